@@ -1,0 +1,115 @@
+#include "common/json.h"
+
+#include "common/utf8.h"
+
+#include <math.h>
+#include <stdio.h>
+
+static size_t count_digits(uint64_t value)
+{
+    size_t digits = 1;
+    for (; value >= 10000; value /= 10000)
+        digits += 4;
+    return digits + (value >= 10) + (value >= 100) + (value >= 1000);
+}
+
+char *decimal_write(char *output, uint64_t value)
+{
+    static const char pairs[] = "00010203040506070809101112131415161718192021222324"
+                                "25262728293031323334353637383940414243444546474849"
+                                "50515253545556575859606162636465666768697071727374"
+                                "75767778798081828384858687888990919293949596979899";
+    char *end = output + count_digits(value);
+    char *digit = end;
+    for (; value >= 10; value /= 100) {
+        digit -= 2;
+        memcpy(digit, pairs + value % 100 * 2, 2);
+    }
+    if (digit > output)
+        *output = (char)('0' + value);
+    return end;
+}
+
+void decimal_append_double(struct buffer *output, double value)
+{
+    char digits[40];
+    for (int precision = 15; precision <= 17; precision++) {
+        snprintf(digits, sizeof digits, "%.*g", precision, value);
+        if (strtod(digits, NULL) == value)
+            break;
+    }
+    /* The program that loaded the SQLite extension may have chosen a decimal comma. */
+    char *comma = strchr(digits, ',');
+    if (comma)
+        *comma = '.';
+    buffer_append_string(output, digits);
+    if (!strpbrk(digits, ".en"))
+        buffer_append_string(output, ".0");
+}
+
+static void append_escape(struct buffer *output, unsigned char byte)
+{
+    if (byte == '"' || byte == '\\')
+        buffer_printf(output, "\\%c", byte);
+    else if (byte == '\n')
+        buffer_append_string(output, "\\n");
+    else if (byte == '\t')
+        buffer_append_string(output, "\\t");
+    else if (byte < 0x80)
+        buffer_printf(output, "\\u%04x", byte);
+    else
+        buffer_append_string(output, "\xef\xbf\xbd");
+}
+
+void json_append_string(struct buffer *output, struct text text)
+{
+    buffer_append_byte(output, '"');
+    size_t written = 0;
+    for (size_t at = 0; at < text.size;) {
+        unsigned char byte = (unsigned char)text.data[at];
+        size_t plain = byte >= ' ' && byte != 0x7f && byte != '"' && byte != '\\';
+        if (byte >= 0x80)
+            plain = utf8_character_size((struct text){text.data + at, text.size - at});
+        at += plain;
+        if (plain == 0) {
+            buffer_append(output, text.data + written, at - written);
+            append_escape(output, byte);
+            written = ++at;
+        }
+    }
+    if (written < text.size)
+        buffer_append(output, text.data + written, text.size - written);
+    buffer_append_byte(output, '"');
+}
+
+void json_append_integer(struct buffer *output, int64_t value)
+{
+    if (!buffer_reserve(output, DECIMAL_MAX_SIZE))
+        return;
+    char *end = output->data + output->size;
+    if (value < 0)
+        *end++ = '-';
+    end = decimal_write(end, value < 0 ? -(uint64_t)value : (uint64_t)value);
+    output->size = (size_t)(end - output->data);
+}
+
+void json_append_safe_integer(struct buffer *output, int64_t value)
+{
+    const int64_t largest_exact = (int64_t)1 << 53;
+    bool quoted = value > largest_exact || value < -largest_exact;
+    if (quoted)
+        buffer_append_byte(output, '"');
+    json_append_integer(output, value);
+    if (quoted)
+        buffer_append_byte(output, '"');
+}
+
+void json_append_double(struct buffer *output, double value)
+{
+    if (isnan(value))
+        buffer_append_string(output, "\"NaN\"");
+    else if (isinf(value))
+        buffer_append_string(output, value > 0 ? "\"Infinity\"" : "\"-Infinity\"");
+    else
+        decimal_append_double(output, value);
+}

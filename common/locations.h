@@ -1,0 +1,30 @@
+/* Where sockets and sessions are when nobody says. */
+#pragma once
+
+#include "common/buffer.h"
+#include "common/failure.h"
+
+#include <sys/un.h>
+
+#define SERVICE_SOCKET "/run/profd/profd.sock"
+
+/* The variable's value; NULL if it is unset or empty, or the program is set-uid. */
+const char *environment_value(const char *name);
+
+/* Appends the socket of the user's own daemon. */
+void location_user_socket(struct buffer *path);
+
+/* Appends PROFD_DIR, or else the user's own session folder, which is always on a local disk. */
+void location_user_folder(struct buffer *path);
+
+/* Judged by the nearest folder that exists. */
+bool location_is_on_network(const char *path);
+
+/* Creates the folder and any missing parents, for the user alone. */
+int location_make_folder(const char *path, struct failure *failure);
+
+/* Fails if the folder exists and someone else could have prepared it or can change it. */
+int location_check_private(const char *path, struct failure *failure);
+
+/* Fails rather than shorten a path that is too long. */
+int location_socket_address(const char *path, struct sockaddr_un *address);

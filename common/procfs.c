@@ -1,0 +1,94 @@
+#include "common/procfs.h"
+
+#include "common/clock.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <unistd.h>
+
+/* The field numbers of proc(5). */
+enum {
+    FIELD_PARENT = 4,
+    FIELD_FLAGS = 9,
+    FIELD_START_TIME = 22,
+    KERNEL_FLAG_EXITING = 4,
+};
+
+static int read_status(const char *path, struct process_status *status)
+{
+    AUTO_BUFFER contents = {0};
+    int result = buffer_read_file(&contents, path, 4 * KIB);
+    if (result < 0)
+        return result;
+    const char *name = strchr(buffer_string(&contents), '(');
+    char *next = name ? strrchr(name, ')') : NULL;
+    if (!next || strlen(next) < 4)
+        return -EINVAL;
+    struct process_status parsed = {.state = next[2]};
+    memcpy(parsed.name, name + 1, MIN((size_t)(next - name - 1), sizeof parsed.name - 1));
+    next += 3;
+    for (int field = FIELD_PARENT; field <= FIELD_START_TIME; field++) {
+        long long value = strtoll(next, &next, 10);
+        if (field == FIELD_PARENT)
+            parsed.parent = (pid_t)value;
+        else if (field == FIELD_FLAGS)
+            parsed.is_exiting = value & KERNEL_FLAG_EXITING;
+        else if (field == FIELD_START_TIME)
+            parsed.start_tick = (uint64_t)value;
+    }
+    *status = parsed;
+    return 0;
+}
+
+int procfs_process_status(pid_t pid, struct process_status *status)
+{
+    char path[64] = "/proc/self/stat";
+    if (pid != 0)
+        snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    return read_status(path, status);
+}
+
+int procfs_thread_name(pid_t tid, char name[TASK_NAME_SIZE])
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/task/%d/comm", tid);
+    AUTO_BUFFER line = {0};
+    int result = buffer_read_file(&line, path, TASK_NAME_SIZE);
+    if (result < 0 || line.size == 0)
+        return result < 0 ? result : -ENODATA;
+    memset(name, 0, TASK_NAME_SIZE);
+    memcpy(name, line.data, line.size - 1);
+    return 0;
+}
+
+int64_t procfs_monotonic_offset(void)
+{
+    AUTO_BUFFER contents = {0};
+    if (buffer_read_file(&contents, "/proc/self/timens_offsets", KIB) < 0)
+        return 0;
+    char *next = strstr(buffer_string(&contents), "monotonic");
+    if (!next)
+        return 0;
+    int64_t seconds = strtoll(next + strlen("monotonic"), &next, 10);
+    return seconds * SECOND + strtoll(next, NULL, 10);
+}
+
+void procfs_boot_id(char boot_id[BOOT_ID_SIZE])
+{
+    AUTO_BUFFER contents = {0};
+    buffer_read_file(&contents, "/proc/sys/kernel/random/boot_id", BOOT_ID_SIZE - 1);
+    const char *line = buffer_string(&contents);
+    snprintf(boot_id, BOOT_ID_SIZE, "%.*s", (int)strcspn(line, "\n"), line);
+}
+
+int procfs_executable(struct buffer *path)
+{
+    if (!buffer_reserve(path, PATH_MAX))
+        return -ENOMEM;
+    ssize_t size = readlink("/proc/self/exe", path->data + path->size, PATH_MAX);
+    if (size < 0)
+        return -errno;
+    path->size += (size_t)size;
+    return 0;
+}

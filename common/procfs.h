@@ -1,0 +1,34 @@
+/* What /proc says about processes and the host. */
+#pragma once
+
+#include "common/buffer.h"
+
+#include <sys/types.h>
+
+enum {
+    TASK_NAME_SIZE = 16,
+    BOOT_ID_SIZE = 40,
+};
+
+struct process_status {
+    char name[TASK_NAME_SIZE];
+    char state;
+    pid_t parent;
+    bool is_exiting;
+    uint64_t start_tick; /* with the pid, unique until the next boot */
+};
+
+/* A `pid` of 0 means the calling process. */
+int procfs_process_status(pid_t pid, struct process_status *status);
+
+/* For a thread of the calling process. */
+int procfs_thread_name(pid_t tid, char name[TASK_NAME_SIZE]);
+
+/* How far the caller's time namespace sets CLOCK_MONOTONIC ahead of the host's. */
+int64_t procfs_monotonic_offset(void);
+
+/* The empty string if it cannot be read. */
+void procfs_boot_id(char boot_id[BOOT_ID_SIZE]);
+
+/* Appends the path of the running program. */
+int procfs_executable(struct buffer *path);

@@ -1,0 +1,33 @@
+/* A borrowed run of bytes. It may hold NULs and need not end in one. */
+#pragma once
+
+#include "common/base.h"
+
+#include <string.h>
+
+struct text {
+    const char *data;
+    size_t size;
+};
+
+static inline struct text text_of(const char *string)
+{
+    return string ? (struct text){string, strlen(string)} : (struct text){"", 0};
+}
+
+static inline bool text_equal(struct text a, struct text b)
+{
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
+static inline bool starts_with(const char *string, const char *prefix)
+{
+    return strncmp(string, prefix, strlen(prefix)) == 0;
+}
+
+static inline bool ends_with(const char *string, const char *suffix)
+{
+    size_t size = strlen(string);
+    size_t suffix_size = strlen(suffix);
+    return size >= suffix_size && strcmp(string + size - suffix_size, suffix) == 0;
+}
