@@ -1,0 +1,182 @@
+#include "proto/ring_reader.h"
+
+#include "proto/slot_reader.h"
+
+/* How much of the rings one batch takes. */
+enum {
+    BATCH_RING_WORDS = 60 << 10,
+    LEAST_SHARE_WORDS = 8,
+};
+
+static double rate_between(struct anchor from, struct anchor to)
+{
+    int64_t ticks = (int64_t)(to.ticks - from.ticks);
+    return ticks > 0 && to.time > from.time ? (double)(to.time - from.time) / (double)ticks : 0;
+}
+
+static struct tick_scale scale_of(const struct region_state *state, struct anchor now)
+{
+    int64_t ticks = (int64_t)(now.ticks - state->cut.ticks);
+    ticks = CLAMP(ticks, 0, INT64_MAX >> (RECORD_KIND_BITS + 1));
+    return (struct tick_scale){
+        .base = state->cut,
+        .now = ticks,
+        .cut = ticks,
+        .rate = rate_between(state->cut, now),
+        .rate_before_base = rate_between(state->origin, now),
+        .earliest_time = state->origin.time,
+    };
+}
+
+/* Lowers the cut to just after the ring's first `share` words. */
+static void fit_cut_to_share(struct ring_cursor ring, uint32_t share, struct tick_scale *scale)
+{
+    int64_t latest = INT64_MIN;
+    for (uint32_t taken = 0; taken < share || latest == INT64_MIN;) {
+        int words = ring_cursor_peek(&ring);
+        if (words <= 0)
+            return;
+        int64_t ticks = record_ticks(ring.ring + ring.at, scale);
+        if (record_is_timed(record_kind(ring.ring + ring.at)) && ticks_are_plausible(ticks, scale))
+            latest = MAX(latest, ticks);
+        if (latest >= scale->cut)
+            return;
+        ring.at += (uint32_t)words;
+        taken += (uint32_t)words;
+    }
+    scale->cut = latest + 1;
+}
+
+static uint32_t pending_words(const struct ring_reader *reader, const struct drain *drain,
+                              size_t index)
+{
+    struct ring_cursor ring = slot_unread_records(reader->slots[index], drain);
+    return ring_cursor_pending(&ring);
+}
+
+/* Quiet threads are read whole, and the busy ones share what that leaves. */
+static void choose_cut(const struct ring_reader *reader, struct drain *drain)
+{
+    size_t even_share = BATCH_RING_WORDS / MAX(reader->slot_count, 1);
+    size_t left = BATCH_RING_WORDS;
+    size_t busy_count = 0;
+    for (size_t index = 0; index < reader->slot_count; index++) {
+        size_t pending = pending_words(reader, drain, index);
+        busy_count += pending > even_share;
+        left -= pending > even_share ? 0 : pending;
+    }
+    uint32_t share = (uint32_t)MAX(left / MAX(busy_count, 1), LEAST_SHARE_WORDS);
+    for (size_t index = 0; index < reader->slot_count && busy_count > 0; index++) {
+        struct ring_cursor ring = slot_unread_records(reader->slots[index], drain);
+        if (ring_cursor_pending(&ring) > share)
+            fit_cut_to_share(ring, share, &drain->scale);
+    }
+}
+
+static bool read_slots(struct ring_reader *reader, struct drain *drain, bool *has_news)
+{
+    for (size_t turn = 0; turn < reader->slot_count; turn++) {
+        size_t index = (reader->first_slot + turn) % reader->slot_count;
+        if (!slot_has_news(reader->slots[index], drain))
+            continue;
+        *has_news = true;
+        if (!batch_builder_has_room(drain->builder) || !slot_read(reader->slots[index], drain)) {
+            reader->first_slot = turn > 0 ? index : index + 1;
+            return false;
+        }
+    }
+    return true;
+}
+
+static void report_open_step(struct batch_builder *builder, const struct step_state *step)
+{
+    if (!step->is_open)
+        return;
+    profd__step__init(&builder->open_step);
+    builder->open_step.number = step->number;
+    builder->open_step.start = (uint64_t)step->start;
+    builder->batch.open_step = &builder->open_step;
+}
+
+struct drained ring_reader_drain(struct ring_reader *reader, struct anchor now)
+{
+    struct region_header *header = reader->header;
+    struct drain drain = {
+        .builder = reader->builder,
+        .state = &header->states[(header->published + 1) & 1],
+        .published = header->published,
+        .epoch = header->epoch,
+        .ring_words = region_ring_words(header),
+    };
+    *drain.state = *region_current_state(header);
+    drain.scale = scale_of(drain.state, now);
+    choose_cut(reader, &drain);
+
+    batch_builder_reset(drain.builder, reader->names, &header->names_size);
+    report_open_step(drain.builder, &drain.state->step);
+    drain_report_losses(&drain, header->losses, drain.state->losses);
+    struct drained drained = {.has_news = drain.builder->batch.n_losses > 0};
+    if (read_slots(reader, &drain, &drained.has_news)) {
+        drained.reaches_now = drain.scale.cut == drain.scale.now;
+        if (drained.reaches_now)
+            drain.state->cut = (struct anchor){now.ticks, MAX(now.time, drain.state->cut.time)};
+        else if (drain.scale.cut > 0)
+            drain.state->cut = (struct anchor){drain.scale.base.ticks + (uint64_t)drain.scale.cut,
+                                               ticks_to_time(drain.scale.cut, &drain.scale)};
+    }
+    drained.batch = batch_builder_finish(drain.builder);
+    drained.batch->sequence = drain.published + 1;
+    drained.batch->until = (uint64_t)drain.state->cut.time;
+    return drained;
+}
+
+void ring_reader_publish(struct ring_reader *reader, uint64_t queue_head)
+{
+    struct region_header *header = reader->header;
+    uint64_t sequence = header->published + 1;
+    header->states[sequence & 1].queue_head = queue_head;
+    STORE_RELEASE(header->published, sequence);
+    for (size_t index = 0; index < reader->slot_count; index++) {
+        struct slot *slot = reader->slots[index];
+        const struct slot_cursor *cursor = slot_current_cursor(slot, sequence);
+        if (cursor->sequence == sequence)
+            STORE_RELEASE(slot->tail, cursor->tail);
+    }
+}
+
+void ring_reader_describe_all(struct ring_reader *reader)
+{
+    for (size_t index = 0; index < reader->slot_count; index++)
+        STORE_RELAXED(reader->slots[index]->wants_describing, 1);
+}
+
+static void skip_losses(struct loss_counter *counters, uint64_t *reported)
+{
+    for (size_t reason = 0; reason < COUNTED_LOSS_REASONS; reason++) {
+        reported[reason] = LOAD_ACQUIRE(counters[reason].count);
+        STORE_RELAXED(counters[reason].reported, reported[reason]);
+    }
+}
+
+void ring_reader_restart(struct ring_reader *reader, struct anchor now)
+{
+    struct region_header *header = reader->header;
+    struct region_state *state = region_current_state(header);
+    state->origin = now;
+    state->cut = now;
+    state->step.is_open = LOAD_ACQUIRE(header->latest_step.is_open);
+    state->step.number = LOAD_RELAXED(header->latest_step.number);
+    state->step.start = LOAD_RELAXED(header->latest_step.start);
+    skip_losses(header->losses, state->losses);
+    for (size_t index = 0; index < reader->slot_count; index++) {
+        struct slot *slot = reader->slots[index];
+        struct slot_cursor *cursor = slot_current_cursor(slot, header->published);
+        cursor->tail = LOAD_ACQUIRE(slot->writer.head);
+        cursor->depth = 0;
+        cursor->is_live = false;
+        cursor->thread.serial = 0;
+        skip_losses(slot->losses, cursor->losses);
+        STORE_RELEASE(slot->tail, cursor->tail);
+    }
+    ring_reader_describe_all(reader);
+}

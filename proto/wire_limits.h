@@ -1,0 +1,17 @@
+/* Limits that both ends of the socket hold each other to. */
+#pragma once
+
+#include "common/base.h"
+
+enum {
+    PROTOCOL_OLDEST_VERSION = 1,
+    PROTOCOL_NEWEST_VERSION = 1,
+    STREAM_ID_SIZE = 16,
+    MAX_FRAME_SIZE = 4 << 20,
+    MAX_STRING_SIZE = 64 << 10,
+    MAX_SPAN_DEPTH = 1024,
+    MAX_EVENT_ARGS = 64,
+};
+
+/* Over 70 years, and small enough that sums of two or three times cannot overflow. */
+#define MAX_MONOTONIC_TIME ((int64_t)1 << 61)
