@@ -1,0 +1,271 @@
+/* The public calls that emit events, each with its fast path. */
+#include "client/lib/lifecycle.h"
+#include "client/lib/ring_writer.h"
+#include "client/lib/shared_memory.h"
+#include "proto/profd.pb-c.h"
+#include "proto/stack_text.h"
+
+#undef profd_begin
+#undef profd_end
+
+_Static_assert(offsetof(struct slot, writer.inline_limit) ==
+                       offsetof(struct profd_thread, inline_limit) &&
+                   offsetof(struct slot, writer.depth) == offsetof(struct profd_thread, depth) &&
+                   offsetof(struct slot, writer.names) == offsetof(struct profd_thread, names) &&
+                   offsetof(struct slot, writer.epoch) == sizeof(struct profd_thread),
+               "a slot starts with the public struct");
+
+static inline struct slot_writer *current_writer(void)
+{
+    return (struct slot_writer *)profd_thread_v1;
+}
+
+/* The stand-ins for threads without a slot have a limit of 0, so they never pass. */
+static inline bool has_fast_room(const struct slot_writer *writer, uint32_t extra_words)
+{
+    return LIKELY(writer && writer->head + extra_words < writer->limit &&
+                  LOAD_RELAXED(writer->epoch) == writer->synced_epoch);
+}
+
+static inline uint64_t *ring_head(struct slot_writer *writer)
+{
+    return ((struct slot *)writer)->ring + writer->head;
+}
+
+static struct cut_text text_or(const char *string, const char *otherwise)
+{
+    return utf8_cut_string(string ? string : otherwise, MAX_STRING_SIZE);
+}
+
+/* ---- Spans ---- */
+
+static void push(struct slot *slot, profd_name_t name, const struct record_parts *begin)
+{
+    uint32_t depth = slot->writer.depth;
+    if (depth < MAX_SPAN_DEPTH)
+        STORE_RELAXED(slot->writer.names[depth], name);
+    if (ring_writer_sync(slot))
+        ring_writer_begin(slot, begin);
+    STORE_RELEASE(slot->writer.depth, depth + (depth < UINT32_MAX));
+}
+
+static NOINLINE void begin_slowly(profd_name_t name)
+{
+    struct slot *slot = lifecycle_slot(1);
+    if (slot)
+        push(slot, name, &(struct record_parts){.kind = RECORD_BEGIN, .first = name});
+}
+
+void profd_begin(profd_name_t name)
+{
+    struct slot_writer *writer = current_writer();
+    if (UNLIKELY(!has_fast_room(writer, 0) || writer->depth >= MAX_SPAN_DEPTH ||
+                 !writer->use_tsc)) {
+        begin_slowly(name);
+        return;
+    }
+    uint32_t head = writer->head;
+    uint32_t depth = writer->depth;
+    uint64_t *place = ring_head(writer);
+    place[0] = record_stamp(RECORD_BEGIN, ticks_read(true));
+    place[1] = name;
+    STORE_RELAXED(writer->names[depth], name);
+    STORE_RELEASE(writer->depth, depth + 1);
+    STORE_RELEASE(writer->head, head + 2);
+}
+
+static NOINLINE void end_slowly(void)
+{
+    struct slot_writer *writer = current_writer();
+    if ((!writer || writer->depth == 0) && lifecycle_end_inherited_span())
+        return;
+    struct slot *slot = lifecycle_slot(0);
+    if (!slot)
+        return;
+    if (ring_writer_sync(slot))
+        ring_writer_end(slot);
+    if (slot->writer.depth > 0)
+        STORE_RELEASE(slot->writer.depth, slot->writer.depth - 1);
+}
+
+void profd_end(void)
+{
+    struct slot_writer *writer = current_writer();
+    if (UNLIKELY(!has_fast_room(writer, 0) || writer->depth - 1 >= MAX_SPAN_DEPTH ||
+                 !writer->use_tsc)) {
+        end_slowly();
+        return;
+    }
+    uint32_t head = writer->head;
+    uint32_t depth = writer->depth;
+    *ring_head(writer) = record_stamp(RECORD_END, ticks_read(true));
+    STORE_RELAXED(writer->depth, depth - 1);
+    STORE_RELEASE(writer->head, head + 1);
+}
+
+static uint32_t innermost_text_name(const struct slot_writer *writer)
+{
+    for (uint32_t depth = writer->depth; depth-- > 0;) {
+        if (writer->names[depth] & NAME_IS_TEXT)
+            return writer->names[depth];
+    }
+    return 0;
+}
+
+void profd_begin_text(const char *category, const char *name)
+{
+    struct slot *slot = lifecycle_slot(1);
+    if (!slot)
+        return;
+    struct record_parts begin = {RECORD_BEGIN_TEXT, NAME_IS_TEXT, 0, text_or(category, ""),
+                                 text_or(name, "(null)")};
+    uint32_t stacked = NAME_OVERFLOW;
+    if (slot->writer.depth < MAX_SPAN_DEPTH)
+        stacked = stack_text_push(&slot->writer_text, innermost_text_name(&slot->writer),
+                                  begin.first_text.kept, begin.second_text.kept);
+    push(slot, stacked, &begin);
+}
+
+/* ---- Arguments ---- */
+
+/* NULL unless the thread is recording. `events` count as lost if it should be and has no ring. */
+static inline struct slot *recording_slot(unsigned events)
+{
+    struct slot_writer *writer = current_writer();
+    if (has_fast_room(writer, 0))
+        return (struct slot *)writer;
+    if (writer && LOAD_RELAXED(writer->inline_limit) != 0)
+        return NULL;
+    struct slot *slot = lifecycle_slot(events);
+    return slot && ring_writer_sync(slot) ? slot : NULL;
+}
+
+static inline void emit_arg(const char *key, Profd__ArgType type, int64_t value, const char *string)
+{
+    struct slot *slot = recording_slot(0);
+    if (!slot)
+        return;
+    struct record_parts arg = {
+        .kind = RECORD_ARG, .first = type, .second = (uint64_t)value, text_or(key, "(null)")};
+    if (type == PROFD__ARG_TYPE__STRING)
+        arg.second_text = text_or(string, "(null)");
+    struct slot_writer *writer = &slot->writer;
+    uint32_t words = record_parts_words(&arg);
+    if (!has_fast_room(writer, words) || writer->depth - 1 >= MAX_SPAN_DEPTH) {
+        ring_writer_arg(slot, &arg);
+        return;
+    }
+    record_parts_write(ring_head(writer), &arg, 0);
+    STORE_RELEASE(writer->head, writer->head + words);
+}
+
+void profd_arg_int(const char *key, int64_t value)
+{
+    emit_arg(key, PROFD__ARG_TYPE__INT, value, NULL);
+}
+
+void profd_arg_double(const char *key, double value)
+{
+    emit_arg(key, PROFD__ARG_TYPE__DOUBLE, double_to_bits(value), NULL);
+}
+
+void profd_arg_string(const char *key, const char *value)
+{
+    emit_arg(key, PROFD__ARG_TYPE__STRING, 0, value);
+}
+
+void profd_arg_next(void)
+{
+    struct slot *slot = recording_slot(0);
+    if (slot)
+        ring_writer_arg_next(slot);
+}
+
+/* ---- Events of no length ---- */
+
+static void emit_point(Profd__PointKind kind, uint64_t id, uint64_t value, const char *text)
+{
+    struct slot *slot = recording_slot(1);
+    if (!slot)
+        return;
+    struct record_parts point = {.kind = RECORD_POINT + kind, .first = id, .second = value};
+    if (text)
+        point.first_text = text_or(text, "");
+    struct slot_writer *writer = &slot->writer;
+    uint32_t words = record_parts_words(&point);
+    if (!has_fast_room(writer, words)) {
+        ring_writer_point(slot, &point);
+        return;
+    }
+    record_parts_write(ring_head(writer), &point, ticks_read_ordered(writer->use_tsc));
+    STORE_RELEASE(writer->head, writer->head + words);
+}
+
+void profd_instant(profd_name_t name)
+{
+    emit_point(PROFD__POINT_KIND__INSTANT, name, 0, NULL);
+}
+
+void profd_counter(profd_name_t name, double value)
+{
+    emit_point(PROFD__POINT_KIND__COUNTER, name, (uint64_t)double_to_bits(value), NULL);
+}
+
+void profd_async_begin(profd_name_t name, uint64_t id)
+{
+    emit_point(PROFD__POINT_KIND__ASYNC_BEGIN, id, name, NULL);
+}
+
+void profd_async_end(profd_name_t name, uint64_t id)
+{
+    emit_point(PROFD__POINT_KIND__ASYNC_END, id, name, NULL);
+}
+
+void profd_flow_out(uint64_t id)
+{
+    emit_point(PROFD__POINT_KIND__FLOW_OUT, id, 0, NULL);
+}
+
+void profd_flow_in(uint64_t id)
+{
+    emit_point(PROFD__POINT_KIND__FLOW_IN, id, 0, NULL);
+}
+
+void profd_alloc(const char *pool, const void *address, uint64_t size)
+{
+    if (address)
+        emit_point(PROFD__POINT_KIND__ALLOC, (uintptr_t)address, size, pool ? pool : "(null)");
+}
+
+void profd_free(const char *pool, const void *address)
+{
+    if (address)
+        emit_point(PROFD__POINT_KIND__FREE, (uintptr_t)address, 0, pool ? pool : "(null)");
+}
+
+void profd_error(const char *message)
+{
+    emit_point(PROFD__POINT_KIND__ERROR, 0, 0, message ? message : "(null)");
+}
+
+/* The header keeps the step for a session that starts in the middle of it. */
+static void emit_step(Profd__PointKind kind, int64_t number)
+{
+    emit_point(kind, 0, (uint64_t)number, NULL);
+    if (!lifecycle_slot(0))
+        return;
+    struct step_state *step = &shared_memory.header->latest_step;
+    STORE_RELAXED(step->number, number);
+    STORE_RELAXED(step->start, monotonic_now());
+    STORE_RELEASE(step->is_open, kind == PROFD__POINT_KIND__STEP);
+}
+
+void profd_step(int64_t number)
+{
+    emit_step(PROFD__POINT_KIND__STEP, number);
+}
+
+void profd_step_end(void)
+{
+    emit_step(PROFD__POINT_KIND__STEP_END, 0);
+}

@@ -1,0 +1,78 @@
+#include "client/lib/guest.h"
+
+#include "client/lib/settings.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Programs take the lowest free number, and select() needs the first 1,024. */
+enum {
+    HIGH_DESCRIPTOR = 900
+};
+
+__thread struct profd_thread *profd_thread_v1 __attribute__((tls_model("initial-exec")));
+
+struct slot_writer guest_ignored_thread;
+
+struct guest guest_enter(void)
+{
+    struct guest guest = {.saved_errno = errno, .thread = profd_thread_v1};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &guest.cancel_state);
+    profd_thread_v1 = (struct profd_thread *)&guest_ignored_thread;
+    return guest;
+}
+
+void guest_leave(const struct guest *guest)
+{
+    profd_thread_v1 = guest->thread;
+    pthread_setcancelstate(guest->cancel_state, NULL);
+    errno = guest->saved_errno;
+}
+
+void guest_debug(const char *format, ...)
+{
+    if (!settings.debug)
+        return;
+    char message[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    dprintf(STDERR_FILENO, "libprofd[%d]: %s\n", getpid(), message);
+}
+
+struct descriptor descriptor_adopt(int number)
+{
+    if (number < 0)
+        return NO_DESCRIPTOR;
+    struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    int moved = fcntl(number, F_DUPFD_CLOEXEC, (int)MIN(limit.rlim_cur * 3 / 4, HIGH_DESCRIPTOR));
+    if (moved >= 0 || number <= STDERR_FILENO) {
+        close(number);
+        number = moved;
+    }
+    struct stat status;
+    if (number < 0 || fstat(number, &status) < 0)
+        return NO_DESCRIPTOR;
+    return (struct descriptor){number, status.st_dev, status.st_ino};
+}
+
+bool descriptor_is_ours(const struct descriptor *descriptor)
+{
+    struct stat status;
+    return descriptor->number >= 0 && fstat(descriptor->number, &status) == 0 &&
+           status.st_dev == descriptor->device && status.st_ino == descriptor->inode;
+}
+
+void descriptor_close(struct descriptor *descriptor)
+{
+    if (descriptor_is_ours(descriptor))
+        close(descriptor->number);
+    *descriptor = NO_DESCRIPTOR;
+}

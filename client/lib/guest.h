@@ -1,0 +1,46 @@
+/*
+ * Manners for code that runs inside someone else's program.
+ *
+ * Lock order, outermost first: start (lifecycle.c), modules (modules.c), pump (sender.c), slots
+ * (slots.c), names (names.c).
+ */
+#pragma once
+
+#include "client/include/profd.h"
+#include "proto/region.h"
+
+#include <sys/types.h>
+
+/* Stands in for the slot of a thread whose events are to be ignored. */
+extern struct slot_writer guest_ignored_thread;
+
+struct guest {
+    int saved_errno;
+    int cancel_state;
+    struct profd_thread *thread;
+};
+
+/* Until the end of the block: errno is kept, the thread cannot be cancelled while it holds our
+ * locks, and an instrumented malloc that calls back into profd is ignored. */
+#define GUEST_SECTION(name) CLEANUP(guest_leave) struct guest name = guest_enter()
+
+struct guest guest_enter(void);
+void guest_leave(const struct guest *guest);
+
+/* Says nothing unless PROFD_DEBUG is set. */
+void guest_debug(const char *format, ...) PRINTF_LIKE(1);
+
+/* A descriptor of ours. The program may close it, and open something else under its number. */
+struct descriptor {
+    int number;
+    dev_t device;
+    ino_t inode;
+};
+
+#define NO_DESCRIPTOR ((struct descriptor){.number = -1})
+
+/* Takes over `number`, which may be -1, and moves it away from those that programs use. */
+struct descriptor descriptor_adopt(int number);
+
+bool descriptor_is_ours(const struct descriptor *descriptor);
+void descriptor_close(struct descriptor *descriptor);

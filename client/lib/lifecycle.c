@@ -1,0 +1,197 @@
+#include "client/lib/lifecycle.h"
+
+#include "client/lib/modules.h"
+#include "client/lib/names.h"
+#include "client/lib/ring_writer.h"
+#include "client/lib/sender.h"
+#include "client/lib/settings.h"
+#include "client/lib/shared_memory.h"
+#include "client/lib/slots.h"
+#include "proto/profd.pb-c.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+enum phase {
+    PHASE_NOT_STARTED,
+    PHASE_RUNNING,
+    PHASE_OFF,
+};
+
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER; /* the outermost lock */
+static pthread_once_t handlers_once = PTHREAD_ONCE_INIT;
+static enum phase phase;
+static pid_t started_pid;
+static pthread_key_t thread_exit_key;
+static bool has_handlers;
+
+/* Stands in for the slot of a thread that could not get one. */
+static struct slot_writer ringless_thread;
+
+static struct {
+    struct guest guest;
+    pthread_t thread;
+    uint32_t depth_at_fork;
+    uint32_t inherited_depth;
+} forking;
+
+static bool is_slot(const struct profd_thread *thread)
+{
+    return thread && (const void *)thread != &guest_ignored_thread &&
+           (const void *)thread != &ringless_thread;
+}
+
+static void on_thread_exit(void *value)
+{
+    (void)value;
+    struct slot *slot = (struct slot *)profd_thread_v1;
+    if (!is_slot(profd_thread_v1))
+        return;
+    GUEST_SECTION(guest);
+    if (ring_writer_sync(slot))
+        ring_writer_end_thread(slot);
+    slots_give_back(slot);
+    guest.thread = NULL;
+    if (gettid() == getpid())
+        sender_wake();
+}
+
+/* ---- Fork ---- */
+
+static bool is_forking_thread(void)
+{
+    return pthread_equal(pthread_self(), forking.thread);
+}
+
+bool lifecycle_end_inherited_span(void)
+{
+    if (!is_forking_thread() || forking.inherited_depth == 0)
+        return false;
+    forking.inherited_depth--;
+    return true;
+}
+
+static void before_fork(void)
+{
+    struct guest guest = guest_enter();
+    pthread_mutex_lock(&start_lock);
+    modules_lock();
+    sender_lock();
+    slots_lock();
+    names_lock();
+    forking.guest = guest;
+    forking.depth_at_fork = is_slot(guest.thread) ? guest.thread->depth : 0;
+}
+
+static void after_fork_in_parent(void)
+{
+    struct guest guest = forking.guest;
+    names_unlock();
+    slots_unlock();
+    sender_unlock();
+    modules_unlock();
+    pthread_mutex_unlock(&start_lock);
+    guest_leave(&guest);
+}
+
+/* The child starts afresh at its own first event. Until then it has no thread and no socket. */
+static void after_fork_in_child(void)
+{
+    forking.inherited_depth =
+        forking.depth_at_fork + (is_forking_thread() ? forking.inherited_depth : 0);
+    forking.thread = pthread_self();
+    forking.guest.thread = NULL;
+    names_unlock();
+    names_copy_to(NULL);
+    names_lock();
+    sender_drop();
+    modules_drop();
+    slots_drop();
+    shared_memory_drop();
+    STORE_RELAXED(phase, PHASE_NOT_STARTED);
+    after_fork_in_parent();
+}
+
+static void install_handlers(void)
+{
+    has_handlers = pthread_key_create(&thread_exit_key, on_thread_exit) == 0 &&
+                   pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) == 0;
+}
+
+/* Installing early puts the program's own fork handlers outside ours, where they may emit. */
+__attribute__((constructor)) static void on_load(void)
+{
+    GUEST_SECTION(guest);
+    pthread_once(&handlers_once, install_handlers);
+    modules_pin_library();
+}
+
+/* Nothing is torn down: other threads may emit until the very end, and the daemon salvages it. */
+__attribute__((destructor)) static void on_process_exit(void)
+{
+    if (LOAD_ACQUIRE(phase) != PHASE_RUNNING || getpid() != started_pid)
+        return;
+    GUEST_SECTION(guest);
+    sender_at_exit();
+}
+
+/* ---- Starting ---- */
+
+static enum phase start(void)
+{
+    settings_read();
+    if (settings.disabled)
+        return PHASE_OFF;
+    if (!has_handlers || shared_memory_create() < 0 || sender_start() < 0) {
+        guest_debug("out of memory or threads; this process will not be recorded");
+        sender_drop();
+        shared_memory_drop();
+        return PHASE_OFF;
+    }
+    names_copy_to(shared_memory.header);
+    started_pid = getpid();
+    return PHASE_RUNNING;
+}
+
+static bool ensure_started(void)
+{
+    if (LOAD_ACQUIRE(phase) == PHASE_NOT_STARTED) {
+        pthread_once(&handlers_once, install_handlers);
+        pthread_mutex_lock(&start_lock);
+        if (phase == PHASE_NOT_STARTED)
+            STORE_RELEASE(phase, start());
+        pthread_mutex_unlock(&start_lock);
+    }
+    return LOAD_ACQUIRE(phase) == PHASE_RUNNING;
+}
+
+static NOINLINE void attach_thread(void)
+{
+    GUEST_SECTION(guest);
+    void *thread = &guest_ignored_thread;
+    if (ensure_started()) {
+        struct slot *slot = pthread_setspecific(thread_exit_key, &phase) == 0 ? slots_take() : NULL;
+        thread = slot ? (void *)slot : &ringless_thread;
+    }
+    guest.thread = thread;
+}
+
+struct slot *lifecycle_slot(unsigned events)
+{
+    if (UNLIKELY(!profd_thread_v1))
+        attach_thread();
+    if (LIKELY(is_slot(profd_thread_v1)))
+        return (struct slot *)profd_thread_v1;
+    if ((void *)profd_thread_v1 == &ringless_thread && events > 0)
+        shared_memory_count_loss(&shared_memory.header->losses[PROFD__LOSS_REASON__NO_RING], events,
+                                 0);
+    return NULL;
+}
+
+int profd_flush(int timeout_ms)
+{
+    GUEST_SECTION(guest);
+    if ((void *)guest.thread == &guest_ignored_thread || !ensure_started())
+        return -ENOTCONN;
+    return sender_flush(timeout_ms < 0 ? INT64_MAX : monotonic_now() + timeout_ms * MILLISECOND);
+}

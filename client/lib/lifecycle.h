@@ -1,0 +1,10 @@
+/* The first event of a process and of each thread, and fork, thread exit and process exit. */
+#pragma once
+
+#include "client/lib/guest.h"
+
+/* The calling thread's slot, set up if need be. Without one, `events` count as lost. */
+struct slot *lifecycle_slot(unsigned events);
+
+/* Spans that were open at a fork belong to the parent. True if the child's end was for one. */
+bool lifecycle_end_inherited_span(void);

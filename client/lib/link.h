@@ -1,0 +1,39 @@
+/* The connection to the daemon. Nothing here ever waits. */
+#pragma once
+
+#include "client/lib/guest.h"
+#include "client/lib/queue.h"
+#include "proto/frame.h"
+
+struct link {
+    struct descriptor socket;
+    struct queue queue;
+    struct buffer output; /* frames other than batches; they go out between batches */
+    struct buffer input;
+    bool must_pass_region;
+    bool was_refused;
+    bool write_failed;
+
+    /* The latest Control on this connection. */
+    bool has_control;
+    bool should_record;
+    uint64_t flush_token;
+    uint64_t join_token;
+};
+
+static inline bool link_is_open(const struct link *link)
+{
+    return link->socket.number >= 0;
+}
+
+/* Connects if a daemon is there. The first message must then be a Hello. */
+bool link_connect(struct link *link);
+
+void link_post(struct link *link, const Profd__ToDaemon *message);
+
+/* Both close the link if the daemon is gone or the program has closed the socket. */
+void link_receive(struct link *link);
+void link_send(struct link *link);
+
+bool link_has_unsent(const struct link *link);
+void link_close(struct link *link);

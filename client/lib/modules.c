@@ -1,0 +1,196 @@
+#include "client/lib/modules.h"
+
+#include "common/clock.h"
+#include "common/hash_map.h"
+#include "common/procfs.h"
+#include "common/string_table.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <pthread.h>
+#include <sys/auxv.h>
+
+/* A weak reference keeps fully static programs, which cannot dlclose us, free of the loader. */
+#pragma weak dlopen
+
+/* These keep a Hello inside one frame. */
+enum {
+    MAX_MODULES = 4096,
+    MAX_PATH_BYTES = 1 << 20,
+    MAX_BUILD_ID_SIZE = 64,
+};
+
+/* Held across fork as well: a child would inherit the loader's lock in the held state. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* after start, before pump */
+
+static struct {
+    Profd__Module *list[MAX_MODULES];
+    size_t count;
+    size_t path_bytes;
+    struct string_table seen;
+    unsigned long long load_count;
+    const char *own_path;
+} modules;
+
+void modules_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void modules_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static const char *loaded_address(const struct dl_phdr_info *object, const ElfW(Phdr) * segment)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers */
+    return (const char *)(object->dlpi_addr + segment->p_vaddr);
+}
+
+static void append_build_id(struct buffer *hex, const char *notes, size_t size, size_t alignment)
+{
+    size_t at = 0;
+    while (at + sizeof(ElfW(Nhdr)) <= size) {
+        const ElfW(Nhdr) *note = (const void *)(notes + at);
+        const char *name = notes + at + sizeof *note;
+        size_t value = (at + sizeof *note + note->n_namesz + alignment - 1) & ~(alignment - 1);
+        if (value + note->n_descsz > size)
+            return;
+        if (note->n_type == NT_GNU_BUILD_ID && note->n_namesz == 4 && memcmp(name, "GNU", 4) == 0) {
+            for (size_t index = 0; index < MIN(note->n_descsz, MAX_BUILD_ID_SIZE); index++)
+                buffer_printf(hex, "%02x", (unsigned char)notes[value + index]);
+            return;
+        }
+        at = (value + note->n_descsz + alignment - 1) & ~(alignment - 1);
+    }
+}
+
+static size_t inspect_segments(const struct dl_phdr_info *object, struct buffer *build_id)
+{
+    size_t size = 0;
+    for (size_t index = 0; index < object->dlpi_phnum; index++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[index];
+        if (segment->p_type == PT_LOAD)
+            size = MAX(size, segment->p_vaddr + segment->p_memsz);
+        else if (segment->p_type == PT_NOTE && build_id->size == 0)
+            append_build_id(build_id, loaded_address(object, segment), segment->p_memsz,
+                            segment->p_align == 8 ? 8 : 4);
+    }
+    return size;
+}
+
+/* Links are resolved, because the file's real name usually carries the library's version. */
+static char *path_of(const struct dl_phdr_info *object)
+{
+    if (object->dlpi_name[0] == '\0') {
+        AUTO_BUFFER path = {0};
+        procfs_executable(&path);
+        return strdup(buffer_string(&path));
+    }
+    char *real = strchr(object->dlpi_name, '/') ? realpath(object->dlpi_name, NULL) : NULL;
+    return real ? real : strdup(object->dlpi_name);
+}
+
+static bool is_new(const struct dl_phdr_info *object, struct buffer *build_id)
+{
+    AUTO_BUFFER key = {0};
+    buffer_printf(&key, "%jx %s %s", (uintmax_t)object->dlpi_addr, buffer_string(build_id),
+                  object->dlpi_name);
+    size_t known = modules.seen.count;
+    return string_table_intern(&modules.seen, buffer_text(&key)) == (int)known;
+}
+
+static bool holds_this_code(const struct dl_phdr_info *object)
+{
+    for (size_t index = 0; index < object->dlpi_phnum; index++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[index];
+        uintptr_t offset = (uintptr_t)&modules - (object->dlpi_addr + segment->p_vaddr);
+        if (segment->p_type == PT_LOAD && offset < segment->p_memsz)
+            return true;
+    }
+    return false;
+}
+
+static void add(const struct dl_phdr_info *object)
+{
+    AUTO_BUFFER build_id = {0};
+    size_t size = inspect_segments(object, &build_id);
+    if (modules.count == MAX_MODULES || modules.path_bytes > MAX_PATH_BYTES ||
+        !is_new(object, &build_id))
+        return;
+    AUTO_FREE char *path = path_of(object);
+    Profd__Module *module = path ? malloc(sizeof *module + strlen(path) + build_id.size + 2) : NULL;
+    if (!module)
+        return;
+    profd__module__init(module);
+    module->path = (char *)(module + 1);
+    module->build_id = stpcpy(module->path, path) + 1;
+    stpcpy(module->build_id, buffer_string(&build_id));
+    module->address = object->dlpi_addr;
+    module->size = size;
+    module->seen = (uint64_t)monotonic_now();
+    if (!modules.own_path && holds_this_code(object))
+        modules.own_path = module->path;
+    modules.path_bytes += strlen(path);
+    modules.list[modules.count] = module;
+    STORE_RELEASE(modules.count, modules.count + 1);
+}
+
+static int visit(struct dl_phdr_info *object, size_t size, void *is_first)
+{
+    (void)size;
+    if (*(bool *)is_first && object->dlpi_adds == modules.load_count)
+        return 1;
+    *(bool *)is_first = false;
+    modules.load_count = object->dlpi_adds;
+    add(object);
+    return 0;
+}
+
+void modules_scan(bool may_wait)
+{
+    if ((may_wait ? pthread_mutex_lock(&lock) : pthread_mutex_trylock(&lock)) != 0)
+        return;
+    bool is_first = modules.count > 0;
+    dl_iterate_phdr(visit, &is_first);
+    modules_unlock();
+}
+
+Profd__Module **modules_list(size_t *count)
+{
+    *count = LOAD_ACQUIRE(modules.count);
+    return modules.list;
+}
+
+const char *modules_own_path(void)
+{
+    return modules.own_path ? modules.own_path : "";
+}
+
+static int find_own_name(struct dl_phdr_info *object, size_t size, void *name)
+{
+    (void)size;
+    if (!holds_this_code(object))
+        return 0;
+    *(const char **)name = object->dlpi_name;
+    return 1;
+}
+
+void modules_pin_library(void)
+{
+    const char *name = "";
+    dl_iterate_phdr(find_own_name, (void *)&name);
+    if (name[0] && dlopen)
+        dlopen(name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
+void modules_drop(void)
+{
+    for (size_t index = 0; index < modules.count; index++)
+        free(modules.list[index]);
+    string_table_free(&modules.seen);
+    modules.count = 0;
+    modules.path_bytes = 0;
+    modules.own_path = NULL;
+}

@@ -1,0 +1,145 @@
+#include "client/lib/names.h"
+
+#include "client/lib/shared_memory.h"
+#include "common/string_table.h"
+#include "common/utf8.h"
+#include "proto/profd.pb-c.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+enum {
+    MAX_NAMES = 1000000,
+    BUCKET_COUNT = 1 << 18,
+    FIRST_ENTRY_OFFSET = (NAME_OVERFLOW + 1) * NAME_ALIGNMENT,
+};
+
+struct name_memory {
+    uint32_t buckets[BUCKET_COUNT];
+    alignas(NAME_ALIGNMENT) char entries[REGION_NAMES_SIZE];
+};
+
+/* Lookups take no lock: an entry is whole before a bucket points at it, and never changes. */
+static struct {
+    pthread_mutex_t lock; /* the innermost lock */
+    struct name_memory *memory;
+    uint32_t size;
+    uint32_t count;
+    uint64_t uncounted_overflows;
+    struct region_header *copy;
+} table = {.lock = PTHREAD_MUTEX_INITIALIZER, .size = FIRST_ENTRY_OFFSET};
+
+void names_lock(void)
+{
+    pthread_mutex_lock(&table.lock);
+}
+
+void names_unlock(void)
+{
+    pthread_mutex_unlock(&table.lock);
+}
+
+static void update_copy(void)
+{
+    struct region_header *header = table.copy;
+    if (!header)
+        return;
+    if (table.memory) {
+        memcpy((char *)header + REGION_NAMES_OFFSET + header->names_size,
+               table.memory->entries + header->names_size, table.size - header->names_size);
+        STORE_RELEASE(header->names_size, table.size);
+    }
+    if (table.uncounted_overflows > 0)
+        shared_memory_count_loss(&header->losses[PROFD__LOSS_REASON__NAME_OVERFLOW],
+                                 table.uncounted_overflows, 0);
+    table.uncounted_overflows = 0;
+}
+
+void names_copy_to(struct region_header *header)
+{
+    names_lock();
+    table.copy = header;
+    update_copy();
+    names_unlock();
+}
+
+static struct name_entry *entry_of(struct name_memory *memory, uint32_t handle)
+{
+    return (struct name_entry *)(void *)(memory->entries + (size_t)handle * NAME_ALIGNMENT);
+}
+
+/* A category is an entry whose own category is 0. Returns 0 if there is no such entry. */
+static uint32_t find(struct name_memory *memory, uint32_t category, struct cut_text text,
+                     uint32_t bucket)
+{
+    uint32_t handle = LOAD_ACQUIRE(memory->buckets[bucket]);
+    while (handle) {
+        const struct name_entry *entry = entry_of(memory, handle);
+        if (entry->category == category && entry->size == text.size &&
+            memcmp(entry->text, text.kept.data, text.kept.size) == 0)
+            return handle;
+        handle = entry->next;
+    }
+    return 0;
+}
+
+static uint32_t add(uint32_t category, struct cut_text text, uint32_t bucket)
+{
+    size_t size = sizeof(struct name_entry) + (size_t)words_for(text.size) * NAME_ALIGNMENT;
+    if (table.count >= MAX_NAMES || size > REGION_NAMES_SIZE - table.size)
+        return 0;
+    uint32_t handle = table.size / NAME_ALIGNMENT;
+    struct name_entry *entry = entry_of(table.memory, handle);
+    *entry = (struct name_entry){text.size & NAME_SIZE_MASK, category & NAME_HANDLE_MASK,
+                                 table.memory->buckets[bucket] & NAME_HANDLE_MASK};
+    utf8_copy_cut(entry->text, text);
+    table.size += (uint32_t)size;
+    table.count += category != 0;
+    update_copy();
+    STORE_RELEASE(table.memory->buckets[bucket], handle);
+    return handle;
+}
+
+static bool map_memory(void)
+{
+    if (table.memory)
+        return true;
+    void *memory = mmap(NULL, sizeof *table.memory, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED)
+        return false;
+    /* A huge page would make a handful of names cost 2 MiB. */
+    madvise(memory, sizeof *table.memory, MADV_NOHUGEPAGE);
+    STORE_RELEASE(table.memory, (struct name_memory *)memory);
+    return true;
+}
+
+static uint32_t intern(uint32_t category, const char *string)
+{
+    struct cut_text text = utf8_cut_string(string, MAX_STRING_SIZE);
+    uint32_t bucket = (text_hash(text.kept) + category) % BUCKET_COUNT;
+    struct name_memory *memory = LOAD_ACQUIRE(table.memory);
+    uint32_t handle = memory ? find(memory, category, text, bucket) : 0;
+    if (handle)
+        return handle;
+
+    GUEST_SECTION(guest);
+    names_lock();
+    if (map_memory())
+        handle = find(table.memory, category, text, bucket);
+    if (!handle && table.memory)
+        handle = add(category, text, bucket);
+    if (!handle) {
+        table.uncounted_overflows++;
+        update_copy();
+    }
+    names_unlock();
+    return handle;
+}
+
+profd_name_t profd_name(const char *category, const char *name)
+{
+    uint32_t category_handle = intern(0, category ? category : "");
+    uint32_t handle = category_handle ? intern(category_handle, name ? name : "(null)") : 0;
+    return handle ? handle : NAME_OVERFLOW;
+}

@@ -1,0 +1,11 @@
+/* The table behind profd_name. It is private memory, so a forked child inherits it; the region
+ * holds a copy for the reader. */
+#pragma once
+
+#include "proto/region.h"
+
+/* Starts or, with NULL, stops copying names into a region. */
+void names_copy_to(struct region_header *header);
+
+void names_lock(void);
+void names_unlock(void);

@@ -1,0 +1,24 @@
+/* The batches that the daemon has not acknowledged, kept as frames in the region. */
+#pragma once
+
+#include "common/text.h"
+
+struct queue {
+    uint64_t sent;         /* the position up to which this connection has been given bytes */
+    uint64_t frame_end;    /* of the frame that `sent` is in or has just finished */
+    uint64_t acknowledged; /* a sequence number */
+};
+
+uint64_t queue_head(void);
+size_t queue_free_size(void);
+
+/* Copies a frame in, and returns the head that publishing will make current. */
+uint64_t queue_write(struct text frame);
+
+/* The next bytes to send. They never cross the end of a frame. */
+struct text queue_unsent(struct queue *queue);
+
+void queue_acknowledge(struct queue *queue, uint64_t sequence);
+
+/* For a new connection: everything unacknowledged is to be sent again. */
+void queue_rewind(struct queue *queue);

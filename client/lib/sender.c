@@ -1,0 +1,288 @@
+#include "client/lib/sender.h"
+
+#include "client/lib/modules.h"
+#include "client/lib/pump.h"
+#include "client/lib/shared_memory.h"
+#include "client/lib/slots.h"
+
+#include <dirent.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define THREAD_NAME "profd-sender"
+#define RECORDING_PERIOD (100 * MILLISECOND)
+#define IDLE_PERIOD SECOND
+
+/* The longest that exit is held up, and only when the daemon cannot salvage by itself. */
+#define EXIT_PATIENCE (200 * MILLISECOND)
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* "pump": after modules, before slots */
+
+static struct {
+    struct pump pump;
+    bool is_asleep;
+    bool is_draining;
+    unsigned lock_waiters;
+} sender;
+
+/* A pair of sockets: unlike a pipe it cannot raise SIGPIPE, and unlike an eventfd it has an inode
+ * by which to tell that it is still ours. The lock guards the pair alone and is never waited for
+ * by an emitting thread. */
+static struct {
+    pthread_mutex_t lock;
+    struct descriptor listening;
+    struct descriptor ringing;
+} bell = {PTHREAD_MUTEX_INITIALIZER, {.number = -1}, {.number = -1}};
+
+void sender_lock(void)
+{
+    __atomic_fetch_add(&sender.lock_waiters, 1, __ATOMIC_RELAXED);
+    pthread_mutex_lock(&lock);
+    __atomic_fetch_sub(&sender.lock_waiters, 1, __ATOMIC_RELAXED);
+}
+
+void sender_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+bool sender_is_draining(void)
+{
+    return LOAD_RELAXED(sender.is_draining);
+}
+
+static void close_bell(void)
+{
+    descriptor_close(&bell.listening);
+    descriptor_close(&bell.ringing);
+}
+
+static void renew_bell(void)
+{
+    pthread_mutex_lock(&bell.lock);
+    close_bell();
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) == 0) {
+        bell.listening = descriptor_adopt(pair[0]);
+        bell.ringing = descriptor_adopt(pair[1]);
+    }
+    pthread_mutex_unlock(&bell.lock);
+}
+
+static void silence_bell(void)
+{
+    char byte = 0;
+    if (!descriptor_is_ours(&bell.listening) || !descriptor_is_ours(&bell.ringing))
+        renew_bell();
+    else
+        recv(bell.listening.number, &byte, 1, MSG_DONTWAIT);
+}
+
+void sender_wake(void)
+{
+    if (!LOAD_RELAXED(sender.is_asleep) ||
+        !__atomic_exchange_n(&sender.is_asleep, false, __ATOMIC_ACQ_REL))
+        return;
+    GUEST_SECTION(guest);
+    if (pthread_mutex_trylock(&bell.lock) != 0)
+        return;
+    if (descriptor_is_ours(&bell.ringing))
+        send(bell.ringing.number, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    pthread_mutex_unlock(&bell.lock);
+}
+
+static bool run_pump(void)
+{
+    bool has_more = pump_run(&sender.pump);
+    STORE_RELAXED(sender.is_draining, link_is_open(&sender.pump.link));
+    return has_more;
+}
+
+static struct pollfd socket_wait(void)
+{
+    const struct link *link = &sender.pump.link;
+    return (struct pollfd){link->socket.number, POLLIN | (link_has_unsent(link) ? POLLOUT : 0), 0};
+}
+
+/* After pthread_exit in main, a process lives for as long as any thread does, so senders (there
+ * is one for each copy of the library) must not outlast the program's threads. */
+static bool program_has_ended(void)
+{
+    struct process_status status;
+    if (slots_main_thread_is_attached() || procfs_process_status(0, &status) < 0 ||
+        status.state != 'Z')
+        return false;
+    DIR *tasks = opendir("/proc/self/task");
+    size_t others = 0;
+    for (struct dirent *task = NULL; tasks && others < 2 && (task = readdir(tasks));) {
+        char name[TASK_NAME_SIZE] = "";
+        if (task->d_name[0] != '.')
+            others += procfs_thread_name((pid_t)strtol(task->d_name, NULL, 10), name) < 0 ||
+                      strcmp(name, THREAD_NAME) != 0;
+    }
+    if (tasks)
+        closedir(tasks);
+    return others == 1;
+}
+
+static void *run_sender(void *unused)
+{
+    profd_thread_v1 = (struct profd_thread *)&guest_ignored_thread;
+    prctl(PR_SET_NAME, THREAD_NAME);
+    for (;;) {
+        modules_scan(true);
+        sender_lock();
+        silence_bell();
+        /* Set first, so that a ring that fills during the round rings the bell. */
+        STORE_RELEASE(sender.is_asleep, true);
+        bool has_more = run_pump();
+        bool is_recording = pump_is_recording(&sender.pump);
+        if (is_recording && queue_free_size() < MAX_FRAME_SIZE)
+            STORE_RELEASE(sender.is_asleep, false);
+        struct pollfd waits[] = {socket_wait(), {bell.listening.number, POLLIN, 0}};
+        sender_unlock();
+
+        /* A mutex is not fair, and a fork must not wait for a whole backlog. */
+        if (has_more && LOAD_RELAXED(sender.lock_waiters) > 0)
+            sleep_for(50 * MICROSECOND);
+        if (has_more)
+            continue;
+        if (program_has_ended())
+            break;
+        poll(waits, COUNT_OF(waits),
+             (int)((is_recording ? RECORDING_PERIOD : IDLE_PERIOD) / MILLISECOND));
+    }
+    STORE_RELAXED(sender.is_draining, false);
+    return unused;
+}
+
+static int create_thread(void)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, run_sender, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error == 0)
+        pthread_detach(thread);
+    return -error;
+}
+
+int sender_start(void)
+{
+    modules_scan(true);
+    int result = pump_open(&sender.pump);
+    if (result < 0)
+        return result;
+    renew_bell();
+    sender.is_draining = link_is_open(&sender.pump.link);
+    return create_thread();
+}
+
+void sender_drop(void)
+{
+    pump_close(&sender.pump);
+    close_bell();
+    /* Another thread may have been ringing at the fork. */
+    pthread_mutex_init(&bell.lock, NULL);
+    sender.is_asleep = false;
+    sender.is_draining = false;
+    sender.lock_waiters = 0;
+}
+
+/* The sender may take the bytes that this thread polls for, so the wait is short. */
+static void wait_unlocked(int64_t deadline)
+{
+    struct pollfd wait = socket_wait();
+    sender_unlock();
+    poll(&wait, 1, MIN(milliseconds_until(deadline), 1));
+    sender_lock();
+}
+
+static int flush_locked(int64_t deadline)
+{
+    struct pump *pump = &sender.pump;
+    if (pump->next_connect != INT64_MAX)
+        pump->next_connect = 0;
+    pump->link.write_failed = false;
+    pump->is_exiting = false;
+    pump_request_flush(pump);
+    int64_t wanted = pump->flush_time;
+    uint64_t sequence = UINT64_MAX;
+    for (;;) {
+        bool has_more = run_pump();
+        if (sequence == UINT64_MAX && pump->flushed_time >= wanted)
+            sequence = pump->flushed_sequence;
+        if (!link_is_open(&pump->link))
+            return -ENOTCONN;
+        if (pump->link.has_control && pump->link.queue.acknowledged >= sequence)
+            return pump->link.write_failed ? -EIO : 0;
+        if (monotonic_now() >= deadline)
+            return -ETIMEDOUT;
+        if (!has_more)
+            wait_unlocked(deadline);
+    }
+}
+
+int sender_flush(int64_t deadline)
+{
+    modules_scan(false);
+    sender_lock();
+    int result = flush_locked(deadline);
+    sender_unlock();
+    /* The sender may be asleep on a socket that has since been replaced. */
+    sender_wake();
+    return result;
+}
+
+/* exit may be called from a signal handler that interrupted this very thread in a flush. */
+static bool lock_before(int64_t deadline)
+{
+    __atomic_fetch_add(&sender.lock_waiters, 1, __ATOMIC_RELAXED);
+    bool is_locked = false;
+    while (!(is_locked = pthread_mutex_trylock(&lock) == 0) && monotonic_now() < deadline)
+        sleep_for(20 * MICROSECOND);
+    __atomic_fetch_sub(&sender.lock_waiters, 1, __ATOMIC_RELAXED);
+    return is_locked;
+}
+
+static void send_the_rest(int64_t deadline)
+{
+    struct pump *pump = &sender.pump;
+    while (link_is_open(&pump->link) && monotonic_now() < deadline) {
+        if (pump->flushed_time >= pump->flush_time && !link_has_unsent(&pump->link)) {
+            STORE_RELAXED(shared_memory.header->exit_time, monotonic_now());
+            pump_say_goodbye(pump);
+        } else if (!run_pump()) {
+            wait_unlocked(deadline);
+        }
+    }
+    STORE_RELAXED(sender.is_draining, false);
+}
+
+void sender_at_exit(void)
+{
+    struct region_header *header = shared_memory.header;
+    int64_t deadline = monotonic_now() + EXIT_PATIENCE;
+    bool is_salvageable =
+        !LOAD_RELAXED(header->has_private_slots) && descriptor_is_ours(&shared_memory.memfd);
+    modules_scan(false);
+    if (lock_before(deadline)) {
+        /* One round catches the last libraries and names, and a daemon that has just come back. */
+        sender.pump.next_connect = 0;
+        pump_request_flush(&sender.pump);
+        sender.pump.is_exiting = true;
+        run_pump();
+        if (!is_salvageable)
+            send_the_rest(deadline);
+        sender_unlock();
+    }
+    if (is_salvageable)
+        STORE_RELAXED(header->exit_time, monotonic_now());
+}

@@ -1,0 +1,18 @@
+/* The environment's say in how the library behaves, read at the process's first event. */
+#pragma once
+
+#include "common/buffer.h"
+
+struct settings {
+    bool disabled;
+    bool block;
+    bool debug;
+    size_t slot_size;
+    size_t queue_size;
+    struct buffer named_socket; /* empty unless PROFD_SOCKET is set */
+    struct buffer user_socket;
+};
+
+extern struct settings settings;
+
+void settings_read(void);

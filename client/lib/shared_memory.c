@@ -1,0 +1,99 @@
+#include "client/lib/shared_memory.h"
+
+#include "client/lib/settings.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+struct shared_memory shared_memory = {.memfd = {.number = -1}};
+
+static size_t fixed_part_size(void)
+{
+    return REGION_QUEUE_OFFSET + settings.queue_size;
+}
+
+static void create_memfd(void)
+{
+    /* Growing a file past the limit would kill the program with SIGXFSZ. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) < 0 ||
+        limit.rlim_cur < fixed_part_size() + settings.slot_size)
+        return;
+    size_t size = MIN(fixed_part_size() + REGION_MAX_SLOTS * settings.slot_size, limit.rlim_cur);
+    struct descriptor memfd =
+        descriptor_adopt(memfd_create("profd", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    if (memfd.number < 0 || ftruncate(memfd.number, (off_t)size) < 0 ||
+        fcntl(memfd.number, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) < 0) {
+        descriptor_close(&memfd);
+        return;
+    }
+    shared_memory.memfd = memfd;
+    shared_memory.file_size = size;
+}
+
+static void *map(bool is_shared, size_t offset, size_t size)
+{
+    void *memory = is_shared ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED,
+                                    shared_memory.memfd.number, (off_t)offset)
+                             : mmap(NULL, size, PROT_READ | PROT_WRITE,
+                                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+int shared_memory_create(void)
+{
+    create_memfd();
+    bool is_shared = shared_memory.memfd.number >= 0;
+    if (!is_shared)
+        guest_debug("cannot share memory with the daemon; a crash will lose the last events");
+    struct region_header *header = map(is_shared, 0, fixed_part_size());
+    if (!header) {
+        descriptor_close(&shared_memory.memfd);
+        return -ENOMEM;
+    }
+    *header = (struct region_header){
+        .magic = REGION_MAGIC,
+        .version = REGION_VERSION,
+        .use_tsc = ticks_can_use_tsc(),
+        .queue_size = settings.queue_size,
+        .slot_size = settings.slot_size,
+        .has_private_slots = !is_shared,
+        .alive_time = monotonic_now(),
+    };
+    shared_memory.ring_words = region_ring_words(header);
+    shared_memory.header = header;
+    return 0;
+}
+
+struct slot *shared_memory_map_slot(size_t index)
+{
+    struct region_header *header = shared_memory.header;
+    size_t offset = region_slot_offset(header, index);
+    bool is_shared = offset + header->slot_size <= shared_memory.file_size &&
+                     descriptor_is_ours(&shared_memory.memfd);
+    struct slot *slot = map(is_shared, offset, header->slot_size);
+    if (slot && is_shared)
+        header->slot_count = (uint32_t)index + 1;
+    else if (slot)
+        STORE_RELAXED(header->has_private_slots, 1);
+    return slot;
+}
+
+void shared_memory_drop(void)
+{
+    if (shared_memory.header)
+        munmap(shared_memory.header, fixed_part_size());
+    descriptor_close(&shared_memory.memfd);
+    shared_memory = (struct shared_memory){.memfd = NO_DESCRIPTOR};
+}
+
+void shared_memory_count_loss(struct loss_counter *counter, uint64_t events, uint64_t first_ticks)
+{
+    uint64_t now = ticks_read(shared_memory.header->use_tsc);
+    if (LOAD_RELAXED(counter->count) == LOAD_RELAXED(counter->reported))
+        STORE_RELAXED(counter->first_ticks, first_ticks ? first_ticks : now);
+    STORE_RELAXED(counter->last_ticks, now);
+    __atomic_fetch_add(&counter->count, events, __ATOMIC_RELEASE);
+}

@@ -1,0 +1,161 @@
+#include "client/lib/slots.h"
+
+#include "client/lib/settings.h"
+#include "client/lib/shared_memory.h"
+#include "common/procfs.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+struct slot *slots[REGION_MAX_SLOTS];
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* after pump, before names */
+
+static struct {
+    size_t count;
+    struct slot *free[REGION_MAX_SLOTS];
+    size_t free_count;
+    uint64_t last_serial;
+    uint32_t epoch;
+    struct slot *main_thread;
+} pool;
+
+void slots_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void slots_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+size_t slots_count(void)
+{
+    return LOAD_ACQUIRE(pool.count);
+}
+
+bool slots_main_thread_is_attached(void)
+{
+    return LOAD_RELAXED(pool.main_thread) != NULL;
+}
+
+/* A thread that sees the epoch must also see that the inline path is shut. */
+static void set_epoch(struct slot_writer *writer, uint32_t epoch)
+{
+    if (epoch != 0)
+        STORE_RELAXED(writer->inline_limit, 0);
+    STORE_RELEASE(writer->epoch, epoch);
+    if (epoch == 0)
+        STORE_RELEASE(writer->inline_limit, MAX_SPAN_DEPTH);
+}
+
+void slots_set_epoch(uint32_t epoch)
+{
+    slots_lock();
+    pool.epoch = epoch;
+    for (size_t index = 0; index < pool.count; index++)
+        set_epoch(&slots[index]->writer, epoch);
+    slots_unlock();
+}
+
+static void set_name(struct slot *slot, const uint64_t name[2])
+{
+    STORE_RELEASE(slot->identity.name[0], name[0]);
+    STORE_RELEASE(slot->identity.name[1], name[1]);
+}
+
+static void describe_caller(struct slot *slot)
+{
+    uint64_t name[2] = {0};
+    prctl(PR_GET_NAME, name);
+    pid_t tid = (pid_t)syscall(SYS_gettid);
+    struct slot_writer *writer = &slot->writer;
+    STORE_RELAXED(writer->depth, 0);
+    STORE_RELAXED(writer->unannounced, 0);
+    STORE_RELAXED(writer->synced_epoch, UINT32_MAX);
+    writer->limit = 0;
+    writer->use_tsc = shared_memory.header->use_tsc;
+    set_epoch(writer, pool.epoch);
+    set_name(slot, name);
+    STORE_RELEASE(slot->identity.start, monotonic_now());
+    STORE_RELEASE(slot->identity.tid, (uint64_t)tid);
+    STORE_RELEASE(slot->identity.serial, ++pool.last_serial);
+    if (tid == getpid())
+        STORE_RELAXED(pool.main_thread, slot);
+}
+
+struct slot *slots_take(void)
+{
+    slots_lock();
+    struct slot *slot = NULL;
+    if (pool.free_count > 0) {
+        slot = pool.free[--pool.free_count];
+    } else if (pool.count < REGION_MAX_SLOTS) {
+        slot = shared_memory_map_slot(pool.count);
+        slots[pool.count] = slot;
+        STORE_RELEASE(pool.count, pool.count + (slot != NULL));
+    }
+    if (slot)
+        describe_caller(slot);
+    slots_unlock();
+    return slot;
+}
+
+static void release(struct slot *slot)
+{
+    STORE_RELEASE(slot->identity.serial, 0);
+    STORE_RELEASE(slot->wants_describing, 1);
+    pool.free[pool.free_count++] = slot;
+    if (slot == pool.main_thread)
+        STORE_RELAXED(pool.main_thread, NULL);
+}
+
+void slots_give_back(struct slot *slot)
+{
+    slots_lock();
+    release(slot);
+    slots_unlock();
+}
+
+static void refresh(struct slot *slot)
+{
+    uint64_t serial = LOAD_ACQUIRE(slot->identity.serial);
+    pid_t tid = (pid_t)LOAD_ACQUIRE(slot->identity.tid);
+    if (serial == 0)
+        return;
+    uint64_t name[2] = {0};
+    bool has_name = procfs_thread_name(tid, (char *)name) == 0;
+    bool is_gone = !has_name && syscall(SYS_tgkill, getpid(), tid, 0) < 0 && errno == ESRCH;
+
+    slots_lock();
+    bool is_same = slot->identity.serial == serial;
+    if (is_same && is_gone) {
+        release(slot);
+    } else if (is_same && has_name && memcmp(name, slot->identity.name, sizeof name) != 0) {
+        set_name(slot, name);
+        STORE_RELEASE(slot->wants_describing, 1);
+    }
+    slots_unlock();
+}
+
+void slots_refresh(void)
+{
+    size_t count = slots_count();
+    for (size_t index = 0; index < count; index++)
+        refresh(slots[index]);
+}
+
+void slots_drop(void)
+{
+    for (size_t index = 0; index < pool.count; index++)
+        munmap(slots[index], settings.slot_size);
+    pool.count = 0;
+    pool.free_count = 0;
+    pool.epoch = 0;
+    pool.main_thread = NULL;
+}

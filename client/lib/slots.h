@@ -1,0 +1,29 @@
+/* Handing slots to threads, and taking them back when the threads end. */
+#pragma once
+
+#include "proto/region.h"
+
+/* Only ever appended to. */
+extern struct slot *slots[REGION_MAX_SLOTS];
+
+size_t slots_count(void);
+
+/* A slot that describes the calling thread; NULL if there is none to be had. */
+struct slot *slots_take(void);
+
+void slots_give_back(struct slot *slot);
+
+/* Switches every thread, present and future, to recording in this epoch, or with 0 to idling. */
+void slots_set_epoch(uint32_t epoch);
+
+/* Threads are often named after their first event. Also frees the slots of threads that ended
+ * unnoticed, by emitting from their very last destructor. */
+void slots_refresh(void);
+
+bool slots_main_thread_is_attached(void);
+
+void slots_lock(void);
+void slots_unlock(void);
+
+/* For a forked child: unmaps the parent's slots. */
+void slots_drop(void);
