@@ -1,0 +1,197 @@
+-- Format version 1 of a session file. docs/sql.md describes the columns.
+--
+-- A released file is never edited: a later version is a new file that alters these tables.
+-- Each `ts` is nanoseconds since the Unix epoch, and each `dur` is nanoseconds.
+
+PRAGMA application_id = 1886545508; -- "prfd"
+PRAGMA user_version = 1;
+
+CREATE TABLE meta (
+    key TEXT PRIMARY KEY,
+    value
+) WITHOUT ROWID;
+
+-- What the wall clock showed at `ts`. A row is added whenever the two have drifted apart.
+CREATE TABLE wall_clock (
+    ts INTEGER PRIMARY KEY,
+    wall_ts INTEGER NOT NULL
+);
+
+CREATE TABLE processes (
+    process_id INTEGER PRIMARY KEY AUTOINCREMENT,
+    pid INTEGER,
+    ppid INTEGER,
+    own_pid INTEGER,
+    uid INTEGER,
+    user TEXT,
+    name TEXT NOT NULL,
+    executable TEXT,
+    command TEXT,
+    argv TEXT,
+    host TEXT,
+    job TEXT,
+    rank INTEGER,
+    local_rank INTEGER,
+    world_size INTEGER,
+    attempt INTEGER,
+    environment TEXT,
+    start_ts INTEGER NOT NULL,
+    last_ts INTEGER NOT NULL,
+    end_ts INTEGER,
+    end_reason TEXT,
+    identity TEXT UNIQUE
+);
+
+CREATE TABLE threads (
+    thread_id INTEGER PRIMARY KEY AUTOINCREMENT,
+    process_id INTEGER NOT NULL REFERENCES processes,
+    pid INTEGER,
+    tid INTEGER,
+    name TEXT NOT NULL,
+    start_ts INTEGER NOT NULL,
+    end_ts INTEGER,
+    source_id INTEGER REFERENCES sources,
+    serial INTEGER
+);
+
+CREATE TABLE modules (
+    process_id INTEGER NOT NULL REFERENCES processes,
+    pid INTEGER,
+    path TEXT NOT NULL,
+    build_id TEXT NOT NULL,
+    address INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    ts INTEGER NOT NULL,
+    PRIMARY KEY (process_id, address, path, build_id)
+) WITHOUT ROWID;
+
+CREATE TABLE steps (
+    job TEXT,
+    rank INTEGER,
+    pid INTEGER,
+    step INTEGER NOT NULL,
+    ts INTEGER NOT NULL,
+    dur INTEGER NOT NULL,
+    open INTEGER NOT NULL,
+    args TEXT NOT NULL,
+    process_id INTEGER NOT NULL REFERENCES processes,
+    PRIMARY KEY (process_id, ts)
+) WITHOUT ROWID;
+
+CREATE INDEX steps_by_number ON steps (step);
+
+CREATE TABLE errors (
+    ts INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    message TEXT NOT NULL,
+    pid INTEGER,
+    tid INTEGER,
+    span_id INTEGER,
+    args TEXT NOT NULL,
+    process_id INTEGER NOT NULL REFERENCES processes,
+    thread_id INTEGER REFERENCES threads
+);
+
+CREATE INDEX errors_by_time ON errors (ts);
+
+CREATE TABLE losses (
+    ts INTEGER NOT NULL,
+    dur INTEGER NOT NULL,
+    pid INTEGER,
+    events INTEGER,
+    reason TEXT NOT NULL,
+    process_id INTEGER REFERENCES processes
+);
+
+CREATE INDEX losses_by_time ON losses (ts);
+
+CREATE TABLE names (
+    name_id INTEGER PRIMARY KEY AUTOINCREMENT,
+    category TEXT NOT NULL,
+    name TEXT NOT NULL,
+    UNIQUE (name, category)
+);
+
+-- Spans by the minute in which they started.
+CREATE TABLE name_stats (
+    bucket_ts INTEGER NOT NULL,
+    process_id INTEGER NOT NULL REFERENCES processes,
+    name_id INTEGER NOT NULL REFERENCES names,
+    count INTEGER NOT NULL,
+    total INTEGER NOT NULL,
+    self INTEGER NOT NULL,
+    min INTEGER NOT NULL,
+    max INTEGER NOT NULL,
+    PRIMARY KEY (bucket_ts, process_id, name_id)
+) WITHOUT ROWID;
+
+CREATE VIEW op_stats AS
+SELECT name, category, sum(count) AS count, sum(total) AS total, sum(self) AS self,
+       min(min) AS min, max(max) AS max
+FROM name_stats JOIN names USING (name_id)
+GROUP BY name_id;
+
+-- The tables from here to `readme` are storage, for profd's own use.
+
+-- One stream of batches. Its last sequence number commits with the batch, so a resend is harmless.
+CREATE TABLE sources (
+    source_id INTEGER PRIMARY KEY AUTOINCREMENT,
+    stream_id BLOB NOT NULL UNIQUE,
+    process_id INTEGER NOT NULL REFERENCES processes,
+    last_sequence INTEGER NOT NULL,
+    ended INTEGER NOT NULL
+);
+
+-- Events in bulk; see chunk_codec.h. A chunk never changes, and holds one process's events, or
+-- for spans one thread's. Chunks may overlap in time.
+CREATE TABLE chunks (
+    chunk_id INTEGER PRIMARY KEY AUTOINCREMENT,
+    kind INTEGER NOT NULL,
+    process_id INTEGER NOT NULL REFERENCES processes,
+    thread_id INTEGER NOT NULL, -- 0 for a process's chunk
+    first_ts INTEGER NOT NULL,
+    last_ts INTEGER NOT NULL,   -- the latest end
+    reach INTEGER NOT NULL,     -- last_ts - first_ts is less than 4 to this power
+    first_id INTEGER NOT NULL,  -- bounds of the spans' ids
+    last_id INTEGER NOT NULL,
+    events INTEGER NOT NULL,
+    outline INTEGER NOT NULL DEFAULT 0, -- 1 for what is kept after its time's detail has expired
+    name_ids BLOB NOT NULL,
+    data BLOB NOT NULL
+);
+
+-- With `reach` fixed, the chunks that overlap a window start in a bounded range before it.
+CREATE INDEX chunks_by_time ON chunks (kind, reach, first_ts);
+CREATE INDEX chunks_by_span_id ON chunks (last_id, first_id) WHERE last_id > 0;
+
+-- Spans and async spans that are still running. They reach their process's `last_ts`.
+CREATE TABLE open_chunks (
+    process_id INTEGER NOT NULL REFERENCES processes,
+    thread_id INTEGER NOT NULL,
+    kind INTEGER NOT NULL,
+    first_ts INTEGER NOT NULL,
+    data BLOB NOT NULL,
+    PRIMARY KEY (process_id, thread_id, kind)
+) WITHOUT ROWID;
+
+-- Each counter's last sample in each chunk, which gives its value at any time without a scan.
+CREATE TABLE counter_marks (
+    process_id INTEGER NOT NULL REFERENCES processes,
+    name_id INTEGER NOT NULL REFERENCES names,
+    ts INTEGER NOT NULL,
+    value REAL,
+    PRIMARY KEY (process_id, name_id, ts)
+) WITHOUT ROWID;
+
+CREATE TABLE readme (
+    topic TEXT NOT NULL,
+    text TEXT NOT NULL
+);
+
+INSERT INTO readme VALUES
+    ('what', 'A profd session. Times (ts) are nanoseconds since 1970; durations (dur) are nanoseconds.'),
+    ('plain tables', 'op_stats, steps, processes, threads, modules, errors, losses and meta work in any SQLite.'),
+    ('event tables', 'spans, instants, counters, async_spans, flows and allocations are compressed. Reach them in one of three ways.'),
+    ('way 1', 'profctl query -s THIS_FILE "SELECT name, dur FROM spans LIMIT 10"'),
+    ('way 2', 'profctl shell THIS_FILE, or in any sqlite3: .load PREFIX/lib/profd/profd'),
+    ('way 3', 'profctl export THIS_FILE --format sqlite -o plain.db, for tools that load no extension');

@@ -1,0 +1,403 @@
+#include "schema/chunk_codec.h"
+
+#include "schema/span_prediction.h"
+#include "schema/varint.h"
+
+#include <errno.h>
+#include <zstd.h>
+
+#define MAX_PLAIN_SIZE (64 * MIB)
+
+/* No sum of a time and a duration within these can overflow. */
+#define MAX_STORED_TIME (((int64_t)1 << 62) - 1)
+
+enum {
+    TAG_STRINGS = 32,
+    TAG_ARG_COUNTS,
+    TAG_ARG_KEYS,
+    TAG_ARG_VALUES,
+    ARG_TYPE_BITS = 2,
+    COMPRESSION_LEVEL = 1,
+};
+
+enum coding {
+    CODING_PLAIN,
+    CODING_DIFFERENCE,
+    CODING_DOUBLE,
+};
+
+static enum coding choose_coding(enum event_kind kind, enum event_field field)
+{
+    if (kind == EVENT_SPAN)
+        return field == FIELD_ID ? CODING_DIFFERENCE : CODING_PLAIN;
+    if (field == FIELD_VALUE)
+        return kind == EVENT_COUNTER ? CODING_DOUBLE : CODING_PLAIN;
+    bool is_plain = field == FIELD_DUR || field == FIELD_NAME_ID || field == FIELD_FLAGS;
+    return is_plain ? CODING_PLAIN : CODING_DIFFERENCE;
+}
+
+static bool clear_last_of_key(struct chunk_codec *codec, size_t string_count)
+{
+    if (!ARRAY_RESERVE(codec->last_of_key, codec->key_capacity, string_count))
+        return false;
+    memset(codec->last_of_key, 0, string_count * sizeof *codec->last_of_key);
+    return true;
+}
+
+/* ---- Encoding ---- */
+
+static void finish_section(struct chunk_codec *codec, unsigned tag, enum coding coding)
+{
+    varint_append(&codec->plain, tag);
+    varint_append(&codec->plain, coding);
+    varint_append(&codec->plain, codec->section.size);
+    buffer_append(&codec->plain, codec->section.data, codec->section.size);
+    codec->plain.failed |= codec->section.failed;
+    buffer_clear(&codec->section);
+}
+
+static inline uint8_t *write_column(uint8_t *output, const struct event *events, size_t count,
+                                    enum event_field field, enum coding coding)
+{
+    uint64_t previous = 0;
+    for (size_t index = 0; index < count; index++) {
+        uint64_t value = (uint64_t)events[index].fields[field];
+        output = varint_write(output, coding == CODING_DOUBLE ? __builtin_bswap64(value ^ previous)
+                                                              : zigzag(value - previous));
+        previous = coding == CODING_PLAIN ? 0 : value;
+    }
+    return output;
+}
+
+static void encode_fields(struct chunk_codec *codec, enum event_kind kind,
+                          const struct event *events, size_t count)
+{
+    int64_t bits_in_use[FIELD_COUNT] = {0};
+    for (size_t index = 0; index < count; index++) {
+#pragma GCC unroll 16
+        for (size_t field = 0; field < FIELD_COUNT; field++)
+            bits_in_use[field] |= events[index].fields[field];
+    }
+    for (enum event_field field = 0; field < FIELD_COUNT; field++) {
+        if (bits_in_use[field] == 0)
+            continue;
+        enum coding coding = choose_coding(kind, field);
+        if (buffer_reserve(&codec->section, count * VARINT_MAX_SIZE)) {
+            uint8_t *start = (uint8_t *)codec->section.data;
+            /* Spelt out so that the common case gets a loop of its own. */
+            uint8_t *end = coding == CODING_PLAIN
+                               ? write_column(start, events, count, field, CODING_PLAIN)
+                               : write_column(start, events, count, field, coding);
+            codec->section.size = (size_t)(end - start);
+        }
+        finish_section(codec, field, coding);
+    }
+}
+
+static uint64_t encode_arg_value(struct chunk_codec *codec, const struct arg *arg)
+{
+    uint64_t value = (uint64_t)arg->value;
+    if (arg->type != ARG_INT)
+        return arg->type == ARG_DOUBLE ? __builtin_bswap64(value) : value;
+    uint64_t difference = value - codec->last_of_key[arg->key];
+    codec->last_of_key[arg->key] = value;
+    return zigzag(difference);
+}
+
+static void encode_arg_column(struct chunk_codec *codec, const struct event_list *list,
+                              unsigned tag)
+{
+    struct buffer *section = &codec->section;
+    if (buffer_reserve(section, (list->count + list->arg_count) * VARINT_MAX_SIZE)) {
+        uint8_t *output = (uint8_t *)section->data;
+        for (const struct event *event = list->events; event < list->events + list->count;
+             event++) {
+            if (tag == TAG_ARG_COUNTS)
+                output = varint_write(output, event->arg_count);
+            for (size_t index = 0; tag != TAG_ARG_COUNTS && index < event->arg_count; index++) {
+                const struct arg *arg = &list->args[event->first_arg + index];
+                output = varint_write(output, tag == TAG_ARG_KEYS
+                                                  ? (uint64_t)arg->key << ARG_TYPE_BITS | arg->type
+                                                  : encode_arg_value(codec, arg));
+            }
+        }
+        section->size = (size_t)(output - (uint8_t *)section->data);
+    }
+    finish_section(codec, tag, CODING_PLAIN);
+}
+
+static void encode_args(struct chunk_codec *codec, const struct event_list *list)
+{
+    for (size_t index = 0; index < list->strings.count; index++) {
+        struct text text = string_table_get(&list->strings, index);
+        varint_append(&codec->section, text.size);
+        buffer_append(&codec->section, text.data, text.size);
+    }
+    finish_section(codec, TAG_STRINGS, CODING_PLAIN);
+    for (unsigned tag = TAG_ARG_COUNTS; tag <= TAG_ARG_VALUES; tag++)
+        encode_arg_column(codec, list, tag);
+}
+
+static int compress(struct chunk_codec *codec, struct buffer *chunk)
+{
+    if (!codec->compressor) {
+        codec->compressor = ZSTD_createCCtx();
+        if (!codec->compressor)
+            return -ENOMEM;
+        ZSTD_CCtx_setParameter(codec->compressor, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
+        ZSTD_CCtx_setParameter(codec->compressor, ZSTD_c_checksumFlag, 1);
+    }
+    buffer_clear(chunk);
+    if (codec->plain.failed || !buffer_reserve(chunk, ZSTD_compressBound(codec->plain.size)))
+        return -ENOMEM;
+    size_t size = ZSTD_compress2(codec->compressor, chunk->data, chunk->capacity, codec->plain.data,
+                                 codec->plain.size);
+    if (ZSTD_isError(size))
+        return -ENOMEM;
+    chunk->size = size;
+    return 0;
+}
+
+int chunk_encode(struct chunk_codec *codec, enum event_kind kind, const struct event_list *list,
+                 struct buffer *chunk)
+{
+    const struct event *events = list->events;
+    if (!clear_last_of_key(codec, list->strings.count))
+        return -ENOMEM;
+    if (kind == EVENT_SPAN) {
+        if (!ARRAY_RESERVE(codec->scratch, codec->scratch_capacity, list->count))
+            return -ENOMEM;
+        span_prediction_subtract(list->events, codec->scratch, list->count);
+        events = codec->scratch;
+    }
+    buffer_clear(&codec->plain);
+    buffer_clear(&codec->section);
+    varint_append(&codec->plain, list->count);
+    encode_fields(codec, kind, events, list->count);
+    if (list->arg_count > 0)
+        encode_args(codec, list);
+    if (list->count > CHUNK_MAX_EVENTS || codec->plain.size > MAX_PLAIN_SIZE)
+        return -E2BIG;
+    return compress(codec, chunk);
+}
+
+/* ---- Decoding ---- */
+
+static int decompress(struct chunk_codec *codec, struct text chunk)
+{
+    unsigned long long size = ZSTD_getFrameContentSize(chunk.data, chunk.size);
+    if (size > MAX_PLAIN_SIZE)
+        return -EBADMSG;
+    if (!codec->decompressor)
+        codec->decompressor = ZSTD_createDCtx();
+    buffer_clear(&codec->plain);
+    if (!codec->decompressor || !buffer_reserve(&codec->plain, size))
+        return -ENOMEM;
+    if (ZSTD_decompressDCtx(codec->decompressor, codec->plain.data, size, chunk.data, chunk.size) !=
+        size)
+        return -EBADMSG;
+    codec->plain.size = size;
+    return 0;
+}
+
+static inline void read_column(struct byte_reader *section, struct event_list *list, size_t field,
+                               uint64_t coding)
+{
+    struct byte_reader input = *section;
+    uint64_t previous = 0;
+    for (struct event *event = list->events, *end = event + list->count; event < end; event++) {
+        uint64_t stored = varint_read(&input);
+        uint64_t value = coding == CODING_DOUBLE ? __builtin_bswap64(stored) ^ previous
+                                                 : unzigzag(stored) + previous;
+        event->fields[field] = (int64_t)value;
+        previous = coding == CODING_PLAIN ? 0 : value;
+    }
+    *section = input;
+}
+
+static int decode_strings(struct byte_reader *section, struct event_list *list)
+{
+    while (section->at < section->end && !section->failed) {
+        size_t expected = list->strings.count;
+        int index = string_table_intern(&list->strings, sized_bytes_read(section));
+        if (index != (int)expected)
+            return index < 0 ? index : -EBADMSG;
+    }
+    return 0;
+}
+
+static int decode_arg_counts(struct byte_reader *section, struct event_list *list, size_t most)
+{
+    for (size_t index = 0; index < list->count; index++) {
+        uint64_t count = varint_read(section);
+        if (count > most - list->arg_count)
+            return -EBADMSG;
+        list->events[index].first_arg = (uint32_t)list->arg_count;
+        list->events[index].arg_count = (uint32_t)count;
+        list->arg_count += count;
+    }
+    return ARRAY_RESERVE(list->args, list->arg_capacity, list->arg_count) ? 0 : -ENOMEM;
+}
+
+static int decode_arg_keys(struct byte_reader *section, struct event_list *list)
+{
+    for (size_t index = 0; index < list->arg_count; index++) {
+        uint64_t stored = varint_read(section);
+        if (stored >> ARG_TYPE_BITS >= list->strings.count)
+            return -EBADMSG;
+        list->args[index] = (struct arg){.key = (uint32_t)(stored >> ARG_TYPE_BITS),
+                                         .type = stored & ((1 << ARG_TYPE_BITS) - 1)};
+    }
+    return 0;
+}
+
+static int decode_arg_values(struct chunk_codec *codec, struct byte_reader *section,
+                             struct event_list *list)
+{
+    if (!clear_last_of_key(codec, list->strings.count))
+        return -ENOMEM;
+    for (size_t index = 0; index < list->arg_count; index++) {
+        struct arg *arg = &list->args[index];
+        uint64_t value = varint_read(section);
+        if (arg->type == ARG_INT)
+            value = codec->last_of_key[arg->key] += unzigzag(value);
+        else if (arg->type == ARG_DOUBLE)
+            value = __builtin_bswap64(value);
+        else if (value >= list->strings.count)
+            return -EBADMSG;
+        arg->value = (int64_t)value;
+    }
+    return 0;
+}
+
+static int decode_section(struct chunk_codec *codec, uint64_t tag, uint64_t coding,
+                          struct byte_reader *section, struct event_list *list)
+{
+    switch (tag) {
+    case TAG_STRINGS:
+        return decode_strings(section, list);
+    case TAG_ARG_COUNTS:
+        return decode_arg_counts(section, list, codec->plain.size / 2);
+    case TAG_ARG_KEYS:
+        return decode_arg_keys(section, list);
+    case TAG_ARG_VALUES:
+        return decode_arg_values(codec, section, list);
+    default:
+        break;
+    }
+    if (tag >= FIELD_COUNT)
+        section->at = section->end;
+    else if (coding == CODING_PLAIN)
+        read_column(section, list, tag, CODING_PLAIN);
+    else if (coding <= CODING_DOUBLE)
+        read_column(section, list, tag, coding);
+    else
+        return -EBADMSG;
+    return 0;
+}
+
+static int decode_sections(struct chunk_codec *codec, struct byte_reader *input,
+                           struct event_list *list)
+{
+    uint64_t least_tag = 0;
+    unsigned next_arg_tag = TAG_ARG_COUNTS;
+    while (input->at < input->end) {
+        uint64_t tag = varint_read(input);
+        uint64_t coding = varint_read(input);
+        struct byte_reader section = byte_reader_of(sized_bytes_read(input));
+        bool is_about_args = tag >= TAG_ARG_COUNTS && tag <= TAG_ARG_VALUES;
+        if (input->failed || tag < least_tag || tag > UINT8_MAX ||
+            (is_about_args && tag != next_arg_tag++))
+            return -EBADMSG;
+        least_tag = tag + 1;
+        int result = decode_section(codec, tag, coding, &section, list);
+        if (result < 0 || section.failed || section.at != section.end)
+            return result < 0 ? result : -EBADMSG;
+    }
+    return list->arg_count == 0 || next_arg_tag > TAG_ARG_VALUES ? 0 : -EBADMSG;
+}
+
+static bool times_are_sound(const struct event_list *list, enum event_kind kind)
+{
+    bool is_sound = true;
+    for (const struct event *event = list->events; event < list->events + list->count; event++)
+        is_sound &= (event->ts >= -MAX_STORED_TIME) & (event->ts <= MAX_STORED_TIME) &
+                    ((uint64_t)event->dur <= MAX_STORED_TIME) &
+                    (kind != EVENT_SPAN || (uint64_t)event->child_dur <= MAX_STORED_TIME);
+    return is_sound;
+}
+
+int chunk_decode(struct chunk_codec *codec, enum event_kind kind, struct text chunk,
+                 struct event_list *list)
+{
+    event_list_clear(list);
+    int result = decompress(codec, chunk);
+    if (result < 0)
+        return result;
+    struct byte_reader input = byte_reader_of(buffer_text(&codec->plain));
+    uint64_t count = varint_read(&input);
+    if (input.failed || count > CHUNK_MAX_EVENTS)
+        return -EBADMSG;
+    if (!ARRAY_RESERVE(list->events, list->capacity, count))
+        return -ENOMEM;
+    memset(list->events, 0, count * sizeof *list->events);
+    list->count = count;
+    result = decode_sections(codec, &input, list);
+    if (result == 0 && kind == EVENT_SPAN)
+        span_prediction_add(list->events, list->count);
+    if (result == 0 && !times_are_sound(list, kind))
+        result = -EBADMSG;
+    if (result < 0)
+        event_list_clear(list);
+    return result;
+}
+
+void chunk_codec_free(struct chunk_codec *codec)
+{
+    ZSTD_freeCCtx(codec->compressor);
+    ZSTD_freeDCtx(codec->decompressor);
+    buffer_free(&codec->plain);
+    buffer_free(&codec->section);
+    free(codec->scratch);
+    free(codec->last_of_key);
+    *codec = (struct chunk_codec){0};
+}
+
+/* ---- What a chunk's row says about it ---- */
+
+int chunk_encode_names(const struct event_list *list, struct buffer *name_ids)
+{
+    AUTO_FREE int64_t *ids = malloc((list->count + 1) * sizeof *ids);
+    if (!ids)
+        return -ENOMEM;
+    int64_t recently_seen[256] = {0};
+    size_t count = 0;
+    for (size_t index = 0; index < list->count; index++) {
+        int64_t id = list->events[index].name_id;
+        int64_t *seen = &recently_seen[(uint64_t)id % COUNT_OF(recently_seen)];
+        if (*seen != id)
+            ids[count++] = *seen = id;
+    }
+    qsort(ids, count, sizeof *ids, compare_int64);
+    buffer_clear(name_ids);
+    int64_t previous = 0;
+    for (size_t index = 0; index < count; previous = ids[index++]) {
+        if (ids[index] != previous)
+            varint_append(name_ids, (uint64_t)(ids[index] - previous));
+    }
+    return name_ids->failed ? -ENOMEM : 0;
+}
+
+bool chunk_has_name(struct text name_ids, int64_t name_id)
+{
+    struct byte_reader input = byte_reader_of(name_ids);
+    uint64_t id = 0;
+    while (input.at < input.end && id < (uint64_t)name_id)
+        id += varint_read(&input);
+    return id == (uint64_t)name_id;
+}
+
+int chunk_reach(int64_t extent)
+{
+    return extent > 0 ? (65 - __builtin_clzll((uint64_t)extent)) / 2 : 0;
+}

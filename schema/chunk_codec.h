@@ -1,0 +1,58 @@
+/*
+ * A chunk is one zstd frame with a checksum. Inside, with every number a varint:
+ *
+ *   the count of events, then sections to the end, each: tag, coding, size, bytes
+ *
+ *   tag  holds
+ *   0-10 that `enum event_field` of each event, in the section's coding; absent if all are 0
+ *   32   the strings: for each, its size and bytes
+ *   33   each event's count of arguments
+ *   34   each argument's key, as a string's index times 4, plus its `enum arg_type`
+ *   35   each argument's value: an integer as the zigzag difference from the last one of its key,
+ *        a double as its bits with the bytes reversed, a text as a string's index
+ *
+ *   coding  each value is
+ *   0       zigzag
+ *   1       the zigzag difference from the one before
+ *   2       XORed with the one before and its bytes reversed, which suits doubles
+ *
+ * Sections come in the order of their tags. Unknown tags are skipped. All arithmetic wraps.
+ *
+ * Spans are in order of start, then id, and may overlap in any way. Three of their fields are
+ * stored as the difference from what nesting predicts; span_prediction.h has the rule.
+ *
+ * `chunks.name_ids` lists the distinct names of a chunk in ascending order, as differences.
+ */
+#pragma once
+
+#include "schema/event.h"
+
+enum {
+    CHUNK_MAX_EVENTS = 1 << 17
+};
+
+/* Zeroed memory is ready for use. */
+struct chunk_codec {
+    struct ZSTD_CCtx_s *compressor;
+    struct ZSTD_DCtx_s *decompressor;
+    struct buffer plain;
+    struct buffer section;
+    struct event *scratch;
+    size_t scratch_capacity;
+    uint64_t *last_of_key;
+    size_t key_capacity;
+};
+
+/* Both replace the contents of their last parameter. Damage gives -EBADMSG. */
+int chunk_encode(struct chunk_codec *codec, enum event_kind kind, const struct event_list *list,
+                 struct buffer *chunk);
+int chunk_decode(struct chunk_codec *codec, enum event_kind kind, struct text chunk,
+                 struct event_list *list);
+
+void chunk_codec_free(struct chunk_codec *codec);
+
+int chunk_encode_names(const struct event_list *list, struct buffer *name_ids);
+bool chunk_has_name(struct text name_ids, int64_t name_id);
+
+/* The least power of 4 that exceeds the extent. */
+int chunk_reach(int64_t extent);

@@ -1,0 +1,157 @@
+/* Stored events in memory: what a chunk is made from, and what it decodes to. */
+#pragma once
+
+#include "common/string_table.h"
+
+/* The numbers of every enum here are in session files. */
+enum event_kind {
+    EVENT_SPAN = 1,
+    EVENT_INSTANT,
+    EVENT_COUNTER,
+    EVENT_ASYNC,
+    EVENT_FLOW,
+    EVENT_ALLOCATION,
+    EVENT_KIND_END,
+};
+
+/* Flags of spans and async spans. */
+enum {
+    EVENT_OPEN = 1, /* its end was not seen */
+    EVENT_START_UNKNOWN = 2,
+    EVENT_PROVISIONAL = 4,
+    EVENT_ERROR = 8,
+};
+
+/* The `flags` of a flow. Each out is stored when it happens, and again with each of its ins. */
+enum flow_part {
+    FLOW_OUT,
+    FLOW_FIRST_IN,
+    FLOW_LATER_IN,
+    FLOW_IN_WITHOUT_OUT,
+};
+
+/* The `flags` of an allocation. */
+enum allocation_kind {
+    ALLOCATION_ALLOC,
+    ALLOCATION_FREE,
+    ALLOCATION_DOUBLE_FREE,
+    ALLOCATION_UNKNOWN_FREE,   /* of a block that was never allocated */
+    ALLOCATION_UNTRACKED_FREE, /* of a block whose allocation the session may have missed */
+};
+
+enum event_field {
+    FIELD_TS,
+    FIELD_DUR,
+    FIELD_ID,
+    FIELD_SPAN_ID,
+    FIELD_NAME_ID,
+    FIELD_THREAD_ID,
+    FIELD_FLAGS,
+    FIELD_VALUE,
+    FIELD_DEPTH,
+    FIELD_OTHER_THREAD_ID,
+    FIELD_OTHER_SPAN_ID,
+    FIELD_COUNT,
+};
+
+/* A field that a kind does not use is 0. */
+struct event {
+    union {
+        int64_t fields[FIELD_COUNT];
+        struct {
+            int64_t ts;
+            int64_t dur;
+            int64_t id;      /* of a span, async span or flow; an allocation's address */
+            int64_t span_id; /* the span that it is in; for a flow, at its out */
+            int64_t name_id;
+            int64_t thread_id; /* 0 for a span, whose chunk has it */
+            int64_t flags;
+            union {
+                int64_t value; /* the bits of a counter's double; an allocation's size */
+                int64_t child_dur;
+            };
+            union {
+                int64_t depth;
+                int64_t live_bytes;
+            };
+            union {
+                int64_t other_thread_id; /* where an async span or a flow ends */
+                int64_t first_free_span_id;
+            };
+            int64_t other_span_id; /* the span at that end; the one that allocated a freed block */
+        };
+    };
+    uint32_t first_arg;
+    uint32_t arg_count;
+};
+
+enum arg_type {
+    ARG_INT,
+    ARG_DOUBLE, /* its bits */
+    ARG_STRING, /* an index into the list's strings */
+    ARG_JSON,   /* the same, of strict JSON text: a list, an object, a boolean or null */
+};
+
+struct arg {
+    uint32_t key;
+    uint32_t type;
+    int64_t value;
+};
+
+/* Zeroed memory is an empty list. */
+struct event_list {
+    struct event *events;
+    size_t count;
+    size_t capacity;
+    struct arg *args;
+    size_t arg_count;
+    size_t arg_capacity;
+    struct string_table strings;
+};
+
+static inline bool arg_is_text(uint32_t type)
+{
+    return type >= ARG_STRING;
+}
+
+/* An event of no length belongs where from <= ts < to. */
+static inline bool overlaps_window(int64_t ts, int64_t dur, int64_t from, int64_t to)
+{
+    return ts < to && from < to && (ts >= from || ts + dur > from);
+}
+
+/* A zeroed event at the end of the list; NULL if memory ran out. */
+static inline struct event *event_list_append(struct event_list *list)
+{
+    if (!ARRAY_RESERVE(list->events, list->capacity, list->count + 1))
+        return NULL;
+    struct event *event = &list->events[list->count++];
+    *event = (struct event){.first_arg = (uint32_t)list->arg_count};
+    return event;
+}
+
+/* Appends an event of another list, with its arguments. */
+struct event *event_list_copy(struct event_list *list, const struct event_list *from,
+                              const struct event *event);
+
+/* Gives the last event an argument, or replaces one. -E2BIG if it has `limit` already. */
+int event_list_set_arg(struct event_list *list, struct arg arg, size_t limit);
+
+/* Moves the last event back to its place in the order of start, then id. */
+void event_list_sort_last(struct event_list *list);
+
+void event_list_clear(struct event_list *list);
+void event_list_free(struct event_list *list);
+
+enum args_style {
+    ARGS_FOR_SQL,
+    ARGS_FOR_TRACE, /* large integers quoted, and keys kept clear of a trace's own markers */
+};
+
+/* Appends `"key":value` pairs, with a comma before each unless the output ends in a brace. */
+void event_append_args(struct buffer *json, const struct event_list *list,
+                       const struct event *event, enum args_style style);
+
+/* Appends a whole object in the style for SQL. */
+void event_append_args_object(struct buffer *json, const struct event_list *list,
+                              const struct event *event);

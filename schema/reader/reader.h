@@ -1,0 +1,105 @@
+/*
+ * The window reader, which feeds every export format, the SQL tables and the statistics.
+ *
+ * Failures stick in `reader->sql`. After one, lookups give placeholders and scans end early, so
+ * check `reader->sql.error` before trusting a result.
+ */
+#pragma once
+
+#include "schema/chunk_codec.h"
+#include "schema/sql.h"
+
+/* The part of a session that is wanted. */
+struct selection {
+    int64_t from;
+    int64_t to;
+    const struct hash_map *processes; /* keyed by id; NULL for all */
+    char *const *categories;          /* none for all */
+    size_t category_count;
+    int64_t least_dur;
+};
+
+struct reader {
+    struct sql sql;
+    struct selection selection;
+    int64_t known_until; /* spans that are still open reach no further */
+    struct chunk_codec codec;
+    struct loaded_chunk **loaded;
+    size_t loaded_count;
+    size_t loaded_capacity;
+    uint64_t use_count;
+    struct hash_map names;
+    size_t name_bytes;
+    struct hash_map labels;
+};
+
+/* Reads through `db`, which may be NULL if the caller goes on to open `reader->sql` itself. */
+void reader_init(struct reader *reader, sqlite3 *db);
+
+/* Leaves the connection open. */
+void reader_release(struct reader *reader);
+
+/* Until it is reset, all reads see the file as it is now. Keep it short: the WAL cannot shrink. */
+sqlite3_stmt *reader_pin(struct reader *reader);
+
+struct session_summary {
+    char name[128];
+    char state[16];
+    int64_t start_ts;
+    int64_t last_ts;
+};
+
+void reader_summarise(struct reader *reader, struct session_summary *summary);
+
+/* Between the wall clock and `ts`, which differ only if the wall clock was set. */
+int64_t reader_ts_at_wall_time(struct reader *reader, int64_t wall_time);
+int64_t reader_wall_time_at(struct reader *reader, int64_t ts);
+
+struct name {
+    struct text category;
+    struct text text;
+    struct text json; /* "cat":…,"name":… */
+    bool is_selected;
+};
+
+/* Good until the next call. */
+const struct name *reader_name(struct reader *reader, int64_t name_id);
+
+int64_t reader_pid(struct reader *reader, int64_t process_id);
+int64_t reader_tid(struct reader *reader, int64_t thread_id);
+
+/* Remembers the last step that it found. Start it zeroed. */
+struct step_finder {
+    int64_t process_id;
+    int64_t from;
+    int64_t to;
+    int64_t number;
+    bool is_step;
+};
+
+/* Whether the process was in a step at `ts`; if so the finder has its number. */
+bool reader_find_step(struct reader *reader, struct step_finder *finder, int64_t process_id,
+                      int64_t ts);
+
+static inline bool selection_has_process(const struct selection *selection, int64_t process_id)
+{
+    return !selection->processes || hash_map_get(selection->processes, MAP_KEY(process_id, 0));
+}
+
+/* Whether the event passes the selection's category and least duration. */
+static inline bool reader_passes_filters(struct reader *reader, enum event_kind kind,
+                                         const struct event *event)
+{
+    const struct selection *selection = &reader->selection;
+    if (event->dur < selection->least_dur && (kind == EVENT_SPAN || kind == EVENT_ASYNC))
+        return false;
+    return selection->category_count == 0 || kind == EVENT_FLOW ||
+           reader_name(reader, event->name_id)->is_selected;
+}
+
+static inline bool reader_selects(struct reader *reader, enum event_kind kind,
+                                  const struct event *event)
+{
+    return overlaps_window(event->ts, event->dur, reader->selection.from, reader->selection.to) &&
+           reader_passes_filters(reader, kind, event);
+}

@@ -1,0 +1,214 @@
+#include "schema/reader/table_columns.h"
+
+static const struct table_column span_columns[] = {
+    {"id", COLUMN_SPAN_OWN_ID, 0},
+    {"parent_id", COLUMN_PARENT_ID, 0},
+    {"ts", COLUMN_TS, 0},
+    {"dur", COLUMN_DUR, 0},
+    {"self_dur", COLUMN_SELF_DUR, 0},
+    {"name", COLUMN_NAME, 0},
+    {"category", COLUMN_CATEGORY, 0},
+    {"pid", COLUMN_PID, 0},
+    {"tid", COLUMN_TID, 0},
+    {"depth", COLUMN_INTEGER, FIELD_DEPTH},
+    {"step", COLUMN_STEP, 0},
+    {"args", COLUMN_ARGS, 0},
+    {"open", COLUMN_FLAG, EVENT_OPEN},
+    {"start_unknown", COLUMN_FLAG, EVENT_START_UNKNOWN},
+    {"error", COLUMN_FLAG, EVENT_ERROR},
+    {"process_id", COLUMN_PROCESS_ID, 0},
+    {"thread_id", COLUMN_THREAD_ID, 0},
+    {0},
+};
+
+/* The columns that every event outside `spans` and `flows` ends with. */
+#define PLACE_COLUMNS                                                                              \
+    {"pid", COLUMN_PID, 0}, {"tid", COLUMN_TID, 0}, {"step", COLUMN_STEP, 0},                      \
+        {"args", COLUMN_ARGS, 0}, {"process_id", COLUMN_PROCESS_ID, 0},                            \
+    {                                                                                              \
+        "thread_id", COLUMN_THREAD_ID, 0                                                           \
+    }
+
+static const struct table_column instant_columns[] = {
+    {"ts", COLUMN_TS, 0},
+    {"name", COLUMN_NAME, 0},
+    {"category", COLUMN_CATEGORY, 0},
+    {"span_id", COLUMN_REFERENCE, FIELD_SPAN_ID},
+    PLACE_COLUMNS,
+    {0},
+};
+
+static const struct table_column counter_columns[] = {
+    {"ts", COLUMN_TS, 0},
+    {"name", COLUMN_NAME, 0},
+    {"category", COLUMN_CATEGORY, 0},
+    {"value", COLUMN_COUNTER_VALUE, 0},
+    PLACE_COLUMNS,
+    {0},
+};
+
+static const struct table_column async_columns[] = {
+    {"ts", COLUMN_TS, 0},
+    {"dur", COLUMN_DUR, 0},
+    {"name", COLUMN_NAME, 0},
+    {"category", COLUMN_CATEGORY, 0},
+    {"async_id", COLUMN_INTEGER, FIELD_ID},
+    {"open", COLUMN_FLAG, EVENT_OPEN},
+    {"start_unknown", COLUMN_FLAG, EVENT_START_UNKNOWN},
+    {"span_id", COLUMN_REFERENCE, FIELD_SPAN_ID},
+    {"end_span_id", COLUMN_REFERENCE, FIELD_OTHER_SPAN_ID},
+    {"end_tid", COLUMN_OTHER_TID, 0},
+    {"end_thread_id", COLUMN_REFERENCE, FIELD_OTHER_THREAD_ID},
+    PLACE_COLUMNS,
+    {0},
+};
+
+static const struct table_column flow_columns[] = {
+    {"ts", COLUMN_TS, 0},
+    {"dur", COLUMN_DUR, 0},
+    {"flow_id", COLUMN_INTEGER, FIELD_ID},
+    {"from_span_id", COLUMN_REFERENCE, FIELD_SPAN_ID},
+    {"to_span_id", COLUMN_REFERENCE, FIELD_OTHER_SPAN_ID},
+    {"pid", COLUMN_PID, 0},
+    {"from_tid", COLUMN_TID, 0},
+    {"to_tid", COLUMN_OTHER_TID, 0},
+    {"step", COLUMN_STEP, 0},
+    {"args", COLUMN_ARGS, 0},
+    {"process_id", COLUMN_PROCESS_ID, 0},
+    {"from_thread_id", COLUMN_THREAD_ID, 0},
+    {"to_thread_id", COLUMN_REFERENCE, FIELD_OTHER_THREAD_ID},
+    {0},
+};
+
+static const struct table_column allocation_columns[] = {
+    {"ts", COLUMN_TS, 0},
+    {"kind", COLUMN_ALLOCATION_KIND, 0},
+    {"pool", COLUMN_NAME, 0},
+    {"address", COLUMN_INTEGER, FIELD_ID},
+    {"size", COLUMN_INTEGER, FIELD_VALUE},
+    {"live_bytes", COLUMN_INTEGER, FIELD_DEPTH},
+    {"span_id", COLUMN_REFERENCE, FIELD_SPAN_ID},
+    {"alloc_span_id", COLUMN_REFERENCE, FIELD_OTHER_SPAN_ID},
+    {"first_free_span_id", COLUMN_REFERENCE, FIELD_OTHER_THREAD_ID},
+    PLACE_COLUMNS,
+    {0},
+};
+
+const struct event_table event_tables[] = {
+    {"spans", EVENT_SPAN, span_columns},
+    {"instants", EVENT_INSTANT, instant_columns},
+    {"counters", EVENT_COUNTER, counter_columns},
+    {"async_spans", EVENT_ASYNC, async_columns},
+    {"flows", EVENT_FLOW, flow_columns},
+    {"allocations", EVENT_ALLOCATION, allocation_columns},
+    {0},
+};
+
+static const char *type_of(enum column_source source)
+{
+    bool is_text = source == COLUMN_NAME || source == COLUMN_CATEGORY || source == COLUMN_ARGS ||
+                   source == COLUMN_ALLOCATION_KIND;
+    if (is_text)
+        return "TEXT";
+    return source == COLUMN_COUNTER_VALUE ? "REAL" : "INTEGER";
+}
+
+void event_table_append_columns(struct buffer *sql, const struct event_table *table)
+{
+    for (const struct table_column *column = table->columns; column->name; column++)
+        buffer_printf(sql, "%s%s %s", column == table->columns ? "(" : ", ", column->name,
+                      type_of(column->source));
+    buffer_append_byte(sql, ')');
+}
+
+static void result_text(sqlite3_context *result, struct text text)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): that is how SQLite defines SQLITE_TRANSIENT */
+    sqlite3_result_text(result, text.data, (int)text.size, SQLITE_TRANSIENT);
+}
+
+/* A result that is not set is NULL. */
+static void result_reference(sqlite3_context *result, int64_t id)
+{
+    if (id != 0)
+        sqlite3_result_int64(result, id);
+}
+
+static void result_args(sqlite3_context *result, struct reader *reader, struct buffer *json,
+                        const struct loaded_chunk *chunk, const struct event *event)
+{
+    buffer_clear(json);
+    event_append_args_object(json, &chunk->list, event);
+    if (sql_check_memory(&reader->sql, !json->failed))
+        result_text(result, buffer_text(json));
+}
+
+void table_column_result(sqlite3_context *result, struct reader *reader, struct row_context *row,
+                         const struct table_column *column, const struct loaded_chunk *chunk,
+                         const struct event *event)
+{
+    static const char *const allocation_kinds[] = {"alloc", "free", "double_free", "unknown_free",
+                                                   "untracked_free"};
+    int64_t thread_id = chunk->kind == EVENT_SPAN ? chunk->ref.thread_id : event->thread_id;
+    switch (column->source) {
+    case COLUMN_TS:
+        sqlite3_result_int64(result, event->ts);
+        break;
+    case COLUMN_DUR:
+        sqlite3_result_int64(result, event->dur);
+        break;
+    case COLUMN_SELF_DUR:
+        sqlite3_result_int64(result, MAX(event->dur - event->child_dur, 0));
+        break;
+    case COLUMN_SPAN_OWN_ID:
+        sqlite3_result_int64(result, event->id);
+        break;
+    case COLUMN_PARENT_ID:
+        result_reference(result, event->span_id);
+        break;
+    case COLUMN_NAME:
+        result_text(result, reader_name(reader, event->name_id)->text);
+        break;
+    case COLUMN_CATEGORY:
+        result_text(result, reader_name(reader, event->name_id)->category);
+        break;
+    case COLUMN_PID:
+        result_reference(result, reader_pid(reader, chunk->ref.process_id));
+        break;
+    case COLUMN_TID:
+        result_reference(result, reader_tid(reader, thread_id));
+        break;
+    case COLUMN_OTHER_TID:
+        result_reference(result, reader_tid(reader, event->other_thread_id));
+        break;
+    case COLUMN_PROCESS_ID:
+        sqlite3_result_int64(result, chunk->ref.process_id);
+        break;
+    case COLUMN_THREAD_ID:
+        result_reference(result, thread_id);
+        break;
+    case COLUMN_STEP:
+        if (reader_find_step(reader, &row->step, chunk->ref.process_id, event->ts))
+            sqlite3_result_int64(result, row->step.number);
+        break;
+    case COLUMN_ARGS:
+        result_args(result, reader, &row->json, chunk, event);
+        break;
+    case COLUMN_COUNTER_VALUE:
+        sqlite3_result_double(result, bits_to_double(event->value));
+        break;
+    case COLUMN_ALLOCATION_KIND:
+        if ((uint64_t)event->flags < COUNT_OF(allocation_kinds))
+            sqlite3_result_text(result, allocation_kinds[event->flags], -1, NULL);
+        break;
+    case COLUMN_INTEGER:
+        sqlite3_result_int64(result, event->fields[column->detail]);
+        break;
+    case COLUMN_REFERENCE:
+        result_reference(result, event->fields[column->detail]);
+        break;
+    case COLUMN_FLAG:
+        sqlite3_result_int(result, (event->flags & column->detail) != 0);
+        break;
+    }
+}

@@ -1,0 +1,55 @@
+/* The event tables' columns, and where each one's value comes from. */
+#pragma once
+
+#include "schema/reader/plan.h"
+
+enum column_source {
+    COLUMN_TS,
+    COLUMN_DUR,
+    COLUMN_SELF_DUR,
+    COLUMN_SPAN_OWN_ID,
+    COLUMN_PARENT_ID,
+    COLUMN_NAME,
+    COLUMN_CATEGORY,
+    COLUMN_PID,
+    COLUMN_TID,
+    COLUMN_OTHER_TID,
+    COLUMN_PROCESS_ID,
+    COLUMN_THREAD_ID,
+    COLUMN_STEP,
+    COLUMN_ARGS,
+    COLUMN_COUNTER_VALUE,
+    COLUMN_ALLOCATION_KIND,
+    COLUMN_INTEGER,   /* the field named by `detail` */
+    COLUMN_REFERENCE, /* the same, but NULL for 0 */
+    COLUMN_FLAG,      /* whether the flag `detail` is set */
+};
+
+struct table_column {
+    const char *name;
+    enum column_source source;
+    int detail;
+};
+
+/* Columns are only ever appended, as users' queries may count on their order. */
+struct event_table {
+    const char *name;
+    enum event_kind kind;
+    const struct table_column *columns; /* ended by one without a name */
+};
+
+/* Ended by one without a name. */
+extern const struct event_table event_tables[];
+
+/* Appends "(name TYPE, …)". */
+void event_table_append_columns(struct buffer *sql, const struct event_table *table);
+
+/* What one row needs beyond the reader. Start it zeroed. */
+struct row_context {
+    struct step_finder step;
+    struct buffer json;
+};
+
+void table_column_result(sqlite3_context *result, struct reader *reader, struct row_context *row,
+                         const struct table_column *column, const struct loaded_chunk *chunk,
+                         const struct event *event);

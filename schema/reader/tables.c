@@ -1,0 +1,293 @@
+#include "schema/reader/tables.h"
+
+#include "schema/reader/scan.h"
+#include "schema/reader/table_filter.h"
+#include "schema/session_file.h"
+
+#include <errno.h>
+
+/* Shared by the modules of one connection. */
+struct registration {
+    struct reader *reader;
+    void (*release)(struct reader *reader);
+    size_t module_count;
+};
+
+struct table {
+    sqlite3_vtab base;
+    struct reader *reader;
+    const struct event_table *definition;
+};
+
+struct cursor {
+    sqlite3_vtab_cursor base;
+    struct table_filter filter;
+    struct plan plan;
+    size_t next_chunk;
+    struct loaded_chunk *chunk;
+    const struct event *event;
+    const struct event *end;
+    bool is_unfiltered;
+    struct row_context row;
+};
+
+static struct table *table_of(const struct cursor *cursor)
+{
+    return (struct table *)cursor->base.pVtab;
+}
+
+/* Hands a sticky error to SQLite, so that the next statement starts afresh. */
+static int outcome(struct table *table)
+{
+    struct sql *sql = &table->reader->sql;
+    if (LIKELY(!sql->error))
+        return SQLITE_OK;
+    sqlite3_free(table->base.zErrMsg);
+    table->base.zErrMsg = sqlite3_mprintf("%s", sql->failure.message);
+    sql->error = 0;
+    return SQLITE_ERROR;
+}
+
+static void check_format(struct sql *sql)
+{
+    int64_t version = SQL_INT(sql, 0, "SELECT user_version FROM pragma_user_version");
+    if (SQL_INT(sql, 0, "SELECT application_id FROM pragma_application_id") !=
+        SESSION_APPLICATION_ID)
+        sql_fail(sql, -EINVAL, "the main database is not a profd session; open one first");
+    else if (version > SESSION_FORMAT_VERSION)
+        sql_fail(sql, -ENOTSUP,
+                 "the session has format version %d, and profd " PROFD_RELEASE
+                 " reads up to version %d; use a newer profd",
+                 (int)version, SESSION_FORMAT_VERSION);
+}
+
+static int connect_table(sqlite3 *db, void *context, int argument_count,
+                         const char *const *arguments, sqlite3_vtab **result, char **message)
+{
+    (void)argument_count;
+    const struct event_table *definition = event_tables;
+    while (sqlite3_stricmp(definition->name, arguments[0]) != 0)
+        definition++;
+    struct reader *reader = ((struct registration *)context)->reader;
+    check_format(&reader->sql);
+    sql_forget_statements(&reader->sql);
+    if (reader->sql.error) {
+        *message = sqlite3_mprintf("%s", reader->sql.failure.message);
+        reader->sql.error = 0;
+        return SQLITE_ERROR;
+    }
+    AUTO_BUFFER declaration = {0};
+    buffer_append_string(&declaration, "CREATE TABLE x");
+    event_table_append_columns(&declaration, definition);
+    int code = sqlite3_declare_vtab(db, buffer_string(&declaration));
+    struct table *table = code == SQLITE_OK ? calloc(1, sizeof *table) : NULL;
+    if (!table)
+        return code == SQLITE_OK ? SQLITE_NOMEM : code;
+    sqlite3_vtab_config(db, SQLITE_VTAB_INNOCUOUS);
+    *table = (struct table){.reader = reader, .definition = definition};
+    *result = &table->base;
+    return SQLITE_OK;
+}
+
+/* sqlite3_close refuses to close while a statement exists, but disconnects tables first. */
+static int disconnect_table(sqlite3_vtab *base)
+{
+    sql_forget_statements(&((struct table *)base)->reader->sql);
+    free(base);
+    return SQLITE_OK;
+}
+
+static int choose_index(sqlite3_vtab *base, sqlite3_index_info *index)
+{
+    return table_filter_choose(((struct table *)base)->definition, index);
+}
+
+static int open_cursor(sqlite3_vtab *base, sqlite3_vtab_cursor **result)
+{
+    (void)base;
+    *result = calloc(1, sizeof(struct cursor));
+    return *result ? SQLITE_OK : SQLITE_NOMEM;
+}
+
+static int close_cursor(sqlite3_vtab_cursor *base)
+{
+    struct cursor *cursor = (struct cursor *)base;
+    loaded_chunk_release(&cursor->chunk);
+    plan_free(&cursor->plan);
+    buffer_free(&cursor->row.json);
+    free(cursor);
+    return SQLITE_OK;
+}
+
+static bool passes(const struct cursor *cursor, const struct event *event)
+{
+    const struct table_filter *filter = &cursor->filter;
+    bool has_name = filter->plan.name_count == 0;
+    for (size_t index = 0; index < filter->plan.name_count; index++)
+        has_name |= event->name_id == filter->plan.name_ids[index];
+    return has_name && event->ts >= filter->plan.from && event->ts <= filter->plan.to &&
+           (filter->parent_id == 0 || event->span_id == filter->parent_id) &&
+           (cursor->chunk->kind != EVENT_FLOW || event->flags != FLOW_OUT) &&
+           reader_selects(table_of(cursor)->reader, cursor->chunk->kind, event);
+}
+
+static void enter_next_chunk(struct cursor *cursor)
+{
+    const struct plan_filter *filter = &cursor->filter.plan;
+    /* A narrow scan is likely to be the inner loop of a join. */
+    bool is_narrow = cursor->plan.count <= 8;
+    cursor->chunk =
+        plan_load(table_of(cursor)->reader, &cursor->plan, cursor->next_chunk++, is_narrow);
+    if (!cursor->chunk)
+        return;
+    const struct event_list *list = &cursor->chunk->list;
+    cursor->event = list->events;
+    cursor->end = list->events + list->count;
+    if (cursor->chunk->kind == EVENT_SPAN) {
+        cursor->event += spans_first_from(list, filter->from);
+        cursor->end = list->events + spans_first_from(list, saturating_add(filter->to, 1));
+    }
+}
+
+/* Moves on to the first row that passes, from the current one. */
+static int settle(struct cursor *cursor)
+{
+    struct table *table = table_of(cursor);
+    while (!table->reader->sql.error) {
+        while (cursor->chunk && cursor->event < cursor->end && !passes(cursor, cursor->event))
+            cursor->event++;
+        if (cursor->chunk && cursor->event < cursor->end)
+            break;
+        loaded_chunk_release(&cursor->chunk);
+        if (cursor->next_chunk >= cursor->plan.count)
+            break;
+        enter_next_chunk(cursor);
+    }
+    return outcome(table);
+}
+
+static void start_at_span(struct cursor *cursor, struct reader *reader)
+{
+    size_t index = 0;
+    cursor->chunk = reader_load_span(reader, cursor->filter.span_id, &index);
+    if (cursor->chunk && !selection_has_process(&reader->selection, cursor->chunk->ref.process_id))
+        loaded_chunk_release(&cursor->chunk);
+    if (!cursor->chunk)
+        return;
+    cursor->event = &cursor->chunk->list.events[index];
+    cursor->end = cursor->event + 1;
+}
+
+/* Children lie within their parent, on its thread. */
+static bool narrow_to_parent(struct table_filter *filter, struct reader *reader)
+{
+    size_t index = 0;
+    CLEANUP(loaded_chunk_release)
+    struct loaded_chunk *chunk = reader_load_span(reader, filter->parent_id, &index);
+    if (!chunk)
+        return false;
+    const struct event *parent = &chunk->list.events[index];
+    filter->plan.from = MAX(filter->plan.from, parent->ts);
+    if (!(parent->flags & EVENT_OPEN))
+        filter->plan.to = MIN(filter->plan.to, parent->ts + parent->dur);
+    filter->plan.thread_id = chunk->ref.thread_id;
+    return true;
+}
+
+static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice, int value_count,
+                      sqlite3_value **values)
+{
+    (void)number;
+    struct cursor *cursor = (struct cursor *)base;
+    struct table *table = table_of(cursor);
+    struct reader *reader = table->reader;
+    loaded_chunk_release(&cursor->chunk);
+    cursor->plan.count = cursor->next_chunk = 0;
+    cursor->filter = table_filter_make(reader, choice, value_count, values);
+    const struct selection *selection = &reader->selection;
+    cursor->is_unfiltered = value_count == 0 && table->definition->kind != EVENT_FLOW &&
+                            selection->from == INT64_MIN && selection->to == INT64_MAX &&
+                            selection->category_count == 0 && selection->least_dur == 0;
+    if (cursor->filter.is_empty)
+        return outcome(table);
+    if (cursor->filter.span_id != 0)
+        start_at_span(cursor, reader);
+    else if (cursor->filter.parent_id == 0 || narrow_to_parent(&cursor->filter, reader))
+        plan_make(reader, table->definition->kind, &cursor->filter.plan, &cursor->plan);
+    return settle(cursor);
+}
+
+static int next_row(sqlite3_vtab_cursor *base)
+{
+    struct cursor *cursor = (struct cursor *)base;
+    return ++cursor->event < cursor->end && cursor->is_unfiltered ? SQLITE_OK : settle(cursor);
+}
+
+static int is_at_end(sqlite3_vtab_cursor *base)
+{
+    return ((struct cursor *)base)->chunk == NULL;
+}
+
+static int read_column(sqlite3_vtab_cursor *base, sqlite3_context *result, int column)
+{
+    struct cursor *cursor = (struct cursor *)base;
+    struct table *table = table_of(cursor);
+    table_column_result(result, table->reader, &cursor->row, &table->definition->columns[column],
+                        cursor->chunk, cursor->event);
+    return outcome(table);
+}
+
+/* SQLite tells rows apart by this when it runs the sides of an OR separately. */
+static int read_rowid(sqlite3_vtab_cursor *base, sqlite3_int64 *rowid)
+{
+    const struct cursor *cursor = (struct cursor *)base;
+    const struct loaded_chunk *chunk = cursor->chunk;
+    int64_t chunk_number = chunk->ref.id > 0 ? chunk->ref.id : -chunk->ref.process_id;
+    *rowid = chunk->kind == EVENT_SPAN ? cursor->event->id
+                                       : (int64_t)((uint64_t)chunk_number * CHUNK_MAX_EVENTS +
+                                                   (uint64_t)(cursor->event - chunk->list.events));
+    return SQLITE_OK;
+}
+
+static const sqlite3_module module = {
+    .xConnect = connect_table,
+    .xBestIndex = choose_index,
+    .xDisconnect = disconnect_table,
+    .xOpen = open_cursor,
+    .xClose = close_cursor,
+    .xFilter = start_scan,
+    .xNext = next_row,
+    .xEof = is_at_end,
+    .xColumn = read_column,
+    .xRowid = read_rowid,
+};
+
+static void unregister(void *context)
+{
+    struct registration *registration = context;
+    if (--registration->module_count > 0)
+        return;
+    if (registration->release)
+        registration->release(registration->reader);
+    free(registration);
+}
+
+int tables_register(struct reader *reader, void (*release)(struct reader *reader))
+{
+    struct registration *registration = malloc(sizeof *registration);
+    if (!registration) {
+        if (release)
+            release(reader);
+        return SQLITE_NOMEM;
+    }
+    *registration = (struct registration){reader, release, 1};
+    int code = SQLITE_OK;
+    for (const struct event_table *table = event_tables; table->name && code == SQLITE_OK;
+         table++) {
+        registration->module_count++;
+        code = sqlite3_create_module_v2(reader->sql.db, table->name, &module, registration,
+                                        unregister);
+    }
+    unregister(registration);
+    return code;
+}

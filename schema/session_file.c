@@ -1,0 +1,179 @@
+#include "schema/session_file.h"
+
+#include "schema/migrations.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Offsets in SQLite's file header. */
+enum {
+    HEADER_SIZE = 100,
+    HEADER_USER_VERSION = 60,
+    HEADER_APPLICATION_ID = 68,
+    READER_PATIENCE_MS = 5000,
+};
+
+int session_name_check(const char *name, struct failure *failure)
+{
+    static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                  "0123456789._-";
+    size_t size = strlen(name);
+    if (size == 0 || size > SESSION_NAME_MAX_SIZE || strspn(name, allowed) != size ||
+        strchr(".-", name[0]) || ends_with(name, SESSION_SUFFIX))
+        return FAIL(failure, -EINVAL,
+                    "'%.200s' cannot name a session: use up to %d letters, digits, '.', '_' and "
+                    "'-', not starting with '.' or '-' and not ending in " SESSION_SUFFIX,
+                    name, SESSION_NAME_MAX_SIZE);
+    return 0;
+}
+
+void session_path(struct buffer *path, const char *folder, const char *name)
+{
+    buffer_printf(path, "%s/%s" SESSION_SUFFIX, folder, name);
+}
+
+int session_list(const char *folder, struct buffer *names)
+{
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, NULL, alphasort);
+    if (count < 0)
+        return errno == ENOENT ? 0 : -errno;
+    for (int index = 0; index < count; index++) {
+        char *name = entries[index]->d_name;
+        struct failure ignored;
+        if (ends_with(name, SESSION_SUFFIX)) {
+            name[strlen(name) - strlen(SESSION_SUFFIX)] = '\0';
+            if (session_name_check(name, &ignored) == 0)
+                buffer_append(names, name, strlen(name) + 1);
+        }
+        free(entries[index]);
+    }
+    free(entries);
+    return names->failed ? -ENOMEM : 0;
+}
+
+bool session_folder_is_in_use(const char *folder)
+{
+    AUTO_BUFFER path = {0};
+    buffer_printf(&path, "%s" SESSION_FOLDER_LOCK, folder);
+    int file = open(buffer_string(&path), O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return errno != ENOENT;
+    bool is_locked = flock(file, LOCK_SH | LOCK_NB) < 0;
+    close(file);
+    return is_locked;
+}
+
+static uint32_t big_endian_at(const char *bytes)
+{
+    uint32_t value = 0;
+    memcpy(&value, bytes, sizeof value);
+    return be32toh(value);
+}
+
+int session_file_identify(const char *path, struct failure *failure)
+{
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return FAIL(failure, -EINVAL, "it is not a regular file; name a session or its file");
+    AUTO_BUFFER header = {0};
+    int result = buffer_read_file(&header, path, HEADER_SIZE);
+    if (result < 0)
+        return FAIL(failure, result, "%s", strerror(-result));
+    if (header.size < HEADER_SIZE || memcmp(header.data, "SQLite format 3", 16) != 0)
+        return FAIL(failure, -EINVAL,
+                    "it is not a profd session, nor any SQLite file; `profctl list` shows the "
+                    "sessions, and `profctl path NAME` their files");
+    uint32_t application = big_endian_at(header.data + HEADER_APPLICATION_ID);
+    uint32_t version = big_endian_at(header.data + HEADER_USER_VERSION);
+    if (application != SESSION_APPLICATION_ID && application != PLAIN_EXPORT_APPLICATION_ID)
+        return FAIL(failure, -EINVAL,
+                    "it is an SQLite file but not a profd session; `profctl list` shows the "
+                    "sessions, and `profctl path NAME` their files");
+    if (version > SESSION_FORMAT_VERSION)
+        return FAIL(failure, -ENOTSUP,
+                    "it has format version %u, and profd " PROFD_RELEASE
+                    " reads up to version %d; use a newer profd",
+                    version, SESSION_FORMAT_VERSION);
+    return (int)application;
+}
+
+void session_file_connect(struct sql *sql, const char *path, int flags)
+{
+    /* Some builds of SQLite would read a name that starts with "file:" as a URI. */
+    AUTO_BUFFER plain = {0};
+    buffer_printf(&plain, "%s%s", path[0] == '/' ? "" : "./", path);
+    if (sql_check_memory(sql, !plain.failed) &&
+        sqlite3_open_v2(buffer_string(&plain), &sql->db, flags | SQLITE_OPEN_NOMUTEX, NULL) !=
+            SQLITE_OK)
+        sql_note_error(sql);
+    if (!sql->error)
+        sqlite3_db_config(sql->db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
+}
+
+/* A commit then survives the daemon's death, and a power cut loses only the latest commits. */
+static void prepare_for_recording(struct sql *sql)
+{
+    sql_script(sql, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                    "PRAGMA journal_size_limit = 16777216");
+}
+
+int session_file_open(struct sql *sql, const char *path, bool for_writing)
+{
+    sql_init(sql, NULL);
+    int result = session_file_identify(path, &sql->failure);
+    sql->error = MIN(result, 0);
+    if (sql->error)
+        return sql->error;
+    session_file_connect(sql, path, for_writing ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY);
+    if (!sql->error)
+        sqlite3_busy_timeout(sql->db, READER_PATIENCE_MS);
+    SQL_RUN(sql, "SELECT count(*) FROM meta");
+    if (for_writing)
+        prepare_for_recording(sql);
+    return sql->error;
+}
+
+static void remove_side_files(const char *path)
+{
+    static const char *const suffixes[] = {"-wal", "-shm", "-journal"};
+    for (size_t index = 0; index < COUNT_OF(suffixes); index++) {
+        AUTO_BUFFER side = {0};
+        buffer_printf(&side, "%s%s", path, suffixes[index]);
+        unlink(buffer_string(&side));
+    }
+}
+
+int session_file_create(struct sql *sql, const char *path)
+{
+    sql_init(sql, NULL);
+    int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640);
+    if (file < 0) {
+        sql_fail(sql, -errno, "%m");
+        return sql->error;
+    }
+    close(file);
+    remove_side_files(path);
+    session_file_connect(sql, path, SQLITE_OPEN_READWRITE);
+    /* Before WAL mode: auto_vacuum is ignored after it, and the header must hold our ids. */
+    sql_script(sql, "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA synchronous = NORMAL; BEGIN");
+    for (const char *const *script = schema_migrations; *script; script++)
+        sql_script(sql, *script);
+    sql_script(sql, "COMMIT");
+    prepare_for_recording(sql);
+    if (sql->error)
+        session_file_remove(path);
+    return sql->error;
+}
+
+int session_file_remove(const char *path)
+{
+    if (unlink(path) < 0)
+        return -errno;
+    remove_side_files(path);
+    return 0;
+}

@@ -1,0 +1,44 @@
+/* Session files as files: their names, creating them, and telling them from other files. */
+#pragma once
+
+#include "common/buffer.h"
+#include "schema/sql.h"
+
+#define SESSION_SUFFIX ".db"
+#define SESSION_FOLDER_LOCK "/profd.lock"
+
+/* The service's own session, which users cannot create and which is never a default target. */
+#define SESSION_RECENT "recent"
+
+enum {
+    SESSION_APPLICATION_ID = 0x70726664,      /* "prfd" */
+    PLAIN_EXPORT_APPLICATION_ID = 0x70726678, /* "prfx" */
+    SESSION_FORMAT_VERSION = 1,
+    SESSION_NAME_MAX_SIZE = 100,
+};
+
+/* A valid name is a plain file name, so it cannot leave the folder. */
+int session_name_check(const char *name, struct failure *failure);
+
+void session_path(struct buffer *path, const char *folder, const char *name);
+
+/* The names of the folder's sessions in alphabetical order, each followed by a NUL. */
+int session_list(const char *folder, struct buffer *names);
+
+/* Whether a daemon holds the folder's lock. */
+bool session_folder_is_in_use(const char *folder);
+
+/* Looks at the header alone, so that SQLite never gets to touch a file that is not ours. Returns
+ * the application id of a session or a plain export. */
+int session_file_identify(const char *path, struct failure *failure);
+
+/* Opens any SQLite file, into an initialised `sql`. */
+void session_file_connect(struct sql *sql, const char *path, int flags);
+
+/* These leave the reason for a failure in `sql`, which the caller closes either way. */
+int session_file_open(struct sql *sql, const char *path, bool for_writing);
+
+/* Fails with -EEXIST rather than replace a file. */
+int session_file_create(struct sql *sql, const char *path);
+
+int session_file_remove(const char *path);

@@ -1,0 +1,132 @@
+#include "schema/sql.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+void sql_init(struct sql *sql, sqlite3 *db)
+{
+    *sql = (struct sql){.db = db, .statements = HASH_MAP_OF(sqlite3_stmt *)};
+}
+
+void sql_forget_statements(struct sql *sql)
+{
+    size_t position = 0;
+    for (sqlite3_stmt **cached; (cached = hash_map_next(&sql->statements, &position, NULL));)
+        sqlite3_finalize(*cached);
+    hash_map_free(&sql->statements);
+}
+
+void sql_close(struct sql *sql)
+{
+    sql_forget_statements(sql);
+    sqlite3_close(sql->db);
+    sql->db = NULL;
+}
+
+void sql_fail(struct sql *sql, int error, const char *format, ...)
+{
+    if (sql->error)
+        return;
+    sql->error = error;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(sql->failure.message, sizeof sql->failure.message, format, arguments);
+    va_end(arguments);
+}
+
+void sql_note_error(struct sql *sql)
+{
+    int code = sqlite3_errcode(sql->db) & 0xff;
+    const char *message = sqlite3_errmsg(sql->db);
+    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
+        sql_fail(sql, -EBADMSG, "the file is damaged (%s); use another copy of it", message);
+    else if (code == SQLITE_BUSY || code == SQLITE_LOCKED)
+        sql_fail(sql, -EBUSY, "another program has the file locked; close it and try again");
+    else
+        sql_fail(sql, code == SQLITE_FULL ? -ENOSPC : -EIO, "%s", message);
+}
+
+bool sql_check_memory(struct sql *sql, bool is_ok)
+{
+    if (!is_ok)
+        sql_fail(sql, -ENOMEM, "out of memory");
+    return is_ok;
+}
+
+void sql_script(struct sql *sql, const char *script)
+{
+    if (!sql->error && sqlite3_exec(sql->db, script, NULL, NULL, NULL) != SQLITE_OK)
+        sql_note_error(sql);
+}
+
+static int bind_value(sqlite3_stmt *statement, int index, const struct sql_value *value)
+{
+    switch (value->type) {
+    case SQLITE_INTEGER:
+        return sqlite3_bind_int64(statement, index, value->integer);
+    case SQLITE_FLOAT:
+        return sqlite3_bind_double(statement, index, value->real);
+    case SQLITE_TEXT:
+        return sqlite3_bind_text(statement, index, value->text.data, (int)value->text.size, NULL);
+    case SQLITE_BLOB:
+        return sqlite3_bind_blob(statement, index, value->text.data, (int)value->text.size, NULL);
+    default:
+        return sqlite3_bind_null(statement, index);
+    }
+}
+
+sqlite3_stmt *sql_bind(struct sql *sql, const char *statement, const struct sql_value *values)
+{
+    if (sql->error)
+        return NULL;
+    sqlite3_stmt **cached = hash_map_put(&sql->statements, MAP_KEY((uintptr_t)statement, 0));
+    if (!cached) {
+        sql_check_memory(sql, false);
+        return NULL;
+    }
+    int code = *cached ? SQLITE_OK : sqlite3_prepare_v2(sql->db, statement, -1, cached, NULL);
+    for (int index = 0; code == SQLITE_OK && values[index].type; index++)
+        code = bind_value(*cached, index + 1, &values[index]);
+    if (code != SQLITE_OK) {
+        sql_note_error(sql);
+        return NULL;
+    }
+    return *cached;
+}
+
+bool sql_next(struct sql *sql, sqlite3_stmt *rows)
+{
+    if (!rows || sql->error)
+        return false;
+    int code = sqlite3_step(rows);
+    if (code != SQLITE_ROW && code != SQLITE_DONE)
+        sql_note_error(sql);
+    return code == SQLITE_ROW;
+}
+
+void sql_reset(sqlite3_stmt **rows)
+{
+    sqlite3_reset(*rows);
+}
+
+int64_t sql_first_int(struct sql *sql, sqlite3_stmt *rows, int64_t otherwise)
+{
+    bool has_value = sql_next(sql, rows) && sqlite3_column_type(rows, 0) != SQLITE_NULL;
+    int64_t value = has_value ? sqlite3_column_int64(rows, 0) : otherwise;
+    if (sqlite3_reset(rows) != SQLITE_OK)
+        sql_note_error(sql);
+    return value;
+}
+
+struct text sql_column_text(sqlite3_stmt *row, int column)
+{
+    const char *text = (const char *)sqlite3_column_text(row, column);
+    return text ? (struct text){text, (size_t)sqlite3_column_bytes(row, column)} : text_of("");
+}
+
+struct text sql_column_blob(sqlite3_stmt *row, int column)
+{
+    const char *bytes = sqlite3_column_blob(row, column);
+    return bytes ? (struct text){bytes, (size_t)sqlite3_column_bytes(row, column)} : text_of("");
+}

@@ -1,0 +1,103 @@
+/* SQLite with less ceremony: cached statements, typed parameters, and an error that sticks. */
+#pragma once
+
+#include "common/failure.h"
+#include "common/hash_map.h"
+#include "common/text.h"
+
+#ifdef PROFD_SQLITE_EXTENSION
+#include <sqlite3ext.h>
+SQLITE_EXTENSION_INIT3
+#else
+#include <sqlite3.h>
+#endif
+
+/* Once `error` is set, every call does nothing, so a caller may check after a run of them. */
+struct sql {
+    sqlite3 *db;
+    struct hash_map statements;
+    int error;
+    struct failure failure;
+};
+
+struct sql_value {
+    int type;
+    int64_t integer;
+    double real;
+    struct text text;
+};
+
+static inline struct sql_value sql_null(void)
+{
+    return (struct sql_value){.type = SQLITE_NULL};
+}
+
+static inline struct sql_value sql_int(int64_t value)
+{
+    return (struct sql_value){.type = SQLITE_INTEGER, .integer = value};
+}
+
+static inline struct sql_value sql_int_or_null(int64_t value)
+{
+    return value ? sql_int(value) : sql_null();
+}
+
+static inline struct sql_value sql_real(double value)
+{
+    return (struct sql_value){.type = SQLITE_FLOAT, .real = value};
+}
+
+static inline struct sql_value sql_text(struct text text)
+{
+    return (struct sql_value){.type = SQLITE_TEXT, .text = text};
+}
+
+static inline struct sql_value sql_string(const char *string)
+{
+    return string ? sql_text(text_of(string)) : sql_null();
+}
+
+static inline struct sql_value sql_blob(struct text bytes)
+{
+    return (struct sql_value){.type = SQLITE_BLOB, .text = bytes};
+}
+
+void sql_init(struct sql *sql, sqlite3 *db);
+
+/* Finalizes the cached statements. The connection stays open. */
+void sql_forget_statements(struct sql *sql);
+
+/* Finalizes them and closes the connection. */
+void sql_close(struct sql *sql);
+
+/* Sets the error, unless there is one. `sql_note_error` takes it from the connection. */
+void sql_fail(struct sql *sql, int error, const char *format, ...) PRINTF_LIKE(3);
+void sql_note_error(struct sql *sql);
+
+/* Returns `is_ok`, having set the error if memory ran out. */
+bool sql_check_memory(struct sql *sql, bool is_ok);
+
+/* Runs text that is not cached, and may hold several statements. */
+void sql_script(struct sql *sql, const char *script);
+
+/* `statement` must be a literal, as it is cached by address. Text parameters are not copied. */
+sqlite3_stmt *sql_bind(struct sql *sql, const char *statement, const struct sql_value *values);
+
+bool sql_next(struct sql *sql, sqlite3_stmt *rows);
+void sql_reset(sqlite3_stmt **rows);
+int64_t sql_first_int(struct sql *sql, sqlite3_stmt *rows, int64_t otherwise);
+
+/* Empty for NULL. Good until the next row. */
+struct text sql_column_text(sqlite3_stmt *row, int column);
+struct text sql_column_blob(sqlite3_stmt *row, int column);
+
+#define SQL_BIND_(sql, statement, ...)                                                             \
+    sql_bind(sql, "" statement, (const struct sql_value[]){__VA_ARGS__})
+
+/* Each takes the statement and then its parameters. */
+#define SQL_QUERY(sql, ...) SQL_BIND_(sql, __VA_ARGS__, {0})
+#define SQL_RUN(sql, ...) ((void)sql_first_int(sql, SQL_QUERY(sql, __VA_ARGS__), 0))
+#define SQL_INT(sql, otherwise, ...) sql_first_int(sql, SQL_QUERY(sql, __VA_ARGS__), otherwise)
+
+/* Declares a query's rows. Leaving the block ends its read transaction. */
+#define SQL_ROWS CLEANUP(sql_reset) sqlite3_stmt *

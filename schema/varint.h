@@ -1,0 +1,71 @@
+/* Integers in seven bits a byte, lowest first, as protobuf has them. */
+#pragma once
+
+#include "common/buffer.h"
+
+enum {
+    VARINT_MAX_SIZE = 10
+};
+
+/* Reading past the end gives zeros and sets `failed`. */
+struct byte_reader {
+    const uint8_t *at;
+    const uint8_t *end;
+    bool failed;
+};
+
+static inline struct byte_reader byte_reader_of(struct text bytes)
+{
+    return (struct byte_reader){(const uint8_t *)bytes.data,
+                                (const uint8_t *)bytes.data + bytes.size, false};
+}
+
+static inline uint8_t *varint_write(uint8_t *output, uint64_t value)
+{
+    for (; value >= 0x80; value >>= 7)
+        *output++ = (uint8_t)(value | 0x80);
+    *output++ = (uint8_t)value;
+    return output;
+}
+
+static inline void varint_append(struct buffer *output, uint64_t value)
+{
+    uint8_t bytes[VARINT_MAX_SIZE];
+    buffer_append(output, bytes, (size_t)(varint_write(bytes, value) - bytes));
+}
+
+static inline uint64_t varint_read(struct byte_reader *input)
+{
+    uint64_t value = 0;
+    for (unsigned shift = 0; LIKELY(input->at < input->end && shift < 64); shift += 7) {
+        uint8_t byte = *input->at++;
+        value |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80)
+            return value;
+    }
+    input->failed = true;
+    return 0;
+}
+
+/* A varint size, and then that many bytes. */
+static inline struct text sized_bytes_read(struct byte_reader *input)
+{
+    uint64_t size = varint_read(input);
+    if (size > (size_t)(input->end - input->at)) {
+        input->failed = true;
+        size = 0;
+    }
+    input->at += size;
+    return (struct text){(const char *)input->at - size, size};
+}
+
+/* Small numbers of either sign become small. */
+static inline uint64_t zigzag(uint64_t value)
+{
+    return value << 1 ^ -(value >> 63);
+}
+
+static inline uint64_t unzigzag(uint64_t value)
+{
+    return value >> 1 ^ -(value & 1);
+}

@@ -1,0 +1,275 @@
+/* Taking a batch apart: its strings, names, arguments and losses. */
+#include "schema/writer/state.h"
+
+#include "common/utf8.h"
+
+#include <errno.h>
+
+#define NAME_CACHE_BYTES (2 * MIB)
+#define NAME_CACHE_COUNT (64 * KIB)
+
+/* Past this, events that wait for a full chunk are written as they are. */
+#define MAX_BUFFERED_BYTES (12 * MIB)
+
+/* The arguments of spans that stay open can pile up; past this they are counted as lost. */
+#define MAX_LIST_STRING_BYTES (8 * MIB)
+
+static void release_strings(struct batch_work *work, size_t count)
+{
+    for (size_t index = 0; index < count; index++) {
+        if (work->strings[index].is_repaired)
+            free((void *)work->strings[index].text.data);
+    }
+}
+
+static bool prepare_string(struct batch_string *string, struct text text)
+{
+    *string = (struct batch_string){text, false};
+    if (text.size <= MAX_STRING_SIZE && utf8_is_valid(text))
+        return true;
+    struct buffer repaired = {0};
+    struct cut_text cut = utf8_cut(text, MAX_STRING_SIZE);
+    utf8_append_repaired(&repaired, cut.kept);
+    if (cut.size > cut.kept.size)
+        buffer_append_string(&repaired, UTF8_CUT_MARK);
+    *string = (struct batch_string){{repaired.data, repaired.size}, true};
+    return !repaired.failed;
+}
+
+static bool prepare(struct batch_work *work, const Profd__Batch *batch)
+{
+    work->batch = batch;
+    work->arg_count = 0;
+    work->point_count = 0;
+    if (!ARRAY_RESERVE(work->strings, work->string_capacity, batch->n_strings) ||
+        !ARRAY_RESERVE(work->name_ids, work->name_capacity, batch->n_name_text))
+        return false;
+    memset(work->name_ids, 0, batch->n_name_text * sizeof *work->name_ids);
+    for (size_t index = 0; index < batch->n_strings; index++) {
+        if (!prepare_string(&work->strings[index], text_of_bytes(batch->strings[index]))) {
+            release_strings(work, index + 1);
+            return false;
+        }
+    }
+    return true;
+}
+
+void batch_work_free(struct batch_work *work)
+{
+    free(work->strings);
+    free(work->name_ids);
+    free(work->next_arg);
+    free(work->spans);
+    free(work->points);
+    event_list_free(&work->spare);
+}
+
+/* ---- Names ---- */
+
+static int64_t stored_name_id(struct sql *sql, struct text category, struct text name)
+{
+    int64_t id = SQL_INT(sql, 0, "SELECT name_id FROM names WHERE name = ? AND category = ?",
+                         sql_text(name), sql_text(category));
+    if (id != 0)
+        return id;
+    SQL_RUN(sql, "INSERT INTO names VALUES (NULL, ?, ?)", sql_text(category), sql_text(name));
+    return sqlite3_last_insert_rowid(sql->db);
+}
+
+int64_t writer_name_id(struct writer *writer, struct text category, struct text name)
+{
+    struct string_table *cache = &writer->name_cache;
+    if (cache->bytes.size > NAME_CACHE_BYTES || cache->count >= NAME_CACHE_COUNT)
+        string_table_clear(cache);
+    /* Both are valid UTF-8, which never holds this byte. */
+    AUTO_BUFFER key = {0};
+    buffer_append(&key, category.data, category.size);
+    buffer_append_byte(&key, (char)0xff);
+    buffer_append(&key, name.data, name.size);
+    size_t known = cache->count;
+    bool has_room = !key.failed &&
+                    ARRAY_RESERVE(writer->cached_name_ids, writer->cached_name_capacity, known + 1);
+    int index = has_room ? string_table_intern(cache, buffer_text(&key)) : -ENOMEM;
+    if (index < 0) {
+        sql_check_memory(&writer->sql, false);
+        return 0;
+    }
+    if ((size_t)index == known)
+        writer->cached_name_ids[index] = stored_name_id(&writer->sql, category, name);
+    return writer->cached_name_ids[index];
+}
+
+/* Looked up only when an event that is kept needs it. */
+int64_t batch_name_id(struct writer *writer, uint32_t name)
+{
+    struct batch_work *work = &writer->work;
+    if (UNLIKELY(work->name_ids[name] == 0))
+        work->name_ids[name] =
+            writer_name_id(writer, work->strings[work->batch->name_category[name]].text,
+                           work->strings[work->batch->name_text[name]].text);
+    return work->name_ids[name];
+}
+
+/* ---- Arguments ---- */
+
+static int add_arg(struct batch_work *work, struct event_list *list, const Profd__Thread *message,
+                   size_t index)
+{
+    if (list->strings.bytes.size > MAX_LIST_STRING_BYTES)
+        return -E2BIG;
+    int key = string_table_intern(&list->strings, work->strings[message->arg_key[index]].text);
+    struct arg arg = {(uint32_t)key, message->arg_type.data[index], message->arg_value[index]};
+    if (arg_is_text(arg.type))
+        arg.value = string_table_intern(&list->strings, work->strings[arg.value].text);
+    if (key < 0 || (arg_is_text(arg.type) && arg.value < 0))
+        return -ENOMEM;
+    return event_list_set_arg(list, arg, MAX_EVENT_ARGS);
+}
+
+_Static_assert((int)ARG_INT == PROFD__ARG_TYPE__INT && (int)ARG_DOUBLE == PROFD__ARG_TYPE__DOUBLE &&
+                   (int)ARG_STRING == PROFD__ARG_TYPE__STRING,
+               "argument types pass from the wire to the file unchanged");
+
+void batch_add_args(struct writer *writer, struct event_list *list, struct arg_chain chain)
+{
+    struct batch_work *work = &writer->work;
+    size_t string_bytes = list->strings.bytes.size;
+    for (uint32_t next = chain.first; next; next = work->next_arg[chain.base + next - 1]) {
+        int result = add_arg(work, list, chain.message, next - 1);
+        if (result == -E2BIG)
+            batch_note_own_loss(writer, OWN_LOSS_ARGUMENTS, list->events[list->count - 1].ts);
+        else if (result < 0)
+            sql_check_memory(&writer->sql, false);
+        writer->buffered_bytes += sizeof(struct arg);
+    }
+    writer->buffered_bytes += list->strings.bytes.size - string_bytes;
+}
+
+struct text batch_args_as_json(struct writer *writer, struct arg_chain chain)
+{
+    struct event_list *list = &writer->work.spare;
+    event_list_clear(list);
+    buffer_clear(&writer->text);
+    struct event *event = event_list_append(list);
+    if (event) {
+        event->ts = writer->work.stream->last_ts;
+        batch_add_args(writer, list, chain);
+        event_append_args_object(&writer->text, list, event);
+    }
+    sql_check_memory(&writer->sql, event && !writer->text.failed);
+    return buffer_text(&writer->text);
+}
+
+/* ---- Losses ---- */
+
+void batch_note_own_loss(struct writer *writer, enum own_loss loss, int64_t ts)
+{
+    __typeof__(writer->work.own_losses[0]) *gathered = &writer->work.own_losses[loss];
+    ts = MAX(ts, writer->start_ts);
+    gathered->start = gathered->events ? MIN(gathered->start, ts) : ts;
+    gathered->end = gathered->events ? MAX(gathered->end, ts) : ts;
+    gathered->events++;
+}
+
+static void record_own_losses(struct writer *writer, const struct process_state *process)
+{
+    static const char *const reasons[] = {"arguments", "unmatched_end", "too_many_open"};
+    for (size_t loss = 0; loss < OWN_LOSS_COUNT; loss++) {
+        __typeof__(writer->work.own_losses[0]) *gathered = &writer->work.own_losses[loss];
+        if (gathered->events > 0)
+            writer_record_loss(writer, process, reasons[loss], gathered->start, gathered->end,
+                               gathered->events);
+        gathered->events = 0;
+    }
+}
+
+static void record_reported_losses(struct writer *writer, struct process_state *process)
+{
+    static const struct {
+        const char *reason;
+        bool hides_events; /* so that a later free or end may lack its partner */
+    } kinds[] = {
+        [PROFD__LOSS_REASON__RING_FULL] = {"ring_full", true},
+        [PROFD__LOSS_REASON__TOO_DEEP] = {"too_deep", false},
+        [PROFD__LOSS_REASON__UNMATCHED_END] = {"unmatched_end", false},
+        [PROFD__LOSS_REASON__ARGUMENTS] = {"arguments", false},
+        [PROFD__LOSS_REASON__NAME_OVERFLOW] = {"name_overflow", false},
+        [PROFD__LOSS_REASON__NO_RING] = {"no_ring", true},
+        [PROFD__LOSS_REASON__DAMAGED] = {"damaged", true},
+        {"other", true},
+    };
+    const struct batch_work *work = &writer->work;
+    for (size_t index = 0; index < work->batch->n_losses; index++) {
+        const Profd__Loss *loss = work->batch->losses[index];
+        size_t kind = MIN((size_t)loss->reason, COUNT_OF(kinds) - 1);
+        int64_t end = (int64_t)loss->end + work->shift;
+        writer_record_loss(writer, process, kinds[kind].reason, (int64_t)loss->start + work->shift,
+                           end, (int64_t)loss->events);
+        writer->last_ts = CLAMP(end + 1, writer->last_ts, writer->stop_ts);
+        if (kinds[kind].hides_events) {
+            process->is_seen_whole = false;
+            process->last_gap_ts = MAX(process->last_gap_ts, end);
+        }
+    }
+}
+
+/* ---- The batch as a whole ---- */
+
+static void add_process_news(struct writer *writer, struct process_state *process)
+{
+    const struct batch_work *work = &writer->work;
+    const Profd__Batch *batch = work->batch;
+    process_row_add_modules(writer, process, batch->modules, batch->n_modules, work->shift);
+    if (batch->process_name[0])
+        process_row_rename(writer, process, batch->process_name);
+    const Profd__Step *step = batch->open_step;
+    if (step && (int64_t)step->start + work->shift > process->step.ts &&
+        !(process->step.is_open && process->step.number == step->number))
+        steps_begin(writer, process, step->number, (int64_t)step->start + work->shift,
+                    text_of("{}"));
+}
+
+static void write_buffered_events(struct writer *writer)
+{
+    LIST_FOR_EACH (struct process_state, process, &writer->processes)
+        process_store(writer, process);
+    writer->buffered_bytes = 0;
+}
+
+static void count_as_uncommitted(struct writer *writer, const Profd__Batch *batch)
+{
+    for (size_t index = 0; index < batch->n_threads; index++) {
+        const Profd__Thread *thread = batch->threads[index];
+        writer->uncommitted.events += thread->n_point_time;
+        for (size_t span = 0; span < thread->span_flags.len; span++)
+            writer->uncommitted.events += !(thread->span_flags.data[span] & PROFD__SPAN_FLAG__OPEN);
+    }
+}
+
+void writer_add_batch(struct writer *writer, const struct stream_source *source,
+                      const Profd__Batch *batch)
+{
+    if (writer->is_finished)
+        return;
+    struct batch_work *work = &writer->work;
+    struct stream_state *stream = stream_state_for(writer, source);
+    if (stream && (batch->sequence <= stream->last_sequence || stream->until >= writer->stop_ts))
+        return;
+    if (!stream || !sql_check_memory(&writer->sql, prepare(work, batch))) {
+        count_as_uncommitted(writer, batch);
+        return;
+    }
+    work->stream = stream;
+    stream->last_sequence = batch->sequence;
+    record_reported_losses(writer, stream->process);
+    add_process_news(writer, stream->process);
+    for (size_t index = 0; index < batch->n_threads; index++)
+        spans_add_thread(writer, batch->threads[index]);
+    stream->until = MAX(stream->until, (int64_t)batch->until + work->shift);
+    stream_advance(writer, stream, stream->until);
+    points_add_all(writer);
+    record_own_losses(writer, stream->process);
+    release_strings(work, batch->n_strings);
+    if (writer->buffered_bytes > MAX_BUFFERED_BYTES)
+        write_buffered_events(writer);
+}

@@ -1,0 +1,193 @@
+/* Tracks blocks by pool and address. A pool's live bytes are the sum of the blocks that are known
+ * to be live, so no free can take them below zero. */
+#include "schema/writer/state.h"
+
+#include <inttypes.h>
+
+enum {
+    MAX_BLOCKS = 3 << 20, /* in one session */
+    REMEMBERED_FREES = 48 << 10,
+};
+
+struct block {
+    int64_t size;
+    int64_t span_id;
+};
+
+struct freed_block {
+    struct block block;
+    int64_t ts;
+    int64_t span_id;
+};
+
+struct pool {
+    uint64_t live_bytes;
+    int64_t counter_name_id;
+};
+
+void memory_init(struct memory_state *memory)
+{
+    memory->blocks = HASH_MAP_OF(struct block);
+    memory->freed = RECENT_MAP_OF(struct freed_block, REMEMBERED_FREES);
+    memory->pools = HASH_MAP_OF(struct pool);
+}
+
+void memory_release(struct writer *writer, struct memory_state *memory)
+{
+    writer->block_count -= memory->blocks.count;
+    hash_map_free(&memory->blocks);
+    recent_map_free(&memory->freed);
+    hash_map_free(&memory->pools);
+}
+
+static struct pool *pool_of(struct writer *writer, struct memory_state *memory, int64_t name_id)
+{
+    struct pool *pool = hash_map_put(&memory->pools, MAP_KEY(name_id, 0));
+    sql_check_memory(&writer->sql, pool);
+    return pool;
+}
+
+static bool remove_block(struct writer *writer, struct memory_state *memory, struct pool *pool,
+                         struct map_key key, struct block *removed)
+{
+    const struct block *block = hash_map_get(&memory->blocks, key);
+    if (!block)
+        return false;
+    *removed = *block;
+    pool->live_bytes -= (uint64_t)block->size;
+    hash_map_remove(&memory->blocks, key);
+    writer->block_count--;
+    return true;
+}
+
+/* An allocation at a live address means that the free was missed. */
+static bool add_block(struct writer *writer, struct memory_state *memory, struct pool *pool,
+                      struct map_key key, struct block added)
+{
+    struct block replaced;
+    remove_block(writer, memory, pool, key, &replaced);
+    recent_map_remove(&memory->freed, key);
+    struct block *block =
+        writer->block_count < MAX_BLOCKS ? hash_map_put(&memory->blocks, key) : NULL;
+    if (!block)
+        return false;
+    *block = added;
+    pool->live_bytes += (uint64_t)added.size;
+    writer->block_count++;
+    return true;
+}
+
+void memory_replay(struct writer *writer, struct memory_state *memory, const struct event *event)
+{
+    struct pool *pool = pool_of(writer, memory, event->name_id);
+    struct map_key key = MAP_KEY(event->name_id, event->id);
+    struct block block = {event->value, event->span_id};
+    if (pool && event->flags == ALLOCATION_ALLOC)
+        add_block(writer, memory, pool, key, block);
+    else if (pool)
+        remove_block(writer, memory, pool, key, &block);
+}
+
+static struct text pool_name(const struct writer *writer, uint32_t name)
+{
+    return writer->work.strings[writer->work.batch->name_text[name]].text;
+}
+
+static void record(struct writer *writer, const struct point *point, uint32_t name,
+                   struct pool *pool, const struct event *details)
+{
+    int64_t live_bytes = (int64_t)MIN(pool->live_bytes, INT64_MAX);
+    struct event *event = point->is_kept ? points_append(writer, EVENT_ALLOCATION, point) : NULL;
+    if (event) {
+        event->id = details->id;
+        event->name_id = batch_name_id(writer, name);
+        event->flags = details->flags;
+        event->value = details->value;
+        event->live_bytes = live_bytes;
+        event->other_span_id = details->other_span_id;
+        event->first_free_span_id = details->first_free_span_id;
+    }
+    if (details->flags > ALLOCATION_FREE)
+        return;
+    if (pool->counter_name_id == 0) {
+        AUTO_BUFFER counter = {0};
+        buffer_append(&counter, pool_name(writer, name).data, pool_name(writer, name).size);
+        buffer_append_string(&counter, " live bytes");
+        pool->counter_name_id = writer_name_id(writer, text_of("memory"), buffer_text(&counter));
+    }
+    struct point sample = {.ts = point->ts, .thread_id = point->thread_id};
+    points_add_counter(writer, &sample, pool->counter_name_id, (double)live_bytes);
+}
+
+void memory_alloc(struct writer *writer, const struct point *point, uint32_t name, uint64_t address,
+                  int64_t size)
+{
+    struct process_state *process = writer->work.stream->process;
+    int64_t name_id = batch_name_id(writer, name);
+    struct pool *pool = pool_of(writer, &process->memory, name_id);
+    if (!pool)
+        return;
+    size = size < 0 ? INT64_MAX : size;
+    if (!add_block(writer, &process->memory, pool, MAP_KEY(name_id, address),
+                   (struct block){size, point->span_id})) {
+        batch_note_own_loss(writer, OWN_LOSS_TOO_MANY_OPEN, point->ts);
+        process->is_seen_whole = false;
+    }
+    record(writer, point, name, pool,
+           &(struct event){.id = (int64_t)address, .flags = ALLOCATION_ALLOC, .value = size});
+}
+
+/* Only what the session has seen for itself is called a fault. */
+static void classify_stray_free(const struct process_state *process, struct map_key key,
+                                struct event *details)
+{
+    const struct freed_block *freed = recent_map_get(&process->memory.freed, key);
+    if (freed && freed->ts > process->last_gap_ts) {
+        details->flags = ALLOCATION_DOUBLE_FREE;
+        details->value = freed->block.size;
+        details->other_span_id = freed->block.span_id;
+        details->first_free_span_id = freed->span_id;
+    } else {
+        details->flags =
+            process->is_seen_whole ? ALLOCATION_UNKNOWN_FREE : ALLOCATION_UNTRACKED_FREE;
+    }
+}
+
+static void report_bad_free(struct writer *writer, const struct point *point, uint32_t name,
+                            const struct event *details)
+{
+    bool is_double = details->flags == ALLOCATION_DOUBLE_FREE;
+    struct text pool = pool_name(writer, name);
+    AUTO_BUFFER message = {0};
+    buffer_printf(&message, "free of 0x%" PRIx64 " in pool %.*s, which %s", (uint64_t)details->id,
+                  (int)pool.size, pool.data, is_double ? "was already freed" : "is not allocated");
+    points_add_error(writer, point, is_double ? "double_free" : "unknown_free",
+                     buffer_text(&message));
+}
+
+void memory_free(struct writer *writer, const struct point *point, uint32_t name, uint64_t address)
+{
+    struct process_state *process = writer->work.stream->process;
+    struct memory_state *memory = &process->memory;
+    int64_t name_id = batch_name_id(writer, name);
+    struct pool *pool = pool_of(writer, memory, name_id);
+    if (!pool)
+        return;
+    struct map_key key = MAP_KEY(name_id, address);
+    struct block block = {0};
+    struct event details = {.id = (int64_t)address, .flags = ALLOCATION_FREE};
+    if (remove_block(writer, memory, pool, key, &block)) {
+        details.value = block.size;
+        details.other_span_id = block.span_id;
+    } else {
+        classify_stray_free(process, key, &details);
+    }
+    if (details.flags == ALLOCATION_FREE || details.flags == ALLOCATION_UNTRACKED_FREE) {
+        struct freed_block *freed = recent_map_put(&memory->freed, key);
+        if (freed)
+            *freed = (struct freed_block){block, point->ts, point->span_id};
+    } else if (point->is_kept) {
+        report_bad_free(writer, point, name, &details);
+    }
+    record(writer, point, name, pool, &details);
+}

@@ -1,0 +1,173 @@
+/* Events of no length. They are taken in time order across threads, as many answer each other. */
+#include "schema/writer/state.h"
+
+/* A counter that was set while the session was not recording. */
+struct held_counter {
+    int64_t ts;
+    int64_t thread_id;
+    double value;
+};
+
+void points_init(struct process_state *process)
+{
+    process->held_counters = HASH_MAP_OF(struct held_counter);
+}
+
+struct event *points_append(struct writer *writer, enum event_kind kind, const struct point *point)
+{
+    struct process_state *process = writer->work.stream->process;
+    struct event_list *list = &process->events[kind];
+    if (chunk_is_full(list))
+        chunks_write(writer, process, kind, 0, list);
+    writer->buffered_bytes += sizeof(struct event);
+    struct event *event = event_list_append(list);
+    if (!event) {
+        sql_check_memory(&writer->sql, false);
+        return NULL;
+    }
+    event->ts = point->ts;
+    event->thread_id = point->thread_id;
+    event->span_id = point->span_id;
+    batch_add_args(writer, list, point->args);
+    return event;
+}
+
+/* ---- Counters ---- */
+
+static void append_counter(struct writer *writer, const struct point *point, int64_t name_id,
+                           double value)
+{
+    struct event *event = points_append(writer, EVENT_COUNTER, point);
+    if (event) {
+        event->span_id = 0;
+        event->name_id = name_id;
+        event->value = double_to_bits(value);
+    }
+}
+
+/* Gives each held counter its value as of the moment when recording resumed. */
+static void release_held_counters(struct writer *writer, int64_t now)
+{
+    struct hash_map *held = &writer->work.stream->process->held_counters;
+    size_t position = 0;
+    const struct held_counter *counter = hash_map_next(held, &position, NULL);
+    int64_t resumed = counter ? timeline_next_recorded(writer, counter->ts) : WRITER_NEVER;
+    if (resumed > now || resumed >= writer->stop_ts)
+        return;
+    struct map_key key;
+    for (position = 0; (counter = hash_map_next(held, &position, &key));)
+        append_counter(writer, &(struct point){.ts = resumed, .thread_id = counter->thread_id},
+                       (int64_t)key.first, counter->value);
+    hash_map_free(held);
+}
+
+void points_add_counter(struct writer *writer, const struct point *point, int64_t name_id,
+                        double value)
+{
+    struct hash_map *held = &writer->work.stream->process->held_counters;
+    if (held->count > 0)
+        release_held_counters(writer, point->ts);
+    if (point->ts >= writer->plain_from || timeline_next_recorded(writer, point->ts) == point->ts) {
+        append_counter(writer, point, name_id, value);
+        return;
+    }
+    struct held_counter *counter = hash_map_put(held, MAP_KEY(name_id, 0));
+    if (counter)
+        *counter = (struct held_counter){point->ts, point->thread_id, value};
+    sql_check_memory(&writer->sql, counter);
+}
+
+/* ---- The rest ---- */
+
+void points_add_error(struct writer *writer, const struct point *point, const char *kind,
+                      struct text message)
+{
+    const struct process_state *process = writer->work.stream->process;
+    SQL_RUN(&writer->sql, "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            sql_int(point->ts), sql_string(kind), sql_text(message), sql_int(process->pid),
+            sql_int(point->tid), sql_int_or_null(point->span_id),
+            sql_text(batch_args_as_json(writer, point->args)), sql_int(process->id),
+            sql_int(point->thread_id));
+}
+
+static void add_instant(struct writer *writer, const struct point *point, uint32_t name)
+{
+    struct event *event = points_append(writer, EVENT_INSTANT, point);
+    if (event)
+        event->name_id = batch_name_id(writer, name);
+}
+
+/* Those that later events depend on are followed through a pause, though not stored. */
+static void add_point(struct writer *writer, struct point *point)
+{
+    struct batch_work *work = &writer->work;
+    const Profd__Thread *message = point->args.message;
+    uint32_t name = message->point_name[point->index];
+    uint64_t id = message->point_id[point->index];
+    int64_t value = message->point_value[point->index];
+    Profd__PointKind kind = message->point_kind.data[point->index];
+    bool is_interval = kind == PROFD__POINT_KIND__ASYNC_BEGIN ||
+                       kind == PROFD__POINT_KIND__ASYNC_END || kind == PROFD__POINT_KIND__STEP ||
+                       kind == PROFD__POINT_KIND__STEP_END;
+    point->is_kept = is_interval || timeline_keeps(writer, point->ts, 0);
+    writer->uncommitted.events += point->is_kept;
+    switch (kind) {
+    case PROFD__POINT_KIND__INSTANT:
+        if (point->is_kept)
+            add_instant(writer, point, name);
+        break;
+    case PROFD__POINT_KIND__COUNTER:
+        points_add_counter(writer, point, batch_name_id(writer, name), bits_to_double(value));
+        break;
+    case PROFD__POINT_KIND__ASYNC_BEGIN:
+        async_begin(writer, point, batch_name_id(writer, name), id);
+        break;
+    case PROFD__POINT_KIND__ASYNC_END:
+        async_end(writer, point, batch_name_id(writer, name), id);
+        break;
+    case PROFD__POINT_KIND__FLOW_OUT:
+        flows_out(writer, point, id);
+        break;
+    case PROFD__POINT_KIND__FLOW_IN:
+        flows_in(writer, point, id);
+        break;
+    case PROFD__POINT_KIND__ALLOC:
+        memory_alloc(writer, point, name, id, value);
+        break;
+    case PROFD__POINT_KIND__FREE:
+        memory_free(writer, point, name, id);
+        break;
+    case PROFD__POINT_KIND__STEP:
+        steps_begin(writer, work->stream->process, value, point->ts,
+                    batch_args_as_json(writer, point->args));
+        break;
+    case PROFD__POINT_KIND__STEP_END:
+        steps_end(writer, work->stream->process, point->ts, true);
+        break;
+    default:
+        if (point->is_kept)
+            points_add_error(writer, point, "error", work->strings[value].text);
+        break;
+    }
+}
+
+static int compare_points(const void *first, const void *second)
+{
+    const struct point *a = first;
+    const struct point *b = second;
+    return a->ts != b->ts ? COMPARE(a->ts, b->ts) : COMPARE(a->order, b->order);
+}
+
+void points_add_all(struct writer *writer)
+{
+    struct batch_work *work = &writer->work;
+    size_t sorted = 1;
+    while (sorted < work->point_count && work->points[sorted - 1].ts <= work->points[sorted].ts)
+        sorted++;
+    if (sorted < work->point_count)
+        qsort(work->points, work->point_count, sizeof *work->points, compare_points);
+    for (size_t index = 0; index < work->point_count && work->points[index].ts < writer->stop_ts;
+         index++)
+        add_point(writer, &work->points[index]);
+    release_held_counters(writer, work->stream->until);
+}

@@ -1,0 +1,132 @@
+/* The rows that say what a process is, from what its Hello claims. */
+#include "schema/writer/state.h"
+
+#include "common/json.h"
+#include "common/utf8.h"
+
+#include <inttypes.h>
+
+static struct sql_value repaired(struct buffer *storage, const char *string)
+{
+    utf8_append_repaired(storage, text_of(string));
+    return sql_text(buffer_text(storage));
+}
+
+static struct sql_value optional_number(const Profd__Number *number)
+{
+    return number ? sql_int(number->value) : sql_null();
+}
+
+/* Quoted so that it can be pasted into a shell. */
+static void append_command(struct buffer *command, const Profd__Process *process)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                "0123456789_-+=/.,:@%";
+    for (size_t index = 0; index < process->n_arguments; index++) {
+        const char *rest = process->arguments[index];
+        const char *quote = rest[0] && rest[strspn(rest, plain)] == '\0' ? "" : "'";
+        buffer_printf(command, "%s%s", index > 0 ? " " : "", quote);
+        while (*rest) {
+            size_t size = strcspn(rest, "'");
+            utf8_append_repaired(command, (struct text){rest, size});
+            rest += size;
+            if (*rest) {
+                buffer_append_string(command, "'\\''");
+                rest++;
+            }
+        }
+        buffer_append_string(command, quote);
+    }
+}
+
+static void append_argv(struct buffer *json, const Profd__Process *process)
+{
+    buffer_append_byte(json, '[');
+    for (size_t index = 0; index < process->n_arguments; index++) {
+        buffer_append_string(json, index > 0 ? "," : "");
+        json_append_string(json, text_of(process->arguments[index]));
+    }
+    buffer_append_byte(json, ']');
+}
+
+static void append_environment(struct buffer *json, const Profd__Process *process)
+{
+    buffer_append_byte(json, '{');
+    for (size_t index = 0; index < process->n_environment; index++) {
+        const char *variable = process->environment[index];
+        size_t size = strcspn(variable, "=");
+        buffer_append_string(json, index > 0 ? "," : "");
+        json_append_string(json, (struct text){variable, size});
+        buffer_append_byte(json, ':');
+        json_append_string(json, text_of(variable + size + (variable[size] == '=')));
+    }
+    buffer_append_byte(json, '}');
+}
+
+int64_t process_row_find_or_add(struct writer *writer, const struct stream_source *source,
+                                int64_t start_ts)
+{
+    const Profd__Process *process = source->hello->process;
+    AUTO_BUFFER name = {0};
+    AUTO_BUFFER executable = {0};
+    AUTO_BUFFER command = {0};
+    AUTO_BUFFER argv = {0};
+    AUTO_BUFFER host = {0};
+    AUTO_BUFFER job = {0};
+    AUTO_BUFFER environment = {0};
+    AUTO_BUFFER identity = {0};
+    append_command(&command, process);
+    append_argv(&argv, process);
+    append_environment(&environment, process);
+    /* Two copies of the library in one program agree on this. An exec changes it. */
+    buffer_printf(&identity, "%s %" PRId64 " %" PRId64 " %" PRIu64 " %08x%08x", writer->boot_id,
+                  source->uid, source->pid, process->start_tick, text_hash(buffer_text(&argv)),
+                  text_hash(text_of(process->executable)));
+    struct sql *sql = &writer->sql;
+    sql_check_memory(sql,
+                     !command.failed && !argv.failed && !environment.failed && !identity.failed);
+
+    int64_t id = SQL_INT(sql, 0,
+                         "UPDATE processes SET end_ts = NULL, end_reason = NULL WHERE identity = ?"
+                         " RETURNING process_id",
+                         sql_text(buffer_text(&identity)));
+    if (id != 0)
+        return id;
+    return SQL_INT(
+        sql, 0,
+        "INSERT INTO processes (pid, ppid, own_pid, uid, user, name, executable, command, argv,"
+        " host, job, rank, local_rank, world_size, attempt, environment, start_ts, last_ts,"
+        " identity) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?)"
+        " RETURNING process_id",
+        sql_int(source->pid), sql_int(source->parent_pid), sql_int(process->own_pid),
+        sql_int(source->uid), sql_string(source->user), repaired(&name, process->name),
+        repaired(&executable, process->executable), sql_text(buffer_text(&command)),
+        sql_text(buffer_text(&argv)), repaired(&host, process->host), repaired(&job, process->job),
+        optional_number(process->rank), optional_number(process->local_rank),
+        optional_number(process->world_size), optional_number(process->attempt),
+        sql_text(buffer_text(&environment)), sql_int(start_ts),
+        sql_int(MAX(start_ts, writer->start_ts)), sql_text(buffer_text(&identity)));
+}
+
+void process_row_rename(struct writer *writer, const struct process_state *process,
+                        const char *name)
+{
+    AUTO_BUFFER storage = {0};
+    SQL_RUN(&writer->sql, "UPDATE processes SET name = ? WHERE process_id = ?",
+            repaired(&storage, name), sql_int(process->id));
+}
+
+void process_row_add_modules(struct writer *writer, const struct process_state *process,
+                             Profd__Module *const *modules, size_t count, int64_t shift)
+{
+    for (size_t index = 0; index < count; index++) {
+        const Profd__Module *module = modules[index];
+        AUTO_BUFFER path = {0};
+        AUTO_BUFFER build_id = {0};
+        SQL_RUN(&writer->sql, "INSERT OR IGNORE INTO modules VALUES (?, ?, ?, ?, ?, ?, ?)",
+                sql_int(process->id), sql_int(process->pid), repaired(&path, module->path),
+                repaired(&build_id, module->build_id), sql_int((int64_t)module->address),
+                sql_int((int64_t)module->size),
+                sql_int((int64_t)MIN(module->seen, MAX_MONOTONIC_TIME) + shift));
+    }
+}

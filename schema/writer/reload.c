@@ -1,0 +1,118 @@
+/* Rebuilds the writer's state from the file, after a restart or a failed commit. */
+#include "schema/writer/state.h"
+
+static bool decode(struct writer *writer, enum event_kind kind, struct text chunk,
+                   struct event_list *list)
+{
+    int result = chunk_decode(&writer->codec, kind, chunk, list);
+    if (result < 0)
+        sql_fail(&writer->sql, result, "cannot decode stored events: %s", strerror(-result));
+    return result == 0;
+}
+
+static void load_open(struct writer *writer, const struct process_state *process, int64_t thread_id,
+                      enum event_kind kind, struct event_list *list)
+{
+    SQL_ROWS row = SQL_QUERY(
+        &writer->sql,
+        "SELECT data FROM open_chunks WHERE process_id = ? AND thread_id = ? AND kind = ?",
+        sql_int(process->id), sql_int(thread_id), sql_int(kind));
+    if (sql_next(&writer->sql, row))
+        decode(writer, kind, sql_column_blob(row, 0), list);
+}
+
+static void load_step(struct writer *writer, struct process_state *process)
+{
+    SQL_ROWS row = SQL_QUERY(
+        &writer->sql,
+        "SELECT open, step, ts + dur * (NOT open) FROM steps WHERE process_id = ? ORDER BY ts DESC",
+        sql_int(process->id));
+    if (!sql_next(&writer->sql, row))
+        return;
+    process->step.is_open = sqlite3_column_int(row, 0);
+    process->step.number = sqlite3_column_int64(row, 1);
+    process->step.ts = sqlite3_column_int64(row, 2);
+}
+
+static void load_blocks(struct writer *writer, struct process_state *process)
+{
+    struct event_list *list = &writer->work.spare;
+    SQL_ROWS rows = SQL_QUERY(&writer->sql,
+                              "SELECT data FROM chunks WHERE chunk_id IN (SELECT chunk_id FROM"
+                              " chunks WHERE kind = ? AND process_id = ?) ORDER BY chunk_id",
+                              sql_int(EVENT_ALLOCATION), sql_int(process->id));
+    while (sql_next(&writer->sql, rows) &&
+           decode(writer, EVENT_ALLOCATION, sql_column_blob(rows, 0), list)) {
+        for (size_t index = 0; index < list->count; index++)
+            memory_replay(writer, &process->memory, &list->events[index]);
+    }
+    event_list_free(list);
+}
+
+static struct process_state *load_process(struct writer *writer, sqlite3_stmt *row)
+{
+    struct process_state *process =
+        process_state_new(writer, sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1));
+    if (!process)
+        return NULL;
+    process->first_ts = process->last_ts = sqlite3_column_int64(row, 2);
+    process->last_gap_ts = writer->last_ts;
+    load_open(writer, process, 0, EVENT_ASYNC, &process->async.open);
+    async_reindex(writer, &process->async);
+    load_step(writer, process);
+    load_blocks(writer, process);
+    return process;
+}
+
+static void load_streams(struct writer *writer, struct hash_map *by_id)
+{
+    SQL_ROWS rows = SQL_QUERY(
+        &writer->sql, "SELECT process_id, pid, last_ts, source_id, stream_id, last_sequence"
+                      " FROM sources JOIN processes USING (process_id) WHERE NOT ended ORDER BY 1");
+    struct process_state *process = NULL;
+    while (sql_next(&writer->sql, rows)) {
+        if (!process || process->id != sqlite3_column_int64(rows, 0))
+            process = load_process(writer, rows);
+        struct stream_state *stream =
+            process ? stream_state_new(writer, process, sql_column_blob(rows, 4)) : NULL;
+        if (!stream)
+            return;
+        stream->id = sqlite3_column_int64(rows, 3);
+        stream->last_sequence = (uint64_t)sqlite3_column_int64(rows, 5);
+        struct stream_state **entry = hash_map_put(by_id, MAP_KEY(stream->id, 0));
+        if (entry)
+            *entry = stream;
+        sql_check_memory(&writer->sql, entry);
+    }
+}
+
+static void load_threads(struct writer *writer, const struct hash_map *streams_by_id)
+{
+    SQL_ROWS rows = SQL_QUERY(
+        &writer->sql, "SELECT source_id, serial, thread_id, tid FROM threads WHERE end_ts IS NULL");
+    while (sql_next(&writer->sql, rows)) {
+        struct stream_state **stream =
+            hash_map_get(streams_by_id, MAP_KEY(sqlite3_column_int64(rows, 0), 0));
+        uint64_t serial = (uint64_t)sqlite3_column_int64(rows, 1);
+        if (!stream || hash_map_get(&(*stream)->threads, MAP_KEY(serial, 0)))
+            continue;
+        struct thread_state *thread = thread_state_new(writer, *stream, serial);
+        if (!thread)
+            return;
+        thread->id = sqlite3_column_int64(rows, 2);
+        thread->tid = sqlite3_column_int64(rows, 3);
+        thread->flushed_ts = (*stream)->last_ts;
+        load_open(writer, (*stream)->process, thread->id, EVENT_SPAN, &thread->open);
+        thread->committed_depth = thread->open.count;
+        thread->open_is_stored = thread->open.count > 0;
+    }
+}
+
+void reload_state(struct writer *writer)
+{
+    int64_t stored = SQL_INT(&writer->sql, 1, "SELECT value FROM meta WHERE key = 'next_span_id'");
+    writer->next_span_id = MAX(writer->next_span_id, stored);
+    CLEANUP(hash_map_free) struct hash_map streams_by_id = HASH_MAP_OF(struct stream_state *);
+    load_streams(writer, &streams_by_id);
+    load_threads(writer, &streams_by_id);
+}

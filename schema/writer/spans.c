@@ -1,0 +1,363 @@
+/* A session's threads and their spans. */
+#include "schema/writer/state.h"
+
+#include "common/utf8.h"
+
+/* Of threads that are alive at once, in one session. */
+enum {
+    MAX_THREADS = 1 << 17
+};
+
+_Static_assert((int)EVENT_OPEN == PROFD__SPAN_FLAG__OPEN &&
+                   (int)EVENT_START_UNKNOWN == PROFD__SPAN_FLAG__START_UNKNOWN &&
+                   (int)EVENT_PROVISIONAL == PROFD__SPAN_FLAG__PROVISIONAL,
+               "span flags pass from the wire to the file unchanged");
+
+#define WIRE_FLAGS (EVENT_OPEN | EVENT_START_UNKNOWN | EVENT_PROVISIONAL)
+
+/* ---- Threads ---- */
+
+struct thread_state *thread_state_new(struct writer *writer, struct stream_state *stream,
+                                      uint64_t serial)
+{
+    struct thread_state *thread = calloc(1, sizeof *thread);
+    struct thread_state **entry =
+        thread ? hash_map_put(&stream->threads, MAP_KEY(serial, 0)) : NULL;
+    if (!entry) {
+        sql_check_memory(&writer->sql, false);
+        free(thread);
+        return NULL;
+    }
+    thread->flushed_ts = INT64_MIN;
+    writer->thread_count++;
+    *entry = thread;
+    return thread;
+}
+
+void thread_free(struct writer *writer, struct thread_state *thread)
+{
+    event_list_free(&thread->spans);
+    event_list_free(&thread->long_spans);
+    event_list_free(&thread->open);
+    free(thread);
+    writer->thread_count--;
+}
+
+static void update_row(struct writer *writer, struct thread_state *thread,
+                       const Profd__Thread *message, int64_t end_ts)
+{
+    struct text name = text_of_bytes(message->name);
+    uint32_t name_hash = text_hash(name);
+    if (thread->id != 0 && name_hash == thread->name_hash && end_ts == 0)
+        return;
+    thread->name_hash = name_hash;
+    buffer_clear(&writer->text);
+    utf8_append_repaired(&writer->text, utf8_cut(name, MAX_STRING_SIZE).kept);
+    struct sql *sql = &writer->sql;
+    if (thread->id != 0) {
+        SQL_RUN(sql, "UPDATE threads SET name = ?, end_ts = ? WHERE thread_id = ?",
+                sql_text(buffer_text(&writer->text)), sql_int_or_null(end_ts), sql_int(thread->id));
+        return;
+    }
+    const struct stream_state *stream = writer->work.stream;
+    thread->tid = message->tid;
+    SQL_RUN(sql, "INSERT INTO threads VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+            sql_int(stream->process->id), sql_int(stream->process->pid), sql_int(thread->tid),
+            sql_text(buffer_text(&writer->text)),
+            sql_int((int64_t)message->start + writer->work.shift), sql_int_or_null(end_ts),
+            sql_int(stream->id), sql_int((int64_t)message->serial));
+    thread->id = sqlite3_last_insert_rowid(sql->db);
+}
+
+static struct thread_state *thread_for(struct writer *writer, const Profd__Thread *message)
+{
+    struct batch_work *work = &writer->work;
+    struct thread_state **known = hash_map_get(&work->stream->threads, MAP_KEY(message->serial, 0));
+    if (known)
+        return *known;
+    int64_t start_ts = (int64_t)message->start + work->shift;
+    if (start_ts >= writer->stop_ts ||
+        (message->end && (int64_t)message->end + work->shift < writer->start_ts))
+        return NULL;
+    if (writer->thread_count < MAX_THREADS)
+        return thread_state_new(writer, work->stream, message->serial);
+    for (size_t lost = 0; lost < message->n_span_start + message->n_point_time; lost++)
+        batch_note_own_loss(writer, OWN_LOSS_TOO_MANY_OPEN, work->stream->last_ts);
+    return NULL;
+}
+
+/* ---- Finished spans ---- */
+
+static void write_spans(struct writer *writer, struct process_state *process,
+                        struct thread_state *thread, struct event_list *list)
+{
+    if (list->count > 0)
+        thread->flushed_ts = MAX(thread->flushed_ts, list->events[list->count - 1].ts);
+    chunks_write(writer, process, EVENT_SPAN, thread->id, list);
+}
+
+/* Keeping old spans out of the busy chunks keeps those short, so that a window needs few. */
+static inline struct event_list *list_for(struct writer *writer, struct process_state *process,
+                                          struct thread_state *thread, int64_t ts)
+{
+    if (UNLIKELY(chunk_is_full(&thread->spans)))
+        write_spans(writer, process, thread, &thread->spans);
+    if (LIKELY(ts > thread->flushed_ts))
+        return &thread->spans;
+    if (chunk_is_full(&thread->long_spans))
+        write_spans(writer, process, thread, &thread->long_spans);
+    return &thread->long_spans;
+}
+
+static void count_stored(struct writer *writer, const struct thread_state *thread, size_t depth,
+                         bool was_open)
+{
+    /* One that is in the file as open would not be lost by a failed commit. */
+    if (was_open && depth < thread->committed_depth)
+        writer->totals.events++;
+    else
+        writer->uncommitted.events++;
+    writer->buffered_bytes += sizeof(struct event);
+}
+
+void thread_close_spans(struct writer *writer, struct process_state *process,
+                        struct thread_state *thread, size_t depth, int64_t ts)
+{
+    struct event_list *open = &thread->open;
+    if (open->count > 0)
+        ts = MAX(ts, open->events[open->count - 1].ts);
+    int64_t inner_dur = 0;
+    while (open->count > depth) {
+        struct event *span = &open->events[--open->count];
+        span->dur = ts - span->ts;
+        span->child_dur = MIN(span->child_dur + inner_dur, span->dur);
+        span->flags &= ~(int64_t)EVENT_PROVISIONAL;
+        inner_dur = span->dur;
+        thread->open_has_changed = true;
+        if (!timeline_keeps(writer, span->ts, span->dur))
+            continue;
+        struct event_list *list = list_for(writer, process, thread, span->ts);
+        if (sql_check_memory(&writer->sql, event_list_copy(list, open, span)))
+            event_list_sort_last(list);
+        count_stored(writer, thread, open->count, true);
+    }
+    thread->committed_depth = MIN(thread->committed_depth, depth);
+}
+
+void thread_store(struct writer *writer, struct process_state *process, struct thread_state *thread)
+{
+    write_spans(writer, process, thread, &thread->spans);
+    write_spans(writer, process, thread, &thread->long_spans);
+    event_list_free(&thread->spans);
+    event_list_free(&thread->long_spans);
+    if (thread->open_has_changed && (thread->open.count > 0 || thread->open_is_stored))
+        chunks_write_open(writer, process, EVENT_SPAN, thread->id, &thread->open);
+    thread->open_has_changed = false;
+    thread->open_is_stored = thread->open.count > 0;
+    thread->committed_depth = thread->open.count;
+}
+
+/* ---- One thread's message ---- */
+
+static bool reserve_work(struct batch_work *work, const Profd__Thread *message)
+{
+    return ARRAY_RESERVE(work->spans, work->span_capacity, message->n_span_start) &&
+           ARRAY_RESERVE(work->next_arg, work->arg_capacity,
+                         work->arg_count + message->n_arg_owner) &&
+           ARRAY_RESERVE(work->points, work->point_capacity,
+                         work->point_count + message->n_point_time);
+}
+
+/* A span that outlasts the session is open as far as the session knows. Returns the latest end. */
+static int64_t measure_spans(struct writer *writer, const Profd__Thread *message)
+{
+    struct span_work *spans = writer->work.spans;
+    struct span_work *at_depth[MAX_SPAN_DEPTH];
+    int64_t ts = writer->work.shift;
+    int64_t latest = INT64_MIN;
+    for (size_t index = 0; index < message->n_span_start; index++) {
+        ts += (int64_t)message->span_start[index];
+        struct span_work span = {.ts = ts,
+                                 .dur = (int64_t)message->span_duration[index],
+                                 .flags = message->span_flags.data[index] & WIRE_FLAGS};
+        if (UNLIKELY(index < message->n_earlier_child_time))
+            span.child_dur = (int64_t)message->earlier_child_time[index];
+        if (UNLIKELY((span.flags & EVENT_OPEN) || ts + span.dur > writer->stop_ts)) {
+            span.flags |= EVENT_OPEN;
+            span.dur = 0;
+        }
+        latest = MAX(latest, ts + span.dur);
+        uint32_t depth = message->span_depth[index];
+        spans[index] = span;
+        at_depth[depth] = &spans[index];
+        if (depth > 0)
+            /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): batch_check saw the parent */
+            at_depth[depth - 1]->child_dur += span.dur;
+    }
+    return latest;
+}
+
+static int64_t gather_points(struct writer *writer, const struct thread_state *thread,
+                             const Profd__Thread *message)
+{
+    struct batch_work *work = &writer->work;
+    int64_t ts = work->shift;
+    for (uint32_t index = 0; index < message->n_point_time; index++) {
+        ts += (int64_t)message->point_time[index];
+        work->points[work->point_count + index] = (struct point){
+            .ts = ts,
+            .order = work->point_count + index,
+            .thread_id = thread->id,
+            .tid = thread->tid,
+            .index = index,
+            .args = {message, (uint32_t)work->arg_count, 0},
+        };
+        if (message->point_kind.data[index] == PROFD__POINT_KIND__ERROR &&
+            message->point_span[index] > 0 && ts < writer->stop_ts)
+            work->spans[message->point_span[index] - 1].flags |= EVENT_ERROR;
+    }
+    return message->n_point_time > 0 ? ts + 1 : INT64_MIN;
+}
+
+static void chain_args(struct batch_work *work, const Profd__Thread *message)
+{
+    for (size_t index = message->n_arg_owner; index-- > 0;) {
+        uint32_t owner = message->arg_owner[index];
+        uint32_t *first = owner % 2 ? &work->points[work->point_count + owner / 2].args.first
+                                    : &work->spans[owner / 2].first_arg;
+        work->next_arg[work->arg_count + index] = *first;
+        *first = (uint32_t)index + 1;
+    }
+}
+
+/* Returns how many of the thread's open spans the message carries on. */
+static size_t settle_open_spans(struct writer *writer, struct thread_state *thread,
+                                const Profd__Thread *message)
+{
+    struct event_list *open = &thread->open;
+    size_t carried = 0;
+    while (carried < MIN(open->count, message->n_span_start) &&
+           message->span_depth[carried] == carried &&
+           writer->work.spans[carried].ts == open->events[carried].ts)
+        carried++;
+    thread->open_has_changed |= open->count > 0;
+    while (open->count > carried && (open->events[open->count - 1].flags & EVENT_PROVISIONAL))
+        open->count--;
+    struct stream_state *stream = writer->work.stream;
+    thread_close_spans(writer, stream->process, thread, carried, stream->last_ts);
+    return carried;
+}
+
+/* The message may have had no room for the name, so the first one seen stands. */
+static NOINLINE struct event *carry_on(struct writer *writer, struct event_list *list,
+                                       const struct event_list *open, const Profd__Thread *message,
+                                       size_t depth)
+{
+    struct event *event = event_list_copy(list, open, &open->events[depth]);
+    if (event && (event->flags & EVENT_PROVISIONAL))
+        event->name_id = batch_name_id(writer, message->span_name[depth]);
+    if (event)
+        event->flags &= EVENT_ERROR;
+    return event;
+}
+
+static inline struct event *start_anew(struct writer *writer, struct event_list *list,
+                                       uint32_t name)
+{
+    struct event *event = event_list_append(list);
+    if (LIKELY(event)) {
+        int64_t name_id = writer->work.name_ids[name];
+        event->id = writer->next_span_id++;
+        event->name_id = LIKELY(name_id) ? name_id : batch_name_id(writer, name);
+    }
+    return event;
+}
+
+static void store_spans(struct writer *writer, struct thread_state *thread,
+                        const Profd__Thread *message, size_t carried)
+{
+    struct batch_work *work = &writer->work;
+    struct event_list *still_open = &work->spare;
+    event_list_clear(still_open);
+    int64_t parent_at_depth[MAX_SPAN_DEPTH + 1];
+    parent_at_depth[0] = 0;
+    for (size_t index = 0; index < message->n_span_start; index++) {
+        struct span_work *span = &work->spans[index];
+        uint32_t depth = message->span_depth[index];
+        bool is_open = span->flags & EVENT_OPEN;
+        parent_at_depth[depth + 1] = 0;
+        if (is_open ? span->ts >= writer->stop_ts : !timeline_keeps(writer, span->ts, span->dur))
+            continue;
+        struct event_list *list =
+            is_open ? still_open : list_for(writer, work->stream->process, thread, span->ts);
+        if (!is_open)
+            count_stored(writer, thread, depth, index < carried);
+        struct event *event = UNLIKELY(index < carried)
+                                  ? carry_on(writer, list, &thread->open, message, index)
+                                  : start_anew(writer, list, message->span_name[index]);
+        if (UNLIKELY(!event)) {
+            sql_check_memory(&writer->sql, false);
+            continue;
+        }
+        event->ts = span->ts;
+        event->dur = span->dur;
+        /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): batch_check saw the parent */
+        event->span_id = parent_at_depth[depth];
+        event->flags |= span->flags;
+        event->child_dur = span->child_dur;
+        event->depth = depth;
+        span->id = parent_at_depth[depth + 1] = event->id;
+        if (span->first_arg)
+            batch_add_args(writer, list,
+                           (struct arg_chain){message, (uint32_t)work->arg_count, span->first_arg});
+        if (!is_open && list->count > 1 && UNLIKELY(event[-1].ts >= event->ts))
+            event_list_sort_last(list);
+    }
+}
+
+/* The lists trade places, so that neither is allocated afresh for each batch. */
+static void adopt_open_spans(struct batch_work *work, struct thread_state *thread)
+{
+    struct event_list before = thread->open;
+    thread->open = work->spare;
+    work->spare = before;
+    size_t same = 0;
+    while (same < MIN(thread->committed_depth, MIN(before.count, thread->open.count)) &&
+           before.events[same].id == thread->open.events[same].id)
+        same++;
+    thread->committed_depth = same;
+    thread->open_has_changed |= thread->open.count > 0;
+}
+
+void spans_add_thread(struct writer *writer, const Profd__Thread *message)
+{
+    struct batch_work *work = &writer->work;
+    struct stream_state *stream = work->stream;
+    struct thread_state *thread = sql_check_memory(&writer->sql, reserve_work(work, message))
+                                      ? thread_for(writer, message)
+                                      : NULL;
+    if (!thread)
+        return;
+    int64_t end_ts = (int64_t)message->end + work->shift;
+    bool has_ended = message->end != 0 && end_ts < writer->stop_ts;
+    update_row(writer, thread, message, has_ended ? end_ts : 0);
+
+    int64_t latest_span = measure_spans(writer, message);
+    int64_t latest_point = gather_points(writer, thread, message);
+    chain_args(work, message);
+    store_spans(writer, thread, message, settle_open_spans(writer, thread, message));
+    adopt_open_spans(work, thread);
+    for (size_t index = 0; index < message->n_point_time; index++) {
+        uint32_t span = message->point_span[index];
+        work->points[work->point_count++].span_id = span > 0 ? work->spans[span - 1].id : 0;
+    }
+    work->arg_count += message->n_arg_owner;
+    stream_advance(writer, stream, MAX(latest_span, latest_point));
+
+    if (has_ended) {
+        thread_close_spans(writer, stream->process, thread, 0, MAX(end_ts, latest_span));
+        thread_store(writer, stream->process, thread);
+        thread_free(writer, thread);
+        hash_map_remove(&stream->threads, MAP_KEY(message->serial, 0));
+    }
+}

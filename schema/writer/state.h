@@ -1,0 +1,308 @@
+/* The writer's state, and what its files offer each other. Times here are `ts` values. */
+#pragma once
+
+#include "common/list.h"
+#include "common/procfs.h"
+#include "proto/frame.h"
+#include "schema/chunk_codec.h"
+#include "schema/sql.h"
+#include "schema/writer/writer.h"
+
+struct thread_state {
+    int64_t id;
+    int64_t tid;
+    uint32_t name_hash;
+    struct event_list spans;
+    struct event_list long_spans; /* they began before `flushed_ts`, so they get their own chunk */
+    struct event_list open;       /* its stack; `child_dur` counts finished children only */
+    int64_t flushed_ts;
+    size_t committed_depth; /* how much of `open` is in the file */
+    bool open_has_changed;
+    bool open_is_stored;
+};
+
+struct stream_state {
+    struct list link;
+    struct process_state *process;
+    struct map_key key;
+    int64_t id;
+    uint64_t last_sequence;
+    int64_t last_ts;
+    int64_t until; /* all its events before this have come */
+    struct hash_map threads;
+    bool has_changed;
+};
+
+struct async_state {
+    struct event_list open; /* an ended one stays until compaction, without EVENT_OPEN */
+    struct hash_map latest; /* (name, id) to the index of its latest open span */
+    size_t open_count;
+    bool has_changed;
+};
+
+struct memory_state {
+    struct hash_map blocks;
+    struct recent_map freed;
+    struct hash_map pools;
+};
+
+struct process_state {
+    struct list link;
+    struct list streams;
+    int64_t id;
+    int64_t pid;
+    int64_t first_ts; /* since when the session has followed it */
+    int64_t last_ts;
+    bool has_changed;
+
+    /* Whether the session has seen every event of its life; if not, when it last missed some. */
+    bool is_seen_whole;
+    int64_t last_gap_ts;
+
+    struct event_list events[EVENT_KIND_END];
+    struct hash_map stats;
+    struct hash_map held_counters;
+    struct async_state async;
+    struct recent_map flow_outs;
+    struct memory_state memory;
+    struct {
+        bool is_open;
+        int64_t number;
+        int64_t ts; /* of the step, or of the gap after it */
+    } step;
+};
+
+struct pause {
+    int64_t start;
+    int64_t end;
+    int64_t events;
+    bool has_changed;
+};
+
+/* Losses that the writer itself causes, gathered over one batch. */
+enum own_loss {
+    OWN_LOSS_ARGUMENTS,
+    OWN_LOSS_UNMATCHED_END,
+    OWN_LOSS_TOO_MANY_OPEN,
+    OWN_LOSS_COUNT,
+};
+
+struct batch_string {
+    struct text text;
+    bool is_repaired; /* then it is ours to free */
+};
+
+/* An event's arguments: a chain through `struct batch_work.next_arg`. */
+struct arg_chain {
+    const Profd__Thread *message;
+    uint32_t base;
+    uint32_t first; /* an index into the message's arguments, plus 1 */
+};
+
+struct point {
+    int64_t ts;
+    size_t order;
+    int64_t thread_id;
+    int64_t tid;
+    int64_t span_id;
+    uint32_t index;
+    bool is_kept; /* false in a pause or before the start */
+    struct arg_chain args;
+};
+
+struct span_work {
+    int64_t ts;
+    int64_t dur;
+    int64_t child_dur;
+    int64_t id;
+    uint32_t first_arg;
+    uint32_t flags;
+};
+
+/* Scratch space for the batch being written. */
+struct batch_work {
+    const Profd__Batch *batch;
+    struct stream_state *stream;
+    int64_t shift; /* from the batch's times to `ts` */
+    struct batch_string *strings;
+    size_t string_capacity;
+    int64_t *name_ids;
+    size_t name_capacity;
+    uint32_t *next_arg;
+    size_t arg_count;
+    size_t arg_capacity;
+    struct span_work *spans;
+    size_t span_capacity;
+    struct point *points;
+    size_t point_count;
+    size_t point_capacity;
+    struct event_list spare;
+    struct {
+        int64_t events;
+        int64_t start;
+        int64_t end;
+    } own_losses[OWN_LOSS_COUNT];
+};
+
+struct writer {
+    struct sql sql;
+    char boot_id[BOOT_ID_SIZE];
+    int64_t clock_offset;
+    int64_t start_ts;
+    int64_t stop_ts;
+    int64_t last_ts;
+    int64_t plain_from; /* no event from here on is before the start or in a pause */
+    int64_t wall_drift;
+    struct pause *pauses;
+    size_t pause_count;
+    size_t pause_capacity;
+    bool is_finished;
+    bool is_in_transaction;
+
+    int64_t next_span_id;
+    struct list processes;
+    struct hash_map streams;
+    size_t thread_count;
+    size_t block_count;
+    size_t buffered_bytes;
+    struct string_table name_cache;
+    int64_t *cached_name_ids;
+    size_t cached_name_capacity;
+
+    struct batch_work work;
+    struct chunk_codec codec;
+    struct buffer blob;
+    struct buffer text;
+
+    struct writer_totals totals;
+    /* What a failed commit would lose, and then has lost. It is owed until it is on record. */
+    struct writer_totals uncommitted;
+    int64_t uncommitted_since;
+    struct {
+        bool is_due;
+        int64_t events;
+        int64_t start;
+        int64_t end;
+    } owed;
+};
+
+/* writer.c */
+void writer_begin(struct writer *writer);
+void writer_record_loss(struct writer *writer, const struct process_state *process,
+                        const char *reason, int64_t start, int64_t end, int64_t events);
+
+/* timeline.c */
+bool timeline_keeps_slowly(struct writer *writer, int64_t ts, int64_t dur);
+int64_t timeline_next_recorded(const struct writer *writer, int64_t ts);
+void timeline_add_pause(struct writer *writer, struct pause pause);
+void timeline_store(struct writer *writer);
+bool timeline_is_paused(const struct writer *writer);
+
+/* Whether any of the event is in the session and outside its pauses. If it is in a pause, the
+ * pause counts it. */
+static inline bool timeline_keeps(struct writer *writer, int64_t ts, int64_t dur)
+{
+    return LIKELY(ts >= writer->plain_from && ts < writer->stop_ts) ||
+           timeline_keeps_slowly(writer, ts, dur);
+}
+
+/* streams.c */
+struct process_state *process_state_new(struct writer *writer, int64_t id, int64_t pid);
+struct stream_state *stream_state_new(struct writer *writer, struct process_state *process,
+                                      struct text stream_id);
+struct stream_state *stream_state_for(struct writer *writer, const struct stream_source *source);
+void stream_advance(struct writer *writer, struct stream_state *stream, int64_t ts);
+
+/* Without a reason, the stream is alive and only the session's part in it ends. */
+void stream_close(struct writer *writer, struct stream_state *stream, const char *reason);
+
+void process_store(struct writer *writer, struct process_state *process);
+void process_free(struct writer *writer, struct process_state *process);
+
+/* process_row.c */
+int64_t process_row_find_or_add(struct writer *writer, const struct stream_source *source,
+                                int64_t start_ts);
+void process_row_rename(struct writer *writer, const struct process_state *process,
+                        const char *name);
+void process_row_add_modules(struct writer *writer, const struct process_state *process,
+                             Profd__Module *const *modules, size_t count, int64_t shift);
+
+/* batch.c */
+int64_t batch_name_id(struct writer *writer, uint32_t name);
+int64_t writer_name_id(struct writer *writer, struct text category, struct text name);
+void batch_add_args(struct writer *writer, struct event_list *list, struct arg_chain chain);
+struct text batch_args_as_json(struct writer *writer, struct arg_chain chain);
+void batch_note_own_loss(struct writer *writer, enum own_loss loss, int64_t ts);
+void batch_work_free(struct batch_work *work);
+
+/* spans.c */
+struct thread_state *thread_state_new(struct writer *writer, struct stream_state *stream,
+                                      uint64_t serial);
+void spans_add_thread(struct writer *writer, const Profd__Thread *message);
+void thread_close_spans(struct writer *writer, struct process_state *process,
+                        struct thread_state *thread, size_t depth, int64_t ts);
+void thread_store(struct writer *writer, struct process_state *process,
+                  struct thread_state *thread);
+void thread_free(struct writer *writer, struct thread_state *thread);
+
+/* points.c */
+void points_add_all(struct writer *writer);
+
+/* Appends to one of the process's lists; NULL if memory ran out. */
+struct event *points_append(struct writer *writer, enum event_kind kind, const struct point *point);
+
+void points_add_counter(struct writer *writer, const struct point *point, int64_t name_id,
+                        double value);
+void points_add_error(struct writer *writer, const struct point *point, const char *kind,
+                      struct text message);
+void points_init(struct process_state *process);
+
+/* steps.c */
+void steps_begin(struct writer *writer, struct process_state *process, int64_t number, int64_t ts,
+                 struct text args);
+void steps_end(struct writer *writer, struct process_state *process, int64_t ts, bool is_seen);
+void steps_store(struct writer *writer, const struct process_state *process);
+
+/* async.c */
+void async_begin(struct writer *writer, const struct point *point, int64_t name_id, uint64_t id);
+void async_end(struct writer *writer, const struct point *point, int64_t name_id, uint64_t id);
+void async_reindex(struct writer *writer, struct async_state *async);
+void async_store(struct writer *writer, struct process_state *process);
+void async_close_all(struct writer *writer, struct process_state *process, int64_t ts);
+
+/* flows.c */
+void flows_init(struct process_state *process);
+void flows_out(struct writer *writer, const struct point *point, uint64_t id);
+void flows_in(struct writer *writer, const struct point *point, uint64_t id);
+
+/* memory.c */
+void memory_init(struct memory_state *memory);
+void memory_alloc(struct writer *writer, const struct point *point, uint32_t name, uint64_t address,
+                  int64_t size);
+void memory_free(struct writer *writer, const struct point *point, uint32_t name, uint64_t address);
+void memory_replay(struct writer *writer, struct memory_state *memory, const struct event *event);
+void memory_release(struct writer *writer, struct memory_state *memory);
+
+/* chunks.c */
+enum {
+    CHUNK_EVENTS = 4096
+};
+
+static inline bool chunk_is_full(const struct event_list *list)
+{
+    return list->count >= CHUNK_EVENTS || list->strings.bytes.size >= MIB ||
+           list->arg_count >= (size_t)16 * CHUNK_EVENTS;
+}
+
+void chunks_init(struct process_state *process);
+
+/* Writes the list as a chunk, and empties it. */
+void chunks_write(struct writer *writer, struct process_state *process, enum event_kind kind,
+                  int64_t thread_id, struct event_list *list);
+
+void chunks_write_open(struct writer *writer, const struct process_state *process,
+                       enum event_kind kind, int64_t thread_id, const struct event_list *list);
+void chunks_store_stats(struct writer *writer, struct process_state *process);
+
+/* reload.c */
+void reload_state(struct writer *writer);

@@ -1,0 +1,47 @@
+/* A process's steps. The running one has a row from its start, which grows at each commit. */
+#include "schema/writer/state.h"
+
+void steps_begin(struct writer *writer, struct process_state *process, int64_t number, int64_t ts,
+                 struct text args)
+{
+    if (ts >= writer->stop_ts)
+        return;
+    /* Two threads may start a step in the same nanosecond, and the time is the row's key. */
+    ts = MAX(ts, process->step.ts + process->step.is_open);
+    steps_end(writer, process, ts, true);
+    process->step.is_open = true;
+    process->step.number = number;
+    process->step.ts = ts;
+    SQL_RUN(&writer->sql,
+            "INSERT OR REPLACE INTO steps SELECT job, rank, pid, ?, ?, 0, 1, ?, process_id"
+            " FROM processes WHERE process_id = ?",
+            sql_int(number), sql_int(ts), sql_text(args), sql_int(process->id));
+}
+
+static void set_extent(struct writer *writer, const struct process_state *process, int64_t end,
+                       bool is_open)
+{
+    SQL_RUN(&writer->sql,
+            "UPDATE steps SET dur = max(? - ts, 0), open = ? WHERE process_id = ? AND ts = ?",
+            sql_int(end), sql_int(is_open), sql_int(process->id), sql_int(process->step.ts));
+}
+
+void steps_end(struct writer *writer, struct process_state *process, int64_t ts, bool is_seen)
+{
+    if (!process->step.is_open)
+        return;
+    ts = MAX(ts, process->step.ts);
+    if (timeline_keeps(writer, process->step.ts, ts - process->step.ts))
+        set_extent(writer, process, ts, !is_seen);
+    else
+        SQL_RUN(&writer->sql, "DELETE FROM steps WHERE process_id = ? AND ts = ?",
+                sql_int(process->id), sql_int(process->step.ts));
+    process->step.is_open = false;
+    process->step.ts = ts;
+}
+
+void steps_store(struct writer *writer, const struct process_state *process)
+{
+    if (process->step.is_open)
+        set_extent(writer, process, process->last_ts, true);
+}

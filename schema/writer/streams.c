@@ -1,0 +1,234 @@
+/* The streams that a session follows, and the processes that they belong to. */
+#include "schema/writer/state.h"
+
+static struct map_key key_of(struct text stream_id)
+{
+    struct map_key key = {0};
+    memcpy(&key, stream_id.data, MIN(stream_id.size, sizeof key));
+    return key;
+}
+
+static int64_t shift_of(const struct writer *writer, const struct stream_source *source)
+{
+    return writer->clock_offset - source->hello->time_namespace_offset;
+}
+
+struct process_state *process_state_new(struct writer *writer, int64_t id, int64_t pid)
+{
+    struct process_state *process = calloc(1, sizeof *process);
+    if (!process) {
+        sql_check_memory(&writer->sql, false);
+        return NULL;
+    }
+    process->id = id;
+    process->pid = pid;
+    process->step.ts = INT64_MIN;
+    process->async.latest = HASH_MAP_OF(size_t);
+    list_init(&process->streams);
+    chunks_init(process);
+    points_init(process);
+    flows_init(process);
+    memory_init(&process->memory);
+    list_append(&writer->processes, &process->link);
+    return process;
+}
+
+struct stream_state *stream_state_new(struct writer *writer, struct process_state *process,
+                                      struct text stream_id)
+{
+    struct stream_state *stream = calloc(1, sizeof *stream);
+    struct stream_state **entry = stream ? hash_map_put(&writer->streams, key_of(stream_id)) : NULL;
+    if (!entry) {
+        sql_check_memory(&writer->sql, false);
+        free(stream);
+        return NULL;
+    }
+    stream->process = process;
+    stream->key = key_of(stream_id);
+    stream->threads = HASH_MAP_OF(struct thread_state *);
+    stream->last_ts = stream->until = process->last_ts;
+    list_append(&process->streams, &stream->link);
+    *entry = stream;
+    return stream;
+}
+
+static struct process_state *process_for(struct writer *writer, const struct stream_source *source,
+                                         int64_t start_ts)
+{
+    int64_t id = process_row_find_or_add(writer, source, start_ts);
+    LIST_FOR_EACH (struct process_state, process, &writer->processes) {
+        if (id != 0 && process->id == id)
+            return process;
+    }
+    struct process_state *process = process_state_new(writer, id, source->pid);
+    if (process) {
+        process->first_ts = process->last_ts = MAX(start_ts, writer->start_ts);
+        process->last_gap_ts = INT64_MIN;
+        process->is_seen_whole = start_ts >= writer->start_ts && source->hello->is_recording;
+    }
+    return process;
+}
+
+static struct stream_state *add_stream(struct writer *writer, const struct stream_source *source)
+{
+    const Profd__Stream *hello = source->hello;
+    int64_t start_ts = (int64_t)hello->start + shift_of(writer, source);
+    struct process_state *process = process_for(writer, source, start_ts);
+    struct stream_state *stream =
+        process ? stream_state_new(writer, process, text_of_bytes(hello->id)) : NULL;
+    if (!stream)
+        return NULL;
+    struct sql *sql = &writer->sql;
+    SQL_RUN(sql,
+            "INSERT INTO sources VALUES (NULL, ?, ?, 0, 0) ON CONFLICT DO UPDATE SET ended = 0",
+            sql_blob(text_of_bytes(hello->id)), sql_int(process->id));
+    SQL_ROWS row =
+        SQL_QUERY(sql, "SELECT source_id, last_sequence FROM sources WHERE stream_id = ?",
+                  sql_blob(text_of_bytes(hello->id)));
+    if (sql_next(sql, row)) {
+        stream->id = sqlite3_column_int64(row, 0);
+        stream->last_sequence = (uint64_t)sqlite3_column_int64(row, 1);
+    }
+    /* A process that found no daemon at first was not recording until it connected. */
+    int64_t connected_ts = source->connected + writer->clock_offset;
+    if (!hello->is_recording && connected_ts > writer->start_ts)
+        writer_record_loss(writer, process, "not_connected", start_ts, connected_ts, 0);
+    return stream;
+}
+
+struct stream_state *stream_state_for(struct writer *writer, const struct stream_source *source)
+{
+    writer_begin(writer);
+    writer->work.shift = shift_of(writer, source);
+    struct stream_state **known =
+        hash_map_get(&writer->streams, key_of(text_of_bytes(source->hello->id)));
+    if (known)
+        return *known;
+    struct stream_state *stream = add_stream(writer, source);
+    if (stream)
+        process_row_add_modules(writer, stream->process, source->hello->modules,
+                                source->hello->n_modules, writer->work.shift);
+    return stream;
+}
+
+void writer_add_stream(struct writer *writer, const struct stream_source *source)
+{
+    if (!writer->is_finished)
+        stream_state_for(writer, source);
+}
+
+void stream_advance(struct writer *writer, struct stream_state *stream, int64_t ts)
+{
+    ts = MIN(ts, writer->stop_ts);
+    stream->last_ts = MAX(stream->last_ts, ts);
+    stream->process->last_ts = MAX(stream->process->last_ts, ts);
+    writer->last_ts = MAX(writer->last_ts, ts);
+    stream->has_changed = true;
+    stream->process->has_changed = true;
+}
+
+static void stream_free(struct writer *writer, struct stream_state *stream)
+{
+    size_t position = 0;
+    for (struct thread_state **thread; (thread = hash_map_next(&stream->threads, &position, NULL));)
+        thread_free(writer, *thread);
+    hash_map_free(&stream->threads);
+    hash_map_remove(&writer->streams, stream->key);
+    list_remove(&stream->link);
+    free(stream);
+}
+
+static void stream_store(struct writer *writer, struct stream_state *stream)
+{
+    if (!stream->has_changed)
+        return;
+    stream->has_changed = false;
+    size_t position = 0;
+    for (struct thread_state **thread; (thread = hash_map_next(&stream->threads, &position, NULL));)
+        thread_store(writer, stream->process, *thread);
+    SQL_RUN(&writer->sql, "UPDATE sources SET last_sequence = ? WHERE source_id = ?",
+            sql_int((int64_t)stream->last_sequence), sql_int(stream->id));
+}
+
+void process_store(struct writer *writer, struct process_state *process)
+{
+    if (!process->has_changed)
+        return;
+    process->has_changed = false;
+    LIST_FOR_EACH (struct stream_state, stream, &process->streams)
+        stream_store(writer, stream);
+    async_store(writer, process);
+    for (enum event_kind kind = EVENT_INSTANT; kind < EVENT_KIND_END; kind++) {
+        chunks_write(writer, process, kind, 0, &process->events[kind]);
+        event_list_free(&process->events[kind]);
+    }
+    chunks_store_stats(writer, process);
+    steps_store(writer, process);
+    SQL_RUN(&writer->sql, "UPDATE processes SET last_ts = max(last_ts, ?) WHERE process_id = ?",
+            sql_int(process->last_ts), sql_int(process->id));
+}
+
+static void close_process(struct writer *writer, struct process_state *process, const char *reason)
+{
+    async_close_all(writer, process, process->last_ts);
+    steps_end(writer, process, process->last_ts, false);
+    process_store(writer, process);
+    if (reason)
+        SQL_RUN(&writer->sql,
+                "UPDATE processes SET end_ts = last_ts, end_reason = ? WHERE process_id = ?",
+                sql_string(reason), sql_int(process->id));
+}
+
+void stream_close(struct writer *writer, struct stream_state *stream, const char *reason)
+{
+    struct process_state *process = stream->process;
+    size_t position = 0;
+    for (struct thread_state **thread;
+         (thread = hash_map_next(&stream->threads, &position, NULL));) {
+        thread_close_spans(writer, process, *thread, 0, stream->last_ts);
+        if (reason)
+            SQL_RUN(&writer->sql,
+                    "UPDATE threads SET end_ts = max(start_ts, ?) WHERE thread_id = ?",
+                    sql_int(stream->last_ts), sql_int((*thread)->id));
+    }
+    stream_advance(writer, stream, stream->last_ts);
+    stream_store(writer, stream);
+    SQL_RUN(&writer->sql, "UPDATE sources SET ended = 1 WHERE source_id = ?", sql_int(stream->id));
+    stream_free(writer, stream);
+    if (list_is_empty(&process->streams))
+        close_process(writer, process, reason);
+}
+
+void process_free(struct writer *writer, struct process_state *process)
+{
+    LIST_FOR_EACH (struct stream_state, stream, &process->streams)
+        stream_free(writer, stream);
+    for (size_t kind = 0; kind < EVENT_KIND_END; kind++)
+        event_list_free(&process->events[kind]);
+    hash_map_free(&process->stats);
+    hash_map_free(&process->held_counters);
+    event_list_free(&process->async.open);
+    hash_map_free(&process->async.latest);
+    recent_map_free(&process->flow_outs);
+    memory_release(writer, &process->memory);
+    list_remove(&process->link);
+    free(process);
+}
+
+void writer_end_stream(struct writer *writer, const struct stream_source *source,
+                       const struct stream_end *end)
+{
+    struct stream_state *stream = writer->is_finished ? NULL : stream_state_for(writer, source);
+    if (!stream)
+        return;
+    struct process_state *process = stream->process;
+    int64_t end_ts = end->time ? end->time + writer->clock_offset : stream->last_ts;
+    if (!end->is_whole && stream->until < writer->stop_ts) {
+        writer_record_loss(writer, process, "not_salvaged", stream->until,
+                           writer_advance(writer, end->noticed), 0);
+    }
+    stream_advance(writer, stream, end_ts);
+    stream_close(writer, stream, end_ts < writer->stop_ts ? end->reason : NULL);
+    if (list_is_empty(&process->streams))
+        process_free(writer, process);
+}
