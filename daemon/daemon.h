@@ -1,0 +1,184 @@
+/*
+ * The daemon's objects. Two threads share them: the loop, which never waits for the disk, and the
+ * store, which does nothing else. The loop sends jobs to the store and gets each back when it is
+ * done, in order. Members are the loop's unless marked, and only the loop frees anything.
+ */
+#pragma once
+
+#include "common/clock.h"
+#include "common/list.h"
+#include "common/procfs.h"
+#include "proto/frame.h"
+#include "schema/session_file.h"
+#include "schema/writer/writer.h"
+
+#include <sys/socket.h>
+#include <uv.h>
+
+enum {
+    MAX_ANCESTORS = 32,
+    MAX_SESSIONS = 64,
+    KEPT_REFUSALS = 8,
+};
+
+/* How far ahead of the daemon's clock a client's times may be. */
+#define CLOCK_TOLERANCE (100 * MILLISECOND)
+
+enum job_kind {
+    JOB_REQUEST,
+    JOB_BATCH,
+    JOB_JOIN,
+    JOB_END_STREAM,
+    JOB_ACKNOWLEDGE, /* from the store to the loop */
+    JOB_QUIT,
+};
+
+/* Jobs that must not be lost live inside the objects that they are about. */
+struct job {
+    struct job *next;
+    enum job_kind kind;
+};
+
+struct ancestor {
+    pid_t pid;
+    uint64_t start_tick;
+};
+
+enum connection_role {
+    ROLE_UNKNOWN,
+    ROLE_PRODUCER,
+    ROLE_CONTROLLER,
+};
+
+struct connection {
+    struct list link;
+    struct daemon *daemon;
+    uv_poll_t poll;
+    int socket;
+    int watched_events;
+    struct ucred peer;
+    enum connection_role role;
+    int passed_file;
+    int64_t accepted;
+    int64_t last_whole_frame;
+    struct buffer input;
+    struct buffer output;
+    size_t counted_input; /* its share of the daemon's `partial_bytes` */
+    bool is_reading;
+    bool is_closed;
+    struct stream *stream;
+    struct operation *operation;
+};
+
+struct stream {
+    struct list link;
+    struct daemon *daemon;
+
+    /* Fixed from the start, so both threads may read them. `source.user` is the store's. */
+    struct stream_source source;
+    struct message_arena hello_memory;
+    struct ancestor ancestors[MAX_ANCESTORS]; /* itself first */
+    size_t ancestor_count;
+
+    struct connection *connection; /* NULL while it is away */
+    int region;
+    int pidfd;
+    uv_poll_t death_watch;
+    int64_t goodbye_time;
+    size_t session_count;
+    uint64_t flush_token;
+    uint64_t flushed_token;
+    uint64_t join_token;
+    bool is_rejected;
+    bool is_ending;
+    struct {
+        struct job job;
+        int64_t noticed;
+        bool process_lives_on;
+    } end;
+
+    /* The store's own. */
+    struct {
+        uint64_t last_sequence;
+        uint64_t unacknowledged; /* the latest sequence since the last commit, or 0 */
+        struct stream *next_unacknowledged;
+        bool is_broken;
+        char user[64];
+    } store;
+};
+
+enum session_phase {
+    SESSION_OPENING,
+    SESSION_RECORDING,
+    SESSION_STOPPING,
+};
+
+struct session {
+    struct list link;
+    struct daemon *daemon;
+    char name[SESSION_NAME_MAX_SIZE + 1];
+    struct session_settings settings;
+    enum session_phase phase;
+    bool is_closed_to_streams;
+    uv_timer_t deadline;
+
+    /* Written by the store, under its lock. */
+    struct writer_totals totals;
+    struct failure last_failure;
+};
+
+struct refusal {
+    int64_t time;
+    struct failure reason;
+};
+
+struct daemon {
+    uv_loop_t loop;
+    const char *socket_path;
+    const char *folder;
+    int64_t idle_limit; /* 0 for none */
+
+    /* Fixed from the start. */
+    char boot_id[BOOT_ID_SIZE];
+    int64_t time_namespace_offset;
+    int64_t started;
+
+    int listener;
+    uv_poll_t listener_poll;
+    uv_timer_t housekeeping;
+    uv_timer_t absence_check;
+    uv_signal_t stop_signals[2];
+    struct store *store;
+    int64_t epoch_offset;
+    int64_t last_busy;
+    bool is_shutting_down;
+    bool is_throttled;
+
+    struct list connections;
+    size_t connection_count;
+    size_t partial_bytes;
+    struct list streams;
+    struct list sessions;
+    struct list operations;
+    uint64_t last_token;
+    struct refusal refusals[KEPT_REFUSALS];
+    size_t refusal_count;
+};
+
+/* The host's monotonic clock, whatever time namespace the daemon is in. */
+int64_t daemon_now(const struct daemon *daemon);
+
+/* For uv_close: frees the object that the handle is part of, which its `data` points at. */
+static inline void daemon_free_owner(uv_handle_t *handle)
+{
+    free(handle->data);
+}
+
+/* Runs until it is told to stop. `listener` is a listening socket. */
+int daemon_run(struct daemon *daemon, int listener, struct failure *failure);
+
+/* Has streams_check_absent called from the loop's next turn, and again while any stream is away. */
+void daemon_check_absent_soon(struct daemon *daemon);
+
+/* The last steps of a shutdown, once it has nothing left to wait for. */
+void daemon_check_shutdown(struct daemon *daemon);

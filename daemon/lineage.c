@@ -1,0 +1,68 @@
+#include "daemon/lineage.h"
+
+static void add(struct stream *stream, struct ancestor ancestor)
+{
+    if (stream->ancestor_count < MAX_ANCESTORS)
+        stream->ancestors[stream->ancestor_count++] = ancestor;
+}
+
+void lineage_trace(struct stream *stream)
+{
+    const Profd__Process *claimed = stream->source.hello->process;
+    pid_t pid = (pid_t)stream->source.pid;
+    struct process_status status;
+    pid_t parent = 0;
+    if (pid > 0 && procfs_process_status(pid, &status) == 0) {
+        add(stream, (struct ancestor){pid, status.start_tick});
+        parent = status.parent;
+    } else {
+        add(stream, (struct ancestor){pid, claimed->start_tick});
+    }
+    /* A short-lived process or its parent may be gone by now. The process's own word was good at
+     * its first event, unless it counts pids in another namespace. */
+    if ((pid_t)claimed->own_pid == pid)
+        parent = (pid_t)claimed->parent_pid;
+    stream->source.parent_pid = parent;
+    while (parent > 0 && stream->ancestor_count < MAX_ANCESTORS &&
+           procfs_process_status(parent, &status) == 0) {
+        add(stream, (struct ancestor){parent, status.start_tick});
+        parent = status.parent;
+    }
+}
+
+static bool descends_from(const struct stream *stream, const struct session_filter *filter)
+{
+    for (size_t index = 0; index < stream->ancestor_count; index++) {
+        if (stream->ancestors[index].pid == filter->pid &&
+            stream->ancestors[index].start_tick == (uint64_t)filter->pid_start_tick)
+            return true;
+    }
+    return false;
+}
+
+static bool has_run_token(const Profd__Process *process, const char *token)
+{
+    for (size_t index = 0; index < process->n_run_tokens && token[0]; index++) {
+        if (strcmp(process->run_tokens[index], token) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool lineage_matches(const struct stream *stream, const struct session_filter *filter)
+{
+    const Profd__Process *process = stream->source.hello->process;
+    if (filter->job[0] && strcmp(filter->job, process->job) != 0)
+        return false;
+    if (filter->pid == 0 && !filter->run_token[0])
+        return true;
+    return descends_from(stream, filter) || has_run_token(process, filter->run_token);
+}
+
+size_t lineage_count_matches(struct daemon *daemon, const struct session_filter *filter)
+{
+    size_t count = 0;
+    LIST_FOR_EACH (struct stream, stream, &daemon->streams)
+        count += lineage_matches(stream, filter);
+    return count;
+}

@@ -1,0 +1,60 @@
+#include "daemon/log.h"
+
+#include "common/clock.h"
+#include "common/units.h"
+#include "common/utf8.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+enum {
+    MESSAGES_PER_PERIOD = 20
+};
+
+#define PERIOD (10 * SECOND)
+
+static void write_line(const char *format, va_list arguments)
+{
+    char message[2048];
+    vsnprintf(message, sizeof message, format, arguments);
+    AUTO_BUFFER line = {0};
+    buffer_printf(&line, "%s profd: ", format_time(clock_read(CLOCK_REALTIME)).text);
+    utf8_append_printable(&line, text_of(message));
+    fprintf(stderr, "%s\n", buffer_string(&line));
+}
+
+void log_message(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    write_line(format, arguments);
+    va_end(arguments);
+}
+
+static bool is_allowed(void)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static int64_t period_end;
+    static unsigned count;
+    pthread_mutex_lock(&lock);
+    if (monotonic_now() >= period_end) {
+        if (count > MESSAGES_PER_PERIOD)
+            log_message("%u more messages like these were left out", count - MESSAGES_PER_PERIOD);
+        period_end = monotonic_now() + PERIOD;
+        count = 0;
+    }
+    bool allowed = ++count <= MESSAGES_PER_PERIOD;
+    pthread_mutex_unlock(&lock);
+    return allowed;
+}
+
+void log_limited(const char *format, ...)
+{
+    if (!is_allowed())
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    write_line(format, arguments);
+    va_end(arguments);
+}

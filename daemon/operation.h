@@ -1,0 +1,19 @@
+/*
+ * A request that takes time. Most go: tell the store; ask the session's streams to flush; wait for
+ * them, but not for long; have the store commit; reply.
+ */
+#pragma once
+
+#include "daemon/daemon.h"
+
+/* `requester` may be NULL, when the daemon acts by itself. */
+void operation_start(struct session *session, struct connection *requester, bool may_rename);
+void operation_stop(struct session *session, struct connection *requester);
+void operation_flush(struct session *session, struct connection *requester);
+void operation_set_paused(struct session *session, struct connection *requester, bool is_paused);
+void operation_remove(struct connection *requester, const char *name);
+
+/* Call it when a stream has flushed or is ending. */
+void operations_stream_answered(struct daemon *daemon, const struct stream *stream);
+
+void operation_lose_requester(struct operation *operation);

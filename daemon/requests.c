@@ -1,0 +1,145 @@
+#include "daemon/requests.h"
+
+#include "common/clock.h"
+#include "daemon/connection.h"
+#include "daemon/lineage.h"
+#include "daemon/operation.h"
+#include "daemon/replies.h"
+#include "daemon/sessions.h"
+#include "daemon/streams.h"
+
+static int copy_filter(struct session_filter *filter, const Profd__Filter *wanted,
+                       struct failure *failure)
+{
+    if (strlen(wanted->job) >= sizeof filter->job ||
+        strlen(wanted->run_token) >= sizeof filter->run_token)
+        return FAIL(failure, -EINVAL, "a job id may have %zu bytes and a run token %zu",
+                    sizeof filter->job - 1, sizeof filter->run_token - 1);
+    memcpy(filter->job, wanted->job, strlen(wanted->job));
+    memcpy(filter->run_token, wanted->run_token, strlen(wanted->run_token));
+    struct process_status status;
+    if (wanted->pid == 0)
+        return 0;
+    /* `profctl run` may be counting pids in another namespace; its token is enough. */
+    if (wanted->pid > INT32_MAX || procfs_process_status((pid_t)wanted->pid, &status) < 0)
+        return wanted->run_token[0] ? 0
+                                    : FAIL(failure, -ESRCH,
+                                           "there is no process %u; `profctl jobs` lists those "
+                                           "that can be recorded",
+                                           wanted->pid);
+    filter->pid = wanted->pid;
+    filter->pid_start_tick = (int64_t)status.start_tick;
+    return 0;
+}
+
+static int check_can_start(struct daemon *daemon, const char *name, struct failure *failure)
+{
+    size_t count = 0;
+    LIST_FOR_EACH (struct session, session, &daemon->sessions)
+        count++;
+    if (daemon->is_shutting_down)
+        return FAIL(failure, -ESHUTDOWN, "the daemon is shutting down; try again");
+    if (count >= MAX_SESSIONS)
+        return FAIL(failure, -EMFILE, "%d sessions are recording, which is the limit; stop one",
+                    MAX_SESSIONS);
+    if (strcmp(name, SESSION_RECENT) == 0)
+        return FAIL(failure, -EINVAL, "the name '%s' is kept for the service; choose another",
+                    name);
+    return name[0] ? session_name_check(name, failure) : 0;
+}
+
+static void choose_name(char *name, size_t size)
+{
+    time_t now = time(NULL);
+    struct tm fields;
+    strftime(name, size, "%Y%m%d-%H%M%S", localtime_r(&now, &fields));
+}
+
+static void start(struct connection *connection, const Profd__Request *request)
+{
+    struct daemon *daemon = connection->daemon;
+    struct session_settings settings = {.start = daemon_now(daemon), .stop = WRITER_NEVER};
+    if (request->duration > 0)
+        settings.stop = settings.start + (int64_t)MIN(request->duration, MAX_MONOTONIC_TIME);
+    struct failure failure;
+    int result = check_can_start(daemon, request->session, &failure);
+    if (result == 0 && request->filter)
+        result = copy_filter(&settings.filter, request->filter, &failure);
+    if (result < 0) {
+        reply_failure(connection, PROFD__OUTCOME__FAILED, "%s", failure.message);
+        return;
+    }
+    struct session_filter *filter = &settings.filter;
+    if (filter->run_token[0] && filter->pid != connection->peer.pid)
+        filter->pid = 0;
+    if (filter->pid && !filter->run_token[0] && lineage_count_matches(daemon, filter) == 0) {
+        reply_failure(connection, PROFD__OUTCOME__NO_SUCH_PROCESS,
+                      "neither process %d nor any child of it is connected", (int)filter->pid);
+        return;
+    }
+    char chosen[32];
+    choose_name(chosen, sizeof chosen);
+    bool is_named = request->session[0];
+    struct session *session = session_new(daemon, is_named ? request->session : chosen, &settings);
+    if (session)
+        operation_start(session, connection, !is_named);
+    else
+        reply_failure(connection, PROFD__OUTCOME__FAILED, "the daemon is out of memory");
+}
+
+static void remove_session(struct connection *connection, const char *name)
+{
+    struct failure failure;
+    if (session_name_check(name, &failure) < 0)
+        reply_failure(connection, PROFD__OUTCOME__FAILED, "%s", failure.message);
+    else if (sessions_find(connection->daemon, name))
+        reply_failure(connection, PROFD__OUTCOME__FAILED,
+                      "session %s is recording; `profctl stop %s` first", name, name);
+    else
+        operation_remove(connection, name);
+}
+
+static void handle_for_session(struct connection *connection, const Profd__Request *request)
+{
+    struct session *session = sessions_find(connection->daemon, request->session);
+    bool is_about_pause =
+        request->command == PROFD__COMMAND__PAUSE || request->command == PROFD__COMMAND__RESUME;
+    if (!session || (is_about_pause && session->phase == SESSION_STOPPING))
+        reply_failure(connection, PROFD__OUTCOME__NO_SUCH_SESSION,
+                      "no session named '%.200s' is recording", request->session);
+    else if (is_about_pause)
+        operation_set_paused(session, connection, request->command == PROFD__COMMAND__PAUSE);
+    else if (request->command == PROFD__COMMAND__STOP)
+        operation_stop(session, connection);
+    else
+        operation_flush(session, connection);
+}
+
+void requests_handle(struct connection *connection, const Profd__Request *request)
+{
+    connections_catch_up(connection->daemon);
+    streams_check_absent(connection->daemon);
+    if (connection->is_closed)
+        return;
+    switch (request->command) {
+    case PROFD__COMMAND__STATUS:
+        reply_status(connection);
+        break;
+    case PROFD__COMMAND__START:
+        start(connection, request);
+        break;
+    case PROFD__COMMAND__REMOVE:
+        remove_session(connection, request->session);
+        break;
+    case PROFD__COMMAND__STOP:
+    case PROFD__COMMAND__PAUSE:
+    case PROFD__COMMAND__RESUME:
+    case PROFD__COMMAND__FLUSH:
+        handle_for_session(connection, request);
+        break;
+    default:
+        reply_failure(connection, PROFD__OUTCOME__FAILED,
+                      "profd " PROFD_RELEASE " does not know that command; upgrade the daemon");
+        break;
+    }
+}

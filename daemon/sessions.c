@@ -1,0 +1,123 @@
+#include "daemon/sessions.h"
+
+#include "common/clock.h"
+#include "daemon/lineage.h"
+#include "daemon/log.h"
+#include "daemon/operation.h"
+#include "daemon/store.h"
+#include "daemon/streams.h"
+
+struct session_clock sessions_clock(struct daemon *daemon)
+{
+    int64_t before = 0;
+    int64_t offset = 0;
+    for (int attempt = 0; attempt < 5; attempt++) {
+        before = daemon_now(daemon);
+        offset = clock_read(CLOCK_REALTIME) - before;
+        if (daemon_now(daemon) - before < MICROSECOND)
+            break;
+    }
+    if (llabs(offset - daemon->epoch_offset) > MILLISECOND)
+        daemon->epoch_offset = offset;
+    return (struct session_clock){daemon->boot_id, before, daemon->epoch_offset};
+}
+
+struct session *sessions_find(struct daemon *daemon, const char *name)
+{
+    LIST_FOR_EACH (struct session, session, &daemon->sessions) {
+        if (session->phase != SESSION_OPENING && strcmp(session->name, name) == 0)
+            return session;
+    }
+    return NULL;
+}
+
+struct session *session_new(struct daemon *daemon, const char *name,
+                            const struct session_settings *settings)
+{
+    struct session *session = calloc(1, sizeof *session);
+    if (!session)
+        return NULL;
+    session->daemon = daemon;
+    session->settings = *settings;
+    snprintf(session->name, sizeof session->name, "%s", name);
+    uv_timer_init(&daemon->loop, &session->deadline);
+    session->deadline.data = session;
+    list_append(&daemon->sessions, &session->link);
+    return session;
+}
+
+static void on_deadline(uv_timer_t *timer)
+{
+    struct session *session = timer->data;
+    int64_t left = session->settings.stop - daemon_now(session->daemon);
+    if (left > 0)
+        uv_timer_start(timer, on_deadline, (uint64_t)(left / MILLISECOND + 1), 0);
+    else if (session->phase == SESSION_RECORDING)
+        operation_stop(session, NULL);
+}
+
+void session_begin_recording(struct session *session)
+{
+    session->phase = SESSION_RECORDING;
+    if (session->settings.stop != WRITER_NEVER)
+        uv_timer_start(&session->deadline, on_deadline, 0, 0);
+}
+
+void session_close_to_streams(struct session *session)
+{
+    session->is_closed_to_streams = true;
+    LIST_FOR_EACH (struct stream, stream, &session->daemon->streams) {
+        if (lineage_matches(stream, &session->settings.filter))
+            stream_leave(stream);
+    }
+}
+
+void sessions_stop_abandoned(struct daemon *daemon)
+{
+    LIST_FOR_EACH (struct session, session, &daemon->sessions) {
+        const struct session_filter *filter = &session->settings.filter;
+        struct process_status status;
+        if (session->phase != SESSION_RECORDING || !filter->run_token[0] || filter->pid == 0 ||
+            lineage_count_matches(daemon, filter) > 0)
+            continue;
+        int result = procfs_process_status((pid_t)filter->pid, &status);
+        if (result == -ENOENT ||
+            (result == 0 && status.start_tick != (uint64_t)filter->pid_start_tick))
+            operation_stop(session, NULL);
+    }
+}
+
+void session_free(struct session *session)
+{
+    list_remove(&session->link);
+    uv_close((uv_handle_t *)&session->deadline, daemon_free_owner);
+}
+
+static void resume(struct daemon *daemon, const char *name)
+{
+    AUTO_BUFFER path = {0};
+    session_path(&path, daemon->folder, name);
+    struct session_clock clock = sessions_clock(daemon);
+    struct session_settings settings;
+    struct writer *writer = NULL;
+    struct failure failure;
+    int result = writer_resume(buffer_string(&path), &clock, &settings, &writer, &failure);
+    if (result < 0 && result != -EALREADY)
+        log_message("leaving %s alone: %s", buffer_string(&path), failure.message);
+    struct session *session = result == 0 ? session_new(daemon, name, &settings) : NULL;
+    if (!session) {
+        writer_free(writer);
+        return;
+    }
+    store_adopt(daemon->store, session, writer);
+    session_begin_recording(session);
+    log_message("resumed session %s", name);
+}
+
+void sessions_resume(struct daemon *daemon)
+{
+    AUTO_BUFFER names = {0};
+    session_list(daemon->folder, &names);
+    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1)
+        resume(daemon, names.data + at);
+}

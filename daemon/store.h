@@ -1,0 +1,51 @@
+/* The loop's side of the store thread. Jobs are done in the order in which they are given. */
+#pragma once
+
+#include "daemon/daemon.h"
+
+enum store_task {
+    STORE_CREATE,     /* `flag`: whether to find another name if this one is taken */
+    STORE_SET_PAUSED, /* `flag` */
+    STORE_STOP_AT,
+    STORE_COMMIT,
+    STORE_CLOSE, /* after a failed STORE_CREATE, it leaves that failure in place */
+    STORE_REMOVE,
+};
+
+struct store_request {
+    struct job job;
+    enum store_task task;
+    struct session *session;
+    int64_t time;
+    bool flag;
+    struct session_clock clock;
+    char name[SESSION_NAME_MAX_SIZE + 1];
+
+    int result;
+    struct failure failure;
+    int64_t ts; /* `time`, as the session has it */
+
+    void (*done)(struct store_request *request); /* called on the loop */
+    void *context;
+};
+
+int store_new(struct daemon *daemon, struct store **store);
+
+/* Gives it a session that is already open. Only before store_start. */
+void store_adopt(struct store *store, struct session *session, struct writer *writer);
+
+int store_start(struct store *store);
+
+/* It finishes its jobs and then lets go of the loop. */
+void store_stop(struct store *store);
+void store_free(struct store *store);
+
+void store_submit(struct store *store, struct store_request *request);
+void store_add_batch(struct store *store, struct stream *stream, struct text frame_body);
+void store_join(struct store *store, struct session *session, struct stream *stream);
+
+/* Salvages what is left. The stream is freed when that is done. */
+void store_end_stream(struct store *store, struct stream *stream, bool process_lives_on);
+
+struct writer_totals store_session_totals(struct store *store, const struct session *session,
+                                          struct failure *last_failure);
