@@ -1,0 +1,150 @@
+# make            builds everything into build/, laid out as it is installed; installs nothing
+# make install    honours PREFIX and DESTDIR
+# make demo       records the example program and exports its traces
+# make test       runs the tests; SANITIZE=address or SANITIZE=thread for a checked build
+# make bench      measures profd beside the floor and its peers
+# make lint       runs the formatters' and linters' checks; `make format` applies the formatters
+#
+# demo, test, bench and lint first install the Debian or Ubuntu packages that they lack.
+
+RELEASE := $(shell sed -n 's/^.define PROFD_RELEASE "\(.*\)"/\1/p' common/base.h)
+PREFIX ?= /usr/local
+BUILD ?= build$(if $(SANITIZE),/$(SANITIZE))
+JOBS ?= $(shell nproc)
+OBJCOPY ?= objcopy
+
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes \
+	-Wformat=2 -Wno-format-nonliteral -Wno-missing-field-initializers $(if $(WERROR),-Werror)
+SANITIZE_address := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+SANITIZE_thread := -fsanitize=thread
+SANITIZERS := $(SANITIZE_$(SANITIZE))
+LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -I$(BUILD)/generated
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) -pthread -fPIC -fvisibility=hidden \
+	-ffunction-sections -fdata-sections -fstack-protector-strong -MMD -MP $(CPPFLAGS) $(CFLAGS)
+LINK = $(CC) $(SANITIZERS) -pthread -Wl,--gc-sections,--build-id,-z,relro,-z,now $(CFLAGS) $(LDFLAGS)
+
+# $(call objects,FLAVOUR,SOURCES)
+objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
+
+COMMON := $(wildcard common/*.c)
+PROTO := $(wildcard proto/*.c) $(BUILD)/generated/proto/profd.pb-c.c
+SCHEMA := $(filter-out schema/extension.c,$(wildcard schema/*.c schema/*/*.c)) \
+	$(BUILD)/generated/migrations.c
+LIBRARY := $(wildcard client/lib/*.c) $(COMMON) $(PROTO)
+EXTENSION := schema/extension.c $(wildcard schema/reader/*.c) schema/sql.c schema/event.c \
+	schema/chunk_codec.c schema/span_prediction.c $(COMMON)
+CORE := $(call objects,objects,$(COMMON) $(PROTO) $(SCHEMA))
+CORE_LIBRARIES := -lsqlite3 -lzstd -lprotobuf-c -lm
+GENERATED := $(BUILD)/generated/proto/profd.pb-c.h
+
+PRODUCTS := bin/profd bin/profctl include/profd.h lib/libprofd.so.1 lib/libprofd.so \
+	lib/libprofd.a lib/profd/profd.so lib/pkgconfig/profd.pc
+
+# How a user's program is built against this tree.
+AS_USER = -Wall -Wextra $(if $(WERROR),-Werror) $(SANITIZERS) -D_GNU_SOURCE -pthread \
+	-I$(BUILD)/include $(CFLAGS)
+WITH_LIBPROFD = -L$(BUILD)/lib -lprofd '-Wl,-rpath,$$ORIGIN/../lib'
+SDK := $(BUILD)/include/profd.h $(BUILD)/lib/libprofd.so
+
+.PHONY: all install uninstall clean demo prerequisites
+.DELETE_ON_ERROR:
+.SUFFIXES:
+
+all: $(addprefix $(BUILD)/,$(PRODUCTS))
+
+prerequisites:
+	@scripts/packages check build
+
+$(BUILD)/generated/proto/profd.pb-c.c $(GENERATED) &: proto/profd.proto | prerequisites
+	@mkdir -p $(BUILD)/generated
+	protoc-c --c_out=$(BUILD)/generated $<
+
+$(BUILD)/generated/migrations.c: $(sort $(wildcard schema/*.sql))
+	@mkdir -p $(@D)
+	{ echo '#include "schema/migrations.h"'; echo 'const char *const schema_migrations[] = {'; \
+	  for file in $^; do sed 's/[\\"]/\\&/g; s/.*/"&\\n"/' $$file; echo ','; done; echo '0};'; } > $@
+
+# The same sources are compiled three ways. A static copy of the library exports nothing, so that
+# it cannot mix with a shared one in the same process.
+FLAVOUR_static := '-DPROFD_EXPORT_=__attribute__((visibility("hidden")))'
+FLAVOUR_extension := -DPROFD_SQLITE_EXTENSION
+define COMPILE_RULE
+$(BUILD)/$(1)/%.o: %.c | $(GENERATED)
+	@mkdir -p $$(@D)
+	@echo "  CC  $$<"
+	@$$(COMPILE) $(FLAVOUR_$(1)) -c $$< -o $$@
+endef
+$(foreach flavour,objects static extension,$(eval $(call COMPILE_RULE,$(flavour))))
+
+$(BUILD)/bin/profd: $(call objects,objects,$(wildcard daemon/*.c)) $(CORE)
+	@mkdir -p $(@D)
+	@echo "  LD  $@"
+	@$(LINK) $^ -luv $(CORE_LIBRARIES) -o $@
+
+$(BUILD)/bin/profctl: $(call objects,objects,$(wildcard client/profctl/*.c client/profctl/*/*.c)) $(CORE)
+	@mkdir -p $(@D)
+	@echo "  LD  $@"
+	@$(LINK) $^ -lz $(CORE_LIBRARIES) -o $@
+
+$(BUILD)/lib/libprofd.so.1: $(call objects,objects,$(LIBRARY)) client/lib/libprofd.map
+	@mkdir -p $(@D)
+	@echo "  LD  $@"
+	@$(LINK) -shared -Wl,-soname,$(@F),-z,nodelete,-Bsymbolic-functions \
+		-Wl,--version-script=client/lib/libprofd.map $(filter %.o,$^) -l:libprotobuf-c.a -o $@
+
+$(BUILD)/lib/libprofd.so: $(BUILD)/lib/libprofd.so.1
+	@ln -sf $(<F) $@
+
+# One object whose only global symbols are profd's, so that nothing clashes with the program's.
+$(BUILD)/lib/libprofd.a: $(call objects,static,$(wildcard client/lib/*.c)) \
+		$(call objects,objects,$(COMMON) $(PROTO)) client/lib/libprofd.map
+	@mkdir -p $(@D)
+	@echo "  AR  $@"
+	@sed -n 's/^ *\(profd_.*\);/\1/p' client/lib/libprofd.map > $(BUILD)/static/exports
+	@$(CC) -r -nostdlib $(filter %.o,$^) $(shell $(CC) -print-file-name=libprotobuf-c.a) \
+		-o $(BUILD)/static/profd.o
+	@$(OBJCOPY) --keep-global-symbols=$(BUILD)/static/exports $(BUILD)/static/profd.o
+	@rm -f $@ && $(AR) rcs $@ $(BUILD)/static/profd.o
+
+$(BUILD)/lib/profd/profd.so: $(call objects,extension,$(EXTENSION))
+	@mkdir -p $(@D)
+	@echo "  LD  $@"
+	@$(LINK) -shared $^ -lzstd -lm -o $@
+
+$(BUILD)/include/profd.h: client/include/profd.h
+	@install -D -m 644 $< $@
+
+$(BUILD)/lib/pkgconfig/profd.pc: client/lib/profd.pc.in common/base.h
+	@mkdir -p $(@D)
+	@sed 's/@RELEASE@/$(RELEASE)/' $< > $@
+
+install: all
+	@for file in $(PRODUCTS); do \
+		target="$(DESTDIR)$(PREFIX)/$$file"; \
+		echo "  installing $$target"; \
+		case $$file in \
+		lib/libprofd.so) ln -sf libprofd.so.1 "$$target" ;; \
+		bin/*) install -D -m 755 $(BUILD)/$$file "$$target" ;; \
+		*) install -D -m 644 $(BUILD)/$$file "$$target" ;; \
+		esac || exit 1; \
+	done
+
+uninstall:
+	for file in $(PRODUCTS); do rm -f "$(DESTDIR)$(PREFIX)/$$file"; done
+
+clean:
+	rm -rf $(BUILD)
+
+$(BUILD)/examples/train: $(wildcard examples/train/*.[ch]) $(SDK)
+	@mkdir -p $(@D)
+	@echo "  CC  $@"
+	@$(CC) $(AS_USER) $(filter %.c,$^) $(WITH_LIBPROFD) -lm -o $@
+
+demo:
+	@scripts/packages install build
+	@$(MAKE) --no-print-directory -j$(JOBS) all $(BUILD)/examples/train
+	@examples/demo $(BUILD)
+
+-include tests/tests.mk tests/bench/bench.mk scripts/lint.mk
+-include $(shell find $(BUILD)/objects $(BUILD)/static $(BUILD)/extension -name '*.d' 2>/dev/null)

@@ -1,0 +1,245 @@
+#include "client/profctl/catalog.h"
+
+#include "client/profctl/messages.h"
+#include "common/locations.h"
+#include "schema/session_file.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    NAMES_TO_SUGGEST = 12
+};
+
+bool catalog_open(struct reader *reader, const char *path, struct session_summary *summary)
+{
+    reader_init(reader, NULL);
+    session_file_open(&reader->sql, path, false);
+    reader_summarise(reader, summary);
+    return reader->sql.error == 0;
+}
+
+void catalog_close(struct reader *reader)
+{
+    sql_close(&reader->sql);
+    reader_release(reader);
+}
+
+int64_t catalog_file_size(const char *path)
+{
+    AUTO_BUFFER log = {0};
+    buffer_printf(&log, "%s-wal", path);
+    struct stat status;
+    int64_t size = stat(path, &status) == 0 ? status.st_size : 0;
+    return size + (stat(buffer_string(&log), &status) == 0 ? status.st_size : 0);
+}
+
+int catalog_folder(struct daemon_link *link, const struct arguments *arguments,
+                   struct buffer *folder)
+{
+    const char *chosen = option_value(arguments, OPTION_DIR);
+    if (chosen && access(chosen, R_OK) < 0)
+        return SAY_FAILURE("cannot read the folder %s: %m", chosen);
+    if (chosen) {
+        buffer_append_string(folder, chosen);
+    } else if (daemon_link_try(link, arguments)) {
+        buffer_append_string(folder, link->status->folder);
+    } else if (link->is_named && !environment_value("PROFD_DIR")) {
+        say("%s", buffer_string(&link->problem));
+        say_more("without it, name a session's file, or its folder with --dir");
+        return EXIT_FAILURE;
+    } else {
+        location_user_folder(folder);
+    }
+    return 0;
+}
+
+static bool is_same_file(const char *first, const char *second)
+{
+    struct stat a;
+    struct stat b;
+    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+const Profd__SessionStatus *
+catalog_recording_of(struct daemon_link *link, const struct arguments *arguments, const char *path)
+{
+    daemon_link_try(link, arguments);
+    for (size_t index = 0; link->status && index < link->status->n_sessions; index++) {
+        AUTO_BUFFER own = {0};
+        session_path(&own, link->status->folder, link->status->sessions[index]->name);
+        if (is_same_file(path, buffer_string(&own)))
+            return link->status->sessions[index];
+    }
+    return NULL;
+}
+
+const char *catalog_state(struct daemon_link *link, const struct arguments *arguments,
+                          const char *path, const struct session_summary *summary)
+{
+    if (strcmp(summary->state, "stopped") == 0 || catalog_recording_of(link, arguments, path))
+        return summary->state;
+    return "interrupted";
+}
+
+int catalog_report_unknown(const char *folder, const char *name)
+{
+    AUTO_BUFFER names = {0};
+    session_list(folder, &names);
+    AUTO_BUFFER suggestions = {0};
+    size_t count = 0;
+    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
+        if (count++ < NAMES_TO_SUGGEST)
+            buffer_printf(&suggestions, "%s%s", count > 1 ? ", " : "", names.data + at);
+    }
+    say("there is no session '%s' in %s", name, folder);
+    if (count == 0)
+        say_more("it has none; `profctl run -- COMMAND` or `profctl start` records one");
+    else
+        say_more("it has %s%s", buffer_string(&suggestions),
+                 count > NAMES_TO_SUGGEST ? " and more: see `profctl list`" : "");
+    return EXIT_FAILURE;
+}
+
+/* The newest of those that are recording; `count` gets how many are. */
+static const char *newest_recording(const Profd__Status *status, size_t *count)
+{
+    const Profd__SessionStatus *newest = NULL;
+    *count = 0;
+    for (size_t index = 0; status && index < status->n_sessions; index++) {
+        const Profd__SessionStatus *session = status->sessions[index];
+        if (strcmp(session->name, SESSION_RECENT) == 0)
+            continue;
+        ++*count;
+        if (!newest || session->age < newest->age)
+            newest = session;
+    }
+    return newest ? newest->name : NULL;
+}
+
+static void choose_newest(const char *folder, bool only_unfinished, struct buffer *name)
+{
+    AUTO_BUFFER names = {0};
+    session_list(folder, &names);
+    int64_t newest_start = INT64_MIN;
+    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
+        AUTO_BUFFER path = {0};
+        session_path(&path, folder, names.data + at);
+        CLEANUP(catalog_close) struct reader reader;
+        struct session_summary summary;
+        if (!catalog_open(&reader, buffer_string(&path), &summary)) {
+            say("passing over %s: %s", buffer_string(&path), reader.sql.failure.message);
+            continue;
+        }
+        int64_t start = strcmp(names.data + at, SESSION_RECENT) == 0 ? 0 : summary.start_ts;
+        if (start > newest_start && !(only_unfinished && strcmp(summary.state, "stopped") == 0)) {
+            newest_start = start;
+            buffer_clear(name);
+            buffer_append_string(name, names.data + at);
+        }
+    }
+}
+
+static int choose_default(struct daemon_link *link, const char *folder, struct buffer *name)
+{
+    size_t count = 0;
+    const char *recording = newest_recording(link->status, &count);
+    if (count == 1 && is_same_file(folder, link->status->folder))
+        buffer_append_string(name, recording);
+    else
+        choose_newest(folder, false, name);
+    if (name->size == 0)
+        return SAY_FAILURE("there are no sessions in %s; `profctl run -- COMMAND` or `profctl "
+                           "start` records one",
+                           folder);
+    say("using session %s", buffer_string(name));
+    return 0;
+}
+
+static bool is_path(const char *wanted)
+{
+    return strchr(wanted, '/') || ends_with(wanted, SESSION_SUFFIX);
+}
+
+int catalog_find_file(struct daemon_link *link, const struct arguments *arguments,
+                      const char *wanted, struct buffer *path)
+{
+    struct failure failure;
+    bool is_file = wanted && access(wanted, F_OK) == 0;
+    if (wanted && (is_path(wanted) || (is_file && session_name_check(wanted, &failure) < 0))) {
+        buffer_append_string(path, wanted);
+        return is_file
+                   ? 0
+                   : SAY_FAILURE("cannot read %s: %m; `profctl list` shows the sessions", wanted);
+    }
+    AUTO_BUFFER folder = {0};
+    AUTO_BUFFER name = {0};
+    int status = catalog_folder(link, arguments, &folder);
+    if (status == 0 && !wanted) {
+        daemon_link_try(link, arguments);
+        status = choose_default(link, buffer_string(&folder), &name);
+    }
+    if (status != 0)
+        return status;
+    wanted = wanted ? wanted : buffer_string(&name);
+    session_path(path, buffer_string(&folder), wanted);
+    if (access(buffer_string(path), F_OK) == 0)
+        return 0;
+    buffer_clear(path);
+    buffer_append_string(path, wanted);
+    return is_file ? 0 : catalog_report_unknown(buffer_string(&folder), wanted);
+}
+
+/* A session whose daemon was killed can only be stopped by a new one, which first resumes it. */
+static int connect_for_control(struct daemon_link *link, const struct arguments *arguments)
+{
+    if (daemon_link_try(link, arguments) || link->is_named)
+        return daemon_link_require(link, arguments);
+    AUTO_BUFFER folder = {0};
+    AUTO_BUFFER unfinished = {0};
+    location_user_folder(&folder);
+    choose_newest(buffer_string(&folder), true, &unfinished);
+    if (unfinished.size == 0 && link->is_absent)
+        return SAY_FAILURE("no daemon is running, so no session is recording; `profctl start` "
+                           "starts one");
+    return daemon_link_bring_up(link, arguments);
+}
+
+static int report_not_recording(struct daemon_link *link, const char *wanted)
+{
+    AUTO_BUFFER path = {0};
+    session_path(&path, link->status->folder, wanted);
+    if (!is_path(wanted) && access(buffer_string(&path), F_OK) < 0)
+        return catalog_report_unknown(link->status->folder, wanted);
+    return SAY_FAILURE("session %s is not recording; `profctl status` shows those that are",
+                       wanted);
+}
+
+int catalog_find_recording(struct daemon_link *link, const struct arguments *arguments,
+                           struct buffer *name)
+{
+    const char *wanted = NULL;
+    int status = arguments_session(arguments, &wanted);
+    if (status == 0)
+        status = connect_for_control(link, arguments);
+    if (status != 0)
+        return status;
+    if (wanted) {
+        const Profd__SessionStatus *session = is_path(wanted)
+                                                  ? catalog_recording_of(link, arguments, wanted)
+                                                  : daemon_link_find_session(link, wanted);
+        if (!session)
+            return report_not_recording(link, wanted);
+        buffer_append_string(name, session->name);
+        return 0;
+    }
+    size_t count = 0;
+    const char *newest = newest_recording(link->status, &count);
+    if (!newest)
+        return SAY_FAILURE("no session is recording; `profctl start` starts one");
+    if (count > 1)
+        say("using session %s, the newest of the %zu that are recording", newest, count);
+    buffer_append_string(name, newest);
+    return 0;
+}

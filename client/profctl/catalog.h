@@ -1,0 +1,34 @@
+/* Which sessions there are, and which one a command means. Each int is an exit status. */
+#pragma once
+
+#include "client/profctl/daemon_link.h"
+#include "schema/reader/reader.h"
+
+/* --dir, else the daemon's folder, else the user's own. */
+int catalog_folder(struct daemon_link *link, const struct arguments *arguments,
+                   struct buffer *folder);
+
+/* Finds the file for a name, a path or NULL. Says which it chose if it had to choose. */
+int catalog_find_file(struct daemon_link *link, const struct arguments *arguments,
+                      const char *wanted, struct buffer *path);
+
+/* Connects, and finds the name of a recording session for stop, pause and resume. */
+int catalog_find_recording(struct daemon_link *link, const struct arguments *arguments,
+                           struct buffer *name);
+
+/* The daemon's session that is writing the file; NULL if there is none. */
+const Profd__SessionStatus *
+catalog_recording_of(struct daemon_link *link, const struct arguments *arguments, const char *path);
+
+int catalog_report_unknown(const char *folder, const char *name);
+
+/* Leaves the reason for a failure in the reader. */
+bool catalog_open(struct reader *reader, const char *path, struct session_summary *summary);
+void catalog_close(struct reader *reader);
+
+/* The stored state, or "interrupted" for a session whose daemon is no longer recording it. */
+const char *catalog_state(struct daemon_link *link, const struct arguments *arguments,
+                          const char *path, const struct session_summary *summary);
+
+/* With its WAL. */
+int64_t catalog_file_size(const char *path);

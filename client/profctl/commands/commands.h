@@ -1,0 +1,21 @@
+/* Each command is defined in the file of its name. */
+#pragma once
+
+#include "client/profctl/messages.h"
+#include "client/profctl/options.h"
+
+extern const struct command command_run;
+extern const struct command command_start;
+extern const struct command command_stop;
+extern const struct command command_pause;
+extern const struct command command_resume;
+extern const struct command command_status;
+extern const struct command command_jobs;
+extern const struct command command_list;
+extern const struct command command_show;
+extern const struct command command_path;
+extern const struct command command_rm;
+extern const struct command command_export;
+extern const struct command command_query;
+extern const struct command command_stats;
+extern const struct command command_shell;

@@ -1,0 +1,31 @@
+#include "client/profctl/export/export.h"
+#include "client/profctl/commands/commands.h"
+
+static int export(const struct arguments *arguments)
+{
+    enum export_format format = EXPORT_CHROME;
+    AUTO_OUTPUT output = {0};
+    AUTO_VIEW view = {0};
+    int status = export_prepare(arguments, &format, &output);
+    if (status == 0)
+        status = view_open_named(&view, arguments);
+    return status == 0 ? export_view(&view, format, &output) : status;
+}
+
+const struct command command_export = {
+    .name = "export",
+    .operands = "[SESSION] -o FILE",
+    .summary = "write a window as a Chrome trace or plain SQLite",
+    .description =
+        "Writes any window of a live or stopped session as a complete Chrome trace, which\n"
+        "Perfetto and chrome://tracing open. A FILE that ends in .gz is compressed, and one that\n"
+        "ends in .db or .sqlite gets ordinary SQLite tables. It appears whole or not at all.\n",
+    .examples = "  profctl export -o trace.json\n"
+                "  profctl export baseline --steps 100..110 -o slow.json.gz\n"
+                "  profctl export --around 03:12:40 --width 1m --rank 0 -o stall.json\n"
+                "  profctl export --last 30s --category model --min-dur 50us -o - | wc -c\n"
+                "  profctl export --from +10s --to +20s --format sqlite -o window.db\n",
+    .options = TAKES(OUTPUT) | TAKES(TRACE_FORMAT) | TAKES_READING,
+    .most_operands = 1,
+    .run = export,
+};

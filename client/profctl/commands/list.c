@@ -1,0 +1,100 @@
+#include "client/profctl/catalog.h"
+#include "client/profctl/commands/commands.h"
+#include "client/profctl/session_facts.h"
+#include "client/profctl/table.h"
+#include "schema/session_file.h"
+
+struct entry {
+    const char *name;
+    char state[16];
+    int64_t start_ts;
+    int64_t dur;
+    int64_t size;
+    struct session_facts facts;
+    bool is_readable;
+};
+
+static void describe(struct entry *entry, struct daemon_link *link,
+                     const struct arguments *arguments, const char *folder)
+{
+    AUTO_BUFFER path = {0};
+    session_path(&path, folder, entry->name);
+    entry->size = catalog_file_size(buffer_string(&path));
+    CLEANUP(catalog_close) struct reader reader;
+    struct session_summary summary;
+    catalog_open(&reader, buffer_string(&path), &summary);
+    entry->facts = session_facts_of(&reader);
+    entry->is_readable = !reader.sql.error;
+    if (!entry->is_readable)
+        say("cannot read %s: %s", buffer_string(&path), reader.sql.failure.message);
+    snprintf(entry->state, sizeof entry->state, "%s",
+             entry->is_readable ? catalog_state(link, arguments, buffer_string(&path), &summary)
+                                : "unreadable");
+    entry->start_ts = summary.start_ts;
+    entry->dur = summary.last_ts - summary.start_ts;
+}
+
+static int compare_starts(const void *first, const void *second)
+{
+    return COMPARE(((const struct entry *)first)->start_ts,
+                   ((const struct entry *)second)->start_ts);
+}
+
+static void add_row(struct table *table, const struct entry *entry)
+{
+    struct cell cells[] = {
+        cell_string(entry->name),
+        cell_string(entry->state),
+        cell_number(CELL_SIZE, entry->size),
+        cell_number(CELL_TIME, entry->start_ts),
+        cell_number(CELL_DURATION, entry->dur),
+        cell_number(CELL_COUNT, entry->facts.processes),
+        cell_number(CELL_COUNT, entry->facts.spans),
+        cell_number(CELL_COUNT, entry->facts.lost),
+    };
+    for (size_t column = 3; column < COUNT_OF(cells) && !entry->is_readable; column++)
+        cells[column].kind = CELL_NULL;
+    table_add_row(table, cells);
+}
+
+static int list_sessions(const struct arguments *arguments)
+{
+    static const char *const columns[] = {"name", "state",     "size",  "start",
+                                          "dur",  "processes", "spans", "lost"};
+    enum table_format format = TABLE_ALIGNED;
+    AUTO_DAEMON_LINK link = {0};
+    AUTO_BUFFER folder = {0};
+    AUTO_BUFFER names = {0};
+    CLEANUP(table_free) struct table table = {0};
+    int status = table_format_of(arguments, &format);
+    if (status == 0)
+        status = catalog_folder(&link, arguments, &folder);
+    if (status != 0)
+        return status;
+    int result = session_list(buffer_string(&folder), &names);
+    if (result < 0)
+        return SAY_FAILURE("cannot list %s: %s", buffer_string(&folder), strerror(-result));
+    AUTO_FREE struct entry *entries = calloc(names.size / 2 + 1, sizeof *entries);
+    if (!entries || table_begin(&table, format, columns, COUNT_OF(columns)) != 0)
+        return SAY_FAILURE("cannot list %s: out of memory", buffer_string(&folder));
+    size_t count = 0;
+    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
+        entries[count].name = names.data + at;
+        describe(&entries[count++], &link, arguments, buffer_string(&folder));
+    }
+    qsort(entries, count, sizeof *entries, compare_starts);
+    for (size_t index = 0; index < count; index++)
+        add_row(&table, &entries[index]);
+    return table_end(&table);
+}
+
+const struct command command_list = {
+    .name = "list",
+    .operands = "",
+    .summary = "list the stored sessions",
+    .description = "Lists the stored sessions, oldest first. It needs no daemon.\n",
+    .examples = "  profctl list\n"
+                "  profctl list --dir /scratch/sessions --format csv\n",
+    .options = TAKES(TABLE_FORMAT) | TAKES(DIR),
+    .run = list_sessions,
+};

@@ -1,0 +1,30 @@
+#include "client/profctl/catalog.h"
+#include "client/profctl/commands/commands.h"
+
+static int print_path(const struct arguments *arguments)
+{
+    const char *wanted = NULL;
+    AUTO_DAEMON_LINK link = {0};
+    AUTO_BUFFER path = {0};
+    int status = arguments_session(arguments, &wanted);
+    if (status == 0)
+        status = catalog_find_file(&link, arguments, wanted, &path);
+    if (status != 0)
+        return status;
+    if (catalog_recording_of(&link, arguments, buffer_string(&path)))
+        say("this session is recording: SQLite may read it, but a copy would lose events");
+    puts(buffer_string(&path));
+    return 0;
+}
+
+const struct command command_path = {
+    .name = "path",
+    .operands = "[SESSION]",
+    .summary = "print the path of a session's file",
+    .description = "Prints the path of a session's file. A stopped session is that one file.\n",
+    .examples = "  scp \"$(profctl path baseline)\" laptop:\n"
+                "  sqlite3 \"$(profctl path baseline)\" 'SELECT * FROM op_stats'\n",
+    .options = TAKES(SESSION) | TAKES(DIR),
+    .most_operands = 1,
+    .run = print_path,
+};

@@ -1,0 +1,55 @@
+/* `pause`, and its mirror image `resume`. */
+#include "client/profctl/catalog.h"
+#include "client/profctl/commands/commands.h"
+
+static int set_paused(const struct arguments *arguments, bool is_paused)
+{
+    AUTO_DAEMON_LINK link = {0};
+    AUTO_BUFFER name = {0};
+    int status = catalog_find_recording(&link, arguments, &name);
+    if (status != 0)
+        return status;
+    bool was_paused = daemon_link_find_session(&link, buffer_string(&name))->is_paused;
+    if (!daemon_link_ask(&link, is_paused ? PROFD__COMMAND__PAUSE : PROFD__COMMAND__RESUME,
+                         buffer_string(&name)))
+        return EXIT_FAILURE;
+    say("session %s is %s %s", buffer_string(&name), was_paused == is_paused ? "already" : "now",
+        is_paused ? "paused" : "recording");
+    return 0;
+}
+
+static int pause_session(const struct arguments *arguments)
+{
+    return set_paused(arguments, true);
+}
+
+static int resume_session(const struct arguments *arguments)
+{
+    return set_paused(arguments, false);
+}
+
+const struct command command_pause = {
+    .name = "pause",
+    .operands = "[NAME]",
+    .summary = "stop storing a session's events for a while",
+    .description =
+        "Stops storing events until `profctl resume`. Spans that reach outside the pause\n"
+        "are kept whole, and exports show the pause as missing time.\n",
+    .examples = "  profctl pause\n"
+                "  profctl pause warmup\n",
+    .options = TAKES(SESSION),
+    .most_operands = 1,
+    .run = pause_session,
+};
+
+const struct command command_resume = {
+    .name = "resume",
+    .operands = "[NAME]",
+    .summary = "carry on after a pause",
+    .description = "Stores a paused session's events again.\n",
+    .examples = "  profctl resume\n"
+                "  profctl resume warmup\n",
+    .options = TAKES(SESSION),
+    .most_operands = 1,
+    .run = resume_session,
+};

@@ -1,0 +1,211 @@
+#include "client/profctl/commands/commands.h"
+#include "client/profctl/export/export.h"
+#include "client/profctl/session_facts.h"
+#include "common/clock.h"
+#include "common/locations.h"
+#include "schema/session_file.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    EXIT_CANNOT_RUN = 126,
+    EXIT_NOT_FOUND = 127,
+    EXIT_SIGNAL_BASE = 128,
+};
+
+/* The token marks the command's descendants even after they have lost their parent. */
+static void pass_on(struct daemon_link *link, const char *token)
+{
+    AUTO_BUFFER tokens = {0};
+    const char *outer = environment_value("PROFD_RUN");
+    buffer_printf(&tokens, "%s%s%s", token, outer ? ":" : "", outer ? outer : "");
+    setenv("PROFD_RUN", buffer_string(&tokens), 1);
+    const char *socket = buffer_string(&link->path);
+    AUTO_FREE char *absolute = socket[0] == '/' ? NULL : realpath(socket, NULL);
+    struct sockaddr_un address;
+    bool is_usable = absolute && location_socket_address(absolute, &address) == 0;
+    setenv("PROFD_SOCKET", is_usable ? absolute : socket, 1);
+}
+
+static const char *start_session(struct daemon_link *link, const char *name, char *token)
+{
+    Profd__Filter filter = PROFD__FILTER__INIT;
+    filter.pid = (uint32_t)getpid();
+    filter.run_token = token;
+    Profd__Request request = PROFD__REQUEST__INIT;
+    request.command = PROFD__COMMAND__START;
+    request.session = (char *)(name ? name : "");
+    request.filter = &filter;
+    const Profd__Reply *reply = daemon_link_exchange(link, &request);
+    return daemon_link_report(link, reply) == 0 ? reply->session : NULL;
+}
+
+static int wait_and_forward(pid_t child, const sigset_t *signals)
+{
+    int status = 0;
+    while (waitpid(child, &status, WNOHANG) == 0) {
+        siginfo_t received;
+        int number = sigwaitinfo(signals, &received);
+        /* What the terminal sends has reached the command already, if it is in our group. */
+        if (number > 0 && number != SIGCHLD &&
+            (received.si_code != SI_KERNEL || getpgid(child) != getpgrp() ||
+             (number == SIGHUP && getsid(0) == getpid())))
+            kill(child, number);
+    }
+    if (!WIFSIGNALED(status))
+        return WEXITSTATUS(status);
+    say("the command was ended by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
+    return EXIT_SIGNAL_BASE + WTERMSIG(status);
+}
+
+/* These signals stay blocked afterwards, so that a second Ctrl-C cannot cost the recording. */
+static int run_command(char **words, bool *has_run, sigset_t *original)
+{
+    static const int forwarded[] = {SIGINT,  SIGTERM, SIGHUP,  SIGQUIT,
+                                    SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD};
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (size_t index = 0; index < COUNT_OF(forwarded); index++)
+        sigaddset(&signals, forwarded[index]);
+    signal(SIGCHLD, SIG_DFL);
+    sigprocmask(SIG_BLOCK, &signals, original);
+
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, original);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    pid_t child = 0;
+    int error = posix_spawnp(&child, words[0], NULL, &attributes, words, environ);
+    posix_spawnattr_destroy(&attributes);
+    *has_run = error == 0;
+    if (error == 0)
+        return wait_and_forward(child, &signals);
+    say("cannot run %s: %s%s", words[0], strerror(error),
+        error == ENOENT && !strchr(words[0], '/') ? "; for a program in this folder, write ./NAME"
+                                                  : "");
+    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
+
+static void discard_pending_signals(const sigset_t *original)
+{
+    sigset_t all;
+    sigfillset(&all);
+    while (sigtimedwait(&all, NULL, &(struct timespec){0}) > 0)
+        continue;
+    sigprocmask(SIG_SETMASK, original, NULL);
+}
+
+static void report_refusals(const Profd__Status *status, int64_t age)
+{
+    for (size_t index = 0; index < status->n_refusals; index++) {
+        if ((int64_t)status->refusals[index]->age <= age)
+            say("the daemon refused %s", status->refusals[index]->reason);
+    }
+}
+
+/* On a new connection, as the daemon may have been restarted, or have died, in the meantime. */
+static int stop_session(const struct arguments *arguments, const char *name, int64_t started,
+                        struct buffer *path)
+{
+    AUTO_DAEMON_LINK link = {0};
+    if (daemon_link_bring_up(&link, arguments) != 0)
+        return SAY_FAILURE("session %s keeps what was stored before that", name);
+    report_refusals(link.status, monotonic_now() - started);
+    session_path(path, link.status->folder, name);
+    if (!daemon_link_find_session(&link, name)) {
+        say("session %s was stopped before the command ended", name);
+        return 0;
+    }
+    struct session_facts facts = {.processes = -1};
+    int status = session_stop_and_report(&link, name, &facts);
+    if (facts.processes == 0)
+        say("no process sent events; a program must call libprofd (see profd.h) to be recorded");
+    return status;
+}
+
+static int export_session(const struct arguments *arguments, const char *path)
+{
+    enum export_format format = EXPORT_CHROME;
+    AUTO_OUTPUT output = {0};
+    AUTO_VIEW view = {0};
+    int status = export_prepare(arguments, &format, &output);
+    if (status == 0)
+        status = view_open(&view, arguments, path);
+    return status == 0 ? export_view(&view, format, &output) : status;
+}
+
+/* Before the run, which may be long. The command must not inherit the ignoring of SIGXFSZ. */
+static int check_output(const struct arguments *arguments)
+{
+    if (!option_value(arguments, OPTION_OUTPUT))
+        return option_value(arguments, OPTION_TRACE_FORMAT)
+                   ? SAY_USAGE("--format goes with -o FILE")
+                   : 0;
+    struct sigaction file_size;
+    sigaction(SIGXFSZ, NULL, &file_size);
+    enum export_format format = EXPORT_CHROME;
+    AUTO_OUTPUT output = {0};
+    int status = export_prepare(arguments, &format, &output);
+    sigaction(SIGXFSZ, &file_size, NULL);
+    return status;
+}
+
+static int run(const struct arguments *arguments)
+{
+    const char *wanted = option_value(arguments, OPTION_SESSION);
+    struct failure failure;
+    if (wanted && session_name_check(wanted, &failure) < 0)
+        return SAY_USAGE("%s", failure.message);
+    AUTO_DAEMON_LINK link = {0};
+    int status = check_output(arguments);
+    if (status == 0)
+        status = daemon_link_bring_up(&link, arguments);
+    if (status != 0)
+        return status;
+    int64_t started = monotonic_now();
+    char token[48];
+    snprintf(token, sizeof token, "%x-%" PRIx64, (unsigned)getpid(), (uint64_t)started);
+    const char *name = start_session(&link, wanted, token);
+    if (!name)
+        return EXIT_FAILURE;
+    pass_on(&link, token);
+
+    bool has_run = false;
+    sigset_t original;
+    int exit_status = run_command(arguments->operands.items, &has_run, &original);
+    if (!has_run) {
+        daemon_link_ask(&link, PROFD__COMMAND__STOP, name);
+        daemon_link_ask(&link, PROFD__COMMAND__REMOVE, name);
+        return exit_status;
+    }
+    if (!link.is_named)
+        unsetenv("PROFD_SOCKET");
+    AUTO_BUFFER path = {0};
+    status = stop_session(arguments, name, started, &path);
+    discard_pending_signals(&original);
+    if (status == 0 && option_value(arguments, OPTION_OUTPUT))
+        status = export_session(arguments, buffer_string(&path));
+    return exit_status != 0 ? exit_status : status;
+}
+
+const struct command command_run = {
+    .name = "run",
+    .operands = "[--] COMMAND...",
+    .summary = "record a command and its children",
+    .description =
+        "Records a command and its children in a new session, and stops the session when the\n"
+        "command ends. Signals are passed on, the recording is kept if the command fails, and\n"
+        "the exit status is the command's. Without a daemon, it brings one up for you.\n",
+    .examples = "  profctl run -- ./train --epochs 3\n"
+                "  profctl run -s baseline -o trace.json -- ./train\n",
+    .options = TAKES(SESSION) | TAKES(OUTPUT) | TAKES(TRACE_FORMAT),
+    .least_operands = 1,
+    .most_operands = SIZE_MAX,
+    .operands_end_options = true,
+    .run = run,
+};

@@ -1,0 +1,93 @@
+#include "client/profctl/commands/commands.h"
+#include "client/profctl/gap_report.h"
+#include "client/profctl/session_facts.h"
+#include "client/profctl/sql_table.h"
+#include "client/profctl/view.h"
+
+static void print_facts(const char *const *names, const struct cell *cells, size_t count)
+{
+    for (size_t index = 0; index < count; index++) {
+        AUTO_BUFFER value = {0};
+        cell_append_shown(&value, &cells[index]);
+        if (value.size > 0)
+            printf("%-12s%s\n", names[index], buffer_string(&value));
+    }
+}
+
+static int print_processes(struct view *view)
+{
+    SQL_ROWS rows = SQL_QUERY(&view->reader.sql,
+                              "SELECT pid, ppid, name, job, rank, end_reason AS ended, command"
+                              " FROM processes ORDER BY start_ts LIMIT 50");
+    putchar('\n');
+    return rows ? sql_table_print(rows, TABLE_ALIGNED) : 0;
+}
+
+static int print_summary(struct view *view, const struct arguments *arguments,
+                         enum table_format format)
+{
+    static const char *const names[] = {"name",       "state",     "path",      "size",    "host",
+                                        "start",      "dur",       "processes", "threads", "spans",
+                                        "first_step", "last_step", "errors",    "lost"};
+    struct sql *sql = &view->reader.sql;
+    struct session_facts facts = session_facts_of(&view->reader);
+    SQL_ROWS row = SQL_QUERY(sql, "SELECT (SELECT value FROM meta WHERE key = 'host'),"
+                                  " (SELECT count(*) FROM threads), (SELECT min(step) FROM steps),"
+                                  " (SELECT max(step) FROM steps), (SELECT count(*) FROM errors)");
+    if (!sql_next(sql, row))
+        return 0;
+    const char *path = buffer_string(&view->path);
+    struct cell cells[] = {
+        cell_string(view->session.name),
+        cell_string(catalog_state(&view->link, arguments, path, &view->session)),
+        cell_string(path),
+        cell_number(CELL_SIZE, catalog_file_size(path)),
+        sql_table_cell(row, 0),
+        cell_number(CELL_TIME, view->session.start_ts),
+        cell_number(CELL_DURATION, view->session.last_ts - view->session.start_ts),
+        cell_number(CELL_COUNT, facts.processes),
+        cell_number(CELL_COUNT, sqlite3_column_int64(row, 1)),
+        cell_number(CELL_COUNT, facts.spans),
+        sql_table_cell(row, 2),
+        sql_table_cell(row, 3),
+        cell_number(CELL_COUNT, sqlite3_column_int64(row, 4)),
+        cell_number(CELL_COUNT, facts.lost),
+    };
+    if (format == TABLE_ALIGNED) {
+        print_facts(names, cells, COUNT_OF(cells));
+        return facts.processes > 0 ? print_processes(view) : 0;
+    }
+    CLEANUP(table_free) struct table table = {0};
+    if (table_begin(&table, format, names, COUNT_OF(names)) != 0)
+        return EXIT_FAILURE;
+    table_add_row(&table, cells);
+    return table_end(&table);
+}
+
+static int show(const struct arguments *arguments)
+{
+    enum table_format format = TABLE_ALIGNED;
+    AUTO_VIEW view = {0};
+    int status = table_format_of(arguments, &format);
+    if (status == 0)
+        status = view_open_named(&view, arguments);
+    if (status == 0)
+        status = print_summary(&view, arguments, format);
+    if (status != 0)
+        return status;
+    gaps_report_for(&view.reader);
+    return view_check(&view);
+}
+
+const struct command command_show = {
+    .name = "show",
+    .operands = "[SESSION]",
+    .summary = "describe one session",
+    .description = "Describes a session: when it ran, what it holds and misses, and its first 50\n"
+                   "processes.\n",
+    .examples = "  profctl show baseline\n"
+                "  profctl show ./copied.db --format json\n",
+    .options = TAKES(SESSION) | TAKES(TABLE_FORMAT) | TAKES(DIR),
+    .most_operands = 1,
+    .run = show,
+};

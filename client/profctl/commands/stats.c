@@ -1,0 +1,194 @@
+#include "client/profctl/commands/commands.h"
+#include "client/profctl/gap_report.h"
+#include "client/profctl/percentiles.h"
+#include "client/profctl/table.h"
+#include "client/profctl/view.h"
+
+enum figure {
+    FIGURE_COUNT,
+    FIGURE_TOTAL,
+    FIGURE_SELF,
+    FIGURE_MEAN,
+    FIGURE_MIN,
+    FIGURE_MAX,
+    FIGURE_P50,
+    FIGURE_P99,
+    FIGURES,
+    SORT_BY_NAME = FIGURES,
+};
+
+struct row {
+    int64_t name_id;
+    int64_t figures[FIGURES];
+    struct percentiles durations;
+    char *name; /* only when sorting by it */
+};
+
+struct tally {
+    struct reader *reader;
+    struct row *rows;
+    size_t count;
+    size_t capacity;
+    struct hash_map row_of_name;
+    /* The stored self time of a span that the window cuts will not do: its children come off. */
+    struct hash_map row_of_cut_span;
+    int sort;
+};
+
+static void tally_free(struct tally *tally)
+{
+    for (size_t index = 0; index < tally->count; index++) {
+        percentiles_free(&tally->rows[index].durations);
+        free(tally->rows[index].name);
+    }
+    free(tally->rows);
+    hash_map_free(&tally->row_of_name);
+    hash_map_free(&tally->row_of_cut_span);
+}
+
+static struct row *row_for(struct tally *tally, int64_t name_id)
+{
+    size_t *place = hash_map_put(&tally->row_of_name, MAP_KEY(name_id, 0));
+    if (!place || !ARRAY_RESERVE(tally->rows, tally->capacity, tally->count + 1))
+        return NULL;
+    if (*place == 0) {
+        tally->rows[tally->count] =
+            (struct row){.name_id = name_id, .figures[FIGURE_MIN] = INT64_MAX};
+        *place = ++tally->count;
+    }
+    return &tally->rows[*place - 1];
+}
+
+static bool add_span(struct tally *tally, const struct event *span)
+{
+    const struct selection *window = &tally->reader->selection;
+    int64_t dur = MIN(span->ts + span->dur, window->to) - MAX(span->ts, window->from);
+    const size_t *parent_row = hash_map_get(&tally->row_of_cut_span, MAP_KEY(span->span_id, 0));
+    if (parent_row)
+        tally->rows[*parent_row].figures[FIGURE_SELF] -= dur;
+    if (!reader_passes_filters(tally->reader, EVENT_SPAN, span))
+        return true;
+    struct row *row = row_for(tally, span->name_id);
+    if (!row)
+        return false;
+    int64_t *figures = row->figures;
+    bool is_cut = dur < span->dur;
+    figures[FIGURE_COUNT]++;
+    figures[FIGURE_TOTAL] = saturating_add(figures[FIGURE_TOTAL], dur);
+    figures[FIGURE_SELF] =
+        saturating_add(figures[FIGURE_SELF], is_cut ? dur : MAX(dur - span->child_dur, 0));
+    figures[FIGURE_MIN] = MIN(figures[FIGURE_MIN], dur);
+    figures[FIGURE_MAX] = MAX(figures[FIGURE_MAX], dur);
+    size_t *own_row = is_cut ? hash_map_put(&tally->row_of_cut_span, MAP_KEY(span->id, 0)) : NULL;
+    if (own_row)
+        *own_row = (size_t)(row - tally->rows);
+    return (own_row || !is_cut) && percentiles_add(&row->durations, dur);
+}
+
+static void add_all_spans(struct tally *tally)
+{
+    struct reader *reader = tally->reader;
+    CLEANUP(plan_free) struct plan plan = {0};
+    {
+        SQL_ROWS pin = reader_pin(reader);
+        plan_make(reader, EVENT_SPAN, &PLAN_EVERYTHING, &plan);
+        gaps_report_for(reader);
+    }
+    CLEANUP(span_walk_end) struct span_walk walk = {.reader = reader, .plan = &plan};
+    size_t count = 0;
+    for (const struct event *span; (span = span_walk_next(&walk));) {
+        if (!sql_check_memory(&reader->sql, add_span(tally, span)))
+            return;
+        if (++count % 65536 == 0)
+            progress_show("counting", walk.next_chunk, plan.count);
+    }
+}
+
+static void complete_row(struct tally *tally, struct row *row)
+{
+    int64_t *figures = row->figures;
+    int64_t median = percentiles_get(&row->durations, 50);
+    int64_t tail = percentiles_get(&row->durations, 99);
+    figures[FIGURE_MEAN] = figures[FIGURE_TOTAL] / figures[FIGURE_COUNT];
+    figures[FIGURE_P50] = CLAMP(median, figures[FIGURE_MIN], figures[FIGURE_MAX]);
+    figures[FIGURE_P99] = CLAMP(tail, figures[FIGURE_MIN], figures[FIGURE_MAX]);
+    if (tally->sort != SORT_BY_NAME)
+        return;
+    row->name = strdup(reader_name(tally->reader, row->name_id)->text.data);
+    sql_check_memory(&tally->reader->sql, row->name);
+}
+
+static int compare_rows(const void *first, const void *second, void *sort)
+{
+    const struct row *a = first;
+    const struct row *b = second;
+    int figure = *(int *)sort;
+    int order = figure == SORT_BY_NAME ? strcmp(a->name, b->name)
+                                       : COMPARE(b->figures[figure], a->figures[figure]);
+    return order != 0 ? order : COMPARE(a->name_id, b->name_id);
+}
+
+static int print_rows(struct tally *tally, enum table_format format, size_t limit)
+{
+    static const char *const columns[] = {"name", "category", "count", "total", "self",
+                                          "mean", "min",      "max",   "p50",   "p99"};
+    CLEANUP(table_free) struct table table = {0};
+    if (table_begin(&table, format, columns, COUNT_OF(columns)) != 0)
+        return EXIT_FAILURE;
+    for (size_t index = 0; index < MIN(tally->count, limit); index++) {
+        const struct row *row = &tally->rows[index];
+        const struct name *name = reader_name(tally->reader, row->name_id);
+        struct cell cells[COUNT_OF(columns)] = {cell_text(name->text), cell_text(name->category)};
+        for (size_t figure = 0; figure < FIGURES; figure++)
+            cells[2 + figure] = cell_number(figure == FIGURE_COUNT ? CELL_COUNT : CELL_DURATION,
+                                            row->figures[figure]);
+        table_add_row(&table, cells);
+    }
+    return tally->reader->sql.error ? 0 : table_end(&table);
+}
+
+static int stats(const struct arguments *arguments)
+{
+    enum table_format format = TABLE_ALIGNED;
+    int64_t limit = INT64_MAX;
+    AUTO_VIEW view = {0};
+    CLEANUP(tally_free)
+    struct tally tally = {.reader = &view.reader,
+                          .row_of_name = HASH_MAP_OF(size_t),
+                          .row_of_cut_span = HASH_MAP_OF(size_t),
+                          .sort = FIGURE_TOTAL};
+    if (table_format_of(arguments, &format) ||
+        option_integer(arguments, OPTION_LIMIT, 1, INT32_MAX, &limit) ||
+        option_choice(arguments, OPTION_SORT, "count|total|self|mean|min|max|p50|p99|name",
+                      &tally.sort))
+        return EXIT_USAGE;
+    int status = view_open_named(&view, arguments);
+    if (status != 0)
+        return status;
+    add_all_spans(&tally);
+    for (size_t index = 0; index < tally.count && !view.reader.sql.error; index++)
+        complete_row(&tally, &tally.rows[index]);
+    if (view.reader.sql.error)
+        return view_check(&view);
+    if (tally.count > 0)
+        qsort_r(tally.rows, tally.count, sizeof *tally.rows, compare_rows, &tally.sort);
+    status = print_rows(&tally, format, (size_t)limit);
+    return status != 0 ? status : view_check(&view);
+}
+
+const struct command command_stats = {
+    .name = "stats",
+    .operands = "[SESSION]",
+    .summary = "sum up the spans of a window by name",
+    .description =
+        "Gives count, total, self, mean, min, max, p50 and p99 for each name. A span counts with\n"
+        "the part of it that is in the window, and self leaves out its children. Percentiles are\n"
+        "exact for up to 4,096 spans of a name, and within 0.4% beyond. --sort takes a column:\n"
+        "figures go from the largest down, and name goes alphabetically.\n",
+    .examples = "  profctl stats\n"
+                "  profctl stats baseline --steps 100..110 --sort self --limit 10\n"
+                "  profctl stats --last 5m --format csv\n",
+    .options = TAKES(TABLE_FORMAT) | TAKES(SORT) | TAKES(LIMIT) | TAKES_READING,
+    .most_operands = 1,
+    .run = stats,
+};

@@ -1,0 +1,170 @@
+#include "client/profctl/export/chrome_tracks.h"
+
+#include "common/json.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* Above any pid that Linux gives out. */
+#define FIRST_SPARE_ID 5000001
+
+void tracks_init(struct tracks *tracks, struct reader *reader, struct buffer *json)
+{
+    *tracks = (struct tracks){
+        reader,        json, false, HASH_MAP_OF(int64_t), HASH_MAP_OF(int64_t), {.value_size = 0},
+        FIRST_SPARE_ID};
+}
+
+void tracks_free(struct tracks *tracks)
+{
+    hash_map_free(&tracks->pid_of_process);
+    hash_map_free(&tracks->tid_of_thread);
+    hash_map_free(&tracks->taken);
+}
+
+/* A pid of 0 claims a pid; any other, a tid within that process. */
+static int64_t claim(struct tracks *tracks, int64_t pid, int64_t wanted)
+{
+    if (wanted < 1 || wanted >= FIRST_SPARE_ID ||
+        hash_map_get(&tracks->taken, MAP_KEY(pid, wanted)))
+        return tracks->spare_id++;
+    sql_check_memory(&tracks->reader->sql, hash_map_put(&tracks->taken, MAP_KEY(pid, wanted)));
+    return wanted;
+}
+
+static void write_name(struct tracks *tracks, const char *kind, int64_t pid, int64_t tid,
+                       struct buffer *name)
+{
+    tracks_separate(tracks);
+    buffer_printf(tracks->json,
+                  "{\"ph\":\"M\",\"pid\":%" PRId64 ",\"tid\":%" PRId64
+                  ",\"name\":\"%s_name\",\"args\":{\"name\":",
+                  pid, tid, kind);
+    json_append_string(tracks->json, name->size > 0 ? buffer_text(name) : text_of(kind));
+    buffer_append_string(tracks->json, "}}");
+}
+
+static int64_t remember(struct tracks *tracks, struct hash_map *map, int64_t key, int64_t id)
+{
+    int64_t *entry = hash_map_put(map, MAP_KEY(key, 0));
+    if (entry)
+        *entry = id;
+    sql_check_memory(&tracks->reader->sql, entry);
+    return id;
+}
+
+/* Appends the name in the row's second column, and returns the id in its first. */
+static int64_t read_label(struct sql *sql, sqlite3_stmt *row, struct buffer *name)
+{
+    if (!sql_next(sql, row))
+        return 0;
+    struct text text = sql_column_text(row, 1);
+    buffer_append(name, text.data, text.size);
+    return sqlite3_column_int64(row, 0);
+}
+
+int64_t tracks_pid(struct tracks *tracks, int64_t process_id)
+{
+    const int64_t *known = hash_map_get(&tracks->pid_of_process, MAP_KEY(process_id, 0));
+    if (known)
+        return *known;
+    struct sql *sql = &tracks->reader->sql;
+    SQL_ROWS row = SQL_QUERY(sql,
+                             "SELECT pid, name || coalesce(' (rank ' || rank || ')', '')"
+                             " FROM main.processes WHERE process_id = ?",
+                             sql_int(process_id));
+    AUTO_BUFFER name = {0};
+    int64_t real = read_label(sql, row, &name);
+    int64_t pid = claim(tracks, 0, real);
+    if (process_id == 0)
+        buffer_append_string(&name, "profd");
+    else if (pid != real)
+        buffer_printf(&name, " (pid %" PRId64 ")", real);
+    write_name(tracks, "process", pid, pid, &name);
+    return remember(tracks, &tracks->pid_of_process, process_id, pid);
+}
+
+static int64_t read_thread_label(struct tracks *tracks, int64_t thread_id, struct buffer *name)
+{
+    struct sql *sql = &tracks->reader->sql;
+    SQL_ROWS row = SQL_QUERY(sql, "SELECT tid, name FROM main.threads WHERE thread_id = ?",
+                             sql_int(thread_id));
+    return read_label(sql, row, name);
+}
+
+int64_t tracks_tid(struct tracks *tracks, int64_t process_id, int64_t thread_id)
+{
+    const int64_t *known = hash_map_get(&tracks->tid_of_thread, MAP_KEY(thread_id, 0));
+    if (known)
+        return *known;
+    int64_t pid = tracks_pid(tracks, process_id);
+    AUTO_BUFFER name = {0};
+    int64_t real = read_thread_label(tracks, thread_id, &name);
+    int64_t tid = claim(tracks, pid, real);
+    if (tid != real)
+        buffer_printf(&name, " (tid %" PRId64 ")", real);
+    write_name(tracks, "thread", pid, tid, &name);
+    return remember(tracks, &tracks->tid_of_thread, thread_id, tid);
+}
+
+/* ---- Lanes ---- */
+
+void lanes_reset(struct lanes *lanes, int64_t process_id, int64_t thread_id, const char *name)
+{
+    while (lanes->count > 0)
+        free(lanes->items[--lanes->count].ends);
+    lanes->process_id = process_id;
+    lanes->thread_id = thread_id;
+    lanes->name = name;
+}
+
+void lanes_free(struct lanes *lanes)
+{
+    lanes_reset(lanes, 0, 0, NULL);
+    free(lanes->items);
+}
+
+static NOINLINE bool add_lane(struct lanes *lanes, struct tracks *tracks)
+{
+    if (!ARRAY_RESERVE(lanes->items, lanes->capacity, lanes->count + 1))
+        return false;
+    int64_t pid = tracks_pid(tracks, lanes->process_id);
+    int64_t tid = 0;
+    if (lanes->count == 0 && !lanes->name) {
+        tid = tracks_tid(tracks, lanes->process_id, lanes->thread_id);
+    } else {
+        AUTO_BUFFER name = {0};
+        if (lanes->name)
+            buffer_append_string(&name, lanes->name);
+        else
+            read_thread_label(tracks, lanes->thread_id, &name);
+        if (lanes->count > 0)
+            buffer_printf(&name, " (%zu)", lanes->count + 1);
+        tid = claim(tracks, pid, 0);
+        write_name(tracks, "thread", pid, tid, &name);
+    }
+    struct lane *lane = &lanes->items[lanes->count++];
+    *lane = (struct lane){0};
+    lane->prefix_size =
+        (size_t)snprintf(lane->prefix, sizeof lane->prefix, "{\"ph\":\"X\",\"pid\":%d,\"tid\":%d,",
+                         (int)pid, (int)tid);
+    return true;
+}
+
+const struct lane *lanes_place(struct lanes *lanes, struct tracks *tracks, int64_t start,
+                               int64_t end)
+{
+    for (size_t index = 0; index < lanes->count || add_lane(lanes, tracks); index++) {
+        struct lane *lane = &lanes->items[index];
+        while (lane->depth > 0 && lane->ends[lane->depth - 1] <= start)
+            lane->depth--;
+        if (lane->depth > 0 && end > lane->ends[lane->depth - 1])
+            continue;
+        if (!ARRAY_RESERVE(lane->ends, lane->capacity, lane->depth + 1))
+            break;
+        lane->ends[lane->depth++] = end;
+        return lane;
+    }
+    sql_check_memory(&tracks->reader->sql, false);
+    return NULL;
+}

@@ -1,0 +1,81 @@
+#include "client/profctl/export/export.h"
+
+#include "client/profctl/gap_report.h"
+#include "client/profctl/messages.h"
+#include "common/clock.h"
+#include "common/units.h"
+
+/* chrome://tracing needs the file to fit one JavaScript string, and Perfetto in a browser tab takes
+ * about 500 MB for each million events. */
+#define VIEWER_BYTES ((int64_t)500 * 1000 * 1000)
+#define VIEWER_EVENTS ((int64_t)4 * 1000 * 1000)
+
+int export_prepare(const struct arguments *arguments, enum export_format *format,
+                   struct output *output)
+{
+    const char *path = option_value(arguments, OPTION_OUTPUT);
+    if (!path)
+        return SAY_USAGE("say where to write: -o trace.json, or -o - for standard output");
+    int index = ends_with(path, ".db") || ends_with(path, ".sqlite") || ends_with(path, ".sqlite3")
+                    ? EXPORT_SQLITE
+                    : EXPORT_CHROME;
+    if (option_choice(arguments, OPTION_TRACE_FORMAT, "chrome|sqlite", &index) != 0)
+        return EXIT_USAGE;
+    *format = (enum export_format)index;
+    if (*format == EXPORT_SQLITE && ends_with(path, ".gz"))
+        return SAY_USAGE("SQLite cannot read a compressed file; name one such as out.db");
+    if (!option_value(arguments, OPTION_TRACE_FORMAT) && ends_with(path, ".pftrace"))
+        return SAY_USAGE("profctl writes no .pftrace files; Perfetto opens .json and .json.gz");
+    return output_open(output, path, *format == EXPORT_SQLITE);
+}
+
+static void warn_if_too_large(const struct selection *window, int64_t bytes, int64_t events)
+{
+    double excess = MAX((double)bytes / VIEWER_BYTES, (double)events / VIEWER_EVENTS);
+    if (excess <= 1)
+        return;
+    int64_t fitting = (int64_t)((double)(window->to - window->from) / excess / 4);
+    bool in_seconds = fitting >= 2 * SECOND;
+    say("this trace is too large for most viewers, which manage about 500 MB or 4 million events");
+    say_more("try a shorter window, such as --last %lld%s or --steps A..B, or --min-dur 100us",
+             (long long)MAX(fitting / (in_seconds ? SECOND : MILLISECOND), 1),
+             in_seconds ? "s" : "ms");
+}
+
+static void report(const struct view *view, enum export_format format, const struct output *output,
+                   const struct export_result *result)
+{
+    const struct selection *window = &view->reader.selection;
+    say("wrote %s: %s %s over %s, %s", output->shown_path, format_count(result->events).text,
+        plural(result->events, "event", "events"), format_duration(window->to - window->from).text,
+        format_size(output->file_size).text);
+    gaps_report(result->gaps, result->gap_count);
+    if (result->flows_left_out > 0)
+        say("left out %s %s with an end that is not in this trace",
+            format_count(result->flows_left_out).text,
+            plural(result->flows_left_out, "flow", "flows"));
+    if (result->samples_left_out > 0)
+        say("left out %s counter %s that viewers cannot draw (NaN or infinite)",
+            format_count(result->samples_left_out).text,
+            plural(result->samples_left_out, "sample", "samples"));
+    if (format == EXPORT_CHROME)
+        warn_if_too_large(window, output->plain_size, result->events);
+}
+
+int export_view(struct view *view, enum export_format format, struct output *output)
+{
+    struct export_result result = {0};
+    int status = 0;
+    if (format == EXPORT_CHROME)
+        export_chrome(view, output, &result);
+    else
+        status = export_sqlite(view, output, &result);
+    if (status == 0)
+        status = view_check(view);
+    if (status == 0)
+        status = output_commit(output);
+    if (status == 0)
+        report(view, format, output, &result);
+    free(result.gaps);
+    return status;
+}

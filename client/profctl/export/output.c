@@ -1,0 +1,199 @@
+#include "client/profctl/export/output.h"
+
+#include "client/profctl/messages.h"
+#include "schema/session_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+#include <zlib.h>
+
+enum {
+    GZIP_LEVEL = 2,
+    GZIP_WINDOW_BITS = 15 + 16,
+    GZIP_MEMORY_LEVEL = 8,
+};
+
+static char name_to_remove[PATH_MAX];
+
+static void remove_and_die(int number)
+{
+    unlink(name_to_remove);
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static void choose_temporary_name(struct output *output)
+{
+    const char *slash = strrchr(output->target, '/');
+    buffer_printf(&output->temporary, "%.*s.profctl-%d-%lx.partial",
+                  slash ? (int)(slash + 1 - output->target) : 0, output->target, getpid(),
+                  (unsigned long)time(NULL));
+    snprintf(name_to_remove, sizeof name_to_remove, "%s", buffer_string(&output->temporary));
+    static const int deadly[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE};
+    for (size_t index = 0; index < COUNT_OF(deadly); index++) {
+        if (signal(deadly[index], remove_and_die) == SIG_IGN)
+            signal(deadly[index], SIG_IGN);
+    }
+}
+
+/* A file without a name vanishes even after SIGKILL, but not every file system has them. */
+static int open_temporary(struct output *output, bool needs_name)
+{
+    AUTO_FREE char *copy = strdup(output->target);
+    if (copy && !needs_name && access("/proc/self/fd", X_OK) == 0) {
+        int file = open(dirname(copy), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+        if (file >= 0)
+            return file;
+    }
+    choose_temporary_name(output);
+    int file =
+        open(buffer_string(&output->temporary), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+    if (file < 0)
+        buffer_clear(&output->temporary);
+    return file;
+}
+
+static int open_regular(struct output *output, const char *path, const struct stat *existing,
+                        bool needs_name)
+{
+    struct failure ignored;
+    int identity = existing ? session_file_identify(path, &ignored) : 0;
+    if (identity == SESSION_APPLICATION_ID || identity == -ENOTSUP)
+        return SAY_FAILURE("%s is a session, and would be lost; choose another file", path);
+    /* Through a link, it is the file behind it that is replaced. */
+    output->target = existing ? realpath(path, NULL) : strdup(path);
+    output->file = output->target ? open_temporary(output, needs_name) : -1;
+    if (output->file >= 0 && existing)
+        fchmod(output->file, existing->st_mode & 0777);
+    return 0;
+}
+
+static int start_gzip(struct output *output)
+{
+    output->gzip = calloc(1, sizeof *output->gzip);
+    if (output->gzip && deflateInit2(output->gzip, GZIP_LEVEL, Z_DEFLATED, GZIP_WINDOW_BITS,
+                                     GZIP_MEMORY_LEVEL, Z_DEFAULT_STRATEGY) == Z_OK)
+        return 0;
+    return SAY_FAILURE("out of memory");
+}
+
+int output_open(struct output *output, const char *path, bool needs_name)
+{
+    bool is_standard = strcmp(path, "-") == 0;
+    *output = (struct output){.shown_path = is_standard ? "standard output" : path};
+    signal(SIGXFSZ, SIG_IGN);
+    struct stat existing;
+    bool exists = !is_standard && stat(path, &existing) == 0;
+    if ((exists && S_ISDIR(existing.st_mode)) || ends_with(path, "/"))
+        return SAY_FAILURE("%s is a folder; name a file, such as %s%strace.json", path, path,
+                           ends_with(path, "/") ? "" : "/");
+    if (is_standard || (exists && !S_ISREG(existing.st_mode))) {
+        if (needs_name)
+            return SAY_USAGE("an SQLite export needs a regular file; name one such as out.db");
+        output->file = is_standard ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
+                                   : open(path, O_WRONLY | O_CLOEXEC);
+    } else if (open_regular(output, path, exists ? &existing : NULL, needs_name) != 0) {
+        return EXIT_FAILURE;
+    }
+    if (output->file < 0)
+        return SAY_FAILURE("cannot write %s: %m; choose a folder that exists and is yours", path);
+    output->is_open = true;
+    return ends_with(path, ".gz") ? start_gzip(output) : 0;
+}
+
+static void write_all(struct output *output, const char *data, size_t size)
+{
+    while (size > 0 && output->error == 0) {
+        ssize_t written = write(output->file, data, size);
+        if (written < 0 && errno != EINTR)
+            output->error = errno;
+        written = MAX(written, 0);
+        data += written;
+        size -= (size_t)written;
+        output->file_size += written;
+    }
+}
+
+static void write_compressed(struct output *output, int flush)
+{
+    char compressed[64 * KIB];
+    z_stream *gzip = output->gzip;
+    gzip->next_in = (Bytef *)output->pending.data;
+    gzip->avail_in = (uInt)output->pending.size;
+    do {
+        gzip->next_out = (Bytef *)compressed;
+        gzip->avail_out = sizeof compressed;
+        deflate(gzip, flush);
+        write_all(output, compressed, sizeof compressed - gzip->avail_out);
+    } while (gzip->avail_out == 0);
+}
+
+void output_write_pending(struct output *output)
+{
+    if (output->pending.failed && output->error == 0)
+        output->error = ENOMEM;
+    if (output->gzip)
+        write_compressed(output, Z_NO_FLUSH);
+    else
+        write_all(output, output->pending.data, output->pending.size);
+    output->plain_size += (int64_t)output->pending.size;
+    output->pending.size = 0;
+}
+
+static int name_the_file(struct output *output)
+{
+    if (!output->target || output->temporary.size > 0)
+        return 0;
+    char descriptor[64];
+    snprintf(descriptor, sizeof descriptor, "/proc/self/fd/%d", output->file);
+    choose_temporary_name(output);
+    return linkat(AT_FDCWD, descriptor, AT_FDCWD, buffer_string(&output->temporary),
+                  AT_SYMLINK_FOLLOW);
+}
+
+int output_commit(struct output *output)
+{
+    output_write_pending(output);
+    if (output->gzip)
+        write_compressed(output, Z_FINISH);
+    struct stat status;
+    if (output->target && fstat(output->file, &status) == 0)
+        output->file_size = status.st_size;
+    if (output->error == 0 && name_the_file(output) < 0)
+        output->error = errno;
+    /* A network file system may report a full disk only now. */
+    output->is_open = false;
+    if (close(output->file) < 0 && output->error == 0)
+        output->error = errno;
+    if (output->error == 0 && output->target &&
+        rename(buffer_string(&output->temporary), output->target) < 0)
+        output->error = errno;
+    if (output->error != 0)
+        return SAY_FAILURE("cannot write %s: %s%s", output->shown_path, strerror(output->error),
+                           output->target ? "; it is as it was. Try elsewhere, or a shorter window"
+                                          : "");
+    buffer_clear(&output->temporary);
+    return 0;
+}
+
+void output_discard(struct output *output)
+{
+    if (output->is_open)
+        close(output->file);
+    if (output->temporary.size > 0)
+        unlink(buffer_string(&output->temporary));
+    if (output->gzip)
+        deflateEnd(output->gzip);
+    free(output->gzip);
+    free(output->target);
+    buffer_free(&output->temporary);
+    buffer_free(&output->pending);
+    *output = (struct output){0};
+}

@@ -1,0 +1,35 @@
+/* A file that appears whole or not at all. Each int is an exit status. */
+#pragma once
+
+#include "common/buffer.h"
+
+/* Zeroed memory may be discarded. */
+struct output {
+    const char *shown_path;
+    char *target;            /* NULL when writing straight to a pipe or a device */
+    struct buffer temporary; /* empty while the file has no name */
+    int file;
+    bool is_open;
+    struct z_stream_s *gzip;
+    struct buffer pending; /* append here, and call output_drain now and then */
+    int64_t plain_size;    /* before compression */
+    int64_t file_size;
+    int error;
+};
+
+#define AUTO_OUTPUT CLEANUP(output_discard) struct output
+
+/* "-" is standard output, and a name that ends in .gz is compressed. With `needs_name`, the file
+ * is for someone else to write, at `temporary`. */
+int output_open(struct output *output, const char *path, bool needs_name);
+
+void output_write_pending(struct output *output);
+
+static inline void output_drain(struct output *output)
+{
+    if (UNLIKELY(output->pending.size >= 256 * KIB))
+        output_write_pending(output);
+}
+
+int output_commit(struct output *output);
+void output_discard(struct output *output);

@@ -1,0 +1,70 @@
+#include "client/profctl/gap_report.h"
+
+#include "client/profctl/messages.h"
+#include "common/units.h"
+
+static const char *explain(const char *reason)
+{
+    static const char *const explanations[][2] = {
+        {"ring_full", "they came faster than they could be sent; PROFD_BLOCK=1 waits instead, and "
+                      "PROFD_RING_SIZE=16M absorbs longer bursts"},
+        {"too_deep", "spans were nested over 1,024 deep; look for a begin without an end"},
+        {"unmatched_end", "an end had no begin"},
+        {"arguments", "arguments had no span, no room, or were over 64 to an event"},
+        {"name_overflow", "the table of names was full; use profd_begin_text for one-off names"},
+        {"no_ring", "a thread could not get a ring: over 4,096 threads, or no memory"},
+        {"too_many_open", "too many blocks, async spans or threads were live at once"},
+        {"damaged", "the program overwrote its own ring"},
+        {"paused", "the session was paused"},
+        {"not_connected", "a process had not found the daemon yet"},
+        {"not_delivered", "a process has not sent its latest events"},
+        {"unresponsive", "a process did not answer when the session stopped"},
+        {"not_salvaged", "a process ended and its last events could not be recovered"},
+        {"daemon_down", "the daemon was not running; processes that lived on have caught up"},
+        {"write_failed", "the daemon could not write the file; check its disk"},
+    };
+    for (size_t index = 0; index < COUNT_OF(explanations); index++) {
+        if (strcmp(explanations[index][0], reason) == 0)
+            return explanations[index][1];
+    }
+    return "see the `losses` table";
+}
+
+static void report_reason(const struct gap *gaps, size_t count, const char *reason)
+{
+    int64_t events = 0;
+    bool has_unknown = false;
+    int64_t duration = 0;
+    int64_t reached = INT64_MIN;
+    for (const struct gap *gap = gaps; gap < gaps + count; gap++) {
+        if (strcmp(gap->reason, reason) != 0)
+            continue;
+        events = saturating_add(events, MAX(gap->events, 0));
+        has_unknown |= gap->events < 0;
+        duration += MAX(gap->to - MAX(gap->from, reached), 0);
+        reached = MAX(reached, gap->to);
+    }
+    if (has_unknown)
+        say("missing (%s): an unknown number of events over %s: %s", reason,
+            format_duration(duration).text, explain(reason));
+    else
+        say("missing (%s): %s %s over %s: %s", reason, format_count(events).text,
+            plural(events, "event", "events"), format_duration(duration).text, explain(reason));
+}
+
+void gaps_report(const struct gap *gaps, size_t count)
+{
+    CLEANUP(string_table_free) struct string_table reported = {0};
+    for (size_t index = 0; index < count; index++) {
+        size_t known = reported.count;
+        if ((size_t)string_table_intern(&reported, text_of(gaps[index].reason)) >= known)
+            report_reason(gaps, count, gaps[index].reason);
+    }
+}
+
+void gaps_report_for(struct reader *reader)
+{
+    size_t count = 0;
+    AUTO_FREE struct gap *gaps = gaps_find(reader, &count);
+    gaps_report(gaps, count);
+}

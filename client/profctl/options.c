@@ -1,0 +1,214 @@
+#include "client/profctl/options.h"
+
+#include "client/profctl/messages.h"
+#include "common/buffer.h"
+#include "common/units.h"
+
+#include <inttypes.h>
+
+static const struct {
+    const char *name;
+    const char *value;
+    const char *help;
+    char letter;
+    bool may_repeat;
+} options[OPTION_COUNT] = {
+    [OPTION_SESSION] = {"session", "SESSION", "the session", 's', false},
+    [OPTION_OUTPUT] = {"output", "FILE", "where to write; - is standard output", 'o', false},
+    [OPTION_TRACE_FORMAT] = {"format", "FORMAT", "chrome or sqlite (default: by FILE's ending)", 0,
+                             false},
+    [OPTION_TABLE_FORMAT] = {"format", "FORMAT", "table (the default), csv or json", 0, false},
+    [OPTION_FOR] = {"for", "DURATION", "stop by itself after this long, such as 30s", 0, false},
+    [OPTION_SORT] = {"sort", "COLUMN", "the column to order by (default: total)", 0, false},
+    [OPTION_LIMIT] = {"limit", "N", "show only the first N rows", 0, false},
+    [OPTION_FROM] = {"from", "TIME", "start of the window (default: the session's start)", 0,
+                     false},
+    [OPTION_TO] = {"to", "TIME", "end of the window (default: the session's end)", 0, false},
+    [OPTION_LAST] = {"last", "DURATION", "the end of the session, such as 30s", 0, false},
+    [OPTION_AROUND] = {"around", "TIME", "a window with this time in its middle", 0, false},
+    [OPTION_WIDTH] = {"width", "DURATION", "the length of --around's window (default: 10s)", 0,
+                      false},
+    [OPTION_STEPS] = {"steps", "A..B", "these steps, both included; or N, A.. or ..B", 0, false},
+    [OPTION_JOB] = {"job", "ID", "only this job's processes", 0, false},
+    [OPTION_RANK] = {"rank", "N[,N]", "only these ranks", 0, true},
+    [OPTION_PID] = {"pid", "N[,N]", "only these processes", 0, true},
+    [OPTION_PROCESS_TREE] = {"pid", "N", "only this process and its descendants", 0, false},
+    [OPTION_CATEGORY] = {"category", "NAME", "only events of this category; may be repeated", 0,
+                         true},
+    [OPTION_MIN_DUR] = {"min-dur", "DURATION", "only spans at least this long, such as 10us", 0,
+                        false},
+    [OPTION_DIR] = {"dir", "DIR", "look for sessions here (default: the daemon's folder)", 0,
+                    false},
+    [OPTION_SOCKET] = {"socket", "PATH", "the daemon's socket (default: PROFD_SOCKET)", 0, false},
+};
+
+static const char time_help[] =
+    "A TIME is +12.5s (after the session's start), -5m (before its end), 14:03:20 (the latest\n"
+    "such local time), 2026-03-01T14:03:20Z, or @1798170000.123456789 (seconds since 1970).\n"
+    "A SESSION is a name or a file. Left out, it is the one that is recording, else the newest.\n";
+
+const char *option_name(enum option option)
+{
+    return options[option].name;
+}
+
+static bool takes(const struct command *command, enum option option)
+{
+    return option == OPTION_SOCKET || (command->options & 1U << option);
+}
+
+void command_print_help(const struct command *command)
+{
+    printf("Usage: profctl %s [OPTION]...%s%s\n\n%s\nOptions:\n", command->name,
+           command->operands[0] ? " " : "", command->operands, command->description);
+    for (enum option option = 0; option < OPTION_COUNT; option++) {
+        if (!takes(command, option))
+            continue;
+        char letter[8] = "";
+        if (options[option].letter)
+            snprintf(letter, sizeof letter, "-%c, ", options[option].letter);
+        char spelling[64];
+        snprintf(spelling, sizeof spelling, "%s--%s %s", letter, options[option].name,
+                 options[option].value);
+        printf("  %-23s%s\n", spelling, options[option].help);
+    }
+    printf("  %-23s%s\n", "-h, --help", "print this");
+    if (takes(command, OPTION_FROM))
+        printf("\n%s", time_help);
+    printf("\nExamples:\n%s", command->examples);
+}
+
+static int add_word(struct words *words, char *word)
+{
+    if (!ARRAY_RESERVE(words->items, words->capacity, words->count + 2))
+        return SAY_FAILURE("out of memory");
+    words->items[words->count++] = word;
+    words->items[words->count] = NULL;
+    return 0;
+}
+
+/* Sets `attached` if the value is in the same word. Names are never abbreviated, so that adding
+ * an option cannot break a script. */
+static enum option find_option(const struct command *command, char *word, char **attached)
+{
+    size_t size = strcspn(word + 2, "=");
+    for (enum option option = 0; option < OPTION_COUNT; option++) {
+        if (!takes(command, option))
+            continue;
+        if (word[1] == '-' &&
+            text_equal((struct text){word + 2, size}, text_of(options[option].name))) {
+            *attached = word[2 + size] ? word + 3 + size : NULL;
+            return option;
+        }
+        if (word[1] == options[option].letter) {
+            *attached = word[2] ? word + 2 : NULL;
+            return option;
+        }
+    }
+    return OPTION_COUNT;
+}
+
+static int take_option(struct arguments *arguments, const struct command *command, char ***words)
+{
+    char *word = **words;
+    if (strcmp(word, "-h") == 0 || strcmp(word, "--help") == 0) {
+        arguments->wants_help = true;
+        return 0;
+    }
+    char *value = NULL;
+    enum option option = find_option(command, word, &value);
+    if (option == OPTION_COUNT)
+        return SAY_USAGE("%s has no option %s; see profctl %s --help", command->name, word,
+                         command->name);
+    if (!value && (*words)[1])
+        value = *++*words;
+    if (!value || (value[0] == '\0' && option != OPTION_CATEGORY))
+        return SAY_USAGE("--%s needs a value: --%s %s", options[option].name, options[option].name,
+                         options[option].value);
+    if (arguments->values[option].count > 0 && !options[option].may_repeat)
+        return SAY_USAGE("--%s is given twice; give it once", options[option].name);
+    return add_word(&arguments->values[option], value);
+}
+
+int arguments_parse(struct arguments *arguments, const struct command *command, char **words)
+{
+    bool has_more_options = true;
+    for (; *words && !arguments->wants_help; words++) {
+        int status = 0;
+        if (has_more_options && strcmp(*words, "--") == 0) {
+            has_more_options = false;
+        } else if (has_more_options && (*words)[0] == '-' && (*words)[1]) {
+            status = take_option(arguments, command, &words);
+        } else {
+            status = add_word(&arguments->operands, *words);
+            has_more_options &= !command->operands_end_options;
+        }
+        if (status != 0)
+            return status;
+    }
+    size_t count = arguments->operands.count;
+    if (arguments->wants_help ||
+        (count >= command->least_operands && count <= command->most_operands))
+        return 0;
+    if (count > command->most_operands)
+        say("%s did not expect '%s'", command->name,
+            arguments->operands.items[command->most_operands]);
+    return SAY_USAGE("usage: profctl %s [OPTION]... %s; see profctl %s --help", command->name,
+                     command->operands, command->name);
+}
+
+void arguments_free(struct arguments *arguments)
+{
+    for (size_t option = 0; option < OPTION_COUNT; option++)
+        free(arguments->values[option].items);
+    free(arguments->operands.items);
+}
+
+int arguments_session(const struct arguments *arguments, const char **session)
+{
+    *session = option_value(arguments, OPTION_SESSION);
+    if (arguments->operands.count > 0 && *session)
+        return SAY_USAGE("two sessions are named, '%s' and '%s'; name one", *session,
+                         arguments->operands.items[0]);
+    if (arguments->operands.count > 0)
+        *session = arguments->operands.items[0];
+    return 0;
+}
+
+int option_duration(const struct arguments *arguments, enum option option, int64_t *value)
+{
+    const char *text = option_value(arguments, option);
+    if (text && parse_duration(text, value) < 0)
+        return SAY_USAGE("--%s '%s' is not a duration; give a number and a unit (ns, us, ms, s, m, "
+                         "h or d), such as 30s or 1h30m",
+                         options[option].name, text);
+    return 0;
+}
+
+int option_integer(const struct arguments *arguments, enum option option, int64_t least,
+                   int64_t most, int64_t *value)
+{
+    const char *text = option_value(arguments, option);
+    if (text && (parse_integer(text, value) < 0 || *value < least || *value > most))
+        return SAY_USAGE("--%s '%s' is not a whole number from %" PRId64 " to %" PRId64,
+                         options[option].name, text, least, most);
+    return 0;
+}
+
+int option_choice(const struct arguments *arguments, enum option option, const char *choices,
+                  int *index)
+{
+    const char *text = option_value(arguments, option);
+    if (!text)
+        return 0;
+    const char *choice = choices;
+    for (int place = 0; *choice; place++) {
+        size_t size = strcspn(choice, "|");
+        if (text_equal((struct text){choice, size}, text_of(text))) {
+            *index = place;
+            return 0;
+        }
+        choice += size + (choice[size] == '|');
+    }
+    return SAY_USAGE("--%s '%s' is not one of %s", options[option].name, text, choices);
+}

@@ -1,0 +1,87 @@
+/* One table of options for all commands, so that a flag means the same everywhere. */
+#pragma once
+
+#include "common/base.h"
+
+#include <stdio.h>
+
+enum option {
+    OPTION_SESSION,
+    OPTION_OUTPUT,
+    OPTION_TRACE_FORMAT,
+    OPTION_TABLE_FORMAT,
+    OPTION_FOR,
+    OPTION_SORT,
+    OPTION_LIMIT,
+    OPTION_FROM,
+    OPTION_TO,
+    OPTION_LAST,
+    OPTION_AROUND,
+    OPTION_WIDTH,
+    OPTION_STEPS,
+    OPTION_JOB,
+    OPTION_RANK,
+    OPTION_PID,
+    OPTION_PROCESS_TREE,
+    OPTION_CATEGORY,
+    OPTION_MIN_DUR,
+    OPTION_DIR,
+    OPTION_SOCKET,
+    OPTION_COUNT,
+};
+
+#define TAKES(option) (1U << OPTION_##option)
+#define TAKES_WINDOW                                                                               \
+    (TAKES(FROM) | TAKES(TO) | TAKES(LAST) | TAKES(AROUND) | TAKES(WIDTH) | TAKES(STEPS))
+#define TAKES_FILTERS (TAKES(JOB) | TAKES(RANK) | TAKES(PID) | TAKES(CATEGORY) | TAKES(MIN_DUR))
+#define TAKES_READING (TAKES(SESSION) | TAKES(DIR) | TAKES_WINDOW | TAKES_FILTERS)
+
+struct words {
+    char **items; /* followed by NULL */
+    size_t count;
+    size_t capacity;
+};
+
+struct arguments {
+    struct words values[OPTION_COUNT];
+    struct words operands;
+    bool wants_help;
+};
+
+struct command {
+    const char *name;
+    const char *operands;
+    const char *summary;
+    const char *description;
+    const char *examples;
+    unsigned options; /* all take --socket */
+    size_t least_operands;
+    size_t most_operands;
+    bool operands_end_options; /* as they are another program's command line */
+    int (*run)(const struct arguments *arguments);
+};
+
+/* These return 0 or, having said why, an exit status. */
+int arguments_parse(struct arguments *arguments, const struct command *command, char **words);
+
+/* Leaves `value` alone if the option is not given. */
+int option_duration(const struct arguments *arguments, enum option option, int64_t *value);
+int option_integer(const struct arguments *arguments, enum option option, int64_t least,
+                   int64_t most, int64_t *value);
+
+/* `choices` is like "table|csv|json", and `index` gets the place of the one given. */
+int option_choice(const struct arguments *arguments, enum option option, const char *choices,
+                  int *index);
+
+/* The session named by -s or by the first operand; NULL if neither. */
+int arguments_session(const struct arguments *arguments, const char **session);
+
+void arguments_free(struct arguments *arguments);
+void command_print_help(const struct command *command);
+const char *option_name(enum option option);
+
+/* NULL if it is not given. */
+static inline const char *option_value(const struct arguments *arguments, enum option option)
+{
+    return arguments->values[option].count > 0 ? arguments->values[option].items[0] : NULL;
+}

@@ -1,0 +1,17 @@
+/* The few figures that sum a session up, for `list`, `show`, `stop` and `run`. */
+#pragma once
+
+#include "client/profctl/daemon_link.h"
+#include "schema/reader/reader.h"
+
+struct session_facts {
+    int64_t processes;
+    int64_t spans; /* those that have ended, or were open when their recording did */
+    int64_t lost;  /* as far as they could be counted, and not in pauses */
+};
+
+struct session_facts session_facts_of(struct reader *reader);
+
+/* Stops the session, and says what it holds and what it misses. Gives an exit status. */
+int session_stop_and_report(struct daemon_link *link, const char *name,
+                            struct session_facts *facts);

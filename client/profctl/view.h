@@ -1,0 +1,35 @@
+/* What every reading command starts from: a session, brought up to date, with a window and filters.
+ * Each int is an exit status. */
+#pragma once
+
+#include "client/profctl/catalog.h"
+
+/* Zeroed memory may be closed. */
+struct view {
+    struct daemon_link link;
+    struct buffer path;
+    struct reader reader;
+    struct session_summary session;
+    struct hash_map processes;
+    bool is_open;
+    bool is_narrowed;
+    bool is_plain_export;
+};
+
+#define AUTO_VIEW CLEANUP(view_close) struct view
+
+/* `wanted` is a name, a path or NULL. */
+int view_open(struct view *view, const struct arguments *arguments, const char *wanted);
+
+/* The same, with the session that the command line names, and only for a real session. */
+int view_open_named(struct view *view, const struct arguments *arguments);
+
+int view_require_session(struct view *view);
+
+/* Gives the connection the event tables. If the view is narrowed, so are they and the rest. */
+void view_enable_sql(struct view *view);
+
+/* Says what went wrong in the reader, if anything did. */
+int view_check(struct view *view);
+
+void view_close(struct view *view);

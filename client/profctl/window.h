@@ -1,0 +1,27 @@
+/* The window options, from the command line to a range of `ts`. Each int is an exit status. */
+#pragma once
+
+#include "client/profctl/options.h"
+#include "common/units.h"
+#include "schema/reader/reader.h"
+
+struct window_options {
+    bool is_given;
+    struct typed_time from;
+    struct typed_time to;
+    bool has_middle;
+    struct typed_time middle;
+    int64_t width;
+    bool has_steps;
+    int64_t first_step;
+    int64_t last_step;
+};
+
+int window_parse(const struct arguments *arguments, struct window_options *window);
+
+/* Sets the reader's `from` and `to`, cut to the session, whose processes must be selected first. */
+int window_resolve(const struct window_options *window, const struct session_summary *session,
+                   struct reader *reader);
+
+/* As `--from` takes it, to the nanosecond. */
+struct short_text format_ts(int64_t ts);
