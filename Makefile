@@ -62,7 +62,7 @@ $(BUILD)/generated/proto/profd.pb-c.c $(GENERATED) &: proto/profd.proto | prereq
 
 $(BUILD)/generated/migrations.c: $(sort $(wildcard schema/*.sql))
 	@mkdir -p $(@D)
-	{ echo '#include "schema/migrations.h"'; echo 'const char *const schema_migrations[] = {'; \
+	@{ echo '#include "schema/migrations.h"'; echo 'const char *const schema_migrations[] = {'; \
 	  for file in $^; do sed 's/[\\"]/\\&/g; s/.*/"&\\n"/' $$file; echo ','; done; echo '0};'; } > $@
 
 # The same sources are compiled three ways. A static copy of the library exports nothing, so that

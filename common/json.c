@@ -113,3 +113,11 @@ void json_append_double(struct buffer *output, double value)
     else
         decimal_append_double(output, value);
 }
+
+void json_append_safe_double(struct buffer *output, double value)
+{
+    const char *quote = fpclassify(value) == FP_SUBNORMAL ? "\"" : "";
+    buffer_append_string(output, quote);
+    json_append_double(output, value);
+    buffer_append_string(output, quote);
+}

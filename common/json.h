@@ -23,3 +23,6 @@ void json_append_safe_integer(struct buffer *output, int64_t value);
 
 /* "NaN", "Infinity" and "-Infinity" are quoted. */
 void json_append_double(struct buffer *output, double value);
+
+/* Subnormal numbers are quoted too: Perfetto drops an event that has one. */
+void json_append_safe_double(struct buffer *output, double value);

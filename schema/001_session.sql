@@ -54,14 +54,15 @@ CREATE TABLE threads (
     serial INTEGER
 );
 
+-- A table without a rowid lists its key first, or SQLite 3.40's integrity_check sees false faults.
 CREATE TABLE modules (
     process_id INTEGER NOT NULL REFERENCES processes,
-    pid INTEGER,
+    address INTEGER NOT NULL,
     path TEXT NOT NULL,
     build_id TEXT NOT NULL,
-    address INTEGER NOT NULL,
     size INTEGER NOT NULL,
     ts INTEGER NOT NULL,
+    pid INTEGER,
     PRIMARY KEY (process_id, address, path, build_id)
 ) WITHOUT ROWID;
 
@@ -75,8 +76,8 @@ CREATE TABLE steps (
     open INTEGER NOT NULL,
     args TEXT NOT NULL,
     process_id INTEGER NOT NULL REFERENCES processes,
-    PRIMARY KEY (process_id, ts)
-) WITHOUT ROWID;
+    UNIQUE (process_id, ts)
+);
 
 CREATE INDEX steps_by_number ON steps (step);
 

@@ -116,6 +116,8 @@ void event_append_args(struct buffer *json, const struct event_list *list,
             json_append_string(json, text);
         else if (arg->type == ARG_JSON)
             buffer_append(json, text.data, text.size);
+        else if (arg->type == ARG_DOUBLE && style == ARGS_FOR_TRACE)
+            json_append_safe_double(json, bits_to_double(arg->value));
         else if (arg->type == ARG_DOUBLE)
             json_append_double(json, bits_to_double(arg->value));
         else if (style == ARGS_FOR_TRACE)

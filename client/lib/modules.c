@@ -10,9 +10,6 @@
 #include <pthread.h>
 #include <sys/auxv.h>
 
-/* A weak reference keeps fully static programs, which cannot dlclose us, free of the loader. */
-#pragma weak dlopen
-
 /* These keep a Hello inside one frame. */
 enum {
     MAX_MODULES = 4096,
@@ -181,8 +178,11 @@ void modules_pin_library(void)
 {
     const char *name = "";
     dl_iterate_phdr(find_own_name, (void *)&name);
-    if (name[0] && dlopen)
-        dlopen(name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    /* Naming dlopen outright would make the linker warn about every fully static program. */
+    __typeof__(dlopen) *open_library =
+        name[0] ? (__typeof__(dlopen) *)dlsym(RTLD_DEFAULT, "dlopen") : NULL;
+    if (open_library)
+        open_library(name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 }
 
 void modules_drop(void)

@@ -69,11 +69,11 @@ static int connect_table(sqlite3 *db, void *context, int argument_count,
     while (sqlite3_stricmp(definition->name, arguments[0]) != 0)
         definition++;
     struct reader *reader = ((struct registration *)context)->reader;
-    check_format(&reader->sql);
-    sql_forget_statements(&reader->sql);
-    if (reader->sql.error) {
-        *message = sqlite3_mprintf("%s", reader->sql.failure.message);
-        reader->sql.error = 0;
+    CLEANUP(sql_forget_statements) struct sql check;
+    sql_init(&check, db);
+    check_format(&check);
+    if (check.error) {
+        *message = sqlite3_mprintf("%s", check.failure.message);
         return SQLITE_ERROR;
     }
     AUTO_BUFFER declaration = {0};

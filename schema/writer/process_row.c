@@ -124,9 +124,8 @@ void process_row_add_modules(struct writer *writer, const struct process_state *
         AUTO_BUFFER path = {0};
         AUTO_BUFFER build_id = {0};
         SQL_RUN(&writer->sql, "INSERT OR IGNORE INTO modules VALUES (?, ?, ?, ?, ?, ?, ?)",
-                sql_int(process->id), sql_int(process->pid), repaired(&path, module->path),
-                repaired(&build_id, module->build_id), sql_int((int64_t)module->address),
-                sql_int((int64_t)module->size),
-                sql_int((int64_t)MIN(module->seen, MAX_MONOTONIC_TIME) + shift));
+sql_int(process->id), sql_int((int64_t)module->address), repaired(&path, module->path),
+ repaired(&build_id, module->build_id), sql_int((int64_t)module->size),
+ sql_int((int64_t)MIN(module->seen, MAX_MONOTONIC_TIME) + shift), sql_int(process->pid));
     }
 }

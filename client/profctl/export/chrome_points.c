@@ -136,7 +136,8 @@ static bool write_sample(struct chrome *chrome, struct hash_map *shared_names, i
         json_append_string(chrome->json, name->category);
     }
     buffer_append_string(chrome->json, ",\"args\":{\"value\":");
-    json_append_double(chrome->json, value);
+    /* A sample must be a number, and Perfetto cannot read a subnormal one. */
+    json_append_double(chrome->json, isnormal(value) ? value : 0);
     buffer_append_string(chrome->json, "}}");
     chrome->written[EVENT_COUNTER]++;
     return chrome_finish_event(chrome);

@@ -1,0 +1,36 @@
+# `make lint` checks all code, tests too. `make format` rewrites it as the checks want it.
+
+.PHONY: lint lint-checks format
+
+SOURCE_FOLDERS := common proto schema daemon client examples tests
+C_SOURCES := $(shell find $(SOURCE_FOLDERS) -name '*.c')
+FORMATTED := $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cpp')
+RUFF := $(PYTHON_TOOLS)/bin/ruff
+
+$(RUFF): | $(PYTHON_TOOLS)/bin/pip
+	$(PYTHON_TOOLS)/bin/pip install --quiet --disable-pip-version-check ruff==0.8.4 mypy==1.14.0
+
+TIDY_FLAGS = $(LANGUAGE) -Iclient/include
+$(BUILD)/tidy/schema/extension.c.ok: TIDY_FLAGS += $(FLAVOUR_extension)
+$(BUILD)/tidy/%.cpp.ok: TIDY_FLAGS = -std=c++11 -Iclient/include
+
+$(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(FORMATTED)) | $(GENERATED)
+	@echo "  TIDY  $<"
+	@mkdir -p $(@D)
+	@clang-tidy --quiet $< -- $(TIDY_FLAGS) 2>$@.log || { cat $@.log; false; }
+	@touch $@
+
+lint-checks: $(RUFF) $(patsubst %,$(BUILD)/tidy/%.ok,$(C_SOURCES) $(filter %.cpp,$(FORMATTED)))
+	@echo "  clang-format" && clang-format --dry-run --Werror $(FORMATTED)
+	$(RUFF) check --no-cache .
+	$(RUFF) format --no-cache --check .
+	$(PYTHON_TOOLS)/bin/mypy --strict --cache-dir $(BUILD)/mypy tests/tools tests/bench
+	scripts/check-layout
+
+lint:
+	@scripts/packages install build test bench lint
+	@$(MAKE) --no-print-directory -j$(JOBS) lint-checks
+
+format: $(RUFF)
+	@clang-format -i $(FORMATTED)
+	$(RUFF) format --no-cache .

@@ -1,0 +1,131 @@
+#include "schema/chunk_codec.h"
+
+#include <criterion/criterion.h>
+#include <errno.h>
+#include <zstd.h>
+
+static struct chunk_codec codec;
+static struct event_list original;
+static struct event_list decoded;
+static struct buffer chunk;
+
+static int64_t random_bits(unsigned *seed, int bits)
+{
+    uint64_t value =
+        (uint64_t)rand_r(seed) << 42 ^ (uint64_t)rand_r(seed) << 21 ^ (uint64_t)rand_r(seed);
+    return (int64_t)(value >> (64 - bits));
+}
+
+/* Nothing here nests or is in order, as in a trace from another tool. */
+static void fill_randomly(unsigned seed, size_t count)
+{
+    event_list_clear(&original);
+    static const char *const texts[] = {"a", "", "[1,2]", "longer text"};
+    for (size_t index = 0; index < COUNT_OF(texts); index++)
+        string_table_intern(&original.strings, text_of(texts[index]));
+    for (size_t index = 0; index < count; index++) {
+        struct event *event = event_list_append(&original);
+        for (size_t field = 0; field < FIELD_COUNT; field++) {
+            bool is_time = field == FIELD_TS || field == FIELD_DUR || field == FIELD_VALUE;
+            event->fields[field] = random_bits(&seed, rand_r(&seed) % 2 ? 2 : 64 - 2 * is_time);
+        }
+        for (int args = rand_r(&seed) % 4; args > 0; args--) {
+            uint32_t type = (uint32_t)rand_r(&seed) % 4;
+            struct arg arg = {(uint32_t)rand_r(&seed) % 4, type,
+                              random_bits(&seed, arg_is_text(type) ? 2 : 64)};
+            event_list_set_arg(&original, arg, 64);
+        }
+    }
+}
+
+static const char *args_of(const struct event_list *list, size_t index, struct buffer *json)
+{
+    event_append_args_object(json, list, &list->events[index]);
+    return buffer_string(json);
+}
+
+Test(chunk_codec, any_events_come_back_the_same)
+{
+    for (unsigned seed = 0; seed < 60; seed++) {
+        enum event_kind kind = 1 + seed % (EVENT_KIND_END - 1);
+        fill_randomly(seed, (size_t)seed * 7);
+        cr_assert_eq(chunk_encode(&codec, kind, &original, &chunk), 0);
+        cr_assert_eq(chunk_decode(&codec, kind, buffer_text(&chunk), &decoded), 0, "seed %u", seed);
+        cr_assert_eq(decoded.count, original.count);
+        for (size_t index = 0; index < original.count; index++) {
+            AUTO_BUFFER before = {0};
+            AUTO_BUFFER after = {0};
+            if (memcmp(decoded.events[index].fields, original.events[index].fields,
+                       sizeof(int64_t[FIELD_COUNT])) != 0 ||
+                strcmp(args_of(&original, index, &before), args_of(&decoded, index, &after)) != 0)
+                cr_assert_fail("seed %u, event %zu", seed, index);
+        }
+    }
+}
+
+Test(chunk_codec, regular_nesting_costs_almost_nothing)
+{
+    for (int64_t index = 0; index < 4000; index++) {
+        bool is_inner = index % 2;
+        *event_list_append(&original) = (struct event){.ts = 1798170000000000000 + index * 500,
+                                                       .dur = is_inner ? 100 : 900,
+                                                       .id = index + 2,
+                                                       .span_id = is_inner ? index + 1 : 1,
+                                                       .name_id = 1 + is_inner,
+                                                       .child_dur = is_inner ? 0 : 100,
+                                                       .depth = 1 + is_inner};
+    }
+    cr_assert_eq(chunk_encode(&codec, EVENT_SPAN, &original, &chunk), 0);
+    cr_assert_lt(chunk.size, 200);
+}
+
+Test(chunk_codec, a_cut_chunk_is_refused)
+{
+    fill_randomly(1, 20);
+    chunk_encode(&codec, EVENT_SPAN, &original, &chunk);
+    for (size_t size = 0; size < chunk.size; size++)
+        cr_assert_eq(chunk_decode(&codec, EVENT_SPAN, (struct text){chunk.data, size}, &decoded),
+                     -EBADMSG);
+}
+
+/* Damage under a good checksum must give an error or events that are safe to use. */
+Test(chunk_codec, any_changed_byte_is_survived)
+{
+    fill_randomly(2, 12);
+    chunk_encode(&codec, EVENT_SPAN, &original, &chunk);
+    char plain[4096];
+    size_t size = ZSTD_decompress(plain, sizeof plain, chunk.data, chunk.size);
+    size_t refused = 0;
+    for (size_t bit = 0; bit < size * 8; bit++) {
+        plain[bit / 8] ^= (char)(1 << bit % 8);
+        char frame[8192];
+        struct text damaged = {frame, ZSTD_compress(frame, sizeof frame, plain, size, 1)};
+        refused += chunk_decode(&codec, EVENT_SPAN, damaged, &decoded) == -EBADMSG;
+        for (size_t index = 0; index < decoded.count; index++) {
+            AUTO_BUFFER json = {0};
+            args_of(&decoded, index, &json);
+        }
+        plain[bit / 8] ^= (char)(1 << bit % 8);
+    }
+    cr_assert_gt(refused, size / 2);
+}
+
+Test(chunk_codec, a_row_lists_exactly_its_names)
+{
+    static const int64_t ids[] = {300, 2, 44, 300, 2 + 256, 2};
+    for (size_t index = 0; index < COUNT_OF(ids); index++)
+        event_list_append(&original)->name_id = ids[index];
+    chunk_encode_names(&original, &chunk);
+    for (int64_t id = 1; id < 400; id++)
+        cr_assert_eq(chunk_has_name(buffer_text(&chunk), id),
+                     id == 2 || id == 44 || id == 258 || id == 300);
+}
+
+Test(chunk_codec, reach_is_the_least_power_of_four_above_the_extent)
+{
+    cr_assert_eq(chunk_reach(0), 0);
+    for (int power = 1; power < 32; power++) {
+        cr_assert_eq(chunk_reach(((int64_t)1 << 2 * power) - 1), power);
+        cr_assert_eq(chunk_reach((int64_t)1 << 2 * power), power + 1);
+    }
+}

@@ -1,0 +1,40 @@
+/* The parts of profctl that a recording of today's library cannot reach. */
+#include "client/profctl/export/chrome_tracks.h"
+#include "client/profctl/percentiles.h"
+
+#include <criterion/criterion.h>
+
+Test(percentiles, are_exact_for_few_values_and_close_for_many)
+{
+    CLEANUP(percentiles_free) struct percentiles values = {0};
+    for (int64_t value = 100; value > 0; value--)
+        percentiles_add(&values, value * 1000003);
+    cr_assert_eq(percentiles_get(&values, 50), 50 * 1000003);
+    cr_assert_eq(percentiles_get(&values, 99), 99 * 1000003);
+    for (int64_t value = 101; value <= 100000; value++)
+        percentiles_add(&values, value * 1000003);
+    for (unsigned percent = 1; percent <= 100; percent++) {
+        double exact = 1000003.0 * 1000 * percent;
+        cr_assert_float_eq((double)percentiles_get(&values, percent), exact, exact * 0.004);
+    }
+}
+
+Test(lanes, overlapping_slices_move_aside_and_nested_ones_do_not)
+{
+    struct reader reader;
+    reader_init(&reader, NULL);
+    sqlite3_open(":memory:", &reader.sql.db);
+    sql_script(&reader.sql, "CREATE TABLE processes (process_id, pid, name, rank)");
+    AUTO_BUFFER json = {0};
+    CLEANUP(tracks_free) struct tracks tracks;
+    tracks_init(&tracks, &reader, &json);
+    CLEANUP(lanes_free) struct lanes lanes = {.name = "track"};
+    static const int64_t slices[][3] = {{0, 10, 0}, {2, 10, 0}, {5, 15, 1},
+                                        {6, 20, 2}, {7, 8, 0},  {10, 30, 0}};
+    for (size_t index = 0; index < COUNT_OF(slices); index++) {
+        const struct lane *lane = lanes_place(&lanes, &tracks, slices[index][0], slices[index][1]);
+        cr_assert_eq(lane - lanes.items, slices[index][2], "slice %zu", index);
+    }
+    cr_assert(strstr(buffer_string(&json), "\"track (3)\""));
+    sql_close(&reader.sql);
+}
