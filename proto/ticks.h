@@ -23,6 +23,16 @@ static inline uint64_t ticks_read(bool use_tsc)
     return (uint64_t)monotonic_now();
 }
 
+/* Whether ticks_read(true) is right, which saves the hot path a test. */
+static inline bool ticks_are_fast(bool use_tsc)
+{
+#ifdef __x86_64__
+    return use_tsc;
+#else
+    return !use_tsc;
+#endif
+}
+
 /* Never earlier than the loads before it, so it orders events that were handed between threads. */
 static inline uint64_t ticks_read_ordered(bool use_tsc)
 {

@@ -126,7 +126,10 @@ static inline struct event *event_list_append(struct event_list *list)
     if (!ARRAY_RESERVE(list->events, list->capacity, list->count + 1))
         return NULL;
     struct event *event = &list->events[list->count++];
-    *event = (struct event){.first_arg = (uint32_t)list->arg_count};
+    /* In two parts, or GCC uses a string instruction that takes longer than all else here. */
+    memset(event, 0, sizeof *event / 2);
+    memset((char *)event + sizeof *event / 2, 0, sizeof *event / 2);
+    event->first_arg = (uint32_t)list->arg_count;
     return event;
 }
 

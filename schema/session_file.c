@@ -159,8 +159,9 @@ int session_file_create(struct sql *sql, const char *path)
     close(file);
     remove_side_files(path);
     session_file_connect(sql, path, SQLITE_OPEN_READWRITE);
-    /* Before WAL mode: auto_vacuum is ignored after it, and the header must hold our ids. */
-    sql_script(sql, "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA synchronous = NORMAL; BEGIN");
+    /* Before WAL mode: auto_vacuum is ignored after it, and the header must hold our ids. An empty
+     * session is not worth a dozen waits for the disk; its first checkpoint syncs it. */
+    sql_script(sql, "PRAGMA synchronous = OFF; PRAGMA auto_vacuum = INCREMENTAL; BEGIN");
     for (const char *const *script = schema_migrations; *script; script++)
         sql_script(sql, *script);
     sql_script(sql, "COMMIT");

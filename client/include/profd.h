@@ -92,8 +92,8 @@ PROFD_FUNCTION_ int profd_flush(int timeout_ms);
 
 /*
  * Not for direct use. While nothing records, a begin only pushes its name here, so that a session
- * started on a stuck job shows where it is. The layout is fixed for as long as the variable keeps
- * its name.
+ * started on a stuck job shows where it is. The pointer is never NULL, and the layout is fixed for
+ * as long as the variable keeps its name.
  */
 struct profd_thread {
     uint32_t inline_limit; /* 0 while recording */
@@ -104,37 +104,53 @@ struct profd_thread {
 extern PROFD_EXPORT_ __thread struct profd_thread *profd_thread_v1
     __attribute__((tls_model("initial-exec")));
 
+/*
+ * Another thread looks at the stack, so stores to it must reach memory. Atomics would see to that,
+ * but would also stop the compiler from keeping the depth in a register, which doubles the cost.
+ */
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
+#define PROFD_USES_ATOMICS_
+#endif
+#endif
+#if defined(__SANITIZE_THREAD__) || defined(PROFD_USES_ATOMICS_)
+#define PROFD_READ_(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+#define PROFD_WRITE_(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+#else
+#define PROFD_READ_(place) (*(volatile uint32_t *)&(place))
+#define PROFD_WRITE_(place, value)                                                                 \
+    do {                                                                                           \
+        (place) = (value);                                                                         \
+        __asm__ __volatile__("" : : "m"(place));                                                   \
+    } while (0)
+#endif
+
 PROFD_INLINE_ void profd_begin_inline_(profd_name_t name)
 {
     struct profd_thread *thread = profd_thread_v1;
-    if (__builtin_expect(!!thread, 1)) {
-        uint32_t depth = thread->depth;
-        if (__builtin_expect(depth < __atomic_load_n(&thread->inline_limit, __ATOMIC_RELAXED), 1)) {
-            __atomic_store_n(&thread->names[depth], name, __ATOMIC_RELAXED);
-            __atomic_store_n(&thread->depth, depth + 1, __ATOMIC_RELEASE);
-            return;
-        }
+    uint32_t depth = thread->depth;
+    if (__builtin_expect(depth < PROFD_READ_(thread->inline_limit), 1)) {
+        PROFD_WRITE_(thread->names[depth], name);
+        PROFD_WRITE_(thread->depth, depth + 1);
+    } else {
+        (profd_begin)(name);
     }
-    (profd_begin)(name);
 }
 
 PROFD_INLINE_ void profd_end_inline_(void)
 {
     struct profd_thread *thread = profd_thread_v1;
-    if (__builtin_expect(!!thread, 1)) {
-        uint32_t depth = thread->depth - 1;
-        if (__builtin_expect(depth < __atomic_load_n(&thread->inline_limit, __ATOMIC_RELAXED), 1)) {
-            __atomic_store_n(&thread->depth, depth, __ATOMIC_RELAXED);
-            return;
-        }
-    }
-    (profd_end)();
+    uint32_t depth = thread->depth - 1;
+    if (__builtin_expect(depth < PROFD_READ_(thread->inline_limit), 1))
+        PROFD_WRITE_(thread->depth, depth);
+    else
+        (profd_end)();
 }
 
 PROFD_INLINE_ profd_name_t profd_cached_name_(profd_name_t *cache, const char *category,
                                               const char *name)
 {
-    profd_name_t handle = __atomic_load_n(cache, __ATOMIC_ACQUIRE);
+    profd_name_t handle = PROFD_READ_(*cache);
     if (__builtin_expect(handle == 0, 0)) {
         handle = profd_name(category, name);
         __atomic_store_n(cache, handle, __ATOMIC_RELEASE);

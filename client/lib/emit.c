@@ -20,11 +20,11 @@ static inline struct slot_writer *current_writer(void)
     return (struct slot_writer *)profd_thread_v1;
 }
 
-/* The stand-ins for threads without a slot have a limit of 0, so they never pass. */
+/* The limit stands for every other check: it is 0 for a stand-in, after a change of epoch and when
+ * the clock is not the fast one, and it is reached before the stack can overflow. */
 static inline bool has_fast_room(const struct slot_writer *writer, uint32_t extra_words)
 {
-    return LIKELY(writer && writer->head + extra_words < writer->limit &&
-                  LOAD_RELAXED(writer->epoch) == writer->synced_epoch);
+    return LIKELY(writer->head + extra_words < LOAD_RELAXED(writer->limit));
 }
 
 static inline uint64_t *ring_head(struct slot_writer *writer)
@@ -59,8 +59,7 @@ static NOINLINE void begin_slowly(profd_name_t name)
 void profd_begin(profd_name_t name)
 {
     struct slot_writer *writer = current_writer();
-    if (UNLIKELY(!has_fast_room(writer, 0) || writer->depth >= MAX_SPAN_DEPTH ||
-                 !writer->use_tsc)) {
+    if (UNLIKELY(!has_fast_room(writer, 0))) {
         begin_slowly(name);
         return;
     }
@@ -77,7 +76,7 @@ void profd_begin(profd_name_t name)
 static NOINLINE void end_slowly(void)
 {
     struct slot_writer *writer = current_writer();
-    if ((!writer || writer->depth == 0) && lifecycle_end_inherited_span())
+    if (writer->depth == 0 && lifecycle_end_inherited_span())
         return;
     struct slot *slot = lifecycle_slot(0);
     if (!slot)
@@ -91,8 +90,7 @@ static NOINLINE void end_slowly(void)
 void profd_end(void)
 {
     struct slot_writer *writer = current_writer();
-    if (UNLIKELY(!has_fast_room(writer, 0) || writer->depth - 1 >= MAX_SPAN_DEPTH ||
-                 !writer->use_tsc)) {
+    if (UNLIKELY(!has_fast_room(writer, 0) || writer->depth == 0)) {
         end_slowly();
         return;
     }
@@ -134,7 +132,7 @@ static inline struct slot *recording_slot(unsigned events)
     struct slot_writer *writer = current_writer();
     if (has_fast_room(writer, 0))
         return (struct slot *)writer;
-    if (writer && LOAD_RELAXED(writer->inline_limit) != 0)
+    if (LOAD_RELAXED(writer->inline_limit) != 0)
         return NULL;
     struct slot *slot = lifecycle_slot(events);
     return slot && ring_writer_sync(slot) ? slot : NULL;
@@ -151,7 +149,7 @@ static inline void emit_arg(const char *key, Profd__ArgType type, int64_t value,
         arg.second_text = text_or(string, "(null)");
     struct slot_writer *writer = &slot->writer;
     uint32_t words = record_parts_words(&arg);
-    if (!has_fast_room(writer, words) || writer->depth - 1 >= MAX_SPAN_DEPTH) {
+    if (!has_fast_room(writer, words) || writer->depth == 0) {
         ring_writer_arg(slot, &arg);
         return;
     }

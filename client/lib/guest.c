@@ -15,9 +15,11 @@ enum {
     HIGH_DESCRIPTOR = 900
 };
 
-__thread struct profd_thread *profd_thread_v1 __attribute__((tls_model("initial-exec")));
-
+struct slot_writer guest_new_thread;
 struct slot_writer guest_ignored_thread;
+
+__thread struct profd_thread *profd_thread_v1 __attribute__((tls_model("initial-exec"))) =
+    (struct profd_thread *)&guest_new_thread;
 
 struct guest guest_enter(void)
 {

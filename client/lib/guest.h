@@ -11,7 +11,9 @@
 
 #include <sys/types.h>
 
-/* Stands in for the slot of a thread whose events are to be ignored. */
+/* These stand in for a slot before a thread's first event, and while its events are to be ignored.
+ * They are all zeros, which shuts every fast path without a test for NULL. */
+extern struct slot_writer guest_new_thread;
 extern struct slot_writer guest_ignored_thread;
 
 struct guest {

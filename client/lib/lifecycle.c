@@ -37,7 +37,8 @@ static struct {
 
 static bool is_slot(const struct profd_thread *thread)
 {
-    return thread && (const void *)thread != &guest_ignored_thread &&
+    return (const void *)thread != &guest_new_thread &&
+           (const void *)thread != &guest_ignored_thread &&
            (const void *)thread != &ringless_thread;
 }
 
@@ -51,7 +52,7 @@ static void on_thread_exit(void *value)
     if (ring_writer_sync(slot))
         ring_writer_end_thread(slot);
     slots_give_back(slot);
-    guest.thread = NULL;
+    guest.thread = (struct profd_thread *)&guest_new_thread;
     if (gettid() == getpid())
         sender_wake();
 }
@@ -100,7 +101,7 @@ static void after_fork_in_child(void)
     forking.inherited_depth =
         forking.depth_at_fork + (is_forking_thread() ? forking.inherited_depth : 0);
     forking.thread = pthread_self();
-    forking.guest.thread = NULL;
+    forking.guest.thread = (struct profd_thread *)&guest_new_thread;
     names_unlock();
     names_copy_to(NULL);
     names_lock();
@@ -178,7 +179,7 @@ static NOINLINE void attach_thread(void)
 
 struct slot *lifecycle_slot(unsigned events)
 {
-    if (UNLIKELY(!profd_thread_v1))
+    if (UNLIKELY((void *)profd_thread_v1 == &guest_new_thread))
         attach_thread();
     if (LIKELY(is_slot(profd_thread_v1)))
         return (struct slot *)profd_thread_v1;

@@ -8,12 +8,13 @@
 
 #include <sys/prctl.h>
 
+/* A begin is the largest record that the fast path writes without measuring. */
 enum {
-    /* The fast path comes back here this often, to see whether the sender should be woken. */
-    FAST_STRETCH_WORDS = 8 << 10,
-    /* A begin is the largest record that the fast path writes without measuring. */
-    BEGIN_WORDS = 2,
+    BEGIN_WORDS = 2
 };
+
+/* A ring takes some milliseconds to drain, and each waking costs the thread microseconds. */
+#define BLOCKED_SLEEP (500 * MICROSECOND)
 
 /* Records written and not yet published: the reader gets all of one call's records at once. */
 struct writing {
@@ -67,22 +68,43 @@ static uint64_t *take(struct writing *writing, uint32_t words)
         GUEST_SECTION(guest);
         STORE_RELEASE(writing->slot->writer.head, writing->head);
         sender_wake();
-        sleep_for(20 * MICROSECOND);
+        sleep_for(BLOCKED_SLEEP);
     }
     return place ? place : try_take(writing, words, RING_RESERVE);
+}
+
+/* The sender changes the epoch and then clears the limit. Whichever of the two stores to the limit
+ * comes last, the thread does not stay on the fast path in a stale epoch. */
+static void set_limit(struct slot_writer *writer, uint32_t limit)
+{
+    if (limit == LOAD_RELAXED(writer->limit))
+        return;
+    __atomic_store_n(&writer->limit, limit, __ATOMIC_SEQ_CST);
+    if (__atomic_load_n(&writer->epoch, __ATOMIC_SEQ_CST) != writer->synced_epoch)
+        STORE_RELAXED(writer->limit, 0);
+}
+
+static uint32_t fast_limit(const struct writing *writing, uint32_t used)
+{
+    const struct slot_writer *writer = &writing->slot->writer;
+    /* The call that is being finished may yet push a span. */
+    uint32_t depth = writer->depth + 1;
+    if (!writer->is_introduced || writer->unannounced > 0 || writer->args_go_to_next ||
+        writer->depth >= MAX_SPAN_DEPTH || !ticks_are_fast(writer->use_tsc))
+        return 0;
+    uint32_t size = shared_memory.ring_words;
+    uint32_t kept = RING_RESERVE + BEGIN_WORDS + (settings.block ? size / 4 : 0);
+    uint32_t stretch = MIN(size - MIN(used + kept, size), (MAX_SPAN_DEPTH - depth) * BEGIN_WORDS);
+    return MIN(writing->head + stretch, size - BEGIN_WORDS);
 }
 
 static void publish(const struct writing *writing)
 {
     struct slot_writer *writer = &writing->slot->writer;
-    uint32_t size = shared_memory.ring_words;
     uint32_t used = used_words(writing->head, LOAD_ACQUIRE(writing->slot->tail));
-    uint32_t kept = RING_RESERVE + BEGIN_WORDS + (settings.block ? size / 4 : 0);
-    uint32_t stretch = MIN(size - MIN(used + kept, size), FAST_STRETCH_WORDS);
-    bool is_plain = writer->is_introduced && writer->unannounced == 0 && !writer->args_go_to_next;
-    writer->limit = is_plain ? MIN(writing->head + stretch, size - BEGIN_WORDS) : 0;
+    set_limit(writer, fast_limit(writing, used));
     STORE_RELEASE(writer->head, writing->head);
-    if (used > size / 8)
+    if (used > shared_memory.ring_words / 8)
         sender_wake();
 }
 
@@ -159,7 +181,7 @@ bool ring_writer_sync(struct slot *slot)
         STORE_RELAXED(slot->late[depth].ticks, 0);
         slot->late[depth].lost_args = 0;
     }
-    writer->limit = 0;
+    STORE_RELAXED(writer->limit, 0);
     writer->is_introduced = false;
     writer->args_go_to_next = false;
     writer->next_args = 0;
@@ -281,7 +303,7 @@ void ring_writer_arg(struct slot *slot, struct record_parts *arg)
 void ring_writer_arg_next(struct slot *slot)
 {
     slot->writer.args_go_to_next = true;
-    slot->writer.limit = 0;
+    STORE_RELAXED(slot->writer.limit, 0);
 }
 
 void ring_writer_end_thread(struct slot *slot)

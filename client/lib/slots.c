@@ -49,7 +49,8 @@ static void set_epoch(struct slot_writer *writer, uint32_t epoch)
 {
     if (epoch != 0)
         STORE_RELAXED(writer->inline_limit, 0);
-    STORE_RELEASE(writer->epoch, epoch);
+    __atomic_store_n(&writer->epoch, epoch, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&writer->limit, 0, __ATOMIC_SEQ_CST);
     if (epoch == 0)
         STORE_RELEASE(writer->inline_limit, MAX_SPAN_DEPTH);
 }
@@ -78,7 +79,6 @@ static void describe_caller(struct slot *slot)
     STORE_RELAXED(writer->depth, 0);
     STORE_RELAXED(writer->unannounced, 0);
     STORE_RELAXED(writer->synced_epoch, UINT32_MAX);
-    writer->limit = 0;
     writer->use_tsc = shared_memory.header->use_tsc;
     set_epoch(writer, pool.epoch);
     set_name(slot, name);

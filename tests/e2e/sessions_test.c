@@ -1,6 +1,8 @@
 /* Starting, stopping, pausing and overlapping sessions, and the daemon's own life. */
 #include "tests/support/trace.h"
 
+#include <errno.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 DAEMON_SUITE(sessions);
@@ -200,6 +202,30 @@ Test(sessions, a_restarted_daemon_carries_on_and_stores_nothing_twice)
     assert_query("SELECT args ->> 'kept' FROM spans WHERE name = 'whole'", "1");
     assert_query("SELECT (SELECT open FROM async_spans), kind FROM allocations", "0,alloc 0,free");
     assert_query("SELECT DISTINCT reason, events FROM losses", "daemon_down,");
+    assert_query("PRAGMA integrity_check", "ok");
+}
+
+static void limit_daemon_files(rlim_t size)
+{
+    cr_assert_eq(
+        prlimit(daemon_process.pid, RLIMIT_FSIZE, &(struct rlimit){size, RLIM_INFINITY}, NULL), 0);
+}
+
+Test(sessions, a_failed_write_is_a_counted_loss_and_recording_carries_on)
+{
+    profctl("start", "s");
+    struct process puppet = puppet_start();
+    cr_assert_eq(puppet_do(&puppet, "begin whole; span before; flush 60000"), 0);
+    limit_daemon_files(4096);
+    cr_assert_eq(puppet_do(&puppet, "burst 500; instant lost; flush 60000"), -EIO);
+    cr_assert_str_neq(
+        json_text_at(json_parse(profctl("status", "--format", "json").output), "0.error"), "null");
+    limit_daemon_files(RLIM_INFINITY);
+    puppet_do(&puppet, "span after; end");
+    puppet_finish(&puppet);
+    assert_contains(profctl("stop").errors, "missing (write_failed): 1,001 events");
+    assert_query("SELECT name, open, parent_id FROM spans ORDER BY ts",
+                 "whole,0, before,0,1 after,0,1");
     assert_query("PRAGMA integrity_check", "ok");
 }
 
