@@ -147,4 +147,4 @@ demo:
 	@examples/demo $(BUILD)
 
 -include tests/tests.mk tests/bench/bench.mk scripts/lint.mk
--include $(shell find $(BUILD)/objects $(BUILD)/static $(BUILD)/extension -name '*.d' 2>/dev/null)
+-include $(shell find $(addprefix $(BUILD)/,objects static extension runner) -name '*.d' 2>/dev/null)

@@ -8,13 +8,13 @@ struct list {
     struct list *previous;
 };
 
-#define LIST_ITEM(node, type) ((type *)(void *)((char *)(node)-offsetof(type, link)))
+#define LIST_ITEM(node, type) ((__typeof__(type) *)(void *)((char *)(node)-offsetof(type, link)))
 
 /* Visits each `type` by its member `link`. The body may remove the item that it is given. */
 #define LIST_FOR_EACH(type, item, head)                                                            \
     for (struct list *item##_at = (head)->next, *item##_next = item##_at->next;                    \
          item##_at != (head); item##_at = item##_next, item##_next = item##_at->next)              \
-        for (__typeof__(type) *item = LIST_ITEM(item##_at, type); item; (item) = NULL)
+        for (__typeof__(type) *(item) = LIST_ITEM(item##_at, type); item; (item) = NULL)
 
 static inline void list_init(struct list *head)
 {

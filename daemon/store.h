@@ -29,7 +29,7 @@ struct store_request {
     void *context;
 };
 
-int store_new(struct daemon *daemon, struct store **store);
+int store_new(struct daemon *daemon, struct store **result);
 
 /* Gives it a session that is already open. Only before store_start. */
 void store_adopt(struct store *store, struct session *session, struct writer *writer);

@@ -457,10 +457,7 @@ static void look_at_thread(struct reading *reading)
 
 bool slot_read(struct slot *slot, struct drain *drain)
 {
-    struct reading reading;
-    reading.drain = drain;
-    reading.builder = drain->builder;
-    reading.slot = slot;
+    struct reading reading = {.drain = drain, .builder = drain->builder, .slot = slot};
     __atomic_exchange_n(&slot->wants_describing, 0, __ATOMIC_ACQ_REL);
     reading.ring = slot_unread_records(slot, drain);
     reading.cursor = prepare_spare_cursor(slot, drain->published);

@@ -46,8 +46,11 @@ static uint64_t *try_take(struct writing *writing, uint32_t words, uint32_t rese
         writing->slot->ring[writing->head] = RECORD_WRAP;
         writing->head = 0;
     }
+    uint64_t *place = writing->slot->ring + writing->head;
     writing->head += words;
-    return writing->slot->ring + writing->head - words;
+    if (!place)
+        __builtin_unreachable();
+    return place;
 }
 
 static bool may_wait(const struct slot *slot)

@@ -154,7 +154,7 @@ static bool connect_to(struct daemon_link *link, const char *path, bool must_be_
         disconnect(link, "is another user's; set XDG_RUNTIME_DIR to a folder of your own");
     else
         greet(link);
-    return link->is_connected;
+    return link->is_connected && link->status;
 }
 
 bool daemon_link_try(struct daemon_link *link, const struct arguments *arguments)

@@ -55,7 +55,7 @@ static void report_reason(const struct gap *gaps, size_t count, const char *reas
 void gaps_report(const struct gap *gaps, size_t count)
 {
     CLEANUP(string_table_free) struct string_table reported = {0};
-    for (size_t index = 0; index < count; index++) {
+    for (size_t index = 0; gaps && index < count; index++) {
         size_t known = reported.count;
         if ((size_t)string_table_intern(&reported, text_of(gaps[index].reason)) >= known)
             report_reason(gaps, count, gaps[index].reason);

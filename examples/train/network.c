@@ -159,7 +159,8 @@ static void update(struct layer *layer)
 
 struct result network_train(struct network *network, const struct batch *batch)
 {
-    struct matrix activations[LAYERS + 1] = {matrix_new("activations", BATCH_SIZE, INPUTS)};
+    struct matrix activations[LAYERS + 1];
+    activations[0] = matrix_new("activations", BATCH_SIZE, INPUTS);
     memcpy(activations[0].values, batch->inputs, sizeof batch->inputs);
 
     PROFD_BEGIN("model", "forward");

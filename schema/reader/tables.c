@@ -105,8 +105,9 @@ static int choose_index(sqlite3_vtab *base, sqlite3_index_info *index)
 static int open_cursor(sqlite3_vtab *base, sqlite3_vtab_cursor **result)
 {
     (void)base;
-    *result = calloc(1, sizeof(struct cursor));
-    return *result ? SQLITE_OK : SQLITE_NOMEM;
+    struct cursor *cursor = calloc(1, sizeof *cursor);
+    *result = (sqlite3_vtab_cursor *)cursor;
+    return cursor ? SQLITE_OK : SQLITE_NOMEM;
 }
 
 static int close_cursor(sqlite3_vtab_cursor *base)

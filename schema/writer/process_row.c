@@ -123,9 +123,10 @@ void process_row_add_modules(struct writer *writer, const struct process_state *
         const Profd__Module *module = modules[index];
         AUTO_BUFFER path = {0};
         AUTO_BUFFER build_id = {0};
-        SQL_RUN(&writer->sql, "INSERT OR IGNORE INTO modules VALUES (?, ?, ?, ?, ?, ?, ?)",
-sql_int(process->id), sql_int((int64_t)module->address), repaired(&path, module->path),
- repaired(&build_id, module->build_id), sql_int((int64_t)module->size),
- sql_int((int64_t)MIN(module->seen, MAX_MONOTONIC_TIME) + shift), sql_int(process->pid));
+        SQL_RUN(
+            &writer->sql, "INSERT OR IGNORE INTO modules VALUES (?, ?, ?, ?, ?, ?, ?)",
+            sql_int(process->id), sql_int((int64_t)module->address), repaired(&path, module->path),
+            repaired(&build_id, module->build_id), sql_int((int64_t)module->size),
+            sql_int((int64_t)MIN(module->seen, MAX_MONOTONIC_TIME) + shift), sql_int(process->pid));
     }
 }

@@ -59,12 +59,12 @@ struct writer_totals {
 struct writer;
 
 int writer_create(const char *path, const char *name, const struct session_settings *settings,
-                  const struct session_clock *clock, struct writer **writer,
+                  const struct session_clock *clock, struct writer **result,
                   struct failure *failure);
 
 /* Carries on with a session that a daemon left unfinished. -EALREADY if it is finished. */
 int writer_resume(const char *path, const struct session_clock *clock,
-                  struct session_settings *settings, struct writer **writer,
+                  struct session_settings *settings, struct writer **result,
                   struct failure *failure);
 
 /* Drops what is not committed. */

@@ -28,7 +28,8 @@
     pair(tens##0, tens##1) pair(tens##2, tens##3) pair(tens##4, tens##5) pair(tens##6, tens##7)    \
         pair(tens##8, tens##9)
 #define FIFTY_SPANS(pair)                                                                          \
-    FIVE_PAIRS(pair, 1) FIVE_PAIRS(pair, 2) FIVE_PAIRS(pair, 3) FIVE_PAIRS(pair, 4) FIVE_PAIRS(pair, 5)
+    FIVE_PAIRS(pair, 1)                                                                            \
+    FIVE_PAIRS(pair, 2) FIVE_PAIRS(pair, 3) FIVE_PAIRS(pair, 4) FIVE_PAIRS(pair, 5)
 
 #ifdef DEFINE_PAIR
 FIFTY_SPANS(DEFINE_PAIR)

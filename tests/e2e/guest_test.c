@@ -125,7 +125,7 @@ static void check_workers(const char *mode)
 
 Test(guest, forked_workers_are_processes_of_their_own)
 {
-#ifdef __SANITIZE_THREAD__
+#ifdef RUNS_THREAD_SANITIZER
     cr_skip_test("ThreadSanitizer cannot start a thread in the child of a threaded process");
 #endif
     check_workers("alone");
@@ -158,7 +158,7 @@ Test(guest, exit_with_threads_still_running_is_clean)
 
 Test(guest, the_process_ends_with_its_last_own_thread)
 {
-#ifdef __SANITIZE_THREAD__
+#ifdef RUNS_THREAD_SANITIZER
     cr_skip_test("ThreadSanitizer's own thread keeps the process alive");
 #endif
     record_scenario("main_leaves_first");
@@ -202,7 +202,7 @@ Test(guest, closing_every_descriptor_loses_nothing)
 
 Test(guest, files_opened_under_its_old_numbers_are_left_alone)
 {
-#ifdef __SANITIZE_THREAD__
+#ifdef RUNS_THREAD_SANITIZER
     cr_skip_test("replacing descriptors under another thread is the race that this test is about");
 #endif
     record_scenario("reuse_descriptors");

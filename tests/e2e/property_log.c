@@ -50,8 +50,8 @@ static int64_t take_number(char **rest, const char *separators)
 static struct call parse_call(char *line, int64_t clock_offset)
 {
     struct call call = {.kind = kind_of(strsep(&line, "\t"))};
-    call.pid = take_number(&line, "\t");
-    call.tid = take_number(&line, "\t");
+    call.pid = (int)take_number(&line, "\t");
+    call.tid = (int)take_number(&line, "\t");
     call.earliest = take_number(&line, "\t") + clock_offset - CLOCK_TOLERANCE;
     call.latest = take_number(&line, "\t") + clock_offset + CLOCK_TOLERANCE;
     call.ts = call.earliest;
@@ -129,7 +129,7 @@ static void take_time(struct call *call, char **rows)
 /* A thread's nth call of a kind is its nth row of that kind, so events need no identifying mark. */
 static void take_times(struct call_log *log, const char *session)
 {
-    AUTO_FREE struct call **timed = calloc(log->count, sizeof(struct call *));
+    AUTO_FREE struct call **timed = calloc(log->count + 1, sizeof(struct call *));
     size_t count = 0;
     for (struct call *call = log->calls; call < log->calls + log->count; call++) {
         if (is_timed(call))
@@ -167,7 +167,7 @@ static void check_order(const struct call_log *log)
 struct call_log call_log_read(const char *path, const char *session)
 {
     int64_t clock_offset =
-        atoll(query_in(session, "SELECT value FROM meta WHERE key = 'clock_offset'"));
+        strtoll(query_in(session, "SELECT value FROM meta WHERE key = 'clock_offset'"), NULL, 10);
     struct call_log log = {0};
     for (char *rest = (char *)read_file(path, NULL); *rest;) {
         assert_property(ARRAY_RESERVE(log.calls, log.capacity, log.count + 1), "out of memory");

@@ -44,7 +44,7 @@ static json_t *value_in_trace(const struct call *call)
     const int64_t exact_in_a_double = (int64_t)1 << 53;
     if (call->kind == CALL_ARG_DOUBLE)
         return json_real(strtod(call->value, NULL));
-    int64_t number = atoll(call->value);
+    int64_t number = strtoll(call->value, NULL, 10);
     if (call->kind == CALL_ARG_INT && -exact_in_a_double <= number && number <= exact_in_a_double)
         return json_integer(number);
     return json_string(call->value);
@@ -52,6 +52,7 @@ static json_t *value_in_trace(const struct call *call)
 
 static void add_argument(struct model_thread *thread, const struct call *call)
 {
+    REQUIRE(thread->next_args || thread->innermost);
     json_t *args = thread->next_args ? thread->next_args : thread->innermost->args;
     json_object_set_new(args, key_in_trace(call->name), value_in_trace(call));
 }
@@ -109,6 +110,7 @@ static struct model_event *begin_interval(struct model *model, enum model_kind k
 static void end_interval(struct model *model, struct model_event *event, const struct call *call)
 {
     struct model_thread *thread = thread_of(model, call);
+    REQUIRE(event);
     event->is_open = false;
     event->end = call->ts;
     event->end_thread = thread;
@@ -143,7 +145,7 @@ static void begin_step(struct model *model, const struct call *call)
     struct model_event *step = begin_interval(model, MODEL_STEP, call);
     step->category = "profd.step";
     step->name = format("step %" PRIu64, call->id);
-    json_object_set_new(step->args, "step", json_integer(call->id));
+    json_object_set_new(step->args, "step", json_integer((json_int_t)call->id));
 }
 
 /* An out is a lone one until a recorded in answers it. */
@@ -169,12 +171,12 @@ static void add_flow_in(struct model *model, const struct call *call)
 static int64_t change_in_live_bytes(const struct call *call)
 {
     if (call->kind == CALL_ALLOC)
-        return atoll(call->value);
+        return strtoll(call->value, NULL, 10);
     const struct call *allocation = call;
     while (allocation->kind != CALL_ALLOC || allocation->pid != call->pid ||
            allocation->id != call->id || strcmp(allocation->name, call->name) != 0)
         allocation--;
-    return -atoll(allocation->value);
+    return -strtoll(allocation->value, NULL, 10);
 }
 
 bool is_same_counter(const struct model_event *event, const struct model_event *sample)
@@ -191,7 +193,7 @@ static void add_pool_sample(struct model *model, const struct call *call)
     double before = 0;
     for (const struct model_event *earlier = model->events; earlier < sample; earlier++)
         before = is_same_counter(earlier, sample) ? earlier->value : before;
-    sample->value = before + change_in_live_bytes(call);
+    sample->value = before + (double)change_in_live_bytes(call);
 }
 
 static void replay(struct model *model, const struct call *call)

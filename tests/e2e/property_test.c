@@ -30,7 +30,7 @@ struct trial {
 
 static int64_t below(struct trial *trial, int64_t limit)
 {
-    return (int64_t)(erand48(trial->random) * limit);
+    return (int64_t)(erand48(trial->random) * (double)limit);
 }
 
 /* The kind is drawn first, or the rarer events would seldom be met. */
@@ -47,7 +47,7 @@ static int64_t edge_of_an_event(struct trial *trial)
 static int64_t edge_of_a_life(struct trial *trial)
 {
     const struct model *model = trial->model;
-    const struct model_thread *thread = &model->threads[below(trial, model->thread_count)];
+    const struct model_thread *thread = &model->threads[below(trial, (int64_t)model->thread_count)];
     if (model->pause.from < model->pause.to && below(trial, 3) > 0)
         return below(trial, 2) ? model->pause.from : model->pause.to;
     return below(trial, 2) ? thread->end : thread->process_end;

@@ -63,7 +63,7 @@ Test(run, the_session_of_a_killed_runner_ends_with_its_processes)
 
 Test(run, the_example_learns_and_its_trace_loads_in_perfetto)
 {
-#ifdef __SANITIZE_THREAD__
+#ifdef RUNS_THREAD_SANITIZER
     cr_skip_test("ThreadSanitizer cannot start a thread in the child of a threaded process");
 #endif
     profctl("run", "-s", "s", "-o", "trace.json", built("examples/train"), "300");

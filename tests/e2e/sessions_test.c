@@ -161,7 +161,7 @@ Test(sessions, sigterm_stops_them_with_everything_emitted)
     struct process puppet = puppet_start();
     puppet_do(&puppet, "begin open; burst 1000");
     daemon_stop();
-    cr_assert(access(getenv("PROFD_SOCKET"), F_OK) < 0 && !is_in_wal_mode("sessions/s.db"));
+    cr_assert(access("socket", F_OK) < 0 && !is_in_wal_mode("sessions/s.db"));
     assert_query_in("sessions/s.db", "SELECT count(*), sum(open) FROM spans", "2001,1");
     assert_contains(profctl("list", "--dir", "sessions").output, "stopped");
     puppet_finish(&puppet);

@@ -55,10 +55,9 @@ Test(sql, pushed_down_conditions_give_what_a_full_scan_gives)
 Test(sql, a_window_narrows_every_table)
 {
     struct process puppet = record_live();
-    cr_assert_str_eq(profctl("query", "--steps", "3", "--format", "csv",
-                             "SELECT name, count, (SELECT group_concat(step) FROM steps) AS steps"
-                             " FROM op_stats ORDER BY 1")
-                         .output,
+    const char *sql = "SELECT name, count, (SELECT group_concat(step) FROM steps) AS steps"
+                      " FROM op_stats ORDER BY 1";
+    cr_assert_str_eq(profctl("query", "--steps", "3", "--format", "csv", sql).output,
                      "name,count,steps\ninner,10,3\nlast,1,3\nouter,10,3\nwhole,1,3\n");
     puppet_finish(&puppet);
 }

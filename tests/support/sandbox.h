@@ -15,11 +15,20 @@
 #define FOLDER_SUITE(name) TestSuite(name, .init = sandbox_enter, .fini = sandbox_leave)
 
 /* For a test's checks that depend on how much memory a program uses. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(__SANITIZE_ADDRESS__) || defined(RUNS_THREAD_SANITIZER)
 #define IS_SANITIZED true
 #else
 #define IS_SANITIZED false
 #endif
+
+/* An assertion after which the static analyzer, too, knows that the test does not go on. */
+#define REQUIRE(condition)                                                                         \
+    do {                                                                                           \
+        if (!(condition)) {                                                                        \
+            cr_assert_fail("%s", #condition);                                                      \
+            abort();                                                                               \
+        }                                                                                          \
+    } while (0)
 
 extern struct process daemon_process;
 

@@ -93,11 +93,11 @@ Test(chunk_codec, any_changed_byte_is_survived)
 {
     fill_randomly(2, 12);
     chunk_encode(&codec, EVENT_SPAN, &original, &chunk);
-    char plain[4096];
+    uint8_t plain[4096];
     size_t size = ZSTD_decompress(plain, sizeof plain, chunk.data, chunk.size);
     size_t refused = 0;
     for (size_t bit = 0; bit < size * 8; bit++) {
-        plain[bit / 8] ^= (char)(1 << bit % 8);
+        plain[bit / 8] ^= (uint8_t)(1 << bit % 8);
         char frame[8192];
         struct text damaged = {frame, ZSTD_compress(frame, sizeof frame, plain, size, 1)};
         refused += chunk_decode(&codec, EVENT_SPAN, damaged, &decoded) == -EBADMSG;
@@ -105,7 +105,7 @@ Test(chunk_codec, any_changed_byte_is_survived)
             AUTO_BUFFER json = {0};
             args_of(&decoded, index, &json);
         }
-        plain[bit / 8] ^= (char)(1 << bit % 8);
+        plain[bit / 8] ^= (uint8_t)(1 << bit % 8);
     }
     cr_assert_gt(refused, size / 2);
 }

@@ -166,7 +166,7 @@ static int stats(const struct arguments *arguments)
     if (status != 0)
         return status;
     add_all_spans(&tally);
-    for (size_t index = 0; index < tally.count && !view.reader.sql.error; index++)
+    for (size_t index = 0; tally.rows && index < tally.count && !view.reader.sql.error; index++)
         complete_row(&tally, &tally.rows[index]);
     if (view.reader.sql.error)
         return view_check(&view);
