@@ -169,6 +169,7 @@ static void handle_frames(struct connection *connection)
     int found = 0;
     while (!connection->is_closed && (found = frame_peek(rest, &body)) > 0) {
         rest = (struct text){body.data + body.size, rest.size - FRAME_HEADER_SIZE - body.size};
+        connection->last_whole_frame = daemon_now(connection->daemon);
         dispatch_frame(connection, body);
     }
     if (found < 0)
@@ -203,8 +204,8 @@ static void count_partial_frame(struct connection *connection)
         buffer_free(&connection->input);
         connection->last_whole_frame = daemon_now(daemon);
     }
-    daemon->partial_bytes += connection->input.capacity - connection->counted_input;
-    connection->counted_input = connection->input.capacity;
+    daemon->partial_bytes += connection->input.size - connection->counted_input;
+    connection->counted_input = connection->input.size;
     enforce_partial_budget(daemon);
 }
 

@@ -45,6 +45,10 @@ static int check_can_start(struct daemon *daemon, const char *name, struct failu
     if (strcmp(name, SESSION_RECENT) == 0)
         return FAIL(failure, -EINVAL, "the name '%s' is kept for the service; choose another",
                     name);
+    if (sessions_find(daemon, name))
+        return FAIL(failure, -EEXIST,
+                    "there is already a session named %s, and it is recording; choose another name",
+                    name);
     return name[0] ? session_name_check(name, failure) : 0;
 }
 

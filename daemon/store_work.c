@@ -362,8 +362,8 @@ static int change_session(struct store *store, struct open_session *open,
         result = commit(store, open, failure);
     }
     return result < 0 ? FAIL(failure, result,
-                             "cannot write session %s: %s; its latest events count as lost, and "
-                             "the daemon keeps trying",
+                             "cannot write session %s: %s; it keeps what was stored, and the "
+                             "daemon tries again to record the loss of the rest",
                              request->name, failure->message)
                       : 0;
 }

@@ -124,6 +124,7 @@ static void send_control(struct stream *stream)
     Profd__Control control = PROFD__CONTROL__INIT;
     control.record = stream->session_count > 0;
     control.flush_token = stream->flush_token;
+    control.can_salvage = stream->region >= 0;
     control.join_token = stream->join_token;
     Profd__FromDaemon message = PROFD__FROM_DAEMON__INIT;
     message.message_case = PROFD__FROM_DAEMON__MESSAGE_CONTROL;
@@ -264,7 +265,7 @@ void streams_greet(struct connection *connection, const Profd__Stream *hello,
     if (stream->source.hello != hello)
         stream->join_token++;
     if (stream->region < 0 && connection->passed_file >= 0 &&
-        salvage_accepts(connection->passed_file)) {
+        salvage_accepts(connection->passed_file, hello->region_version)) {
         stream->region = connection->passed_file;
         connection->passed_file = -1;
     }

@@ -119,7 +119,8 @@ const char *batch_check(const Profd__Batch *batch, int64_t latest_time)
     uint64_t latest = (uint64_t)CLAMP(latest_time, 0, MAX_MONOTONIC_TIME);
     if (batch->sequence == 0 || batch->sequence > INT64_MAX)
         return "its sequence number is out of range";
-    if (batch->until > latest || (batch->open_step && batch->open_step->start > latest))
+    if (batch->until > latest || batch->recording_since > latest ||
+        (batch->open_step && batch->open_step->start > latest))
         return "it reaches into the future";
     if (batch->n_name_category != batch->n_name_text ||
         !all_below(batch->name_category, batch->n_name_category, batch->n_strings) ||

@@ -40,7 +40,7 @@
 enum {
     REGION_MAX_SLOTS = 4096,
     RING_RESERVE = MAX_SPAN_DEPTH + 64,
-    COUNTED_LOSS_REASONS = 6, /* the first values of LossReason */
+    COUNTED_LOSS_REASONS = 16, /* indexed by LossReason, with room for more */
 };
 
 /* ---- Names ---- */
@@ -234,8 +234,8 @@ struct region_header {
     struct loss_counter losses[COUNTED_LOSS_REASONS];
 };
 
-_Static_assert(sizeof(struct region_header) == 520, "the layout is part of the protocol");
-_Static_assert(sizeof(struct slot) == 135808, "the layout is part of the protocol");
+_Static_assert(sizeof(struct region_header) == 1000, "the layout is part of the protocol");
+_Static_assert(sizeof(struct slot) == 136320, "the layout is part of the protocol");
 
 static inline size_t region_slot_offset(const struct region_header *header, size_t index)
 {

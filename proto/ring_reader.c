@@ -73,19 +73,27 @@ static void choose_cut(const struct ring_reader *reader, struct drain *drain)
     }
 }
 
-static bool read_slots(struct ring_reader *reader, struct drain *drain, bool *has_news)
+static void read_slots(struct ring_reader *reader, struct drain *drain, bool *has_news)
 {
-    for (size_t turn = 0; turn < reader->slot_count; turn++) {
-        size_t index = (reader->first_slot + turn) % reader->slot_count;
-        if (!slot_has_news(reader->slots[index], drain))
+    for (; reader->pass.next_slot < reader->slot_count; reader->pass.next_slot++) {
+        struct slot *slot = reader->slots[reader->pass.next_slot];
+        if (!slot_has_news(slot, drain))
             continue;
         *has_news = true;
-        if (!batch_builder_has_room(drain->builder) || !slot_read(reader->slots[index], drain)) {
-            reader->first_slot = turn > 0 ? index : index + 1;
-            return false;
-        }
+        if (!batch_builder_has_room(drain->builder) || !slot_read(slot, drain))
+            return;
     }
-    return true;
+    reader->pass.is_unfinished = false;
+}
+
+static void begin_pass(struct ring_reader *reader, struct drain *drain, struct anchor now)
+{
+    drain->scale = scale_of(drain->state, now);
+    choose_cut(reader, drain);
+    reader->pass.is_unfinished = true;
+    reader->pass.next_slot = 0;
+    reader->pass.now = now;
+    reader->pass.cut = drain->scale.cut;
 }
 
 static void report_open_step(struct batch_builder *builder, const struct step_state *step)
@@ -109,14 +117,18 @@ struct drained ring_reader_drain(struct ring_reader *reader, struct anchor now)
         .ring_words = region_ring_words(header),
     };
     *drain.state = *region_current_state(header);
+    if (!reader->pass.is_unfinished)
+        begin_pass(reader, &drain, now);
+    now = reader->pass.now;
     drain.scale = scale_of(drain.state, now);
-    choose_cut(reader, &drain);
+    drain.scale.cut = reader->pass.cut;
 
     batch_builder_reset(drain.builder, reader->names, &header->names_size);
     report_open_step(drain.builder, &drain.state->step);
     drain_report_losses(&drain, header->losses, drain.state->losses);
     struct drained drained = {.has_news = drain.builder->batch.n_losses > 0};
-    if (read_slots(reader, &drain, &drained.has_news)) {
+    read_slots(reader, &drain, &drained.has_news);
+    if (!reader->pass.is_unfinished) {
         drained.reaches_now = drain.scale.cut == drain.scale.now;
         if (drained.reaches_now)
             drain.state->cut = (struct anchor){now.ticks, MAX(now.time, drain.state->cut.time)};
@@ -126,6 +138,7 @@ struct drained ring_reader_drain(struct ring_reader *reader, struct anchor now)
     }
     drained.batch = batch_builder_finish(drain.builder);
     drained.batch->sequence = drain.published + 1;
+    drained.batch->recording_since = (uint64_t)drain.state->origin.time;
     drained.batch->until = (uint64_t)drain.state->cut.time;
     return drained;
 }
@@ -162,6 +175,7 @@ void ring_reader_restart(struct ring_reader *reader, struct anchor now)
 {
     struct region_header *header = reader->header;
     struct region_state *state = region_current_state(header);
+    reader->pass.is_unfinished = false;
     state->origin = now;
     state->cut = now;
     state->step.is_open = LOAD_ACQUIRE(header->latest_step.is_open);

@@ -15,7 +15,14 @@ struct ring_reader {
     size_t slot_count;
     const char *names; /* the header has their size */
     struct batch_builder *builder;
-    size_t first_slot; /* moves on when a batch fills up, so that no thread starves */
+
+    /* When a batch fills up, the next one carries on towards the same cut. */
+    struct {
+        bool is_unfinished;
+        size_t next_slot;
+        struct anchor now;
+        int64_t cut;
+    } pass;
 };
 
 struct drained {

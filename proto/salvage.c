@@ -10,8 +10,12 @@
 #include <unistd.h>
 
 /* Slots are copied and read in groups of about this much. Only a larger backlog loses the order
- * of events between threads. */
-#define GROUP_BYTES (16 * MIB)
+ * of events between threads, and then the session is told. */
+#define GROUP_BYTES (32 * MIB)
+#define PAGES_OF_A_SLOT (24 * KIB)
+
+/* A sound group takes well under a second. */
+#define GROUP_PATIENCE MINUTE
 
 /* A live sender updates `alive_time` at least this often. */
 #define ALIVE_PERIOD (150 * MILLISECOND)
@@ -22,12 +26,14 @@ struct copy {
     struct ring_reader reader;
     struct slot *slots[REGION_MAX_SLOTS];
     uint64_t last_sequence;
+    size_t next_slot;
+    bool wants_busy_slots; /* those with unread records, which come after the rest */
 };
 
-bool salvage_accepts(int region)
+bool salvage_accepts(int region, uint32_t version)
 {
     int seals = fcntl(region, F_GET_SEALS);
-    return seals >= 0 && (seals & F_SEAL_SHRINK);
+    return version == REGION_VERSION && seals >= 0 && (seals & F_SEAL_SHRINK);
 }
 
 bool salvage_try_seal(int region)
@@ -127,29 +133,55 @@ static bool read_slot_part(const struct copy *copy, struct slot *slot, size_t sl
     return read_at(copy, part, size, slot_offset + (size_t)((char *)part - (char *)slot));
 }
 
-/* Returns the bytes copied, or a negative errno. */
+/* Of the 133 KiB before the ring, a typical thread has used a few. Returns the bytes copied. */
+static ssize_t load_stacks(const struct copy *copy, struct slot *slot, size_t offset,
+                           struct slot_cursor *cursor)
+{
+    size_t late_size = MIN(slot->writer.depth, MAX_SPAN_DEPTH) * sizeof *slot->late;
+    size_t spans_size = MIN(cursor->depth, MAX_SPAN_DEPTH) * sizeof *cursor->spans;
+    if (!read_slot_part(copy, slot, offset, slot->late, late_size) ||
+        !read_slot_part(copy, slot, offset, cursor->spans, spans_size) || !cursor_is_sound(cursor))
+        return -EBADMSG;
+    uint32_t names = 0;
+    for (uint32_t depth = 0; depth < MAX_SPAN_DEPTH; depth++)
+        names |= (depth < slot->writer.depth ? slot->writer.names[depth] : 0) |
+                 (depth < cursor->depth ? cursor->spans[depth].name : 0);
+    size_t text_size = names & NAME_IS_TEXT ? sizeof(struct stack_text) : 0;
+    if (!read_slot_part(copy, slot, offset, &slot->writer_text, text_size) ||
+        !read_slot_part(copy, slot, offset, &slot->reader_text, text_size))
+        return -EIO;
+    return (ssize_t)(PAGES_OF_A_SLOT + late_size + 2 * spans_size + 2 * text_size);
+}
+
+/* Returns the bytes copied, 0 if the slot is not wanted now, or a negative errno. */
 static ssize_t load_slot(struct copy *copy, size_t index, struct slot *slot)
 {
     size_t offset = region_slot_offset(&copy->header, index);
-    if (!read_at(copy, slot, sizeof *slot, offset))
+    const size_t cursor_size = offsetof(struct slot_cursor, spans);
+    if (!read_at(copy, slot, offsetof(struct slot, late), offset) ||
+        !read_slot_part(copy, slot, offset, &slot->cursors[0], cursor_size) ||
+        !read_slot_part(copy, slot, offset, &slot->cursors[1], cursor_size))
         return -EIO;
-    /* The process may have died with the spare cursor half written. */
     struct slot_cursor *cursor = slot_current_cursor(slot, copy->header.published);
-    cursor->sequence = copy->header.published;
-    slot->cursors[cursor == &slot->cursors[0]] = *cursor;
-    slot->wants_describing = 1;
-
     uint32_t words = region_ring_words(&copy->header);
     uint32_t head = slot->writer.head;
     uint32_t tail = cursor->tail;
-    if (!cursor_is_sound(cursor) || head >= words || tail >= words)
+    if ((head != tail) != copy->wants_busy_slots)
+        return 0;
+    /* The process may have died with the spare cursor half written. */
+    cursor->sequence = copy->header.published;
+    slot->cursors[cursor == &slot->cursors[0]].sequence = UINT64_MAX;
+    slot->wants_describing = 1;
+
+    ssize_t stacks = load_stacks(copy, slot, offset, cursor);
+    if (stacks < 0 || head >= words || tail >= words)
         return -EBADMSG;
     size_t first = ((head < tail ? words : head) - tail) * sizeof(uint64_t);
     size_t second = head < tail ? head * sizeof(uint64_t) : 0;
     if (!read_slot_part(copy, slot, offset, slot->ring + tail, first) ||
         !read_slot_part(copy, slot, offset, slot->ring, second))
         return -EIO;
-    return (ssize_t)(sizeof *slot + first + second);
+    return stacks + (ssize_t)(first + second);
 }
 
 static int drain_group(struct copy *copy)
@@ -159,38 +191,49 @@ static int drain_group(struct copy *copy)
     now.time += salvage->clock_ahead;
     if (!copy->header.use_tsc)
         now.ticks = (uint64_t)now.time;
+    bool has_more_slots = copy->next_slot < copy->header.slot_count;
+    bool is_split = copy->wants_busy_slots && has_more_slots;
+    int64_t start = region_current_state(&copy->header)->cut.time;
+    int64_t furthest = copy->wants_busy_slots && !has_more_slots ? salvage->end : start;
 
-    /* Each round reads at least one record. A ring has no more of them than it has words. */
-    size_t rounds_left = copy->reader.slot_count * region_ring_words(&copy->header) + 1;
-    for (bool is_done = false; !is_done; rounds_left--) {
+    int64_t deadline = monotonic_now() + GROUP_PATIENCE;
+    for (bool is_done = false; !is_done; is_split = false) {
         struct drained drained = ring_reader_drain(&copy->reader, now);
         is_done = drained.reaches_now;
         drained.batch->sequence = ++copy->last_sequence;
-        drained.batch->until = MIN(drained.batch->until, (uint64_t)salvage->end);
-        if (rounds_left == 0 || !salvage->deliver(salvage->context, drained.batch))
+        drained.batch->until = MIN(drained.batch->until, (uint64_t)furthest);
+        if (is_split)
+            batch_builder_add_loss(copy->reader.builder, PROFD__LOSS_REASON__UNORDERED, start,
+                                   salvage->end, 0);
+        if (monotonic_now() > deadline || !salvage->deliver(salvage->context, drained.batch))
             return -EBADMSG;
         ring_reader_publish(&copy->reader, 0);
     }
     return 0;
 }
 
-static int salvage_group(struct copy *copy, size_t *next_slot)
+static int salvage_group(struct copy *copy)
 {
     const struct region_header original = copy->header;
     int result = 0;
     copy->reader.slot_count = 0;
-    for (size_t loaded = 0; loaded < GROUP_BYTES && *next_slot < original.slot_count;) {
-        size_t index = (*next_slot)++;
+    copy->reader.pass.is_unfinished = false;
+    for (size_t loaded = 0; loaded < GROUP_BYTES && copy->next_slot < original.slot_count;) {
+        size_t index = copy->next_slot++;
         struct slot *slot = mmap(NULL, original.slot_size, PROT_READ | PROT_WRITE,
                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        ssize_t size = slot == MAP_FAILED ? -ENOMEM : load_slot(copy, index, slot);
-        if (size >= 0) {
-            copy->slots[copy->reader.slot_count++] = slot;
-            loaded += (size_t)size;
+        if (slot == MAP_FAILED) {
+            result = -ENOMEM;
             continue;
         }
-        result = (int)size;
-        if (slot != MAP_FAILED)
+        /* Neighbouring copies would otherwise be backed by huge pages. */
+        madvise(slot, original.slot_size, MADV_NOHUGEPAGE);
+        ssize_t size = load_slot(copy, index, slot);
+        result = size < 0 ? (int)size : result;
+        loaded += (size_t)MAX(size, 0);
+        if (size > 0)
+            copy->slots[copy->reader.slot_count++] = slot;
+        else
             munmap(slot, original.slot_size);
     }
     int drained = drain_group(copy);
@@ -204,6 +247,18 @@ static int salvage_group(struct copy *copy, size_t *next_slot)
     return result < 0 ? result : drained;
 }
 
+static int salvage_slots(struct copy *copy, bool wants_busy_slots)
+{
+    copy->wants_busy_slots = wants_busy_slots;
+    copy->next_slot = 0;
+    int result = 0;
+    do {
+        int group_result = salvage_group(copy);
+        result = MIN(result, group_result);
+    } while (copy->next_slot < copy->header.slot_count);
+    return result;
+}
+
 static int salvage_rings(struct copy *copy)
 {
     AUTO_FREE char *names = malloc(copy->header.names_size + 1);
@@ -215,11 +270,9 @@ static int salvage_rings(struct copy *copy)
         copy->reader = (struct ring_reader){
             .header = &copy->header, .slots = copy->slots, .names = names, .builder = builder};
         copy->last_sequence = MAX(copy->header.published, copy->salvage->last_received);
-        size_t next_slot = 0;
-        do {
-            int group_result = salvage_group(copy, &next_slot);
-            result = result < 0 ? result : group_result;
-        } while (next_slot < copy->header.slot_count);
+        int quiet_result = salvage_slots(copy, false);
+        result = salvage_slots(copy, true);
+        result = MIN(result, quiet_result);
     }
     batch_builder_free(builder);
     return result;
@@ -245,7 +298,8 @@ int salvage_run(struct salvage *salvage)
     int result = salvage_queue(copy);
     if (result == 0 && header->epoch != 0)
         result = salvage_rings(copy);
-    if (result == 0 && header->has_private_slots && !salvage->has_exited)
+    /* Without an epoch, it ended before it had heard that it should record. */
+    if (result == 0 && (header->epoch == 0 || header->has_private_slots))
         result = -ENODATA;
     return result;
 }

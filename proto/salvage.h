@@ -3,8 +3,9 @@
 
 #include "proto/frame.h"
 
-/* Whether the descriptor is a memfd that cannot shrink, so that reading it can never block. */
-bool salvage_accepts(int region);
+/* Whether the layout is known, and the descriptor is a memfd that cannot shrink, so that reading
+ * it can never block. */
+bool salvage_accepts(int region, uint32_t version);
 
 /* True once nobody has the region mapped, after an exit or an exec. It then never changes. */
 bool salvage_try_seal(int region);

@@ -140,6 +140,7 @@ CREATE TABLE sources (
     stream_id BLOB NOT NULL UNIQUE,
     process_id INTEGER NOT NULL REFERENCES processes,
     last_sequence INTEGER NOT NULL,
+    until_ts INTEGER NOT NULL, -- all of its threads' events before this have come
     ended INTEGER NOT NULL
 );
 

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -46,6 +47,20 @@ void guest_debug(const char *format, ...)
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     dprintf(STDERR_FILENO, "libprofd[%d]: %s\n", getpid(), message);
+}
+
+void *guest_map(int file, size_t offset, size_t size)
+{
+    int flags = file >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void *memory = mmap(NULL, size, PROT_NONE, flags, file, file >= 0 ? (off_t)offset : 0);
+    if (memory == MAP_FAILED)
+        return NULL;
+    munlock(memory, size);
+    madvise(memory, size, MADV_NOHUGEPAGE);
+    if (mprotect(memory, size, PROT_READ | PROT_WRITE) == 0)
+        return memory;
+    munmap(memory, size);
+    return NULL;
 }
 
 struct descriptor descriptor_adopt(int number)

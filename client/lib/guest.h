@@ -32,6 +32,10 @@ void guest_leave(const struct guest *guest);
 /* Says nothing unless PROFD_DEBUG is set. */
 void guest_debug(const char *format, ...) PRINTF_LIKE(1);
 
+/* Maps a part of `file`, or with -1 private memory. Only the pages that are touched cost anything,
+ * even after mlockall. NULL on failure. */
+void *guest_map(int file, size_t offset, size_t size);
+
 /* A descriptor of ours. The program may close it, and open something else under its number. */
 struct descriptor {
     int number;

@@ -31,6 +31,7 @@ static struct slot_writer ringless_thread;
 static struct {
     struct guest guest;
     pthread_t thread;
+    bool has_forked;
     uint32_t depth_at_fork;
     uint32_t inherited_depth;
 } forking;
@@ -76,7 +77,7 @@ static void before_fork(void)
 {
     struct guest guest = guest_enter();
     pthread_mutex_lock(&start_lock);
-    modules_lock();
+    modules_before_fork();
     sender_lock();
     slots_lock();
     names_lock();
@@ -90,7 +91,7 @@ static void after_fork_in_parent(void)
     names_unlock();
     slots_unlock();
     sender_unlock();
-    modules_unlock();
+    modules_after_fork();
     pthread_mutex_unlock(&start_lock);
     guest_leave(&guest);
 }
@@ -101,6 +102,7 @@ static void after_fork_in_child(void)
     forking.inherited_depth =
         forking.depth_at_fork + (is_forking_thread() ? forking.inherited_depth : 0);
     forking.thread = pthread_self();
+    forking.has_forked = true;
     forking.guest.thread = (struct profd_thread *)&guest_new_thread;
     names_unlock();
     names_copy_to(NULL);
@@ -143,7 +145,7 @@ static enum phase start(void)
     settings_read();
     if (settings.disabled)
         return PHASE_OFF;
-    if (!has_handlers || shared_memory_create() < 0 || sender_start() < 0) {
+    if (!has_handlers || shared_memory_create() < 0 || sender_start(forking.has_forked) < 0) {
         guest_debug("out of memory or threads; this process will not be recorded");
         sender_drop();
         shared_memory_drop();

@@ -27,16 +27,26 @@ static struct {
     struct string_table seen;
     unsigned long long load_count;
     const char *own_path;
+    bool is_in_loader;
+    bool is_locked_for_fork;
 } modules;
 
-void modules_lock(void)
+/* A scan that has not got in for this long is waiting for the loader's lock. If the forking thread
+ * is the one that holds that, waiting for the scan would never end. */
+void modules_before_fork(void)
 {
-    pthread_mutex_lock(&lock);
+    int64_t deadline = monotonic_now() + 20 * MILLISECOND;
+    bool is_locked = false;
+    while (!(is_locked = pthread_mutex_trylock(&lock) == 0) &&
+           (LOAD_ACQUIRE(modules.is_in_loader) || monotonic_now() < deadline))
+        sleep_for(20 * MICROSECOND);
+    modules.is_locked_for_fork = is_locked;
 }
 
-void modules_unlock(void)
+void modules_after_fork(void)
 {
-    pthread_mutex_unlock(&lock);
+    if (modules.is_locked_for_fork)
+        pthread_mutex_unlock(&lock);
 }
 
 static const char *loaded_address(const struct dl_phdr_info *object, const ElfW(Phdr) * segment)
@@ -137,6 +147,7 @@ static void add(const struct dl_phdr_info *object)
 static int visit(struct dl_phdr_info *object, size_t size, void *is_first)
 {
     (void)size;
+    STORE_RELEASE(modules.is_in_loader, true);
     if (*(bool *)is_first && object->dlpi_adds == modules.load_count)
         return 1;
     *(bool *)is_first = false;
@@ -151,7 +162,8 @@ void modules_scan(bool may_wait)
         return;
     bool is_first = modules.count > 0;
     dl_iterate_phdr(visit, &is_first);
-    modules_unlock();
+    STORE_RELEASE(modules.is_in_loader, false);
+    pthread_mutex_unlock(&lock);
 }
 
 Profd__Module **modules_list(size_t *count)
@@ -193,4 +205,6 @@ void modules_drop(void)
     modules.count = 0;
     modules.path_bytes = 0;
     modules.own_path = NULL;
+    if (!modules.is_locked_for_fork)
+        pthread_mutex_init(&lock, NULL);
 }

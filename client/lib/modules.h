@@ -19,6 +19,6 @@ const char *modules_own_path(void);
 /* Keeps dlclose from unmapping a plug-in that has libprofd linked in. */
 void modules_pin_library(void);
 
-void modules_lock(void);
-void modules_unlock(void);
+void modules_before_fork(void);
+void modules_after_fork(void);
 void modules_drop(void);

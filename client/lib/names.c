@@ -6,7 +6,6 @@
 #include "proto/profd.pb-c.h"
 
 #include <pthread.h>
-#include <sys/mman.h>
 
 enum {
     MAX_NAMES = 1000000,
@@ -102,16 +101,9 @@ static uint32_t add(uint32_t category, struct cut_text text, uint32_t bucket)
 
 static bool map_memory(void)
 {
-    if (table.memory)
-        return true;
-    void *memory = mmap(NULL, sizeof *table.memory, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory == MAP_FAILED)
-        return false;
-    /* A huge page would make a handful of names cost 2 MiB. */
-    madvise(memory, sizeof *table.memory, MADV_NOHUGEPAGE);
-    STORE_RELEASE(table.memory, (struct name_memory *)memory);
-    return true;
+    if (!table.memory)
+        STORE_RELEASE(table.memory, (struct name_memory *)guest_map(-1, 0, sizeof *table.memory));
+    return table.memory != NULL;
 }
 
 static uint32_t intern(uint32_t category, const char *string)

@@ -53,6 +53,8 @@ static void say_hello(struct pump *pump)
     stream.start = (uint64_t)pump->start;
     stream.time_namespace_offset = pump->time_namespace_offset;
     stream.is_recording = pump_is_recording(pump);
+    stream.region_version = REGION_VERSION;
+    stream.is_forked = pump->is_forked;
     stream.process = pump->process;
     stream.modules = modules_list(&stream.n_modules);
     pump->reported_modules = stream.n_modules;
@@ -84,7 +86,7 @@ static void choose_stream_id(struct pump *pump)
     memcpy(pump->stream_id, unique, sizeof unique);
 }
 
-int pump_open(struct pump *pump)
+int pump_open(struct pump *pump, bool is_forked)
 {
     struct region_header *header = shared_memory.header;
     *pump = (struct pump){
@@ -94,6 +96,7 @@ int pump_open(struct pump *pump)
                    .names = (char *)header + REGION_NAMES_OFFSET,
                    .builder = batch_builder_new()},
         .process = identity_collect(),
+        .is_forked = is_forked,
         .start = monotonic_now(),
         .time_namespace_offset = procfs_monotonic_offset(),
     };

@@ -12,6 +12,7 @@ struct pump {
     struct buffer frame;
     Profd__Process *process;
     uint8_t stream_id[STREAM_ID_SIZE];
+    bool is_forked;
     int64_t start;
     int64_t time_namespace_offset;
     uint32_t last_epoch;
@@ -33,7 +34,7 @@ struct pump {
 };
 
 /* Makes the first attempt to connect, so that even the first event is recorded. */
-int pump_open(struct pump *pump);
+int pump_open(struct pump *pump, bool is_forked);
 
 void pump_close(struct pump *pump);
 

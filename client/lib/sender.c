@@ -17,7 +17,7 @@
 #define RECORDING_PERIOD (100 * MILLISECOND)
 #define IDLE_PERIOD SECOND
 
-/* The longest that exit is held up, and only when the daemon cannot salvage by itself. */
+/* The longest that exit is held up. It waits for the daemon only if that cannot salvage. */
 #define EXIT_PATIENCE (200 * MILLISECOND)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* "pump": after modules, before slots */
@@ -26,6 +26,9 @@ static struct {
     struct pump pump;
     bool is_asleep;
     bool is_draining;
+    bool is_exit_wanted;
+    bool is_exit_done;
+    bool has_ended;
     unsigned lock_waiters;
 } sender;
 
@@ -82,17 +85,22 @@ static void silence_bell(void)
         recv(bell.listening.number, &byte, 1, MSG_DONTWAIT);
 }
 
+static void ring_bell(void)
+{
+    if (pthread_mutex_trylock(&bell.lock) != 0)
+        return;
+    if (descriptor_is_ours(&bell.ringing))
+        send(bell.ringing.number, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    pthread_mutex_unlock(&bell.lock);
+}
+
 void sender_wake(void)
 {
     if (!LOAD_RELAXED(sender.is_asleep) ||
         !__atomic_exchange_n(&sender.is_asleep, false, __ATOMIC_ACQ_REL))
         return;
     GUEST_SECTION(guest);
-    if (pthread_mutex_trylock(&bell.lock) != 0)
-        return;
-    if (descriptor_is_ours(&bell.ringing))
-        send(bell.ringing.number, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-    pthread_mutex_unlock(&bell.lock);
+    ring_bell();
 }
 
 static bool run_pump(void)
@@ -106,6 +114,51 @@ static struct pollfd socket_wait(void)
 {
     const struct link *link = &sender.pump.link;
     return (struct pollfd){link->socket.number, POLLIN | (link_has_unsent(link) ? POLLOUT : 0), 0};
+}
+
+/* Another thread may take the bytes that this one polls for, so the wait is short. */
+static void wait_unlocked(int64_t deadline)
+{
+    struct pollfd wait = socket_wait();
+    sender_unlock();
+    poll(&wait, 1, MIN(milliseconds_until(deadline), 1));
+    sender_lock();
+}
+
+static bool can_be_salvaged(const struct link *link)
+{
+    return !LOAD_RELAXED(shared_memory.header->has_private_slots) &&
+           (link->has_control ? link->can_salvage : descriptor_is_ours(&shared_memory.memfd));
+}
+
+/* One round catches the last libraries and names, and a daemon that has just come back. */
+static void prepare_for_exit(void)
+{
+    struct pump *pump = &sender.pump;
+    int64_t deadline = monotonic_now() + EXIT_PATIENCE;
+    modules_scan(true);
+    sender_lock();
+    pump->next_connect = 0;
+    pump->is_exiting = true;
+    pump_request_flush(pump);
+    run_pump();
+    while (link_is_open(&pump->link) && !can_be_salvaged(&pump->link) &&
+           monotonic_now() < deadline) {
+        if (pump->flushed_time >= pump->flush_time && !link_has_unsent(&pump->link))
+            pump_say_goodbye(pump);
+        else if (!run_pump())
+            wait_unlocked(deadline);
+    }
+    sender_unlock();
+    STORE_RELEASE(sender.is_exit_done, true);
+}
+
+/* A thread inherits its creator's policy, and a real-time sender could starve the job. */
+static void give_up_real_time(void)
+{
+    int policy = sched_getscheduler(0);
+    if (policy == SCHED_FIFO || policy == SCHED_RR)
+        sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
 }
 
 /* After pthread_exit in main, a process lives for as long as any thread does, so senders (there
@@ -133,6 +186,7 @@ static void *run_sender(void *unused)
 {
     profd_thread_v1 = (struct profd_thread *)&guest_ignored_thread;
     prctl(PR_SET_NAME, THREAD_NAME);
+    give_up_real_time();
     for (;;) {
         modules_scan(true);
         sender_lock();
@@ -149,6 +203,10 @@ static void *run_sender(void *unused)
         /* A mutex is not fair, and a fork must not wait for a whole backlog. */
         if (has_more && LOAD_RELAXED(sender.lock_waiters) > 0)
             sleep_for(50 * MICROSECOND);
+        if (LOAD_ACQUIRE(sender.is_exit_wanted) && !LOAD_RELAXED(sender.is_exit_done)) {
+            prepare_for_exit();
+            continue;
+        }
         if (has_more)
             continue;
         if (program_has_ended())
@@ -156,7 +214,9 @@ static void *run_sender(void *unused)
         poll(waits, COUNT_OF(waits),
              (int)((is_recording ? RECORDING_PERIOD : IDLE_PERIOD) / MILLISECOND));
     }
+    prepare_for_exit();
     STORE_RELAXED(sender.is_draining, false);
+    STORE_RELEASE(sender.has_ended, true);
     return unused;
 }
 
@@ -174,10 +234,10 @@ static int create_thread(void)
     return -error;
 }
 
-int sender_start(void)
+int sender_start(bool is_forked)
 {
     modules_scan(true);
-    int result = pump_open(&sender.pump);
+    int result = pump_open(&sender.pump, is_forked);
     if (result < 0)
         return result;
     renew_bell();
@@ -191,18 +251,7 @@ void sender_drop(void)
     close_bell();
     /* Another thread may have been ringing at the fork. */
     pthread_mutex_init(&bell.lock, NULL);
-    sender.is_asleep = false;
-    sender.is_draining = false;
-    sender.lock_waiters = 0;
-}
-
-/* The sender may take the bytes that this thread polls for, so the wait is short. */
-static void wait_unlocked(int64_t deadline)
-{
-    struct pollfd wait = socket_wait();
-    sender_unlock();
-    poll(&wait, 1, MIN(milliseconds_until(deadline), 1));
-    sender_lock();
+    memset(&sender, 0, sizeof sender);
 }
 
 static int flush_locked(int64_t deadline)
@@ -210,7 +259,6 @@ static int flush_locked(int64_t deadline)
     struct pump *pump = &sender.pump;
     if (pump->next_connect != INT64_MAX)
         pump->next_connect = 0;
-    pump->link.write_failed = false;
     pump->is_exiting = false;
     pump_request_flush(pump);
     int64_t wanted = pump->flush_time;
@@ -221,8 +269,11 @@ static int flush_locked(int64_t deadline)
             sequence = pump->flushed_sequence;
         if (!link_is_open(&pump->link))
             return -ENOTCONN;
-        if (pump->link.has_control && pump->link.queue.acknowledged >= sequence)
-            return pump->link.write_failed ? -EIO : 0;
+        if (pump->link.has_control && pump->link.queue.acknowledged >= sequence) {
+            bool write_failed = pump->link.write_failed;
+            pump->link.write_failed = false;
+            return write_failed ? -EIO : 0;
+        }
         if (monotonic_now() >= deadline)
             return -ETIMEDOUT;
         if (!has_more)
@@ -241,48 +292,17 @@ int sender_flush(int64_t deadline)
     return result;
 }
 
-/* exit may be called from a signal handler that interrupted this very thread in a flush. */
-static bool lock_before(int64_t deadline)
-{
-    __atomic_fetch_add(&sender.lock_waiters, 1, __ATOMIC_RELAXED);
-    bool is_locked = false;
-    while (!(is_locked = pthread_mutex_trylock(&lock) == 0) && monotonic_now() < deadline)
-        sleep_for(20 * MICROSECOND);
-    __atomic_fetch_sub(&sender.lock_waiters, 1, __ATOMIC_RELAXED);
-    return is_locked;
-}
-
-static void send_the_rest(int64_t deadline)
-{
-    struct pump *pump = &sender.pump;
-    while (link_is_open(&pump->link) && monotonic_now() < deadline) {
-        if (pump->flushed_time >= pump->flush_time && !link_has_unsent(&pump->link)) {
-            STORE_RELAXED(shared_memory.header->exit_time, monotonic_now());
-            pump_say_goodbye(pump);
-        } else if (!run_pump()) {
-            wait_unlocked(deadline);
-        }
-    }
-    STORE_RELAXED(sender.is_draining, false);
-}
-
 void sender_at_exit(void)
 {
     struct region_header *header = shared_memory.header;
-    int64_t deadline = monotonic_now() + EXIT_PATIENCE;
-    bool is_salvageable =
-        !LOAD_RELAXED(header->has_private_slots) && descriptor_is_ours(&shared_memory.memfd);
-    modules_scan(false);
-    if (lock_before(deadline)) {
-        /* One round catches the last libraries and names, and a daemon that has just come back. */
-        sender.pump.next_connect = 0;
-        pump_request_flush(&sender.pump);
-        sender.pump.is_exiting = true;
-        run_pump();
-        if (!is_salvageable)
-            send_the_rest(deadline);
-        sender_unlock();
+    /* The work is the sender's: exit may have been called by a signal handler, on a thread that
+     * holds malloc's lock or one of ours. */
+    if (LOAD_ACQUIRE(header->epoch) != 0 && !LOAD_ACQUIRE(sender.has_ended)) {
+        int64_t deadline = monotonic_now() + EXIT_PATIENCE;
+        STORE_RELEASE(sender.is_exit_wanted, true);
+        ring_bell();
+        while (!LOAD_ACQUIRE(sender.is_exit_done) && monotonic_now() < deadline)
+            sleep_for(50 * MICROSECOND);
     }
-    if (is_salvageable)
-        STORE_RELAXED(header->exit_time, monotonic_now());
+    STORE_RELAXED(header->exit_time, monotonic_now());
 }

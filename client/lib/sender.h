@@ -3,7 +3,7 @@
 
 #include "common/base.h"
 
-int sender_start(void);
+int sender_start(bool is_forked);
 
 /* At most one system call for each time that the sender goes to sleep. */
 void sender_wake(void);

@@ -33,22 +33,13 @@ static void create_memfd(void)
     shared_memory.file_size = size;
 }
 
-static void *map(bool is_shared, size_t offset, size_t size)
-{
-    void *memory = is_shared ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED,
-                                    shared_memory.memfd.number, (off_t)offset)
-                             : mmap(NULL, size, PROT_READ | PROT_WRITE,
-                                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    return memory == MAP_FAILED ? NULL : memory;
-}
-
 int shared_memory_create(void)
 {
     create_memfd();
     bool is_shared = shared_memory.memfd.number >= 0;
     if (!is_shared)
         guest_debug("cannot share memory with the daemon; a crash will lose the last events");
-    struct region_header *header = map(is_shared, 0, fixed_part_size());
+    struct region_header *header = guest_map(shared_memory.memfd.number, 0, fixed_part_size());
     if (!header) {
         descriptor_close(&shared_memory.memfd);
         return -ENOMEM;
@@ -73,7 +64,8 @@ struct slot *shared_memory_map_slot(size_t index)
     size_t offset = region_slot_offset(header, index);
     bool is_shared = offset + header->slot_size <= shared_memory.file_size &&
                      descriptor_is_ours(&shared_memory.memfd);
-    struct slot *slot = map(is_shared, offset, header->slot_size);
+    struct slot *slot =
+        guest_map(is_shared ? shared_memory.memfd.number : -1, offset, header->slot_size);
     if (slot && is_shared)
         header->slot_count = (uint32_t)index + 1;
     else if (slot)

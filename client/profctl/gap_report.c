@@ -15,6 +15,8 @@ static const char *explain(const char *reason)
         {"no_ring", "a thread could not get a ring: over 4,096 threads, or no memory"},
         {"too_many_open", "too many blocks, async spans or threads were live at once"},
         {"damaged", "the program overwrote its own ring"},
+        {"unordered", "a process ended with over 32 MiB unsent; its last flows, async spans and "
+                      "frees may not pair up"},
         {"paused", "the session was paused"},
         {"not_connected", "a process had not found the daemon yet"},
         {"not_delivered", "a process has not sent its latest events"},

@@ -130,6 +130,12 @@ static int take_option(struct arguments *arguments, const struct command *comman
     return add_word(&arguments->values[option], value);
 }
 
+/* "-" is a file, and "-- slow steps" starts SQL with a comment. */
+static bool looks_like_option(const char *word)
+{
+    return word[0] == '-' && word[1] && !(word[1] == '-' && word[2] && strchr(" \t\n", word[2]));
+}
+
 int arguments_parse(struct arguments *arguments, const struct command *command, char **words)
 {
     bool has_more_options = true;
@@ -137,7 +143,7 @@ int arguments_parse(struct arguments *arguments, const struct command *command, 
         int status = 0;
         if (has_more_options && strcmp(*words, "--") == 0) {
             has_more_options = false;
-        } else if (has_more_options && (*words)[0] == '-' && (*words)[1]) {
+        } else if (has_more_options && looks_like_option(*words)) {
             status = take_option(arguments, command, &words);
         } else {
             status = add_word(&arguments->operands, *words);

@@ -10,9 +10,9 @@ struct session_facts session_facts_of(struct reader *reader)
 {
     struct sql *sql = &reader->sql;
     return (struct session_facts){
-        SQL_INT(sql, 0, "SELECT count(*) FROM main.processes"),
-        SQL_INT(sql, 0, "SELECT sum(count) FROM main.name_stats"),
-        SQL_INT(sql, 0, "SELECT total(events) FROM main.losses WHERE reason != 'paused'"),
+        SQL_INT(sql, 0, "SELECT count(*) FROM processes"),
+        SQL_INT(sql, 0, "SELECT sum(count) FROM name_stats"),
+        SQL_INT(sql, 0, "SELECT total(events) FROM losses WHERE reason != 'paused'"),
     };
 }
 
@@ -33,6 +33,8 @@ int session_stop_and_report(struct daemon_link *link, const char *name, struct s
         plural(facts->spans, "span", "spans"), format_count(facts->processes).text,
         plural(facts->processes, "process", "processes"),
         format_duration(summary.last_ts - summary.start_ts).text);
+    if (SQL_INT(&reader.sql, 0, "SELECT journal_mode = 'wal' FROM pragma_journal_mode"))
+        say("another program has the file open; until it closes it, a copy would lose events");
     gaps_report_for(&reader);
     return 0;
 }

@@ -87,7 +87,8 @@ static void check_categories(struct view *view)
     const struct selection *selection = &view->reader.selection;
     struct sql *sql = &view->reader.sql;
     for (size_t index = 0; index < selection->category_count; index++) {
-        if (SQL_INT(sql, 0, "SELECT 1 FROM main.names WHERE category = ?",
+        if (starts_with(selection->categories[index], "profd.") ||
+            SQL_INT(sql, 0, "SELECT 1 FROM main.names WHERE category = ?",
                     sql_string(selection->categories[index])))
             continue;
         SQL_ROWS row =
@@ -214,6 +215,7 @@ static void narrow_plain_tables(struct view *view)
         {"losses", "ts", "ts + dur + (reason != 'paused')"},
         {"processes", "start_ts", "coalesce(end_ts + 1, 9223372036854775807)"},
         {"threads", "0", "9223372036854775807"},
+        {"name_stats", "0", "9223372036854775807"},
         {"modules", "ts", "9223372036854775807"},
     };
     struct selection *selection = &view->reader.selection;

@@ -68,7 +68,8 @@ void reader_summarise(struct reader *reader, struct session_summary *summary)
     }
     if (summary->start_ts <= 0 || summary->last_ts < summary->start_ts)
         sql_fail(&reader->sql, -EBADMSG,
-                 "the file is damaged (it does not say when it was recorded); use another copy");
+                 "the file is damaged, or is a copy of a session that was still recording; copy it "
+                 "again once it has stopped");
 }
 
 int64_t reader_ts_at_wall_time(struct reader *reader, int64_t wall_time)

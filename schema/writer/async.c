@@ -45,6 +45,7 @@ void async_begin(struct writer *writer, const struct point *point, int64_t name_
     struct async_state *async = &writer->work.stream->process->async;
     if (async->open_count >= MAX_OPEN_SPANS) {
         batch_note_own_loss(writer, OWN_LOSS_TOO_MANY_OPEN, point->ts);
+        writer->work.stream->process->last_gap_ts = point->ts;
         return;
     }
     size_t ended = async->open.count - async->open_count;

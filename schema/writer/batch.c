@@ -1,9 +1,13 @@
 /* Taking a batch apart: its strings, names, arguments and losses. */
 #include "schema/writer/state.h"
 
+#include "common/clock.h"
 #include "common/utf8.h"
 
 #include <errno.h>
+
+/* A process hears of a new session within this, which `start` waits for. */
+#define USUAL_START_DELAY (250 * MILLISECOND)
 
 #define NAME_CACHE_BYTES (2 * MIB)
 #define NAME_CACHE_COUNT (64 * KIB)
@@ -196,6 +200,7 @@ static void record_reported_losses(struct writer *writer, struct process_state *
         [PROFD__LOSS_REASON__NAME_OVERFLOW] = {"name_overflow", false},
         [PROFD__LOSS_REASON__NO_RING] = {"no_ring", true},
         [PROFD__LOSS_REASON__DAMAGED] = {"damaged", true},
+        [PROFD__LOSS_REASON__UNORDERED] = {"unordered", true},
         {"other", true},
     };
     const struct batch_work *work = &writer->work;
@@ -261,6 +266,11 @@ void writer_add_batch(struct writer *writer, const struct stream_source *source,
     }
     work->stream = stream;
     stream->last_sequence = batch->sequence;
+    int64_t since = (int64_t)batch->recording_since + work->shift;
+    if (batch->recording_since && since > stream->until + USUAL_START_DELAY)
+        writer_record_loss(writer, stream->process, "not_connected", stream->until, since, 0);
+    stream->until =
+        MAX(stream->until, batch->recording_since ? MIN(since, writer->stop_ts - 1) : INT64_MIN);
     record_reported_losses(writer, stream->process);
     add_process_news(writer, stream->process);
     for (size_t index = 0; index < batch->n_threads; index++)

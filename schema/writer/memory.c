@@ -20,8 +20,9 @@ struct freed_block {
     int64_t span_id;
 };
 
-struct pool {
-    uint64_t live_bytes;
+/* A map aligns its values to 8 bytes only. */
+struct __attribute__((packed, aligned(8))) pool {
+    __extension__ unsigned __int128 live_bytes;
     int64_t counter_name_id;
 };
 

@@ -66,9 +66,10 @@ static struct process_state *load_process(struct writer *writer, sqlite3_stmt *r
 
 static void load_streams(struct writer *writer, struct hash_map *by_id)
 {
-    SQL_ROWS rows = SQL_QUERY(
-        &writer->sql, "SELECT process_id, pid, last_ts, source_id, stream_id, last_sequence"
-                      " FROM sources JOIN processes USING (process_id) WHERE NOT ended ORDER BY 1");
+    SQL_ROWS rows =
+        SQL_QUERY(&writer->sql,
+                  "SELECT process_id, pid, last_ts, source_id, stream_id, last_sequence, until_ts"
+                  " FROM sources JOIN processes USING (process_id) WHERE NOT ended ORDER BY 1");
     struct process_state *process = NULL;
     while (sql_next(&writer->sql, rows)) {
         if (!process || process->id != sqlite3_column_int64(rows, 0))
@@ -79,6 +80,7 @@ static void load_streams(struct writer *writer, struct hash_map *by_id)
             return;
         stream->id = sqlite3_column_int64(rows, 3);
         stream->last_sequence = (uint64_t)sqlite3_column_int64(rows, 5);
+        stream->until = sqlite3_column_int64(rows, 6);
         struct stream_state **entry = hash_map_put(by_id, MAP_KEY(stream->id, 0));
         if (entry)
             *entry = stream;

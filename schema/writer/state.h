@@ -72,6 +72,13 @@ struct process_state {
     } step;
 };
 
+/* The end of a stream, which nobody would report again if its commit failed. */
+struct pending_end {
+    struct map_key key;
+    int64_t ts;
+    const char *reason;
+};
+
 struct pause {
     int64_t start;
     int64_t end;
@@ -162,6 +169,9 @@ struct writer {
     int64_t next_span_id;
     struct list processes;
     struct hash_map streams;
+    struct pending_end *ends;
+    size_t end_count;
+    size_t end_capacity;
     size_t thread_count;
     size_t block_count;
     size_t buffered_bytes;
@@ -215,6 +225,8 @@ void stream_advance(struct writer *writer, struct stream_state *stream, int64_t 
 
 /* Without a reason, the stream is alive and only the session's part in it ends. */
 void stream_close(struct writer *writer, struct stream_state *stream, const char *reason);
+
+void streams_apply_ends_again(struct writer *writer);
 
 void process_store(struct writer *writer, struct process_state *process);
 void process_free(struct writer *writer, struct process_state *process);

@@ -64,7 +64,8 @@ static struct process_state *process_for(struct writer *writer, const struct str
     if (process) {
         process->first_ts = process->last_ts = MAX(start_ts, writer->start_ts);
         process->last_gap_ts = INT64_MIN;
-        process->is_seen_whole = start_ts >= writer->start_ts && source->hello->is_recording;
+        process->is_seen_whole = start_ts >= writer->start_ts && source->hello->is_recording &&
+                                 !source->hello->is_forked;
     }
     return process;
 }
@@ -80,8 +81,8 @@ static struct stream_state *add_stream(struct writer *writer, const struct strea
         return NULL;
     struct sql *sql = &writer->sql;
     SQL_RUN(sql,
-            "INSERT INTO sources VALUES (NULL, ?, ?, 0, 0) ON CONFLICT DO UPDATE SET ended = 0",
-            sql_blob(text_of_bytes(hello->id)), sql_int(process->id));
+            "INSERT INTO sources VALUES (NULL, ?, ?, 0, ?, 0) ON CONFLICT DO UPDATE SET ended = 0",
+            sql_blob(text_of_bytes(hello->id)), sql_int(process->id), sql_int(stream->until));
     SQL_ROWS row =
         SQL_QUERY(sql, "SELECT source_id, last_sequence FROM sources WHERE stream_id = ?",
                   sql_blob(text_of_bytes(hello->id)));
@@ -91,8 +92,10 @@ static struct stream_state *add_stream(struct writer *writer, const struct strea
     }
     /* A process that found no daemon at first was not recording until it connected. */
     int64_t connected_ts = source->connected + writer->clock_offset;
-    if (!hello->is_recording && connected_ts > writer->start_ts)
+    if (!hello->is_recording && connected_ts > writer->start_ts) {
         writer_record_loss(writer, process, "not_connected", start_ts, connected_ts, 0);
+        stream->until = CLAMP(connected_ts - 1, stream->until, writer->stop_ts);
+    }
     return stream;
 }
 
@@ -146,8 +149,8 @@ static void stream_store(struct writer *writer, struct stream_state *stream)
     size_t position = 0;
     for (struct thread_state **thread; (thread = hash_map_next(&stream->threads, &position, NULL));)
         thread_store(writer, stream->process, *thread);
-    SQL_RUN(&writer->sql, "UPDATE sources SET last_sequence = ? WHERE source_id = ?",
-            sql_int((int64_t)stream->last_sequence), sql_int(stream->id));
+    SQL_RUN(&writer->sql, "UPDATE sources SET last_sequence = ?, until_ts = ? WHERE source_id = ?",
+            sql_int((int64_t)stream->last_sequence), sql_int(stream->until), sql_int(stream->id));
 }
 
 void process_store(struct writer *writer, struct process_state *process)
@@ -215,20 +218,42 @@ void process_free(struct writer *writer, struct process_state *process)
     free(process);
 }
 
+static void apply_end(struct writer *writer, struct stream_state *stream,
+                      const struct pending_end *end)
+{
+    struct process_state *process = stream->process;
+    stream_advance(writer, stream, end->ts);
+    stream_close(writer, stream, end->ts < writer->stop_ts ? end->reason : NULL);
+    if (list_is_empty(&process->streams))
+        process_free(writer, process);
+}
+
+void streams_apply_ends_again(struct writer *writer)
+{
+    size_t kept = 0;
+    for (size_t index = 0; index < writer->end_count; index++) {
+        struct pending_end end = writer->ends[index];
+        struct stream_state **stream = hash_map_get(&writer->streams, end.key);
+        if (!stream)
+            continue;
+        apply_end(writer, *stream, &end);
+        writer->ends[kept++] = end;
+    }
+    writer->end_count = kept;
+}
+
 void writer_end_stream(struct writer *writer, const struct stream_source *source,
                        const struct stream_end *end)
 {
     struct stream_state *stream = writer->is_finished ? NULL : stream_state_for(writer, source);
     if (!stream)
         return;
-    struct process_state *process = stream->process;
-    int64_t end_ts = end->time ? end->time + writer->clock_offset : stream->last_ts;
-    if (!end->is_whole && stream->until < writer->stop_ts) {
-        writer_record_loss(writer, process, "not_salvaged", stream->until,
+    if (!end->is_whole && stream->until < writer->stop_ts)
+        writer_record_loss(writer, stream->process, "not_salvaged", stream->until,
                            writer_advance(writer, end->noticed), 0);
-    }
-    stream_advance(writer, stream, end_ts);
-    stream_close(writer, stream, end_ts < writer->stop_ts ? end->reason : NULL);
-    if (list_is_empty(&process->streams))
-        process_free(writer, process);
+    struct pending_end pending = {
+        stream->key, end->time ? end->time + writer->clock_offset : stream->last_ts, end->reason};
+    if (ARRAY_RESERVE(writer->ends, writer->end_capacity, writer->end_count + 1))
+        writer->ends[writer->end_count++] = pending;
+    apply_end(writer, stream, &pending);
 }

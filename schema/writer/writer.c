@@ -48,6 +48,7 @@ void writer_free(struct writer *writer)
     sql_close(&writer->sql);
     hash_map_free(&writer->streams);
     free(writer->pauses);
+    free(writer->ends);
     free(writer->cached_name_ids);
     batch_work_free(&writer->work);
     chunk_codec_free(&writer->codec);
@@ -63,6 +64,7 @@ void writer_begin(struct writer *writer)
     writer->is_in_transaction = true;
     writer->uncommitted_since = writer->last_ts;
     SQL_RUN(&writer->sql, "BEGIN IMMEDIATE");
+    streams_apply_ends_again(writer);
 }
 
 void writer_record_loss(struct writer *writer, const struct process_state *process,
@@ -70,6 +72,9 @@ void writer_record_loss(struct writer *writer, const struct process_state *proce
 {
     if (start >= writer->stop_ts || end < writer->start_ts)
         return;
+    /* Nobody knows how many of them fell within the session. */
+    if (start < writer->start_ts || end > writer->stop_ts)
+        events = 0;
     start = MAX(start, writer->start_ts);
     end = CLAMP(end, start, writer->stop_ts);
     writer->uncommitted.lost += (uint64_t)events;
@@ -141,6 +146,7 @@ int writer_commit(struct writer *writer, struct failure *failure)
         writer->totals.events += added.events;
         writer->totals.lost += added.lost;
         memset(&writer->owed, 0, sizeof writer->owed);
+        writer->end_count = 0;
         for (size_t index = 0; index < writer->pause_count; index++)
             writer->pauses[index].has_changed = false;
     }

@@ -45,8 +45,8 @@ struct stream_source {
 };
 
 struct stream_end {
-    int64_t time; /* 0 if nothing is known after its last batch */
-    const char *reason;
+    int64_t time;       /* 0 if nothing is known after its last batch */
+    const char *reason; /* a literal */
     bool is_whole;
     int64_t noticed;
 };

@@ -106,7 +106,7 @@ class Profd:
 
     def record(self, name: str, spans: int, *mode: str) -> Recording:
         self.file(name).unlink(missing_ok=True)
-        command = (self.profctl, "run", "-s", name, self.work, spans, *mode)
+        command: tuple[Word, ...] = (self.profctl, "run", "-s", name, self.work, spans, *mode)
         recording = timed_recording(
             lambda: call(*command, env={"PROFD_BLOCK": "1"}), self.file(name)
         )

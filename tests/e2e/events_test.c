@@ -111,6 +111,14 @@ Test(events, a_bad_free_is_recorded_with_its_span_and_counters_stay_right)
                  "100.0 130.0 30.0 31.0 30.0");
 }
 
+Test(events, live_bytes_never_wrap)
+{
+    record_commands("alloc p 1 0x7fffffffffffffff; alloc p 2 0x7fffffffffffffff; alloc p 3 5; free "
+                    "p 1; free p 2");
+    assert_query("SELECT count(*) FROM allocations WHERE live_bytes = 0x7fffffffffffffff", "4");
+    assert_query("SELECT live_bytes FROM allocations ORDER BY ts DESC LIMIT 1", "5");
+}
+
 Test(events, a_free_of_a_block_from_before_the_recording_is_no_fault)
 {
     struct process puppet = puppet_start();

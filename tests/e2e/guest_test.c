@@ -189,6 +189,9 @@ Test(guest, a_hundred_thousand_short_threads_cost_bounded_memory)
 
 Test(guest, closing_every_descriptor_loses_nothing)
 {
+#ifdef RUNS_THREAD_SANITIZER
+    cr_skip_test("closing descriptors under another thread is the race that this test is about");
+#endif
     profctl("start", "s");
     struct process puppet = puppet_start();
     puppet_do(&puppet, "begin across; span before; flush 60000; close_all; span after; end");
@@ -216,6 +219,49 @@ Test(guest, a_small_file_size_limit_does_not_kill_the_job)
     assert_query("SELECT count(*), (SELECT count(*) FROM losses) FROM spans", "101,0");
     profctl("rm", "s");
     assert_contains(record_scenario("small_file_limit", "_exit").errors, "missing (not_salvaged)");
+}
+
+Test(guest, stacks_that_fill_more_than_a_batch_are_sent_and_salvaged)
+{
+    record_scenario("deep_crowd");
+    assert_query("SELECT count(*), sum(open), (SELECT count(*) FROM losses) FROM spans",
+                 "54000,54000,0");
+}
+
+Test(guest, salvage_keeps_the_order_between_hundreds_of_threads)
+{
+    record_scenario("wide_crowd");
+    assert_query("SELECT kind, (SELECT open FROM async_spans), (SELECT count(*) FROM losses)"
+                 " FROM allocations ORDER BY ts",
+                 "alloc,0,0 free,0,0");
+    assert_query("SELECT count(*) FROM spans WHERE name = 'standing by'", "300");
+}
+
+Test(guest, exit_from_a_signal_handler_inside_malloc_does_not_hang)
+{
+    if (IS_SANITIZED)
+        cr_skip_test("a sanitizer's own exit handlers need its malloc's lock");
+    profctl("start", "s");
+    for (int round = 0; round < 20; round++)
+        run_ok(WORDS(PROGRAM("scenarios"), "exit_from_handler"));
+    assert_query("SELECT end_reason, count(*) FROM processes GROUP BY 1", "exit,20");
+}
+
+Test(guest, a_fork_under_the_loader_s_lock_does_not_hang)
+{
+    record_scenario("fork_inside_loader");
+    assert_query("SELECT name, open FROM spans", "main,0");
+}
+
+Test(guest, a_child_may_free_what_its_parent_allocated)
+{
+#ifdef RUNS_THREAD_SANITIZER
+    cr_skip_test("ThreadSanitizer cannot start a thread in the child of a threaded process");
+#endif
+    record_scenario("free_inherited");
+    assert_query(
+        "SELECT kind, (SELECT count(*) FROM errors) FROM allocations ORDER BY process_id, ts",
+        "alloc,0 free,0 untracked_free,0");
 }
 
 Test(guest, its_thread_takes_no_signal)

@@ -137,7 +137,7 @@ Test(own_daemon, start_finds_a_process_that_was_running_before_it)
     skip_beside_a_service();
     struct process puppet = puppet_start();
     puppet_do(&puppet, "begin stuck");
-    struct outcome started = run(PROFCTL("start", "s", "--pid", format("%d", puppet.pid)));
+    struct outcome started = run(PROFCTL("start", "s"));
     note_own_daemon();
     cr_assert_eq(started.status, 0, "%s", started.errors);
     assert_query("SELECT name, start_unknown FROM spans", "stuck,1");

@@ -99,6 +99,11 @@ Test(sessions, a_pause_is_left_out_counted_and_shown)
     assert_query(NAMES, "across before into");
     assert_query("SELECT value FROM counters WHERE name = 'level' ORDER BY ts", "1.0 2.0");
     assert_query("SELECT kind, size FROM allocations", "free,8");
+    int64_t start = query_int("SELECT ts + 1 FROM spans WHERE name = 'across'");
+    const char *from = format("--from=@%" PRId64 ".%09" PRId64, start / SECOND, start % SECOND);
+    json_t *rows = json_parse(profctl("stats", from, "--sort=name", "--format=json").output);
+    cr_assert_leq(json_integer_value(json_at(rows, "0.self")),
+                  query_int("SELECT self_dur FROM spans WHERE name = 'across'"));
     json_t *trace = trace_load("trace.json");
     assert_json(trace, "profd.missing.0.reason", "\"paused\"");
     cr_assert_eq(trace_count(trace, "X", "missing: paused"), 1);
@@ -174,7 +179,7 @@ Test(sessions, a_reader_only_delays_leaving_wal_mode)
     fputs("BEGIN; SELECT count(*) FROM readme;\n", reader.input);
     fflush(reader.input);
     process_read_line(&reader);
-    profctl("stop");
+    assert_contains(profctl("stop").errors, "a copy would lose events");
     cr_assert(is_in_wal_mode("sessions/s.db"));
     process_finish(&reader);
     wait_until(!is_in_wal_mode("sessions/s.db") && access("sessions/s.db-wal", F_OK) < 0);
@@ -227,6 +232,30 @@ Test(sessions, a_failed_write_is_a_counted_loss_and_recording_carries_on)
     assert_query("SELECT name, open, parent_id FROM spans ORDER BY ts",
                  "whole,0, before,0,1 after,0,1");
     assert_query("PRAGMA integrity_check", "ok");
+}
+
+Test(sessions, a_process_that_ends_while_writes_fail_still_ends)
+{
+    profctl("start", "s");
+    struct process puppet = puppet_start();
+    puppet_do(&puppet, "begin unfinished; flush 60000");
+    limit_daemon_files(4096);
+    puppet_finish(&puppet);
+    assert_fails(0, "cannot write session s", "stats");
+    limit_daemon_files(RLIM_INFINITY);
+    profctl("stop");
+    assert_query("SELECT end_reason, reason FROM processes, losses", "exit,write_failed");
+}
+
+Test(sessions, a_process_that_starts_recording_late_shows_the_gap)
+{
+    struct process puppet = puppet_start();
+    puppet_do(&puppet, "flush 60000");
+    process_freeze(&puppet);
+    assert_contains(profctl("start", "s").errors, "did not answer");
+    kill(puppet.pid, SIGCONT);
+    assert_query("SELECT reason, dur > 1e9 FROM losses", "not_connected,1");
+    puppet_finish(&puppet);
 }
 
 Test(sessions, one_daemon_has_a_socket_and_a_folder)

@@ -71,7 +71,7 @@ Test(sql, query_cannot_write)
     assert_fails(2, "one statement", "query", "SELECT 1; DELETE FROM chunks");
     assert_fails(1, "the tables are spans", "query", "SELECT * FROM slices");
     cr_assert(access("copy.db", F_OK) < 0);
-    assert_query("SELECT count(*) FROM spans; -- all there", "101");
+    assert_query("-- a comment\nSELECT count(*) FROM spans; -- all there", "101");
 }
 
 Test(sql, each_format_keeps_its_values)
@@ -91,6 +91,8 @@ Test(sql, each_format_keeps_its_values)
 
 Test(sql, the_shell_and_stock_sqlite_read_the_same_file)
 {
+    if (IS_SANITIZED)
+        cr_skip_test("the plain sqlite3 cannot load a sanitized extension");
     record_scenario("brief");
     struct process shell = process_start(PROFCTL("shell", "s"));
     fputs("SELECT count(*) AS n FROM spans;\n", shell.input);

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <link.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -202,7 +203,114 @@ static void blocked_signal(const char *word)
     CHECK(sigwaitinfo(&set, NULL) == SIGUSR2);
 }
 
+static pthread_barrier_t crowd_barrier;
+
+static void *stand_deep(void *unused)
+{
+    for (int depth = 0; depth < 900; depth++)
+        PROFD_BEGIN("test", "deep");
+    profd_arg_next();
+    profd_arg_int("never used", 1);
+    pthread_barrier_wait(&crowd_barrier);
+    pause();
+    return unused;
+}
+
+/* Together these stacks are more than one batch holds. */
+static void deep_crowd(const char *word)
+{
+    (void)word;
+    pthread_barrier_init(&crowd_barrier, NULL, 61);
+    for (int index = 0; index < 60; index++)
+        pthread_detach(start_thread(stand_deep, NULL));
+    pthread_barrier_wait(&crowd_barrier);
+    CHECK(profd_flush(60000) == 0 && profd_flush(60000) == 0);
+    _exit(0);
+}
+
+static void *stand_by(void *unused)
+{
+    profd_begin_text("test", "standing by");
+    pthread_barrier_wait(&crowd_barrier);
+    pause();
+    return unused;
+}
+
+static void *hand_over(void *block)
+{
+    profd_alloc("pool", block, 1);
+    profd_async_begin(profd_name("test", "request"), 1);
+    return NULL;
+}
+
+/* The last slot's events are answered by the first slot's, and salvage has to read both. */
+static void wide_crowd(const char *word)
+{
+    PROFD_BEGIN("test", "main");
+    pthread_barrier_init(&crowd_barrier, NULL, 301);
+    for (int index = 0; index < 300; index++)
+        pthread_detach(start_thread(stand_by, NULL));
+    pthread_barrier_wait(&crowd_barrier);
+    CHECK(profd_flush(60000) == 0);
+    pthread_join(start_thread(hand_over, (void *)word), NULL);
+    profd_free("pool", word);
+    profd_async_end(profd_name("test", "request"), 1);
+    _exit(0);
+}
+
+static void exit_at_once(int number)
+{
+    exit(number != SIGALRM); /* NOLINT: unsafe, and common in real programs */
+}
+
+static void exit_from_handler(const char *word)
+{
+    (void)word;
+    PROFD_BEGIN("test", "allocating");
+    signal(SIGALRM, exit_at_once);
+    ualarm(5000, 0);
+    for (;;) {
+        void *volatile block = malloc(50000);
+        free(block);
+    }
+}
+
+static int fork_for_a_while(struct dl_phdr_info *object, size_t size, void *unused)
+{
+    (void)object, (void)size, (void)unused;
+    /* Long enough for the sender to come looking for libraries. */
+    for (int64_t end = monotonic_nanoseconds() + 300000000; monotonic_nanoseconds() < end;) {
+        pid_t child = fork();
+        if (child == 0)
+            _exit(0);
+        wait_for_child(child);
+    }
+    return 1;
+}
+
+static void fork_inside_loader(const char *word)
+{
+    (void)word;
+    PROFD_SCOPE("test", "main");
+    dl_iterate_phdr(fork_for_a_while, NULL);
+}
+
+static void free_inherited(const char *word)
+{
+    profd_alloc("pool", word, 1);
+    pid_t child = fork();
+    profd_free("pool", word);
+    if (child == 0)
+        _exit(0);
+    wait_for_child(child);
+}
+
 const struct scenario process_scenarios[] = {
+    {"deep_crowd", deep_crowd},
+    {"wide_crowd", wide_crowd},
+    {"exit_from_handler", exit_from_handler},
+    {"fork_inside_loader", fork_inside_loader},
+    {"free_inherited", free_inherited},
     {"brief", brief},
     {"workers", workers},
     {"replace_self", replace_self},

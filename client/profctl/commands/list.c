@@ -23,6 +23,11 @@ static void describe(struct entry *entry, struct daemon_link *link,
     CLEANUP(catalog_close) struct reader reader;
     struct session_summary summary;
     catalog_open(&reader, buffer_string(&path), &summary);
+    struct failure ignored;
+    if (session_file_identify(buffer_string(&path), &ignored) == PLAIN_EXPORT_APPLICATION_ID) {
+        snprintf(entry->state, sizeof entry->state, "plain export");
+        return;
+    }
     entry->facts = session_facts_of(&reader);
     entry->is_readable = !reader.sql.error;
     if (!entry->is_readable)

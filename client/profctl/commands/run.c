@@ -18,6 +18,8 @@ enum {
     EXIT_SIGNAL_BASE = 128,
 };
 
+static bool was_interrupted;
+
 /* The token marks the command's descendants even after they have lost their parent. */
 static void pass_on(struct daemon_link *link, const char *token)
 {
@@ -59,6 +61,7 @@ static int wait_and_forward(pid_t child, const sigset_t *signals)
     }
     if (!WIFSIGNALED(status))
         return WEXITSTATUS(status);
+    was_interrupted = WTERMSIG(status) == SIGINT;
     say("the command was ended by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
     return EXIT_SIGNAL_BASE + WTERMSIG(status);
 }
@@ -109,14 +112,12 @@ static void report_refusals(const Profd__Status *status, int64_t age)
 }
 
 /* On a new connection, as the daemon may have been restarted, or have died, in the meantime. */
-static int stop_session(const struct arguments *arguments, const char *name, int64_t started,
-                        struct buffer *path)
+static int stop_session(const struct arguments *arguments, const char *name, int64_t started)
 {
     AUTO_DAEMON_LINK link = {0};
     if (daemon_link_bring_up(&link, arguments) != 0)
         return SAY_FAILURE("session %s keeps what was stored before that", name);
     report_refusals(link.status, monotonic_now() - started);
-    session_path(path, link.status->folder, name);
     if (!daemon_link_find_session(&link, name)) {
         say("session %s was stopped before the command ended", name);
         return 0;
@@ -186,10 +187,18 @@ static int run(const struct arguments *arguments)
     if (!link.is_named)
         unsetenv("PROFD_SOCKET");
     AUTO_BUFFER path = {0};
-    status = stop_session(arguments, name, started, &path);
+    session_path(&path, link.status->folder, name);
+    status = stop_session(arguments, name, started);
     discard_pending_signals(&original);
-    if (status == 0 && option_value(arguments, OPTION_OUTPUT))
-        status = export_session(arguments, buffer_string(&path));
+    /* Whatever went wrong, what was stored is worth having. */
+    if (option_value(arguments, OPTION_OUTPUT) &&
+        export_session(arguments, buffer_string(&path)) != 0)
+        status = EXIT_FAILURE;
+    /* A shell leaves its loop only if the interrupt is what ended us. */
+    if (was_interrupted) {
+        signal(SIGINT, SIG_DFL);
+        raise(SIGINT);
+    }
     return exit_status != 0 ? exit_status : status;
 }
 

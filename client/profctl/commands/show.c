@@ -30,6 +30,7 @@ static int print_summary(struct view *view, const struct arguments *arguments,
                                         "start",      "dur",       "processes", "threads", "spans",
                                         "first_step", "last_step", "errors",    "lost"};
     struct sql *sql = &view->reader.sql;
+    view_enable_sql(view);
     struct session_facts facts = session_facts_of(&view->reader);
     SQL_ROWS row = SQL_QUERY(sql, "SELECT (SELECT value FROM meta WHERE key = 'host'),"
                                   " (SELECT count(*) FROM threads), (SELECT min(step) FROM steps),"
@@ -87,7 +88,8 @@ const struct command command_show = {
                    "processes.\n",
     .examples = "  profctl show baseline\n"
                 "  profctl show ./copied.db --format json\n",
-    .options = TAKES(SESSION) | TAKES(TABLE_FORMAT) | TAKES(DIR),
+    .options =
+        TAKES(SESSION) | TAKES(TABLE_FORMAT) | TAKES(JOB) | TAKES(RANK) | TAKES(PID) | TAKES(DIR),
     .most_operands = 1,
     .run = show,
 };

@@ -11,6 +11,9 @@ static const Profd__Reply *request_start(struct daemon_link *link, const Profd__
 {
     int64_t uptime = (int64_t)MIN(link->status->uptime, CONNECTING_TIME);
     int64_t deadline = monotonic_now() + CONNECTING_TIME - uptime;
+    /* Programs that were running before the user's own daemon must get the chance to find it. */
+    if (!link->is_named)
+        sleep_for(CONNECTING_TIME - uptime);
     const Profd__Reply *reply = daemon_link_exchange(link, request);
     while (reply && reply->outcome == PROFD__OUTCOME__NO_SUCH_PROCESS &&
            monotonic_now() < deadline) {

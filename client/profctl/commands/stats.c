@@ -24,14 +24,21 @@ struct row {
     char *name; /* only when sorting by it */
 };
 
+/* A span that the window cuts. Its self time there is what its children leave, but a pause may
+ * have hidden some of those, so it is never more than its whole self time. */
+struct cut_span {
+    size_t row;
+    int64_t left_by_children;
+    int64_t whole_self;
+};
+
 struct tally {
     struct reader *reader;
     struct row *rows;
     size_t count;
     size_t capacity;
     struct hash_map row_of_name;
-    /* The stored self time of a span that the window cuts will not do: its children come off. */
-    struct hash_map row_of_cut_span;
+    struct hash_map cut_spans;
     int sort;
 };
 
@@ -43,7 +50,7 @@ static void tally_free(struct tally *tally)
     }
     free(tally->rows);
     hash_map_free(&tally->row_of_name);
-    hash_map_free(&tally->row_of_cut_span);
+    hash_map_free(&tally->cut_spans);
 }
 
 static struct row *row_for(struct tally *tally, int64_t name_id)
@@ -63,9 +70,9 @@ static bool add_span(struct tally *tally, const struct event *span)
 {
     const struct selection *window = &tally->reader->selection;
     int64_t dur = MIN(span->ts + span->dur, window->to) - MAX(span->ts, window->from);
-    const size_t *parent_row = hash_map_get(&tally->row_of_cut_span, MAP_KEY(span->span_id, 0));
-    if (parent_row)
-        tally->rows[*parent_row].figures[FIGURE_SELF] -= dur;
+    struct cut_span *parent = hash_map_get(&tally->cut_spans, MAP_KEY(span->span_id, 0));
+    if (parent)
+        parent->left_by_children -= dur;
     if (!reader_passes_filters(tally->reader, EVENT_SPAN, span))
         return true;
     struct row *row = row_for(tally, span->name_id);
@@ -75,14 +82,15 @@ static bool add_span(struct tally *tally, const struct event *span)
     bool is_cut = dur < span->dur;
     figures[FIGURE_COUNT]++;
     figures[FIGURE_TOTAL] = saturating_add(figures[FIGURE_TOTAL], dur);
-    figures[FIGURE_SELF] =
-        saturating_add(figures[FIGURE_SELF], is_cut ? dur : MAX(dur - span->child_dur, 0));
+    int64_t self = MAX(dur - span->child_dur, 0);
+    figures[FIGURE_SELF] = saturating_add(figures[FIGURE_SELF], is_cut ? 0 : self);
     figures[FIGURE_MIN] = MIN(figures[FIGURE_MIN], dur);
     figures[FIGURE_MAX] = MAX(figures[FIGURE_MAX], dur);
-    size_t *own_row = is_cut ? hash_map_put(&tally->row_of_cut_span, MAP_KEY(span->id, 0)) : NULL;
-    if (own_row)
-        *own_row = (size_t)(row - tally->rows);
-    return (own_row || !is_cut) && percentiles_add(&row->durations, dur);
+    struct cut_span *cut = is_cut ? hash_map_put(&tally->cut_spans, MAP_KEY(span->id, 0)) : NULL;
+    if (cut)
+        *cut = (struct cut_span){(size_t)(row - tally->rows), dur,
+                                 MAX(span->dur - span->child_dur, 0)};
+    return (cut || !is_cut) && percentiles_add(&row->durations, dur);
 }
 
 static void add_all_spans(struct tally *tally)
@@ -102,6 +110,10 @@ static void add_all_spans(struct tally *tally)
         if (++count % 65536 == 0)
             progress_show("counting", walk.next_chunk, plan.count);
     }
+    size_t position = 0;
+    for (const struct cut_span *cut; (cut = hash_map_next(&tally->cut_spans, &position, NULL));)
+        tally->rows[cut->row].figures[FIGURE_SELF] +=
+            CLAMP(cut->left_by_children, 0, cut->whole_self);
 }
 
 static void complete_row(struct tally *tally, struct row *row)
@@ -155,7 +167,7 @@ static int stats(const struct arguments *arguments)
     CLEANUP(tally_free)
     struct tally tally = {.reader = &view.reader,
                           .row_of_name = HASH_MAP_OF(size_t),
-                          .row_of_cut_span = HASH_MAP_OF(size_t),
+                          .cut_spans = HASH_MAP_OF(struct cut_span),
                           .sort = FIGURE_TOTAL};
     if (table_format_of(arguments, &format) ||
         option_integer(arguments, OPTION_LIMIT, 1, INT32_MAX, &limit) ||

@@ -22,7 +22,7 @@ int export_prepare(const struct arguments *arguments, enum export_format *format
     if (option_choice(arguments, OPTION_TRACE_FORMAT, "chrome|sqlite", &index) != 0)
         return EXIT_USAGE;
     *format = (enum export_format)index;
-    if (*format == EXPORT_SQLITE && ends_with(path, ".gz"))
+    if (ends_with(path, *format == EXPORT_SQLITE ? ".gz" : ".db.gz"))
         return SAY_USAGE("SQLite cannot read a compressed file; name one such as out.db");
     if (!option_value(arguments, OPTION_TRACE_FORMAT) && ends_with(path, ".pftrace"))
         return SAY_USAGE("profctl writes no .pftrace files; Perfetto opens .json and .json.gz");

@@ -15,6 +15,7 @@
 #include <zlib.h>
 
 enum {
+    FILE_MODE = 0660, /* a trace holds command lines and arguments, which are not for all */
     GZIP_LEVEL = 2,
     GZIP_WINDOW_BITS = 15 + 16,
     GZIP_MEMORY_LEVEL = 8,
@@ -48,13 +49,13 @@ static int open_temporary(struct output *output, bool needs_name)
 {
     AUTO_FREE char *copy = strdup(output->target);
     if (copy && !needs_name && access("/proc/self/fd", X_OK) == 0) {
-        int file = open(dirname(copy), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+        int file = open(dirname(copy), O_TMPFILE | O_WRONLY | O_CLOEXEC, FILE_MODE);
         if (file >= 0)
             return file;
     }
     choose_temporary_name(output);
     int file =
-        open(buffer_string(&output->temporary), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+        open(buffer_string(&output->temporary), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, FILE_MODE);
     if (file < 0)
         buffer_clear(&output->temporary);
     return file;
@@ -67,6 +68,8 @@ static int open_regular(struct output *output, const char *path, const struct st
     int identity = existing ? session_file_identify(path, &ignored) : 0;
     if (identity == SESSION_APPLICATION_ID || identity == -ENOTSUP)
         return SAY_FAILURE("%s is a session, and would be lost; choose another file", path);
+    if (ends_with(path, SESSION_SUFFIX "-wal") || ends_with(path, SESSION_SUFFIX "-shm"))
+        return SAY_FAILURE("%s is named like part of a live session; choose another file", path);
     /* Through a link, it is the file behind it that is replaced. */
     output->target = existing ? realpath(path, NULL) : strdup(path);
     output->file = output->target ? open_temporary(output, needs_name) : -1;
