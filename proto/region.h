@@ -143,16 +143,17 @@ struct thread_identity {
 
 /* The part of a slot that its thread works in. */
 struct slot_writer {
-    /* These three are struct profd_thread of profd.h. */
+    /* These five and `names` are struct profd_thread of profd.h. */
     uint32_t inline_limit;
     uint32_t depth;
+    uint32_t head;
+    uint32_t limit; /* below it, a begin or an end needs no other check */
+    uint64_t *ring; /* where the process has it */
     uint32_t names[MAX_SPAN_DEPTH];
 
     uint32_t epoch;        /* set by the sender: counts the times that recording began; 0 if off */
     uint32_t synced_epoch; /* the epoch that the fields below belong to */
-    uint32_t head;
-    uint32_t limit;       /* below it, a begin or an end needs no other check */
-    uint32_t unannounced; /* innermost open spans whose begins the ring does not have */
+    uint32_t unannounced;  /* innermost open spans whose begins the ring does not have */
     uint32_t next_args;
     uint32_t lost_next_args;
     bool is_introduced;

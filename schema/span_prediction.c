@@ -24,9 +24,9 @@ static inline struct prediction predict(struct nesting *nesting, const struct ev
 {
     size_t depth = (uint64_t)spans[index].depth % LEVELS;
     bool is_deeper = depth >= nesting->height;
-    while (nesting->height <= depth)
+    while (UNLIKELY(nesting->height < depth))
         nesting->latest[nesting->height++] = NONE;
-    uint32_t sibling = nesting->latest[depth];
+    uint32_t sibling = is_deeper ? NONE : nesting->latest[depth];
     struct prediction prediction = {.above = depth > 0 ? nesting->latest[depth - 1] : NONE};
     if (sibling != NONE) {
         prediction.ts = (uint64_t)spans[sibling].ts + (uint64_t)spans[sibling].dur;

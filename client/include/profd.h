@@ -92,13 +92,23 @@ PROFD_FUNCTION_ int profd_flush(int timeout_ms);
 
 /*
  * Not for direct use. While nothing records, a begin only pushes its name here, so that a session
- * started on a stuck job shows where it is. The pointer is never NULL, and the layout is fixed for
- * as long as the variable keeps its name.
+ * started on a stuck job shows where it is. While recording, it also writes to the ring. With both
+ * limits at 0, everything goes through the library. The pointer is never NULL, and the layout is
+ * fixed for as long as the variable keeps its name.
  */
 struct profd_thread {
-    uint32_t inline_limit; /* 0 while recording */
+    uint32_t inline_limit; /* on the depth; 0 while recording */
     uint32_t depth;
+    uint32_t head;
+    uint32_t head_limit; /* 0 unless a begin or an end may simply be written */
+    uint64_t *ring;
     profd_name_t names[1024];
+};
+
+enum {
+    PROFD_STAMP_SHIFT_ = 5,
+    PROFD_STAMP_END_ = 2,
+    PROFD_STAMP_BEGIN_ = 4
 };
 
 extern PROFD_EXPORT_ __thread struct profd_thread *profd_thread_v1
@@ -125,37 +135,80 @@ extern PROFD_EXPORT_ __thread struct profd_thread *profd_thread_v1
     } while (0)
 #endif
 
-PROFD_INLINE_ void profd_begin_inline_(profd_name_t name)
+PROFD_INLINE_ int profd_can_record_inline_(struct profd_thread *thread)
+{
+#ifdef __x86_64__
+    return __builtin_expect(thread->head < PROFD_READ_(thread->head_limit), 1) != 0;
+#else
+    (void)thread;
+    return 0;
+#endif
+}
+
+PROFD_INLINE_ uint64_t profd_stamp_(uint64_t kind)
+{
+#ifdef __x86_64__
+    return (__builtin_ia32_rdtsc() << PROFD_STAMP_SHIFT_) + kind;
+#else
+    return kind;
+#endif
+}
+
+/* 0 if it is the library's to do. */
+PROFD_INLINE_ int profd_try_begin_(profd_name_t name, int is_named)
 {
     struct profd_thread *thread = profd_thread_v1;
     uint32_t depth = thread->depth;
-    if (__builtin_expect(depth < PROFD_READ_(thread->inline_limit), 1)) {
+    if (__builtin_expect(is_named && depth < PROFD_READ_(thread->inline_limit), 1)) {
         PROFD_WRITE_(thread->names[depth], name);
         PROFD_WRITE_(thread->depth, depth + 1);
-    } else {
-        (profd_begin)(name);
+        return 1;
     }
+    if (is_named && profd_can_record_inline_(thread)) {
+        uint32_t head = thread->head;
+        uint64_t *place = thread->ring + head;
+        PROFD_WRITE_(thread->names[depth], name);
+        PROFD_WRITE_(thread->depth, depth + 1);
+        place[1] = name;
+        place[0] = profd_stamp_(PROFD_STAMP_BEGIN_);
+        __atomic_store_n(&thread->head, head + 2, __ATOMIC_RELEASE);
+        return 1;
+    }
+    return 0;
+}
+
+PROFD_INLINE_ void profd_begin_inline_(profd_name_t name)
+{
+    if (!profd_try_begin_(name, 1))
+        (profd_begin)(name);
 }
 
 PROFD_INLINE_ void profd_end_inline_(void)
 {
     struct profd_thread *thread = profd_thread_v1;
     uint32_t depth = thread->depth - 1;
-    if (__builtin_expect(depth < PROFD_READ_(thread->inline_limit), 1))
+    if (__builtin_expect(depth < PROFD_READ_(thread->inline_limit), 1)) {
         PROFD_WRITE_(thread->depth, depth);
-    else
+    } else if (profd_can_record_inline_(thread) && __builtin_expect(depth != UINT32_MAX, 1)) {
+        uint32_t head = thread->head;
+        PROFD_WRITE_(thread->depth, depth);
+        thread->ring[head] = profd_stamp_(PROFD_STAMP_END_);
+        __atomic_store_n(&thread->head, head + 1, __ATOMIC_RELEASE);
+    } else {
         (profd_end)();
+    }
 }
 
-PROFD_INLINE_ profd_name_t profd_cached_name_(profd_name_t *cache, const char *category,
-                                              const char *name)
+PROFD_INLINE_ void profd_begin_literal_(profd_name_t *cache, const char *category, const char *name)
 {
     profd_name_t handle = PROFD_READ_(*cache);
-    if (__builtin_expect(handle == 0, 0)) {
+    if (profd_try_begin_(handle, handle != 0))
+        return;
+    if (handle == 0) {
         handle = profd_name(category, name);
         __atomic_store_n(cache, handle, __ATOMIC_RELEASE);
     }
-    return handle;
+    (profd_begin)(handle);
 }
 
 PROFD_INLINE_ void profd_end_scope_(const char *scope)
@@ -174,7 +227,7 @@ PROFD_INLINE_ void profd_end_scope_(const char *scope)
 #define PROFD_BEGIN(category, name)                                                                \
     __extension__({                                                                                \
         static profd_name_t profd_handle_;                                                         \
-        profd_begin_inline_(profd_cached_name_(&profd_handle_, "" category "", "" name ""));       \
+        profd_begin_literal_(&profd_handle_, "" category "", "" name "");                          \
     })
 
 #define PROFD_END() profd_end_inline_()

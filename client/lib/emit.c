@@ -8,12 +8,17 @@
 #undef profd_begin
 #undef profd_end
 
-_Static_assert(offsetof(struct slot, writer.inline_limit) ==
-                       offsetof(struct profd_thread, inline_limit) &&
-                   offsetof(struct slot, writer.depth) == offsetof(struct profd_thread, depth) &&
-                   offsetof(struct slot, writer.names) == offsetof(struct profd_thread, names) &&
+#define IS_SAME_PLACE(own, public)                                                                 \
+    (offsetof(struct slot, writer.own) == offsetof(struct profd_thread, public))
+
+_Static_assert(IS_SAME_PLACE(inline_limit, inline_limit) && IS_SAME_PLACE(depth, depth) &&
+                   IS_SAME_PLACE(head, head) && IS_SAME_PLACE(limit, head_limit) &&
+                   IS_SAME_PLACE(ring, ring) && IS_SAME_PLACE(names, names) &&
                    offsetof(struct slot, writer.epoch) == sizeof(struct profd_thread),
                "a slot starts with the public struct");
+_Static_assert((int)PROFD_STAMP_SHIFT_ == RECORD_KIND_BITS && (int)PROFD_STAMP_END_ == RECORD_END &&
+                   (int)PROFD_STAMP_BEGIN_ == RECORD_BEGIN,
+               "programs write these records themselves");
 
 static inline struct slot_writer *current_writer(void)
 {

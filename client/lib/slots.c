@@ -79,6 +79,7 @@ static void describe_caller(struct slot *slot)
     STORE_RELAXED(writer->depth, 0);
     STORE_RELAXED(writer->unannounced, 0);
     STORE_RELAXED(writer->synced_epoch, UINT32_MAX);
+    writer->ring = slot->ring;
     writer->use_tsc = shared_memory.header->use_tsc;
     set_epoch(writer, pool.epoch);
     set_name(slot, name);
