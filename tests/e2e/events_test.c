@@ -219,16 +219,46 @@ Test(events, names_past_a_million_overflow_and_are_counted)
     assert_query("SELECT reason, sum(events) FROM losses", "name_overflow,5");
 }
 
-Test(events, times_agree_with_the_monotonic_clock_across_processes)
+/* `clock_ahead` is how far the recorded programs' clock is ahead of the host's. */
+static void check_times(int64_t clock_ahead)
 {
-    record_scenario("clocks");
-    assert_query("SELECT count(*), count(DISTINCT pid) FROM spans, meta WHERE key = 'clock_offset'"
-                 " AND ts - value BETWEEN (args ->> 'before') - 2000 AND (args ->> 'after') + 2000",
-                 "1200,2");
+    assert_query(
+        format("SELECT count(*), count(DISTINCT pid) FROM spans, meta WHERE key = 'clock_offset'"
+               " AND ts - value + %" PRId64
+               " BETWEEN (args ->> 'before') - 2000 AND (args ->> 'after') + 2000",
+               clock_ahead),
+        "1200,2");
     assert_query(
         "SELECT count(*) FROM (SELECT ts - lag(ts + dur) OVER (PARTITION BY thread_id ORDER"
         " BY args ->> 'before') AS gap FROM spans) WHERE gap > 0",
         "1196");
     int64_t start = query_int("SELECT min(ts) FROM spans");
     cr_assert(start < clock_read(CLOCK_REALTIME) && start > clock_read(CLOCK_REALTIME) - HOUR);
+}
+
+Test(events, times_agree_with_the_monotonic_clock_across_processes)
+{
+    record_scenario("clocks");
+    check_times(0);
+}
+
+Test(events, times_are_right_where_the_kernel_does_not_trust_the_tsc)
+{
+    const char *hide_tsc =
+        "mount --bind source /sys/devices/system/clocksource/clocksource0/current_clocksource";
+    write_file("source", "kvm-clock\n", strlen("kvm-clock\n"));
+    if (run(WORDS("unshare", "--mount", "sh", "-c", hide_tsc)).status != 0)
+        cr_skip_test("this user may not make a mount namespace");
+    profctl("run", "-s", "s", "unshare", "--mount", "sh", "-c",
+            format("%s && exec '%s' clocks", hide_tsc, PROGRAM("scenarios")));
+    check_times(0);
+}
+
+Test(events, times_are_right_from_another_time_namespace)
+{
+    if (run(WORDS("unshare", "--time", "--fork", "true")).status != 0)
+        cr_skip_test("this user may not make a time namespace");
+    profctl("run", "-s", "s", "unshare", "--time", "--fork", "--monotonic=5000",
+            PROGRAM("scenarios"), "clocks");
+    check_times(5000 * SECOND);
 }
