@@ -147,7 +147,7 @@ static int print_rows(struct tally *tally, enum table_format format, size_t limi
     CLEANUP(table_free) struct table table = {0};
     if (table_begin(&table, format, columns, COUNT_OF(columns)) != 0)
         return EXIT_FAILURE;
-    for (size_t index = 0; index < MIN(tally->count, limit); index++) {
+    for (size_t index = 0; tally->rows && index < MIN(tally->count, limit); index++) {
         const struct row *row = &tally->rows[index];
         const struct name *name = reader_name(tally->reader, row->name_id);
         struct cell cells[COUNT_OF(columns)] = {cell_text(name->text), cell_text(name->category)};
@@ -182,7 +182,7 @@ static int stats(const struct arguments *arguments)
         complete_row(&tally, &tally.rows[index]);
     if (view.reader.sql.error)
         return view_check(&view);
-    if (tally.count > 0)
+    if (tally.rows)
         qsort_r(tally.rows, tally.count, sizeof *tally.rows, compare_rows, &tally.sort);
     status = print_rows(&tally, format, (size_t)limit);
     return status != 0 ? status : view_check(&view);
