@@ -160,14 +160,20 @@ Test(protocol, a_client_that_breaks_the_rules_harms_only_itself)
     puppet_finish(&puppet);
 }
 
-Test(protocol, the_library_obeys_a_refusal_and_tells_only_when_asked)
+static int listen_in_place_of_daemon(void)
 {
-    daemon_stop();
+    unlink("socket");
     struct sockaddr_un address;
     location_socket_address(getenv("PROFD_SOCKET"), &address);
     int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     cr_assert(bind(listener, (struct sockaddr *)&address, sizeof address) == 0 &&
               listen(listener, 8) == 0);
+    return listener;
+}
+
+Test(protocol, the_library_obeys_a_refusal_and_tells_only_when_asked)
+{
+    daemon_stop();
     Profd__Refusal refusal = PROFD__REFUSAL__INIT;
     refusal.reason = "too old";
     Profd__FromDaemon message = PROFD__FROM_DAEMON__INIT;
@@ -175,6 +181,7 @@ Test(protocol, the_library_obeys_a_refusal_and_tells_only_when_asked)
     message.refusal = &refusal;
     for (int debug = 0; debug < 2; debug++) {
         setenv("PROFD_DEBUG", debug ? "1" : "0", 1);
+        int listener = listen_in_place_of_daemon();
         struct process puppet = puppet_start();
         puppet_do(&puppet, "span a");
         int link = accept(listener, NULL, NULL);
@@ -187,6 +194,6 @@ Test(protocol, the_library_obeys_a_refusal_and_tells_only_when_asked)
         struct outcome outcome = process_finish(&puppet);
         cr_assert_eq(outcome.status, 0);
         cr_assert(debug ? strstr(outcome.errors, "refused: too old") != NULL : !outcome.errors[0]);
-        close(accept(listener, NULL, NULL));
+        close(listener);
     }
 }
