@@ -248,7 +248,7 @@ Test(events, times_are_right_where_the_kernel_does_not_trust_the_tsc)
         "mount --bind source /sys/devices/system/clocksource/clocksource0/current_clocksource";
     write_file("source", "kvm-clock\n", strlen("kvm-clock\n"));
     if (run(WORDS("unshare", "--mount", "sh", "-c", hide_tsc)).status != 0)
-        cr_skip_test("this user may not make a mount namespace");
+        SKIP_TEST("this user may not make a mount namespace");
     profctl("run", "-s", "s", "unshare", "--mount", "sh", "-c",
             format("%s && exec '%s' clocks", hide_tsc, PROGRAM("scenarios")));
     check_times(0);
@@ -257,7 +257,7 @@ Test(events, times_are_right_where_the_kernel_does_not_trust_the_tsc)
 Test(events, times_are_right_from_another_time_namespace)
 {
     if (run(WORDS("unshare", "--time", "--fork", "true")).status != 0)
-        cr_skip_test("this user may not make a time namespace");
+        SKIP_TEST("this user may not make a time namespace");
     profctl("run", "-s", "s", "unshare", "--time", "--fork", "--monotonic=5000",
             PROGRAM("scenarios"), "clocks");
     check_times(5000 * SECOND);

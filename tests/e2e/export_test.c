@@ -174,7 +174,7 @@ Test(export, plain_sqlite_needs_no_extension)
 Test(export, a_trace_too_large_for_viewers_says_so_and_takes_little_memory)
 {
     if (IS_SANITIZED)
-        cr_skip_test("too slow under a sanitizer, whose memory use says nothing about profctl's");
+        SKIP_TEST("too slow under a sanitizer, whose memory use says nothing about profctl's");
     setenv("PROFD_BLOCK", "1", 1);
     record_commands("begin whole; burst 2100000; end");
     struct outcome outcome = profctl("export", "-o", "/dev/null");

@@ -126,7 +126,7 @@ static void check_workers(const char *mode)
 Test(guest, forked_workers_are_processes_of_their_own)
 {
 #ifdef RUNS_THREAD_SANITIZER
-    cr_skip_test("ThreadSanitizer cannot start a thread in the child of a threaded process");
+    SKIP_TEST("ThreadSanitizer cannot start a thread in the child of a threaded process");
 #endif
     check_workers("alone");
     profctl("rm", "s");
@@ -159,7 +159,7 @@ Test(guest, exit_with_threads_still_running_is_clean)
 Test(guest, the_process_ends_with_its_last_own_thread)
 {
 #ifdef RUNS_THREAD_SANITIZER
-    cr_skip_test("ThreadSanitizer's own thread keeps the process alive");
+    SKIP_TEST("ThreadSanitizer's own thread keeps the process alive");
 #endif
     record_scenario("main_leaves_first");
     assert_query("SELECT name FROM spans ORDER BY ts", "main in a thread");
@@ -190,7 +190,7 @@ Test(guest, a_hundred_thousand_short_threads_cost_bounded_memory)
 Test(guest, closing_every_descriptor_loses_nothing)
 {
 #ifdef RUNS_THREAD_SANITIZER
-    cr_skip_test("closing descriptors under another thread is the race that this test is about");
+    SKIP_TEST("closing descriptors under another thread is the race that this test is about");
 #endif
     profctl("start", "s");
     struct process puppet = puppet_start();
@@ -206,7 +206,7 @@ Test(guest, closing_every_descriptor_loses_nothing)
 Test(guest, files_opened_under_its_old_numbers_are_left_alone)
 {
 #ifdef RUNS_THREAD_SANITIZER
-    cr_skip_test("replacing descriptors under another thread is the race that this test is about");
+    SKIP_TEST("replacing descriptors under another thread is the race that this test is about");
 #endif
     record_scenario("reuse_descriptors");
     assert_query("SELECT name, open FROM spans ORDER BY ts", "across,0 in a thread,0");
@@ -240,7 +240,7 @@ Test(guest, salvage_keeps_the_order_between_hundreds_of_threads)
 Test(guest, exit_from_a_signal_handler_inside_malloc_does_not_hang)
 {
     if (IS_SANITIZED)
-        cr_skip_test("a sanitizer's own exit handlers need its malloc's lock");
+        SKIP_TEST("a sanitizer's own exit handlers need its malloc's lock");
     profctl("start", "s");
     for (int round = 0; round < 20; round++)
         run_ok(WORDS(PROGRAM("scenarios"), "exit_from_handler"));
@@ -256,7 +256,7 @@ Test(guest, a_fork_under_the_loader_s_lock_does_not_hang)
 Test(guest, a_child_may_free_what_its_parent_allocated)
 {
 #ifdef RUNS_THREAD_SANITIZER
-    cr_skip_test("ThreadSanitizer cannot start a thread in the child of a threaded process");
+    SKIP_TEST("ThreadSanitizer cannot start a thread in the child of a threaded process");
 #endif
     record_scenario("free_inherited");
     assert_query(

@@ -11,7 +11,7 @@ static const char *shell(const char *script)
 Test(install, an_installed_tree_works_after_being_moved)
 {
     if (IS_SANITIZED)
-        cr_skip_test("a user's plain program cannot link with a sanitized library");
+        SKIP_TEST("a user's plain program cannot link with a sanitized library");
     shell(format(
         "MAKEFLAGS= make -s -C '%s' -o all install BUILD='%s' DESTDIR=\"$PWD\" PREFIX=/first;"
         "mv first 'second'",

@@ -64,7 +64,7 @@ Test(run, the_session_of_a_killed_runner_ends_with_its_processes)
 Test(run, the_example_learns_and_its_trace_loads_in_perfetto)
 {
 #ifdef RUNS_THREAD_SANITIZER
-    cr_skip_test("ThreadSanitizer cannot start a thread in the child of a threaded process");
+    SKIP_TEST("ThreadSanitizer cannot start a thread in the child of a threaded process");
 #endif
     profctl("run", "-s", "s", "-o", "trace.json", built("examples/train"), "300");
     assert_query("SELECT avg(value) > 0.95 FROM counters WHERE name = 'accuracy' AND step >= 250",
@@ -110,7 +110,7 @@ TestSuite(own_daemon, .init = enter, .fini = leave);
 static void skip_beside_a_service(void)
 {
     if (access(SERVICE_SOCKET, F_OK) == 0)
-        cr_skip_test("this host runs the profd service, which the test would reach");
+        SKIP_TEST("this host runs the profd service, which the test would reach");
 }
 
 static void note_own_daemon(void)

@@ -92,7 +92,7 @@ Test(sql, each_format_keeps_its_values)
 Test(sql, the_shell_and_stock_sqlite_read_the_same_file)
 {
     if (IS_SANITIZED)
-        cr_skip_test("the plain sqlite3 cannot load a sanitized extension");
+        SKIP_TEST("the plain sqlite3 cannot load a sanitized extension");
     record_scenario("brief");
     struct process shell = process_start(PROFCTL("shell", "s"));
     fputs("SELECT count(*) AS n FROM spans;\n", shell.input);

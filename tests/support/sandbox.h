@@ -21,6 +21,15 @@
 #define IS_SANITIZED false
 #endif
 
+/* Criterion alone would neither print the reason nor run the teardown. */
+#define SKIP_TEST(reason)                                                                          \
+    do {                                                                                           \
+        cr_log_warn("skipped %s::%s: %s", criterion_current_suite->name,                           \
+                    criterion_current_test->name, reason);                                         \
+        sandbox_leave();                                                                           \
+        cr_skip_test(reason);                                                                      \
+    } while (0)
+
 /* An assertion after which the static analyzer, too, knows that the test does not go on. */
 #define REQUIRE(condition)                                                                         \
     do {                                                                                           \
