@@ -24,8 +24,8 @@
 /* Criterion alone would neither print the reason nor run the teardown. */
 #define SKIP_TEST(reason)                                                                          \
     do {                                                                                           \
-        cr_log_warn("skipped %s::%s: %s", criterion_current_suite->name,                           \
-                    criterion_current_test->name, reason);                                         \
+        fprintf(stderr, "skipped %s::%s: %s\n", criterion_current_suite->name,                     \
+                criterion_current_test->name, reason);                                             \
         sandbox_leave();                                                                           \
         cr_skip_test(reason);                                                                      \
     } while (0)
