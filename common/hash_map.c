@@ -122,7 +122,6 @@ void *recent_map_get(const struct recent_map *map, struct map_key key)
 void *recent_map_put(struct recent_map *map, struct map_key key)
 {
     if (map->newer.count >= map->limit) {
-        map->has_forgotten |= map->older.count > 0;
         hash_map_free(&map->older);
         struct hash_map empty = map->older;
         map->older = map->newer;
@@ -140,7 +139,6 @@ void recent_map_remove(struct recent_map *map, struct map_key key)
 
 void recent_map_free(struct recent_map *map)
 {
-    map->has_forgotten |= map->newer.count + map->older.count > 0;
     hash_map_free(&map->newer);
     hash_map_free(&map->older);
 }

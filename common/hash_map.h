@@ -38,7 +38,6 @@ struct recent_map {
     struct hash_map newer;
     struct hash_map older;
     size_t limit;
-    bool has_forgotten;
 };
 
 #define RECENT_MAP_OF(type, most)                                                                  \
