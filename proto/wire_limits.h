@@ -15,3 +15,6 @@ enum {
 
 /* Over 70 years, and small enough that sums of two or three times cannot overflow. */
 #define MAX_MONOTONIC_TIME ((int64_t)1 << 61)
+
+/* An empty session and its write-ahead log need most of this. */
+#define MIN_SESSION_BUDGET ((int64_t)MIB)
