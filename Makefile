@@ -146,5 +146,6 @@ demo:
 	@$(MAKE) --no-print-directory -j$(JOBS) all $(BUILD)/examples/train
 	@examples/demo $(BUILD)
 
+include systemd/systemd.mk
 -include tests/tests.mk tests/bench/bench.mk scripts/lint.mk
 -include $(shell find $(addprefix $(BUILD)/,objects static extension runner) -name '*.d' 2>/dev/null)
