@@ -18,6 +18,7 @@ static const struct {
     [OPTION_TRACE_FORMAT] = {"format", "FORMAT", "chrome or sqlite (default: by FILE's ending)", 0,
                              false},
     [OPTION_TABLE_FORMAT] = {"format", "FORMAT", "table (the default), csv or json", 0, false},
+    [OPTION_ENV_FORMAT] = {"format", "FORMAT", "sh (the default), slurm or plain", 0, false},
     [OPTION_FOR] = {"for", "DURATION", "stop by itself after this long, such as 30s", 0, false},
     [OPTION_SORT] = {"sort", "COLUMN", "the column to order by (default: total)", 0, false},
     [OPTION_LIMIT] = {"limit", "N", "show only the first N rows", 0, false},

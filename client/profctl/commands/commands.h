@@ -11,6 +11,7 @@ extern const struct command command_pause;
 extern const struct command command_resume;
 extern const struct command command_status;
 extern const struct command command_jobs;
+extern const struct command command_env;
 extern const struct command command_list;
 extern const struct command command_show;
 extern const struct command command_path;

@@ -1,0 +1,116 @@
+#include "client/profctl/commands/commands.h"
+#include "client/profctl/job_environment.h"
+#include "common/locations.h"
+
+#include <sys/stat.h>
+
+enum env_format {
+    ENV_SH,
+    ENV_SLURM,
+    ENV_PLAIN,
+};
+
+static bool is_socket(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISSOCK(status.st_mode);
+}
+
+/* It may be under /tmp, where another user could have put one, or a link to one, first. */
+static bool is_own_socket(const char *path)
+{
+    AUTO_BUFFER folder = {0};
+    buffer_append(&folder, path, (size_t)(strrchr(path, '/') - path));
+    struct failure failure;
+    return is_socket(path) && !folder.failed &&
+           location_check_private(buffer_string(&folder), &failure) == 0;
+}
+
+/* By the files alone: connecting could wait on a daemon, or have systemd start one. */
+static const char *choose_socket(const struct arguments *arguments, struct buffer *own)
+{
+    const char *named = option_value(arguments, OPTION_SOCKET);
+    named = named ? named : environment_value("PROFD_SOCKET");
+    if (named)
+        return named;
+    if (is_socket(SERVICE_SOCKET))
+        return SERVICE_SOCKET;
+    location_user_socket(own);
+    if (!own->failed && is_own_socket(buffer_string(own)))
+        return buffer_string(own);
+    say("no daemon is running; jobs will be recorded once the service listens at " SERVICE_SOCKET);
+    return SERVICE_SOCKET;
+}
+
+static int check_variables(const struct job_environment *environment, enum env_format format)
+{
+    const char *socket = job_environment_value(environment, "PROFD_SOCKET");
+    struct sockaddr_un address;
+    if (socket[0] != '/' || location_socket_address(socket, &address) < 0)
+        return SAY_FAILURE(
+            "the socket %s has no absolute path of at most %zu bytes; use a shorter one", socket,
+            sizeof address.sun_path - 1);
+    for (size_t index = 0; format != ENV_SH && index < environment->count; index++) {
+        if (strpbrk(environment->variables[index].value, "\r\n"))
+            return SAY_FAILURE("%s has a line break in it, which only --format sh can quote",
+                               environment->variables[index].name);
+    }
+    return 0;
+}
+
+static void print_quoted(const char *value)
+{
+    putchar('\'');
+    for (; *value; value++) {
+        if (*value == '\'')
+            fputs("'\\''", stdout);
+        else
+            putchar(*value);
+    }
+    putchar('\'');
+}
+
+static void print_variable(const struct job_variable *variable, enum env_format format)
+{
+    printf("%s%s=", format == ENV_PLAIN ? "" : "export ", variable->name);
+    if (format == ENV_SH)
+        print_quoted(variable->value);
+    else
+        fputs(variable->value, stdout);
+    putchar('\n');
+}
+
+static int print_environment(const struct arguments *arguments)
+{
+    int format = ENV_SH;
+    int status = option_choice(arguments, OPTION_ENV_FORMAT, "sh|slurm|plain", &format);
+    if (status != 0)
+        return status;
+    AUTO_BUFFER own_socket = {0};
+    struct job_settings settings = {.socket = choose_socket(arguments, &own_socket),
+                                    .job = option_value(arguments, OPTION_JOB)};
+    AUTO_JOB_ENVIRONMENT environment = {0};
+    status = job_environment_build(&environment, &settings);
+    if (status == 0)
+        status = check_variables(&environment, format);
+    for (size_t index = 0; status == 0 && index < environment.count; index++)
+        print_variable(&environment.variables[index], format);
+    return status;
+}
+
+const struct command command_env = {
+    .name = "env",
+    .operands = "",
+    .summary = "print the variables that make a job feed the service",
+    .description =
+        "Prints the variables that make a job feed the service with every collector. It opens no\n"
+        "session, and neither starts a daemon nor waits for one. With no socket named, it gives\n"
+        "the service's, or your own daemon's if only that exists. Here --job gives the job its "
+        "id.\n"
+        "The format sh is for eval, slurm for a TaskProlog, and plain for a container's env "
+        "file.\n",
+    .examples = "  eval \"$(profctl env --job nightly)\" && ./train\n"
+                "  profctl env --format plain > profd.env\n",
+    .options = TAKES(ENV_FORMAT) | TAKES(JOB),
+    .run = print_environment,
+};

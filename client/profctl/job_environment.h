@@ -1,0 +1,32 @@
+/* The variables that make a job feed a daemon with every collector. */
+#pragma once
+
+#include "common/base.h"
+
+struct job_variable {
+    const char *name;
+    char *value; /* whole: one that extends a list includes what this process inherited */
+};
+
+/* Zeroed memory is an empty list. */
+struct job_environment {
+    struct job_variable *variables;
+    size_t count;
+    size_t capacity;
+    bool failed;
+};
+
+#define AUTO_JOB_ENVIRONMENT CLEANUP(job_environment_free) struct job_environment
+
+struct job_settings {
+    const char *socket; /* made absolute, unless it would then be too long for a socket */
+    const char *job;    /* NULL leaves the job's id to its launcher */
+};
+
+/* Returns 0 or, having said why, an exit status. */
+int job_environment_build(struct job_environment *environment, const struct job_settings *settings);
+
+/* NULL if it is not in the list. */
+const char *job_environment_value(const struct job_environment *environment, const char *name);
+
+void job_environment_free(struct job_environment *environment);
