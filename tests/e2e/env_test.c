@@ -95,3 +95,76 @@ Test(env, a_named_socket_comes_before_the_service_s_and_that_before_the_user_s)
     setenv("PROFD_SOCKET", named, 1);
     assert_chosen(named, false);
 }
+
+/* Set to look for profctl in ./bin, and run with no search path. It must succeed in silence. */
+static const char *run_prolog(void)
+{
+    const char *script =
+        run_ok(WORDS("sed", "s|PATH=/.*|PATH=bin|", in_source("examples/slurm/task-prolog")))
+            .output;
+    write_file("prolog", script, strlen(script));
+    cr_assert_eq(chmod("prolog", 0700), 0);
+    struct outcome outcome =
+        run_ok(WORDS("env", "-i", format("PROFD_SOCKET=%s", getenv("PROFD_SOCKET")), "./prolog"));
+    cr_assert_str_empty(outcome.errors, "%s", outcome.errors);
+    return outcome.output;
+}
+
+static void prepare_prolog(void)
+{
+    run_ok(WORDS("sh", "-ec", "mkdir bin; ln -s \"$(command -v timeout)\" bin"));
+}
+
+Test(env, the_slurm_prolog_exports_the_variables_where_there_is_a_daemon)
+{
+    cr_assert_eq(access(in_source("examples/slurm/task-prolog"), X_OK), 0);
+    prepare_prolog();
+    cr_assert_eq(symlink(built("bin/profctl"), "bin/profctl"), 0);
+    cr_assert_str_empty(run_prolog());
+    daemon_start();
+    cr_assert_str_eq(run_prolog(), format("export PROFD_SOCKET=%s\n", getenv("PROFD_SOCKET")));
+}
+
+Test(env, the_slurm_prolog_lets_the_task_run_if_profctl_is_missing_fails_or_hangs)
+{
+    prepare_prolog();
+    make_socket_file("socket");
+    cr_assert_str_empty(run_prolog());
+    static const char *const faults[] = {"echo broken >&2; exit 1", "kill -STOP $$"};
+    for (size_t index = 0; index < COUNT_OF(faults); index++) {
+        const char *script = format("#!/bin/sh\necho export HALF=done; %s\n", faults[index]);
+        write_file("bin/profctl", script, strlen(script));
+        cr_assert_eq(chmod("bin/profctl", 0700), 0);
+        cr_assert_str_empty(run_prolog());
+    }
+}
+
+/* Prints Python expressions about the pod's `spec`, its `container`, and that one's host folders.
+ */
+static const char *from_manifest(const char *name, const char *expressions)
+{
+    const char *script =
+        format("import sys, yaml\n"
+               "spec = yaml.safe_load(open(sys.argv[1]))['spec']\n"
+               "spec = spec['template']['spec'] if 'template' in spec else spec\n"
+               "container, = spec['containers']\n"
+               "volumes = {volume['name']: volume.get('hostPath') for volume in spec['volumes']}\n"
+               "folders = [volumes[mount['name']]['path'] + ':' + mount['mountPath']\n"
+               "           for mount in container['volumeMounts'] if volumes[mount['name']]]\n"
+               "print(%s)",
+               expressions);
+    const char *path = in_source(format("examples/kubernetes/%s", name));
+    return run_ok(WORDS("/usr/bin/python3", "-c", script, path)).output;
+}
+
+Test(env, the_kubernetes_pod_and_daemon_meet_at_the_service_s_socket)
+{
+    cr_assert_str_eq(
+        from_manifest("daemonset.yaml", "spec['hostPID'], *container['command'], *folders"),
+        "True profd --system /run/profd:/run/profd /var/lib/profd:/var/lib/profd\n");
+    cr_assert_str_eq(
+        from_manifest("pod.yaml",
+                      "*folders, *(v['name'] + '=' + (v.get('value') or "
+                      "v['valueFrom']['fieldRef']['fieldPath']) for v in container['env'])"),
+        "/run/profd:/run/profd PROFD_SOCKET=" SERVICE_SOCKET " PROFD_JOB=metadata.name\n");
+}
