@@ -33,7 +33,7 @@ SCHEMA := $(filter-out schema/extension.c,$(wildcard schema/*.c schema/*/*.c)) \
 	$(BUILD)/generated/migrations.c
 LIBRARY := $(wildcard client/lib/*.c) $(COMMON) $(PROTO)
 EXTENSION := schema/extension.c $(wildcard schema/reader/*.c) schema/sql.c schema/event.c \
-	schema/chunk_codec.c schema/span_prediction.c $(COMMON)
+	schema/chunk_codec.c schema/span_prediction.c schema/lease.c $(COMMON)
 CORE := $(call objects,objects,$(COMMON) $(PROTO) $(SCHEMA))
 CORE_LIBRARIES := -lsqlite3 -lzstd -lprotobuf-c -lm
 GENERATED := $(BUILD)/generated/proto/profd.pb-c.h
@@ -80,7 +80,7 @@ $(foreach flavour,objects static extension,$(eval $(call COMPILE_RULE,$(flavour)
 $(BUILD)/bin/profd: $(call objects,objects,$(wildcard daemon/*.c)) $(CORE)
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
-	@$(LINK) $^ -luv $(CORE_LIBRARIES) -o $@
+	@$(LINK) $^ -luv -lsystemd $(CORE_LIBRARIES) -o $@
 
 $(BUILD)/bin/profctl: $(call objects,objects,$(wildcard client/profctl/*.c client/profctl/*/*.c)) $(CORE)
 	@mkdir -p $(@D)

@@ -76,7 +76,17 @@ void location_user_folder(struct buffer *path)
         buffer_printf(path, "/var/tmp/profd-%u", geteuid());
 }
 
-int location_make_folder(const char *path, struct failure *failure)
+void location_user_config(struct buffer *path)
+{
+    const char *config = environment_value("XDG_CONFIG_HOME");
+    const char *home = environment_value("HOME");
+    if (config && config[0] == '/')
+        buffer_printf(path, "%s/profd/profd.conf", config);
+    else
+        buffer_printf(path, "%s/.config/profd/profd.conf", home ? home : "");
+}
+
+int location_make_folder(const char *path, mode_t mode, struct failure *failure)
 {
     AUTO_FREE char *partial = strdup(path);
     if (!partial)
@@ -85,7 +95,7 @@ int location_make_folder(const char *path, struct failure *failure)
         if (path[size] != '/' && path[size] != '\0')
             continue;
         partial[size] = '\0';
-        if (mkdir(partial, 0700) < 0 && errno != EEXIST)
+        if (mkdir(partial, mode) < 0 && errno != EEXIST)
             return FAIL(failure, -errno, "cannot create the folder %s: %m", partial);
         partial[size] = path[size];
     }

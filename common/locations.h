@@ -4,9 +4,12 @@
 #include "common/buffer.h"
 #include "common/failure.h"
 
+#include <sys/types.h>
 #include <sys/un.h>
 
 #define SERVICE_SOCKET "/run/profd/profd.sock"
+#define SERVICE_FOLDER "/var/lib/profd"
+#define SERVICE_CONFIG "/etc/profd/profd.conf"
 
 /* The variable's value; NULL if it is unset or empty, or the program is set-uid. */
 const char *environment_value(const char *name);
@@ -20,8 +23,11 @@ void location_user_folder(struct buffer *path);
 /* Judged by the nearest folder that exists. */
 bool location_is_on_network(const char *path);
 
-/* Creates the folder and any missing parents, for the user alone. */
-int location_make_folder(const char *path, struct failure *failure);
+/* Appends the configuration file of the user's own service. */
+void location_user_config(struct buffer *path);
+
+/* Creates the folder and any missing parents. */
+int location_make_folder(const char *path, mode_t mode, struct failure *failure);
 
 /* Fails if the folder exists and someone else could have prepared it or can change it. */
 int location_check_private(const char *path, struct failure *failure);

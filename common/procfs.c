@@ -11,7 +11,12 @@
 enum {
     FIELD_PARENT = 4,
     FIELD_FLAGS = 9,
+    FIELD_USER_TIME = 14,
+    FIELD_SYSTEM_TIME = 15,
+    FIELD_THREADS = 20,
     FIELD_START_TIME = 22,
+    FIELD_RESIDENT = 24,
+    FIELD_EXIT_CODE = 52,
     KERNEL_FLAG_EXITING = 4,
 };
 
@@ -28,14 +33,22 @@ static int read_status(const char *path, struct process_status *status)
     struct process_status parsed = {.state = next[2]};
     memcpy(parsed.name, name + 1, MIN((size_t)(next - name - 1), sizeof parsed.name - 1));
     next += 3;
-    for (int field = FIELD_PARENT; field <= FIELD_START_TIME; field++) {
-        long long value = strtoll(next, &next, 10);
+    for (int field = FIELD_PARENT; field <= FIELD_EXIT_CODE; field++) {
+        long long value = (long long)strtoull(next, &next, 10);
         if (field == FIELD_PARENT)
             parsed.parent = (pid_t)value;
         else if (field == FIELD_FLAGS)
             parsed.is_exiting = value & KERNEL_FLAG_EXITING;
         else if (field == FIELD_START_TIME)
             parsed.start_tick = (uint64_t)value;
+        else if (field == FIELD_USER_TIME || field == FIELD_SYSTEM_TIME)
+            parsed.cpu_ticks += (uint64_t)value;
+        else if (field == FIELD_THREADS)
+            parsed.thread_count = value;
+        else if (field == FIELD_RESIDENT)
+            parsed.resident_pages = value;
+        else if (field == FIELD_EXIT_CODE)
+            parsed.wait_status = (int)value;
     }
     *status = parsed;
     return 0;

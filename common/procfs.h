@@ -16,6 +16,10 @@ struct process_status {
     pid_t parent;
     bool is_exiting;
     uint64_t start_tick; /* with the pid, unique until the next boot */
+    uint64_t cpu_ticks;
+    int64_t thread_count;
+    int64_t resident_pages;
+    int wait_status; /* of one that is ending; 0 for anyone who may not trace it */
 };
 
 /* A `pid` of 0 means the calling process. */

@@ -1,6 +1,7 @@
 #include "daemon/connection.h"
 
 #include "common/clock.h"
+#include "daemon/access.h"
 #include "daemon/dispatch.h"
 #include "daemon/log.h"
 #include "daemon/streams.h"
@@ -16,7 +17,6 @@
 #define HELLO_PATIENCE (30 * SECOND)
 
 enum {
-    MAX_CONNECTIONS = 4096,
     READS_PER_TURN = 8,
     READS_FOR_THE_REST = 1024,
 };
@@ -80,6 +80,7 @@ void connection_refuse(struct connection *connection, const char *format, ...)
     va_end(arguments);
     struct refusal *kept = &daemon->refusals[daemon->refusal_count++ % KEPT_REFUSALS];
     kept->time = daemon_now(daemon);
+    kept->uid = connection->peer.uid;
     failure_describe(&kept->reason, "pid %d: %s", connection->peer.pid, reason);
     log_limited("refused %s", kept->reason.message);
 
@@ -267,11 +268,10 @@ static void adopt(struct daemon *daemon, int socket)
     connection->passed_file = -1;
     connection->accepted = connection->last_whole_frame = daemon_now(daemon);
     list_append(&daemon->connections, &connection->link);
-    if (++daemon->connection_count > MAX_CONNECTIONS)
-        connection_refuse(connection, "the daemon has its limit of %d connections",
-                          MAX_CONNECTIONS);
-    else if (connection->peer.uid != geteuid() && connection->peer.uid != 0)
-        connection_refuse(connection, "this daemon serves only user %u; run your own", geteuid());
+    daemon->connection_count++;
+    struct failure failure;
+    if (access_admit(connection, &failure) < 0)
+        connection_refuse(connection, "%s", failure.message);
     update_watch(connection);
 }
 

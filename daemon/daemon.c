@@ -5,6 +5,8 @@
 #include "daemon/connection.h"
 #include "daemon/log.h"
 #include "daemon/operation.h"
+#include "daemon/saves.h"
+#include "daemon/service.h"
 #include "daemon/sessions.h"
 #include "daemon/store.h"
 #include "daemon/streams.h"
@@ -43,33 +45,59 @@ static void shut_down(struct daemon *daemon)
     /* Programs that have already come and gone may still be waiting to be accepted. */
     connections_catch_up(daemon);
     daemon->is_shutting_down = true;
-    unlink(daemon->socket_path);
+    service_notify("STOPPING=1");
+    if (!daemon->is_activated)
+        unlink(daemon->socket_path);
+    saves_call_off(daemon);
     uv_close((uv_handle_t *)&daemon->listener_poll, NULL);
     LIST_FOR_EACH (struct session, session, &daemon->sessions) {
-        if (session->phase == SESSION_RECORDING)
+        if (session->phase == SESSION_RECORDING && session_is_recent(session))
+            operation_flush(session, NULL);
+        else if (session->phase == SESSION_RECORDING)
             operation_stop(session, NULL);
     }
     daemon_check_shutdown(daemon);
 }
 
+/* `recent` is not stopped, but left for the next daemon to carry on. */
+static bool has_sessions_to_stop(struct daemon *daemon)
+{
+    LIST_FOR_EACH (struct session, session, &daemon->sessions) {
+        if (session->phase != SESSION_RECORDING || !session_is_recent(session))
+            return true;
+    }
+    return false;
+}
+
 void daemon_check_shutdown(struct daemon *daemon)
 {
-    if (!daemon->is_shutting_down || !list_is_empty(&daemon->sessions) ||
-        !list_is_empty(&daemon->operations) || uv_is_closing((uv_handle_t *)&daemon->housekeeping))
+    if (!daemon->is_shutting_down || has_sessions_to_stop(daemon) ||
+        !list_is_empty(&daemon->operations) || !list_is_empty(&daemon->saves) ||
+        uv_is_closing((uv_handle_t *)&daemon->housekeeping))
         return;
     uv_close((uv_handle_t *)&daemon->housekeeping, NULL);
     uv_close((uv_handle_t *)&daemon->absence_check, NULL);
-    for (size_t index = 0; index < COUNT_OF(daemon->stop_signals); index++)
-        uv_close((uv_handle_t *)&daemon->stop_signals[index], NULL);
+    uv_close((uv_handle_t *)&daemon->watchdog, NULL);
+    /* Closing the handles restores the signals' usual effect, and the last commit is yet to come.
+     */
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    for (size_t index = 0; index < COUNT_OF(daemon->signals); index++)
+        uv_close((uv_handle_t *)&daemon->signals[index], NULL);
     LIST_FOR_EACH (struct connection, connection, &daemon->connections)
         connection_close(connection);
     LIST_FOR_EACH (struct stream, stream, &daemon->streams)
-        stream_end(stream);
+        stream_let_go(stream);
     store_stop(daemon->store);
 }
 
-static void on_stop_signal(uv_signal_t *handle, int number)
+static void on_signal(uv_signal_t *handle, int number)
 {
+    if (number == SIGHUP) {
+        service_reload(handle->data);
+        return;
+    }
     log_message("stopping on signal %d", number);
     shut_down(handle->data);
 }
@@ -81,6 +109,8 @@ static void keep_house(uv_timer_t *timer)
     connections_keep_house(daemon);
     streams_check_absent(daemon);
     sessions_stop_abandoned(daemon);
+    saves_keep_house(daemon);
+    service_tend_recent(daemon);
     if (!list_is_empty(&daemon->sessions) || !list_is_empty(&daemon->streams) ||
         !list_is_empty(&daemon->connections))
         daemon->last_busy = now;
@@ -93,11 +123,11 @@ static void keep_house(uv_timer_t *timer)
 
 static void start_handles(struct daemon *daemon)
 {
-    static const int signals[] = {SIGTERM, SIGINT};
+    static const int signals[] = {SIGTERM, SIGINT, SIGHUP};
     for (size_t index = 0; index < COUNT_OF(signals); index++) {
-        uv_signal_init(&daemon->loop, &daemon->stop_signals[index]);
-        daemon->stop_signals[index].data = daemon;
-        uv_signal_start(&daemon->stop_signals[index], on_stop_signal, signals[index]);
+        uv_signal_init(&daemon->loop, &daemon->signals[index]);
+        daemon->signals[index].data = daemon;
+        uv_signal_start(&daemon->signals[index], on_signal, signals[index]);
     }
     uv_timer_init(&daemon->loop, &daemon->absence_check);
     daemon->absence_check.data = daemon;
@@ -105,6 +135,7 @@ static void start_handles(struct daemon *daemon)
     daemon->housekeeping.data = daemon;
     uv_timer_start(&daemon->housekeeping, keep_house, HOUSEKEEPING_PERIOD_MS,
                    HOUSEKEEPING_PERIOD_MS);
+    service_start_watchdog(daemon);
     connections_listen(daemon);
 
     /* main blocked these, so that a stop asked for while starting waits for the handler. */
@@ -119,6 +150,7 @@ int daemon_run(struct daemon *daemon, int listener, struct failure *failure)
     list_init(&daemon->streams);
     list_init(&daemon->sessions);
     list_init(&daemon->operations);
+    list_init(&daemon->saves);
     procfs_boot_id(daemon->boot_id);
     daemon->time_namespace_offset = procfs_monotonic_offset();
     daemon->started = daemon->last_busy = daemon_now(daemon);
@@ -128,6 +160,7 @@ int daemon_run(struct daemon *daemon, int listener, struct failure *failure)
     if (result == 0)
         result = store_new(daemon, &daemon->store);
     if (result == 0) {
+        saves_remove_leftovers(daemon);
         sessions_resume(daemon);
         result = store_start(daemon->store);
     }
@@ -136,6 +169,8 @@ int daemon_run(struct daemon *daemon, int listener, struct failure *failure)
     start_handles(daemon);
     log_message("version " PROFD_RELEASE " listening on %s, with sessions in %s",
                 daemon->socket_path, daemon->folder);
+    service_tend_recent(daemon);
+    service_notify("READY=1");
     uv_run(&daemon->loop, UV_RUN_DEFAULT);
 
     store_free(daemon->store);

@@ -8,6 +8,8 @@
 #include "common/clock.h"
 #include "common/list.h"
 #include "common/procfs.h"
+#include "daemon/config.h"
+#include "daemon/readings.h"
 #include "proto/frame.h"
 #include "schema/session_file.h"
 #include "schema/writer/writer.h"
@@ -17,8 +19,11 @@
 
 enum {
     MAX_ANCESTORS = 32,
+    MAX_CONNECTIONS = 4096,
     MAX_SESSIONS = 64,
     KEPT_REFUSALS = 8,
+    REMEMBERED_STEPS = 32,
+    WAIT_STATUS_UNKNOWN = -1,
 };
 
 /* How far ahead of the daemon's clock a client's times may be. */
@@ -29,7 +34,8 @@ enum job_kind {
     JOB_BATCH,
     JOB_JOIN,
     JOB_END_STREAM,
-    JOB_ACKNOWLEDGE, /* from the store to the loop */
+    JOB_ACKNOWLEDGE, /* this and the next go from the store to the loop */
+    JOB_TRIGGER,
     JOB_QUIT,
 };
 
@@ -58,6 +64,7 @@ struct connection {
     int watched_events;
     struct ucred peer;
     enum connection_role role;
+    bool is_guest; /* may send events and save its own, and no more */
     int passed_file;
     int64_t accepted;
     int64_t last_whole_frame;
@@ -68,6 +75,17 @@ struct connection {
     bool is_closed;
     struct stream *stream;
     struct operation *operation;
+    struct save *save;
+};
+
+/* What the triggers know of a stream's steps. Times are the host's. */
+struct step_history {
+    int64_t durations[REMEMBERED_STEPS];
+    size_t count;
+    int64_t number;
+    int64_t start; /* of the latest; 0 if there is none */
+    bool is_open;
+    bool has_stalled;
 };
 
 struct stream {
@@ -95,7 +113,16 @@ struct stream {
         struct job job;
         int64_t noticed;
         bool process_lives_on;
+        bool is_daemon_leaving;
+        int wait_status;
     } end;
+
+    /* The store writes these for the loop to show, and both use relaxed atomics. */
+    struct {
+        uint64_t rate;
+        uint64_t lost;
+        int64_t until; /* on the host's clock */
+    } shown;
 
     /* The store's own. */
     struct {
@@ -103,7 +130,13 @@ struct stream {
         uint64_t unacknowledged; /* the latest sequence since the last commit, or 0 */
         struct stream *next_unacknowledged;
         bool is_broken;
+        bool is_impostor;
         char user[64];
+        int64_t last_heard;
+        uint64_t events; /* since the rate was last worked out */
+        struct reading disk_use;
+        struct reading last_reading;
+        struct step_history steps;
     } store;
 };
 
@@ -123,12 +156,16 @@ struct session {
     uv_timer_t deadline;
 
     /* Written by the store, under its lock. */
-    struct writer_totals totals;
-    struct failure last_failure;
+    struct session_report {
+        struct writer_status writer;
+        int64_t size;
+        struct failure problem;
+    } report;
 };
 
 struct refusal {
     int64_t time;
+    uid_t uid;
     struct failure reason;
 };
 
@@ -137,6 +174,21 @@ struct daemon {
     const char *socket_path;
     const char *folder;
     int64_t idle_limit; /* 0 for none */
+    bool is_service;    /* it records `recent` unless its configuration says not to */
+    bool is_shared;     /* it serves all users */
+    bool is_activated;  /* its socket is the service manager's */
+
+    struct config config;
+    const char *config_path; /* NULL for none */
+    bool is_config_optional;
+    struct failure config_error;
+    gid_t group; /* of those who may control a shared daemon */
+    bool has_group;
+    struct {
+        bool was_stopped; /* by a user, which holds until it is started again */
+        int64_t next_attempt;
+        struct failure problem;
+    } recent;
 
     /* Fixed from the start. */
     char boot_id[BOOT_ID_SIZE];
@@ -147,7 +199,8 @@ struct daemon {
     uv_poll_t listener_poll;
     uv_timer_t housekeeping;
     uv_timer_t absence_check;
-    uv_signal_t stop_signals[2];
+    uv_timer_t watchdog;
+    uv_signal_t signals[3];
     struct store *store;
     int64_t epoch_offset;
     int64_t last_busy;
@@ -156,10 +209,12 @@ struct daemon {
 
     struct list connections;
     size_t connection_count;
+    size_t producer_limit; /* so that descriptors are left for controllers and sessions */
     size_t partial_bytes;
     struct list streams;
     struct list sessions;
     struct list operations;
+    struct list saves;
     uint64_t last_token;
     struct refusal refusals[KEPT_REFUSALS];
     size_t refusal_count;

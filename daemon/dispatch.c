@@ -3,6 +3,7 @@
 #include "daemon/connection.h"
 #include "daemon/operation.h"
 #include "daemon/requests.h"
+#include "daemon/saves.h"
 #include "daemon/store.h"
 #include "daemon/streams.h"
 
@@ -66,7 +67,7 @@ void dispatch_frame(struct connection *connection, struct text body)
     else if (connection->stream && kind == PROFD__TO_DAEMON__MESSAGE_GOODBYE)
         stream_said_goodbye(connection->stream, message->goodbye->time);
     else if (connection->role == ROLE_CONTROLLER && kind == PROFD__TO_DAEMON__MESSAGE_REQUEST &&
-             !connection->operation)
+             !connection->operation && !save_is_busy(connection->save))
         requests_handle(connection, message->request);
     else
         connection_refuse(connection, "it sent a message that is unknown or out of turn");
@@ -78,4 +79,6 @@ void dispatch_closed(struct connection *connection)
         stream_disconnected(connection->stream);
     if (connection->operation)
         operation_lose_requester(connection->operation);
+    if (connection->save)
+        save_lose_requester(connection->save);
 }

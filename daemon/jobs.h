@@ -3,6 +3,8 @@
 
 #include "daemon/store.h"
 
+#define COMMIT_PERIOD (250 * MILLISECOND)
+
 struct batch_job {
     struct job job;
     struct stream *stream;
@@ -24,12 +26,29 @@ struct acknowledge_job {
     bool write_failed;
 };
 
+struct trigger_job {
+    struct job job;
+    struct trigger trigger;
+};
+
 #define STREAM_OF_END_JOB(pointer)                                                                 \
     ((struct stream *)(void *)((char *)(pointer)-offsetof(struct stream, end.job)))
 
 struct job_queue {
     struct job *first;
     struct job **last_link;
+};
+
+/* It outlives its session while the file cannot be finished. */
+struct open_session {
+    struct open_session *next;
+    struct session *session; /* NULL once the loop has been told that it stopped */
+    struct writer *writer;
+    struct hash_map streams; /* by address */
+    char name[SESSION_NAME_MAX_SIZE + 1];
+    int64_t size; /* -1 if its file is gone */
+    int error;    /* of the last commit */
+    struct failure failure;
 };
 
 struct store {
@@ -43,20 +62,88 @@ struct store {
     uv_cond_t has_jobs;
     struct job_queue to_do;
     struct job_queue done;
+    bool wants_refresh;
+    struct config wanted_config;
 
-    /* The thread's own. */
+    /* The thread changes these under the lock, and reads them without. */
+    struct disk_report disk;
+    struct triggered_session *triggered; /* oldest first */
+    size_t triggered_count;
+    size_t triggered_capacity;
+    uint64_t triggers_held_back;
+
+    /* The thread's own. Deadlines are on the monotonic clock. */
+    struct config config;
     struct open_session *sessions;
+    struct hash_map streams; /* by address, those that a session has followed */
     struct stream *unacknowledged;
     size_t uncommitted_bytes;
     int64_t commit_deadline; /* 0 for none */
+    int64_t last_tick;
+    int64_t next_sample;
+    int64_t next_scan;
+    int64_t closed_bytes; /* of the folder's files that are not open sessions */
+    struct reading host_reading;
+    struct trigger_books triggers;
     bool is_urgent;
+    bool is_short_of_space;
     bool write_failed;
 };
+
+static inline bool store_follows(const struct open_session *open, const struct stream *stream)
+{
+    return hash_map_get(&open->streams, MAP_KEY((uintptr_t)stream, 0)) != NULL;
+}
+
+/* Walks a map of streams. Start `position` at 0. */
+static inline struct stream *store_next_stream(const struct hash_map *streams, size_t *position)
+{
+    struct stream *const *stream = hash_map_next(streams, position, NULL);
+    return stream ? *stream : NULL;
+}
 
 /* store.c, for the thread. */
 void store_return(struct store *store, struct job *job);
 
-/* store_work.c */
-void store_work_do(struct store *store, struct job *job);
-void store_work_commit(struct store *store);
-void store_work_quit(struct store *store);
+/* store_sessions.c */
+struct open_session *store_find(const struct store *store, const struct session *session);
+
+/* NULL unless it is recording. */
+struct open_session *store_find_recent(const struct store *store);
+
+void store_forget(struct store *store, struct open_session *open);
+void store_do_request(struct store *store, struct store_request *request);
+
+/* store_streams.c */
+void store_do_batch(struct store *store, struct batch_job *job);
+void store_do_join(struct store *store, const struct join_job *job);
+void store_do_end_stream(struct store *store, struct stream *stream);
+void store_close_absent(struct store *store, struct open_session *open);
+
+/* store_commit.c */
+void store_schedule_commit(struct store *store, int64_t delay);
+void store_commit(struct store *store, struct open_session *open);
+int store_try_to_finish(struct store *store, struct open_session *open, struct failure *failure);
+void store_commit_all(struct store *store);
+void store_publish(struct store *store, struct open_session *open);
+
+/* The time of the next thing to do but a commit, and doing what is due of those. */
+int64_t store_next_duty(const struct store *store);
+void store_do_duties(struct store *store, bool should_refresh);
+
+void store_quit(struct store *store);
+
+/* disk.c */
+void disk_scan(struct store *store);
+void disk_enforce(struct store *store);
+
+/* sampling.c */
+void sampling_begin(struct store *store, struct stream *stream);
+void sampling_take(struct store *store);
+
+/* triggers.c */
+void triggers_see_batch(struct store *store, struct stream *stream, const Profd__Batch *batch);
+void triggers_see_death(struct store *store, struct stream *stream, int64_t time);
+void triggers_tick(struct store *store, bool is_on_time);
+int64_t triggers_next_due(const struct store *store);
+void triggers_free(struct trigger_books *books);

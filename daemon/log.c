@@ -19,7 +19,9 @@ static void write_line(const char *format, va_list arguments)
     char message[2048];
     vsnprintf(message, sizeof message, format, arguments);
     AUTO_BUFFER line = {0};
-    buffer_printf(&line, "%s profd: ", format_time(clock_read(CLOCK_REALTIME)).text);
+    /* The journal adds the time and the name itself. */
+    if (!getenv("JOURNAL_STREAM"))
+        buffer_printf(&line, "%s profd: ", format_time(clock_read(CLOCK_REALTIME)).text);
     utf8_append_printable(&line, text_of(message));
     fprintf(stderr, "%s\n", buffer_string(&line));
 }

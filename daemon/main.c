@@ -1,31 +1,37 @@
-/* profd's command line, and its claim to a socket and a folder. */
+/* profd's command line, and its settings as a process. */
 #include "common/locations.h"
 #include "common/units.h"
-#include "daemon/daemon.h"
+#include "daemon/claim.h"
 #include "daemon/log.h"
+#include "daemon/service.h"
 
-#include <fcntl.h>
 #include <getopt.h>
-#include <libgen.h>
 #include <malloc.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 enum {
     EXIT_USAGE = 2,
-    BACKLOG = 4096,
+    MAX_STREAMS = 8192,
+    SPARE_DESCRIPTORS = 512,
 };
 
 static const char usage[] =
-    "Usage: profd [--socket PATH] [--dir DIR] [--exit-idle DURATION]\n"
+    "Usage: profd [--system | --service] [--config FILE] [--socket PATH] [--dir DIR] [OPTION]...\n"
     "\n"
     "Receives events from instrumented programs and stores them as sessions. It runs in the\n"
     "foreground until SIGTERM or SIGINT, which stop its sessions cleanly. `profctl run` and\n"
     "`profctl start` bring one up when there is none.\n"
     "\n"
+    "Any of the first three options makes it a service: it records the rolling session `recent`,\n"
+    "saves the time around trouble, and reads its configuration again on SIGHUP.\n"
+    "\n"
     "Options:\n"
+    "  --system              serve all users, at " SERVICE_SOCKET ", with sessions in\n"
+    "                        " SERVICE_FOLDER " and " SERVICE_CONFIG " if there is one\n"
+    "  --service             serve this user, with ~/.config/profd/profd.conf if there is one\n"
+    "  --config FILE         the configuration\n"
+    "  --check-config        only check the configuration\n"
     "  --socket PATH         where to listen (default: PROFD_SOCKET, else the user's own socket)\n"
     "  --dir DIR             where to keep sessions (default: PROFD_DIR, else\n"
     "                        ~/.local/state/profd)\n"
@@ -34,8 +40,11 @@ static const char usage[] =
     "  -h, --help            print this\n"
     "\n"
     "Example:\n"
-    "  profd --socket /tmp/mine/profd.sock --dir /scratch/sessions &\n"
-    "  PROFD_SOCKET=/tmp/mine/profd.sock profctl run -- ./train\n";
+    "  profd --service --socket /tmp/mine/profd.sock --dir /scratch/sessions &\n"
+    "  export PROFD_SOCKET=/tmp/mine/profd.sock\n"
+    "  ./train; profctl export recent --last 5m -o trace.json\n";
+
+static bool should_only_check;
 
 static _Noreturn void exit_with_usage_error(const char *problem, const char *word)
 {
@@ -48,6 +57,10 @@ static void parse_arguments(struct daemon *daemon, int count, char **arguments)
     static const struct option options[] = {
         {"socket", required_argument, NULL, 's'},
         {"dir", required_argument, NULL, 'd'},
+        {"config", required_argument, NULL, 'c'},
+        {"check-config", no_argument, NULL, 'C'},
+        {"system", no_argument, NULL, 'S'},
+        {"service", no_argument, NULL, 'U'},
         {"exit-idle", required_argument, NULL, 'i'},
         {"version", no_argument, NULL, 'v'},
         {"help", no_argument, NULL, 'h'},
@@ -60,10 +73,18 @@ static void parse_arguments(struct daemon *daemon, int count, char **arguments)
             exit(EXIT_SUCCESS);
         } else if (option == '?') {
             exit_with_usage_error("there is no option", arguments[optind - 1]);
+        } else if (option == 'C') {
+            should_only_check = true;
+        } else if (option == 'S' || option == 'U') {
+            daemon->is_service = true;
+            daemon->is_shared |= option == 'S';
         } else if (option == ':' || optarg[0] == '\0') {
             exit_with_usage_error("a value must follow", arguments[optind - 1 - (option != ':')]);
         } else if (option == 's') {
             daemon->socket_path = optarg;
+        } else if (option == 'c') {
+            daemon->config_path = optarg;
+            daemon->is_service = true;
         } else if (option == 'd') {
             daemon->folder = optarg;
         } else if (parse_duration(optarg, &daemon->idle_limit) < 0) {
@@ -74,76 +95,26 @@ static void parse_arguments(struct daemon *daemon, int count, char **arguments)
         exit_with_usage_error("it takes only options, not", arguments[optind]);
 }
 
-/* The lock is held until the process ends, however that happens. */
-static int lock(const char *place, const char *suffix, const char *option, struct failure *failure)
+static void prepare_process(struct daemon *daemon)
 {
-    AUTO_BUFFER path = {0};
-    buffer_printf(&path, "%s%s", place, suffix);
-    int file = open(buffer_string(&path), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-    if (file < 0)
-        return FAIL(failure, -errno, "cannot create %s: %m; choose another %s", path.data, option);
-    if (flock(file, LOCK_EX | LOCK_NB) < 0)
-        return FAIL(failure, -errno, "another profd is using %s; stop it, or choose another %s",
-                    place, option);
-    return 0;
-}
-
-static int prepare_folder(const char *folder, bool is_default, struct failure *failure)
-{
-    int result = location_make_folder(folder, failure);
-    return result == 0 && is_default ? location_check_private(folder, failure) : result;
-}
-
-static int claim_socket(const char *path, bool is_default, struct failure *failure)
-{
-    struct sockaddr_un address;
-    if (location_socket_address(path, &address) < 0)
-        return FAIL(failure, -ENAMETOOLONG,
-                    "the socket's path has %zu bytes and may have %zu; choose a shorter --socket",
-                    strlen(path), sizeof address.sun_path - 1);
-    AUTO_FREE char *copy = strdup(path);
-    int result = prepare_folder(copy ? dirname(copy) : ".", is_default, failure);
-    if (result < 0)
-        return result;
-    struct stat status;
-    if (lstat(path, &status) == 0 && !S_ISSOCK(status.st_mode))
-        return FAIL(failure, -EEXIST, "%s exists and is not a socket; choose another --socket",
-                    path);
-    return lock(path, ".lock", "--socket", failure);
-}
-
-static int listen_on(const char *path, struct failure *failure)
-{
-    struct sockaddr_un address;
-    location_socket_address(path, &address);
-    int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (listener >= 0 && connect(listener, (struct sockaddr *)&address, sizeof address) == 0)
-        return FAIL(failure, -EADDRINUSE,
-                    "another program is listening on %s; choose another --socket", path);
-    unlink(path);
-    if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof address) < 0 ||
-        listen(listener, BACKLOG) < 0)
-        return FAIL(failure, -errno, "cannot listen on %s: %m", path);
-    return listener;
-}
-
-static void prepare_process(void)
-{
-    umask(077);
+    umask(daemon->is_shared ? 027 : 077);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     sigset_t stops;
     sigemptyset(&stops);
     sigaddset(&stops, SIGTERM);
     sigaddset(&stops, SIGINT);
+    sigaddset(&stops, SIGHUP);
     sigprocmask(SIG_BLOCK, &stops, NULL);
 
     /* Each client takes three descriptors. */
-    struct rlimit limit;
+    struct rlimit limit = {1024, 1024};
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
         limit.rlim_cur = limit.rlim_max;
         setrlimit(RLIMIT_NOFILE, &limit);
     }
+    rlim_t for_clients = limit.rlim_cur - MIN(limit.rlim_cur / 2, SPARE_DESCRIPTORS);
+    daemon->producer_limit = MIN(for_clients / 3, MAX_STREAMS);
 #ifdef M_MMAP_THRESHOLD
     /* Batches come and go all the time; returning each to the kernel would cost page faults. */
     mallopt(M_MMAP_THRESHOLD, 2 << 20);
@@ -151,34 +122,21 @@ static void prepare_process(void)
 #endif
 }
 
+static int configure(struct daemon *daemon, struct buffer *own_config, struct failure *failure)
+{
+    if (!daemon->config_path && (daemon->is_service || should_only_check)) {
+        location_user_config(own_config);
+        daemon->config_path = daemon->is_shared ? SERVICE_CONFIG : buffer_string(own_config);
+        daemon->is_config_optional = true;
+    }
+    return service_read_config(daemon, failure);
+}
+
 static int serve(struct daemon *daemon, struct failure *failure)
 {
-    AUTO_BUFFER own_socket = {0};
-    AUTO_BUFFER own_folder = {0};
-    location_user_socket(&own_socket);
-    location_user_folder(&own_folder);
-    const char *socket =
-        daemon->socket_path ? daemon->socket_path : environment_value("PROFD_SOCKET");
-    daemon->socket_path = socket ? socket : buffer_string(&own_socket);
-    const char *folder = daemon->folder ? daemon->folder : buffer_string(&own_folder);
-
-    int result = claim_socket(daemon->socket_path, !socket, failure);
-    if (result == 0)
-        result =
-            prepare_folder(folder, !daemon->folder && !environment_value("PROFD_DIR"), failure);
-    if (result == 0)
-        result = lock(folder, SESSION_FOLDER_LOCK, "--dir", failure);
-    if (result < 0)
-        return result;
-    AUTO_FREE char *real_folder = realpath(folder, NULL);
-    if (!real_folder)
-        return FAIL(failure, -errno, "cannot use the folder %s: %m", folder);
-    daemon->folder = real_folder;
-    if (location_is_on_network(real_folder))
-        log_message("%s seems to be on a network file system, where a live session can be "
-                    "damaged; a local --dir is safer",
-                    real_folder);
-    int listener = listen_on(daemon->socket_path, failure);
+    AUTO_BUFFER socket_path = {0};
+    AUTO_BUFFER folder = {0};
+    int listener = claim_places(daemon, &socket_path, &folder, failure);
     return listener < 0 ? listener : daemon_run(daemon, listener, failure);
 }
 
@@ -186,9 +144,13 @@ int main(int count, char **arguments)
 {
     static struct daemon daemon;
     parse_arguments(&daemon, count, arguments);
-    prepare_process();
+    prepare_process(&daemon);
+    AUTO_BUFFER own_config = {0};
     struct failure failure;
-    if (serve(&daemon, &failure) == 0)
+    int result = configure(&daemon, &own_config, &failure);
+    if (result == 0 && !should_only_check)
+        result = serve(&daemon, &failure);
+    if (result == 0)
         return EXIT_SUCCESS;
     log_message("%s", failure.message);
     return EXIT_FAILURE;

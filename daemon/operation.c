@@ -5,6 +5,7 @@
 #include "daemon/lineage.h"
 #include "daemon/log.h"
 #include "daemon/replies.h"
+#include "daemon/service.h"
 #include "daemon/sessions.h"
 #include "daemon/store.h"
 #include "daemon/streams.h"
@@ -27,6 +28,8 @@ struct operation {
     bool is_awaiting_streams;
     uint32_t process_count;
     struct process_list silent;
+    void (*then)(void *context, int64_t ts);
+    void *context;
 };
 
 static void free_after_close(uv_handle_t *handle)
@@ -59,6 +62,8 @@ static void finish(struct operation *operation, const struct store_request *outc
         requester->operation = NULL;
         reply_send(requester, &reply);
     }
+    if (operation->then)
+        operation->then(operation->context, outcome->result < 0 ? 0 : outcome->ts);
     operation->requester = NULL;
     operation->session = NULL;
     operation->is_awaiting_streams = false;
@@ -203,11 +208,14 @@ static void on_session_created(struct store_request *request)
 {
     struct operation *operation = request->context;
     struct session *session = operation->session;
+    if (session_is_recent(session))
+        service_note_recent_opened(operation->daemon, request->result, &request->failure);
     if (request->result < 0) {
         close_session(operation);
         return;
     }
     memcpy(session->name, request->name, sizeof session->name);
+    session->settings = request->settings;
     log_message("started session %s", session->name);
     session_begin_recording(session);
     flush_streams(operation);
@@ -224,6 +232,7 @@ void operation_start(struct session *session, struct connection *requester, bool
         return;
     }
     operation->request.clock = sessions_clock(daemon);
+    operation->request.settings = session->settings;
     operation->request.flag = may_rename;
     ask_store(operation, STORE_CREATE, on_session_created);
     LIST_FOR_EACH (struct stream, stream, &daemon->streams) {
@@ -255,6 +264,21 @@ void operation_flush(struct session *session, struct connection *requester)
     struct operation *operation =
         operation_new(session->daemon, session, requester, PROFD__COMMAND__FLUSH);
     if (operation && session->phase != SESSION_STOPPING)
+        flush_streams(operation);
+}
+
+void operation_flush_then(struct session *session, void (*then)(void *context, int64_t ts),
+                          void *context)
+{
+    struct operation *operation =
+        operation_new(session->daemon, session, NULL, PROFD__COMMAND__FLUSH);
+    if (!operation) {
+        then(context, 0);
+        return;
+    }
+    operation->then = then;
+    operation->context = context;
+    if (session->phase != SESSION_STOPPING)
         flush_streams(operation);
 }
 

@@ -10,6 +10,11 @@
 void operation_start(struct session *session, struct connection *requester, bool may_rename);
 void operation_stop(struct session *session, struct connection *requester);
 void operation_flush(struct session *session, struct connection *requester);
+
+/* Calls back, even if it fails, with the time up to which all is stored, or 0. */
+void operation_flush_then(struct session *session, void (*then)(void *context, int64_t ts),
+                          void *context);
+
 void operation_set_paused(struct session *session, struct connection *requester, bool is_paused);
 void operation_remove(struct connection *requester, const char *name);
 

@@ -16,4 +16,3 @@ void process_list_free(struct process_list *list);
 void reply_send(struct connection *connection, Profd__Reply *reply);
 void reply_failure(struct connection *connection, Profd__Outcome outcome, const char *format, ...)
     PRINTF_LIKE(3);
-void reply_status(struct connection *connection);

@@ -5,7 +5,10 @@
 #include "daemon/lineage.h"
 #include "daemon/operation.h"
 #include "daemon/replies.h"
+#include "daemon/saves.h"
+#include "daemon/service.h"
 #include "daemon/sessions.h"
+#include "daemon/status.h"
 #include "daemon/streams.h"
 
 static int copy_filter(struct session_filter *filter, const Profd__Filter *wanted,
@@ -42,14 +45,22 @@ static int check_can_start(struct daemon *daemon, const char *name, struct failu
     if (count >= MAX_SESSIONS)
         return FAIL(failure, -EMFILE, "%d sessions are recording, which is the limit; stop one",
                     MAX_SESSIONS);
-    if (strcmp(name, SESSION_RECENT) == 0)
-        return FAIL(failure, -EINVAL, "the name '%s' is kept for the service; choose another",
-                    name);
     if (sessions_find(daemon, name))
         return FAIL(failure, -EEXIST,
                     "there is already a session named %s, and it is recording; choose another name",
                     name);
-    return name[0] ? session_name_check(name, failure) : 0;
+    return name[0] ? session_name_check_new(name, failure) : 0;
+}
+
+static int copy_retention(struct retention *retention, const Profd__Retention *wanted,
+                          struct failure *failure)
+{
+    if (wanted->max_size > 0 && wanted->max_size < (uint64_t)MIN_SESSION_BUDGET)
+        return FAIL(failure, -EINVAL, "a session needs a budget of at least 1M");
+    *retention = (struct retention){true, (int64_t)MIN(wanted->keep, MAX_MONOTONIC_TIME / 2),
+                                    (int64_t)MIN(wanted->max_size, INT64_MAX / 8),
+                                    (int64_t)MIN(wanted->outline, MAX_MONOTONIC_TIME / 2)};
+    return 0;
 }
 
 static void choose_name(char *name, size_t size)
@@ -69,6 +80,8 @@ static void start(struct connection *connection, const Profd__Request *request)
     int result = check_can_start(daemon, request->session, &failure);
     if (result == 0 && request->filter)
         result = copy_filter(&settings.filter, request->filter, &failure);
+    if (result == 0 && request->retention)
+        result = copy_retention(&settings.retention, request->retention, &failure);
     if (result < 0) {
         reply_failure(connection, PROFD__OUTCOME__FAILED, "%s", failure.message);
         return;
@@ -91,6 +104,23 @@ static void start(struct connection *connection, const Profd__Request *request)
         reply_failure(connection, PROFD__OUTCOME__FAILED, "the daemon is out of memory");
 }
 
+static bool has_options(const Profd__Request *request)
+{
+    const Profd__Filter *filter = request->filter;
+    return request->duration || request->retention ||
+           (filter && (filter->pid || filter->job[0] || filter->run_token[0]));
+}
+
+static void start_any(struct connection *connection, const Profd__Request *request)
+{
+    struct daemon *daemon = connection->daemon;
+    if (strcmp(request->session, SESSION_RECENT) == 0 && daemon->config.recent.is_enabled &&
+        !has_options(request))
+        service_start_recent(daemon, connection);
+    else
+        start(connection, request);
+}
+
 static void remove_session(struct connection *connection, const char *name)
 {
     struct failure failure;
@@ -101,6 +131,12 @@ static void remove_session(struct connection *connection, const char *name)
                       "session %s is recording; `profctl stop %s` first", name, name);
     else
         operation_remove(connection, name);
+}
+
+static void stop(struct connection *connection, struct session *session)
+{
+    connection->daemon->recent.was_stopped |= session_is_recent(session);
+    operation_stop(session, connection);
 }
 
 static void handle_for_session(struct connection *connection, const Profd__Request *request)
@@ -114,9 +150,15 @@ static void handle_for_session(struct connection *connection, const Profd__Reque
     else if (is_about_pause)
         operation_set_paused(session, connection, request->command == PROFD__COMMAND__PAUSE);
     else if (request->command == PROFD__COMMAND__STOP)
-        operation_stop(session, connection);
+        stop(connection, session);
     else
         operation_flush(session, connection);
+}
+
+static bool is_for_guests(Profd__Command command)
+{
+    return command == PROFD__COMMAND__STATUS || command == PROFD__COMMAND__SAVE ||
+           command == PROFD__COMMAND__FETCH;
 }
 
 void requests_handle(struct connection *connection, const Profd__Request *request)
@@ -125,12 +167,24 @@ void requests_handle(struct connection *connection, const Profd__Request *reques
     streams_check_absent(connection->daemon);
     if (connection->is_closed)
         return;
+    if (connection->is_guest && !is_for_guests(request->command)) {
+        reply_failure(connection, PROFD__OUTCOME__NOT_ALLOWED,
+                      "only root and the group %s may control this daemon",
+                      connection->daemon->config.group);
+        return;
+    }
     switch (request->command) {
     case PROFD__COMMAND__STATUS:
-        reply_status(connection);
+        status_reply(connection);
         break;
     case PROFD__COMMAND__START:
-        start(connection, request);
+        start_any(connection, request);
+        break;
+    case PROFD__COMMAND__SAVE:
+        saves_handle_request(connection, request);
+        break;
+    case PROFD__COMMAND__FETCH:
+        saves_handle_fetch(connection);
         break;
     case PROFD__COMMAND__REMOVE:
         remove_session(connection, request->session);

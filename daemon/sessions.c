@@ -4,6 +4,8 @@
 #include "daemon/lineage.h"
 #include "daemon/log.h"
 #include "daemon/operation.h"
+#include "daemon/recent_file.h"
+#include "daemon/service.h"
 #include "daemon/store.h"
 #include "daemon/streams.h"
 
@@ -93,6 +95,21 @@ void session_free(struct session *session)
     uv_close((uv_handle_t *)&session->deadline, daemon_free_owner);
 }
 
+static void adopt(struct daemon *daemon, const char *name, const struct session_settings *settings,
+                  struct writer *writer)
+{
+    struct session *session = session_new(daemon, name, settings);
+    if (!session) {
+        writer_free(writer);
+        return;
+    }
+    /* On the service manager's socket, a process that has died may be waiting to be salvaged. */
+    if (!daemon->is_activated)
+        writer_close_absent(writer, daemon_now(daemon));
+    store_adopt(daemon->store, session, writer);
+    session_begin_recording(session);
+}
+
 static void resume(struct daemon *daemon, const char *name)
 {
     AUTO_BUFFER path = {0};
@@ -101,23 +118,36 @@ static void resume(struct daemon *daemon, const char *name)
     struct session_settings settings;
     struct writer *writer = NULL;
     struct failure failure;
-    int result = writer_resume(buffer_string(&path), &clock, &settings, &writer, &failure);
+    int result = writer_resume(buffer_string(&path), &clock, false, &settings, &writer, &failure);
     if (result < 0 && result != -EALREADY)
         log_message("leaving %s alone: %s", buffer_string(&path), failure.message);
-    struct session *session = result == 0 ? session_new(daemon, name, &settings) : NULL;
-    if (!session) {
-        writer_free(writer);
+    if (result < 0)
         return;
-    }
-    store_adopt(daemon->store, session, writer);
-    session_begin_recording(session);
+    adopt(daemon, name, &settings, writer);
     log_message("resumed session %s", name);
+}
+
+static void open_recent(struct daemon *daemon)
+{
+    struct session_clock clock = sessions_clock(daemon);
+    struct session_settings settings = service_recent_settings(daemon);
+    struct writer *writer = NULL;
+    struct failure failure;
+    int result = recent_file_open(daemon->folder, &clock, &settings, &writer, &failure);
+    service_note_recent_opened(daemon, result, &failure);
+    if (result == 0)
+        adopt(daemon, SESSION_RECENT, &settings, writer);
 }
 
 void sessions_resume(struct daemon *daemon)
 {
+    bool wants_recent = daemon->config.recent.is_enabled;
     AUTO_BUFFER names = {0};
     session_list(daemon->folder, &names);
-    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1)
-        resume(daemon, names.data + at);
+    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
+        if (!wants_recent || strcmp(names.data + at, SESSION_RECENT) != 0)
+            resume(daemon, names.data + at);
+    }
+    if (wants_recent)
+        open_recent(daemon);
 }

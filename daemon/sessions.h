@@ -6,6 +6,11 @@
 /* Carries on with those that an earlier daemon left unfinished. Call it before the store starts. */
 void sessions_resume(struct daemon *daemon);
 
+static inline bool session_is_recent(const struct session *session)
+{
+    return strcmp(session->name, SESSION_RECENT) == 0;
+}
+
 struct session *sessions_find(struct daemon *daemon, const char *name);
 
 /* In the opening phase. NULL if memory ran out. */

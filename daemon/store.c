@@ -3,6 +3,8 @@
 
 #include "common/clock.h"
 #include "daemon/connection.h"
+#include "daemon/saves.h"
+#include "daemon/sessions.h"
 #include "daemon/streams.h"
 
 /* Producers are not read while more than this waits for the thread. */
@@ -38,36 +40,57 @@ void store_return(struct store *store, struct job *job)
     uv_mutex_unlock(&store->lock);
 }
 
-/* NULL when it is time to commit. An urgent commit first takes in what is already waiting. */
-static struct job *wait_for_job(struct store *store)
+/* NULL when something else is due. An urgent commit first takes in what is already waiting. */
+static struct job *wait_for_job(struct store *store, bool *should_refresh)
 {
-    int64_t duty = store->commit_deadline;
+    int64_t duty = store_next_duty(store);
+    duty = store->commit_deadline ? MIN(duty, store->commit_deadline) : duty;
     uv_mutex_lock(&store->lock);
     struct job *job = NULL;
-    while (duty == 0 || monotonic_now() < duty) {
+    while (!store->wants_refresh && monotonic_now() < duty) {
         job = queue_pop(&store->to_do);
         if (job || store->is_urgent)
             break;
-        if (duty == 0)
-            uv_cond_wait(&store->has_jobs, &store->lock);
-        else
-            uv_cond_timedwait(&store->has_jobs, &store->lock,
-                              (uint64_t)milliseconds_until(duty) * MILLISECOND);
+        uv_cond_timedwait(&store->has_jobs, &store->lock,
+                          (uint64_t)milliseconds_until(duty) * MILLISECOND);
+    }
+    *should_refresh = store->wants_refresh && !job;
+    if (*should_refresh) {
+        store->config = store->wanted_config;
+        store->wants_refresh = false;
     }
     uv_mutex_unlock(&store->lock);
     return job;
 }
 
+static void do_job(struct store *store, struct job *job)
+{
+    if (job->kind == JOB_BATCH)
+        store_do_batch(store, (struct batch_job *)job);
+    else if (job->kind == JOB_JOIN)
+        store_do_join(store, (struct join_job *)job);
+    else if (job->kind == JOB_END_STREAM)
+        store_do_end_stream(store, STREAM_OF_END_JOB(job));
+    else
+        store_do_request(store, (struct store_request *)job);
+    store_return(store, job);
+}
+
 static void run_thread(void *context)
 {
     struct store *store = context;
-    for (struct job *job = NULL; (job = wait_for_job(store)) != &store->quit;) {
-        if (job)
-            store_work_do(store, job);
-        else
-            store_work_commit(store);
+    bool should_refresh = false;
+    for (struct job *job = NULL; (job = wait_for_job(store, &should_refresh)) != &store->quit;) {
+        if (job) {
+            do_job(store, job);
+            continue;
+        }
+        store_do_duties(store, should_refresh);
+        if (store->is_urgent ||
+            (store->commit_deadline && monotonic_now() >= store->commit_deadline))
+            store_commit_all(store);
     }
-    store_work_quit(store);
+    store_quit(store);
     store_return(store, &store->quit);
 }
 
@@ -103,8 +126,14 @@ static void finish_job(struct store *store, struct job *job)
         stream_acknowledge(acknowledge->stream, acknowledge->sequence, acknowledge->write_failed);
         free(job);
         break;
+    case JOB_TRIGGER:
+        saves_start_triggered(store->daemon, &((struct trigger_job *)job)->trigger);
+        free(job);
+        break;
     case JOB_QUIT:
         uv_thread_join(&store->thread);
+        LIST_FOR_EACH (struct session, session, &store->daemon->sessions)
+            session_free(session);
         uv_close((uv_handle_t *)&store->wake_loop, NULL);
         break;
     }
@@ -161,27 +190,53 @@ void store_add_batch(struct store *store, struct stream *stream, struct text fra
 void store_join(struct store *store, struct session *session, struct stream *stream)
 {
     struct join_job *job = malloc(sizeof *job);
-    if (!job)
+    if (!job) {
+        stream_reject(stream, "the daemon is out of memory");
         return;
+    }
     *job = (struct join_job){.stream = stream, .session = session};
     give(store, &job->job, JOB_JOIN);
 }
 
-void store_end_stream(struct store *store, struct stream *stream, bool process_lives_on)
+void store_end_stream(struct store *store, struct stream *stream)
 {
-    stream->end.noticed = daemon_now(store->daemon);
-    stream->end.process_lives_on = process_lives_on;
     give(store, &stream->end.job, JOB_END_STREAM);
 }
 
-struct writer_totals store_session_totals(struct store *store, const struct session *session,
-                                          struct failure *last_failure)
+void store_refresh(struct store *store)
 {
     uv_mutex_lock(&store->lock);
-    struct writer_totals totals = session->totals;
-    *last_failure = session->last_failure;
+    store->wanted_config = store->daemon->config;
+    store->wants_refresh = true;
     uv_mutex_unlock(&store->lock);
-    return totals;
+    uv_cond_signal(&store->has_jobs);
+}
+
+struct session_report store_session_report(struct store *store, const struct session *session)
+{
+    uv_mutex_lock(&store->lock);
+    struct session_report report = session->report;
+    uv_mutex_unlock(&store->lock);
+    return report;
+}
+
+struct store_report store_report(struct store *store)
+{
+    uv_mutex_lock(&store->lock);
+    struct store_report report = {store->disk, store->queued_bytes, store->triggers_held_back};
+    uv_mutex_unlock(&store->lock);
+    return report;
+}
+
+struct triggered_session *store_triggered_sessions(struct store *store, size_t *count)
+{
+    uv_mutex_lock(&store->lock);
+    struct triggered_session *copy = calloc(store->triggered_count + 1, sizeof *copy);
+    *count = copy ? store->triggered_count : 0;
+    for (size_t index = 0; index < *count; index++)
+        copy[index] = store->triggered[index];
+    uv_mutex_unlock(&store->lock);
+    return copy;
 }
 
 int store_new(struct daemon *daemon, struct store **result)
@@ -190,6 +245,8 @@ int store_new(struct daemon *daemon, struct store **result)
     if (!store)
         return -ENOMEM;
     store->daemon = daemon;
+    store->config = daemon->config;
+    store->streams = HASH_MAP_OF(struct stream *);
     store->wake_loop.data = store;
     queue_init(&store->to_do);
     queue_init(&store->done);
@@ -202,6 +259,8 @@ int store_new(struct daemon *daemon, struct store **result)
 
 int store_start(struct store *store)
 {
+    store_do_duties(store, true);
+    store_commit_all(store);
     return uv_thread_create(&store->thread, run_thread, store);
 }
 
@@ -214,5 +273,8 @@ void store_free(struct store *store)
 {
     uv_cond_destroy(&store->has_jobs);
     uv_mutex_destroy(&store->lock);
+    hash_map_free(&store->streams);
+    triggers_free(&store->triggers);
+    free(store->triggered);
     free(store);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/daemon.h"
+#include "daemon/trigger.h"
 
 enum store_task {
     STORE_CREATE,     /* `flag`: whether to find another name if this one is taken */
@@ -19,6 +20,7 @@ struct store_request {
     int64_t time;
     bool flag;
     struct session_clock clock;
+    struct session_settings settings; /* STORE_CREATE, which may change them */
     char name[SESSION_NAME_MAX_SIZE + 1];
 
     int result;
@@ -45,7 +47,29 @@ void store_add_batch(struct store *store, struct stream *stream, struct text fra
 void store_join(struct store *store, struct session *session, struct stream *stream);
 
 /* Salvages what is left. The stream is freed when that is done. */
-void store_end_stream(struct store *store, struct stream *stream, bool process_lives_on);
+void store_end_stream(struct store *store, struct stream *stream);
 
-struct writer_totals store_session_totals(struct store *store, const struct session *session,
-                                          struct failure *last_failure);
+/* Has it take up the daemon's configuration and look through the folder again. */
+void store_refresh(struct store *store);
+
+struct session_report store_session_report(struct store *store, const struct session *session);
+
+/* All in bytes. */
+struct disk_report {
+    int64_t used;
+    int64_t max_size;
+    int64_t free;
+    int64_t min_free;
+    int64_t spare; /* what a new file may take, counting what can be given up for it */
+};
+
+struct store_report {
+    struct disk_report disk;
+    size_t queued_bytes;
+    uint64_t triggers_held_back;
+};
+
+struct store_report store_report(struct store *store);
+
+/* A copy, oldest first, for the caller to free. */
+struct triggered_session *store_triggered_sessions(struct store *store, size_t *count);

@@ -1,6 +1,8 @@
 #include "daemon/streams.h"
 
+#include "daemon/access.h"
 #include "daemon/connection.h"
+#include "daemon/deaths.h"
 #include "daemon/lineage.h"
 #include "daemon/operation.h"
 #include "daemon/store.h"
@@ -12,10 +14,6 @@
 
 /* What a Hello may take in memory for as long as its process lives. */
 #define MAX_HELLO_MEMORY (4 * MIB)
-
-enum {
-    MAX_STREAMS = 8192
-};
 
 /* ---- Ending ---- */
 
@@ -58,7 +56,10 @@ void stream_end(struct stream *stream)
     }
     if (stream->pidfd >= 0)
         uv_poll_stop(&stream->death_watch);
-    store_end_stream(stream->daemon->store, stream, is_running(stream));
+    stream->end.noticed = daemon_now(stream->daemon);
+    stream->end.process_lives_on = is_running(stream);
+    stream->end.wait_status = death_status_from_proc(stream);
+    store_end_stream(stream->daemon->store, stream);
     operations_stream_answered(stream->daemon, stream);
 }
 
@@ -67,6 +68,12 @@ static bool is_gone_for_good(const struct stream *stream)
     bool is_unwatchable = stream->region < 0 && stream->source.pid <= 0;
     return stream->goodbye_time || stream->is_rejected || is_unwatchable ||
            (stream->region >= 0 && salvage_try_seal(stream->region)) || has_died(stream);
+}
+
+void stream_let_go(struct stream *stream)
+{
+    stream->end.is_daemon_leaving = !is_gone_for_good(stream);
+    stream_end(stream);
 }
 
 size_t streams_check_absent(struct daemon *daemon)
@@ -133,9 +140,16 @@ static void send_control(struct stream *stream)
         connection_send(stream->connection, &message);
 }
 
+uint64_t stream_lag(const struct stream *stream)
+{
+    int64_t lag = daemon_now(stream->daemon) - LOAD_RELAXED(stream->shown.until);
+    return stream->session_count > 0 ? (uint64_t)MAX(lag, 0) : 0;
+}
+
 void stream_join(struct stream *stream, struct session *session)
 {
-    stream->session_count++;
+    if (stream->session_count++ == 0)
+        STORE_RELAXED(stream->shown.until, daemon_now(stream->daemon));
     store_join(stream->daemon->store, session, stream);
 }
 
@@ -208,6 +222,7 @@ static struct stream *new_stream(struct connection *connection, const Profd__Str
     stream->hello_memory = *memory;
     *memory = (struct message_arena){0};
     stream->region = -1;
+    stream->shown.until = stream->source.connected;
     lineage_trace(stream);
     watch_for_death(stream);
     list_append(&daemon->streams, &stream->link);
@@ -252,7 +267,11 @@ void streams_greet(struct connection *connection, const Profd__Stream *hello,
     if (stream &&
         (stream->source.pid != connection->peer.pid || stream->source.uid != connection->peer.uid))
         problem = "its stream id is another process's";
-    if (!problem && !stream && count < MAX_STREAMS)
+    if (!problem && !stream && count >= daemon->producer_limit)
+        problem = "the daemon has no descriptors for more processes; raise its limit of open files";
+    if (!problem && !stream && !access_allows_another_stream(connection))
+        problem = "its user has too many processes connected";
+    if (!problem && !stream)
         stream = new_stream(connection, hello, memory);
     if (problem || !stream) {
         connection_refuse(connection, "%s", problem ? problem : "the daemon has no room for it");

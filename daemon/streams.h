@@ -11,6 +11,9 @@ void streams_greet(struct connection *connection, const Profd__Stream *hello,
 /* Ends the streams that are away and will not be back. Returns how many others are away. */
 size_t streams_check_absent(struct daemon *daemon);
 
+/* The age of the time up to which its events have been taken in; 0 if it is not recording. */
+uint64_t stream_lag(const struct stream *stream);
+
 void stream_join(struct stream *stream, struct session *session);
 void stream_leave(struct stream *stream);
 
@@ -21,6 +24,9 @@ void stream_flushed(struct stream *stream, uint64_t token);
 void stream_said_goodbye(struct stream *stream, uint64_t time);
 void stream_disconnected(struct stream *stream);
 void stream_end(struct stream *stream);
+
+/* At a shutdown. If its process lives on, the stream is left open for the next daemon. */
+void stream_let_go(struct stream *stream);
 
 /* From the store. */
 void stream_acknowledge(struct stream *stream, uint64_t sequence, bool write_failed);

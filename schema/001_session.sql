@@ -39,8 +39,11 @@ CREATE TABLE processes (
     last_ts INTEGER NOT NULL,
     end_ts INTEGER,
     end_reason TEXT,
-    identity TEXT UNIQUE
+    identity TEXT UNIQUE,
+    used_ts INTEGER -- nothing later refers to it; NULL while the session follows it
 );
+
+CREATE INDEX processes_by_use ON processes (used_ts);
 
 CREATE TABLE threads (
     thread_id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -51,8 +54,12 @@ CREATE TABLE threads (
     start_ts INTEGER NOT NULL,
     end_ts INTEGER,
     source_id INTEGER REFERENCES sources,
-    serial INTEGER
+    serial INTEGER,
+    used_ts INTEGER NOT NULL DEFAULT 0, -- these two are as in `names`
+    outline INTEGER NOT NULL DEFAULT 0
 );
+
+CREATE INDEX threads_by_use ON threads (outline, max(end_ts, used_ts));
 
 -- A table without a rowid lists its key first, or SQLite 3.40's integrity_check sees false faults.
 CREATE TABLE modules (
@@ -110,20 +117,25 @@ CREATE TABLE names (
     name_id INTEGER PRIMARY KEY AUTOINCREMENT,
     category TEXT NOT NULL,
     name TEXT NOT NULL,
+    first_ts INTEGER, -- this and `used_ts` are set only in a rolling session
+    used_ts INTEGER,  -- no chunk that has the name ends later
+    outline INTEGER NOT NULL DEFAULT 0, -- 1 if the outline refers to it
     UNIQUE (name, category)
 );
+
+CREATE INDEX names_by_use ON names (outline, used_ts) WHERE used_ts IS NOT NULL;
 
 -- Spans by the minute in which they started.
 CREATE TABLE name_stats (
     bucket_ts INTEGER NOT NULL,
-    process_id INTEGER NOT NULL REFERENCES processes,
     name_id INTEGER NOT NULL REFERENCES names,
+    process_id INTEGER NOT NULL REFERENCES processes,
     count INTEGER NOT NULL,
     total INTEGER NOT NULL,
     self INTEGER NOT NULL,
     min INTEGER NOT NULL,
     max INTEGER NOT NULL,
-    PRIMARY KEY (bucket_ts, process_id, name_id)
+    PRIMARY KEY (bucket_ts, name_id, process_id)
 ) WITHOUT ROWID;
 
 CREATE VIEW op_stats AS
@@ -144,12 +156,14 @@ CREATE TABLE sources (
     ended INTEGER NOT NULL
 );
 
+CREATE INDEX running_sources ON sources (process_id) WHERE NOT ended;
+
 -- Events in bulk; see chunk_codec.h. A chunk never changes, and holds one process's events, or
 -- for spans one thread's. Chunks may overlap in time.
 CREATE TABLE chunks (
     chunk_id INTEGER PRIMARY KEY AUTOINCREMENT,
     kind INTEGER NOT NULL,
-    process_id INTEGER NOT NULL REFERENCES processes,
+    process_id INTEGER NOT NULL, -- 0 for the host's counters
     thread_id INTEGER NOT NULL, -- 0 for a process's chunk
     first_ts INTEGER NOT NULL,
     last_ts INTEGER NOT NULL,   -- the latest end
@@ -157,7 +171,9 @@ CREATE TABLE chunks (
     first_id INTEGER NOT NULL,  -- bounds of the spans' ids
     last_id INTEGER NOT NULL,
     events INTEGER NOT NULL,
-    outline INTEGER NOT NULL DEFAULT 0, -- 1 for what is kept after its time's detail has expired
+    outline INTEGER NOT NULL,     -- 1 for what is kept after its time's detail has expired
+    has_outline INTEGER NOT NULL, -- 1 if any of its events would be
+    loose INTEGER NOT NULL,       -- 1 if it is small, and may yet be merged with others
     name_ids BLOB NOT NULL,
     data BLOB NOT NULL
 );
@@ -165,6 +181,8 @@ CREATE TABLE chunks (
 -- With `reach` fixed, the chunks that overlap a window start in a bounded range before it.
 CREATE INDEX chunks_by_time ON chunks (kind, reach, first_ts);
 CREATE INDEX chunks_by_span_id ON chunks (last_id, first_id) WHERE last_id > 0;
+CREATE INDEX chunks_by_end ON chunks (outline, last_ts);
+CREATE INDEX loose_chunks ON chunks (process_id, thread_id, kind, outline, last_ts) WHERE loose;
 
 -- Spans and async spans that are still running. They reach their process's `last_ts`.
 CREATE TABLE open_chunks (
@@ -178,12 +196,38 @@ CREATE TABLE open_chunks (
 
 -- Each counter's last sample in each chunk, which gives its value at any time without a scan.
 CREATE TABLE counter_marks (
-    process_id INTEGER NOT NULL REFERENCES processes,
+    process_id INTEGER NOT NULL,
     name_id INTEGER NOT NULL REFERENCES names,
     ts INTEGER NOT NULL,
     value REAL,
     PRIMARY KEY (process_id, name_id, ts)
 ) WITHOUT ROWID;
+
+-- Each counter's last sample from before what the file holds.
+CREATE TABLE counter_openings (
+    name_id INTEGER NOT NULL REFERENCES names,
+    process_id INTEGER NOT NULL,
+    ts INTEGER NOT NULL,
+    value REAL,
+    PRIMARY KEY (name_id, process_id)
+) WITHOUT ROWID;
+
+-- The blocks that a running process had at `ts`, as chunks of allocations. A writer that starts
+-- over replays only what came later, so that earlier chunks may be merged or expire.
+CREATE TABLE live_blocks (
+    process_id INTEGER NOT NULL REFERENCES processes,
+    ts INTEGER NOT NULL,
+    data BLOB NOT NULL
+);
+
+CREATE INDEX live_blocks_by_process ON live_blocks (process_id);
+
+-- The outline, in the stretches by which it expires. Each starts where the one before ends.
+CREATE TABLE outline_parts (
+    to_ts INTEGER PRIMARY KEY,
+    events INTEGER NOT NULL, -- of its detail, which are gone
+    bytes INTEGER NOT NULL   -- roughly what it takes
+);
 
 CREATE TABLE readme (
     topic TEXT NOT NULL,

@@ -61,6 +61,39 @@ void event_list_sort_last(struct event_list *list)
     events[place] = moved;
 }
 
+struct sort_key {
+    int64_t ts;
+    int64_t rank;
+    size_t index;
+};
+
+static int compare_keys(const void *first, const void *second)
+{
+    const struct sort_key *a = first;
+    const struct sort_key *b = second;
+    return a->ts != b->ts ? COMPARE(a->ts, b->ts) : COMPARE(a->rank, b->rank);
+}
+
+bool event_list_sort(struct event_list *list, enum event_kind kind)
+{
+    AUTO_FREE struct sort_key *keys = malloc((list->count + 1) * sizeof *keys);
+    struct event *sorted = keys ? malloc((list->count + 1) * sizeof *sorted) : NULL;
+    if (!sorted)
+        return false;
+    for (size_t index = 0; index < list->count; index++) {
+        const struct event *event = &list->events[index];
+        keys[index] =
+            (struct sort_key){event->ts, kind == EVENT_SPAN ? event->id : (int64_t)index, index};
+    }
+    qsort(keys, list->count, sizeof *keys, compare_keys);
+    for (size_t index = 0; index < list->count; index++)
+        sorted[index] = list->events[keys[index].index];
+    free(list->events);
+    list->events = sorted;
+    list->capacity = list->count + 1;
+    return true;
+}
+
 void event_list_clear(struct event_list *list)
 {
     list->count = 0;

@@ -143,6 +143,9 @@ int event_list_set_arg(struct event_list *list, struct arg arg, size_t limit);
 /* Moves the last event back to its place in the order of start, then id. */
 void event_list_sort_last(struct event_list *list);
 
+/* Puts all events in that order. Those that tie stay in the order that they had. */
+bool event_list_sort(struct event_list *list, enum event_kind kind);
+
 void event_list_clear(struct event_list *list);
 void event_list_free(struct event_list *list);
 

@@ -31,6 +31,17 @@ int session_name_check(const char *name, struct failure *failure)
     return 0;
 }
 
+int session_name_check_new(const char *name, struct failure *failure)
+{
+    if (!session_is_users(name))
+        return FAIL(failure, -EINVAL,
+                    "the name '%.200s' is kept for the service, as are '" SESSION_RECENT
+                    "' and all "
+                    "that start with '" SESSION_TRIGGER_PREFIX "'; choose another",
+                    name);
+    return session_name_check(name, failure);
+}
+
 void session_path(struct buffer *path, const char *folder, const char *name)
 {
     buffer_printf(path, "%s/%s" SESSION_SUFFIX, folder, name);
@@ -119,7 +130,15 @@ void session_file_connect(struct sql *sql, const char *path, int flags)
 static void prepare_for_recording(struct sql *sql)
 {
     sql_script(sql, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                    "PRAGMA journal_size_limit = 16777216");
+                    "PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = OFF");
+}
+
+static void open_checked(struct sql *sql, const char *path, int flags)
+{
+    session_file_connect(sql, path, flags);
+    if (!sql->error)
+        sqlite3_busy_timeout(sql->db, READER_PATIENCE_MS);
+    SQL_RUN(sql, "SELECT count(*) FROM meta");
 }
 
 int session_file_open(struct sql *sql, const char *path, bool for_writing)
@@ -129,12 +148,38 @@ int session_file_open(struct sql *sql, const char *path, bool for_writing)
     sql->error = MIN(result, 0);
     if (sql->error)
         return sql->error;
-    session_file_connect(sql, path, for_writing ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY);
-    if (!sql->error)
-        sqlite3_busy_timeout(sql->db, READER_PATIENCE_MS);
-    SQL_RUN(sql, "SELECT count(*) FROM meta");
+    open_checked(sql, path, for_writing ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY);
     if (for_writing)
         prepare_for_recording(sql);
+    return sql->error;
+}
+
+int session_file_open_own(struct sql *sql, const char *path)
+{
+    sql_init(sql, NULL);
+    open_checked(sql, path, SQLITE_OPEN_READONLY);
+    if (SQL_INT(sql, 0, "SELECT application_id FROM pragma_application_id") !=
+            SESSION_APPLICATION_ID ||
+        SQL_INT(sql, 0, "SELECT user_version FROM pragma_user_version") > SESSION_FORMAT_VERSION)
+        sql_fail(sql, -EINVAL, "it is not a session that profd " PROFD_RELEASE " can read");
+    return sql->error;
+}
+
+static void create_tables(struct sql *sql)
+{
+    sql_script(sql, "BEGIN");
+    for (const char *const *script = schema_migrations; *script; script++)
+        sql_script(sql, *script);
+    sql_script(sql, "COMMIT");
+}
+
+int session_file_fill(struct sql *sql, const char *path)
+{
+    sql_init(sql, NULL);
+    session_file_connect(sql, path, SQLITE_OPEN_READWRITE);
+    sql_script(sql, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF");
+    create_tables(sql);
+    sql_script(sql, "PRAGMA synchronous = NORMAL");
     return sql->error;
 }
 
@@ -161,10 +206,8 @@ int session_file_create(struct sql *sql, const char *path)
     session_file_connect(sql, path, SQLITE_OPEN_READWRITE);
     /* Before WAL mode: auto_vacuum is ignored after it, and the header must hold our ids. An empty
      * session is not worth a dozen waits for the disk; its first checkpoint syncs it. */
-    sql_script(sql, "PRAGMA synchronous = OFF; PRAGMA auto_vacuum = INCREMENTAL; BEGIN");
-    for (const char *const *script = schema_migrations; *script; script++)
-        sql_script(sql, *script);
-    sql_script(sql, "COMMIT");
+    sql_script(sql, "PRAGMA synchronous = OFF; PRAGMA auto_vacuum = INCREMENTAL");
+    create_tables(sql);
     prepare_for_recording(sql);
     if (sql->error)
         session_file_remove(path);
@@ -177,4 +220,15 @@ int session_file_remove(const char *path)
         return -errno;
     remove_side_files(path);
     return 0;
+}
+
+int64_t session_file_size(const char *path)
+{
+    AUTO_BUFFER log = {0};
+    buffer_printf(&log, "%s-wal", path);
+    struct stat status;
+    if (stat(path, &status) < 0)
+        return -1;
+    int64_t size = status.st_size;
+    return size + (stat(buffer_string(&log), &status) == 0 ? status.st_size : 0);
 }

@@ -10,6 +10,9 @@
 /* The service's own session, which users cannot create and which is never a default target. */
 #define SESSION_RECENT "recent"
 
+/* Starts the name of a session that a trigger saved, and of no other. */
+#define SESSION_TRIGGER_PREFIX "trigger-"
+
 enum {
     SESSION_APPLICATION_ID = 0x70726664,      /* "prfd" */
     PLAIN_EXPORT_APPLICATION_ID = 0x70726678, /* "prfx" */
@@ -19,6 +22,14 @@ enum {
 
 /* A valid name is a plain file name, so it cannot leave the folder. */
 int session_name_check(const char *name, struct failure *failure);
+
+/* The same for a session that a user is about to make. */
+int session_name_check_new(const char *name, struct failure *failure);
+
+static inline bool session_is_users(const char *name)
+{
+    return strcmp(name, SESSION_RECENT) != 0 && !starts_with(name, SESSION_TRIGGER_PREFIX);
+}
 
 void session_path(struct buffer *path, const char *folder, const char *name);
 
@@ -38,7 +49,17 @@ void session_file_connect(struct sql *sql, const char *path, int flags);
 /* These leave the reason for a failure in `sql`, which the caller closes either way. */
 int session_file_open(struct sql *sql, const char *path, bool for_writing);
 
+/* For a process that may be writing the same file: closing a descriptor of it, as identifying it
+ * does, would drop the writer's locks. */
+int session_file_open_own(struct sql *sql, const char *path);
+
+/* Gives an empty file the tables. It has no journal, so it is worthless unless it is finished. */
+int session_file_fill(struct sql *sql, const char *path);
+
 /* Fails with -EEXIST rather than replace a file. */
 int session_file_create(struct sql *sql, const char *path);
 
 int session_file_remove(const char *path);
+
+/* With its write-ahead log. -1 if it is not there. */
+int64_t session_file_size(const char *path);

@@ -60,6 +60,13 @@ void sql_script(struct sql *sql, const char *script)
         sql_note_error(sql);
 }
 
+void sql_set_pragma(struct sql *sql, const char *name, int64_t value)
+{
+    char script[128];
+    snprintf(script, sizeof script, "PRAGMA %s = %lld", name, (long long)value);
+    sql_script(sql, script);
+}
+
 static int bind_value(sqlite3_stmt *statement, int index, const struct sql_value *value)
 {
     switch (value->type) {
@@ -129,4 +136,10 @@ struct text sql_column_blob(sqlite3_stmt *row, int column)
 {
     const char *bytes = sqlite3_column_blob(row, column);
     return bytes ? (struct text){bytes, (size_t)sqlite3_column_bytes(row, column)} : text_of("");
+}
+
+void sql_meta_text(struct sql *sql, const char *key, char *text, size_t size)
+{
+    SQL_ROWS row = SQL_QUERY(sql, "SELECT value FROM main.meta WHERE key = ?", sql_string(key));
+    snprintf(text, size, "%s", sql_next(sql, row) ? sql_column_text(row, 0).data : "");
 }

@@ -80,6 +80,9 @@ bool sql_check_memory(struct sql *sql, bool is_ok);
 /* Runs text that is not cached, and may hold several statements. */
 void sql_script(struct sql *sql, const char *script);
 
+/* For a pragma, which takes no parameters. */
+void sql_set_pragma(struct sql *sql, const char *name, int64_t value);
+
 /* `statement` must be a literal, as it is cached by address. Text parameters are not copied. */
 sqlite3_stmt *sql_bind(struct sql *sql, const char *statement, const struct sql_value *values);
 
@@ -98,6 +101,14 @@ struct text sql_column_blob(sqlite3_stmt *row, int column);
 #define SQL_QUERY(sql, ...) SQL_BIND_(sql, __VA_ARGS__, {0})
 #define SQL_RUN(sql, ...) ((void)sql_first_int(sql, SQL_QUERY(sql, __VA_ARGS__), 0))
 #define SQL_INT(sql, otherwise, ...) sql_first_int(sql, SQL_QUERY(sql, __VA_ARGS__), otherwise)
+
+/* Empty if the session's `meta` has no such key. */
+void sql_meta_text(struct sql *sql, const char *key, char *text, size_t size);
+
+#define SQL_META(sql, key, otherwise)                                                              \
+    SQL_INT(sql, otherwise, "SELECT value FROM main.meta WHERE key = ?", sql_string(key))
+#define SQL_SET_META(sql, key, value)                                                              \
+    SQL_RUN(sql, "INSERT OR REPLACE INTO meta VALUES (?, ?)", sql_string(key), value)
 
 /* Declares a query's rows. Leaving the block ends its read transaction. */
 #define SQL_ROWS CLEANUP(sql_reset) sqlite3_stmt *

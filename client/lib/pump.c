@@ -6,6 +6,7 @@
 #include "client/lib/slots.h"
 
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define RECONNECT_PERIOD SECOND
@@ -177,15 +178,29 @@ static bool add_process_news(struct pump *pump, Profd__Batch *batch, const char 
     return pump->reported_modules == count;
 }
 
+static bool read_disk_use(Profd__Disk *disk)
+{
+    const uint64_t block_size = 512;
+    struct rusage usage;
+    if (getrusage(RUSAGE_SELF, &usage) < 0)
+        return false;
+    disk->read = (uint64_t)usage.ru_inblock * block_size;
+    disk->written = (uint64_t)usage.ru_oublock * block_size;
+    return true;
+}
+
 static void publish(struct pump *pump, Profd__Batch *batch)
 {
     /* Waiting for the daemon's usual commit would let the queue fill. */
     batch->commit_now |= queue_free_size() < BATCH_MAX_PACKED_SIZE + MAX_FRAME_SIZE;
+    Profd__Disk disk = PROFD__DISK__INIT;
+    batch->disk = read_disk_use(&disk) ? &disk : NULL;
     Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
     message.message_case = PROFD__TO_DAEMON__MESSAGE_BATCH;
     message.batch = batch;
     buffer_clear(&pump->frame);
     frame_append(&pump->frame, &message.base);
+    batch->disk = NULL;
     ring_reader_publish(&pump->reader, queue_write(buffer_text(&pump->frame)));
     pump->next_heartbeat = monotonic_now() + HEARTBEAT_PERIOD;
 }

@@ -24,7 +24,7 @@ static int open_log(void)
     AUTO_BUFFER folder = {0};
     location_user_folder(&folder);
     struct failure failure;
-    if (location_make_folder(buffer_string(&folder), &failure) < 0 ||
+    if (location_make_folder(buffer_string(&folder), 0700, &failure) < 0 ||
         (!environment_value("PROFD_DIR") &&
          location_check_private(buffer_string(&folder), &failure) < 0)) {
         say("%s", failure.message);

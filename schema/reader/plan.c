@@ -217,7 +217,10 @@ static struct loaded_chunk *load_stored(struct reader *reader, enum event_kind k
                              sql_int(ref->id));
     if (sql_next(&reader->sql, row))
         return decode(reader, kind, ref, sql_column_blob(row, 0), should_keep);
-    sql_fail(&reader->sql, -ESTALE, "events were removed while they were being read; try again");
+    if (ref->last_ts >= reader_reach_now(reader).detail_ts)
+        sql_fail(&reader->sql, -ESTALE, "events were moved while they were being read; try again");
+    else if (reader->expired_while_read >= 0)
+        reader->expired_while_read += ref->events;
     return NULL;
 }
 

@@ -3,6 +3,7 @@
  *
  * A plan is made in one short transaction. Chunks never change and open ones are copied into the
  * plan, so it stays a true picture of that moment while each chunk is read in its own transaction.
+ * The reader's lease keeps them from being merged. One that expires is passed over and counted.
  */
 #pragma once
 
@@ -53,7 +54,7 @@ struct loaded_chunk {
     uint64_t last_use;
 };
 
-/* NULL on failure. Ask to keep it only if it may be wanted again. */
+/* NULL on failure, or if it has expired. Ask to keep it only if it may be wanted again. */
 struct loaded_chunk *plan_load(struct reader *reader, const struct plan *plan, size_t index,
                                bool should_keep);
 

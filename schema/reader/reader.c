@@ -1,6 +1,7 @@
 #include "schema/reader/reader.h"
 
 #include "common/json.h"
+#include "schema/chunk_rows.h"
 #include "schema/reader/plan.h"
 
 #include <errno.h>
@@ -42,12 +43,20 @@ void reader_release(struct reader *reader)
     hash_map_free(&reader->labels);
     reader_forget_chunks(reader);
     chunk_codec_free(&reader->codec);
+    lease_release(&reader->lease);
+}
+
+struct reach reader_reach_now(struct reader *reader)
+{
+    int64_t outline_ts = SQL_META(&reader->sql, "outline_ts", 0);
+    return (struct reach){outline_ts, SQL_META(&reader->sql, "detail_ts", 0)};
 }
 
 sqlite3_stmt *reader_pin(struct reader *reader)
 {
     sqlite3_stmt *pin = SQL_QUERY(&reader->sql, "SELECT 1 FROM main.meta");
     sql_next(&reader->sql, pin);
+    reader->reach = reader_reach_now(reader);
     return pin;
 }
 
@@ -66,10 +75,12 @@ void reader_summarise(struct reader *reader, struct session_summary *summary)
         else if (strcmp(key, "last_ts") == 0)
             summary->last_ts = sqlite3_column_int64(rows, 1);
     }
+    reader->reach = reader_reach_now(reader);
+    summary->first_ts = CLAMP(reader->reach.outline_ts, summary->start_ts, summary->last_ts);
     if (summary->start_ts <= 0 || summary->last_ts < summary->start_ts)
         sql_fail(&reader->sql, -EBADMSG,
-                 "the file is damaged, or is a copy of a session that was still recording; copy it "
-                 "again once it has stopped");
+                 "the file is damaged, or is a copy of a session that was still recording; copy "
+                 "that with `profctl save`");
 }
 
 int64_t reader_ts_at_wall_time(struct reader *reader, int64_t wall_time)
@@ -90,6 +101,27 @@ int64_t reader_wall_time_at(struct reader *reader, int64_t ts)
         &reader->sql, ts,
         "SELECT wall_ts + (?1 - ts) FROM main.wall_clock WHERE ts <= ?1 ORDER BY ts DESC",
         sql_int(ts));
+}
+
+int64_t reader_resolve_time(struct reader *reader, const struct session_summary *session,
+                            struct typed_time time)
+{
+    if (time.base == TIME_AFTER_START)
+        return saturating_add(session->start_ts, time.nanoseconds);
+    if (time.base == TIME_BEFORE_END)
+        return saturating_add(session->last_ts, -MAX(time.nanoseconds, -INT64_MAX));
+    return time.base == TIME_WALL_CLOCK ? reader_ts_at_wall_time(reader, time.nanoseconds)
+                                        : time.nanoseconds;
+}
+
+struct minutes reader_outline_minutes(const struct reader *reader)
+{
+    const struct selection *selection = &reader->selection;
+    int64_t from = MAX(selection->from, 0);
+    int64_t to = MIN(selection->to, reader->reach.detail_ts);
+    if (from >= to || selection->least_dur > 0)
+        return (struct minutes){0};
+    return (struct minutes){stats_bucket_of(from), stats_bucket_of(to - 1) + STATS_BUCKET};
 }
 
 static bool has_category(const struct selection *selection, struct text category)
@@ -136,7 +168,14 @@ static NOINLINE const struct name *load_name(struct reader *reader, int64_t name
         forget_names(reader);
     SQL_ROWS row = SQL_QUERY(
         &reader->sql, "SELECT category, name FROM main.names WHERE name_id = ?", sql_int(name_id));
-    if (!sql_next(&reader->sql, row)) {
+    static const struct name expired = {
+        {"profd", 5}, {"(expired)", 9}, {"\"cat\":\"profd\",\"name\":\"(expired)\"", 32}, true};
+    bool is_there = sql_next(&reader->sql, row);
+    if (!is_there && reader_reach_now(reader).detail_ts > reader->reach.detail_ts) {
+        reader->expired_while_read = -1;
+        return &expired;
+    }
+    if (!is_there) {
         sql_fail(&reader->sql, -EBADMSG, "the file is damaged (a name is gone); use another copy");
         return &placeholder;
     }

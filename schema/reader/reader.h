@@ -6,7 +6,9 @@
  */
 #pragma once
 
+#include "common/units.h"
 #include "schema/chunk_codec.h"
+#include "schema/lease.h"
 #include "schema/sql.h"
 
 /* The part of a session that is wanted. */
@@ -19,8 +21,18 @@ struct selection {
     int64_t least_dur;
 };
 
+/* A rolling session has nothing before `outline_ts`, and only an outline before `detail_ts`. Both
+ * are 0 if nothing has expired. */
+struct reach {
+    int64_t outline_ts;
+    int64_t detail_ts;
+};
+
 struct reader {
     struct sql sql;
+    struct lease lease;
+    struct reach reach;         /* as of the last reader_pin */
+    int64_t expired_while_read; /* events that were planned and then gone; -1 if unknown */
     struct selection selection;
     int64_t known_until; /* spans that are still open reach no further */
     struct chunk_codec codec;
@@ -42,10 +54,13 @@ void reader_release(struct reader *reader);
 /* Until it is reset, all reads see the file as it is now. Keep it short: the WAL cannot shrink. */
 sqlite3_stmt *reader_pin(struct reader *reader);
 
+struct reach reader_reach_now(struct reader *reader);
+
 struct session_summary {
     char name[128];
     char state[16];
     int64_t start_ts;
+    int64_t first_ts; /* later than the start, once a rolling session has dropped its oldest part */
     int64_t last_ts;
 };
 
@@ -54,6 +69,18 @@ void reader_summarise(struct reader *reader, struct session_summary *summary);
 /* Between the wall clock and `ts`, which differ only if the wall clock was set. */
 int64_t reader_ts_at_wall_time(struct reader *reader, int64_t wall_time);
 int64_t reader_wall_time_at(struct reader *reader, int64_t ts);
+
+int64_t reader_resolve_time(struct reader *reader, const struct session_summary *session,
+                            struct typed_time time);
+
+/* The minutes of the window whose spans are known only from `name_stats`. Empty if there are none,
+ * or if the selection has a least duration. */
+struct minutes {
+    int64_t from;
+    int64_t to;
+};
+
+struct minutes reader_outline_minutes(const struct reader *reader);
 
 struct name {
     struct text category;

@@ -128,6 +128,17 @@ static void offer_opening(struct reader *reader, struct hash_map *openings, int6
     sql_check_memory(&reader->sql, opening);
 }
 
+/* The row starts with a time and a value. */
+static void offer_row(struct reader *reader, struct hash_map *openings, int64_t process_id,
+                      int64_t name_id, sqlite3_stmt *row)
+{
+    bool is_nan = sqlite3_column_type(row, 1) == SQLITE_NULL;
+    struct counter_opening opening = {sqlite3_column_int64(row, 0),
+                                      is_nan ? NAN : sqlite3_column_double(row, 1)};
+    if (reader_name(reader, name_id)->is_selected)
+        offer_opening(reader, openings, process_id, name_id, opening);
+}
+
 static void offer_marks(struct reader *reader, struct hash_map *openings, int64_t process_id)
 {
     struct sql *sql = &reader->sql;
@@ -141,12 +152,8 @@ static void offer_marks(struct reader *reader, struct hash_map *openings, int64_
                       "SELECT ts, value FROM main.counter_marks WHERE process_id = ?"
                       " AND name_id = ? AND ts < ? ORDER BY ts DESC",
                       sql_int(process_id), sql_int(name_id), sql_int(reader->selection.from));
-        if (!sql_next(sql, row) || !reader_name(reader, name_id)->is_selected)
-            continue;
-        bool is_nan = sqlite3_column_type(row, 1) == SQLITE_NULL;
-        offer_opening(reader, openings, process_id, name_id,
-                      (struct counter_opening){sqlite3_column_int64(row, 0),
-                                               is_nan ? NAN : sqlite3_column_double(row, 1)});
+        if (sql_next(sql, row))
+            offer_row(reader, openings, process_id, name_id, row);
     }
 }
 
@@ -165,13 +172,28 @@ static void offer_samples(struct reader *reader, struct hash_map *openings,
     }
 }
 
+static void offer_stored_openings(struct reader *reader, struct hash_map *openings)
+{
+    SQL_ROWS rows = SQL_QUERY(&reader->sql,
+                              "SELECT ts, value, process_id, name_id FROM main.counter_openings"
+                              " LEFT JOIN main.processes USING (process_id)"
+                              " WHERE ts < ?1 AND (end_ts IS NULL OR end_ts > ?1)",
+                              sql_int(reader->selection.from));
+    while (sql_next(&reader->sql, rows)) {
+        int64_t process_id = sqlite3_column_int64(rows, 2);
+        if (selection_has_process(&reader->selection, process_id))
+            offer_row(reader, openings, process_id, sqlite3_column_int64(rows, 3), rows);
+    }
+}
+
 /* A chunk lies wholly before the window and has left a mark, or else it is in the plan. */
 void counters_find_openings(struct reader *reader, const struct plan *counters,
                             struct hash_map *openings)
 {
     const struct selection *selection = &reader->selection;
+    offer_stored_openings(reader, openings);
     SQL_ROWS rows = SQL_QUERY(&reader->sql,
-                              "SELECT process_id FROM main.processes"
+                              "SELECT 0 UNION ALL SELECT process_id FROM main.processes"
                               " WHERE start_ts <= ?1 AND (end_ts IS NULL OR end_ts > ?1)",
                               sql_int(selection->from));
     while (sql_next(&reader->sql, rows)) {
@@ -196,9 +218,9 @@ struct gap *gaps_find(struct reader *reader, size_t *count)
     const struct selection *selection = &reader->selection;
     SQL_ROWS rows = SQL_QUERY(
         &reader->sql,
-        "SELECT max(ts, ?1), min(ts + dur, ?2), process_id, coalesce(events, -1), reason"
-        " FROM main.losses WHERE ts < ?2 AND (ts >= ?1 OR ts + dur + (reason != 'paused') > ?1)"
-        " UNION ALL SELECT max(last_ts, ?1), ?2, process_id, -1, 'not_delivered'"
+        "SELECT max(ts, ?1), min(ts + dur, ?2), process_id, coalesce(events, -1), reason,"
+        " ts < ?1 OR ts + dur > ?2 FROM main.losses WHERE ts < ?2 AND (ts >= ?1 OR " LOSS_END
+        " > ?1) UNION ALL SELECT max(last_ts, ?1), ?2, process_id, -1, 'not_delivered', 0"
         " FROM main.processes WHERE last_ts < ?2 AND process_id IN"
         " (SELECT process_id FROM main.sources WHERE NOT ended) ORDER BY 1, 2 DESC",
         sql_int(selection->from), sql_int(selection->to));
@@ -206,8 +228,12 @@ struct gap *gaps_find(struct reader *reader, size_t *count)
     size_t capacity = 0;
     *count = 0;
     while (selection->from < selection->to && sql_next(&reader->sql, rows)) {
-        struct gap gap = {sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1),
-                          sqlite3_column_int64(rows, 2), sqlite3_column_int64(rows, 3), ""};
+        struct gap gap = {sqlite3_column_int64(rows, 0),
+                          sqlite3_column_int64(rows, 1),
+                          sqlite3_column_int64(rows, 2),
+                          sqlite3_column_int64(rows, 3),
+                          "",
+                          sqlite3_column_int(rows, 5)};
         if (gap.process_id != 0 && !selection_has_process(selection, gap.process_id))
             continue;
         gap.to = MAX(gap.to, gap.from);
@@ -218,4 +244,27 @@ struct gap *gaps_find(struct reader *reader, size_t *count)
             sql_check_memory(&reader->sql, false);
     }
     return gaps;
+}
+
+void gaps_add_expired(struct reader *reader, struct gap **gaps, size_t *count)
+{
+    const struct selection *selection = &reader->selection;
+    struct reach now = reader_reach_now(reader);
+    /* Steps and errors are read as they are needed, and go with the outline. */
+    bool has_lost_rows = now.outline_ts > MAX(reader->reach.outline_ts, selection->from);
+    if (reader->expired_while_read == 0 && !has_lost_rows)
+        return;
+    struct gap *more = realloc(*gaps, (*count + 1) * sizeof **gaps);
+    if (!more) {
+        sql_check_memory(&reader->sql, false);
+        return;
+    }
+    memmove(more + 1, more, (*count)++ * sizeof *more);
+    *more = (struct gap){selection->from,
+                         CLAMP(now.detail_ts, selection->from, selection->to),
+                         0,
+                         has_lost_rows ? -1 : reader->expired_while_read,
+                         "expired_while_read",
+                         false};
+    *gaps = more;
 }

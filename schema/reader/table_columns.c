@@ -182,7 +182,7 @@ void table_column_result(sqlite3_context *result, struct reader *reader, struct 
         result_reference(result, reader_tid(reader, event->other_thread_id));
         break;
     case COLUMN_PROCESS_ID:
-        sqlite3_result_int64(result, chunk->ref.process_id);
+        result_reference(result, chunk->ref.process_id);
         break;
     case COLUMN_THREAD_ID:
         result_reference(result, thread_id);

@@ -4,8 +4,6 @@
 #include "common/clock.h"
 #include "common/utf8.h"
 
-#include <errno.h>
-
 /* A process hears of a new session within this, which `start` waits for. */
 #define USUAL_START_DELAY (250 * MILLISECOND)
 
@@ -42,7 +40,6 @@ static bool prepare_string(struct batch_string *string, struct text text)
 
 static bool prepare(struct batch_work *work, const Profd__Batch *batch)
 {
-    work->batch = batch;
     work->arg_count = 0;
     work->point_count = 0;
     if (!ARRAY_RESERVE(work->strings, work->string_capacity, batch->n_strings) ||
@@ -70,14 +67,25 @@ void batch_work_free(struct batch_work *work)
 
 /* ---- Names ---- */
 
-static int64_t stored_name_id(struct sql *sql, struct text category, struct text name)
+static int64_t stored_name_id(struct writer *writer, struct text category, struct text name)
 {
+    struct sql *sql = &writer->sql;
     int64_t id = SQL_INT(sql, 0, "SELECT name_id FROM names WHERE name = ? AND category = ?",
                          sql_text(name), sql_text(category));
     if (id != 0)
         return id;
-    SQL_RUN(sql, "INSERT INTO names VALUES (NULL, ?, ?)", sql_text(category), sql_text(name));
-    return sqlite3_last_insert_rowid(sql->db);
+    const struct batch_work *work = &writer->work;
+    bool is_rolling = writer->retention.is_rolling;
+    int64_t first_ts = work->batch ? work->from_ts : writer->last_ts;
+    int64_t used_ts = uses_set_ahead(writer, work->batch ? (int64_t)work->batch->until + work->shift
+                                                         : writer->last_ts);
+    SQL_RUN(sql, "INSERT INTO names VALUES (NULL, ?, ?, ?, ?, 0)", sql_text(category),
+            sql_text(name), is_rolling ? sql_int(first_ts) : sql_null(),
+            is_rolling ? sql_int(used_ts) : sql_null());
+    id = sqlite3_last_insert_rowid(sql->db);
+    if (is_rolling)
+        uses_note_new_name(writer, id, used_ts);
+    return id;
 }
 
 int64_t writer_name_id(struct writer *writer, struct text category, struct text name)
@@ -99,7 +107,7 @@ int64_t writer_name_id(struct writer *writer, struct text category, struct text 
         return 0;
     }
     if ((size_t)index == known)
-        writer->cached_name_ids[index] = stored_name_id(&writer->sql, category, name);
+        writer->cached_name_ids[index] = stored_name_id(writer, category, name);
     return writer->cached_name_ids[index];
 }
 
@@ -264,7 +272,12 @@ void writer_add_batch(struct writer *writer, const struct stream_source *source,
         count_as_uncommitted(writer, batch);
         return;
     }
+    work->batch = batch;
     work->stream = stream;
+    work->from_ts = stream->until;
+    writer->uncommitted_from = MIN(writer->uncommitted_from, stream->until);
+    if (writer->retention.is_rolling)
+        writer->space.expected_bytes += space_expected_for(batch);
     stream->last_sequence = batch->sequence;
     int64_t since = (int64_t)batch->recording_since + work->shift;
     if (batch->recording_since && since > stream->until + USUAL_START_DELAY)
@@ -280,6 +293,7 @@ void writer_add_batch(struct writer *writer, const struct stream_source *source,
     points_add_all(writer);
     record_own_losses(writer, stream->process);
     release_strings(work, batch->n_strings);
+    work->batch = NULL;
     if (writer->buffered_bytes > MAX_BUFFERED_BYTES)
         write_buffered_events(writer);
 }

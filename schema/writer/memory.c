@@ -9,11 +9,6 @@ enum {
     REMEMBERED_FREES = 48 << 10,
 };
 
-struct block {
-    int64_t size;
-    int64_t span_id;
-};
-
 struct freed_block {
     struct block block;
     int64_t ts;
@@ -39,6 +34,16 @@ void memory_release(struct writer *writer, struct memory_state *memory)
     hash_map_free(&memory->blocks);
     recent_map_free(&memory->freed);
     hash_map_free(&memory->pools);
+}
+
+void memory_hold_names(struct writer *writer, const struct memory_state *memory)
+{
+    size_t position = 0;
+    struct map_key key;
+    for (const struct pool *pool; (pool = hash_map_next(&memory->pools, &position, &key));) {
+        uses_hold_name(writer, (int64_t)key.first);
+        uses_hold_name(writer, pool->counter_name_id);
+    }
 }
 
 static struct pool *pool_of(struct writer *writer, struct memory_state *memory, int64_t name_id)
@@ -83,6 +88,7 @@ void memory_replay(struct writer *writer, struct memory_state *memory, const str
     struct pool *pool = pool_of(writer, memory, event->name_id);
     struct map_key key = MAP_KEY(event->name_id, event->id);
     struct block block = {event->value, event->span_id};
+    memory->last_ts = MAX(memory->last_ts, event->ts);
     if (pool && event->flags == ALLOCATION_ALLOC)
         add_block(writer, memory, pool, key, block);
     else if (pool)
@@ -98,6 +104,8 @@ static void record(struct writer *writer, const struct point *point, uint32_t na
                    struct pool *pool, const struct event *details)
 {
     int64_t live_bytes = (int64_t)MIN(pool->live_bytes, INT64_MAX);
+    struct memory_state *memory = &writer->work.stream->process->memory;
+    memory->last_ts = MAX(memory->last_ts, point->ts);
     struct event *event = point->is_kept ? points_append(writer, EVENT_ALLOCATION, point) : NULL;
     if (event) {
         event->id = details->id;

@@ -88,6 +88,7 @@ void points_add_error(struct writer *writer, const struct point *point, const ch
             sql_int(point->tid), sql_int_or_null(point->span_id),
             sql_text(batch_args_as_json(writer, point->args)), sql_int(process->id),
             sql_int(point->thread_id));
+    uses_note_error(writer, point->thread_id, point->ts);
 }
 
 static void add_instant(struct writer *writer, const struct point *point, uint32_t name)

@@ -82,13 +82,16 @@ int64_t process_row_find_or_add(struct writer *writer, const struct stream_sourc
     buffer_printf(&identity, "%s %" PRId64 " %" PRId64 " %" PRIu64 " %08x%08x", writer->boot_id,
                   source->uid, source->pid, process->start_tick, text_hash(buffer_text(&argv)),
                   text_hash(text_of(process->executable)));
+    /* A daemon in a pid namespace of its own sees every other process as 0. */
+    for (size_t index = 0; source->pid <= 0 && index < source->hello->id.len; index++)
+        buffer_printf(&identity, "%02x", source->hello->id.data[index]);
     struct sql *sql = &writer->sql;
     sql_check_memory(sql,
                      !command.failed && !argv.failed && !environment.failed && !identity.failed);
 
     int64_t id = SQL_INT(sql, 0,
-                         "UPDATE processes SET end_ts = NULL, end_reason = NULL WHERE identity = ?"
-                         " RETURNING process_id",
+                         "UPDATE processes SET end_ts = NULL, end_reason = NULL, used_ts = NULL"
+                         " WHERE identity = ? RETURNING process_id",
                          sql_text(buffer_text(&identity)));
     if (id != 0)
         return id;

@@ -1,15 +1,6 @@
 /* Rebuilds the writer's state from the file, after a restart or a failed commit. */
 #include "schema/writer/state.h"
 
-static bool decode(struct writer *writer, enum event_kind kind, struct text chunk,
-                   struct event_list *list)
-{
-    int result = chunk_decode(&writer->codec, kind, chunk, list);
-    if (result < 0)
-        sql_fail(&writer->sql, result, "cannot decode stored events: %s", strerror(-result));
-    return result == 0;
-}
-
 static void load_open(struct writer *writer, const struct process_state *process, int64_t thread_id,
                       enum event_kind kind, struct event_list *list)
 {
@@ -18,7 +9,7 @@ static void load_open(struct writer *writer, const struct process_state *process
         "SELECT data FROM open_chunks WHERE process_id = ? AND thread_id = ? AND kind = ?",
         sql_int(process->id), sql_int(thread_id), sql_int(kind));
     if (sql_next(&writer->sql, row))
-        decode(writer, kind, sql_column_blob(row, 0), list);
+        chunks_decode(writer, kind, sql_column_blob(row, 0), list);
 }
 
 static void load_step(struct writer *writer, struct process_state *process)
@@ -34,21 +25,6 @@ static void load_step(struct writer *writer, struct process_state *process)
     process->step.ts = sqlite3_column_int64(row, 2);
 }
 
-static void load_blocks(struct writer *writer, struct process_state *process)
-{
-    struct event_list *list = &writer->work.spare;
-    SQL_ROWS rows = SQL_QUERY(&writer->sql,
-                              "SELECT data FROM chunks WHERE chunk_id IN (SELECT chunk_id FROM"
-                              " chunks WHERE kind = ? AND process_id = ?) ORDER BY chunk_id",
-                              sql_int(EVENT_ALLOCATION), sql_int(process->id));
-    while (sql_next(&writer->sql, rows) &&
-           decode(writer, EVENT_ALLOCATION, sql_column_blob(rows, 0), list)) {
-        for (size_t index = 0; index < list->count; index++)
-            memory_replay(writer, &process->memory, &list->events[index]);
-    }
-    event_list_free(list);
-}
-
 static struct process_state *load_process(struct writer *writer, sqlite3_stmt *row)
 {
     struct process_state *process =
@@ -60,7 +36,7 @@ static struct process_state *load_process(struct writer *writer, sqlite3_stmt *r
     load_open(writer, process, 0, EVENT_ASYNC, &process->async.open);
     async_reindex(writer, &process->async);
     load_step(writer, process);
-    load_blocks(writer, process);
+    memory_reload(writer, process);
     return process;
 }
 
@@ -69,7 +45,8 @@ static void load_streams(struct writer *writer, struct hash_map *by_id)
     SQL_ROWS rows =
         SQL_QUERY(&writer->sql,
                   "SELECT process_id, pid, last_ts, source_id, stream_id, last_sequence, until_ts"
-                  " FROM sources JOIN processes USING (process_id) WHERE NOT ended ORDER BY 1");
+                  " FROM sources JOIN processes USING (process_id) WHERE NOT ended"
+                  " ORDER BY 1");
     struct process_state *process = NULL;
     while (sql_next(&writer->sql, rows)) {
         if (!process || process->id != sqlite3_column_int64(rows, 0))
@@ -90,8 +67,10 @@ static void load_streams(struct writer *writer, struct hash_map *by_id)
 
 static void load_threads(struct writer *writer, const struct hash_map *streams_by_id)
 {
-    SQL_ROWS rows = SQL_QUERY(
-        &writer->sql, "SELECT source_id, serial, thread_id, tid FROM threads WHERE end_ts IS NULL");
+    SQL_ROWS rows =
+        SQL_QUERY(&writer->sql, "SELECT source_id, serial, thread_id, tid FROM threads"
+                                " WHERE outline IN (0, 1)"
+                                " AND max(end_ts, used_ts) IS NULL ORDER BY +thread_id DESC");
     while (sql_next(&writer->sql, rows)) {
         struct stream_state **stream =
             hash_map_get(streams_by_id, MAP_KEY(sqlite3_column_int64(rows, 0), 0));
@@ -112,7 +91,7 @@ static void load_threads(struct writer *writer, const struct hash_map *streams_b
 
 void reload_state(struct writer *writer)
 {
-    int64_t stored = SQL_INT(&writer->sql, 1, "SELECT value FROM meta WHERE key = 'next_span_id'");
+    int64_t stored = SQL_META(&writer->sql, "next_span_id", 1);
     writer->next_span_id = MAX(writer->next_span_id, stored);
     CLEANUP(hash_map_free) struct hash_map streams_by_id = HASH_MAP_OF(struct stream_state *);
     load_streams(writer, &streams_by_id);

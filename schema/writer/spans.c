@@ -61,7 +61,7 @@ static void update_row(struct writer *writer, struct thread_state *thread,
     }
     const struct stream_state *stream = writer->work.stream;
     thread->tid = message->tid;
-    SQL_RUN(sql, "INSERT INTO threads VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+    SQL_RUN(sql, "INSERT INTO threads VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0)",
             sql_int(stream->process->id), sql_int(stream->process->pid), sql_int(thread->tid),
             sql_text(buffer_text(&writer->text)),
             sql_int((int64_t)message->start + writer->work.shift), sql_int_or_null(end_ts),

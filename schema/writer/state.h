@@ -4,9 +4,15 @@
 #include "common/list.h"
 #include "common/procfs.h"
 #include "proto/frame.h"
-#include "schema/chunk_codec.h"
-#include "schema/sql.h"
+#include "schema/chunk_rows.h"
 #include "schema/writer/writer.h"
+
+#include <errno.h>
+
+/* Readers of a live file hold no lock that a commit needs; anything longer is someone writing. */
+enum {
+    WRITER_PATIENCE_MS = 200
+};
 
 struct thread_state {
     int64_t id;
@@ -31,6 +37,7 @@ struct stream_state {
     int64_t until; /* all its events before this have come */
     struct hash_map threads;
     bool has_changed;
+    bool is_attached; /* the daemon has spoken of it since it was read from the file */
 };
 
 struct async_state {
@@ -40,10 +47,18 @@ struct async_state {
     bool has_changed;
 };
 
+struct block {
+    int64_t size;
+    int64_t span_id;
+};
+
 struct memory_state {
     struct hash_map blocks;
     struct recent_map freed;
     struct hash_map pools;
+    int64_t last_ts;       /* of the latest allocation or free */
+    int64_t checkpoint_ts; /* `live_blocks` stands for those up to here */
+    size_t chunks_since_checkpoint;
 };
 
 struct process_state {
@@ -62,6 +77,7 @@ struct process_state {
     struct event_list events[EVENT_KIND_END];
     struct hash_map stats;
     struct hash_map held_counters;
+    struct hash_map sampled; /* the daemon's counters, and the bits of their values */
     struct async_state async;
     struct recent_map flow_outs;
     struct memory_state memory;
@@ -128,9 +144,10 @@ struct span_work {
 
 /* Scratch space for the batch being written. */
 struct batch_work {
-    const Profd__Batch *batch;
+    const Profd__Batch *batch; /* NULL between batches */
     struct stream_state *stream;
-    int64_t shift; /* from the batch's times to `ts` */
+    int64_t from_ts; /* how far the stream had come before it */
+    int64_t shift;   /* from the batch's times to `ts` */
     struct batch_string *strings;
     size_t string_capacity;
     int64_t *name_ids;
@@ -151,8 +168,22 @@ struct batch_work {
     } own_losses[OWN_LOSS_COUNT];
 };
 
+/* All in bytes. */
+struct space {
+    int64_t file_limit;
+    int64_t log_limit;
+    int64_t reserve;       /* of the file, kept free for the next commits */
+    int64_t outline_share; /* of the file, which the outline may keep when room is short */
+    size_t step_bytes;     /* what one step of upkeep takes on */
+    int64_t room;          /* in the file, when it was last measured */
+    int64_t log_bytes;
+    int64_t expected_bytes; /* of the open transaction */
+    bool is_log_held;       /* by a reader, so that it cannot start over */
+};
+
 struct writer {
     struct sql sql;
+    char *path;
     char boot_id[BOOT_ID_SIZE];
     int64_t clock_offset;
     int64_t start_ts;
@@ -163,11 +194,37 @@ struct writer {
     struct pause *pauses;
     size_t pause_count;
     size_t pause_capacity;
+    int64_t resumed_ts;   /* when it last started over from the file */
+    int64_t follows_from; /* processes that join have nothing to tell of earlier times */
     bool is_finished;
+    bool is_stopping;
     bool is_in_transaction;
+    bool is_short_of_space;
+
+    struct retention retention;
+    struct space space;
+    int64_t upkeep_resumes; /* on the monotonic clock, like the next */
+    struct {
+        int64_t next_start;
+        struct chunk_lane next_lane;
+        bool is_under_way;
+    } merging;
+    struct {
+        int64_t detail_ts;
+        int64_t outline_ts;
+        bool has_dropped_rows; /* from before `outline_ts`, which are yet to be cleared away */
+        bool is_catching_up;
+    } reach;
+    struct {
+        struct hash_map known;
+        int64_t quota_minute;
+        int64_t quota_used;
+        bool has_removed_names;
+    } uses;
 
     int64_t next_span_id;
     struct list processes;
+    struct process_state *host; /* one of them, with no streams and no row */
     struct hash_map streams;
     struct pending_end *ends;
     size_t end_count;
@@ -180,16 +237,18 @@ struct writer {
     size_t cached_name_capacity;
 
     struct batch_work work;
-    struct chunk_codec codec;
-    struct buffer blob;
+    struct chunk_output output;
     struct buffer text;
 
     struct writer_totals totals;
     /* What a failed commit would lose, and then has lost. It is owed until it is on record. */
     struct writer_totals uncommitted;
     int64_t uncommitted_since;
+    int64_t uncommitted_from; /* how far the least advanced of its streams had come */
     struct {
         bool is_due;
+        bool is_noted; /* in part, by a row that the whole will replace */
+        const char *reason;
         int64_t events;
         int64_t start;
         int64_t end;
@@ -197,7 +256,14 @@ struct writer {
 };
 
 /* writer.c */
+void writer_forget_state(struct writer *writer);
+
+/* commit.c */
 void writer_begin(struct writer *writer);
+
+/* Ends the transaction, keeping nothing of it, and clears the error. */
+void writer_undo(struct writer *writer);
+
 void writer_record_loss(struct writer *writer, const struct process_state *process,
                         const char *reason, int64_t start, int64_t end, int64_t events);
 
@@ -227,6 +293,7 @@ void stream_advance(struct writer *writer, struct stream_state *stream, int64_t 
 void stream_close(struct writer *writer, struct stream_state *stream, const char *reason);
 
 void streams_apply_ends_again(struct writer *writer);
+void streams_close_absent(struct writer *writer, bool has_rebooted);
 
 void process_store(struct writer *writer, struct process_state *process);
 void process_free(struct writer *writer, struct process_state *process);
@@ -294,19 +361,90 @@ void memory_alloc(struct writer *writer, const struct point *point, uint32_t nam
 void memory_free(struct writer *writer, const struct point *point, uint32_t name, uint64_t address);
 void memory_replay(struct writer *writer, struct memory_state *memory, const struct event *event);
 void memory_release(struct writer *writer, struct memory_state *memory);
+void memory_hold_names(struct writer *writer, const struct memory_state *memory);
+
+/* checkpoint.c */
+void memory_checkpoint_if_due(struct writer *writer, struct process_state *process);
+
+/* Makes sure that the process's allocations up to `ts` are no longer needed to know its blocks. */
+void memory_cover(struct writer *writer, int64_t process_id, int64_t ts);
+int64_t memory_covered_until(struct writer *writer, int64_t process_id);
+void memory_doubt_checkpoint(struct memory_state *memory);
+void memory_reload(struct writer *writer, struct process_state *process);
+
+/* samples.c */
+void samples_init(struct process_state *process);
+
+/* space.c */
+struct file_use {
+    int64_t size;
+    int64_t used;
+};
+
+void space_set_budget(struct writer *writer, int64_t budget);
+struct file_use space_measure(struct writer *writer);
+void space_shrink(struct writer *writer, int64_t bytes);
+void space_begin(struct writer *writer);
+
+/* Fails with -EDEADLK if a reader keeps the log too full for it, and -EDQUOT if it is too large. */
+void space_commit(struct writer *writer, bool may_use_spare);
+
+void space_tend_log(struct writer *writer);
+void space_empty_log(struct writer *writer);
+int64_t space_expected_for(const Profd__Batch *batch);
+
+/* upkeep.c */
+void upkeep_load_reach(struct writer *writer);
+void upkeep_finish(struct writer *writer);
+
+/* uses.c */
+void uses_forget(struct writer *writer);
+int64_t uses_set_ahead(const struct writer *writer, int64_t ts);
+void uses_note_new_name(struct writer *writer, int64_t name_id, int64_t until);
+void uses_note_chunk(struct writer *writer, const struct chunk_lane *lane,
+                     const struct event_list *list, int64_t last_ts);
+void uses_note_error(struct writer *writer, int64_t thread_id, int64_t ts);
+void uses_hold_name(struct writer *writer, int64_t name_id);
 
 /* chunks.c */
 enum {
-    CHUNK_EVENTS = 4096
+    CHUNK_ROW_BYTES = 200 /* with its index entries, beyond its data */
 };
 
-static inline bool chunk_is_full(const struct event_list *list)
-{
-    return list->count >= CHUNK_EVENTS || list->strings.bytes.size >= MIB ||
-           list->arg_count >= (size_t)16 * CHUNK_EVENTS;
-}
+struct stored_chunk {
+    int64_t id;
+    struct chunk_lane lane;
+    int64_t first_ts;
+    int64_t last_ts;
+    int64_t events;
+    size_t bytes;
+    bool has_outline;
+};
 
-void chunks_init(struct process_state *process);
+struct stored_chunks {
+    struct stored_chunk *items;
+    size_t count;
+    size_t capacity;
+    bool is_cut_short;
+};
+
+/* Starts a query for chunks_list. */
+#define STORED_CHUNKS                                                                              \
+    "SELECT chunk_id, process_id, thread_id, kind, outline, first_ts, last_ts, events,"            \
+    " has_outline, length(data) + length(name_ids) FROM chunks"
+
+void chunks_list(struct writer *writer, sqlite3_stmt *rows, size_t most_bytes,
+                 struct stored_chunks *chunks);
+void stored_chunks_free(struct stored_chunks *chunks);
+void chunks_insert(struct writer *writer, const struct chunk_lane *lane,
+                   const struct event_list *list, bool is_loose);
+void chunks_remove(struct writer *writer, int64_t chunk_id);
+
+/* Damage is an error for the first, and not for the second: a damaged chunk must still expire. */
+bool chunks_decode(struct writer *writer, enum event_kind kind, struct text chunk,
+                   struct event_list *list);
+bool chunks_load(struct writer *writer, enum event_kind kind, int64_t chunk_id,
+                 struct event_list *list);
 
 /* Writes the list as a chunk, and empties it. */
 void chunks_write(struct writer *writer, struct process_state *process, enum event_kind kind,
@@ -314,7 +452,6 @@ void chunks_write(struct writer *writer, struct process_state *process, enum eve
 
 void chunks_write_open(struct writer *writer, const struct process_state *process,
                        enum event_kind kind, int64_t thread_id, const struct event_list *list);
-void chunks_store_stats(struct writer *writer, struct process_state *process);
 
 /* reload.c */
 void reload_state(struct writer *writer);

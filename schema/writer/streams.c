@@ -1,6 +1,11 @@
 /* The streams that a session follows, and the processes that they belong to. */
 #include "schema/writer/state.h"
 
+#include <signal.h>
+
+/* How long a process that cannot be looked for has to come back to a new daemon. */
+#define UNSEEN_PATIENCE MINUTE
+
 static struct map_key key_of(struct text stream_id)
 {
     struct map_key key = {0};
@@ -25,7 +30,8 @@ struct process_state *process_state_new(struct writer *writer, int64_t id, int64
     process->step.ts = INT64_MIN;
     process->async.latest = HASH_MAP_OF(size_t);
     list_init(&process->streams);
-    chunks_init(process);
+    process->stats = span_stats_new();
+    samples_init(process);
     points_init(process);
     flows_init(process);
     memory_init(&process->memory);
@@ -62,9 +68,9 @@ static struct process_state *process_for(struct writer *writer, const struct str
     }
     struct process_state *process = process_state_new(writer, id, source->pid);
     if (process) {
-        process->first_ts = process->last_ts = MAX(start_ts, writer->start_ts);
+        process->first_ts = process->last_ts = MAX(start_ts, writer->follows_from);
         process->last_gap_ts = INT64_MIN;
-        process->is_seen_whole = start_ts >= writer->start_ts && source->hello->is_recording &&
+        process->is_seen_whole = start_ts >= writer->follows_from && source->hello->is_recording &&
                                  !source->hello->is_forked;
     }
     return process;
@@ -92,11 +98,21 @@ static struct stream_state *add_stream(struct writer *writer, const struct strea
     }
     /* A process that found no daemon at first was not recording until it connected. */
     int64_t connected_ts = source->connected + writer->clock_offset;
-    if (!hello->is_recording && connected_ts > writer->start_ts) {
-        writer_record_loss(writer, process, "not_connected", start_ts, connected_ts, 0);
+    if (!hello->is_recording && connected_ts > writer->follows_from) {
+        writer_record_loss(writer, process, "not_connected", process->first_ts, connected_ts, 0);
         stream->until = CLAMP(connected_ts - 1, stream->until, writer->stop_ts);
     }
     return stream;
+}
+
+/* The daemon checks a stream's id against those that it knows, and the file knows earlier ones. */
+static bool is_impostor(struct writer *writer, const struct stream_source *source)
+{
+    return SQL_INT(&writer->sql, 0,
+                   "SELECT 1 FROM sources JOIN processes USING (process_id)"
+                   " WHERE stream_id = ? AND (pid != ? OR uid != ?)",
+                   sql_blob(text_of_bytes(source->hello->id)), sql_int(source->pid),
+                   sql_int(source->uid));
 }
 
 struct stream_state *stream_state_for(struct writer *writer, const struct stream_source *source)
@@ -105,19 +121,41 @@ struct stream_state *stream_state_for(struct writer *writer, const struct stream
     writer->work.shift = shift_of(writer, source);
     struct stream_state **known =
         hash_map_get(&writer->streams, key_of(text_of_bytes(source->hello->id)));
-    if (known)
+    if (LIKELY(known && (*known)->is_attached))
         return *known;
-    struct stream_state *stream = add_stream(writer, source);
-    if (stream)
+    if (is_impostor(writer, source))
+        return NULL;
+    struct stream_state *stream = known ? *known : add_stream(writer, source);
+    if (!stream)
+        return NULL;
+    stream->is_attached = true;
+    if (!known)
         process_row_add_modules(writer, stream->process, source->hello->modules,
                                 source->hello->n_modules, writer->work.shift);
     return stream;
 }
 
-void writer_add_stream(struct writer *writer, const struct stream_source *source)
+int writer_add_stream(struct writer *writer, const struct stream_source *source)
 {
-    if (!writer->is_finished)
-        stream_state_for(writer, source);
+    if (writer->is_finished || stream_state_for(writer, source))
+        return 0;
+    return is_impostor(writer, source) ? -EPERM : 0;
+}
+
+struct stream_activity writer_activity(const struct writer *writer,
+                                       const struct stream_source *source)
+{
+    struct stream_activity activity = {0};
+    struct stream_state **stream =
+        hash_map_get(&writer->streams, key_of(text_of_bytes(source->hello->id)));
+    if (!stream)
+        return activity;
+    activity.is_in_step = (*stream)->process->step.is_open;
+    size_t position = 0;
+    for (struct thread_state **thread;
+         !activity.is_in_span && (thread = hash_map_next(&(*stream)->threads, &position, NULL));)
+        activity.is_in_span = (*thread)->open.count > 0;
+    return activity;
 }
 
 void stream_advance(struct writer *writer, struct stream_state *stream, int64_t ts)
@@ -165,7 +203,8 @@ void process_store(struct writer *writer, struct process_state *process)
         chunks_write(writer, process, kind, 0, &process->events[kind]);
         event_list_free(&process->events[kind]);
     }
-    chunks_store_stats(writer, process);
+    span_stats_store(&writer->sql, process->id, &process->stats);
+    memory_checkpoint_if_due(writer, process);
     steps_store(writer, process);
     SQL_RUN(&writer->sql, "UPDATE processes SET last_ts = max(last_ts, ?) WHERE process_id = ?",
             sql_int(process->last_ts), sql_int(process->id));
@@ -176,10 +215,11 @@ static void close_process(struct writer *writer, struct process_state *process, 
     async_close_all(writer, process, process->last_ts);
     steps_end(writer, process, process->last_ts, false);
     process_store(writer, process);
-    if (reason)
-        SQL_RUN(&writer->sql,
-                "UPDATE processes SET end_ts = last_ts, end_reason = ? WHERE process_id = ?",
-                sql_string(reason), sql_int(process->id));
+    SQL_RUN(&writer->sql,
+            "UPDATE processes SET end_ts = iif(?1 IS NULL, NULL, last_ts), end_reason = ?1,"
+            " used_ts = ?2 WHERE process_id = ?3",
+            sql_string(reason), sql_int(writer->last_ts), sql_int(process->id));
+    SQL_RUN(&writer->sql, "DELETE FROM live_blocks WHERE process_id = ?", sql_int(process->id));
 }
 
 void stream_close(struct writer *writer, struct stream_state *stream, const char *reason)
@@ -210,11 +250,14 @@ void process_free(struct writer *writer, struct process_state *process)
         event_list_free(&process->events[kind]);
     hash_map_free(&process->stats);
     hash_map_free(&process->held_counters);
+    hash_map_free(&process->sampled);
     event_list_free(&process->async.open);
     hash_map_free(&process->async.latest);
     recent_map_free(&process->flow_outs);
     memory_release(writer, &process->memory);
     list_remove(&process->link);
+    if (writer->host == process)
+        writer->host = NULL;
     free(process);
 }
 
@@ -256,4 +299,51 @@ void writer_end_stream(struct writer *writer, const struct stream_source *source
     if (ARRAY_RESERVE(writer->ends, writer->end_capacity, writer->end_count + 1))
         writer->ends[writer->end_count++] = pending;
     apply_end(writer, stream, &pending);
+}
+
+/* ---- Streams that were there before the writer started over ---- */
+
+static bool is_absent(const struct process_state *process)
+{
+    LIST_FOR_EACH (struct stream_state, stream, &process->streams) {
+        if (stream->is_attached)
+            return false;
+    }
+    return !list_is_empty(&process->streams);
+}
+
+bool writer_has_absent(const struct writer *writer)
+{
+    LIST_FOR_EACH (struct process_state, process, &writer->processes) {
+        if (is_absent(process))
+            return true;
+    }
+    return false;
+}
+
+static bool is_gone(const struct writer *writer, const struct process_state *process)
+{
+    if (process->pid <= 0)
+        return writer->last_ts > writer->resumed_ts + UNSEEN_PATIENCE;
+    return kill((pid_t)process->pid, 0) < 0 && errno == ESRCH;
+}
+
+void streams_close_absent(struct writer *writer, bool has_rebooted)
+{
+    LIST_FOR_EACH (struct process_state, process, &writer->processes) {
+        if (!is_absent(process) || (!has_rebooted && !is_gone(writer, process)))
+            continue;
+        writer_record_loss(writer, process, "not_salvaged", process->last_ts, writer->last_ts, 0);
+        LIST_FOR_EACH (struct stream_state, stream, &process->streams)
+            stream_close(writer, stream, "unknown");
+        process_free(writer, process);
+    }
+}
+
+void writer_close_absent(struct writer *writer, int64_t time)
+{
+    if (writer->is_finished || !writer_has_absent(writer))
+        return;
+    writer_advance(writer, time);
+    streams_close_absent(writer, false);
 }

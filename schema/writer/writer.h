@@ -21,8 +21,17 @@ struct session_filter {
     char run_token[65];
 };
 
+/* How long a session keeps what it has. A `keep` or `max_size` of 0 is no limit. */
+struct retention {
+    bool is_rolling; /* fixed for the session's life */
+    int64_t keep;
+    int64_t max_size;
+    int64_t outline;
+};
+
 struct session_settings {
     struct session_filter filter;
+    struct retention retention;
     int64_t start;
     int64_t stop;
     bool is_paused;
@@ -56,6 +65,26 @@ struct writer_totals {
     uint64_t lost;
 };
 
+struct writer_status {
+    struct writer_totals totals;
+    struct retention retention;
+    int64_t detail_from;
+    int64_t outline_from;
+    bool is_log_held; /* by a reader, so that it grows */
+    bool is_upkeep_failing;
+    bool is_paused;
+};
+
+struct stream_activity {
+    bool is_in_span;
+    bool is_in_step;
+};
+
+struct sample {
+    const char *name;
+    double value;
+};
+
 struct writer;
 
 int writer_create(const char *path, const char *name, const struct session_settings *settings,
@@ -63,14 +92,25 @@ int writer_create(const char *path, const char *name, const struct session_setti
                   struct failure *failure);
 
 /* Carries on with a session that a daemon left unfinished. -EALREADY if it is finished. */
-int writer_resume(const char *path, const struct session_clock *clock,
+int writer_resume(const char *path, const struct session_clock *clock, bool even_if_stopped,
                   struct session_settings *settings, struct writer **result,
                   struct failure *failure);
 
 /* Drops what is not committed. */
 void writer_free(struct writer *writer);
 
-void writer_add_stream(struct writer *writer, const struct stream_source *source);
+/* -EPERM if the session has the stream's id for another process. */
+int writer_add_stream(struct writer *writer, const struct stream_source *source);
+
+/* Streams from before a resume or a failed commit are absent until they are added again. Closing
+ * them ends those whose processes are gone. */
+bool writer_has_absent(const struct writer *writer);
+void writer_close_absent(struct writer *writer, int64_t time);
+
+/* Whether the batch is likely to fit the session's budget together with what is uncommitted. If
+ * not, commit, and then make room. */
+bool writer_has_room(const struct writer *writer, const Profd__Batch *batch);
+void writer_make_room(struct writer *writer, const Profd__Batch *batch);
 
 /* The batch must have passed batch_check. One that was stored before is ignored. */
 void writer_add_batch(struct writer *writer, const struct stream_source *source,
@@ -78,6 +118,18 @@ void writer_add_batch(struct writer *writer, const struct stream_source *source,
 
 void writer_end_stream(struct writer *writer, const struct stream_source *source,
                        const struct stream_end *end);
+
+/* Counters of a stream's process or, without a source, of the host. */
+void writer_add_samples(struct writer *writer, const struct stream_source *source, int64_t time,
+                        const struct sample *samples, size_t count);
+
+struct stream_activity writer_activity(const struct writer *writer,
+                                       const struct stream_source *source);
+
+void writer_set_retention(struct writer *writer, const struct retention *retention);
+
+/* While it is, every commit fails on purpose. */
+void writer_set_short_of_space(struct writer *writer, bool is_short);
 
 void writer_set_paused(struct writer *writer, bool is_paused, int64_t time);
 
@@ -93,8 +145,19 @@ void writer_sample_wall_clock(struct writer *writer, int64_t time, int64_t wall_
 bool writer_has_uncommitted(const struct writer *writer);
 int writer_commit(struct writer *writer, struct failure *failure);
 
+/* After a failed commit, tries to put the loss alone on record. */
+void writer_note_loss(struct writer *writer);
+
+/* Expires, merges and shrinks for about this long, if nothing is uncommitted. True if there is more
+ * to do. */
+bool writer_upkeep(struct writer *writer, int64_t patience);
+
+/* After a commit, makes the file stand alone but leaves it for another writer to carry on. */
+void writer_suspend(struct writer *writer);
+
 /* Closes what is open and makes the file stand alone. Call it again after a failure. -EAGAIN means
  * that all is stored, but a reader keeps the file in WAL mode for now. */
 int writer_finish(struct writer *writer, struct failure *failure);
 
-struct writer_totals writer_totals(const struct writer *writer);
+struct writer_status writer_status(const struct writer *writer);
+int64_t writer_ts_of(const struct writer *writer, int64_t time);

@@ -62,6 +62,7 @@ static void take_snapshot(struct chrome *chrome)
         for (size_t chunk = 0; chunk < plan->count; chunk++)
             chrome->planned_events += (uint64_t)plan->chunks[chunk].events;
     }
+    counters_find_openings(chrome->reader, &chrome->plans[EVENT_COUNTER], &chrome->openings);
     chrome->result->gaps = gaps_find(chrome->reader, &chrome->result->gap_count);
 }
 
@@ -124,10 +125,11 @@ static void write_summary(struct chrome *chrome, const struct session_summary *s
 
 void export_chrome(struct view *view, struct output *output, struct export_result *result)
 {
-    /* Flows come last: a viewer can bind them only to slices that it has already read. */
+    /* A viewer can bind flows only to slices that it has already read. What is missing is known
+     * only at the end. */
     static void (*const parts[])(struct chrome *) = {
-        chrome_write_gaps,   chrome_write_steps,    chrome_write_spans,       chrome_write_instants,
-        chrome_write_errors, chrome_write_counters, chrome_write_async_spans, chrome_write_flows,
+        chrome_write_steps,    chrome_write_spans,       chrome_write_instants, chrome_write_errors,
+        chrome_write_counters, chrome_write_async_spans, chrome_write_flows,    chrome_write_gaps,
     };
     struct reader *reader = &view->reader;
     const struct selection *selection = &reader->selection;
@@ -139,6 +141,7 @@ void export_chrome(struct view *view, struct output *output, struct export_resul
                             .from = selection->from,
                             .to = selection->to,
                             .base = selection->from - selection->from % SECOND,
+                            .openings = HASH_MAP_OF(struct counter_opening),
                             .written_spans = HASH_MAP_OF(uint64_t[SPAN_PAGE_WORDS])};
     tracks_init(&chrome.tracks, reader, chrome.json);
     take_snapshot(&chrome);
@@ -155,5 +158,6 @@ void export_chrome(struct view *view, struct output *output, struct export_resul
     for (size_t kind = 0; kind < EVENT_KIND_END; kind++)
         plan_free(&chrome.plans[kind]);
     tracks_free(&chrome.tracks);
+    hash_map_free(&chrome.openings);
     hash_map_free(&chrome.written_spans);
 }

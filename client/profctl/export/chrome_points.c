@@ -112,8 +112,10 @@ static bool shares_its_name(struct chrome *chrome, struct hash_map *known, int64
     bool shares =
         SQL_INT(sql, 0,
                 "SELECT 1 FROM main.names AS own JOIN main.names AS other USING (name)"
-                " WHERE own.name_id = ?1 AND other.name_id != ?1 AND EXISTS (SELECT 1 FROM"
-                " main.counter_marks WHERE process_id = ?2 AND name_id = other.name_id)",
+                " WHERE own.name_id = ?1 AND other.name_id != ?1 AND (EXISTS (SELECT 1 FROM"
+                " main.counter_marks WHERE process_id = ?2 AND name_id = other.name_id) OR EXISTS"
+                " (SELECT 1 FROM main.counter_openings WHERE process_id = ?2"
+                " AND name_id = other.name_id))",
                 sql_int(name_id), sql_int(process_id));
     bool *entry = hash_map_put(known, MAP_KEY(process_id, name_id));
     if (entry)
@@ -139,19 +141,17 @@ static bool write_sample(struct chrome *chrome, struct hash_map *shared_names, i
     /* A sample must be a number, and Perfetto cannot read a subnormal one. */
     json_append_double(chrome->json, isnormal(value) ? value : 0);
     buffer_append_string(chrome->json, "}}");
-    chrome->written[EVENT_COUNTER]++;
+    chrome->written[EVENT_COUNTER] += !starts_with(name->category.data, "profd.");
     return chrome_finish_event(chrome);
 }
 
 void chrome_write_counters(struct chrome *chrome)
 {
     CLEANUP(hash_map_free) struct hash_map shared_names = HASH_MAP_OF(bool);
-    CLEANUP(hash_map_free) struct hash_map openings = HASH_MAP_OF(struct counter_opening);
-    counters_find_openings(chrome->reader, &chrome->plans[EVENT_COUNTER], &openings);
     size_t position = 0;
     struct map_key key;
     for (const struct counter_opening *opening;
-         (opening = hash_map_next(&openings, &position, &key));)
+         (opening = hash_map_next(&chrome->openings, &position, &key));)
         write_sample(chrome, &shared_names, (int64_t)key.first, (int64_t)key.second, chrome->from,
                      opening->value);
     SCAN_OF(chrome, EVENT_COUNTER);
@@ -212,6 +212,8 @@ static bool write_flow(struct chrome *chrome, const struct scan *scan, const str
 void chrome_write_flows(struct chrome *chrome)
 {
     int64_t unanswered_outs = 0;
+    /* The span at an older flow's start may have expired. */
+    int64_t detail_ts = reader_reach_now(chrome->reader).detail_ts;
     SCAN_OF(chrome, EVENT_FLOW);
     for (const struct event *flow; (flow = scan_next(&scan));) {
         bool has_start = overlaps_window(flow->ts, 0, chrome->from, chrome->to);
@@ -219,7 +221,8 @@ void chrome_write_flows(struct chrome *chrome)
         unanswered_outs += has_start * ((flow->flags == FLOW_OUT) - (flow->flags == FLOW_FIRST_IN));
         if (flow->flags == FLOW_OUT || (!has_start && !has_end))
             continue;
-        if (!has_start || !has_end || !chrome_has_span(chrome, flow->span_id) ||
+        if (!has_start || !has_end || flow->ts < detail_ts ||
+            !chrome_has_span(chrome, flow->span_id) ||
             !chrome_has_span(chrome, flow->other_span_id))
             chrome->result->flows_left_out++;
         else if (!write_flow(chrome, &scan, flow))

@@ -169,6 +169,7 @@ static bool write_gap(struct chrome *chrome, struct lanes *lanes, const struct g
 
 void chrome_write_gaps(struct chrome *chrome)
 {
+    gaps_add_expired(chrome->reader, &chrome->result->gaps, &chrome->result->gap_count);
     size_t count = chrome->result->gap_count;
     AUTO_FREE const struct gap **gaps = calloc(count + 1, sizeof(struct gap *));
     if (!gaps) {

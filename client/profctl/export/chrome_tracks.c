@@ -77,7 +77,7 @@ int64_t tracks_pid(struct tracks *tracks, int64_t process_id)
     int64_t real = read_label(sql, row, &name);
     int64_t pid = claim(tracks, 0, real);
     if (process_id == 0)
-        buffer_append_string(&name, "profd");
+        buffer_append_string(&name, "host");
     else if (pid != real)
         buffer_printf(&name, " (pid %" PRId64 ")", real);
     write_name(tracks, "process", pid, pid, &name);

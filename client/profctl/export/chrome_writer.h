@@ -17,6 +17,7 @@ struct chrome {
     struct export_result *result;
     struct tracks tracks;
     struct plan plans[EVENT_KIND_END];
+    struct hash_map openings;
     int64_t from;
     int64_t to;
     int64_t base;

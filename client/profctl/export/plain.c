@@ -101,8 +101,9 @@ static void add_counter_openings(struct copy *copy)
                 "INSERT INTO counters (ts, name, category, value, pid, args, process_id)"
                 " VALUES (?, ?, ?, ?, ?, '{}', ?)",
                 sql_int(opening->ts), sql_text(name->text), sql_text(name->category),
-                sql_real(opening->value), sql_int(reader_pid(reader, (int64_t)key.first)),
-                sql_int((int64_t)key.first));
+                sql_real(opening->value),
+                key.first ? sql_int(reader_pid(reader, (int64_t)key.first)) : sql_null(),
+                sql_int_or_null((int64_t)key.first));
     }
 }
 

@@ -1,0 +1,101 @@
+#include "daemon/access.h"
+
+#include "daemon/log.h"
+
+#include <grp.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Guests leave some connections to the rest, and no one guest can shut out the others. */
+enum {
+    KEPT_FROM_GUESTS = 64,
+    USUAL_GROUP_COUNT = 64,
+};
+
+void access_take_up_group(struct daemon *daemon)
+{
+    if (!daemon->is_shared)
+        return;
+    const struct group *group = getgrnam(daemon->config.group);
+    daemon->has_group = group != NULL;
+    if (!group) {
+        log_message("there is no group '%s', so only root may control this daemon",
+                    daemon->config.group);
+        return;
+    }
+    daemon->group = group->gr_gid;
+    struct stat folder;
+    if (stat(daemon->folder, &folder) < 0)
+        return;
+    /* New files take the folder's group only if it has that bit, or the daemon has the group. */
+    mode_t mode =
+        (folder.st_mode & 07777) | S_IRGRP | S_IXGRP | (getegid() == daemon->group ? 0 : S_ISGID);
+    if ((folder.st_gid != daemon->group && chown(daemon->folder, (uid_t)-1, daemon->group) < 0) ||
+        (mode != (folder.st_mode & 07777) && chmod(daemon->folder, mode) < 0))
+        log_message("cannot let the group '%s' read %s: %m; run the daemon in that group",
+                    daemon->config.group, daemon->folder);
+}
+
+static bool is_in_group(const struct connection *connection, gid_t wanted)
+{
+    if (connection->peer.gid == wanted)
+        return true;
+    socklen_t size = USUAL_GROUP_COUNT * sizeof(gid_t);
+    for (int attempt = 0; attempt < 2; attempt++) {
+        AUTO_FREE gid_t *groups = malloc(size);
+        if (!groups || getsockopt(connection->socket, SOL_SOCKET, SO_PEERGROUPS, groups, &size) < 0)
+            continue;
+        for (size_t index = 0; index < size / sizeof *groups; index++) {
+            if (groups[index] == wanted)
+                return true;
+        }
+        break;
+    }
+    return false;
+}
+
+static size_t connection_limit(const struct daemon *daemon)
+{
+    return MIN(MAX_CONNECTIONS, daemon->producer_limit + daemon->producer_limit / 8 + 4);
+}
+
+static bool has_room_for_guest(const struct connection *connection)
+{
+    const struct daemon *daemon = connection->daemon;
+    size_t limit = connection_limit(daemon);
+    size_t own = 0;
+    if (daemon->connection_count <= limit / 2)
+        return true;
+    LIST_FOR_EACH (struct connection, other, &daemon->connections)
+        own += !other->is_closed && other->peer.uid == connection->peer.uid;
+    return own <= limit / 2 && daemon->connection_count <= limit - MIN(limit / 8, KEPT_FROM_GUESTS);
+}
+
+int access_admit(struct connection *connection, struct failure *failure)
+{
+    const struct daemon *daemon = connection->daemon;
+    uid_t uid = connection->peer.uid;
+    bool is_owner = uid == geteuid() || uid == 0;
+    if (!is_owner && !daemon->is_shared)
+        return FAIL(failure, -EACCES, "this daemon serves only user %u; run your own", geteuid());
+    connection->is_guest =
+        !is_owner && !(daemon->has_group && is_in_group(connection, daemon->group));
+    if (daemon->connection_count > MAX_CONNECTIONS)
+        return FAIL(failure, -EMFILE, "the daemon has its limit of %d connections",
+                    MAX_CONNECTIONS);
+    if (connection->is_guest && !has_room_for_guest(connection))
+        return FAIL(failure, -EMFILE, "the daemon has no more connections for user %u", uid);
+    return 0;
+}
+
+/* A stream outlives its connection, so these are counted apart. */
+bool access_allows_another_stream(const struct connection *connection)
+{
+    const struct daemon *daemon = connection->daemon;
+    if (!connection->is_guest)
+        return true;
+    size_t own = 0;
+    LIST_FOR_EACH (struct stream, stream, &daemon->streams)
+        own += stream->source.uid == connection->peer.uid;
+    return own < MIN(daemon->producer_limit, MAX_CONNECTIONS) / 2;
+}

@@ -1,0 +1,209 @@
+/*
+ * The folder's budget and the floor of free space. When either is reached, `recent` shrinks; then
+ * the oldest triggered sessions go; and then users' sessions lose their new events. Nothing that a
+ * user made is ever removed.
+ */
+#include "daemon/jobs.h"
+
+#include "daemon/log.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#define NO_LIMIT (INT64_MAX / 4)
+#define SERVICE_FLOOR ((int64_t)(1024 * MIB))
+#define PLAIN_FLOOR ((int64_t)(128 * MIB)) /* whoever asks for a recording wants it more */
+#define LEAST_RECENT ((int64_t)(64 * MIB))
+
+/* ---- What the folder holds ---- */
+
+/* A file that a user has put there under such a name is not one. */
+static bool read_triggered(const char *folder, struct triggered_session *session)
+{
+    AUTO_BUFFER path = {0};
+    session_path(&path, folder, session->name);
+    CLEANUP(sql_close) struct sql sql = {0};
+    session_file_open_own(&sql, buffer_string(&path));
+    struct trigger *trigger = &session->trigger;
+    char name[sizeof session->name];
+    sql_meta_text(&sql, "name", name, sizeof name);
+    sql_meta_text(&sql, "trigger", trigger->kind, sizeof trigger->kind);
+    sql_meta_text(&sql, "trigger_detail", trigger->detail, sizeof trigger->detail);
+    sql_meta_text(&sql, "trigger_process", trigger->process_name, sizeof trigger->process_name);
+    sql_meta_text(&sql, "trigger_job", trigger->job, sizeof trigger->job);
+    trigger->uid = (uid_t)SQL_META(&sql, "trigger_uid", 0);
+    trigger->pid = (pid_t)SQL_META(&sql, "trigger_pid", 0);
+    trigger->ts = SQL_META(&sql, "trigger_ts", 0);
+    return !sql.error && trigger->kind[0] && strcmp(name, session->name) == 0;
+}
+
+static void note_triggered(struct store *store, const char *file_name, int64_t size)
+{
+    struct triggered_session found = {.size = size, .is_present = true};
+    snprintf(found.name, sizeof found.name, "%.*s",
+             (int)(strlen(file_name) - strlen(SESSION_SUFFIX)), file_name);
+    uv_mutex_lock(&store->lock);
+    size_t index = 0;
+    while (index < store->triggered_count && strcmp(store->triggered[index].name, found.name) != 0)
+        index++;
+    bool is_known = index < store->triggered_count;
+    if (is_known)
+        store->triggered[index].is_present = true;
+    uv_mutex_unlock(&store->lock);
+    if (is_known || !read_triggered(store->daemon->folder, &found))
+        return;
+    uv_mutex_lock(&store->lock);
+    if (ARRAY_RESERVE(store->triggered, store->triggered_capacity, index + 1)) {
+        for (; index > 0 && store->triggered[index - 1].trigger.ts > found.trigger.ts; index--)
+            store->triggered[index] = store->triggered[index - 1];
+        store->triggered[index] = found;
+        store->triggered_count++;
+    }
+    uv_mutex_unlock(&store->lock);
+}
+
+static void forget_absent_triggered(struct store *store)
+{
+    uv_mutex_lock(&store->lock);
+    size_t kept = 0;
+    for (size_t index = 0; index < store->triggered_count; index++) {
+        bool is_present = store->triggered[index].is_present;
+        store->triggered[index].is_present = false;
+        if (is_present)
+            store->triggered[kept++] = store->triggered[index];
+    }
+    store->triggered_count = kept;
+    uv_mutex_unlock(&store->lock);
+}
+
+static int64_t measure_open_sessions(struct store *store)
+{
+    int64_t total = 0;
+    for (struct open_session *open = store->sessions; open; open = open->next) {
+        AUTO_BUFFER path = {0};
+        session_path(&path, store->daemon->folder, open->name);
+        int64_t size = path.failed ? open->size : session_file_size(buffer_string(&path));
+        open->size = size;
+        total += MAX(size, 0);
+    }
+    return total;
+}
+
+void disk_scan(struct store *store)
+{
+    DIR *folder = opendir(store->daemon->folder);
+    if (!folder)
+        return;
+    int64_t total = 0;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        struct stat status;
+        if (fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+            !S_ISREG(status.st_mode))
+            continue;
+        total += status.st_size;
+        if (starts_with(entry->d_name, SESSION_TRIGGER_PREFIX) &&
+            ends_with(entry->d_name, SESSION_SUFFIX))
+            note_triggered(store, entry->d_name, status.st_size);
+    }
+    closedir(folder);
+    forget_absent_triggered(store);
+    int64_t open_bytes = measure_open_sessions(store);
+    store->closed_bytes = MAX(total - open_bytes, 0);
+}
+
+/* ---- Keeping within the limits ---- */
+
+static int64_t triggered_bytes(const struct store *store)
+{
+    int64_t total = 0;
+    for (size_t index = 0; index < store->triggered_count; index++)
+        total += store->triggered[index].size;
+    return total;
+}
+
+/* Returns its size. */
+static int64_t remove_oldest_triggered(struct store *store, const char *why)
+{
+    struct triggered_session oldest = store->triggered[0];
+    AUTO_BUFFER path = {0};
+    session_path(&path, store->daemon->folder, oldest.name);
+    bool was_removed = session_file_remove(buffer_string(&path)) == 0;
+    if (was_removed)
+        log_message("removed session %s, %s", oldest.name, why);
+    uv_mutex_lock(&store->lock);
+    memmove(store->triggered, store->triggered + 1, --store->triggered_count * sizeof oldest);
+    uv_mutex_unlock(&store->lock);
+    int64_t size = was_removed ? oldest.size : 0;
+    store->closed_bytes -= MIN(size, store->closed_bytes);
+    return size;
+}
+
+/* Returns what the folder may hold at most, as far as its disk and its budget go. */
+static int64_t measure(struct store *store, struct disk_report *disk)
+{
+    const struct config *config = &store->config;
+    struct statvfs system;
+    bool is_known = statvfs(store->daemon->folder, &system) == 0 && system.f_blocks > 0;
+    int64_t whole = is_known ? (int64_t)(system.f_blocks * system.f_frsize) : NO_LIMIT;
+    int64_t usual_floor = store->daemon->is_service ? SERVICE_FLOOR : PLAIN_FLOOR;
+    *disk = (struct disk_report){
+        .used = store->closed_bytes + measure_open_sessions(store),
+        .max_size = config->disk.max_size,
+        .free = is_known ? (int64_t)(system.f_bavail * system.f_frsize) : NO_LIMIT,
+        .min_free = config->disk.min_free == CONFIG_AUTOMATIC ? MIN(whole / 20, usual_floor)
+                                                              : config->disk.min_free,
+    };
+    return disk->max_size > 0 ? MIN(whole, disk->max_size) : whole;
+}
+
+static int64_t room_of(const struct disk_report *disk)
+{
+    int64_t on_disk = disk->free - disk->min_free;
+    return disk->max_size > 0 ? MIN(on_disk, disk->max_size - disk->used) : on_disk;
+}
+
+/* It stays a little short of the room, so that other sessions can grow while it shrinks. Returns
+ * how much it could give up. */
+static int64_t fit_recent(struct store *store, int64_t room, int64_t capacity)
+{
+    struct open_session *recent = store_find_recent(store);
+    if (!recent)
+        return 0;
+    const struct config *config = &store->config;
+    int64_t most = config->recent.max_size > 0 ? config->recent.max_size : NO_LIMIT;
+    int64_t least = MIN(CLAMP(capacity / 16, MIN_SESSION_BUDGET, LEAST_RECENT), most);
+    int64_t size = MAX(recent->size, 0);
+    int64_t budget = CLAMP((size + room) / 6 * 5, least, most);
+    struct writer_status status = writer_status(recent->writer);
+    struct retention wanted = {true, config->recent.keep, budget, config->recent.outline};
+    int64_t change = llabs(budget - status.retention.max_size);
+    if (change > budget / 32 || (change > 0 && (budget == most || budget == least)) ||
+        wanted.keep != status.retention.keep || wanted.outline != status.retention.outline)
+        writer_set_retention(recent->writer, &wanted);
+    bool can_shrink = !status.is_log_held && !status.is_upkeep_failing;
+    return can_shrink ? MAX(size - least - least / 10, 0) : 0;
+}
+
+void disk_enforce(struct store *store)
+{
+    int64_t trigger_budget = store->config.triggers.max_size;
+    while (trigger_budget > 0 && triggered_bytes(store) > trigger_budget)
+        remove_oldest_triggered(store, "as triggered sessions are over their budget");
+    struct disk_report disk;
+    int64_t capacity = measure(store, &disk);
+    int64_t room = room_of(&disk);
+    room += fit_recent(store, room, capacity);
+    while (room < 0 && store->triggered_count > 0)
+        room += remove_oldest_triggered(store, "as the folder or its disk is full");
+    /* Without some slack, recording would stop and start with every commit. */
+    store->is_short_of_space = room < (store->is_short_of_space ? MIN_SESSION_BUDGET / 4 : 0);
+    for (struct open_session *open = store->sessions; open; open = open->next)
+        writer_set_short_of_space(open->writer,
+                                  store->is_short_of_space && session_is_users(open->name));
+    disk.spare = MIN(room + triggered_bytes(store), disk.free - disk.min_free / 2);
+    uv_mutex_lock(&store->lock);
+    store->disk = disk;
+    uv_mutex_unlock(&store->lock);
+}

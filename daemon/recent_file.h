@@ -1,0 +1,9 @@
+/* Opening `recent`, whatever state the last daemon or a power cut has left it in. */
+#pragma once
+
+#include "schema/writer/writer.h"
+
+/* `settings` are for a new file. Those of an old one replace them, but for the retention. */
+int recent_file_open(const char *folder, const struct session_clock *clock,
+                     struct session_settings *settings, struct writer **result,
+                     struct failure *failure);

@@ -1,0 +1,99 @@
+/* Turning readings of the host and of each process into counters, on the store thread. */
+#include "daemon/jobs.h"
+
+#include <math.h>
+
+static const struct {
+    const char *name;
+    double per_nanosecond; /* the factor for a rate; 0 for a level */
+} counters[QUANTITY_COUNT] = {
+    [QUANTITY_CPU] = {"cpu %", 100},
+    [QUANTITY_MEMORY] = {"memory bytes", 0},
+    [QUANTITY_THREADS] = {"threads", 0},
+    [QUANTITY_DISK_READ] = {"disk read bytes/s", 1e9},
+    [QUANTITY_DISK_WRITTEN] = {"disk written bytes/s", 1e9},
+    [QUANTITY_NETWORK_RECEIVED] = {"network received bytes/s", 1e9},
+    [QUANTITY_NETWORK_SENT] = {"network sent bytes/s", 1e9},
+    [QUANTITY_CPU_STALL] = {"cpu pressure %", 100},
+    [QUANTITY_MEMORY_STALL] = {"memory pressure %", 100},
+    [QUANTITY_IO_STALL] = {"io pressure %", 100},
+};
+
+/* Whole numbers take a fraction of the room. A total that fell has lost a device, and says nothing.
+ */
+static size_t compare(const struct reading *before, const struct reading *now,
+                      struct sample samples[QUANTITY_COUNT])
+{
+    size_t count = 0;
+    for (size_t index = 0; index < QUANTITY_COUNT; index++) {
+        double factor = counters[index].per_nanosecond;
+        uint64_t value = now->values[index];
+        if (!now->is_known[index])
+            continue;
+        if (factor == 0)
+            samples[count++] = (struct sample){counters[index].name, (double)value};
+        else if (before->is_known[index] && value >= before->values[index] &&
+                 now->time > before->time)
+            samples[count++] = (struct sample){counters[index].name,
+                                               round((double)(value - before->values[index]) *
+                                                     factor / (double)(now->time - before->time))};
+    }
+    return count;
+}
+
+static struct reading read_now(const struct stream *stream)
+{
+    struct reading reading = stream ? stream->store.disk_use : (struct reading){0};
+    if (stream)
+        reading_of_process(&reading, (pid_t)stream->source.pid, stream->ancestors[0].start_tick);
+    else
+        reading_of_host(&reading);
+    return reading;
+}
+
+/* Without a stream it is the host's turn, as the first session opens. */
+void sampling_begin(struct store *store, struct stream *stream)
+{
+    if (store->config.sampling_period == 0)
+        return;
+    if (stream) {
+        stream->store.last_reading = read_now(stream);
+        return;
+    }
+    store->host_reading = read_now(NULL);
+    store->next_sample = monotonic_now() + store->config.sampling_period;
+}
+
+static bool takes(const struct open_session *open, const struct stream *stream)
+{
+    return open->session && (!stream || store_follows(open, stream));
+}
+
+static void sample(struct store *store, struct stream *stream, struct reading *last)
+{
+    struct open_session *open = store->sessions;
+    while (open && !takes(open, stream))
+        open = open->next;
+    /* The clock that CPU times come from ticks too seldom for a rate over a moment. */
+    if (!open || monotonic_now() - last->time < store->config.sampling_period / 4)
+        return;
+    int64_t time = daemon_now(store->daemon);
+    struct reading now = read_now(stream);
+    struct sample samples[QUANTITY_COUNT];
+    size_t count = compare(last, &now, samples);
+    *last = now;
+    for (; open; open = open->next) {
+        if (takes(open, stream))
+            writer_add_samples(open->writer, stream ? &stream->source : NULL, time, samples, count);
+    }
+}
+
+void sampling_take(struct store *store)
+{
+    sample(store, NULL, &store->host_reading);
+    size_t position = 0;
+    for (struct stream *stream; (stream = store_next_stream(&store->streams, &position));)
+        sample(store, stream, &stream->store.last_reading);
+    store->next_sample = monotonic_now() + store->config.sampling_period;
+    store_schedule_commit(store, COMMIT_PERIOD);
+}

@@ -1,0 +1,236 @@
+#include "daemon/save_work.h"
+
+#include "schema/copy.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PIECE_SIZE MIB
+
+enum {
+    NICENESS = 10,
+    MAX_HALVINGS = 12,
+};
+
+static void close_source(struct reader *reader)
+{
+    sql_close(&reader->sql);
+    reader_release(reader);
+}
+
+/* ---- Choosing what to copy ---- */
+
+static void select_guests_processes(struct save_work *work, struct reader *reader)
+{
+    hash_map_free(&work->processes);
+    SQL_ROWS rows = SQL_QUERY(&reader->sql, "SELECT process_id FROM processes WHERE uid = ?",
+                              sql_int(work->guest));
+    while (sql_next(&reader->sql, rows))
+        sql_check_memory(&reader->sql,
+                         hash_map_put(&work->processes, MAP_KEY(sqlite3_column_int64(rows, 0), 0)));
+}
+
+static int64_t resolve(struct reader *reader, const struct session_summary *source,
+                       const struct save_time *time, int64_t otherwise)
+{
+    if (!time->is_given)
+        return otherwise;
+    int64_t ts = saturating_add(reader_resolve_time(reader, source, time->time), time->shift);
+    return CLAMP(ts, source->start_ts, source->last_ts);
+}
+
+/* The reader of the copy tells the candidates apart, if the steps are ambiguous. */
+static void narrow_to_steps(const struct save_work *work, struct reader *reader)
+{
+    struct selection *window = &reader->selection;
+    int64_t from = INT64_MAX;
+    int64_t to = INT64_MIN;
+    SQL_ROWS rows = SQL_QUERY(&reader->sql,
+                              "SELECT process_id, min(ts), max(ts + max(dur, 1)) FROM steps"
+                              " WHERE step BETWEEN ? AND ? AND ts < ? AND ts + dur >= ? GROUP BY 1",
+                              sql_int(work->first_step), sql_int(work->last_step),
+                              sql_int(window->to), sql_int(window->from));
+    while (sql_next(&reader->sql, rows)) {
+        if (!selection_has_process(window, sqlite3_column_int64(rows, 0)))
+            continue;
+        from = MIN(from, sqlite3_column_int64(rows, 1));
+        to = MAX(to, sqlite3_column_int64(rows, 2));
+    }
+    window->from = CLAMP(from, window->from, window->to);
+    window->to = CLAMP(to, window->from, window->to);
+}
+
+static void open_source(struct save_work *work, struct reader *reader,
+                        struct session_summary *source)
+{
+    AUTO_BUFFER path = {0};
+    session_path(&path, work->folder, work->source);
+    reader_init(reader, NULL);
+    lease_take_for_reading(&reader->lease, buffer_string(&path));
+    if (session_file_size(buffer_string(&path)) < 0)
+        sql_fail(&reader->sql, -ENOENT, "there is no such session");
+    else
+        session_file_open_own(&reader->sql, buffer_string(&path));
+    reader_summarise(reader, source);
+    if (work->complete_until != 0)
+        source->last_ts = MAX(work->complete_until, source->first_ts);
+    reader->known_until = source->last_ts;
+    if (work->is_for_guest)
+        select_guests_processes(work, reader);
+    struct selection *window = &reader->selection;
+    window->processes = work->is_for_guest || work->processes.count > 0 ? &work->processes : NULL;
+    window->from = resolve(reader, source, &work->from, source->first_ts);
+    int64_t to = resolve(reader, source, &work->to, source->last_ts);
+    window->to = MAX(to, window->from);
+    if (work->has_steps)
+        narrow_to_steps(work, reader);
+}
+
+/* ---- Copying ---- */
+
+static bool should_go_on(void *context, size_t done, size_t total)
+{
+    (void)done;
+    (void)total;
+    return !LOAD_RELAXED(((struct save_work *)context)->is_called_off);
+}
+
+static void remove_temporary(struct save_work *work)
+{
+    if (work->temporary.size > 0)
+        unlink(buffer_string(&work->temporary));
+    buffer_free(&work->temporary);
+}
+
+static int create_temporary(struct save_work *work)
+{
+    static unsigned count;
+    remove_temporary(work);
+    buffer_printf(&work->temporary, "%s/" SAVE_TEMPORARY_PREFIX "%u", work->folder,
+                  __atomic_fetch_add(&count, 1, __ATOMIC_RELAXED));
+    int file = open(buffer_string(&work->temporary), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640);
+    if (file < 0) {
+        int result = FAIL(&work->failure, -errno, "%m");
+        buffer_free(&work->temporary);
+        return result;
+    }
+    close(file);
+    return 0;
+}
+
+static int copy_window(struct save_work *work, struct reader *reader,
+                       const struct session_summary *source)
+{
+    const struct trigger *trigger = &work->trigger;
+    const struct copy_fact facts[] = {
+        {"trigger", sql_string(trigger->kind)},
+        {"trigger_detail", sql_string(trigger->detail)},
+        {"trigger_process", sql_string(trigger->process_name)},
+        {"trigger_job", sql_string(trigger->job[0] ? trigger->job : NULL)},
+        {"trigger_uid", sql_int(trigger->uid)},
+        {"trigger_pid", sql_int(trigger->pid)},
+        {"trigger_ts", sql_int(trigger->ts)},
+    };
+    int result = create_temporary(work);
+    struct copy_request request = {.path = buffer_string(&work->temporary),
+                                   .name = work->name[0] ? work->name : work->source,
+                                   .max_size = work->max_size,
+                                   .facts = facts,
+                                   .fact_count = work->is_triggered ? COUNT_OF(facts) : 0,
+                                   .should_go_on = should_go_on,
+                                   .context = work};
+    return result < 0 ? result : session_copy(reader, source, &request, &work->failure);
+}
+
+/* A trigger whose window is too large keeps the part nearest to when the trouble showed. */
+static int copy_what_fits(struct save_work *work, struct reader *reader,
+                          const struct session_summary *source)
+{
+    struct selection *window = &reader->selection;
+    int64_t middle = CLAMP(work->trigger.ts, window->from, window->to);
+    int result = copy_window(work, reader, source);
+    for (int halvings = 0; result == -ENOSPC && work->is_triggered && halvings < MAX_HALVINGS;
+         halvings++) {
+        window->from += (middle - window->from) / 2;
+        window->to -= (window->to - middle) / 2;
+        result = copy_window(work, reader, source);
+    }
+    return result;
+}
+
+static bool is_taken(const struct save_work *work)
+{
+    AUTO_BUFFER path = {0};
+    session_path(&path, work->folder, work->name);
+    return access(buffer_string(&path), F_OK) == 0;
+}
+
+static int report_taken(struct save_work *work)
+{
+    return FAIL(&work->failure, -EEXIST,
+                "there is already a session named %s; choose another name, or remove that one with "
+                "`profctl rm %s`",
+                work->name, work->name);
+}
+
+static int give_name(struct save_work *work)
+{
+    AUTO_BUFFER path = {0};
+    session_path(&path, work->folder, work->name);
+    if (link(buffer_string(&work->temporary), buffer_string(&path)) < 0)
+        return errno == EEXIST ? report_taken(work) : FAIL(&work->failure, -errno, "%m");
+    return 0;
+}
+
+static int copy_and_keep(struct save_work *work)
+{
+    if (work->name[0] && is_taken(work))
+        return report_taken(work);
+    CLEANUP(close_source) struct reader reader;
+    struct session_summary source;
+    open_source(work, &reader, &source);
+    if (reader.sql.error)
+        return FAIL(&work->failure, reader.sql.error, "%s", reader.sql.failure.message);
+    int result = copy_what_fits(work, &reader, &source);
+    if (result == -ENOSPC)
+        return FAIL(&work->failure, result,
+                    "it does not fit the daemon's disk or budget; choose a shorter window");
+    if (result < 0)
+        return result;
+    work->size = session_file_size(buffer_string(&work->temporary));
+    if (work->name[0])
+        return give_name(work);
+    work->file = open(buffer_string(&work->temporary), O_RDONLY | O_CLOEXEC);
+    return work->file < 0 ? FAIL(&work->failure, -errno, "%m") : 0;
+}
+
+void save_work_copy(struct save_work *work)
+{
+    setpriority(PRIO_PROCESS, (id_t)gettid(), NICENESS);
+    work->result = copy_and_keep(work);
+    if (work->file < 0)
+        remove_temporary(work);
+}
+
+void save_work_fetch(struct save_work *work)
+{
+    buffer_clear(&work->piece);
+    ssize_t size = buffer_reserve(&work->piece, PIECE_SIZE)
+                       ? read(work->file, work->piece.data, PIECE_SIZE)
+                       : -1;
+    work->piece.size = (size_t)MAX(size, 0);
+    work->result = size < 0 ? FAIL(&work->failure, -errno, "%m") : 0;
+}
+
+void save_work_clean_up(struct save_work *work)
+{
+    if (work->file >= 0)
+        close(work->file);
+    remove_temporary(work);
+    buffer_free(&work->piece);
+    hash_map_free(&work->processes);
+}

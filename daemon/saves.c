@@ -1,0 +1,339 @@
+#include "daemon/saves.h"
+
+#include "daemon/connection.h"
+#include "daemon/log.h"
+#include "daemon/operation.h"
+#include "daemon/replies.h"
+#include "daemon/save_work.h"
+#include "daemon/sessions.h"
+#include "daemon/store.h"
+
+#include <dirent.h>
+#include <unistd.h>
+
+#define FETCH_PATIENCE MINUTE
+
+enum {
+    MAX_SAVES = 64,
+    MAX_GUEST_SAVES = 8,
+    MAX_SAVES_OF_A_GUEST = 2,
+};
+
+struct save {
+    struct list link;
+    struct daemon *daemon;
+    struct connection *requester;
+    uv_work_t request;
+    bool is_busy; /* then `work` is the worker's, or soon will be */
+    bool has_ended;
+    int64_t last_fetch;
+    struct save_work work;
+};
+
+bool save_is_busy(const struct save *save)
+{
+    return save && save->is_busy;
+}
+
+/* ---- Ending ---- */
+
+static void clean_up(uv_work_t *request)
+{
+    save_work_clean_up(&((struct save *)request->data)->work);
+}
+
+static void on_cleaned_up(uv_work_t *request, int status)
+{
+    (void)status;
+    struct save *save = request->data;
+    struct daemon *daemon = save->daemon;
+    list_remove(&save->link);
+    free(save);
+    store_refresh(daemon->store);
+    daemon_check_shutdown(daemon);
+}
+
+static void end(struct save *save)
+{
+    if (save->requester)
+        save->requester->save = NULL;
+    save->requester = NULL;
+    save->is_busy = save->has_ended = true;
+    uv_queue_work(&save->daemon->loop, &save->request, clean_up, on_cleaned_up);
+}
+
+void save_lose_requester(struct save *save)
+{
+    save->requester->save = NULL;
+    save->requester = NULL;
+    if (save->is_busy)
+        STORE_RELAXED(save->work.is_called_off, true);
+    else
+        end(save);
+}
+
+/* The reply may close the connection, which is why the save is busy until after it. */
+static void answer(struct save *save, Profd__Reply *reply, bool has_more)
+{
+    const struct save_work *work = &save->work;
+    if (save->requester && work->result < 0)
+        reply_failure(save->requester, PROFD__OUTCOME__FAILED, "cannot save from %s: %s",
+                      work->source, work->failure.message);
+    else if (save->requester)
+        reply_send(save->requester, reply);
+    save->is_busy = false;
+    save->last_fetch = daemon_now(save->daemon);
+    if (!has_more || work->result < 0 || !save->requester || save->daemon->is_shutting_down)
+        end(save);
+}
+
+/* ---- Copying ---- */
+
+static void copy(uv_work_t *request)
+{
+    save_work_copy(&((struct save *)request->data)->work);
+}
+
+static void on_copied(uv_work_t *request, int status)
+{
+    (void)status;
+    struct save *save = request->data;
+    struct save_work *work = &save->work;
+    if (work->is_triggered && work->result < 0)
+        log_message("cannot save session %s: %s", work->name, work->failure.message);
+    else if (work->is_triggered)
+        log_message("saved session %s, for pid %d (%s): %s", work->name, work->trigger.pid,
+                    work->trigger.process_name, work->trigger.detail);
+    Profd__Reply reply = PROFD__REPLY__INIT;
+    reply.session = work->name;
+    reply.size = (uint64_t)MAX(work->size, 0);
+    answer(save, &reply, work->file >= 0);
+}
+
+static void on_flushed(void *context, int64_t ts)
+{
+    struct save *save = context;
+    save->work.complete_until = ts;
+    uv_queue_work(&save->daemon->loop, &save->request, copy, on_copied);
+}
+
+static struct save *save_new(struct daemon *daemon, const char *source)
+{
+    struct save *save = calloc(1, sizeof *save);
+    if (!save)
+        return NULL;
+    save->daemon = daemon;
+    save->request.data = save;
+    save->is_busy = true;
+    save->work.folder = daemon->folder;
+    save->work.file = -1;
+    save->work.processes = HASH_MAP_OF(bool);
+    int64_t spare = store_report(daemon->store).disk.spare;
+    save->work.max_size = MAX(spare, 1);
+    snprintf(save->work.source, sizeof save->work.source, "%s", source);
+    list_append(&daemon->saves, &save->link);
+    return save;
+}
+
+static void begin(struct save *save)
+{
+    struct session *recording = sessions_find(save->daemon, save->work.source);
+    if (recording)
+        operation_flush_then(recording, on_flushed, save);
+    else
+        on_flushed(save, 0);
+}
+
+static bool has_room(struct daemon *daemon, const struct connection *requester)
+{
+    size_t all = 0;
+    size_t guests = 0;
+    size_t own = 0;
+    LIST_FOR_EACH (struct save, save, &daemon->saves) {
+        bool is_guests = save->work.is_for_guest && !save->has_ended;
+        all++;
+        guests += is_guests;
+        own += is_guests && requester && save->work.guest == requester->peer.uid;
+    }
+    bool is_guest = requester && requester->is_guest;
+    return !daemon->is_shutting_down && all < (is_guest ? MAX_SAVES / 2 : MAX_SAVES) &&
+           (!is_guest || (guests < MAX_GUEST_SAVES && own < MAX_SAVES_OF_A_GUEST));
+}
+
+/* ---- For a trigger ---- */
+
+static void name_after_trigger(struct daemon *daemon, struct save_work *work)
+{
+    static char last_stamp[32];
+    static unsigned repeats;
+    time_t now = time(NULL);
+    struct tm fields;
+    char stamp[sizeof last_stamp];
+    strftime(stamp, sizeof stamp, "%Y%m%d-%H%M%S", localtime_r(&now, &fields));
+    repeats = strcmp(stamp, last_stamp) == 0 ? repeats + 1 : 1;
+    memcpy(last_stamp, stamp, sizeof stamp);
+    int size = snprintf(work->name, sizeof work->name, SESSION_TRIGGER_PREFIX "%s-%s", stamp,
+                        work->trigger.kind);
+    if (repeats > 1)
+        snprintf(work->name + size, sizeof work->name - (size_t)size, "-%u", repeats);
+    int64_t budget = daemon->config.triggers.max_size;
+    if (budget > 0)
+        work->max_size = MIN(work->max_size, budget / 2);
+}
+
+void saves_start_triggered(struct daemon *daemon, const struct trigger *trigger)
+{
+    struct save *save = has_room(daemon, NULL) ? save_new(daemon, SESSION_RECENT) : NULL;
+    if (!save) {
+        log_limited("cannot save the %s of pid %d now; it is still in " SESSION_RECENT,
+                    trigger->kind, trigger->pid);
+        return;
+    }
+    struct save_work *work = &save->work;
+    work->is_triggered = true;
+    work->trigger = *trigger;
+    work->from = (struct save_time){true, {TIME_STORED, trigger->from}, 0};
+    work->to = (struct save_time){true, {TIME_STORED, trigger->to}, 0};
+    name_after_trigger(daemon, work);
+    begin(save);
+}
+
+/* ---- For a user ---- */
+
+_Static_assert((int)TIME_AFTER_START == PROFD__TIME_BASE__AFTER_START &&
+                   (int)TIME_BEFORE_END == PROFD__TIME_BASE__BEFORE_END &&
+                   (int)TIME_WALL_CLOCK == PROFD__TIME_BASE__WALL_CLOCK &&
+                   (int)TIME_STORED == PROFD__TIME_BASE__STORED,
+               "a time's base passes from the wire unchanged");
+
+static struct save_time time_of(const Profd__Time *time)
+{
+    if (!time)
+        return (struct save_time){0};
+    return (struct save_time){true, {(enum time_base)time->origin, time->nanoseconds}, time->shift};
+}
+
+static int check_request(const struct connection *connection, const Profd__Request *request,
+                         struct failure *failure)
+{
+    if (!request->save)
+        return FAIL(failure, -EINVAL, "the request does not say what to save");
+    if (connection->is_guest && (session_is_users(request->session) || request->save->name[0]))
+        return FAIL(failure, -EACCES,
+                    "outside the group %s, you may save only from " SESSION_RECENT " and triggered "
+                    "sessions, and only to a file of your own with -o FILE",
+                    connection->daemon->config.group);
+    int result = session_name_check(request->session, failure);
+    if (result == 0 && request->save->name[0])
+        result = session_name_check_new(request->save->name, failure);
+    if (result == 0 && !has_room(connection->daemon, connection))
+        return FAIL(failure, -EBUSY, "the daemon is making too many copies; try again shortly");
+    return result;
+}
+
+static bool describe_work(struct save_work *work, const Profd__Save *wanted)
+{
+    snprintf(work->name, sizeof work->name, "%s", wanted->name);
+    work->from = time_of(wanted->from);
+    work->to = time_of(wanted->to);
+    work->has_steps = wanted->first_step && wanted->last_step;
+    work->first_step = work->has_steps ? wanted->first_step->value : 0;
+    work->last_step = work->has_steps ? wanted->last_step->value : 0;
+    for (size_t index = 0; index < wanted->n_process_ids && !work->is_for_guest; index++) {
+        if (!hash_map_put(&work->processes, MAP_KEY(wanted->process_ids[index], 0)))
+            return false;
+    }
+    return true;
+}
+
+void saves_handle_request(struct connection *connection, const Profd__Request *request)
+{
+    struct daemon *daemon = connection->daemon;
+    if (connection->save)
+        end(connection->save);
+    struct failure failure;
+    int result = check_request(connection, request, &failure);
+    if (result < 0) {
+        reply_failure(connection,
+                      result == -EACCES ? PROFD__OUTCOME__NOT_ALLOWED : PROFD__OUTCOME__FAILED,
+                      "%s", failure.message);
+        return;
+    }
+    struct save *save = save_new(daemon, request->session);
+    if (save) {
+        save->work.is_for_guest = connection->is_guest;
+        save->work.guest = connection->peer.uid;
+    }
+    if (!save || !describe_work(&save->work, request->save)) {
+        if (save)
+            end(save);
+        reply_failure(connection, PROFD__OUTCOME__FAILED, "the daemon is out of memory");
+        return;
+    }
+    /* A guest's copy must not push out the history that everyone shares. */
+    if (connection->is_guest) {
+        struct disk_report disk = store_report(daemon->store).disk;
+        int64_t share = MAX(MAX(disk.spare, disk.used) / MAX_GUEST_SAVES, MIN_SESSION_BUDGET);
+        save->work.max_size = MIN(save->work.max_size, share);
+    }
+    save->requester = connection;
+    connection->save = save;
+    begin(save);
+}
+
+static void fetch(uv_work_t *request)
+{
+    save_work_fetch(&((struct save *)request->data)->work);
+}
+
+static void on_fetched(uv_work_t *request, int status)
+{
+    (void)status;
+    struct save *save = request->data;
+    Profd__Reply reply = PROFD__REPLY__INIT;
+    reply.data = bytes_of_text(buffer_text(&save->work.piece));
+    answer(save, &reply, reply.data.len > 0);
+}
+
+void saves_handle_fetch(struct connection *connection)
+{
+    struct save *save = connection->save;
+    if (!save) {
+        reply_failure(connection, PROFD__OUTCOME__FAILED,
+                      "the daemon holds no copy for this connection any more; try again");
+        return;
+    }
+    save->is_busy = true;
+    uv_queue_work(&save->daemon->loop, &save->request, fetch, on_fetched);
+}
+
+/* ---- Tidying ---- */
+
+void saves_keep_house(struct daemon *daemon)
+{
+    LIST_FOR_EACH (struct save, save, &daemon->saves) {
+        if (!save->is_busy && daemon_now(daemon) - save->last_fetch > FETCH_PATIENCE)
+            end(save);
+    }
+}
+
+void saves_call_off(struct daemon *daemon)
+{
+    LIST_FOR_EACH (struct save, save, &daemon->saves) {
+        if (!save->is_busy)
+            end(save);
+        else if (!save->work.is_triggered)
+            STORE_RELAXED(save->work.is_called_off, true);
+    }
+}
+
+void saves_remove_leftovers(struct daemon *daemon)
+{
+    DIR *folder = opendir(daemon->folder);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        if (starts_with(entry->d_name, SAVE_TEMPORARY_PREFIX))
+            unlinkat(dirfd(folder), entry->d_name, 0);
+    }
+    if (folder)
+        closedir(folder);
+}

@@ -1,0 +1,197 @@
+/* The store thread's own rhythm: commits, and what is done between them. */
+#include "daemon/jobs.h"
+
+#include "daemon/log.h"
+
+#define RETRY_PERIOD (500 * MILLISECOND)
+#define TICK_PERIOD SECOND
+#define IDLE_TICK_PERIOD (10 * SECOND)
+#define SCAN_PERIOD (5 * SECOND)
+
+/* Upkeep and batches take turns of about this long. */
+#define UPKEEP_TURN (20 * MILLISECOND)
+
+/* Processes that outlived the last daemon find this one within a second. */
+#define RETURNING_TIME (2 * SECOND)
+
+void store_schedule_commit(struct store *store, int64_t delay)
+{
+    int64_t deadline = monotonic_now() + delay;
+    if (store->commit_deadline == 0 || deadline < store->commit_deadline)
+        store->commit_deadline = deadline;
+}
+
+/* ---- Committing ---- */
+
+void store_publish(struct store *store, struct open_session *open)
+{
+    if (!open->session)
+        return;
+    struct session_report report = {writer_status(open->writer), MAX(open->size, 0), {""}};
+    if (open->error < 0)
+        report.problem = open->failure;
+    else if (open->size < 0)
+        failure_describe(&report.problem, "its file was deleted or moved; stop the session");
+    else if (report.writer.is_log_held)
+        failure_describe(&report.problem,
+                         "a reader is holding a transaction, so the write-ahead log grows");
+    uv_mutex_lock(&store->lock);
+    open->session->report = report;
+    uv_mutex_unlock(&store->lock);
+}
+
+static void note_outcome(struct store *store, struct open_session *open, int result)
+{
+    if (result < 0 && open->error == 0)
+        log_limited("cannot write session %s: %s; its events count as lost until that mends",
+                    open->name, open->failure.message);
+    if (result == 0 && open->error < 0)
+        log_limited("session %s is being written again", open->name);
+    if (result < 0 && open->error == 0)
+        writer_note_loss(open->writer);
+    open->error = result;
+    store->write_failed |= result < 0;
+    if (result < 0)
+        store_schedule_commit(store, RETRY_PERIOD);
+    store_publish(store, open);
+}
+
+static void sample_wall_clock(const struct store *store, struct open_session *open)
+{
+    int64_t before = daemon_now(store->daemon);
+    int64_t wall_time = clock_read(CLOCK_REALTIME);
+    if (daemon_now(store->daemon) - before < 100 * MICROSECOND)
+        writer_sample_wall_clock(open->writer, before, wall_time);
+}
+
+void store_commit(struct store *store, struct open_session *open)
+{
+    if (!writer_has_uncommitted(open->writer))
+        return;
+    sample_wall_clock(store, open);
+    note_outcome(store, open, writer_commit(open->writer, &open->failure));
+}
+
+int store_try_to_finish(struct store *store, struct open_session *open, struct failure *failure)
+{
+    int result = writer_finish(open->writer, &open->failure);
+    *failure = open->failure;
+    note_outcome(store, open, result == -EAGAIN ? 0 : result);
+    if (result == 0)
+        store_forget(store, open);
+    else
+        store_schedule_commit(store, RETRY_PERIOD);
+    return result == -EAGAIN ? 0 : result;
+}
+
+static void acknowledge_all(struct store *store)
+{
+    for (struct stream *stream; (stream = store->unacknowledged);) {
+        store->unacknowledged = stream->store.next_unacknowledged;
+        struct acknowledge_job *job = malloc(sizeof *job);
+        if (job) {
+            *job = (struct acknowledge_job){
+                {NULL, JOB_ACKNOWLEDGE}, stream, stream->store.unacknowledged, store->write_failed};
+            store_return(store, &job->job);
+        }
+        stream->store.unacknowledged = 0;
+    }
+    store->write_failed = false;
+}
+
+void store_commit_all(struct store *store)
+{
+    store->commit_deadline = 0;
+    store->uncommitted_bytes = 0;
+    store->is_urgent = false;
+    disk_enforce(store);
+    struct failure failure;
+    for (struct open_session *open = store->sessions, *next = NULL; open; open = next) {
+        next = open->next;
+        if (open->session)
+            store_commit(store, open);
+        else
+            store_try_to_finish(store, open, &failure);
+    }
+    acknowledge_all(store);
+    bool has_more = false;
+    for (struct open_session *open = store->sessions; open; open = open->next) {
+        has_more |= open->session && writer_upkeep(open->writer, UPKEEP_TURN);
+        store_publish(store, open);
+    }
+    if (has_more)
+        store_schedule_commit(store, UPKEEP_TURN);
+}
+
+void store_quit(struct store *store)
+{
+    store_commit_all(store);
+    while (store->sessions) {
+        writer_suspend(store->sessions->writer);
+        store_forget(store, store->sessions);
+    }
+}
+
+/* ---- Duties ---- */
+
+static void work_out_rates(struct store *store, int64_t elapsed)
+{
+    size_t position = 0;
+    for (struct stream *stream; (stream = store_next_stream(&store->streams, &position));) {
+        double rate = (double)stream->store.events * SECOND / (double)elapsed;
+        STORE_RELAXED(stream->shown.rate, (uint64_t)(rate + 0.5));
+        stream->store.events = 0;
+    }
+}
+
+static void tick(struct store *store)
+{
+    int64_t elapsed = monotonic_now() - store->last_tick;
+    store->last_tick += elapsed;
+    int64_t now = daemon_now(store->daemon);
+    work_out_rates(store, elapsed);
+    triggers_tick(store, elapsed < 2 * TICK_PERIOD);
+    for (struct open_session *open = store->sessions; open; open = open->next) {
+        if (open->session && now - store->daemon->started > RETURNING_TIME && open->error == 0)
+            store_close_absent(store, open);
+        /* Its events expire even when no new ones come. */
+        if (open->session && writer_status(open->writer).retention.is_rolling)
+            writer_advance(open->writer, now);
+    }
+    store_schedule_commit(store, store->sessions ? COMMIT_PERIOD : 0);
+}
+
+static int64_t next_tick(const struct store *store)
+{
+    return store->last_tick + (store->sessions ? TICK_PERIOD : IDLE_TICK_PERIOD);
+}
+
+static bool is_sampling(const struct store *store)
+{
+    return store->sessions && store->config.sampling_period > 0;
+}
+
+int64_t store_next_duty(const struct store *store)
+{
+    int64_t duty = MIN(next_tick(store), triggers_next_due(store));
+    return is_sampling(store) ? MIN(duty, store->next_sample) : duty;
+}
+
+void store_do_duties(struct store *store, bool should_refresh)
+{
+    int64_t now = monotonic_now();
+    if (should_refresh || now >= store->next_scan) {
+        disk_scan(store);
+        store->next_scan = now + SCAN_PERIOD;
+    }
+    if (should_refresh) {
+        store->next_sample = MIN(store->next_sample, now + store->config.sampling_period);
+        store_schedule_commit(store, 0);
+    }
+    if (is_sampling(store) && now >= store->next_sample)
+        sampling_take(store);
+    if (now >= next_tick(store))
+        tick(store);
+    else if (now >= triggers_next_due(store))
+        triggers_tick(store, false);
+}

@@ -1,0 +1,180 @@
+/* The store thread's work on sessions: creating, changing and removing them. */
+#include "daemon/jobs.h"
+
+#include "daemon/recent_file.h"
+
+enum {
+    MAX_NAME_ATTEMPTS = 1000
+};
+
+struct open_session *store_find(const struct store *store, const struct session *session)
+{
+    struct open_session *open = store->sessions;
+    while (open && open->session != session)
+        open = open->next;
+    return open;
+}
+
+static struct open_session *find_named(const struct store *store, const char *name)
+{
+    struct open_session *open = store->sessions;
+    while (open && strcmp(open->name, name) != 0)
+        open = open->next;
+    return open;
+}
+
+struct open_session *store_find_recent(const struct store *store)
+{
+    struct open_session *open = find_named(store, SESSION_RECENT);
+    return open && open->session ? open : NULL;
+}
+
+void store_forget(struct store *store, struct open_session *open)
+{
+    struct open_session **link = &store->sessions;
+    while (*link != open)
+        link = &(*link)->next;
+    *link = open->next;
+    writer_free(open->writer);
+    hash_map_free(&open->streams);
+    free(open);
+    store->next_scan = 0;
+}
+
+static struct open_session *add_session(struct store *store, struct session *session,
+                                        const char *name, struct writer *writer)
+{
+    struct open_session *open = calloc(1, sizeof *open);
+    if (!open) {
+        writer_free(writer);
+        return NULL;
+    }
+    *open = (struct open_session){.next = store->sessions,
+                                  .session = session,
+                                  .writer = writer,
+                                  .streams = HASH_MAP_OF(struct stream *)};
+    if (!store->sessions)
+        sampling_begin(store, NULL);
+    snprintf(open->name, sizeof open->name, "%s", name);
+    store->sessions = open;
+    store->next_scan = 0;
+    store_publish(store, open);
+    return open;
+}
+
+void store_adopt(struct store *store, struct session *session, struct writer *writer)
+{
+    add_session(store, session, session->name, writer);
+}
+
+static int open_recent(struct store *store, struct store_request *request, struct writer **writer)
+{
+    struct open_session *unfinished = find_named(store, SESSION_RECENT);
+    if (unfinished)
+        store_forget(store, unfinished);
+    return recent_file_open(store->daemon->folder, &request->clock, &request->settings, writer,
+                            &request->failure);
+}
+
+static int create_new(struct store *store, struct store_request *request, struct writer **writer)
+{
+    struct failure *failure = &request->failure;
+    disk_enforce(store);
+    if (store->is_short_of_space)
+        return FAIL(failure, -ENOSPC,
+                    "%s is at its budget, or its disk at the floor of free space; remove sessions "
+                    "with `profctl rm`, or see `profctl status`",
+                    store->daemon->folder);
+    int result = -EEXIST;
+    size_t stem_size = strlen(request->name);
+    for (int attempt = 1; result == -EEXIST && attempt <= (request->flag ? MAX_NAME_ATTEMPTS : 1);
+         attempt++) {
+        if (attempt > 1)
+            snprintf(request->name + stem_size, sizeof request->name - stem_size, "-%d", attempt);
+        AUTO_BUFFER path = {0};
+        session_path(&path, store->daemon->folder, request->name);
+        result = writer_create(buffer_string(&path), request->name, &request->settings,
+                               &request->clock, writer, failure);
+    }
+    if (result == -EEXIST)
+        return FAIL(failure, result,
+                    "there is already a session named %s; choose another name, or remove that one "
+                    "with `profctl rm %s`",
+                    request->name, request->name);
+    if (result < 0) {
+        struct failure cause = *failure;
+        return FAIL(failure, result, "cannot create session %s in %s: %s", request->name,
+                    store->daemon->folder, cause.message);
+    }
+    return 0;
+}
+
+static int create(struct store *store, struct store_request *request)
+{
+    struct writer *writer = NULL;
+    int result = strcmp(request->name, SESSION_RECENT) == 0 ? open_recent(store, request, &writer)
+                                                            : create_new(store, request, &writer);
+    if (result == 0 && !add_session(store, request->session, request->name, writer))
+        return FAIL(&request->failure, -ENOMEM, "the daemon is out of memory");
+    return result;
+}
+
+static int remove_file(struct store *store, struct store_request *request)
+{
+    struct open_session *open = find_named(store, request->name);
+    if (open && open->session)
+        return FAIL(&request->failure, -EBUSY, "session %s is recording; stop it first",
+                    open->name);
+    if (open)
+        store_forget(store, open);
+    AUTO_BUFFER path = {0};
+    session_path(&path, store->daemon->folder, request->name);
+    int result = session_file_remove(buffer_string(&path));
+    disk_scan(store);
+    disk_enforce(store);
+    return result < 0 ? FAIL(&request->failure, result, "cannot remove %s: %s",
+                             buffer_string(&path), strerror(-result))
+                      : 0;
+}
+
+static int change_session(struct store *store, struct open_session *open,
+                          struct store_request *request)
+{
+    if (request->task == STORE_SET_PAUSED)
+        writer_set_paused(open->writer, request->flag, request->time);
+    else if (request->task == STORE_STOP_AT)
+        writer_stop_at(open->writer, request->time);
+    if (request->task == STORE_STOP_AT)
+        return 0;
+    request->ts = writer_advance(open->writer, request->time);
+    struct failure cause;
+    int result = 0;
+    if (request->task == STORE_CLOSE) {
+        store_close_absent(store, open);
+        open->session = NULL;
+        hash_map_free(&open->streams);
+        result = store_try_to_finish(store, open, &cause);
+    } else {
+        disk_enforce(store);
+        store_commit(store, open);
+        writer_note_loss(open->writer);
+        result = open->error;
+        cause = open->failure;
+    }
+    return result < 0 ? FAIL(&request->failure, result,
+                             "cannot write session %s: %s; it keeps what was stored, and the "
+                             "daemon tries again to record the loss of the rest",
+                             request->name, cause.message)
+                      : 0;
+}
+
+void store_do_request(struct store *store, struct store_request *request)
+{
+    struct open_session *open = request->session ? store_find(store, request->session) : NULL;
+    if (request->task == STORE_CREATE)
+        request->result = create(store, request);
+    else if (request->task == STORE_REMOVE)
+        request->result = remove_file(store, request);
+    else if (open)
+        request->result = change_session(store, open, request);
+}

@@ -1,0 +1,215 @@
+/* The store thread's work on streams: their batches, their joining a session, and their end. */
+#include "daemon/jobs.h"
+
+#include "daemon/log.h"
+#include "proto/batch_check.h"
+#include "proto/salvage.h"
+
+#include <pwd.h>
+
+#define COMMIT_BYTES (4 * MIB)
+
+static void write_batch(struct store *store, struct open_session *open, struct stream *stream,
+                        const Profd__Batch *batch)
+{
+    if (!writer_has_room(open->writer, batch)) {
+        store_commit(store, open);
+        writer_make_room(open->writer, batch);
+    }
+    writer_add_batch(open->writer, &stream->source, batch);
+}
+
+static size_t count_open_spans(const Profd__Thread *thread)
+{
+    size_t count = 0;
+    for (size_t span = 0; span < thread->span_flags.len; span++)
+        count += thread->span_flags.data[span] & PROFD__SPAN_FLAG__OPEN;
+    return count;
+}
+
+static void note_batch(struct store *store, struct stream *stream, const Profd__Batch *batch)
+{
+    for (size_t index = 0; index < batch->n_threads; index++)
+        stream->store.events += batch->threads[index]->n_span_start -
+                                count_open_spans(batch->threads[index]) +
+                                batch->threads[index]->n_point_time;
+    uint64_t lost = LOAD_RELAXED(stream->shown.lost);
+    for (size_t index = 0; index < batch->n_losses; index++)
+        lost += batch->losses[index]->events;
+    STORE_RELAXED(stream->shown.lost, lost);
+    STORE_RELAXED(stream->shown.until,
+                  (int64_t)batch->until - stream->source.hello->time_namespace_offset);
+    stream->store.last_heard = daemon_now(store->daemon);
+    if (batch->disk)
+        reading_set_disk(&stream->store.disk_use, batch->disk->read, batch->disk->written);
+    triggers_see_batch(store, stream, batch);
+}
+
+static const char *apply_batch(struct store *store, struct stream *stream,
+                               const Profd__Batch *batch)
+{
+    int64_t latest =
+        daemon_now(store->daemon) + stream->source.hello->time_namespace_offset + CLOCK_TOLERANCE;
+    const char *broken_rule = batch_check(batch, latest);
+    if (broken_rule)
+        return broken_rule;
+    for (struct open_session *open = store->sessions; open; open = open->next) {
+        if (store_follows(open, stream))
+            write_batch(store, open, stream, batch);
+    }
+    if (batch->sequence > stream->store.last_sequence)
+        note_batch(store, stream, batch);
+    stream->store.last_sequence = MAX(stream->store.last_sequence, batch->sequence);
+    store_schedule_commit(store, COMMIT_PERIOD);
+    return NULL;
+}
+
+static void note_received(struct store *store, size_t size)
+{
+    store->uncommitted_bytes += size;
+    if (store->uncommitted_bytes >= COMMIT_BYTES)
+        store_commit_all(store);
+}
+
+static const char *take_batch(struct store *store, struct stream *stream, struct text body)
+{
+    CLEANUP(message_arena_free) struct message_arena memory = {0};
+    const Profd__ToDaemon *message = frame_unpack(&memory, &profd__to_daemon__descriptor, body);
+    if (!message || message->message_case != PROFD__TO_DAEMON__MESSAGE_BATCH)
+        return "it cannot be decoded";
+    const char *broken_rule = apply_batch(store, stream, message->batch);
+    if (broken_rule)
+        return broken_rule;
+    if (stream->store.unacknowledged == 0) {
+        stream->store.next_unacknowledged = store->unacknowledged;
+        store->unacknowledged = stream;
+    }
+    stream->store.unacknowledged = message->batch->sequence;
+    store->is_urgent |= message->batch->commit_now;
+    return NULL;
+}
+
+void store_do_batch(struct store *store, struct batch_job *job)
+{
+    if (job->stream->store.is_impostor)
+        job->broken_rule = "its stream id is another process's";
+    else if (!job->stream->store.is_broken)
+        job->broken_rule = take_batch(store, job->stream, (struct text){job->body, job->size});
+    job->stream->store.is_broken |= job->broken_rule != NULL;
+    free(job->body);
+    note_received(store, job->size);
+}
+
+/* Looking up a user can mean a trip over the network, which is why the loop does not. */
+static void look_up_user(struct stream *stream)
+{
+    char scratch[4096];
+    struct passwd entry;
+    struct passwd *found = NULL;
+    if (stream->source.user ||
+        getpwuid_r((uid_t)stream->source.uid, &entry, scratch, sizeof scratch, &found) != 0 ||
+        !found)
+        return;
+    snprintf(stream->store.user, sizeof stream->store.user, "%s", found->pw_name);
+    stream->source.user = stream->store.user;
+}
+
+static bool remember(struct hash_map *streams, struct stream *stream)
+{
+    struct stream **entry = hash_map_put(streams, MAP_KEY((uintptr_t)stream, 0));
+    if (entry)
+        *entry = stream;
+    return entry != NULL;
+}
+
+void store_do_join(struct store *store, const struct join_job *job)
+{
+    struct open_session *open = store_find(store, job->session);
+    struct stream *stream = job->stream;
+    if (!open)
+        return;
+    look_up_user(stream);
+    if (writer_add_stream(open->writer, &stream->source) < 0) {
+        stream->store.is_impostor = true;
+        return;
+    }
+    stream->store.is_broken |=
+        !remember(&store->streams, stream) || !remember(&open->streams, stream);
+    stream->store.last_heard = daemon_now(store->daemon);
+    sampling_begin(store, stream);
+    store_schedule_commit(store, COMMIT_PERIOD);
+}
+
+void store_close_absent(struct store *store, struct open_session *open)
+{
+    if (!writer_has_absent(open->writer))
+        return;
+    size_t position = 0;
+    for (struct stream *stream; (stream = store_next_stream(&open->streams, &position));)
+        writer_add_stream(open->writer, &stream->source);
+    writer_close_absent(open->writer, daemon_now(store->daemon));
+    store_schedule_commit(store, COMMIT_PERIOD);
+}
+
+static bool deliver_salvaged(void *context, Profd__Batch *batch)
+{
+    struct stream *stream = context;
+    return apply_batch(stream->daemon->store, stream, batch) == NULL;
+}
+
+static struct stream_end conclude(struct stream *stream)
+{
+    int64_t offset = stream->source.hello->time_namespace_offset;
+    struct stream_end end = {.reason = stream->end.process_lives_on ? "exec" : "abrupt",
+                             .noticed = stream->end.noticed};
+    if (stream->store.is_broken) {
+        end.reason = "refused";
+    } else if (stream->goodbye_time) {
+        end = (struct stream_end){MIN(stream->goodbye_time - offset, end.noticed), "exit", true, 0};
+    } else if (stream->region >= 0) {
+        struct salvage salvage = {.region = stream->region,
+                                  .last_received = stream->store.last_sequence,
+                                  .noticed = end.noticed + offset,
+                                  .clock_ahead = offset - stream->daemon->time_namespace_offset,
+                                  .deliver = deliver_salvaged,
+                                  .context = stream};
+        int result = salvage_run(&salvage);
+        if (result < 0)
+            log_limited("could not salvage all of pid %d's last events: %s",
+                        (int)stream->source.pid, strerror(-result));
+        end.is_whole = result == 0;
+        end.time = salvage.end ? salvage.end - offset : 0;
+        end.reason = salvage.has_exited ? "exit" : end.reason;
+    }
+    return end;
+}
+
+static void end_in_sessions(struct store *store, struct stream *stream)
+{
+    struct stream_end end = conclude(stream);
+    if (strcmp(end.reason, "abrupt") == 0)
+        triggers_see_death(store, stream, end.time ? end.time : end.noticed);
+    for (struct open_session *open = store->sessions; open; open = open->next) {
+        if (store_follows(open, stream))
+            writer_end_stream(open->writer, &stream->source, &end);
+    }
+    store_schedule_commit(store, COMMIT_PERIOD);
+}
+
+void store_do_end_stream(struct store *store, struct stream *stream)
+{
+    bool is_followed = false;
+    for (struct open_session *open = store->sessions; open; open = open->next)
+        is_followed |= store_follows(open, stream);
+    if (is_followed && !stream->end.is_daemon_leaving)
+        end_in_sessions(store, stream);
+    struct map_key key = MAP_KEY((uintptr_t)stream, 0);
+    for (struct open_session *open = store->sessions; open; open = open->next)
+        hash_map_remove(&open->streams, key);
+    hash_map_remove(&store->streams, key);
+    struct stream **link = &store->unacknowledged;
+    while (*link && *link != stream)
+        link = &(*link)->store.next_unacknowledged;
+    if (*link)
+        *link = stream->store.next_unacknowledged;
+}

@@ -1,0 +1,175 @@
+/* A slow producer leaves a few events in each commit. Merging those chunks makes them as compact
+ * as a fast producer's. */
+#include "schema/writer/upkeep.h"
+
+enum {
+    MERGED_EVENTS = CHUNK_EVENTS / 2, /* a merged chunk with this many is left alone */
+    LANES_PER_STEP = 32,
+};
+
+/* ---- Coarse counters ---- */
+
+struct extremes {
+    size_t least;
+    size_t greatest;
+    size_t last_plus_one;
+};
+
+static double value_at(const struct event_list *samples, size_t index)
+{
+    return bits_to_double(samples->events[index].value);
+}
+
+static struct map_key minute_of(const struct event *sample)
+{
+    return MAP_KEY(sample->name_id, sample->ts / MINUTE);
+}
+
+int64_t counters_thin(struct writer *writer, struct event_list *samples)
+{
+    CLEANUP(hash_map_free) struct hash_map minutes = HASH_MAP_OF(struct extremes);
+    for (size_t index = 0; index < samples->count; index++) {
+        struct extremes *minute = hash_map_put(&minutes, minute_of(&samples->events[index]));
+        if (!minute) {
+            sql_check_memory(&writer->sql, false);
+            return 0;
+        }
+        bool is_first = minute->last_plus_one == 0;
+        if (is_first || value_at(samples, index) < value_at(samples, minute->least))
+            minute->least = index;
+        if (is_first || value_at(samples, index) > value_at(samples, minute->greatest))
+            minute->greatest = index;
+        minute->last_plus_one = index + 1;
+    }
+    size_t count = samples->count;
+    samples->count = 0;
+    for (size_t index = 0; index < count; index++) {
+        const struct extremes *minute = hash_map_get(&minutes, minute_of(&samples->events[index]));
+        if (index == minute->least || index == minute->greatest ||
+            index + 1 == minute->last_plus_one)
+            samples->events[samples->count++] = samples->events[index];
+    }
+    return (int64_t)(count - samples->count);
+}
+
+/* ---- Merging ---- */
+
+/* A chunk expires only as a whole, so it must be short beside the time for which it is kept. */
+static int64_t longest_extent(const struct writer *writer, const struct chunk_lane *lane)
+{
+    if (lane->is_outline)
+        return MIN(writer->retention.outline / 16, 6 * HOUR);
+    int64_t kept = writer->retention.keep > 0 ? writer->retention.keep : INT64_MAX;
+    if (writer->reach.detail_ts > writer->start_ts)
+        kept = MIN(kept, writer->last_ts - writer->reach.detail_ts);
+    return MIN(kept / 8, 10 * MINUTE);
+}
+
+static bool absorb(struct writer *writer, const struct stored_chunk *chunk,
+                   struct event_list *merged)
+{
+    struct event_list *loaded = &writer->work.spare;
+    if (!chunks_load(writer, chunk->lane.kind, chunk->id, loaded))
+        return false;
+    if (chunk->lane.kind == EVENT_COUNTER)
+        counter_marks_change(&writer->sql, chunk->lane.process_id, loaded, MARKS_REMOVE);
+    for (size_t index = 0; index < loaded->count; index++)
+        sql_check_memory(&writer->sql, event_list_copy(merged, loaded, &loaded->events[index]));
+    chunks_remove(writer, chunk->id);
+    return true;
+}
+
+static void leave_alone(struct writer *writer, const struct stored_chunk *chunk)
+{
+    SQL_RUN(&writer->sql, "UPDATE chunks SET loose = 0 WHERE chunk_id = ?", sql_int(chunk->id));
+}
+
+/* Merges the first few of at least two chunks, and returns how many it has dealt with. */
+static size_t merge_run(struct writer *writer, const struct stored_chunk *chunks, size_t count,
+                        bool are_all)
+{
+    const struct chunk_lane *lane = &chunks[0].lane;
+    int64_t latest_end = chunks[0].first_ts + longest_extent(writer, lane);
+    if (chunks[1].last_ts > latest_end) {
+        leave_alone(writer, &chunks[0]);
+        return 1;
+    }
+    CLEANUP(event_list_free) struct event_list merged = {0};
+    size_t taken = 0;
+    for (; taken < count && chunks[taken].last_ts <= latest_end && !chunk_is_full(&merged);
+         taken++) {
+        if (!absorb(writer, &chunks[taken], &merged))
+            leave_alone(writer, &chunks[taken]);
+    }
+    if (lane->kind == EVENT_SPAN || lane->kind == EVENT_COUNTER)
+        sql_check_memory(&writer->sql, event_list_sort(&merged, lane->kind));
+    if (lane->kind == EVENT_COUNTER && lane->is_outline)
+        expiry_add_to_outline(writer, counters_thin(writer, &merged), 0);
+    bool may_grow = taken == count && (merged.count < MERGED_EVENTS || !are_all);
+    chunks_insert(writer, lane, &merged, may_grow && !chunk_is_full(&merged));
+    return taken;
+}
+
+/* Returns the bytes that it has read, or all that it may if the lane has more to merge. */
+static size_t merge_lane(struct writer *writer, const struct chunk_lane *lane, size_t most_bytes)
+{
+    int64_t latest_end =
+        lane->kind == EVENT_ALLOCATION ? memory_covered_until(writer, lane->process_id) : INT64_MAX;
+    CLEANUP(stored_chunks_free) struct stored_chunks chunks = {0};
+    chunks_list(writer,
+                SQL_QUERY(&writer->sql,
+                          STORED_CHUNKS " WHERE loose AND process_id = ? AND thread_id = ?"
+                                        " AND kind = ? AND outline = ? AND last_ts <= ?"
+                                        " ORDER BY last_ts, chunk_id",
+                          sql_int(lane->process_id), sql_int(lane->thread_id), sql_int(lane->kind),
+                          sql_int(lane->is_outline), sql_int(latest_end)),
+                most_bytes, &chunks);
+    /* Without this, the last chunk of every thread that ever ended would be looked at for ever. */
+    if (chunks.count == 1 && (chunks.is_cut_short ||
+                              (lane->is_outline ? writer->reach.detail_ts : writer->last_ts) >
+                                  chunks.items[0].first_ts + longest_extent(writer, lane) + MINUTE))
+        leave_alone(writer, &chunks.items[0]);
+    size_t bytes = 0;
+    for (size_t done = 0; done + 1 < chunks.count && !writer->sql.error;)
+        done += merge_run(writer, chunks.items + done, chunks.count - done, !chunks.is_cut_short);
+    for (size_t index = 0; index < chunks.count; index++)
+        bytes += chunks.items[index].bytes;
+    return chunks.is_cut_short ? SIZE_MAX : bytes;
+}
+
+static bool find_lane_from(struct writer *writer, struct chunk_lane *lane)
+{
+    SQL_ROWS row = SQL_QUERY(&writer->sql,
+                             "SELECT process_id, thread_id, kind, outline FROM chunks WHERE loose"
+                             " AND (process_id, thread_id, kind, outline) >= (?, ?, ?, ?)"
+                             " ORDER BY process_id, thread_id, kind, outline",
+                             sql_int(lane->process_id), sql_int(lane->thread_id),
+                             sql_int(lane->kind), sql_int(lane->is_outline));
+    if (!sql_next(&writer->sql, row))
+        return false;
+    *lane = (struct chunk_lane){sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
+                                (enum event_kind)sqlite3_column_int(row, 2),
+                                sqlite3_column_int(row, 3)};
+    return true;
+}
+
+bool merge_next_lanes(struct writer *writer)
+{
+    struct chunk_lane *lane = &writer->merging.next_lane;
+    size_t bytes = 0;
+    for (int lanes = 0; lanes < LANES_PER_STEP && bytes < writer->space.step_bytes / 2; lanes++) {
+        if (!find_lane_from(writer, lane)) {
+            *lane = (struct chunk_lane){0};
+            writer->merging.is_under_way = false;
+            break;
+        }
+        size_t read = merge_lane(writer, lane, writer->space.step_bytes / 2);
+        if (read == SIZE_MAX)
+            break;
+        /* Each lane is on pages of its own. */
+        bytes += read + 4 * KIB;
+        lane->kind += lane->is_outline;
+        lane->is_outline = !lane->is_outline;
+    }
+    return true;
+}

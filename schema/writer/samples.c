@@ -1,0 +1,49 @@
+/* Counters that the daemon measures itself. They are not counted among the events, stored or lost.
+ */
+#include "schema/writer/state.h"
+
+void samples_init(struct process_state *process)
+{
+    process->sampled = HASH_MAP_OF(int64_t);
+}
+
+/* A counter holds its value, so only a change is stored. */
+static void add_sample(struct writer *writer, struct process_state *process, int64_t ts,
+                       const struct sample *sample)
+{
+    int64_t name_id = writer_name_id(writer, text_of(process->id ? "profd.process" : "profd.host"),
+                                     text_of(sample->name));
+    struct map_key key = MAP_KEY(name_id, 0);
+    const int64_t *known = hash_map_get(&process->sampled, key);
+    if (known && *known == double_to_bits(sample->value))
+        return;
+    struct event_list *list = &process->events[EVENT_COUNTER];
+    int64_t *last = hash_map_put(&process->sampled, key);
+    struct event *event = last ? event_list_append(list) : NULL;
+    if (!event) {
+        sql_check_memory(&writer->sql, false);
+        return;
+    }
+    event->ts = ts;
+    event->name_id = name_id;
+    event->value = *last = double_to_bits(sample->value);
+    process->has_changed = true;
+}
+
+void writer_add_samples(struct writer *writer, const struct stream_source *source, int64_t time,
+                        const struct sample *samples, size_t count)
+{
+    int64_t ts = time + writer->clock_offset;
+    if (writer->is_finished || ts < writer->plain_from || ts >= writer->stop_ts)
+        return;
+    writer_advance(writer, time + 1);
+    struct stream_state *stream = source ? stream_state_for(writer, source) : NULL;
+    if (!source && !writer->host)
+        writer->host = process_state_new(writer, 0, 0);
+    struct process_state *process = stream ? stream->process : writer->host;
+    /* A process with two copies of the library is sampled for each. */
+    if (!process || (source && (!stream || process->streams.next != &stream->link)))
+        return;
+    for (size_t index = 0; index < count; index++)
+        add_sample(writer, process, ts, &samples[index]);
+}

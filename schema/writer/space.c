@@ -1,0 +1,166 @@
+/*
+ * A session's room on disk. Its budget and a tenth are split between the file, which SQLite holds
+ * to a number of pages, and the write-ahead log, which no transaction is let into unless it fits.
+ */
+#include "schema/writer/state.h"
+
+#include <errno.h>
+
+#define PAGE_BYTES ((int64_t)4096)
+#define FRAME_BYTES (PAGE_BYTES + 24)
+#define USUAL_LOG_BYTES ((int64_t)(4 * MIB))
+#define KEPT_LOG_BYTES ((int64_t)(16 * MIB))
+
+/* What a commit changes beyond its events, and the part of the log that is kept for losses. */
+#define OVERHEAD_BYTES (16 * PAGE_BYTES)
+
+/* Past this much of one transaction, pages go to the log before it is known whether they fit. */
+#define MOST_HELD_BYTES ((int64_t)(32 * MIB))
+
+enum {
+    READER_PATIENCE_MS = 100,
+    BLOCKED_PATIENCE_MS = 5,
+};
+
+static int note_log_size(void *context, sqlite3 *db, const char *name, int frames)
+{
+    (void)db;
+    (void)name;
+    ((struct writer *)context)->space.log_bytes = frames * FRAME_BYTES;
+    return SQLITE_OK;
+}
+
+static void limit_file(struct writer *writer)
+{
+    sql_set_pragma(&writer->sql, "max_page_count",
+                   MIN(writer->space.file_limit / PAGE_BYTES, INT32_MAX));
+}
+
+void space_set_budget(struct writer *writer, int64_t budget)
+{
+    struct space *space = &writer->space;
+    budget = budget > 0 ? CLAMP(budget, MIN_SESSION_BUDGET, INT64_MAX / 4) : INT64_MAX / 4;
+    /* One batch must fit in the log, so a small budget gives it more than its tenth. */
+    space->log_limit = MAX(budget / 10, MIN(budget / 8 * 3, (int64_t)(6 * MIB)));
+    int64_t log_index_bytes = space->log_limit / 256 + (int64_t)(32 * KIB);
+    space->file_limit = budget + budget / 10 - space->log_limit - log_index_bytes;
+    space->reserve = MIN(MAX(space->file_limit / 32, space->log_limit / 4), MOST_HELD_BYTES * 8);
+    space->outline_share = space->file_limit / 4;
+    space->step_bytes = (size_t)MIN(space->log_limit / 8, (int64_t)MIB);
+    if (writer->sql.error)
+        return;
+    sqlite3_wal_hook(writer->sql.db, note_log_size, writer);
+    limit_file(writer);
+    sql_set_pragma(&writer->sql, "journal_size_limit", MIN(space->log_limit, KEPT_LOG_BYTES));
+    sql_set_pragma(&writer->sql, "cache_spill", MOST_HELD_BYTES / PAGE_BYTES);
+}
+
+struct file_use space_measure(struct writer *writer)
+{
+    int64_t size = PAGE_BYTES * SQL_INT(&writer->sql, 0, "PRAGMA page_count");
+    int64_t unused = PAGE_BYTES * SQL_INT(&writer->sql, 0, "PRAGMA freelist_count");
+    writer->space.room = MAX(writer->space.file_limit - size, 0) + unused;
+    return (struct file_use){size, size - unused};
+}
+
+void space_shrink(struct writer *writer, int64_t bytes)
+{
+    sql_set_pragma(&writer->sql, "incremental_vacuum",
+                   CLAMP(bytes, PAGE_BYTES, (int64_t)writer->space.step_bytes) / PAGE_BYTES);
+    limit_file(writer);
+}
+
+/* ---- The log ---- */
+
+void space_empty_log(struct writer *writer)
+{
+    struct space *space = &writer->space;
+    sqlite3 *db = writer->sql.db;
+    sqlite3_busy_timeout(db, space->is_log_held ? BLOCKED_PATIENCE_MS : READER_PATIENCE_MS);
+    int code = sqlite3_wal_checkpoint_v2(db, NULL, SQLITE_CHECKPOINT_RESTART, NULL, NULL);
+    sqlite3_busy_timeout(db, WRITER_PATIENCE_MS);
+    space->is_log_held = code == SQLITE_BUSY;
+    if (code == SQLITE_OK)
+        space->log_bytes = 0;
+}
+
+void space_tend_log(struct writer *writer)
+{
+    struct space *space = &writer->space;
+    if (space->log_bytes > MIN(space->log_limit / 4, KEPT_LOG_BYTES))
+        space_empty_log(writer);
+    else if (space->log_bytes > USUAL_LOG_BYTES)
+        sqlite3_wal_checkpoint_v2(writer->sql.db, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    else
+        space->is_log_held = false;
+}
+
+static int64_t status_of(struct writer *writer, int which, bool should_reset)
+{
+    int current = 0;
+    int highest = 0;
+    sqlite3_db_status(writer->sql.db, which, &current, &highest, should_reset);
+    return current;
+}
+
+void space_begin(struct writer *writer)
+{
+    if (writer->sql.db)
+        status_of(writer, SQLITE_DBSTATUS_CACHE_SPILL, true);
+    writer->space.expected_bytes = 0;
+    SQL_RUN(&writer->sql, "BEGIN IMMEDIATE");
+}
+
+static bool fits_in_log(struct writer *writer, int64_t spare)
+{
+    int64_t room = writer->space.log_limit - writer->space.log_bytes - spare -
+                   status_of(writer, SQLITE_DBSTATUS_CACHE_SPILL, false) * FRAME_BYTES;
+    if (status_of(writer, SQLITE_DBSTATUS_CACHE_USED, false) <= room)
+        return true;
+    /* That leaves the changed pages alone in the cache. */
+    sqlite3_db_release_memory(writer->sql.db);
+    return status_of(writer, SQLITE_DBSTATUS_CACHE_USED, false) <= room;
+}
+
+void space_commit(struct writer *writer, bool may_use_spare)
+{
+    struct sql *sql = &writer->sql;
+    if (!sql->error && !fits_in_log(writer, may_use_spare ? 0 : 2 * OVERHEAD_BYTES)) {
+        if (writer->space.is_log_held)
+            sql_fail(sql, -EDEADLK,
+                     "a reader is holding a transaction, and the write-ahead log has used up the "
+                     "session's budget; end that reader");
+        else
+            sql_fail(sql, -EDQUOT,
+                     "a burst of events does not fit the session's budget; raise --max-size");
+    }
+    SQL_RUN(sql, "COMMIT");
+}
+
+/* ---- Foreseeing what a batch takes ---- */
+
+int64_t space_expected_for(const Profd__Batch *batch)
+{
+    size_t bytes = batch->n_name_text * 160 + batch->n_threads * 400 + batch->n_modules * 200;
+    for (size_t index = 0; index < batch->n_strings; index++)
+        bytes += 3 * batch->strings[index].len;
+    for (size_t index = 0; index < batch->n_threads; index++) {
+        const Profd__Thread *thread = batch->threads[index];
+        bytes += 6 * thread->n_span_start + 4 * thread->n_arg_owner;
+        for (size_t point = 0; point < thread->point_kind.len; point++)
+            bytes += thread->point_kind.data[point] >= PROFD__POINT_KIND__STEP ? 160 : 12;
+    }
+    return (int64_t)bytes;
+}
+
+bool writer_has_room(const struct writer *writer, const Profd__Batch *batch)
+{
+    const struct space *space = &writer->space;
+    if (!writer->retention.is_rolling)
+        return true;
+    int64_t expected = space->expected_bytes + space_expected_for(batch) + OVERHEAD_BYTES;
+    /* Committing more often would only fill a log that is held the sooner. */
+    return expected <= space->room &&
+           (space->is_log_held ||
+            expected <= space->log_limit - space->log_bytes - 2 * OVERHEAD_BYTES);
+}

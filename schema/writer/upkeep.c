@@ -1,0 +1,162 @@
+/* Choosing the next step of upkeep, and running it. */
+#include "schema/writer/upkeep.h"
+
+#include "schema/lease.h"
+
+#define MERGE_PERIOD (10 * SECOND)
+#define RETRY_PERIOD SECOND
+#define MOST_UNUSED_BYTES ((int64_t)(16 * MIB))
+
+/* Neither is worth holding up a batch or a `stop` for longer. */
+#define ROOM_PATIENCE SECOND
+#define FINISHING_PATIENCE (500 * MILLISECOND)
+
+void upkeep_load_reach(struct writer *writer)
+{
+    writer->reach.detail_ts = SQL_META(&writer->sql, "detail_ts", writer->start_ts);
+    writer->reach.outline_ts = SQL_META(&writer->sql, "outline_ts", writer->start_ts);
+    writer->reach.has_dropped_rows = writer->reach.outline_ts > writer->start_ts;
+}
+
+static bool expire_by_size(struct writer *writer)
+{
+    if (expiry_outline_bytes(writer) > writer->space.outline_share)
+        return expiry_drop_outline_part(writer, INT64_MAX);
+    /* Steps and errors can fill a file that has hardly any chunks, so time moves on gradually. */
+    int64_t from = writer->reach.detail_ts;
+    int64_t to = MIN(from + MAX((writer->last_ts - from) / 32, MILLISECOND), writer->last_ts + 1);
+    return expiry_thin_detail(writer, to) || expiry_drop_outline_part(writer, INT64_MAX);
+}
+
+static bool expire_by_time(struct writer *writer)
+{
+    const struct retention *retention = &writer->retention;
+    if (expiry_drop_outline_part(writer, writer->last_ts - retention->outline))
+        return true;
+    int64_t oldest = writer->last_ts - retention->keep;
+    writer->reach.is_catching_up |=
+        oldest - writer->reach.detail_ts >= MIN(retention->keep / 16, 10 * SECOND) ||
+        writer->is_stopping;
+    writer->reach.is_catching_up =
+        writer->reach.is_catching_up && retention->keep > 0 && expiry_thin_detail(writer, oldest);
+    return writer->reach.is_catching_up;
+}
+
+static bool expire(struct writer *writer, int64_t used, int64_t wanted_room)
+{
+    bool has_expired = writer->reach.detail_ts > writer->start_ts;
+    if (expiry_clear_dropped(writer) || (has_expired && uses_sweep(writer)))
+        return true;
+    return (used > writer->space.file_limit - wanted_room && expire_by_size(writer)) ||
+           expire_by_time(writer);
+}
+
+/* A file that is still being written keeps some unused pages, as it is about to need them. */
+static int64_t bytes_to_give_back(const struct writer *writer, struct file_use use)
+{
+    const struct space *space = &writer->space;
+    int64_t unused = use.size - use.used;
+    if (writer->is_stopping)
+        return unused;
+    if (use.size > space->file_limit)
+        return MIN(use.size - space->file_limit, unused - space->reserve / 2);
+    return unused - MAX(use.size / 4, MOST_UNUSED_BYTES);
+}
+
+static bool merge(struct writer *writer, struct lease *lease)
+{
+    if (monotonic_now() >= writer->merging.next_start) {
+        writer->merging.next_start = monotonic_now() + MERGE_PERIOD;
+        writer->merging.is_under_way = true;
+    }
+    if (!writer->merging.is_under_way || lease_try_for_merging(lease, writer->path) < 0)
+        return false;
+    return merge_next_lanes(writer);
+}
+
+static bool do_next(struct writer *writer, int64_t wanted_room, struct lease *lease)
+{
+    struct file_use use = space_measure(writer);
+    int64_t surplus = bytes_to_give_back(writer, use);
+    /* When the budget has shrunk, the disk wants its room back as soon as there is any. */
+    bool is_urgent = use.size > writer->space.file_limit && surplus > 0;
+    if (!is_urgent && ((writer->retention.is_rolling && expire(writer, use.used, wanted_room)) ||
+                       merge(writer, lease)))
+        return true;
+    if (surplus > 0)
+        space_shrink(writer, surplus);
+    return surplus > 0;
+}
+
+/* A step that is too large for the log is tried again at half the size. */
+static bool recover(struct writer *writer)
+{
+    bool may_retry = writer->sql.error == -EDQUOT && writer->space.step_bytes >= 32 * KIB;
+    writer->space.step_bytes /= may_retry ? 2 : 1;
+    writer_undo(writer);
+    uses_forget(writer);
+    string_table_clear(&writer->name_cache);
+    upkeep_load_reach(writer);
+    LIST_FOR_EACH (struct process_state, process, &writer->processes)
+        memory_doubt_checkpoint(&process->memory);
+    writer->sql.error = 0;
+    space_empty_log(writer);
+    writer->upkeep_resumes = may_retry ? 0 : monotonic_now() + RETRY_PERIOD;
+    return may_retry;
+}
+
+static bool run_step(struct writer *writer, int64_t wanted_room)
+{
+    CLEANUP(lease_release) struct lease lease = {0};
+    space_begin(writer);
+    bool has_worked = do_next(writer, wanted_room, &lease);
+    space_commit(writer, false);
+    if (writer->sql.error)
+        return recover(writer);
+    lease_release(&lease);
+    space_tend_log(writer);
+    return has_worked;
+}
+
+static bool run_steps(struct writer *writer, int64_t wanted_room, int64_t patience)
+{
+    if (writer->is_in_transaction || writer->sql.error)
+        return false;
+    if (writer->space.is_log_held)
+        space_empty_log(writer);
+    if (monotonic_now() < writer->upkeep_resumes && writer->space.is_log_held)
+        return false;
+    int64_t deadline = monotonic_now() + patience;
+    while (run_step(writer, wanted_room)) {
+        if (monotonic_now() >= deadline)
+            return true;
+    }
+    return false;
+}
+
+bool writer_upkeep(struct writer *writer, int64_t patience)
+{
+    bool is_due = writer->retention.is_rolling || writer->merging.is_under_way ||
+                  monotonic_now() >= writer->merging.next_start;
+    if (writer->is_finished || !is_due || monotonic_now() < writer->upkeep_resumes)
+        return false;
+    return run_steps(writer, writer->space.reserve, patience);
+}
+
+void writer_make_room(struct writer *writer, const Profd__Batch *batch)
+{
+    const struct space *space = &writer->space;
+    int64_t wanted = MIN(space_expected_for(batch), space->log_limit) + space->reserve / 2;
+    if (wanted > space->room)
+        run_steps(writer, wanted, ROOM_PATIENCE);
+    if (!writer->is_in_transaction && !writer_has_room(writer, batch))
+        space_empty_log(writer);
+}
+
+void upkeep_finish(struct writer *writer)
+{
+    writer->is_stopping = true;
+    writer->merging.next_start = 0;
+    writer->merging.next_lane = (struct chunk_lane){0};
+    run_steps(writer, 0, FINISHING_PATIENCE);
+}
