@@ -365,25 +365,31 @@ void chunk_codec_free(struct chunk_codec *codec)
 
 /* ---- What a chunk's row says about it ---- */
 
+/* Unsigned, as chunk_has_name reads them: a chunk that was decoded may hold any id. */
+static int compare_ids(const void *first, const void *second)
+{
+    return COMPARE(*(const uint64_t *)first, *(const uint64_t *)second);
+}
+
 int chunk_encode_names(const struct event_list *list, struct buffer *name_ids)
 {
-    AUTO_FREE int64_t *ids = malloc((list->count + 1) * sizeof *ids);
+    AUTO_FREE uint64_t *ids = malloc((list->count + 1) * sizeof *ids);
     if (!ids)
         return -ENOMEM;
-    int64_t recently_seen[256] = {0};
+    uint64_t recently_seen[256] = {0};
     size_t count = 0;
     for (size_t index = 0; index < list->count; index++) {
-        int64_t id = list->events[index].name_id;
-        int64_t *seen = &recently_seen[(uint64_t)id % COUNT_OF(recently_seen)];
+        uint64_t id = (uint64_t)list->events[index].name_id;
+        uint64_t *seen = &recently_seen[id % COUNT_OF(recently_seen)];
         if (*seen != id)
             ids[count++] = *seen = id;
     }
-    qsort(ids, count, sizeof *ids, compare_int64);
+    qsort(ids, count, sizeof *ids, compare_ids);
     buffer_clear(name_ids);
-    int64_t previous = 0;
+    uint64_t previous = 0;
     for (size_t index = 0; index < count; previous = ids[index++]) {
         if (ids[index] != previous)
-            varint_append(name_ids, (uint64_t)(ids[index] - previous));
+            varint_append(name_ids, ids[index] - previous);
     }
     return name_ids->failed ? -ENOMEM : 0;
 }

@@ -121,6 +121,16 @@ Test(chunk_codec, a_row_lists_exactly_its_names)
                      id == 2 || id == 44 || id == 258 || id == 300);
 }
 
+Test(chunk_codec, a_damaged_name_id_hides_no_other_name)
+{
+    static const int64_t ids[] = {5, -3, INT64_MAX, INT64_MIN};
+    for (size_t index = 0; index < COUNT_OF(ids); index++)
+        event_list_append(&original)->name_id = ids[index];
+    chunk_encode_names(&original, &chunk);
+    for (size_t index = 0; index < COUNT_OF(ids); index++)
+        cr_assert(chunk_has_name(buffer_text(&chunk), ids[index]), "id %zu", index);
+}
+
 Test(chunk_codec, reach_is_the_least_power_of_four_above_the_extent)
 {
     cr_assert_eq(chunk_reach(0), 0);
