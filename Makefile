@@ -2,10 +2,11 @@
 # make install    honours PREFIX and DESTDIR
 # make demo       records the example program and exports its traces
 # make test       runs the tests; SANITIZE=address or SANITIZE=thread for a checked build
+# make fuzz       runs each fuzzer for FUZZ_SECONDS
 # make bench      measures profd beside the floor and its peers
 # make lint       runs the formatters' and linters' checks; `make format` applies the formatters
 #
-# demo, test, bench and lint first install the Debian or Ubuntu packages that they lack.
+# demo, test, fuzz, bench and lint first install the Debian or Ubuntu packages that they lack.
 
 RELEASE := $(shell sed -n 's/^.define PROFD_RELEASE "\(.*\)"/\1/p' common/base.h)
 PREFIX ?= /usr/local
@@ -147,5 +148,5 @@ demo:
 	@examples/demo $(BUILD)
 
 include systemd/systemd.mk
--include tests/tests.mk tests/bench/bench.mk scripts/lint.mk
+-include tests/tests.mk tests/bench/bench.mk tests/fuzz/fuzz.mk scripts/lint.mk
 -include $(shell find $(addprefix $(BUILD)/,objects static extension runner) -name '*.d' 2>/dev/null)
