@@ -21,7 +21,10 @@ FUZZ_RUNS_units := 100000
 # Sixteen patches. Left alone, libFuzzer would take minutes to try more than two.
 FUZZ_FLAGS_salvage := -max_len=192 -len_control=0
 
-FUZZ_LIMIT = $(if $(FUZZ_QUICK),-seed=1 -runs=$(FUZZ_RUNS_$(1)),-max_total_time=$(FUZZ_SECONDS))
+# Hints from comparisons include addresses, which would make two runs with one seed differ.
+FUZZ_REPEATABLE := -seed=1 -use_cmp=0
+FUZZ_LIMIT = $(if $(FUZZ_QUICK),$(FUZZ_REPEATABLE) -runs=$(FUZZ_RUNS_$(1)),\
+	-max_total_time=$(FUZZ_SECONDS))
 FUZZ_CORPUS = $(FUZZ)/$(if $(FUZZ_QUICK),quick,corpus)/$(1)
 
 # The code under test gets a clock that stands still, so that an input does the same every time.
