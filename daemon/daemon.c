@@ -109,6 +109,7 @@ static void keep_house(uv_timer_t *timer)
     connections_keep_house(daemon);
     streams_check_absent(daemon);
     sessions_stop_abandoned(daemon);
+    sessions_retry(daemon);
     saves_keep_house(daemon);
     service_tend_recent(daemon);
     if (!list_is_empty(&daemon->sessions) || !list_is_empty(&daemon->streams) ||
@@ -174,6 +175,7 @@ int daemon_run(struct daemon *daemon, int listener, struct failure *failure)
     uv_run(&daemon->loop, UV_RUN_DEFAULT);
 
     store_free(daemon->store);
+    buffer_free(&daemon->unresumed);
     if (uv_loop_close(&daemon->loop) != 0)
         return FAIL(failure, -EBUSY, "a handle was left open; this is a bug in profd");
     log_message("stopped");

@@ -213,6 +213,7 @@ struct daemon {
     size_t partial_bytes;
     struct list streams;
     struct list sessions;
+    struct buffer unresumed; /* names of sessions, each followed by a NUL */
     struct list operations;
     struct list saves;
     uint64_t last_token;

@@ -55,6 +55,11 @@ void dispatch_frame(struct connection *connection, struct text body)
     }
     CLEANUP(message_arena_free) struct message_arena memory = {0};
     const Profd__ToDaemon *message = frame_unpack(&memory, &profd__to_daemon__descriptor, body);
+    if (!message && memory.is_out_of_memory) {
+        /* A refusal would make a producer stop recording. This way it connects again. */
+        connection_close(connection);
+        return;
+    }
     if (!message) {
         connection_refuse(connection, "it sent something that is not a profd message");
         return;

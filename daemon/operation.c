@@ -223,6 +223,19 @@ static void on_session_created(struct store_request *request)
         operation_stop(session, NULL);
 }
 
+static void create_and_join(struct operation *operation)
+{
+    struct session *session = operation->session;
+    ask_store(operation, STORE_CREATE, on_session_created);
+    LIST_FOR_EACH (struct stream, stream, &operation->daemon->streams) {
+        if (lineage_matches(stream, &session->settings.filter)) {
+            stream_join(stream, session);
+            stream->join_token++;
+            stream_request_flush(stream, stream->flush_token);
+        }
+    }
+}
+
 void operation_start(struct session *session, struct connection *requester, bool may_rename)
 {
     struct daemon *daemon = session->daemon;
@@ -234,14 +247,32 @@ void operation_start(struct session *session, struct connection *requester, bool
     operation->request.clock = sessions_clock(daemon);
     operation->request.settings = session->settings;
     operation->request.flag = may_rename;
-    ask_store(operation, STORE_CREATE, on_session_created);
-    LIST_FOR_EACH (struct stream, stream, &daemon->streams) {
-        if (lineage_matches(stream, &session->settings.filter)) {
-            stream_join(stream, session);
-            stream->join_token++;
-            stream_request_flush(stream, stream->flush_token);
-        }
+    create_and_join(operation);
+}
+
+static void on_resumed(struct store_request *request)
+{
+    struct operation *operation = request->context;
+    if (request->result == 0)
+        operation->session = session_new(operation->daemon, request->name, &request->settings);
+    if (operation->session) {
+        request->session = operation->session;
+        create_and_join(operation);
+        return;
     }
+    writer_free(request->writer);
+    sessions_retry_later(operation->daemon, request->name, request->result ? request->result : -ENOMEM);
+    finish(operation, request);
+}
+
+void operation_resume(struct daemon *daemon, const char *name)
+{
+    struct operation *operation = operation_new(daemon, NULL, NULL, PROFD__COMMAND__START);
+    if (!operation)
+        return;
+    snprintf(operation->request.name, sizeof operation->request.name, "%s", name);
+    operation->request.clock = sessions_clock(daemon);
+    ask_store(operation, STORE_RESUME, on_resumed);
 }
 
 static void on_stop_time_set(struct store_request *request)

@@ -8,6 +8,10 @@
 
 /* `requester` may be NULL, when the daemon acts by itself. */
 void operation_start(struct session *session, struct connection *requester, bool may_rename);
+
+/* Tries again to carry on with a session that could not be written when the daemon started. */
+void operation_resume(struct daemon *daemon, const char *name);
+
 void operation_stop(struct session *session, struct connection *requester);
 void operation_flush(struct session *session, struct connection *requester);
 

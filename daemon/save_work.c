@@ -136,14 +136,19 @@ static int copy_window(struct save_work *work, struct reader *reader,
         {"trigger_ts", sql_int(trigger->ts)},
     };
     int result = create_temporary(work);
-    struct copy_request request = {.path = buffer_string(&work->temporary),
+    if (result < 0)
+        return result;
+    CLEANUP(sql_close) struct sql out;
+    sql_init(&out, NULL);
+    session_file_connect(&out, buffer_string(&work->temporary), SQLITE_OPEN_READWRITE);
+    struct copy_request request = {.out = &out,
                                    .name = work->name[0] ? work->name : work->source,
                                    .max_size = work->max_size,
                                    .facts = facts,
                                    .fact_count = work->is_triggered ? COUNT_OF(facts) : 0,
                                    .should_go_on = should_go_on,
                                    .context = work};
-    return result < 0 ? result : session_copy(reader, source, &request, &work->failure);
+    return session_copy(reader, source, &request, &work->failure);
 }
 
 /* A trigger whose window is too large keeps the part nearest to when the trouble showed. */

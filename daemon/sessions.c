@@ -95,6 +95,22 @@ void session_free(struct session *session)
     uv_close((uv_handle_t *)&session->deadline, daemon_free_owner);
 }
 
+void sessions_retry_later(struct daemon *daemon, const char *name, int error)
+{
+    if (error == -ENOSPC || error == -EIO || error == -EBUSY || error == -ENOMEM ||
+        error == -EDEADLK)
+        buffer_append(&daemon->unresumed, name, strlen(name) + 1);
+}
+
+void sessions_retry(struct daemon *daemon)
+{
+    struct buffer *names = &daemon->unresumed;
+    for (size_t at = 0; at < names->size && !daemon->is_shutting_down;
+         at += strlen(names->data + at) + 1)
+        operation_resume(daemon, names->data + at);
+    buffer_free(names);
+}
+
 static void adopt(struct daemon *daemon, const char *name, const struct session_settings *settings,
                   struct writer *writer)
 {
@@ -120,9 +136,11 @@ static void resume(struct daemon *daemon, const char *name)
     struct failure failure;
     int result = writer_resume(buffer_string(&path), &clock, false, &settings, &writer, &failure);
     if (result < 0 && result != -EALREADY)
-        log_message("leaving %s alone: %s", buffer_string(&path), failure.message);
-    if (result < 0)
+        log_message("cannot resume %s: %s", buffer_string(&path), failure.message);
+    if (result < 0) {
+        sessions_retry_later(daemon, name, result);
         return;
+    }
     adopt(daemon, name, &settings, writer);
     log_message("resumed session %s", name);
 }

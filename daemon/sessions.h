@@ -6,6 +6,10 @@
 /* Carries on with those that an earlier daemon left unfinished. Call it before the store starts. */
 void sessions_resume(struct daemon *daemon);
 
+/* Notes a session that could not be resumed, if the error is one that may pass. */
+void sessions_retry_later(struct daemon *daemon, const char *name, int error);
+void sessions_retry(struct daemon *daemon);
+
 static inline bool session_is_recent(const struct session *session)
 {
     return strcmp(session->name, SESSION_RECENT) == 0;

@@ -6,6 +6,7 @@
 
 enum store_task {
     STORE_CREATE,     /* `flag`: whether to find another name if this one is taken */
+    STORE_RESUME,     /* gives `writer` and `settings`, for a STORE_CREATE to take up */
     STORE_SET_PAUSED, /* `flag` */
     STORE_STOP_AT,
     STORE_COMMIT,
@@ -21,6 +22,7 @@ struct store_request {
     bool flag;
     struct session_clock clock;
     struct session_settings settings; /* STORE_CREATE, which may change them */
+    struct writer *writer;
     char name[SESSION_NAME_MAX_SIZE + 1];
 
     int result;

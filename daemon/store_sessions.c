@@ -111,12 +111,25 @@ static int create_new(struct store *store, struct store_request *request, struct
 
 static int create(struct store *store, struct store_request *request)
 {
-    struct writer *writer = NULL;
-    int result = strcmp(request->name, SESSION_RECENT) == 0 ? open_recent(store, request, &writer)
-                                                            : create_new(store, request, &writer);
+    struct writer *writer = request->writer;
+    int result = 0;
+    if (!writer && strcmp(request->name, SESSION_RECENT) == 0)
+        result = open_recent(store, request, &writer);
+    else if (!writer)
+        result = create_new(store, request, &writer);
     if (result == 0 && !add_session(store, request->session, request->name, writer))
         return FAIL(&request->failure, -ENOMEM, "the daemon is out of memory");
     return result;
+}
+
+static int resume(struct store *store, struct store_request *request)
+{
+    if (find_named(store, request->name))
+        return -EALREADY;
+    AUTO_BUFFER path = {0};
+    session_path(&path, store->daemon->folder, request->name);
+    return writer_resume(buffer_string(&path), &request->clock, false, &request->settings,
+                         &request->writer, &request->failure);
 }
 
 static int remove_file(struct store *store, struct store_request *request)
@@ -173,6 +186,8 @@ void store_do_request(struct store *store, struct store_request *request)
     struct open_session *open = request->session ? store_find(store, request->session) : NULL;
     if (request->task == STORE_CREATE)
         request->result = create(store, request);
+    else if (request->task == STORE_RESUME)
+        request->result = resume(store, request);
     else if (request->task == STORE_REMOVE)
         request->result = remove_file(store, request);
     else if (open)

@@ -8,6 +8,7 @@
 #include <pwd.h>
 
 #define COMMIT_BYTES (4 * MIB)
+#define MEMORY_PATIENCE SECOND
 
 static void write_batch(struct store *store, struct open_session *open, struct stream *stream,
                         const Profd__Batch *batch)
@@ -34,8 +35,13 @@ static void note_batch(struct store *store, struct stream *stream, const Profd__
                                 count_open_spans(batch->threads[index]) +
                                 batch->threads[index]->n_point_time;
     uint64_t lost = LOAD_RELAXED(stream->shown.lost);
-    for (size_t index = 0; index < batch->n_losses; index++)
+    bool is_damaged = false;
+    for (size_t index = 0; index < batch->n_losses; index++) {
         lost += batch->losses[index]->events;
+        is_damaged |= batch->losses[index]->reason == PROFD__LOSS_REASON__DAMAGED;
+    }
+    if (is_damaged)
+        log_limited("pid %d overwrote its ring, and lost events", (int)stream->source.pid);
     STORE_RELAXED(stream->shown.lost, lost);
     STORE_RELAXED(stream->shown.until,
                   (int64_t)batch->until - stream->source.hello->time_namespace_offset);
@@ -71,10 +77,25 @@ static void note_received(struct store *store, size_t size)
         store_commit_all(store);
 }
 
+/* To refuse the batch would end its stream, so a shortage of memory gets time to pass. */
+static const Profd__ToDaemon *unpack_patiently(struct message_arena *memory, struct text body)
+{
+    int64_t deadline = monotonic_now() + MEMORY_PATIENCE;
+    for (;;) {
+        const Profd__ToDaemon *message = frame_unpack(memory, &profd__to_daemon__descriptor, body);
+        if (message || !memory->is_out_of_memory || monotonic_now() > deadline)
+            return message;
+        message_arena_free(memory);
+        sleep_for(10 * MILLISECOND);
+    }
+}
+
 static const char *take_batch(struct store *store, struct stream *stream, struct text body)
 {
     CLEANUP(message_arena_free) struct message_arena memory = {0};
-    const Profd__ToDaemon *message = frame_unpack(&memory, &profd__to_daemon__descriptor, body);
+    const Profd__ToDaemon *message = unpack_patiently(&memory, body);
+    if (!message && memory.is_out_of_memory)
+        return "the daemon has no memory to decode it";
     if (!message || message->message_case != PROFD__TO_DAEMON__MESSAGE_BATCH)
         return "it cannot be decoded";
     const char *broken_rule = apply_batch(store, stream, message->batch);

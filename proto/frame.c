@@ -65,6 +65,7 @@ static void *arena_allocate(void *context, size_t size)
         if (block_size > ARENA_LIMIT - arena->total)
             return NULL;
         block = malloc(sizeof *block + block_size);
+        arena->is_out_of_memory = !block;
         if (!block)
             return NULL;
         *block = (struct arena_block){.next = arena->blocks, .size = block_size};

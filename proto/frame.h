@@ -24,6 +24,7 @@ void frame_consume(struct buffer *input, size_t size);
 struct message_arena {
     struct arena_block *blocks;
     size_t total;
+    bool is_out_of_memory; /* so a failure to unpack may not be the sender's fault */
 };
 
 /* NULL if the bytes are no such message or need too much memory. It lives as long as the arena. */

@@ -138,8 +138,11 @@ CREATE TABLE name_stats (
     PRIMARY KEY (bucket_ts, name_id, process_id)
 ) WITHOUT ROWID;
 
+-- A plain sum that overflows would fail the whole query; these are exact, or else become real.
 CREATE VIEW op_stats AS
-SELECT name, category, sum(count) AS count, sum(total) AS total, sum(self) AS self,
+SELECT name, category, sum(count) AS count,
+       CAST(total(total / 1000000) AS INTEGER) * 1000000 + sum(total % 1000000) AS total,
+       CAST(total(self / 1000000) AS INTEGER) * 1000000 + sum(self % 1000000) AS self,
        min(min) AS min, max(max) AS max
 FROM name_stats JOIN names USING (name_id)
 GROUP BY name_id;

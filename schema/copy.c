@@ -16,7 +16,7 @@ enum row_kind {
 struct copy {
     struct reader *reader;
     const struct copy_request *request;
-    struct sql out;
+    struct sql *out;
     struct chunk_output chunks;
     struct plan plans[EVENT_KIND_END];
     size_t chunks_done;
@@ -31,7 +31,7 @@ struct copy {
 
 static bool is_going_well(const struct copy *copy)
 {
-    return !copy->out.error && !copy->reader->sql.error;
+    return !copy->out->error && !copy->reader->sql.error;
 }
 
 /* ---- Plain rows ---- */
@@ -41,26 +41,26 @@ static void insert_row(struct copy *copy, sqlite3_stmt *insert, sqlite3_stmt *ro
 {
     for (int column = 0; insert && column < sqlite3_column_count(row); column++) {
         if (sqlite3_bind_value(insert, column + 1, sqlite3_column_value(row, column)) != SQLITE_OK)
-            sql_note_error(&copy->out);
+            sql_note_error(copy->out);
     }
-    sql_first_int(&copy->out, insert, 0);
+    sql_first_int(copy->out, insert, 0);
 }
 
 static void insert_rows(struct copy *copy, sqlite3_stmt *insert, sqlite3_stmt *rows)
 {
-    while (!copy->out.error && sql_next(&copy->reader->sql, rows))
+    while (!copy->out->error && sql_next(&copy->reader->sql, rows))
         insert_row(copy, insert, rows);
     sqlite3_reset(rows);
 }
 
 #define COPY_ROWS(copy, insert, ...)                                                               \
-    insert_rows(copy, SQL_QUERY(&(copy)->out, insert), SQL_QUERY(&(copy)->reader->sql, __VA_ARGS__))
+    insert_rows(copy, SQL_QUERY((copy)->out, insert), SQL_QUERY(&(copy)->reader->sql, __VA_ARGS__))
 
 static bool is_new(struct copy *copy, enum row_kind kind, int64_t id)
 {
     size_t count = copy->copied.count;
     return id != 0 &&
-           sql_check_memory(&copy->out, hash_map_put(&copy->copied, MAP_KEY(id, kind))) &&
+           sql_check_memory(copy->out, hash_map_put(&copy->copied, MAP_KEY(id, kind))) &&
            copy->copied.count > count;
 }
 
@@ -71,7 +71,7 @@ static void copy_name(struct copy *copy, int64_t id)
         return;
     const struct name *name = reader_name(copy->reader, id);
     /* Those that expired meanwhile all have one text, and a name must be unique. */
-    SQL_RUN(&copy->out,
+    SQL_RUN(copy->out,
             "INSERT INTO names (name_id, category, name) SELECT ?1, ?2, iif(EXISTS (SELECT 1 FROM"
             " names WHERE name = ?3 AND category = ?2), ?3 || ' ' || ?1, ?3)",
             sql_int(id), sql_text(name->category), sql_text(name->text));
@@ -90,7 +90,7 @@ static void copy_thread(struct copy *copy, int64_t id)
 
 static bool has_process(struct copy *copy, int64_t process_id)
 {
-    return SQL_INT(&copy->out, 0, "SELECT 1 FROM processes WHERE process_id = ?",
+    return SQL_INT(copy->out, 0, "SELECT 1 FROM processes WHERE process_id = ?",
                    sql_int(process_id));
 }
 
@@ -118,7 +118,7 @@ static void copy_process(struct copy *copy, int64_t id)
 static void visit_rows(struct copy *copy, sqlite3_stmt *rows,
                        void (*visit)(struct copy *copy, int64_t id))
 {
-    while (!copy->out.error && sql_next(&copy->reader->sql, rows)) {
+    while (!copy->out->error && sql_next(&copy->reader->sql, rows)) {
         if (selection_has_process(&copy->reader->selection, sqlite3_column_int64(rows, 1)))
             visit(copy, sqlite3_column_int64(rows, 0));
     }
@@ -151,11 +151,11 @@ static void copy_errors(struct copy *copy)
         SQL_QUERY(&copy->reader->sql, "SELECT * FROM main.errors WHERE ts >= ? AND ts < ?",
                   sql_int(selection->from), sql_int(selection->to));
     const int process_column = 7;
-    while (!copy->out.error && sql_next(&copy->reader->sql, rows)) {
+    while (!copy->out->error && sql_next(&copy->reader->sql, rows)) {
         if (selection_has_process(selection, sqlite3_column_int64(rows, process_column)))
             insert_row(
                 copy,
-                SQL_QUERY(&copy->out, "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"),
+                SQL_QUERY(copy->out, "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"),
                 rows);
     }
 }
@@ -171,14 +171,14 @@ static void copy_outline_statistics(struct copy *copy)
         SQL_ROWS rows =
             SQL_QUERY(&copy->reader->sql, "SELECT * FROM main.name_stats WHERE bucket_ts = ?",
                       sql_int(minute));
-        while (!copy->out.error && sql_next(&copy->reader->sql, rows)) {
+        while (!copy->out->error && sql_next(&copy->reader->sql, rows)) {
             int64_t process_id = sqlite3_column_int64(rows, 2);
             if (!has_process(copy, process_id))
                 continue;
             copy_name(copy, sqlite3_column_int64(rows, 1));
             insert_row(
                 copy,
-                SQL_QUERY(&copy->out, "INSERT INTO name_stats VALUES (?, ?, ?, ?, ?, ?, ?, ?)"),
+                SQL_QUERY(copy->out, "INSERT INTO name_stats VALUES (?, ?, ?, ?, ?, ?, ?, ?)"),
                 rows);
         }
     }
@@ -192,7 +192,7 @@ static void store_gaps(struct copy *copy)
         bool is_counted = gap->events >= 0 && !gap->is_cut &&
                           (gap->process_id != 0 || !copy->reader->selection.processes);
         copy_process(copy, gap->process_id);
-        SQL_RUN(&copy->out,
+        SQL_RUN(copy->out,
                 "INSERT INTO losses VALUES (?1, ?2, (SELECT pid FROM processes"
                 " WHERE process_id = ?5), ?3, ?4, ?5)",
                 sql_int(gap->from), sql_int(gap->to - gap->from),
@@ -204,7 +204,7 @@ static void store_gaps(struct copy *copy)
 static void store_meta(struct copy *copy, const struct session_summary *source)
 {
     const struct selection *window = &copy->reader->selection;
-    struct sql *out = &copy->out;
+    struct sql *out = copy->out;
     COPY_ROWS(copy, "INSERT INTO meta VALUES (?, ?)",
               "SELECT key, value FROM main.meta WHERE key IN ('host', 'boot_id', 'clock_offset')");
     COPY_ROWS(copy, "INSERT INTO wall_clock VALUES (?, ?)",
@@ -235,15 +235,15 @@ static void write_list(struct copy *copy, const struct chunk_lane *lane)
     if (list->count == 0)
         return;
     if (lane->kind == EVENT_SPAN || lane->kind == EVENT_COUNTER)
-        sql_check_memory(&copy->out, event_list_sort(list, lane->kind));
+        sql_check_memory(copy->out, event_list_sort(list, lane->kind));
     copy_process(copy, lane->process_id);
     copy_thread(copy, lane->thread_id);
     chunk_insert(&copy->chunks, lane, list, false);
     if (lane->kind == EVENT_SPAN) {
-        const struct minutes *minutes = &copy->outline_minutes;
+        const struct minutes *minutes = copy->outline_minutes;
         size_t before = spans_first_from(list, minutes->from);
         size_t after = spans_first_from(list, minutes->to);
-        sql_check_memory(&copy->out, span_stats_add(&copy->stats, list->events, before) &&
+        sql_check_memory(copy->out, span_stats_add(&copy->stats, list->events, before) &&
                                          span_stats_add(&copy->stats, list->events + after,
                                                         list->count - after));
     }
@@ -266,7 +266,7 @@ static void take_chunk(struct copy *copy, const struct loaded_chunk *chunk)
     for (const struct event *event = from->events; event < from->events + from->count; event++) {
         if (!belongs(&copy->reader->selection, chunk, event))
             continue;
-        sql_check_memory(&copy->out, event_list_copy(&copy->list, from, event));
+        sql_check_memory(copy->out, event_list_copy(&copy->list, from, event));
         copy_name(copy, event->name_id);
         copy_thread(copy, event->thread_id);
         copy_thread(copy, has_two_threads ? event->other_thread_id : 0);
@@ -288,10 +288,10 @@ static void copy_events(struct copy *copy, const struct plan *plan)
             ref[1].events >= CHUNK_EVENTS / 2)
             write_list(copy, &(struct chunk_lane){ref->process_id, ref->thread_id, plan->kind, 0});
         if (ends_process || copy->stats.count > 64 * KIB)
-            span_stats_store(&copy->out, ref->process_id, &copy->stats);
+            span_stats_store(copy->out, ref->process_id, &copy->stats);
         if (request->should_go_on &&
             !request->should_go_on(request->context, ++copy->chunks_done, copy->chunk_count))
-            sql_fail(&copy->out, -ECANCELED, "it was called off");
+            sql_fail(copy->out, -ECANCELED, "it was called off");
     }
 }
 
@@ -304,7 +304,7 @@ static void copy_openings(struct copy *copy)
     for (const struct counter_opening *opening;
          (opening = hash_map_next(&openings, &position, &key));) {
         copy_name(copy, (int64_t)key.second);
-        SQL_RUN(&copy->out, "INSERT INTO counter_openings VALUES (?, ?, ?, ?)",
+        SQL_RUN(copy->out, "INSERT INTO counter_openings VALUES (?, ?, ?, ?)",
                 sql_int((int64_t)key.second), sql_int((int64_t)key.first), sql_int(opening->ts),
                 sql_real(opening->value));
     }
@@ -324,7 +324,6 @@ static void take_snapshot(struct copy *copy)
 
 static void copy_free(struct copy *copy)
 {
-    sql_close(&copy->out);
     chunk_output_free(&copy->chunks);
     for (size_t kind = 0; kind < EVENT_KIND_END; kind++)
         plan_free(&copy->plans[kind]);
@@ -340,14 +339,15 @@ int session_copy(struct reader *reader, const struct session_summary *source,
     CLEANUP(copy_free)
     struct copy copy = {.reader = reader,
                         .request = request,
-                        .chunks = {.sql = &copy.out},
+                        .out = request->out,
+.chunks = {.sql = request->out},
                         .copied = HASH_MAP_OF(bool),
                         .stats = span_stats_new()};
-    session_file_fill(&copy.out, request->path);
+    session_file_fill(copy.out);
     if (request->max_size > 0)
-        sql_set_pragma(&copy.out, "max_page_count",
+        sql_set_pragma(copy.out, "max_page_count",
                        CLAMP(request->max_size / PAGE_BYTES, 1, INT32_MAX));
-    sql_script(&copy.out, "BEGIN");
+    sql_script(copy.out, "BEGIN");
     take_snapshot(&copy);
     copy_the_living(&copy);
     copy_errors(&copy);
@@ -356,8 +356,8 @@ int session_copy(struct reader *reader, const struct session_summary *source,
         copy_events(&copy, &copy.plans[kind]);
     store_gaps(&copy);
     store_meta(&copy, source);
-    sql_script(&copy.out, "COMMIT");
-    const struct sql *failed = reader->sql.error ? &reader->sql : &copy.out;
+    sql_script(copy.out, "COMMIT");
+    const struct sql *failed = reader->sql.error ? &reader->sql : copy.out;
     if (failed->error)
         *failure = failed->failure;
     return failed->error;

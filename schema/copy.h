@@ -10,7 +10,7 @@ struct copy_fact {
 };
 
 struct copy_request {
-    const char *path; /* of an empty file, which is worthless after a failure */
+    struct sql *out; /* an empty database, which is worthless after a failure */
     const char *name;
     int64_t max_size; /* 0 for any */
 

@@ -173,14 +173,11 @@ static void create_tables(struct sql *sql)
     sql_script(sql, "COMMIT");
 }
 
-int session_file_fill(struct sql *sql, const char *path)
+void session_file_fill(struct sql *sql)
 {
-    sql_init(sql, NULL);
-    session_file_connect(sql, path, SQLITE_OPEN_READWRITE);
     sql_script(sql, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF");
     create_tables(sql);
     sql_script(sql, "PRAGMA synchronous = NORMAL");
-    return sql->error;
 }
 
 static void remove_side_files(const char *path)

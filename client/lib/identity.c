@@ -8,6 +8,7 @@
 #include "proto/wire_limits.h"
 
 #include <limits.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -126,6 +127,8 @@ Profd__Process *identity_collect(void)
     Profd__Process *process = &identity->process;
     profd__process__init(process);
     process->own_pid = (uint32_t)getpid();
+    struct stat namespace;
+    process->pid_namespace = stat("/proc/self/ns/pid", &namespace) == 0 ? namespace.st_ino : 0;
     process->parent_pid = (uint32_t)getppid();
     process->start_tick = identity->status.start_tick;
     process->name = identity->status.name;

@@ -25,15 +25,6 @@ void catalog_close(struct reader *reader)
     reader_release(reader);
 }
 
-int64_t catalog_file_size(const char *path)
-{
-    AUTO_BUFFER log = {0};
-    buffer_printf(&log, "%s-wal", path);
-    struct stat status;
-    int64_t size = stat(path, &status) == 0 ? status.st_size : 0;
-    return size + (stat(buffer_string(&log), &status) == 0 ? status.st_size : 0);
-}
-
 int catalog_folder(struct daemon_link *link, const struct arguments *arguments,
                    struct buffer *folder)
 {
@@ -124,6 +115,8 @@ static void choose_newest(const char *folder, bool only_unfinished, struct buffe
     session_list(folder, &names);
     int64_t newest_start = INT64_MIN;
     for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
+        if (starts_with(names.data + at, SESSION_TRIGGER_PREFIX))
+            continue;
         AUTO_BUFFER path = {0};
         session_path(&path, folder, names.data + at);
         CLEANUP(catalog_close) struct reader reader;
@@ -160,6 +153,34 @@ static int choose_default(struct daemon_link *link, const char *folder, struct b
 static bool is_path(const char *wanted)
 {
     return strchr(wanted, '/') || ends_with(wanted, SESSION_SUFFIX);
+}
+
+static bool has_own_sessions(void)
+{
+    AUTO_BUFFER folder = {0};
+    AUTO_BUFFER names = {0};
+    location_user_folder(&folder);
+    session_list(buffer_string(&folder), &names);
+    return names.size > 0;
+}
+
+bool catalog_is_for_guest(struct daemon_link *link, const struct arguments *arguments,
+                          const char **wanted)
+{
+    if (link->was_tried || option_value(arguments, OPTION_DIR) ||
+        (*wanted && (session_is_users(*wanted) || is_path(*wanted))))
+        return false;
+    link->guest_policy = GUEST_FIRST;
+    if (!daemon_link_try(link, arguments) || !link->status->is_guest)
+        return false;
+    if (!*wanted && strcmp(buffer_string(&link->path), SERVICE_SOCKET) == 0 && has_own_sessions()) {
+        daemon_link_close(link);
+        return false;
+    }
+    if (!*wanted)
+        say("using session " SESSION_RECENT);
+    *wanted = *wanted ? *wanted : SESSION_RECENT;
+    return true;
 }
 
 int catalog_find_file(struct daemon_link *link, const struct arguments *arguments,
@@ -236,6 +257,9 @@ int catalog_find_recording(struct daemon_link *link, const struct arguments *arg
     }
     size_t count = 0;
     const char *newest = newest_recording(link->status, &count);
+    if (!newest && daemon_link_find_session(link, SESSION_RECENT))
+        return SAY_FAILURE("no session is recording but the service's, which must be named; "
+                           "`profctl start` starts one");
     if (!newest)
         return SAY_FAILURE("no session is recording; `profctl start` starts one");
     if (count > 1)

@@ -20,6 +20,11 @@ int catalog_find_recording(struct daemon_link *link, const struct arguments *arg
 const Profd__SessionStatus *
 catalog_recording_of(struct daemon_link *link, const struct arguments *arguments, const char *path);
 
+/* Whether the command means a session of a service whose folder the user may not read. If so, the
+ * link is to that service, and `wanted` is set. */
+bool catalog_is_for_guest(struct daemon_link *link, const struct arguments *arguments,
+                          const char **wanted);
+
 int catalog_report_unknown(const char *folder, const char *name);
 
 /* Leaves the reason for a failure in the reader. */
@@ -29,6 +34,3 @@ void catalog_close(struct reader *reader);
 /* The stored state, or "interrupted" for a session whose daemon is no longer recording it. */
 const char *catalog_state(struct daemon_link *link, const struct arguments *arguments,
                           const char *path, const struct session_summary *summary);
-
-/* With its WAL. */
-int64_t catalog_file_size(const char *path);

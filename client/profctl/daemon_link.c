@@ -61,7 +61,8 @@ static bool receive_more(struct daemon_link *link, int64_t deadline)
 }
 
 static const Profd__FromDaemon *exchange(struct daemon_link *link, const Profd__ToDaemon *message,
-                                         Profd__FromDaemon__MessageCase expected, int64_t patience)
+                                         Profd__FromDaemon__MessageCase expected, int64_t patience,
+ struct message_arena *memory)
 {
     AUTO_BUFFER frame = {0};
     frame_append(&frame, &message->base);
@@ -75,7 +76,7 @@ static const Profd__FromDaemon *exchange(struct daemon_link *link, const Profd__
             return NULL;
     }
     const Profd__FromDaemon *answer =
-        found > 0 ? frame_unpack(&link->replies, &profd__from_daemon__descriptor, body) : NULL;
+        found > 0 ? frame_unpack(memory, &profd__from_daemon__descriptor, body) : NULL;
     if (answer && answer->message_case == expected) {
         frame_consume(&link->input, FRAME_HEADER_SIZE + body.size);
         return answer;
@@ -86,16 +87,29 @@ static const Profd__FromDaemon *exchange(struct daemon_link *link, const Profd__
     return NULL;
 }
 
-const Profd__Reply *daemon_link_exchange(struct daemon_link *link, const Profd__Request *request)
+static const Profd__Reply *ask(struct daemon_link *link, const Profd__Request *request,
+                               int64_t patience, struct message_arena *memory)
 {
     Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
     message.message_case = PROFD__TO_DAEMON__MESSAGE_REQUEST;
     message.request = (Profd__Request *)request;
     const Profd__FromDaemon *answer =
         link->is_connected
-            ? exchange(link, &message, PROFD__FROM_DAEMON__MESSAGE_REPLY, REPLY_PATIENCE)
+            ? exchange(link, &message, PROFD__FROM_DAEMON__MESSAGE_REPLY, patience, memory)
             : NULL;
     return answer ? answer->reply : NULL;
+}
+
+const Profd__Reply *daemon_link_exchange(struct daemon_link *link, const Profd__Request *request)
+{
+    return ask(link, request, REPLY_PATIENCE, &link->replies);
+}
+
+const Profd__Reply *daemon_link_exchange_slowly(struct daemon_link *link,
+                                                const Profd__Request *request,
+                                                struct message_arena *memory)
+{
+    return ask(link, request, DAY, memory);
 }
 
 static void greet(struct daemon_link *link)
@@ -110,7 +124,7 @@ static void greet(struct daemon_link *link)
     Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
     message.message_case = PROFD__TO_DAEMON__MESSAGE_HELLO;
     message.hello = &hello;
-    if (!exchange(link, &message, PROFD__FROM_DAEMON__MESSAGE_WELCOME, GREETING_PATIENCE))
+    if (!exchange(link, &message, PROFD__FROM_DAEMON__MESSAGE_WELCOME, GREETING_PATIENCE, &link->replies))
         return;
     Profd__Request request = PROFD__REQUEST__INIT;
     const Profd__Reply *reply = daemon_link_exchange(link, &request);
@@ -157,19 +171,46 @@ static bool connect_to(struct daemon_link *link, const char *path, bool must_be_
     return link->is_connected && link->status;
 }
 
+static bool is_guest(const struct daemon_link *link)
+{
+    return link->is_connected && link->status->is_guest;
+}
+
+static void turn_away(struct daemon_link *link)
+{
+    AUTO_BUFFER problem = {0};
+    buffer_printf(&problem,
+                  "lets only root and the group %s do that; `profctl save recent -o FILE` gets "
+                  "your own events, and with no socket named you get a daemon of your own",
+                  link->status->group);
+    disconnect(link, buffer_string(&problem));
+    link->status = NULL;
+}
+
 bool daemon_link_try(struct daemon_link *link, const struct arguments *arguments)
 {
     if (link->was_tried)
         return link->is_connected;
     link->was_tried = true;
-    const char *named = option_value(arguments, OPTION_SOCKET);
-    named = named ? named : environment_value("PROFD_SOCKET");
+    const char *option = option_value(arguments, OPTION_SOCKET);
+    const char *named = option ? option : environment_value("PROFD_SOCKET");
     link->is_named = named != NULL;
-    if (named)
-        return connect_to(link, named, false);
+    bool is_connected = connect_to(link, named ? named : SERVICE_SOCKET, false);
+    if (is_guest(link) && link->guest_policy != GUEST_FIRST &&
+        !(named && link->guest_policy == GUEST_LAST)) {
+        turn_away(link);
+        /* A prolog names the service's socket for all, including those who may not control it. */
+        link->is_named = option || (named && strcmp(named, SERVICE_SOCKET) != 0);
+        is_connected = false;
+    }
+    if (is_connected || link->is_named)
+        return is_connected;
     AUTO_BUFFER own = {0};
     location_user_socket(&own);
-    return connect_to(link, SERVICE_SOCKET, false) || connect_to(link, buffer_string(&own), true);
+    if (connect_to(link, buffer_string(&own), true))
+        return true;
+    return link->guest_policy == GUEST_LAST && link->is_absent &&
+           connect_to(link, SERVICE_SOCKET, false);
 }
 
 int daemon_link_require(struct daemon_link *link, const struct arguments *arguments)

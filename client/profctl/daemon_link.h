@@ -4,8 +4,16 @@
 #include "client/profctl/options.h"
 #include "proto/frame.h"
 
+/* What to do about a service that does not let the user control it. */
+enum guest_policy {
+    GUEST_NEVER,
+    GUEST_LAST,  /* use it if the user has no daemon of their own */
+    GUEST_FIRST,
+};
+
 /* Zeroed memory is a link that has not been tried. */
 struct daemon_link {
+    enum guest_policy guest_policy;
     bool was_tried;
     bool is_connected;
     bool is_named;  /* the user chose the socket */
@@ -30,6 +38,11 @@ int daemon_link_bring_up(struct daemon_link *link, const struct arguments *argum
 
 /* NULL if no answer came, with the reason in `problem`. Replies last as long as the link. */
 const Profd__Reply *daemon_link_exchange(struct daemon_link *link, const Profd__Request *request);
+
+/* For a request that takes as long as it takes. The reply lasts as long as `memory`. */
+const Profd__Reply *daemon_link_exchange_slowly(struct daemon_link *link,
+                                                const Profd__Request *request,
+                                                struct message_arena *memory);
 
 /* Says what went wrong, and names the processes that did not answer. */
 int daemon_link_report(struct daemon_link *link, const Profd__Reply *reply);

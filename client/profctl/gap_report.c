@@ -24,6 +24,14 @@ static const char *explain(const char *reason)
         {"not_salvaged", "a process ended and its last events could not be recovered"},
         {"daemon_down", "the daemon was not running; processes that lived on have caught up"},
         {"write_failed", "the daemon could not write the file; check its disk"},
+        {"no_space", "the folder was at its budget, or the disk at its floor of free space"},
+        {"reader_blocking", "a reader held a transaction until the session's budget was used up"},
+        {"over_budget", "a burst was too large for the session's budget; raise --max-size"},
+        {"stopped", "the session was stopped, and later started again"},
+        {"expired", "they are older than what the session keeps"},
+        {"outline_only", "the detail has expired, and only an outline is left: steps, errors, "
+                         "statistics, coarse counters and spans over 100 ms"},
+        {"expired_while_read", "they expired while they were being read; start the window later"},
     };
     for (size_t index = 0; index < COUNT_OF(explanations); index++) {
         if (strcmp(explanations[index][0], reason) == 0)
@@ -36,6 +44,7 @@ static void report_reason(const struct gap *gaps, size_t count, const char *reas
 {
     int64_t events = 0;
     bool has_unknown = false;
+    bool is_cut = false;
     int64_t duration = 0;
     int64_t reached = INT64_MIN;
     for (const struct gap *gap = gaps; gap < gaps + count; gap++) {
@@ -43,10 +52,17 @@ static void report_reason(const struct gap *gaps, size_t count, const char *reas
             continue;
         events = saturating_add(events, MAX(gap->events, 0));
         has_unknown |= gap->events < 0;
+        is_cut |= gap->is_cut;
         duration += MAX(gap->to - MAX(gap->from, reached), 0);
         reached = MAX(reached, gap->to);
     }
-    if (has_unknown)
+    /* Those two are counted as a whole, and so say nothing of a window within them. */
+    if (strcmp(reason, "expired") == 0 && duration == 0)
+        say("missing (expired): all before this window, which starts with what the session keeps");
+    else if (is_cut && (strcmp(reason, "expired") == 0 || strcmp(reason, "outline_only") == 0))
+        say("missing (%s): events over %s: %s", reason, format_duration(duration).text,
+            explain(reason));
+    else if (has_unknown)
         say("missing (%s): an unknown number of events over %s: %s", reason,
             format_duration(duration).text, explain(reason));
     else

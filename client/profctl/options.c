@@ -20,6 +20,12 @@ static const struct {
     [OPTION_TABLE_FORMAT] = {"format", "FORMAT", "table (the default), csv or json", 0, false},
     [OPTION_ENV_FORMAT] = {"format", "FORMAT", "sh (the default), slurm or plain", 0, false},
     [OPTION_FOR] = {"for", "DURATION", "stop by itself after this long, such as 30s", 0, false},
+    [OPTION_STATUS_FORMAT] = {"format", "FORMAT", "table (the default), csv, json or prometheus", 0, false},
+    [OPTION_AS] = {"as", "NAME", "the name of the new session", 0, false},
+    [OPTION_KEEP] = {"keep", "DURATION", "let events expire after this long, such as 2h", 0, false},
+    [OPTION_MAX_SIZE] = {"max-size", "SIZE", "let the oldest events expire at this size, such as 10G", 0, false},
+    [OPTION_OUTLINE] = {"outline", "DURATION", "how long an outline of them stays (default: 7d)", 0, false},
+    [OPTION_AT] = {"at", "TIME", "the moment to show (default: now)", 0, false},
     [OPTION_SORT] = {"sort", "COLUMN", "the column to order by (default: total)", 0, false},
     [OPTION_LIMIT] = {"limit", "N", "show only the first N rows", 0, false},
     [OPTION_FROM] = {"from", "TIME", "start of the window (default: the session's start)", 0,
@@ -46,7 +52,8 @@ static const struct {
 static const char time_help[] =
     "A TIME is +12.5s (after the session's start), -5m (before its end), 14:03:20 (the latest\n"
     "such local time), 2026-03-01T14:03:20Z, or @1798170000.123456789 (seconds since 1970).\n"
-    "A SESSION is a name or a file. Left out, it is the one that is recording, else the newest.\n";
+    "A SESSION is a name or a file. Left out, it is the one that is recording, else the newest,\n"
+    "else the service's `recent`.\n";
 
 const char *option_name(enum option option)
 {
@@ -55,7 +62,7 @@ const char *option_name(enum option option)
 
 static bool takes(const struct command *command, enum option option)
 {
-    return option == OPTION_SOCKET || (command->options & 1U << option);
+    return option == OPTION_SOCKET || (command->options >> option & 1);
 }
 
 void command_print_help(const struct command *command)
@@ -188,6 +195,16 @@ int option_duration(const struct arguments *arguments, enum option option, int64
     if (text && parse_duration(text, value) < 0)
         return SAY_USAGE("--%s '%s' is not a duration; give a number and a unit (ns, us, ms, s, m, "
                          "h or d), such as 30s or 1h30m",
+                         options[option].name, text);
+    return 0;
+}
+
+int option_size(const struct arguments *arguments, enum option option, int64_t *value)
+{
+    const char *text = option_value(arguments, option);
+    if (text && parse_size(text, value) < 0)
+        return SAY_USAGE("--%s '%s' is not a size; give a number and a unit (K, M, G or T), such as "
+                         "500M or 10G",
                          options[option].name, text);
     return 0;
 }

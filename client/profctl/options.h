@@ -11,7 +11,13 @@ enum option {
     OPTION_TRACE_FORMAT,
     OPTION_TABLE_FORMAT,
     OPTION_ENV_FORMAT,
+    OPTION_STATUS_FORMAT,
+    OPTION_AS,
     OPTION_FOR,
+    OPTION_KEEP,
+    OPTION_MAX_SIZE,
+    OPTION_OUTLINE,
+    OPTION_AT,
     OPTION_SORT,
     OPTION_LIMIT,
     OPTION_FROM,
@@ -31,10 +37,11 @@ enum option {
     OPTION_COUNT,
 };
 
-#define TAKES(option) (1U << OPTION_##option)
+#define TAKES(option) ((uint64_t)1 << OPTION_##option)
 #define TAKES_WINDOW                                                                               \
     (TAKES(FROM) | TAKES(TO) | TAKES(LAST) | TAKES(AROUND) | TAKES(WIDTH) | TAKES(STEPS))
-#define TAKES_FILTERS (TAKES(JOB) | TAKES(RANK) | TAKES(PID) | TAKES(CATEGORY) | TAKES(MIN_DUR))
+#define TAKES_PROCESSES (TAKES(JOB) | TAKES(RANK) | TAKES(PID))
+#define TAKES_FILTERS (TAKES_PROCESSES | TAKES(CATEGORY) | TAKES(MIN_DUR))
 #define TAKES_READING (TAKES(SESSION) | TAKES(DIR) | TAKES_WINDOW | TAKES_FILTERS)
 
 struct words {
@@ -55,7 +62,7 @@ struct command {
     const char *summary;
     const char *description;
     const char *examples;
-    unsigned options; /* all take --socket */
+    uint64_t options; /* all take --socket */
     size_t least_operands;
     size_t most_operands;
     bool operands_end_options; /* as they are another program's command line */
@@ -67,6 +74,7 @@ int arguments_parse(struct arguments *arguments, const struct command *command, 
 
 /* Leaves `value` alone if the option is not given. */
 int option_duration(const struct arguments *arguments, enum option option, int64_t *value);
+int option_size(const struct arguments *arguments, enum option option, int64_t *value);
 int option_integer(const struct arguments *arguments, enum option option, int64_t least,
                    int64_t most, int64_t *value);
 

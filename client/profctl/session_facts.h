@@ -7,7 +7,7 @@
 struct session_facts {
     int64_t processes;
     int64_t spans; /* those that have ended, or were open when their recording did */
-    int64_t lost;  /* as far as they could be counted, and not in pauses */
+    int64_t lost;  /* as far as they could be counted, and not paused or expired */
 };
 
 struct session_facts session_facts_of(struct reader *reader);

@@ -1,8 +1,10 @@
 #include "client/profctl/view.h"
 
 #include "client/profctl/messages.h"
+#include "client/profctl/nameless_database.h"
+#include "client/profctl/private_copy.h"
 #include "client/profctl/window.h"
-#include "schema/reader/tables.h"
+#include "common/clock.h"
 #include "schema/session_file.h"
 
 #include <inttypes.h>
@@ -15,6 +17,8 @@ void view_close(struct view *view)
 {
     if (view->is_open)
         catalog_close(&view->reader);
+    if (view->private_copy)
+        fclose(view->private_copy);
     daemon_link_close(&view->link);
     buffer_free(&view->path);
     hash_map_free(&view->processes);
@@ -118,11 +122,32 @@ static void bring_up_to_date(struct view *view, const struct arguments *argument
     if (has_stopped)
         return;
     if (reply && reply->outcome == PROFD__OUTCOME__DONE)
-        view->session.last_ts = MAX(reply->complete_until, view->session.start_ts);
+        view->session.last_ts = MAX(reply->complete_until, view->session.first_ts);
+    else if (recording)
+        say("reading what is stored of session %s", view->session.name);
     else
         say("session %s was not stopped, and no daemon can bring it up to date; reading what is "
             "stored",
             view->session.name);
+}
+
+/* The daemon cuts the window out. Steps are looked up again here, where a doubt can be explained. */
+static int open_private_copy(struct view *view, const char *name, struct window_options *window)
+{
+    if (view->wants_a_moment && !window->is_given && strcmp(name, SESSION_RECENT) == 0)
+        window->from = (struct typed_time){TIME_BEFORE_END, MILLISECOND};
+    buffer_append_string(&view->path, name);
+    int status = private_copy_fetch(&view->link, name, window, &view->private_copy);
+    if (status != 0)
+        return status;
+    window->from = (struct typed_time){TIME_AFTER_START, 0};
+    window->to = (struct typed_time){TIME_BEFORE_END, 0};
+    window->has_middle = false;
+    view->is_open = true;
+    reader_init(&view->reader, NULL);
+    nameless_database_connect(&view->reader.sql, fileno(view->private_copy));
+    reader_summarise(&view->reader, &view->session);
+    return view_check(view);
 }
 
 static int open_file(struct view *view, const struct arguments *arguments, const char *wanted)
@@ -136,8 +161,10 @@ static int open_file(struct view *view, const struct arguments *arguments, const
     view->is_plain_export =
         SQL_INT(&view->reader.sql, 0, "SELECT application_id FROM pragma_application_id") ==
         PLAIN_EXPORT_APPLICATION_ID;
-    if (!view->is_plain_export && strcmp(view->session.state, "stopped") != 0)
+    if (!view->is_plain_export && strcmp(view->session.state, "stopped") != 0) {
+        lease_take_for_reading(&view->reader.lease, buffer_string(&view->path));
         bring_up_to_date(view, arguments);
+    }
     return view_check(view);
 }
 
@@ -162,7 +189,11 @@ int view_open(struct view *view, const struct arguments *arguments, const char *
         append_numbers(&ranks, arguments, OPTION_RANK) ||
         append_numbers(&pids, arguments, OPTION_PID))
         return EXIT_USAGE;
-    int status = open_file(view, arguments, wanted);
+    if (view->wants_a_moment)
+        window.width = 1;
+    int status = catalog_is_for_guest(&view->link, arguments, &wanted)
+                     ? open_private_copy(view, wanted, &window)
+                     : open_file(view, arguments, wanted);
     if (status != 0)
         return status;
 
@@ -190,59 +221,4 @@ int view_open_named(struct view *view, const struct arguments *arguments)
     if (status == 0)
         status = view_open(view, arguments, wanted);
     return status != 0 ? status : view_require_session(view);
-}
-
-/* ---- SQL ---- */
-
-static void is_selected(sqlite3_context *context, int count, sqlite3_value **values)
-{
-    (void)count;
-    sqlite3_result_int(context, sqlite3_value_type(values[0]) == SQLITE_NULL ||
-                                    selection_has_process(sqlite3_user_data(context),
-                                                          sqlite3_value_int64(values[0])));
-}
-
-/* Views in the temporary schema hide the tables of the same name. */
-static void narrow_plain_tables(struct view *view)
-{
-    static const struct {
-        const char *name;
-        const char *start;
-        const char *end;
-    } tables[] = {
-        {"steps", "ts", "ts + dur"},
-        {"errors", "ts", "ts"},
-        {"losses", "ts", "ts + dur + (reason != 'paused')"},
-        {"processes", "start_ts", "coalesce(end_ts + 1, 9223372036854775807)"},
-        {"threads", "0", "9223372036854775807"},
-        {"name_stats", "0", "9223372036854775807"},
-        {"modules", "ts", "9223372036854775807"},
-    };
-    struct selection *selection = &view->reader.selection;
-    struct sql *sql = &view->reader.sql;
-    sqlite3_create_function(sql->db, "profd_is_selected", 1, SQLITE_UTF8 | SQLITE_INNOCUOUS,
-                            selection, is_selected, NULL, NULL);
-    AUTO_BUFFER script = {0};
-    for (size_t index = 0; index < COUNT_OF(tables); index++)
-        buffer_printf(&script,
-                      "CREATE TEMP VIEW %s AS SELECT * FROM main.%s WHERE profd_is_selected("
-                      "process_id) AND %s < %" PRId64 " AND (%s >= %" PRId64 " OR %s > %" PRId64
-                      ");",
-                      tables[index].name, tables[index].name, tables[index].start, selection->to,
-                      tables[index].start, selection->from, tables[index].end, selection->from);
-    buffer_append_string(&script, "CREATE TEMP VIEW op_stats AS SELECT name, category,"
-                                  " count(*) AS count, sum(dur) AS total, sum(self_dur) AS self,"
-                                  " min(dur) AS min, max(dur) AS max FROM spans GROUP BY 1, 2");
-    sql_check_memory(sql, !script.failed);
-    sql_script(sql, buffer_string(&script));
-}
-
-void view_enable_sql(struct view *view)
-{
-    if (view->is_plain_export)
-        return;
-    if (tables_register(&view->reader, NULL) != SQLITE_OK)
-        sql_note_error(&view->reader.sql);
-    if (view->is_narrowed)
-        narrow_plain_tables(view);
 }

@@ -11,6 +11,8 @@ struct view {
     struct reader reader;
     struct session_summary session;
     struct hash_map processes;
+    FILE *private_copy; /* a guest's own events, from the service */
+    bool wants_a_moment; /* rather than a stretch of time; set it before opening */
     bool is_open;
     bool is_narrowed;
     bool is_plain_export;
@@ -26,7 +28,8 @@ int view_open_named(struct view *view, const struct arguments *arguments);
 
 int view_require_session(struct view *view);
 
-/* Gives the connection the event tables. If the view is narrowed, so are they and the rest. */
+/* view_sql.c. Gives the connection the event tables. If the view is narrowed, so are they and the
+ * rest. */
 void view_enable_sql(struct view *view);
 
 /* Says what went wrong in the reader, if anything did. */

@@ -52,7 +52,11 @@ int window_parse(const struct arguments *arguments, struct window_options *windo
                                       .to = {TIME_BEFORE_END, 0},
                                       .has_middle = option_value(arguments, OPTION_AROUND),
                                       .width = 10 * SECOND};
+    bool is_moment = option_value(arguments, OPTION_AT);
     window->is_given = has_ends || has_last || window->has_middle || steps;
+    if (is_moment && window->is_given)
+        return SAY_USAGE("give either --at or a window");
+    window->is_given |= is_moment;
     if (has_ends + has_last + window->has_middle > 1)
         return SAY_USAGE("give only one of --from and --to, --last, and --around");
     if (option_value(arguments, OPTION_WIDTH) && !window->has_middle)
@@ -65,25 +69,18 @@ int window_parse(const struct arguments *arguments, struct window_options *windo
         option_time(arguments, OPTION_TO, &window->to) ||
         option_time(arguments, OPTION_AROUND, &window->middle))
         return EXIT_USAGE;
+    if (is_moment) {
+        window->has_middle = true;
+        return option_time(arguments, OPTION_AT, &window->middle);
+    }
     return steps ? parse_steps(steps, window) : 0;
-}
-
-static int64_t resolve_time(struct typed_time time, const struct session_summary *session,
-                            struct reader *reader)
-{
-    if (time.base == TIME_AFTER_START)
-        return saturating_add(session->start_ts, time.nanoseconds);
-    if (time.base == TIME_BEFORE_END)
-        return session->last_ts - time.nanoseconds;
-    return time.base == TIME_WALL_CLOCK ? reader_ts_at_wall_time(reader, time.nanoseconds)
-                                        : time.nanoseconds;
 }
 
 static void say_extent(const struct session_summary *session, struct reader *reader)
 {
     say_more("session %s runs for %s, from %s to %s", session->name,
-             format_duration(session->last_ts - session->start_ts).text,
-             format_time(reader_wall_time_at(reader, session->start_ts)).text,
+             format_duration(session->last_ts - session->first_ts).text,
+             format_time(reader_wall_time_at(reader, session->first_ts)).text,
              format_time(reader_wall_time_at(reader, session->last_ts)).text);
 }
 
@@ -93,13 +90,45 @@ static bool is_left_out(struct typed_time time, enum time_base base)
     return time.base == base && time.nanoseconds == 0;
 }
 
+static Profd__Time *describe_time(Profd__Time *message, struct typed_time time, int64_t shift)
+{
+    profd__time__init(message);
+    message->origin = (Profd__TimeBase)time.base;
+    message->nanoseconds = time.nanoseconds;
+    message->shift = shift;
+    return message;
+}
+
+void window_describe(const struct window_options *window, struct window_request *request)
+{
+    Profd__Save *save = &request->save;
+    profd__save__init(save);
+    int64_t before = window->width / 2;
+    if (window->has_middle) {
+        save->from = describe_time(&request->times[0], window->middle, -before);
+        save->to = describe_time(&request->times[1], window->middle, window->width - before);
+    } else {
+        if (!is_left_out(window->from, TIME_AFTER_START))
+            save->from = describe_time(&request->times[0], window->from, 0);
+        save->to = describe_time(&request->times[1], window->to, 0);
+    }
+    if (!window->has_steps)
+        return;
+    profd__number__init(save->first_step = &request->steps[0]);
+    profd__number__init(save->last_step = &request->steps[1]);
+    save->first_step->value = window->first_step;
+    save->last_step->value = window->last_step;
+}
+
 int window_resolve(const struct window_options *window, const struct session_summary *session,
                    struct reader *reader)
 {
-    int64_t from = resolve_time(window->from, session, reader);
-    int64_t to = resolve_time(window->to, session, reader);
+    int64_t from = reader_resolve_time(reader, session, window->from);
+    int64_t to = reader_resolve_time(reader, session, window->to);
+    if (is_left_out(window->from, TIME_AFTER_START))
+        from = MIN(session->first_ts, MAX(to, session->start_ts));
     if (window->has_middle) {
-        from = saturating_add(resolve_time(window->middle, session, reader), -(window->width / 2));
+        from = saturating_add(reader_resolve_time(reader, session, window->middle), -(window->width / 2));
         to = saturating_add(from, window->width);
     }
     if (from > to && !is_left_out(window->from, TIME_AFTER_START) &&

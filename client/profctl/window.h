@@ -3,6 +3,7 @@
 
 #include "client/profctl/options.h"
 #include "common/units.h"
+#include "proto/profd.pb-c.h"
 #include "schema/reader/reader.h"
 
 struct window_options {
@@ -22,6 +23,15 @@ int window_parse(const struct arguments *arguments, struct window_options *windo
 /* Sets the reader's `from` and `to`, cut to the session, whose processes must be selected first. */
 int window_resolve(const struct window_options *window, const struct session_summary *session,
                    struct reader *reader);
+
+/* For a copy that the daemon is to make. */
+struct window_request {
+    Profd__Save save;
+    Profd__Time times[2];
+    Profd__Number steps[2];
+};
+
+void window_describe(const struct window_options *window, struct window_request *request);
 
 /* As `--from` takes it, to the nanosecond. */
 struct short_text format_ts(int64_t ts);

@@ -188,7 +188,8 @@ static void record_own_losses(struct writer *writer, const struct process_state 
     static const char *const reasons[] = {"arguments", "unmatched_end", "too_many_open"};
     for (size_t loss = 0; loss < OWN_LOSS_COUNT; loss++) {
         __typeof__(writer->work.own_losses[0]) *gathered = &writer->work.own_losses[loss];
-        if (gathered->events > 0)
+        /* Without memory a begin is dropped and its end looks unmatched; both count already. */
+        if (gathered->events > 0 && writer->sql.error != -ENOMEM)
             writer_record_loss(writer, process, reasons[loss], gathered->start, gathered->end,
                                gathered->events);
         gathered->events = 0;
@@ -249,16 +250,6 @@ static void write_buffered_events(struct writer *writer)
     writer->buffered_bytes = 0;
 }
 
-static void count_as_uncommitted(struct writer *writer, const Profd__Batch *batch)
-{
-    for (size_t index = 0; index < batch->n_threads; index++) {
-        const Profd__Thread *thread = batch->threads[index];
-        writer->uncommitted.events += thread->n_point_time;
-        for (size_t span = 0; span < thread->span_flags.len; span++)
-            writer->uncommitted.events += !(thread->span_flags.data[span] & PROFD__SPAN_FLAG__OPEN);
-    }
-}
-
 void writer_add_batch(struct writer *writer, const struct stream_source *source,
                       const Profd__Batch *batch)
 {
@@ -269,7 +260,8 @@ void writer_add_batch(struct writer *writer, const struct stream_source *source,
     if (stream && (batch->sequence <= stream->last_sequence || stream->until >= writer->stop_ts))
         return;
     if (!stream || !sql_check_memory(&writer->sql, prepare(work, batch))) {
-        count_as_uncommitted(writer, batch);
+        for (size_t index = 0; index < batch->n_threads; index++)
+            spans_count_untaken(writer, stream, batch->threads[index]);
         return;
     }
     work->batch = batch;

@@ -1,21 +1,34 @@
 /* Transactions, and turning one that cannot be committed into a counted loss. */
 #include "schema/writer/state.h"
 
+void writer_undo(struct writer *writer)
+{
+    writer->sql.error = 0;
+    if (!sqlite3_get_autocommit(writer->sql.db))
+        sql_script(&writer->sql, "ROLLBACK");
+}
+
+static void recover(struct writer *writer)
+{
+    writer_undo(writer);
+    /* Moving the log's pages into the file can free the room that the next commit needs. */
+    space_empty_log(writer);
+    writer_forget_state(writer);
+    reload_state(writer);
+    writer->must_recover = writer->sql.error != 0;
+}
+
 void writer_begin(struct writer *writer)
 {
     if (writer->is_in_transaction)
         return;
     writer->is_in_transaction = true;
     writer->uncommitted_since = writer->last_ts;
+    /* Whatever failed the last commit may have failed the recovery too, and be over by now. */
+    if (writer->must_recover)
+        recover(writer);
     space_begin(writer);
     streams_apply_ends_again(writer);
-}
-
-void writer_undo(struct writer *writer)
-{
-    writer->sql.error = 0;
-    if (!sqlite3_get_autocommit(writer->sql.db))
-        sql_script(&writer->sql, "ROLLBACK");
 }
 
 void writer_record_loss(struct writer *writer, const struct process_state *process,
@@ -84,11 +97,7 @@ static void roll_back(struct writer *writer)
     writer->is_finished = false;
     writer->wall_drift = INT64_MIN;
 
-    writer_undo(writer);
-    /* Moving the log's pages into the file can free the room that the next commit needs. */
-    space_empty_log(writer);
-    writer_forget_state(writer);
-    reload_state(writer);
+    recover(writer);
 }
 
 bool writer_has_uncommitted(const struct writer *writer)

@@ -73,8 +73,10 @@ static bool add_block(struct writer *writer, struct memory_state *memory, struct
     struct block replaced;
     remove_block(writer, memory, pool, key, &replaced);
     recent_map_remove(&memory->freed, key);
-    struct block *block =
-        writer->block_count < MAX_BLOCKS ? hash_map_put(&memory->blocks, key) : NULL;
+    if (writer->block_count >= MAX_BLOCKS)
+        return false;
+    struct block *block = hash_map_put(&memory->blocks, key);
+    sql_check_memory(&writer->sql, block);
     if (!block)
         return false;
     *block = added;
@@ -122,6 +124,7 @@ static void record(struct writer *writer, const struct point *point, uint32_t na
         AUTO_BUFFER counter = {0};
         buffer_append(&counter, pool_name(writer, name).data, pool_name(writer, name).size);
         buffer_append_string(&counter, " live bytes");
+        sql_check_memory(&writer->sql, !counter.failed);
         pool->counter_name_id = writer_name_id(writer, text_of("memory"), buffer_text(&counter));
     }
     struct point sample = {.ts = point->ts, .thread_id = point->thread_id};
@@ -195,6 +198,7 @@ void memory_free(struct writer *writer, const struct point *point, uint32_t name
         struct freed_block *freed = recent_map_put(&memory->freed, key);
         if (freed)
             *freed = (struct freed_block){block, point->ts, point->span_id};
+        sql_check_memory(&writer->sql, freed);
     } else if (point->is_kept) {
         report_bad_free(writer, point, name, &details);
     }

@@ -6,9 +6,10 @@
 
 #include <inttypes.h>
 
-static struct sql_value repaired(struct buffer *storage, const char *string)
+static struct sql_value repaired(struct sql *sql, struct buffer *storage, const char *string)
 {
     utf8_append_repaired(storage, text_of(string));
+    sql_check_memory(sql, !storage->failed);
     return sql_text(buffer_text(storage));
 }
 
@@ -82,16 +83,16 @@ int64_t process_row_find_or_add(struct writer *writer, const struct stream_sourc
     buffer_printf(&identity, "%s %" PRId64 " %" PRId64 " %" PRIu64 " %08x%08x", writer->boot_id,
                   source->uid, source->pid, process->start_tick, text_hash(buffer_text(&argv)),
                   text_hash(text_of(process->executable)));
-    /* A daemon in a pid namespace of its own sees every other process as 0. */
-    for (size_t index = 0; source->pid <= 0 && index < source->hello->id.len; index++)
-        buffer_printf(&identity, "%02x", source->hello->id.data[index]);
+    /* The daemon sees every process outside its own pid namespace as pid 0. */
+    if (source->pid == 0)
+        buffer_printf(&identity, " %" PRIu64 " %" PRIu32, process->pid_namespace, process->own_pid);
     struct sql *sql = &writer->sql;
     sql_check_memory(sql,
                      !command.failed && !argv.failed && !environment.failed && !identity.failed);
 
     int64_t id = SQL_INT(sql, 0,
                          "UPDATE processes SET end_ts = NULL, end_reason = NULL, used_ts = NULL"
-                         " WHERE identity = ? RETURNING process_id",
+ " WHERE identity = ? RETURNING process_id",
                          sql_text(buffer_text(&identity)));
     if (id != 0)
         return id;
@@ -102,12 +103,12 @@ int64_t process_row_find_or_add(struct writer *writer, const struct stream_sourc
         " identity) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?)"
         " RETURNING process_id",
         sql_int(source->pid), sql_int(source->parent_pid), sql_int(process->own_pid),
-        sql_int(source->uid), sql_string(source->user), repaired(&name, process->name),
-        repaired(&executable, process->executable), sql_text(buffer_text(&command)),
-        sql_text(buffer_text(&argv)), repaired(&host, process->host), repaired(&job, process->job),
-        optional_number(process->rank), optional_number(process->local_rank),
-        optional_number(process->world_size), optional_number(process->attempt),
-        sql_text(buffer_text(&environment)), sql_int(start_ts),
+        sql_int(source->uid), sql_string(source->user), repaired(sql, &name, process->name),
+        repaired(sql, &executable, process->executable), sql_text(buffer_text(&command)),
+        sql_text(buffer_text(&argv)), repaired(sql, &host, process->host),
+        repaired(sql, &job, process->job), optional_number(process->rank),
+        optional_number(process->local_rank), optional_number(process->world_size),
+        optional_number(process->attempt), sql_text(buffer_text(&environment)), sql_int(start_ts),
         sql_int(MAX(start_ts, writer->start_ts)), sql_text(buffer_text(&identity)));
 }
 
@@ -116,7 +117,7 @@ void process_row_rename(struct writer *writer, const struct process_state *proce
 {
     AUTO_BUFFER storage = {0};
     SQL_RUN(&writer->sql, "UPDATE processes SET name = ? WHERE process_id = ?",
-            repaired(&storage, name), sql_int(process->id));
+            repaired(&writer->sql, &storage, name), sql_int(process->id));
 }
 
 void process_row_add_modules(struct writer *writer, const struct process_state *process,
@@ -126,10 +127,11 @@ void process_row_add_modules(struct writer *writer, const struct process_state *
         const Profd__Module *module = modules[index];
         AUTO_BUFFER path = {0};
         AUTO_BUFFER build_id = {0};
-        SQL_RUN(
-            &writer->sql, "INSERT OR IGNORE INTO modules VALUES (?, ?, ?, ?, ?, ?, ?)",
-            sql_int(process->id), sql_int((int64_t)module->address), repaired(&path, module->path),
-            repaired(&build_id, module->build_id), sql_int((int64_t)module->size),
-            sql_int((int64_t)MIN(module->seen, MAX_MONOTONIC_TIME) + shift), sql_int(process->pid));
+        SQL_RUN(&writer->sql, "INSERT OR IGNORE INTO modules VALUES (?, ?, ?, ?, ?, ?, ?)",
+                sql_int(process->id), sql_int((int64_t)module->address),
+                repaired(&writer->sql, &path, module->path),
+                repaired(&writer->sql, &build_id, module->build_id), sql_int((int64_t)module->size),
+                sql_int((int64_t)MIN(module->seen, MAX_MONOTONIC_TIME) + shift),
+                sql_int(process->pid));
     }
 }

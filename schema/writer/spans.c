@@ -43,6 +43,17 @@ void thread_free(struct writer *writer, struct thread_state *thread)
     writer->thread_count--;
 }
 
+void spans_count_untaken(struct writer *writer, const struct stream_state *stream,
+                         const Profd__Thread *message)
+{
+    struct thread_state **thread =
+        stream ? hash_map_get(&stream->threads, MAP_KEY(message->serial, 0)) : NULL;
+    size_t in_file = thread ? (*thread)->committed_depth : 0;
+    writer->uncommitted.events += message->n_point_time;
+    for (size_t span = in_file; span < message->span_flags.len; span++)
+        writer->uncommitted.events += !(message->span_flags.data[span] & EVENT_OPEN);
+}
+
 static void update_row(struct writer *writer, struct thread_state *thread,
                        const Profd__Thread *message, int64_t end_ts)
 {
@@ -54,6 +65,7 @@ static void update_row(struct writer *writer, struct thread_state *thread,
     buffer_clear(&writer->text);
     utf8_append_repaired(&writer->text, utf8_cut(name, MAX_STRING_SIZE).kept);
     struct sql *sql = &writer->sql;
+    sql_check_memory(sql, !writer->text.failed);
     if (thread->id != 0) {
         SQL_RUN(sql, "UPDATE threads SET name = ?, end_ts = ? WHERE thread_id = ?",
                 sql_text(buffer_text(&writer->text)), sql_int_or_null(end_ts), sql_int(thread->id));
@@ -79,8 +91,12 @@ static struct thread_state *thread_for(struct writer *writer, const Profd__Threa
     if (start_ts >= writer->stop_ts ||
         (message->end && (int64_t)message->end + work->shift < writer->start_ts))
         return NULL;
-    if (writer->thread_count < MAX_THREADS)
-        return thread_state_new(writer, work->stream, message->serial);
+    if (writer->thread_count < MAX_THREADS) {
+        struct thread_state *thread = thread_state_new(writer, work->stream, message->serial);
+        if (!thread)
+            spans_count_untaken(writer, work->stream, message);
+        return thread;
+    }
     for (size_t lost = 0; lost < message->n_span_start + message->n_point_time; lost++)
         batch_note_own_loss(writer, OWN_LOSS_TOO_MANY_OPEN, work->stream->last_ts);
     return NULL;
@@ -333,9 +349,11 @@ void spans_add_thread(struct writer *writer, const Profd__Thread *message)
 {
     struct batch_work *work = &writer->work;
     struct stream_state *stream = work->stream;
-    struct thread_state *thread = sql_check_memory(&writer->sql, reserve_work(work, message))
-                                      ? thread_for(writer, message)
-                                      : NULL;
+    if (!sql_check_memory(&writer->sql, reserve_work(work, message))) {
+        spans_count_untaken(writer, stream, message);
+        return;
+    }
+    struct thread_state *thread = thread_for(writer, message);
     if (!thread)
         return;
     int64_t end_ts = (int64_t)message->end + work->shift;

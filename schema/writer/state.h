@@ -199,6 +199,7 @@ struct writer {
     bool is_finished;
     bool is_stopping;
     bool is_in_transaction;
+    bool must_recover; /* the state could not be reloaded after a failed commit */
     bool is_short_of_space;
 
     struct retention retention;
@@ -318,6 +319,11 @@ void batch_work_free(struct batch_work *work);
 struct thread_state *thread_state_new(struct writer *writer, struct stream_state *stream,
                                       uint64_t serial);
 void spans_add_thread(struct writer *writer, const Profd__Thread *message);
+
+/* Memory ran out, so the commit will fail and the message is a part of its loss. */
+void spans_count_untaken(struct writer *writer, const struct stream_state *stream,
+                         const Profd__Thread *message);
+
 void thread_close_spans(struct writer *writer, struct process_state *process,
                         struct thread_state *thread, size_t depth, int64_t ts);
 void thread_store(struct writer *writer, struct process_state *process,

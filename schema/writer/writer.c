@@ -283,7 +283,9 @@ static int leave_wal_mode(struct writer *writer, struct failure *failure)
     struct sql *sql = &writer->sql;
     sql_forget_statements(sql);
     sqlite3_busy_timeout(sql->db, 0);
-    sql_script(sql, "PRAGMA wal_checkpoint; PRAGMA journal_mode = DELETE");
+    /* After a failed attempt SQLite believes that it has left WAL mode, until it reads the file. */
+    sql_script(sql,
+               "SELECT count(*) FROM meta; PRAGMA wal_checkpoint; PRAGMA journal_mode = DELETE");
     int error = sql->error;
     sql->error = 0;
     if (error < 0)

@@ -82,7 +82,19 @@ static bool is_listening(const char *path)
 
 void daemon_start(void)
 {
-    daemon_process = process_start(WORDS(built("bin/profd"), "--dir", "sessions"));
+    daemon_start_service(QUIET_CONFIG);
+}
+
+void config_write(const char *config)
+{
+    write_file("profd.conf", config, strlen(config));
+}
+
+void daemon_start_service(const char *config)
+{
+    config_write(config);
+    daemon_process =
+        process_start(WORDS(built("bin/profd"), "--dir", "sessions", "--config", "profd.conf"));
     wait_until(is_listening(getenv("PROFD_SOCKET")));
 }
 

@@ -45,8 +45,13 @@ void sandbox_enter(void);
 void sandbox_enter_with_daemon(void);
 void sandbox_leave(void);
 
-/* Its sessions are in ./sessions. */
+/* A daemon that records nothing of its own, so that a test can count on what a session holds. */
+#define QUIET_CONFIG "[recent]\nenabled = no\n[sampling]\nperiod = 0\n[disk]\nmin_free = 0\n"
+
+/* Its sessions are in ./sessions, and its configuration in ./profd.conf. */
 void daemon_start(void);
+void daemon_start_service(const char *config);
+void config_write(const char *config);
 
 /* With SIGTERM. It must exit cleanly. Returns its log. */
 const char *daemon_stop(void);

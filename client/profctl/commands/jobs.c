@@ -26,23 +26,42 @@ static struct cell optional_number(const Profd__Number *number)
     return number ? cell_number(CELL_INTEGER, number->value) : (struct cell){0};
 }
 
-/* A process without a job is a row of its own. Returns how many the row took. */
-static size_t add_job(struct table *table, Profd__ProcessStatus *const *processes, size_t most)
+static bool is_about(const Profd__TriggeredSession *session, const Profd__ProcessStatus *process)
 {
-    const Profd__ProcessStatus *first = processes[0];
-    AUTO_BUFFER ranks = {0};
-    AUTO_BUFFER pids = {0};
-    bool is_recording = false;
-    size_t count = 0;
-    do {
-        const Profd__ProcessStatus *process = processes[count];
-        if (process->rank && (count == 0 || rank_of(process) != rank_of(processes[count - 1])))
-            buffer_printf(&ranks, "%s%" PRId64, ranks.size ? "," : "", rank_of(process));
-        buffer_printf(&pids, "%s%u", pids.size ? "," : "", process->pid);
-        is_recording |= process->is_recording;
-    } while (++count < most && first->job[0] && strcmp(first->job, processes[count]->job) == 0 &&
-             first->uid == processes[count]->uid);
+    return session->uid == process->uid && strcmp(session->job, process->job) == 0 &&
+           (process->job[0] || session->pid == process->pid);
+}
 
+/* Takes them off the list, so that what is left belongs to jobs that have ended. */
+static void take_triggered(Profd__Status *status, const Profd__ProcessStatus *process,
+                           struct buffer *names)
+{
+    size_t kept = 0;
+    for (size_t index = 0; index < status->n_triggered; index++) {
+        if (is_about(status->triggered[index], process))
+            buffer_printf(names, "%s%s", names->size ? "," : "", status->triggered[index]->name);
+        else
+            status->triggered[kept++] = status->triggered[index];
+    }
+    status->n_triggered = kept;
+}
+
+struct job {
+    const Profd__ProcessStatus *first;
+    size_t process_count;
+    struct buffer ranks;
+    struct buffer pids;
+    bool is_recording;
+    uint64_t rate;
+    uint64_t lost;
+    uint64_t lag;
+};
+
+static void add_row(struct table *table, Profd__Status *status, struct job *job)
+{
+    const Profd__ProcessStatus *first = job->first;
+    AUTO_BUFFER triggered = {0};
+    take_triggered(status, first, &triggered);
     const struct passwd *user = getpwuid(first->uid);
     char uid[16];
     snprintf(uid, sizeof uid, "%u", first->uid);
@@ -51,22 +70,63 @@ static size_t add_job(struct table *table, Profd__ProcessStatus *const *processe
         optional_number(first->attempt),
         cell_string(user ? user->pw_name : uid),
         cell_string(first->name),
-        cell_number(CELL_COUNT, (int64_t)count),
-        cell_string(buffer_string(&ranks)),
+        cell_number(CELL_COUNT, (int64_t)job->process_count),
+        cell_string(buffer_string(&job->ranks)),
         optional_number(first->world_size),
-        cell_number(CELL_BOOLEAN, is_recording),
-        cell_string(buffer_string(&pids)),
+        cell_number(CELL_BOOLEAN, job->is_recording),
+        cell_string(buffer_string(&job->pids)),
+        cell_number(job->is_recording ? CELL_COUNT : CELL_NULL, (int64_t)job->rate),
+        cell_number(job->process_count ? CELL_COUNT : CELL_NULL, (int64_t)job->lost),
+        cell_number(job->is_recording ? CELL_DURATION : CELL_NULL, (int64_t)job->lag),
+        cell_string(buffer_string(&triggered)),
     };
     table_add_row(table, cells);
+    buffer_free(&job->ranks);
+    buffer_free(&job->pids);
+}
+
+/* A process without a job is a row of its own. Returns how many the row took. */
+static size_t add_job(struct table *table, Profd__Status *status, size_t start)
+{
+    Profd__ProcessStatus *const *processes = status->processes + start;
+    const Profd__ProcessStatus *first = processes[0];
+    struct job job = {.first = first};
+    size_t count = 0;
+    do {
+        const Profd__ProcessStatus *process = processes[count];
+        if (process->rank && (count == 0 || rank_of(process) != rank_of(processes[count - 1])))
+            buffer_printf(&job.ranks, "%s%" PRId64, job.ranks.size ? "," : "", rank_of(process));
+        buffer_printf(&job.pids, "%s%u", job.pids.size ? "," : "", process->pid);
+        job.is_recording |= process->is_recording;
+        job.rate += process->rate;
+        job.lost += process->lost;
+        job.lag = MAX(job.lag, process->lag);
+    } while (++count < status->n_processes - start && first->job[0] &&
+             strcmp(first->job, processes[count]->job) == 0 && first->uid == processes[count]->uid);
+    job.process_count = count;
+    add_row(table, status, &job);
     return count;
+}
+
+static void add_ended_job(struct table *table, Profd__Status *status)
+{
+    const Profd__TriggeredSession *session = status->triggered[0];
+    Profd__ProcessStatus process = PROFD__PROCESS_STATUS__INIT;
+    process.pid = session->pid;
+    process.uid = session->uid;
+    process.name = session->process_name;
+    process.job = session->job;
+    struct job job = {.first = &process};
+    buffer_printf(&job.pids, "%u", session->pid);
+    add_row(table, status, &job);
 }
 
 static int list_jobs(const struct arguments *arguments)
 {
     static const char *const columns[] = {"job",   "attempt",    "user",      "name", "processes",
-                                          "ranks", "world_size", "recording", "pids"};
+                                          "ranks", "world_size", "recording", "pids", "rate", "lost", "lag", "triggered"};
     enum table_format format = TABLE_ALIGNED;
-    AUTO_DAEMON_LINK link = {0};
+    AUTO_DAEMON_LINK link = {.guest_policy = GUEST_LAST};
     CLEANUP(table_free) struct table table = {0};
     int status = table_format_of(arguments, &format);
     if (status == 0)
@@ -75,22 +135,26 @@ static int list_jobs(const struct arguments *arguments)
         status = table_begin(&table, format, columns, COUNT_OF(columns));
     if (status != 0)
         return status;
-    Profd__ProcessStatus **processes = link.status->processes;
-    size_t count = link.status->n_processes;
-    if (count > 0)
-        qsort(processes, count, sizeof(Profd__ProcessStatus *), compare_processes);
-    for (size_t index = 0; index < count;)
-        index += add_job(&table, processes + index, count - index);
+    Profd__Status daemon = *link.status;
+    if (daemon.n_processes > 0)
+        qsort(daemon.processes, daemon.n_processes, sizeof(Profd__ProcessStatus *), compare_processes);
+    for (size_t index = 0; index < daemon.n_processes;)
+        index += add_job(&table, &daemon, index);
+    while (daemon.n_triggered > 0)
+        add_ended_job(&table, &daemon);
     return table_end(&table);
 }
 
 const struct command command_jobs = {
     .name = "jobs",
     .operands = "",
-    .summary = "list the connected processes, by job",
+    .summary = "list the jobs, and what their triggers have saved",
     .description =
-        "Lists the processes that are connected to the daemon now, one row for each job.\n"
-        "A job's id comes from PROFD_JOB, or from Slurm, torchrun or MPI.\n",
+        "Lists the processes that are connected to the daemon now, one row for each job, with\n"
+        "its events a second, its losses and its lag. `triggered` has the sessions that were\n"
+        "saved for a death, an error, a slow step or a stall, newest first; a job that has ended\n"
+        "stays for as long as it has one. A job's id comes from PROFD_JOB, or from Slurm,\n"
+        "torchrun or MPI.\n",
     .examples = "  profctl jobs\n"
                 "  profctl jobs --format json\n",
     .options = TAKES(TABLE_FORMAT),

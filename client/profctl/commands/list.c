@@ -19,7 +19,7 @@ static void describe(struct entry *entry, struct daemon_link *link,
 {
     AUTO_BUFFER path = {0};
     session_path(&path, folder, entry->name);
-    entry->size = catalog_file_size(buffer_string(&path));
+    entry->size = session_file_size(buffer_string(&path));
     CLEANUP(catalog_close) struct reader reader;
     struct session_summary summary;
     catalog_open(&reader, buffer_string(&path), &summary);
@@ -35,8 +35,8 @@ static void describe(struct entry *entry, struct daemon_link *link,
     snprintf(entry->state, sizeof entry->state, "%s",
              entry->is_readable ? catalog_state(link, arguments, buffer_string(&path), &summary)
                                 : "unreadable");
-    entry->start_ts = summary.start_ts;
-    entry->dur = summary.last_ts - summary.start_ts;
+    entry->start_ts = summary.first_ts;
+    entry->dur = summary.last_ts - summary.first_ts;
 }
 
 static int compare_starts(const void *first, const void *second)

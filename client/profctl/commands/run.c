@@ -1,5 +1,6 @@
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/export/export.h"
+#include "client/profctl/job_environment.h"
 #include "client/profctl/session_facts.h"
 #include "common/clock.h"
 #include "common/locations.h"
@@ -21,17 +22,18 @@ enum {
 static bool was_interrupted;
 
 /* The token marks the command's descendants even after they have lost their parent. */
-static void pass_on(struct daemon_link *link, const char *token)
+static int pass_on(struct daemon_link *link, const char *token)
 {
     AUTO_BUFFER tokens = {0};
     const char *outer = environment_value("PROFD_RUN");
     buffer_printf(&tokens, "%s%s%s", token, outer ? ":" : "", outer ? outer : "");
     setenv("PROFD_RUN", buffer_string(&tokens), 1);
-    const char *socket = buffer_string(&link->path);
-    AUTO_FREE char *absolute = socket[0] == '/' ? NULL : realpath(socket, NULL);
-    struct sockaddr_un address;
-    bool is_usable = absolute && location_socket_address(absolute, &address) == 0;
-    setenv("PROFD_SOCKET", is_usable ? absolute : socket, 1);
+    AUTO_JOB_ENVIRONMENT environment = {0};
+    int status = job_environment_build(
+        &environment, &(struct job_settings){.socket = buffer_string(&link->path)});
+    for (size_t index = 0; status == 0 && index < environment.count; index++)
+        setenv(environment.variables[index].name, environment.variables[index].value, 1);
+    return status;
 }
 
 static const char *start_session(struct daemon_link *link, const char *name, char *token)
@@ -160,7 +162,7 @@ static int run(const struct arguments *arguments)
 {
     const char *wanted = option_value(arguments, OPTION_SESSION);
     struct failure failure;
-    if (wanted && session_name_check(wanted, &failure) < 0)
+    if (wanted && session_name_check_new(wanted, &failure) < 0)
         return SAY_USAGE("%s", failure.message);
     AUTO_DAEMON_LINK link = {0};
     int status = check_output(arguments);
@@ -174,11 +176,12 @@ static int run(const struct arguments *arguments)
     const char *name = start_session(&link, wanted, token);
     if (!name)
         return EXIT_FAILURE;
-    pass_on(&link, token);
 
     bool has_run = false;
     sigset_t original;
-    int exit_status = run_command(arguments->operands.items, &has_run, &original);
+    int exit_status = pass_on(&link, token);
+    if (exit_status == 0)
+        exit_status = run_command(arguments->operands.items, &has_run, &original);
     if (!has_run) {
         daemon_link_ask(&link, PROFD__COMMAND__STOP, name);
         daemon_link_ask(&link, PROFD__COMMAND__REMOVE, name);

@@ -28,6 +28,9 @@ static int find_session(const struct arguments *arguments, struct buffer *path)
         status = view_open(&view, arguments, wanted);
     if (status != 0)
         return status;
+    if (view.private_copy)
+        return SAY_FAILURE("the shell needs a file; make one with `profctl save %s -o FILE`",
+                           view.session.name);
     if (!view.is_plain_export)
         gaps_report_for(&view.reader);
     const char *found = buffer_string(&view.path);

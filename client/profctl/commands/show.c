@@ -3,6 +3,7 @@
 #include "client/profctl/session_facts.h"
 #include "client/profctl/sql_table.h"
 #include "client/profctl/view.h"
+#include "schema/session_file.h"
 
 static void print_facts(const char *const *names, const struct cell *cells, size_t count)
 {
@@ -28,24 +29,26 @@ static int print_summary(struct view *view, const struct arguments *arguments,
 {
     static const char *const names[] = {"name",       "state",     "path",      "size",    "host",
                                         "start",      "dur",       "processes", "threads", "spans",
-                                        "first_step", "last_step", "errors",    "lost"};
+                                        "first_step", "last_step", "errors", "lost", "detail_from", "trigger"};
     struct sql *sql = &view->reader.sql;
     view_enable_sql(view);
     struct session_facts facts = session_facts_of(&view->reader);
     SQL_ROWS row = SQL_QUERY(sql, "SELECT (SELECT value FROM meta WHERE key = 'host'),"
                                   " (SELECT count(*) FROM threads), (SELECT min(step) FROM steps),"
-                                  " (SELECT max(step) FROM steps), (SELECT count(*) FROM errors)");
+                                  " (SELECT max(step) FROM steps), (SELECT count(*) FROM errors),"
+ " (SELECT kind.value || ': ' || detail.value FROM meta AS kind, meta AS detail"
+ " WHERE kind.key = 'trigger' AND detail.key = 'trigger_detail')");
     if (!sql_next(sql, row))
         return 0;
     const char *path = buffer_string(&view->path);
     struct cell cells[] = {
         cell_string(view->session.name),
         cell_string(catalog_state(&view->link, arguments, path, &view->session)),
-        cell_string(path),
-        cell_number(CELL_SIZE, catalog_file_size(path)),
+        cell_string(view->private_copy ? NULL : path),
+        cell_number(view->private_copy ? CELL_NULL : CELL_SIZE, session_file_size(path)),
         sql_table_cell(row, 0),
-        cell_number(CELL_TIME, view->session.start_ts),
-        cell_number(CELL_DURATION, view->session.last_ts - view->session.start_ts),
+        cell_number(CELL_TIME, view->session.first_ts),
+        cell_number(CELL_DURATION, view->session.last_ts - view->session.first_ts),
         cell_number(CELL_COUNT, facts.processes),
         cell_number(CELL_COUNT, sqlite3_column_int64(row, 1)),
         cell_number(CELL_COUNT, facts.spans),
@@ -53,6 +56,8 @@ static int print_summary(struct view *view, const struct arguments *arguments,
         sql_table_cell(row, 3),
         cell_number(CELL_COUNT, sqlite3_column_int64(row, 4)),
         cell_number(CELL_COUNT, facts.lost),
+        cell_number(view->reader.reach.detail_ts ? CELL_TIME : CELL_NULL, view->reader.reach.detail_ts),
+        sql_table_cell(row, 5),
     };
     if (format == TABLE_ALIGNED) {
         print_facts(names, cells, COUNT_OF(cells));
@@ -89,7 +94,7 @@ const struct command command_show = {
     .examples = "  profctl show baseline\n"
                 "  profctl show ./copied.db --format json\n",
     .options =
-        TAKES(SESSION) | TAKES(TABLE_FORMAT) | TAKES(JOB) | TAKES(RANK) | TAKES(PID) | TAKES(DIR),
+        TAKES(SESSION) | TAKES(TABLE_FORMAT) | TAKES_PROCESSES | TAKES(DIR),
     .most_operands = 1,
     .run = show,
 };

@@ -21,6 +21,7 @@ struct row {
     int64_t name_id;
     int64_t figures[FIGURES];
     struct percentiles durations;
+    bool has_outline; /* some of its spans are known only as sums, so it has no percentiles */
     char *name; /* only when sorting by it */
 };
 
@@ -39,6 +40,7 @@ struct tally {
     size_t capacity;
     struct hash_map row_of_name;
     struct hash_map cut_spans;
+    struct minutes outline_minutes;
     int sort;
 };
 
@@ -66,14 +68,15 @@ static struct row *row_for(struct tally *tally, int64_t name_id)
     return &tally->rows[*place - 1];
 }
 
-static bool add_span(struct tally *tally, const struct event *span)
+static bool add_span(struct tally *tally, const struct event *span, bool is_running)
 {
     const struct selection *window = &tally->reader->selection;
     int64_t dur = MIN(span->ts + span->dur, window->to) - MAX(span->ts, window->from);
     struct cut_span *parent = hash_map_get(&tally->cut_spans, MAP_KEY(span->span_id, 0));
     if (parent)
         parent->left_by_children -= dur;
-    if (!reader_passes_filters(tally->reader, EVENT_SPAN, span))
+    bool is_summed = span->ts >= tally->outline_minutes.from && span->ts < tally->outline_minutes.to;
+    if ((is_summed && !is_running) || !reader_passes_filters(tally->reader, EVENT_SPAN, span))
         return true;
     struct row *row = row_for(tally, span->name_id);
     if (!row)
@@ -93,6 +96,44 @@ static bool add_span(struct tally *tally, const struct event *span)
     return (cut || !is_cut) && percentiles_add(&row->durations, dur);
 }
 
+static void add_outline(struct tally *tally)
+{
+    struct reader *reader = tally->reader;
+    struct minutes minutes = tally->outline_minutes = reader_outline_minutes(reader);
+    SQL_ROWS rows = SQL_QUERY(&reader->sql,
+                              "SELECT name_id, process_id, count, total, self, min, max"
+                              " FROM main.name_stats JOIN main.names USING (name_id)"
+                              " WHERE bucket_ts >= ? AND bucket_ts < ?",
+                              sql_int(minutes.from), sql_int(minutes.to));
+    while (sql_next(&reader->sql, rows)) {
+        int64_t name_id = sqlite3_column_int64(rows, 0);
+        if (!selection_has_process(&reader->selection, sqlite3_column_int64(rows, 1)) ||
+            !reader_name(reader, name_id)->is_selected)
+            continue;
+        struct row *row = row_for(tally, name_id);
+        if (!row) {
+            sql_check_memory(&reader->sql, false);
+            return;
+        }
+        int64_t *figures = row->figures;
+        for (int sum = FIGURE_COUNT; sum <= FIGURE_SELF; sum++)
+            figures[sum] = saturating_add(figures[sum], sqlite3_column_int64(rows, 2 + sum));
+        figures[FIGURE_MIN] = MIN(figures[FIGURE_MIN], sqlite3_column_int64(rows, 5));
+        figures[FIGURE_MAX] = MAX(figures[FIGURE_MAX], sqlite3_column_int64(rows, 6));
+        row->has_outline = true;
+    }
+    if (minutes.from < minutes.to)
+        say("where only the outline is left, figures are by whole minutes and have no percentiles");
+}
+
+static void report_expired(struct reader *reader)
+{
+    AUTO_FREE struct gap *gaps = NULL;
+    size_t count = 0;
+    gaps_add_expired(reader, &gaps, &count);
+    gaps_report(gaps, count);
+}
+
 static void add_all_spans(struct tally *tally)
 {
     struct reader *reader = tally->reader;
@@ -101,15 +142,17 @@ static void add_all_spans(struct tally *tally)
         SQL_ROWS pin = reader_pin(reader);
         plan_make(reader, EVENT_SPAN, &PLAN_EVERYTHING, &plan);
         gaps_report_for(reader);
+        add_outline(tally);
     }
     CLEANUP(span_walk_end) struct span_walk walk = {.reader = reader, .plan = &plan};
     size_t count = 0;
     for (const struct event *span; (span = span_walk_next(&walk));) {
-        if (!sql_check_memory(&reader->sql, add_span(tally, span)))
+        if (!sql_check_memory(&reader->sql, add_span(tally, span, walk.chunk->ref.id < 0)))
             return;
         if (++count % 65536 == 0)
             progress_show("counting", walk.next_chunk, plan.count);
     }
+    report_expired(reader);
     size_t position = 0;
     for (const struct cut_span *cut; (cut = hash_map_next(&tally->cut_spans, &position, NULL));)
         tally->rows[cut->row].figures[FIGURE_SELF] +=
@@ -119,11 +162,13 @@ static void add_all_spans(struct tally *tally)
 static void complete_row(struct tally *tally, struct row *row)
 {
     int64_t *figures = row->figures;
-    int64_t median = percentiles_get(&row->durations, 50);
-    int64_t tail = percentiles_get(&row->durations, 99);
-    figures[FIGURE_MEAN] = figures[FIGURE_TOTAL] / figures[FIGURE_COUNT];
-    figures[FIGURE_P50] = CLAMP(median, figures[FIGURE_MIN], figures[FIGURE_MAX]);
-    figures[FIGURE_P99] = CLAMP(tail, figures[FIGURE_MIN], figures[FIGURE_MAX]);
+    figures[FIGURE_MEAN] = figures[FIGURE_TOTAL] / MAX(figures[FIGURE_COUNT], 1);
+    if (!row->has_outline) {
+        int64_t median = percentiles_get(&row->durations, 50);
+        int64_t tail = percentiles_get(&row->durations, 99);
+        figures[FIGURE_P50] = CLAMP(median, figures[FIGURE_MIN], figures[FIGURE_MAX]);
+        figures[FIGURE_P99] = CLAMP(tail, figures[FIGURE_MIN], figures[FIGURE_MAX]);
+    }
     if (tally->sort != SORT_BY_NAME)
         return;
     row->name = strdup(reader_name(tally->reader, row->name_id)->text.data);
@@ -154,6 +199,8 @@ static int print_rows(struct tally *tally, enum table_format format, size_t limi
         for (size_t figure = 0; figure < FIGURES; figure++)
             cells[2 + figure] = cell_number(figure == FIGURE_COUNT ? CELL_COUNT : CELL_DURATION,
                                             row->figures[figure]);
+        if (row->has_outline)
+            cells[2 + FIGURE_P50].kind = cells[2 + FIGURE_P99].kind = CELL_NULL;
         table_add_row(&table, cells);
     }
     return tally->reader->sql.error ? 0 : table_end(&table);

@@ -1,33 +1,74 @@
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/daemon_link.h"
+#include "client/profctl/prometheus.h"
 #include "client/profctl/table.h"
 #include "common/units.h"
 #include "common/utf8.h"
+
+enum {
+    FORMAT_PROMETHEUS = TABLE_JSON + 1
+};
+
+static void append_line(struct buffer *lines, const char *label, const char *text)
+{
+    if (!text[0])
+        return;
+    buffer_printf(lines, "%-11s", label);
+    utf8_append_printable(lines, text_of(text));
+    buffer_append_byte(lines, '\n');
+}
+
+static void append_disk(struct buffer *lines, const Profd__DiskStatus *disk)
+{
+    buffer_printf(lines, "disk:      %s used", format_size((int64_t)disk->used).text);
+    if (disk->max_size > 0)
+        buffer_printf(lines, " of %s", format_size((int64_t)disk->max_size).text);
+    buffer_printf(lines, "; %s free, and %s is to stay so\n", format_size((int64_t)disk->free).text,
+                  format_size((int64_t)disk->min_free).text);
+}
 
 static void print_daemon(struct daemon_link *link)
 {
     const Profd__Status *status = link->status;
     AUTO_BUFFER lines = {0};
-    buffer_printf(&lines, "daemon:    pid %u, up %s\nsocket:    ", status->pid,
+    buffer_printf(&lines, "daemon:    pid %u, up %s\n", status->pid,
                   format_duration((int64_t)status->uptime).text);
-    utf8_append_printable(&lines, buffer_text(&link->path));
-    buffer_append_string(&lines, "\nfolder:    ");
-    utf8_append_printable(&lines, text_of(status->folder));
-    printf("%s\nconnected: %zu %s\n\n%s", buffer_string(&lines), status->n_processes,
-           plural((int64_t)status->n_processes, "process", "processes"),
+    append_line(&lines, "socket:", buffer_string(&link->path));
+    append_line(&lines, "folder:", status->folder);
+    append_line(&lines, "config:", status->config_path);
+    if (status->disk)
+        append_disk(&lines, status->disk);
+    uint64_t rate = 0;
+    for (size_t index = 0; index < status->n_processes; index++)
+        rate += status->processes[index]->rate;
+    buffer_printf(&lines, "connected: %zu %s%s, sending %s events a second\n", status->n_processes,
+                  plural((int64_t)status->n_processes, "process", "processes"),
+                  status->is_guest ? " of yours" : "", format_count((int64_t)rate).text);
+    if (status->n_triggered > 0 || status->triggers_held_back > 0)
+        buffer_printf(&lines, "triggers:  %zu saved, which `profctl jobs` lists; %s held back\n",
+                      status->n_triggered, format_count((int64_t)status->triggers_held_back).text);
+    printf("%s\n%s", buffer_string(&lines),
            status->n_sessions > 0 ? "" : "No session is recording.\n");
 }
 
-static void add_session(struct table *table, const Profd__SessionStatus *session)
+static void add_session(struct table *table, const Profd__SessionStatus *session, bool is_guest)
 {
     const Profd__Filter *filter = session->filter;
+    const Profd__Retention *retention = session->retention;
     struct cell cells[] = {
         cell_string(session->name),
         cell_string(session->is_paused ? "paused" : "recording"),
         cell_number(CELL_DURATION, (int64_t)session->age),
         cell_number(CELL_COUNT, session->process_count),
-        cell_number(CELL_COUNT, (int64_t)session->events),
-        cell_number(CELL_COUNT, (int64_t)session->lost),
+        cell_number(is_guest ? CELL_NULL : CELL_COUNT, (int64_t)session->events),
+        cell_number(is_guest ? CELL_NULL : CELL_COUNT, (int64_t)session->lost),
+        cell_number(CELL_COUNT, (int64_t)session->rate),
+        cell_number(CELL_DURATION, (int64_t)session->lag),
+        cell_number(CELL_SIZE, (int64_t)session->size),
+        cell_number(retention && retention->max_size ? CELL_SIZE : CELL_NULL,
+                    retention ? (int64_t)retention->max_size : 0),
+        cell_number(CELL_DURATION, (int64_t)session->detail_reach),
+        cell_number(CELL_DURATION, (int64_t)session->outline_reach),
         cell_number(filter && filter->pid ? CELL_INTEGER : CELL_NULL, filter ? filter->pid : 0),
         cell_string(filter ? filter->job : NULL),
         cell_string(session->error),
@@ -35,31 +76,43 @@ static void add_session(struct table *table, const Profd__SessionStatus *session
     table_add_row(table, cells);
 }
 
+static void report_problems(const Profd__Status *status)
+{
+    for (size_t index = status->n_refusals; index-- > 0;)
+        say("%s ago, the daemon refused %s",
+            format_duration((int64_t)status->refusals[index]->age).text,
+            status->refusals[index]->reason);
+    if (status->config_error[0])
+        say("the last reload was refused: %s", status->config_error);
+    if (status->recent_error[0])
+        say("session recent is not recording: %s", status->recent_error);
+}
+
 static int show_status(const struct arguments *arguments)
 {
-    static const char *const columns[] = {"name", "state", "dur", "processes", "events",
-                                          "lost", "pid",   "job", "error"};
-    enum table_format format = TABLE_ALIGNED;
-    AUTO_DAEMON_LINK link = {0};
-    int result = table_format_of(arguments, &format);
+    static const char *const columns[] = {"name", "state", "dur",      "processes", "events",
+                                          "lost", "rate",  "lag",      "size",      "max_size",
+                                          "detail", "outline", "pid", "job", "error"};
+    int format = TABLE_ALIGNED;
+    AUTO_DAEMON_LINK link = {.guest_policy = GUEST_LAST};
+    int result = option_choice(arguments, OPTION_STATUS_FORMAT, "table|csv|json|prometheus", &format);
     if (result == 0)
         result = daemon_link_require(&link, arguments);
     if (result != 0)
         return result;
     const Profd__Status *status = link.status;
-    for (size_t index = status->n_refusals; index-- > 0;)
-        say("%s ago, the daemon refused %s",
-            format_duration((int64_t)status->refusals[index]->age).text,
-            status->refusals[index]->reason);
+    if (format == FORMAT_PROMETHEUS)
+        return prometheus_print(status);
+    report_problems(status);
     if (format == TABLE_ALIGNED)
         print_daemon(&link);
     if (format == TABLE_ALIGNED && status->n_sessions == 0)
         return 0;
     CLEANUP(table_free) struct table table = {0};
-    if (table_begin(&table, format, columns, COUNT_OF(columns)) != 0)
+    if (table_begin(&table, (enum table_format)format, columns, COUNT_OF(columns)) != 0)
         return EXIT_FAILURE;
     for (size_t index = 0; index < status->n_sessions; index++)
-        add_session(&table, status->sessions[index]);
+        add_session(&table, status->sessions[index], status->is_guest);
     return table_end(&table);
 }
 
@@ -68,10 +121,12 @@ const struct command command_status = {
     .operands = "",
     .summary = "show the daemon and what it is recording",
     .description =
-        "Shows the daemon, the sessions that it is recording, and the clients that it has\n"
-        "lately refused. It fails if no daemon is running.\n",
+        "Shows the daemon, its disk use, its clients and the sessions that it is recording.\n"
+        "`rate` is events a second, `lag` is how far the slowest process is behind, and `detail`\n"
+        "and `outline` are how far back each reaches. It fails if no daemon is running.\n",
     .examples = "  profctl status\n"
-                "  profctl status --format json\n",
-    .options = TAKES(TABLE_FORMAT),
+                "  profctl status --format json\n"
+                "  profctl status --format prometheus > profd.prom\n",
+    .options = TAKES(STATUS_FORMAT),
     .run = show_status,
 };

@@ -45,24 +45,23 @@ static void choose_temporary_name(struct output *output)
 }
 
 /* A file without a name vanishes even after SIGKILL, but not every file system has them. */
-static int open_temporary(struct output *output, bool needs_name)
+static int open_temporary(struct output *output)
 {
     AUTO_FREE char *copy = strdup(output->target);
-    if (copy && !needs_name && access("/proc/self/fd", X_OK) == 0) {
-        int file = open(dirname(copy), O_TMPFILE | O_WRONLY | O_CLOEXEC, FILE_MODE);
+    if (copy && access("/proc/self/fd", X_OK) == 0) {
+        int file = open(dirname(copy), O_TMPFILE | O_RDWR | O_CLOEXEC, FILE_MODE);
         if (file >= 0)
             return file;
     }
     choose_temporary_name(output);
     int file =
-        open(buffer_string(&output->temporary), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, FILE_MODE);
+        open(buffer_string(&output->temporary), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, FILE_MODE);
     if (file < 0)
         buffer_clear(&output->temporary);
     return file;
 }
 
-static int open_regular(struct output *output, const char *path, const struct stat *existing,
-                        bool needs_name)
+static int open_regular(struct output *output, const char *path, const struct stat *existing)
 {
     struct failure ignored;
     int identity = existing ? session_file_identify(path, &ignored) : 0;
@@ -72,7 +71,7 @@ static int open_regular(struct output *output, const char *path, const struct st
         return SAY_FAILURE("%s is named like part of a live session; choose another file", path);
     /* Through a link, it is the file behind it that is replaced. */
     output->target = existing ? realpath(path, NULL) : strdup(path);
-    output->file = output->target ? open_temporary(output, needs_name) : -1;
+    output->file = output->target ? open_temporary(output) : -1;
     if (output->file >= 0 && existing)
         fchmod(output->file, existing->st_mode & 0777);
     return 0;
@@ -87,7 +86,7 @@ static int start_gzip(struct output *output)
     return SAY_FAILURE("out of memory");
 }
 
-int output_open(struct output *output, const char *path, bool needs_name)
+int output_open(struct output *output, const char *path, bool is_database)
 {
     bool is_standard = strcmp(path, "-") == 0;
     *output = (struct output){.shown_path = is_standard ? "standard output" : path};
@@ -98,11 +97,11 @@ int output_open(struct output *output, const char *path, bool needs_name)
         return SAY_FAILURE("%s is a folder; name a file, such as %s%strace.json", path, path,
                            ends_with(path, "/") ? "" : "/");
     if (is_standard || (exists && !S_ISREG(existing.st_mode))) {
-        if (needs_name)
+        if (is_database)
             return SAY_USAGE("an SQLite export needs a regular file; name one such as out.db");
         output->file = is_standard ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
                                    : open(path, O_WRONLY | O_CLOEXEC);
-    } else if (open_regular(output, path, exists ? &existing : NULL, needs_name) != 0) {
+    } else if (open_regular(output, path, exists ? &existing : NULL) != 0) {
         return EXIT_FAILURE;
     }
     if (output->file < 0)

@@ -19,9 +19,9 @@ struct output {
 
 #define AUTO_OUTPUT CLEANUP(output_discard) struct output
 
-/* "-" is standard output, and a name that ends in .gz is compressed. With `needs_name`, the file
- * is for someone else to write, at `temporary`. */
-int output_open(struct output *output, const char *path, bool needs_name);
+/* "-" is standard output, and a name that ends in .gz is compressed. With `is_database`, it must
+ * be a regular file, for SQLite to write through `file`. */
+int output_open(struct output *output, const char *path, bool is_database);
 
 void output_write_pending(struct output *output);
 

@@ -1,6 +1,7 @@
 /* Writes a window as ordinary indexed tables, for tools that load no extension. */
 #include "client/profctl/export/export.h"
 
+#include "client/profctl/nameless_database.h"
 #include "client/profctl/messages.h"
 #include "schema/reader/scan.h"
 #include "schema/reader/table_columns.h"
@@ -126,12 +127,12 @@ static int show_progress(void *unused)
     return 0;
 }
 
-static void begin_file(struct sql *out, const char *path)
+static void begin_file(struct sql *out, int file)
 {
-    session_file_connect(out, path, SQLITE_OPEN_READWRITE);
+    nameless_database_connect(out, file);
     AUTO_BUFFER script = {0};
     buffer_printf(&script,
-                  "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -8192;"
+                  "PRAGMA cache_size = -8192;"
                   "PRAGMA application_id = %d; PRAGMA user_version = %d; BEGIN",
                   PLAIN_EXPORT_APPLICATION_ID, SESSION_FORMAT_VERSION);
     sql_script(out, buffer_string(&script));
@@ -141,7 +142,7 @@ int export_sqlite(struct view *view, struct output *output, struct export_result
 {
     struct copy copy = {.view = view};
     sql_init(&copy.out, NULL);
-    begin_file(&copy.out, buffer_string(&output->temporary));
+    begin_file(&copy.out, output->file);
     struct reader *reader = &view->reader;
     /* The stored statistics leave out spans that are still open. */
     view->is_narrowed |= strcmp(view->session.state, "stopped") != 0;

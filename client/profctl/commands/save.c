@@ -1,0 +1,175 @@
+#include "client/profctl/commands/commands.h"
+#include "client/profctl/export/output.h"
+#include "client/profctl/gap_report.h"
+#include "client/profctl/nameless_database.h"
+#include "client/profctl/view.h"
+#include "client/profctl/window.h"
+#include "schema/copy.h"
+#include "schema/session_file.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+static void report(struct view *view, const char *destination, int64_t size)
+{
+    const struct selection *window = &view->reader.selection;
+    say("saved %s of session %s as %s: %s", format_duration(window->to - window->from).text,
+        view->session.name, destination, format_size(size).text);
+}
+
+static void report_gaps_of(const char *path)
+{
+    CLEANUP(catalog_close) struct reader copy;
+    struct session_summary summary;
+    if (catalog_open(&copy, path, &summary))
+        gaps_report_for(&copy);
+}
+
+/* ---- By this program ---- */
+
+static bool show_progress(void *unused, size_t done, size_t total)
+{
+    (void)unused;
+    progress_show("saving", done, total);
+    return true;
+}
+
+static int copy_to(struct view *view, struct output *output, const char *name)
+{
+    CLEANUP(sql_close) struct sql out;
+    sql_init(&out, NULL);
+    nameless_database_connect(&out, output->file);
+    struct copy_request request = {.out = &out, .name = name, .should_go_on = show_progress};
+    struct failure failure;
+    int result = session_copy(&view->reader, &view->session, &request, &failure);
+    if (view_check(view) != 0)
+        return EXIT_FAILURE;
+    /* The source may be about to expire, or to be removed on the strength of this copy. */
+    if (result == 0 && fsync(output->file) < 0)
+        result = FAIL(&failure, -errno, "%m");
+    if (result < 0)
+        return SAY_FAILURE("cannot write %s: %s; it is as it was", output->shown_path,
+                           failure.message);
+    if (output_commit(output) != 0)
+        return EXIT_FAILURE;
+    report(view, output->shown_path, output->file_size);
+    report_gaps_of(output->target);
+    return 0;
+}
+
+/* The session is named for its file, where that makes a name. */
+static int save_to_file(struct view *view, struct output *output)
+{
+    const char *slash = strrchr(output->target, '/');
+    const char *base = slash ? slash + 1 : output->target;
+    AUTO_FREE char *stem =
+        strndup(base, strlen(base) - (ends_with(base, SESSION_SUFFIX) ? strlen(SESSION_SUFFIX) : 0));
+    struct failure ignored;
+    return copy_to(view, output,
+                   stem && session_name_check(stem, &ignored) == 0 ? stem : view->session.name);
+}
+
+static int save_in_folder(struct view *view, const char *folder, const char *name)
+{
+    AUTO_BUFFER path = {0};
+    session_path(&path, folder, name);
+    if (access(buffer_string(&path), F_OK) == 0)
+        return SAY_FAILURE("there is already a session named %s; choose another name, or remove "
+                           "that one with `profctl rm %s`",
+                           name, name);
+    if (access(folder, W_OK) < 0)
+        return SAY_FAILURE("cannot write in %s: %m; save to a file of your own with -o FILE", folder);
+    AUTO_OUTPUT output = {0};
+    int status = output_open(&output, buffer_string(&path), true);
+    return status != 0 ? status : copy_to(view, &output, name);
+}
+
+/* ---- By the daemon, which owns its folder and keeps it within its budget ---- */
+
+static int save_through_daemon(struct view *view, const char *source, const char *name)
+{
+    const struct selection *selection = &view->reader.selection;
+    struct window_request wanted;
+    window_describe(&(struct window_options){.from = {TIME_STORED, selection->from},
+                                             .to = {TIME_STORED, selection->to}},
+                    &wanted);
+    AUTO_FREE int64_t *ids = calloc(view->processes.count + 1, sizeof *ids);
+    if (!ids)
+        return SAY_FAILURE("out of memory");
+    size_t position = 0;
+    for (struct map_key key; hash_map_next(&view->processes, &position, &key);)
+        ids[wanted.save.n_process_ids++] = (int64_t)key.first;
+    wanted.save.process_ids = ids;
+    wanted.save.name = (char *)name;
+    Profd__Request request = PROFD__REQUEST__INIT;
+    request.command = PROFD__COMMAND__SAVE;
+    request.session = (char *)source;
+    request.save = &wanted.save;
+    const Profd__Reply *reply = daemon_link_exchange_slowly(&view->link, &request, &view->link.replies);
+    if (daemon_link_report(&view->link, reply) != 0)
+        return EXIT_FAILURE;
+    report(view, name, (int64_t)reply->size);
+    AUTO_BUFFER path = {0};
+    session_path(&path, view->link.status->folder, name);
+    report_gaps_of(buffer_string(&path));
+    return 0;
+}
+
+static int save_as(struct view *view, const struct arguments *arguments, const char *name)
+{
+    if (view->private_copy)
+        return SAY_FAILURE("outside the group %s, you may save only to a file of your own; use "
+                           "-o FILE",
+                           view->link.status->group);
+    AUTO_BUFFER folder = {0};
+    if (catalog_folder(&view->link, arguments, &folder) != 0)
+        return EXIT_FAILURE;
+    AUTO_BUFFER same = {0};
+    const Profd__Status *daemon = view->link.is_connected ? view->link.status : NULL;
+    if (daemon && !option_value(arguments, OPTION_DIR))
+        session_path(&same, daemon->folder, view->session.name);
+    int status = strcmp(buffer_string(&same), buffer_string(&view->path)) == 0
+                     ? save_through_daemon(view, view->session.name, name)
+                     : save_in_folder(view, buffer_string(&folder), name);
+    if (status == 0)
+        puts(name);
+    return status;
+}
+
+static int save(const struct arguments *arguments)
+{
+    const char *name = option_value(arguments, OPTION_AS);
+    const char *path = option_value(arguments, OPTION_OUTPUT);
+    struct failure failure;
+    if (!name == !path)
+        return SAY_USAGE("say where to save: either --as NAME for a session, or -o FILE");
+    if (name && session_name_check_new(name, &failure) < 0)
+        return SAY_USAGE("%s", failure.message);
+    if (path && (ends_with(path, ".gz") || ends_with(path, ".json")))
+        return SAY_USAGE("a saved session is an SQLite file, such as stall.db; `profctl export` "
+                         "writes traces");
+    AUTO_OUTPUT output = {0};
+    AUTO_VIEW view = {0};
+    int status = path ? output_open(&output, path, true) : 0;
+    if (status == 0)
+        status = view_open_named(&view, arguments);
+    if (status != 0)
+        return status;
+    return path ? save_to_file(&view, &output) : save_as(&view, arguments, name);
+}
+
+const struct command command_save = {
+    .name = "save",
+    .operands = "[SESSION] --as NAME | -o FILE",
+    .summary = "copy a window into a session of its own",
+    .description =
+        "Copies a window of a live or stopped session into a stopped one, which never expires.\n"
+        "This is the way to keep part of a rolling session, and to copy a live one. Outside the\n"
+        "service's group, -o FILE saves your own processes from `recent` or a triggered session.\n",
+    .examples = "  profctl save recent --last 10m --as stall\n"
+                "  profctl save recent --around 03:12:40 --width 2m --job 881234 -o stall.db\n",
+    .options =
+        TAKES(AS) | TAKES(OUTPUT) | TAKES(SESSION) | TAKES(DIR) | TAKES_WINDOW | TAKES_PROCESSES,
+    .most_operands = 1,
+    .run = save,
+};
