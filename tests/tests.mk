@@ -74,3 +74,5 @@ run-tests: test-programs
 test:
 	@scripts/packages install build test
 	@$(MAKE) --no-print-directory -j$(JOBS) run-tests
+
+include tests/faults.mk
