@@ -261,7 +261,8 @@ static void on_resumed(struct store_request *request)
         return;
     }
     writer_free(request->writer);
-    sessions_retry_later(operation->daemon, request->name, request->result ? request->result : -ENOMEM);
+    sessions_retry_later(operation->daemon, request->name,
+                         request->result ? request->result : -ENOMEM);
     finish(operation, request);
 }
 

@@ -13,6 +13,7 @@
 
 enum {
     NICENESS = 10,
+    MAX_NAME_ATTEMPTS = 1000,
     MAX_HALVINGS = 12,
 };
 
@@ -106,22 +107,6 @@ static void remove_temporary(struct save_work *work)
     buffer_free(&work->temporary);
 }
 
-static int create_temporary(struct save_work *work)
-{
-    static unsigned count;
-    remove_temporary(work);
-    buffer_printf(&work->temporary, "%s/" SAVE_TEMPORARY_PREFIX "%u", work->folder,
-                  __atomic_fetch_add(&count, 1, __ATOMIC_RELAXED));
-    int file = open(buffer_string(&work->temporary), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640);
-    if (file < 0) {
-        int result = FAIL(&work->failure, -errno, "%m");
-        buffer_free(&work->temporary);
-        return result;
-    }
-    close(file);
-    return 0;
-}
-
 static int copy_window(struct save_work *work, struct reader *reader,
                        const struct session_summary *source)
 {
@@ -135,9 +120,8 @@ static int copy_window(struct save_work *work, struct reader *reader,
         {"trigger_pid", sql_int(trigger->pid)},
         {"trigger_ts", sql_int(trigger->ts)},
     };
-    int result = create_temporary(work);
-    if (result < 0)
-        return result;
+    if (truncate(buffer_string(&work->temporary), 0) < 0)
+        return FAIL(&work->failure, -errno, "%m");
     CLEANUP(sql_close) struct sql out;
     sql_init(&out, NULL);
     session_file_connect(&out, buffer_string(&work->temporary), SQLITE_OPEN_READWRITE);
@@ -167,19 +151,44 @@ static int copy_what_fits(struct save_work *work, struct reader *reader,
     return result;
 }
 
-static bool is_taken(const struct save_work *work)
-{
-    AUTO_BUFFER path = {0};
-    session_path(&path, work->folder, work->name);
-    return access(buffer_string(&path), F_OK) == 0;
-}
-
 static int report_taken(struct save_work *work)
 {
     return FAIL(&work->failure, -EEXIST,
                 "there is already a session named %s; choose another name, or remove that one with "
                 "`profctl rm %s`",
                 work->name, work->name);
+}
+
+/* The temporary file is named for the session, so no two copies can take the same name. */
+static int claim_name(struct save_work *work)
+{
+    static unsigned unnamed_count;
+    AUTO_BUFFER path = {0};
+    session_path(&path, work->folder, work->name);
+    if (work->name[0] && access(buffer_string(&path), F_OK) == 0)
+        return report_taken(work);
+    buffer_printf(&work->temporary, "%s/" SAVE_TEMPORARY_PREFIX "%s", work->folder, work->name);
+    if (!work->name[0])
+        buffer_printf(&work->temporary, ".%u",
+                      __atomic_fetch_add(&unnamed_count, 1, __ATOMIC_RELAXED));
+    int file = open(buffer_string(&work->temporary), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640);
+    if (file >= 0)
+        return close(file);
+    int result = errno == EEXIST ? report_taken(work) : FAIL(&work->failure, -errno, "%m");
+    buffer_free(&work->temporary);
+    return result;
+}
+
+static int claim_any_name(struct save_work *work)
+{
+    size_t stem_size = strlen(work->name);
+    int result = claim_name(work);
+    for (int attempt = 2; result == -EEXIST && work->is_triggered && attempt <= MAX_NAME_ATTEMPTS;
+         attempt++) {
+        snprintf(work->name + stem_size, sizeof work->name - stem_size, "-%d", attempt);
+        result = claim_name(work);
+    }
+    return result;
 }
 
 static int give_name(struct save_work *work)
@@ -193,14 +202,15 @@ static int give_name(struct save_work *work)
 
 static int copy_and_keep(struct save_work *work)
 {
-    if (work->name[0] && is_taken(work))
-        return report_taken(work);
+    int result = claim_any_name(work);
+    if (result < 0)
+        return result;
     CLEANUP(close_source) struct reader reader;
     struct session_summary source;
     open_source(work, &reader, &source);
     if (reader.sql.error)
         return FAIL(&work->failure, reader.sql.error, "%s", reader.sql.failure.message);
-    int result = copy_what_fits(work, &reader, &source);
+    result = copy_what_fits(work, &reader, &source);
     if (result == -ENOSPC)
         return FAIL(&work->failure, result,
                     "it does not fit the daemon's disk or budget; choose a shorter window");

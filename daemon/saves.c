@@ -164,18 +164,12 @@ static bool has_room(struct daemon *daemon, const struct connection *requester)
 
 static void name_after_trigger(struct daemon *daemon, struct save_work *work)
 {
-    static char last_stamp[32];
-    static unsigned repeats;
     time_t now = time(NULL);
     struct tm fields;
-    char stamp[sizeof last_stamp];
+    char stamp[32];
     strftime(stamp, sizeof stamp, "%Y%m%d-%H%M%S", localtime_r(&now, &fields));
-    repeats = strcmp(stamp, last_stamp) == 0 ? repeats + 1 : 1;
-    memcpy(last_stamp, stamp, sizeof stamp);
-    int size = snprintf(work->name, sizeof work->name, SESSION_TRIGGER_PREFIX "%s-%s", stamp,
-                        work->trigger.kind);
-    if (repeats > 1)
-        snprintf(work->name + size, sizeof work->name - (size_t)size, "-%u", repeats);
+    snprintf(work->name, sizeof work->name, SESSION_TRIGGER_PREFIX "%s-%s", stamp,
+             work->trigger.kind);
     int64_t budget = daemon->config.triggers.max_size;
     if (budget > 0)
         work->max_size = MIN(work->max_size, budget / 2);

@@ -59,8 +59,7 @@ static void insert_rows(struct copy *copy, sqlite3_stmt *insert, sqlite3_stmt *r
 static bool is_new(struct copy *copy, enum row_kind kind, int64_t id)
 {
     size_t count = copy->copied.count;
-    return id != 0 &&
-           sql_check_memory(copy->out, hash_map_put(&copy->copied, MAP_KEY(id, kind))) &&
+    return id != 0 && sql_check_memory(copy->out, hash_map_put(&copy->copied, MAP_KEY(id, kind))) &&
            copy->copied.count > count;
 }
 
@@ -154,8 +153,7 @@ static void copy_errors(struct copy *copy)
     while (!copy->out->error && sql_next(&copy->reader->sql, rows)) {
         if (selection_has_process(selection, sqlite3_column_int64(rows, process_column)))
             insert_row(
-                copy,
-                SQL_QUERY(copy->out, "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"),
+                copy, SQL_QUERY(copy->out, "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"),
                 rows);
     }
 }
@@ -240,12 +238,12 @@ static void write_list(struct copy *copy, const struct chunk_lane *lane)
     copy_thread(copy, lane->thread_id);
     chunk_insert(&copy->chunks, lane, list, false);
     if (lane->kind == EVENT_SPAN) {
-        const struct minutes *minutes = copy->outline_minutes;
+        const struct minutes *minutes = &copy->outline_minutes;
         size_t before = spans_first_from(list, minutes->from);
         size_t after = spans_first_from(list, minutes->to);
-        sql_check_memory(copy->out, span_stats_add(&copy->stats, list->events, before) &&
-                                         span_stats_add(&copy->stats, list->events + after,
-                                                        list->count - after));
+        sql_check_memory(
+            copy->out, span_stats_add(&copy->stats, list->events, before) &&
+                           span_stats_add(&copy->stats, list->events + after, list->count - after));
     }
     event_list_clear(list);
 }
@@ -340,7 +338,7 @@ int session_copy(struct reader *reader, const struct session_summary *source,
     struct copy copy = {.reader = reader,
                         .request = request,
                         .out = request->out,
-.chunks = {.sql = request->out},
+                        .chunks = {.sql = request->out},
                         .copied = HASH_MAP_OF(bool),
                         .stats = span_stats_new()};
     session_file_fill(copy.out);

@@ -1,7 +1,7 @@
 /*
  * A reader lists the chunks that it needs and then reads them one at a time, so they must not be
  * merged meanwhile. It says so with a shared lock on one byte of the folder's lock file, chosen by
- * the session's inode. Expiry does not wait for a reader.
+ * the session's inode. Expiry waits for a reader only a little, and only if there is room.
  */
 #pragma once
 

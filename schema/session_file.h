@@ -53,7 +53,8 @@ int session_file_open(struct sql *sql, const char *path, bool for_writing);
  * does, would drop the writer's locks. */
 int session_file_open_own(struct sql *sql, const char *path);
 
-/* Gives an empty database the tables. It has no journal, so it is worthless unless it is finished. */
+/* Gives an empty database the tables. It has no journal, so it is worthless unless it is finished.
+ */
 void session_file_fill(struct sql *sql);
 
 /* Fails with -EEXIST rather than replace a file. */

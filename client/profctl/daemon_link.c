@@ -62,7 +62,7 @@ static bool receive_more(struct daemon_link *link, int64_t deadline)
 
 static const Profd__FromDaemon *exchange(struct daemon_link *link, const Profd__ToDaemon *message,
                                          Profd__FromDaemon__MessageCase expected, int64_t patience,
- struct message_arena *memory)
+                                         struct message_arena *memory)
 {
     AUTO_BUFFER frame = {0};
     frame_append(&frame, &message->base);
@@ -124,7 +124,8 @@ static void greet(struct daemon_link *link)
     Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
     message.message_case = PROFD__TO_DAEMON__MESSAGE_HELLO;
     message.hello = &hello;
-    if (!exchange(link, &message, PROFD__FROM_DAEMON__MESSAGE_WELCOME, GREETING_PATIENCE, &link->replies))
+    if (!exchange(link, &message, PROFD__FROM_DAEMON__MESSAGE_WELCOME, GREETING_PATIENCE,
+                  &link->replies))
         return;
     Profd__Request request = PROFD__REQUEST__INIT;
     const Profd__Reply *reply = daemon_link_exchange(link, &request);

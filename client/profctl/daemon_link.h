@@ -7,7 +7,7 @@
 /* What to do about a service that does not let the user control it. */
 enum guest_policy {
     GUEST_NEVER,
-    GUEST_LAST,  /* use it if the user has no daemon of their own */
+    GUEST_LAST, /* use it if the user has no daemon of their own */
     GUEST_FIRST,
 };
 

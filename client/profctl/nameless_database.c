@@ -31,8 +31,8 @@ static int read_part(sqlite3_file *file, void *data, int size, sqlite3_int64 off
 static int write_part(sqlite3_file *file, const void *data, int size, sqlite3_int64 offset)
 {
     for (ssize_t done = 0; done < size;) {
-        ssize_t written =
-            pwrite(descriptor_of(file), (const char *)data + done, (size_t)(size - done), offset + done);
+        ssize_t written = pwrite(descriptor_of(file), (const char *)data + done,
+                                 (size_t)(size - done), offset + done);
         if (written < 0 && errno != EINTR)
             return errno == ENOSPC || errno == EDQUOT ? SQLITE_FULL : SQLITE_IOERR_WRITE;
         done += MAX(written, 0);
@@ -130,8 +130,8 @@ void nameless_database_connect(struct sql *sql, int file)
     /* SQLite looks for a journal beside this name, where there can be none. */
     char name[64];
     snprintf(name, sizeof name, "/proc/" VFS_NAME "-%d", file);
-    if (sqlite3_open_v2(name, &sql->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
-                        VFS_NAME) != SQLITE_OK)
+    if (sqlite3_open_v2(name, &sql->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, VFS_NAME) !=
+        SQLITE_OK)
         sql_note_error(sql);
     sql_script(sql, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF");
 }

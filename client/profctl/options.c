@@ -20,11 +20,14 @@ static const struct {
     [OPTION_TABLE_FORMAT] = {"format", "FORMAT", "table (the default), csv or json", 0, false},
     [OPTION_ENV_FORMAT] = {"format", "FORMAT", "sh (the default), slurm or plain", 0, false},
     [OPTION_FOR] = {"for", "DURATION", "stop by itself after this long, such as 30s", 0, false},
-    [OPTION_STATUS_FORMAT] = {"format", "FORMAT", "table (the default), csv, json or prometheus", 0, false},
+    [OPTION_STATUS_FORMAT] = {"format", "FORMAT", "table (the default), csv, json or prometheus", 0,
+                              false},
     [OPTION_AS] = {"as", "NAME", "the name of the new session", 0, false},
     [OPTION_KEEP] = {"keep", "DURATION", "let events expire after this long, such as 2h", 0, false},
-    [OPTION_MAX_SIZE] = {"max-size", "SIZE", "let the oldest events expire at this size, such as 10G", 0, false},
-    [OPTION_OUTLINE] = {"outline", "DURATION", "how long an outline of them stays (default: 7d)", 0, false},
+    [OPTION_MAX_SIZE] = {"max-size", "SIZE",
+                         "let the oldest events expire at this size, such as 10G", 0, false},
+    [OPTION_OUTLINE] = {"outline", "DURATION", "how long an outline of them stays (default: 7d)", 0,
+                        false},
     [OPTION_AT] = {"at", "TIME", "the moment to show (default: now)", 0, false},
     [OPTION_SORT] = {"sort", "COLUMN", "the column to order by (default: total)", 0, false},
     [OPTION_LIMIT] = {"limit", "N", "show only the first N rows", 0, false},
@@ -203,9 +206,10 @@ int option_size(const struct arguments *arguments, enum option option, int64_t *
 {
     const char *text = option_value(arguments, option);
     if (text && parse_size(text, value) < 0)
-        return SAY_USAGE("--%s '%s' is not a size; give a number and a unit (K, M, G or T), such as "
-                         "500M or 10G",
-                         options[option].name, text);
+        return SAY_USAGE(
+            "--%s '%s' is not a size; give a number and a unit (K, M, G or T), such as "
+            "500M or 10G",
+            options[option].name, text);
     return 0;
 }
 

@@ -1,8 +1,8 @@
 #include "client/profctl/prometheus.h"
 
 #include "client/profctl/messages.h"
-#include "common/clock.h"
 #include "common/buffer.h"
+#include "common/clock.h"
 
 #include <stdio.h>
 

@@ -12,7 +12,9 @@ struct session_facts session_facts_of(struct reader *reader)
     return (struct session_facts){
         SQL_INT(sql, 0, "SELECT count(*) FROM processes"),
         SQL_INT(sql, 0, "SELECT sum(count) FROM name_stats"),
-        SQL_INT(sql, 0, "SELECT total(events) FROM losses" " WHERE reason NOT IN ('paused', 'expired', 'outline_only')"),
+        SQL_INT(sql, 0,
+                "SELECT total(events) FROM losses"
+                " WHERE reason NOT IN ('paused', 'expired', 'outline_only')"),
     };
 }
 

@@ -131,7 +131,8 @@ static void bring_up_to_date(struct view *view, const struct arguments *argument
             view->session.name);
 }
 
-/* The daemon cuts the window out. Steps are looked up again here, where a doubt can be explained. */
+/* The daemon cuts the window out. Steps are looked up again here, where a doubt can be explained.
+ */
 static int open_private_copy(struct view *view, const char *name, struct window_options *window)
 {
     if (view->wants_a_moment && !window->is_given && strcmp(name, SESSION_RECENT) == 0)

@@ -11,7 +11,7 @@ struct view {
     struct reader reader;
     struct session_summary session;
     struct hash_map processes;
-    FILE *private_copy; /* a guest's own events, from the service */
+    FILE *private_copy;  /* a guest's own events, from the service */
     bool wants_a_moment; /* rather than a stretch of time; set it before opening */
     bool is_open;
     bool is_narrowed;

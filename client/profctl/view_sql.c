@@ -7,7 +7,8 @@
 #include <inttypes.h>
 
 #define SUM(column)                                                                                \
-    "CAST(total(" column " / 1000000) AS INTEGER) * 1000000 + sum(" column " %% 1000000) AS " column
+    "CAST(total(" column " / 1000000) AS INTEGER) * 1000000 + sum(" column " %% 1000000) "         \
+                                                                           "AS " column
 
 static void is_selected(sqlite3_context *context, int count, sqlite3_value **values)
 {
@@ -30,15 +31,21 @@ static void append_op_stats(struct buffer *script, struct reader *reader)
     struct minutes minutes = reader_outline_minutes(reader);
     sqlite3_create_function(reader->sql.db, "profd_is_name_selected", 1,
                             SQLITE_UTF8 | SQLITE_INNOCUOUS, reader, is_name_selected, NULL, NULL);
-    buffer_printf(script,
-                  "CREATE TEMP VIEW op_stats AS SELECT name, category, sum(count) AS count, " SUM("total") ", " SUM("self") ","
-                  " min(min) AS min, max(max) AS max FROM (SELECT name, category, 1 AS count,"
-                  " dur AS total, self_dur AS self, dur AS min, dur AS max FROM spans"
-                  " WHERE +ts NOT BETWEEN %" PRId64 " AND %" PRId64
-                  " UNION ALL SELECT name, category, count, total, self, min, max"
-                  " FROM name_stats JOIN main.names USING (name_id) WHERE bucket_ts BETWEEN %" PRId64
-                  " AND %" PRId64 " AND profd_is_name_selected(name_id)) GROUP BY 1, 2",
-                  minutes.from, minutes.to - 1, minutes.from, minutes.to - 1);
+    buffer_printf(
+        script,
+        "CREATE TEMP VIEW op_stats AS SELECT name, category, sum(count) AS count, " SUM(
+            "total") ", " SUM("self") ","
+                                      " min(min) AS min, max(max) AS max FROM (SELECT name, "
+                                      "category, 1 AS count,"
+                                      " dur AS total, self_dur AS self, dur AS min, dur AS max "
+                                      "FROM spans"
+                                      " WHERE +ts NOT BETWEEN %" PRId64 " AND %" PRId64
+                                      " UNION ALL SELECT name, category, count, total, self, min, "
+                                      "max"
+                                      " FROM name_stats JOIN main.names USING (name_id) WHERE "
+                                      "bucket_ts BETWEEN %" PRId64 " AND %" PRId64
+                                      " AND profd_is_name_selected(name_id)) GROUP BY 1, 2",
+        minutes.from, minutes.to - 1, minutes.from, minutes.to - 1);
 }
 
 /* Views in the temporary schema hide the tables of the same name. */

@@ -128,7 +128,8 @@ int window_resolve(const struct window_options *window, const struct session_sum
     if (is_left_out(window->from, TIME_AFTER_START))
         from = MIN(session->first_ts, MAX(to, session->start_ts));
     if (window->has_middle) {
-        from = saturating_add(reader_resolve_time(reader, session, window->middle), -(window->width / 2));
+        from = saturating_add(reader_resolve_time(reader, session, window->middle),
+                              -(window->width / 2));
         to = saturating_add(from, window->width);
     }
     if (from > to && !is_left_out(window->from, TIME_AFTER_START) &&

@@ -35,6 +35,11 @@ static void store_reach(struct writer *writer, int64_t earlier_outline_ts)
             sql_int(writer->reach.outline_ts), sql_int(writer->reach.detail_ts));
 }
 
+int64_t expiry_first_part_end(struct writer *writer)
+{
+    return SQL_INT(&writer->sql, INT64_MAX, "SELECT min(to_ts) FROM outline_parts");
+}
+
 int64_t expiry_outline_bytes(struct writer *writer)
 {
     return SQL_INT(&writer->sql, 0, "SELECT sum(bytes) FROM outline_parts");
@@ -193,7 +198,7 @@ bool expiry_thin_detail(struct writer *writer, int64_t before_ts)
 bool expiry_drop_outline_part(struct writer *writer, int64_t latest_end)
 {
     struct sql *sql = &writer->sql;
-    int64_t to = SQL_INT(sql, INT64_MAX, "SELECT min(to_ts) FROM outline_parts");
+    int64_t to = expiry_first_part_end(writer);
     if (to == INT64_MAX || to > latest_end)
         return false;
     int64_t events =

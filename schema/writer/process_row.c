@@ -92,7 +92,7 @@ int64_t process_row_find_or_add(struct writer *writer, const struct stream_sourc
 
     int64_t id = SQL_INT(sql, 0,
                          "UPDATE processes SET end_ts = NULL, end_reason = NULL, used_ts = NULL"
- " WHERE identity = ? RETURNING process_id",
+                         " WHERE identity = ? RETURNING process_id",
                          sql_text(buffer_text(&identity)));
     if (id != 0)
         return id;

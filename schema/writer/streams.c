@@ -42,7 +42,10 @@ struct process_state *process_state_new(struct writer *writer, int64_t id, int64
 struct stream_state *stream_state_new(struct writer *writer, struct process_state *process,
                                       struct text stream_id)
 {
-    struct stream_state *stream = calloc(1, sizeof *stream);
+    /* Its end is told only once, and must not be lost for want of memory then. */
+    bool has_room_for_end = ARRAY_RESERVE(writer->ends, writer->end_capacity,
+                                          writer->end_count + writer->streams.count + 1);
+    struct stream_state *stream = has_room_for_end ? calloc(1, sizeof *stream) : NULL;
     struct stream_state **entry = stream ? hash_map_put(&writer->streams, key_of(stream_id)) : NULL;
     if (!entry) {
         sql_check_memory(&writer->sql, false);
@@ -266,7 +269,7 @@ static void apply_end(struct writer *writer, struct stream_state *stream,
 {
     struct process_state *process = stream->process;
     stream_advance(writer, stream, end->ts);
-    stream_close(writer, stream, end->ts < writer->stop_ts ? end->reason : NULL);
+    stream_close(writer, stream, stream->last_ts < writer->stop_ts ? end->reason : NULL);
     if (list_is_empty(&process->streams))
         process_free(writer, process);
 }
@@ -277,10 +280,10 @@ void streams_apply_ends_again(struct writer *writer)
     for (size_t index = 0; index < writer->end_count; index++) {
         struct pending_end end = writer->ends[index];
         struct stream_state **stream = hash_map_get(&writer->streams, end.key);
-        if (!stream)
-            continue;
-        apply_end(writer, *stream, &end);
-        writer->ends[kept++] = end;
+        if (stream)
+            apply_end(writer, *stream, &end);
+        if (stream || writer->sql.error)
+            writer->ends[kept++] = end;
     }
     writer->end_count = kept;
 }
@@ -288,17 +291,19 @@ void streams_apply_ends_again(struct writer *writer)
 void writer_end_stream(struct writer *writer, const struct stream_source *source,
                        const struct stream_end *end)
 {
-    struct stream_state *stream = writer->is_finished ? NULL : stream_state_for(writer, source);
-    if (!stream)
+    if (writer->is_finished)
         return;
-    if (!end->is_whole && stream->until < writer->stop_ts)
+    struct stream_state *stream = stream_state_for(writer, source);
+    if (stream && !end->is_whole && stream->until < writer->stop_ts)
         writer_record_loss(writer, stream->process, "not_salvaged", stream->until,
                            writer_advance(writer, end->noticed), 0);
-    struct pending_end pending = {
-        stream->key, end->time ? end->time + writer->clock_offset : stream->last_ts, end->reason};
-    if (ARRAY_RESERVE(writer->ends, writer->end_capacity, writer->end_count + 1))
+    struct pending_end pending = {key_of(text_of_bytes(source->hello->id)),
+                                  end->time ? end->time + writer->clock_offset : 0, end->reason};
+    if ((stream || writer->sql.error) &&
+        ARRAY_RESERVE(writer->ends, writer->end_capacity, writer->end_count + 1))
         writer->ends[writer->end_count++] = pending;
-    apply_end(writer, stream, &pending);
+    if (stream)
+        apply_end(writer, stream, &pending);
 }
 
 /* ---- Streams that were there before the writer started over ---- */

@@ -28,17 +28,30 @@ static bool expire_by_size(struct writer *writer)
     return expiry_thin_detail(writer, to) || expiry_drop_outline_part(writer, INT64_MAX);
 }
 
+static bool is_being_read(const struct writer *writer)
+{
+    CLEANUP(lease_release) struct lease lease = {0};
+    return lease_try_for_merging(&lease, writer->path) < 0;
+}
+
+/* A reader of the whole session would otherwise always lose its start. */
 static bool expire_by_time(struct writer *writer)
 {
     const struct retention *retention = &writer->retention;
-    if (expiry_drop_outline_part(writer, writer->last_ts - retention->outline))
-        return true;
-    int64_t oldest = writer->last_ts - retention->keep;
+    int64_t oldest_detail = writer->last_ts - retention->keep;
+    int64_t oldest_outline = writer->last_ts - retention->outline;
     writer->reach.is_catching_up |=
-        oldest - writer->reach.detail_ts >= MIN(retention->keep / 16, 10 * SECOND) ||
+        oldest_detail - writer->reach.detail_ts >= MIN(retention->keep / 16, 10 * SECOND) ||
         writer->is_stopping;
+    writer->reach.is_catching_up &= retention->keep > 0;
+    if (!writer->reach.is_catching_up && expiry_first_part_end(writer) > oldest_outline)
+        return false;
+    int64_t grace = retention->keep > 0 ? MIN(retention->keep, MINUTE) : MINUTE;
+    grace = is_being_read(writer) ? grace : 0;
+    if (expiry_drop_outline_part(writer, oldest_outline - grace))
+        return true;
     writer->reach.is_catching_up =
-        writer->reach.is_catching_up && retention->keep > 0 && expiry_thin_detail(writer, oldest);
+        writer->reach.is_catching_up && expiry_thin_detail(writer, oldest_detail - grace);
     return writer->reach.is_catching_up;
 }
 

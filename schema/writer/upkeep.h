@@ -31,6 +31,7 @@ bool uses_sweep(struct writer *writer);
 bool merge_next_lanes(struct writer *writer);
 
 /* expiry.c */
+int64_t expiry_first_part_end(struct writer *writer);
 int64_t expiry_outline_bytes(struct writer *writer);
 void expiry_add_to_outline(struct writer *writer, int64_t events, int64_t bytes);
 

@@ -101,7 +101,7 @@ static void add_track(struct reading *reading, json_t *event)
     bool is_process = strcmp(string_at(event, "name"), "process_name") == 0;
     struct track track = {integer_at(event, "pid"), is_process ? 0 : integer_at(event, "tid"),
                           string_at(event, "args.name")};
-    bool is_profds_own = strcmp(track.name, "profd") == 0 || strcmp(track.name, "steps") == 0 ||
+    bool is_profds_own = strcmp(track.name, "host") == 0 || strcmp(track.name, "steps") == 0 ||
                          strcmp(track.name, "missing") == 0;
     track.label = is_profds_own
                       ? track.name

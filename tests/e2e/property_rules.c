@@ -152,7 +152,7 @@ static void expect_gap(struct expecting *expecting)
     if (gap.from >= gap.to)
         return;
     struct line line = {.phase = "X",
-                        .process = "profd",
+                        .process = "host",
                         .thread = "missing",
                         .category = "profd.missing",
                         .name = "missing: paused",

@@ -154,7 +154,7 @@ static void write_series(struct play *play)
     writer_advance(writer, end.time + MILLISECOND);
     while (!succeeded(play, writer_finish(writer, &failure)))
         continue;
-    play->totals = writer_totals(writer);
+    play->totals = writer_status(writer).totals;
     writer_free(writer);
 }
 

@@ -124,7 +124,8 @@ static void add_ended_job(struct table *table, Profd__Status *status)
 static int list_jobs(const struct arguments *arguments)
 {
     static const char *const columns[] = {"job",   "attempt",    "user",      "name", "processes",
-                                          "ranks", "world_size", "recording", "pids", "rate", "lost", "lag", "triggered"};
+                                          "ranks", "world_size", "recording", "pids", "rate",
+                                          "lost",  "lag",        "triggered"};
     enum table_format format = TABLE_ALIGNED;
     AUTO_DAEMON_LINK link = {.guest_policy = GUEST_LAST};
     CLEANUP(table_free) struct table table = {0};
@@ -137,7 +138,8 @@ static int list_jobs(const struct arguments *arguments)
         return status;
     Profd__Status daemon = *link.status;
     if (daemon.n_processes > 0)
-        qsort(daemon.processes, daemon.n_processes, sizeof(Profd__ProcessStatus *), compare_processes);
+        qsort(daemon.processes, daemon.n_processes, sizeof(Profd__ProcessStatus *),
+              compare_processes);
     for (size_t index = 0; index < daemon.n_processes;)
         index += add_job(&table, &daemon, index);
     while (daemon.n_triggered > 0)

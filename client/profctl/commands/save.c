@@ -62,8 +62,8 @@ static int save_to_file(struct view *view, struct output *output)
 {
     const char *slash = strrchr(output->target, '/');
     const char *base = slash ? slash + 1 : output->target;
-    AUTO_FREE char *stem =
-        strndup(base, strlen(base) - (ends_with(base, SESSION_SUFFIX) ? strlen(SESSION_SUFFIX) : 0));
+    AUTO_FREE char *stem = strndup(
+        base, strlen(base) - (ends_with(base, SESSION_SUFFIX) ? strlen(SESSION_SUFFIX) : 0));
     struct failure ignored;
     return copy_to(view, output,
                    stem && session_name_check(stem, &ignored) == 0 ? stem : view->session.name);
@@ -78,7 +78,8 @@ static int save_in_folder(struct view *view, const char *folder, const char *nam
                            "that one with `profctl rm %s`",
                            name, name);
     if (access(folder, W_OK) < 0)
-        return SAY_FAILURE("cannot write in %s: %m; save to a file of your own with -o FILE", folder);
+        return SAY_FAILURE("cannot write in %s: %m; save to a file of your own with -o FILE",
+                           folder);
     AUTO_OUTPUT output = {0};
     int status = output_open(&output, buffer_string(&path), true);
     return status != 0 ? status : copy_to(view, &output, name);
@@ -105,7 +106,8 @@ static int save_through_daemon(struct view *view, const char *source, const char
     request.command = PROFD__COMMAND__SAVE;
     request.session = (char *)source;
     request.save = &wanted.save;
-    const Profd__Reply *reply = daemon_link_exchange_slowly(&view->link, &request, &view->link.replies);
+    const Profd__Reply *reply =
+        daemon_link_exchange_slowly(&view->link, &request, &view->link.replies);
     if (daemon_link_report(&view->link, reply) != 0)
         return EXIT_FAILURE;
     report(view, name, (int64_t)reply->size);

@@ -27,17 +27,19 @@ static int print_processes(struct view *view)
 static int print_summary(struct view *view, const struct arguments *arguments,
                          enum table_format format)
 {
-    static const char *const names[] = {"name",       "state",     "path",      "size",    "host",
-                                        "start",      "dur",       "processes", "threads", "spans",
-                                        "first_step", "last_step", "errors", "lost", "detail_from", "trigger"};
+    static const char *const names[] = {"name",    "state", "path",        "size",
+                                        "host",    "start", "dur",         "processes",
+                                        "threads", "spans", "first_step",  "last_step",
+                                        "errors",  "lost",  "detail_from", "trigger"};
     struct sql *sql = &view->reader.sql;
     view_enable_sql(view);
     struct session_facts facts = session_facts_of(&view->reader);
-    SQL_ROWS row = SQL_QUERY(sql, "SELECT (SELECT value FROM meta WHERE key = 'host'),"
-                                  " (SELECT count(*) FROM threads), (SELECT min(step) FROM steps),"
-                                  " (SELECT max(step) FROM steps), (SELECT count(*) FROM errors),"
- " (SELECT kind.value || ': ' || detail.value FROM meta AS kind, meta AS detail"
- " WHERE kind.key = 'trigger' AND detail.key = 'trigger_detail')");
+    SQL_ROWS row = SQL_QUERY(
+        sql, "SELECT (SELECT value FROM meta WHERE key = 'host'),"
+             " (SELECT count(*) FROM threads), (SELECT min(step) FROM steps),"
+             " (SELECT max(step) FROM steps), (SELECT count(*) FROM errors),"
+             " (SELECT kind.value || ': ' || detail.value FROM meta AS kind, meta AS detail"
+             " WHERE kind.key = 'trigger' AND detail.key = 'trigger_detail')");
     if (!sql_next(sql, row))
         return 0;
     const char *path = buffer_string(&view->path);
@@ -56,7 +58,8 @@ static int print_summary(struct view *view, const struct arguments *arguments,
         sql_table_cell(row, 3),
         cell_number(CELL_COUNT, sqlite3_column_int64(row, 4)),
         cell_number(CELL_COUNT, facts.lost),
-        cell_number(view->reader.reach.detail_ts ? CELL_TIME : CELL_NULL, view->reader.reach.detail_ts),
+        cell_number(view->reader.reach.detail_ts ? CELL_TIME : CELL_NULL,
+                    view->reader.reach.detail_ts),
         sql_table_cell(row, 5),
     };
     if (format == TABLE_ALIGNED) {
@@ -93,8 +96,7 @@ const struct command command_show = {
                    "processes.\n",
     .examples = "  profctl show baseline\n"
                 "  profctl show ./copied.db --format json\n",
-    .options =
-        TAKES(SESSION) | TAKES(TABLE_FORMAT) | TAKES_PROCESSES | TAKES(DIR),
+    .options = TAKES(SESSION) | TAKES(TABLE_FORMAT) | TAKES_PROCESSES | TAKES(DIR),
     .most_operands = 1,
     .run = show,
 };

@@ -34,8 +34,9 @@ static void add_row(struct stacks *stacks, sqlite3_stmt *process, const struct l
                     const struct event *span, int64_t ts)
 {
     struct reader *reader = stacks->reader;
-    SQL_ROWS thread = SQL_QUERY(&reader->sql, "SELECT tid, name FROM main.threads WHERE thread_id = ?",
-                                sql_int(chunk->ref.thread_id));
+    SQL_ROWS thread =
+        SQL_QUERY(&reader->sql, "SELECT tid, name FROM main.threads WHERE thread_id = ?",
+                  sql_int(chunk->ref.thread_id));
     bool has_thread = sql_next(&reader->sql, thread);
     struct step_finder step = {0};
     bool is_in_step = reader_find_step(reader, &step, chunk->ref.process_id, ts);
@@ -119,8 +120,9 @@ static bool has_time(const struct arguments *arguments)
 
 static int show_stacks(const struct arguments *arguments)
 {
-    static const char *const columns[] = {"pid",   "rank", "process",  "tid", "thread",        "step",
-                                          "depth", "name", "category", "dur", "start_unknown", "args"};
+    static const char *const columns[] = {"pid",      "rank", "process",       "tid",
+                                          "thread",   "step", "depth",         "name",
+                                          "category", "dur",  "start_unknown", "args"};
     enum table_format format = TABLE_ALIGNED;
     AUTO_VIEW view = {.wants_a_moment = true};
     int status = table_format_of(arguments, &format);

@@ -113,7 +113,8 @@ const struct command command_start = {
                 "  profctl start night --keep 2h --max-size 10G\n"
                 "  profctl start --pid 4242\n"
                 "  profctl start --job 881234\n",
-    .options = TAKES(SESSION) | TAKES(FOR) | TAKES(KEEP) | TAKES(MAX_SIZE) | TAKES(OUTLINE) | TAKES(JOB) | TAKES(PROCESS_TREE),
+    .options = TAKES(SESSION) | TAKES(FOR) | TAKES(KEEP) | TAKES(MAX_SIZE) | TAKES(OUTLINE) |
+               TAKES(JOB) | TAKES(PROCESS_TREE),
     .most_operands = 1,
     .run = start,
 };

@@ -22,7 +22,7 @@ struct row {
     int64_t figures[FIGURES];
     struct percentiles durations;
     bool has_outline; /* some of its spans are known only as sums, so it has no percentiles */
-    char *name; /* only when sorting by it */
+    char *name;       /* only when sorting by it */
 };
 
 /* A span that the window cuts. Its self time there is what its children leave, but a pause may
@@ -75,7 +75,8 @@ static bool add_span(struct tally *tally, const struct event *span, bool is_runn
     struct cut_span *parent = hash_map_get(&tally->cut_spans, MAP_KEY(span->span_id, 0));
     if (parent)
         parent->left_by_children -= dur;
-    bool is_summed = span->ts >= tally->outline_minutes.from && span->ts < tally->outline_minutes.to;
+    bool is_summed =
+        span->ts >= tally->outline_minutes.from && span->ts < tally->outline_minutes.to;
     if ((is_summed && !is_running) || !reader_passes_filters(tally->reader, EVENT_SPAN, span))
         return true;
     struct row *row = row_for(tally, span->name_id);

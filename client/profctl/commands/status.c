@@ -90,12 +90,13 @@ static void report_problems(const Profd__Status *status)
 
 static int show_status(const struct arguments *arguments)
 {
-    static const char *const columns[] = {"name", "state", "dur",      "processes", "events",
-                                          "lost", "rate",  "lag",      "size",      "max_size",
-                                          "detail", "outline", "pid", "job", "error"};
+    static const char *const columns[] = {"name",   "state",   "dur", "processes", "events",
+                                          "lost",   "rate",    "lag", "size",      "max_size",
+                                          "detail", "outline", "pid", "job",       "error"};
     int format = TABLE_ALIGNED;
     AUTO_DAEMON_LINK link = {.guest_policy = GUEST_LAST};
-    int result = option_choice(arguments, OPTION_STATUS_FORMAT, "table|csv|json|prometheus", &format);
+    int result =
+        option_choice(arguments, OPTION_STATUS_FORMAT, "table|csv|json|prometheus", &format);
     if (result == 0)
         result = daemon_link_require(&link, arguments);
     if (result != 0)

@@ -1,8 +1,8 @@
 /* Writes a window as ordinary indexed tables, for tools that load no extension. */
 #include "client/profctl/export/export.h"
 
-#include "client/profctl/nameless_database.h"
 #include "client/profctl/messages.h"
+#include "client/profctl/nameless_database.h"
 #include "schema/reader/scan.h"
 #include "schema/reader/table_columns.h"
 #include "schema/session_file.h"
