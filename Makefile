@@ -3,7 +3,8 @@
 # make demo       records the example program and exports its traces
 # make test       runs the tests; SANITIZE=address or SANITIZE=thread for a checked build
 # make fuzz       runs each fuzzer for FUZZ_SECONDS
-# make bench      measures profd beside the floor and its peers
+# make bench      measures profd beside the floor and its peers, and the service under load
+# make soak       turns a rolling session over 20 times, and checks that nothing grows
 # make lint       runs the formatters' and linters' checks; `make format` applies the formatters
 #
 # demo, test, fuzz, bench and lint first install the Debian or Ubuntu packages that they lack.

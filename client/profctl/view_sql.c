@@ -8,7 +8,7 @@
 
 #define SUM(column)                                                                                \
     "CAST(total(" column " / 1000000) AS INTEGER) * 1000000 + sum(" column " %% 1000000) "         \
-                                                                           "AS " column
+    "AS " column
 
 static void is_selected(sqlite3_context *context, int count, sqlite3_value **values)
 {

@@ -1,8 +1,10 @@
-# `make bench` takes some minutes, and wants the machine to itself. BENCH_FLAGS=--quick is a trial.
+# `make bench` and `make soak` take some minutes, and want the machine to themselves.
+# BENCH_FLAGS=--quick is a trial.
 
-.PHONY: bench bench-programs
+.PHONY: bench bench-programs soak
 
 BENCH_FLAGS_profd = $(WITH_LIBPROFD)
+BENCH_FLAGS_paced = $(WITH_LIBPROFD)
 BENCH_FLAGS_lttng = -llttng-ust -ldl
 BENCH_FLAGS_uftrace = -pg
 
@@ -11,9 +13,14 @@ $(BUILD)/bench/work_%: tests/bench/work_%.c $(wildcard tests/bench/*.h) $(SDK)
 	@echo "  CC  $@"
 	@$(CC) $(AS_USER) -I. $< $(BENCH_FLAGS_$*) -o $@
 
-bench-programs: all $(addprefix $(BUILD)/bench/work_,floor profd lttng uftrace)
+bench-programs: all $(addprefix $(BUILD)/bench/work_,floor profd paced lttng uftrace)
 
 bench:
 	@scripts/packages install build bench
 	@$(MAKE) --no-print-directory -j$(JOBS) bench-programs
 	@python3 -B tests/bench/bench.py $(BUILD) $(BENCH_FLAGS)
+
+soak:
+	@scripts/packages install build bench
+	@$(MAKE) --no-print-directory -j$(JOBS) all $(BUILD)/bench/work_paced
+	@python3 -B tests/bench/soak.py $(BUILD) $(BENCH_FLAGS)

@@ -8,6 +8,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+import load
+from report import print_table, target
 from tools import Lttng, Profd, Recording, Uftrace, call, peak_mib, timed_to_file
 
 TOOLS = ("profd", "floor", "LTTng-UST", "uftrace")
@@ -93,19 +95,6 @@ def describe(values: list[float] | None) -> str:
     return f"{statistics.median(values):.3g} ({min(values):.3g}-{max(values):.3g})"
 
 
-def print_table(rows: list[tuple[str, ...]]) -> None:
-    print()
-    for index, row in enumerate(rows):
-        print("| " + " | ".join(row) + " |")
-        if index == 0:
-            print("|---" * len(row) + "|")
-
-
-def target(what: str, value: float, unit: str, bound: str, limit: float) -> tuple[str, ...]:
-    is_met = value <= limit if bound == "at most" else value >= limit
-    return what, f"{value:.3g} {unit}", f"{bound} {limit:g}", "met" if is_met else "MISSED"
-
-
 def report(bench: Bench) -> None:
     samples = compare_with_peers(bench)
     figures = (EMIT, EMIT_WITH, IDLE, RATE, SIZE, EXPORT)
@@ -143,12 +132,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("--quick", action="store_true", help="a small trial, to see that it runs")
+    parser.add_argument("--only", choices=("peers", "load"), help="one half of the benchmark")
     options = parser.parse_args()
     build = options.build.resolve()
     spans, rounds = (250_000, 1) if options.quick else (5_000_000, 5)
     with tempfile.TemporaryDirectory(prefix="profd-bench-", dir="/var/tmp") as folder:
         scratch = Path(folder)
-        report(Bench(build, scratch, spans, rounds, Profd(build, scratch)))
+        profd = Profd(build, scratch)
+        if options.only != "load":
+            report(Bench(build, scratch, spans, rounds, profd))
+        if options.only != "peers":
+            rows = load.measure(profd, options.quick)
+            print_table([("Target", "Measured", "Limit", "Result"), *rows])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """How each tool records the benchmark's work, and how a recording is checked and exported."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 Word = str | int | Path
 
@@ -88,14 +90,27 @@ class Profd:
         os.environ["PROFD_SOCKET"] = str(scratch / "profd.sock")
 
     @contextmanager
-    def daemon(self) -> Iterator[int]:
-        command = [str(self.build / "bin/profd"), "--dir", str(self.folder)]
+    def daemon(self, *options: str) -> Iterator[int]:
+        command = [str(self.build / "bin/profd"), "--dir", str(self.folder), *options]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
             try:
                 wait_until(lambda: succeeds(self.profctl, "status"), "profd")
                 yield process.pid
             finally:
                 process.terminate()
+
+    @contextmanager
+    def service(self, config: str) -> Iterator[int]:
+        """A daemon with this configuration and an empty folder."""
+        shutil.rmtree(self.folder, ignore_errors=True)
+        path = self.folder.with_name("profd.conf")
+        path.write_text(config)
+        with self.daemon("--config", str(path)) as pid:
+            yield pid
+
+    def rows(self, command: str) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = json.loads(call(self.profctl, command, "--format", "json"))
+        return rows
 
     def file(self, name: str) -> Path:
         return self.folder / f"{name}.db"
