@@ -12,6 +12,12 @@ uint32_t text_hash(struct text text)
         hash = (hash ^ word) * 0x9e3779b97f4a7c15U;
         hash ^= hash >> 32;
     }
+    if (done > 0 && done < text.size) {
+        uint64_t last_word = 0;
+        memcpy(&last_word, text.data + text.size - sizeof last_word, sizeof last_word);
+        hash = (hash ^ last_word) * 0x9e3779b97f4a7c15U;
+        done = text.size;
+    }
     for (; done < text.size; done++)
         hash = (hash << 8 | hash >> 56) ^ (unsigned char)text.data[done];
     return (uint32_t)((hash ^ hash >> 29) * 0xd6e8feb86659fd93U >> 32);
@@ -76,6 +82,7 @@ void string_table_clear(struct string_table *table)
     for (size_t index = table->count; index-- > 0;)
         *bucket_of(table, string_table_get(table, index), table->entries[index].hash) = 0;
     table->count = 0;
+    table->stamp = 0;
     buffer_clear(&table->bytes);
 }
 

@@ -16,6 +16,7 @@ struct string_table {
     size_t capacity;
     uint32_t *buckets; /* an entry's index plus one, or zero */
     size_t bucket_count;
+    uint64_t stamp; /* for its user, to tell it from all others; 0 again once it is emptied */
 };
 
 uint32_t text_hash(struct text text);

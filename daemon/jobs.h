@@ -9,6 +9,7 @@ struct batch_job {
     struct job job;
     struct stream *stream;
     const char *broken_rule;
+    bool is_pressing; /* someone is waiting for it, or for the room that it takes */
     size_t size;
     char *body;
 };
@@ -62,6 +63,8 @@ struct store {
     uv_cond_t has_jobs;
     struct job_queue to_do;
     struct job_queue done;
+    bool is_wanted;        /* for more than batches that can wait */
+    bool is_commit_coming; /* so the thread will soon wake by itself */
     bool wants_refresh;
     struct config wanted_config;
 
@@ -129,7 +132,10 @@ void store_publish(struct store *store, struct open_session *open);
 
 /* The time of the next thing to do but a commit, and doing what is due of those. */
 int64_t store_next_duty(const struct store *store);
-void store_do_duties(struct store *store, bool should_refresh);
+void store_do_duties(struct store *store);
+
+/* After a change to the configuration or the folder. */
+void store_refresh_now(struct store *store);
 
 void store_quit(struct store *store);
 

@@ -6,9 +6,18 @@
 #include "daemon/saves.h"
 #include "daemon/sessions.h"
 #include "daemon/streams.h"
+#include "proto/batch_unpack.h"
 
 /* Producers are not read while more than this waits for the thread. */
 #define THROTTLE_BYTES (8 * MIB)
+
+/* Up to this much waits for the thread's next commit without waking it. Taking many batches in one
+ * go, stream by stream, saves the wakings and finds each stream's state in the cache. */
+#define QUIET_BYTES (2 * MIB)
+
+enum {
+    LOOK_AHEAD = 64
+};
 
 static void queue_init(struct job_queue *queue)
 {
@@ -30,62 +39,110 @@ static struct job *queue_pop(struct job_queue *queue)
     return job;
 }
 
+/* Batches of different streams may pass each other, but nothing passes any other job. */
+static struct job *queue_pop_preferring(struct job_queue *queue, const struct stream *stream)
+{
+    struct job **link = &queue->first;
+    for (int passed = 0; passed < LOOK_AHEAD && *link && (*link)->kind == JOB_BATCH; passed++) {
+        struct job *job = *link;
+        if (((struct batch_job *)job)->stream != stream) {
+            link = &job->next;
+            continue;
+        }
+        *link = job->next;
+        if (!job->next)
+            queue->last_link = link;
+        return job;
+    }
+    return queue_pop(queue);
+}
+
 /* ---- On the thread ---- */
 
-void store_return(struct store *store, struct job *job)
+/* The loop need not hear of a batch at once: an acknowledgement follows with the commit. */
+static void hand_back(struct store *store, struct job *job, bool should_wake)
 {
     uv_mutex_lock(&store->lock);
     queue_push(&store->done, job);
-    uv_async_send(&store->wake_loop);
+    if (should_wake)
+        uv_async_send(&store->wake_loop);
     uv_mutex_unlock(&store->lock);
 }
 
-/* NULL when something else is due. An urgent commit first takes in what is already waiting. */
-static struct job *wait_for_job(struct store *store, bool *should_refresh)
+void store_return(struct store *store, struct job *job)
 {
-    int64_t duty = store_next_duty(store);
-    duty = store->commit_deadline ? MIN(duty, store->commit_deadline) : duty;
-    uv_mutex_lock(&store->lock);
-    struct job *job = NULL;
-    while (!store->wants_refresh && monotonic_now() < duty) {
-        job = queue_pop(&store->to_do);
-        if (job || store->is_urgent)
-            break;
-        uv_cond_timedwait(&store->has_jobs, &store->lock,
-                          (uint64_t)milliseconds_until(duty) * MILLISECOND);
-    }
-    *should_refresh = store->wants_refresh && !job;
-    if (*should_refresh) {
-        store->config = store->wanted_config;
-        store->wants_refresh = false;
-    }
-    uv_mutex_unlock(&store->lock);
-    return job;
+    hand_back(store, job, true);
 }
 
 static void do_job(struct store *store, struct job *job)
 {
-    if (job->kind == JOB_BATCH)
-        store_do_batch(store, (struct batch_job *)job);
-    else if (job->kind == JOB_JOIN)
+    bool should_wake = true;
+    if (job->kind == JOB_BATCH) {
+        struct batch_job *batch = (struct batch_job *)job;
+        store_do_batch(store, batch);
+        should_wake = batch->is_pressing || batch->broken_rule || batch->stream->store.is_broken;
+    } else if (job->kind == JOB_JOIN) {
         store_do_join(store, (struct join_job *)job);
-    else if (job->kind == JOB_END_STREAM)
+    } else if (job->kind == JOB_END_STREAM) {
         store_do_end_stream(store, STREAM_OF_END_JOB(job));
-    else
+    } else {
         store_do_request(store, (struct store_request *)job);
-    store_return(store, job);
+    }
+    hand_back(store, job, should_wake);
+}
+
+static int64_t next_deadline(const struct store *store)
+{
+    int64_t duty = store_next_duty(store);
+    return store->commit_deadline ? MIN(duty, store->commit_deadline) : duty;
+}
+
+/* Waits for jobs or for the time of some other work, and takes all the jobs that there are. */
+static bool take_jobs(struct store *store, struct job_queue *taken)
+{
+    int64_t deadline = next_deadline(store);
+    uv_mutex_lock(&store->lock);
+    store->is_commit_coming = store->commit_deadline != 0;
+    while (!store->is_wanted && monotonic_now() < deadline &&
+           (store->is_commit_coming || !store->to_do.first))
+        uv_cond_timedwait(&store->has_jobs, &store->lock,
+                          (uint64_t)milliseconds_until(deadline) * MILLISECOND);
+    queue_init(taken);
+    if (store->to_do.first)
+        *taken = store->to_do;
+    queue_init(&store->to_do);
+    bool should_refresh = store->wants_refresh;
+    if (should_refresh)
+        store->config = store->wanted_config;
+    store->is_wanted = store->wants_refresh = false;
+    uv_mutex_unlock(&store->lock);
+    return should_refresh;
+}
+
+/* False once it has come to the last job. */
+static bool do_jobs(struct store *store, struct job_queue *jobs)
+{
+    const struct stream *last = NULL;
+    for (struct job *job; (job = queue_pop_preferring(jobs, last));) {
+        if (job == &store->quit)
+            return false;
+        last = job->kind == JOB_BATCH ? ((struct batch_job *)job)->stream : NULL;
+        do_job(store, job);
+    }
+    return true;
 }
 
 static void run_thread(void *context)
 {
     struct store *store = context;
-    bool should_refresh = false;
-    for (struct job *job = NULL; (job = wait_for_job(store, &should_refresh)) != &store->quit;) {
-        if (job) {
-            do_job(store, job);
-            continue;
-        }
-        store_do_duties(store, should_refresh);
+    for (;;) {
+        struct job_queue jobs;
+        bool should_refresh = take_jobs(store, &jobs);
+        if (should_refresh)
+            store_refresh_now(store);
+        if (!do_jobs(store, &jobs))
+            break;
+        store_do_duties(store);
         if (store->is_urgent ||
             (store->commit_deadline && monotonic_now() >= store->commit_deadline))
             store_commit_all(store);
@@ -153,13 +210,21 @@ static void on_jobs_done(uv_async_t *handle)
     }
 }
 
-static void give(struct store *store, struct job *job, enum job_kind kind)
+static void enqueue(struct store *store, struct job *job, enum job_kind kind, bool is_pressing)
 {
     job->kind = kind;
     uv_mutex_lock(&store->lock);
     queue_push(&store->to_do, job);
+    store->is_wanted |= is_pressing;
+    bool should_wake = is_pressing || !store->is_commit_coming;
     uv_mutex_unlock(&store->lock);
-    uv_cond_signal(&store->has_jobs);
+    if (should_wake)
+        uv_cond_signal(&store->has_jobs);
+}
+
+static void give(struct store *store, struct job *job, enum job_kind kind)
+{
+    enqueue(store, job, kind, true);
 }
 
 void store_submit(struct store *store, struct store_request *request)
@@ -182,7 +247,8 @@ void store_add_batch(struct store *store, struct stream *stream, struct text fra
                               .size = frame_body.size,
                               .body = memcpy(body, frame_body.data, frame_body.size)};
     store->queued_bytes += job->size + sizeof *job;
-    give(store, &job->job, JOB_BATCH);
+    job->is_pressing = store->queued_bytes > QUIET_BYTES || batch_is_urgent(frame_body);
+    enqueue(store, &job->job, JOB_BATCH, job->is_pressing);
     if (store->queued_bytes > THROTTLE_BYTES)
         connections_set_throttled(store->daemon, true);
 }
@@ -207,7 +273,7 @@ void store_refresh(struct store *store)
 {
     uv_mutex_lock(&store->lock);
     store->wanted_config = store->daemon->config;
-    store->wants_refresh = true;
+    store->is_wanted = store->wants_refresh = true;
     uv_mutex_unlock(&store->lock);
     uv_cond_signal(&store->has_jobs);
 }
@@ -259,7 +325,8 @@ int store_new(struct daemon *daemon, struct store **result)
 
 int store_start(struct store *store)
 {
-    store_do_duties(store, true);
+    store_refresh_now(store);
+    store_do_duties(store);
     store_commit_all(store);
     return uv_thread_create(&store->thread, run_thread, store);
 }

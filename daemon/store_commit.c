@@ -101,6 +101,7 @@ static void acknowledge_all(struct store *store)
 
 void store_commit_all(struct store *store)
 {
+    bool has_taken_much = store->uncommitted_bytes > 64 * KIB;
     store->commit_deadline = 0;
     store->uncommitted_bytes = 0;
     store->is_urgent = false;
@@ -114,6 +115,9 @@ void store_commit_all(struct store *store)
             store_try_to_finish(store, open, &failure);
     }
     acknowledge_all(store);
+    /* While events flow, the next batches need not wake the thread. */
+    if (has_taken_much)
+        store_schedule_commit(store, COMMIT_PERIOD);
     bool has_more = false;
     for (struct open_session *open = store->sessions; open; open = open->next) {
         has_more |= open->session && writer_upkeep(open->writer, UPKEEP_TURN);
@@ -177,16 +181,19 @@ int64_t store_next_duty(const struct store *store)
     return is_sampling(store) ? MIN(duty, store->next_sample) : duty;
 }
 
-void store_do_duties(struct store *store, bool should_refresh)
+void store_refresh_now(struct store *store)
+{
+    store->next_scan = 0;
+    store->next_sample = MIN(store->next_sample, monotonic_now() + store->config.sampling_period);
+    store_schedule_commit(store, 0);
+}
+
+void store_do_duties(struct store *store)
 {
     int64_t now = monotonic_now();
-    if (should_refresh || now >= store->next_scan) {
+    if (now >= store->next_scan) {
         disk_scan(store);
         store->next_scan = now + SCAN_PERIOD;
-    }
-    if (should_refresh) {
-        store->next_sample = MIN(store->next_sample, now + store->config.sampling_period);
-        store_schedule_commit(store, 0);
     }
     if (is_sampling(store) && now >= store->next_sample)
         sampling_take(store);

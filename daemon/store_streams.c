@@ -3,6 +3,7 @@
 
 #include "daemon/log.h"
 #include "proto/batch_check.h"
+#include "proto/batch_unpack.h"
 #include "proto/salvage.h"
 
 #include <pwd.h>
@@ -23,8 +24,15 @@ static void write_batch(struct store *store, struct open_session *open, struct s
 static size_t count_open_spans(const Profd__Thread *thread)
 {
     size_t count = 0;
-    for (size_t span = 0; span < thread->span_flags.len; span++)
-        count += thread->span_flags.data[span] & PROFD__SPAN_FLAG__OPEN;
+    const uint64_t in_each_byte = 0x0101010101010101U;
+    const uint8_t *flags = thread->span_flags.data;
+    size_t span = 0;
+    for (uint64_t word = 0; span + sizeof word <= thread->span_flags.len; span += sizeof word) {
+        memcpy(&word, flags + span, sizeof word);
+        count += (word & in_each_byte * PROFD__SPAN_FLAG__OPEN) * in_each_byte >> 56;
+    }
+    for (; span < thread->span_flags.len; span++)
+        count += flags[span] & PROFD__SPAN_FLAG__OPEN;
     return count;
 }
 
@@ -82,7 +90,7 @@ static const Profd__ToDaemon *unpack_patiently(struct message_arena *memory, str
 {
     int64_t deadline = monotonic_now() + MEMORY_PATIENCE;
     for (;;) {
-        const Profd__ToDaemon *message = frame_unpack(memory, &profd__to_daemon__descriptor, body);
+        const Profd__ToDaemon *message = batch_unpack(memory, body);
         if (message || !memory->is_out_of_memory || monotonic_now() > deadline)
             return message;
         message_arena_free(memory);

@@ -6,10 +6,21 @@
 
 static bool all_below(const uint32_t *values, size_t count, size_t limit)
 {
-    bool is_past = false;
-    for (size_t index = 0; index < count; index++)
-        is_past |= values[index] >= limit;
-    return !is_past;
+    enum {
+        BLOCK = 16 /* a fixed length is what gets the inner loop vectorised */
+    };
+    uint32_t bound = (uint32_t)MIN(limit, UINT32_MAX);
+    uint32_t is_past[BLOCK] = {0};
+    size_t index = 0;
+    for (; index + BLOCK <= count; index += BLOCK) {
+        for (size_t within = 0; within < BLOCK; within++)
+            is_past[within] |= values[index + within] >= bound;
+    }
+    for (size_t within = 0; within < BLOCK; within++) {
+        if (is_past[within] || (index + within < count && values[index + within] >= bound))
+            return false;
+    }
+    return true;
 }
 
 static bool columns_agree(const Profd__Thread *thread)
@@ -84,6 +95,8 @@ static const char *check_points(const Profd__Batch *batch, const Profd__Thread *
 
 static const char *check_args(const Profd__Batch *batch, const Profd__Thread *thread)
 {
+    if (!all_below(thread->arg_key, thread->n_arg_key, batch->n_strings))
+        return "an argument has a string that is not there";
     for (size_t index = 0; index < thread->n_arg_owner; index++) {
         uint32_t owner = thread->arg_owner[index];
         unsigned type = thread->arg_type.data[index];
@@ -91,9 +104,8 @@ static const char *check_args(const Profd__Batch *batch, const Profd__Thread *th
             return "an argument belongs to an event that is not there";
         if (type > PROFD__ARG_TYPE__STRING)
             return "an argument is of an unknown type";
-        if (thread->arg_key[index] >= batch->n_strings ||
-            (type == PROFD__ARG_TYPE__STRING &&
-             (uint64_t)thread->arg_value[index] >= batch->n_strings))
+        if (type == PROFD__ARG_TYPE__STRING &&
+            (uint64_t)thread->arg_value[index] >= batch->n_strings)
             return "an argument has a string that is not there";
     }
     return NULL;

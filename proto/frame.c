@@ -76,6 +76,11 @@ static void *arena_allocate(void *context, size_t size)
     return block->bytes + block->used - size;
 }
 
+void *message_arena_allocate(struct message_arena *arena, size_t size)
+{
+    return arena_allocate(arena, size);
+}
+
 static void arena_keep(void *context, void *memory)
 {
     (void)context;

@@ -31,6 +31,7 @@ struct message_arena {
 void *frame_unpack(struct message_arena *arena, const ProtobufCMessageDescriptor *type,
                    struct text body);
 
+void *message_arena_allocate(struct message_arena *arena, size_t size);
 void message_arena_free(struct message_arena *arena);
 
 static inline struct text text_of_bytes(ProtobufCBinaryData bytes)

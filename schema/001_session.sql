@@ -138,13 +138,39 @@ CREATE TABLE name_stats (
     PRIMARY KEY (bucket_ts, name_id, process_id)
 ) WITHOUT ROWID;
 
+-- A running process's latest sums wait here for some seconds, because one row is far quicker to write
+-- than one for each name. `sums` has seven decimal numbers for each, all padded to `width`. It is not
+-- JSON, whose functions SQLite 3.40 does not allow in the view of a file that it does not trust.
+CREATE TABLE waiting_stats (
+    process_id INTEGER PRIMARY KEY REFERENCES processes,
+    width INTEGER NOT NULL,
+    sums BLOB NOT NULL
+);
+
+CREATE VIEW waiting_name_stats AS
+WITH RECURSIVE places (process_id, at, step, size) AS (
+    SELECT process_id, 1, 7 * width, length(sums) FROM waiting_stats WHERE width > 0
+    UNION ALL
+    SELECT process_id, at + step, step, size FROM places WHERE at + step < size
+)
+SELECT CAST(substr(sums, at, width) AS INTEGER) * 60000000000 AS bucket_ts,
+       CAST(substr(sums, at + width, width) AS INTEGER) AS name_id,
+       process_id,
+       CAST(substr(sums, at + 2 * width, width) AS INTEGER) AS count,
+       CAST(substr(sums, at + 3 * width, width) AS INTEGER) AS total,
+       CAST(substr(sums, at + 4 * width, width) AS INTEGER) AS self,
+       CAST(substr(sums, at + 5 * width, width) AS INTEGER) AS min,
+       CAST(substr(sums, at + 6 * width, width) AS INTEGER) AS max
+FROM places JOIN waiting_stats USING (process_id);
+
 -- A plain sum that overflows would fail the whole query; these are exact, or else become real.
 CREATE VIEW op_stats AS
 SELECT name, category, sum(count) AS count,
        CAST(total(total / 1000000) AS INTEGER) * 1000000 + sum(total % 1000000) AS total,
        CAST(total(self / 1000000) AS INTEGER) * 1000000 + sum(self % 1000000) AS self,
        min(min) AS min, max(max) AS max
-FROM name_stats JOIN names USING (name_id)
+FROM (SELECT * FROM name_stats UNION ALL SELECT * FROM waiting_name_stats)
+JOIN names USING (name_id)
 GROUP BY name_id;
 
 -- The tables from here to `readme` are storage, for profd's own use.

@@ -1,7 +1,7 @@
 #include "schema/chunk_codec.h"
 
+#include "common/varint.h"
 #include "schema/span_prediction.h"
-#include "schema/varint.h"
 
 #include <errno.h>
 #include <zstd.h>
@@ -46,96 +46,142 @@ static bool clear_last_of_key(struct chunk_codec *codec, size_t string_count)
 
 /* ---- Encoding ---- */
 
-static void finish_section(struct chunk_codec *codec, unsigned tag, enum coding coding)
+static void append_section(struct chunk_codec *codec, unsigned tag, enum coding coding,
+                           const void *start, const void *end)
 {
+    size_t size = (size_t)((const char *)end - (const char *)start);
     varint_append(&codec->plain, tag);
     varint_append(&codec->plain, coding);
-    varint_append(&codec->plain, codec->section.size);
-    buffer_append(&codec->plain, codec->section.data, codec->section.size);
-    codec->plain.failed |= codec->section.failed;
-    buffer_clear(&codec->section);
+    varint_append(&codec->plain, size);
+    buffer_append(&codec->plain, start, size);
 }
 
-static inline uint8_t *write_column(uint8_t *output, const struct event *events, size_t count,
-                                    enum event_field field, enum coding coding)
+/* One field of each of some structures. */
+struct column {
+    const int64_t *first;
+    size_t stride; /* in bytes */
+};
+
+static inline uint8_t *write_column(uint8_t *output, struct column column, size_t count,
+                                    enum coding coding)
 {
     uint64_t previous = 0;
-    for (size_t index = 0; index < count; index++) {
-        uint64_t value = (uint64_t)events[index].fields[field];
-        output = varint_write(output, coding == CODING_DOUBLE ? __builtin_bswap64(value ^ previous)
+    const char *place = (const char *)column.first;
+#pragma GCC unroll 2
+    for (size_t index = 0; index < count; index++, place += column.stride) {
+        uint64_t value = *(const uint64_t *)(const void *)place;
+        output =
+            varint_write_wide(output, coding == CODING_DOUBLE ? __builtin_bswap64(value ^ previous)
                                                               : zigzag(value - previous));
         previous = coding == CODING_PLAIN ? 0 : value;
     }
     return output;
 }
 
-static void encode_fields(struct chunk_codec *codec, enum event_kind kind,
-                          const struct event *events, size_t count)
+static struct column column_of(const struct chunk_codec *codec, enum event_kind kind,
+                               const struct event *events, enum event_field field)
 {
-    int64_t bits_in_use[FIELD_COUNT] = {0};
-    for (size_t index = 0; index < count; index++) {
+    const struct span_residual *residuals = codec->residuals;
+    if (kind == EVENT_SPAN && field == FIELD_TS)
+        return (struct column){&residuals->ts, sizeof *residuals};
+    if (kind == EVENT_SPAN && field == FIELD_SPAN_ID)
+        return (struct column){&residuals->span_id, sizeof *residuals};
+    if (kind == EVENT_SPAN && field == FIELD_VALUE)
+        return (struct column){&residuals->child_dur, sizeof *residuals};
+    return (struct column){&events->fields[field], sizeof *events};
+}
+
+static void find_bits_in_use(const struct chunk_codec *codec, enum event_kind kind,
+                             const struct event_list *list, int64_t bits[FIELD_COUNT])
+{
+    int64_t found[FIELD_COUNT] = {0};
+    for (size_t index = 0; index < list->count; index++) {
 #pragma GCC unroll 16
         for (size_t field = 0; field < FIELD_COUNT; field++)
-            bits_in_use[field] |= events[index].fields[field];
+            found[field] |= list->events[index].fields[field];
     }
+    memcpy(bits, found, sizeof found);
+    if (kind != EVENT_SPAN)
+        return;
+    struct span_residual all = {0};
+    for (size_t index = 0; index < list->count; index++) {
+        all.ts |= codec->residuals[index].ts;
+        all.span_id |= codec->residuals[index].span_id;
+        all.child_dur |= codec->residuals[index].child_dur;
+    }
+    bits[FIELD_TS] = all.ts;
+    bits[FIELD_SPAN_ID] = all.span_id;
+    bits[FIELD_VALUE] = all.child_dur;
+}
+
+static void encode_fields(struct chunk_codec *codec, enum event_kind kind,
+                          const struct event_list *list)
+{
+    int64_t bits_in_use[FIELD_COUNT];
+    find_bits_in_use(codec, kind, list, bits_in_use);
+    uint8_t *start = (uint8_t *)codec->section.data;
     for (enum event_field field = 0; field < FIELD_COUNT; field++) {
         if (bits_in_use[field] == 0)
             continue;
         enum coding coding = choose_coding(kind, field);
-        if (buffer_reserve(&codec->section, count * VARINT_MAX_SIZE)) {
-            uint8_t *start = (uint8_t *)codec->section.data;
-            /* Spelt out so that the common case gets a loop of its own. */
-            uint8_t *end = coding == CODING_PLAIN
-                               ? write_column(start, events, count, field, CODING_PLAIN)
-                               : write_column(start, events, count, field, coding);
-            codec->section.size = (size_t)(end - start);
-        }
-        finish_section(codec, field, coding);
+        struct column column = column_of(codec, kind, list->events, field);
+        /* Spelt out so that each coding gets a loop of its own. */
+        uint8_t *end = NULL;
+        if (coding == CODING_PLAIN)
+            end = write_column(start, column, list->count, CODING_PLAIN);
+        else if (coding == CODING_DIFFERENCE)
+            end = write_column(start, column, list->count, CODING_DIFFERENCE);
+        else
+            end = write_column(start, column, list->count, CODING_DOUBLE);
+        append_section(codec, field, coding, start, end);
     }
 }
 
-static uint64_t encode_arg_value(struct chunk_codec *codec, const struct arg *arg)
+static inline uint64_t encode_arg_value(uint64_t *last_of_key, struct arg arg)
 {
-    uint64_t value = (uint64_t)arg->value;
-    if (arg->type != ARG_INT)
-        return arg->type == ARG_DOUBLE ? __builtin_bswap64(value) : value;
-    uint64_t difference = value - codec->last_of_key[arg->key];
-    codec->last_of_key[arg->key] = value;
+    uint64_t value = (uint64_t)arg.value;
+    if (arg.type != ARG_INT)
+        return arg.type == ARG_DOUBLE ? __builtin_bswap64(value) : value;
+    uint64_t difference = value - last_of_key[arg.key];
+    last_of_key[arg.key] = value;
     return zigzag(difference);
 }
 
-static void encode_arg_column(struct chunk_codec *codec, const struct event_list *list,
-                              unsigned tag)
+static void encode_strings(struct chunk_codec *codec, const struct string_table *strings)
 {
-    struct buffer *section = &codec->section;
-    if (buffer_reserve(section, (list->count + list->arg_count) * VARINT_MAX_SIZE)) {
-        uint8_t *output = (uint8_t *)section->data;
-        for (const struct event *event = list->events; event < list->events + list->count;
-             event++) {
-            if (tag == TAG_ARG_COUNTS)
-                output = varint_write(output, event->arg_count);
-            for (size_t index = 0; tag != TAG_ARG_COUNTS && index < event->arg_count; index++) {
-                const struct arg *arg = &list->args[event->first_arg + index];
-                output = varint_write(output, tag == TAG_ARG_KEYS
-                                                  ? (uint64_t)arg->key << ARG_TYPE_BITS | arg->type
-                                                  : encode_arg_value(codec, arg));
-            }
-        }
-        section->size = (size_t)(output - (uint8_t *)section->data);
+    uint8_t *output = (uint8_t *)codec->section.data;
+    for (size_t index = 0; index < strings->count; index++) {
+        struct text text = string_table_get(strings, index);
+        output = mempcpy(varint_write(output, text.size), text.data, text.size);
     }
-    finish_section(codec, tag, CODING_PLAIN);
+    append_section(codec, TAG_STRINGS, CODING_PLAIN, codec->section.data, output);
 }
 
+/* The three columns are written side by side, each in a part of the scratch space. */
 static void encode_args(struct chunk_codec *codec, const struct event_list *list)
 {
-    for (size_t index = 0; index < list->strings.count; index++) {
-        struct text text = string_table_get(&list->strings, index);
-        varint_append(&codec->section, text.size);
-        buffer_append(&codec->section, text.data, text.size);
+    uint8_t *const first_count = (uint8_t *)codec->section.data;
+    uint8_t *const first_key = first_count + list->count * VARINT_MAX_SIZE;
+    uint8_t *const first_value = first_key + list->arg_count * VARINT_MAX_SIZE;
+    uint8_t *counts = first_count;
+    uint8_t *keys = first_key;
+    uint8_t *values = first_value;
+    uint64_t *last_of_key = codec->last_of_key;
+    const struct arg *args = list->args;
+    for (const struct event *event = list->events, *end = event + list->count; event < end;
+         event++) {
+        const struct arg *next = args + event->first_arg;
+        const struct arg *last = next + event->arg_count;
+        counts = varint_write(counts, event->arg_count);
+        for (; next < last; next++) {
+            struct arg arg = *next;
+            keys = varint_write(keys, (uint64_t)arg.key << ARG_TYPE_BITS | arg.type);
+            values = varint_write(values, encode_arg_value(last_of_key, arg));
+        }
     }
-    finish_section(codec, TAG_STRINGS, CODING_PLAIN);
-    for (unsigned tag = TAG_ARG_COUNTS; tag <= TAG_ARG_VALUES; tag++)
-        encode_arg_column(codec, list, tag);
+    append_section(codec, TAG_ARG_COUNTS, CODING_PLAIN, first_count, counts);
+    append_section(codec, TAG_ARG_KEYS, CODING_PLAIN, first_key, keys);
+    append_section(codec, TAG_ARG_VALUES, CODING_PLAIN, first_value, values);
 }
 
 static int compress(struct chunk_codec *codec, struct buffer *chunk)
@@ -161,21 +207,23 @@ static int compress(struct chunk_codec *codec, struct buffer *chunk)
 int chunk_encode(struct chunk_codec *codec, enum event_kind kind, const struct event_list *list,
                  struct buffer *chunk)
 {
-    const struct event *events = list->events;
-    if (!clear_last_of_key(codec, list->strings.count))
-        return -ENOMEM;
-    if (kind == EVENT_SPAN) {
-        if (!ARRAY_RESERVE(codec->scratch, codec->scratch_capacity, list->count))
-            return -ENOMEM;
-        span_prediction_subtract(list->events, codec->scratch, list->count);
-        events = codec->scratch;
-    }
-    buffer_clear(&codec->plain);
+    const struct string_table *strings = &list->strings;
     buffer_clear(&codec->section);
+    if (!clear_last_of_key(codec, strings->count) ||
+        !ARRAY_RESERVE(codec->residuals, codec->residual_capacity, list->count) ||
+        !buffer_reserve(&codec->section,
+                        (list->count + 2 * list->arg_count + strings->count) * VARINT_MAX_SIZE +
+                            strings->bytes.size))
+        return -ENOMEM;
+    if (kind == EVENT_SPAN)
+        span_prediction_subtract(list->events, codec->residuals, list->count);
+    buffer_clear(&codec->plain);
     varint_append(&codec->plain, list->count);
-    encode_fields(codec, kind, events, list->count);
-    if (list->arg_count > 0)
+    encode_fields(codec, kind, list);
+    if (list->arg_count > 0) {
+        encode_strings(codec, strings);
         encode_args(codec, list);
+    }
     if (list->count > CHUNK_MAX_EVENTS || codec->plain.size > MAX_PLAIN_SIZE)
         return -E2BIG;
     return compress(codec, chunk);
@@ -358,7 +406,7 @@ void chunk_codec_free(struct chunk_codec *codec)
     ZSTD_freeDCtx(codec->decompressor);
     buffer_free(&codec->plain);
     buffer_free(&codec->section);
-    free(codec->scratch);
+    free(codec->residuals);
     free(codec->last_of_key);
     *codec = (struct chunk_codec){0};
 }

@@ -37,8 +37,8 @@ struct chunk_codec {
     struct ZSTD_DCtx_s *decompressor;
     struct buffer plain;
     struct buffer section;
-    struct event *scratch;
-    size_t scratch_capacity;
+    struct span_residual *residuals;
+    size_t residual_capacity;
     uint64_t *last_of_key;
     size_t key_capacity;
 };

@@ -1,5 +1,7 @@
 #include "schema/chunk_rows.h"
 
+#include "common/json.h"
+
 /* ---- Chunks ---- */
 
 struct chunk_bounds chunk_bounds_of(const struct event_list *list)
@@ -153,4 +155,59 @@ void span_stats_store(struct sql *sql, int64_t process_id, struct hash_map *map)
                 sql_int(stats->count), sql_int(stats->total), sql_int(stats->self),
                 sql_int(stats->min), sql_int(stats->max));
     hash_map_free(map);
+}
+
+enum {
+    PACKED_NUMBERS = 7
+};
+
+size_t span_stats_pack(struct buffer *sums, const struct hash_map *map)
+{
+    uint64_t largest = 0;
+    size_t position = 0;
+    struct map_key key;
+    for (const struct name_stats *stats; (stats = hash_map_next(map, &position, &key));)
+        largest |= key.second / STATS_BUCKET | key.first | (uint64_t)(stats->count | stats->total);
+    char digits[DECIMAL_MAX_SIZE];
+    size_t width = (size_t)(decimal_write(digits, largest) - digits);
+    size_t size = map->count * PACKED_NUMBERS * width;
+    buffer_clear(sums);
+    if (!buffer_reserve(sums, size + DECIMAL_MAX_SIZE))
+        return width;
+    char *place = memset(sums->data, ' ', size);
+    position = 0;
+    for (const struct name_stats *stats; (stats = hash_map_next(map, &position, &key));) {
+        const int64_t numbers[PACKED_NUMBERS] = {(int64_t)key.second / STATS_BUCKET,
+                                                 (int64_t)key.first,
+                                                 stats->count,
+                                                 stats->total,
+                                                 stats->self,
+                                                 stats->min,
+                                                 stats->max};
+        for (size_t index = 0; index < PACKED_NUMBERS; index++, place += width) {
+            size_t count = (size_t)(decimal_write(digits, (uint64_t)numbers[index]) - digits);
+            memcpy(place, digits, MIN(count, width));
+        }
+    }
+    sums->size = size;
+    return width;
+}
+
+bool span_stats_unpack(struct hash_map *map, struct text sums, size_t width)
+{
+    const char *place = sums.data;
+    size_t count = width > 0 && width < DECIMAL_MAX_SIZE ? sums.size / width / PACKED_NUMBERS : 0;
+    while (count-- > 0) {
+        int64_t numbers[PACKED_NUMBERS];
+        for (size_t index = 0; index < PACKED_NUMBERS; index++, place += width) {
+            char digits[DECIMAL_MAX_SIZE] = "";
+            numbers[index] = strtoll(memcpy(digits, place, width), NULL, 10);
+        }
+        struct name_stats *stats =
+            hash_map_put(map, MAP_KEY(numbers[1], (uint64_t)numbers[0] * STATS_BUCKET));
+        if (!stats)
+            return false;
+        *stats = (struct name_stats){numbers[2], numbers[3], numbers[4], numbers[5], numbers[6]};
+    }
+    return true;
 }

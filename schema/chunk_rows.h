@@ -84,3 +84,8 @@ bool span_stats_add(struct hash_map *map, const struct event *spans, size_t coun
 
 /* Empties the map. */
 void span_stats_store(struct sql *sql, int64_t process_id, struct hash_map *map);
+
+/* To and from `waiting_stats.sums`. Packing returns the width, and the map to unpack into is empty.
+ */
+size_t span_stats_pack(struct buffer *sums, const struct hash_map *map);
+bool span_stats_unpack(struct hash_map *map, struct text sums, size_t width);

@@ -2,27 +2,7 @@
 
 #include "common/json.h"
 
-#include <errno.h>
-
 #define USER_PREFIX "user."
-
-int event_list_set_arg(struct event_list *list, struct arg arg, size_t limit)
-{
-    struct event *event = &list->events[list->count - 1];
-    for (size_t index = event->first_arg; index < list->arg_count; index++) {
-        if (list->args[index].key == arg.key) {
-            list->args[index] = arg;
-            return 0;
-        }
-    }
-    if (event->arg_count >= limit)
-        return -E2BIG;
-    if (!ARRAY_RESERVE(list->args, list->arg_capacity, list->arg_count + 1))
-        return -ENOMEM;
-    list->args[list->arg_count++] = arg;
-    event->arg_count++;
-    return 0;
-}
 
 struct event *event_list_copy(struct event_list *list, const struct event_list *from,
                               const struct event *event)

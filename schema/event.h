@@ -3,6 +3,8 @@
 
 #include "common/string_table.h"
 
+#include <errno.h>
+
 /* The numbers of every enum here are in session files. */
 enum event_kind {
     EVENT_SPAN = 1,
@@ -138,7 +140,23 @@ struct event *event_list_copy(struct event_list *list, const struct event_list *
                               const struct event *event);
 
 /* Gives the last event an argument, or replaces one. -E2BIG if it has `limit` already. */
-int event_list_set_arg(struct event_list *list, struct arg arg, size_t limit);
+static inline int event_list_set_arg(struct event_list *list, struct arg arg, size_t limit)
+{
+    struct event *event = &list->events[list->count - 1];
+    for (size_t index = event->first_arg; index < list->arg_count; index++) {
+        if (list->args[index].key == arg.key) {
+            list->args[index] = arg;
+            return 0;
+        }
+    }
+    if (event->arg_count >= limit)
+        return -E2BIG;
+    if (!ARRAY_RESERVE(list->args, list->arg_capacity, list->arg_count + 1))
+        return -ENOMEM;
+    list->args[list->arg_count++] = arg;
+    event->arg_count++;
+    return 0;
+}
 
 /* Moves the last event back to its place in the order of start, then id. */
 void event_list_sort_last(struct event_list *list);

@@ -45,13 +45,15 @@ static inline void add_wrapping(int64_t *field, uint64_t amount)
     *field = (int64_t)((uint64_t)*field + amount);
 }
 
-void span_prediction_subtract(const struct event *spans, struct event *residuals, size_t count)
+void span_prediction_subtract(const struct event *spans, struct span_residual *residuals,
+                              size_t count)
 {
     struct nesting nesting;
     nesting.height = 0;
     for (size_t index = 0; index < count; index++) {
         struct prediction prediction = predict(&nesting, spans, index);
-        residuals[index] = spans[index];
+        residuals[index] =
+            (struct span_residual){spans[index].ts, spans[index].span_id, spans[index].child_dur};
         add_wrapping(&residuals[index].ts, -prediction.ts);
         add_wrapping(&residuals[index].span_id, -prediction.parent_id);
         if (prediction.above != NONE && spans[prediction.above].id == spans[index].span_id)

@@ -15,5 +15,12 @@
 
 #include "schema/event.h"
 
-void span_prediction_subtract(const struct event *spans, struct event *residuals, size_t count);
+struct span_residual {
+    int64_t ts;
+    int64_t span_id;
+    int64_t child_dur;
+};
+
+void span_prediction_subtract(const struct event *spans, struct span_residual *residuals,
+                              size_t count);
 void span_prediction_add(struct event *spans, size_t count);

@@ -11,7 +11,10 @@ struct session_facts session_facts_of(struct reader *reader)
     struct sql *sql = &reader->sql;
     return (struct session_facts){
         SQL_INT(sql, 0, "SELECT count(*) FROM processes"),
-        SQL_INT(sql, 0, "SELECT sum(count) FROM name_stats"),
+        SQL_INT(sql, 0,
+                "SELECT total(count) FROM (SELECT process_id, count FROM name_stats"
+                " UNION ALL SELECT process_id, count FROM main.waiting_name_stats)"
+                " WHERE process_id IN (SELECT process_id FROM processes)"),
         SQL_INT(sql, 0,
                 "SELECT total(events) FROM losses"
                 " WHERE reason NOT IN ('paused', 'expired', 'outline_only')"),

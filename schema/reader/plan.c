@@ -1,6 +1,6 @@
 #include "schema/reader/plan.h"
 
-#include "schema/varint.h"
+#include "common/varint.h"
 
 #include <errno.h>
 

@@ -26,7 +26,7 @@ static void release_strings(struct batch_work *work, size_t count)
 
 static bool prepare_string(struct batch_string *string, struct text text)
 {
-    *string = (struct batch_string){text, false};
+    *string = (struct batch_string){.text = text};
     if (text.size <= MAX_STRING_SIZE && utf8_is_valid(text))
         return true;
     struct buffer repaired = {0};
@@ -34,7 +34,7 @@ static bool prepare_string(struct batch_string *string, struct text text)
     utf8_append_repaired(&repaired, cut.kept);
     if (cut.size > cut.kept.size)
         buffer_append_string(&repaired, UTF8_CUT_MARK);
-    *string = (struct batch_string){{repaired.data, repaired.size}, true};
+    *string = (struct batch_string){.text = {repaired.data, repaired.size}, .is_repaired = true};
     return !repaired.failed;
 }
 
@@ -63,6 +63,7 @@ void batch_work_free(struct batch_work *work)
     free(work->spans);
     free(work->points);
     event_list_free(&work->spare);
+    buffer_free(&work->name_key);
 }
 
 /* ---- Names ---- */
@@ -94,14 +95,15 @@ int64_t writer_name_id(struct writer *writer, struct text category, struct text 
     if (cache->bytes.size > NAME_CACHE_BYTES || cache->count >= NAME_CACHE_COUNT)
         string_table_clear(cache);
     /* Both are valid UTF-8, which never holds this byte. */
-    AUTO_BUFFER key = {0};
-    buffer_append(&key, category.data, category.size);
-    buffer_append_byte(&key, (char)0xff);
-    buffer_append(&key, name.data, name.size);
+    struct buffer *key = &writer->work.name_key;
+    buffer_clear(key);
+    buffer_append(key, category.data, category.size);
+    buffer_append_byte(key, (char)0xff);
+    buffer_append(key, name.data, name.size);
     size_t known = cache->count;
-    bool has_room = !key.failed &&
+    bool has_room = !key->failed &&
                     ARRAY_RESERVE(writer->cached_name_ids, writer->cached_name_capacity, known + 1);
-    int index = has_room ? string_table_intern(cache, buffer_text(&key)) : -ENOMEM;
+    int index = has_room ? string_table_intern(cache, buffer_text(key)) : -ENOMEM;
     if (index < 0) {
         sql_check_memory(&writer->sql, false);
         return 0;
@@ -124,17 +126,42 @@ int64_t batch_name_id(struct writer *writer, uint32_t name)
 
 /* ---- Arguments ---- */
 
-static int add_arg(struct batch_work *work, struct event_list *list, const Profd__Thread *message,
-                   size_t index)
+static NOINLINE int intern_slowly(struct batch_work *work, struct string_table *table,
+                                  struct batch_string *string)
 {
-    if (list->strings.bytes.size > MAX_LIST_STRING_BYTES)
-        return -E2BIG;
-    int key = string_table_intern(&list->strings, work->strings[message->arg_key[index]].text);
+    int index = table->bytes.size > MAX_LIST_STRING_BYTES
+                    ? -E2BIG
+                    : string_table_intern(table, string->text);
+    if (index < 0)
+        return index;
+    if (table->stamp == 0)
+        table->stamp = ++work->last_stamp;
+    string->stamp = table->stamp;
+    string->index = (uint32_t)index;
+    return index;
+}
+
+/* A batch has each string once, so each is looked up once for each list. */
+static inline int intern(struct batch_work *work, struct string_table *table, size_t which)
+{
+    struct batch_string *string = &work->strings[which];
+    return LIKELY(string->stamp == table->stamp && string->stamp != 0)
+               ? (int)string->index
+               : intern_slowly(work, table, string);
+}
+
+static inline int add_arg(struct batch_work *work, struct event_list *list,
+                          const Profd__Thread *message, size_t index)
+{
+    int key = intern(work, &list->strings, message->arg_key[index]);
     struct arg arg = {(uint32_t)key, message->arg_type.data[index], message->arg_value[index]};
-    if (arg_is_text(arg.type))
-        arg.value = string_table_intern(&list->strings, work->strings[arg.value].text);
-    if (key < 0 || (arg_is_text(arg.type) && arg.value < 0))
-        return -ENOMEM;
+    if (UNLIKELY(key < 0))
+        return key;
+    if (arg_is_text(arg.type)) {
+        arg.value = intern(work, &list->strings, (size_t)arg.value);
+        if (UNLIKELY(arg.value < 0))
+            return (int)arg.value;
+    }
     return event_list_set_arg(list, arg, MAX_EVENT_ARGS);
 }
 
@@ -145,16 +172,17 @@ _Static_assert((int)ARG_INT == PROFD__ARG_TYPE__INT && (int)ARG_DOUBLE == PROFD_
 void batch_add_args(struct writer *writer, struct event_list *list, struct arg_chain chain)
 {
     struct batch_work *work = &writer->work;
-    size_t string_bytes = list->strings.bytes.size;
-    for (uint32_t next = chain.first; next; next = work->next_arg[chain.base + next - 1]) {
+    size_t bytes_before = list->strings.bytes.size + list->arg_count * sizeof(struct arg);
+    const uint32_t *next_arg = work->next_arg + chain.base;
+    for (uint32_t next = chain.first; next; next = next_arg[next - 1]) {
         int result = add_arg(work, list, chain.message, next - 1);
-        if (result == -E2BIG)
+        if (UNLIKELY(result == -E2BIG))
             batch_note_own_loss(writer, OWN_LOSS_ARGUMENTS, list->events[list->count - 1].ts);
-        else if (result < 0)
+        else if (UNLIKELY(result < 0))
             sql_check_memory(&writer->sql, false);
-        writer->buffered_bytes += sizeof(struct arg);
     }
-    writer->buffered_bytes += list->strings.bytes.size - string_bytes;
+    writer->buffered_bytes +=
+        list->strings.bytes.size + list->arg_count * sizeof(struct arg) - bytes_before;
 }
 
 struct text batch_args_as_json(struct writer *writer, struct arg_chain chain)

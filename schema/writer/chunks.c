@@ -16,8 +16,10 @@ void chunks_write(struct writer *writer, struct process_state *process, enum eve
 {
     chunks_insert(writer, &(struct chunk_lane){process->id, thread_id, kind, false}, list,
                   list->count < SMALL_CHUNK_EVENTS && !chunk_is_full(list));
-    if (kind == EVENT_SPAN && list->count > 0)
+    if (kind == EVENT_SPAN && list->count > 0) {
         sql_check_memory(&writer->sql, span_stats_add(&process->stats, list->events, list->count));
+        process->has_new_stats = true;
+    }
     if (kind == EVENT_ALLOCATION && list->count > 0)
         process->memory.chunks_since_checkpoint++;
     size_t size = list->count * sizeof(struct event) + list->arg_count * sizeof(struct arg) +

@@ -36,6 +36,7 @@ static struct process_state *load_process(struct writer *writer, sqlite3_stmt *r
     load_open(writer, process, 0, EVENT_ASYNC, &process->async.open);
     async_reindex(writer, &process->async);
     load_step(writer, process);
+    statistics_reload(writer, process);
     memory_reload(writer, process);
     return process;
 }

@@ -160,11 +160,21 @@ void thread_close_spans(struct writer *writer, struct process_state *process,
     thread->committed_depth = MIN(thread->committed_depth, depth);
 }
 
+/* Growing a list afresh after each commit would copy a busy thread's spans once more. */
+static void shelve(struct writer *writer, struct event_list *list)
+{
+    if (list->capacity >= CHUNK_EVENTS / 4 && writer->shelved_count < COUNT_OF(writer->shelved)) {
+        writer->shelved[writer->shelved_count++] = *list;
+        *list = (struct event_list){0};
+    }
+    event_list_free(list);
+}
+
 void thread_store(struct writer *writer, struct process_state *process, struct thread_state *thread)
 {
     write_spans(writer, process, thread, &thread->spans);
     write_spans(writer, process, thread, &thread->long_spans);
-    event_list_free(&thread->spans);
+    shelve(writer, &thread->spans);
     event_list_free(&thread->long_spans);
     if (thread->open_has_changed && (thread->open.count > 0 || thread->open_is_stored))
         chunks_write_open(writer, process, EVENT_SPAN, thread->id, &thread->open);
@@ -295,6 +305,11 @@ static void store_spans(struct writer *writer, struct thread_state *thread,
     struct batch_work *work = &writer->work;
     struct event_list *still_open = &work->spare;
     event_list_clear(still_open);
+    if (!thread->spans.events && message->n_span_start >= CHUNK_EVENTS / 8 &&
+        writer->shelved_count > 0) {
+        event_list_free(&thread->spans);
+        thread->spans = writer->shelved[--writer->shelved_count];
+    }
     int64_t parent_at_depth[MAX_SPAN_DEPTH + 1];
     parent_at_depth[0] = 0;
     for (size_t index = 0; index < message->n_span_start; index++) {

@@ -76,6 +76,8 @@ struct process_state {
 
     struct event_list events[EVENT_KIND_END];
     struct hash_map stats;
+    int64_t stats_waiting_since; /* 0 if the file has no row of them */
+    bool has_new_stats;
     struct hash_map held_counters;
     struct hash_map sampled; /* the daemon's counters, and the bits of their values */
     struct async_state async;
@@ -112,6 +114,8 @@ enum own_loss {
 
 struct batch_string {
     struct text text;
+    uint64_t stamp; /* of the table that it was last put in, where it has this index */
+    uint32_t index;
     bool is_repaired; /* then it is ours to free */
 };
 
@@ -161,6 +165,8 @@ struct batch_work {
     size_t point_count;
     size_t point_capacity;
     struct event_list spare;
+    uint64_t last_stamp;
+    struct buffer name_key;
     struct {
         int64_t events;
         int64_t start;
@@ -238,6 +244,8 @@ struct writer {
     size_t cached_name_capacity;
 
     struct batch_work work;
+    struct event_list shelved[8]; /* empty, but with their memory */
+    size_t shelved_count;
     struct chunk_output output;
     struct buffer text;
 
@@ -377,6 +385,11 @@ void memory_cover(struct writer *writer, int64_t process_id, int64_t ts);
 int64_t memory_covered_until(struct writer *writer, int64_t process_id);
 void memory_doubt_checkpoint(struct memory_state *memory);
 void memory_reload(struct writer *writer, struct process_state *process);
+
+/* statistics.c */
+void statistics_store(struct writer *writer, struct process_state *process);
+void statistics_settle(struct writer *writer, struct process_state *process);
+void statistics_reload(struct writer *writer, struct process_state *process);
 
 /* samples.c */
 void samples_init(struct process_state *process);

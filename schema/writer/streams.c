@@ -196,8 +196,10 @@ static void stream_store(struct writer *writer, struct stream_state *stream)
 
 void process_store(struct writer *writer, struct process_state *process)
 {
-    if (!process->has_changed)
+    if (!process->has_changed) {
+        statistics_store(writer, process);
         return;
+    }
     process->has_changed = false;
     LIST_FOR_EACH (struct stream_state, stream, &process->streams)
         stream_store(writer, stream);
@@ -206,7 +208,7 @@ void process_store(struct writer *writer, struct process_state *process)
         chunks_write(writer, process, kind, 0, &process->events[kind]);
         event_list_free(&process->events[kind]);
     }
-    span_stats_store(&writer->sql, process->id, &process->stats);
+    statistics_store(writer, process);
     memory_checkpoint_if_due(writer, process);
     steps_store(writer, process);
     SQL_RUN(&writer->sql, "UPDATE processes SET last_ts = max(last_ts, ?) WHERE process_id = ?",
@@ -218,6 +220,7 @@ static void close_process(struct writer *writer, struct process_state *process, 
     async_close_all(writer, process, process->last_ts);
     steps_end(writer, process, process->last_ts, false);
     process_store(writer, process);
+    statistics_settle(writer, process);
     SQL_RUN(&writer->sql,
             "UPDATE processes SET end_ts = iif(?1 IS NULL, NULL, last_ts), end_reason = ?1,"
             " used_ts = ?2 WHERE process_id = ?3",

@@ -7,7 +7,7 @@
  */
 #include "schema/writer/upkeep.h"
 
-#include "schema/varint.h"
+#include "common/varint.h"
 
 #define OTHER_NAMES "(other names)"
 #define MAX_REMEMBERED (128 * KIB)
@@ -120,6 +120,9 @@ static void hold_process(struct writer *writer, const struct process_state *proc
     memory_hold_names(writer, &process->memory);
     size_t position = 0;
     for (struct map_key key; hash_map_next(&process->held_counters, &position, &key);)
+        uses_hold_name(writer, (int64_t)key.first);
+    position = 0;
+    for (struct map_key key; hash_map_next(&process->stats, &position, &key);)
         uses_hold_name(writer, (int64_t)key.first);
     LIST_FOR_EACH (struct stream_state, stream, &process->streams) {
         position = 0;

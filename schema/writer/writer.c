@@ -49,6 +49,8 @@ void writer_free(struct writer *writer)
     free(writer->ends);
     free(writer->cached_name_ids);
     batch_work_free(&writer->work);
+    while (writer->shelved_count > 0)
+        event_list_free(&writer->shelved[--writer->shelved_count]);
     chunk_output_free(&writer->output);
     free(writer->path);
     buffer_free(&writer->text);

@@ -3,9 +3,9 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "common/utf8.h"
+#include "common/varint.h"
 #include "schema/chunk_codec.h"
 #include "schema/sql.h"
-#include "schema/varint.h"
 
 #include <errno.h>
 #include <zstd.h>

@@ -6,6 +6,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "proto/batch_check.h"
+#include "proto/batch_unpack.h"
 #include "schema/chunk_codec.h"
 #include "schema/session_file.h"
 #include "schema/writer/writer.h"
@@ -268,12 +269,29 @@ static void finish_and_check(struct session *session)
     REQUIRE_OR_SAY(sql.error == 0, sql.failure.message);
 }
 
+/* The daemon's own reader of batches must agree with protobuf-c on every input. */
+static void check_quick_unpacking(struct text body, const Profd__ToDaemon *expected)
+{
+    CLEANUP(message_arena_free) struct message_arena arena = {0};
+    const Profd__ToDaemon *actual = batch_unpack(&arena, body);
+    REQUIRE(!actual == !expected);
+    batch_is_urgent(body);
+    if (!actual || !expected)
+        return;
+    AUTO_BUFFER actual_frame = {0};
+    AUTO_BUFFER expected_frame = {0};
+    frame_append(&actual_frame, &actual->base);
+    frame_append(&expected_frame, &expected->base);
+    REQUIRE(text_equal(buffer_text(&actual_frame), buffer_text(&expected_frame)));
+}
+
 void fuzz_one(struct text input)
 {
     CLEANUP(message_arena_free) struct message_arena arena = {0};
     struct session session = {.source = {.pid = 100, .connected = SAMPLE_BATCH_PERIOD + 1}};
     for (struct text body; take_frame(&input, &body);) {
         const Profd__ToDaemon *message = frame_unpack(&arena, &profd__to_daemon__descriptor, body);
+        check_quick_unpacking(body, message);
         if (!message || !take_message(&session, message))
             break;
     }

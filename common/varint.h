@@ -28,6 +28,19 @@ static inline uint8_t *varint_write(uint8_t *output, uint64_t value)
     return output;
 }
 
+/* The same, without a branch between one byte and two, which durations make hard to predict. It may
+ * write a byte too many. */
+static inline uint8_t *varint_write_wide(uint8_t *output, uint64_t value)
+{
+    if (UNLIKELY(value >= 1 << 14))
+        return varint_write(output, value);
+    unsigned high = (unsigned)value >> 7;
+    unsigned is_long = high != 0;
+    output[0] = (uint8_t)(value | is_long << 7);
+    output[1] = (uint8_t)high;
+    return output + 1 + is_long;
+}
+
 static inline void varint_append(struct buffer *output, uint64_t value)
 {
     uint8_t bytes[VARINT_MAX_SIZE];

@@ -1,0 +1,60 @@
+/* A process's sums by name, which wait in one row until it is worth writing a row for each. */
+#include "schema/writer/state.h"
+
+#define WAITING_TIME (10 * SECOND)
+
+/* Fewer are as quick to write at once, and more would make the waiting row the slower way. */
+enum {
+    LEAST_WAITING = 8,
+    MOST_WAITING = 2048,
+};
+
+void statistics_settle(struct writer *writer, struct process_state *process)
+{
+    span_stats_store(&writer->sql, process->id, &process->stats);
+    if (process->stats_waiting_since != 0)
+        SQL_RUN(&writer->sql, "DELETE FROM waiting_stats WHERE process_id = ?",
+                sql_int(process->id));
+    process->stats_waiting_since = 0;
+}
+
+/* Expiry knows only of the settled sums, so they must not wait for longer than their detail lasts.
+ */
+static int64_t waiting_time(const struct writer *writer)
+{
+    if (!writer->retention.is_rolling)
+        return WAITING_TIME;
+    return MIN((writer->last_ts - writer->reach.detail_ts) / 4, WAITING_TIME);
+}
+
+void statistics_store(struct writer *writer, struct process_state *process)
+{
+    size_t count = process->stats.count;
+    int64_t since = process->stats_waiting_since ? process->stats_waiting_since : writer->last_ts;
+    if (count < LEAST_WAITING || count > MOST_WAITING ||
+        writer->last_ts - since >= waiting_time(writer)) {
+        statistics_settle(writer, process);
+        return;
+    }
+    if (!process->has_new_stats)
+        return;
+    process->has_new_stats = false;
+    process->stats_waiting_since = since;
+    size_t width = span_stats_pack(&writer->text, &process->stats);
+    if (sql_check_memory(&writer->sql, !writer->text.failed))
+        SQL_RUN(&writer->sql, "INSERT OR REPLACE INTO waiting_stats VALUES (?, ?, ?)",
+                sql_int(process->id), sql_int((int64_t)width),
+                sql_blob(buffer_text(&writer->text)));
+}
+
+void statistics_reload(struct writer *writer, struct process_state *process)
+{
+    SQL_ROWS row =
+        SQL_QUERY(&writer->sql, "SELECT sums, width FROM waiting_stats WHERE process_id = ?",
+                  sql_int(process->id));
+    if (!sql_next(&writer->sql, row))
+        return;
+    sql_check_memory(&writer->sql, span_stats_unpack(&process->stats, sql_column_blob(row, 0),
+                                                     (size_t)sqlite3_column_int64(row, 1)));
+    process->stats_waiting_since = 1;
+}
