@@ -22,7 +22,7 @@ SANITIZE_address := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-
 SANITIZE_thread := -fsanitize=thread
 SANITIZERS := $(SANITIZE_$(SANITIZE))
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -I$(BUILD)/generated
-COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) -pthread -fPIC -fvisibility=hidden \
+COMPILE = $(CC) $(LANGUAGE) $(WITH_CUDA_HEADERS) $(WARNINGS) $(SANITIZERS) -pthread -fPIC -fvisibility=hidden \
 	-ffunction-sections -fdata-sections -fstack-protector-strong -MMD -MP $(CPPFLAGS) $(CFLAGS)
 LINK = $(CC) $(SANITIZERS) -pthread -Wl,--gc-sections,--build-id,-z,relro,-z,now $(CFLAGS) $(LDFLAGS)
 
@@ -53,7 +53,11 @@ SDK := $(BUILD)/include/profd.h $(BUILD)/lib/libprofd.so
 .DELETE_ON_ERROR:
 .SUFFIXES:
 
+.DEFAULT_GOAL := all
+include client/collectors.mk
+
 all: $(addprefix $(BUILD)/,$(PRODUCTS))
+	@$(MISSING_PARTS) true
 
 prerequisites:
 	@scripts/packages check build

@@ -10,7 +10,7 @@ RUFF := $(PYTHON_TOOLS)/bin/ruff
 $(RUFF): | $(PYTHON_TOOLS)/bin/pip
 	$(PYTHON_TOOLS)/bin/pip install --quiet --disable-pip-version-check ruff==0.8.4 mypy==1.14.0
 
-TIDY_FLAGS = $(LANGUAGE) -Iclient/include
+TIDY_FLAGS = $(LANGUAGE) $(WITH_CUDA_HEADERS) -Iclient/include
 $(BUILD)/tidy/schema/extension.c.ok: TIDY_FLAGS += $(FLAVOUR_extension)
 $(BUILD)/tidy/%.cpp.ok: TIDY_FLAGS = -std=c++11 -Iclient/include
 
@@ -29,6 +29,7 @@ lint-checks: $(RUFF) $(patsubst %,$(BUILD)/tidy/%.ok,$(C_SOURCES) $(filter %.cpp
 
 lint:
 	@scripts/packages install build test bench lint
+	@$(MAKE) --no-print-directory nvidia
 	@$(MAKE) --no-print-directory -j$(JOBS) lint-checks
 
 format: $(RUFF)
