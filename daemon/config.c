@@ -172,6 +172,7 @@ static const struct key {
     {"recent", "keep", &duration_type, FIELD(recent.keep)},
     {"recent", "max_size", &budget_type, FIELD(recent.max_size)},
     {"recent", "outline", &duration_type, FIELD(recent.outline)},
+    {"recent", "gpu", &switch_type, FIELD(recent.wants_gpu)},
     {"triggers", "death", &switch_type, FIELD(triggers.on_death)},
     {"triggers", "error", &switch_type, FIELD(triggers.on_error)},
     {"triggers", "slow_step", &factor_type, FIELD(triggers.slow_step)},

@@ -18,6 +18,7 @@ struct config {
     } disk;
     struct {
         bool is_enabled;
+        bool wants_gpu;
         int64_t keep;
         int64_t max_size;
         int64_t outline;

@@ -124,6 +124,12 @@ struct stream {
         int64_t until; /* on the host's clock */
     } shown;
 
+    /* Written by the store, under its lock. */
+    struct gpu_news {
+        const char *state; /* NULL without a collector */
+        char detail[256];
+    } gpu;
+
     /* The store's own. */
     struct {
         uint64_t last_sequence;

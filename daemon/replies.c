@@ -1,6 +1,7 @@
 #include "daemon/replies.h"
 
 #include "daemon/connection.h"
+#include "daemon/store.h"
 #include "daemon/streams.h"
 
 #include <stdarg.h>
@@ -10,6 +11,7 @@ struct process_item {
     Profd__Number numbers[3];
     char name[64];
     char job[256];
+    struct gpu_news gpu;
 };
 
 static Profd__Number *copy_number(Profd__Number *copy, const Profd__Number *number)
@@ -47,6 +49,9 @@ void process_list_add(struct process_list *list, const struct stream *stream)
     status->world_size = copy_number(&item->numbers[1], process->world_size);
     status->attempt = copy_number(&item->numbers[2], process->attempt);
     status->is_recording = stream->session_count > 0;
+    item->gpu = store_gpu_news(stream->daemon->store, stream);
+    status->gpu = (char *)(item->gpu.state && status->is_recording ? item->gpu.state : "");
+    status->gpu_detail = status->gpu[0] ? item->gpu.detail : "";
     status->rate = rate;
     status->lost = LOAD_RELAXED(stream->shown.lost);
     status->lag = stream_lag(stream);

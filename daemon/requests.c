@@ -73,7 +73,8 @@ static void choose_name(char *name, size_t size)
 static void start(struct connection *connection, const Profd__Request *request)
 {
     struct daemon *daemon = connection->daemon;
-    struct session_settings settings = {.start = daemon_now(daemon), .stop = WRITER_NEVER};
+    struct session_settings settings = {
+        .start = daemon_now(daemon), .stop = WRITER_NEVER, .wants_gpu = !request->no_gpu};
     if (request->duration > 0)
         settings.stop = settings.start + (int64_t)MIN(request->duration, MAX_MONOTONIC_TIME);
     struct failure failure;
@@ -107,7 +108,7 @@ static void start(struct connection *connection, const Profd__Request *request)
 static bool has_options(const Profd__Request *request)
 {
     const Profd__Filter *filter = request->filter;
-    return request->duration || request->retention ||
+    return request->duration || request->retention || request->no_gpu ||
            (filter && (filter->pid || filter->job[0] || filter->run_token[0]));
 }
 

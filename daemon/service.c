@@ -6,6 +6,7 @@
 #include "daemon/replies.h"
 #include "daemon/sessions.h"
 #include "daemon/store.h"
+#include "daemon/streams.h"
 
 #include <inttypes.h>
 #include <systemd/sd-daemon.h>
@@ -89,6 +90,7 @@ struct session_settings service_recent_settings(const struct daemon *daemon)
         .retention = {true, config->recent.keep, config->recent.max_size, config->recent.outline},
         .start = daemon_now(daemon),
         .stop = WRITER_NEVER,
+        .wants_gpu = config->recent.wants_gpu,
     };
 }
 
@@ -117,9 +119,20 @@ void service_start_recent(struct daemon *daemon, struct connection *requester)
     }
 }
 
+static void set_wants_gpu(struct session *recent, bool wants_gpu)
+{
+    if (recent->settings.wants_gpu == wants_gpu)
+        return;
+    recent->settings.wants_gpu = wants_gpu;
+    LIST_FOR_EACH (struct stream, stream, &recent->daemon->streams)
+        stream_request_flush(stream, stream->flush_token);
+}
+
 void service_tend_recent(struct daemon *daemon)
 {
     struct session *recent = recent_in_any_phase(daemon);
+    if (recent)
+        set_wants_gpu(recent, daemon->config.recent.wants_gpu);
     if (!daemon->config.recent.is_enabled) {
         daemon->recent.was_stopped = false;
         daemon->recent.problem.message[0] = '\0';

@@ -286,6 +286,14 @@ struct session_report store_session_report(struct store *store, const struct ses
     return report;
 }
 
+struct gpu_news store_gpu_news(struct store *store, const struct stream *stream)
+{
+    uv_mutex_lock(&store->lock);
+    struct gpu_news news = stream->gpu;
+    uv_mutex_unlock(&store->lock);
+    return news;
+}
+
 struct store_report store_report(struct store *store)
 {
     uv_mutex_lock(&store->lock);

@@ -56,6 +56,8 @@ void store_refresh(struct store *store);
 
 struct session_report store_session_report(struct store *store, const struct session *session);
 
+struct gpu_news store_gpu_news(struct store *store, const struct stream *stream);
+
 /* All in bytes. */
 struct disk_report {
     int64_t used;

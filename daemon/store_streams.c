@@ -4,6 +4,7 @@
 #include "daemon/log.h"
 #include "proto/batch_check.h"
 #include "proto/batch_unpack.h"
+#include "proto/gpu_details.h"
 #include "proto/salvage.h"
 
 #include <pwd.h>
@@ -36,6 +37,21 @@ static size_t count_open_spans(const Profd__Thread *thread)
     return count;
 }
 
+static void note_gpu(struct store *store, struct stream *stream, const Profd__Gpu *report)
+{
+    stream->store.events += report->kind.len;
+    uint64_t lost = LOAD_RELAXED(stream->shown.lost);
+    for (size_t index = 0; index < report->n_losses; index++)
+        lost += report->losses[index]->records;
+    STORE_RELAXED(stream->shown.lost, lost);
+    if (stream->gpu.state == gpu_state_name(report->state))
+        return;
+    uv_mutex_lock(&store->lock);
+    stream->gpu.state = gpu_state_name(report->state);
+    snprintf(stream->gpu.detail, sizeof stream->gpu.detail, "%s", report->detail);
+    uv_mutex_unlock(&store->lock);
+}
+
 static void note_batch(struct store *store, struct stream *stream, const Profd__Batch *batch)
 {
     for (size_t index = 0; index < batch->n_threads; index++)
@@ -54,6 +70,8 @@ static void note_batch(struct store *store, struct stream *stream, const Profd__
     STORE_RELAXED(stream->shown.until,
                   (int64_t)batch->until - stream->source.hello->time_namespace_offset);
     stream->store.last_heard = daemon_now(store->daemon);
+    if (batch->gpu)
+        note_gpu(store, stream, batch->gpu);
     if (batch->disk)
         reading_set_disk(&stream->store.disk_use, batch->disk->read, batch->disk->written);
     triggers_see_batch(store, stream, batch);

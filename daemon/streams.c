@@ -126,10 +126,21 @@ void stream_free(struct stream *stream)
 
 /* ---- Talking ---- */
 
+static bool is_gpu_wanted(const struct stream *stream)
+{
+    LIST_FOR_EACH (struct session, session, &stream->daemon->sessions) {
+        if (session->settings.wants_gpu && !session->is_closed_to_streams &&
+            lineage_matches(stream, &session->settings.filter))
+            return true;
+    }
+    return false;
+}
+
 static void send_control(struct stream *stream)
 {
     Profd__Control control = PROFD__CONTROL__INIT;
     control.record = stream->session_count > 0;
+    control.wants_gpu = is_gpu_wanted(stream);
     control.flush_token = stream->flush_token;
     control.can_salvage = stream->region >= 0;
     control.join_token = stream->join_token;
@@ -155,8 +166,8 @@ void stream_join(struct stream *stream, struct session *session)
 
 void stream_leave(struct stream *stream)
 {
-    if (--stream->session_count == 0)
-        send_control(stream);
+    stream->session_count--;
+    send_control(stream);
 }
 
 void stream_request_flush(struct stream *stream, uint64_t token)

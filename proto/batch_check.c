@@ -1,6 +1,6 @@
 #include "proto/batch_check.h"
 
-#include "proto/wire_limits.h"
+#include "proto/gpu_check.h"
 
 #define OPEN_END UINT64_MAX
 
@@ -148,5 +148,5 @@ const char *batch_check(const Profd__Batch *batch, int64_t latest_time)
         if (broken)
             return broken;
     }
-    return NULL;
+    return batch->gpu ? gpu_check(batch->gpu, latest) : NULL;
 }

@@ -59,6 +59,7 @@ CREATE TABLE threads (
     outline INTEGER NOT NULL DEFAULT 0
 );
 
+CREATE INDEX threads_by_tid ON threads (process_id, tid);
 CREATE INDEX threads_by_use ON threads (outline, max(end_ts, used_ts));
 
 -- A table without a rowid lists its key first, or SQLite 3.40's integrity_check sees false faults.
@@ -112,6 +113,26 @@ CREATE TABLE losses (
 );
 
 CREATE INDEX losses_by_time ON losses (ts);
+
+CREATE TABLE gpus (
+    gpu_id INTEGER PRIMARY KEY AUTOINCREMENT,
+    uuid TEXT UNIQUE,
+    name TEXT,
+    number INTEGER, -- the host's; failing that, the first process's to use it
+    memory INTEGER,
+    multiprocessors INTEGER,
+    capability TEXT,
+    is_sampled INTEGER NOT NULL DEFAULT 0 -- 1 if `number` is the host's
+);
+
+CREATE TABLE gpu_status (
+    process_id INTEGER PRIMARY KEY REFERENCES processes,
+    pid INTEGER,
+    state TEXT NOT NULL,
+    detail TEXT,
+    until_ts INTEGER NOT NULL, -- how far its GPU data reaches
+    gap TEXT -- while the process runs, the reason for which what comes after that is missing
+);
 
 CREATE TABLE names (
     name_id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -193,7 +214,7 @@ CREATE TABLE chunks (
     chunk_id INTEGER PRIMARY KEY AUTOINCREMENT,
     kind INTEGER NOT NULL,
     process_id INTEGER NOT NULL, -- 0 for the host's counters
-    thread_id INTEGER NOT NULL, -- 0 for a process's chunk
+    thread_id INTEGER NOT NULL, -- 0 for a process's chunk; for GPU work, its lane (see event.h)
     first_ts INTEGER NOT NULL,
     last_ts INTEGER NOT NULL,   -- the latest end
     reach INTEGER NOT NULL,     -- last_ts - first_ts is less than 4 to this power
@@ -265,8 +286,8 @@ CREATE TABLE readme (
 
 INSERT INTO readme VALUES
     ('what', 'A profd session. Times (ts) are nanoseconds since 1970; durations (dur) are nanoseconds.'),
-    ('plain tables', 'op_stats, steps, processes, threads, modules, errors, losses and meta work in any SQLite.'),
-    ('event tables', 'spans, instants, counters, async_spans, flows and allocations are compressed. Reach them in one of three ways.'),
+    ('plain tables', 'op_stats, steps, processes, threads, modules, errors, losses, gpus, gpu_status and meta work in any SQLite.'),
+    ('event tables', 'spans, instants, counters, async_spans, flows, allocations, kernels, gpu_work and gpu_calls are compressed. Reach them in one of three ways.'),
     ('way 1', 'profctl query -s THIS_FILE "SELECT name, dur FROM spans LIMIT 10"'),
     ('way 2', 'profctl shell THIS_FILE, or in any sqlite3: .load PREFIX/lib/profd/profd'),
     ('way 3', 'profctl export THIS_FILE --format sqlite -o plain.db, for tools that load no extension');

@@ -30,6 +30,8 @@ static enum coding choose_coding(enum event_kind kind, enum event_field field)
 {
     if (kind == EVENT_SPAN)
         return field == FIELD_ID ? CODING_DIFFERENCE : CODING_PLAIN;
+    if (kind == EVENT_GPU_WORK && (field == FIELD_SPAN_ID || field == FIELD_OTHER_THREAD_ID))
+        return CODING_PLAIN;
     if (field == FIELD_VALUE)
         return kind == EVENT_COUNTER ? CODING_DOUBLE : CODING_PLAIN;
     bool is_plain = field == FIELD_DUR || field == FIELD_NAME_ID || field == FIELD_FLAGS;
@@ -371,7 +373,9 @@ static bool times_are_sound(const struct event_list *list, enum event_kind kind)
     for (const struct event *event = list->events; event < list->events + list->count; event++)
         is_sound &= (event->ts >= -MAX_STORED_TIME) & (event->ts <= MAX_STORED_TIME) &
                     ((uint64_t)event->dur <= MAX_STORED_TIME) &
-                    (kind != EVENT_SPAN || (uint64_t)event->child_dur <= MAX_STORED_TIME);
+                    (!kind_is_slice(kind) || (uint64_t)event->value <= MAX_STORED_TIME) &
+                    (kind != EVENT_GPU_WORK || (event->gpu.launch_latency >= -MAX_STORED_TIME / 2 &&
+                                                event->gpu.launch_latency <= MAX_STORED_TIME / 2));
     return is_sound;
 }
 

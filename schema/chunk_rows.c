@@ -37,7 +37,7 @@ int64_t chunk_insert(struct chunk_output *output, const struct chunk_lane *lane,
     struct chunk_bounds bounds = chunk_bounds_of(list);
     if (kind != EVENT_SPAN)
         bounds.first_id = bounds.last_id = 0;
-    bool has_outline = kind == EVENT_COUNTER || ((kind == EVENT_SPAN || kind == EVENT_ASYNC) &&
+    bool has_outline = kind == EVENT_COUNTER || ((kind_is_slice(kind) || kind == EVENT_ASYNC) &&
                                                  span_is_outline(bounds.longest, bounds.flags));
     SQL_RUN(output->sql,
             "INSERT INTO chunks (kind, process_id, thread_id, first_ts, last_ts, reach, first_id,"

@@ -87,6 +87,13 @@ static void copy_thread(struct copy *copy, int64_t id)
                   sql_int(id));
 }
 
+/* An id of 0 stands for those that the daemon samples. */
+static void copy_gpus(struct copy *copy, int64_t id)
+{
+    COPY_ROWS(copy, "INSERT OR IGNORE INTO gpus VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+              "SELECT * FROM main.gpus WHERE iif(?1 = 0, is_sampled, gpu_id = ?1)", sql_int(id));
+}
+
 static bool has_process(struct copy *copy, int64_t process_id)
 {
     return SQL_INT(copy->out, 0, "SELECT 1 FROM processes WHERE process_id = ?",
@@ -102,6 +109,10 @@ static void copy_process(struct copy *copy, int64_t id)
               "INSERT INTO processes VALUES"
               " (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
               "SELECT * FROM main.processes WHERE process_id = ?", sql_int(id));
+    COPY_ROWS(copy, "INSERT INTO gpu_status VALUES (?, ?, ?, ?, ?, NULL)",
+              "SELECT process_id, pid, state, detail, until_ts FROM main.gpu_status"
+              " WHERE process_id = ?",
+              sql_int(id));
     COPY_ROWS(copy, "INSERT INTO modules VALUES (?, ?, ?, ?, ?, ?, ?)",
               "SELECT * FROM main.modules WHERE process_id = ? AND ts < ?", sql_int(id),
               sql_int(window->to));
@@ -204,7 +215,8 @@ static void store_meta(struct copy *copy, const struct session_summary *source)
     const struct selection *window = &copy->reader->selection;
     struct sql *out = copy->out;
     COPY_ROWS(copy, "INSERT INTO meta VALUES (?, ?)",
-              "SELECT key, value FROM main.meta WHERE key IN ('host', 'boot_id', 'clock_offset')");
+              "SELECT key, value FROM main.meta WHERE key IN ('host', 'boot_id', 'clock_offset', "
+              "'gpu_driver')");
     COPY_ROWS(copy, "INSERT INTO wall_clock VALUES (?, ?)",
               "SELECT * FROM main.wall_clock WHERE ts <= max(?2, (SELECT min(ts) FROM"
               " main.wall_clock)) AND ts >= coalesce((SELECT max(ts) FROM main.wall_clock"
@@ -232,10 +244,13 @@ static void write_list(struct copy *copy, const struct chunk_lane *lane)
     struct event_list *list = &copy->list;
     if (list->count == 0)
         return;
-    if (lane->kind == EVENT_SPAN || lane->kind == EVENT_COUNTER)
+    if (kind_is_slice(lane->kind) || lane->kind == EVENT_COUNTER)
         sql_check_memory(copy->out, event_list_sort(list, lane->kind));
     copy_process(copy, lane->process_id);
-    copy_thread(copy, lane->thread_id);
+    if (lane->kind == EVENT_GPU_WORK)
+        copy_gpus(copy, GPU_LANE_GPU(lane->thread_id));
+    else
+        copy_thread(copy, lane->thread_id);
     chunk_insert(&copy->chunks, lane, list, false);
     if (lane->kind == EVENT_SPAN) {
         const struct minutes *minutes = &copy->outline_minutes;
@@ -266,6 +281,7 @@ static void take_chunk(struct copy *copy, const struct loaded_chunk *chunk)
             continue;
         sql_check_memory(copy->out, event_list_copy(&copy->list, from, event));
         copy_name(copy, event->name_id);
+        copy_name(copy, chunk->kind == EVENT_GPU_WORK ? event->gpu.launch_name_id : 0);
         copy_thread(copy, event->thread_id);
         copy_thread(copy, has_two_threads ? event->other_thread_id : 0);
     }
@@ -348,6 +364,8 @@ int session_copy(struct reader *reader, const struct session_summary *source,
     sql_script(copy.out, "BEGIN");
     take_snapshot(&copy);
     copy_the_living(&copy);
+    if (!reader->selection.processes)
+        copy_gpus(&copy, 0);
     copy_errors(&copy);
     copy_outline_statistics(&copy);
     for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++)

@@ -13,6 +13,8 @@ enum event_kind {
     EVENT_ASYNC,
     EVENT_FLOW,
     EVENT_ALLOCATION,
+    EVENT_GPU_WORK = 8,
+    EVENT_GPU_CALL,
     EVENT_KIND_END,
 };
 
@@ -23,6 +25,19 @@ enum {
     EVENT_PROVISIONAL = 4,
     EVENT_ERROR = 8,
 };
+
+/* Flags of GPU work, which are clear of those. */
+enum {
+    GPU_IS_KERNEL = 16,
+    GPU_HAS_LAUNCH = 32,
+};
+
+/* GPU work is in chunks by its lane, which takes the place of a thread's id. Waits have their own.
+ */
+#define GPU_LANE(gpu_id, is_sync, stream) ((gpu_id) << 33 | (int64_t)(is_sync) << 32 | (stream))
+#define GPU_LANE_GPU(lane) ((lane) >> 33)
+#define GPU_LANE_IS_SYNC(lane) ((lane) >> 32 & 1)
+#define GPU_LANE_STREAM(lane) ((int64_t)(int32_t)(uint32_t)(lane))
 
 /* The `flags` of a flow. Each out is stored when it happens, and again with each of its ins. */
 enum flow_part {
@@ -82,6 +97,19 @@ struct event {
             };
             int64_t other_span_id; /* the span at that end; the one that allocated a freed block */
         };
+        /* GPU work carries its launch, whose own event may be outside a window, or expired. */
+        struct {
+            int64_t ts;
+            int64_t dur;
+            int64_t correlation; /* of a call too */
+            int64_t launch_latency;
+            int64_t name_id;
+            int64_t launch_thread_id;
+            int64_t flags;
+            int64_t launch_dur;
+            int64_t device;
+            int64_t launch_name_id;
+        } gpu;
     };
     uint32_t first_arg;
     uint32_t arg_count;
@@ -110,6 +138,12 @@ struct event_list {
     size_t arg_capacity;
     struct string_table strings;
 };
+
+/* Events of these kinds have a length, and their chunks are in order of start. */
+static inline bool kind_is_slice(enum event_kind kind)
+{
+    return kind == EVENT_SPAN || kind == EVENT_GPU_WORK || kind == EVENT_GPU_CALL;
+}
 
 static inline bool arg_is_text(uint32_t type)
 {

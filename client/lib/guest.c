@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -35,6 +36,27 @@ void guest_leave(const struct guest *guest)
     profd_thread_v1 = guest->thread;
     pthread_setcancelstate(guest->cancel_state, NULL);
     errno = guest->saved_errno;
+}
+
+int guest_start_thread(void *(*run)(void *unused))
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error == 0)
+        pthread_detach(thread);
+    return -error;
+}
+
+void guest_give_up_real_time(void)
+{
+    int policy = sched_getscheduler(0);
+    if (policy == SCHED_FIFO || policy == SCHED_RR)
+        sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
 }
 
 void guest_debug(const char *format, ...)

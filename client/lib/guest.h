@@ -29,6 +29,15 @@ struct guest {
 struct guest guest_enter(void);
 void guest_leave(const struct guest *guest);
 
+/* Starts the names of our threads, which do not count as the program's. */
+#define HELPER_THREAD_PREFIX "profd-"
+
+/* Detached, and with all signals blocked. */
+int guest_start_thread(void *(*run)(void *unused));
+
+/* A thread inherits its creator's policy, and a real-time helper could starve the job. */
+void guest_give_up_real_time(void);
+
 /* Says nothing unless PROFD_DEBUG is set. */
 void guest_debug(const char *format, ...) PRINTF_LIKE(1);
 

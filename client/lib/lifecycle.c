@@ -156,7 +156,7 @@ static enum phase start(void)
     return PHASE_RUNNING;
 }
 
-static bool ensure_started(void)
+bool lifecycle_ensure_started(void)
 {
     if (LOAD_ACQUIRE(phase) == PHASE_NOT_STARTED) {
         pthread_once(&handlers_once, install_handlers);
@@ -172,7 +172,7 @@ static NOINLINE void attach_thread(void)
 {
     GUEST_SECTION(guest);
     void *thread = &guest_ignored_thread;
-    if (ensure_started()) {
+    if (lifecycle_ensure_started()) {
         struct slot *slot = pthread_setspecific(thread_exit_key, &phase) == 0 ? slots_take() : NULL;
         thread = slot ? (void *)slot : &ringless_thread;
     }
@@ -194,7 +194,7 @@ struct slot *lifecycle_slot(unsigned events)
 int profd_flush(int timeout_ms)
 {
     GUEST_SECTION(guest);
-    if ((void *)guest.thread == &guest_ignored_thread || !ensure_started())
+    if ((void *)guest.thread == &guest_ignored_thread || !lifecycle_ensure_started())
         return -ENOTCONN;
     return sender_flush(timeout_ms < 0 ? INT64_MAX : monotonic_now() + timeout_ms * MILLISECOND);
 }

@@ -8,3 +8,6 @@ struct slot *lifecycle_slot(unsigned events);
 
 /* Spans that were open at a fork belong to the parent. True if the child's end was for one. */
 bool lifecycle_end_inherited_span(void);
+
+/* False if the process is not to be recorded. Call it within a guest section. */
+bool lifecycle_ensure_started(void);

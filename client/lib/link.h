@@ -17,6 +17,7 @@ struct link {
     /* The latest Control on this connection. */
     bool has_control;
     bool should_record;
+    bool wants_gpu;
     bool can_salvage;
     uint64_t flush_token;
     uint64_t join_token;

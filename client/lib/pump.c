@@ -1,5 +1,6 @@
 #include "client/lib/pump.h"
 
+#include "client/lib/gpu.h"
 #include "client/lib/identity.h"
 #include "client/lib/modules.h"
 #include "client/lib/shared_memory.h"
@@ -76,6 +77,7 @@ static void say_hello(struct pump *pump)
     pump->owes_flushed = false;
     pump->reported_name[0] = '\0';
     ring_reader_describe_all(&pump->reader);
+    gpu_request_report();
 }
 
 static void choose_stream_id(struct pump *pump)
@@ -143,6 +145,7 @@ static void obey_daemon(struct pump *pump)
         link->was_refused = false;
         link_close(link);
         set_recording(pump, false);
+        gpu_obey(false, false);
         pump->next_connect = now + REFUSED_PERIOD;
     }
     if (!link_is_open(link) && now >= pump->next_connect) {
@@ -153,15 +156,18 @@ static void obey_daemon(struct pump *pump)
     if (!link_is_open(link) || !link->has_control)
         return;
     set_recording(pump, link->should_record);
+    gpu_obey(link->should_record, link->wants_gpu);
     if (link->join_token != pump->seen_join_token) {
         pump->seen_join_token = link->join_token;
         pump->reported_modules = 0;
         pump->reported_name[0] = '\0';
+        gpu_request_report();
     }
     if (link->flush_token != pump->seen_token) {
         pump->seen_token = link->flush_token;
         pump->owes_flushed = true;
         pump_request_flush(pump);
+        gpu_request_flush();
     }
 }
 
@@ -229,16 +235,23 @@ static bool drain(struct pump *pump)
                       (int64_t)batch->until >= pump->flush_time;
     bool is_due = link_is_open(&pump->link) && now.time >= pump->next_heartbeat;
     batch->commit_now = ends_flush && !pump->is_exiting;
-    if (drained.has_news || ends_flush || is_due || batch->n_modules > 0 || batch->process_name[0])
+    /* A frame has room beyond a batch's events for modules or for a report, and not for both. */
+    batch->gpu = batch->n_modules == 0 ? pump->gpu : NULL;
+    if (drained.has_news || ends_flush || is_due || batch->n_modules > 0 ||
+        batch->process_name[0] || batch->gpu)
         publish(pump, batch);
+    if (batch->gpu) {
+        pump->gpu = batch->gpu = NULL;
+        pump->flushed_position = queue_head();
+    }
     if (ends_flush)
         note_flushed(pump);
-    return !drained.reaches_now || pump->flush_time > pump->flushed_time;
+    return !drained.reaches_now || pump->flush_time > pump->flushed_time || pump->gpu;
 }
 
 static void answer_flush(struct pump *pump)
 {
-    if (!pump->owes_flushed || pump->flushed_time < pump->flush_time ||
+    if (!pump->owes_flushed || pump->flushed_time < pump->flush_time || !gpu_has_flushed() ||
         !link_is_open(&pump->link) || pump->link.queue.sent < pump->flushed_position)
         return;
     pump->owes_flushed = false;

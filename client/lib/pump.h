@@ -21,6 +21,7 @@ struct pump {
     int64_t next_connect;
     int64_t next_heartbeat;
     int64_t next_refresh;
+    Profd__Gpu *gpu; /* for the next batch that has room, after which it is NULL */
 
     /* Someone wants everything before `flush_time` committed. */
     int64_t flush_time;

@@ -1,5 +1,6 @@
 #include "client/lib/sender.h"
 
+#include "client/lib/gpu.h"
 #include "client/lib/modules.h"
 #include "client/lib/pump.h"
 #include "client/lib/shared_memory.h"
@@ -8,12 +9,10 @@
 #include <dirent.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define THREAD_NAME "profd-sender"
 #define RECORDING_PERIOD (100 * MILLISECOND)
 #define IDLE_PERIOD SECOND
 
@@ -153,14 +152,6 @@ static void prepare_for_exit(void)
     STORE_RELEASE(sender.is_exit_done, true);
 }
 
-/* A thread inherits its creator's policy, and a real-time sender could starve the job. */
-static void give_up_real_time(void)
-{
-    int policy = sched_getscheduler(0);
-    if (policy == SCHED_FIFO || policy == SCHED_RR)
-        sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
-}
-
 /* After pthread_exit in main, a process lives for as long as any thread does, so senders (there
  * is one for each copy of the library) must not outlast the program's threads. */
 static bool program_has_ended(void)
@@ -175,7 +166,7 @@ static bool program_has_ended(void)
         char name[TASK_NAME_SIZE] = "";
         if (task->d_name[0] != '.')
             others += procfs_thread_name((pid_t)strtol(task->d_name, NULL, 10), name) < 0 ||
-                      strcmp(name, THREAD_NAME) != 0;
+                      !starts_with(name, HELPER_THREAD_PREFIX);
     }
     if (tasks)
         closedir(tasks);
@@ -185,8 +176,8 @@ static bool program_has_ended(void)
 static void *run_sender(void *unused)
 {
     profd_thread_v1 = (struct profd_thread *)&guest_ignored_thread;
-    prctl(PR_SET_NAME, THREAD_NAME);
-    give_up_real_time();
+    prctl(PR_SET_NAME, HELPER_THREAD_PREFIX "sender");
+    guest_give_up_real_time();
     for (;;) {
         modules_scan(true);
         sender_lock();
@@ -214,24 +205,11 @@ static void *run_sender(void *unused)
         poll(waits, COUNT_OF(waits),
              (int)((is_recording ? RECORDING_PERIOD : IDLE_PERIOD) / MILLISECOND));
     }
+    gpu_end_thread();
     prepare_for_exit();
     STORE_RELAXED(sender.is_draining, false);
     STORE_RELEASE(sender.has_ended, true);
     return unused;
-}
-
-static int create_thread(void)
-{
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    int error = pthread_create(&thread, NULL, run_sender, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error == 0)
-        pthread_detach(thread);
-    return -error;
 }
 
 int sender_start(bool is_forked)
@@ -242,13 +220,14 @@ int sender_start(bool is_forked)
         return result;
     renew_bell();
     sender.is_draining = link_is_open(&sender.pump.link);
-    return create_thread();
+    return guest_start_thread(run_sender);
 }
 
 void sender_drop(void)
 {
     pump_close(&sender.pump);
     close_bell();
+    gpu_drop();
     /* Another thread may have been ringing at the fork. */
     pthread_mutex_init(&bell.lock, NULL);
     memset(&sender, 0, sizeof sender);
@@ -289,6 +268,46 @@ int sender_flush(int64_t deadline)
     sender_unlock();
     /* The sender may be asleep on a socket that has since been replaced. */
     sender_wake();
+    return result;
+}
+
+void sender_await_control(int64_t deadline)
+{
+    const struct link *link = &sender.pump.link;
+    sender_lock();
+    for (run_pump(); link_is_open(link) && !link->has_control && monotonic_now() < deadline;
+         run_pump())
+        wait_unlocked(deadline);
+    sender_unlock();
+}
+
+static int send_gpu_locked(int64_t deadline)
+{
+    struct pump *pump = &sender.pump;
+    for (;;) {
+        bool has_more = run_pump();
+        if (!pump->gpu)
+            return 0;
+        if (!pump_is_recording(pump))
+            return -ENOTCONN;
+        if (has_more)
+            continue;
+        if (!link_is_open(&pump->link) || monotonic_now() >= deadline)
+            return -ENOBUFS;
+        wait_unlocked(deadline);
+    }
+}
+
+int sender_send_gpu(Profd__Gpu *report, int64_t deadline)
+{
+    sender_lock();
+    sender.pump.gpu = report;
+    int result = send_gpu_locked(deadline);
+    sender.pump.gpu = NULL;
+    bool has_unsent = link_has_unsent(&sender.pump.link);
+    sender_unlock();
+    if (has_unsent)
+        sender_wake();
     return result;
 }
 

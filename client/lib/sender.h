@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base.h"
+#include "proto/profd.pb-c.h"
 
 int sender_start(bool is_forked);
 
@@ -12,6 +13,14 @@ void sender_wake(void);
 bool sender_is_draining(void);
 
 int sender_flush(int64_t deadline);
+
+/* Waits, if a daemon is there, until it has said what it wants. */
+void sender_await_control(int64_t deadline);
+
+/* Puts the report in the queue, with a batch. -ENOBUFS if there is no room by the deadline, and
+ * -ENOTCONN if nothing records. */
+int sender_send_gpu(Profd__Gpu *report, int64_t deadline);
+
 void sender_at_exit(void);
 
 void sender_lock(void);

@@ -29,6 +29,21 @@ static size_t read_size(const char *name, size_t usual, size_t least, size_t mos
     return CLAMP((size_t)size, least, most) / REGION_ALIGNMENT * REGION_ALIGNMENT;
 }
 
+static enum gpu_setting read_gpu_setting(void)
+{
+    const char *value = environment_value("PROFD_GPU");
+    if (!value)
+        return GPU_SETTING_BY_SESSIONS;
+    if (!read_switch("PROFD_GPU"))
+        return GPU_SETTING_OFF;
+    if (strcasecmp(value, "device") == 0)
+        return GPU_SETTING_DEVICE;
+    if (strcasecmp(value, "full") == 0)
+        return GPU_SETTING_FULL;
+    guest_debug("PROFD_GPU=%s is not off, device or full; leaving it to the sessions", value);
+    return GPU_SETTING_BY_SESSIONS;
+}
+
 /* The program may change its folder before a daemon appears. */
 static void read_named_socket(struct buffer *path)
 {
@@ -47,6 +62,7 @@ void settings_read(void)
     settings.disabled = read_switch("PROFD_DISABLE");
     settings.block = read_switch("PROFD_BLOCK");
     settings.debug = read_switch("PROFD_DEBUG");
+    settings.gpu = read_gpu_setting();
     settings.slot_size =
         read_size("PROFD_RING_SIZE", MIB, REGION_MIN_SLOT_SIZE, REGION_MAX_SLOT_SIZE);
     settings.queue_size =

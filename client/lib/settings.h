@@ -3,7 +3,15 @@
 
 #include "common/buffer.h"
 
+enum gpu_setting {
+    GPU_SETTING_BY_SESSIONS,
+    GPU_SETTING_OFF,
+    GPU_SETTING_DEVICE,
+    GPU_SETTING_FULL,
+};
+
 struct settings {
+    enum gpu_setting gpu;
     bool disabled;
     bool block;
     bool debug;

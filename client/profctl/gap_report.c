@@ -27,6 +27,17 @@ static const char *explain(const char *reason)
         {"no_space", "the folder was at its budget, or the disk at its floor of free space"},
         {"reader_blocking", "a reader held a transaction until the session's budget was used up"},
         {"over_budget", "a burst was too large for the session's budget; raise --max-size"},
+        {"gpu_not_delivered", "GPU data reaches no further; CUPTI holds records back while any "
+                              "work beside them is unfinished, and they die with their process"},
+        {"gpu_late", "GPU collection had not begun yet"},
+        {"gpu_dropped", "CUPTI had no room for them"},
+        {"gpu_untimed", "CUPTI gave them no time, or an impossible one"},
+        {"gpu_overflow",
+         "GPU records came faster than they could be sent; PROFD_GPU=device makes fewer"},
+        {"gpu_held", "no GPU data, as another tool holds CUPTI, such as torch.profiler or Nsight"},
+        {"gpu_taken", "no GPU data, as another tool took CUPTI over, such as torch.profiler"},
+        {"gpu_no_cupti", "no GPU data, as libcupti was not found; PROFD_CUPTI names its path"},
+        {"gpu_failed", "no GPU data, as CUPTI failed; `profctl show` says how"},
         {"stopped", "the session was stopped, and later started again"},
         {"expired", "they are older than what the session keeps"},
         {"outline_only", "the detail has expired, and only an outline is left: steps, errors, "

@@ -8,7 +8,7 @@
 
 static const struct {
     const char *name;
-    const char *value;
+    const char *value; /* empty for a switch */
     const char *help;
     char letter;
     bool may_repeat;
@@ -28,6 +28,8 @@ static const struct {
                          "let the oldest events expire at this size, such as 10G", 0, false},
     [OPTION_OUTLINE] = {"outline", "DURATION", "how long an outline of them stays (default: 7d)", 0,
                         false},
+    [OPTION_NO_GPU] = {"no-gpu", "", "leave CUPTI to another tool, such as torch.profiler", 0,
+                       false},
     [OPTION_AT] = {"at", "TIME", "the moment to show (default: now)", 0, false},
     [OPTION_SORT] = {"sort", "COLUMN", "the column to order by (default: total)", 0, false},
     [OPTION_LIMIT] = {"limit", "N", "show only the first N rows", 0, false},
@@ -131,6 +133,9 @@ static int take_option(struct arguments *arguments, const struct command *comman
     if (option == OPTION_COUNT)
         return SAY_USAGE("%s has no option %s; see profctl %s --help", command->name, word,
                          command->name);
+    if (!options[option].value[0])
+        return value ? SAY_USAGE("--%s takes no value", options[option].name)
+                     : add_word(&arguments->values[option], word);
     if (!value && (*words)[1])
         value = *++*words;
     if (!value || (value[0] == '\0' && option != OPTION_CATEGORY))

@@ -17,6 +17,7 @@ enum option {
     OPTION_KEEP,
     OPTION_MAX_SIZE,
     OPTION_OUTLINE,
+    OPTION_NO_GPU,
     OPTION_AT,
     OPTION_SORT,
     OPTION_LIMIT,

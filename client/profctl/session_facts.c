@@ -21,6 +21,30 @@ struct session_facts session_facts_of(struct reader *reader)
     };
 }
 
+void session_describe_gpu(struct reader *reader, struct buffer *text)
+{
+    SQL_ROWS rows = SQL_QUERY(
+        &reader->sql,
+        "SELECT count(*), iif(detail IS NULL, 'collected', 'not collected: ' || detail) FROM"
+        " (SELECT CASE WHEN state IS NULL THEN 'CUDA was loaded, but the collector was not; launch"
+        " with `profctl run` or `profctl env`' WHEN state = 'off' THEN 'PROFD_GPU is off'"
+        " WHEN state = 'idle' AND NOT EXISTS (SELECT 1 FROM main.chunks WHERE kind = ?)"
+        " THEN 'no session asked for it' ELSE detail END AS detail"
+        " FROM processes LEFT JOIN main.gpu_status USING (process_id) WHERE state IS NOT NULL"
+        " OR EXISTS (SELECT 1 FROM main.modules WHERE modules.process_id = processes.process_id"
+        " AND path LIKE '%/libcuda.so%')) GROUP BY 2 ORDER BY 2 LIMIT 8",
+        sql_int(EVENT_GPU_WORK));
+    while (sql_next(&reader->sql, rows)) {
+        int64_t count = sqlite3_column_int64(rows, 0);
+        buffer_printf(text, "%s%s %s %s", text->size ? "; " : "", format_count(count).text,
+                      plural(count, "process", "processes"), sql_column_text(rows, 1).data);
+    }
+    char driver[512];
+    sql_meta_text(&reader->sql, "gpu_driver", driver, sizeof driver);
+    if (text->size == 0)
+        buffer_append_string(text, driver);
+}
+
 int session_stop_and_report(struct daemon_link *link, const char *name, struct session_facts *facts)
 {
     if (!daemon_link_ask(link, PROFD__COMMAND__STOP, name))

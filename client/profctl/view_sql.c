@@ -62,6 +62,7 @@ static void narrow_plain_tables(struct view *view)
         {"processes", "start_ts", "coalesce(end_ts + 1, 9223372036854775807)"},
         {"threads", "0", "9223372036854775807"},
         {"name_stats", "0", "9223372036854775807"},
+        {"gpu_status", "0", "9223372036854775807"},
         {"modules", "ts", "9223372036854775807"},
     };
     struct selection *selection = &view->reader.selection;

@@ -20,11 +20,15 @@ enum {
     COLUMN_AFTER_REF = 6
 };
 
-static struct chunk_ref ref_of(sqlite3_stmt *row)
+static struct chunk_ref ref_of(sqlite3_stmt *row, enum event_kind kind)
 {
-    return (struct chunk_ref){sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
-                              sqlite3_column_int64(row, 2), sqlite3_column_int64(row, 3),
-                              sqlite3_column_int64(row, 4), sqlite3_column_int64(row, 5)};
+    return (struct chunk_ref){sqlite3_column_int64(row, 0),
+                              sqlite3_column_int64(row, 1),
+                              sqlite3_column_int64(row, 2),
+                              sqlite3_column_int64(row, 3),
+                              sqlite3_column_int64(row, 4),
+                              sqlite3_column_int(row, 5),
+                              kind};
 }
 
 static bool is_wanted(const struct reader *reader, const struct plan_filter *filter,
@@ -63,7 +67,7 @@ static void add_chunks_of_reach(struct reader *reader, const struct plan_filter 
                               sql_int(plan->kind), sql_int(reach), sql_int(earliest),
                               sql_int(filter->to), sql_int(filter->from));
     while (sql_next(&reader->sql, rows)) {
-        struct chunk_ref ref = ref_of(rows);
+        struct chunk_ref ref = ref_of(rows, plan->kind);
         if (ref.id > 0 && is_wanted(reader, filter, &ref) && has_wanted_name(filter, rows))
             add_ref(reader, plan, ref);
     }
@@ -76,7 +80,7 @@ static void add_open_chunks(struct reader *reader, const struct plan_filter *fil
         SQL_QUERY(&reader->sql, OPEN_CHUNKS " AND first_ts <= ?3", sql_int(reader->known_until),
                   sql_int(plan->kind), sql_int(filter->to));
     while (sql_next(&reader->sql, rows)) {
-        struct chunk_ref ref = ref_of(rows);
+        struct chunk_ref ref = ref_of(rows, plan->kind);
         if (!is_wanted(reader, filter, &ref))
             continue;
         struct text data = sql_column_blob(rows, COLUMN_AFTER_REF);
@@ -122,6 +126,15 @@ void plan_make(struct reader *reader, enum event_kind kind, const struct plan_fi
     add_open_chunks(reader, &narrowed, plan);
     if (plan->count > 1)
         qsort(plan->chunks, plan->count, sizeof *plan->chunks, compare_refs);
+}
+
+void plan_absorb(struct reader *reader, struct plan *plan, struct plan *other)
+{
+    for (size_t index = 0; index < other->count; index++)
+        add_ref(reader, plan, other->chunks[index]);
+    if (other->count > 0 && plan->count > 1)
+        qsort(plan->chunks, plan->count, sizeof *plan->chunks, compare_refs);
+    plan_free(other);
 }
 
 void plan_free(struct plan *plan)
@@ -229,7 +242,7 @@ struct loaded_chunk *plan_load(struct reader *reader, const struct plan *plan, s
 {
     const struct chunk_ref *ref = &plan->chunks[index];
     if (ref->id > 0)
-        return load_stored(reader, plan->kind, ref, should_keep);
+        return load_stored(reader, ref->kind, ref, should_keep);
     struct byte_reader data = byte_reader_of(buffer_text(&plan->open_data));
     data.at += -1 - ref->id;
     return decode(reader, plan->kind, ref, sized_bytes_read(&data), false);
@@ -282,7 +295,7 @@ static struct loaded_chunk *search_rows(struct reader *reader, sqlite3_stmt *row
                                         unsigned data_version, size_t *index)
 {
     while (sql_next(&reader->sql, rows)) {
-        struct chunk_ref ref = ref_of(rows);
+        struct chunk_ref ref = ref_of(rows, EVENT_SPAN);
         struct loaded_chunk *chunk =
             ref.id > 0
                 ? load_stored(reader, EVENT_SPAN, &ref, false)

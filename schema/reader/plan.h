@@ -15,7 +15,8 @@ struct chunk_ref {
     int64_t thread_id;
     int64_t first_ts;
     int64_t last_ts;
-    int64_t events;
+    int32_t events;
+    enum event_kind kind;
 };
 
 /* In order of process, thread and first event. Zeroed memory is an empty plan. */
@@ -42,6 +43,10 @@ struct plan_filter {
 /* Takes in the chunks with an event that touches [from, to], ends included. */
 void plan_make(struct reader *reader, enum event_kind kind, const struct plan_filter *filter,
                struct plan *plan);
+
+/* Adds the other's chunks, none of which may be open, and empties it. */
+void plan_absorb(struct reader *reader, struct plan *plan, struct plan *other);
+
 void plan_free(struct plan *plan);
 
 struct loaded_chunk {

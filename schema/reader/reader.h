@@ -118,7 +118,7 @@ static inline bool reader_passes_filters(struct reader *reader, enum event_kind 
                                          const struct event *event)
 {
     const struct selection *selection = &reader->selection;
-    if (event->dur < selection->least_dur && (kind == EVENT_SPAN || kind == EVENT_ASYNC))
+    if (event->dur < selection->least_dur && (kind_is_slice(kind) || kind == EVENT_ASYNC))
         return false;
     return selection->category_count == 0 || kind == EVENT_FLOW ||
            reader_name(reader, event->name_id)->is_selected;

@@ -53,7 +53,8 @@ static size_t earliest_source(const struct span_walk *walk)
     for (size_t index = 1; index < walk->source_count; index++) {
         const struct event *a = walk->sources[index].next;
         const struct event *b = walk->sources[earliest].next;
-        if (a->ts < b->ts || (a->ts == b->ts && a->id < b->id))
+        int kinds = COMPARE(walk->sources[index].chunk->kind, walk->sources[earliest].chunk->kind);
+        if (a->ts < b->ts || (a->ts == b->ts && (kinds != 0 ? kinds < 0 : a->id < b->id)))
             earliest = index;
     }
     return earliest;
@@ -65,7 +66,9 @@ static const struct chunk_ref *next_of_thread(const struct span_walk *walk)
     if (walk->next_chunk == walk->plan->count)
         return NULL;
     const struct chunk_ref *next = &walk->plan->chunks[walk->next_chunk];
-    return next->thread_id == walk->sources[0].chunk->ref.thread_id ? next : NULL;
+    const struct chunk_ref *current = &walk->sources[0].chunk->ref;
+    return next->thread_id == current->thread_id && next->process_id == current->process_id ? next
+                                                                                            : NULL;
 }
 
 static bool needs_next_chunk(const struct span_walk *walk)
@@ -219,10 +222,12 @@ struct gap *gaps_find(struct reader *reader, size_t *count)
     SQL_ROWS rows = SQL_QUERY(
         &reader->sql,
         "SELECT max(ts, ?1), min(ts + dur, ?2), process_id, coalesce(events, -1), reason,"
-        " ts < ?1 OR ts + dur > ?2 FROM main.losses WHERE ts < ?2 AND (ts >= ?1 OR " LOSS_END
-        " > ?1) UNION ALL SELECT max(last_ts, ?1), ?2, process_id, -1, 'not_delivered', 0"
+        " ts < ?1 OR ts + dur > ?2, 0 FROM main.losses WHERE ts < ?2 AND (ts >= ?1 OR " LOSS_END
+        " > ?1) UNION ALL SELECT max(last_ts, ?1), ?2, process_id, -1, 'not_delivered', 0, 1"
         " FROM main.processes WHERE last_ts < ?2 AND process_id IN"
-        " (SELECT process_id FROM main.sources WHERE NOT ended) ORDER BY 1, 2 DESC",
+        " (SELECT process_id FROM main.sources WHERE NOT ended)"
+        " UNION ALL SELECT max(until_ts, ?1), ?2, process_id, -1, gap, 0, 1 FROM main.gpu_status"
+        " WHERE gap IS NOT NULL AND until_ts < ?2 ORDER BY 1, 2 DESC",
         sql_int(selection->from), sql_int(selection->to));
     struct gap *gaps = NULL;
     size_t capacity = 0;
@@ -233,6 +238,7 @@ struct gap *gaps_find(struct reader *reader, size_t *count)
                           sqlite3_column_int64(rows, 2),
                           sqlite3_column_int64(rows, 3),
                           "",
+                          sqlite3_column_int(rows, 6),
                           sqlite3_column_int(rows, 5)};
         if (gap.process_id != 0 && !selection_has_process(selection, gap.process_id))
             continue;

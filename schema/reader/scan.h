@@ -70,12 +70,13 @@ struct gap {
     int64_t process_id; /* 0 for all */
     int64_t events;     /* -1 if unknown */
     char reason[32];
-    bool is_cut; /* by the window, so that not all of its events need be from there */
+    bool is_pending; /* it is not in `losses`, as it may yet be filled */
+    bool is_cut;     /* by the window, so that not all of its events need be from there */
 };
 
 /* SQL for the first time after a loss. Most include their end, as that is when an event was lost.
  */
-#define LOSS_END "ts + dur + (reason NOT IN ('paused', 'outline_only'))"
+#define LOSS_END "ts + dur + (reason NOT IN ('paused', 'outline_only', 'gpu_late'))"
 
 /* In order of time. Call it under the same pin as the plans are made. */
 struct gap *gaps_find(struct reader *reader, size_t *count);

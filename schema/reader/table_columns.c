@@ -94,6 +94,39 @@ static const struct table_column allocation_columns[] = {
     {0},
 };
 
+#define WORK_COLUMNS                                                                               \
+    {"ts", COLUMN_TS, 0}, {"dur", COLUMN_DUR, 0}, {"name", COLUMN_NAME, 0},                        \
+        {"device", COLUMN_INTEGER, FIELD_DEPTH}, {"stream", COLUMN_STREAM, 0},                     \
+        {"step", COLUMN_LAUNCH_STEP, 0}, {"span_id", COLUMN_CALLER_ID, 0},                         \
+        {"span_name", COLUMN_CALLER_NAME, 0}, {"launch_ts", COLUMN_LAUNCH_TS, 0},                  \
+        {"launch_latency", COLUMN_LAUNCH_LATENCY, 0}, {"launch_name", COLUMN_LAUNCH_NAME, 0},      \
+        {"correlation", COLUMN_INTEGER, FIELD_ID}, {"gpu", COLUMN_GPU_UUID, 0},                    \
+        {"gpu_id", COLUMN_GPU_ID, 0}, {"pid", COLUMN_PID, 0}, {"tid", COLUMN_TID, 0},              \
+        {"args", COLUMN_ARGS, 0}, {"process_id", COLUMN_PROCESS_ID, 0},                            \
+    {                                                                                              \
+        "thread_id", COLUMN_THREAD_ID, 0                                                           \
+    }
+
+static const struct table_column kernel_columns[] = {WORK_COLUMNS, {0}};
+
+static const struct table_column work_columns[] = {
+    WORK_COLUMNS,
+    {"category", COLUMN_CATEGORY, 0},
+    {0},
+};
+
+static const struct table_column call_columns[] = {
+    {"ts", COLUMN_TS, 0},
+    {"dur", COLUMN_DUR, 0},
+    {"name", COLUMN_NAME, 0},
+    {"category", COLUMN_CATEGORY, 0},
+    {"correlation", COLUMN_INTEGER, FIELD_ID},
+    {"span_id", COLUMN_CALLER_ID, 0},
+    {"span_name", COLUMN_CALLER_NAME, 0},
+    PLACE_COLUMNS,
+    {0},
+};
+
 const struct event_table event_tables[] = {
     {"spans", EVENT_SPAN, span_columns},
     {"instants", EVENT_INSTANT, instant_columns},
@@ -101,13 +134,17 @@ const struct event_table event_tables[] = {
     {"async_spans", EVENT_ASYNC, async_columns},
     {"flows", EVENT_FLOW, flow_columns},
     {"allocations", EVENT_ALLOCATION, allocation_columns},
+    {"kernels", EVENT_GPU_WORK, kernel_columns, GPU_IS_KERNEL},
+    {"gpu_work", EVENT_GPU_WORK, work_columns},
+    {"gpu_calls", EVENT_GPU_CALL, call_columns},
     {0},
 };
 
 static const char *type_of(enum column_source source)
 {
     bool is_text = source == COLUMN_NAME || source == COLUMN_CATEGORY || source == COLUMN_ARGS ||
-                   source == COLUMN_ALLOCATION_KIND;
+                   source == COLUMN_ALLOCATION_KIND || source == COLUMN_GPU_UUID ||
+                   source == COLUMN_LAUNCH_NAME || source == COLUMN_CALLER_NAME;
     if (is_text)
         return "TEXT";
     return source == COLUMN_COUNTER_VALUE ? "REAL" : "INTEGER";
@@ -141,6 +178,50 @@ static void result_args(sqlite3_context *result, struct reader *reader, struct b
     event_append_args_object(json, &chunk->list, event);
     if (sql_check_memory(&reader->sql, !json->failed))
         result_text(result, buffer_text(json));
+}
+
+void row_context_free(struct row_context *row)
+{
+    buffer_free(&row->json);
+    buffer_free(&row->gpu_uuid);
+    span_finder_free(&row->spans);
+}
+
+static void result_gpu_uuid(sqlite3_context *result, struct reader *reader, struct row_context *row,
+                            int64_t gpu_id)
+{
+    if (row->gpu_id != gpu_id) {
+        SQL_ROWS gpu =
+            SQL_QUERY(&reader->sql, "SELECT uuid FROM main.gpus WHERE gpu_id = ?", sql_int(gpu_id));
+        struct text uuid = sql_next(&reader->sql, gpu) ? sql_column_text(gpu, 0) : text_of("");
+        buffer_clear(&row->gpu_uuid);
+        buffer_append(&row->gpu_uuid, uuid.data, uuid.size);
+        row->gpu_id = gpu_id;
+    }
+    if (row->gpu_uuid.size > 0)
+        result_text(result, buffer_text(&row->gpu_uuid));
+}
+
+static void result_about_launch(sqlite3_context *result, struct reader *reader,
+                                struct row_context *row, enum column_source source,
+                                const struct loaded_chunk *chunk, const struct event *event)
+{
+    int64_t ts = event->ts - event->gpu.launch_latency;
+    bool has_launch = event->flags & GPU_HAS_LAUNCH;
+    if (source == COLUMN_LAUNCH_STEP) {
+        if (reader_find_step(reader, &row->step, chunk->ref.process_id, ts))
+            sqlite3_result_int64(result, row->step.number);
+    } else if (source == COLUMN_CALLER_ID || source == COLUMN_CALLER_NAME) {
+        const struct event *span = span_finder_innermost(&row->spans, reader, event->thread_id, ts);
+        if (span && source == COLUMN_CALLER_ID)
+            sqlite3_result_int64(result, span->id);
+        else if (span)
+            result_text(result, reader_name(reader, span->name_id)->text);
+    } else if (has_launch && source == COLUMN_LAUNCH_NAME) {
+        result_text(result, reader_name(reader, event->gpu.launch_name_id)->text);
+    } else if (has_launch) {
+        sqlite3_result_int64(result, source == COLUMN_LAUNCH_TS ? ts : event->gpu.launch_latency);
+    }
 }
 
 void table_column_result(sqlite3_context *result, struct reader *reader, struct row_context *row,
@@ -200,6 +281,24 @@ void table_column_result(sqlite3_context *result, struct reader *reader, struct 
     case COLUMN_ALLOCATION_KIND:
         if ((uint64_t)event->flags < COUNT_OF(allocation_kinds))
             sqlite3_result_text(result, allocation_kinds[event->flags], -1, NULL);
+        break;
+    case COLUMN_GPU_ID:
+        sqlite3_result_int64(result, GPU_LANE_GPU(chunk->ref.thread_id));
+        break;
+    case COLUMN_GPU_UUID:
+        result_gpu_uuid(result, reader, row, GPU_LANE_GPU(chunk->ref.thread_id));
+        break;
+    case COLUMN_STREAM:
+        if (GPU_LANE_STREAM(chunk->ref.thread_id) != -1)
+            sqlite3_result_int64(result, (uint32_t)GPU_LANE_STREAM(chunk->ref.thread_id));
+        break;
+    case COLUMN_LAUNCH_TS:
+    case COLUMN_LAUNCH_LATENCY:
+    case COLUMN_LAUNCH_NAME:
+    case COLUMN_LAUNCH_STEP:
+    case COLUMN_CALLER_ID:
+    case COLUMN_CALLER_NAME:
+        result_about_launch(result, reader, row, column->source, chunk, event);
         break;
     case COLUMN_INTEGER:
         sqlite3_result_int64(result, event->fields[column->detail]);

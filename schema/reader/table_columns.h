@@ -1,7 +1,7 @@
 /* The event tables' columns, and where each one's value comes from. */
 #pragma once
 
-#include "schema/reader/plan.h"
+#include "schema/reader/span_finder.h"
 
 enum column_source {
     COLUMN_TS,
@@ -20,6 +20,15 @@ enum column_source {
     COLUMN_ARGS,
     COLUMN_COUNTER_VALUE,
     COLUMN_ALLOCATION_KIND,
+    COLUMN_GPU_ID,
+    COLUMN_GPU_UUID,
+    COLUMN_STREAM,
+    COLUMN_LAUNCH_TS,
+    COLUMN_LAUNCH_LATENCY,
+    COLUMN_LAUNCH_NAME,
+    COLUMN_LAUNCH_STEP,
+    COLUMN_CALLER_ID, /* the span that a call, or the launch of some work, is in */
+    COLUMN_CALLER_NAME,
     COLUMN_INTEGER,   /* the field named by `detail` */
     COLUMN_REFERENCE, /* the same, but NULL for 0 */
     COLUMN_FLAG,      /* whether the flag `detail` is set */
@@ -36,6 +45,7 @@ struct event_table {
     const char *name;
     enum event_kind kind;
     const struct table_column *columns; /* ended by one without a name */
+    int64_t only_with_flag;             /* 0 for all events of the kind */
 };
 
 /* Ended by one without a name. */
@@ -48,7 +58,12 @@ void event_table_append_columns(struct buffer *sql, const struct event_table *ta
 struct row_context {
     struct step_finder step;
     struct buffer json;
+    struct span_finder spans;
+    int64_t gpu_id;
+    struct buffer gpu_uuid;
 };
+
+void row_context_free(struct row_context *row);
 
 void table_column_result(sqlite3_context *result, struct reader *reader, struct row_context *row,
                          const struct table_column *column, const struct loaded_chunk *chunk,

@@ -1,6 +1,8 @@
 /* The choice is a string with two letters for each value: what it bounds, and how. */
 #include "schema/reader/table_filter.h"
 
+#include "common/clock.h"
+
 #include <strings.h>
 
 enum {
@@ -33,6 +35,8 @@ static double share_left(const struct event_table *table, enum column_source sou
 {
     if (source == COLUMN_TS || source == COLUMN_STEP)
         return how == '=' ? 1e-3 : 0.03;
+    if (source == COLUMN_LAUNCH_STEP)
+        return how == '<' ? 0 : 0.5;
     if (how != '=')
         return 0;
     if (source == COLUMN_SPAN_OWN_ID)
@@ -127,6 +131,14 @@ static void narrow_to_steps(struct reader *reader, struct table_filter *filter, 
         filter->is_empty = true;
 }
 
+/* Work runs any time after the step that launched it, and seems to run a little before at most. */
+static void narrow_to_launches(struct reader *reader, struct range *times, int64_t least_step)
+{
+    int64_t first = SQL_INT(&reader->sql, INT64_MAX,
+                            "SELECT min(ts) FROM main.steps WHERE step >= ?", sql_int(least_step));
+    times->low = MAX(times->low, saturating_add(first, -SECOND));
+}
+
 struct table_filter table_filter_make(struct reader *reader, const char *choice, int value_count,
                                       sqlite3_value **values)
 {
@@ -142,6 +154,8 @@ struct table_filter table_filter_make(struct reader *reader, const char *choice,
             narrow(&times, how, bound);
         else if (source == COLUMN_STEP)
             narrow(&steps, how, bound);
+        else if (source == COLUMN_LAUNCH_STEP)
+            narrow_to_launches(reader, &times, bound.low);
         else if (source == COLUMN_NAME)
             narrow_to_name(reader, &filter, values[index]);
         else if (source == COLUMN_SPAN_OWN_ID)

@@ -115,7 +115,7 @@ static int close_cursor(sqlite3_vtab_cursor *base)
     struct cursor *cursor = (struct cursor *)base;
     loaded_chunk_release(&cursor->chunk);
     plan_free(&cursor->plan);
-    buffer_free(&cursor->row.json);
+    row_context_free(&cursor->row);
     free(cursor);
     return SQLITE_OK;
 }
@@ -126,7 +126,9 @@ static bool passes(const struct cursor *cursor, const struct event *event)
     bool has_name = filter->plan.name_count == 0;
     for (size_t index = 0; index < filter->plan.name_count; index++)
         has_name |= event->name_id == filter->plan.name_ids[index];
-    return has_name && event->ts >= filter->plan.from && event->ts <= filter->plan.to &&
+    int64_t flag = table_of(cursor)->definition->only_with_flag;
+    return has_name && (event->flags & flag) == flag && event->ts >= filter->plan.from &&
+           event->ts <= filter->plan.to &&
            (filter->parent_id == 0 || event->span_id == filter->parent_id) &&
            (cursor->chunk->kind != EVENT_FLOW || event->flags != FLOW_OUT) &&
            reader_selects(table_of(cursor)->reader, cursor->chunk->kind, event);
@@ -144,7 +146,7 @@ static void enter_next_chunk(struct cursor *cursor)
     const struct event_list *list = &cursor->chunk->list;
     cursor->event = list->events;
     cursor->end = list->events + list->count;
-    if (cursor->chunk->kind == EVENT_SPAN) {
+    if (kind_is_slice(cursor->chunk->kind)) {
         cursor->event += spans_first_from(list, filter->from);
         cursor->end = list->events + spans_first_from(list, saturating_add(filter->to, 1));
     }
@@ -207,8 +209,9 @@ static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice,
     cursor->filter = table_filter_make(reader, choice, value_count, values);
     const struct selection *selection = &reader->selection;
     cursor->is_unfiltered = value_count == 0 && table->definition->kind != EVENT_FLOW &&
-                            selection->from == INT64_MIN && selection->to == INT64_MAX &&
-                            selection->category_count == 0 && selection->least_dur == 0;
+                            !table->definition->only_with_flag && selection->from == INT64_MIN &&
+                            selection->to == INT64_MAX && selection->category_count == 0 &&
+                            selection->least_dur == 0;
     if (cursor->filter.is_empty)
         return outcome(table);
     if (cursor->filter.span_id != 0)

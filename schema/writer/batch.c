@@ -278,6 +278,22 @@ static void write_buffered_events(struct writer *writer)
     writer->buffered_bytes = 0;
 }
 
+/* Its records can be from before the stop, however late the batch is. */
+static void add_gpu_part(struct writer *writer, struct stream_state *stream,
+                         const Profd__Batch *batch)
+{
+    if (!stream) {
+        writer->uncommitted.events += batch->gpu->kind.len;
+        return;
+    }
+    writer->work.stream = stream;
+    if (stream->process->gpu.is_known)
+        writer->uncommitted_from = MIN(writer->uncommitted_from, stream->process->gpu.until_ts);
+    stream->last_sequence = batch->sequence;
+    stream->has_changed = stream->process->has_changed = true;
+    gpu_add_report(writer, stream->process, batch->gpu);
+}
+
 void writer_add_batch(struct writer *writer, const struct stream_source *source,
                       const Profd__Batch *batch)
 {
@@ -285,7 +301,11 @@ void writer_add_batch(struct writer *writer, const struct stream_source *source,
         return;
     struct batch_work *work = &writer->work;
     struct stream_state *stream = stream_state_for(writer, source);
-    if (stream && (batch->sequence <= stream->last_sequence || stream->until >= writer->stop_ts))
+    if (stream && batch->sequence <= stream->last_sequence)
+        return;
+    if (batch->gpu)
+        add_gpu_part(writer, stream, batch);
+    if (stream && stream->until >= writer->stop_ts)
         return;
     if (!stream || !sql_check_memory(&writer->sql, prepare(work, batch))) {
         for (size_t index = 0; index < batch->n_threads; index++)

@@ -97,12 +97,7 @@ void memory_replay(struct writer *writer, struct memory_state *memory, const str
         remove_block(writer, memory, pool, key, &block);
 }
 
-static struct text pool_name(const struct writer *writer, uint32_t name)
-{
-    return writer->work.strings[writer->work.batch->name_text[name]].text;
-}
-
-static void record(struct writer *writer, const struct point *point, uint32_t name,
+static void record(struct writer *writer, const struct point *point, struct pool_name name,
                    struct pool *pool, const struct event *details)
 {
     int64_t live_bytes = (int64_t)MIN(pool->live_bytes, INT64_MAX);
@@ -111,7 +106,7 @@ static void record(struct writer *writer, const struct point *point, uint32_t na
     struct event *event = point->is_kept ? points_append(writer, EVENT_ALLOCATION, point) : NULL;
     if (event) {
         event->id = details->id;
-        event->name_id = batch_name_id(writer, name);
+        event->name_id = name.id;
         event->flags = details->flags;
         event->value = details->value;
         event->live_bytes = live_bytes;
@@ -122,7 +117,7 @@ static void record(struct writer *writer, const struct point *point, uint32_t na
         return;
     if (pool->counter_name_id == 0) {
         AUTO_BUFFER counter = {0};
-        buffer_append(&counter, pool_name(writer, name).data, pool_name(writer, name).size);
+        buffer_append(&counter, name.text.data, name.text.size);
         buffer_append_string(&counter, " live bytes");
         sql_check_memory(&writer->sql, !counter.failed);
         pool->counter_name_id = writer_name_id(writer, text_of("memory"), buffer_text(&counter));
@@ -131,17 +126,19 @@ static void record(struct writer *writer, const struct point *point, uint32_t na
     points_add_counter(writer, &sample, pool->counter_name_id, (double)live_bytes);
 }
 
-void memory_alloc(struct writer *writer, const struct point *point, uint32_t name, uint64_t address,
-                  int64_t size)
+void memory_alloc(struct writer *writer, const struct point *point, struct pool_name name,
+                  uint64_t address, int64_t size)
 {
     struct process_state *process = writer->work.stream->process;
-    int64_t name_id = batch_name_id(writer, name);
-    struct pool *pool = pool_of(writer, &process->memory, name_id);
+    struct pool *pool = pool_of(writer, &process->memory, name.id);
     if (!pool)
         return;
     size = size < 0 ? INT64_MAX : size;
-    if (!add_block(writer, &process->memory, pool, MAP_KEY(name_id, address),
-                   (struct block){size, point->span_id})) {
+    const struct freed_block *freed =
+        recent_map_get(&process->memory.freed, MAP_KEY(name.id, address));
+    bool is_already_freed = point->is_unordered && freed && freed->ts > point->ts;
+    if (!is_already_freed && !add_block(writer, &process->memory, pool, MAP_KEY(name.id, address),
+                                        (struct block){size, point->span_id})) {
         batch_note_own_loss(writer, OWN_LOSS_TOO_MANY_OPEN, point->ts);
         process->is_seen_whole = false;
     }
@@ -165,11 +162,11 @@ static void classify_stray_free(const struct process_state *process, struct map_
     }
 }
 
-static void report_bad_free(struct writer *writer, const struct point *point, uint32_t name,
+static void report_bad_free(struct writer *writer, const struct point *point, struct pool_name name,
                             const struct event *details)
 {
     bool is_double = details->flags == ALLOCATION_DOUBLE_FREE;
-    struct text pool = pool_name(writer, name);
+    struct text pool = name.text;
     AUTO_BUFFER message = {0};
     buffer_printf(&message, "free of 0x%" PRIx64 " in pool %.*s, which %s", (uint64_t)details->id,
                   (int)pool.size, pool.data, is_double ? "was already freed" : "is not allocated");
@@ -177,20 +174,22 @@ static void report_bad_free(struct writer *writer, const struct point *point, ui
                      buffer_text(&message));
 }
 
-void memory_free(struct writer *writer, const struct point *point, uint32_t name, uint64_t address)
+void memory_free(struct writer *writer, const struct point *point, struct pool_name name,
+                 uint64_t address)
 {
     struct process_state *process = writer->work.stream->process;
     struct memory_state *memory = &process->memory;
-    int64_t name_id = batch_name_id(writer, name);
-    struct pool *pool = pool_of(writer, memory, name_id);
+    struct pool *pool = pool_of(writer, memory, name.id);
     if (!pool)
         return;
-    struct map_key key = MAP_KEY(name_id, address);
+    struct map_key key = MAP_KEY(name.id, address);
     struct block block = {0};
     struct event details = {.id = (int64_t)address, .flags = ALLOCATION_FREE};
     if (remove_block(writer, memory, pool, key, &block)) {
         details.value = block.size;
         details.other_span_id = block.span_id;
+    } else if (point->is_unordered) {
+        details.flags = ALLOCATION_UNTRACKED_FREE;
     } else {
         classify_stray_free(process, key, &details);
     }

@@ -101,7 +101,7 @@ static size_t merge_run(struct writer *writer, const struct stored_chunk *chunks
         if (!absorb(writer, &chunks[taken], &merged))
             leave_alone(writer, &chunks[taken]);
     }
-    if (lane->kind == EVENT_SPAN || lane->kind == EVENT_COUNTER)
+    if (kind_is_slice(lane->kind) || lane->kind == EVENT_COUNTER)
         sql_check_memory(&writer->sql, event_list_sort(&merged, lane->kind));
     if (lane->kind == EVENT_COUNTER && lane->is_outline)
         expiry_add_to_outline(writer, counters_thin(writer, &merged), 0);

@@ -98,6 +98,13 @@ static void add_instant(struct writer *writer, const struct point *point, uint32
         event->name_id = batch_name_id(writer, name);
 }
 
+static struct pool_name pool_name_of(struct writer *writer, uint32_t name)
+{
+    const struct batch_work *work = &writer->work;
+    return (struct pool_name){batch_name_id(writer, name),
+                              work->strings[work->batch->name_text[name]].text};
+}
+
 /* Those that later events depend on are followed through a pause, though not stored. */
 static void add_point(struct writer *writer, struct point *point)
 {
@@ -133,10 +140,10 @@ static void add_point(struct writer *writer, struct point *point)
         flows_in(writer, point, id);
         break;
     case PROFD__POINT_KIND__ALLOC:
-        memory_alloc(writer, point, name, id, value);
+        memory_alloc(writer, point, pool_name_of(writer, name), id, value);
         break;
     case PROFD__POINT_KIND__FREE:
-        memory_free(writer, point, name, id);
+        memory_free(writer, point, pool_name_of(writer, name), id);
         break;
     case PROFD__POINT_KIND__STEP:
         steps_begin(writer, work->stream->process, value, point->ts,

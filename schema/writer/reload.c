@@ -37,6 +37,7 @@ static struct process_state *load_process(struct writer *writer, sqlite3_stmt *r
     async_reindex(writer, &process->async);
     load_step(writer, process);
     statistics_reload(writer, process);
+    gpu_reload(writer, process);
     memory_reload(writer, process);
     return process;
 }

@@ -150,7 +150,9 @@ int64_t space_expected_for(const Profd__Batch *batch)
         for (size_t point = 0; point < thread->point_kind.len; point++)
             bytes += thread->point_kind.data[point] >= PROFD__POINT_KIND__STEP ? 160 : 12;
     }
-    return (int64_t)bytes;
+    for (size_t index = 0; batch->gpu && index < batch->gpu->n_strings; index++)
+        bytes += 3 * batch->gpu->strings[index].len + 100;
+    return (int64_t)(bytes + (batch->gpu ? 24 * batch->gpu->kind.len : 0));
 }
 
 bool writer_has_room(const struct writer *writer, const Profd__Batch *batch)

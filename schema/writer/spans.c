@@ -66,12 +66,17 @@ static void update_row(struct writer *writer, struct thread_state *thread,
     utf8_append_repaired(&writer->text, utf8_cut(name, MAX_STRING_SIZE).kept);
     struct sql *sql = &writer->sql;
     sql_check_memory(sql, !writer->text.failed);
+    const struct stream_state *stream = writer->work.stream;
+    if (thread->id == 0 && (thread->id = gpu_thread_adopt(writer, stream->process, message->tid))) {
+        thread->tid = message->tid;
+        SQL_RUN(sql, "UPDATE threads SET source_id = ?, serial = ? WHERE thread_id = ?",
+                sql_int(stream->id), sql_int((int64_t)message->serial), sql_int(thread->id));
+    }
     if (thread->id != 0) {
         SQL_RUN(sql, "UPDATE threads SET name = ?, end_ts = ? WHERE thread_id = ?",
                 sql_text(buffer_text(&writer->text)), sql_int_or_null(end_ts), sql_int(thread->id));
         return;
     }
-    const struct stream_state *stream = writer->work.stream;
     thread->tid = message->tid;
     SQL_RUN(sql, "INSERT INTO threads VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0)",
             sql_int(stream->process->id), sql_int(stream->process->pid), sql_int(thread->tid),

@@ -61,6 +61,15 @@ struct memory_state {
     size_t chunks_since_checkpoint;
 };
 
+struct gpu_state {
+    struct hash_map lanes;   /* (kind, lane) to a list of events */
+    struct hash_map gpu_ids; /* by the process's number for the device */
+    struct hash_map threads; /* by tid */
+    bool is_known;           /* the process has a collector */
+    Profd__GpuState state;
+    int64_t until_ts;
+};
+
 struct process_state {
     struct list link;
     struct list streams;
@@ -83,6 +92,7 @@ struct process_state {
     struct async_state async;
     struct recent_map flow_outs;
     struct memory_state memory;
+    struct gpu_state gpu;
     struct {
         bool is_open;
         int64_t number;
@@ -133,7 +143,8 @@ struct point {
     int64_t tid;
     int64_t span_id;
     uint32_t index;
-    bool is_kept; /* false in a pause or before the start */
+    bool is_kept;      /* false in a pause or before the start */
+    bool is_unordered; /* it may have overtaken what it answers */
     struct arg_chain args;
 };
 
@@ -207,6 +218,7 @@ struct writer {
     bool is_in_transaction;
     bool must_recover; /* the state could not be reloaded after a failed commit */
     bool is_short_of_space;
+    bool wants_gpu;
 
     struct retention retention;
     struct space space;
@@ -370,9 +382,16 @@ void flows_in(struct writer *writer, const struct point *point, uint64_t id);
 
 /* memory.c */
 void memory_init(struct memory_state *memory);
-void memory_alloc(struct writer *writer, const struct point *point, uint32_t name, uint64_t address,
-                  int64_t size);
-void memory_free(struct writer *writer, const struct point *point, uint32_t name, uint64_t address);
+
+struct pool_name {
+    int64_t id;
+    struct text text;
+};
+
+void memory_alloc(struct writer *writer, const struct point *point, struct pool_name name,
+                  uint64_t address, int64_t size);
+void memory_free(struct writer *writer, const struct point *point, struct pool_name name,
+                 uint64_t address);
 void memory_replay(struct writer *writer, struct memory_state *memory, const struct event *event);
 void memory_release(struct writer *writer, struct memory_state *memory);
 void memory_hold_names(struct writer *writer, const struct memory_state *memory);
@@ -390,6 +409,28 @@ void memory_reload(struct writer *writer, struct process_state *process);
 void statistics_store(struct writer *writer, struct process_state *process);
 void statistics_settle(struct writer *writer, struct process_state *process);
 void statistics_reload(struct writer *writer, struct process_state *process);
+
+/* gpu_records.c */
+void gpu_init(struct gpu_state *gpu);
+void gpu_add_records(struct writer *writer, struct process_state *process,
+                     const Profd__Gpu *report);
+void gpu_store(struct writer *writer, struct process_state *process);
+void gpu_free(struct gpu_state *gpu);
+
+/* gpu_status.c */
+void gpu_add_report(struct writer *writer, struct process_state *process, const Profd__Gpu *report);
+void gpu_close(struct writer *writer, struct process_state *process, bool has_ended);
+void gpu_reload(struct writer *writer, struct process_state *process);
+int64_t gpu_id_of(struct writer *writer, struct process_state *process, const Profd__Gpu *report,
+                  uint32_t device);
+
+/* gpu_threads.c */
+int64_t gpu_thread_id(struct writer *writer, struct process_state *process,
+                      const Profd__Gpu *report, uint32_t tid, int64_t ts);
+
+/* Hands a thread that has emitted its first event the row that its CUDA calls gave it; 0 if none.
+ */
+int64_t gpu_thread_adopt(struct writer *writer, struct process_state *process, int64_t tid);
 
 /* samples.c */
 void samples_init(struct process_state *process);

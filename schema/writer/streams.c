@@ -34,6 +34,7 @@ struct process_state *process_state_new(struct writer *writer, int64_t id, int64
     samples_init(process);
     points_init(process);
     flows_init(process);
+    gpu_init(&process->gpu);
     memory_init(&process->memory);
     list_append(&writer->processes, &process->link);
     return process;
@@ -204,6 +205,7 @@ void process_store(struct writer *writer, struct process_state *process)
     LIST_FOR_EACH (struct stream_state, stream, &process->streams)
         stream_store(writer, stream);
     async_store(writer, process);
+    gpu_store(writer, process);
     for (enum event_kind kind = EVENT_INSTANT; kind < EVENT_KIND_END; kind++) {
         chunks_write(writer, process, kind, 0, &process->events[kind]);
         event_list_free(&process->events[kind]);
@@ -219,6 +221,7 @@ static void close_process(struct writer *writer, struct process_state *process, 
 {
     async_close_all(writer, process, process->last_ts);
     steps_end(writer, process, process->last_ts, false);
+    gpu_close(writer, process, reason != NULL);
     process_store(writer, process);
     statistics_settle(writer, process);
     SQL_RUN(&writer->sql,
@@ -260,6 +263,7 @@ void process_free(struct writer *writer, struct process_state *process)
     event_list_free(&process->async.open);
     hash_map_free(&process->async.latest);
     recent_map_free(&process->flow_outs);
+    gpu_free(&process->gpu);
     memory_release(writer, &process->memory);
     list_remove(&process->link);
     if (writer->host == process)

@@ -82,12 +82,15 @@ void uses_note_chunk(struct writer *writer, const struct chunk_lane *lane,
         id += varint_read(&names);
         note(writer, USED_NAME, (int64_t)id, last_ts, lane->is_outline);
     }
-    note(writer, USED_THREAD, lane->thread_id, last_ts, lane->is_outline);
+    if (lane->kind == EVENT_SPAN)
+        note(writer, USED_THREAD, lane->thread_id, last_ts, lane->is_outline);
     bool has_two_threads = lane->kind == EVENT_ASYNC || lane->kind == EVENT_FLOW;
     for (size_t index = 0; lane->kind != EVENT_SPAN && index < list->count; index++) {
         const struct event *event = &list->events[index];
         if (index == 0 || event->thread_id != event[-1].thread_id)
             note(writer, USED_THREAD, event->thread_id, last_ts, lane->is_outline);
+        if (lane->kind == EVENT_GPU_WORK)
+            note(writer, USED_NAME, event->gpu.launch_name_id, last_ts, lane->is_outline);
         if (has_two_threads && (index == 0 || event->other_thread_id != event[-1].other_thread_id))
             note(writer, USED_THREAD, event->other_thread_id, last_ts, lane->is_outline);
     }
@@ -247,6 +250,7 @@ static void sweep_names(struct writer *writer, int64_t detail_floor, int64_t out
 static void remove_process(struct writer *writer, int64_t id)
 {
     struct sql *sql = &writer->sql;
+    SQL_RUN(sql, "DELETE FROM gpu_status WHERE process_id = ?", sql_int(id));
     SQL_RUN(sql, "DELETE FROM modules WHERE process_id = ?", sql_int(id));
     SQL_RUN(sql, "DELETE FROM counter_marks WHERE process_id = ?", sql_int(id));
     SQL_RUN(sql, "DELETE FROM processes WHERE process_id = ?", sql_int(id));

@@ -143,6 +143,8 @@ int writer_create(const char *path, const char *name, const struct session_setti
     writer_set_retention(writer, &settings->retention);
     writer_stop_at(writer, settings->stop);
     store_settings(writer, name, &settings->filter);
+    writer->wants_gpu = settings->wants_gpu;
+    SQL_SET_META(&writer->sql, "wants_gpu", sql_int(settings->wants_gpu));
     int error = hand_over(writer, result, failure);
     if (error < 0 && was_created)
         session_file_remove(path);
@@ -186,6 +188,7 @@ static void load_settings(struct writer *writer, struct session_settings *settin
     filter->pid_start_tick = SQL_META(sql, "filter_pid_start_tick", 0);
     sql_meta_text(sql, "filter_job", filter->job, sizeof filter->job);
     sql_meta_text(sql, "filter_run", filter->run_token, sizeof filter->run_token);
+    settings->wants_gpu = writer->wants_gpu = SQL_META(sql, "wants_gpu", false);
     settings->retention =
         (struct retention){SQL_META(sql, "keep", -1) >= 0, SQL_META(sql, "keep", 0),
                            SQL_META(sql, "max_size", 0), SQL_META(sql, "outline", 0)};

@@ -35,6 +35,7 @@ struct session_settings {
     int64_t start;
     int64_t stop;
     bool is_paused;
+    bool wants_gpu;
 };
 
 struct session_clock {
@@ -122,6 +123,17 @@ void writer_end_stream(struct writer *writer, const struct stream_source *source
 /* Counters of a stream's process or, without a source, of the host. */
 void writer_add_samples(struct writer *writer, const struct stream_source *source, int64_t time,
                         const struct sample *samples, size_t count);
+
+struct host_gpu {
+    int number;
+    const char *uuid;
+    const char *name;
+    uint64_t memory;
+};
+
+/* What the daemon finds of the host's GPUs, or why it finds none. */
+void writer_add_gpu(struct writer *writer, const struct host_gpu *gpu);
+void writer_note_gpu_driver(struct writer *writer, const char *problem);
 
 struct stream_activity writer_activity(const struct writer *writer,
                                        const struct stream_source *source);

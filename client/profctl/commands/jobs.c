@@ -55,6 +55,7 @@ struct job {
     uint64_t rate;
     uint64_t lost;
     uint64_t lag;
+    const char *gpu; /* a failure, if any of its processes has one */
 };
 
 static void add_row(struct table *table, Profd__Status *status, struct job *job)
@@ -78,6 +79,7 @@ static void add_row(struct table *table, Profd__Status *status, struct job *job)
         cell_number(job->is_recording ? CELL_COUNT : CELL_NULL, (int64_t)job->rate),
         cell_number(job->process_count ? CELL_COUNT : CELL_NULL, (int64_t)job->lost),
         cell_number(job->is_recording ? CELL_DURATION : CELL_NULL, (int64_t)job->lag),
+        cell_string(job->gpu),
         cell_string(buffer_string(&triggered)),
     };
     table_add_row(table, cells);
@@ -98,6 +100,8 @@ static size_t add_job(struct table *table, Profd__Status *status, size_t start)
             buffer_printf(&job.ranks, "%s%" PRId64, job.ranks.size ? "," : "", rank_of(process));
         buffer_printf(&job.pids, "%s%u", job.pids.size ? "," : "", process->pid);
         job.is_recording |= process->is_recording;
+        if (process->gpu[0] && (!job.gpu || process->gpu_detail[0]))
+            job.gpu = process->gpu;
         job.rate += process->rate;
         job.lost += process->lost;
         job.lag = MAX(job.lag, process->lag);
@@ -123,9 +127,9 @@ static void add_ended_job(struct table *table, Profd__Status *status)
 
 static int list_jobs(const struct arguments *arguments)
 {
-    static const char *const columns[] = {"job",   "attempt",    "user",      "name", "processes",
-                                          "ranks", "world_size", "recording", "pids", "rate",
-                                          "lost",  "lag",        "triggered"};
+    static const char *const columns[] = {
+        "job",       "attempt", "user", "name", "processes", "ranks", "world_size",
+        "recording", "pids",    "rate", "lost", "lag",       "gpu",   "triggered"};
     enum table_format format = TABLE_ALIGNED;
     AUTO_DAEMON_LINK link = {.guest_policy = GUEST_LAST};
     CLEANUP(table_free) struct table table = {0};

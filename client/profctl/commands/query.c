@@ -5,7 +5,7 @@
 
 #define TABLE_NAMES                                                                                \
     "spans, instants, counters, async_spans, flows, allocations, op_stats, steps, processes, "     \
-    "threads, modules, errors, losses, meta"
+    "threads, modules, errors, losses, meta, kernels, gpu_work, gpu_calls, gpus, gpu_status"
 
 enum {
     STEPS_BETWEEN_PROGRESS = 100000
@@ -96,7 +96,9 @@ const struct command command_query = {
         "are nanoseconds. With a window or filters, the tables hold only the rows that overlap.\n"
         "\n"
         "Tables: spans, instants, counters, async_spans, flows, allocations, op_stats, steps,\n"
-        "processes, threads, modules, errors, losses and meta.\n",
+        "processes, threads, modules, errors, losses, meta, kernels, gpu_work, gpu_calls, gpus "
+        "and\n"
+        "gpu_status.\n",
     .examples =
         "  profctl query \"SELECT * FROM op_stats ORDER BY total DESC LIMIT 10\"\n"
         "  profctl query -s baseline --format csv \"SELECT step, dur FROM steps\"\n"

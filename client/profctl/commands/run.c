@@ -36,7 +36,8 @@ static int pass_on(struct daemon_link *link, const char *token)
     return status;
 }
 
-static const char *start_session(struct daemon_link *link, const char *name, char *token)
+static const char *start_session(struct daemon_link *link, const char *name, char *token,
+                                 bool is_without_gpu)
 {
     Profd__Filter filter = PROFD__FILTER__INIT;
     filter.pid = (uint32_t)getpid();
@@ -45,6 +46,7 @@ static const char *start_session(struct daemon_link *link, const char *name, cha
     request.command = PROFD__COMMAND__START;
     request.session = (char *)(name ? name : "");
     request.filter = &filter;
+    request.no_gpu = is_without_gpu;
     const Profd__Reply *reply = daemon_link_exchange(link, &request);
     return daemon_link_report(link, reply) == 0 ? reply->session : NULL;
 }
@@ -173,7 +175,8 @@ static int run(const struct arguments *arguments)
     int64_t started = monotonic_now();
     char token[48];
     snprintf(token, sizeof token, "%x-%" PRIx64, (unsigned)getpid(), (uint64_t)started);
-    const char *name = start_session(&link, wanted, token);
+    const char *name =
+        start_session(&link, wanted, token, option_value(arguments, OPTION_NO_GPU) != NULL);
     if (!name)
         return EXIT_FAILURE;
 
@@ -215,7 +218,7 @@ const struct command command_run = {
         "the exit status is the command's. Without a daemon, it brings one up for you.\n",
     .examples = "  profctl run -- ./train --epochs 3\n"
                 "  profctl run -s baseline -o trace.json -- ./train\n",
-    .options = TAKES(SESSION) | TAKES(OUTPUT) | TAKES(TRACE_FORMAT),
+    .options = TAKES(SESSION) | TAKES(OUTPUT) | TAKES(TRACE_FORMAT) | TAKES(NO_GPU),
     .least_operands = 1,
     .most_operands = SIZE_MAX,
     .operands_end_options = true,

@@ -27,10 +27,10 @@ static int print_processes(struct view *view)
 static int print_summary(struct view *view, const struct arguments *arguments,
                          enum table_format format)
 {
-    static const char *const names[] = {"name",    "state", "path",        "size",
-                                        "host",    "start", "dur",         "processes",
-                                        "threads", "spans", "first_step",  "last_step",
-                                        "errors",  "lost",  "detail_from", "trigger"};
+    static const char *const names[] = {
+        "name",   "state",     "path",        "size",    "host",       "start",
+        "dur",    "processes", "threads",     "spans",   "first_step", "last_step",
+        "errors", "lost",      "detail_from", "trigger", "gpu"};
     struct sql *sql = &view->reader.sql;
     view_enable_sql(view);
     struct session_facts facts = session_facts_of(&view->reader);
@@ -43,6 +43,8 @@ static int print_summary(struct view *view, const struct arguments *arguments,
     if (!sql_next(sql, row))
         return 0;
     const char *path = buffer_string(&view->path);
+    AUTO_BUFFER gpu = {0};
+    session_describe_gpu(&view->reader, &gpu);
     struct cell cells[] = {
         cell_string(view->session.name),
         cell_string(catalog_state(&view->link, arguments, path, &view->session)),
@@ -61,6 +63,7 @@ static int print_summary(struct view *view, const struct arguments *arguments,
         cell_number(view->reader.reach.detail_ts ? CELL_TIME : CELL_NULL,
                     view->reader.reach.detail_ts),
         sql_table_cell(row, 5),
+        cell_string(buffer_string(&gpu)),
     };
     if (format == TABLE_ALIGNED) {
         print_facts(names, cells, COUNT_OF(cells));

@@ -83,6 +83,7 @@ static int start(const struct arguments *arguments)
     request.session = (char *)(name ? name : "");
     request.duration = (uint64_t)duration;
     request.filter = &filter;
+    request.no_gpu = option_value(arguments, OPTION_NO_GPU) != NULL;
     request.retention = retention.keep || retention.max_size ? &retention : NULL;
     const Profd__Reply *reply = request_start(&link, &request);
     if (daemon_link_report(&link, reply) != 0) {
@@ -113,8 +114,8 @@ const struct command command_start = {
                 "  profctl start night --keep 2h --max-size 10G\n"
                 "  profctl start --pid 4242\n"
                 "  profctl start --job 881234\n",
-    .options = TAKES(SESSION) | TAKES(FOR) | TAKES(KEEP) | TAKES(MAX_SIZE) | TAKES(OUTLINE) |
-               TAKES(JOB) | TAKES(PROCESS_TREE),
+    .options = TAKES(SESSION) | TAKES(FOR) | TAKES(NO_GPU) | TAKES(KEEP) | TAKES(MAX_SIZE) |
+               TAKES(OUTLINE) | TAKES(JOB) | TAKES(PROCESS_TREE),
     .most_operands = 1,
     .run = start,
 };

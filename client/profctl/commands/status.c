@@ -2,6 +2,7 @@
 #include "client/profctl/daemon_link.h"
 #include "client/profctl/prometheus.h"
 #include "client/profctl/table.h"
+#include "common/string_table.h"
 #include "common/units.h"
 #include "common/utf8.h"
 
@@ -27,6 +28,29 @@ static void append_disk(struct buffer *lines, const Profd__DiskStatus *disk)
                   format_size((int64_t)disk->min_free).text);
 }
 
+/* The ranks of a job usually fail alike, so each cause is told once. */
+static void append_gpu(struct buffer *lines, const Profd__Status *status)
+{
+    size_t collecting = 0;
+    CLEANUP(string_table_free) struct string_table told = {0};
+    for (size_t index = 0; index < status->n_processes; index++) {
+        const Profd__ProcessStatus *process = status->processes[index];
+        collecting += strcmp(process->gpu, "collecting") == 0;
+        const char *cause =
+            strcmp(process->gpu, "off") == 0 ? "PROFD_GPU is off" : process->gpu_detail;
+        size_t count = told.count;
+        if (!cause[0] || string_table_intern(&told, text_of(cause)) != (int)count)
+            continue;
+        AUTO_BUFFER line = {0};
+        buffer_printf(&line, "no data from pid %u: %s", process->pid, cause);
+        append_line(lines, "gpu:", buffer_string(&line));
+    }
+    if (collecting > 0)
+        buffer_printf(lines, "gpu:       collecting from %zu %s\n", collecting,
+                      plural((int64_t)collecting, "process", "processes"));
+    append_line(lines, "gpu:", status->gpu_driver);
+}
+
 static void print_daemon(struct daemon_link *link)
 {
     const Profd__Status *status = link->status;
@@ -44,6 +68,7 @@ static void print_daemon(struct daemon_link *link)
     buffer_printf(&lines, "connected: %zu %s%s, sending %s events a second\n", status->n_processes,
                   plural((int64_t)status->n_processes, "process", "processes"),
                   status->is_guest ? " of yours" : "", format_count((int64_t)rate).text);
+    append_gpu(&lines, status);
     if (status->n_triggered > 0 || status->triggers_held_back > 0)
         buffer_printf(&lines, "triggers:  %zu saved, which `profctl jobs` lists; %s held back\n",
                       status->n_triggered, format_count((int64_t)status->triggers_held_back).text);

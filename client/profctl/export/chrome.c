@@ -53,8 +53,8 @@ void chrome_append_stored_args(struct chrome *chrome, struct text args)
 
 static void take_snapshot(struct chrome *chrome)
 {
-    static const enum event_kind kinds[] = {EVENT_SPAN, EVENT_INSTANT, EVENT_COUNTER, EVENT_ASYNC,
-                                            EVENT_FLOW};
+    static const enum event_kind kinds[] = {EVENT_SPAN, EVENT_INSTANT,  EVENT_COUNTER, EVENT_ASYNC,
+                                            EVENT_FLOW, EVENT_GPU_WORK, EVENT_GPU_CALL};
     SQL_ROWS pin = reader_pin(chrome->reader);
     for (size_t index = 0; index < COUNT_OF(kinds); index++) {
         struct plan *plan = &chrome->plans[kinds[index]];
@@ -62,6 +62,7 @@ static void take_snapshot(struct chrome *chrome)
         for (size_t chunk = 0; chunk < plan->count; chunk++)
             chrome->planned_events += (uint64_t)plan->chunks[chunk].events;
     }
+    plan_absorb(chrome->reader, &chrome->plans[EVENT_SPAN], &chrome->plans[EVENT_GPU_CALL]);
     counters_find_openings(chrome->reader, &chrome->plans[EVENT_COUNTER], &chrome->openings);
     chrome->result->gaps = gaps_find(chrome->reader, &chrome->result->gap_count);
 }
@@ -103,6 +104,25 @@ static void write_filters(struct chrome *chrome)
     buffer_append_byte(json, '}');
 }
 
+/* The data is whole up to the first gap that is about how far it reaches. */
+static void write_gpu_summary(struct chrome *chrome)
+{
+    const int64_t *written = chrome->written;
+    int64_t until = chrome->to;
+    for (size_t index = 0; index < chrome->result->gap_count; index++) {
+        const struct gap *gap = &chrome->result->gaps[index];
+        if (starts_with(gap->reason, "gpu_") && gap->events < 0 &&
+            strcmp(gap->reason, "gpu_late") != 0)
+            until = MIN(until, gap->from);
+    }
+    if (written[EVENT_GPU_WORK] + written[EVENT_GPU_CALL] == 0 && until == chrome->to)
+        return;
+    buffer_printf(chrome->json, ",\"gpu\":{\"work\":%" PRId64 ",\"calls\":%" PRId64,
+                  written[EVENT_GPU_WORK], written[EVENT_GPU_CALL]);
+    chrome_append_time(chrome, ",\"until\":", until - chrome->base);
+    buffer_append_byte(chrome->json, '}');
+}
+
 static void write_summary(struct chrome *chrome, const struct session_summary *session)
 {
     struct buffer *json = chrome->json;
@@ -119,6 +139,7 @@ static void write_summary(struct chrome *chrome, const struct session_summary *s
                   written[EVENT_SPAN], written[EVENT_INSTANT], written[EVENT_COUNTER],
                   written[EVENT_ASYNC], written[EVENT_FLOW], chrome->result->flows_left_out,
                   chrome->result->samples_left_out);
+    write_gpu_summary(chrome);
     write_missing(chrome);
     buffer_append_string(json, "}}\n");
 }
@@ -128,23 +149,26 @@ void export_chrome(struct view *view, struct output *output, struct export_resul
     /* A viewer can bind flows only to slices that it has already read. What is missing is known
      * only at the end. */
     static void (*const parts[])(struct chrome *) = {
-        chrome_write_steps,    chrome_write_spans,       chrome_write_instants, chrome_write_errors,
-        chrome_write_counters, chrome_write_async_spans, chrome_write_flows,    chrome_write_gaps,
+        chrome_write_early_launches, chrome_write_steps,    chrome_write_spans,
+        chrome_write_instants,       chrome_write_errors,   chrome_write_counters,
+        chrome_write_async_spans,    chrome_write_gpu_work, chrome_write_flows,
+        chrome_write_gaps,
     };
     struct reader *reader = &view->reader;
     const struct selection *selection = &reader->selection;
-    /* A base of whole seconds is exact even for a reader that holds it as a double. */
     struct chrome chrome = {.reader = reader,
                             .output = output,
                             .json = &output->pending,
                             .result = result,
                             .from = selection->from,
                             .to = selection->to,
-                            .base = selection->from - selection->from % SECOND,
+                            .written_calls = HASH_MAP_OF(uint64_t[SPAN_PAGE_WORDS]),
                             .openings = HASH_MAP_OF(struct counter_opening),
                             .written_spans = HASH_MAP_OF(uint64_t[SPAN_PAGE_WORDS])};
     tracks_init(&chrome.tracks, reader, chrome.json);
     take_snapshot(&chrome);
+    /* A base of whole seconds is exact even for a reader that holds it as a double. */
+    chrome.base = chrome_find_early_launches(&chrome) / SECOND * SECOND;
     chrome.notes_spans = chrome.plans[EVENT_FLOW].count > 0 &&
                          (selection->category_count > 0 || selection->least_dur > 0);
     buffer_printf(chrome.json,
@@ -159,5 +183,7 @@ void export_chrome(struct view *view, struct output *output, struct export_resul
         plan_free(&chrome.plans[kind]);
     tracks_free(&chrome.tracks);
     hash_map_free(&chrome.openings);
+    hash_map_free(&chrome.written_calls);
+    free(chrome.early_launches);
     hash_map_free(&chrome.written_spans);
 }

@@ -132,7 +132,8 @@ static bool write_sample(struct chrome *chrome, struct hash_map *shared_names, i
     }
     bool needs_id = shares_its_name(chrome, shared_names, process_id, name_id);
     const struct name *name = reader_name(chrome->reader, name_id);
-    begin_event(chrome, "C", process_id, 0, name->json, ts);
+    begin_event(chrome, "C", process_id ? process_id : chrome_owner_of_host_counter(chrome, name),
+                0, name->json, ts);
     if (needs_id) {
         buffer_append_string(chrome->json, ",\"id\":");
         json_append_string(chrome->json, name->category);

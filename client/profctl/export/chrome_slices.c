@@ -13,15 +13,15 @@ static inline char *put(char *place, const char *text, size_t size)
 #define PUT_LITERAL(place, text) put(place, text, sizeof(text) - 1)
 
 /* Writes a clipped slice up to its arguments. `names` is its category and name as JSON. */
-static inline bool begin_slice(struct chrome *chrome, struct lanes *lanes, struct text names,
-                               int64_t ts, int64_t dur)
+static inline const struct lane *begin_slice(struct chrome *chrome, struct lanes *lanes,
+                                             struct text names, int64_t ts, int64_t dur)
 {
     int64_t start = MAX(ts, chrome->from);
     int64_t end = MIN(ts + dur, chrome->to);
     const struct lane *lane = lanes_place(lanes, &chrome->tracks, start, end);
     struct buffer *json = chrome->json;
     if (!lane || !buffer_reserve(json, names.size + sizeof lane->prefix + 4 * DECIMAL_MAX_SIZE))
-        return false;
+        return NULL;
     /* The lane's own name is already written, so this is never the first event. */
     char *place = PUT_LITERAL(json->data + json->size, ",\n");
     memcpy(place, lane->prefix, sizeof lane->prefix);
@@ -29,29 +29,37 @@ static inline bool begin_slice(struct chrome *chrome, struct lanes *lanes, struc
     place = chrome_write_microseconds(PUT_LITERAL(place, ",\"ts\":"), start - chrome->base);
     place = chrome_write_microseconds(PUT_LITERAL(place, ",\"dur\":"), end - start);
     json->size = (size_t)(place - json->data);
-    return true;
+    return lane;
+}
+
+const struct lane *chrome_begin_slice(struct chrome *chrome, struct lanes *lanes, struct text names,
+                                      int64_t ts, int64_t dur)
+{
+    return begin_slice(chrome, lanes, names, ts, dur);
 }
 
 /* ---- Spans ---- */
 
-static void note_span(struct chrome *chrome, int64_t span_id)
+void chrome_note_id(struct chrome *chrome, struct hash_map *pages, int64_t group, int64_t id)
 {
-    uint64_t bit = (uint64_t)span_id % SPANS_PER_PAGE;
-    uint64_t *page =
-        hash_map_put(&chrome->written_spans, MAP_KEY((uint64_t)span_id / SPANS_PER_PAGE, 0));
+    uint64_t bit = (uint64_t)id % SPANS_PER_PAGE;
+    uint64_t *page = hash_map_put(pages, MAP_KEY((uint64_t)id / SPANS_PER_PAGE, group));
     if (page)
         page[bit / 64] |= (uint64_t)1 << bit % 64;
     sql_check_memory(&chrome->reader->sql, page);
 }
 
+bool chrome_has_id(const struct hash_map *pages, int64_t group, int64_t id)
+{
+    uint64_t bit = (uint64_t)id % SPANS_PER_PAGE;
+    const uint64_t *page = hash_map_get(pages, MAP_KEY((uint64_t)id / SPANS_PER_PAGE, group));
+    return page && (page[bit / 64] >> bit % 64 & 1);
+}
+
 bool chrome_has_span(const struct chrome *chrome, int64_t span_id)
 {
-    if (span_id == 0 || !chrome->notes_spans)
-        return span_id != 0;
-    uint64_t bit = (uint64_t)span_id % SPANS_PER_PAGE;
-    const uint64_t *page =
-        hash_map_get(&chrome->written_spans, MAP_KEY((uint64_t)span_id / SPANS_PER_PAGE, 0));
-    return page && (page[bit / 64] >> bit % 64 & 1);
+    return span_id != 0 &&
+           (!chrome->notes_spans || chrome_has_id(&chrome->written_spans, 0, span_id));
 }
 
 void chrome_write_spans(struct chrome *chrome)
@@ -63,8 +71,14 @@ void chrome_write_spans(struct chrome *chrome)
     for (const struct event *span; (span = span_walk_next(&walk));) {
         if (!reader_passes_filters(reader, EVENT_SPAN, span))
             continue;
-        if (UNLIKELY(walk.chunk->ref.thread_id != lanes.thread_id))
-            lanes_reset(&lanes, walk.chunk->ref.process_id, walk.chunk->ref.thread_id, NULL);
+        const struct chunk_ref *ref = &walk.chunk->ref;
+        if (UNLIKELY(ref->thread_id != lanes.thread_id || ref->process_id != lanes.process_id))
+            lanes_reset(&lanes, ref->process_id, ref->thread_id, ref->thread_id ? NULL : "CUPTI");
+        if (UNLIKELY(ref->kind == EVENT_GPU_CALL)) {
+            if (!chrome_write_call(chrome, &lanes, walk.chunk, span))
+                return;
+            continue;
+        }
         if (!begin_slice(chrome, &lanes, reader_name(reader, span->name_id)->json, span->ts,
                          span->dur))
             return;
@@ -77,7 +91,7 @@ void chrome_write_spans(struct chrome *chrome)
         }
         buffer_append_byte(chrome->json, '}');
         if (chrome->notes_spans)
-            note_span(chrome, span->id);
+            chrome_note_id(chrome, &chrome->written_spans, 0, span->id);
         chrome->written[EVENT_SPAN]++;
         if (!chrome_finish_event(chrome))
             return;

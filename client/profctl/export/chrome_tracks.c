@@ -69,16 +69,22 @@ int64_t tracks_pid(struct tracks *tracks, int64_t process_id)
     if (known)
         return *known;
     struct sql *sql = &tracks->reader->sql;
-    SQL_ROWS row = SQL_QUERY(sql,
-                             "SELECT pid, name || coalesce(' (rank ' || rank || ')', '')"
-                             " FROM main.processes WHERE process_id = ?",
-                             sql_int(process_id));
+    SQL_ROWS row = process_id < 0
+                       ? SQL_QUERY(sql,
+                                   "SELECT 0, 'GPU ' || coalesce(number, '?') || coalesce(' (' || "
+                                   "name || ', ' || uuid || ')', '')"
+                                   " FROM main.gpus WHERE gpu_id = ?",
+                                   sql_int(-process_id))
+                       : SQL_QUERY(sql,
+                                   "SELECT pid, name || coalesce(' (rank ' || rank || ')', '')"
+                                   " FROM main.processes WHERE process_id = ?",
+                                   sql_int(process_id));
     AUTO_BUFFER name = {0};
     int64_t real = read_label(sql, row, &name);
     int64_t pid = claim(tracks, 0, real);
     if (process_id == 0)
         buffer_append_string(&name, "host");
-    else if (pid != real)
+    else if (process_id > 0 && pid != real)
         buffer_printf(&name, " (pid %" PRId64 ")", real);
     write_name(tracks, "process", pid, pid, &name);
     return remember(tracks, &tracks->pid_of_process, process_id, pid);
@@ -140,11 +146,11 @@ static NOINLINE bool add_lane(struct lanes *lanes, struct tracks *tracks)
             read_thread_label(tracks, lanes->thread_id, &name);
         if (lanes->count > 0)
             buffer_printf(&name, " (%zu)", lanes->count + 1);
-        tid = claim(tracks, pid, 0);
+        tid = claim(tracks, pid, lanes->name && lanes->count == 0 ? lanes->thread_id : 0);
         write_name(tracks, "thread", pid, tid, &name);
     }
     struct lane *lane = &lanes->items[lanes->count++];
-    *lane = (struct lane){0};
+    *lane = (struct lane){.pid = pid, .tid = tid};
     lane->prefix_size =
         (size_t)snprintf(lane->prefix, sizeof lane->prefix, "{\"ph\":\"X\",\"pid\":%d,\"tid\":%d,",
                          (int)pid, (int)tid);

@@ -25,7 +25,7 @@ static inline void tracks_separate(struct tracks *tracks)
     tracks->has_events = true;
 }
 
-/* Process 0 is for what concerns the whole session. */
+/* Process 0 is for what concerns the whole session, and a negative one is the GPU of that id. */
 int64_t tracks_pid(struct tracks *tracks, int64_t process_id);
 int64_t tracks_tid(struct tracks *tracks, int64_t process_id, int64_t thread_id);
 
@@ -33,12 +33,15 @@ int64_t tracks_tid(struct tracks *tracks, int64_t process_id, int64_t thread_id)
 struct lane {
     char prefix[64]; /* {"ph":"X","pid":…,"tid":…, */
     size_t prefix_size;
+    int64_t pid;
+    int64_t tid;
     int64_t *ends;
     size_t depth;
     size_t capacity;
 };
 
-/* Either a real thread's, or with a `name` a track of profd's own. */
+/* Either a real thread's, or with a `name` a track of profd's own, whose `thread_id` is the tid
+ * that it would like, or 0. */
 struct lanes {
     int64_t process_id;
     int64_t thread_id;

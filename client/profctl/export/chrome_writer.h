@@ -27,6 +27,11 @@ struct chrome {
     /* With filters on, which spans are in the trace for flows to bind to: a bit for each id. */
     bool notes_spans;
     struct hash_map written_spans;
+
+    /* The calls that arrows can start from: a bit for each correlation id of each process. */
+    struct hash_map written_calls;
+    struct early_launch *early_launches; /* from before the window, of work that is in it */
+    size_t early_launch_count;
 };
 
 /* chrome.c. Call it after each event; false if the export has failed and should stop. */
@@ -62,11 +67,28 @@ void chrome_append_markers(struct chrome *chrome, int64_t ts, int64_t dur, int64
 /* Appends the `args` of a row in a plain table as one more argument, unless there are none. */
 void chrome_append_stored_args(struct chrome *chrome, struct text args);
 
-/* chrome_slices.c */
+/* chrome_slices.c. A clipped slice, up to its arguments; NULL if memory ran out. */
+const struct lane *chrome_begin_slice(struct chrome *chrome, struct lanes *lanes, struct text names,
+                                      int64_t ts, int64_t dur);
+
+/* Sets of ids, in pages. `group` keeps sets apart. */
+void chrome_note_id(struct chrome *chrome, struct hash_map *pages, int64_t group, int64_t id);
+bool chrome_has_id(const struct hash_map *pages, int64_t group, int64_t id);
+
 void chrome_write_spans(struct chrome *chrome);
 void chrome_write_steps(struct chrome *chrome);
 void chrome_write_gaps(struct chrome *chrome);
 bool chrome_has_span(const struct chrome *chrome, int64_t span_id);
+
+/* chrome_gpu.c. The first gives the earliest time that the trace will have. */
+int64_t chrome_find_early_launches(struct chrome *chrome);
+void chrome_write_early_launches(struct chrome *chrome);
+bool chrome_write_call(struct chrome *chrome, struct lanes *lanes, const struct loaded_chunk *chunk,
+                       const struct event *call);
+void chrome_write_gpu_work(struct chrome *chrome);
+
+/* The GPU that a counter of the host is about, as a process for tracks_pid; else 0. */
+int64_t chrome_owner_of_host_counter(struct chrome *chrome, const struct name *name);
 
 /* chrome_points.c */
 void chrome_write_instants(struct chrome *chrome);

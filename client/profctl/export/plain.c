@@ -7,8 +7,9 @@
 #include "schema/reader/table_columns.h"
 #include "schema/session_file.h"
 
-static const char *const plain_tables[] = {"meta",  "wall_clock", "processes", "threads", "modules",
-                                           "steps", "errors",     "losses",    "op_stats"};
+static const char *const plain_tables[] = {"meta",     "wall_clock", "processes", "threads",
+                                           "modules",  "steps",      "errors",    "losses",
+                                           "op_stats", "gpus",       "gpu_status"};
 
 static const char finishing_script[] =
     "CREATE UNIQUE INDEX spans_by_id ON spans (id);"
@@ -20,6 +21,9 @@ static const char finishing_script[] =
     "CREATE INDEX async_spans_by_time ON async_spans (ts);"
     "CREATE INDEX flows_by_time ON flows (ts);"
     "CREATE INDEX allocations_by_time ON allocations (ts);"
+    "CREATE INDEX kernels_by_time ON kernels (ts);"
+    "CREATE INDEX gpu_work_by_time ON gpu_work (ts);"
+    "CREATE INDEX gpu_calls_by_time ON gpu_calls (ts);"
     "CREATE INDEX steps_by_number ON steps (step);"
     "CREATE UNIQUE INDEX processes_by_id ON processes (process_id);"
     "CREATE UNIQUE INDEX threads_by_id ON threads (thread_id);"
@@ -112,7 +116,7 @@ static void add_counter_openings(struct copy *copy)
 static void add_undelivered(struct copy *copy, const struct export_result *result)
 {
     for (const struct gap *gap = result->gaps; gap < result->gaps + result->gap_count; gap++) {
-        if (strcmp(gap->reason, "not_delivered") == 0)
+        if (gap->is_pending)
             SQL_RUN(&copy->out, "INSERT INTO losses VALUES (?, ?, ?, NULL, ?, ?)",
                     sql_int(gap->from), sql_int(gap->to - gap->from),
                     sql_int(reader_pid(&copy->view->reader, gap->process_id)),
@@ -151,7 +155,7 @@ int export_sqlite(struct view *view, struct output *output, struct export_result
         SQL_ROWS pin = reader_pin(reader);
         result->gaps = gaps_find(reader, &result->gap_count);
         for (const struct event_table *table = event_tables; table->name; table++)
-            result->events += copy_table(&copy, table->name);
+            result->events += copy_table(&copy, table->name) * !table->only_with_flag;
         for (size_t index = 0; index < COUNT_OF(plain_tables); index++)
             copy_table(&copy, plain_tables[index]);
         add_counter_openings(&copy);

@@ -1,0 +1,288 @@
+/* The collector's entry, and its round of work: obey the wish, flush CUPTI, read buffers, report.
+ */
+#include "client/cupti/names.h"
+#include "client/cupti/outbox.h"
+#include "client/cupti/records.h"
+#include "client/cupti/subscription.h"
+#include "common/clock.h"
+
+#include <stdlib.h>
+
+#define FLUSH_PERIOD (500 * MILLISECOND)
+#define FLUSH_PATIENCE SECOND
+#define FLUSH_RETRY (10 * MILLISECOND)
+
+/* How long work waits for a launch whose buffer CUPTI is holding back. */
+#define LAUNCH_PATIENCE (2 * SECOND)
+
+/* A call that was under way when collection began is older than that. */
+#define OLDEST_BELIEVED HOUR
+
+/* Work that was running when collection stopped is fetched for this long, to free its buffer. */
+#define LINGERING_TIME (10 * SECOND)
+
+enum {
+    BUFFERS_PER_ROUND = 64
+};
+
+static struct {
+    enum profd_gpu_state state;
+    enum profd_gpu_level level;
+    struct failure detail;
+    bool is_cupti_ours; /* it may be called */
+    bool has_exit_handler;
+    int64_t since;
+    int64_t first_start;
+    int64_t flushed_until; /* CUPTI has handed over all records before this */
+    int64_t until;         /* and they have been sent */
+    int64_t losses_since;
+    int64_t next_flush;
+    int64_t lingers_until;
+    uint64_t dropped;
+    uint64_t untimed;
+    uint64_t records_since_flush;
+    bool has_probed;
+    bool is_probe_out;
+    bool does_probe_work;
+} collector;
+
+static void report(const struct profd_gpu_record *records, size_t count)
+{
+    struct profd_gpu_report report = {
+        .state = collector.state,
+        .detail = collector.state >= PROFD_GPU_HELD ? collector.detail.message : "",
+        .since = collector.since,
+        .until = collector.until,
+        .records = records,
+        .record_count = count,
+        .lost_since = collector.losses_since,
+        .dropped = collector.dropped,
+        .untimed = collector.untimed,
+        .overflowed = buffers_take_overflowed(),
+    };
+    report.devices = records_devices(&report.device_count);
+    collector.dropped = collector.untimed = 0;
+    profd_collector_gpu_send(&report);
+}
+
+static void enter(enum profd_gpu_state state, const struct profd_gpu_wish *wish)
+{
+    collector.state = state;
+    collector.since = wish->is_first ? 0 : monotonic_now();
+}
+
+/* From then on CUPTI is left alone: it is someone else's, or in no state to be called. */
+static void give_up(enum profd_gpu_state state)
+{
+    collector.is_cupti_ours = false;
+    collector.state = state;
+    collector.since = collector.until;
+}
+
+static void give_way(const char *sign)
+{
+    failure_describe(&collector.detail,
+                     "another tool, such as torch.profiler, has taken CUPTI over (%s); --no-gpu or "
+                     "PROFD_GPU=off leaves it to that tool",
+                     sign);
+    give_up(PROFD_GPU_TAKEN);
+}
+
+/* ---- Reading ---- */
+
+static void read_buffers(void)
+{
+    for (int count = 0; count < BUFFERS_PER_ROUND; count++) {
+        struct activity_buffer *buffer = buffers_take_full();
+        if (!buffer)
+            break;
+        records_read(buffer, collector.first_start - OLDEST_BELIEVED);
+        buffers_recycle(buffer);
+        if (names_are_too_many()) {
+            outbox_flush(INT64_MAX);
+            names_forget_kernels();
+        }
+    }
+    struct record_counts counts = records_take_counts();
+    collector.untimed += counts.untimed;
+    collector.records_since_flush += counts.read;
+    if (collector.is_probe_out && counts.devices > 0) {
+        collector.does_probe_work = true;
+        collector.is_probe_out = false;
+    }
+    if (counts.is_clock_foreign && collector.is_cupti_ours)
+        give_way("its records have another clock");
+}
+
+static void check_ownership(void)
+{
+    if (!collector.is_cupti_ours)
+        return;
+    if (subscription_has_failed(&collector.detail))
+        give_up(PROFD_GPU_FAILED);
+    else if (subscription_has_lost_clock())
+        give_way("it has another clock");
+}
+
+/* A takeover is silent, and looks like an idle GPU. A probe tells them apart, if it ever worked. */
+static bool should_probe(void)
+{
+    return collector.level != PROFD_GPU_NONE && buffers_oldest_withheld() == INT64_MAX &&
+           (collector.records_since_flush == 0 || !collector.has_probed);
+}
+
+/* No flush waits for the GPU. An unforced one skips each buffer that has unfinished work. */
+static void flush(bool is_forced)
+{
+    int64_t now = monotonic_now();
+    collector.next_flush = now + FLUSH_PERIOD;
+    if (should_probe()) {
+        collector.is_probe_out = subscription_send_probe();
+        collector.has_probed = true;
+    }
+    CUptiResult result = cupti.ActivityFlushAll(is_forced ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
+    size_t dropped = 0;
+    if (cupti.ActivityGetNumDroppedRecords(NULL, 0, &dropped) == CUPTI_SUCCESS)
+        collector.dropped += dropped;
+    read_buffers();
+    collector.records_since_flush = 0;
+    int64_t withheld = buffers_oldest_withheld();
+    if (collector.is_cupti_ours && collector.is_probe_out && collector.does_probe_work &&
+        withheld == INT64_MAX && result == CUPTI_SUCCESS)
+        give_way("its records go elsewhere");
+    collector.is_probe_out = false;
+    if (collector.is_cupti_ours && result == CUPTI_SUCCESS)
+        collector.flushed_until = MIN(now, withheld);
+}
+
+static void send_ready(bool may_wait_for_launches)
+{
+    bool expects_launches = may_wait_for_launches && collector.level == PROFD_GPU_FULL;
+    outbox_flush(expects_launches ? monotonic_now() - LAUNCH_PATIENCE : INT64_MAX);
+    int64_t waiting = outbox_earliest_waiting();
+    collector.until = MAX(collector.until, MIN(collector.flushed_until, waiting));
+}
+
+/* A busy GPU nearly always has unfinished work in a buffer, until that buffer is full. */
+static void flush_until(int64_t wanted)
+{
+    int64_t deadline = wanted + FLUSH_PATIENCE;
+    for (flush(false); collector.is_cupti_ours && collector.flushed_until < wanted &&
+                       monotonic_now() + FLUSH_RETRY < deadline;
+         flush(false))
+        sleep_for(FLUSH_RETRY);
+}
+
+/* ---- Obeying ---- */
+
+static void start(const struct profd_gpu_wish *wish)
+{
+    enum profd_gpu_state state = PROFD_GPU_FAILED;
+    failure_describe(&collector.detail, "the process is out of memory");
+    if (outbox_init(report))
+        state = subscription_start(&collector.detail);
+    int64_t before = monotonic_now();
+    if (state == PROFD_GPU_COLLECTING &&
+        subscription_set_level(wish->level, !wish->is_first, &collector.detail) < 0)
+        state = PROFD_GPU_FAILED;
+    enter(state, wish);
+    collector.is_cupti_ours = state == PROFD_GPU_COLLECTING;
+    if (!collector.is_cupti_ours)
+        return;
+    collector.first_start = collector.first_start ? collector.first_start : before;
+    collector.until = collector.flushed_until = collector.losses_since = before;
+    collector.next_flush = before + FLUSH_PERIOD;
+    /* Registered after CUPTI's own, so that it runs before them. */
+    if (!collector.has_exit_handler)
+        collector.has_exit_handler = atexit(profd_collector_gpu_finish) == 0;
+}
+
+/* CUPTI is never finalised, as that races with the program's threads. */
+static void stop(const struct profd_gpu_wish *wish)
+{
+    collector.level = PROFD_GPU_NONE;
+    if (collector.is_cupti_ours) {
+        subscription_set_level(PROFD_GPU_NONE, true, &collector.detail);
+        if (!wish->is_first)
+            flush(false);
+        send_ready(false);
+        collector.lingers_until = monotonic_now() + LINGERING_TIME;
+    }
+    if (collector.state != PROFD_GPU_TAKEN && collector.state != PROFD_GPU_FAILED)
+        enter(PROFD_GPU_IDLE, wish);
+}
+
+/* One that was held, or not found, is tried again for the next session, and not in between. */
+static void obey(const struct profd_gpu_wish *wish)
+{
+    if (wish->is_switched_off)
+        collector.state = PROFD_GPU_OFF;
+    if (wish->level == collector.level)
+        return;
+    if (wish->level == PROFD_GPU_NONE) {
+        stop(wish);
+        return;
+    }
+    collector.level = wish->level;
+    if (collector.state != PROFD_GPU_TAKEN && collector.state != PROFD_GPU_FAILED)
+        start(wish);
+}
+
+static void finish(const struct profd_gpu_wish *wish)
+{
+    if (collector.is_cupti_ours && collector.state == PROFD_GPU_COLLECTING) {
+        flush(true);
+        send_ready(false);
+    }
+    if (collector.state == PROFD_GPU_COLLECTING &&
+        collector.until >= collector.next_flush - FLUSH_PERIOD)
+        enter(PROFD_GPU_FINISHED, wish);
+    report(NULL, 0);
+}
+
+static bool is_busy(void)
+{
+    return collector.is_cupti_ours &&
+           (collector.level != PROFD_GPU_NONE ||
+            (monotonic_now() < collector.lingers_until && buffers_oldest_withheld() != INT64_MAX));
+}
+
+static int64_t tend(const struct profd_gpu_wish *wish)
+{
+    enum profd_gpu_state state_before = collector.state;
+    check_ownership();
+    if (wish->is_exiting) {
+        finish(wish);
+        return 0;
+    }
+    obey(wish);
+    bool is_due = !wish->is_first && is_busy() && monotonic_now() >= collector.next_flush;
+    if (wish->flush_until != 0 && is_busy() && !wish->is_first)
+        flush_until(wish->flush_until);
+    else if (is_due)
+        flush(false);
+    if (collector.first_start != 0) {
+        read_buffers();
+        send_ready(wish->flush_until == 0 && collector.is_cupti_ours);
+    }
+    if (is_due || wish->wants_report || wish->flush_until != 0 || collector.state != state_before)
+        report(NULL, 0);
+    if (is_due || wish->flush_until != 0)
+        collector.losses_since = collector.until;
+    if (is_busy())
+        return MAX(collector.next_flush - monotonic_now(), MILLISECOND);
+    buffers_trim();
+    return 0;
+}
+
+/* The driver calls this from cuInit. Whatever goes wrong here, the program carries on. */
+__attribute__((visibility("default"))) int InitializeInjection(void);
+
+int InitializeInjection(void)
+{
+    /* In a forked child, CUPTI is the parent's, and a call into it can hang. */
+    static bool was_called;
+    if (!__atomic_exchange_n(&was_called, true, __ATOMIC_ACQ_REL))
+        profd_collector_gpu_attach(PROFD_GPU_INTERFACE, tend);
+    return 1;
+}

@@ -1,0 +1,49 @@
+/* libcupti, which is never linked: the process may already hold a copy of its own. */
+#pragma once
+
+#include "common/failure.h"
+
+#include <cupti_activity.h>
+#include <cupti_callbacks.h>
+#include <cupti_version.h>
+
+#define CUPTI_FUNCTION(name) __typeof__(cupti##name) *name
+
+/* The numbers that cuptiGetVersion gives. */
+enum {
+    CUPTI_OF_CUDA_12_0 = 18,
+    CUPTI_OF_CUDA_12_4 = 22,
+};
+
+struct cupti {
+    uint32_t version;
+    CUPTI_FUNCTION(GetVersion);
+    CUPTI_FUNCTION(GetResultString);
+    CUPTI_FUNCTION(GetCallbackName);
+    CUPTI_FUNCTION(Subscribe);
+
+    CUPTI_FUNCTION(EnableCallback);
+    CUPTI_FUNCTION(SetThreadIdType);
+    CUPTI_FUNCTION(ActivityRegisterTimestampCallback);
+    CUPTI_FUNCTION(ActivitySetAttribute);
+    CUPTI_FUNCTION(ActivityRegisterCallbacks);
+    CUPTI_FUNCTION(ActivityEnable);
+    CUPTI_FUNCTION(ActivityDisable);
+    CUPTI_FUNCTION(ActivityFlushAll);
+    CUPTI_FUNCTION(ActivityGetNextRecord);
+    CUPTI_FUNCTION(ActivityGetNumDroppedRecords);
+
+    /* These may be NULL. The last two are not in every header either. */
+    CUPTI_FUNCTION(Unsubscribe);
+    CUPTI_FUNCTION(GetTimestamp);
+    CUPTI_FUNCTION(ActivityEnableAndDump);
+    CUptiResult (*ActivityEnableRuntimeApi)(CUpti_CallbackId id, uint8_t is_on);
+    CUptiResult (*ActivityEnableDriverApi)(CUpti_CallbackId id, uint8_t is_on);
+};
+
+extern struct cupti cupti;
+
+/* Fills in `cupti`. Only after the driver has injected the collector. */
+int library_load(struct failure *failure);
+
+const char *library_result_name(CUptiResult result);

@@ -1,0 +1,26 @@
+/*
+ * Reading CUPTI's records. Each is read through the oldest struct of its kind, whose fields have
+ * kept their places in every version since.
+ */
+#pragma once
+
+#include "client/cupti/buffers.h"
+#include "client/include/profd_gpu.h"
+
+/* Since they were last taken. */
+struct record_counts {
+    uint64_t read;
+    uint64_t devices;
+    uint64_t untimed;
+    bool is_clock_foreign; /* many in a row had times that cannot be ours */
+};
+
+/* Hands each record to the outbox. Times before `earliest` are not believed. */
+void records_read(const struct activity_buffer *buffer, int64_t earliest);
+
+struct record_counts records_take_counts(void);
+
+const struct profd_gpu_device *records_devices(size_t *count);
+
+/* 0 if no record has told. */
+uint32_t records_device_of_context(uint32_t context);

@@ -1,0 +1,20 @@
+/* Starting CUPTI, in the one order that works, and switching its kinds of record on and off. */
+#pragma once
+
+#include "client/include/profd_gpu.h"
+#include "common/failure.h"
+
+/* Gives PROFD_GPU_COLLECTING, after which it does nothing more, or the state that says why not. */
+enum profd_gpu_state subscription_start(struct failure *failure);
+
+/* With `is_late`, the driver is already up, and is asked for its devices and contexts. */
+int subscription_set_level(enum profd_gpu_level level, bool is_late, struct failure *failure);
+
+/* Whether CUPTI has said that it shut itself down. */
+bool subscription_has_failed(struct failure *failure);
+
+/* Whether CUPTI's clock was ours, and no longer is. */
+bool subscription_has_lost_clock(void);
+
+/* Asks for records that come back at the next flush, unless someone else now gets the buffers. */
+bool subscription_send_probe(void);

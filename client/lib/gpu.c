@@ -1,0 +1,176 @@
+/* The GPU collector's thread. It holds no lock of ours while the collector is in CUPTI. */
+#include "client/lib/gpu.h"
+
+#include "client/include/profd_gpu.h"
+#include "client/lib/guest.h"
+#include "client/lib/lifecycle.h"
+#include "client/lib/sender.h"
+#include "client/lib/settings.h"
+#include "common/clock.h"
+
+#include <semaphore.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+/* The longest that the driver's start waits to hear whether a session wants its first kernels. */
+#define ATTACH_PATIENCE (200 * MILLISECOND)
+
+/* Within the time that the daemon waits for a process. */
+#define FLUSH_PATIENCE (1400 * MILLISECOND)
+#define EXIT_PATIENCE (2 * SECOND)
+
+static struct {
+    int64_t (*tend)(const struct profd_gpu_wish *wish);
+    int64_t first_pause;
+    sem_t bell;
+    pid_t pid; /* 0 until there is a thread */
+    bool is_claimed;
+    bool is_recording;
+    bool is_wanted;
+    bool wants_report;
+    bool is_exit_wanted;
+    bool is_exit_done;
+    int64_t flush_requested;
+    int64_t flush_answered;
+} gpu;
+
+void profd_collector_gpu_wake(void)
+{
+    int saved_errno = errno;
+    if (LOAD_ACQUIRE(gpu.pid) != 0)
+        sem_post(&gpu.bell);
+    errno = saved_errno;
+}
+
+void gpu_request_report(void)
+{
+    STORE_RELEASE(gpu.wants_report, true);
+    profd_collector_gpu_wake();
+}
+
+void gpu_obey(bool is_recording, bool is_wanted)
+{
+    if (is_recording == LOAD_RELAXED(gpu.is_recording) && is_wanted == LOAD_RELAXED(gpu.is_wanted))
+        return;
+    STORE_RELAXED(gpu.is_recording, is_recording);
+    STORE_RELAXED(gpu.is_wanted, is_wanted);
+    gpu_request_report();
+}
+
+void gpu_request_flush(void)
+{
+    if (LOAD_ACQUIRE(gpu.pid) == 0)
+        return;
+    STORE_RELEASE(gpu.flush_requested, monotonic_now());
+    profd_collector_gpu_wake();
+}
+
+bool gpu_has_flushed(void)
+{
+    int64_t requested = LOAD_RELAXED(gpu.flush_requested);
+    return LOAD_ACQUIRE(gpu.flush_answered) >= requested || LOAD_RELAXED(gpu.is_exit_done) ||
+           monotonic_now() - requested > FLUSH_PATIENCE;
+}
+
+void gpu_drop(void)
+{
+    memset(&gpu, 0, sizeof gpu);
+}
+
+/* ---- The thread ---- */
+
+static enum profd_gpu_level wanted_level(void)
+{
+    if (!LOAD_RELAXED(gpu.is_recording) || settings.gpu == GPU_SETTING_OFF)
+        return PROFD_GPU_NONE;
+    if (settings.gpu == GPU_SETTING_DEVICE)
+        return PROFD_GPU_DEVICE;
+    return settings.gpu == GPU_SETTING_FULL || LOAD_RELAXED(gpu.is_wanted) ? PROFD_GPU_FULL
+                                                                           : PROFD_GPU_NONE;
+}
+
+/* The requests are read before the level, so that the answer to a session's start obeys it. */
+static struct profd_gpu_wish take_wish(void)
+{
+    struct profd_gpu_wish wish = {.is_switched_off = settings.gpu == GPU_SETTING_OFF};
+    int64_t requested = LOAD_ACQUIRE(gpu.flush_requested);
+    wish.flush_until = requested > gpu.flush_answered ? requested : 0;
+    wish.is_exiting = LOAD_ACQUIRE(gpu.is_exit_wanted);
+    wish.wants_report = __atomic_exchange_n(&gpu.wants_report, false, __ATOMIC_ACQ_REL);
+    wish.level = wanted_level();
+    return wish;
+}
+
+static void wait_for_bell(int64_t pause)
+{
+    struct timespec deadline = timespec_of(monotonic_now() + pause);
+    if (pause > 0)
+        sem_clockwait(&gpu.bell, CLOCK_MONOTONIC, &deadline);
+    else
+        sem_wait(&gpu.bell);
+    while (sem_trywait(&gpu.bell) == 0)
+        continue;
+}
+
+static void *run_collector(void *unused)
+{
+    profd_thread_v1 = (struct profd_thread *)&guest_ignored_thread;
+    prctl(PR_SET_NAME, HELPER_THREAD_PREFIX "gpu");
+    guest_give_up_real_time();
+    for (int64_t pause = gpu.first_pause; !LOAD_RELAXED(gpu.is_exit_done);) {
+        wait_for_bell(pause);
+        struct profd_gpu_wish wish = take_wish();
+        pause = gpu.tend(&wish);
+        if (wish.flush_until != 0) {
+            STORE_RELEASE(gpu.flush_answered, wish.flush_until);
+            sender_wake();
+        }
+        STORE_RELEASE(gpu.is_exit_done, wish.is_exiting);
+    }
+    return unused;
+}
+
+int profd_collector_gpu_attach(unsigned interface,
+                               int64_t (*tend)(const struct profd_gpu_wish *wish))
+{
+    GUEST_SECTION(guest);
+    if (!lifecycle_ensure_started())
+        return -ENOTCONN;
+    if (interface != PROFD_GPU_INTERFACE) {
+        guest_debug("the GPU collector is from another release of profd, and stays off");
+        return -EPROTO;
+    }
+    if (__atomic_exchange_n(&gpu.is_claimed, true, __ATOMIC_ACQ_REL))
+        return -EALREADY;
+    sender_await_control(monotonic_now() + ATTACH_PATIENCE);
+    gpu.tend = tend;
+    sem_init(&gpu.bell, false, 1);
+    STORE_RELEASE(gpu.pid, getpid());
+    struct profd_gpu_wish wish = take_wish();
+    wish.is_first = wish.wants_report = true;
+    gpu.first_pause = tend(&wish);
+    int result = guest_start_thread(run_collector);
+    if (result == 0)
+        return 0;
+    /* Nobody would empty the buffers. */
+    STORE_RELEASE(gpu.is_exit_done, true);
+    tend(&(struct profd_gpu_wish){.is_first = true, .wants_report = true});
+    return result;
+}
+
+void gpu_end_thread(void)
+{
+    STORE_RELEASE(gpu.is_exit_wanted, true);
+    profd_collector_gpu_wake();
+}
+
+void profd_collector_gpu_finish(void)
+{
+    if (LOAD_ACQUIRE(gpu.pid) != getpid())
+        return;
+    GUEST_SECTION(guest);
+    gpu_end_thread();
+    int64_t deadline = monotonic_now() + EXIT_PATIENCE;
+    while (!LOAD_ACQUIRE(gpu.is_exit_done) && monotonic_now() < deadline)
+        sleep_for(100 * MICROSECOND);
+}

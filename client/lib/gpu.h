@@ -1,0 +1,21 @@
+/* The sender's side of a GPU collector's thread. Without a collector, all of these do nothing. */
+#pragma once
+
+#include "common/base.h"
+
+/* What the daemon last said. */
+void gpu_obey(bool is_recording, bool is_wanted);
+
+/* A session has joined, or a new daemon has come, and knows nothing of the collector yet. */
+void gpu_request_report(void);
+
+void gpu_request_flush(void);
+
+/* Whether the collector has answered the last request, or has taken too long to. */
+bool gpu_has_flushed(void);
+
+/* The program's own threads are gone. */
+void gpu_end_thread(void);
+
+/* For a forked child, which has no such thread. */
+void gpu_drop(void);

@@ -1,0 +1,288 @@
+/* GPU records become events, in a list for each stream and each calling thread. */
+#include "schema/writer/state.h"
+
+#include "common/json.h"
+#include "common/utf8.h"
+#include "proto/gpu_details.h"
+
+enum {
+    MAX_LANES = 4096
+};
+
+/* One record's place in the report's columns. */
+struct cursor {
+    struct writer *writer;
+    struct process_state *process;
+    const Profd__Gpu *report;
+    int64_t (*name_ids)[PROFD__GPU_KIND__GPU_FREE + 1]; /* of each string, as each kind's name */
+    size_t index;
+    size_t work;
+    const uint64_t *details;
+    int64_t ts;
+    uint32_t correlation;
+};
+
+void gpu_init(struct gpu_state *gpu)
+{
+    gpu->lanes = HASH_MAP_OF(struct event_list);
+    gpu->gpu_ids = HASH_MAP_OF(int64_t);
+}
+
+void gpu_free(struct gpu_state *gpu)
+{
+    size_t position = 0;
+    for (struct event_list *list; (list = hash_map_next(&gpu->lanes, &position, NULL));)
+        event_list_free(list);
+    hash_map_free(&gpu->lanes);
+    hash_map_free(&gpu->gpu_ids);
+    hash_map_free(&gpu->threads);
+}
+
+static void write_lane(struct writer *writer, struct process_state *process, struct map_key key,
+                       struct event_list *list)
+{
+    enum event_kind kind = (enum event_kind)key.first;
+    sql_check_memory(&writer->sql, event_list_sort(list, kind));
+    chunks_write(writer, process, kind, (int64_t)key.second, list);
+}
+
+void gpu_store(struct writer *writer, struct process_state *process)
+{
+    size_t position = 0;
+    struct map_key key;
+    for (struct event_list *list; (list = hash_map_next(&process->gpu.lanes, &position, &key));) {
+        write_lane(writer, process, key, list);
+        event_list_free(list);
+    }
+    hash_map_free(&process->gpu.lanes);
+}
+
+/* ---- Names and arguments ---- */
+
+static struct text string_at(const struct cursor *cursor, uint32_t index)
+{
+    struct buffer *text = &cursor->writer->text;
+    struct cut_text cut = utf8_cut(text_of_bytes(cursor->report->strings[index]), MAX_STRING_SIZE);
+    buffer_clear(text);
+    utf8_append_repaired(text, cut.kept);
+    buffer_append_string(text, cut.size > cut.kept.size ? UTF8_CUT_MARK : "");
+    sql_check_memory(&cursor->writer->sql, !text->failed);
+    return buffer_text(text);
+}
+
+/* The categories are PyTorch's, which is what tools that read its traces look for. */
+static int64_t name_id_of(const struct cursor *cursor, unsigned kind, uint32_t string)
+{
+    static const char *const categories[] = {"kernel",    "gpu_memcpy",   "gpu_memset",
+                                             "cuda_sync", "cuda_runtime", "cuda_driver",
+                                             "overhead",  "memory",       "memory"};
+    int64_t *id = &cursor->name_ids[string][kind];
+    if (UNLIKELY(*id == 0))
+        *id = writer_name_id(cursor->writer, text_of(categories[kind]), string_at(cursor, string));
+    return *id;
+}
+
+static void add_arg(const struct cursor *cursor, struct event_list *list, const char *key,
+                    enum arg_type type, int64_t value)
+{
+    int index = string_table_intern(&list->strings, text_of(key));
+    sql_check_memory(&cursor->writer->sql,
+                     index >= 0 && (type == ARG_INT || value >= 0) &&
+                         event_list_set_arg(list, (struct arg){(uint32_t)index, type, value},
+                                            MAX_EVENT_ARGS) == 0);
+    cursor->writer->buffered_bytes += sizeof(struct arg);
+}
+
+static void add_number(const struct cursor *cursor, struct event_list *list, const char *key,
+                       uint64_t value)
+{
+    add_arg(cursor, list, key, ARG_INT, (int64_t)value);
+}
+
+static void add_triple(const struct cursor *cursor, struct event_list *list, const char *key,
+                       const uint64_t *values)
+{
+    char json[3 * DECIMAL_MAX_SIZE];
+    char *end = json;
+    for (size_t index = 0; index < 3; index++) {
+        *end++ = index == 0 ? '[' : ',';
+        end = decimal_write(end, (uint32_t)values[index]);
+    }
+    *end++ = ']';
+    add_arg(cursor, list, key, ARG_JSON,
+            string_table_intern(&list->strings, (struct text){json, (size_t)(end - json)}));
+}
+
+static void add_work_args(const struct cursor *cursor, struct event_list *list, unsigned kind)
+{
+    const uint64_t *details = cursor->details;
+    add_number(cursor, list, "context", details[DETAIL_CONTEXT]);
+    if (kind == PROFD__GPU_KIND__GPU_SYNC) {
+        if (details[DETAIL_EVENT] != 0)
+            add_number(cursor, list, "event", details[DETAIL_EVENT] - 1);
+        return;
+    }
+    if (kind == PROFD__GPU_KIND__GPU_KERNEL) {
+        add_number(cursor, list, "registers per thread", details[DETAIL_REGISTERS]);
+        add_number(cursor, list, "shared memory", details[DETAIL_SHARED_MEMORY]);
+        add_triple(cursor, list, "grid", details + DETAIL_GRID);
+        add_triple(cursor, list, "block", details + DETAIL_BLOCK);
+    } else {
+        add_number(cursor, list, "bytes", details[DETAIL_BYTES]);
+    }
+    if (kind == PROFD__GPU_KIND__GPU_COPY && details[DETAIL_FROM_DEVICE] != 0) {
+        add_number(cursor, list, "fromDevice", details[DETAIL_FROM_DEVICE] - 1);
+        add_number(cursor, list, "toDevice", details[DETAIL_TO_DEVICE] - 1);
+    }
+    if (details[DETAIL_GRAPH] != 0) {
+        add_number(cursor, list, "graph id", details[DETAIL_GRAPH]);
+        add_number(cursor, list, "graph node id", details[DETAIL_GRAPH_NODE]);
+    }
+}
+
+/* ---- Events ---- */
+
+/* NULL if memory ran out. The list is where the event's arguments go. */
+static struct event *append(const struct cursor *cursor, enum event_kind kind, int64_t lane,
+                            struct event_list **list)
+{
+    struct writer *writer = cursor->writer;
+    const Profd__Gpu *report = cursor->report;
+    struct hash_map *lanes = &cursor->process->gpu.lanes;
+    if (lanes->count >= MAX_LANES)
+        gpu_store(writer, cursor->process);
+    *list = hash_map_put(lanes, MAP_KEY(kind, lane));
+    if (*list && chunk_is_full(*list))
+        write_lane(writer, cursor->process, MAP_KEY(kind, lane), *list);
+    struct event *event = *list ? event_list_append(*list) : NULL;
+    if (!event) {
+        sql_check_memory(&writer->sql, false);
+        return NULL;
+    }
+    writer->buffered_bytes += sizeof *event;
+    event->ts = cursor->ts;
+    event->dur = (int64_t)report->duration[cursor->index];
+    event->gpu.correlation = cursor->correlation;
+    event->name_id =
+        name_id_of(cursor, report->kind.data[cursor->index], report->name[cursor->index]);
+    return event;
+}
+
+static int64_t thread_at(const struct cursor *cursor, int64_t ts)
+{
+    return gpu_thread_id(cursor->writer, cursor->process, cursor->report,
+                         cursor->report->tid[cursor->index], ts);
+}
+
+static void add_launch(const struct cursor *cursor, struct event *event)
+{
+    const Profd__Gpu *report = cursor->report;
+    uint32_t name = report->launch_name[cursor->work] - 1;
+    struct text text = text_of_bytes(report->strings[name]);
+    bool is_runtime = text.size >= strlen("cuda") && memcmp(text.data, "cuda", strlen("cuda")) == 0;
+    event->flags |= GPU_HAS_LAUNCH;
+    event->gpu.launch_latency = report->launch_latency[cursor->work];
+    event->gpu.launch_dur = (int64_t)report->launch_duration[cursor->work];
+    event->gpu.launch_thread_id = thread_at(cursor, event->ts - event->gpu.launch_latency);
+    event->gpu.launch_name_id = name_id_of(
+        cursor, is_runtime ? PROFD__GPU_KIND__GPU_RUNTIME_CALL : PROFD__GPU_KIND__GPU_DRIVER_CALL,
+        name);
+}
+
+static void add_work(const struct cursor *cursor, unsigned kind)
+{
+    const Profd__Gpu *report = cursor->report;
+    uint32_t device = report->device[cursor->work];
+    int64_t gpu_id = gpu_id_of(cursor->writer, cursor->process, report, device);
+    struct event_list *list = NULL;
+    struct event *event = append(
+        cursor, EVENT_GPU_WORK,
+        GPU_LANE(gpu_id, kind == PROFD__GPU_KIND__GPU_SYNC, report->stream[cursor->work]), &list);
+    if (!event)
+        return;
+    event->gpu.device = device;
+    event->flags = kind == PROFD__GPU_KIND__GPU_KERNEL ? GPU_IS_KERNEL : 0;
+    if (report->launch_name[cursor->work] != 0)
+        add_launch(cursor, event);
+    add_work_args(cursor, list, kind);
+}
+
+/* CUPTI's overhead has no thread, and so a lane of its own. */
+static void add_call(const struct cursor *cursor, unsigned kind)
+{
+    int64_t thread_id = thread_at(cursor, cursor->ts);
+    struct event_list *list = NULL;
+    struct event *event = append(cursor, EVENT_GPU_CALL, thread_id, &list);
+    if (!event)
+        return;
+    event->thread_id = thread_id;
+    if (kind != PROFD__GPU_KIND__GPU_OVERHEAD && cursor->details[DETAIL_RESULT] != 0)
+        add_number(cursor, list, "result", cursor->details[DETAIL_RESULT]);
+}
+
+static void add_allocation(const struct cursor *cursor, bool is_kept)
+{
+    uint32_t string = cursor->report->name[cursor->index];
+    unsigned kind = cursor->report->kind.data[cursor->index];
+    struct pool_name pool = {name_id_of(cursor, kind, string), string_at(cursor, string)};
+    struct point point = {.ts = cursor->ts, .is_kept = is_kept, .is_unordered = true};
+    uint64_t address = cursor->details[DETAIL_ADDRESS];
+    if (kind == PROFD__GPU_KIND__GPU_ALLOC)
+        memory_alloc(cursor->writer, &point, pool, address, (int64_t)cursor->details[DETAIL_SIZE]);
+    else
+        memory_free(cursor->writer, &point, pool, address);
+}
+
+static int compare_by_time(const void *first, const void *second)
+{
+    const struct cursor *a = first;
+    const struct cursor *b = second;
+    return a->ts != b->ts ? COMPARE(a->ts, b->ts) : COMPARE(a->index, b->index);
+}
+
+/* Blocks are followed through a pause, and in order of time as far as one report goes. */
+static void add_allocations(struct writer *writer, struct cursor *allocations, size_t count)
+{
+    if (count > 1)
+        qsort(allocations, count, sizeof *allocations, compare_by_time);
+    for (size_t index = 0; index < count && allocations[index].ts < writer->stop_ts; index++) {
+        bool is_kept = timeline_keeps(writer, allocations[index].ts, 0);
+        writer->uncommitted.events += is_kept;
+        add_allocation(&allocations[index], is_kept);
+    }
+}
+
+void gpu_add_records(struct writer *writer, struct process_state *process, const Profd__Gpu *report)
+{
+    struct cursor cursor = {writer, process, report, .details = report->details,
+                            .ts = writer->work.shift};
+    AUTO_FREE void *name_ids = calloc(report->n_strings + 1, sizeof *cursor.name_ids);
+    AUTO_FREE struct cursor *allocations = NULL;
+    size_t allocation_count = 0;
+    size_t allocation_capacity = 0;
+    if (!name_ids) {
+        sql_check_memory(&writer->sql, false);
+        writer->uncommitted.events += report->kind.len;
+        return;
+    }
+    cursor.name_ids = name_ids;
+    /* A thread's row may have ended or expired since the last report. */
+    hash_map_free(&process->gpu.threads);
+    for (; cursor.index < report->kind.len; cursor.index++) {
+        unsigned kind = report->kind.data[cursor.index];
+        cursor.ts = (int64_t)((uint64_t)cursor.ts + (uint64_t)report->start[cursor.index]);
+        cursor.correlation += (uint32_t)report->correlation[cursor.index];
+        if (kind >= PROFD__GPU_KIND__GPU_ALLOC) {
+            if (ARRAY_RESERVE(allocations, allocation_capacity, allocation_count + 1))
+                allocations[allocation_count++] = cursor;
+            else
+                writer->uncommitted.events += !sql_check_memory(&writer->sql, false);
+        } else if (timeline_keeps(writer, cursor.ts, (int64_t)report->duration[cursor.index])) {
+            writer->uncommitted.events++;
+            (gpu_kind_is_work(kind) ? add_work : add_call)(&cursor, kind);
+        }
+        cursor.work += gpu_kind_is_work(kind);
+        cursor.details += gpu_detail_count(kind);
+    }
+    add_allocations(writer, allocations, allocation_count);
+}

@@ -1,0 +1,198 @@
+/* A process's GPU collector: its state, how far its data reaches, what it lost, and its devices. */
+#include "schema/writer/state.h"
+
+#include "common/utf8.h"
+#include "proto/gpu_details.h"
+
+/* `start` waits for collection to begin, which takes this long when all is well. */
+#define USUAL_START_DELAY (250 * MILLISECOND)
+
+static struct sql_value repaired_or_null(struct buffer *storage, const char *string)
+{
+    utf8_append_repaired(storage, text_of(string));
+    return storage->size > 0 ? sql_text(buffer_text(storage)) : sql_null();
+}
+
+/* ---- Devices ---- */
+
+void writer_add_gpu(struct writer *writer, const struct host_gpu *gpu)
+{
+    if (writer->is_finished)
+        return;
+    writer_begin(writer);
+    AUTO_BUFFER uuid = {0};
+    AUTO_BUFFER name = {0};
+    struct sql_value known_as = repaired_or_null(&uuid, gpu->uuid);
+    if (SQL_INT(&writer->sql, 0, "SELECT 1 FROM gpus WHERE uuid IS ? AND number = ? AND is_sampled",
+                known_as, sql_int(gpu->number)))
+        return;
+    SQL_RUN(&writer->sql, "UPDATE gpus SET is_sampled = 0 WHERE number = ?", sql_int(gpu->number));
+    SQL_RUN(&writer->sql,
+            "INSERT INTO gpus (uuid, name, number, memory, is_sampled) VALUES (?1, ?2, ?3, ?4, 1)"
+            " ON CONFLICT DO UPDATE SET name = ?2, number = ?3, is_sampled = 1",
+            known_as, repaired_or_null(&name, gpu->name), sql_int(gpu->number),
+            sql_int_or_null((int64_t)gpu->memory));
+}
+
+void writer_note_gpu_driver(struct writer *writer, const char *problem)
+{
+    if (writer->is_finished)
+        return;
+    writer_begin(writer);
+    SQL_RUN(&writer->sql,
+            "INSERT INTO meta VALUES ('gpu_driver', ?1)"
+            " ON CONFLICT DO UPDATE SET value = ?1 WHERE value IS NOT ?1",
+            sql_string(problem[0] ? problem : NULL));
+}
+
+static int64_t store_device(struct writer *writer, const Profd__GpuDevice *device)
+{
+    AUTO_BUFFER uuid = {0};
+    AUTO_BUFFER name = {0};
+    return SQL_INT(&writer->sql, 0,
+                   "INSERT INTO gpus (uuid, name, number, memory, multiprocessors, capability)"
+                   " VALUES (?1, ?2, ?3, ?4, ?5, ?6 || '.' || ?7) ON CONFLICT DO UPDATE SET"
+                   " multiprocessors = coalesce(multiprocessors, ?5),"
+                   " capability = coalesce(capability, ?6 || '.' || ?7) RETURNING gpu_id",
+                   repaired_or_null(&uuid, device->uuid), repaired_or_null(&name, device->name),
+                   sql_int(device->number), sql_int((int64_t)device->memory),
+                   sql_int(device->multiprocessors), sql_int(device->major_version),
+                   sql_int(device->minor_version));
+}
+
+/* Devices that were never described are told apart by their numbers alone. */
+static int64_t store_unknown_device(struct writer *writer, uint32_t number)
+{
+    int64_t id =
+        SQL_INT(&writer->sql, 0, "SELECT gpu_id FROM gpus WHERE uuid IS NULL AND number = ?",
+                sql_int(number));
+    return id ? id
+              : SQL_INT(&writer->sql, 0, "INSERT INTO gpus (number) VALUES (?) RETURNING gpu_id",
+                        sql_int(number));
+}
+
+int64_t gpu_id_of(struct writer *writer, struct process_state *process, const Profd__Gpu *report,
+                  uint32_t device)
+{
+    const int64_t *known = hash_map_get(&process->gpu.gpu_ids, MAP_KEY(device, 0));
+    if (LIKELY(known))
+        return *known;
+    const Profd__GpuDevice *described = NULL;
+    for (size_t index = 0; index < report->n_devices; index++) {
+        if (report->devices[index]->number == device && report->devices[index]->uuid[0])
+            described = report->devices[index];
+    }
+    int64_t id = described ? store_device(writer, described) : store_unknown_device(writer, device);
+    int64_t *entry = hash_map_put(&process->gpu.gpu_ids, MAP_KEY(device, 0));
+    if (entry)
+        *entry = id;
+    sql_check_memory(&writer->sql, entry);
+    return id;
+}
+
+/* ---- The state ---- */
+
+/* Why what comes after `until_ts` is missing in this state; NULL if nothing is expected. */
+static const char *gap_in(Profd__GpuState state)
+{
+    static const char *const reasons[] = {
+        [PROFD__GPU_STATE__GPU_COLLECTING] = "gpu_not_delivered",
+        [PROFD__GPU_STATE__GPU_HELD] = "gpu_held",
+        [PROFD__GPU_STATE__GPU_TAKEN] = "gpu_taken",
+        [PROFD__GPU_STATE__GPU_NO_CUPTI] = "gpu_no_cupti",
+        [PROFD__GPU_STATE__GPU_FAILED] = "gpu_failed",
+    };
+    return reasons[state];
+}
+
+static void record_gap(struct writer *writer, const struct process_state *process, int64_t end)
+{
+    const struct gpu_state *gpu = &process->gpu;
+    if (gpu->is_known && gap_in(gpu->state) && gpu->until_ts < MIN(end, writer->stop_ts))
+        writer_record_loss(writer, process, gap_in(gpu->state), gpu->until_ts, end, 0);
+}
+
+static void change_state(struct writer *writer, struct process_state *process,
+                         const Profd__Gpu *report)
+{
+    struct gpu_state *gpu = &process->gpu;
+    int64_t since = MAX((int64_t)report->since + writer->work.shift, process->first_ts);
+    bool was_collecting = gpu->is_known && gpu->state == PROFD__GPU_STATE__GPU_COLLECTING;
+    /* Collection stops a moment after the last flush that reached, and that moment is no gap. */
+    if (!was_collecting || since - gpu->until_ts > USUAL_START_DELAY)
+        record_gap(writer, process, since);
+    bool was_silent = !gpu->is_known || !gap_in(gpu->state);
+    if (report->state == PROFD__GPU_STATE__GPU_COLLECTING && was_silent && writer->wants_gpu &&
+        report->since != 0 && since > process->first_ts + USUAL_START_DELAY)
+        writer_record_loss(writer, process, "gpu_late",
+                           gpu->is_known ? gpu->until_ts : process->first_ts, since, 0);
+    gpu->until_ts = gpu->is_known ? MAX(gpu->until_ts, since) : since;
+    gpu->state = report->state;
+    gpu->is_known = true;
+}
+
+static void record_losses(struct writer *writer, const struct process_state *process,
+                          const Profd__Gpu *report)
+{
+    static const char *const reasons[] = {"gpu_dropped", "gpu_untimed", "gpu_overflow"};
+    for (size_t index = 0; index < report->n_losses; index++) {
+        const Profd__GpuLoss *loss = report->losses[index];
+        int64_t start = (int64_t)loss->start + writer->work.shift;
+        int64_t end = (int64_t)loss->end + writer->work.shift;
+        /* They are only known to be lost some time after, such as in the flush that stops a
+         * session. */
+        writer_record_loss(writer, process, reasons[loss->reason], start, MIN(end, writer->stop_ts),
+                           (int64_t)loss->records);
+    }
+}
+
+void gpu_add_report(struct writer *writer, struct process_state *process, const Profd__Gpu *report)
+{
+    struct gpu_state *gpu = &process->gpu;
+    hash_map_free(&gpu->gpu_ids);
+    gpu_add_records(writer, process, report);
+    record_losses(writer, process, report);
+    if (gpu->is_known && gpu->state == PROFD__GPU_STATE__GPU_COLLECTING)
+        gpu->until_ts = MAX(gpu->until_ts, (int64_t)report->until + writer->work.shift);
+    /* What happens after the stop is not this session's story. */
+    if (gpu->is_known && (int64_t)report->since + writer->work.shift >= writer->stop_ts)
+        return;
+    if (!gpu->is_known || gpu->state != report->state)
+        change_state(writer, process, report);
+    if (gpu->state == PROFD__GPU_STATE__GPU_COLLECTING)
+        gpu->until_ts = MAX(gpu->until_ts, (int64_t)report->until + writer->work.shift);
+    AUTO_BUFFER detail = {0};
+    SQL_RUN(&writer->sql, "INSERT OR REPLACE INTO gpu_status VALUES (?, ?, ?, ?, ?, ?)",
+            sql_int(process->id), sql_int(process->pid), sql_string(gpu_state_name(gpu->state)),
+            repaired_or_null(&detail, report->detail), sql_int(gpu->until_ts),
+            sql_string(gap_in(gpu->state)));
+}
+
+void gpu_close(struct writer *writer, struct process_state *process, bool has_ended)
+{
+    if (!process->gpu.is_known)
+        return;
+    record_gap(writer, process, process->last_ts);
+    SQL_RUN(&writer->sql, "UPDATE gpu_status SET until_ts = ?, gap = NULL WHERE process_id = ?",
+            sql_int(process->gpu.until_ts), sql_int(process->id));
+    if (has_ended)
+        SQL_RUN(
+            &writer->sql,
+            "UPDATE threads SET end_ts = max(start_ts, ?) WHERE process_id = ? AND serial IS NULL",
+            sql_int(process->last_ts), sql_int(process->id));
+}
+
+void gpu_reload(struct writer *writer, struct process_state *process)
+{
+    SQL_ROWS row =
+        SQL_QUERY(&writer->sql, "SELECT state, until_ts FROM gpu_status WHERE process_id = ?",
+                  sql_int(process->id));
+    if (!sql_next(&writer->sql, row))
+        return;
+    struct gpu_state *gpu = &process->gpu;
+    gpu->is_known = true;
+    gpu->until_ts = sqlite3_column_int64(row, 1);
+    while (gpu->state < PROFD__GPU_STATE__GPU_FAILED &&
+           strcmp(gpu_state_name(gpu->state), sql_column_text(row, 0).data) != 0)
+        gpu->state++;
+}
