@@ -256,6 +256,24 @@ static int64_t clear_steps_and_errors(struct writer *writer)
     return steps + changes_of(sql);
 }
 
+/* What they counted stays counted, unless the events themselves were kept. */
+static int64_t clear_losses(struct writer *writer)
+{
+    int64_t count = 0;
+    int64_t events = 0;
+    SQL_ROWS rows = SQL_QUERY(
+        &writer->sql,
+        "DELETE FROM losses WHERE rowid IN (SELECT rowid FROM losses"
+        " WHERE ts < ?1 AND ts + dur < ?1 AND reason != 'expired' LIMIT ?2)"
+        " RETURNING iif(reason IN ('arguments', 'name_overflow', 'unordered'), 0, events)",
+        sql_int(writer->reach.outline_ts), sql_int(upkeep_row_limit(writer)));
+    for (; sql_next(&writer->sql, rows); count++)
+        events = saturating_add(events, sqlite3_column_int64(rows, 0));
+    if (events > 0)
+        add_to_expired(writer, events);
+    return count;
+}
+
 static int64_t clear_other_rows(struct writer *writer)
 {
     struct sql *sql = &writer->sql;
@@ -266,11 +284,7 @@ static int64_t clear_other_rows(struct writer *writer)
             " name_id, process_id FROM name_stats WHERE bucket_ts <= ? - ? LIMIT 8 * ?)",
             before, sql_int(STATS_BUCKET), limit);
     int64_t rows = changes_of(sql);
-    SQL_RUN(sql,
-            "DELETE FROM losses WHERE rowid IN (SELECT rowid FROM losses"
-            " WHERE ts < ?1 AND ts + dur < ?1 AND reason != 'expired' LIMIT ?2)",
-            before, limit);
-    rows += changes_of(sql);
+    rows += clear_losses(writer);
     SQL_RUN(sql, "DELETE FROM wall_clock WHERE ts < (SELECT max(ts) FROM wall_clock WHERE ts <= ?)",
             before);
     /* A program may make up counters without end, and each would keep its last value for ever. */
