@@ -108,6 +108,9 @@ void space_begin(struct writer *writer)
     if (writer->sql.db)
         status_of(writer, SQLITE_DBSTATUS_CACHE_SPILL, true);
     writer->space.expected_bytes = 0;
+    /* Without memory, even the rolling back of a step of upkeep can fail. */
+    if (!writer->sql.error && !sqlite3_get_autocommit(writer->sql.db))
+        writer_undo(writer);
     SQL_RUN(&writer->sql, "BEGIN IMMEDIATE");
 }
 

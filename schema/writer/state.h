@@ -187,6 +187,13 @@ struct space {
     bool is_log_held;       /* by a reader, so that it cannot start over */
 };
 
+struct stretches {
+    int64_t detail_ts;
+    int64_t outline_ts;
+    bool has_dropped_rows; /* from before `outline_ts`, which are yet to be cleared away */
+    bool is_catching_up;
+};
+
 struct writer {
     struct sql sql;
     char *path;
@@ -216,12 +223,7 @@ struct writer {
         struct chunk_lane next_lane;
         bool is_under_way;
     } merging;
-    struct {
-        int64_t detail_ts;
-        int64_t outline_ts;
-        bool has_dropped_rows; /* from before `outline_ts`, which are yet to be cleared away */
-        bool is_catching_up;
-    } reach;
+    struct stretches reach;
     struct {
         struct hash_map known;
         int64_t quota_minute;

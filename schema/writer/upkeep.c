@@ -102,14 +102,14 @@ static bool do_next(struct writer *writer, int64_t wanted_room, struct lease *le
 }
 
 /* A step that is too large for the log is tried again at half the size. */
-static bool recover(struct writer *writer)
+static bool recover(struct writer *writer, struct stretches before)
 {
     bool may_retry = writer->sql.error == -EDQUOT && writer->space.step_bytes >= 32 * KIB;
     writer->space.step_bytes /= may_retry ? 2 : 1;
     writer_undo(writer);
     uses_forget(writer);
     string_table_clear(&writer->name_cache);
-    upkeep_load_reach(writer);
+    writer->reach = before;
     LIST_FOR_EACH (struct process_state, process, &writer->processes)
         memory_doubt_checkpoint(&process->memory);
     writer->sql.error = 0;
@@ -121,11 +121,12 @@ static bool recover(struct writer *writer)
 static bool run_step(struct writer *writer, int64_t wanted_room)
 {
     CLEANUP(lease_release) struct lease lease = {0};
+    struct stretches before = writer->reach;
     space_begin(writer);
     bool has_worked = do_next(writer, wanted_room, &lease);
     space_commit(writer, false);
     if (writer->sql.error)
-        return recover(writer);
+        return recover(writer, before);
     lease_release(&lease);
     space_tend_log(writer);
     return has_worked;
