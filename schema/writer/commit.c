@@ -120,6 +120,13 @@ static void settle(struct writer *writer, bool is_only_a_note)
         space_measure(writer);
 }
 
+static void take_up_new_budget(struct writer *writer)
+{
+    space_set_budget(writer, writer->retention.max_size);
+    space_tend_log(writer);
+    space_measure(writer);
+}
+
 static int commit(struct writer *writer, bool is_only_a_note, struct failure *failure)
 {
     writer_begin(writer);
@@ -146,6 +153,8 @@ static int commit(struct writer *writer, bool is_only_a_note, struct failure *fa
     writer->uncommitted = (struct writer_totals){0};
     writer->uncommitted_from = INT64_MAX;
     writer->is_in_transaction = false;
+    if (writer->space.budget != writer->retention.max_size && !writer->sql.error)
+        take_up_new_budget(writer);
     return result;
 }
 

@@ -39,6 +39,7 @@ static void limit_file(struct writer *writer)
 void space_set_budget(struct writer *writer, int64_t budget)
 {
     struct space *space = &writer->space;
+    space->budget = budget;
     budget = budget > 0 ? CLAMP(budget, MIN_SESSION_BUDGET, INT64_MAX / 4) : INT64_MAX / 4;
     /* One batch must fit in the log, so a small budget gives it more than its tenth. */
     space->log_limit = MAX(budget / 10, MIN(budget / 8 * 3, (int64_t)(6 * MIB)));

@@ -176,6 +176,7 @@ struct batch_work {
 
 /* All in bytes. */
 struct space {
+    int64_t budget; /* in force; 0 for none */
     int64_t file_limit;
     int64_t log_limit;
     int64_t reserve;       /* of the file, kept free for the next commits */

@@ -85,7 +85,9 @@ void writer_set_retention(struct writer *writer, const struct retention *retenti
         SQL_SET_META(sql, "max_size", sql_int(retention->max_size));
         SQL_SET_META(sql, "outline", sql_int(retention->outline));
     }
-    space_set_budget(writer, retention->max_size);
+    /* What is uncommitted was let in under the old budget, and may not fit a lower one. */
+    if (writer->space.file_limit == 0)
+        space_set_budget(writer, retention->max_size);
 }
 
 /* ---- Starting ---- */
