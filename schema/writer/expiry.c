@@ -58,6 +58,8 @@ static bool can_extend_last_part(struct writer *writer)
 void expiry_add_to_outline(struct writer *writer, int64_t events, int64_t bytes)
 {
     struct sql *sql = &writer->sql;
+    bytes += writer->uses.new_outline_bytes;
+    writer->uses.new_outline_bytes = 0;
     if (can_extend_last_part(writer))
         SQL_RUN(sql,
                 "UPDATE outline_parts SET to_ts = ?"

@@ -57,8 +57,12 @@ int64_t counters_thin(struct writer *writer, struct event_list *samples)
 /* A chunk expires only as a whole, so it must be short beside the time for which it is kept. */
 static int64_t longest_extent(const struct writer *writer, const struct chunk_lane *lane)
 {
-    if (lane->is_outline)
-        return MIN(writer->retention.outline / 16, 6 * HOUR);
+    if (lane->is_outline) {
+        int64_t kept = writer->retention.outline;
+        if (writer->reach.outline_ts > writer->start_ts)
+            kept = MIN(kept, writer->last_ts - writer->reach.outline_ts);
+        return MIN(kept / 16, 6 * HOUR);
+    }
     int64_t kept = writer->retention.keep > 0 ? writer->retention.keep : INT64_MAX;
     if (writer->reach.detail_ts > writer->start_ts)
         kept = MIN(kept, writer->last_ts - writer->reach.detail_ts);

@@ -227,6 +227,7 @@ struct writer {
     struct stretches reach;
     struct {
         struct hash_map known;
+        int64_t new_outline_bytes; /* of names and threads, and not yet in `outline_parts` */
         int64_t quota_minute;
         int64_t quota_used;
         bool has_removed_names;

@@ -55,11 +55,33 @@ void uses_note_new_name(struct writer *writer, int64_t name_id, int64_t until)
         use->until = until;
 }
 
+static int64_t name_bytes(int64_t size)
+{
+    return 2 * (size + SMALL_ROW_BYTES);
+}
+
+/* 0 if the outline has it already. */
+static int64_t bytes_beyond_outline(struct writer *writer, enum used what, int64_t id)
+{
+    struct sql *sql = &writer->sql;
+    if (what == USED_THREAD)
+        return SQL_INT(sql, 0,
+                       "SELECT ? + length(name) FROM threads WHERE thread_id = ? AND NOT outline",
+                       sql_int(SMALL_ROW_BYTES), sql_int(id));
+    int64_t size = SQL_INT(
+        sql, -1,
+        "SELECT length(name) + length(category) FROM names WHERE name_id = ? AND NOT outline",
+        sql_int(id));
+    return size < 0 ? 0 : name_bytes(size);
+}
+
 static void note(struct writer *writer, enum used what, int64_t id, int64_t ts, bool is_in_outline)
 {
     struct use *use = id != 0 ? use_of(writer, what, id) : NULL;
     if (!use || (use->until >= ts && use->is_in_outline >= is_in_outline))
         return;
+    if (is_in_outline && !use->is_in_outline)
+        writer->uses.new_outline_bytes += bytes_beyond_outline(writer, what, id);
     *use = (struct use){MAX(use->until, uses_set_ahead(writer, ts)),
                         use->is_in_outline || is_in_outline};
     if (what == USED_NAME)
@@ -207,7 +229,7 @@ static int64_t retire_name(struct writer *writer, const struct old_name *name)
     bool is_counted = !is_short_lived || has_statistics(writer, name, first_bucket);
     if (!is_short_lived || (is_counted && may_keep_another(writer, name))) {
         SQL_RUN(&writer->sql, "UPDATE names SET outline = 1 WHERE name_id = ?", sql_int(name->id));
-        return 2 * (name->size + SMALL_ROW_BYTES);
+        return name_bytes(name->size);
     }
     if (is_counted)
         fold_statistics(writer, name, first_bucket);
