@@ -87,6 +87,7 @@ CREATE TABLE steps (
 );
 
 CREATE INDEX steps_by_number ON steps (step);
+CREATE INDEX steps_by_time ON steps (ts);
 
 CREATE TABLE errors (
     ts INTEGER NOT NULL,

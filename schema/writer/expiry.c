@@ -159,8 +159,7 @@ static int64_t plain_bytes_between(struct writer *writer, int64_t from, int64_t 
 {
     return SQL_INT(&writer->sql, 0,
                    "SELECT (SELECT total(?3 + length(args) + coalesce(length(job), 0)) FROM steps"
-                   "  WHERE ts >= ?1 AND ts < ?2 AND process_id IN"
-                   "  (SELECT process_id FROM processes WHERE used_ts IS NULL OR used_ts >= ?1))"
+                   "  WHERE ts >= ?1 AND ts < ?2)"
                    " + (SELECT total(?4 + length(message) + length(args)) FROM errors"
                    "  WHERE ts >= ?1 AND ts < ?2)"
                    " + (SELECT ?4 * count(*) FROM losses WHERE ts >= ?1 AND ts < ?2)"
@@ -247,7 +246,7 @@ static int64_t clear_steps_and_errors(struct writer *writer)
     struct sql_value before = sql_int(writer->reach.outline_ts);
     struct sql_value limit = sql_int(upkeep_row_limit(writer));
     SQL_RUN(sql,
-            "DELETE FROM steps WHERE rowid IN (SELECT steps.rowid FROM processes CROSS JOIN steps"
+            "DELETE FROM steps WHERE rowid IN (SELECT steps.rowid FROM steps CROSS JOIN processes"
             " USING (process_id) WHERE ts < ?1 AND ts + dur < ?1"
             " AND NOT (open AND used_ts IS NULL) LIMIT ?2)",
             before, limit);

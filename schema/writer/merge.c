@@ -114,6 +114,18 @@ static size_t merge_run(struct writer *writer, const struct stored_chunk *chunks
     return taken;
 }
 
+/* Without this, the last chunk of every thread that ever ended would be looked at for ever. */
+static bool is_past_merging(struct writer *writer, const struct stored_chunk *chunk)
+{
+    const struct chunk_lane *lane = &chunk->lane;
+    int64_t now = lane->is_outline ? writer->reach.detail_ts : writer->last_ts;
+    return now > chunk->first_ts + longest_extent(writer, lane) + MINUTE ||
+           SQL_INT(&writer->sql, 0,
+                   "SELECT 1 FROM threads WHERE thread_id = ?1 AND end_ts < ?3 UNION ALL"
+                   " SELECT 1 FROM processes WHERE process_id = ?2 AND used_ts < ?3",
+                   sql_int(lane->thread_id), sql_int(lane->process_id), sql_int(now));
+}
+
 /* Returns the bytes that it has read, or all that it may if the lane has more to merge. */
 static size_t merge_lane(struct writer *writer, const struct chunk_lane *lane, size_t most_bytes)
 {
@@ -128,10 +140,7 @@ static size_t merge_lane(struct writer *writer, const struct chunk_lane *lane, s
                           sql_int(lane->process_id), sql_int(lane->thread_id), sql_int(lane->kind),
                           sql_int(lane->is_outline), sql_int(latest_end)),
                 most_bytes, &chunks);
-    /* Without this, the last chunk of every thread that ever ended would be looked at for ever. */
-    if (chunks.count == 1 && (chunks.is_cut_short ||
-                              (lane->is_outline ? writer->reach.detail_ts : writer->last_ts) >
-                                  chunks.items[0].first_ts + longest_extent(writer, lane) + MINUTE))
+    if (chunks.count == 1 && (chunks.is_cut_short || is_past_merging(writer, &chunks.items[0])))
         leave_alone(writer, &chunks.items[0]);
     size_t bytes = 0;
     for (size_t done = 0; done + 1 < chunks.count && !writer->sql.error;)

@@ -12,7 +12,7 @@
 
 /* What the rows of the plain tables take, roughly, beyond their texts. */
 enum {
-    STEP_ROW_BYTES = 110,
+    STEP_ROW_BYTES = 130,
     SMALL_ROW_BYTES = 60,
     PROCESS_ROW_BYTES = 400,
 };
