@@ -237,12 +237,13 @@ static int64_t retire_name(struct writer *writer, const struct old_name *name)
     return 0;
 }
 
-static void drop_outline_name(struct writer *writer, const struct old_name *name)
+/* A counter's name stays for its opening value, and is looked at again later. */
+static void drop_outline_name(struct writer *writer, const struct old_name *name, int64_t floor)
 {
     if (SQL_INT(&writer->sql, 0, "SELECT 1 FROM counter_openings WHERE name_id = ?",
                 sql_int(name->id)))
         SQL_RUN(&writer->sql, "UPDATE names SET used_ts = ? WHERE name_id = ?",
-                sql_int(writer->last_ts), sql_int(name->id));
+                sql_int(floor + (writer->last_ts - floor) / 4), sql_int(name->id));
     else
         remove_name(writer, name, stats_bucket_of(name->used_ts));
 }
@@ -255,7 +256,7 @@ static void sweep_names(struct writer *writer, int64_t detail_floor, int64_t out
         if (find_old_name(writer, false, detail_floor, &name))
             bytes += retire_name(writer, &name);
         else if (find_old_name(writer, true, outline_floor, &name))
-            drop_outline_name(writer, &name);
+            drop_outline_name(writer, &name, outline_floor);
         else
             break;
     }
