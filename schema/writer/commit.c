@@ -141,9 +141,14 @@ static int commit(struct writer *writer, bool is_only_a_note, struct failure *fa
     store_meta(writer);
     if (writer->owed.is_due)
         store_owed_loss(writer);
-    space_commit(writer, is_only_a_note || writer->is_finished);
+    int64_t log_bytes = writer->space.log_bytes;
+    enum transaction kind = is_only_a_note ? TRANSACTION_LOSS : TRANSACTION_USUAL;
+    space_commit(writer, writer->is_finished ? TRANSACTION_END : kind);
 
     int result = writer->sql.error;
+    bool is_too_large = result == -EDQUOT && !writer->is_short_of_space;
+    space_note_commit(writer,
+                      is_too_large ? writer->space.log_limit : writer->space.log_bytes - log_bytes);
     if (result < 0) {
         *failure = writer->sql.failure;
         roll_back(writer);

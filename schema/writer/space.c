@@ -11,7 +11,7 @@
 #define USUAL_LOG_BYTES ((int64_t)(4 * MIB))
 #define KEPT_LOG_BYTES ((int64_t)(16 * MIB))
 
-/* What a commit changes beyond its events, and the part of the log that is kept for losses. */
+/* What a commit changes beyond its events. */
 #define OVERHEAD_BYTES (16 * PAGE_BYTES)
 
 /* Past this much of one transaction, pages go to the log before it is known whether they fit. */
@@ -21,6 +21,17 @@ enum {
     READER_PATIENCE_MS = 100,
     BLOCKED_PATIENCE_MS = 5,
 };
+
+/* What a transaction must leave of the log for those that matter more. While no reader holds it, a
+ * small log cannot afford much. */
+static int64_t spare_log_bytes(const struct space *space, enum transaction kind)
+{
+    if (kind == TRANSACTION_END)
+        return 0;
+    if (kind == TRANSACTION_LOSS)
+        return OVERHEAD_BYTES + OVERHEAD_BYTES / 4;
+    return space->is_log_held ? 2 * OVERHEAD_BYTES : MIN(2 * OVERHEAD_BYTES, space->log_limit / 6);
+}
 
 static int note_log_size(void *context, sqlite3 *db, const char *name, int frames)
 {
@@ -126,19 +137,41 @@ static bool fits_in_log(struct writer *writer, int64_t spare)
     return status_of(writer, SQLITE_DBSTATUS_CACHE_USED, false) <= room;
 }
 
-void space_commit(struct writer *writer, bool may_use_spare)
+static void fail_as_too_large(struct sql *sql)
+{
+    sql_fail(sql, -EDQUOT, "a burst of events does not fit the session's budget; raise --max-size");
+}
+
+void space_commit(struct writer *writer, enum transaction kind)
 {
     struct sql *sql = &writer->sql;
-    if (!sql->error && !fits_in_log(writer, may_use_spare ? 0 : 2 * OVERHEAD_BYTES)) {
+    /* Nothing has gone to the disk yet, so it is the file's own limit that SQLite has met. */
+    if (sql->error == -ENOSPC && writer->space.budget > 0 &&
+        status_of(writer, SQLITE_DBSTATUS_CACHE_SPILL, false) == 0) {
+        sql->error = 0;
+        fail_as_too_large(sql);
+    }
+    if (!sql->error && !fits_in_log(writer, spare_log_bytes(&writer->space, kind))) {
         if (writer->space.is_log_held)
             sql_fail(sql, -EDEADLK,
                      "a reader is holding a transaction, and the write-ahead log has used up the "
                      "session's budget; end that reader");
         else
-            sql_fail(sql, -EDQUOT,
-                     "a burst of events does not fit the session's budget; raise --max-size");
+            fail_as_too_large(sql);
     }
     SQL_RUN(sql, "COMMIT");
+}
+
+/* Each new name changes a page of an index, so the same events take more of the log as the file
+ * grows. Once they no longer fit, they never would again, unless the oldest detail made way. */
+void space_note_commit(struct writer *writer, int64_t log_bytes)
+{
+    const struct space *space = &writer->space;
+    if (!writer->retention.is_rolling || log_bytes < space->log_limit / 2 ||
+        log_bytes < 2 * space->expected_bytes)
+        return;
+    struct stretches *reach = &writer->reach;
+    reach->crowded_until = reach->detail_ts + (writer->last_ts - reach->detail_ts) / 8;
 }
 
 /* ---- Foreseeing what a batch takes ---- */
@@ -165,6 +198,6 @@ bool writer_has_room(const struct writer *writer, const Profd__Batch *batch)
     int64_t expected = space->expected_bytes + space_expected_for(batch) + OVERHEAD_BYTES;
     /* Committing more often would only fill a log that is held the sooner. */
     return expected <= space->room &&
-           (space->is_log_held ||
-            expected <= space->log_limit - space->log_bytes - 2 * OVERHEAD_BYTES);
+           (space->is_log_held || expected <= space->log_limit - space->log_bytes -
+                                                  spare_log_bytes(space, TRANSACTION_USUAL));
 }

@@ -191,6 +191,7 @@ struct space {
 struct stretches {
     int64_t detail_ts;
     int64_t outline_ts;
+    int64_t crowded_until; /* the detail up to here makes commits too large for the log */
     bool has_dropped_rows; /* from before `outline_ts`, which are yet to be cleared away */
     bool is_catching_up;
 };
@@ -404,14 +405,21 @@ struct file_use {
     int64_t used;
 };
 
+enum transaction {
+    TRANSACTION_USUAL,
+    TRANSACTION_LOSS, /* it only puts one on record */
+    TRANSACTION_END,
+};
+
 void space_set_budget(struct writer *writer, int64_t budget);
 struct file_use space_measure(struct writer *writer);
 void space_shrink(struct writer *writer, int64_t bytes);
 void space_begin(struct writer *writer);
 
 /* Fails with -EDEADLK if a reader keeps the log too full for it, and -EDQUOT if it is too large. */
-void space_commit(struct writer *writer, bool may_use_spare);
+void space_commit(struct writer *writer, enum transaction kind);
 
+void space_note_commit(struct writer *writer, int64_t log_bytes);
 void space_tend_log(struct writer *writer);
 void space_empty_log(struct writer *writer);
 int64_t space_expected_for(const Profd__Batch *batch);

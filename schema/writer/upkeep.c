@@ -60,6 +60,8 @@ static bool expire(struct writer *writer, int64_t used, int64_t wanted_room)
     bool has_expired = writer->reach.detail_ts > writer->start_ts;
     if (expiry_clear_dropped(writer) || (has_expired && uses_sweep(writer)))
         return true;
+    if (writer->reach.detail_ts < writer->reach.crowded_until)
+        return expiry_thin_detail(writer, writer->reach.crowded_until);
     return (used > writer->space.file_limit - wanted_room && expire_by_size(writer)) ||
            expire_by_time(writer);
 }
@@ -124,7 +126,7 @@ static bool run_step(struct writer *writer, int64_t wanted_room)
     struct stretches before = writer->reach;
     space_begin(writer);
     bool has_worked = do_next(writer, wanted_room, &lease);
-    space_commit(writer, false);
+    space_commit(writer, TRANSACTION_USUAL);
     if (writer->sql.error)
         return recover(writer, before);
     lease_release(&lease);

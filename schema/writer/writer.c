@@ -301,7 +301,7 @@ int writer_finish(struct writer *writer, struct failure *failure)
 {
     /* What is pending when space is short is lost like the rest; the end itself is always stored.
      */
-    if (writer->is_short_of_space && !writer->is_finished)
+    if ((writer->is_short_of_space || writer->space.is_log_held) && !writer->is_finished)
         writer_commit(writer, failure);
     if (!writer->is_finished)
         close_everything(writer);
