@@ -166,7 +166,8 @@ void space_commit(struct writer *writer, enum transaction kind)
  * grows. Once they no longer fit, they never would again, unless the oldest detail made way. */
 void space_note_commit(struct writer *writer, int64_t log_bytes)
 {
-    const struct space *space = &writer->space;
+    struct space *space = &writer->space;
+    space->last_commit_bytes = log_bytes;
     if (!writer->retention.is_rolling || log_bytes < space->log_limit / 2 ||
         log_bytes < 2 * space->expected_bytes)
         return;
@@ -196,8 +197,9 @@ bool writer_has_room(const struct writer *writer, const Profd__Batch *batch)
     if (!writer->retention.is_rolling)
         return true;
     int64_t expected = space->expected_bytes + space_expected_for(batch) + OVERHEAD_BYTES;
+    int64_t in_log = MAX(expected, space->last_commit_bytes + space->last_commit_bytes / 4);
+    int64_t log_room =
+        space->log_limit - space->log_bytes - spare_log_bytes(space, TRANSACTION_USUAL);
     /* Committing more often would only fill a log that is held the sooner. */
-    return expected <= space->room &&
-           (space->is_log_held || expected <= space->log_limit - space->log_bytes -
-                                                  spare_log_bytes(space, TRANSACTION_USUAL));
+    return expected <= space->room && (space->is_log_held || in_log <= log_room);
 }
