@@ -85,7 +85,7 @@ Test(rolling_disk, triggered_sessions_go_oldest_first_and_a_user_s_session_never
     /* One byte too many. */
     int64_t used = strtoll(
         run_ok(WORDS("sh", "-c", "find sessions -type f -exec cat {} + | wc -c")).output, NULL, 10);
-    take_room("sessions/other", 8 * MIB - used + 1);
+    take_room("sessions/other", (int64_t)(8 * MIB) - used + 1);
     reload_with(QUICK_TRIGGERS "[disk]\nmin_free = 0\nmax_size = 8M\n");
     wait_until(strcmp(triggered_files(), all) != 0);
     cr_assert_str_eq(triggered_files(), newer_two);

@@ -27,10 +27,10 @@ static int process_count;
 
 /* ---- Emitting ---- */
 
-uint64_t simulation_random(uint64_t bound)
+int64_t simulation_random(int64_t bound)
 {
     random_state = random_state * 6364136223846793005U + 1442695040888963407U;
-    return (random_state >> 24) % bound;
+    return (int64_t)(random_state >> 24) % bound;
 }
 
 static void open_thread(uint64_t serial, bool ends)

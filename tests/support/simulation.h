@@ -97,4 +97,4 @@ void emit_end(const char *name, int64_t start);
 void simulation_brief_process(void (*load)(void));
 
 /* The same series in every session. */
-uint64_t simulation_random(uint64_t bound);
+int64_t simulation_random(int64_t bound);
