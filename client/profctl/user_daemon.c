@@ -55,6 +55,8 @@ static _Noreturn void become_daemon(const char *program, int log)
         for (int file = STDERR_FILENO + 1; file < 1024; file++)
             close(file);
     }
+    /* It can only name the service's socket here, which this user may not control. */
+    unsetenv("PROFD_SOCKET");
     execl(program, "profd", "--exit-idle", "10m", NULL);
     fprintf(stderr, "cannot run %s: %m; it must be installed beside profctl\n", program);
     _exit(EXIT_FAILURE);
