@@ -107,8 +107,8 @@ static void copy_process(struct copy *copy, int64_t id)
               sql_int(window->to));
     COPY_ROWS(copy, "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
               "SELECT * FROM main.steps WHERE process_id = ?1 AND ts < ?3"
-              " AND (ts >= ?2 OR ts + dur > ?2) AND ts >= coalesce((SELECT max(ts) FROM main.steps"
-              " WHERE process_id = ?1 AND ts <= ?2), ?2)",
+              " AND (ts >= ?2 OR ts + dur > ?2 OR open) AND ts >= coalesce((SELECT max(ts)"
+              " FROM main.steps WHERE process_id = ?1 AND ts <= ?2), ?2)",
               sql_int(id), sql_int(window->from), sql_int(window->to));
 }
 
@@ -187,8 +187,9 @@ static void store_gaps(struct copy *copy)
     gaps_add_expired(copy->reader, &copy->gaps, &copy->gap_count);
     for (size_t index = 0; index < copy->gap_count; index++) {
         const struct gap *gap = &copy->gaps[index];
-        bool is_counted = gap->events >= 0 && !gap->is_cut &&
-                          (gap->process_id != 0 || !copy->reader->selection.processes);
+        bool is_counted =
+            gap->events >= 0 && !gap->is_cut &&
+            (gap->process_id != 0 || !copy->reader->selection.processes || gap->events == 0);
         copy_process(copy, gap->process_id);
         SQL_RUN(copy->out,
                 "INSERT INTO losses VALUES (?1, ?2, (SELECT pid FROM processes"
@@ -197,6 +198,16 @@ static void store_gaps(struct copy *copy)
                 is_counted ? sql_int(gap->events) : sql_null(), sql_string(gap->reason),
                 sql_int_or_null(gap->process_id));
     }
+}
+
+/* The reason is in the words of one process, so it goes only where that process does. */
+static void copy_trigger(struct copy *copy)
+{
+    struct sql *in = &copy->reader->sql;
+    if (SQL_INT(copy->out, 0, "SELECT 1 FROM processes WHERE uid = ? AND pid = ?",
+                sql_int(SQL_META(in, "trigger_uid", -1)), sql_int(SQL_META(in, "trigger_pid", -1))))
+        COPY_ROWS(copy, "INSERT INTO meta VALUES (?, ?)",
+                  "SELECT key, value FROM main.meta WHERE key GLOB 'trigger*'");
 }
 
 static void store_meta(struct copy *copy, const struct session_summary *source)
@@ -210,6 +221,7 @@ static void store_meta(struct copy *copy, const struct session_summary *source)
               " main.wall_clock)) AND ts >= coalesce((SELECT max(ts) FROM main.wall_clock"
               " WHERE ts <= ?1), 0)",
               sql_int(window->from), sql_int(window->to));
+    copy_trigger(copy);
     SQL_SET_META(out, "name", sql_string(copy->request->name));
     SQL_SET_META(out, "saved_from", sql_string(source->name));
     SQL_SET_META(out, "state", sql_string("stopped"));

@@ -57,7 +57,7 @@ static int copy_to(struct view *view, struct output *output, const char *name)
     return 0;
 }
 
-/* The session is named for its file, where that makes a name. */
+/* The session is named for its file, where that makes a name that a user may give. */
 static int save_to_file(struct view *view, struct output *output)
 {
     const char *slash = strrchr(output->target, '/');
@@ -66,7 +66,7 @@ static int save_to_file(struct view *view, struct output *output)
         base, strlen(base) - (ends_with(base, SESSION_SUFFIX) ? strlen(SESSION_SUFFIX) : 0));
     struct failure ignored;
     return copy_to(view, output,
-                   stem && session_name_check(stem, &ignored) == 0 ? stem : view->session.name);
+                   stem && session_name_check_new(stem, &ignored) == 0 ? stem : view->session.name);
 }
 
 static int save_in_folder(struct view *view, const char *folder, const char *name)
