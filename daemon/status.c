@@ -102,7 +102,6 @@ static void add_refusals(const struct connection *viewer, struct parts *parts)
     struct daemon *daemon = viewer->daemon;
     Profd__Status *status = &parts->status;
     status->refusals = parts->refusal_pointers;
-    status->refusal_count = daemon->refusal_count;
     for (size_t back = 1; back <= MIN(daemon->refusal_count, KEPT_REFUSALS); back++) {
         struct refusal *kept = &daemon->refusals[(daemon->refusal_count - back) % KEPT_REFUSALS];
         if (!may_see(viewer, kept->uid))
@@ -113,6 +112,7 @@ static void add_refusals(const struct connection *viewer, struct parts *parts)
         refusal->reason = kept->reason.message;
         status->refusals[status->n_refusals++] = refusal;
     }
+    status->refusal_count = viewer->is_guest ? status->n_refusals : daemon->refusal_count;
 }
 
 /* Newest first. */
@@ -156,7 +156,7 @@ static void describe_daemon(const struct connection *viewer, struct parts *parts
     status->uptime = (uint64_t)(daemon_now(daemon) - daemon->started);
     status->is_guest = viewer->is_guest;
     status->disk = &parts->disk;
-    status->triggers_held_back = report.triggers_held_back;
+    status->triggers_held_back = viewer->is_guest ? 0 : report.triggers_held_back;
     status->config_path = (char *)(daemon->config_path ? daemon->config_path : "");
     status->config_error = viewer->is_guest ? "" : daemon->config_error.message;
     status->connections = (uint32_t)daemon->connection_count;
