@@ -73,8 +73,9 @@ void daemon_check_shutdown(struct daemon *daemon)
 {
     if (!daemon->is_shutting_down || has_sessions_to_stop(daemon) ||
         !list_is_empty(&daemon->operations) || !list_is_empty(&daemon->saves) ||
-        uv_is_closing((uv_handle_t *)&daemon->housekeeping))
+        daemon->is_store_stopping)
         return;
+    daemon->is_store_stopping = true;
     uv_close((uv_handle_t *)&daemon->housekeeping, NULL);
     uv_close((uv_handle_t *)&daemon->absence_check, NULL);
     uv_close((uv_handle_t *)&daemon->watchdog, NULL);

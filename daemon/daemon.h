@@ -205,6 +205,7 @@ struct daemon {
     int64_t epoch_offset;
     int64_t last_busy;
     bool is_shutting_down;
+    bool is_store_stopping; /* it takes no more jobs */
     bool is_throttled;
 
     struct list connections;

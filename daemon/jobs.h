@@ -151,5 +151,6 @@ void sampling_take(struct store *store);
 void triggers_see_batch(struct store *store, struct stream *stream, const Profd__Batch *batch);
 void triggers_see_death(struct store *store, struct stream *stream, int64_t time);
 void triggers_tick(struct store *store, bool is_on_time);
+void triggers_hand_over_all(struct store *store);
 int64_t triggers_next_due(const struct store *store);
 void triggers_free(struct trigger_books *books);

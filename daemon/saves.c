@@ -138,7 +138,7 @@ static struct save *save_new(struct daemon *daemon, const char *source)
 static void begin(struct save *save)
 {
     struct session *recording = sessions_find(save->daemon, save->work.source);
-    if (recording)
+    if (recording && !save->daemon->is_store_stopping)
         operation_flush_then(recording, on_flushed, save);
     else
         on_flushed(save, 0);
@@ -156,7 +156,8 @@ static bool has_room(struct daemon *daemon, const struct connection *requester)
         own += is_guests && requester && save->work.guest == requester->peer.uid;
     }
     bool is_guest = requester && requester->is_guest;
-    return !daemon->is_shutting_down && all < (is_guest ? MAX_SAVES / 2 : MAX_SAVES) &&
+    return !(requester && daemon->is_shutting_down) &&
+           all < (is_guest ? MAX_SAVES / 2 : MAX_SAVES) &&
            (!is_guest || (guests < MAX_GUEST_SAVES && own < MAX_SAVES_OF_A_GUEST));
 }
 

@@ -134,6 +134,7 @@ void store_quit(struct store *store)
         writer_suspend(store->sessions->writer);
         store_forget(store, store->sessions);
     }
+    triggers_hand_over_all(store);
 }
 
 /* ---- Duties ---- */

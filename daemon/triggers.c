@@ -331,6 +331,14 @@ void triggers_tick(struct store *store, bool is_on_time)
     go_through_firings(store);
 }
 
+void triggers_hand_over_all(struct store *store)
+{
+    struct trigger_books *books = &store->triggers;
+    for (size_t index = 0; index < books->count; index++)
+        books->firings[index].due = MIN(books->firings[index].due, monotonic_now());
+    go_through_firings(store);
+}
+
 int64_t triggers_next_due(const struct store *store)
 {
     return store->triggers.next_due ? store->triggers.next_due : INT64_MAX;
