@@ -160,6 +160,7 @@ struct session {
         struct writer_status writer;
         int64_t size;
         struct failure problem;
+        bool must_start_afresh; /* it is `recent`, and a write has found its file damaged */
     } report;
 };
 

@@ -91,6 +91,7 @@ struct store {
     bool is_urgent;
     bool is_short_of_space;
     bool write_failed;
+    bool is_recent_damaged;
 };
 
 static inline bool store_follows(const struct open_session *open, const struct stream *stream)

@@ -10,9 +10,12 @@
 #define DAMAGED_NAME "/recent.damaged"
 
 /* Only the latest is kept, and it counts towards the folder's budget. */
-static void set_aside(const char *folder, const char *path, const char *why)
+void recent_file_set_aside(const char *folder, const char *why)
 {
     static const char *const suffixes[] = {"", "-wal"};
+    AUTO_BUFFER buffer = {0};
+    session_path(&buffer, folder, SESSION_RECENT);
+    const char *path = buffer_string(&buffer);
     for (size_t index = 0; index < COUNT_OF(suffixes); index++) {
         AUTO_BUFFER from = {0};
         AUTO_BUFFER to = {0};
@@ -35,7 +38,7 @@ int recent_file_open(const char *folder, const struct session_clock *clock,
     struct failure cause;
     int error = writer_resume(path, clock, true, settings, result, &cause);
     if (error == -EBADMSG || error == -EINVAL)
-        set_aside(folder, path, cause.message);
+        recent_file_set_aside(folder, cause.message);
     if (error == -EBADMSG || error == -EINVAL || error == -ENOENT)
         error = writer_create(path, SESSION_RECENT, settings, clock, result, &cause);
     if (error < 0)

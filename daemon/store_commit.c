@@ -28,6 +28,7 @@ void store_publish(struct store *store, struct open_session *open)
     if (!open->session)
         return;
     struct session_report report = {writer_status(open->writer), MAX(open->size, 0), {""}};
+    report.must_start_afresh = store->is_recent_damaged && open == store_find_recent(store);
     if (open->error < 0)
         report.problem = open->failure;
     else if (open->size < 0)
@@ -50,6 +51,7 @@ static void note_outcome(struct store *store, struct open_session *open, int res
     if (result < 0 && open->error == 0)
         writer_note_loss(open->writer);
     open->error = result;
+    store->is_recent_damaged |= result == -EBADMSG && open == store_find_recent(store);
     store->write_failed |= result < 0;
     if (result < 0)
         store_schedule_commit(store, RETRY_PERIOD);

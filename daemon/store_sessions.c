@@ -72,6 +72,9 @@ static int open_recent(struct store *store, struct store_request *request, struc
     struct open_session *unfinished = find_named(store, SESSION_RECENT);
     if (unfinished)
         store_forget(store, unfinished);
+    if (store->is_recent_damaged)
+        recent_file_set_aside(store->daemon->folder, "a write found it damaged");
+    store->is_recent_damaged = false;
     return recent_file_open(store->daemon->folder, &request->clock, &request->settings, writer,
                             &request->failure);
 }
