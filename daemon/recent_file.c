@@ -27,6 +27,18 @@ void recent_file_set_aside(const char *folder, const char *why)
     log_message("moved %s to %s" DAMAGED_NAME ", and starting afresh: %s", path, folder, why);
 }
 
+void recent_file_create_earlier(const char *folder, struct session_clock clock,
+                                struct session_settings settings, int64_t age)
+{
+    AUTO_BUFFER path = {0};
+    session_path(&path, folder, SESSION_RECENT);
+    settings.start = clock.now -= age;
+    struct writer *writer = NULL;
+    struct failure ignored;
+    writer_create(buffer_string(&path), SESSION_RECENT, &settings, &clock, &writer, &ignored);
+    writer_free(writer);
+}
+
 int recent_file_open(const char *folder, const struct session_clock *clock,
                      struct session_settings *settings, struct writer **result,
                      struct failure *failure)

@@ -9,6 +9,8 @@
 #include "daemon/store.h"
 #include "daemon/streams.h"
 
+#include <sys/stat.h>
+
 struct session_clock sessions_clock(struct daemon *daemon)
 {
     int64_t before = 0;
@@ -145,12 +147,24 @@ static void resume(struct daemon *daemon, const char *name)
     log_message("resumed session %s", name);
 }
 
+static int64_t age_of_socket(const struct daemon *daemon)
+{
+    struct stat status;
+    if (stat(daemon->socket_path, &status) < 0)
+        return 0;
+    int64_t made = status.st_mtim.tv_sec * SECOND + status.st_mtim.tv_nsec;
+    return CLAMP(clock_read(CLOCK_REALTIME) - made, 0, daemon->started);
+}
+
 static void open_recent(struct daemon *daemon)
 {
     struct session_clock clock = sessions_clock(daemon);
     struct session_settings settings = service_recent_settings(daemon);
     struct writer *writer = NULL;
     struct failure failure;
+    /* Processes have been sending to the service manager's socket since it was made. */
+    if (daemon->is_activated)
+        recent_file_create_earlier(daemon->folder, clock, settings, age_of_socket(daemon));
     int result = recent_file_open(daemon->folder, &clock, &settings, &writer, &failure);
     service_note_recent_opened(daemon, result, &failure);
     if (result == 0)
