@@ -76,3 +76,4 @@ test:
 	@$(MAKE) --no-print-directory -j$(JOBS) run-tests
 
 include tests/faults.mk
+include tests/service.mk
