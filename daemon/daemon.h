@@ -166,6 +166,7 @@ struct session {
         struct writer_status writer;
         int64_t size;
         struct failure problem;
+        bool must_start_afresh; /* it is `recent`, and a write has found its file damaged */
     } report;
 };
 
@@ -211,6 +212,7 @@ struct daemon {
     int64_t epoch_offset;
     int64_t last_busy;
     bool is_shutting_down;
+    bool is_store_stopping; /* it takes no more jobs */
     bool is_throttled;
 
     struct list connections;

@@ -120,6 +120,13 @@ static void settle(struct writer *writer, bool is_only_a_note)
         space_measure(writer);
 }
 
+static void take_up_new_budget(struct writer *writer)
+{
+    space_set_budget(writer, writer->retention.max_size);
+    space_tend_log(writer);
+    space_measure(writer);
+}
+
 static int commit(struct writer *writer, bool is_only_a_note, struct failure *failure)
 {
     writer_begin(writer);
@@ -134,9 +141,14 @@ static int commit(struct writer *writer, bool is_only_a_note, struct failure *fa
     store_meta(writer);
     if (writer->owed.is_due)
         store_owed_loss(writer);
-    space_commit(writer, is_only_a_note || writer->is_finished);
+    int64_t log_bytes = writer->space.log_bytes;
+    enum transaction kind = is_only_a_note ? TRANSACTION_LOSS : TRANSACTION_USUAL;
+    space_commit(writer, writer->is_finished ? TRANSACTION_END : kind);
 
     int result = writer->sql.error;
+    bool is_too_large = result == -EDQUOT && !writer->is_short_of_space;
+    space_note_commit(writer,
+                      is_too_large ? writer->space.log_limit : writer->space.log_bytes - log_bytes);
     if (result < 0) {
         *failure = writer->sql.failure;
         roll_back(writer);
@@ -146,6 +158,8 @@ static int commit(struct writer *writer, bool is_only_a_note, struct failure *fa
     writer->uncommitted = (struct writer_totals){0};
     writer->uncommitted_from = INT64_MAX;
     writer->is_in_transaction = false;
+    if (writer->space.budget != writer->retention.max_size && !writer->sql.error)
+        take_up_new_budget(writer);
     return result;
 }
 

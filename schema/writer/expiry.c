@@ -58,6 +58,8 @@ static bool can_extend_last_part(struct writer *writer)
 void expiry_add_to_outline(struct writer *writer, int64_t events, int64_t bytes)
 {
     struct sql *sql = &writer->sql;
+    bytes += writer->uses.new_outline_bytes;
+    writer->uses.new_outline_bytes = 0;
     if (can_extend_last_part(writer))
         SQL_RUN(sql,
                 "UPDATE outline_parts SET to_ts = ?"
@@ -157,8 +159,7 @@ static int64_t plain_bytes_between(struct writer *writer, int64_t from, int64_t 
 {
     return SQL_INT(&writer->sql, 0,
                    "SELECT (SELECT total(?3 + length(args) + coalesce(length(job), 0)) FROM steps"
-                   "  WHERE ts >= ?1 AND ts < ?2 AND process_id IN"
-                   "  (SELECT process_id FROM processes WHERE used_ts IS NULL OR used_ts >= ?1))"
+                   "  WHERE ts >= ?1 AND ts < ?2)"
                    " + (SELECT total(?4 + length(message) + length(args)) FROM errors"
                    "  WHERE ts >= ?1 AND ts < ?2)"
                    " + (SELECT ?4 * count(*) FROM losses WHERE ts >= ?1 AND ts < ?2)"
@@ -245,7 +246,7 @@ static int64_t clear_steps_and_errors(struct writer *writer)
     struct sql_value before = sql_int(writer->reach.outline_ts);
     struct sql_value limit = sql_int(upkeep_row_limit(writer));
     SQL_RUN(sql,
-            "DELETE FROM steps WHERE rowid IN (SELECT steps.rowid FROM processes CROSS JOIN steps"
+            "DELETE FROM steps WHERE rowid IN (SELECT steps.rowid FROM steps CROSS JOIN processes"
             " USING (process_id) WHERE ts < ?1 AND ts + dur < ?1"
             " AND NOT (open AND used_ts IS NULL) LIMIT ?2)",
             before, limit);
@@ -254,6 +255,24 @@ static int64_t clear_steps_and_errors(struct writer *writer)
             "DELETE FROM errors WHERE rowid IN (SELECT rowid FROM errors WHERE ts < ? LIMIT ?)",
             before, limit);
     return steps + changes_of(sql);
+}
+
+/* What they counted stays counted, unless the events themselves were kept. */
+static int64_t clear_losses(struct writer *writer)
+{
+    int64_t count = 0;
+    int64_t events = 0;
+    SQL_ROWS rows = SQL_QUERY(
+        &writer->sql,
+        "DELETE FROM losses WHERE rowid IN (SELECT rowid FROM losses"
+        " WHERE ts < ?1 AND ts + dur < ?1 AND reason != 'expired' LIMIT ?2)"
+        " RETURNING iif(reason IN ('arguments', 'name_overflow', 'unordered'), 0, events)",
+        sql_int(writer->reach.outline_ts), sql_int(upkeep_row_limit(writer)));
+    for (; sql_next(&writer->sql, rows); count++)
+        events = saturating_add(events, sqlite3_column_int64(rows, 0));
+    if (events > 0)
+        add_to_expired(writer, events);
+    return count;
 }
 
 static int64_t clear_other_rows(struct writer *writer)
@@ -266,11 +285,7 @@ static int64_t clear_other_rows(struct writer *writer)
             " name_id, process_id FROM name_stats WHERE bucket_ts <= ? - ? LIMIT 8 * ?)",
             before, sql_int(STATS_BUCKET), limit);
     int64_t rows = changes_of(sql);
-    SQL_RUN(sql,
-            "DELETE FROM losses WHERE rowid IN (SELECT rowid FROM losses"
-            " WHERE ts < ?1 AND ts + dur < ?1 AND reason != 'expired' LIMIT ?2)",
-            before, limit);
-    rows += changes_of(sql);
+    rows += clear_losses(writer);
     SQL_RUN(sql, "DELETE FROM wall_clock WHERE ts < (SELECT max(ts) FROM wall_clock WHERE ts <= ?)",
             before);
     /* A program may make up counters without end, and each would keep its last value for ever. */

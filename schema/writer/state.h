@@ -187,6 +187,7 @@ struct batch_work {
 
 /* All in bytes. */
 struct space {
+    int64_t budget; /* in force; 0 for none */
     int64_t file_limit;
     int64_t log_limit;
     int64_t reserve;       /* of the file, kept free for the next commits */
@@ -194,8 +195,17 @@ struct space {
     size_t step_bytes;     /* what one step of upkeep takes on */
     int64_t room;          /* in the file, when it was last measured */
     int64_t log_bytes;
-    int64_t expected_bytes; /* of the open transaction */
-    bool is_log_held;       /* by a reader, so that it cannot start over */
+    int64_t expected_bytes;    /* of the open transaction */
+    int64_t last_commit_bytes; /* what it took of the log */
+    bool is_log_held;          /* by a reader, so that it cannot start over */
+};
+
+struct stretches {
+    int64_t detail_ts;
+    int64_t outline_ts;
+    int64_t crowded_until; /* the detail up to here makes commits too large for the log */
+    bool has_dropped_rows; /* from before `outline_ts`, which are yet to be cleared away */
+    bool is_catching_up;
 };
 
 struct writer {
@@ -228,14 +238,10 @@ struct writer {
         struct chunk_lane next_lane;
         bool is_under_way;
     } merging;
-    struct {
-        int64_t detail_ts;
-        int64_t outline_ts;
-        bool has_dropped_rows; /* from before `outline_ts`, which are yet to be cleared away */
-        bool is_catching_up;
-    } reach;
+    struct stretches reach;
     struct {
         struct hash_map known;
+        int64_t new_outline_bytes; /* of names and threads, and not yet in `outline_parts` */
         int64_t quota_minute;
         int64_t quota_used;
         bool has_removed_names;
@@ -441,14 +447,21 @@ struct file_use {
     int64_t used;
 };
 
+enum transaction {
+    TRANSACTION_USUAL,
+    TRANSACTION_LOSS, /* it only puts one on record */
+    TRANSACTION_END,
+};
+
 void space_set_budget(struct writer *writer, int64_t budget);
 struct file_use space_measure(struct writer *writer);
 void space_shrink(struct writer *writer, int64_t bytes);
 void space_begin(struct writer *writer);
 
 /* Fails with -EDEADLK if a reader keeps the log too full for it, and -EDQUOT if it is too large. */
-void space_commit(struct writer *writer, bool may_use_spare);
+void space_commit(struct writer *writer, enum transaction kind);
 
+void space_note_commit(struct writer *writer, int64_t log_bytes);
 void space_tend_log(struct writer *writer);
 void space_empty_log(struct writer *writer);
 int64_t space_expected_for(const Profd__Batch *batch);
