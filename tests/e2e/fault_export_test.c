@@ -60,6 +60,24 @@ Test(fault_export, sigterm_leaves_the_folder_as_it_was)
     check_killed_exports(SIGTERM);
 }
 
+Test(fault_export, a_session_that_takes_the_name_meanwhile_is_not_replaced)
+{
+    record_spans();
+    mkdir("out", 0700);
+    struct faults *faults = shim_begin();
+    faults->first_stalled_write = 2;
+    struct process export = process_start(PROFCTL("export", "s", "-o", "out/one.db"));
+    shim_end();
+    wait_until(faults->writes >= faults->first_stalled_write);
+    profctl("save", "s", "-o", "out/one.db");
+    faults->first_stalled_write = 0;
+    struct outcome outcome = process_finish(&export);
+    cr_assert_eq(outcome.status, 1);
+    cr_assert(strstr(outcome.errors, "is a session"), "%s", outcome.errors);
+    assert_folder_holds("one.db\n");
+    assert_query_in("out/one.db", "SELECT value FROM meta WHERE key = 'saved_from'", "s");
+}
+
 Test(fault_export, a_disk_that_fills_is_named_and_left_as_it_was)
 {
     small_disk_mount("out", 64 * KIB);

@@ -61,12 +61,19 @@ static int open_temporary(struct output *output)
     return file;
 }
 
-static int open_regular(struct output *output, const char *path, const struct stat *existing)
+static int refuse_a_session(const char *path)
 {
     struct failure ignored;
-    int identity = existing ? session_file_identify(path, &ignored) : 0;
+    int identity = session_file_identify(path, &ignored);
     if (identity == SESSION_APPLICATION_ID || identity == -ENOTSUP)
         return SAY_FAILURE("%s is a session, and would be lost; choose another file", path);
+    return 0;
+}
+
+static int open_regular(struct output *output, const char *path, const struct stat *existing)
+{
+    if (existing && refuse_a_session(path) != 0)
+        return EXIT_FAILURE;
     if (ends_with(path, SESSION_SUFFIX "-wal") || ends_with(path, SESSION_SUFFIX "-shm"))
         return SAY_FAILURE("%s is named like part of a live session; choose another file", path);
     /* Through a link, it is the file behind it that is replaced. */
@@ -160,6 +167,19 @@ static int name_the_file(struct output *output)
                   AT_SYMLINK_FOLLOW);
 }
 
+/* A session may have taken the name while this file was being written. */
+static int move_into_place(struct output *output)
+{
+    const char *temporary = buffer_string(&output->temporary);
+    if (renameat2(AT_FDCWD, temporary, AT_FDCWD, output->target, RENAME_NOREPLACE) == 0)
+        return 0;
+    if (refuse_a_session(output->target) != 0)
+        return EXIT_FAILURE;
+    if (rename(temporary, output->target) < 0)
+        output->error = errno;
+    return 0;
+}
+
 int output_commit(struct output *output)
 {
     output_write_pending(output);
@@ -174,9 +194,8 @@ int output_commit(struct output *output)
     output->is_open = false;
     if (close(output->file) < 0 && output->error == 0)
         output->error = errno;
-    if (output->error == 0 && output->target &&
-        rename(buffer_string(&output->temporary), output->target) < 0)
-        output->error = errno;
+    if (output->error == 0 && output->target && move_into_place(output) != 0)
+        return EXIT_FAILURE;
     if (output->error != 0)
         return SAY_FAILURE("cannot write %s: %s%s", output->shown_path, strerror(output->error),
                            output->target ? "; it is as it was. Try elsewhere, or a shorter window"
