@@ -123,17 +123,42 @@ static int64_t triggered_bytes(const struct store *store)
     return total;
 }
 
+/* The oldest of the kind that takes most room, so that routine slow steps leave a death alone. */
+static size_t choose_triggered(const struct store *store)
+{
+    const struct triggered_session *all = store->triggered;
+    CLEANUP(hash_map_free) struct hash_map seen = HASH_MAP_OF(bool);
+    size_t chosen = 0;
+    int64_t most = 0;
+    for (size_t index = 0; index < store->triggered_count; index++) {
+        struct map_key kind;
+        _Static_assert(sizeof kind == sizeof all->trigger.kind, "a kind is its own key");
+        memcpy(&kind, all[index].trigger.kind, sizeof kind);
+        size_t kinds = seen.count;
+        if (!hash_map_put(&seen, kind) || seen.count == kinds)
+            continue;
+        int64_t size = 0;
+        for (size_t other = index; other < store->triggered_count; other++)
+            size += strcmp(all[other].trigger.kind, all[index].trigger.kind) ? 0 : all[other].size;
+        chosen = size > most ? index : chosen;
+        most = MAX(most, size);
+    }
+    return chosen;
+}
+
 /* Returns its size. */
 static int64_t remove_oldest_triggered(struct store *store, const char *why)
 {
-    struct triggered_session oldest = store->triggered[0];
+    size_t index = choose_triggered(store);
+    struct triggered_session oldest = store->triggered[index];
     AUTO_BUFFER path = {0};
     session_path(&path, store->daemon->folder, oldest.name);
     bool was_removed = session_file_remove(buffer_string(&path)) == 0;
     if (was_removed)
         log_message("removed session %s, %s", oldest.name, why);
     uv_mutex_lock(&store->lock);
-    memmove(store->triggered, store->triggered + 1, --store->triggered_count * sizeof oldest);
+    memmove(store->triggered + index, store->triggered + index + 1,
+            (--store->triggered_count - index) * sizeof oldest);
     uv_mutex_unlock(&store->lock);
     int64_t size = was_removed ? oldest.size : 0;
     store->closed_bytes -= MIN(size, store->closed_bytes);
@@ -195,8 +220,10 @@ void disk_enforce(struct store *store)
     int64_t capacity = measure(store, &disk);
     int64_t room = room_of(&disk);
     room += fit_recent(store, room, capacity);
-    while (room < 0 && store->triggered_count > 0)
+    while (room < 0 && store->triggered_count > 0) {
         room += remove_oldest_triggered(store, "as the folder or its disk is full");
+        store_count_lost_trigger(store);
+    }
     /* Without some slack, recording would stop and start with every commit. */
     store->is_short_of_space = room < (store->is_short_of_space ? MIN_SESSION_BUDGET / 4 : 0);
     for (struct open_session *open = store->sessions; open; open = open->next)

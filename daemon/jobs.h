@@ -74,6 +74,7 @@ struct store {
     size_t triggered_count;
     size_t triggered_capacity;
     uint64_t triggers_held_back;
+    uint64_t triggers_lost;
 
     /* The thread's own. Deadlines are on the monotonic clock. */
     struct config config;

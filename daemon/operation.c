@@ -28,7 +28,7 @@ struct operation {
     bool is_awaiting_streams;
     uint32_t process_count;
     struct process_list silent;
-    void (*then)(void *context, int64_t ts);
+    void (*then)(void *context, int64_t ts, bool is_stored);
     void *context;
 };
 
@@ -63,7 +63,7 @@ static void finish(struct operation *operation, const struct store_request *outc
         reply_send(requester, &reply);
     }
     if (operation->then)
-        operation->then(operation->context, outcome->result < 0 ? 0 : outcome->ts);
+        operation->then(operation->context, outcome->ts, outcome->result >= 0);
     operation->requester = NULL;
     operation->session = NULL;
     operation->is_awaiting_streams = false;
@@ -299,13 +299,13 @@ void operation_flush(struct session *session, struct connection *requester)
         flush_streams(operation);
 }
 
-void operation_flush_then(struct session *session, void (*then)(void *context, int64_t ts),
-                          void *context)
+void operation_flush_then(struct session *session,
+                          void (*then)(void *context, int64_t ts, bool is_stored), void *context)
 {
     struct operation *operation =
         operation_new(session->daemon, session, NULL, PROFD__COMMAND__FLUSH);
     if (!operation) {
-        then(context, 0);
+        then(context, 0, false);
         return;
     }
     operation->then = then;

@@ -15,9 +15,9 @@ void operation_resume(struct daemon *daemon, const char *name);
 void operation_stop(struct session *session, struct connection *requester);
 void operation_flush(struct session *session, struct connection *requester);
 
-/* Calls back, even if it fails, with the time up to which all is stored, or 0. */
-void operation_flush_then(struct session *session, void (*then)(void *context, int64_t ts),
-                          void *context);
+/* Calls back, even if it fails, with the time up to which all should be stored, or 0. */
+void operation_flush_then(struct session *session,
+                          void (*then)(void *context, int64_t ts, bool is_stored), void *context);
 
 void operation_set_paused(struct session *session, struct connection *requester, bool is_paused);
 void operation_remove(struct connection *requester, const char *name);

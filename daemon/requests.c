@@ -114,11 +114,15 @@ static bool has_options(const Profd__Request *request)
 static void start_any(struct connection *connection, const Profd__Request *request)
 {
     struct daemon *daemon = connection->daemon;
-    if (strcmp(request->session, SESSION_RECENT) == 0 && daemon->config.recent.is_enabled &&
-        !has_options(request))
+    if (strcmp(request->session, SESSION_RECENT) != 0 || has_options(request) ||
+        !daemon->is_service)
+        start(connection, request);
+    else if (daemon->config.recent.is_enabled)
         service_start_recent(daemon, connection);
     else
-        start(connection, request);
+        reply_failure(connection, PROFD__OUTCOME__FAILED,
+                      "the service's configuration switches " SESSION_RECENT " off; set enabled = "
+                      "yes under [recent], and reload it");
 }
 
 static void remove_session(struct connection *connection, const char *name)

@@ -77,6 +77,7 @@ static void open_source(struct save_work *work, struct reader *reader,
     else
         session_file_open_own(&reader->sql, buffer_string(&path));
     reader_summarise(reader, source);
+    work->stored_until = work->is_source_behind ? source->last_ts : 0;
     if (work->complete_until != 0)
         source->last_ts = MAX(work->complete_until, source->first_ts);
     reader->known_until = source->last_ts;
@@ -128,6 +129,7 @@ static int copy_window(struct save_work *work, struct reader *reader,
     struct copy_request request = {.out = &out,
                                    .name = work->name[0] ? work->name : work->source,
                                    .max_size = work->max_size,
+                                   .stored_until = work->stored_until,
                                    .facts = facts,
                                    .fact_count = work->is_triggered ? COUNT_OF(facts) : 0,
                                    .should_go_on = should_go_on,
@@ -135,15 +137,23 @@ static int copy_window(struct save_work *work, struct reader *reader,
     return session_copy(reader, source, &request, &work->failure);
 }
 
-/* A trigger whose window is too large keeps the part nearest to when the trouble showed. */
+static void note_shortening(struct trigger *trigger)
+{
+    size_t size = strlen(trigger->detail);
+    snprintf(trigger->detail + size, sizeof trigger->detail - size, TRIGGER_SHORTENED);
+}
+
+/* A trigger whose window is too large keeps the part around its focus, and says so. */
 static int copy_what_fits(struct save_work *work, struct reader *reader,
                           const struct session_summary *source)
 {
     struct selection *window = &reader->selection;
-    int64_t middle = CLAMP(work->trigger.ts, window->from, window->to);
+    int64_t middle = CLAMP(work->trigger.focus, window->from, window->to);
     int result = copy_window(work, reader, source);
     for (int halvings = 0; result == -ENOSPC && work->is_triggered && halvings < MAX_HALVINGS;
          halvings++) {
+        if (halvings == 0)
+            note_shortening(&work->trigger);
         window->from += (middle - window->from) / 2;
         window->to -= (window->to - middle) / 2;
         result = copy_window(work, reader, source);

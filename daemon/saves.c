@@ -99,20 +99,23 @@ static void on_copied(uv_work_t *request, int status)
     (void)status;
     struct save *save = request->data;
     struct save_work *work = &save->work;
-    if (work->is_triggered && work->result < 0)
+    if (work->is_triggered && work->result < 0) {
         log_message("cannot save session %s: %s", work->name, work->failure.message);
-    else if (work->is_triggered)
+        store_count_lost_trigger(save->daemon->store);
+    } else if (work->is_triggered) {
         log_message("saved session %s, for pid %d (%s): %s", work->name, work->trigger.pid,
                     work->trigger.process_name, work->trigger.detail);
+    }
     Profd__Reply reply = PROFD__REPLY__INIT;
     reply.session = work->name;
     reply.size = (uint64_t)MAX(work->size, 0);
     answer(save, &reply, work->file >= 0);
 }
 
-static void on_flushed(void *context, int64_t ts)
+static void on_flushed(void *context, int64_t ts, bool is_stored)
 {
     struct save *save = context;
+    save->work.is_source_behind = ts != 0 && !is_stored;
     save->work.complete_until = ts;
     uv_queue_work(&save->daemon->loop, &save->request, copy, on_copied);
 }
@@ -141,7 +144,7 @@ static void begin(struct save *save)
     if (recording && !save->daemon->is_store_stopping)
         operation_flush_then(recording, on_flushed, save);
     else
-        on_flushed(save, 0);
+        on_flushed(save, 0, false);
 }
 
 static bool has_room(struct daemon *daemon, const struct connection *requester)
@@ -182,6 +185,7 @@ void saves_start_triggered(struct daemon *daemon, const struct trigger *trigger)
     if (!save) {
         log_limited("cannot save the %s of pid %d now; it is still in " SESSION_RECENT,
                     trigger->kind, trigger->pid);
+        store_count_lost_trigger(daemon->store);
         return;
     }
     struct save_work *work = &save->work;

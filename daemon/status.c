@@ -157,6 +157,7 @@ static void describe_daemon(const struct connection *viewer, struct parts *parts
     status->is_guest = viewer->is_guest;
     status->disk = &parts->disk;
     status->triggers_held_back = viewer->is_guest ? 0 : report.triggers_held_back;
+    status->triggers_lost = viewer->is_guest ? 0 : report.triggers_lost;
     status->config_path = (char *)(daemon->config_path ? daemon->config_path : "");
     status->config_error = viewer->is_guest ? "" : daemon->config_error.message;
     status->connections = (uint32_t)daemon->connection_count;

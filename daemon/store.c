@@ -286,10 +286,18 @@ struct session_report store_session_report(struct store *store, const struct ses
     return report;
 }
 
+void store_count_lost_trigger(struct store *store)
+{
+    uv_mutex_lock(&store->lock);
+    store->triggers_lost++;
+    uv_mutex_unlock(&store->lock);
+}
+
 struct store_report store_report(struct store *store)
 {
     uv_mutex_lock(&store->lock);
-    struct store_report report = {store->disk, store->queued_bytes, store->triggers_held_back};
+    struct store_report report = {store->disk, store->queued_bytes, store->triggers_held_back,
+                                  store->triggers_lost};
     uv_mutex_unlock(&store->lock);
     return report;
 }

@@ -69,9 +69,13 @@ struct store_report {
     struct disk_report disk;
     size_t queued_bytes;
     uint64_t triggers_held_back;
+    uint64_t triggers_lost;
 };
 
 struct store_report store_report(struct store *store);
+
+/* One that could not be saved, or was removed for lack of room. Any thread may call it. */
+void store_count_lost_trigger(struct store *store);
 
 /* A copy, oldest first, for the caller to free. */
 struct triggered_session *store_triggered_sessions(struct store *store, size_t *count);

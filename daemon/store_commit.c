@@ -32,7 +32,8 @@ void store_publish(struct store *store, struct open_session *open)
     if (open->error < 0)
         report.problem = open->failure;
     else if (open->size < 0)
-        failure_describe(&report.problem, "its file was deleted or moved; stop the session");
+        failure_describe(&report.problem,
+                         "its file was deleted or moved; stop the session, and start it again");
     else if (report.writer.is_log_held)
         failure_describe(&report.problem,
                          "a reader is holding a transaction, so the write-ahead log grows");

@@ -69,7 +69,8 @@ static bool is_within_limits(struct store *store, const struct trigger *trigger)
             continue;
         if (now - other->time < config->cooldown && is_same_trouble(&other->trigger, trigger))
             return false;
-        in_last_hour += other->trigger.uid == trigger->uid && now - other->time < HOUR;
+        in_last_hour += other->trigger.uid == trigger->uid && now - other->time < HOUR &&
+                        strcmp(other->trigger.kind, trigger->kind) == 0;
     }
     return config->max_per_hour == 0 || in_last_hour < config->max_per_hour;
 }
@@ -94,6 +95,7 @@ static struct firing *fire(struct store *store, const struct stream *stream, con
                               .ts = writer_ts_of(writer, time),
                               .from = writer_ts_of(writer, MIN(since, time) - config->before),
                               .to = writer_ts_of(writer, time + config->after + 1)};
+    trigger.focus = trigger.ts;
     snprintf(trigger.kind, sizeof trigger.kind, "%s", kind);
     copy_text(trigger.process_name, sizeof trigger.process_name, text_of(process->name));
     copy_text(trigger.job, sizeof trigger.job, text_of(process->job));
@@ -102,7 +104,7 @@ static struct firing *fire(struct store *store, const struct stream *stream, con
         count_held_back(store);
         return NULL;
     }
-    copy_text(trigger.detail, sizeof trigger.detail, detail);
+    copy_text(trigger.detail, sizeof trigger.detail - sizeof TRIGGER_SHORTENED, detail);
     int64_t now = daemon_now(store->daemon);
     int64_t due = monotonic_now() + MAX(time + config->after - now, REAPING_TIME);
     books->next_due = books->next_due ? MIN(books->next_due, due) : due;
@@ -228,7 +230,11 @@ static void check_stall(struct store *store, struct stream *stream, bool is_on_t
     AUTO_BUFFER detail = {0};
     buffer_printf(&detail, "no step for %s since step %" PRId64, format_duration(quiet).text,
                   steps->number);
-    fire(store, stream, "stall", buffer_text(&detail), steps->start, known_until);
+    struct firing *firing =
+        fire(store, stream, "stall", buffer_text(&detail), steps->start, known_until);
+    /* What led up to a stall says more than the wait that follows. */
+    if (firing)
+        firing->trigger.focus = writer_ts_of(recent->writer, steps->start + median_of(steps));
 }
 
 /* ---- Deaths ---- */

@@ -200,6 +200,15 @@ static void store_gaps(struct copy *copy)
     }
 }
 
+static void store_unwritten_time(struct copy *copy)
+{
+    const struct selection *window = &copy->reader->selection;
+    int64_t from = MAX(copy->request->stored_until, window->from);
+    if (copy->request->stored_until != 0 && from < window->to)
+        SQL_RUN(copy->out, "INSERT INTO losses (ts, dur, reason) VALUES (?, ?, 'not_stored')",
+                sql_int(from), sql_int(window->to - from));
+}
+
 /* The reason is in the words of one process, so it goes only where that process does. */
 static void copy_trigger(struct copy *copy)
 {
@@ -365,6 +374,7 @@ int session_copy(struct reader *reader, const struct session_summary *source,
     for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++)
         copy_events(&copy, &copy.plans[kind]);
     store_gaps(&copy);
+    store_unwritten_time(&copy);
     store_meta(&copy, source);
     sql_script(copy.out, "COMMIT");
     const struct sql *failed = reader->sql.error ? &reader->sql : copy.out;

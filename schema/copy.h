@@ -12,7 +12,8 @@ struct copy_fact {
 struct copy_request {
     struct sql *out; /* an empty database, which is worthless after a failure */
     const char *name;
-    int64_t max_size; /* 0 for any */
+    int64_t max_size;     /* 0 for any */
+    int64_t stored_until; /* 0, or the time after which the source could not be written */
 
     const struct copy_fact *facts;
     size_t fact_count;

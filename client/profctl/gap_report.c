@@ -26,6 +26,7 @@ static const char *explain(const char *reason)
         {"write_failed", "the daemon could not write the file; check its disk"},
         {"no_space", "the folder was at its budget, or the disk at its floor of free space"},
         {"reader_blocking", "a reader held a transaction until the session's budget was used up"},
+        {"not_stored", "the session that this was saved from could not be written at that time"},
         {"over_budget", "a burst was too large for the session's budget; raise --max-size"},
         {"stopped", "the session was stopped, and later started again"},
         {"expired", "they are older than what the session keeps"},

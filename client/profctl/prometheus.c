@@ -51,6 +51,8 @@ static void append_daemon(struct buffer *text, const Profd__Status *status)
         {{"triggered_sessions", "Sessions that triggers have saved."}, status->n_triggered},
         {{"triggers_held_back_total", "Triggers past their rate limits."},
          status->triggers_held_back},
+        {{"triggers_lost_total", "Triggers not saved, or removed for lack of room."},
+         status->triggers_lost},
         {{"config_refused", "1 if the last reload was refused."}, status->config_error[0] != '\0'},
         {{"recent_down", "1 if recent should be recording and is not."},
          status->recent_error[0] != '\0'},

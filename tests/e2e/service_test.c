@@ -12,6 +12,7 @@ Test(service, sighup_applies_changes)
 {
     daemon_start();
     assert_text(column_of(profctl_json("status"), "name"), "");
+    assert_fails(1, "set enabled = yes", "start", "recent");
     service_reconfigure(RECENT_CONFIG "[recent]\nmax_size = 64M\n");
     wait_until(strcmp(column_of(profctl_json("status"), "max_size"), "67108864") == 0);
     service_reconfigure(RECENT_CONFIG "[recent]\nmax_size = 32M\n");

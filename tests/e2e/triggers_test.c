@@ -1,4 +1,5 @@
 /* What fires a trigger, what does not, and what the saved session holds. */
+#include "tests/support/faults.h"
 #include "tests/support/service.h"
 
 #include <sys/resource.h>
@@ -279,6 +280,57 @@ Test(triggers, a_window_that_is_too_large_is_shortened_towards_the_trouble)
     trainee_do(&job, "noise 150000; nap 20; begin last; error oops; end");
     const char *session = trigger_await("error", "j");
     assert_query_in(session, "SELECT sum(name = 'last'), count(*) < 150000 FROM spans", "1,1");
+    assert_contains(fact(session, "trigger_detail"), "oops (its window was shortened");
+}
+
+Test(triggers, a_stall_that_is_shortened_keeps_its_beginning)
+{
+    setenv("PROFD_BLOCK", "1", 1);
+    daemon_start_service(RECENT_CONFIG NO_SLOW_STEPS "max_size = 1M\nstall = 3s\n");
+    struct process job = trainee_start("j");
+    trainee_do(&job, "noise 150000; nap 20; step 1; span cause; begin stuck");
+    const char *session = trigger_await("stall", "j");
+    assert_query_in(session, "SELECT sum(name = 'cause'), count(*) < 150000 FROM spans", "1,1");
+}
+
+Test(triggers, frequent_errors_neither_hold_back_nor_push_out_a_death)
+{
+    daemon_start_service(RECENT_CONFIG "max_size = 1M\nmax_per_hour = 8\n");
+    for (int round = 0; round < 10; round++) {
+        bool dies = round % 9 == 0;
+        struct process job = trainee_start(format("%d", round));
+        trainee_do(&job, dies ? "begin work" : "error oops");
+        if (dies)
+            trainee_kill(&job, SIGKILL);
+        trigger_await(dies ? "death" : "error", format("%d", round));
+    }
+    wait_until(!strstr(triggers_fired(), "error:1"));
+    assert_contains(triggers_fired(), "death:0 death:9");
+}
+
+Test(triggers, one_that_is_saved_while_recent_cannot_be_written_shows_the_gap)
+{
+    struct faults *faults = shim_begin();
+    daemon_start_service(RECENT_CONFIG);
+    shim_end();
+    struct process job = trainee_start("j");
+    faults->is_log_failing = true;
+    puppet_do(&job, "error oops");
+    const char *session = trigger_await("error", "j");
+    assert_query_in(session,
+                    "SELECT reason FROM losses, meta WHERE key = 'trigger_ts'"
+                    " AND value BETWEEN ts AND ts + dur AND process_id IS NULL",
+                    "not_stored");
+}
+
+Test(triggers, one_that_finds_no_room_is_counted)
+{
+    run_ok(WORDS("sh", "-c", "mkdir -pm 700 sessions && truncate -s 3M sessions/ballast"));
+    daemon_start_service("[disk]\nmin_free = 0\nmax_size = 2M\n[triggers]\nafter = 0\n");
+    struct process job = trainee_start("j");
+    puppet_do(&job, "error oops");
+    wait_until(strstr(profctl("status").output, "1 could not be saved or kept"));
+    assert_contains(profctl("status", "--format", "prometheus").output, "triggers_lost_total 1");
 }
 
 /* ---- In `jobs` ---- */

@@ -4,7 +4,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -27,6 +29,15 @@ __attribute__((constructor)) static void map_faults(void)
     close(file);
 }
 
+static bool is_log(int file)
+{
+    char link[32];
+    char path[4096];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file);
+    ssize_t size = readlink(link, path, sizeof path);
+    return size >= 4 && memcmp(path + size - 4, "-wal", 4) == 0;
+}
+
 static bool may_write(int file)
 {
     struct stat status;
@@ -35,7 +46,7 @@ static bool may_write(int file)
     long long number = ++faults->writes;
     for (long long first; (first = faults->first_stalled_write) != 0 && number >= first;)
         usleep(1000);
-    if (number != faults->failing_write)
+    if (number != faults->failing_write && !(faults->is_log_failing && is_log(file)))
         return true;
     errno = EIO;
     return false;

@@ -10,6 +10,7 @@ struct faults {
     atomic_llong writes;
     atomic_llong failing_write;
     atomic_llong first_stalled_write; /* it and all later ones wait until this is 0 */
+    atomic_bool is_log_failing;       /* every write to a write-ahead log */
     atomic_llong allocations;
     atomic_llong failing_allocation;
     atomic_llong wall_clock_seconds; /* added to CLOCK_REALTIME */

@@ -47,6 +47,9 @@ static void print_daemon(struct daemon_link *link)
     if (status->n_triggered > 0 || status->triggers_held_back > 0)
         buffer_printf(&lines, "triggers:  %zu saved, which `profctl jobs` lists; %s held back\n",
                       status->n_triggered, format_count((int64_t)status->triggers_held_back).text);
+    if (status->triggers_lost > 0)
+        buffer_printf(&lines, "triggers:  %s could not be saved or kept; the log says why\n",
+                      format_count((int64_t)status->triggers_lost).text);
     printf("%s\n%s", buffer_string(&lines),
            status->n_sessions > 0 ? "" : "No session is recording.\n");
 }
