@@ -294,10 +294,18 @@ struct gpu_news store_gpu_news(struct store *store, const struct stream *stream)
     return news;
 }
 
+void store_count_lost_trigger(struct store *store)
+{
+    uv_mutex_lock(&store->lock);
+    store->triggers_lost++;
+    uv_mutex_unlock(&store->lock);
+}
+
 struct store_report store_report(struct store *store)
 {
     uv_mutex_lock(&store->lock);
-    struct store_report report = {store->disk, store->queued_bytes, store->triggers_held_back};
+    struct store_report report = {store->disk, store->queued_bytes, store->triggers_held_back,
+                                  store->triggers_lost};
     uv_mutex_unlock(&store->lock);
     return report;
 }
