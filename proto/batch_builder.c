@@ -1,10 +1,15 @@
 #include "proto/batch_builder.h"
 
+#include "common/utf8.h"
+
 /* Strings stop being added past the first figure, except for stacks, which stop past the second.
  * Each limit can be overshot by one event's strings. */
 #define STRING_BYTES_FOR_EVENTS (640 * KIB)
 #define STRING_BYTES_FOR_STACKS (896 * KIB)
 #define STRING_BYTES_RESERVED (1280 * KIB)
+
+/* A thread's name is in each of its messages. */
+#define MAX_GIVEN_NAME_SIZE ((size_t)256)
 
 /* What each item can pack to at worst. */
 enum {
@@ -49,6 +54,7 @@ void batch_builder_reset(struct batch_builder *builder, const char *names,
     builder->point_count = 0;
     builder->arg_count = 0;
     builder->child_time_count = 0;
+    builder->given_name_bytes = 0;
     profd__batch__init(&builder->batch);
     builder->batch.strings = builder->string_data;
     builder->batch.name_category = builder->name_category;
@@ -65,7 +71,8 @@ bool batch_builder_has_room(const struct batch_builder *builder)
     size_t packed = builder->span_count * PACKED_SPAN + builder->point_count * PACKED_POINT +
                     builder->child_time_count * PACKED_CHILD_TIME +
                     builder->arg_count * PACKED_ARG + strings * PACKED_STRING +
-                    batch->n_threads * PACKED_THREAD + batch->n_losses * PACKED_LOSS;
+                    batch->n_threads * PACKED_THREAD + batch->n_losses * PACKED_LOSS +
+                    builder->given_name_bytes;
     return builder->span_count + events <= BATCH_MAX_SPANS &&
            builder->point_count + events <= BATCH_MAX_POINTS &&
            builder->arg_count + events <= BATCH_MAX_ARGS &&
@@ -161,6 +168,17 @@ static void take_differences(uint64_t *times, size_t count)
     }
 }
 
+static void use_given_name(struct batch_builder *builder, uint32_t handle)
+{
+    struct text names = {builder->names, LOAD_ACQUIRE(*builder->names_size)};
+    const struct name_entry *entry = find_entry(names, handle);
+    if (!entry)
+        return;
+    struct text name = utf8_cut((struct text){entry->text, entry->size}, MAX_GIVEN_NAME_SIZE).kept;
+    builder->thread->name = bytes_of_text(name);
+    builder->given_name_bytes += name.size;
+}
+
 void batch_builder_close_thread(struct batch_builder *builder,
                                 const struct thread_identity *identity, int64_t end)
 {
@@ -168,6 +186,8 @@ void batch_builder_close_thread(struct batch_builder *builder,
     char *name = (char *)builder->threads[builder->batch.n_threads].name;
     memcpy(name, identity->name, sizeof identity->name);
     thread->name = bytes_of_text((struct text){name, strnlen(name, sizeof identity->name)});
+    if (identity->given_name != 0)
+        use_given_name(builder, (uint32_t)identity->given_name);
     thread->serial = identity->serial;
     thread->tid = (uint32_t)identity->tid;
     thread->start = (uint64_t)identity->start;

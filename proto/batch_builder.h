@@ -29,6 +29,7 @@ struct batch_builder {
     size_t point_count;
     size_t arg_count;
     size_t child_time_count;
+    size_t given_name_bytes;
 
     struct {
         uint32_t handle;

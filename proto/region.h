@@ -86,7 +86,7 @@ enum record_kind {
     /* The stamp and a name. */
     RECORD_BEGIN,
     /* A struct record: `first`, `second` and, in quotes, the texts. */
-    RECORD_THREAD_END, /* -, -, "name" */
+    RECORD_THREAD_END, /* given name, -, "name" */
     RECORD_BEGIN_TEXT, /* NAME_IS_TEXT, -, "category", "name" */
     RECORD_LATE_BEGIN, /* name, -; with NAME_IS_TEXT, "category", "name" */
     /* The stamps of these four hold no ticks. */
@@ -95,7 +95,8 @@ enum record_kind {
     RECORD_ARG,         /* ArgType, value, "key", "string" */
     RECORD_NEXT_ARG,    /* the same, for the next event */
     /* Plus a PointKind: id, value, "pool or message". An instant, a counter or an async span has
-     * its name in whichever of id and value it does not use. */
+     * its name in whichever of id and value it does not use. An instant's may be NAME_IS_TEXT, with
+     * "category", "name". */
     RECORD_POINT,
 };
 
@@ -139,6 +140,7 @@ struct thread_identity {
     int64_t start;
     uint64_t tid;
     uint64_t name[2];
+    uint64_t given_name; /* a handle whose text replaces the kernel's name, or 0 */
 };
 
 /* The part of a slot that its thread works in. */
@@ -159,6 +161,7 @@ struct slot_writer {
     bool is_introduced;
     bool args_go_to_next;
     bool use_tsc;
+    struct ranges *ranges; /* private to the process; NULL until the thread has one */
 };
 
 struct late_span {

@@ -229,7 +229,10 @@ static uint32_t read_point(struct reading *reading, const struct record *record,
     switch (point.kind) {
     case PROFD__POINT_KIND__INSTANT:
     case PROFD__POINT_KIND__COUNTER:
-        point.name = batch_builder_handle(builder, (uint32_t)point.id);
+        point.name =
+            point.id == NAME_IS_TEXT && record->first_size > 0
+                ? batch_builder_name(builder, record_first_text(record), record_second_text(record))
+                : batch_builder_handle(builder, (uint32_t)point.id);
         point.id = 0;
         break;
     case PROFD__POINT_KIND__ASYNC_BEGIN:
@@ -281,6 +284,7 @@ static void read_thread_end(struct reading *reading, const struct record *record
     struct slot_cursor *cursor = reading->cursor;
     if (record->first_size == sizeof cursor->thread.name)
         memcpy(cursor->thread.name, record->text, sizeof cursor->thread.name);
+    cursor->thread.given_name = record->first;
     end_thread(reading, advance_time(cursor, time));
 }
 
@@ -411,6 +415,7 @@ static bool read_identity(const struct slot *slot, struct thread_identity *ident
     identity->tid = LOAD_ACQUIRE(slot->identity.tid);
     identity->name[0] = LOAD_ACQUIRE(slot->identity.name[0]);
     identity->name[1] = LOAD_ACQUIRE(slot->identity.name[1]);
+    identity->given_name = LOAD_ACQUIRE(slot->identity.given_name);
     return identity->serial == LOAD_ACQUIRE(slot->identity.serial);
 }
 

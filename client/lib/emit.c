@@ -1,5 +1,8 @@
 /* The public calls that emit events, each with its fast path. */
+#include "client/lib/emit.h"
+
 #include "client/lib/lifecycle.h"
+#include "client/lib/ranges.h"
 #include "client/lib/ring_writer.h"
 #include "client/lib/shared_memory.h"
 #include "proto/profd.pb-c.h"
@@ -54,20 +57,8 @@ static void push(struct slot *slot, profd_name_t name, const struct record_parts
     STORE_RELEASE(slot->writer.depth, depth + (depth < UINT32_MAX));
 }
 
-static NOINLINE void begin_slowly(profd_name_t name)
+static inline void write_begin(struct slot_writer *writer, profd_name_t name)
 {
-    struct slot *slot = lifecycle_slot(1);
-    if (slot)
-        push(slot, name, &(struct record_parts){.kind = RECORD_BEGIN, .first = name});
-}
-
-void profd_begin(profd_name_t name)
-{
-    struct slot_writer *writer = current_writer();
-    if (UNLIKELY(!has_fast_room(writer, 0))) {
-        begin_slowly(name);
-        return;
-    }
     uint32_t head = writer->head;
     uint32_t depth = writer->depth;
     uint64_t *place = ring_head(writer);
@@ -78,32 +69,79 @@ void profd_begin(profd_name_t name)
     STORE_RELEASE(writer->head, head + 2);
 }
 
-static NOINLINE void end_slowly(void)
+static inline void write_end(struct slot_writer *writer)
 {
-    struct slot_writer *writer = current_writer();
-    if (writer->depth == 0 && lifecycle_end_inherited_span())
-        return;
-    struct slot *slot = lifecycle_slot(0);
-    if (!slot)
-        return;
-    if (ring_writer_sync(slot))
-        ring_writer_end(slot);
-    if (slot->writer.depth > 0)
-        STORE_RELEASE(slot->writer.depth, slot->writer.depth - 1);
-}
-
-void profd_end(void)
-{
-    struct slot_writer *writer = current_writer();
-    if (UNLIKELY(!has_fast_room(writer, 0) || writer->depth == 0)) {
-        end_slowly();
-        return;
-    }
     uint32_t head = writer->head;
     uint32_t depth = writer->depth;
     *ring_head(writer) = record_stamp(RECORD_END, ticks_read(true));
     STORE_RELAXED(writer->depth, depth - 1);
     STORE_RELEASE(writer->head, head + 1);
+}
+
+void emit_begin(struct slot *slot, uint32_t name)
+{
+    struct slot_writer *writer = &slot->writer;
+    if (LOAD_ACQUIRE(writer->epoch) == 0 && writer->depth < MAX_SPAN_DEPTH) {
+        STORE_RELAXED(writer->names[writer->depth], name);
+        STORE_RELEASE(writer->depth, writer->depth + 1);
+    } else if (ranges_have_fast_room(writer)) {
+        write_begin(writer, name);
+    } else {
+        push(slot, name, &(struct record_parts){.kind = RECORD_BEGIN, .first = name});
+    }
+}
+
+static NOINLINE void begin_slowly(profd_name_t name)
+{
+    struct slot_writer *writer = current_writer();
+    struct slot *slot = writer->ranges ? (struct slot *)writer : lifecycle_slot(1);
+    if (slot)
+        emit_begin(slot, name);
+}
+
+void profd_begin(profd_name_t name)
+{
+    struct slot_writer *writer = current_writer();
+    if (UNLIKELY(!has_fast_room(writer, 0)))
+        begin_slowly(name);
+    else
+        write_begin(writer, name);
+}
+
+void emit_end(struct slot *slot)
+{
+    struct slot_writer *writer = &slot->writer;
+    if (writer->depth > 0 && ranges_have_fast_room(writer)) {
+        write_end(writer);
+        return;
+    }
+    if (LOAD_ACQUIRE(writer->epoch) != 0 && ring_writer_sync(slot))
+        ring_writer_end(slot);
+    if (writer->depth > 0)
+        STORE_RELEASE(writer->depth, writer->depth - 1);
+}
+
+static NOINLINE void end_slowly(void)
+{
+    struct slot_writer *writer = current_writer();
+    if (ranges_program_depth(writer) == 0 && lifecycle_end_inherited_span())
+        return;
+    if (writer->ranges) {
+        ranges_end_program_span((struct slot *)writer);
+        return;
+    }
+    struct slot *slot = lifecycle_slot(0);
+    if (slot)
+        emit_end(slot);
+}
+
+void profd_end(void)
+{
+    struct slot_writer *writer = current_writer();
+    if (UNLIKELY(!has_fast_room(writer, 0) || writer->depth == 0))
+        end_slowly();
+    else
+        write_end(writer);
 }
 
 static uint32_t innermost_text_name(const struct slot_writer *writer)
@@ -115,18 +153,21 @@ static uint32_t innermost_text_name(const struct slot_writer *writer)
     return 0;
 }
 
-void profd_begin_text(const char *category, const char *name)
+void emit_begin_text(struct slot *slot, struct cut_text category, struct cut_text name)
 {
-    struct slot *slot = lifecycle_slot(1);
-    if (!slot)
-        return;
-    struct record_parts begin = {RECORD_BEGIN_TEXT, NAME_IS_TEXT, 0, text_or(category, ""),
-                                 text_or(name, "(null)")};
+    struct record_parts begin = {RECORD_BEGIN_TEXT, NAME_IS_TEXT, 0, category, name};
     uint32_t stacked = NAME_OVERFLOW;
     if (slot->writer.depth < MAX_SPAN_DEPTH)
         stacked = stack_text_push(&slot->writer_text, innermost_text_name(&slot->writer),
                                   begin.first_text.kept, begin.second_text.kept);
     push(slot, stacked, &begin);
+}
+
+void profd_begin_text(const char *category, const char *name)
+{
+    struct slot *slot = lifecycle_slot(1);
+    if (slot)
+        emit_begin_text(slot, text_or(category, ""), text_or(name, "(null)"));
 }
 
 /* ---- Arguments ---- */

@@ -2,6 +2,7 @@
 
 #include "client/lib/modules.h"
 #include "client/lib/names.h"
+#include "client/lib/ranges.h"
 #include "client/lib/ring_writer.h"
 #include "client/lib/sender.h"
 #include "client/lib/settings.h"
@@ -82,7 +83,7 @@ static void before_fork(void)
     slots_lock();
     names_lock();
     forking.guest = guest;
-    forking.depth_at_fork = is_slot(guest.thread) ? guest.thread->depth : 0;
+    forking.depth_at_fork = ranges_program_depth((struct slot_writer *)guest.thread);
 }
 
 static void after_fork_in_parent(void)

@@ -1,5 +1,6 @@
 #include "client/lib/ring_writer.h"
 
+#include "client/lib/ranges.h"
 #include "client/lib/sender.h"
 #include "client/lib/settings.h"
 #include "client/lib/shared_memory.h"
@@ -105,7 +106,10 @@ static void publish(const struct writing *writing)
 {
     struct slot_writer *writer = &writing->slot->writer;
     uint32_t used = used_words(writing->head, LOAD_ACQUIRE(writing->slot->tail));
-    set_limit(writer, fast_limit(writing, used));
+    if (writer->ranges)
+        writer->ranges->limit = fast_limit(writing, used);
+    else
+        set_limit(writer, fast_limit(writing, used));
     STORE_RELEASE(writer->head, writing->head);
     if (used > shared_memory.ring_words / 8)
         sender_wake();
@@ -132,6 +136,7 @@ static bool introduce(struct writing *writing)
         slot->identity.start,
         slot->identity.tid,
         {LOAD_RELAXED(slot->identity.name[0]), LOAD_RELAXED(slot->identity.name[1])},
+        LOAD_ACQUIRE(slot->identity.given_name),
     };
     struct record_parts parts = {.kind = RECORD_THREAD,
                                  .first = slot->writer.synced_epoch,
@@ -320,7 +325,9 @@ void ring_writer_end_thread(struct slot *slot)
 
     uint64_t name[2] = {0};
     prctl(PR_GET_NAME, name);
-    struct record_parts parts = {.kind = RECORD_THREAD_END, .first_text = whole(name, sizeof name)};
+    struct record_parts parts = {.kind = RECORD_THREAD_END,
+                                 .first = LOAD_ACQUIRE(slot->identity.given_name),
+                                 .first_text = whole(name, sizeof name)};
     uint64_t *place =
         writer->is_introduced ? try_take(&writing, record_parts_words(&parts), 0) : NULL;
     if (place)

@@ -1,5 +1,6 @@
 #include "client/lib/slots.h"
 
+#include "client/lib/ranges.h"
 #include "client/lib/settings.h"
 #include "client/lib/shared_memory.h"
 #include "common/procfs.h"
@@ -51,7 +52,7 @@ static void set_epoch(struct slot_writer *writer, uint32_t epoch)
         STORE_RELAXED(writer->inline_limit, 0);
     __atomic_store_n(&writer->epoch, epoch, __ATOMIC_SEQ_CST);
     __atomic_store_n(&writer->limit, 0, __ATOMIC_SEQ_CST);
-    if (epoch == 0)
+    if (epoch == 0 && !writer->ranges)
         STORE_RELEASE(writer->inline_limit, MAX_SPAN_DEPTH);
 }
 
@@ -70,7 +71,7 @@ static void set_name(struct slot *slot, const uint64_t name[2])
     STORE_RELEASE(slot->identity.name[1], name[1]);
 }
 
-static void describe_caller(struct slot *slot)
+static void describe_caller(struct slot *slot, uint64_t start_tick)
 {
     uint64_t name[2] = {0};
     prctl(PR_GET_NAME, name);
@@ -83,6 +84,7 @@ static void describe_caller(struct slot *slot)
     writer->use_tsc = shared_memory.header->use_tsc;
     set_epoch(writer, pool.epoch);
     set_name(slot, name);
+    STORE_RELEASE(slot->identity.given_name, thread_names_take(tid, start_tick));
     STORE_RELEASE(slot->identity.start, monotonic_now());
     STORE_RELEASE(slot->identity.tid, (uint64_t)tid);
     STORE_RELEASE(slot->identity.serial, ++pool.last_serial);
@@ -92,6 +94,7 @@ static void describe_caller(struct slot *slot)
 
 struct slot *slots_take(void)
 {
+    uint64_t start_tick = thread_names_own_start();
     slots_lock();
     struct slot *slot = NULL;
     if (pool.free_count > 0) {
@@ -102,13 +105,47 @@ struct slot *slots_take(void)
         STORE_RELEASE(pool.count, pool.count + (slot != NULL));
     }
     if (slot)
-        describe_caller(slot);
+        describe_caller(slot, start_tick);
     slots_unlock();
     return slot;
 }
 
+void slots_add_ranges(struct slot *slot, struct ranges *ranges)
+{
+    slots_lock();
+    slot->writer.ranges = ranges;
+    STORE_RELAXED(slot->writer.inline_limit, 0);
+    STORE_RELAXED(slot->writer.limit, 0);
+    slots_unlock();
+}
+
+static void drop_ranges(struct slot_writer *writer)
+{
+    if (writer->ranges)
+        munmap(writer->ranges, sizeof *writer->ranges);
+    writer->ranges = NULL;
+}
+
+bool slots_name_thread(const struct thread_name *name)
+{
+    slots_lock();
+    bool has_slot = false;
+    for (size_t index = 0; index < pool.count; index++) {
+        struct slot *slot = slots[index];
+        if (slot->identity.serial == 0 || slot->identity.tid != (uint64_t)name->tid)
+            continue;
+        STORE_RELEASE(slot->identity.given_name, name->handle);
+        STORE_RELEASE(slot->wants_describing, 1);
+        has_slot = true;
+    }
+    bool is_kept = has_slot || thread_names_keep(name);
+    slots_unlock();
+    return is_kept;
+}
+
 static void release(struct slot *slot)
 {
+    drop_ranges(&slot->writer);
     STORE_RELEASE(slot->identity.serial, 0);
     STORE_RELEASE(slot->wants_describing, 1);
     pool.free[pool.free_count++] = slot;
@@ -151,6 +188,7 @@ void slots_refresh(void)
         refresh(slots[index]);
 }
 
+/* The ranges stay mapped: the pointers to them are in memory that the parent may be changing. */
 void slots_drop(void)
 {
     for (size_t index = 0; index < pool.count; index++)

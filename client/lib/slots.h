@@ -1,6 +1,7 @@
 /* Handing slots to threads, and taking them back when the threads end. */
 #pragma once
 
+#include "client/lib/thread_names.h"
 #include "proto/region.h"
 
 /* Only ever appended to. */
@@ -12,6 +13,12 @@ size_t slots_count(void);
 struct slot *slots_take(void);
 
 void slots_give_back(struct slot *slot);
+
+/* For the slot's own thread. The slot takes over the mapping, and leaves the fast paths. */
+void slots_add_ranges(struct slot *slot, struct ranges *ranges);
+
+/* False if the name had to be dropped. */
+bool slots_name_thread(const struct thread_name *name);
 
 /* Switches every thread, present and future, to recording in this epoch, or with 0 to idling. */
 void slots_set_epoch(uint32_t epoch);

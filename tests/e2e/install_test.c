@@ -33,7 +33,10 @@ Test(install, the_library_exports_its_interface_and_needs_only_libc)
         "profd_alloc profd_arg_double profd_arg_int profd_arg_next profd_arg_string "
         "profd_async_begin profd_async_end profd_begin profd_begin_text "
         "profd_collector_gpu_attach profd_collector_gpu_finish profd_collector_gpu_send "
-        "profd_collector_gpu_wake profd_counter profd_end "
+        "profd_collector_gpu_wake "
+        "profd_collector_mark profd_collector_name_thread profd_collector_pop "
+        "profd_collector_push profd_collector_push_text profd_collector_stray_end "
+        "profd_counter profd_end "
         "profd_error profd_flow_in profd_flow_out profd_flush profd_free profd_instant profd_name "
         "profd_step profd_step_end profd_thread_v1 ";
     static const char listing[] =
