@@ -148,6 +148,7 @@ void disk_enforce(struct store *store);
 /* sampling.c */
 void sampling_begin(struct store *store, struct stream *stream);
 void sampling_take(struct store *store);
+void sampling_collect_gpus(struct store *store);
 
 /* triggers.c */
 void triggers_see_batch(struct store *store, struct stream *stream, const Profd__Batch *batch);

@@ -3,6 +3,7 @@
 #include "common/units.h"
 #include "daemon/claim.h"
 #include "daemon/log.h"
+#include "daemon/nvml.h"
 #include "daemon/service.h"
 
 #include <getopt.h>
@@ -150,8 +151,11 @@ int main(int count, char **arguments)
     int result = configure(&daemon, &own_config, &failure);
     if (result == 0 && !should_only_check)
         result = serve(&daemon, &failure);
-    if (result == 0)
-        return EXIT_SUCCESS;
-    log_message("%s", failure.message);
-    return EXIT_FAILURE;
+    if (result != 0)
+        log_message("%s", failure.message);
+    int status = result == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    /* NVML's destructors could wait for a call that hangs. */
+    if (nvml_abandon())
+        _exit(status);
+    return status;
 }

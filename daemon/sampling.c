@@ -1,6 +1,8 @@
 /* Turning readings of the host and of each process into counters, on the store thread. */
 #include "daemon/jobs.h"
 
+#include "daemon/nvml.h"
+
 #include <math.h>
 
 static const struct {
@@ -61,6 +63,7 @@ void sampling_begin(struct store *store, struct stream *stream)
         return;
     }
     store->host_reading = read_now(NULL);
+    nvml_request(store->config.sampling_period);
     store->next_sample = monotonic_now() + store->config.sampling_period;
 }
 
@@ -88,9 +91,38 @@ static void sample(struct store *store, struct stream *stream, struct reading *l
     }
 }
 
+static bool is_any_recording(const struct store *store)
+{
+    for (const struct open_session *open = store->sessions; open; open = open->next) {
+        if (takes(open, NULL) && !writer_status(open->writer).is_paused)
+            return true;
+    }
+    return false;
+}
+
+/* One from before the host's last reading would be out of order, or left from an earlier session.
+ */
+void sampling_collect_gpus(struct store *store)
+{
+    for (struct nvml_sample taken; nvml_take(&taken);) {
+        if (!store->sessions || store->config.sampling_period == 0 ||
+            taken.time < store->host_reading.time)
+            continue;
+        int64_t time = taken.time - store->daemon->time_namespace_offset;
+        struct sample gpu = {taken.name, taken.value, "profd.gpu"};
+        for (struct open_session *open = store->sessions; open; open = open->next) {
+            if (takes(open, NULL))
+                writer_add_samples(open->writer, NULL, time, &gpu, 1);
+        }
+        store_schedule_commit(store, COMMIT_PERIOD);
+    }
+}
+
 void sampling_take(struct store *store)
 {
     sample(store, NULL, &store->host_reading);
+    if (is_any_recording(store))
+        nvml_request(store->config.sampling_period);
     size_t position = 0;
     for (struct stream *stream; (stream = store_next_stream(&store->streams, &position));)
         sample(store, stream, &stream->store.last_reading);

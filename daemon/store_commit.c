@@ -199,6 +199,7 @@ void store_do_duties(struct store *store)
         disk_scan(store);
         store->next_scan = now + SCAN_PERIOD;
     }
+    sampling_collect_gpus(store);
     if (is_sampling(store) && now >= store->next_sample)
         sampling_take(store);
     if (now >= next_tick(store))

@@ -11,7 +11,8 @@ void samples_init(struct process_state *process)
 static void add_sample(struct writer *writer, struct process_state *process, int64_t ts,
                        const struct sample *sample)
 {
-    int64_t name_id = writer_name_id(writer, text_of(process->id ? "profd.process" : "profd.host"),
+    const char *usual = process->id ? "profd.process" : "profd.host";
+    int64_t name_id = writer_name_id(writer, text_of(sample->category ? sample->category : usual),
                                      text_of(sample->name));
     struct map_key key = MAP_KEY(name_id, 0);
     const int64_t *known = hash_map_get(&process->sampled, key);

@@ -84,6 +84,7 @@ struct stream_activity {
 struct sample {
     const char *name;
     double value;
+    const char *category; /* NULL for that of the host or of a process */
 };
 
 struct writer;
