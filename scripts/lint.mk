@@ -12,7 +12,7 @@ $(RUFF): | $(PYTHON_TOOLS)/bin/pip
 
 TIDY_FLAGS = $(LANGUAGE) $(WITH_CUDA_HEADERS) -Iclient/include
 $(BUILD)/tidy/schema/extension.c.ok: TIDY_FLAGS += $(FLAVOUR_extension)
-$(BUILD)/tidy/%.cpp.ok: TIDY_FLAGS = -std=c++11 -Iclient/include
+$(BUILD)/tidy/%.cpp.ok: TIDY_FLAGS = -std=c++11 $(WITH_CUDA_HEADERS) -Iclient/include
 
 $(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(FORMATTED)) | $(GENERATED)
 	@echo "  TIDY  $<"
