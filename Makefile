@@ -37,7 +37,7 @@ LIBRARY := $(wildcard client/lib/*.c) $(COMMON) $(PROTO)
 EXTENSION := schema/extension.c $(wildcard schema/reader/*.c) schema/sql.c schema/event.c \
 	schema/chunk_codec.c schema/span_prediction.c schema/lease.c $(COMMON)
 CORE := $(call objects,objects,$(COMMON) $(PROTO) $(SCHEMA))
-CORE_LIBRARIES := -lsqlite3 -lzstd -lprotobuf-c -lm
+CORE_LIBRARIES := -lsqlite3 -lzstd -lprotobuf-c -ldw -ldl -lm
 GENERATED := $(BUILD)/generated/proto/profd.pb-c.h
 
 PRODUCTS := bin/profd bin/profctl include/profd.h lib/libprofd.so.1 lib/libprofd.so \
@@ -116,7 +116,7 @@ $(BUILD)/lib/libprofd.a: $(call objects,static,$(wildcard client/lib/*.c)) \
 $(BUILD)/lib/profd/profd.so: $(call objects,extension,$(EXTENSION))
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
-	@$(LINK) -shared $^ -lzstd -lm -o $@
+	@$(LINK) -shared $^ -lzstd -ldw -ldl -lm -o $@
 
 $(BUILD)/include/profd.h: client/include/profd.h
 	@install -D -m 644 $< $@

@@ -13,7 +13,7 @@ enum {
     BATCH_MAX_POINTS = 24 << 10,
     BATCH_MAX_ARGS = 24 << 10,
     BATCH_MAX_STRINGS = 40 << 10,
-    BATCH_MAX_THREADS = 6 << 10,
+    BATCH_MAX_THREADS = 8 << 10,
     BATCH_MAX_LOSSES = 1 << 10,
     BATCH_HANDLE_CACHE_SIZE = 1 << 10,
 };

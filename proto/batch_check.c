@@ -68,7 +68,7 @@ static const char *check_spans(const Profd__Thread *thread, uint64_t latest)
 static bool point_has_name(unsigned kind)
 {
     return kind <= PROFD__POINT_KIND__ASYNC_END || kind == PROFD__POINT_KIND__ALLOC ||
-           kind == PROFD__POINT_KIND__FREE;
+           kind == PROFD__POINT_KIND__FREE || kind == PROFD__POINT_KIND__THREAD_START;
 }
 
 static const char *check_points(const Profd__Batch *batch, const Profd__Thread *thread,
@@ -80,7 +80,7 @@ static const char *check_points(const Profd__Batch *batch, const Profd__Thread *
         if (thread->point_time[index] > latest - time)
             return "an event is in the future";
         time += thread->point_time[index];
-        if (kind > PROFD__POINT_KIND__ERROR)
+        if (kind > PROFD__POINT_KIND__THREAD_START)
             return "an event is of an unknown kind";
         if (thread->point_span[index] > thread->n_span_start)
             return "an event is in a span that is not there";

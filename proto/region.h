@@ -97,7 +97,13 @@ enum record_kind {
     /* Plus a PointKind: id, value, "pool or message". An instant, a counter or an async span has
      * its name in whichever of id and value it does not use. */
     RECORD_POINT,
+    /* Of a thread without a ring, in the slot that those share: epoch, the name of its creator's
+     * stack if it has just started or else one of the two below, "struct thread_identity" */
+    RECORD_TRACKED_THREAD = RECORD_POINT + 12,
 };
+
+#define TRACKED_LIVES ((uint64_t)1 << 32)
+#define TRACKED_ENDS ((uint64_t)2 << 32)
 
 enum {
     RECORD_KIND_BITS = 5,

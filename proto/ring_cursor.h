@@ -82,7 +82,7 @@ static inline int ring_cursor_peek(struct ring_cursor *cursor)
     uint32_t words = kind == RECORD_BEGIN ? 2 : 1;
     if (UNLIKELY(kind > RECORD_BEGIN)) {
         const struct record *record = (const void *)(cursor->ring + cursor->at);
-        if (available < RECORD_WORDS || kind > RECORD_POINT + PROFD__POINT_KIND__ERROR ||
+        if (available < RECORD_WORDS || kind > RECORD_TRACKED_THREAD ||
             record->first_size > MAX_STRING_SIZE || record->second_size > MAX_STRING_SIZE)
             return -1;
         words = RECORD_WORDS + words_for(record->first_size + record->second_size);

@@ -4,6 +4,9 @@
 
 #define NO_OWNER UINT32_MAX
 
+_Static_assert(RECORD_TRACKED_THREAD == RECORD_POINT + PROFD__POINT_KIND__THREAD_START,
+               "it takes the place of the one point that no thread writes into its own ring");
+
 struct reading {
     struct drain *drain;
     struct batch_builder *builder;
@@ -284,6 +287,27 @@ static void read_thread_end(struct reading *reading, const struct record *record
     end_thread(reading, advance_time(cursor, time));
 }
 
+/* It makes a message of its own. */
+static void read_tracked_thread(struct reading *reading, const struct record *record)
+{
+    struct batch_builder *builder = reading->builder;
+    const struct tick_scale *scale = &reading->drain->scale;
+    struct thread_identity identity;
+    if (builder->thread || record->first != reading->drain->epoch ||
+        record->first_size != sizeof identity)
+        return;
+    memcpy(&identity, record->text, sizeof identity);
+    int64_t time = MAX(ticks_to_time(record_ticks(&record->stamp, scale), scale), identity.start);
+    batch_builder_open_thread(builder);
+    if (record->second < TRACKED_LIVES)
+        batch_builder_add_point(
+            builder,
+            &(struct batch_point){.kind = PROFD__POINT_KIND__THREAD_START,
+                                  .time = time,
+                                  .name = batch_builder_handle(builder, (uint32_t)record->second)});
+    batch_builder_close_thread(builder, &identity, record->second == TRACKED_ENDS ? time : 0);
+}
+
 /* Returns the event as an owner of arguments. */
 static NOINLINE uint32_t read_record(struct reading *reading, const uint64_t *words)
 {
@@ -292,6 +316,10 @@ static NOINLINE uint32_t read_record(struct reading *reading, const uint64_t *wo
     unsigned kind = record_kind(words);
     if (kind == RECORD_THREAD)
         read_thread(reading, record);
+    if (kind == RECORD_TRACKED_THREAD) {
+        read_tracked_thread(reading, record);
+        return NO_OWNER;
+    }
     if (!reading->builder->thread || reading->cursor->epoch != reading->drain->epoch)
         return NO_OWNER;
     int64_t ticks = record_ticks(words, scale);

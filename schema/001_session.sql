@@ -266,7 +266,7 @@ CREATE TABLE readme (
 INSERT INTO readme VALUES
     ('what', 'A profd session. Times (ts) are nanoseconds since 1970; durations (dur) are nanoseconds.'),
     ('plain tables', 'op_stats, steps, processes, threads, modules, errors, losses and meta work in any SQLite.'),
-    ('event tables', 'spans, instants, counters, async_spans, flows and allocations are compressed. Reach them in one of three ways.'),
+    ('event tables', 'spans, instants, counters, async_spans, flows, allocations and thread_births are compressed. Reach them in one of three ways.'),
     ('way 1', 'profctl query -s THIS_FILE "SELECT name, dur FROM spans LIMIT 10"'),
     ('way 2', 'profctl shell THIS_FILE, or in any sqlite3: .load PREFIX/lib/profd/profd'),
     ('way 3', 'profctl export THIS_FILE --format sqlite -o plain.db, for tools that load no extension');

@@ -260,7 +260,7 @@ static bool belongs(const struct selection *window, const struct loaded_chunk *c
 static void take_chunk(struct copy *copy, const struct loaded_chunk *chunk)
 {
     const struct event_list *from = &chunk->list;
-    bool has_two_threads = chunk->kind == EVENT_ASYNC || chunk->kind == EVENT_FLOW;
+    bool has_two_threads = kind_has_two_threads(chunk->kind);
     for (const struct event *event = from->events; event < from->events + from->count; event++) {
         if (!belongs(&copy->reader->selection, chunk, event))
             continue;

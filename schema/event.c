@@ -92,8 +92,9 @@ void event_list_free(struct event_list *list)
 /* "user.open" counts too, or prefixing "open" could give an event the same key twice. */
 static bool is_marker(struct text key)
 {
-    static const char *const markers[] = {"clipped",  "open",  "outside", "start_unknown",
-                                          "true_dur", "error", "true_ts"};
+    static const char *const markers[] = {"clipped",       "open",     "outside",
+                                          "start_unknown", "true_dur", "error",
+                                          "true_ts",       "true_tid", "true_thread"};
     const size_t prefix_size = sizeof USER_PREFIX - 1;
     while (key.size > prefix_size && memcmp(key.data, USER_PREFIX, prefix_size) == 0)
         key = (struct text){key.data + prefix_size, key.size - prefix_size};

@@ -13,6 +13,7 @@ enum event_kind {
     EVENT_ASYNC,
     EVENT_FLOW,
     EVENT_ALLOCATION,
+    EVENT_BIRTH, /* by `thread_id`, of `other_thread_id`; its name is the stack */
     EVENT_KIND_END,
 };
 
@@ -114,6 +115,11 @@ struct event_list {
 static inline bool arg_is_text(uint32_t type)
 {
     return type >= ARG_STRING;
+}
+
+static inline bool kind_has_two_threads(enum event_kind kind)
+{
+    return kind == EVENT_ASYNC || kind == EVENT_FLOW || kind == EVENT_BIRTH;
 }
 
 /* An event of no length belongs where from <= ts < to. */

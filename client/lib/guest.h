@@ -1,8 +1,8 @@
 /*
  * Manners for code that runs inside someone else's program.
  *
- * Lock order, outermost first: start (lifecycle.c), modules (modules.c), pump (sender.c), slots
- * (slots.c), names (names.c).
+ * Lock order, outermost first: start (lifecycle.c), births (births.c), modules (modules.c), pump
+ * (sender.c), slots (slots.c), names (names.c).
  */
 #pragma once
 

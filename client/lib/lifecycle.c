@@ -1,5 +1,6 @@
 #include "client/lib/lifecycle.h"
 
+#include "client/lib/births.h"
 #include "client/lib/modules.h"
 #include "client/lib/names.h"
 #include "client/lib/ring_writer.h"
@@ -22,7 +23,7 @@ static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER; /* the outermost 
 static pthread_once_t handlers_once = PTHREAD_ONCE_INIT;
 static enum phase phase;
 static pid_t started_pid;
-static pthread_key_t thread_exit_key;
+static pthread_key_t thread_exit_key; /* a tracked thread, or for any other `&phase` */
 static bool has_handlers;
 
 /* Stands in for the slot of a thread that could not get one. */
@@ -45,11 +46,12 @@ static bool is_slot(const struct profd_thread *thread)
 
 static void on_thread_exit(void *value)
 {
-    (void)value;
-    struct slot *slot = (struct slot *)profd_thread_v1;
-    if (!is_slot(profd_thread_v1))
-        return;
     GUEST_SECTION(guest);
+    if (value != &phase)
+        births_end(value);
+    struct slot *slot = (struct slot *)guest.thread;
+    if (!is_slot(guest.thread))
+        return;
     if (ring_writer_sync(slot))
         ring_writer_end_thread(slot);
     slots_give_back(slot);
@@ -77,6 +79,7 @@ static void before_fork(void)
 {
     struct guest guest = guest_enter();
     pthread_mutex_lock(&start_lock);
+    births_lock();
     modules_before_fork();
     sender_lock();
     slots_lock();
@@ -92,6 +95,7 @@ static void after_fork_in_parent(void)
     slots_unlock();
     sender_unlock();
     modules_after_fork();
+    births_unlock();
     pthread_mutex_unlock(&start_lock);
     guest_leave(&guest);
 }
@@ -108,6 +112,8 @@ static void after_fork_in_child(void)
     names_copy_to(NULL);
     names_lock();
     sender_drop();
+    pthread_setspecific(thread_exit_key, NULL);
+    births_drop();
     modules_drop();
     slots_drop();
     shared_memory_drop();
@@ -168,12 +174,30 @@ static bool ensure_started(void)
     return LOAD_ACQUIRE(phase) == PHASE_RUNNING;
 }
 
+bool lifecycle_track(struct tracked_thread *thread)
+{
+    /* A signal handler or an instrumented allocator may have emitted already. */
+    return !pthread_getspecific(thread_exit_key) &&
+           pthread_setspecific(thread_exit_key, thread) == 0;
+}
+
+static struct slot *take_slot(void)
+{
+    void *tracked = pthread_getspecific(thread_exit_key);
+    if (!tracked || tracked == &phase)
+        return pthread_setspecific(thread_exit_key, &phase) == 0 ? slots_take(NULL) : NULL;
+    struct slot *slot = births_take_slot(tracked);
+    if (slot)
+        pthread_setspecific(thread_exit_key, &phase);
+    return slot;
+}
+
 static NOINLINE void attach_thread(void)
 {
     GUEST_SECTION(guest);
     void *thread = &guest_ignored_thread;
     if (ensure_started()) {
-        struct slot *slot = pthread_setspecific(thread_exit_key, &phase) == 0 ? slots_take() : NULL;
+        struct slot *slot = take_slot();
         thread = slot ? (void *)slot : &ringless_thread;
     }
     guest.thread = thread;

@@ -8,3 +8,7 @@ struct slot *lifecycle_slot(unsigned events);
 
 /* Spans that were open at a fork belong to the parent. True if the child's end was for one. */
 bool lifecycle_end_inherited_span(void);
+
+/* Has births_end called when the calling thread ends, unless it takes a slot before. */
+struct tracked_thread;
+bool lifecycle_track(struct tracked_thread *thread);

@@ -18,7 +18,7 @@ enum {
 };
 
 /* Held across fork as well: a child would inherit the loader's lock in the held state. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* after start, before pump */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* after births, before pump */
 
 static struct {
     Profd__Module *list[MAX_MODULES];
@@ -108,15 +108,20 @@ static bool is_new(const struct dl_phdr_info *object, struct buffer *build_id)
     return string_table_intern(&modules.seen, buffer_text(&key)) == (int)known;
 }
 
-static bool holds_this_code(const struct dl_phdr_info *object)
+static bool holds(const struct dl_phdr_info *object, uintptr_t address)
 {
     for (size_t index = 0; index < object->dlpi_phnum; index++) {
         const ElfW(Phdr) *segment = &object->dlpi_phdr[index];
-        uintptr_t offset = (uintptr_t)&modules - (object->dlpi_addr + segment->p_vaddr);
+        uintptr_t offset = address - (object->dlpi_addr + segment->p_vaddr);
         if (segment->p_type == PT_LOAD && offset < segment->p_memsz)
             return true;
     }
     return false;
+}
+
+static bool holds_this_code(const struct dl_phdr_info *object)
+{
+    return holds(object, (uintptr_t)&modules);
 }
 
 static void add(const struct dl_phdr_info *object)
@@ -156,14 +161,61 @@ static int visit(struct dl_phdr_info *object, size_t size, void *is_first)
     return 0;
 }
 
+static void scan(void)
+{
+    bool is_first = modules.count > 0;
+    dl_iterate_phdr(visit, &is_first);
+}
+
 void modules_scan(bool may_wait)
 {
     if ((may_wait ? pthread_mutex_lock(&lock) : pthread_mutex_trylock(&lock)) != 0)
         return;
-    bool is_first = modules.count > 0;
-    dl_iterate_phdr(visit, &is_first);
+    scan();
+    modules_unlock();
+}
+
+uint64_t modules_lock(void)
+{
+    pthread_mutex_lock(&lock);
+    scan();
+    return modules.load_count;
+}
+
+void modules_unlock(void)
+{
     STORE_RELEASE(modules.is_in_loader, false);
     pthread_mutex_unlock(&lock);
+}
+
+struct search {
+    const uintptr_t *addresses;
+    struct module_place *places;
+    size_t count;
+};
+
+static int locate_in(struct dl_phdr_info *object, size_t size, void *context)
+{
+    (void)size;
+    const struct search *search = context;
+    AUTO_FREE char *path = NULL;
+    for (size_t index = 0; index < search->count; index++) {
+        struct module_place *place = &search->places[index];
+        if (!holds(object, search->addresses[index]))
+            continue;
+        path = path ? path : path_of(object);
+        place->offset -= object->dlpi_addr;
+        buffer_append_string(&place->path, path ? path : object->dlpi_name);
+        inspect_segments(object, &place->build_id);
+    }
+    return 0;
+}
+
+void modules_locate(const uintptr_t *addresses, struct module_place *places, size_t count)
+{
+    for (size_t index = 0; index < count; index++)
+        places[index] = (struct module_place){.offset = addresses[index]};
+    dl_iterate_phdr(locate_in, &(struct search){addresses, places, count});
 }
 
 Profd__Module **modules_list(size_t *count)

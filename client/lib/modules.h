@@ -1,6 +1,7 @@
 /* The program and the libraries that it has loaded. */
 #pragma once
 
+#include "common/buffer.h"
 #include "proto/profd.pb-c.h"
 
 #include <stdbool.h>
@@ -22,3 +23,18 @@ void modules_pin_library(void);
 void modules_before_fork(void);
 void modules_after_fork(void);
 void modules_drop(void);
+
+/* Between these two a thread may be in the loader, and no fork catches it there. The first returns
+ * a number that changes whenever a library is loaded. */
+uint64_t modules_lock(void);
+void modules_unlock(void);
+
+/* Outside all modules, the texts are empty and the offset is the address. */
+struct module_place {
+    uintptr_t offset;
+    struct buffer path;
+    struct buffer build_id;
+};
+
+/* Call it with the lock, and free the places' texts. */
+void modules_locate(const uintptr_t *addresses, struct module_place *places, size_t count);

@@ -1,5 +1,6 @@
 #include "client/lib/pump.h"
 
+#include "client/lib/births.h"
 #include "client/lib/identity.h"
 #include "client/lib/modules.h"
 #include "client/lib/shared_memory.h"
@@ -219,6 +220,7 @@ static bool drain(struct pump *pump)
     if (monotonic_now() >= pump->next_refresh) {
         pump->next_refresh = monotonic_now() + REFRESH_PERIOD;
         slots_refresh();
+        births_refresh(pump->flush_time > pump->flushed_time);
         procfs_thread_name(getpid(), name);
     }
     struct anchor now = now_on_both_clocks(pump);

@@ -327,3 +327,15 @@ void ring_writer_end_thread(struct slot *slot)
         record_parts_write(place, &parts, ticks_read(writer->use_tsc));
     publish(&writing);
 }
+
+bool ring_writer_shared(struct slot *slot, const struct record_parts *parts, bool is_needed)
+{
+    struct writing writing = {slot, slot->writer.head};
+    uint32_t words = record_parts_words(parts);
+    uint64_t *place =
+        is_needed ? take(&writing, words) : try_take(&writing, words, shared_memory.ring_words / 2);
+    if (place)
+        record_parts_write(place, parts, ticks_read_ordered(slot->writer.use_tsc));
+    publish(&writing);
+    return place != NULL;
+}

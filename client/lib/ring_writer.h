@@ -32,6 +32,10 @@ void ring_writer_arg(struct slot *slot, struct record_parts *arg);
 void ring_writer_arg_next(struct slot *slot);
 void ring_writer_end_thread(struct slot *slot);
 
+/* For the slot that belongs to no thread. False if there is no room. A record that is not needed
+ * never waits, and leaves half of the ring to those that are. */
+bool ring_writer_shared(struct slot *slot, const struct record_parts *parts, bool is_needed);
+
 static inline uint32_t record_parts_words(const struct record_parts *parts)
 {
     return RECORD_WORDS + words_for(parts->first_text.size + parts->second_text.size);

@@ -1,5 +1,6 @@
 #include "client/lib/sender.h"
 
+#include "client/include/profd_threads.h"
 #include "client/lib/modules.h"
 #include "client/lib/pump.h"
 #include "client/lib/shared_memory.h"
@@ -227,7 +228,8 @@ static int create_thread(void)
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    int error = pthread_create(&thread, NULL, run_sender, NULL);
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is a mark, and is never followed */
+    int error = pthread_create(&thread, NULL, run_sender, (void *)PROFD_SENDER_ARGUMENT);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error == 0)
         pthread_detach(thread);

@@ -19,6 +19,7 @@ static struct {
     size_t count;
     struct slot *free[REGION_MAX_SLOTS];
     size_t free_count;
+    size_t before_shared; /* so many slots come before the shared one, and are not used again */
     uint64_t last_serial;
     uint32_t epoch;
     struct slot *main_thread;
@@ -70,11 +71,13 @@ static void set_name(struct slot *slot, const uint64_t name[2])
     STORE_RELEASE(slot->identity.name[1], name[1]);
 }
 
-static void describe_caller(struct slot *slot)
+uint64_t slots_new_serial(void)
 {
-    uint64_t name[2] = {0};
-    prctl(PR_GET_NAME, name);
-    pid_t tid = (pid_t)syscall(SYS_gettid);
+    return __atomic_add_fetch(&pool.last_serial, 1, __ATOMIC_RELAXED);
+}
+
+static void reset_writer(struct slot *slot)
+{
     struct slot_writer *writer = &slot->writer;
     STORE_RELAXED(writer->depth, 0);
     STORE_RELAXED(writer->unannounced, 0);
@@ -82,36 +85,70 @@ static void describe_caller(struct slot *slot)
     writer->ring = slot->ring;
     writer->use_tsc = shared_memory.header->use_tsc;
     set_epoch(writer, pool.epoch);
+}
+
+static void describe_caller(struct slot *slot, const struct thread_identity *known)
+{
+    uint64_t name[2] = {0};
+    prctl(PR_GET_NAME, name);
+    pid_t tid = (pid_t)syscall(SYS_gettid);
+    reset_writer(slot);
     set_name(slot, name);
-    STORE_RELEASE(slot->identity.start, monotonic_now());
+    STORE_RELEASE(slot->identity.start, known ? known->start : monotonic_now());
     STORE_RELEASE(slot->identity.tid, (uint64_t)tid);
-    STORE_RELEASE(slot->identity.serial, ++pool.last_serial);
+    STORE_RELEASE(slot->identity.serial, known ? known->serial : slots_new_serial());
     if (tid == getpid())
         STORE_RELAXED(pool.main_thread, slot);
 }
 
-struct slot *slots_take(void)
+static struct slot *add_slot(void)
+{
+    struct slot *slot = pool.count < REGION_MAX_SLOTS ? shared_memory_map_slot(pool.count) : NULL;
+    if (slot) {
+        slots[pool.count] = slot;
+        STORE_RELEASE(pool.count, pool.count + 1);
+    }
+    return slot;
+}
+
+struct slot *slots_take(const struct thread_identity *known)
 {
     slots_lock();
-    struct slot *slot = NULL;
-    if (pool.free_count > 0) {
-        slot = pool.free[--pool.free_count];
-    } else if (pool.count < REGION_MAX_SLOTS) {
-        slot = shared_memory_map_slot(pool.count);
-        slots[pool.count] = slot;
-        STORE_RELEASE(pool.count, pool.count + (slot != NULL));
-    }
+    struct slot *slot = pool.free_count > 0 ? pool.free[--pool.free_count] : add_slot();
     if (slot)
-        describe_caller(slot);
+        describe_caller(slot, known);
     slots_unlock();
     return slot;
+}
+
+struct slot *slots_take_shared(void)
+{
+    slots_lock();
+    struct slot *slot = add_slot();
+    if (slot) {
+        reset_writer(slot);
+        pool.before_shared = pool.count - 1;
+        pool.free_count = 0;
+    }
+    slots_unlock();
+    return slot;
+}
+
+static bool is_before_shared(const struct slot *slot)
+{
+    for (size_t index = 0; index < pool.before_shared; index++) {
+        if (slots[index] == slot)
+            return true;
+    }
+    return false;
 }
 
 static void release(struct slot *slot)
 {
     STORE_RELEASE(slot->identity.serial, 0);
     STORE_RELEASE(slot->wants_describing, 1);
-    pool.free[pool.free_count++] = slot;
+    if (!is_before_shared(slot))
+        pool.free[pool.free_count++] = slot;
     if (slot == pool.main_thread)
         STORE_RELAXED(pool.main_thread, NULL);
 }
@@ -157,6 +194,7 @@ void slots_drop(void)
         munmap(slots[index], settings.slot_size);
     pool.count = 0;
     pool.free_count = 0;
+    pool.before_shared = 0;
     pool.epoch = 0;
     pool.main_thread = NULL;
 }

@@ -8,8 +8,14 @@ extern struct slot *slots[REGION_MAX_SLOTS];
 
 size_t slots_count(void);
 
-/* A slot that describes the calling thread; NULL if there is none to be had. */
-struct slot *slots_take(void);
+/* A slot that describes the calling thread; NULL if there is none to be had. A thread that was
+ * already `known` keeps its serial and its start. */
+struct slot *slots_take(const struct thread_identity *known);
+
+/* A slot for no thread, which comes before all that are taken later. NULL as above. */
+struct slot *slots_take_shared(void);
+
+uint64_t slots_new_serial(void);
 
 void slots_give_back(struct slot *slot);
 

@@ -19,6 +19,7 @@ static const char *explain(const char *reason)
                       "frees may not pair up"},
         {"paused", "the session was paused"},
         {"not_connected", "a process had not found the daemon yet"},
+        {"threads", "starts, ends or creating stacks of threads found no room"},
         {"not_delivered", "a process has not sent its latest events"},
         {"unresponsive", "a process did not answer when the session stopped"},
         {"not_salvaged", "a process ended and its last events could not be recovered"},

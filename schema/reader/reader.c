@@ -2,6 +2,7 @@
 
 #include "common/json.h"
 #include "schema/chunk_rows.h"
+#include "schema/reader/birth_stacks.h"
 #include "schema/reader/plan.h"
 
 #include <errno.h>
@@ -41,6 +42,8 @@ void reader_release(struct reader *reader)
     sql_forget_statements(&reader->sql);
     forget_names(reader);
     hash_map_free(&reader->labels);
+    birth_stacks_forget(reader);
+    symbols_close(&reader->symbols);
     reader_forget_chunks(reader);
     chunk_codec_free(&reader->codec);
     lease_release(&reader->lease);

@@ -9,6 +9,7 @@
 #include "common/units.h"
 #include "schema/chunk_codec.h"
 #include "schema/lease.h"
+#include "schema/reader/symbols.h"
 #include "schema/sql.h"
 
 /* The part of a session that is wanted. */
@@ -43,6 +44,9 @@ struct reader {
     struct hash_map names;
     size_t name_bytes;
     struct hash_map labels;
+    struct hash_map stacks;
+    size_t stack_bytes;
+    struct symbols symbols;
 };
 
 /* Reads through `db`, which may be NULL if the caller goes on to open `reader->sql` itself. */

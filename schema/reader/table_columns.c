@@ -1,5 +1,7 @@
 #include "schema/reader/table_columns.h"
 
+#include "schema/reader/birth_stacks.h"
+
 static const struct table_column span_columns[] = {
     {"id", COLUMN_SPAN_OWN_ID, 0},
     {"parent_id", COLUMN_PARENT_ID, 0},
@@ -94,6 +96,24 @@ static const struct table_column allocation_columns[] = {
     {0},
 };
 
+static const struct table_column birth_columns[] = {
+    {"ts", COLUMN_TS, 0},
+    {"function", COLUMN_STACK, STACK_FUNCTION},
+    {"module", COLUMN_STACK, STACK_MODULE},
+    {"location", COLUMN_STACK, STACK_LOCATION},
+    {"span_id", COLUMN_REFERENCE, FIELD_SPAN_ID},
+    {"pid", COLUMN_PID, 0},
+    {"tid", COLUMN_OTHER_TID, 0},
+    {"creator_tid", COLUMN_TID, 0},
+    {"step", COLUMN_STEP, 0},
+    {"args", COLUMN_ARGS, 0},
+    {"process_id", COLUMN_PROCESS_ID, 0},
+    {"thread_id", COLUMN_REFERENCE, FIELD_OTHER_THREAD_ID},
+    {"creator_thread_id", COLUMN_THREAD_ID, 0},
+    {"stack", COLUMN_STACK, STACK_FRAMES},
+    {0},
+};
+
 const struct event_table event_tables[] = {
     {"spans", EVENT_SPAN, span_columns},
     {"instants", EVENT_INSTANT, instant_columns},
@@ -101,13 +121,14 @@ const struct event_table event_tables[] = {
     {"async_spans", EVENT_ASYNC, async_columns},
     {"flows", EVENT_FLOW, flow_columns},
     {"allocations", EVENT_ALLOCATION, allocation_columns},
+    {"thread_births", EVENT_BIRTH, birth_columns},
     {0},
 };
 
 static const char *type_of(enum column_source source)
 {
     bool is_text = source == COLUMN_NAME || source == COLUMN_CATEGORY || source == COLUMN_ARGS ||
-                   source == COLUMN_ALLOCATION_KIND;
+                   source == COLUMN_ALLOCATION_KIND || source == COLUMN_STACK;
     if (is_text)
         return "TEXT";
     return source == COLUMN_COUNTER_VALUE ? "REAL" : "INTEGER";
@@ -132,6 +153,12 @@ static void result_reference(sqlite3_context *result, int64_t id)
 {
     if (id != 0)
         sqlite3_result_int64(result, id);
+}
+
+static void result_text_or_null(sqlite3_context *result, struct text text)
+{
+    if (text.size > 0)
+        result_text(result, text);
 }
 
 static void result_args(sqlite3_context *result, struct reader *reader, struct buffer *json,
@@ -200,6 +227,10 @@ void table_column_result(sqlite3_context *result, struct reader *reader, struct 
     case COLUMN_ALLOCATION_KIND:
         if ((uint64_t)event->flags < COUNT_OF(allocation_kinds))
             sqlite3_result_text(result, allocation_kinds[event->flags], -1, NULL);
+        break;
+    case COLUMN_STACK:
+        result_text_or_null(
+            result, birth_stack_part(reader, event->name_id, (enum stack_part)column->detail));
         break;
     case COLUMN_INTEGER:
         sqlite3_result_int64(result, event->fields[column->detail]);

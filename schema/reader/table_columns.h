@@ -20,6 +20,7 @@ enum column_source {
     COLUMN_ARGS,
     COLUMN_COUNTER_VALUE,
     COLUMN_ALLOCATION_KIND,
+    COLUMN_STACK,     /* the part named by `detail` */
     COLUMN_INTEGER,   /* the field named by `detail` */
     COLUMN_REFERENCE, /* the same, but NULL for 0 */
     COLUMN_FLAG,      /* whether the flag `detail` is set */

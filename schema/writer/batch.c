@@ -238,6 +238,7 @@ static void record_reported_losses(struct writer *writer, struct process_state *
         [PROFD__LOSS_REASON__NO_RING] = {"no_ring", true},
         [PROFD__LOSS_REASON__DAMAGED] = {"damaged", true},
         [PROFD__LOSS_REASON__UNORDERED] = {"unordered", true},
+        [PROFD__LOSS_REASON__THREADS] = {"threads", false},
         {"other", true},
     };
     const struct batch_work *work = &writer->work;

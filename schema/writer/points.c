@@ -107,6 +107,11 @@ static void add_point(struct writer *writer, struct point *point)
     uint64_t id = message->point_id[point->index];
     int64_t value = message->point_value[point->index];
     Profd__PointKind kind = message->point_kind.data[point->index];
+    /* It is stored, and counted, with the start that answers it. */
+    if (kind == PROFD__POINT_KIND__THREAD_CREATE) {
+        births_note_creation(writer, point, id);
+        return;
+    }
     bool is_interval = kind == PROFD__POINT_KIND__ASYNC_BEGIN ||
                        kind == PROFD__POINT_KIND__ASYNC_END || kind == PROFD__POINT_KIND__STEP ||
                        kind == PROFD__POINT_KIND__STEP_END;
@@ -144,6 +149,9 @@ static void add_point(struct writer *writer, struct point *point)
         break;
     case PROFD__POINT_KIND__STEP_END:
         steps_end(writer, work->stream->process, point->ts, true);
+        break;
+    case PROFD__POINT_KIND__THREAD_START:
+        births_add(writer, point, name);
         break;
     default:
         if (point->is_kept)

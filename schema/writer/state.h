@@ -82,6 +82,7 @@ struct process_state {
     struct hash_map sampled; /* the daemon's counters, and the bits of their values */
     struct async_state async;
     struct recent_map flow_outs;
+    struct recent_map creations; /* of threads that have not started yet */
     struct memory_state memory;
     struct {
         bool is_open;
@@ -367,6 +368,11 @@ void async_close_all(struct writer *writer, struct process_state *process, int64
 void flows_init(struct process_state *process);
 void flows_out(struct writer *writer, const struct point *point, uint64_t id);
 void flows_in(struct writer *writer, const struct point *point, uint64_t id);
+
+/* births.c */
+void births_init(struct process_state *process);
+void births_note_creation(struct writer *writer, const struct point *point, uint64_t serial);
+void births_add(struct writer *writer, const struct point *start, uint32_t stack);
 
 /* memory.c */
 void memory_init(struct memory_state *memory);

@@ -34,6 +34,7 @@ struct process_state *process_state_new(struct writer *writer, int64_t id, int64
     samples_init(process);
     points_init(process);
     flows_init(process);
+    births_init(process);
     memory_init(&process->memory);
     list_append(&writer->processes, &process->link);
     return process;
@@ -260,6 +261,7 @@ void process_free(struct writer *writer, struct process_state *process)
     event_list_free(&process->async.open);
     hash_map_free(&process->async.latest);
     recent_map_free(&process->flow_outs);
+    recent_map_free(&process->creations);
     memory_release(writer, &process->memory);
     list_remove(&process->link);
     if (writer->host == process)

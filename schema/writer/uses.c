@@ -83,7 +83,7 @@ void uses_note_chunk(struct writer *writer, const struct chunk_lane *lane,
         note(writer, USED_NAME, (int64_t)id, last_ts, lane->is_outline);
     }
     note(writer, USED_THREAD, lane->thread_id, last_ts, lane->is_outline);
-    bool has_two_threads = lane->kind == EVENT_ASYNC || lane->kind == EVENT_FLOW;
+    bool has_two_threads = kind_has_two_threads(lane->kind);
     for (size_t index = 0; lane->kind != EVENT_SPAN && index < list->count; index++) {
         const struct event *event = &list->events[index];
         if (index == 0 || event->thread_id != event[-1].thread_id)

@@ -31,7 +31,9 @@ Test(install, the_library_exports_its_interface_and_needs_only_libc)
 {
     static const char interface[] =
         "profd_alloc profd_arg_double profd_arg_int profd_arg_next profd_arg_string "
-        "profd_async_begin profd_async_end profd_begin profd_begin_text profd_counter profd_end "
+        "profd_async_begin profd_async_end profd_begin profd_begin_text "
+        "profd_collector_birth_cancel profd_collector_birth_expect profd_collector_birth_finish "
+        "profd_counter profd_end "
         "profd_error profd_flow_in profd_flow_out profd_flush profd_free profd_instant profd_name "
         "profd_step profd_step_end profd_thread_v1 ";
     static const char listing[] =
