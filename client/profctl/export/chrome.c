@@ -53,8 +53,8 @@ void chrome_append_stored_args(struct chrome *chrome, struct text args)
 
 static void take_snapshot(struct chrome *chrome)
 {
-    static const enum event_kind kinds[] = {EVENT_SPAN, EVENT_INSTANT, EVENT_COUNTER, EVENT_ASYNC,
-                                            EVENT_FLOW};
+    static const enum event_kind kinds[] = {EVENT_SPAN,  EVENT_INSTANT, EVENT_COUNTER,
+                                            EVENT_ASYNC, EVENT_FLOW,    EVENT_BIRTH};
     SQL_ROWS pin = reader_pin(chrome->reader);
     for (size_t index = 0; index < COUNT_OF(kinds); index++) {
         struct plan *plan = &chrome->plans[kinds[index]];
@@ -62,6 +62,7 @@ static void take_snapshot(struct chrome *chrome)
         for (size_t chunk = 0; chunk < plan->count; chunk++)
             chrome->planned_events += (uint64_t)plan->chunks[chunk].events;
     }
+    sharing_init(&chrome->tracks.sharing, chrome->reader, &chrome->plans[EVENT_SPAN]);
     counters_find_openings(chrome->reader, &chrome->plans[EVENT_COUNTER], &chrome->openings);
     chrome->result->gaps = gaps_find(chrome->reader, &chrome->result->gap_count);
 }
@@ -128,8 +129,9 @@ void export_chrome(struct view *view, struct output *output, struct export_resul
     /* A viewer can bind flows only to slices that it has already read. What is missing is known
      * only at the end. */
     static void (*const parts[])(struct chrome *) = {
-        chrome_write_steps,    chrome_write_spans,       chrome_write_instants, chrome_write_errors,
-        chrome_write_counters, chrome_write_async_spans, chrome_write_flows,    chrome_write_gaps,
+        chrome_write_steps,  chrome_write_spans,    chrome_write_instants,
+        chrome_write_errors, chrome_write_counters, chrome_write_async_spans,
+        chrome_write_flows,  chrome_write_births,   chrome_write_gaps,
     };
     struct reader *reader = &view->reader;
     const struct selection *selection = &reader->selection;

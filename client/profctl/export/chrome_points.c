@@ -27,9 +27,11 @@ static void begin_event(struct chrome *chrome, const char *phase, int64_t proces
 
 static void end_with_args(struct chrome *chrome, const struct scan *scan, const struct event *event)
 {
-    if (event->arg_count > 0) {
+    int64_t thread_id = scan->plan->kind == EVENT_INSTANT ? event->thread_id : 0;
+    if (event->arg_count > 0 || tracks_is_shared(&chrome->tracks, thread_id)) {
         buffer_append_string(chrome->json, ",\"args\":{");
         event_append_args(chrome->json, &scan->chunk->list, event, ARGS_FOR_TRACE);
+        tracks_append_true_thread(&chrome->tracks, thread_id);
         buffer_append_byte(chrome->json, '}');
     }
     buffer_append_byte(chrome->json, '}');
@@ -74,6 +76,7 @@ static void write_error(struct chrome *chrome, sqlite3_stmt *row)
     buffer_append_string(chrome->json, ",\"s\":\"t\",\"args\":{\"message\":");
     json_append_string(chrome->json, sql_column_text(row, 5));
     chrome_append_stored_args(chrome, sql_column_text(row, 6));
+    tracks_append_true_thread(&chrome->tracks, sqlite3_column_int64(row, 3));
     buffer_append_string(chrome->json, "}}");
     chrome->result->events++;
 }

@@ -68,11 +68,14 @@ void chrome_write_spans(struct chrome *chrome)
         if (!begin_slice(chrome, &lanes, reader_name(reader, span->name_id)->json, span->ts,
                          span->dur))
             return;
-        if (span->arg_count > 0 || span->flags != 0 || span->ts < chrome->from ||
+        bool is_shared = tracks_is_shared(&chrome->tracks, lanes.thread_id);
+        if (is_shared || span->arg_count > 0 || span->flags != 0 || span->ts < chrome->from ||
             span->ts + span->dur > chrome->to) {
             buffer_append_string(chrome->json, ",\"args\":{");
             event_append_args(chrome->json, &walk.chunk->list, span, ARGS_FOR_TRACE);
             chrome_append_markers(chrome, span->ts, span->dur, span->flags);
+            if (is_shared)
+                tracks_append_true_thread(&chrome->tracks, lanes.thread_id);
             buffer_append_byte(chrome->json, '}');
         }
         buffer_append_byte(chrome->json, '}');

@@ -10,9 +10,11 @@
 
 void tracks_init(struct tracks *tracks, struct reader *reader, struct buffer *json)
 {
-    *tracks = (struct tracks){
-        reader,        json, false, HASH_MAP_OF(int64_t), HASH_MAP_OF(int64_t), {.value_size = 0},
-        FIRST_SPARE_ID};
+    *tracks = (struct tracks){.reader = reader,
+                              .json = json,
+                              .pid_of_process = HASH_MAP_OF(int64_t),
+                              .tid_of_thread = HASH_MAP_OF(int64_t),
+                              .spare_id = FIRST_SPARE_ID};
 }
 
 void tracks_free(struct tracks *tracks)
@@ -20,6 +22,8 @@ void tracks_free(struct tracks *tracks)
     hash_map_free(&tracks->pid_of_process);
     hash_map_free(&tracks->tid_of_thread);
     hash_map_free(&tracks->taken);
+    sharing_free(&tracks->sharing);
+    buffer_free(&tracks->label);
 }
 
 /* A pid of 0 claims a pid; any other, a tid within that process. */
@@ -92,11 +96,58 @@ static int64_t read_thread_label(struct tracks *tracks, int64_t thread_id, struc
     return read_label(sql, row, name);
 }
 
+int64_t tracks_add(struct tracks *tracks, int64_t process_id, const char *kind, size_t number)
+{
+    int64_t pid = tracks_pid(tracks, process_id);
+    int64_t tid = claim(tracks, pid, 0);
+    AUTO_BUFFER name = {0};
+    buffer_append_string(&name, kind);
+    if (number > 1)
+        buffer_printf(&name, " (%zu)", number);
+    write_name(tracks, "thread", pid, tid, &name);
+    return tid;
+}
+
+bool tracks_is_shared(const struct tracks *tracks, int64_t thread_id)
+{
+    if (LIKELY(tracks->sharing.pools.count == 0))
+        return false;
+    const int64_t *tid = hash_map_get(&tracks->tid_of_thread, MAP_KEY(thread_id, 0));
+    return tid && *tid < 0;
+}
+
+void tracks_append_true_thread(struct tracks *tracks, int64_t thread_id)
+{
+    if (!tracks_is_shared(tracks, thread_id))
+        return;
+    struct buffer *label = &tracks->label;
+    if (tracks->labelled_thread_id != thread_id) {
+        AUTO_BUFFER name = {0};
+        buffer_clear(label);
+        buffer_printf(label, "\"true_tid\":%" PRId64 ",\"true_thread\":",
+                      read_thread_label(tracks, thread_id, &name));
+        json_append_string(label, buffer_text(&name));
+        sql_check_memory(&tracks->reader->sql, !label->failed);
+        tracks->labelled_thread_id = thread_id;
+    }
+    struct buffer *json = tracks->json;
+    if (json->size > 0 && json->data[json->size - 1] != '{')
+        buffer_append_byte(json, ',');
+    buffer_append(json, label->data, label->size);
+}
+
+/* The tid of a shared track is remembered as its negative. */
 int64_t tracks_tid(struct tracks *tracks, int64_t process_id, int64_t thread_id)
 {
     const int64_t *known = hash_map_get(&tracks->tid_of_thread, MAP_KEY(thread_id, 0));
     if (known)
-        return *known;
+        return llabs(*known);
+    size_t number = 0;
+    struct shared_track *shared = sharing_place(&tracks->sharing, process_id, thread_id, &number);
+    if (shared && shared->tid == 0)
+        shared->tid = tracks_add(tracks, process_id, "short threads", number);
+    if (shared)
+        return -remember(tracks, &tracks->tid_of_thread, thread_id, -shared->tid);
     int64_t pid = tracks_pid(tracks, process_id);
     AUTO_BUFFER name = {0};
     int64_t real = read_thread_label(tracks, thread_id, &name);

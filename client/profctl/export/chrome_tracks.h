@@ -2,6 +2,7 @@
  * real id unless that is taken or out of range. */
 #pragma once
 
+#include "client/profctl/export/chrome_sharing.h"
 #include "client/profctl/export/output.h"
 #include "schema/reader/reader.h"
 
@@ -13,6 +14,9 @@ struct tracks {
     struct hash_map tid_of_thread;
     struct hash_map taken;
     int64_t spare_id;
+    struct sharing sharing;
+    int64_t labelled_thread_id;
+    struct buffer label; /* that thread's tid and name, as arguments */
 };
 
 void tracks_init(struct tracks *tracks, struct reader *reader, struct buffer *json);
@@ -28,6 +32,14 @@ static inline void tracks_separate(struct tracks *tracks)
 /* Process 0 is for what concerns the whole session. */
 int64_t tracks_pid(struct tracks *tracks, int64_t process_id);
 int64_t tracks_tid(struct tracks *tracks, int64_t process_id, int64_t thread_id);
+
+/* Names a track of profd's own, the `number`th of its kind, and returns its tid. */
+int64_t tracks_add(struct tracks *tracks, int64_t process_id, const char *kind, size_t number);
+
+/* Once a thread has a track: whether others are on it too. If so, the second appends the arguments
+ * that tell which thread an event is of. */
+bool tracks_is_shared(const struct tracks *tracks, int64_t thread_id);
+void tracks_append_true_thread(struct tracks *tracks, int64_t thread_id);
 
 /* Viewers need the slices of a thread to nest, so one that overlaps goes to a lane beside it. */
 struct lane {

@@ -74,3 +74,6 @@ void chrome_write_errors(struct chrome *chrome);
 void chrome_write_counters(struct chrome *chrome);
 void chrome_write_async_spans(struct chrome *chrome);
 void chrome_write_flows(struct chrome *chrome);
+
+/* chrome_births.c */
+void chrome_write_births(struct chrome *chrome);

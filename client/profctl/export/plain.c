@@ -20,6 +20,7 @@ static const char finishing_script[] =
     "CREATE INDEX async_spans_by_time ON async_spans (ts);"
     "CREATE INDEX flows_by_time ON flows (ts);"
     "CREATE INDEX allocations_by_time ON allocations (ts);"
+    "CREATE INDEX thread_births_by_time ON thread_births (ts);"
     "CREATE INDEX steps_by_number ON steps (step);"
     "CREATE UNIQUE INDEX processes_by_id ON processes (process_id);"
     "CREATE UNIQUE INDEX threads_by_id ON threads (thread_id);"
