@@ -97,6 +97,8 @@ static void parse_arguments(struct daemon *daemon, int count, char **arguments)
 
 static void prepare_process(struct daemon *daemon)
 {
+    /* Started from a job's environment, it would otherwise record its own threads. */
+    setenv("PROFD_DISABLE", "1", 1);
     umask(daemon->is_shared ? 027 : 077);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

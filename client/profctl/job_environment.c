@@ -1,9 +1,14 @@
 #include "client/profctl/job_environment.h"
 
+#include "client/profctl/installation.h"
 #include "client/profctl/messages.h"
 #include "common/locations.h"
 
 #include <unistd.h>
+
+#define PRELOAD_NAME "libprofd_preload.so"
+#define PRELOAD_SEPARATORS " :"
+#define ASAN_ANY_ORDER "verify_asan_link_order=0"
 
 static void add_variable(struct job_environment *environment, const char *name, const char *value)
 {
@@ -29,11 +34,88 @@ static void add_socket(struct job_environment *environment, const char *socket)
     add_variable(environment, "PROFD_SOCKET", is_usable ? buffer_string(&absolute) : socket);
 }
 
+/* ---- Collectors ---- */
+
+/* False if that one is not installed. */
+static bool find_collector(struct job_environment *environment, struct buffer *path,
+                           const char *name)
+{
+    installation_path(path, "lib/profd/");
+    buffer_append_string(path, name);
+    bool is_installed = access(buffer_string(path), R_OK) == 0;
+    environment->failed |= path->failed;
+    return is_installed;
+}
+
+static void add_joined(struct job_environment *environment, const char *name, const char *first,
+                       const char *second)
+{
+    AUTO_BUFFER list = {0};
+    buffer_printf(&list, "%s%s%s", first ? first : "", first && second ? ":" : "",
+                  second ? second : "");
+    add_variable(environment, name, buffer_string(&list));
+    environment->failed |= list.failed;
+}
+
+/* That of another installation counts too, as two would record each thread twice. */
+static bool has_preload_collector(const char *list)
+{
+    for (const char *at = list; at && (at = strstr(at, PRELOAD_NAME)); at++) {
+        if ((at == list || strchr("/" PRELOAD_SEPARATORS, at[-1])) &&
+            strchr(PRELOAD_SEPARATORS, at[strlen(PRELOAD_NAME)]))
+            return true;
+    }
+    return false;
+}
+
+static void add_preload(struct job_environment *environment)
+{
+    AUTO_BUFFER path = {0};
+    if (!find_collector(environment, &path, PRELOAD_NAME))
+        return;
+    /* The loader has no way to quote these, and would complain in every program of the job. */
+    if (strpbrk(buffer_string(&path), PRELOAD_SEPARATORS "$")) {
+        say("threads will not be tracked, as LD_PRELOAD cannot name %s; install profd in a folder "
+            "whose path has no space, colon or dollar sign",
+            buffer_string(&path));
+        return;
+    }
+    /* The user's own stay in front, as an allocator or a sanitizer has to be. */
+    const char *inherited = environment_value("LD_PRELOAD");
+    add_joined(environment, "LD_PRELOAD", inherited,
+               has_preload_collector(inherited) ? NULL : buffer_string(&path));
+    /* The collector asks for this too, but not in a program that has default options of its own. */
+    const char *options = environment_value("ASAN_OPTIONS");
+    add_joined(environment, "ASAN_OPTIONS",
+               options && strstr(options, ASAN_ANY_ORDER) ? NULL : ASAN_ANY_ORDER, options);
+}
+
+/* Such a variable names one library. */
+static void add_injection(struct job_environment *environment, const char *variable,
+                          const char *collector, const char *what)
+{
+    AUTO_BUFFER path = {0};
+    if (!find_collector(environment, &path, collector))
+        return;
+    const char *inherited = environment_value(variable);
+    if (!inherited || strcmp(inherited, buffer_string(&path)) == 0)
+        add_variable(environment, variable, buffer_string(&path));
+    else
+        say("%s is already set to %s, and is left so; unset it for this profd to record %s",
+            variable, inherited, what);
+}
+
 int job_environment_build(struct job_environment *environment, const struct job_settings *settings)
 {
     add_socket(environment, settings->socket);
     if (settings->job)
         add_variable(environment, "PROFD_JOB", settings->job);
+    add_preload(environment);
+    add_injection(environment, "NVTX_INJECTION64_PATH", "libprofd_nvtx.so", "NVTX ranges");
+    if (settings->is_without_gpu)
+        add_variable(environment, "PROFD_GPU", "off");
+    else
+        add_injection(environment, "CUDA_INJECTION64_PATH", "libprofd_cupti.so", "GPU activity");
     return environment->failed ? SAY_FAILURE("out of memory") : 0;
 }
 

@@ -19,8 +19,9 @@ struct job_environment {
 #define AUTO_JOB_ENVIRONMENT CLEANUP(job_environment_free) struct job_environment
 
 struct job_settings {
-    const char *socket; /* made absolute, unless it would then be too long for a socket */
-    const char *job;    /* NULL leaves the job's id to its launcher */
+    const char *socket;  /* made absolute, unless it would then be too long for a socket */
+    const char *job;     /* NULL leaves the job's id to its launcher */
+    bool is_without_gpu; /* leaves CUPTI to other tools */
 };
 
 /* Returns 0 or, having said why, an exit status. */

@@ -22,6 +22,8 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: metadata.name
+        # For the collectors too, have profd in the image and start the job through a shell:
+        #   command: [sh, -c, 'eval "$(profctl env)" && exec train']
       volumeMounts:
         # The folder and not the socket, which is a new file after the daemon restarts. Connecting
         # works on a read-only mount, and replacing the socket does not.

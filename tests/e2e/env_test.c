@@ -11,6 +11,17 @@ static void make_socket_file(const char *path)
     cr_assert_eq(mknod(path, S_IFSOCK | 0600, 0), 0, "%s", path);
 }
 
+/* Without the collectors' lines, which depend on what was built. */
+static const char *own_lines(const char *output)
+{
+    const char *kept = "";
+    for (const char *line = output, *end = NULL; (end = strchr(line, '\n')); line = end + 1) {
+        if (starts_with(line, "PROFD_") || starts_with(line, "export PROFD_"))
+            kept = format("%s%.*s\n", kept, (int)(end - line), line);
+    }
+    return kept;
+}
+
 Test(env, a_job_started_with_its_variables_feeds_the_daemon)
 {
     daemon_start();
@@ -24,12 +35,12 @@ Test(env, a_job_started_with_its_variables_feeds_the_daemon)
 Test(env, it_neither_starts_a_daemon_nor_waits_for_one)
 {
     const char *expected = format("export PROFD_SOCKET='%s'\n", getenv("PROFD_SOCKET"));
-    cr_assert_str_eq(profctl("env").output, expected);
+    cr_assert_str_eq(own_lines(profctl("env").output), expected);
     cr_assert_str_empty(run_ok(WORDS("ls", "-A")).output);
     daemon_start();
     process_freeze(&daemon_process);
     struct outcome outcome = profctl("env");
-    cr_assert_str_eq(outcome.output, expected);
+    cr_assert_str_eq(own_lines(outcome.output), expected);
     cr_assert_str_empty(outcome.errors);
 }
 
@@ -43,9 +54,9 @@ Test(env, any_value_survives_eval)
 Test(env, the_formats_without_quotes_refuse_line_breaks)
 {
     const char *socket = getenv("PROFD_SOCKET");
-    cr_assert_str_eq(profctl("env", "--format", "slurm", "--job", "it's 1").output,
+    cr_assert_str_eq(own_lines(profctl("env", "--format", "slurm", "--job", "it's 1").output),
                      format("export PROFD_SOCKET=%s\nexport PROFD_JOB=it's 1\n", socket));
-    cr_assert_str_eq(profctl("env", "--format", "plain", "--job", "it's 1").output,
+    cr_assert_str_eq(own_lines(profctl("env", "--format", "plain", "--job", "it's 1").output),
                      format("PROFD_SOCKET=%s\nPROFD_JOB=it's 1\n", socket));
     struct outcome outcome = run(PROFCTL("env", "--format", "slurm", "--job", "a\nunset PATH"));
     cr_assert_eq(outcome.status, 1);
@@ -73,7 +84,7 @@ static void assert_chosen(const char *socket, bool is_warned)
 {
     struct outcome outcome = with_own_run("\"$0\" env --format plain");
     cr_assert_eq(outcome.status, 0, "%s", outcome.errors);
-    cr_assert_str_eq(outcome.output, format("PROFD_SOCKET=%s\n", socket));
+    cr_assert_str_eq(own_lines(outcome.output), format("PROFD_SOCKET=%s\n", socket));
     cr_assert_eq(strstr(outcome.errors, "no daemon is running") != NULL, is_warned);
 }
 
@@ -122,7 +133,10 @@ Test(env, the_slurm_prolog_exports_the_variables_where_there_is_a_daemon)
     cr_assert_eq(symlink(built("bin/profctl"), "bin/profctl"), 0);
     cr_assert_str_empty(run_prolog());
     daemon_start();
-    cr_assert_str_eq(run_prolog(), format("export PROFD_SOCKET=%s\n", getenv("PROFD_SOCKET")));
+    const char *output = run_prolog();
+    cr_assert_str_eq(own_lines(output), format("export PROFD_SOCKET=%s\n", getenv("PROFD_SOCKET")));
+    assert_contains(output,
+                    format("export LD_PRELOAD=%s\n", built("lib/profd/libprofd_preload.so")));
 }
 
 Test(env, the_slurm_prolog_lets_the_task_run_if_profctl_is_missing_fails_or_hangs)

@@ -76,8 +76,9 @@ Test(run, the_example_learns_and_its_trace_loads_in_perfetto)
         perfetto_query("trace.json",
                        "SELECT count(*), (SELECT count(*) FROM counter),"
                        " (SELECT count(*) FROM flow), count(DISTINCT track_id) FROM slice"),
-        format("[%s,300,4]",
-               query_in("s", "SELECT (SELECT count(*) FROM spans) + 300, count(*) FROM counters")));
+        format("[%s,300,5]",
+               query_in("s", "SELECT (SELECT count(*) FROM spans) + 300 + 2 * (SELECT count(*) "
+                             "FROM thread_births), count(*) FROM counters")));
 }
 
 /* ---- With no daemon and no socket named ---- */

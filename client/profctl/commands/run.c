@@ -127,7 +127,8 @@ static int stop_session(const struct arguments *arguments, const char *name, int
     struct session_facts facts = {.processes = -1};
     int status = session_stop_and_report(&link, name, &facts);
     if (facts.processes == 0)
-        say("no process sent events; a program must call libprofd (see profd.h) to be recorded");
+        say("no process sent events; to be recorded, a program must call libprofd (see profd.h), "
+            "create a thread, or use CUDA or NVTX");
     return status;
 }
 
