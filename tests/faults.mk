@@ -8,3 +8,5 @@ $(BUILD)/programs/fault_shim.so: tests/programs/fault_shim.c tests/programs/faul
 
 # For tests/support/failing_calls.c.
 $(BUILD)/run-tests: private LINK += -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray
+
+include tests/threads.mk
