@@ -6,6 +6,10 @@
 
 #include "common/failure.h"
 
+enum {
+    MAX_GPUS = 64
+};
+
 struct nvml_device {
     int index;
     char uuid[64]; /* "GPU-..." */

@@ -3,10 +3,6 @@
 
 #include "daemon/nvml.h"
 
-enum {
-    MAX_GPUS = 64
-};
-
 enum gpu_query {
     GPU_UTILISATION,
     GPU_MEMORY,

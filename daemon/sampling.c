@@ -100,10 +100,27 @@ static bool is_any_recording(const struct store *store)
     return false;
 }
 
+static void describe_gpus(struct store *store)
+{
+    struct nvml_device devices[MAX_GPUS];
+    size_t count = nvml_devices(devices, COUNT_OF(devices));
+    struct failure problem;
+    nvml_problem(&problem);
+    for (struct open_session *open = store->sessions; open; open = open->next) {
+        if (!takes(open, NULL))
+            continue;
+        writer_note_gpu_driver(open->writer, problem.message);
+        for (const struct nvml_device *gpu = devices; gpu < devices + count; gpu++)
+            writer_add_gpu(open->writer,
+                           &(struct host_gpu){gpu->index, gpu->uuid, gpu->name, gpu->memory});
+    }
+}
+
 /* One from before the host's last reading would be out of order, or left from an earlier session.
  */
 void sampling_collect_gpus(struct store *store)
 {
+    bool has_taken = false;
     for (struct nvml_sample taken; nvml_take(&taken);) {
         if (!store->sessions || store->config.sampling_period == 0 ||
             taken.time < store->host_reading.time)
@@ -115,14 +132,19 @@ void sampling_collect_gpus(struct store *store)
                 writer_add_samples(open->writer, NULL, time, &gpu, 1);
         }
         store_schedule_commit(store, COMMIT_PERIOD);
+        has_taken = true;
     }
+    if (has_taken)
+        describe_gpus(store);
 }
 
 void sampling_take(struct store *store)
 {
     sample(store, NULL, &store->host_reading);
-    if (is_any_recording(store))
+    if (is_any_recording(store)) {
+        describe_gpus(store);
         nvml_request(store->config.sampling_period);
+    }
     size_t position = 0;
     for (struct stream *stream; (stream = store_next_stream(&store->streams, &position));)
         sample(store, stream, &stream->store.last_reading);

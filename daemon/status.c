@@ -1,6 +1,7 @@
 #include "daemon/status.h"
 
 #include "daemon/lineage.h"
+#include "daemon/nvml.h"
 #include "daemon/replies.h"
 #include "daemon/sessions.h"
 #include "daemon/store.h"
@@ -23,6 +24,7 @@ struct session_item {
 struct parts {
     Profd__Status status;
     Profd__DiskStatus disk;
+    struct failure gpu_driver;
     struct session_item sessions[MAX_SESSIONS];
     Profd__SessionStatus *session_pointers[MAX_SESSIONS];
     Profd__RefusalStatus refusals[KEPT_REFUSALS];
@@ -163,6 +165,8 @@ static void describe_daemon(const struct connection *viewer, struct parts *parts
     status->connections = (uint32_t)daemon->connection_count;
     status->queued_bytes = report.queued_bytes;
     status->group = daemon->is_shared ? daemon->config.group : "";
+    nvml_problem(&parts->gpu_driver);
+    status->gpu_driver = parts->gpu_driver.message;
     status->recent_error = daemon->recent.was_stopped
                                ? "it was stopped; `profctl start recent` starts it again"
                                : daemon->recent.problem.message;

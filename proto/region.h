@@ -98,7 +98,13 @@ enum record_kind {
      * its name in whichever of id and value it does not use. An instant's may be NAME_IS_TEXT, with
      * "category", "name". */
     RECORD_POINT,
+    /* Of a thread without a ring, in the slot that those share: epoch, the name of its creator's
+     * stack if it has just started or else one of the two below, "struct thread_identity" */
+    RECORD_TRACKED_THREAD = RECORD_POINT + 12,
 };
+
+#define TRACKED_LIVES ((uint64_t)1 << 32)
+#define TRACKED_ENDS ((uint64_t)2 << 32)
 
 enum {
     RECORD_KIND_BITS = 5,

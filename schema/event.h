@@ -13,7 +13,8 @@ enum event_kind {
     EVENT_ASYNC,
     EVENT_FLOW,
     EVENT_ALLOCATION,
-    EVENT_GPU_WORK = 8,
+    EVENT_BIRTH, /* by `thread_id`, of `other_thread_id`; its name is the stack */
+    EVENT_GPU_WORK,
     EVENT_GPU_CALL,
     EVENT_KIND_END,
 };
@@ -148,6 +149,11 @@ static inline bool kind_is_slice(enum event_kind kind)
 static inline bool arg_is_text(uint32_t type)
 {
     return type >= ARG_STRING;
+}
+
+static inline bool kind_has_two_threads(enum event_kind kind)
+{
+    return kind == EVENT_ASYNC || kind == EVENT_FLOW || kind == EVENT_BIRTH;
 }
 
 /* An event of no length belongs where from <= ts < to. */

@@ -1,5 +1,7 @@
 #include "client/lib/guest.h"
 
+#include "client/include/profd_threads.h"
+
 #include "client/lib/settings.h"
 
 #include <fcntl.h>
@@ -45,7 +47,8 @@ int guest_start_thread(void *(*run)(void *unused))
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    int error = pthread_create(&thread, NULL, run, NULL);
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is a mark, and is never followed */
+    int error = pthread_create(&thread, NULL, run, (void *)PROFD_OWN_THREAD_ARGUMENT);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error == 0)
         pthread_detach(thread);

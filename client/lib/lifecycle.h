@@ -11,3 +11,7 @@ bool lifecycle_end_inherited_span(void);
 
 /* False if the process is not to be recorded. Call it within a guest section. */
 bool lifecycle_ensure_started(void);
+
+/* Has births_end called when the calling thread ends, unless it takes a slot before. */
+struct tracked_thread;
+bool lifecycle_track(struct tracked_thread *thread);

@@ -29,6 +29,7 @@ enum column_source {
     COLUMN_LAUNCH_STEP,
     COLUMN_CALLER_ID, /* the span that a call, or the launch of some work, is in */
     COLUMN_CALLER_NAME,
+    COLUMN_STACK,     /* the part named by `detail` */
     COLUMN_INTEGER,   /* the field named by `detail` */
     COLUMN_REFERENCE, /* the same, but NULL for 0 */
     COLUMN_FLAG,      /* whether the flag `detail` is set */

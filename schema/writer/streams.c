@@ -35,6 +35,7 @@ struct process_state *process_state_new(struct writer *writer, int64_t id, int64
     points_init(process);
     flows_init(process);
     gpu_init(&process->gpu);
+    births_init(process);
     memory_init(&process->memory);
     list_append(&writer->processes, &process->link);
     return process;
@@ -264,6 +265,7 @@ void process_free(struct writer *writer, struct process_state *process)
     hash_map_free(&process->async.latest);
     recent_map_free(&process->flow_outs);
     gpu_free(&process->gpu);
+    recent_map_free(&process->creations);
     memory_release(writer, &process->memory);
     list_remove(&process->link);
     if (writer->host == process)

@@ -32,6 +32,7 @@ Test(install, the_library_exports_its_interface_and_needs_only_libc)
     static const char interface[] =
         "profd_alloc profd_arg_double profd_arg_int profd_arg_next profd_arg_string "
         "profd_async_begin profd_async_end profd_begin profd_begin_text "
+        "profd_collector_birth_cancel profd_collector_birth_expect profd_collector_birth_finish "
         "profd_collector_gpu_attach profd_collector_gpu_finish profd_collector_gpu_send "
         "profd_collector_gpu_wake "
         "profd_collector_mark profd_collector_name_thread profd_collector_pop "

@@ -201,3 +201,27 @@ Test(nvml, a_host_without_a_driver_is_told_so_and_logs_nothing)
     cr_assert_eq(outcome.status, 0);
     cr_assert_str_empty(outcome.errors);
 }
+
+Test(nvml, the_session_names_the_gpus_and_a_trace_gives_each_its_counters)
+{
+    start_recording("new");
+    wait_for_history("GPU 0 power W", "350");
+    profctl("stop");
+    assert_query("SELECT number, name, memory FROM gpus WHERE uuid LIKE 'GPU-00010203-%'"
+                 " ORDER BY number",
+                 "0,Fake H100,85899345920 1,Fake H100,");
+    profctl("export", "-o", "trace.json");
+    trace_check(WORDS("trace.json"));
+    assert_contains(read_file("trace.json", NULL), "GPU 0 (Fake H100");
+}
+
+Test(nvml, without_a_driver_the_status_and_the_session_say_so)
+{
+    write_file("libnvidia-ml.so.1", "not a library", 13);
+    setenv("LD_LIBRARY_PATH", ".", 1);
+    daemon_start_service(SAMPLING_CONFIG);
+    profctl("start", "s");
+    wait_until(strstr(profctl("status").output, "libnvidia-ml"));
+    wait_until(strstr(profctl("show", "s").output, "libnvidia-ml"));
+    assert_query("SELECT count(*) FROM gpus", "0");
+}

@@ -88,7 +88,9 @@ static int print_environment(const struct arguments *arguments)
         return status;
     AUTO_BUFFER own_socket = {0};
     struct job_settings settings = {.socket = choose_socket(arguments, &own_socket),
-                                    .job = option_value(arguments, OPTION_JOB)};
+                                    .job = option_value(arguments, OPTION_JOB),
+                                    .is_without_gpu =
+                                        option_value(arguments, OPTION_NO_GPU) != NULL};
     AUTO_JOB_ENVIRONMENT environment = {0};
     status = job_environment_build(&environment, &settings);
     if (status == 0)
@@ -111,6 +113,6 @@ const struct command command_env = {
         "file.\n",
     .examples = "  eval \"$(profctl env --job nightly)\" && ./train\n"
                 "  profctl env --format plain > profd.env\n",
-    .options = TAKES(ENV_FORMAT) | TAKES(JOB),
+    .options = TAKES(ENV_FORMAT) | TAKES(JOB) | TAKES(NO_GPU),
     .run = print_environment,
 };

@@ -22,15 +22,16 @@ enum {
 static bool was_interrupted;
 
 /* The token marks the command's descendants even after they have lost their parent. */
-static int pass_on(struct daemon_link *link, const char *token)
+static int pass_on(struct daemon_link *link, const char *token, bool is_without_gpu)
 {
     AUTO_BUFFER tokens = {0};
     const char *outer = environment_value("PROFD_RUN");
     buffer_printf(&tokens, "%s%s%s", token, outer ? ":" : "", outer ? outer : "");
     setenv("PROFD_RUN", buffer_string(&tokens), 1);
     AUTO_JOB_ENVIRONMENT environment = {0};
-    int status = job_environment_build(
-        &environment, &(struct job_settings){.socket = buffer_string(&link->path)});
+    int status = job_environment_build(&environment,
+                                       &(struct job_settings){.socket = buffer_string(&link->path),
+                                                              .is_without_gpu = is_without_gpu});
     for (size_t index = 0; status == 0 && index < environment.count; index++)
         setenv(environment.variables[index].name, environment.variables[index].value, 1);
     return status;
@@ -129,7 +130,8 @@ static int stop_session(const struct arguments *arguments, const char *name, int
     struct session_facts facts = {.processes = -1};
     int status = session_stop_and_report(&link, name, &facts);
     if (facts.processes == 0)
-        say("no process sent events; a program must call libprofd (see profd.h) to be recorded");
+        say("no process sent events; to be recorded, a program must call libprofd (see profd.h), "
+            "create a thread, or use CUDA or NVTX");
     return status;
 }
 
@@ -175,14 +177,14 @@ static int run(const struct arguments *arguments)
     int64_t started = monotonic_now();
     char token[48];
     snprintf(token, sizeof token, "%x-%" PRIx64, (unsigned)getpid(), (uint64_t)started);
-    const char *name =
-        start_session(&link, wanted, token, option_value(arguments, OPTION_NO_GPU) != NULL);
+    bool is_without_gpu = option_value(arguments, OPTION_NO_GPU) != NULL;
+    const char *name = start_session(&link, wanted, token, is_without_gpu);
     if (!name)
         return EXIT_FAILURE;
 
     bool has_run = false;
     sigset_t original;
-    int exit_status = pass_on(&link, token);
+    int exit_status = pass_on(&link, token, is_without_gpu);
     if (exit_status == 0)
         exit_status = run_command(arguments->operands.items, &has_run, &original);
     if (!has_run) {

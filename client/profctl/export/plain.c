@@ -24,6 +24,7 @@ static const char finishing_script[] =
     "CREATE INDEX kernels_by_time ON kernels (ts);"
     "CREATE INDEX gpu_work_by_time ON gpu_work (ts);"
     "CREATE INDEX gpu_calls_by_time ON gpu_calls (ts);"
+    "CREATE INDEX thread_births_by_time ON thread_births (ts);"
     "CREATE INDEX steps_by_number ON steps (step);"
     "CREATE UNIQUE INDEX processes_by_id ON processes (process_id);"
     "CREATE UNIQUE INDEX threads_by_id ON threads (thread_id);"
