@@ -14,8 +14,9 @@ static char folder[] = "/tmp/profd-test-XXXXXX";
 
 static void forget_launcher_variables(void)
 {
-    static const char *const prefixes[] = {"PROFD_",        "SLURM_", "OMPI_",       "PMI",
-                                           "TORCHELASTIC_", "RANK=",  "LOCAL_RANK=", "WORLD_SIZE="};
+    static const char *const prefixes[] = {"PROFD_", "SLURM_",        "OMPI_",
+                                           "PMI",    "TORCHELASTIC_", "CUDA_",
+                                           "RANK=",  "LOCAL_RANK=",   "WORLD_SIZE="};
     for (size_t index = 0; environ[index];) {
         const char *variable = environ[index];
         bool is_unwanted = false;

@@ -1,0 +1,34 @@
+# The fake libcupti and the programs that use it, and `make test-gpu`.
+
+CUPTI_INCLUDE_13 := $(NVIDIA_13)/include
+CUPTI_INCLUDE_12 := $(patsubst %,$(NVIDIA_12)/cuda_%/include,cupti runtime nvcc)
+CUPTI_VERSIONS := $(foreach version,13 12,\
+	$(if $(wildcard $(firstword $(CUPTI_INCLUDE_$(version)))/cupti.h),$(version)))
+FAKE_CUPTIS := $(foreach version,$(CUPTI_VERSIONS),$(BUILD)/programs/cupti-$(version)/libcupti.so.$(version))
+
+# $(call call_names,VERSION,runtime|driver) prints the array of names, by the header's own list.
+call_names = echo 'const char *const fake_$(2)_names[2048] = {'; \
+	sed -n 's/^ *CUPTI_[A-Z]*_TRACE_CBID_\(_*cu[A-Za-z0-9_]*\) *= *\([0-9]*\),.*/[\2] = "\1",/p' \
+		$(firstword $(CUPTI_INCLUDE_$(1)))/cupti_$(2)_cbid.h; echo '};'
+
+define FAKE_CUPTI_RULES
+$(BUILD)/generated/cupti_$(1)_names.c: tests/gpu/gpu.mk
+	@mkdir -p $$(@D)
+	@{ $$(call call_names,$(1),runtime); $$(call call_names,$(1),driver); } > $$@
+
+$(BUILD)/programs/cupti-$(1)/libcupti.so.$(1): $(wildcard tests/gpu/fake_cupti/*.[ch]) \
+		$(BUILD)/generated/cupti_$(1)_names.c
+	$$(call BUILD_PROGRAM,$$(CC) -shared -fPIC -fvisibility=hidden -I. \
+		$(addprefix -isystem ,$(CUPTI_INCLUDE_$(1))),-Xlinker -soname=$$(@F))
+endef
+$(foreach version,$(CUPTI_VERSIONS),$(eval $(call FAKE_CUPTI_RULES,$(version))))
+
+$(BUILD)/programs/gpu_host: $(wildcard tests/gpu/host/*.[ch]) tests/gpu/fake_cupti/control.h $(SDK)
+	$(call BUILD_PROGRAM,$(CC) -I.,$(WITH_LIBPROFD) -ldl)
+
+$(BUILD)/programs/cupti_probe: tests/gpu/probe.c tests/gpu/fake_cupti/control.h
+	$(call BUILD_PROGRAM,$(CC) -I. $(WITH_CUDA_HEADERS),-ldl)
+
+FAKE_GPU := $(BUILD)/programs/gpu_host $(FAKE_CUPTIS)
+
+test-programs: $(FAKE_GPU) $(if $(CUPTI_VERSIONS),$(BUILD)/programs/cupti_probe)

@@ -1,0 +1,51 @@
+#include "tests/support/gpu_host.h"
+
+static const char *or_skip(const char *path)
+{
+    if (access(path, R_OK) != 0)
+        SKIP_TEST("it needs NVIDIA's files, which `make test` could not fetch");
+    return path;
+}
+
+const char *fake_cupti(int cuda)
+{
+    return or_skip(built(format("programs/cupti-%d/libcupti.so.%d", cuda, cuda)));
+}
+
+const char *real_cupti(int cuda)
+{
+    return or_skip(in_source(format("build/tools/cuda-%d/nvidia/%s/lib/libcupti.so.%d", cuda,
+                                    cuda == 13 ? "cu13" : "cuda_cupti", cuda)));
+}
+
+const char *gpu_collector(void)
+{
+    return or_skip(built("lib/profd/libprofd_cupti.so"));
+}
+
+struct process gpu_host_load(const char *library)
+{
+    setenv("CUDA_INJECTION64_PATH", gpu_collector(), 1);
+    struct process host = process_start(WORDS(PROGRAM("gpu_host"), library));
+    unsetenv("CUDA_INJECTION64_PATH");
+    return host;
+}
+
+struct process gpu_host_start(int cuda)
+{
+    struct process host = gpu_host_load(fake_cupti(cuda));
+    cr_assert_eq(puppet_do(&host, "init"), 1);
+    return host;
+}
+
+int64_t gpu_record(int cuda, const char *commands)
+{
+    gpu_collector();
+    struct process host =
+        process_start(PROFCTL("run", "-s", "s", "--", PROGRAM("gpu_host"), fake_cupti(cuda)));
+    cr_assert_eq(puppet_do(&host, "init"), 1);
+    int64_t result = puppet_do(&host, commands);
+    struct outcome outcome = process_finish(&host);
+    cr_assert_eq(outcome.status, 0, "%s", outcome.errors);
+    return result;
+}

@@ -1,0 +1,31 @@
+/* Running tests/gpu/host, with puppet_do, on a fake libcupti or a real one. */
+#pragma once
+
+#include "tests/support/sandbox.h"
+
+/* A test that runs once with each fake. Its body has the parameter `cuda`, which is 12 or 13. */
+#define CUDA_TEST(suite, name)                                                                     \
+    static void suite##_##name(int cuda);                                                          \
+    Test(suite, name##_on_cuda_12)                                                                 \
+    {                                                                                              \
+        suite##_##name(12);                                                                        \
+    }                                                                                              \
+    Test(suite, name##_on_cuda_13)                                                                 \
+    {                                                                                              \
+        suite##_##name(13);                                                                        \
+    }                                                                                              \
+    static void suite##_##name(int cuda)
+
+/* These skip the test if the file is not there. */
+const char *fake_cupti(int cuda);
+const char *real_cupti(int cuda);
+const char *gpu_collector(void);
+
+/* With the collector to inject, which the command `init` does. `library` may be NULL. */
+struct process gpu_host_load(const char *library);
+
+/* On a fake, and past `init`. */
+struct process gpu_host_start(int cuda);
+
+/* Records a whole run of these commands as the session "s". Returns the last one's result. */
+int64_t gpu_record(int cuda, const char *commands);
