@@ -1,5 +1,6 @@
 #include "client/cupti/buffers.h"
 
+#include "client/cupti/records.h"
 #include "client/include/profd_gpu.h"
 #include "common/clock.h"
 
@@ -27,6 +28,7 @@ static struct {
     struct activity_buffer *last_full;
     size_t full_count;
     uint64_t overflowed;
+    uint64_t handovers;
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* CUPTI may crash if it is refused a buffer, so without memory it gets this, and what it writes
@@ -73,6 +75,8 @@ static struct activity_buffer *take_spare(void)
 void CUPTIAPI buffers_request(uint8_t **data, size_t *size, size_t *most_records)
 {
     int saved_errno = errno;
+    int64_t now = monotonic_now();
+    __atomic_fetch_add(&pool.handovers, 1, __ATOMIC_RELAXED);
     *size = BUFFER_SIZE;
     *most_records = 0;
     struct activity_buffer *buffer = NULL;
@@ -83,7 +87,7 @@ void CUPTIAPI buffers_request(uint8_t **data, size_t *size, size_t *most_records
     *data = buffer ? buffer->data : memset(last_resort, 0, sizeof last_resort);
     if (buffer) {
         pthread_mutex_lock(&pool.lock);
-        buffer->requested = monotonic_now();
+        buffer->requested = now;
         buffer->next = pool.lent;
         pool.lent = buffer;
         pthread_mutex_unlock(&pool.lock);
@@ -94,11 +98,7 @@ void CUPTIAPI buffers_request(uint8_t **data, size_t *size, size_t *most_records
 /* Only when records are being lost does a callback read any, so that the loss has a count. */
 static void count_as_overflowed(uint8_t *data, size_t used)
 {
-    uint64_t count = 0;
-    for (CUpti_Activity *record = NULL;
-         used > 0 && cupti.ActivityGetNextRecord(data, used, &record) == CUPTI_SUCCESS;)
-        count++;
-    __atomic_fetch_add(&pool.overflowed, count, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&pool.overflowed, records_discard(data, used), __ATOMIC_RELAXED);
 }
 
 static void queue_full(struct activity_buffer *buffer)
@@ -118,6 +118,7 @@ void CUPTIAPI buffers_complete(CUcontext context, uint32_t stream, uint8_t *data
     (void)size;
     if (getpid() != pool.pid)
         return;
+    __atomic_fetch_add(&pool.handovers, 1, __ATOMIC_RELAXED);
     used = MIN(used, BUFFER_SIZE);
     if (data == last_resort) {
         count_as_overflowed(data, used);
@@ -151,6 +152,14 @@ struct activity_buffer *buffers_take_full(void)
         pool.first_full = buffer->next;
         pool.full_count--;
     }
+    pthread_mutex_unlock(&pool.lock);
+    return buffer;
+}
+
+const struct activity_buffer *buffers_peek_full(const struct activity_buffer *previous)
+{
+    pthread_mutex_lock(&pool.lock);
+    const struct activity_buffer *buffer = previous ? previous->next : pool.first_full;
     pthread_mutex_unlock(&pool.lock);
     return buffer;
 }
@@ -198,6 +207,28 @@ int64_t buffers_oldest_withheld(void)
         oldest = MIN(oldest, buffer->requested);
     pthread_mutex_unlock(&pool.lock);
     return oldest;
+}
+
+/* Records lie end to end, and none has anything like a KiB of zeroes in a row. */
+__attribute__((no_sanitize("thread"))) static size_t
+written_words(const struct activity_buffer *buffer)
+{
+    const volatile uint64_t *words = (const void *)buffer->data;
+    size_t written = 0;
+    for (size_t index = 0;
+         index < BUFFER_SIZE / sizeof *words && index - written < KIB / sizeof *words; index++)
+        written = words[index] != 0 ? index + 1 : written;
+    return written;
+}
+
+uint64_t buffers_progress(void)
+{
+    pthread_mutex_lock(&pool.lock);
+    uint64_t progress = LOAD_RELAXED(pool.handovers) << 32;
+    for (const struct activity_buffer *buffer = pool.lent; buffer; buffer = buffer->next)
+        progress += written_words(buffer);
+    pthread_mutex_unlock(&pool.lock);
+    return progress;
 }
 
 uint64_t buffers_take_overflowed(void)

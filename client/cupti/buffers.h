@@ -17,11 +17,18 @@ void CUPTIAPI buffers_complete(CUcontext context, uint32_t stream, uint8_t *data
 
 /* The oldest that is full, or NULL. */
 struct activity_buffer *buffers_take_full(void);
+
+/* The full one after `previous`, or the oldest, without taking it. For the thread that takes. */
+const struct activity_buffer *buffers_peek_full(const struct activity_buffer *previous);
+
 void buffers_recycle(struct activity_buffer *buffer);
 
 /* When the oldest buffer that holds records, and has not been taken, was requested; else INT64_MAX.
  */
 int64_t buffers_oldest_withheld(void);
+
+/* A number that changes whenever CUPTI requests, writes to or completes a buffer of ours. */
+uint64_t buffers_progress(void);
 
 /* The records that found no room, since this was last asked. */
 uint64_t buffers_take_overflowed(void);

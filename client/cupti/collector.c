@@ -22,7 +22,8 @@
 #define LINGERING_TIME (10 * SECOND)
 
 enum {
-    BUFFERS_PER_ROUND = 64
+    BUFFERS_PER_ROUND = 64,
+    SILENT_PROBES_OF_A_TAKEOVER = 2,
 };
 
 static struct {
@@ -41,8 +42,8 @@ static struct {
     uint64_t dropped;
     uint64_t untimed;
     uint64_t records_since_flush;
-    bool has_probed;
-    bool is_probe_out;
+    int64_t next_probe; /* 0 before the first */
+    unsigned silent_probes;
     bool does_probe_work;
 } collector;
 
@@ -90,8 +91,29 @@ static void give_way(const char *sign)
 
 /* ---- Reading ---- */
 
+static bool knows_devices(void)
+{
+    size_t count = 0;
+    records_devices(&count);
+    return count > 0;
+}
+
+/* Each thread may have its own buffer. The one that describes the devices is then seldom the first
+ * to be full, and work that was sent before it would belong to no known GPU. */
+static void learn_devices(void)
+{
+    if (collector.is_cupti_ours && collector.level != PROFD_GPU_NONE) {
+        subscription_send_probe();
+        cupti.ActivityFlushAll(0);
+    }
+    for (const struct activity_buffer *buffer = NULL; (buffer = buffers_peek_full(buffer));)
+        records_read_devices(buffer);
+}
+
 static void read_buffers(void)
 {
+    if (!knows_devices() && buffers_peek_full(NULL))
+        learn_devices();
     for (int count = 0; count < BUFFERS_PER_ROUND; count++) {
         struct activity_buffer *buffer = buffers_take_full();
         if (!buffer)
@@ -106,10 +128,7 @@ static void read_buffers(void)
     struct record_counts counts = records_take_counts();
     collector.untimed += counts.untimed;
     collector.records_since_flush += counts.read;
-    if (collector.is_probe_out && counts.devices > 0) {
-        collector.does_probe_work = true;
-        collector.is_probe_out = false;
-    }
+    collector.does_probe_work |= collector.next_probe != 0 && counts.devices > 0;
     if (counts.is_clock_foreign && collector.is_cupti_ours)
         give_way("its records have another clock");
 }
@@ -124,11 +143,29 @@ static void check_ownership(void)
         give_way("it has another clock");
 }
 
-/* A takeover is silent, and looks like an idle GPU. A probe tells them apart, if it ever worked. */
-static bool should_probe(void)
+/* A takeover is silent, and looks like an idle GPU or a hung kernel. A probe tells them apart, as
+ * its records must reach one of our buffers. The first only shows that this CUPTI answers them. */
+static bool should_probe(int64_t now)
 {
-    return collector.level != PROFD_GPU_NONE && buffers_oldest_withheld() == INT64_MAX &&
-           (collector.records_since_flush == 0 || !collector.has_probed);
+    if (!collector.is_cupti_ours || collector.level == PROFD_GPU_NONE || !knows_devices())
+        return false;
+    if (collector.next_probe == 0)
+        return true;
+    return collector.does_probe_work && collector.records_since_flush == 0 &&
+           (now >= collector.next_probe || collector.silent_probes > 0 ||
+            buffers_oldest_withheld() == INT64_MAX);
+}
+
+static void probe(int64_t now)
+{
+    collector.next_probe = now + FLUSH_PERIOD;
+    uint64_t before = buffers_progress();
+    bool was_sent = subscription_send_probe() && cupti.ActivityFlushAll(0) == CUPTI_SUCCESS;
+    bool is_silent = was_sent && collector.does_probe_work && buffers_progress() == before;
+    collector.silent_probes = is_silent ? collector.silent_probes + 1 : 0;
+    if (collector.silent_probes >= SILENT_PROBES_OF_A_TAKEOVER)
+        give_way("its records go elsewhere");
+    read_buffers();
 }
 
 /* No flush waits for the GPU. An unforced one skips each buffer that has unfinished work. */
@@ -136,23 +173,18 @@ static void flush(bool is_forced)
 {
     int64_t now = monotonic_now();
     collector.next_flush = now + FLUSH_PERIOD;
-    if (should_probe()) {
-        collector.is_probe_out = subscription_send_probe();
-        collector.has_probed = true;
-    }
     CUptiResult result = cupti.ActivityFlushAll(is_forced ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
     size_t dropped = 0;
     if (cupti.ActivityGetNumDroppedRecords(NULL, 0, &dropped) == CUPTI_SUCCESS)
         collector.dropped += dropped;
     read_buffers();
+    if (collector.records_since_flush > 0)
+        collector.silent_probes = 0;
+    if (should_probe(now))
+        probe(now);
     collector.records_since_flush = 0;
-    int64_t withheld = buffers_oldest_withheld();
-    if (collector.is_cupti_ours && collector.is_probe_out && collector.does_probe_work &&
-        withheld == INT64_MAX && result == CUPTI_SUCCESS)
-        give_way("its records go elsewhere");
-    collector.is_probe_out = false;
-    if (collector.is_cupti_ours && result == CUPTI_SUCCESS)
-        collector.flushed_until = MIN(now, withheld);
+    if (collector.is_cupti_ours && result == CUPTI_SUCCESS && collector.silent_probes == 0)
+        collector.flushed_until = MIN(now, buffers_oldest_withheld());
 }
 
 static void send_ready(bool may_wait_for_launches)

@@ -2,6 +2,7 @@
 
 #include "client/cupti/records.h"
 #include "common/clock.h"
+#include "common/text.h"
 
 /* Work can seem to start before its launch, but only by the error of its clock. */
 #define MOST_EARLY SECOND
@@ -14,6 +15,11 @@ enum {
     /* Ids count up, so a table by their low bits holds the latest so many calls. */
     LAUNCH_SETS = 1 << 16,
     LAUNCHES_IN_A_SET = 2,
+
+    THREAD_SETS = 509,
+
+    /* The table is larger than a core's cache, so its places are fetched this far ahead. */
+    FETCH_AHEAD = 16,
 };
 
 struct launch {
@@ -38,6 +44,12 @@ static struct {
     size_t waiting_count;
     struct launch (*launches)[LAUNCHES_IN_A_SET];
     size_t launches_since_join;
+    struct launch arriving[FETCH_AHEAD];
+    size_t arriving_count;
+
+    /* The start of each thread's latest call: so far, and in the buffers that were read whole. */
+    int64_t latest_call[THREAD_SETS];
+    int64_t settled_call[THREAD_SETS];
 } outbox;
 
 bool outbox_init(void (*send)(const struct profd_gpu_record *records, size_t count))
@@ -67,17 +79,50 @@ static struct profd_gpu_record *next_ready(void)
 
 /* ---- Launches ---- */
 
+static void place_launches(void)
+{
+    for (size_t index = 0; index < outbox.arriving_count; index++) {
+        const struct launch *launch = &outbox.arriving[index];
+        struct launch *set = outbox.launches[launch->correlation % LAUNCH_SETS];
+        set[set[1].start < set[0].start] = *launch;
+    }
+    outbox.arriving_count = 0;
+}
+
+static void fetch_set(uint32_t correlation)
+{
+    const struct launch *set = outbox.launches[correlation % LAUNCH_SETS];
+    __builtin_prefetch(set);
+    __builtin_prefetch(&set[LAUNCHES_IN_A_SET - 1].tid);
+}
+
 void outbox_note_launch(const struct profd_gpu_record *call)
 {
-    struct launch *set = outbox.launches[call->correlation % LAUNCH_SETS];
+    if (outbox.arriving_count == FETCH_AHEAD)
+        place_launches();
+    fetch_set(call->correlation);
+    int64_t *latest = &outbox.latest_call[call->tid % THREAD_SETS];
+    *latest = MAX(*latest, call->start);
     outbox.launches_since_join++;
-    set[set[1].start < set[0].start] = (struct launch){
+    outbox.arriving[outbox.arriving_count++] = (struct launch){
         .start = call->start,
         .end = call->end,
         .name = call->name,
         .correlation = call->correlation,
         .tid = call->tid,
     };
+}
+
+void outbox_end_buffer(void)
+{
+    memcpy(outbox.settled_call, outbox.latest_call, sizeof outbox.settled_call);
+}
+
+/* The runtime call around a driver call ends later, and so may come in a later buffer. */
+static bool may_be_inside_another(const struct launch *launch)
+{
+    return !starts_with(launch->name, "cuda") &&
+           outbox.settled_call[launch->tid % THREAD_SETS] < launch->end;
 }
 
 static bool contains(const struct launch *outer, const struct launch *inner)
@@ -108,6 +153,8 @@ static bool join(struct waiting *waiting, bool is_overdue)
         waiting->preferred ? find_launch(waiting->preferred, record->start) : NULL;
     if (!launch && (!waiting->preferred || is_overdue))
         launch = find_launch(record->correlation, record->start);
+    if (launch && !is_overdue && may_be_inside_another(launch))
+        return false;
     record->launch_name = launch ? launch->name : NULL;
     record->tid = launch ? launch->tid : 0;
     if (!launch)
@@ -123,8 +170,11 @@ static void release(int64_t overdue, size_t forced)
 {
     int64_t now = monotonic_now();
     size_t kept = 0;
+    place_launches();
     for (size_t index = 0; index < outbox.waiting_count; index++) {
         struct waiting *waiting = &outbox.waiting[index];
+        if (index + FETCH_AHEAD < outbox.waiting_count)
+            fetch_set(waiting[FETCH_AHEAD].record.correlation);
         waiting->arrived = waiting->arrived ? waiting->arrived : now;
         bool is_overdue = index < forced || waiting->arrived < overdue;
         if (!join(waiting, is_overdue) && !is_overdue) {

@@ -17,6 +17,7 @@ struct profd_gpu_record *outbox_add_work(void);
 void outbox_prefer_launch(struct profd_gpu_record *work, uint32_t correlation);
 
 void outbox_note_launch(const struct profd_gpu_record *call);
+void outbox_end_buffer(void);
 
 /* Sends all that is ready, and work that came before `overdue` even without its launch. */
 void outbox_flush(int64_t overdue);

@@ -260,15 +260,20 @@ static void read_memory(const CUpti_ActivityMemory3 *memory)
 }
 
 /* From CUDA 12.4 on it ends with a pointer that is ours to free. Older headers lack that form. */
-static void read_overhead(const CUpti_ActivityOverhead *overhead)
+static void free_overhead_data(const CUpti_ActivityOverhead *overhead)
 {
-    begin_on_host(PROFD_GPU_OVERHEAD, names_of_overhead(overhead->overheadKind), overhead->start,
-                  overhead->end, 0);
     void *data = NULL;
     if (cupti.version >= CUPTI_OF_CUDA_12_4)
         memcpy(&data, (const char *)overhead + sizeof *overhead + 2 * sizeof(uint32_t),
                sizeof data);
     free(data);
+}
+
+static void read_overhead(const CUpti_ActivityOverhead *overhead)
+{
+    begin_on_host(PROFD_GPU_OVERHEAD, names_of_overhead(overhead->overheadKind), overhead->start,
+                  overhead->end, 0);
+    free_overhead_data(overhead);
 }
 
 static void read_record(const void *record)
@@ -311,6 +316,29 @@ static void read_record(const void *record)
     }
 }
 
+uint64_t records_discard(uint8_t *data, size_t used)
+{
+    uint64_t count = 0;
+    for (CUpti_Activity *record = NULL;
+         used > 0 && cupti.ActivityGetNextRecord(data, used, &record) == CUPTI_SUCCESS;) {
+        count += record->kind != CUPTI_ACTIVITY_KIND_DEVICE &&
+                 record->kind != CUPTI_ACTIVITY_KIND_CONTEXT;
+        if (record->kind == CUPTI_ACTIVITY_KIND_OVERHEAD)
+            free_overhead_data((const void *)record);
+    }
+    return count;
+}
+
+void records_read_devices(const struct activity_buffer *buffer)
+{
+    for (CUpti_Activity *record = NULL;
+         buffer->used > 0 &&
+         cupti.ActivityGetNextRecord(buffer->data, buffer->used, &record) == CUPTI_SUCCESS;) {
+        if (record->kind == CUPTI_ACTIVITY_KIND_DEVICE)
+            read_record(record);
+    }
+}
+
 void records_read(const struct activity_buffer *buffer, int64_t earliest)
 {
     reading.earliest = MAX(earliest, 1);
@@ -322,6 +350,7 @@ void records_read(const struct activity_buffer *buffer, int64_t earliest)
         reading.counts.read++;
         read_record(record);
     }
+    outbox_end_buffer();
     /* What follows a record that cannot be read is lost with it, and cannot be counted. */
     reading.counts.untimed += result != CUPTI_ERROR_MAX_LIMIT_REACHED;
 }

@@ -18,6 +18,12 @@ struct record_counts {
 /* Hands each record to the outbox. Times before `earliest` are not believed. */
 void records_read(const struct activity_buffer *buffer, int64_t earliest);
 
+/* Notes the devices that it describes, ahead of records_read. */
+void records_read_devices(const struct activity_buffer *buffer);
+
+/* Frees what they own, and counts those that are activity. Any thread may call it. */
+uint64_t records_discard(uint8_t *data, size_t used);
+
 struct record_counts records_take_counts(void);
 
 const struct profd_gpu_device *records_devices(size_t *count);
