@@ -20,6 +20,7 @@ enum {
     MAX_DEVICES = 64,
     MAX_THREADS = 256,
     LOSS_KINDS = 3,
+    RECENT_STRINGS = 256,
 };
 
 _Static_assert((int)PROFD_GPU_FAILED == PROFD__GPU_STATE__GPU_FAILED &&
@@ -31,6 +32,7 @@ struct builder {
     Profd__Gpu message;
     struct hash_map string_of_address;
     struct hash_map named_threads;
+    uint32_t recent_strings[RECENT_STRINGS]; /* guesses at an index, by address */
     size_t string_bytes;
     int64_t last_start;
     uint32_t last_correlation;
@@ -105,7 +107,7 @@ static void begin(struct builder *builder, const struct profd_gpu_report *report
     builder->last_correlation = 0;
 }
 
-static uint32_t add_string(struct builder *builder, const char *string)
+static uint32_t look_up_string(struct builder *builder, const char *string)
 {
     uint32_t *known = hash_map_put(&builder->string_of_address, MAP_KEY((uintptr_t)string, 0));
     if (LIKELY(known && *known))
@@ -118,6 +120,15 @@ static uint32_t add_string(struct builder *builder, const char *string)
     if (known)
         *known = index + 1;
     return index;
+}
+
+static inline uint32_t add_string(struct builder *builder, const char *string)
+{
+    uint32_t *guess = &builder->recent_strings[(uintptr_t)string / 16 % RECENT_STRINGS];
+    if (UNLIKELY(*guess >= builder->message.n_strings ||
+                 (const char *)builder->strings[*guess].data != string))
+        *guess = look_up_string(builder, string);
+    return *guess;
 }
 
 /* A thread that only calls CUDA is known to the session by nothing else. */
