@@ -20,15 +20,19 @@ const char *real_cupti(int cuda)
 
 const char *gpu_collector(void)
 {
-    return or_skip(built("lib/profd/libprofd_cupti.so"));
+    AUTO_FREE char *path = realpath(or_skip(built("lib/profd/libprofd_cupti.so")), NULL);
+    return format("%s", path);
+}
+
+void gpu_inject(void)
+{
+    setenv("CUDA_INJECTION64_PATH", gpu_collector(), 1);
 }
 
 struct process gpu_host_load(const char *library)
 {
-    setenv("CUDA_INJECTION64_PATH", gpu_collector(), 1);
-    struct process host = process_start(WORDS(PROGRAM("gpu_host"), library));
-    unsetenv("CUDA_INJECTION64_PATH");
-    return host;
+    gpu_inject();
+    return process_start(WORDS(PROGRAM("gpu_host"), library));
 }
 
 struct process gpu_host_start(int cuda)
@@ -40,7 +44,7 @@ struct process gpu_host_start(int cuda)
 
 int64_t gpu_record(int cuda, const char *commands)
 {
-    gpu_collector();
+    gpu_inject();
     struct process host =
         process_start(PROFCTL("run", "-s", "s", "--", PROGRAM("gpu_host"), fake_cupti(cuda)));
     cr_assert_eq(puppet_do(&host, "init"), 1);

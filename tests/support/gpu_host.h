@@ -16,12 +16,17 @@
     }                                                                                              \
     static void suite##_##name(int cuda)
 
+#define SECOND_GPU "GPU-10111213-1415-1617-1819-1a1b1c1d1e1f"
+
 /* These skip the test if the file is not there. */
 const char *fake_cupti(int cuda);
 const char *real_cupti(int cuda);
 const char *gpu_collector(void);
 
-/* With the collector to inject, which the command `init` does. `library` may be NULL. */
+/* Names the collector to the programs that the test starts from now on. */
+void gpu_inject(void);
+
+/* The command `init` injects the collector. `library` may be NULL. */
 struct process gpu_host_load(const char *library);
 
 /* On a fake, and past `init`. */

@@ -191,6 +191,7 @@ CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc f
         fake_abort("a clock registered after a kind was enabled");
     fake.has_registered_clock = true;
     STORE_RELEASE(fake.clock, funcTimestamp);
+    buffers_forget_times();
     return CUPTI_SUCCESS;
 }
 

@@ -105,6 +105,13 @@ void buffers_release_work(void)
     }
 }
 
+/* On a new clock, the end of earlier work might never come. */
+void buffers_forget_times(void)
+{
+    for (struct held_buffer *buffer = held; buffer; buffer = buffer->next)
+        buffer->complete_at = 0;
+}
+
 /* The same way in every run, so that a failure can be repeated. */
 static void shuffle(struct held_buffer *buffer)
 {

@@ -73,10 +73,11 @@ void fake_unlock(void);
 uint64_t fake_now(void);
 void fake_switch_kind(CUpti_ActivityKind kind, bool is_on);
 
-/* buffers.c. The first three need `fake.lock`. */
+/* buffers.c. The first four need `fake.lock`. */
 void buffers_start_worker(void);
 void *buffers_append(CUpti_ActivityKind kind, uint64_t complete_at);
 void buffers_release_work(void);
+void buffers_forget_times(void);
 void buffers_flush(bool is_forced);
 
 /* records.c. The last two need `fake.lock`. */

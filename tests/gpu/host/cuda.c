@@ -180,18 +180,19 @@ static int64_t launch_graph(void)
     return 0;
 }
 
-/* flood N    kernels of a few names and lengths, as fast as can be */
+/* flood N    kernels of a few names and lengths, as fast as can be; answers how long it took */
 static int64_t flood(void)
 {
     const char *names[] = {cupti()->load_name("_Z4gemmPfS_S_"), cupti()->load_name("_Z4reluPf"),
                            cupti()->load_name("triton_fused_add")};
     uint32_t id = cupti()->find_call(FAKE_RUNTIME_CALL, "cudaLaunchKernel");
+    int64_t start = monotonic_now();
     for (int64_t left = number(); left > 0; left--) {
         struct fake_activity call = begin_call_by_id(FAKE_RUNTIME_CALL, id);
         struct fake_activity kernel = queue_kernel(&call, names[left % 3], 20 + left % 37);
         finish(&call, &kernel);
     }
-    return 0;
+    return monotonic_now() - start;
 }
 
 /* Reads htod|dtoh|dtod BYTES. */

@@ -34,4 +34,4 @@ void submit(const struct fake_activity *activity);
 void wait_for_device(void);
 
 /* Of a further thread. Each has its own, as with per-thread default streams. */
-void use_stream(uint32_t stream);
+void use_stream(uint32_t wanted);
