@@ -2,6 +2,7 @@
 # make install    honours PREFIX and DESTDIR
 # make demo       records the example program and exports its traces
 # make test       runs the tests; SANITIZE=address or SANITIZE=thread for a checked build
+# make test-gpu   checks recordings of a real CUDA program; without a GPU, only compiles it
 # make fuzz       runs each fuzzer for FUZZ_SECONDS
 # make bench      measures profd beside the floor and its peers, and the service under load
 # make soak       turns a rolling session over 20 times, and checks that nothing grows

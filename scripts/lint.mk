@@ -4,7 +4,7 @@
 
 SOURCE_FOLDERS := common proto schema daemon client examples tests
 C_SOURCES := $(shell find $(SOURCE_FOLDERS) -name '*.c')
-FORMATTED := $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cpp')
+FORMATTED := $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu')
 RUFF := $(PYTHON_TOOLS)/bin/ruff
 
 $(RUFF): | $(PYTHON_TOOLS)/bin/pip
