@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+import gpu
 import load
 from report import print_table, target
 from tools import Lttng, Profd, Recording, Uftrace, call, peak_mib, timed_to_file
@@ -132,18 +133,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("--quick", action="store_true", help="a small trial, to see that it runs")
-    parser.add_argument("--only", choices=("peers", "load"), help="one half of the benchmark")
+    parser.add_argument(
+        "--only", choices=("peers", "load", "gpu"), help="one part of the benchmark"
+    )
     options = parser.parse_args()
     build = options.build.resolve()
     spans, rounds = (250_000, 1) if options.quick else (5_000_000, 5)
     with tempfile.TemporaryDirectory(prefix="profd-bench-", dir="/var/tmp") as folder:
         scratch = Path(folder)
         profd = Profd(build, scratch)
-        if options.only != "load":
+        if options.only in (None, "peers"):
             report(Bench(build, scratch, spans, rounds, profd))
-        if options.only != "peers":
-            rows = load.measure(profd, options.quick)
-            print_table([("Target", "Measured", "Limit", "Result"), *rows])
+        for part, measure in (("load", load.measure), ("gpu", gpu.measure)):
+            if options.only in (None, part):
+                rows = measure(profd, options.quick)
+                print_table([("Target", "Measured", "Limit", "Result"), *rows])
 
 
 if __name__ == "__main__":
