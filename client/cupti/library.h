@@ -7,6 +7,7 @@
 #include <cupti_callbacks.h>
 #include <cupti_version.h>
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member */
 #define CUPTI_FUNCTION(name) __typeof__(cupti##name) *name
 
 /* The numbers that cuptiGetVersion gives. */

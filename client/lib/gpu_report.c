@@ -212,7 +212,7 @@ static void add_losses(struct builder *builder)
 
 static void owe_records(const struct profd_gpu_record *records, size_t count)
 {
-    for (size_t index = 0; index < count; index++)
+    for (size_t index = 0; records && index < count; index++)
         owe(PROFD__GPU_LOSS_REASON__GPU_OVERFLOW, 1, records[index].start);
 }
 
