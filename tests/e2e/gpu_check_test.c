@@ -10,7 +10,7 @@ static struct outcome check_with(const char *fault)
     setenv("STAND_IN_CUPTI", fake_cupti(13), 1);
     setenv("STAND_IN_FAULT", fault, 1);
     setenv("CUDA_VISIBLE_DEVICES", "0,2", 1);
-    setenv("TMPDIR", getenv("HOME"), 1);
+    setenv("TMPDIR", format("%s", getenv("HOME")), 1);
     return run(WORDS(in_source("tests/gpu/check"), built("."), in_source("tests/gpu/stand-in")));
 }
 

@@ -141,7 +141,7 @@ CUDA_TEST(gpu_export, a_real_trace_comes_out_as_it_went_in)
         SKIP_TEST("it needs kineto_nccl_rank0.json.gz in the folder PROFD_TEST_TRACES");
     run_ok(WORDS(getenv("PROFD_TEST_PYTHON"), in_source("tests/tools/kineto_replay.py"), original,
                  "replay"));
-    gpu_record(cuda, "replay replay");
+    gpu_record_many(cuda, "replay replay");
     assert_query("SELECT count(*), sum(dur), count(launch_ts) FROM kernels", "2700,162532340,2700");
     assert_query("SELECT category, count(*) FROM gpu_work GROUP BY 1",
                  "gpu_memcpy,960 gpu_memset,114 kernel,2700");

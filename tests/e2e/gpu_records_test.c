@@ -102,7 +102,7 @@ CUDA_TEST(gpu_records, all_kernels_of_a_graph_share_its_launch)
 
 CUDA_TEST(gpu_records, a_runtime_call_is_preferred_to_the_driver_call_inside_it)
 {
-    gpu_record(cuda, "repeat 20000 nested k 5");
+    gpu_record_many(cuda, "repeat 20000 nested k 5");
     assert_query("SELECT launch_name, count(*) FROM kernels GROUP BY 1", "cudaLaunchKernel,20000");
 }
 
@@ -116,7 +116,7 @@ CUDA_TEST(gpu_records, ids_that_wrap_or_return_find_the_nearest_launch)
 
 CUDA_TEST(gpu_records, each_thread_has_its_own_kernels)
 {
-    gpu_record(cuda, "threads 4 begin work | flood 6000 | end");
+    gpu_record_many(cuda, "threads 4 begin work | flood 6000 | end");
     assert_query("SELECT count(*), count(DISTINCT tid), count(DISTINCT span_id), min(span_name),"
                  " count(gpu), count(launch_ts) FROM kernels GROUP BY stream",
                  "6000,1,1,work,6000,6000 6000,1,1,work,6000,6000 6000,1,1,work,6000,6000 "

@@ -9,7 +9,9 @@ FOLDER_SUITE(gpu_sessions);
 
 static void wait_for_collection(struct process *host, bool is_on)
 {
-    wait_until((puppet_do(host, "ask kinds") != 0) == is_on);
+    const int64_t concurrent_kernels = 1 << 10;
+    wait_until(is_on ? (puppet_do(host, "ask kinds") & concurrent_kernels) != 0
+                     : puppet_do(host, "ask kinds") == 0);
 }
 
 CUDA_TEST(gpu_sessions, cupti_is_left_alone_until_a_session_starts_and_rests_after_it)

@@ -34,3 +34,6 @@ struct process gpu_host_start(int cuda);
 
 /* Records a whole run of these commands as the session "s". Returns the last one's result. */
 int64_t gpu_record(int cuda, const char *commands);
+
+/* The same for more than a loaded machine can send in the time that an exit is given. */
+void gpu_record_many(int cuda, const char *commands);
