@@ -55,6 +55,22 @@ CUDA_TEST(gpu_export, kernels_that_overlap_on_one_stream_all_stay_visible)
     assert_in_perfetto(ARROWS, "[\"cudaLaunchKernel\",\"long\",5]");
 }
 
+Test(gpu_export, a_trace_of_one_rank_names_it)
+{
+    profctl("start", "s");
+    setenv("WORLD_SIZE", "8", 1);
+    for (int rank = 2; rank < 4; rank++) {
+        setenv("RANK", format("%d", rank), 1);
+        struct process job = puppet_start();
+        puppet_do(&job, "counter level 7");
+        puppet_finish(&job);
+    }
+    profctl("stop");
+    assert_contains(profctl("export", "--rank", "3", "-o", "-").output,
+                    "\"distributedInfo\": {\"rank\": 3, \"world_size\": 8},\"traceEvents\"");
+    assert_json(trace_export_all(), "distributedInfo", "absent");
+}
+
 CUDA_TEST(gpu_export, categories_and_arguments_are_pytorchs)
 {
     gpu_record(cuda, "correlation 41; kernel k 500; copy dtoh 4000");

@@ -130,7 +130,7 @@ Test(sessions, a_name_cannot_leave_the_folder_or_replace_a_session)
     static const char *const bad[] = {"../x", "a/b", ".hidden", "x.db", "two words", "\x1b[2J"};
     for (size_t index = 0; index < COUNT_OF(bad); index++)
         assert_fails(2, "cannot name a session", "start", bad[index]);
-    assert_fails(1, "kept for the service", "start", "recent");
+    assert_fails(1, "kept for the service", "start", "trigger-mine");
     record_scenario("brief");
     assert_fails(1, "already a session named s", "start", "s");
     assert_fails(1, "already a session named s", "run", "-s", "s", "true");

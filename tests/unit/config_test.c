@@ -63,7 +63,7 @@ Test(config, each_key_sets_its_own_field)
                        "[sampling]\nperiod = 10ms\n"),
                 (struct config){"ml",
                                 {1024 * GIB, GIB / 2},
-                                {false, 90 * MINUTE, 3 * GIB / 2, 3650 * DAY, true},
+                                {false, true, 90 * MINUTE, 3 * GIB / 2, 3650 * DAY},
                                 {false, true, 2.5, SECOND, 2 * SECOND, 3 * SECOND, 4 * SECOND,
                                  5 * SECOND, 6, MIB},
                                 10 * MILLISECOND});

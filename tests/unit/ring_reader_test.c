@@ -30,8 +30,8 @@ static void set_up(void)
                             MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         slots[index]->identity.serial = index + 1;
         slots[index]->writer.synced_epoch = 1;
-        const uint64_t introduction[] = {
-            RECORD_THREAD, 1, 0, sizeof(struct thread_identity), index + 1, 0, 0, 0, 0};
+        const uint64_t introduction[RECORD_WORDS + sizeof(struct thread_identity) / 8] = {
+            RECORD_THREAD, 1, 0, sizeof(struct thread_identity), index + 1};
         for (size_t word = 0; word < COUNT_OF(introduction); word++)
             put(index, introduction[word]);
     }

@@ -146,6 +146,32 @@ static void write_summary(struct chrome *chrome, const struct session_summary *s
     buffer_append_string(json, "}}\n");
 }
 
+/* HolisticTraceAnalysis finds a file's rank by a pattern that needs these spaces. */
+static void write_rank(struct chrome *chrome)
+{
+    struct reader *reader = chrome->reader;
+    SQL_ROWS rows = SQL_QUERY(&reader->sql,
+                              "SELECT process_id, rank, world_size FROM main.processes WHERE rank"
+                              " >= 0 AND start_ts < ?2 AND (end_ts IS NULL OR end_ts >= ?1)",
+                              sql_int(chrome->from), sql_int(chrome->to));
+    int64_t rank = -1;
+    int64_t world_size = 0;
+    while (sql_next(&reader->sql, rows)) {
+        if (!selection_has_process(&reader->selection, sqlite3_column_int64(rows, 0)))
+            continue;
+        if (rank >= 0 && rank != sqlite3_column_int64(rows, 1))
+            return;
+        rank = sqlite3_column_int64(rows, 1);
+        world_size = MAX(world_size, sqlite3_column_int64(rows, 2));
+    }
+    if (rank < 0)
+        return;
+    buffer_printf(chrome->json, ",\"distributedInfo\": {\"rank\": %" PRId64, rank);
+    if (world_size > 0)
+        buffer_printf(chrome->json, ", \"world_size\": %" PRId64, world_size);
+    buffer_append_byte(chrome->json, '}');
+}
+
 void export_chrome(struct view *view, struct output *output, struct export_result *result)
 {
     /* A viewer can bind flows only to slices that it has already read. What is missing is known
@@ -173,10 +199,10 @@ void export_chrome(struct view *view, struct output *output, struct export_resul
     chrome.base = chrome_find_early_launches(&chrome) / SECOND * SECOND;
     chrome.notes_spans = chrome.plans[EVENT_FLOW].count > 0 &&
                          (selection->category_count > 0 || selection->least_dur > 0);
-    buffer_printf(chrome.json,
-                  "{\"displayTimeUnit\":\"ns\",\"baseTimeNanoseconds\":%" PRId64
-                  ",\"traceEvents\":[",
+    buffer_printf(chrome.json, "{\"displayTimeUnit\":\"ns\",\"baseTimeNanoseconds\":%" PRId64,
                   chrome.base);
+    write_rank(&chrome);
+    buffer_append_string(chrome.json, ",\"traceEvents\":[");
     for (size_t index = 0; index < COUNT_OF(parts) && !output->error && !reader->sql.error; index++)
         parts[index](&chrome);
     write_summary(&chrome, &view->session);
