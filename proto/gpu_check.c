@@ -69,7 +69,7 @@ const char *gpu_check(const Profd__Gpu *gpu, uint64_t latest)
     }
     for (size_t index = 0; index < gpu->n_losses; index++) {
         const Profd__GpuLoss *loss = gpu->losses[index];
-        if ((unsigned)loss->reason > PROFD__GPU_LOSS_REASON__GPU_OVERFLOW ||
+        if ((unsigned)loss->reason > PROFD__GPU_LOSS_REASON__GPU_PARTIAL ||
             loss->start > loss->end || loss->end > latest || loss->records > (uint64_t)1 << 48)
             return "a GPU loss is out of range";
     }

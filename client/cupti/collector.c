@@ -41,7 +41,9 @@ static struct {
     int64_t lingers_until;
     uint64_t dropped;
     uint64_t untimed;
+    bool was_unreadable;
     uint64_t records_since_flush;
+    int64_t next_device_probe;
     int64_t next_probe; /* 0 before the first */
     unsigned silent_probes;
     bool does_probe_work;
@@ -51,7 +53,8 @@ static void report(const struct profd_gpu_record *records, size_t count)
 {
     struct profd_gpu_report report = {
         .state = collector.state,
-        .detail = collector.state >= PROFD_GPU_HELD ? collector.detail.message : "",
+        .detail =
+            collector.state >= PROFD_GPU_HELD ? collector.detail.message : subscription_refusals(),
         .since = collector.since,
         .until = collector.until,
         .records = records,
@@ -60,9 +63,12 @@ static void report(const struct profd_gpu_record *records, size_t count)
         .dropped = collector.dropped,
         .untimed = collector.untimed,
         .overflowed = buffers_take_overflowed(),
+        .was_unreadable = collector.was_unreadable,
+        .is_partial = collector.state == PROFD_GPU_COLLECTING && subscription_refusals()[0],
     };
     report.devices = records_devices(&report.device_count);
     collector.dropped = collector.untimed = 0;
+    collector.was_unreadable = false;
     profd_collector_gpu_send(&report);
 }
 
@@ -103,22 +109,36 @@ static bool knows_devices(void)
 static void learn_devices(void)
 {
     if (collector.is_cupti_ours && collector.level != PROFD_GPU_NONE) {
-        subscription_send_probe();
+        subscription_ask_for_devices();
         cupti.ActivityFlushAll(0);
     }
     for (const struct activity_buffer *buffer = NULL; (buffer = buffers_peek_full(buffer));)
         records_read_devices(buffer);
 }
 
+/* Once CUPTI has shut itself down, the names that its records point to may be gone. */
+static bool can_read(void)
+{
+    struct failure failure;
+    if (!subscription_has_failed(&failure))
+        return true;
+    if (collector.is_cupti_ours) {
+        collector.detail = failure;
+        give_up(PROFD_GPU_FAILED);
+    }
+    return false;
+}
+
 static void read_buffers(void)
 {
-    if (!knows_devices() && buffers_peek_full(NULL))
+    if (!knows_devices() && buffers_peek_full(NULL) && can_read())
         learn_devices();
     for (int count = 0; count < BUFFERS_PER_ROUND; count++) {
         struct activity_buffer *buffer = buffers_take_full();
         if (!buffer)
             break;
-        records_read(buffer, collector.first_start - OLDEST_BELIEVED);
+        if (can_read())
+            records_read(buffer, collector.first_start - OLDEST_BELIEVED);
         buffers_recycle(buffer);
         if (names_are_too_many()) {
             outbox_flush(INT64_MAX);
@@ -127,6 +147,7 @@ static void read_buffers(void)
     }
     struct record_counts counts = records_take_counts();
     collector.untimed += counts.untimed;
+    collector.was_unreadable |= counts.was_unreadable;
     collector.records_since_flush += counts.read;
     collector.does_probe_work |= collector.next_probe != 0 && counts.devices > 0;
     if (counts.is_clock_foreign && collector.is_cupti_ours)
@@ -135,11 +156,7 @@ static void read_buffers(void)
 
 static void check_ownership(void)
 {
-    if (!collector.is_cupti_ours)
-        return;
-    if (subscription_has_failed(&collector.detail))
-        give_up(PROFD_GPU_FAILED);
-    else if (subscription_has_lost_clock())
+    if (collector.is_cupti_ours && can_read() && subscription_has_lost_clock())
         give_way("it has another clock");
 }
 
@@ -156,12 +173,26 @@ static bool should_probe(int64_t now)
             buffers_oldest_withheld() == INT64_MAX);
 }
 
+/* Devices are asked for only when no context answers, and seldom in a process that has none. */
+static bool is_probe_silent(int64_t now, bool is_first)
+{
+    uint64_t before = buffers_progress();
+    if (!is_first && subscription_ask_for_contexts() &&
+        cupti.ActivityFlushAll(0) == CUPTI_SUCCESS && buffers_progress() != before) {
+        collector.next_device_probe = 0;
+        return false;
+    }
+    if (now < collector.next_device_probe && collector.silent_probes == 0)
+        return false;
+    collector.next_device_probe = is_first ? 0 : now + MINUTE;
+    bool was_sent = subscription_ask_for_devices() && cupti.ActivityFlushAll(0) == CUPTI_SUCCESS;
+    return was_sent && collector.does_probe_work && buffers_progress() == before;
+}
+
 static void probe(int64_t now)
 {
+    bool is_silent = is_probe_silent(now, collector.next_probe == 0);
     collector.next_probe = now + FLUSH_PERIOD;
-    uint64_t before = buffers_progress();
-    bool was_sent = subscription_send_probe() && cupti.ActivityFlushAll(0) == CUPTI_SUCCESS;
-    bool is_silent = was_sent && collector.does_probe_work && buffers_progress() == before;
     collector.silent_probes = is_silent ? collector.silent_probes + 1 : 0;
     if (collector.silent_probes >= SILENT_PROBES_OF_A_TAKEOVER)
         give_way("its records go elsewhere");
@@ -178,8 +209,10 @@ static void flush(bool is_forced)
     if (cupti.ActivityGetNumDroppedRecords(NULL, 0, &dropped) == CUPTI_SUCCESS)
         collector.dropped += dropped;
     read_buffers();
-    if (collector.records_since_flush > 0)
+    if (collector.records_since_flush > 0) {
         collector.silent_probes = 0;
+        collector.next_device_probe = 0;
+    }
     if (should_probe(now))
         probe(now);
     collector.records_since_flush = 0;

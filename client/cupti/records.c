@@ -104,7 +104,8 @@ static bool is_timed(uint64_t start, uint64_t end)
         return true;
     }
     reading.counts.untimed++;
-    if (start != 0 && start <= end && ++reading.foreign_times >= FOREIGN_TIMES_IN_A_ROW)
+    bool is_far = start < (uint64_t)reading.earliest || end > (uint64_t)reading.latest + MINUTE;
+    if (start != 0 && start <= end && is_far && ++reading.foreign_times >= FOREIGN_TIMES_IN_A_ROW)
         reading.counts.is_clock_foreign = true;
     return false;
 }
@@ -352,5 +353,5 @@ void records_read(const struct activity_buffer *buffer, int64_t earliest)
     }
     outbox_end_buffer();
     /* What follows a record that cannot be read is lost with it, and cannot be counted. */
-    reading.counts.untimed += result != CUPTI_ERROR_MAX_LIMIT_REACHED;
+    reading.counts.was_unreadable |= result != CUPTI_ERROR_MAX_LIMIT_REACHED;
 }

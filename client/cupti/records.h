@@ -12,6 +12,7 @@ struct record_counts {
     uint64_t read;
     uint64_t devices;
     uint64_t untimed;
+    bool was_unreadable;
     bool is_clock_foreign; /* many in a row had times that cannot be ours */
 };
 

@@ -5,6 +5,7 @@
 #include "common/clock.h"
 
 #include <stdio.h>
+#include <string.h>
 
 /* Headers before CUDA 12.4 lack these names. */
 enum {
@@ -24,6 +25,7 @@ static struct {
     bool has_failed;
     bool is_failure_claimed;
     char failure[256];
+    char refusals[256];
 } subscription;
 
 static uint64_t CUPTIAPI read_clock(void)
@@ -66,10 +68,28 @@ bool subscription_has_lost_clock(void)
     return subscription.follows_our_clock && !shows_our_clock();
 }
 
-bool subscription_send_probe(void)
+/* CUPTI's own is the wall clock. Changing it under another tool would spoil that one's times. */
+static bool has_foreign_clock(void)
 {
-    return cupti.ActivityEnableAndDump &&
-           cupti.ActivityEnableAndDump(CUPTI_ACTIVITY_KIND_DEVICE) == CUPTI_SUCCESS;
+    uint64_t wall = (uint64_t)clock_read(CLOCK_REALTIME);
+    uint64_t shown = 0;
+    return cupti.GetTimestamp && cupti.GetTimestamp(&shown) == CUPTI_SUCCESS && shown != 0 &&
+           (shown < wall - DAY || shown > wall + DAY);
+}
+
+static bool ask_for(CUpti_ActivityKind kind)
+{
+    return cupti.ActivityEnableAndDump && cupti.ActivityEnableAndDump(kind) == CUPTI_SUCCESS;
+}
+
+bool subscription_ask_for_devices(void)
+{
+    return ask_for(CUPTI_ACTIVITY_KIND_DEVICE);
+}
+
+bool subscription_ask_for_contexts(void)
+{
+    return ask_for(CUPTI_ACTIVITY_KIND_CONTEXT);
 }
 
 /* ---- Starting ---- */
@@ -109,6 +129,8 @@ enum profd_gpu_state subscription_start(struct failure *failure)
         return PROFD_GPU_COLLECTING;
     if (library_load(failure) < 0)
         return PROFD_GPU_NO_CUPTI;
+    if (has_foreign_clock())
+        return explain_refusal(CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED, failure);
     CUpti_SubscriberHandle subscriber = NULL;
     CUptiResult result = cupti.Subscribe(&subscriber, on_callback, NULL);
     if (result != CUPTI_SUCCESS)
@@ -132,20 +154,33 @@ enum profd_gpu_state subscription_start(struct failure *failure)
 static const struct {
     CUpti_ActivityKind kind;
     enum profd_gpu_level level;
+    const char *name;
     bool describes_resources;
 } kinds[] = {
-    {CUPTI_ACTIVITY_KIND_DEVICE, PROFD_GPU_DEVICE, true},
-    {CUPTI_ACTIVITY_KIND_CONTEXT, PROFD_GPU_DEVICE, true},
-    {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, PROFD_GPU_DEVICE, false},
-    {CUPTI_ACTIVITY_KIND_MEMCPY, PROFD_GPU_DEVICE, false},
-    {CUPTI_ACTIVITY_KIND_MEMCPY2, PROFD_GPU_DEVICE, false},
-    {CUPTI_ACTIVITY_KIND_MEMSET, PROFD_GPU_DEVICE, false},
-    {CUPTI_ACTIVITY_KIND_RUNTIME, PROFD_GPU_FULL, false},
-    {CUPTI_ACTIVITY_KIND_DRIVER, PROFD_GPU_FULL, false},
-    {CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, PROFD_GPU_FULL, false},
-    {CUPTI_ACTIVITY_KIND_MEMORY2, PROFD_GPU_FULL, false},
-    {CUPTI_ACTIVITY_KIND_OVERHEAD, PROFD_GPU_FULL, false},
+    {CUPTI_ACTIVITY_KIND_DEVICE, PROFD_GPU_DEVICE, "devices", true},
+    {CUPTI_ACTIVITY_KIND_CONTEXT, PROFD_GPU_DEVICE, "contexts", true},
+    {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, PROFD_GPU_DEVICE, "kernels", false},
+    {CUPTI_ACTIVITY_KIND_MEMCPY, PROFD_GPU_DEVICE, "copies", false},
+    {CUPTI_ACTIVITY_KIND_MEMCPY2, PROFD_GPU_DEVICE, "peer copies", false},
+    {CUPTI_ACTIVITY_KIND_MEMSET, PROFD_GPU_DEVICE, "memsets", false},
+    {CUPTI_ACTIVITY_KIND_RUNTIME, PROFD_GPU_FULL, "runtime calls", false},
+    {CUPTI_ACTIVITY_KIND_DRIVER, PROFD_GPU_FULL, "driver calls", false},
+    {CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, PROFD_GPU_FULL, "synchronisation", false},
+    {CUPTI_ACTIVITY_KIND_MEMORY2, PROFD_GPU_FULL, "allocations", false},
+    {CUPTI_ACTIVITY_KIND_OVERHEAD, PROFD_GPU_FULL, "its overhead", false},
 };
+
+const char *subscription_refusals(void)
+{
+    return subscription.refusals;
+}
+
+static void note_refusal(const char *name)
+{
+    size_t size = strlen(subscription.refusals);
+    snprintf(subscription.refusals + size, sizeof subscription.refusals - size, "%s%s",
+             size == 0 ? "CUPTI refused to record " : ", ", name);
+}
 
 /* Without these functions the noise is recorded, and left out when it is read. */
 static void silence_noise(CUpti_CallbackDomain domain,
@@ -165,6 +200,7 @@ static void switch_off(void)
             cupti.ActivityDisable(kinds[index].kind);
     }
     subscription.level = PROFD_GPU_NONE;
+    subscription.refusals[0] = '\0';
 }
 
 int subscription_set_level(enum profd_gpu_level level, bool is_late, struct failure *failure)
@@ -180,6 +216,8 @@ int subscription_set_level(enum profd_gpu_level level, bool is_late, struct fail
             is_late && kinds[index].describes_resources && cupti.ActivityEnableAndDump;
         CUptiResult result =
             (should_dump ? cupti.ActivityEnableAndDump : cupti.ActivityEnable)(kinds[index].kind);
+        if (result != CUPTI_SUCCESS && !kinds[index].describes_resources)
+            note_refusal(kinds[index].name);
         if (result == CUPTI_SUCCESS || kinds[index].kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
             continue;
         switch_off();

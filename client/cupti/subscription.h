@@ -16,5 +16,10 @@ bool subscription_has_failed(struct failure *failure);
 /* Whether CUPTI's clock was ours, and no longer is. */
 bool subscription_has_lost_clock(void);
 
-/* Asks for records that come back at the next flush, unless someone else now gets the buffers. */
-bool subscription_send_probe(void);
+/* Asks for records that come back at the next flush, unless someone else now gets the buffers.
+ * There are always devices, but each of their records may leak its name. */
+bool subscription_ask_for_devices(void);
+bool subscription_ask_for_contexts(void);
+
+/* Says which kinds of record CUPTI refused at this level; empty if none. */
+const char *subscription_refusals(void);

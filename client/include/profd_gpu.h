@@ -88,6 +88,8 @@ struct profd_gpu_report {
     uint64_t dropped;
     uint64_t untimed;
     uint64_t overflowed;
+    bool was_unreadable; /* the rest of a buffer, with an unknown number of them */
+    bool is_partial;     /* some kinds of record are not being made */
 };
 
 struct profd_gpu_wish {

@@ -19,7 +19,7 @@ enum {
     MAX_RECORDS = 4096,
     MAX_DEVICES = 64,
     MAX_THREADS = 256,
-    LOSS_KINDS = 3,
+    LOSS_KINDS = 5,
     RECENT_STRINGS = 256,
 };
 
@@ -205,7 +205,7 @@ static void add_losses(struct builder *builder)
         loss->reason = (Profd__GpuLossReason)reason;
         loss->start = (uint64_t)CLAMP(owed.since, 1, now);
         loss->end = (uint64_t)now;
-        loss->records = owed.counts[reason];
+        loss->records = reason < PROFD__GPU_LOSS_REASON__GPU_UNREADABLE ? owed.counts[reason] : 0;
         builder->loss_pointers[builder->message.n_losses++] = loss;
     }
 }
@@ -241,6 +241,8 @@ void profd_collector_gpu_send(const struct profd_gpu_report *report)
     owe(PROFD__GPU_LOSS_REASON__GPU_DROPPED, report->dropped, report->lost_since);
     owe(PROFD__GPU_LOSS_REASON__GPU_UNTIMED, report->untimed, report->lost_since);
     owe(PROFD__GPU_LOSS_REASON__GPU_OVERFLOW, report->overflowed, report->lost_since);
+    owe(PROFD__GPU_LOSS_REASON__GPU_UNREADABLE, report->was_unreadable, report->lost_since);
+    owe(PROFD__GPU_LOSS_REASON__GPU_PARTIAL, report->is_partial, report->lost_since);
     builder = builder ? builder : calloc(1, sizeof *builder);
     if (!builder) {
         owe_records(report->records, report->record_count);

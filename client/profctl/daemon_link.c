@@ -174,7 +174,7 @@ static bool connect_to(struct daemon_link *link, const char *path, bool must_be_
 
 static bool is_guest(const struct daemon_link *link)
 {
-    return link->is_connected && link->status->is_guest;
+    return link->is_connected && link->status && link->status->is_guest;
 }
 
 static void turn_away(struct daemon_link *link)

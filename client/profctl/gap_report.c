@@ -36,6 +36,8 @@ static const char *explain(const char *reason)
         {"gpu_untimed", "CUPTI gave them no time, or an impossible one"},
         {"gpu_overflow",
          "GPU records came faster than they could be sent; PROFD_GPU=device makes fewer"},
+        {"gpu_unreadable", "the rest of one of CUPTI's buffers could not be read"},
+        {"gpu_partial", "CUPTI refused some kinds of record; `profctl show` says which"},
         {"gpu_held", "no GPU data, as another tool holds CUPTI, such as torch.profiler or Nsight"},
         {"gpu_taken", "no GPU data, as another tool took CUPTI over, such as torch.profiler"},
         {"gpu_no_cupti", "no GPU data, as libcupti was not found; PROFD_CUPTI names its path"},

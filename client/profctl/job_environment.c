@@ -105,12 +105,24 @@ static void add_injection(struct job_environment *environment, const char *varia
             variable, inherited, what);
 }
 
+/* The job itself may not print. */
+static void check_gpu_setting(void)
+{
+    static const char *const known[] = {"off", "device", "full", "0", "no", "false"};
+    const char *value = getenv("PROFD_GPU");
+    for (size_t index = 0; value && index < COUNT_OF(known); index++)
+        value = strcasecmp(value, known[index]) == 0 ? NULL : value;
+    if (value && value[0])
+        say("PROFD_GPU=%s is not off, device or full, and is ignored", value);
+}
+
 int job_environment_build(struct job_environment *environment, const struct job_settings *settings)
 {
     add_socket(environment, settings->socket);
     if (settings->job)
         add_variable(environment, "PROFD_JOB", settings->job);
     add_preload(environment);
+    check_gpu_setting();
     add_injection(environment, "NVTX_INJECTION64_PATH", "libprofd_nvtx.so", "NVTX ranges");
     if (settings->is_without_gpu)
         add_variable(environment, "PROFD_GPU", "off");

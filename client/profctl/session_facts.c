@@ -25,8 +25,10 @@ void session_describe_gpu(struct reader *reader, struct buffer *text)
 {
     SQL_ROWS rows = SQL_QUERY(
         &reader->sql,
-        "SELECT count(*), iif(detail IS NULL, 'collected', 'not collected: ' || detail) FROM"
-        " (SELECT CASE WHEN state IS NULL THEN 'CUDA was loaded, but the collector was not; launch"
+        "SELECT count(*), iif(state IN ('collecting', 'finished') OR detail IS NULL,"
+        " 'collected' || coalesce(', but ' || detail, ''), 'not collected: ' || detail) FROM"
+        " (SELECT state, CASE WHEN state IS NULL THEN 'CUDA was loaded, but the collector was not; "
+        "launch"
         " with `profctl run` or `profctl env`' WHEN state = 'off' THEN 'PROFD_GPU is off'"
         " WHEN state = 'idle' AND NOT EXISTS (SELECT 1 FROM main.chunks WHERE kind = ?)"
         " THEN 'no session asked for it' ELSE detail END AS detail"

@@ -131,14 +131,28 @@ static void change_state(struct writer *writer, struct process_state *process,
     gpu->is_known = true;
 }
 
+/* Each report says so again, and one row covers them all. */
+static bool extend_partial(struct writer *writer, const struct process_state *process,
+                           int64_t start, int64_t end)
+{
+    return SQL_INT(&writer->sql, 0,
+                   "UPDATE losses SET dur = max(dur, ?3 - ts) WHERE reason = 'gpu_partial'"
+                   " AND process_id = ?1 AND ts <= ?3 AND ts + dur >= ?2 RETURNING 1",
+                   sql_int(process->id), sql_int(start), sql_int(MIN(end, writer->stop_ts)));
+}
+
 static void record_losses(struct writer *writer, const struct process_state *process,
                           const Profd__Gpu *report)
 {
-    static const char *const reasons[] = {"gpu_dropped", "gpu_untimed", "gpu_overflow"};
+    static const char *const reasons[] = {"gpu_dropped", "gpu_untimed", "gpu_overflow",
+                                          "gpu_unreadable", "gpu_partial"};
     for (size_t index = 0; index < report->n_losses; index++) {
         const Profd__GpuLoss *loss = report->losses[index];
         int64_t start = (int64_t)loss->start + writer->work.shift;
         int64_t end = (int64_t)loss->end + writer->work.shift;
+        if (loss->reason == PROFD__GPU_LOSS_REASON__GPU_PARTIAL &&
+            extend_partial(writer, process, start, end))
+            continue;
         /* They are only known to be lost some time after, such as in the flush that stops a
          * session. */
         writer_record_loss(writer, process, reasons[loss->reason], start, MIN(end, writer->stop_ts),

@@ -82,7 +82,24 @@ CUDA_TEST(gpu_refusal, a_lesser_kind_that_fails_is_done_without)
     struct process host = start_after(fake_cupti(cuda), "refuse_kind 49");
     puppet_do(&host, "malloc 1 1; kernel k 5");
     assert_query("SELECT name FROM kernels UNION ALL SELECT pool FROM allocations", "k");
+    assert_contains(profctl("status").output, "CUPTI refused to record allocations");
+    puppet_do(&host, "kernel later 5");
     puppet_finish(&host);
+    profctl("stop", "s");
+    assert_contains(profctl("show", "s").output, "but CUPTI refused to record allocations");
+    assert_query(
+        "SELECT reason, events, ts + dur > (SELECT max(launch_ts) FROM kernels) FROM losses",
+        "gpu_partial,,1");
+}
+
+CUDA_TEST(gpu_refusal, a_tool_that_runs_without_subscribing_keeps_cupti)
+{
+    struct process host = gpu_host_start(cuda);
+    int64_t kinds = puppet_do(&host, "rival_clock; rival_buffers; ask kinds");
+    profctl("start", "s");
+    cr_assert_eq(puppet_do(&host, "kernel theirs 5; ask subscribed"), 0);
+    cr_assert_eq(puppet_do(&host, "ask kinds"), kinds);
+    assert_explained(&host, "held", "another tool holds CUPTI");
 }
 
 static void check_takeover(int cuda, const char *commands)

@@ -44,6 +44,14 @@ Test(job_environment, no_gpu_leaves_the_cupti_collector_out)
     }
 }
 
+Test(job_environment, a_mistyped_gpu_level_is_pointed_out)
+{
+    setenv("PROFD_GPU", "devise", 1);
+    assert_contains(profctl("env").errors, "PROFD_GPU=devise is not off, device or full");
+    setenv("PROFD_GPU", "device", 1);
+    cr_assert_null(strstr(profctl("env").errors, "PROFD_GPU"));
+}
+
 Test(job_environment, another_tool_s_injection_is_left_alone)
 {
     const char *program = install_in("all", "nvtx cupti");

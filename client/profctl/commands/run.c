@@ -131,7 +131,9 @@ static int stop_session(const struct arguments *arguments, const char *name, int
     int status = session_stop_and_report(&link, name, &facts);
     if (facts.processes == 0)
         say("no process sent events; to be recorded, a program must call libprofd (see profd.h), "
-            "create a thread, or use CUDA or NVTX");
+            "create a thread, or use %s",
+            option_value(arguments, OPTION_NO_GPU) ? "NVTX, as --no-gpu was given"
+                                                   : "CUDA or NVTX");
     return status;
 }
 

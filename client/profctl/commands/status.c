@@ -42,7 +42,9 @@ static void append_gpu(struct buffer *lines, const Profd__Status *status)
         if (!cause[0] || string_table_intern(&told, text_of(cause)) != (int)count)
             continue;
         AUTO_BUFFER line = {0};
-        buffer_printf(&line, "no data from pid %u: %s", process->pid, cause);
+        buffer_printf(&line, "%s data from pid %u: %s",
+                      strcmp(process->gpu, "collecting") == 0 ? "only some" : "no", process->pid,
+                      cause);
         append_line(lines, "gpu:", buffer_string(&line));
     }
     if (collecting > 0)
