@@ -20,8 +20,8 @@ struct save_work {
     struct save_time from;
     struct save_time to;
     int64_t complete_until; /* 0 if the source was not flushed */
+    int64_t stored_until;   /* how far it reaches, if it is behind */
     bool is_source_behind;  /* that flush could not be written */
-    int64_t stored_until;   /* then, how far it reaches */
     bool has_steps;
     int64_t first_step;
     int64_t last_step;
