@@ -1,6 +1,6 @@
 /* Pairs the begins and ends of async spans. Those that share a name and an id nest: while a span
  * is open, its `value` is 1 more than the index of the one that it hides. */
-#include "schema/writer/state.h"
+#include "schema/writer/chunks.h"
 
 enum {
     MAX_OPEN_SPANS = CHUNK_MAX_EVENTS / 2

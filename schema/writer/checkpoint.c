@@ -1,5 +1,5 @@
 /* A copy of a process's live blocks in the file, from which a writer can start over. */
-#include "schema/writer/state.h"
+#include "schema/writer/chunks.h"
 
 /* A copy is made once the chunks since the last are many, and outweigh it. */
 enum {

@@ -1,5 +1,5 @@
 /* The writer's ways to and from chunks. */
-#include "schema/writer/state.h"
+#include "schema/writer/chunks.h"
 
 void chunks_insert(struct writer *writer, const struct chunk_lane *lane,
                    const struct event_list *list, bool is_loose)

@@ -1,6 +1,8 @@
 /* A rolling session's oldest detail becomes outline, and its oldest outline goes. */
 #include "schema/writer/upkeep.h"
 
+#include "schema/writer/chunks.h"
+
 enum {
     /* The outline expires in about this many parts, by its time and by its size. */
     OUTLINE_PARTS = 64,

@@ -1,5 +1,5 @@
 /* GPU records become events, in a list for each stream and each calling thread. */
-#include "schema/writer/state.h"
+#include "schema/writer/chunks.h"
 
 #include "common/json.h"
 #include "common/utf8.h"

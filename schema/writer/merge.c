@@ -2,6 +2,8 @@
  * as a fast producer's. */
 #include "schema/writer/upkeep.h"
 
+#include "schema/writer/chunks.h"
+
 enum {
     MERGED_EVENTS = CHUNK_EVENTS / 2, /* a merged chunk with this many is left alone */
     LANES_PER_STEP = 32,

@@ -1,5 +1,5 @@
 /* Events of no length. They are taken in time order across threads, as many answer each other. */
-#include "schema/writer/state.h"
+#include "schema/writer/chunks.h"
 
 /* A counter that was set while the session was not recording. */
 struct held_counter {

@@ -1,5 +1,5 @@
 /* Rebuilds the writer's state from the file, after a restart or a failed commit. */
-#include "schema/writer/state.h"
+#include "schema/writer/chunks.h"
 
 static void load_open(struct writer *writer, const struct process_state *process, int64_t thread_id,
                       enum event_kind kind, struct event_list *list)

@@ -1,5 +1,5 @@
 /* A session's threads and their spans. */
-#include "schema/writer/state.h"
+#include "schema/writer/chunks.h"
 
 #include "common/utf8.h"
 

@@ -1,5 +1,5 @@
 /* The streams that a session follows, and the processes that they belong to. */
-#include "schema/writer/state.h"
+#include "schema/writer/chunks.h"
 
 #include <signal.h>
 

@@ -5,16 +5,6 @@
 
 TestSuite(fault_disk, .init = sandbox_enter, .fini = small_disk_leave);
 
-static struct process start_recorded_job(void)
-{
-    setenv("PROFD_BLOCK", "1", 1);
-    profctl("start", "s");
-    struct process job = serial_job_start(2, 0);
-    puppet_do(&job, "emit 100");
-    serial_job_settle(&job);
-    return job;
-}
-
 /* Empty if there is none. */
 static const char *error_in_status(void)
 {
@@ -52,7 +42,7 @@ Test(fault_disk, a_full_disk_is_named_its_loss_counted_and_recording_resumes)
 {
     small_disk_mount("sessions", 32 * MIB);
     daemon_start();
-    struct process job = start_recorded_job();
+    struct process job = serial_job_start_recorded();
     small_disk_fill();
     wait_until(emits_into_an_error(&job));
     const char *error = error_in_status();
@@ -73,7 +63,7 @@ Test(fault_disk, a_session_that_cannot_be_created_leaves_nothing_behind)
     cr_assert_eq(run(PROFCTL("start", "s")).status, 1);
     cr_assert_null(strstr(run_ok(WORDS("ls", "sessions")).output, "s.db"));
     small_disk_free();
-    struct process job = start_recorded_job();
+    struct process job = serial_job_start_recorded();
     cr_assert_eq(check_recording_resumes(&job), 0);
     daemon_stop();
 }
@@ -95,7 +85,7 @@ static void fail_each_in_turn(struct process *job, atomic_llong *calls, atomic_l
 Test(fault_disk, the_daemon_outlives_the_failure_of_any_write_for_a_batch)
 {
     struct faults *faults = daemon_start_with_shim();
-    struct process job = start_recorded_job();
+    struct process job = serial_job_start_recorded();
     fail_each_in_turn(&job, &faults->writes, &faults->failing_write);
     cr_assert_gt(check_recording_resumes(&job), 0);
 }
@@ -105,7 +95,7 @@ Test(fault_disk, the_daemon_outlives_the_failure_of_any_allocation_for_a_batch)
     if (IS_SANITIZED)
         SKIP_TEST("a sanitizer's malloc cannot be replaced");
     struct faults *faults = daemon_start_with_shim();
-    struct process job = start_recorded_job();
+    struct process job = serial_job_start_recorded();
     fail_each_in_turn(&job, &faults->allocations, &faults->failing_allocation);
     cr_assert_gt(check_recording_resumes(&job), 0);
 }

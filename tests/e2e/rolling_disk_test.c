@@ -97,16 +97,6 @@ Test(rolling_disk, triggered_sessions_go_oldest_first_and_a_user_s_session_never
     cr_assert_eq(access("sessions/other", F_OK), 0);
 }
 
-static struct process start_recorded_job(void)
-{
-    setenv("PROFD_BLOCK", "1", 1);
-    profctl("start", "s");
-    struct process job = serial_job_start(2, 0);
-    puppet_do(&job, "emit 100");
-    serial_job_settle(&job);
-    return job;
-}
-
 static bool has_error_after_a_flush(struct process *job)
 {
     puppet_do(job, "flush 60000");
@@ -135,7 +125,7 @@ Test(rolling_disk, at_the_floor_a_user_s_session_counts_its_loss_and_then_resume
 {
     small_disk_mount("sessions", 32 * MIB);
     daemon_start_service(NO_SAMPLING NO_RECENT "[disk]\nmin_free = 16M\n");
-    struct process job = start_recorded_job();
+    struct process job = serial_job_start_recorded();
     take_room("sessions/other", 20 * MIB);
     check_loss_for_want_of_space(&job);
 }
@@ -144,7 +134,7 @@ Test(rolling_disk, at_the_folder_s_budget_it_does_the_same)
 {
 #define SMALL_FOLDER NO_SAMPLING NO_RECENT "[disk]\nmin_free = 0\nmax_size = 4M\n"
     daemon_start_service(SMALL_FOLDER);
-    struct process job = start_recorded_job();
+    struct process job = serial_job_start_recorded();
     take_room("sessions/other", 4 * MIB);
     reload_with(SMALL_FOLDER);
     check_loss_for_want_of_space(&job);
@@ -154,7 +144,7 @@ Test(rolling_disk, a_daemon_that_starts_on_a_full_disk_resumes_once_there_is_roo
 {
     small_disk_mount("sessions", 32 * MIB);
     daemon_start();
-    struct process job = start_recorded_job();
+    struct process job = serial_job_start_recorded();
     daemon_kill();
     small_disk_fill();
     daemon_start();

@@ -14,10 +14,9 @@ static char folder[] = "/tmp/profd-test-XXXXXX";
 
 static void forget_launcher_variables(void)
 {
-    static const char *const prefixes[] = {
-        "PROFD_",         "SLURM_",         "OMPI_",       "PMI",
-        "TORCHELASTIC_",  "RANK=",          "LOCAL_RANK=", "WORLD_SIZE=",
-        "NVTX_INJECTION", "CUDA_", "LD_PRELOAD=", "OMP_"};
+    static const char *const prefixes[] = {"PROFD_",         "SLURM_", "OMPI_",       "PMI",
+                                           "TORCHELASTIC_",  "RANK=",  "LOCAL_RANK=", "WORLD_SIZE=",
+                                           "NVTX_INJECTION", "CUDA_",  "LD_PRELOAD=", "OMP_"};
     for (size_t index = 0; environ[index];) {
         const char *variable = environ[index];
         bool is_unwanted = false;

@@ -46,3 +46,13 @@ int64_t assert_accounted_for(const char *condition, int64_t emitted)
     assert_query("PRAGMA integrity_check", "ok");
     return lost;
 }
+
+struct process serial_job_start_recorded(void)
+{
+    setenv("PROFD_BLOCK", "1", 1);
+    profctl("start", "s");
+    struct process job = serial_job_start(2, 0);
+    puppet_do(&job, "emit 100");
+    serial_job_settle(&job);
+    return job;
+}

@@ -26,3 +26,6 @@ int64_t assert_accounted_for(const char *condition, int64_t emitted);
 
 #define WITH_PID(pid) format("pid = %d", pid)
 #define ANY_PROCESS "true"
+
+/* Starts the session "s", and a job that drops nothing and has had its first spans stored. */
+struct process serial_job_start_recorded(void);
