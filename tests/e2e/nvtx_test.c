@@ -245,6 +245,8 @@ Test(nvtx, a_session_that_starts_later_sees_open_ranges_and_names)
 
 Test(nvtx, a_forked_child_may_pop_what_its_parent_pushed)
 {
+    /* In a child, LeakSanitizer complains that it cannot stop the parent's other threads. */
+    setenv("LSAN_OPTIONS", "detect_leaks=0", 1);
     profctl("start", "s");
     struct process puppet = start_puppet();
     cr_assert_eq(puppet_do(&puppet, "begin a; push - B; fork; push - B"), 1);
