@@ -255,7 +255,7 @@ bool batch_is_urgent(struct text body)
 {
     struct byte_reader input = byte_reader_of(body);
     struct field field = {0};
-    if (!read_field(&input, &profd__to_daemon__descriptor, &field))
+    if (!read_field(&input, &profd__to_daemon__descriptor, &field) || field.bytes.size == 0)
         return false;
     input = byte_reader_of(field.bytes);
     for (int count = 0; count < FIELD_COMMIT_NOW; count++) {

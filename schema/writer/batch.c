@@ -171,6 +171,8 @@ _Static_assert((int)ARG_INT == PROFD__ARG_TYPE__INT && (int)ARG_DOUBLE == PROFD_
 
 void batch_add_args(struct writer *writer, struct event_list *list, struct arg_chain chain)
 {
+    if (chain.first == 0)
+        return;
     struct batch_work *work = &writer->work;
     size_t bytes_before = list->strings.bytes.size + list->arg_count * sizeof(struct arg);
     const uint32_t *next_arg = work->next_arg + chain.base;

@@ -2,11 +2,12 @@
 
 #include "proto/batch_builder.h"
 #include "proto/batch_check.h"
+#include "proto/gpu_details.h"
 #include "tests/fuzz/fuzz.h"
 
 static void add_points(struct batch_builder *builder, int64_t time, uint32_t name)
 {
-    for (Profd__PointKind kind = 0; kind <= PROFD__POINT_KIND__ERROR; kind++) {
+    for (Profd__PointKind kind = 0; kind <= PROFD__POINT_KIND__THREAD_START; kind++) {
         struct batch_point point = {.kind = kind,
                                     .time = time + kind,
                                     .span_plus_one = 1,
@@ -35,6 +36,60 @@ static void add_thread(struct batch_builder *builder, int64_t start)
     batch_builder_close_thread(builder, &(struct thread_identity){.serial = 1, .tid = 100}, 0);
 }
 
+/* A record of each kind. The next call reuses its memory. */
+static Profd__Gpu *gpu_report(int64_t start)
+{
+    enum {
+        RECORDS = PROFD__GPU_KIND__GPU_FREE + 1
+    };
+    static uint8_t kinds[RECORDS];
+    static int64_t starts[RECORDS];
+    static uint64_t large[RECORDS * KERNEL_DETAILS];
+    static int32_t correlations[RECORDS] = {1};
+    static uint32_t ones[RECORDS];
+    static uint32_t tids[RECORDS];
+    static int64_t latencies[RECORDS] = {2};
+    static ProtobufCBinaryData strings[2];
+    static Profd__GpuDevice device = PROFD__GPU_DEVICE__INIT;
+    static Profd__GpuDevice *devices[] = {&device};
+    static Profd__GpuLoss loss = PROFD__GPU_LOSS__INIT;
+    static Profd__GpuLoss *losses[] = {&loss};
+    static Profd__Gpu gpu;
+    profd__gpu__init(&gpu);
+    for (unsigned kind = 0; kind < RECORDS; kind++) {
+        kinds[kind] = (uint8_t)kind;
+        starts[kind] = kind == 0 ? start + 12 : 4;
+        ones[kind] = 1;
+        tids[kind] = 100 + kind % 2;
+        gpu.n_details += gpu_detail_count(kind);
+        gpu.n_device += gpu_kind_is_work(kind);
+    }
+    for (size_t index = 0; index < COUNT_OF(large); index++)
+        large[index] = 3;
+    strings[0] = bytes_of_text(text_of("cudaLaunchKernel"));
+    strings[1] = bytes_of_text(text_of("gemm"));
+    device.number = 1;
+    device.uuid = "GPU-1";
+    loss.start = loss.end = (uint64_t)start;
+    gpu.state = PROFD__GPU_STATE__GPU_COLLECTING;
+    gpu.until = (uint64_t)start + 100;
+    gpu.kind = (ProtobufCBinaryData){RECORDS, kinds};
+    gpu.n_start = gpu.n_duration = gpu.n_name = gpu.n_correlation = gpu.n_tid = RECORDS;
+    gpu.n_stream = gpu.n_launch_name = gpu.n_launch_latency = gpu.n_launch_duration = gpu.n_device;
+    gpu.start = starts;
+    gpu.duration = gpu.details = gpu.launch_duration = large;
+    gpu.name = gpu.device = gpu.stream = gpu.launch_name = ones;
+    gpu.correlation = correlations;
+    gpu.tid = tids;
+    gpu.launch_latency = latencies;
+    gpu.strings = strings;
+    gpu.n_strings = COUNT_OF(strings);
+    gpu.devices = devices;
+    gpu.losses = losses;
+    gpu.n_devices = gpu.n_losses = 1;
+    return &gpu;
+}
+
 void sample_batch_append(struct buffer *frames, uint64_t sequence)
 {
     int64_t start = (int64_t)sequence * SAMPLE_BATCH_PERIOD;
@@ -48,6 +103,7 @@ void sample_batch_append(struct buffer *frames, uint64_t sequence)
     message.batch = batch_builder_finish(builder);
     message.batch->sequence = sequence;
     message.batch->until = (uint64_t)start + SAMPLE_BATCH_PERIOD;
+    message.batch->gpu = sequence == 3 ? NULL : gpu_report(start);
     message.batch->commit_now = sequence % 2 == 1;
     REQUIRE(!batch_check(message.batch, FUZZ_NOW));
     REQUIRE(frame_append(frames, &message.base) == 0);
