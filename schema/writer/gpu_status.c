@@ -122,8 +122,10 @@ static void change_state(struct writer *writer, struct process_state *process,
     if (!was_collecting || since - gpu->until_ts > USUAL_START_DELAY)
         record_gap(writer, process, since);
     bool was_silent = !gpu->is_known || !gap_in(gpu->state);
+    /* A session's start waits for the processes that are there, but nothing waits for a new one. */
+    int64_t excused = process->first_ts > writer->start_ts ? 0 : USUAL_START_DELAY;
     if (report->state == PROFD__GPU_STATE__GPU_COLLECTING && was_silent && writer->wants_gpu &&
-        report->since != 0 && since > process->first_ts + USUAL_START_DELAY)
+        report->since != 0 && since > process->first_ts + excused)
         writer_record_loss(writer, process, "gpu_late",
                            gpu->is_known ? gpu->until_ts : process->first_ts, since, 0);
     gpu->until_ts = gpu->is_known ? MAX(gpu->until_ts, since) : since;

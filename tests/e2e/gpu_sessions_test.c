@@ -34,6 +34,23 @@ CUDA_TEST(gpu_sessions, cupti_is_left_alone_until_a_session_starts_and_rests_aft
     puppet_finish(&host);
 }
 
+CUDA_TEST(gpu_sessions, a_job_does_not_wait_for_a_frozen_daemon_and_its_late_start_is_shown)
+{
+    daemon_start();
+    profctl("start", "s");
+    process_freeze(&daemon_process);
+    struct process host = gpu_host_load(fake_cupti(cuda));
+    cr_assert_eq(puppet_do(&host, "cold_init"), 1);
+    puppet_do(&host, "kernel missed 5");
+    kill(daemon_process.pid, SIGCONT);
+    wait_until(strcmp(query_in("s", "SELECT state FROM gpu_status"), "collecting") == 0);
+    puppet_do(&host, "kernel seen 5");
+    puppet_finish(&host);
+    profctl("stop");
+    assert_query(KERNEL_NAMES, "seen");
+    assert_query("SELECT count(*) > 0 FROM losses WHERE reason = 'gpu_late'", "1");
+}
+
 CUDA_TEST(gpu_sessions, a_job_without_a_daemon_runs_untouched)
 {
     struct process host = gpu_host_start(cuda);

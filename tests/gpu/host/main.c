@@ -160,8 +160,17 @@ static int64_t ask(void)
     return cupti()->ask(word());
 }
 
+/* The collector waits only a moment for the daemon's word, and a busy machine can take longer. */
+static int64_t connect_and_initialize(void)
+{
+    if (getenv("CUDA_INJECTION64_PATH"))
+        profd_flush(20000);
+    return initialize();
+}
+
 static const struct command program_commands[] = {
-    {"init", initialize},
+    {"init", connect_and_initialize},
+    {"cold_init", initialize},
     {"repeat", repeat},
     {"threads", run_threads},
     {"fork", fork_child},
