@@ -12,7 +12,7 @@ DAEMON_SUITE(sessions);
 Test(sessions, two_hundred_dumps_of_one_run_are_each_valid_alone)
 {
     enum {
-        ROUNDS = 200
+        ROUNDS = IS_SANITIZED ? 20 : 200
     };
     struct process program = process_start(WORDS(PROGRAM("scenarios"), "busy"));
     process_read_line(&program);

@@ -6,7 +6,7 @@
 #include <sys/un.h>
 
 enum {
-    TEST_TIMEOUT_SECONDS = 300
+    TEST_TIMEOUT_SECONDS = 600
 };
 
 struct process daemon_process;

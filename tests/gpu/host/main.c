@@ -263,3 +263,11 @@ int main(int count, char **arguments)
     }
     return 0;
 }
+
+#ifdef __SANITIZE_THREAD__
+/* The loader guards a module's name with a lock that ThreadSanitizer cannot see. */
+const char *__tsan_default_suppressions(void)
+{
+    return "race:dl_iterate_phdr_cb\n";
+}
+#endif
