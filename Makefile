@@ -2,6 +2,8 @@
 # make install    honours PREFIX and DESTDIR
 # make demo       records the example program and exports its traces
 # make test       runs the tests; SANITIZE=address or SANITIZE=thread for a checked build
+# make test-frameworks   builds the wheel, and tests it with PyTorch, which it installs
+# make wheel      builds the Python package into build/wheel
 # make test-gpu   checks recordings of a real CUDA program; without a GPU, only compiles it
 # make fuzz       runs each fuzzer for FUZZ_SECONDS
 # make bench      measures profd beside the floor and its peers, and the service under load

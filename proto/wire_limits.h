@@ -11,6 +11,8 @@ enum {
     MAX_STRING_SIZE = 64 << 10,
     MAX_SPAN_DEPTH = 1024,
     MAX_EVENT_ARGS = 64,
+    MAX_PROPERTIES = 32,
+    MAX_PROPERTY_SIZE = 1023,
 };
 
 /* Over 70 years, and small enough that sums of two or three times cannot overflow. */

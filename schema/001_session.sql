@@ -40,7 +40,8 @@ CREATE TABLE processes (
     end_ts INTEGER,
     end_reason TEXT,
     identity TEXT UNIQUE,
-    used_ts INTEGER -- nothing later refers to it; NULL while the session follows it
+    used_ts INTEGER, -- nothing later refers to it; NULL while the session follows it
+    properties TEXT NOT NULL DEFAULT '{}'
 );
 
 CREATE INDEX processes_by_use ON processes (used_ts);

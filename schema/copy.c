@@ -107,7 +107,7 @@ static void copy_process(struct copy *copy, int64_t id)
     const struct selection *window = &copy->reader->selection;
     COPY_ROWS(copy,
               "INSERT INTO processes VALUES"
-              " (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+              " (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
               "SELECT * FROM main.processes WHERE process_id = ?", sql_int(id));
     COPY_ROWS(copy, "INSERT INTO gpu_status VALUES (?, ?, ?, ?, ?, NULL)",
               "SELECT process_id, pid, state, detail, until_ts FROM main.gpu_status"

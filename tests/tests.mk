@@ -74,11 +74,13 @@ run-tests: test-programs
 	$(BUILD)/run-tests --jobs $(JOBS) $(if $(FILTER),--filter '$(FILTER)') $(TEST_FLAGS)
 
 test:
-	@scripts/packages install build test
+	@scripts/packages install build test python
 	@$(MAKE) --no-print-directory nvidia build/tools/cuda-12/fetched || \
 		$(if $(CI),false,echo "That failed, so the tests that need NVIDIA's files will be skipped")
 	@$(MAKE) --no-print-directory -j$(JOBS) run-tests
+	@$(if $(FILTER),true,$(MAKE) --no-print-directory python-tests)
 
+include tests/python.mk
 include tests/faults.mk
 include tests/service.mk
 include tests/gpu/gpu.mk

@@ -1,9 +1,13 @@
-/* What libprofd offers the NVTX collector beyond profd.h. It is not installed. */
+/* What libprofd offers collectors of ranges, such as NVTX's, beyond profd.h. It is not installed. */
 #pragma once
 
 #include "client/include/profd.h"
 
 #include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
 
 /*
  * A range is a span that profd_end passes over, and that only a pop with its key ends. A key is not
@@ -25,3 +29,7 @@ PROFD_FUNCTION_ void profd_collector_mark(const char *category, const char *name
 
 /* Names any living thread of the process for profd alone: the kernel's name for it stays. */
 PROFD_FUNCTION_ void profd_collector_name_thread(uint32_t tid, profd_name_t name);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,6 +1,7 @@
 /* The public calls that emit events, each with its fast path. */
 #include "client/lib/emit.h"
 
+#include "client/include/profd_python.h"
 #include "client/lib/lifecycle.h"
 #include "client/lib/ranges.h"
 #include "client/lib/ring_writer.h"
@@ -293,9 +294,14 @@ void profd_error(const char *message)
 }
 
 /* The header keeps the step for a session that starts in the middle of it. */
-static void emit_step(Profd__PointKind kind, int64_t number)
+static void emit_step(Profd__PointKind kind, int64_t number, bool is_inferred)
 {
-    emit_point(kind, 0, (uint64_t)number, NULL);
+    static bool has_own_steps;
+    if (is_inferred && LOAD_RELAXED(has_own_steps))
+        return;
+    if (!is_inferred)
+        STORE_RELAXED(has_own_steps, true);
+    emit_point(kind, is_inferred, (uint64_t)number, NULL);
     if (!lifecycle_slot(0))
         return;
     struct step_state *step = &shared_memory.header->latest_step;
@@ -306,10 +312,15 @@ static void emit_step(Profd__PointKind kind, int64_t number)
 
 void profd_step(int64_t number)
 {
-    emit_step(PROFD__POINT_KIND__STEP, number);
+    emit_step(PROFD__POINT_KIND__STEP, number, false);
+}
+
+void profd_collector_infer_step(int64_t number)
+{
+    emit_step(PROFD__POINT_KIND__STEP, number, true);
 }
 
 void profd_step_end(void)
 {
-    emit_step(PROFD__POINT_KIND__STEP_END, 0);
+    emit_step(PROFD__POINT_KIND__STEP_END, 0, false);
 }

@@ -1,6 +1,8 @@
 #include "client/lib/lifecycle.h"
 
+#include "client/include/profd_python.h"
 #include "client/lib/births.h"
+#include "client/lib/description.h"
 #include "client/lib/modules.h"
 #include "client/lib/names.h"
 #include "client/lib/ranges.h"
@@ -114,6 +116,7 @@ static void after_fork_in_child(void)
     names_lock();
     sender_drop();
     pthread_setspecific(thread_exit_key, NULL);
+    description_after_fork_in_child();
     births_drop();
     modules_drop();
     slots_drop();
@@ -222,4 +225,27 @@ int profd_flush(int timeout_ms)
     if ((void *)guest.thread == &guest_ignored_thread || !lifecycle_ensure_started())
         return -ENOTCONN;
     return sender_flush(timeout_ms < 0 ? INT64_MAX : monotonic_now() + timeout_ms * MILLISECOND);
+}
+
+bool profd_collector_has_started(void)
+{
+    return LOAD_ACQUIRE(phase) == PHASE_RUNNING;
+}
+
+bool profd_collector_is_recording(void)
+{
+    const struct slot_writer *writer = (const struct slot_writer *)profd_thread_v1;
+    return LOAD_RELAXED(writer->epoch) != 0 || writer == &guest_new_thread;
+}
+
+bool profd_collector_dismiss_thread(void)
+{
+    GUEST_SECTION(guest);
+    return profd_collector_has_started() && sender_dismiss();
+}
+
+void profd_collector_recall_thread(void)
+{
+    GUEST_SECTION(guest);
+    sender_recall();
 }

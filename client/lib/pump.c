@@ -58,6 +58,7 @@ static void say_hello(struct pump *pump)
     stream.is_recording = pump_is_recording(pump);
     stream.region_version = REGION_VERSION;
     stream.is_forked = pump->is_forked;
+    description_add_to_process(pump->process);
     stream.process = pump->process;
     stream.modules = modules_list(&stream.n_modules);
     pump->reported_modules = stream.n_modules;
@@ -77,6 +78,7 @@ static void say_hello(struct pump *pump)
     pump->seen_join_token = 0;
     pump->owes_flushed = false;
     pump->reported_name[0] = '\0';
+    pump->reported_description = 0;
     ring_reader_describe_all(&pump->reader);
     gpu_request_report();
 }
@@ -162,6 +164,7 @@ static void obey_daemon(struct pump *pump)
         pump->seen_join_token = link->join_token;
         pump->reported_modules = 0;
         pump->reported_name[0] = '\0';
+        pump->reported_description = 0;
         gpu_request_report();
     }
     if (link->flush_token != pump->seen_token) {
@@ -178,8 +181,12 @@ static bool add_process_news(struct pump *pump, Profd__Batch *batch, const char 
     batch->modules = modules_list(&count) + pump->reported_modules;
     batch->n_modules = MIN(count - pump->reported_modules, MODULES_PER_BATCH);
     pump->reported_modules += batch->n_modules;
+    if (pump->reported_description != description_version())
+        description_add_to_batch(batch);
+    pump->reported_description = description_version();
+    name = description_name() ? description_name() : name;
     if (name[0] && strcmp(name, pump->reported_name) != 0) {
-        memcpy(pump->reported_name, name, sizeof pump->reported_name);
+        memcpy(pump->reported_name, name, strlen(name) + 1);
         batch->process_name = pump->reported_name;
     }
     return pump->reported_modules == count;
@@ -237,10 +244,11 @@ static bool drain(struct pump *pump)
                       (int64_t)batch->until >= pump->flush_time;
     bool is_due = link_is_open(&pump->link) && now.time >= pump->next_heartbeat;
     batch->commit_now = ends_flush && !pump->is_exiting;
-    /* A frame has room beyond a batch's events for modules or for a report, and not for both. */
-    batch->gpu = batch->n_modules == 0 ? pump->gpu : NULL;
-    if (drained.has_news || ends_flush || is_due || batch->n_modules > 0 ||
-        batch->process_name[0] || batch->gpu)
+    /* A frame has room beyond a batch's events for these or for a report, and not for both. */
+    bool describes_process = batch->n_modules > 0 || batch->n_properties > 0 || batch->rank;
+    batch->gpu = describes_process ? NULL : pump->gpu;
+    if (drained.has_news || ends_flush || is_due || describes_process || batch->process_name[0] ||
+        batch->gpu)
         publish(pump, batch);
     if (batch->gpu) {
         pump->gpu = batch->gpu = NULL;

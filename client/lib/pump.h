@@ -2,6 +2,7 @@
  * waits, and whichever thread holds the sender's lock may run it. */
 #pragma once
 
+#include "client/lib/description.h"
 #include "client/lib/link.h"
 #include "common/procfs.h"
 #include "proto/ring_reader.h"
@@ -17,7 +18,8 @@ struct pump {
     int64_t time_namespace_offset;
     uint32_t last_epoch;
     size_t reported_modules;
-    char reported_name[TASK_NAME_SIZE];
+    char reported_name[MAX_GIVEN_NAME_SIZE + 1];
+    uint64_t reported_description;
     int64_t next_connect;
     int64_t next_heartbeat;
     int64_t next_refresh;

@@ -1,13 +1,22 @@
 #include "client/lib/ranges.h"
 
-#include "client/include/profd_nvtx.h"
+#include "client/include/profd_python.h"
 #include "client/lib/emit.h"
 #include "client/lib/lifecycle.h"
+#include "client/lib/names.h"
 #include "client/lib/ring_writer.h"
 #include "client/lib/shared_memory.h"
 #include "client/lib/slots.h"
 #include "proto/profd.pb-c.h"
 #include "proto/stack_text.h"
+
+/* The latest pops that found no range on their own thread. Writers hold the names' lock. */
+static struct {
+    uint32_t count;
+    struct range pops[1024];
+} strays;
+
+static void take_stray_pops(struct slot_writer *writer);
 
 static inline struct cut_text cut(const char *string)
 {
@@ -49,6 +58,8 @@ static inline struct slot *prepare_push(uint64_t key)
     struct slot *slot = LIKELY(writer->ranges) ? (struct slot *)writer : slot_with_new_ranges();
     if (!slot)
         return NULL;
+    if (UNLIKELY(slot->writer.ranges->seen_strays != LOAD_RELAXED(strays.count)))
+        take_stray_pops(&slot->writer);
     if (UNLIKELY(slot->writer.depth >= MAX_SPAN_DEPTH)) {
         count_loss(slot, PROFD__LOSS_REASON__TOO_DEEP);
         return NULL;
@@ -123,7 +134,8 @@ static NOINLINE void unwind(struct slot *slot, uint32_t bottom)
     }
 }
 
-static NOINLINE void pop_out_of_order(struct slot_writer *writer, uint64_t key)
+/* `ended` is 0 for now. False if the thread has no such range. */
+static NOINLINE bool pop_out_of_order(struct slot_writer *writer, uint64_t key, int64_t ended)
 {
     bool is_under_program = writer->depth > MAX_SPAN_DEPTH;
     for (uint32_t depth = MIN(writer->depth, MAX_SPAN_DEPTH); depth-- > 0;) {
@@ -131,28 +143,78 @@ static NOINLINE void pop_out_of_order(struct slot_writer *writer, uint64_t key)
         is_under_program |= range->key == 0;
         if (range->key != key || range->held_since != 0)
             continue;
-        if (is_under_program)
-            range->held_since = monotonic_now();
-        else
+        range->held_since = is_under_program && ended == 0 ? monotonic_now() : ended;
+        if (!is_under_program)
             unwind((struct slot *)writer, depth);
-        return;
+        return true;
     }
+    return false;
 }
 
-void profd_collector_pop(uint64_t key)
+static inline bool pop(uint64_t key)
 {
     struct slot_writer *writer = (struct slot_writer *)profd_thread_v1;
     struct ranges *ranges = writer->ranges;
     uint32_t top = writer->depth - 1;
     if (!ranges)
-        return;
-    if (UNLIKELY(top >= MAX_SPAN_DEPTH || ranges->at_depth[top].key != key)) {
-        pop_out_of_order(writer, key);
-        return;
-    }
+        return false;
+    if (UNLIKELY(top >= MAX_SPAN_DEPTH || ranges->at_depth[top].key != key))
+        return pop_out_of_order(writer, key, 0);
     ranges->at_depth[top].key = 0;
     ranges->count--;
     emit_end((struct slot *)writer);
+    return true;
+}
+
+void profd_collector_pop(uint64_t key)
+{
+    pop(key);
+}
+
+void profd_collector_pop_anywhere(uint64_t key)
+{
+    if (LIKELY(pop(key)) || (void *)profd_thread_v1 == &guest_ignored_thread)
+        return;
+    GUEST_SECTION(guest);
+    names_lock();
+    struct range *stray = &strays.pops[strays.count % COUNT_OF(strays.pops)];
+    STORE_RELAXED(stray->held_since, monotonic_now());
+    STORE_RELAXED(stray->key, key);
+    STORE_RELEASE(strays.count, strays.count + 1);
+    names_unlock();
+}
+
+/* Each pop is looked at once, and before the thread's next push, so a key may be used again. */
+static NOINLINE void take_stray_pops(struct slot_writer *writer)
+{
+    uint32_t end = LOAD_ACQUIRE(strays.count);
+    uint32_t count = MIN(end - writer->ranges->seen_strays, (uint32_t)COUNT_OF(strays.pops));
+    writer->ranges->seen_strays = end;
+    for (uint32_t place = end - count; place != end && writer->ranges->count > 0; place++) {
+        struct range *stray = &strays.pops[place % COUNT_OF(strays.pops)];
+        pop_out_of_order(writer, LOAD_RELAXED(stray->key), LOAD_RELAXED(stray->held_since));
+    }
+}
+
+bool profd_collector_is_innermost(uint64_t key)
+{
+    const struct slot_writer *writer = (const struct slot_writer *)profd_thread_v1;
+    uint32_t top = writer->depth - 1;
+    return writer->ranges && top < MAX_SPAN_DEPTH && writer->ranges->at_depth[top].key == key;
+}
+
+void profd_collector_lose_args(uint64_t count)
+{
+    struct slot *slot = lifecycle_slot(0);
+    while (slot && count-- > 0)
+        count_loss(slot, PROFD__LOSS_REASON__ARGUMENTS);
+}
+
+void profd_collector_bad_value(void)
+{
+    struct slot *slot = lifecycle_slot(0);
+    if (slot)
+        count_loss(slot, PROFD__LOSS_REASON__BAD_VALUE);
 }
 
 void profd_collector_stray_end(void)

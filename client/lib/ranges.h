@@ -21,6 +21,7 @@ struct range {
 
 struct ranges {
     uint32_t count;
+    uint32_t seen_strays;
     uint32_t limit; /* in place of the writer's, which the program can see */
     struct range at_depth[MAX_SPAN_DEPTH];
 };

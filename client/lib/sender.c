@@ -21,8 +21,15 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* "pump": after modules, before slots */
 
+enum duty {
+    DUTY_WORKING,
+    DUTY_DISMISSED,
+    DUTY_AWAY,
+};
+
 static struct {
     struct pump pump;
+    enum duty duty;
     bool is_asleep;
     bool is_draining;
     bool is_exit_wanted;
@@ -54,7 +61,7 @@ void sender_unlock(void)
 
 bool sender_is_draining(void)
 {
-    return LOAD_RELAXED(sender.is_draining);
+    return LOAD_RELAXED(sender.is_draining) && LOAD_RELAXED(sender.duty) != DUTY_AWAY;
 }
 
 static void close_bell(void)
@@ -173,6 +180,12 @@ static bool program_has_ended(void)
     return others == 1;
 }
 
+static bool change_duty(enum duty from, enum duty to)
+{
+    return __atomic_compare_exchange_n(&sender.duty, &from, to, false, __ATOMIC_ACQ_REL,
+                                       __ATOMIC_ACQUIRE);
+}
+
 static void *run_sender(void *unused)
 {
     profd_thread_v1 = (struct profd_thread *)&guest_ignored_thread;
@@ -198,6 +211,8 @@ static void *run_sender(void *unused)
             prepare_for_exit();
             continue;
         }
+        if (change_duty(DUTY_DISMISSED, DUTY_AWAY))
+            return unused;
         if (has_more)
             continue;
         if (program_has_ended())
@@ -221,6 +236,31 @@ int sender_start(bool is_forked)
     renew_bell();
     sender.is_draining = link_is_open(&sender.pump.link);
     return guest_start_thread(run_sender);
+}
+
+static int64_t count_threads(void)
+{
+    struct process_status status;
+    return procfs_process_status(0, &status) == 0 ? status.thread_count : 0;
+}
+
+bool sender_dismiss(void)
+{
+    if (count_threads() != 2 || !change_duty(DUTY_WORKING, DUTY_DISMISSED))
+        return false;
+    ring_bell();
+    int64_t deadline = monotonic_now() + EXIT_PATIENCE;
+    while (count_threads() == 2 && monotonic_now() < deadline)
+        sleep_for(50 * MICROSECOND);
+    return true;
+}
+
+void sender_recall(void)
+{
+    if (change_duty(DUTY_DISMISSED, DUTY_WORKING) || !change_duty(DUTY_AWAY, DUTY_WORKING))
+        return;
+    if (guest_start_thread(run_sender) < 0)
+        STORE_RELEASE(sender.duty, DUTY_AWAY);
 }
 
 void sender_drop(void)
@@ -316,7 +356,8 @@ void sender_at_exit(void)
     struct region_header *header = shared_memory.header;
     /* The work is the sender's: exit may have been called by a signal handler, on a thread that
      * holds malloc's lock or one of ours. */
-    if (LOAD_ACQUIRE(header->epoch) != 0 && !LOAD_ACQUIRE(sender.has_ended)) {
+    if (LOAD_ACQUIRE(header->epoch) != 0 && !LOAD_ACQUIRE(sender.has_ended) &&
+ LOAD_ACQUIRE(sender.duty) != DUTY_AWAY) {
         int64_t deadline = monotonic_now() + EXIT_PATIENCE;
         STORE_RELEASE(sender.is_exit_wanted, true);
         ring_bell();

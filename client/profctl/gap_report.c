@@ -3,6 +3,10 @@
 #include "client/profctl/messages.h"
 #include "common/units.h"
 
+enum {
+    MOST_COLLECTOR_GAPS = 8
+};
+
 static const char *explain(const char *reason)
 {
     static const char *const explanations[][2] = {
@@ -11,6 +15,7 @@ static const char *explain(const char *reason)
         {"too_deep", "spans were nested over 1,024 deep; look for a begin without an end"},
         {"unmatched_end", "an end had no begin"},
         {"arguments", "arguments had no span, no room, or were over 64 to an event"},
+        {"bad_value", "a counter, a step, an id or an address was not a number"},
         {"name_overflow", "the table of names was full; use profd_begin_text for one-off names"},
         {"no_ring", "a thread could not get a ring: over 4,096 threads, or no memory"},
         {"too_many_open", "too many blocks, async spans or threads were live at once"},
@@ -95,9 +100,32 @@ void gaps_report(const struct gap *gaps, size_t count)
     }
 }
 
+void gaps_find_in_collectors(struct reader *reader, struct string_table *sentences)
+{
+    SQL_ROWS rows = SQL_QUERY(&reader->sql,
+                              "SELECT process_id, value FROM main.processes, json_each(iif("
+                              "json_valid(properties), properties, '{}')) WHERE key GLOB 'missing_*'"
+ " AND value <> ''");
+    while (sentences->count < MOST_COLLECTOR_GAPS && sql_next(&reader->sql, rows)) {
+        if (selection_has_process(&reader->selection, sqlite3_column_int64(rows, 0)))
+            string_table_intern(sentences, sql_column_text(rows, 1));
+    }
+}
+
+void gaps_report_collectors(struct reader *reader)
+{
+    CLEANUP(string_table_free) struct string_table sentences = {0};
+    gaps_find_in_collectors(reader, &sentences);
+    for (uint32_t index = 0; index < sentences.count; index++) {
+        struct text sentence = string_table_get(&sentences, index);
+        say("missing (collector): %.*s", (int)sentence.size, sentence.data);
+    }
+}
+
 void gaps_report_for(struct reader *reader)
 {
     size_t count = 0;
     AUTO_FREE struct gap *gaps = gaps_find(reader, &count);
     gaps_report(gaps, count);
+    gaps_report_collectors(reader);
 }

@@ -116,12 +116,57 @@ static void check_gpu_setting(void)
         say("PROFD_GPU=%s is not off, device or full, and is ignored", value);
 }
 
+bool job_torch_setting_is_valid(const char *source, const char *text)
+{
+    static const char *const known[] = {"on", "off", "shapes", "memory"};
+    for (const char *word = text; word; word = strchr(word, ',') ? strchr(word, ',') + 1 : NULL) {
+        struct text wanted = {word, strcspn(word, ",")};
+        bool is_known = false;
+        for (size_t index = 0; index < COUNT_OF(known); index++)
+            is_known |= text_equal(wanted, text_of(known[index]));
+        if (!is_known) {
+            say("%s has '%.*s', which is not on, off, shapes or memory", source, (int)wanted.size,
+                word);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool list_has(const char *list, const char *entry)
+{
+    for (const char *at = list; at && (at = strstr(at, entry)); at++) {
+        if ((at == list || at[-1] == ':') && strchr(":", at[strlen(entry)]))
+            return true;
+    }
+    return false;
+}
+
+/* PyTorch runs the entry point in that folder as it is imported, and the folder has nothing else. */
+static void add_torch(struct job_environment *environment, const struct job_settings *settings)
+{
+    const char *setting = settings->torch;
+    const char *inherited = environment_value("PROFD_TORCH");
+    if (!setting && inherited && !job_torch_setting_is_valid("PROFD_TORCH", inherited))
+        say_more("that word is ignored");
+    setting = setting ? setting : inherited ? inherited : "on";
+    AUTO_BUFFER path = {0};
+    if (!find_collector(environment, &path, "autoload"))
+        return;
+    add_variable(environment, "PROFD_TORCH", setting);
+    const char *folder = buffer_string(&path);
+    const char *folders = environment_value("PYTHONPATH");
+    if (strcmp(setting, "off") != 0 && !strchr(folder, ':') && !settings->is_for_image)
+        add_joined(environment, "PYTHONPATH", folders, list_has(folders, folder) ? NULL : folder);
+}
+
 int job_environment_build(struct job_environment *environment, const struct job_settings *settings)
 {
     add_socket(environment, settings->socket);
     if (settings->job)
         add_variable(environment, "PROFD_JOB", settings->job);
     add_preload(environment);
+    add_torch(environment, settings);
     check_gpu_setting();
     add_injection(environment, "NVTX_INJECTION64_PATH", "libprofd_nvtx.so", "NVTX ranges");
     if (settings->is_without_gpu)

@@ -30,6 +30,7 @@ static const struct {
                         false},
     [OPTION_NO_GPU] = {"no-gpu", "", "leave CUPTI to another tool, such as torch.profiler", 0,
                        false},
+    [OPTION_TORCH] = {"torch", "WHAT", "of PyTorch: on (the default), off, shapes or memory; or a list", 0, false},
     [OPTION_AT] = {"at", "TIME", "the moment to show (default: now)", 0, false},
     [OPTION_SORT] = {"sort", "COLUMN", "the column to order by (default: total)", 0, false},
     [OPTION_LIMIT] = {"limit", "N", "show only the first N rows", 0, false},

@@ -18,6 +18,7 @@ enum option {
     OPTION_MAX_SIZE,
     OPTION_OUTLINE,
     OPTION_NO_GPU,
+    OPTION_TORCH,
     OPTION_AT,
     OPTION_SORT,
     OPTION_LIMIT,

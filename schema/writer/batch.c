@@ -241,6 +241,7 @@ static void record_reported_losses(struct writer *writer, struct process_state *
         [PROFD__LOSS_REASON__DAMAGED] = {"damaged", true},
         [PROFD__LOSS_REASON__UNORDERED] = {"unordered", true},
         [PROFD__LOSS_REASON__THREADS] = {"threads", false},
+        [PROFD__LOSS_REASON__BAD_VALUE] = {"bad_value", false},
         {"other", true},
     };
     const struct batch_work *work = &writer->work;
@@ -265,8 +266,7 @@ static void add_process_news(struct writer *writer, struct process_state *proces
     const struct batch_work *work = &writer->work;
     const Profd__Batch *batch = work->batch;
     process_row_add_modules(writer, process, batch->modules, batch->n_modules, work->shift);
-    if (batch->process_name[0])
-        process_row_rename(writer, process, batch->process_name);
+    process_row_update(writer, process, batch);
     const Profd__Step *step = batch->open_step;
     if (step && (int64_t)step->start + work->shift > process->step.ts &&
         !(process->step.is_open && process->step.number == step->number))

@@ -1,4 +1,4 @@
-/* The rows that say what a process is, from what its Hello claims. */
+/* The rows that say what a process is, from what its Hello and its batches claim. */
 #include "schema/writer/state.h"
 
 #include "common/json.h"
@@ -64,6 +64,26 @@ static void append_environment(struct buffer *json, const Profd__Process *proces
     buffer_append_byte(json, '}');
 }
 
+/* A message has all of a stream's properties, so that what is stored stays bounded. */
+static void set_properties(struct sql *sql, int64_t id, Profd__Property *const *properties,
+                           size_t count)
+{
+    if (count == 0)
+        return;
+    AUTO_BUFFER json = {0};
+    for (size_t index = 0; index < MIN(count, MAX_PROPERTIES); index++) {
+        const Profd__Property *property = properties[index];
+        buffer_append_byte(&json, index > 0 ? ',' : '{');
+        json_append_string(&json, utf8_cut_string(property->key, MAX_PROPERTY_SIZE).kept);
+        buffer_append_byte(&json, ':');
+        json_append_string(&json, utf8_cut_string(property->value, MAX_PROPERTY_SIZE).kept);
+    }
+    buffer_append_byte(&json, '}');
+    sql_check_memory(sql, !json.failed);
+    SQL_RUN(sql, "UPDATE processes SET properties = ? WHERE process_id = ?",
+            sql_text(buffer_text(&json)), sql_int(id));
+}
+
 int64_t process_row_find_or_add(struct writer *writer, const struct stream_source *source,
                                 int64_t start_ts)
 {
@@ -94,9 +114,8 @@ int64_t process_row_find_or_add(struct writer *writer, const struct stream_sourc
                          "UPDATE processes SET end_ts = NULL, end_reason = NULL, used_ts = NULL"
                          " WHERE identity = ? RETURNING process_id",
                          sql_text(buffer_text(&identity)));
-    if (id != 0)
-        return id;
-    return SQL_INT(
+    if (id == 0)
+        id = SQL_INT(
         sql, 0,
         "INSERT INTO processes (pid, ppid, own_pid, uid, user, name, executable, command, argv,"
         " host, job, rank, local_rank, world_size, attempt, environment, start_ts, last_ts,"
@@ -110,14 +129,26 @@ int64_t process_row_find_or_add(struct writer *writer, const struct stream_sourc
         optional_number(process->local_rank), optional_number(process->world_size),
         optional_number(process->attempt), sql_text(buffer_text(&environment)), sql_int(start_ts),
         sql_int(MAX(start_ts, writer->start_ts)), sql_text(buffer_text(&identity)));
+    set_properties(sql, id, process->properties, process->n_properties);
+    return id;
 }
 
-void process_row_rename(struct writer *writer, const struct process_state *process,
-                        const char *name)
+void process_row_update(struct writer *writer, const struct process_state *process,
+                        const Profd__Batch *batch)
 {
+    struct sql *sql = &writer->sql;
     AUTO_BUFFER storage = {0};
-    SQL_RUN(&writer->sql, "UPDATE processes SET name = ? WHERE process_id = ?",
-            repaired(&writer->sql, &storage, name), sql_int(process->id));
+    if (batch->process_name[0])
+        SQL_RUN(sql, "UPDATE processes SET name = ? WHERE process_id = ?",
+                repaired(sql, &storage, batch->process_name), sql_int(process->id));
+    set_properties(sql, process->id, batch->properties, batch->n_properties);
+    if (batch->rank && SQL_INT(sql, 0,
+                               "UPDATE processes SET rank = ?1, world_size = ?2 WHERE process_id ="
+                               " ?3 AND (rank IS NOT ?1 OR world_size IS NOT ?2) RETURNING 1",
+                               optional_number(batch->rank), optional_number(batch->world_size),
+                               sql_int(process->id)))
+        SQL_RUN(sql, "UPDATE steps SET rank = ? WHERE process_id = ?",
+                optional_number(batch->rank), sql_int(process->id));
 }
 
 void process_row_add_modules(struct writer *writer, const struct process_state *process,

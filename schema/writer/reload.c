@@ -16,13 +16,15 @@ static void load_step(struct writer *writer, struct process_state *process)
 {
     SQL_ROWS row = SQL_QUERY(
         &writer->sql,
-        "SELECT open, step, ts + dur * (NOT open) FROM steps WHERE process_id = ? ORDER BY ts DESC",
+        "SELECT open, step, ts + dur * (NOT open), args = '" INFERRED_STEP_ARGS "'"
+ " FROM steps WHERE process_id = ? ORDER BY ts DESC",
         sql_int(process->id));
     if (!sql_next(&writer->sql, row))
         return;
     process->step.is_open = sqlite3_column_int(row, 0);
     process->step.number = sqlite3_column_int64(row, 1);
     process->step.ts = sqlite3_column_int64(row, 2);
+    process->step.is_inferred = sqlite3_column_int(row, 3);
 }
 
 static struct process_state *load_process(struct writer *writer, sqlite3_stmt *row)

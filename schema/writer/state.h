@@ -96,6 +96,7 @@ struct process_state {
     struct gpu_state gpu;
     struct {
         bool is_open;
+        bool is_inferred;
         int64_t number;
         int64_t ts; /* of the step, or of the gap after it */
     } step;
@@ -329,8 +330,8 @@ void process_free(struct writer *writer, struct process_state *process);
 /* process_row.c */
 int64_t process_row_find_or_add(struct writer *writer, const struct stream_source *source,
                                 int64_t start_ts);
-void process_row_rename(struct writer *writer, const struct process_state *process,
-                        const char *name);
+void process_row_update(struct writer *writer, const struct process_state *process,
+ const Profd__Batch *batch);
 void process_row_add_modules(struct writer *writer, const struct process_state *process,
                              Profd__Module *const *modules, size_t count, int64_t shift);
 
@@ -370,6 +371,8 @@ void points_add_error(struct writer *writer, const struct point *point, const ch
 void points_init(struct process_state *process);
 
 /* steps.c */
+#define INFERRED_STEP_ARGS "{\"inferred\":true}"
+
 void steps_begin(struct writer *writer, struct process_state *process, int64_t number, int64_t ts,
                  struct text args);
 void steps_end(struct writer *writer, struct process_state *process, int64_t ts, bool is_seen);

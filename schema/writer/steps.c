@@ -8,7 +8,13 @@ void steps_begin(struct writer *writer, struct process_state *process, int64_t n
         return;
     /* Two threads may start a step in the same nanosecond, and the time is the row's key. */
     ts = MAX(ts, process->step.ts + process->step.is_open);
+    bool is_inferred = text_equal(args, text_of(INFERRED_STEP_ARGS));
+    if (process->step.is_inferred && !is_inferred)
+        SQL_RUN(&writer->sql,
+                "DELETE FROM steps WHERE process_id = ? AND args = ? AND (open OR step >= ?)",
+                sql_int(process->id), sql_string(INFERRED_STEP_ARGS), sql_int(number));
     steps_end(writer, process, ts, true);
+    process->step.is_inferred = is_inferred;
     process->step.is_open = true;
     process->step.number = number;
     process->step.ts = ts;

@@ -13,10 +13,14 @@ $(BUILD)/bench/work_%: tests/bench/work_%.c $(wildcard tests/bench/*.h) $(SDK)
 	@echo "  CC  $@"
 	@$(CC) $(AS_USER) -I. $< $(BENCH_FLAGS_$*) -o $@
 
+$(BUILD)/bench/empty_context.abi3.so: tests/bench/empty_context.c
+	$(call BUILD_PROGRAM,$(CC) $(WITH_PYTHON_HEADERS) -shared -fPIC,)
+
+bench-programs: $(BUILD)/bench/empty_context.abi3.so $(FRAMEWORKS)/installed
 bench-programs: all $(FAKE_GPU) $(addprefix $(BUILD)/bench/work_,floor profd paced lttng uftrace)
 
 bench:
-	@scripts/packages install build bench
+	@scripts/packages install build bench python
 	@$(MAKE) --no-print-directory nvidia || echo "That failed, so the CUPTI collector is not measured"
 	@$(MAKE) --no-print-directory -j$(JOBS) bench-programs
 	@python3 -B tests/bench/bench.py $(BUILD) $(BENCH_FLAGS)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import gpu
 import load
+import python_job
 from report import print_table, target
 from tools import Lttng, Profd, Recording, Uftrace, call, peak_mib, timed_to_file
 
@@ -134,7 +135,7 @@ def main() -> None:
     parser.add_argument("build", type=Path)
     parser.add_argument("--quick", action="store_true", help="a small trial, to see that it runs")
     parser.add_argument(
-        "--only", choices=("peers", "load", "gpu"), help="one part of the benchmark"
+        "--only", choices=("peers", "load", "gpu", "python"), help="one part of the benchmark"
     )
     options = parser.parse_args()
     build = options.build.resolve()
@@ -144,7 +145,8 @@ def main() -> None:
         profd = Profd(build, scratch)
         if options.only in (None, "peers"):
             report(Bench(build, scratch, spans, rounds, profd))
-        for part, measure in (("load", load.measure), ("gpu", gpu.measure)):
+        parts = {"load": load.measure, "gpu": gpu.measure, "python": python_job.measure}
+        for part, measure in parts.items():
             if options.only in (None, part):
                 rows = measure(profd, options.quick)
                 print_table([("Target", "Measured", "Limit", "Result"), *rows])

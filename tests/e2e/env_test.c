@@ -16,7 +16,8 @@ static const char *own_lines(const char *output)
 {
     const char *kept = "";
     for (const char *line = output, *end = NULL; (end = strchr(line, '\n')); line = end + 1) {
-        if (starts_with(line, "PROFD_") || starts_with(line, "export PROFD_"))
+        const char *name = line + (starts_with(line, "export ") ? strlen("export ") : 0);
+        if (starts_with(name, "PROFD_") && !starts_with(name, "PROFD_TORCH="))
             kept = format("%s%.*s\n", kept, (int)(end - line), line);
     }
     return kept;

@@ -86,9 +86,14 @@ static int print_environment(const struct arguments *arguments)
     int status = option_choice(arguments, OPTION_ENV_FORMAT, "sh|slurm|plain", &format);
     if (status != 0)
         return status;
+    const char *torch = option_value(arguments, OPTION_TORCH);
+    if (!job_torch_setting_is_valid("--torch", torch))
+        return EXIT_USAGE;
     AUTO_BUFFER own_socket = {0};
     struct job_settings settings = {.socket = choose_socket(arguments, &own_socket),
                                     .job = option_value(arguments, OPTION_JOB),
+ .torch = torch,
+ .is_for_image = format == ENV_PLAIN,
                                     .is_without_gpu =
                                         option_value(arguments, OPTION_NO_GPU) != NULL};
     AUTO_JOB_ENVIRONMENT environment = {0};
@@ -113,6 +118,6 @@ const struct command command_env = {
         "file.\n",
     .examples = "  eval \"$(profctl env --job nightly)\" && ./train\n"
                 "  profctl env --format plain > profd.env\n",
-    .options = TAKES(ENV_FORMAT) | TAKES(JOB) | TAKES(NO_GPU),
+    .options = TAKES(ENV_FORMAT) | TAKES(JOB) | TAKES(NO_GPU) | TAKES(TORCH),
     .run = print_environment,
 };

@@ -22,16 +22,15 @@ enum {
 static bool was_interrupted;
 
 /* The token marks the command's descendants even after they have lost their parent. */
-static int pass_on(struct daemon_link *link, const char *token, bool is_without_gpu)
+static int pass_on(const struct job_settings *settings, const char *token, const char *session)
 {
     AUTO_BUFFER tokens = {0};
     const char *outer = environment_value("PROFD_RUN");
     buffer_printf(&tokens, "%s%s%s", token, outer ? ":" : "", outer ? outer : "");
     setenv("PROFD_RUN", buffer_string(&tokens), 1);
+    setenv("PROFD_RUN_SESSION", session, 1);
     AUTO_JOB_ENVIRONMENT environment = {0};
-    int status = job_environment_build(&environment,
-                                       &(struct job_settings){.socket = buffer_string(&link->path),
-                                                              .is_without_gpu = is_without_gpu});
+    int status = job_environment_build(&environment, settings);
     for (size_t index = 0; status == 0 && index < environment.count; index++)
         setenv(environment.variables[index].name, environment.variables[index].value, 1);
     return status;
@@ -131,8 +130,8 @@ static int stop_session(const struct arguments *arguments, const char *name, int
     int status = session_stop_and_report(&link, name, &facts);
     if (facts.processes == 0)
         say("no process sent events; to be recorded, a program must call libprofd (see profd.h), "
-            "create a thread, or use %s",
-            option_value(arguments, OPTION_NO_GPU) ? "NVTX, as --no-gpu was given"
+            "create a thread, or use PyTorch, %s",
+            option_value(arguments, OPTION_NO_GPU) ? "or NVTX, as --no-gpu was given"
                                                    : "CUDA or NVTX");
     return status;
 }
@@ -170,6 +169,9 @@ static int run(const struct arguments *arguments)
     struct failure failure;
     if (wanted && session_name_check_new(wanted, &failure) < 0)
         return SAY_USAGE("%s", failure.message);
+    const char *torch = option_value(arguments, OPTION_TORCH);
+    if (!job_torch_setting_is_valid("--torch", torch))
+        return EXIT_USAGE;
     AUTO_DAEMON_LINK link = {0};
     int status = check_output(arguments);
     if (status == 0)
@@ -186,7 +188,7 @@ static int run(const struct arguments *arguments)
 
     bool has_run = false;
     sigset_t original;
-    int exit_status = pass_on(&link, token, is_without_gpu);
+    int exit_status = pass_on(&(struct job_settings){.socket = buffer_string(&link.path), .torch = torch, .is_without_gpu = is_without_gpu}, token, name);
     if (exit_status == 0)
         exit_status = run_command(arguments->operands.items, &has_run, &original);
     if (!has_run) {
@@ -221,8 +223,9 @@ const struct command command_run = {
         "command ends. Signals are passed on, the recording is kept if the command fails, and\n"
         "the exit status is the command's. Without a daemon, it brings one up for you.\n",
     .examples = "  profctl run -- ./train --epochs 3\n"
-                "  profctl run -s baseline -o trace.json -- ./train\n",
-    .options = TAKES(SESSION) | TAKES(OUTPUT) | TAKES(TRACE_FORMAT) | TAKES(NO_GPU),
+                "  profctl run -s baseline -o trace.json -- ./train\n"
+ "  profctl run --torch shapes -- python train.py\n",
+    .options = TAKES(SESSION) | TAKES(OUTPUT) | TAKES(TRACE_FORMAT) | TAKES(NO_GPU) | TAKES(TORCH),
     .least_operands = 1,
     .most_operands = SIZE_MAX,
     .operands_end_options = true,

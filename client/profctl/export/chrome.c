@@ -1,6 +1,7 @@
 /* A Chrome trace as a whole: its head, the order of its parts, and the summary at its end. */
 #include "client/profctl/export/chrome_writer.h"
 
+#include "client/profctl/gap_report.h"
 #include "client/profctl/messages.h"
 #include "common/clock.h"
 
@@ -92,6 +93,17 @@ static void write_missing(struct chrome *chrome)
     buffer_append_byte(json, ']');
 }
 
+static void write_not_collected(struct chrome *chrome)
+{
+    CLEANUP(string_table_free) struct string_table sentences = {0};
+    gaps_find_in_collectors(chrome->reader, &sentences);
+    for (uint32_t index = 0; index < sentences.count; index++) {
+        buffer_append_string(chrome->json, index > 0 ? "," : ",\"not_collected\":[");
+        json_append_string(chrome->json, string_table_get(&sentences, index));
+    }
+    buffer_append_string(chrome->json, sentences.count > 0 ? "]" : "");
+}
+
 static void write_filters(struct chrome *chrome)
 {
     const struct selection *selection = &chrome->reader->selection;
@@ -142,6 +154,7 @@ static void write_summary(struct chrome *chrome, const struct session_summary *s
                   written[EVENT_ASYNC], written[EVENT_FLOW], chrome->result->flows_left_out,
                   chrome->result->samples_left_out);
     write_gpu_summary(chrome);
+    write_not_collected(chrome);
     write_missing(chrome);
     buffer_append_string(json, "}}\n");
 }

@@ -42,7 +42,7 @@ static void warn_if_too_large(const struct selection *window, int64_t bytes, int
              in_seconds ? "s" : "ms");
 }
 
-static void report(const struct view *view, enum export_format format, const struct output *output,
+static void report(struct view *view, enum export_format format, const struct output *output,
                    const struct export_result *result)
 {
     const struct selection *window = &view->reader.selection;
@@ -50,6 +50,7 @@ static void report(const struct view *view, enum export_format format, const str
         plural(result->events, "event", "events"), format_duration(window->to - window->from).text,
         format_size(output->file_size).text);
     gaps_report(result->gaps, result->gap_count);
+    gaps_report_collectors(&view->reader);
     if (result->flows_left_out > 0)
         say("left out %s %s with an end that is not in this trace",
             format_count(result->flows_left_out).text,

@@ -1,0 +1,41 @@
+/* What libprofd offers the Python binding and the PyTorch collector. It is not installed. */
+#pragma once
+
+#include "client/include/profd_nvtx.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Neither starts the library. A thread that has not emitted yet counts as recording. */
+PROFD_FUNCTION_ bool profd_collector_has_started(void);
+PROFD_FUNCTION_ bool profd_collector_is_recording(void);
+
+/* A pop for a key that is unique in the process, so that it may be another thread's. Such a range
+ * ends when its thread next pushes one, and says by how much it overran. */
+PROFD_FUNCTION_ void profd_collector_pop_anywhere(uint64_t key);
+
+/* Whether arguments would go to the range of this key. If not, the second counts them as lost. */
+PROFD_FUNCTION_ bool profd_collector_is_innermost(uint64_t key);
+PROFD_FUNCTION_ void profd_collector_lose_args(uint64_t count);
+
+/* Counts an event that was given a value that it cannot take. */
+PROFD_FUNCTION_ void profd_collector_bad_value(void);
+
+/* A step that the program did not mark itself. Does nothing once the program has marked one. */
+PROFD_FUNCTION_ void profd_collector_infer_step(int64_t number);
+
+/* These reach every session, whenever it starts, and do not start the library. A forked child keeps
+ * all but the name. */
+PROFD_FUNCTION_ void profd_collector_set_property(const char *key, const char *value);
+PROFD_FUNCTION_ void profd_collector_set_rank(int64_t rank, int64_t world_size);
+PROFD_FUNCTION_ void profd_collector_name_process(const char *name);
+
+/* If the library's thread is the only one beside the caller, the first ends it until the second is
+ * called, and returns true. Events wait in their ring meanwhile. */
+PROFD_FUNCTION_ bool profd_collector_dismiss_thread(void);
+PROFD_FUNCTION_ void profd_collector_recall_thread(void);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,67 @@
+"""The entry point that PyTorch calls as it is imported. Under `profctl run` it turns profd on.
+
+It is on the path of whichever Python the job uses, so it keeps to syntax that old ones know. An
+exception from here would fail the job's `import torch`.
+"""
+
+import os
+import sys
+
+_OLDEST_PYTHON = (3, 11)
+
+
+def _import_package() -> None:
+    """The job's own profd if it has one, and else the one that is installed with this file."""
+    import importlib.util
+
+    if "profd" in sys.modules:
+        return
+    spec = importlib.util.find_spec("profd")
+    if spec is None or not spec.origin or not spec.submodule_search_locations:
+        tree = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+        folders = (os.path.join(tree, "python", "profd"), os.path.join(tree, "..", ".."))
+        paths = [os.path.normpath(os.path.join(folder, "__init__.py")) for folder in folders]
+        spec = importlib.util.spec_from_file_location("profd", next(filter(os.path.exists, paths)))
+        if spec is None or spec.loader is None:
+            return
+        sys.modules["profd"] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules["profd"]
+            raise
+
+
+def _say_why_not(reason: str) -> None:
+    """Through the libprofd that `profctl run` has preloaded, as the package cannot be used."""
+    import ctypes
+
+    library = ctypes.CDLL("libprofd.so.1")
+    library.profd_collector_set_property(b"missing_torch", ("all of PyTorch: " + reason).encode())
+    library.profd_flush(0)
+
+
+def _load(words: "list[str]") -> None:
+    import sysconfig
+
+    if sys.version_info < _OLDEST_PYTHON or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        _say_why_not("profd needs Python 3.11 or later, with the GIL")
+        return
+    try:
+        _import_package()
+        from profd.torch import _enable_on_import
+
+        _enable_on_import(words)
+    except Exception as error:
+        _say_why_not(f"profd could not be loaded: {error}")
+
+
+def load() -> None:
+    words = os.environ.get("PROFD_TORCH", "off").split(",")
+    is_disabled = os.environ.get("PROFD_DISABLE", "").lower() not in ("", "0", "false", "no", "off")
+    if "off" in words or words == [""] or is_disabled:
+        return
+    import contextlib
+
+    with contextlib.suppress(Exception):
+        _load(words)

@@ -1,0 +1,141 @@
+/* The interpreter's own doings, collections and forks, and what is said about the process. */
+#include "client/python/native/native.h"
+
+enum {
+    MOST_RECALL_DELAYS = 100000
+};
+
+/* ---- Garbage collection ---- */
+
+static bool is_collecting;
+
+static void add_count(PyObject *details, const char *key)
+{
+    PyObject *value = PyDict_Check(details) ? PyDict_GetItemString(details, key) : NULL;
+    if (value && PyLong_CheckExact(value))
+        profd_arg_int(key, PyLong_AsLongLong(value));
+}
+
+/* A collection alone does not make a process connect, unless `profctl run` is waiting for it. */
+static PyObject *on_collection(PyObject *module, PyObject *const *given, Py_ssize_t count)
+{
+    (void)module;
+    static profd_name_t name;
+    const uintptr_t key = (uintptr_t)&is_collecting;
+    if (count != 2 || !PyUnicode_Check(given[0]))
+        Py_RETURN_NONE;
+    if (is_collecting && profd_collector_is_innermost(key))
+        add_count(given[1], "collected");
+    if (is_collecting)
+        profd_collector_pop(key);
+    is_collecting = PyUnicode_CompareWithASCIIString(given[0], "start") == 0 &&
+                    (profd_collector_has_started() || getenv("PROFD_RUN"));
+    if (is_collecting && !name)
+        name = profd_name("gc", "garbage collection");
+    if (is_collecting && profd_collector_push(key, name))
+        add_count(given[1], "generation");
+    Py_RETURN_NONE;
+}
+
+/* ---- Fork ---- */
+
+static struct {
+    bool is_dismissed;
+    void *frame; /* only ever compared */
+    unsigned delays;
+} forking;
+
+static PyObject *before_fork(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    forking.frame = PyEval_GetFrame();
+    forking.is_dismissed = profd_collector_dismiss_thread();
+    Py_RETURN_NONE;
+}
+
+/* Some versions count the threads after all handlers have run, so this waits for fork to return. */
+static int recall_thread(void *unused)
+{
+    if (PyEval_GetFrame() == forking.frame || ++forking.delays > MOST_RECALL_DELAYS ||
+        Py_AddPendingCall(recall_thread, unused) < 0)
+        profd_collector_recall_thread();
+    return 0;
+}
+
+static PyObject *after_fork_in_parent(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    forking.delays = 0;
+    if (forking.is_dismissed && Py_AddPendingCall(recall_thread, NULL) < 0)
+        profd_collector_recall_thread();
+    Py_RETURN_NONE;
+}
+
+/* ---- The process ---- */
+
+static PyObject *has_started(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    return PyBool_FromLong(profd_collector_has_started());
+}
+
+static PyObject *set_property(PyObject *module, PyObject *given)
+{
+    (void)module;
+    PyObject *key = NULL;
+    PyObject *value = NULL;
+    if (!PyArg_ParseTuple(given, "OO", &key, &value))
+        return NULL;
+    AUTO_UTF8 key_text = utf8_of(key);
+    AUTO_UTF8 value_text = utf8_of(value);
+    profd_collector_set_property(key_text.bytes, value_text.bytes);
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_rank(PyObject *module, PyObject *given)
+{
+    (void)module;
+    long long rank = 0;
+    long long world_size = 0;
+    if (!PyArg_ParseTuple(given, "LL", &rank, &world_size))
+        return NULL;
+    profd_collector_set_rank(rank, world_size);
+    Py_RETURN_NONE;
+}
+
+static PyObject *name_process(PyObject *module, PyObject *name)
+{
+    (void)module;
+    AUTO_UTF8 text = utf8_of(name);
+    profd_collector_name_process(text.bytes);
+    Py_RETURN_NONE;
+}
+
+static PyObject *infer_step(PyObject *module, PyObject *given)
+{
+    (void)module;
+    int64_t number = PyLong_AsLongLong(given);
+    if (PyErr_Occurred())
+        return NULL;
+    profd_collector_infer_step(number);
+    Py_RETURN_NONE;
+}
+
+int runtime_add_to(PyObject *module)
+{
+    static PyMethodDef functions[] = {
+        {"on_collection", AS_METHOD(on_collection), METH_FASTCALL, NULL},
+        {"before_fork", before_fork, METH_NOARGS, NULL},
+        {"after_fork_in_parent", after_fork_in_parent, METH_NOARGS, NULL},
+        {"has_started", has_started, METH_NOARGS, NULL},
+        {"set_property", set_property, METH_VARARGS, NULL},
+        {"set_rank", set_rank, METH_VARARGS, NULL},
+        {"name_process", name_process, METH_O, NULL},
+        {"infer_step", infer_step, METH_O, NULL},
+        {0},
+    };
+    return PyModule_AddFunctions(module, functions);
+}

@@ -1,0 +1,58 @@
+"""Running code once a module has been imported, without importing it."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Action = Callable[[Any], None]
+
+
+def _run(action: Action, module: ModuleType) -> None:
+    with contextlib.suppress(Exception):
+        action(module)
+
+
+class _Watcher:
+    def __init__(self) -> None:
+        self.actions: dict[str, Action] = {}
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in self.actions:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                self._follow(spec)
+                return spec
+        return None
+
+    def _follow(self, spec: ModuleSpec) -> None:
+        loader: Any = spec.loader
+        # Only a loader of that one module can be changed without touching others.
+        if getattr(loader, "name", None) != spec.name:
+            return
+        execute = loader.exec_module
+
+        def execute_and_act(module: ModuleType) -> None:
+            del loader.exec_module
+            execute(module)
+            if action := self.actions.pop(spec.name, None):
+                _run(action, module)
+
+        loader.exec_module = execute_and_act
+
+
+_watcher = _Watcher()
+
+
+def when_imported(name: str, action: Action) -> None:
+    """An action that fails is given up: the import is the job's, and must not."""
+    if module := sys.modules.get(name):
+        _run(action, module)
+        return
+    _watcher.actions[name] = action
+    if _watcher not in sys.meta_path:
+        sys.meta_path.insert(0, _watcher)

@@ -1,0 +1,31 @@
+"""Turning any object into what an event can hold."""
+
+import numbers
+from typing import Any
+
+_INT64 = range(-(2**63), 2**63)
+
+
+def plain_text(value: object) -> str:
+    """Text that is valid as UTF-8 and as a C string."""
+    try:
+        text = str.__str__(value) if isinstance(value, str) else str(value)
+    except Exception:
+        text = f"<unprintable {type(value).__name__}>"
+    return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
+
+
+def plain_number(value: Any) -> float:
+    """PyTorch warns when a tensor that needs a gradient becomes a float."""
+    return float(value.item() if hasattr(value, "item") else value)
+
+
+def plain_value(value: Any) -> int | float | str:
+    if isinstance(value, numbers.Integral):
+        return int(value) if int(value) in _INT64 else hex(int(value))
+    if isinstance(value, numbers.Real):
+        return float(value)
+    # Printing a tensor would wait for its GPU.
+    if hasattr(value, "shape") and hasattr(value, "device") and not isinstance(value, type):
+        return plain_text(f"{type(value).__name__}({list(value.shape)}, {value.dtype})")
+    return plain_text(value)

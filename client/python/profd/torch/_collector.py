@@ -1,0 +1,122 @@
+"""Loading the collector's parts as they are needed, and keeping account of those that fail."""
+
+import ctypes
+import functools
+from typing import Any, Literal
+
+import torch
+
+from profd import _native
+from profd.torch import _build, _modules, _steps
+
+_WHAT = {
+    "operators": "PyTorch's operators, so there are only its modules",
+    "collectives": "the groups and sizes of PyTorch's collectives",
+    "cpu_memory": "PyTorch's allocations on the CPU",
+    "cuda_memory": "PyTorch's allocations on the GPU",
+}
+
+missing: dict[str, str] = {}
+_libraries: dict[str, ctypes.CDLL | None] = {}
+_is_on = False
+_wants_shapes = False
+_wants_memory = False
+
+
+def _note_missing(part: str, reason: object) -> None:
+    missing[part] = f"{_WHAT[part]}: {reason}"
+    _native.set_property(f"missing_{part}", missing[part])
+
+
+def _library(part: str) -> ctypes.CDLL | None:
+    if part not in _libraries:
+        try:
+            _libraries[part] = _build.load(part)
+        except Exception as error:
+            _libraries[part] = None
+            _note_missing(part, error)
+    return _libraries[part]
+
+
+def _is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def _configure_operators() -> bool:
+    operators = _library("operators")
+    if operators is None:
+        return False
+    collectives = _library("collectives") if _is_on and _is_distributed() else None
+    describer = collectives and collectives.profd_torch_describe_collective
+    operators.profd_torch_configure(ctypes.c_bool(_is_on), ctypes.c_bool(_wants_shapes), describer)
+    return True
+
+
+def _configure_memory(part: str) -> None:
+    is_wanted = _is_on and _wants_memory
+    if library := _library(part) if is_wanted else _libraries.get(part):
+        library.profd_torch_note_memory.restype = ctypes.c_bool
+        if not library.profd_torch_note_memory(ctypes.c_bool(is_wanted)):
+            _note_missing(part, "the job uses an allocator that cannot be followed")
+
+
+def _note_rank() -> None:
+    if _is_distributed():
+        _native.set_rank(torch.distributed.get_rank(), torch.distributed.get_world_size())
+
+
+def _follow_process_group() -> None:
+    """The rank and the collectives matter from init_process_group on, which calls this function."""
+    module: Any = torch.distributed.distributed_c10d
+    update = module._update_default_pg
+
+    @functools.wraps(update)
+    def update_and_follow(group: Any) -> None:
+        update(group)
+        if _is_on and group is not None:
+            try:
+                _native.set_rank(group.rank(), group.size())
+                _configure_operators()
+            except Exception as error:
+                _note_missing("collectives", error)
+
+    module._update_default_pg = update_and_follow
+
+
+@functools.cache
+def _install() -> None:
+    _native.set_property("torch", torch.__version__)
+    if torch.version.cuda:
+        _native.set_property("cuda", torch.version.cuda)
+    _steps.install()
+    try:
+        if torch.distributed.is_available():
+            _follow_process_group()
+    except AttributeError as error:
+        _note_missing("collectives", error)
+
+
+def _apply() -> Literal["operators", "modules"]:
+    has_operators = _configure_operators()
+    _modules.switch(_is_on and not has_operators, _wants_shapes)
+    _steps.is_on = _is_on
+    _configure_memory("cpu_memory")
+    if torch.version.cuda and (_wants_memory or "cuda_memory" in _libraries):
+        # Now if CUDA is initialised, and else when it is.
+        cuda: Any = torch.cuda
+        cuda._lazy_call(lambda: _configure_memory("cuda_memory"))
+    return "operators" if has_operators else "modules"
+
+
+def configure(shapes: bool, memory: bool) -> Literal["operators", "modules"]:
+    global _is_on, _wants_shapes, _wants_memory
+    _is_on, _wants_shapes, _wants_memory = True, shapes, memory
+    _install()
+    _note_rank()
+    return _apply()
+
+
+def switch_off() -> None:
+    global _is_on
+    _is_on = False
+    _apply()

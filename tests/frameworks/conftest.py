@@ -1,0 +1,43 @@
+"""The wheel, installed outside the checkout, with the frameworks on its path."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).parent.parent.parent
+FRAMEWORKS = Path(os.environ.get("PROFD_TEST_FRAMEWORKS", SOURCE / "build/tools/frameworks"))
+
+
+@pytest.fixture(scope="session")
+def installed():
+    folder = Path(tempfile.mkdtemp(prefix="profd-wheel-", dir="/tmp"))
+    subprocess.run([FRAMEWORKS / "bin/python", "-m", "venv", folder], check=True)
+    (wheel,) = (SOURCE / "build/wheel").glob("*.whl")
+    subprocess.run([folder / "bin/pip", "install", "--quiet", "--no-index", wheel], check=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    (frameworks,) = FRAMEWORKS.glob("lib/*/site-packages")
+    (packages / "frameworks.pth").write_text(f"{frameworks}\n")
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def job(box, installed):
+    box.python = installed / "bin/python"
+    box.programs = installed / "bin"
+    del box.env["PYTHONPATH"]
+    box.env |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    shutil.copy(Path(__file__).parent / "training.py", box.folder)
+    return box
+
+
+@pytest.fixture
+def bare_job(job):
+    """Its Python has PyTorch and no profd, and profctl is the one that `make` built."""
+    job.python = FRAMEWORKS / "bin/python"
+    job.programs = job.build / "bin"
+    return job

@@ -1,0 +1,75 @@
+"""Two ranks over gloo, on loopback."""
+
+import socket
+
+COLLECTIVES = (
+    "SELECT {0}.name, args ->> 'group', args ->> 'seq', args ->> 'bytes', args ->> 'group_size'"
+    " FROM {0} JOIN processes USING (process_id) WHERE rank = {1} AND args ->> 'group' NOTNULL"
+    " ORDER BY args ->> 'group', args ->> 'seq', ts"
+)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def test_torchrun_gives_each_rank_its_steps_and_matching_collectives(job):
+    job.start_daemon()
+    script = job.write("""
+        import torch, training
+        torch.distributed.init_process_group("gloo")
+        model, optimizer = training.make()
+        parallel = torch.nn.parallel.DistributedDataParallel(model)
+        training.train(parallel, optimizer, training.batches(4, num_workers=1))
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
+    """)
+    launch = ("torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1")
+    command = (job.python, "-m", *launch, f"--master-port={free_port()}", script)
+    job.profctl("run", "-s", "s", "-o", "trace.json", "--", *command)
+    steps = job.query("SELECT rank, count(*) FROM steps WHERE NOT open GROUP BY 1")
+    assert steps == [(0, 4), (1, 4)]
+    first, second = (job.query(COLLECTIVES.format("spans", rank)) for rank in (0, 1))
+    assert first == second
+    assert [row[2] for row in first] == list(range(1, len(first) + 1))
+    size = job.script("""
+        import training; print(sum(4 * each.numel() for each in training.Model().parameters()))
+    """).stdout
+    assert [row[3] for row in first if row[0] == "c10d::allreduce_"] == [int(size)] * 4
+    for rank in (0, 1):
+        work = job.query(COLLECTIVES.format("async_spans", rank))
+        assert [row[1:] for row in work] == [row[1:] for row in first]
+        assert {row[0] for row in work} >= {"gloo:all_reduce", "gloo:broadcast", "gloo:barrier"}
+    workers = "SELECT rank FROM processes WHERE name = 'DataLoader worker 0' ORDER BY 1"
+    assert job.column(workers) == [0, 1]
+    assert job.query("SELECT * FROM losses") == []
+    job.trace("trace.json")
+
+
+def test_ranks_that_no_variable_names_and_groups_of_their_own(job):
+    job.record("""
+        import os, torch, torch.distributed as dist
+        def main(rank):
+            torch.optim.SGD([torch.ones(1, requires_grad=True)])
+            dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+            alone = dist.new_group([1])
+            dist.all_gather([torch.empty(3), torch.empty(3)], torch.ones(3))
+            if rank == 1:
+                dist.all_reduce(torch.ones(5, dtype=torch.double), group=alone)
+            (dist.recv if rank else dist.send)(torch.ones(2), 1 - rank)
+            dist.barrier()
+            dist.destroy_process_group()
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(main, nprocs=2)
+    """, is_silent=False)  # fmt: skip
+    both = [("c10d::allgather_", "0", 1, 12, 2), ("c10d::barrier", "0", 2, 0, 2)]
+    assert job.query(COLLECTIVES.format("spans", 0)) == [("c10d::send", "0", None, 8, 2), *both]
+    assert job.query(COLLECTIVES.format("spans", 1)) == [
+        ("c10d::recv_", "0", None, 8, 2),
+        *both,
+        ("c10d::allreduce_", "1", 1, 40, 1),
+    ]
+    assert job.column("SELECT args ->> 'peer' FROM spans WHERE name = 'c10d::send'") == [1]
+    assert job.column("SELECT rank FROM steps ORDER BY 1") == [0, 1]
+    assert job.column("SELECT world_size FROM processes WHERE rank NOTNULL") == [2, 2]

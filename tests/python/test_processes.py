@@ -1,0 +1,110 @@
+"""multiprocessing, fork, and the interpreter's exit."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+BY_PROCESS = (
+    "SELECT processes.name, spans.name, count(*), max(depth), max(open) FROM spans"
+    " JOIN processes USING (process_id) WHERE category <> 'gc' GROUP BY 1, 2 ORDER BY 1, 2"
+)
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_workers_are_named_processes_with_all_their_spans(box, method):
+    script = """
+        import multiprocessing, profd, sys
+        def work(fails):
+            for _ in range(1000):
+                with profd.span("item"): pass
+            if fails: raise ValueError("in a worker")
+        if __name__ == "__main__":
+            context = multiprocessing.get_context(sys.argv[1])
+            with profd.span("parent"):
+                for name in ("Good", "Bad"):
+                    worker = context.Process(target=work, args=(name == "Bad",), name=name)
+                    worker.start(); worker.join()
+                    assert worker.exitcode == (name == "Bad")
+    """
+    done = box.record(script, method, is_silent=False)
+    assert box.query(BY_PROCESS) == [
+        ("Bad", "item", 1000, 0, 0),
+        ("Good", "item", 1000, 0, 0),
+        (Path(box.python).name, "parent", 1, 0, 0),
+    ]
+    assert box.column("SELECT message FROM errors") == ["ValueError: in a worker"]
+    assert "_runtime.py" not in done.stderr
+    assert box.query("SELECT * FROM losses") == []
+
+
+def test_a_forked_child_may_leave_the_blocks_of_its_parent(box):
+    box.record("""
+        import asyncio, os, profd
+        def forking():
+            with profd.span("suspended"):
+                yield
+                yield os.fork()
+        with profd.span("plain"):
+            *_, child = forking()
+        with profd.span("after"): pass
+        if child: os.waitpid(child, 0)
+    """)
+    counts = "SELECT name, count(*), max(depth) FROM spans WHERE category <> 'gc' GROUP BY 1"
+    assert box.query(counts) == [("after", 2, 0), ("plain", 1, 0)]
+    assert box.column("SELECT count(*) FROM async_spans") == [1]
+    assert box.query("SELECT * FROM losses") == []
+
+
+def test_events_until_the_interpreters_very_end_are_kept(box):
+    box.record("""
+        import atexit, threading
+        atexit.register(lambda: profd.instant("atexit"))
+        import profd
+        class Last:
+            def __del__(self, span=profd.span):
+                with span("destructor"): pass
+        last = Last()
+        busy = threading.Event()
+        def forever():
+            with profd.span("daemon"):
+                busy.set()
+                threading.Event().wait()
+        threading.Thread(target=forever, daemon=True).start()
+        busy.wait()
+        import sys; sys.last = last; del last
+    """)
+    spans = box.query("SELECT name, open FROM spans WHERE category <> 'gc' ORDER BY ts")
+    assert spans == [("daemon", 1), ("destructor", 0)]
+    assert box.column("SELECT name FROM instants") == ["atexit"]
+
+
+def newer_pythons():
+    found = [shutil.which(f"python3.{minor}") for minor in range(12, 20)]
+    found += Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")).glob("versions/*/bin/python3")
+    check = "import sys; sys.exit(sys.version_info < (3, 12) or 't' in sys.abiflags)"
+    return [
+        str(python)
+        for python in filter(None, found)
+        if subprocess.run([python, "-c", check], capture_output=True).returncode == 0
+    ]
+
+
+def test_a_fork_in_a_newer_python_sees_no_thread_of_profds(box):
+    pythons = newer_pythons()
+    if not pythons:
+        pytest.skip("there is no Python 3.12 or later, which are those that warn")
+    for index, box.python in enumerate(pythons):  # noqa: B020
+        script = """
+            import logging, os, profd, warnings
+            warnings.simplefilter("always")
+            for _ in range(20):
+                with profd.span("fork"):
+                    if os.fork() == 0: os._exit(0)
+                    assert len(os.listdir("/proc/self/task")) == 2
+                    os.wait()
+        """
+        box.record(script, session=f"s{index}")
+        assert box.column("SELECT count FROM op_stats WHERE name = 'fork'", f"s{index}") == [20]
