@@ -8,11 +8,14 @@ FORMATTED := $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cpp' -o -
 RUFF := $(PYTHON_TOOLS)/bin/ruff
 
 $(RUFF): | $(PYTHON_TOOLS)/bin/pip
-	$(PYTHON_TOOLS)/bin/pip install --quiet --disable-pip-version-check ruff==0.8.4 mypy==1.14.0
+	$(PYTHON_TOOLS)/bin/pip install --quiet --disable-pip-version-check ruff==0.8.4
 
-TIDY_FLAGS = $(LANGUAGE) $(WITH_CUDA_HEADERS) -Iclient/include
+TIDY_FLAGS = $(LANGUAGE) $(WITH_CUDA_HEADERS) $(WITH_PYTHON_HEADERS) -Iclient/include
 $(BUILD)/tidy/schema/extension.c.ok: TIDY_FLAGS += $(FLAVOUR_extension)
 $(BUILD)/tidy/%.cpp.ok: TIDY_FLAGS = -std=c++11 $(WITH_CUDA_HEADERS) -Iclient/include
+WITH_TORCH := $(patsubst %,$(BUILD)/tidy/%.ok,$(wildcard client/python/torch/*.cpp tests/bench/*.cpp))
+$(WITH_TORCH): TIDY_FLAGS = $(WITH_TORCH_HEADERS) $(WITH_CUDA_HEADERS) -I.
+$(WITH_TORCH): | $(FRAMEWORKS)/installed
 
 $(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(FORMATTED)) | $(GENERATED)
 	@echo "  TIDY  $<"
@@ -20,15 +23,16 @@ $(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(FORMATTED)) | $(GENERATED)
 	@clang-tidy --quiet $< -- $(TIDY_FLAGS) 2>$@.log || { cat $@.log; false; }
 	@touch $@
 
-lint-checks: $(RUFF) $(patsubst %,$(BUILD)/tidy/%.ok,$(C_SOURCES) $(filter %.cpp,$(FORMATTED)))
+lint-checks: $(RUFF) $(FRAMEWORKS)/installed $(patsubst %,$(BUILD)/tidy/%.ok,$(C_SOURCES) $(filter %.cpp,$(FORMATTED)))
 	@echo "  clang-format" && clang-format --dry-run --Werror $(FORMATTED)
 	$(RUFF) check --no-cache .
 	$(RUFF) format --no-cache --check .
-	$(PYTHON_TOOLS)/bin/mypy --strict --cache-dir $(BUILD)/mypy tests/tools tests/bench
+	MYPYPATH=client/python $(FRAMEWORKS)/bin/mypy --strict --cache-dir $(BUILD)/mypy \
+		client/python examples/pytorch tests/tools tests/bench
 	scripts/check-layout
 
 lint:
-	@scripts/packages install build test bench lint
+	@scripts/packages install build test bench lint python
 	@$(MAKE) --no-print-directory nvidia
 	@$(MAKE) --no-print-directory -j$(JOBS) lint-checks
 

@@ -43,7 +43,9 @@ class Sandbox:
         done = subprocess.run(
             [str(word) for word in words],
             cwd=self.folder,
-            env={key: value for key, value in (self.env | (env or {})).items() if value is not None},
+            env={
+                key: value for key, value in (self.env | (env or {})).items() if value is not None
+            },
             capture_output=True,
             text=True,
             errors="replace",
@@ -80,14 +82,14 @@ class Sandbox:
         """Run it with whatever daemon there is."""
         return self.run(self.python, self.write(text), *words, **options)
 
-    def record(self, text, *words, flags=(), session="s", is_silent=True, **options):
-        """Run it under `profctl run`. The job itself must not write to standard error."""
+    def record(self, text, *words, flags=(), session="s", expected=None, **options):
+        """Run it under `profctl run`. Each line of the job's standard error must have `expected`."""
         if self.daemon is None:
             self.start_daemon()
         command = ("run", "-s", session, *flags, "--", self.python, self.write(text), *words)
         done = self.profctl(*command, **options)
         own = [line for line in done.stderr.splitlines() if not line.startswith("profctl: ")]
-        assert not (is_silent and own), done.stderr
+        assert all(expected is not None and expected in line for line in own), done.stderr
         return done
 
     def query(self, sql, session="s"):

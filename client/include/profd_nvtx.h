@@ -1,4 +1,5 @@
-/* What libprofd offers collectors of ranges, such as NVTX's, beyond profd.h. It is not installed. */
+/* What libprofd offers collectors of ranges, such as NVTX's, beyond profd.h. It is not installed.
+ */
 #pragma once
 
 #include "client/include/profd.h"

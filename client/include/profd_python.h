@@ -12,7 +12,7 @@ PROFD_FUNCTION_ bool profd_collector_has_started(void);
 PROFD_FUNCTION_ bool profd_collector_is_recording(void);
 
 /* A pop for a key that is unique in the process, so that it may be another thread's. Such a range
- * ends when its thread next pushes one, and says by how much it overran. */
+ * ends when its thread next begins a span, and says by how much it overran. */
 PROFD_FUNCTION_ void profd_collector_pop_anywhere(uint64_t key);
 
 /* Whether arguments would go to the range of this key. If not, the second counts them as lost. */

@@ -36,6 +36,13 @@ static inline bool has_fast_room(const struct slot_writer *writer, uint32_t extr
     return LIKELY(writer->head + extra_words < LOAD_RELAXED(writer->limit));
 }
 
+/* The same for any thread, at a little more cost. */
+static inline bool has_room(const struct slot_writer *writer, uint32_t extra_words)
+{
+    return has_fast_room(writer, extra_words) ||
+           (ranges_have_fast_room(writer) && writer->head + extra_words < writer->ranges->limit);
+}
+
 static inline uint64_t *ring_head(struct slot_writer *writer)
 {
     return ((struct slot *)writer)->ring + writer->head;
@@ -95,6 +102,7 @@ void emit_begin(struct slot *slot, uint32_t name)
 static NOINLINE void begin_slowly(profd_name_t name)
 {
     struct slot_writer *writer = current_writer();
+    ranges_before_begin(writer);
     struct slot *slot = writer->ranges ? (struct slot *)writer : lifecycle_slot(1);
     if (slot)
         emit_begin(slot, name);
@@ -103,10 +111,10 @@ static NOINLINE void begin_slowly(profd_name_t name)
 void profd_begin(profd_name_t name)
 {
     struct slot_writer *writer = current_writer();
-    if (UNLIKELY(!has_fast_room(writer, 0)))
-        begin_slowly(name);
-    else
+    if (has_fast_room(writer, 0) || (ranges_have_fast_room(writer) && !ranges_have_strays(writer)))
         write_begin(writer, name);
+    else
+        begin_slowly(name);
 }
 
 void emit_end(struct slot *slot)
@@ -139,10 +147,11 @@ static NOINLINE void end_slowly(void)
 void profd_end(void)
 {
     struct slot_writer *writer = current_writer();
-    if (UNLIKELY(!has_fast_room(writer, 0) || writer->depth == 0))
-        end_slowly();
-    else
+    if (LIKELY(writer->depth > 0) &&
+        (has_fast_room(writer, 0) || (ranges_have_fast_room(writer) && ranges_are_aside(writer))))
         write_end(writer);
+    else
+        end_slowly();
 }
 
 static uint32_t innermost_text_name(const struct slot_writer *writer)
@@ -166,6 +175,7 @@ void emit_begin_text(struct slot *slot, struct cut_text category, struct cut_tex
 
 void profd_begin_text(const char *category, const char *name)
 {
+    ranges_before_begin(current_writer());
     struct slot *slot = lifecycle_slot(1);
     if (slot)
         emit_begin_text(slot, text_or(category, ""), text_or(name, "(null)"));
@@ -177,7 +187,7 @@ void profd_begin_text(const char *category, const char *name)
 static inline struct slot *recording_slot(unsigned events)
 {
     struct slot_writer *writer = current_writer();
-    if (has_fast_room(writer, 0))
+    if (has_room(writer, 0))
         return (struct slot *)writer;
     if (LOAD_RELAXED(writer->inline_limit) != 0)
         return NULL;
@@ -196,7 +206,7 @@ static inline void emit_arg(const char *key, Profd__ArgType type, int64_t value,
         arg.second_text = text_or(string, "(null)");
     struct slot_writer *writer = &slot->writer;
     uint32_t words = record_parts_words(&arg);
-    if (!has_fast_room(writer, words) || writer->depth == 0) {
+    if (!has_room(writer, words) || writer->depth == 0) {
         ring_writer_arg(slot, &arg);
         return;
     }
@@ -238,7 +248,7 @@ static void emit_point(Profd__PointKind kind, uint64_t id, uint64_t value, const
         point.first_text = text_or(text, "");
     struct slot_writer *writer = &slot->writer;
     uint32_t words = record_parts_words(&point);
-    if (!has_fast_room(writer, words)) {
+    if (!has_room(writer, words)) {
         ring_writer_point(slot, &point);
         return;
     }

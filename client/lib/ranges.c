@@ -11,12 +11,8 @@
 #include "proto/stack_text.h"
 
 /* The latest pops that found no range on their own thread. Writers hold the names' lock. */
-static struct {
-    uint32_t count;
-    struct range pops[1024];
-} strays;
-
-static void take_stray_pops(struct slot_writer *writer);
+static struct range strays[1024];
+uint32_t ranges_stray_count;
 
 static inline struct cut_text cut(const char *string)
 {
@@ -58,8 +54,7 @@ static inline struct slot *prepare_push(uint64_t key)
     struct slot *slot = LIKELY(writer->ranges) ? (struct slot *)writer : slot_with_new_ranges();
     if (!slot)
         return NULL;
-    if (UNLIKELY(slot->writer.ranges->seen_strays != LOAD_RELAXED(strays.count)))
-        take_stray_pops(&slot->writer);
+    ranges_before_begin(&slot->writer);
     if (UNLIKELY(slot->writer.depth >= MAX_SPAN_DEPTH)) {
         count_loss(slot, PROFD__LOSS_REASON__TOO_DEEP);
         return NULL;
@@ -144,6 +139,7 @@ static NOINLINE bool pop_out_of_order(struct slot_writer *writer, uint64_t key, 
         if (range->key != key || range->held_since != 0)
             continue;
         range->held_since = is_under_program && ended == 0 ? monotonic_now() : ended;
+        writer->ranges->has_held |= is_under_program;
         if (!is_under_program)
             unwind((struct slot *)writer, depth);
         return true;
@@ -177,21 +173,21 @@ void profd_collector_pop_anywhere(uint64_t key)
         return;
     GUEST_SECTION(guest);
     names_lock();
-    struct range *stray = &strays.pops[strays.count % COUNT_OF(strays.pops)];
+    struct range *stray = &strays[ranges_stray_count % COUNT_OF(strays)];
     STORE_RELAXED(stray->held_since, monotonic_now());
     STORE_RELAXED(stray->key, key);
-    STORE_RELEASE(strays.count, strays.count + 1);
+    STORE_RELEASE(ranges_stray_count, ranges_stray_count + 1);
     names_unlock();
 }
 
 /* Each pop is looked at once, and before the thread's next push, so a key may be used again. */
-static NOINLINE void take_stray_pops(struct slot_writer *writer)
+void ranges_take_stray_pops(struct slot_writer *writer)
 {
-    uint32_t end = LOAD_ACQUIRE(strays.count);
-    uint32_t count = MIN(end - writer->ranges->seen_strays, (uint32_t)COUNT_OF(strays.pops));
+    uint32_t end = LOAD_ACQUIRE(ranges_stray_count);
+    uint32_t count = MIN(end - writer->ranges->seen_strays, (uint32_t)COUNT_OF(strays));
     writer->ranges->seen_strays = end;
     for (uint32_t place = end - count; place != end && writer->ranges->count > 0; place++) {
-        struct range *stray = &strays.pops[place % COUNT_OF(strays.pops)];
+        struct range *stray = &strays[place % COUNT_OF(strays)];
         pop_out_of_order(writer, LOAD_RELAXED(stray->key), LOAD_RELAXED(stray->held_since));
     }
 }

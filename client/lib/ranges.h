@@ -22,12 +22,36 @@ struct range {
 struct ranges {
     uint32_t count;
     uint32_t seen_strays;
+    bool has_held;  /* ever */
     uint32_t limit; /* in place of the writer's, which the program can see */
     struct range at_depth[MAX_SPAN_DEPTH];
 };
 
 /* profd_end, for a thread that has ranges. */
 void ranges_end_program_span(struct slot *slot);
+
+extern uint32_t ranges_stray_count;
+void ranges_take_stray_pops(struct slot_writer *writer);
+
+static inline bool ranges_have_strays(const struct slot_writer *writer)
+{
+    return writer->ranges &&
+           UNLIKELY(writer->ranges->seen_strays != LOAD_RELAXED(ranges_stray_count));
+}
+
+/* Ends the thread's ranges that other threads have popped. */
+static inline void ranges_before_begin(struct slot_writer *writer)
+{
+    if (ranges_have_strays(writer))
+        ranges_take_stray_pops(writer);
+}
+
+/* Whether the innermost span is the program's, and its end releases no range. */
+static inline bool ranges_are_aside(const struct slot_writer *writer)
+{
+    return writer->depth <= MAX_SPAN_DEPTH && !writer->ranges->has_held &&
+           writer->ranges->at_depth[writer->depth - 1].key == 0;
+}
 
 static inline uint32_t ranges_program_depth(const struct slot_writer *writer)
 {

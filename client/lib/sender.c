@@ -357,7 +357,7 @@ void sender_at_exit(void)
     /* The work is the sender's: exit may have been called by a signal handler, on a thread that
      * holds malloc's lock or one of ours. */
     if (LOAD_ACQUIRE(header->epoch) != 0 && !LOAD_ACQUIRE(sender.has_ended) &&
- LOAD_ACQUIRE(sender.duty) != DUTY_AWAY) {
+        LOAD_ACQUIRE(sender.duty) != DUTY_AWAY) {
         int64_t deadline = monotonic_now() + EXIT_PATIENCE;
         STORE_RELEASE(sender.is_exit_wanted, true);
         ring_bell();

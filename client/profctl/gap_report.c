@@ -102,10 +102,10 @@ void gaps_report(const struct gap *gaps, size_t count)
 
 void gaps_find_in_collectors(struct reader *reader, struct string_table *sentences)
 {
-    SQL_ROWS rows = SQL_QUERY(&reader->sql,
-                              "SELECT process_id, value FROM main.processes, json_each(iif("
-                              "json_valid(properties), properties, '{}')) WHERE key GLOB 'missing_*'"
- " AND value <> ''");
+    SQL_ROWS rows = SQL_QUERY(
+        &reader->sql, "SELECT process_id, value FROM main.processes, json_each(iif("
+                      "json_valid(properties), properties, '{}')) WHERE key GLOB 'missing_*'"
+                      " AND value <> ''");
     while (sentences->count < MOST_COLLECTOR_GAPS && sql_next(&reader->sql, rows)) {
         if (selection_has_process(&reader->selection, sqlite3_column_int64(rows, 0)))
             string_table_intern(sentences, sql_column_text(rows, 1));

@@ -142,7 +142,8 @@ static bool list_has(const char *list, const char *entry)
     return false;
 }
 
-/* PyTorch runs the entry point in that folder as it is imported, and the folder has nothing else. */
+/* PyTorch runs the entry point in that folder as it is imported, and the folder has nothing else.
+ */
 static void add_torch(struct job_environment *environment, const struct job_settings *settings)
 {
     const char *setting = settings->torch;

@@ -21,8 +21,8 @@ struct job_environment {
 struct job_settings {
     const char *socket;  /* made absolute, unless it would then be too long for a socket */
     const char *job;     /* NULL leaves the job's id to its launcher */
-    const char *torch; /* for PROFD_TORCH; NULL keeps the inherited one */
-    bool is_for_image; /* whose own PYTHONPATH would be replaced, not extended */
+    const char *torch;   /* for PROFD_TORCH; NULL keeps the inherited one */
+    bool is_for_image;   /* whose own PYTHONPATH would be replaced, not extended */
     bool is_without_gpu; /* leaves CUPTI to other tools */
 };
 

@@ -152,7 +152,8 @@ static void add_point(struct writer *writer, struct point *point)
         break;
     case PROFD__POINT_KIND__STEP:
         steps_begin(writer, work->stream->process, value, point->ts,
-                    id == 1 ? text_of(INFERRED_STEP_ARGS) : batch_args_as_json(writer, point->args));
+                    id == 1 ? text_of(INFERRED_STEP_ARGS)
+                            : batch_args_as_json(writer, point->args));
         break;
     case PROFD__POINT_KIND__STEP_END:
         steps_end(writer, work->stream->process, point->ts, true);

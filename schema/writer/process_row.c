@@ -116,19 +116,21 @@ int64_t process_row_find_or_add(struct writer *writer, const struct stream_sourc
                          sql_text(buffer_text(&identity)));
     if (id == 0)
         id = SQL_INT(
-        sql, 0,
-        "INSERT INTO processes (pid, ppid, own_pid, uid, user, name, executable, command, argv,"
-        " host, job, rank, local_rank, world_size, attempt, environment, start_ts, last_ts,"
-        " identity) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?)"
-        " RETURNING process_id",
-        sql_int(source->pid), sql_int(source->parent_pid), sql_int(process->own_pid),
-        sql_int(source->uid), sql_string(source->user), repaired(sql, &name, process->name),
-        repaired(sql, &executable, process->executable), sql_text(buffer_text(&command)),
-        sql_text(buffer_text(&argv)), repaired(sql, &host, process->host),
-        repaired(sql, &job, process->job), optional_number(process->rank),
-        optional_number(process->local_rank), optional_number(process->world_size),
-        optional_number(process->attempt), sql_text(buffer_text(&environment)), sql_int(start_ts),
-        sql_int(MAX(start_ts, writer->start_ts)), sql_text(buffer_text(&identity)));
+            sql, 0,
+            "INSERT INTO processes (pid, ppid, own_pid, uid, user, name, executable, command, argv,"
+            " host, job, rank, local_rank, world_size, attempt, environment, start_ts, last_ts,"
+            " identity) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, "
+            "?)"
+            " RETURNING process_id",
+            sql_int(source->pid), sql_int(source->parent_pid), sql_int(process->own_pid),
+            sql_int(source->uid), sql_string(source->user), repaired(sql, &name, process->name),
+            repaired(sql, &executable, process->executable), sql_text(buffer_text(&command)),
+            sql_text(buffer_text(&argv)), repaired(sql, &host, process->host),
+            repaired(sql, &job, process->job), optional_number(process->rank),
+            optional_number(process->local_rank), optional_number(process->world_size),
+            optional_number(process->attempt), sql_text(buffer_text(&environment)),
+            sql_int(start_ts), sql_int(MAX(start_ts, writer->start_ts)),
+            sql_text(buffer_text(&identity)));
     set_properties(sql, id, process->properties, process->n_properties);
     return id;
 }
@@ -147,8 +149,8 @@ void process_row_update(struct writer *writer, const struct process_state *proce
                                " ?3 AND (rank IS NOT ?1 OR world_size IS NOT ?2) RETURNING 1",
                                optional_number(batch->rank), optional_number(batch->world_size),
                                sql_int(process->id)))
-        SQL_RUN(sql, "UPDATE steps SET rank = ? WHERE process_id = ?",
-                optional_number(batch->rank), sql_int(process->id));
+        SQL_RUN(sql, "UPDATE steps SET rank = ? WHERE process_id = ?", optional_number(batch->rank),
+                sql_int(process->id));
 }
 
 void process_row_add_modules(struct writer *writer, const struct process_state *process,

@@ -14,11 +14,11 @@ static void load_open(struct writer *writer, const struct process_state *process
 
 static void load_step(struct writer *writer, struct process_state *process)
 {
-    SQL_ROWS row = SQL_QUERY(
-        &writer->sql,
-        "SELECT open, step, ts + dur * (NOT open), args = '" INFERRED_STEP_ARGS "'"
- " FROM steps WHERE process_id = ? ORDER BY ts DESC",
-        sql_int(process->id));
+    SQL_ROWS row =
+        SQL_QUERY(&writer->sql,
+                  "SELECT open, step, ts + dur * (NOT open), args = '" INFERRED_STEP_ARGS "'"
+                  " FROM steps WHERE process_id = ? ORDER BY ts DESC",
+                  sql_int(process->id));
     if (!sql_next(&writer->sql, row))
         return;
     process->step.is_open = sqlite3_column_int(row, 0);

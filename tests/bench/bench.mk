@@ -16,7 +16,10 @@ $(BUILD)/bench/work_%: tests/bench/work_%.c $(wildcard tests/bench/*.h) $(SDK)
 $(BUILD)/bench/empty_context.abi3.so: tests/bench/empty_context.c
 	$(call BUILD_PROGRAM,$(CC) $(WITH_PYTHON_HEADERS) -shared -fPIC,)
 
-bench-programs: $(BUILD)/bench/empty_context.abi3.so $(FRAMEWORKS)/installed
+$(BUILD)/bench/empty_callback.so: tests/bench/empty_callback.cpp $(FRAMEWORKS)/installed
+	$(call BUILD_PROGRAM,$(CXX) $(WITH_TORCH_HEADERS) -shared -fPIC,-L$(TORCH)/lib -ltorch_cpu -lc10)
+
+bench-programs: $(BUILD)/bench/empty_context.abi3.so $(BUILD)/bench/empty_callback.so
 bench-programs: all $(FAKE_GPU) $(addprefix $(BUILD)/bench/work_,floor profd paced lttng uftrace)
 
 bench:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from load import NO_RECENT
-from report import Row, target
+from report import Row, print_table, target
 from tools import Profd, call, require_count
 
 HERE = Path(__file__).parent
@@ -58,9 +58,14 @@ def slow_downs(profd: Profd, model: str, steps: int, rounds: int) -> dict[str, f
     } | {"plain": 1000 * statistics.median(sample["plain"] for sample in samples)}
 
 
-def describe(model: str, slower: dict[str, float]) -> Row:
-    figures = f"{slower['shapes']:.1f} %; torch.profiler without, {slower['torch.profiler']:.1f} %"
-    return f"{model} with shapes; a plain step is {slower['plain']:.3g} ms", figures, "", ""
+def print_slow_downs(models: dict[str, dict[str, float]]) -> None:
+    tools = "floor", "profd", "shapes", "torch.profiler"
+    heading = "Slow-down", "A plain step", "floor", "profd", "profd with shapes", "torch.profiler"
+    rows = [
+        (model, f"{slower['plain']:.3g} ms", *(f"{slower[tool]:.1f} %" for tool in tools))
+        for model, slower in models.items()
+    ]
+    print_table([heading, *rows])
 
 
 def measure(profd: Profd, is_quick: bool) -> list[Row]:
@@ -68,15 +73,16 @@ def measure(profd: Profd, is_quick: bool) -> list[Row]:
     with profd.service(NO_RECENT):
         rows = spans(profd, 200_000, 2 if is_quick else 41)
         mlp = slow_downs(profd, "mlp", 30, 2 if is_quick else 151)
-        transformer = slow_downs(profd, "transformer", 1, 2 if is_quick else 401)
+        transformer = slow_downs(profd, "transformer", 1, 2 if is_quick else 201)
+        resnet = slow_downs(profd, "resnet", 1, 2 if is_quick else 101)
         early, late = record(profd, "memory", "work_torch.py", "memory", few, many)
-    share, unit = mlp["profd"] / mlp["torch.profiler"], f"x torch.profiler's ({mlp['profd']:.1f} %)"
+    print_slow_downs({"MLP": mlp, "Transformer": transformer, "ResNet": resnet})
+    share, unit = mlp["profd"] / mlp["torch.profiler"], "x torch.profiler's"
     growth = f"The job's peak memory, {many:,} steps against {few:,}"
     return [
         *rows,
         target("Slow-down of the MLP", share, unit, "at most", 0.5),
-        describe("The MLP", mlp),
         target("Slow-down of the transformer", transformer["profd"], "%", "at most", 2),
-        describe("The transformer", transformer),
+        target("Slow-down of the ResNet", resnet["profd"], "%", "at most", 2),
         target(growth, late - early, f"MiB more than {early:.0f}", "at most", 1),
     ]

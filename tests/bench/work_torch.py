@@ -1,6 +1,7 @@
 """Train a small model in turns with profd, torch.profiler and neither, and print the times as JSON."""
 
 import contextlib
+import ctypes
 import json
 import random
 import sys
@@ -13,6 +14,20 @@ import torch
 from torch import nn
 
 
+class Residual(nn.Module):
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        stride = after // before
+        self.main = nn.Sequential(
+            *(nn.Conv2d(before, after, 3, stride, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU()),
+            *(nn.Conv2d(after, after, 3, 1, 1, bias=False), nn.BatchNorm2d(after)),
+        )
+        self.skip = nn.Conv2d(before, after, 1, stride) if stride > 1 else nn.Identity()
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return torch.relu(self.main(images) + self.skip(images))
+
+
 def make_step(model_name: str) -> Callable[[], None]:
     model: nn.Module
     if model_name == "mlp":
@@ -20,6 +35,11 @@ def make_step(model_name: str) -> Callable[[], None]:
             nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10)
         )
         inputs = torch.randn(32, 784)
+    elif model_name == "resnet":
+        stem = nn.Conv2d(3, 16, 3, 1, 1, bias=False), nn.BatchNorm2d(16), nn.ReLU()
+        blocks = Residual(16, 16), Residual(16, 32), Residual(32, 64)
+        model = nn.Sequential(*stem, *blocks, nn.AvgPool2d(8), nn.Flatten(), nn.Linear(64, 10))
+        inputs = torch.randn(32, 3, 32, 32)
     else:
         layers = [nn.TransformerEncoderLayer(128, 4, 512, batch_first=True) for _ in range(2)]
         model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * 128, 10))
@@ -43,10 +63,19 @@ def with_profd(shapes: bool) -> Iterator[None]:
     profd.flush(60)
 
 
+@contextlib.contextmanager
+def with_empty_callback() -> Iterator[None]:
+    library = ctypes.CDLL(str(Path(profd.__file__).parents[4] / "bench/empty_callback.so"))
+    library.switch_callback(1)
+    yield
+    library.switch_callback(0)
+
+
 def compare(step: Callable[[], None], steps: int, rounds: int) -> list[dict[str, float]]:
     """Neither tool's work after its turn is timed. The first step of a turn warms the caches."""
     tools: dict[str, Callable[[], contextlib.AbstractContextManager[object]]] = {
         "plain": contextlib.nullcontext,
+        "floor": with_empty_callback,
         "profd": lambda: with_profd(shapes=False),
         "shapes": lambda: with_profd(shapes=True),
         "torch.profiler": torch.profiler.profile,

@@ -30,7 +30,18 @@ Test(install, an_installed_tree_works_after_being_moved)
 Test(install, the_library_exports_its_interface_and_needs_only_libc)
 {
     static const char interface[] =
-        "profd_alloc profd_arg_double profd_arg_int profd_arg_next profd_arg_string profd_async_begin profd_async_end profd_begin profd_begin_text profd_collector_bad_value profd_collector_birth_cancel profd_collector_birth_expect profd_collector_birth_finish profd_collector_dismiss_thread profd_collector_gpu_attach profd_collector_gpu_finish profd_collector_gpu_send profd_collector_gpu_wake profd_collector_has_started profd_collector_infer_step profd_collector_is_innermost profd_collector_is_recording profd_collector_lose_args profd_collector_mark profd_collector_name_process profd_collector_name_thread profd_collector_pop profd_collector_pop_anywhere profd_collector_push profd_collector_push_text profd_collector_recall_thread profd_collector_set_property profd_collector_set_rank profd_collector_stray_end profd_counter profd_end profd_error profd_flow_in profd_flow_out profd_flush profd_free profd_instant profd_name profd_step profd_step_end profd_thread_v1 ";
+        "profd_alloc profd_arg_double profd_arg_int profd_arg_next profd_arg_string "
+        "profd_async_begin profd_async_end profd_begin profd_begin_text profd_collector_bad_value "
+        "profd_collector_birth_cancel profd_collector_birth_expect profd_collector_birth_finish "
+        "profd_collector_dismiss_thread profd_collector_gpu_attach profd_collector_gpu_finish "
+        "profd_collector_gpu_send profd_collector_gpu_wake profd_collector_has_started "
+        "profd_collector_infer_step profd_collector_is_innermost profd_collector_is_recording "
+        "profd_collector_lose_args profd_collector_mark profd_collector_name_process "
+        "profd_collector_name_thread profd_collector_pop profd_collector_pop_anywhere "
+        "profd_collector_push profd_collector_push_text profd_collector_recall_thread "
+        "profd_collector_set_property profd_collector_set_rank profd_collector_stray_end "
+        "profd_counter profd_end profd_error profd_flow_in profd_flow_out profd_flush profd_free "
+        "profd_instant profd_name profd_step profd_step_end profd_thread_v1 ";
     static const char listing[] =
         "| awk 'NF == 3 && $2 != \"A\" { sub(/@.*/, \"\", $3); print $3 }'"
         "| LC_ALL=C sort | tr '\\n' ' '";

@@ -62,7 +62,7 @@ def test_ranks_that_no_variable_names_and_groups_of_their_own(job):
             dist.destroy_process_group()
         if __name__ == "__main__":
             torch.multiprocessing.spawn(main, nprocs=2)
-    """, is_silent=False)  # fmt: skip
+    """, expected="")  # fmt: skip
     both = [("c10d::allgather_", "0", 1, 12, 2), ("c10d::barrier", "0", 2, 0, 2)]
     assert job.query(COLLECTIVES.format("spans", 0)) == [("c10d::send", "0", None, 8, 2), *both]
     assert job.query(COLLECTIVES.format("spans", 1)) == [

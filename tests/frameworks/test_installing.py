@@ -36,11 +36,11 @@ def test_the_wheel_needs_only_the_c_library_and_the_stable_abi(box, installed):
 
 
 def test_the_commands_give_the_job_its_own_signals_and_environment(box, installed):
-    box.programs = installed / "bin"
     box.start_daemon()
     look = ("sh", "-c", 'grep SigIgn /proc/self/status; echo "$LC_CTYPE"')
     plain = {"LANG": None, "LC_ALL": None, "LC_CTYPE": None}
-    assert box.profctl("run", *look, env=plain).stdout == box.run(*look, env=plain).stdout
+    direct = box.profctl("run", *look, env=plain).stdout
+    assert box.run(installed / "bin/profctl", "run", *look, env=plain).stdout == direct
 
 
 def test_a_c_program_links_with_the_wheels_library(box, installed):
@@ -67,12 +67,12 @@ def test_the_type_hints_accept_good_calls_and_refuse_bad(box, installed):
         profd.export("x.json", lats="5s")
     """)
     check = ("-m", "mypy", "--strict", "--python-executable", installed / "bin/python", script)
-    done = box.run(sys.executable, *check, status=1, env={"PYTHONPATH": None})
+    done = box.run(installed / "bin/python", *check, status=1, env={"PYTHONPATH": None})
     assert re.findall(r"script.py:(\d+): error", done.stdout) == ["9", "10"]
 
 
 @pytest.mark.parametrize("origin", ["source package", "git"])
-def test_pip_builds_it(box, origin):
+def test_pip_builds_it(box, installed, origin):
     box.run(sys.executable, "-m", "venv", "clean")
     if origin == "git":
         left_out = shutil.ignore_patterns("build", ".git")
@@ -82,7 +82,7 @@ def test_pip_builds_it(box, origin):
             box.run(*git, *words)
         wanted = f"git+file://{box.folder}/repository"
     else:
-        box.run(sys.executable, "-m", "build", "--sdist", "-o", "made", box.source)
+        box.run(installed / "bin/python", "-m", "build", "--sdist", "-o", "made", box.source)
         (wanted,) = box.folder.glob("made/*.tar.gz")
     box.run("clean/bin/pip", "install", "--no-cache-dir", wanted, env={"PYTHONPATH": None})
     check_installation(box, box.folder / "clean")

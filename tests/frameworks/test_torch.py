@@ -29,7 +29,8 @@ def test_a_run_has_its_operators_steps_and_workers(job, method):
     job.record(TRAIN, method, flags=["-o", "trace.json"])
     assert job.query(STEPS) == [(number, number == 6) for number in range(7)]
     for name in ("aten::conv2d", "ConvolutionBackward0", "forward", "Optimizer.step#AdamW.step"):
-        assert job.column(f"SELECT step FROM spans WHERE name = '{name}'") == list(range(6))
+        steps = job.column(f"SELECT step FROM spans WHERE name = '{name}' ORDER BY ts")
+        assert steps == list(range(6))
     assert job.query(
         "SELECT processes.name, count(*) FROM spans JOIN processes USING (process_id)"
         " WHERE spans.name = 'aten::stack' GROUP BY 1"
@@ -62,7 +63,9 @@ def test_results_are_the_same_bit_for_bit(job):
     assert len(plain) == 65
     assert job.record(TRAIN).stdout == plain
     assert job.record(TRAIN, session="all", flags=["--torch", "shapes,memory"]).stdout == plain
-    assert job.record(TRAIN, session="hooks", env={"CXX": "none", "PROFD_CACHE": "x"}).stdout == plain
+    assert (
+        job.record(TRAIN, session="hooks", env={"CXX": "none", "PROFD_CACHE": "x"}).stdout == plain
+    )
 
 
 @pytest.mark.parametrize("setting", ["on", "shapes,memory"])
@@ -80,7 +83,7 @@ def test_counts_equal_those_of_torch_profiler_which_runs_beside_it(job, setting)
             e["name"] for e in events if e.get("cat") in ("cpu_op", "user_annotation"))))
         """,
         flags=["--no-gpu", "--torch", setting],
-        is_silent=False,
+        expected="",
     )
     ours = job.query(
         "SELECT span.name, count(*) FROM spans span, (SELECT ts, dur FROM spans WHERE name ="
@@ -105,7 +108,9 @@ def test_shapes_and_allocations_come_on_request_and_from_every_thread(job):
     assert job.column("SELECT args FROM spans WHERE name = 'aten::mm'", "plain") == ["{}"]
     assert job.column("SELECT count(*) FROM allocations", "plain") == [0]
     job.record(script, flags=["--torch", "shapes,memory"])
-    assert job.args("spans", "name = 'aten::mm'") == [{"shapes": "[[2,3],[3,5]]", "dtype": "Double"}]
+    assert job.args("spans", "name = 'aten::mm'") == [
+        {"shapes": "[[2,3],[3,5]]", "dtype": "Double"}
+    ]
     assert job.args("spans", "name = 'aten::cat'")[0]["shapes"] == "[[[250000],[250000]],[]]"
     assert job.column("SELECT count(*) FROM spans WHERE NOT json_valid(args ->> 'shapes')"
                       " AND args ->> 'shapes' NOTNULL") == [0]  # fmt: skip
@@ -137,6 +142,7 @@ def test_torch_compile_takes_the_whole_graph_through_profds_calls(job, compiler)
             loss.backward(); optimizer.step()
         """,
         "aot_eager" if compiler else "inductor",
+        expected="No CUDA runtime is found",
         env={"CXX": compiler, "PROFD_CACHE": "x"} if compiler else {},
     )
     assert count(job, "decorated") == count(job, "block") == 3
@@ -145,14 +151,17 @@ def test_torch_compile_takes_the_whole_graph_through_profds_calls(job, compiler)
 
 
 def test_a_compiled_optimizer_works_and_its_steps_are_found(job):
-    job.record("""
+    job.record(
+        """
         import torch
         weight = torch.ones(3, requires_grad=True)
         optimizer = torch.optim.Adam([weight])
         update = torch.compile(lambda: optimizer.step(), backend="eager")
         for _ in range(4):
             weight.sum().backward(); update()
-    """)
+    """,
+        expected="Profiler record function",
+    )
     assert job.column("SELECT count(*) FROM steps WHERE NOT open") == [4]
 
 
@@ -223,11 +232,15 @@ def test_enable_works_late_and_again_and_reaches_spawned_workers(bare_job):
 def test_env_serves_a_python_that_has_no_profd_and_gives_its_versions(bare_job):
     bare_job.start_daemon()
     bare_job.profctl("start", "s")
-    code = "import platform, torch; torch.eye(1); print(platform.python_version(), torch.__version__)"
+    code = (
+        "import platform, torch; torch.eye(1); print(platform.python_version(), torch.__version__)"
+    )
     shell = 'eval "$("$0" env)" && exec "$1" -c "$2"'
     done = bare_job.run("sh", "-c", shell, bare_job.programs / "profctl", bare_job.python, code)
     assert count(bare_job, "aten::eye") > 0
-    versions = bare_job.query("SELECT properties ->> 'python', properties ->> 'torch' FROM processes")
+    versions = bare_job.query(
+        "SELECT properties ->> 'python', properties ->> 'torch' FROM processes"
+    )
     assert versions == [tuple(done.stdout.split())]
 
 

@@ -22,7 +22,9 @@ def test_an_image_or_a_job_that_wants_none_keeps_its_path(box, words):
 
 def test_the_option_overrides_the_variable_and_both_are_checked(box):
     assert variables(box, "slurm", PROFD_TORCH="memory")["PROFD_TORCH"] == "memory"
-    assert variables(box, "slurm", "--torch", "shapes", PROFD_TORCH="off")["PROFD_TORCH"] == "shapes"
+    assert (
+        variables(box, "slurm", "--torch", "shapes", PROFD_TORCH="off")["PROFD_TORCH"] == "shapes"
+    )
     message = "has 'shape', which is not on, off, shapes or memory"
     assert message in box.profctl("run", "--torch", "memory,shape", "true", status=2).stderr
     assert message in box.profctl("env", env={"PROFD_TORCH": "shape"}).stderr
@@ -40,4 +42,7 @@ def test_a_package_that_cannot_be_loaded_leaves_the_job_alone_and_is_named(box):
         from importlib.metadata import entry_points
         for entry in entry_points(group="torch.backends"): entry.load()()
     """)
-    assert "missing (collector): all of PyTorch: profd could not be loaded: it is broken" in done.stderr
+    assert (
+        "missing (collector): all of PyTorch: profd could not be loaded: it is broken"
+        in done.stderr
+    )

@@ -49,7 +49,9 @@ def test_the_other_events_reach_their_tables(box):
         ("mark", "python", '{"path":"x"}'),
         ("bare", "", "{}"),
     ]
-    assert box.query("SELECT category, value FROM counters WHERE name = 'loss'") == [("train", 0.25)]
+    assert box.query("SELECT category, value FROM counters WHERE name = 'loss'") == [
+        ("train", 0.25)
+    ]
     ends = "JOIN spans a ON a.id = from_span_id JOIN spans b ON b.id = to_span_id"
     assert box.query(f"SELECT a.name, b.name FROM flows {ends}") == [("a", "b")]
     assert box.query("SELECT kind, live_bytes FROM allocations") == [("alloc", 100), ("free", 0)]

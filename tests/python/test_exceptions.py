@@ -77,7 +77,7 @@ def test_an_uncaught_exception_is_an_error_and_prints_as_ever(box, hook):
         {hook}
         with profd.span("train"): raise RuntimeError("out of luck")
     """
-    done = box.record(script, status=1, is_silent=False)
+    done = box.record(script, status=1, expected="")
     assert box.query("SELECT kind, message FROM errors") == [("error", "RuntimeError: out of luck")]
     assert 'script.py", line 4' in box.args("errors")[0]["traceback"]
     assert box.query(MARKED) == [("train", "RuntimeError", "out of luck")]
@@ -86,13 +86,13 @@ def test_an_uncaught_exception_is_an_error_and_prints_as_ever(box, hook):
 
 def test_one_in_a_thread_is_an_error_too(box):
     script = "import profd, threading; threading.Thread(target=lambda: 1 / 0).start()"
-    assert "ZeroDivisionError" in box.record(script, is_silent=False).stderr
+    assert "ZeroDivisionError" in box.record(script, expected="").stderr
     assert box.column("SELECT message FROM errors") == ["ZeroDivisionError: division by zero"]
 
 
 @pytest.mark.parametrize("ending", ["SystemExit(3)", "KeyboardInterrupt"])
 def test_an_exit_or_an_interrupt_is_no_error(box, ending):
-    box.record(f"import profd\nwith profd.span('x'): raise {ending}", status=None, is_silent=False)
+    box.record(f"import profd\nwith profd.span('x'): raise {ending}", status=None, expected="")
     assert box.query("SELECT count(*), (SELECT open FROM spans WHERE name = 'x') FROM errors") == [
         (0, 0)
     ]

@@ -29,7 +29,7 @@ def test_workers_are_named_processes_with_all_their_spans(box, method):
                     worker.start(); worker.join()
                     assert worker.exitcode == (name == "Bad")
     """
-    done = box.record(script, method, is_silent=False)
+    done = box.record(script, method, expected="")
     assert box.query(BY_PROCESS) == [
         ("Bad", "item", 1000, 0, 0),
         ("Good", "item", 1000, 0, 0),
@@ -83,7 +83,9 @@ def test_events_until_the_interpreters_very_end_are_kept(box):
 
 def newer_pythons():
     found = [shutil.which(f"python3.{minor}") for minor in range(12, 20)]
-    found += Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")).glob("versions/*/bin/python3")
+    found += Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")).glob(
+        "versions/*/bin/python3"
+    )
     check = "import sys; sys.exit(sys.version_info < (3, 12) or 't' in sys.abiflags)"
     return [
         str(python)

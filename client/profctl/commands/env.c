@@ -92,8 +92,8 @@ static int print_environment(const struct arguments *arguments)
     AUTO_BUFFER own_socket = {0};
     struct job_settings settings = {.socket = choose_socket(arguments, &own_socket),
                                     .job = option_value(arguments, OPTION_JOB),
- .torch = torch,
- .is_for_image = format == ENV_PLAIN,
+                                    .torch = torch,
+                                    .is_for_image = format == ENV_PLAIN,
                                     .is_without_gpu =
                                         option_value(arguments, OPTION_NO_GPU) != NULL};
     AUTO_JOB_ENVIRONMENT environment = {0};

@@ -188,7 +188,10 @@ static int run(const struct arguments *arguments)
 
     bool has_run = false;
     sigset_t original;
-    int exit_status = pass_on(&(struct job_settings){.socket = buffer_string(&link.path), .torch = torch, .is_without_gpu = is_without_gpu}, token, name);
+    int exit_status = pass_on(&(struct job_settings){.socket = buffer_string(&link.path),
+                                                     .torch = torch,
+                                                     .is_without_gpu = is_without_gpu},
+                              token, name);
     if (exit_status == 0)
         exit_status = run_command(arguments->operands.items, &has_run, &original);
     if (!has_run) {
@@ -224,7 +227,7 @@ const struct command command_run = {
         "the exit status is the command's. Without a daemon, it brings one up for you.\n",
     .examples = "  profctl run -- ./train --epochs 3\n"
                 "  profctl run -s baseline -o trace.json -- ./train\n"
- "  profctl run --torch shapes -- python train.py\n",
+                "  profctl run --torch shapes -- python train.py\n",
     .options = TAKES(SESSION) | TAKES(OUTPUT) | TAKES(TRACE_FORMAT) | TAKES(NO_GPU) | TAKES(TORCH),
     .least_operands = 1,
     .most_operands = SIZE_MAX,

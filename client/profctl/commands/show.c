@@ -30,19 +30,20 @@ static int print_summary(struct view *view, const struct arguments *arguments,
     static const char *const names[] = {
         "name",   "state",     "path",        "size",    "host",       "start",
         "dur",    "processes", "threads",     "spans",   "first_step", "last_step",
-        "errors", "lost",      "detail_from", "trigger", "gpu", "versions"};
+        "errors", "lost",      "detail_from", "trigger", "gpu",        "versions"};
     struct sql *sql = &view->reader.sql;
     view_enable_sql(view);
     struct session_facts facts = session_facts_of(&view->reader);
     SQL_ROWS row = SQL_QUERY(
-        sql, "SELECT (SELECT value FROM meta WHERE key = 'host'),"
-             " (SELECT count(*) FROM threads), (SELECT min(step) FROM steps),"
-             " (SELECT max(step) FROM steps), (SELECT count(*) FROM errors),"
-             " (SELECT kind.value || ': ' || detail.value FROM meta AS kind, meta AS detail"
-             " WHERE kind.key = 'trigger' AND detail.key = 'trigger_detail'),"
- " (SELECT group_concat(version, ', ') FROM (SELECT DISTINCT key || ' ' || value AS version"
- " FROM processes, json_each(iif(json_valid(properties), properties, '{}'))"
- " WHERE key NOT GLOB 'missing_*' LIMIT 12))");
+        sql,
+        "SELECT (SELECT value FROM meta WHERE key = 'host'),"
+        " (SELECT count(*) FROM threads), (SELECT min(step) FROM steps),"
+        " (SELECT max(step) FROM steps), (SELECT count(*) FROM errors),"
+        " (SELECT kind.value || ': ' || detail.value FROM meta AS kind, meta AS detail"
+        " WHERE kind.key = 'trigger' AND detail.key = 'trigger_detail'),"
+        " (SELECT group_concat(version, ', ') FROM (SELECT DISTINCT key || ' ' || value AS version"
+        " FROM processes, json_each(iif(json_valid(properties), properties, '{}'))"
+        " WHERE key NOT GLOB 'missing_*' LIMIT 12))");
     if (!sql_next(sql, row))
         return 0;
     const char *path = buffer_string(&view->path);

@@ -248,7 +248,8 @@ static PyObject *make_span(PyObject *module, PyObject *const *given, Py_ssize_t 
     PyObject *name = parameters.values[0] ? parameters.values[0] : Py_None;
     PyObject *category = parameters.values[1] == Py_None ? NULL : parameters.values[1];
     /* As in `@profd.span`. */
-    if (count == 1 && !keywords && (PyCallable_Check(name) || PyObject_HasAttrString(name, "__func__")))
+    if (count == 1 && !keywords &&
+        (PyCallable_Check(name) || PyObject_HasAttrString(name, "__func__")))
         return PyObject_CallFunctionObjArgs(helpers.decorate, name, Py_None, Py_None, Py_None,
                                             NULL);
     return new_span(name, category, args);

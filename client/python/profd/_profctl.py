@@ -5,7 +5,9 @@ import os
 _PACKAGE = os.path.dirname(os.path.realpath(__file__))
 
 # A wheel has the installed tree inside the package; `make` puts the package inside the tree.
-PREFIX = _PACKAGE if os.path.isdir(f"{_PACKAGE}/bin") else os.path.normpath(f"{_PACKAGE}/../../../..")
+PREFIX = (
+    _PACKAGE if os.path.isdir(f"{_PACKAGE}/bin") else os.path.normpath(f"{_PACKAGE}/../../../..")
+)
 
 
 class Error(RuntimeError):

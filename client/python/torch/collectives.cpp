@@ -42,7 +42,8 @@ books &the_books()
 int64_t bytes_in(const c10::IValue &value)
 {
     int64_t bytes = 0;
-    for (const c10::IValue &item : value.isList() ? value.toListRef() : c10::ArrayRef<c10::IValue>())
+    for (const c10::IValue &item :
+         value.isList() ? value.toListRef() : c10::ArrayRef<c10::IValue>())
         bytes += bytes_in(item);
     if (!value.isTensor() || !value.toTensor().defined())
         return bytes;

@@ -1,5 +1,5 @@
-/* Allocations of CPU tensors. PyTorch's own reports would take torch.profiler's place, and come from
- * one thread only, so this stands in front of the allocator. */
+/* Allocations of CPU tensors. PyTorch's own reports would take torch.profiler's place, and come
+ * from one thread only, so this stands in front of the allocator. */
 #include "client/python/torch/blocks.h"
 
 #include <c10/core/CPUAllocator.h>

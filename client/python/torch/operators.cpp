@@ -24,6 +24,7 @@ struct name {
     profd_name_t handle;
     bool is_nested; /* it ends where it began, inside whatever was open then */
     bool is_collective;
+    bool is_builtin; /* so that its schema, and the name in that, are never freed */
 };
 
 /* Entries are never changed or freed, so that threads share them without a lock. */
@@ -46,17 +47,19 @@ size_t hash_of(std::string_view text)
 }
 
 /* NULL if the table has no room for it. */
-const name *find_name(const char *string, bool is_backward)
+const name *find_name(const at::RecordFunction &call)
 {
+    const char *string = call.name();
     std::string_view text = string;
     size_t start = hash_of(text);
     for (size_t probe = 0; probe < 8; probe++) {
         auto &place = names[(start + probe) % names.size()];
         const name *known = place.load(std::memory_order_acquire);
         if (!known) {
-            auto made = std::make_unique<name>(
-                name{string, profd_name("cpu_op", string),
-                     is_backward || text.find("::") != text.npos, text.substr(0, 6) == "c10d::"});
+            bool is_backward = call.scope() == at::RecordScope::BACKWARD_FUNCTION;
+            auto made = std::make_unique<name>(name{
+                string, profd_name("cpu_op", string), is_backward || text.find("::") != text.npos,
+                text.substr(0, 6) == "c10d::", text.substr(0, 6) == "aten::"});
             if (place.compare_exchange_strong(known, made.get()))
                 return made.release();
         }
@@ -159,13 +162,25 @@ void add_shapes(const at::RecordFunction &call)
 
 /* ---- Arrows from forward to backward ---- */
 
-struct thread_state {
-    std::array<const at::RecordFunction *, 256> nested;
-    size_t depth;
-    uint64_t unclaimed; /* autograd nodes from this sequence number on have no arrow yet */
+struct recent_name {
+    const char *lasting;
+    profd_name_t handle;
 };
 
-thread_local thread_state own_state;
+struct thread_state {
+    size_t depth;
+    uint64_t unclaimed; /* autograd nodes from this sequence number on have no arrow yet */
+    std::array<const at::RecordFunction *, 256> nested;
+    /* An operator's work empties the caches, so finding its name must touch little memory. */
+    std::array<recent_name, 512> recent;
+};
+
+/* Apart, or the compiler would look the address up again at each use. */
+__attribute__((noinline, returns_nonnull)) thread_state *own_state()
+{
+    static thread_local thread_state state;
+    return &state;
+}
 
 uint64_t flow_id(uint64_t thread, int64_t sequence)
 {
@@ -173,8 +188,8 @@ uint64_t flow_id(uint64_t thread, int64_t sequence)
     return uint64_t{1} << 63 | thread << 40 | (static_cast<uint64_t>(sequence) & sequence_mask);
 }
 
-/* Operators show the number of the next node. The one that makes it gets the arrow, before its first
- * child where it can, as Perfetto ties an arrow to the span that began last. */
+/* Operators show the number of the next node. The one that makes it gets the arrow, before its
+ * first child where it can, as Perfetto ties an arrow to the span that began last. */
 void claim_node(thread_state &state, const at::RecordFunction &call)
 {
     if (call.seqNr() < 0 || static_cast<uint64_t>(call.seqNr()) < state.unclaimed ||
@@ -205,30 +220,57 @@ void begin_async(const at::RecordFunction &call)
     profd_async_begin(handle, key_of(call));
 }
 
-/* Operators are the thread's own spans, so that nothing cuts them. The rest may end in any order. */
+/* Operators are the thread's own spans, so that nothing cuts them. The rest may end in any order.
+ */
+void begin_nested(thread_state &state, const at::RecordFunction &call, profd_name_t handle)
+{
+    if (state.depth == state.nested.size()) {
+        profd_collector_push(key_of(call), handle);
+        return;
+    }
+    state.nested[state.depth++] = &call;
+    profd_begin(handle);
+}
+
+/* True for a collective. */
+bool begin_operator(thread_state &state, const at::RecordFunction &call)
+{
+    const char *string = call.name();
+    recent_name &recent =
+        state.recent[(reinterpret_cast<uintptr_t>(string) * 0x9e3779b97f4a7c15U) >> 55];
+    if (recent.lasting == string) {
+        begin_nested(state, call, recent.handle);
+        return false;
+    }
+    const name *known = find_name(call);
+    if (!known)
+        profd_collector_push_text(key_of(call), "cpu_op", string);
+    else if (known->is_nested)
+        begin_nested(state, call, known->handle);
+    else
+        profd_collector_push(key_of(call), known->handle);
+    if (known && known->is_builtin && call.operator_name())
+        recent = {string, known->handle};
+    return known && known->is_collective;
+}
+
 void begin_span(const at::RecordFunction &call)
 {
-    thread_state &state = own_state;
+    thread_state &state = *own_state();
     if (state.depth > 0)
         claim_node(state, *state.nested[state.depth - 1]);
-    bool is_users = call.scope() == at::RecordScope::USER_SCOPE;
-    bool is_backward = call.scope() == at::RecordScope::BACKWARD_FUNCTION;
-    const name *known = is_users ? nullptr : find_name(call.name(), is_backward);
-    if (!known) {
-        profd_collector_push_text(key_of(call), is_users ? "user_annotation" : "cpu_op",
-                                  call.name());
-    } else if (known->is_nested && state.depth < state.nested.size()) {
-        state.nested[state.depth++] = &call;
-        profd_begin(known->handle);
-    } else {
-        profd_collector_push(key_of(call), known->handle);
+    if (call.scope() == at::RecordScope::USER_SCOPE) {
+        profd_collector_push_text(key_of(call), "user_annotation", call.name());
+        return;
     }
-    if (is_backward && call.seqNr() >= 0 && call.forwardThreadId() != 0)
+    bool is_collective = begin_operator(state, call);
+    if (call.scope() == at::RecordScope::BACKWARD_FUNCTION && call.seqNr() >= 0 &&
+        call.forwardThreadId() != 0)
         profd_flow_in(flow_id(call.forwardThreadId(), call.seqNr()));
-    if (!call.needsInputs() || is_users)
+    if (!call.needsInputs())
         return;
     describer describe = describe_collective.load(std::memory_order_relaxed);
-    if (known && known->is_collective && describe)
+    if (is_collective && describe)
         describe(call);
     if (wants_shapes.load(std::memory_order_relaxed) && !call.inputs().empty() &&
         profd_collector_is_recording())
@@ -251,7 +293,7 @@ std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction &call)
 
 void on_end(const at::RecordFunction &call, at::ObserverContext * /*unused*/)
 {
-    thread_state &state = own_state;
+    thread_state &state = *own_state();
     if (state.depth > 0 && state.nested[state.depth - 1] == &call) {
         claim_node(state, call);
         state.depth--;
@@ -265,33 +307,32 @@ void on_end(const at::RecordFunction &call, at::ObserverContext * /*unused*/)
     }
 }
 
-at::CallbackHandle add_callback(bool needs_inputs)
+/* PyTorch goes through all callbacks for each backward node, so one is added only when needed. */
+void switch_callback(at::CallbackHandle &handle, bool needs_inputs, bool is_on)
 {
-    at::CallbackHandle handle = at::addGlobalCallback(
-        at::RecordFunctionCallback(on_begin, on_end)
-            .needsInputs(needs_inputs)
-            .needsIds(needs_inputs)
-            .scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION,
-                     at::RecordScope::TORCHSCRIPT_FUNCTION, at::RecordScope::USER_SCOPE}));
-    at::disableCallback(handle);
-    return handle;
+    if (handle != 0 && is_on)
+        at::reenableCallback(handle);
+    else if (handle != 0)
+        at::disableCallback(handle);
+    else if (is_on)
+        handle = at::addGlobalCallback(
+            at::RecordFunctionCallback(on_begin, on_end)
+                .needsInputs(needs_inputs)
+                .needsIds(needs_inputs)
+                .scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION,
+                         at::RecordScope::TORCHSCRIPT_FUNCTION, at::RecordScope::USER_SCOPE}));
 }
 
 } // namespace
 
-/* Inputs cost every operator time, so there is a callback with them and one without. Neither is ever
- * removed, and an operator ends through the callback that it began with. */
+/* Inputs cost every operator time, so there is a callback with them and one without. Neither is
+ * ever removed, and an operator ends through the callback that it began with. */
 EXPORTED void profd_torch_configure(bool is_on, bool shapes, describer collectives)
 {
-    static const at::CallbackHandle plain = add_callback(false);
-    static const at::CallbackHandle with_inputs = add_callback(true);
+    static std::array<at::CallbackHandle, 2> handles;
     bool needs_inputs = shapes || collectives;
     wants_shapes = shapes;
     describe_collective = collectives;
-    if (!is_on || needs_inputs)
-        at::disableCallback(plain);
-    if (!is_on || !needs_inputs)
-        at::disableCallback(with_inputs);
-    if (is_on)
-        at::reenableCallback(needs_inputs ? with_inputs : plain);
+    switch_callback(handles[!needs_inputs], !needs_inputs, false);
+    switch_callback(handles[needs_inputs], needs_inputs, is_on);
 }

@@ -99,7 +99,7 @@ def _install() -> None:
 def _apply() -> Literal["operators", "modules"]:
     has_operators = _configure_operators()
     _modules.switch(_is_on and not has_operators, _wants_shapes)
-    _steps.is_on = _is_on
+    _steps.switch(_is_on)
     _configure_memory("cpu_memory")
     if torch.version.cuda and (_wants_memory or "cuda_memory" in _libraries):
         # Now if CUDA is initialised, and else when it is.

@@ -19,7 +19,7 @@ from profd import _native
 
 _MOST_OPTIMIZERS = 1024
 
-is_on = False
+_hooks: list[Any] = []
 _number: int | None = None
 # Addresses, as an optimizer would keep its model alive.
 _leader: int | None = None
@@ -31,8 +31,7 @@ _updating: set[int] = set()
 def _begin(number: int) -> None:
     global _number
     _number = number
-    if is_on:
-        _native.infer_step(number)
+    _native.infer_step(number)
 
 
 def _before_update(optimizer: Optimizer, *_: Any) -> None:
@@ -75,9 +74,15 @@ def install() -> None:
     @functools.wraps(initialise)
     def initialise_and_begin(*values: Any, **keywords: Any) -> None:
         initialise(*values, **keywords)
-        if _number is None and is_on:
+        if _number is None and _hooks:
             _begin(0)
 
     optimizer_class.__init__ = initialise_and_begin
-    register_optimizer_step_pre_hook(_before_update)
-    register_optimizer_step_post_hook(_after_update)
+
+
+def switch(is_on: bool) -> None:
+    if is_on and not _hooks:
+        _hooks.append(register_optimizer_step_pre_hook(_before_update))
+        _hooks.append(register_optimizer_step_post_hook(_after_update))
+    while _hooks and not is_on:
+        _hooks.pop().remove()
