@@ -121,7 +121,7 @@ static void prepare_process(struct daemon *daemon)
 #ifdef M_MMAP_THRESHOLD
     /* Batches come and go all the time; returning each to the kernel would cost page faults. */
     mallopt(M_MMAP_THRESHOLD, 2 << 20);
-    mallopt(M_TRIM_THRESHOLD, 16 << 20);
+    mallopt(M_TRIM_THRESHOLD, 4 << 20);
 #endif
 }
 

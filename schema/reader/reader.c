@@ -15,6 +15,7 @@
 enum label_kind {
     LABEL_PID,
     LABEL_TID,
+    LABEL_PROCESS,
 };
 
 void reader_init(struct reader *reader, sqlite3 *db)
@@ -210,7 +211,9 @@ static int64_t label_of(struct reader *reader, enum label_kind kind, int64_t id)
     int64_t label =
         kind == LABEL_PID
             ? SQL_INT(sql, 0, "SELECT pid FROM main.processes WHERE process_id = ?", sql_int(id))
-            : SQL_INT(sql, 0, "SELECT tid FROM main.threads WHERE thread_id = ?", sql_int(id));
+        : kind == LABEL_TID
+            ? SQL_INT(sql, 0, "SELECT tid FROM main.threads WHERE thread_id = ?", sql_int(id))
+            : SQL_INT(sql, 0, "SELECT process_id FROM main.threads JOIN main.processes USING (process_id) WHERE thread_id = ?", sql_int(id));
     known = sql->error ? NULL : hash_map_put(&reader->labels, MAP_KEY(id, kind));
     if (known)
         *known = label;
@@ -225,6 +228,11 @@ int64_t reader_pid(struct reader *reader, int64_t process_id)
 int64_t reader_tid(struct reader *reader, int64_t thread_id)
 {
     return label_of(reader, LABEL_TID, thread_id);
+}
+
+int64_t reader_process_of_thread(struct reader *reader, int64_t thread_id)
+{
+    return label_of(reader, LABEL_PROCESS, thread_id);
 }
 
 bool reader_find_step(struct reader *reader, struct step_finder *finder, int64_t process_id,

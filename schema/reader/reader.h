@@ -99,6 +99,9 @@ const struct name *reader_name(struct reader *reader, int64_t name_id);
 int64_t reader_pid(struct reader *reader, int64_t process_id);
 int64_t reader_tid(struct reader *reader, int64_t thread_id);
 
+/* 0 if the session does not have that process. */
+int64_t reader_process_of_thread(struct reader *reader, int64_t thread_id);
+
 /* Remembers the last step that it found. Start it zeroed. */
 struct step_finder {
     int64_t process_id;

@@ -164,16 +164,25 @@ static void write_arrow(struct chrome *chrome, int64_t process_id, const struct 
     write_arrow_end(chrome, "\"f\",\"bp\":\"e\"", lane->pid, lane->tid, end);
 }
 
+#define BANDWIDTH "memory bandwidth (GB/s)"
+
+/* An imported copy brings its own. */
 static void append_bandwidth(struct chrome *chrome, const struct loaded_chunk *chunk,
                              const struct event *work)
 {
-    for (size_t index = 0; index < work->arg_count && work->dur > 0; index++) {
+    const struct arg *bytes = NULL;
+    for (size_t index = 0; index < work->arg_count; index++) {
         const struct arg *arg = &chunk->list.args[work->first_arg + index];
-        if (!text_equal(string_table_get(&chunk->list.strings, arg->key), text_of("bytes")))
-            continue;
-        buffer_append_string(chrome->json, ",\"memory bandwidth (GB/s)\":");
-        json_append_safe_double(chrome->json, (double)arg->value / (double)work->dur);
+        struct text key = string_table_get(&chunk->list.strings, arg->key);
+        if (text_equal(key, text_of(BANDWIDTH)))
+            return;
+        if (arg->type == ARG_INT && text_equal(key, text_of("bytes")))
+            bytes = arg;
     }
+    if (!bytes || work->dur == 0)
+        return;
+    buffer_append_string(chrome->json, ",\"" BANDWIDTH "\":");
+    json_append_safe_double(chrome->json, (double)bytes->value / (double)work->dur);
 }
 
 static bool write_work(struct chrome *chrome, struct lanes *lanes, const struct loaded_chunk *chunk,

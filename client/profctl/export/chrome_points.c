@@ -199,15 +199,16 @@ void chrome_write_async_spans(struct chrome *chrome)
     }
 }
 
-static bool write_flow(struct chrome *chrome, const struct scan *scan, const struct event *flow)
+/* Only an imported flow has a name, or ends in another process. */
+static bool write_flow(struct chrome *chrome, const struct scan *scan, const struct event *flow,
+                       int64_t other_process_id)
 {
-    static const char names[] = "\"cat\":\"flow\",\"name\":\"flow\"";
-    int64_t process_id = scan->chunk->ref.process_id;
+    struct text names = flow->name_id ? reader_name(chrome->reader, flow->name_id)->json
+                                      : text_of("\"cat\":\"flow\",\"name\":\"flow\"");
     int64_t id = ++chrome->written[EVENT_FLOW];
-    begin_event(chrome, "s", process_id, flow->thread_id, text_of(names), flow->ts);
+    begin_event(chrome, "s", scan->chunk->ref.process_id, flow->thread_id, names, flow->ts);
     buffer_printf(chrome->json, ",\"id\":%" PRId64 "}", id);
-    begin_event(chrome, "f", process_id, flow->other_thread_id, text_of(names),
-                flow->ts + flow->dur);
+    begin_event(chrome, "f", other_process_id, flow->other_thread_id, names, flow->ts + flow->dur);
     buffer_printf(chrome->json, ",\"id\":%" PRId64 ",\"bp\":\"e\"", id);
     end_with_args(chrome, scan, flow);
     return chrome_finish_event(chrome);
@@ -225,11 +226,15 @@ void chrome_write_flows(struct chrome *chrome)
         unanswered_outs += has_start * ((flow->flags == FLOW_OUT) - (flow->flags == FLOW_FIRST_IN));
         if (flow->flags == FLOW_OUT || (!has_start && !has_end))
             continue;
-        if (!has_start || !has_end || flow->ts < detail_ts ||
+        int64_t other_process_id =
+            flow->name_id ? reader_process_of_thread(chrome->reader, flow->other_thread_id)
+                          : scan.chunk->ref.process_id;
+        if (!has_start || !has_end || flow->ts < detail_ts || other_process_id == 0 ||
+            !selection_has_process(&chrome->reader->selection, other_process_id) ||
             !chrome_has_span(chrome, flow->span_id) ||
             !chrome_has_span(chrome, flow->other_span_id))
             chrome->result->flows_left_out++;
-        else if (!write_flow(chrome, &scan, flow))
+        else if (!write_flow(chrome, &scan, flow, other_process_id))
             return;
     }
     chrome->result->flows_left_out += MAX(unanswered_outs, 0);

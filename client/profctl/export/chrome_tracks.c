@@ -76,7 +76,7 @@ int64_t tracks_pid(struct tracks *tracks, int64_t process_id)
     SQL_ROWS row = process_id < 0
                        ? SQL_QUERY(sql,
                                    "SELECT 0, 'GPU ' || coalesce(number, '?') || coalesce(' (' || "
-                                   "name || ', ' || uuid || ')', '')"
+                                   "name || coalesce(', ' || uuid, '') || ')', '')"
                                    " FROM main.gpus WHERE gpu_id = ?",
                                    sql_int(-process_id))
                        : SQL_QUERY(sql,
