@@ -34,6 +34,11 @@ static uint32_t *bucket_of(const struct string_table *table, struct text text, u
     }
 }
 
+int string_table_find(const struct string_table *table, struct text text)
+{
+    return table->count > 0 ? (int)*bucket_of(table, text, text_hash(text)) - 1 : -1;
+}
+
 static bool reserve_buckets(struct string_table *table, size_t count)
 {
     size_t bucket_count = MAX(table->bucket_count, 8);

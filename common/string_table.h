@@ -24,6 +24,9 @@ uint32_t text_hash(struct text text);
 /* The string's index, or -ENOMEM. */
 int string_table_intern(struct string_table *table, struct text text);
 
+/* Its index, or -1. */
+int string_table_find(const struct string_table *table, struct text text);
+
 /* After this succeeds, interning within these totals cannot fail and moves no string. */
 bool string_table_reserve(struct string_table *table, size_t count, size_t bytes);
 

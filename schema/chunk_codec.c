@@ -192,9 +192,10 @@ static int compress(struct chunk_codec *codec, struct buffer *chunk)
         codec->compressor = ZSTD_createCCtx();
         if (!codec->compressor)
             return -ENOMEM;
-        ZSTD_CCtx_setParameter(codec->compressor, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
         ZSTD_CCtx_setParameter(codec->compressor, ZSTD_c_checksumFlag, 1);
     }
+    ZSTD_CCtx_setParameter(codec->compressor, ZSTD_c_compressionLevel,
+                           codec->level ? codec->level : COMPRESSION_LEVEL);
     buffer_clear(chunk);
     if (codec->plain.failed || !buffer_reserve(chunk, ZSTD_compressBound(codec->plain.size)))
         return -ENOMEM;

@@ -33,6 +33,7 @@ enum {
 
 /* Zeroed memory is ready for use. */
 struct chunk_codec {
+    int level; /* zstd's; 0 for the quickest */
     struct ZSTD_CCtx_s *compressor;
     struct ZSTD_DCtx_s *decompressor;
     struct buffer plain;

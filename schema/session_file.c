@@ -42,6 +42,17 @@ int session_name_check_new(const char *name, struct failure *failure)
     return session_name_check(name, failure);
 }
 
+const char *session_name_of_file(struct buffer *storage, const char *path, const char *otherwise)
+{
+    const char *slash = strrchr(path, '/');
+    const char *base = slash ? slash + 1 : path;
+    buffer_append(storage, base,
+                  strlen(base) - (ends_with(base, SESSION_SUFFIX) ? strlen(SESSION_SUFFIX) : 0));
+    struct failure ignored;
+    return session_name_check_new(buffer_string(storage), &ignored) == 0 ? storage->data
+                                                                         : otherwise;
+}
+
 void session_path(struct buffer *path, const char *folder, const char *name)
 {
     buffer_printf(path, "%s/%s" SESSION_SUFFIX, folder, name);

@@ -31,6 +31,9 @@ static inline bool session_is_users(const char *name)
     return strcmp(name, SESSION_RECENT) != 0 && !starts_with(name, SESSION_TRIGGER_PREFIX);
 }
 
+/* The file's own name, where that makes one that a user may give; else `otherwise`. */
+const char *session_name_of_file(struct buffer *storage, const char *path, const char *otherwise);
+
 void session_path(struct buffer *path, const char *folder, const char *name);
 
 /* The names of the folder's sessions in alphabetical order, each followed by a NUL. */

@@ -1,5 +1,6 @@
 #include "client/profctl/gap_report.h"
 
+#include "client/profctl/import/tally.h"
 #include "client/profctl/messages.h"
 #include "common/units.h"
 
@@ -57,7 +58,7 @@ static const char *explain(const char *reason)
         if (strcmp(explanations[index][0], reason) == 0)
             return explanations[index][1];
     }
-    return "see the `losses` table";
+    return skip_explain(reason) ? skip_explain(reason) : "see the `losses` table";
 }
 
 static void report_reason(const struct gap *gaps, size_t count, const char *reason)

@@ -66,7 +66,7 @@ sqlite3_stmt *reader_pin(struct reader *reader)
 
 void reader_summarise(struct reader *reader, struct session_summary *summary)
 {
-    *summary = (struct session_summary){0};
+    *summary = (struct session_summary){.start_ts = -1};
     SQL_ROWS rows = SQL_QUERY(&reader->sql, "SELECT key, value FROM main.meta");
     while (sql_next(&reader->sql, rows)) {
         const char *key = sql_column_text(rows, 0).data;
@@ -81,7 +81,7 @@ void reader_summarise(struct reader *reader, struct session_summary *summary)
     }
     reader->reach = reader_reach_now(reader);
     summary->first_ts = CLAMP(reader->reach.outline_ts, summary->start_ts, summary->last_ts);
-    if (summary->start_ts <= 0 || summary->last_ts < summary->start_ts)
+    if (summary->start_ts < 0 || summary->last_ts < summary->start_ts)
         sql_fail(&reader->sql, -EBADMSG,
                  "the file is damaged, or is a copy of a session that was still recording; copy "
                  "that with `profctl save`");
@@ -213,7 +213,10 @@ static int64_t label_of(struct reader *reader, enum label_kind kind, int64_t id)
             ? SQL_INT(sql, 0, "SELECT pid FROM main.processes WHERE process_id = ?", sql_int(id))
         : kind == LABEL_TID
             ? SQL_INT(sql, 0, "SELECT tid FROM main.threads WHERE thread_id = ?", sql_int(id))
-            : SQL_INT(sql, 0, "SELECT process_id FROM main.threads JOIN main.processes USING (process_id) WHERE thread_id = ?", sql_int(id));
+            : SQL_INT(sql, 0,
+                      "SELECT process_id FROM main.threads JOIN main.processes USING (process_id) "
+                      "WHERE thread_id = ?",
+                      sql_int(id));
     known = sql->error ? NULL : hash_map_put(&reader->labels, MAP_KEY(id, kind));
     if (known)
         *known = label;

@@ -17,6 +17,7 @@ extern const struct command command_show;
 extern const struct command command_path;
 extern const struct command command_rm;
 extern const struct command command_save;
+extern const struct command command_import;
 extern const struct command command_export;
 extern const struct command command_query;
 extern const struct command command_stats;

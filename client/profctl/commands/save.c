@@ -57,16 +57,10 @@ static int copy_to(struct view *view, struct output *output, const char *name)
     return 0;
 }
 
-/* The session is named for its file, where that makes a name that a user may give. */
 static int save_to_file(struct view *view, struct output *output)
 {
-    const char *slash = strrchr(output->target, '/');
-    const char *base = slash ? slash + 1 : output->target;
-    AUTO_FREE char *stem = strndup(
-        base, strlen(base) - (ends_with(base, SESSION_SUFFIX) ? strlen(SESSION_SUFFIX) : 0));
-    struct failure ignored;
-    return copy_to(view, output,
-                   stem && session_name_check_new(stem, &ignored) == 0 ? stem : view->session.name);
+    AUTO_BUFFER name = {0};
+    return copy_to(view, output, session_name_of_file(&name, output->target, view->session.name));
 }
 
 static int save_in_folder(struct view *view, const char *folder, const char *name)

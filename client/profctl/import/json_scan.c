@@ -14,7 +14,8 @@ enum {
 };
 
 #define LARGEST_SAFE_INTEGER ((int64_t)1 << 53)
-#define LATEST_TIME ((int64_t)1 << 61)
+/* In the year 2042. A base and a time must add up to one that a session can store. */
+#define LATEST_TIME ((int64_t)2300000000000000000)
 
 bool json_scan_init(struct json_scan *scan)
 {

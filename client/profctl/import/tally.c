@@ -1,6 +1,7 @@
 #include "client/profctl/import/tally.h"
 
 #include "client/profctl/messages.h"
+#include "common/text.h"
 #include "common/units.h"
 
 static const char *const repairs[REPAIR_COUNT] = {

@@ -44,7 +44,8 @@ EXPORTED bool profd_torch_note_memory(bool is_on)
 {
     if (!inner && is_on && c10::GetCPUAllocator()->raw_deleter()) {
         inner = c10::GetCPUAllocator();
-        c10::SetCPUAllocator(new noting_allocator);
+        static noting_allocator *const lasting = new noting_allocator;
+        c10::SetCPUAllocator(lasting);
     }
     blocks::only().is_on = is_on;
     return !is_on || (inner && c10::GetCPUAllocator()->raw_deleter() == release);
