@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import gpu
+import importing
 import load
 import python_job
 from report import print_table, target
@@ -135,7 +136,7 @@ def main() -> None:
     parser.add_argument("build", type=Path)
     parser.add_argument("--quick", action="store_true", help="a small trial, to see that it runs")
     parser.add_argument(
-        "--only", choices=("peers", "load", "gpu", "python"), help="one part of the benchmark"
+        "--only", choices=("peers", "load", "gpu", "python", "import"), help="one part of the benchmark"
     )
     options = parser.parse_args()
     build = options.build.resolve()
@@ -145,7 +146,7 @@ def main() -> None:
         profd = Profd(build, scratch)
         if options.only in (None, "peers"):
             report(Bench(build, scratch, spans, rounds, profd))
-        parts = {"load": load.measure, "gpu": gpu.measure, "python": python_job.measure}
+        parts = {"load": load.measure, "gpu": gpu.measure, "python": python_job.measure, "import": importing.measure}
         for part, measure in parts.items():
             if options.only in (None, part):
                 rows = measure(profd, options.quick)

@@ -15,6 +15,7 @@ FUZZ := $(BUILD)/fuzz
 FUZZ_RUNS_chunk := 20000
 FUZZ_RUNS_config := 50000
 FUZZ_RUNS_frame := 1000
+FUZZ_RUNS_import := 2000
 FUZZ_RUNS_salvage := 1000
 FUZZ_RUNS_units := 100000
 
@@ -42,6 +43,8 @@ $(FUZZ)/core.a: $(FUZZ_OBJECTS)
 	@rm -f $@ && $(AR) rcs $@ $^
 
 $(FUZZ)/config: $(FUZZ)/daemon/config.o
+$(FUZZ)/import: $(call objects,fuzz,$(wildcard client/profctl/import/*.c) client/profctl/messages.c)
+$(FUZZ)/import: private CORE_LIBRARIES += -lz
 
 $(FUZZ_PROGRAMS): $(FUZZ)/%: $(FUZZ)/tests/fuzz/%_fuzz.o $(FUZZ)/tests/fuzz/fuzz.o $(FUZZ)/core.a
 	@echo "  LD  $@"

@@ -121,16 +121,14 @@ static inline bool read_value(struct event_parser *parser, struct trace_arg *val
     return guess_string(&parser->scan, &value->text, is_argument);
 }
 
-/* A string, or a number as it is spelled. */
-static inline bool read_text(struct event_parser *parser, struct text *text)
+static NOINLINE bool read_unusual_text(struct event_parser *parser, struct text *text)
 {
     struct json_scan *scan = &parser->scan;
-    if (json_peek(scan) == '"')
-        return LIKELY(!parser->guesses) ? json_read_string(scan, text)
-                                        : guess_string(scan, text, false);
+    if (*scan->at == '"')
+        return guess_string(scan, text, false);
     *text = json_number_text(scan->at);
     scan->at += text->size;
-    if (LIKELY(text->size > 0))
+    if (text->size > 0)
         return text->size <= MAX_STRING_SIZE;
     struct trace_arg other = {.text = text_of("NaN")};
     if (!json_read_value(scan, &other))
@@ -139,23 +137,44 @@ static inline bool read_text(struct event_parser *parser, struct text *text)
     return true;
 }
 
-static inline bool read_time(struct event_parser *parser, int64_t *time, unsigned flag)
+/* A string, or a number as it is spelled. */
+static inline __attribute__((always_inline)) bool read_text(struct event_parser *parser,
+                                                            struct text *text)
+{
+    struct json_scan *scan = &parser->scan;
+    if (json_peek(scan) == '"' && LIKELY(!parser->guesses))
+        return json_read_string(scan, text);
+    uint64_t unused = 0;
+    const char *end = json_add_digits(scan->at, 20, &unused);
+    if (UNLIKELY(end == scan->at || !json_ends_value(*end)))
+        return read_unusual_text(parser, text);
+    *text = (struct text){scan->at, (size_t)(end - scan->at)};
+    scan->at = end;
+    return true;
+}
+
+/* Some tools put a time in quotes. */
+static NOINLINE bool read_unusual_time(struct event_parser *parser, int64_t *time, unsigned flag)
 {
     struct text text;
-    bool is_quoted = json_peek(&parser->scan) == '"';
-    bool is_number = *parser->scan.at == '-' || (unsigned char)(*parser->scan.at - '0') < 10;
     if (!read_text(parser, &text))
         return false;
-    char copy[64] = "";
-    if (UNLIKELY(!is_number || text.data[text.size - 1] > '9')) {
-        memcpy(copy, text.data, is_quoted ? MIN(text.size, sizeof copy - 1) : 0);
-        is_number = json_number_text(copy).size == text.size;
-        text.data = copy;
-    }
-    if (is_number && json_microseconds(text, time))
+    char copy[128] = "";
+    memcpy(copy, text.data, MIN(text.size, sizeof copy - 1));
+    struct text number = json_number_text(copy);
+    if (number.size == text.size && json_microseconds(number, time))
         parser->event.flags |= flag;
     else if (text.size > 0)
         parser->event.flags |= TRACE_HAS_BAD_TIME;
+    return true;
+}
+
+static inline bool read_time(struct event_parser *parser, int64_t *time, unsigned flag)
+{
+    json_peek(&parser->scan);
+    if (UNLIKELY(!json_read_usual_time(&parser->scan, time)))
+        return read_unusual_time(parser, time, flag);
+    parser->event.flags |= flag;
     return true;
 }
 

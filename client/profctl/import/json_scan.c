@@ -14,8 +14,6 @@ enum {
 };
 
 #define LARGEST_SAFE_INTEGER ((int64_t)1 << 53)
-/* In the year 2042. A base and a time must add up to one that a session can store. */
-#define LATEST_TIME ((int64_t)2300000000000000000)
 
 bool json_scan_init(struct json_scan *scan)
 {
@@ -132,14 +130,9 @@ bool json_read_string_slowly(struct json_scan *scan, struct text *text)
 
 /* ---- Numbers ---- */
 
-static inline bool is_digit(char byte)
-{
-    return (unsigned char)(byte - '0') < 10;
-}
-
 static inline const char *after_digits(const char *at)
 {
-    while (is_digit(*at))
+    while (json_is_digit(*at))
         at++;
     return at;
 }
@@ -147,12 +140,12 @@ static inline const char *after_digits(const char *at)
 struct text json_number_text(const char *at)
 {
     const char *end = at + (*at == '-');
-    if (!is_digit(*end))
+    if (!json_is_digit(*end))
         return (struct text){at, 0};
     end = after_digits(end);
     if (*end == '.')
         end = after_digits(end + 1);
-    if ((*end | 0x20) == 'e' && is_digit(end[1 + (end[1] == '-' || end[1] == '+')]))
+    if ((*end | 0x20) == 'e' && json_is_digit(end[1 + (end[1] == '-' || end[1] == '+')]))
         end = after_digits(end + 2);
     return (struct text){at, (size_t)(end - at)};
 }
@@ -172,8 +165,7 @@ static struct decimal decimal_of(struct text number)
     struct decimal decimal = {.is_negative = number.data[0] == '-', .is_integer = true};
     const char *at = number.data + decimal.is_negative;
     uint64_t leading = 0;
-    for (const char *stop = at + MIN(end - at, 19); at < stop && is_digit(*at); at++)
-        leading = leading * 10 + (uint64_t)(*at - '0');
+    at = json_add_digits(at, MIN((size_t)(end - at), 19), &leading);
     decimal.digits = leading;
     for (; at < end && (*at | 0x20) != 'e'; at++) {
         bool fits = decimal.digits < most;
@@ -199,11 +191,11 @@ bool json_microseconds(struct text number, int64_t *nanoseconds)
     struct decimal decimal = decimal_of(number);
     unsigned __int128 size = decimal.digits;
     int exponent = CLAMP(decimal.exponent + 3, -40, 20);
-    for (; exponent > 0 && size < LATEST_TIME; exponent--)
+    for (; exponent > 0 && size < JSON_LATEST_TIME; exponent--)
         size *= 10;
     for (; exponent < 0; exponent++)
         size = (size + (exponent == -1 ? 5 : 0)) / 10;
-    if (size >= LATEST_TIME)
+    if (size >= JSON_LATEST_TIME)
         return false;
     *nanoseconds = decimal.is_negative ? -(int64_t)size : (int64_t)size;
     return true;
@@ -338,6 +330,14 @@ bool json_read_value(struct json_scan *scan, struct trace_arg *value)
     if (first == '"') {
         value->type = ARG_STRING;
         return json_read_string(scan, &value->text);
+    }
+    uint64_t integer = 0;
+    const char *end = json_add_digits(scan->at, 18, &integer);
+    if (end > scan->at && json_ends_value(*end)) {
+        value->type = ARG_INT;
+        value->value = (int64_t)integer;
+        scan->at = end;
+        return true;
     }
     if (first != '[' && first != '{') {
         struct text number = json_number_text(scan->at);

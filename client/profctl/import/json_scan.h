@@ -9,6 +9,9 @@
 
 #include <endian.h>
 
+/* In the year 2042. A base and a time must add up to one that a session can store. */
+#define JSON_LATEST_TIME 2300000000000000000U
+
 struct json_scan {
     const char *at;
     const char *end;
@@ -101,6 +104,41 @@ static inline bool json_has_next(struct json_scan *scan, char closing)
 
 /* Any value. A list, an object, a boolean or null becomes strict and compact JSON text. */
 bool json_read_value(struct json_scan *scan, struct trace_arg *value);
+
+static inline bool json_is_digit(char byte)
+{
+    return (unsigned char)(byte - '0') < 10;
+}
+
+/* Adds up to `most` digits to the number, and gives their end. */
+static inline const char *json_add_digits(const char *at, size_t most, uint64_t *number)
+{
+    for (const char *start = at; json_is_digit(*at) && (size_t)(at - start) < most; at++)
+        *number = *number * 10 + (uint64_t)(*at - '0');
+    return at;
+}
+
+/* Whether a number cannot go on here. */
+static inline bool json_ends_value(char byte)
+{
+    return byte == ',' || byte == '}' || json_is_space(byte);
+}
+
+/* The way that nearly every time is written. False leaves the scan where it was. */
+static inline bool json_read_usual_time(struct json_scan *scan, int64_t *nanoseconds)
+{
+    static const uint64_t scales[] = {1000, 100, 10, 1};
+    uint64_t digits = 0;
+    const char *point = json_add_digits(scan->at, 16, &digits);
+    const char *first = point + (*point == '.');
+    const char *end = first > point ? json_add_digits(first, 3, &digits) : point;
+    digits *= scales[end - first];
+    if (point == scan->at || !json_ends_value(*end) || digits >= JSON_LATEST_TIME)
+        return false;
+    *nanoseconds = (int64_t)digits;
+    scan->at = end;
+    return true;
+}
 
 /* A number's spelling, which may be empty. */
 struct text json_number_text(const char *at);
