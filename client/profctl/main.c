@@ -9,7 +9,7 @@ static const struct command *const commands[] = {
     &command_run,    &command_start,  &command_stop,  &command_pause,  &command_resume,
     &command_status, &command_jobs,   &command_env,   &command_list,   &command_show,
     &command_path,   &command_rm,     &command_save,  &command_export, &command_query,
-    &command_stats,  &command_stacks, &command_shell,
+    &command_stats,  &command_stacks, &command_shell, &command_open,
 };
 
 static void print_overview(FILE *output)

@@ -22,3 +22,4 @@ extern const struct command command_query;
 extern const struct command command_stats;
 extern const struct command command_stacks;
 extern const struct command command_shell;
+extern const struct command command_open;
