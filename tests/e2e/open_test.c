@@ -51,7 +51,7 @@ static struct opened open_with(const char *const *words)
     opened.address = process_read_line(&opened.process);
     REQUIRE(starts_with(opened.address, "http://127.0.0.1:"));
     char *path = NULL;
-    opened.port = strtol(opened.address + strlen("http://127.0.0.1:"), &path, 10);
+    opened.port = (int)strtol(opened.address + strlen("http://127.0.0.1:"), &path, 10);
     opened.secret = path;
     return opened;
 }
@@ -297,7 +297,7 @@ Test(open, no_file_is_left_however_it_ends)
     static const int signals[] = {SIGINT, SIGTERM, SIGKILL};
     for (size_t index = 0; index < COUNT_OF(signals); index++) {
         struct opened opened = open_session("s");
-        cr_assert(holds_a_file(&opened, "(deleted)"));
+        cr_assert(holds_a_file(&opened, "/temporary/") || holds_a_file(&opened, "/memfd:trace"));
         kill(opened.process.pid, signals[index]);
         cr_assert_eq(process_finish(&opened.process).status, 128 + signals[index]);
     }

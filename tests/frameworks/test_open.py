@@ -14,9 +14,10 @@ import pytest
 from chromium import Chromium
 
 JOB = """
-    import time
+    import gc, time
     import profd
 
+    gc.disable()
     for step in range(3):
         profd.step(step)
         with profd.span(f"forward {step}"), profd.span("<b>naïve</b>"):
