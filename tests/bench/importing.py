@@ -34,7 +34,9 @@ def pytorch_block(number: int) -> str:
             f'{serial},"Record function id": 0, "Input Dims": [[32, {index % 7}, 56], [64], []], '
             f'"Input type": ["float", "float", ""], "Ev Idx": {serial}\n    }}\n  }},\n'
         )
-        kernel = f"void at::native::vectorized_elementwise_kernel<4, Functor{index % 53}<float> >(int)"
+        kernel = (
+            f"void at::native::vectorized_elementwise_kernel<4, Functor{index % 53}<float> >(int)"
+        )
         launches.append(
             head.format("cuda_runtime", "cudaLaunchKernel", 29102, 29102 + index % 2, ts + 9)
             + f', "dur": {5 + random.random():.3f},\n    "args": {{\n      "External id": {serial},'
