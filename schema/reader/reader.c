@@ -12,12 +12,6 @@
 #define NAME_CACHE_BYTES (8 * MIB)
 #define LABEL_CACHE_COUNT (64 * KIB)
 
-enum label_kind {
-    LABEL_PID,
-    LABEL_TID,
-    LABEL_PROCESS,
-};
-
 void reader_init(struct reader *reader, sqlite3 *db)
 {
     *reader = (struct reader){
@@ -200,42 +194,53 @@ const struct name *reader_name(struct reader *reader, int64_t name_id)
     return LIKELY(known) ? *known : load_name(reader, name_id);
 }
 
-static int64_t label_of(struct reader *reader, enum label_kind kind, int64_t id)
+static int64_t load_label(struct sql *sql, enum label_kind kind, int64_t id)
+{
+    if (kind == LABEL_PID)
+        return SQL_INT(sql, NO_LABEL, "SELECT pid FROM main.processes WHERE process_id = ?",
+                       sql_int(id));
+    if (kind == LABEL_TID)
+        return SQL_INT(sql, NO_LABEL, "SELECT tid FROM main.threads WHERE thread_id = ?",
+                       sql_int(id));
+    return SQL_INT(sql, NO_LABEL,
+                   "SELECT process_id FROM main.threads JOIN main.processes USING (process_id)"
+                   " WHERE thread_id = ?",
+                   sql_int(id));
+}
+
+int64_t reader_label(struct reader *reader, enum label_kind kind, int64_t id)
 {
     int64_t *known = hash_map_get(&reader->labels, MAP_KEY(id, kind));
     if (known)
         return *known;
     if (reader->labels.count >= LABEL_CACHE_COUNT)
         hash_map_free(&reader->labels);
-    struct sql *sql = &reader->sql;
-    int64_t label =
-        kind == LABEL_PID
-            ? SQL_INT(sql, 0, "SELECT pid FROM main.processes WHERE process_id = ?", sql_int(id))
-        : kind == LABEL_TID
-            ? SQL_INT(sql, 0, "SELECT tid FROM main.threads WHERE thread_id = ?", sql_int(id))
-            : SQL_INT(sql, 0,
-                      "SELECT process_id FROM main.threads JOIN main.processes USING (process_id) "
-                      "WHERE thread_id = ?",
-                      sql_int(id));
-    known = sql->error ? NULL : hash_map_put(&reader->labels, MAP_KEY(id, kind));
+    int64_t label = load_label(&reader->sql, kind, id);
+    known = reader->sql.error ? NULL : hash_map_put(&reader->labels, MAP_KEY(id, kind));
     if (known)
         *known = label;
     return label;
 }
 
+static int64_t label_or_zero(struct reader *reader, enum label_kind kind, int64_t id)
+{
+    int64_t label = reader_label(reader, kind, id);
+    return label == NO_LABEL ? 0 : label;
+}
+
 int64_t reader_pid(struct reader *reader, int64_t process_id)
 {
-    return label_of(reader, LABEL_PID, process_id);
+    return label_or_zero(reader, LABEL_PID, process_id);
 }
 
 int64_t reader_tid(struct reader *reader, int64_t thread_id)
 {
-    return label_of(reader, LABEL_TID, thread_id);
+    return label_or_zero(reader, LABEL_TID, thread_id);
 }
 
 int64_t reader_process_of_thread(struct reader *reader, int64_t thread_id)
 {
-    return label_of(reader, LABEL_PROCESS, thread_id);
+    return label_or_zero(reader, LABEL_PROCESS, thread_id);
 }
 
 bool reader_find_step(struct reader *reader, struct step_finder *finder, int64_t process_id,

@@ -96,6 +96,18 @@ struct name {
 /* Good until the next call. */
 const struct name *reader_name(struct reader *reader, int64_t name_id);
 
+enum label_kind {
+    LABEL_PID,
+    LABEL_TID,
+    LABEL_PROCESS, /* of a thread */
+};
+
+/* An imported pid or tid may be 0, or be text and so have no number. */
+#define NO_LABEL INT64_MIN
+
+int64_t reader_label(struct reader *reader, enum label_kind kind, int64_t id);
+
+/* These give 0 for none. */
 int64_t reader_pid(struct reader *reader, int64_t process_id);
 int64_t reader_tid(struct reader *reader, int64_t thread_id);
 

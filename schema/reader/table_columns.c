@@ -187,6 +187,12 @@ static void result_text(sqlite3_context *result, struct text text)
 }
 
 /* A result that is not set is NULL. */
+static void result_label(sqlite3_context *result, int64_t label)
+{
+    if (label != NO_LABEL)
+        sqlite3_result_int64(result, label);
+}
+
 static void result_reference(sqlite3_context *result, int64_t id)
 {
     if (id != 0)
@@ -282,13 +288,13 @@ void table_column_result(sqlite3_context *result, struct reader *reader, struct 
         result_text(result, reader_name(reader, event->name_id)->category);
         break;
     case COLUMN_PID:
-        result_reference(result, reader_pid(reader, chunk->ref.process_id));
+        result_label(result, reader_label(reader, LABEL_PID, chunk->ref.process_id));
         break;
     case COLUMN_TID:
-        result_reference(result, reader_tid(reader, thread_id));
+        result_label(result, reader_label(reader, LABEL_TID, thread_id));
         break;
     case COLUMN_OTHER_TID:
-        result_reference(result, reader_tid(reader, event->other_thread_id));
+        result_label(result, reader_label(reader, LABEL_TID, event->other_thread_id));
         break;
     case COLUMN_PROCESS_ID:
         result_reference(result, chunk->ref.process_id);

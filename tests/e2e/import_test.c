@@ -64,7 +64,7 @@ Test(import, any_id_names_its_own_process_and_thread)
     import("[{'ph':'X','name':'a','pid':18446744073709551615,'tid':9223372036854775809,'ts':0,'dur'"
            ":1},"
            "{'ph':'X','name':'b','pid':'Spans','tid':'Some thread','ts':1,'dur':1},"
-           "{'ph':'X','name':'c','pid':0,'ts':2,'dur':1},"
+           "{'ph':'X','name':'c','pid':0.0,'ts':2,'dur':1},"
            "{'ph':'M','name':'process_name','pid':0,'args':{'name':'python'}},"
            "{'ph':'M','name':'process_labels','pid':0,'args':{'labels':'GPU 0'}},"
            "{'ph':'M','name':'process_name','pid':5,'args':{'name':'idle'}}]");
@@ -72,6 +72,7 @@ Test(import, any_id_names_its_own_process_and_thread)
         "SELECT p.pid, p.name, tid, t.name FROM processes p JOIN threads t USING "
         "(process_id) ORDER BY p.start_ts",
         "-1,process,-9223372036854775807,thread ,Spans,,Some thread 0,python (GPU 0),,thread");
+    assert_imported("SELECT pid FROM spans ORDER BY ts", "-1 \"\" 0");
     assert_json(trace_find(trace_load("out.json"), "M", "process_name", 1), "args.name",
                 "\"Spans\"");
 }

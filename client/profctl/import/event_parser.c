@@ -128,6 +128,9 @@ static NOINLINE bool read_unusual_text(struct event_parser *parser, struct text 
         return guess_string(scan, text, false);
     *text = json_number_text(scan->at);
     scan->at += text->size;
+    /* A table of numbers with gaps writes its whole ones as 1.0. */
+    if (text->size > 2 && memcmp(scan->at - 2, ".0", 2) == 0)
+        text->size -= 2;
     if (text->size > 0)
         return text->size <= MAX_STRING_SIZE;
     struct trace_arg other = {.text = text_of("NaN")};

@@ -28,7 +28,7 @@ static int64_t number_in(struct text id, bool *is_number)
     memcpy(digits, id.data, id.size < sizeof digits ? id.size : 0);
     char *end = NULL;
     uint64_t number = strtoull(digits, &end, digits[1] == 'x' ? 16 : 10);
-    *is_number = id.size > 0 && end == digits + id.size;
+    *is_number = id.size > 0 && (size_t)(end - digits) == id.size;
     return (int64_t)(*is_number ? number : mix(1, id));
 }
 
@@ -167,7 +167,7 @@ static bool value_of(const struct trace_arg *arg, double *value)
         *value = strtod(memcpy(copy, arg->text.data, arg->text.size), &end);
     else if (!arg_is_text(arg->type))
         *value = arg->type == ARG_INT ? (double)arg->value : bits_to_double(arg->value);
-    return !arg_is_text(arg->type) || (end > copy && end == copy + arg->text.size);
+    return !arg_is_text(arg->type) || (end > copy && (size_t)(end - copy) == arg->text.size);
 }
 
 /* Each argument is a series of its own, named as Perfetto names it unless that only repeats. */

@@ -146,7 +146,7 @@ static struct sql_value number_of(struct text spelling)
     int64_t number =
         digits[0] == '-' ? strtoll(digits, &end, 10) : (int64_t)strtoull(digits, &end, 10);
     bool is_number = isdigit((unsigned char)digits[digits[0] == '-']) &&
-                     end == digits + spelling.size && errno == 0;
+                     (size_t)(end - digits) == spelling.size && errno == 0;
     return is_number ? sql_int(number) : sql_null();
 }
 
