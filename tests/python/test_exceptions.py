@@ -96,3 +96,29 @@ def test_an_exit_or_an_interrupt_is_no_error(box, ending):
     assert box.query("SELECT count(*), (SELECT open FROM spans WHERE name = 'x') FROM errors") == [
         (0, 0)
     ]
+
+
+@pytest.mark.parametrize("kind", ["TimeoutError", "SystemExit", "KeyboardInterrupt"])
+def test_what_a_signals_handler_raises_within_a_call_reaches_the_job(box, kind):
+    done = box.record(f"""
+        import profd, signal
+        def handler(*_): raise {kind}
+        signal.signal(signal.SIGUSR1, handler)
+        class Slow(Exception):
+            def __str__(self): signal.raise_signal(signal.SIGUSR1)
+            __float__ = __str__
+        def argument(): profd.instant("x", slow=Slow(), other=[])
+        def name(): profd.instant(Slow())
+        def sample(): profd.counter("x", Slow())
+        def leaving():
+            try:
+                with profd.span("x"): raise Slow
+            except Slow: pass
+        for call in (argument, name, sample, leaving):
+            try:
+                call()
+                for _ in range(100): pass
+            except {kind}: print(call.__name__)
+    """)
+    assert done.stdout.split() == ["argument", "name", "sample", "leaving"]
+    assert box.column("SELECT DISTINCT reason FROM losses") == ["arguments"]

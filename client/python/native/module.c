@@ -13,6 +13,7 @@ static bool find_helpers(void)
         {&helpers.plain_value, "profd._values", "plain_value"},
         {&helpers.plain_text, "profd._values", "plain_text"},
         {&helpers.plain_number, "profd._values", "plain_number"},
+        {&helpers.is_interruption, "profd._values", "is_interruption"},
         {&helpers.describe_exception, "profd._exceptions", "describe_once"},
         {&helpers.may_suspend, "profd._frames", "may_suspend"},
         {&helpers.will_suspend, "profd._frames", "will_suspend"},

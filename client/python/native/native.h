@@ -24,20 +24,21 @@ extern struct helpers {
     PyObject *plain_value;
     PyObject *plain_text;
     PyObject *plain_number;
+    PyObject *is_interruption;
     PyObject *describe_exception;
     PyObject *may_suspend;
     PyObject *will_suspend;
     PyObject *decorate;
 } helpers;
 
+/* ---- errors.c ---- */
+
 /* Forgets an error of ours. One that a signal's handler raised, such as Ctrl-C, is left set, and
  * then this returns false. */
-static inline bool forget_error(void)
-{
-    if (PyErr_ExceptionMatches(PyExc_Exception))
-        PyErr_Clear();
-    return !PyErr_Occurred();
-}
+bool forget_error(void);
+
+/* For a caller that cannot fail: a handler's error is raised again in the next Python code. */
+void forget_or_put_off_error(void);
 
 /* ---- values.c ---- */
 

@@ -6,6 +6,7 @@
 
 enum {
     CODE_CACHE_SIZE = 512,
+    EXCEPTION_ARGS = 2,
 };
 
 struct span {
@@ -135,7 +136,10 @@ static PyObject *closing_args(struct span *span, PyObject *exception)
         AUTO_OBJECT late = args;
         args = PyObject_CallFunction(helpers.describe_exception, "OOKK", late ? late : Py_None,
                                      exception, span->exceptions_at_entry, ++exceptions_seen);
-        PyErr_Clear();
+        if (!args) {
+            forget_or_put_off_error();
+            profd_collector_lose_args(EXCEPTION_ARGS + (late ? (uint64_t)PyDict_Size(late) : 0));
+        }
     }
     return args && PyDict_Check(args) ? args_prepare(args) : NULL;
 }

@@ -12,14 +12,11 @@ static const char *clean_bytes(PyObject *object)
     return bytes && strlen(bytes) == (size_t)size ? bytes : NULL;
 }
 
-/* An interrupt that lands in a helper is sent again, as not every caller can fail. */
 static PyObject *call_helper(PyObject *helper, PyObject *object)
 {
     PyObject *result = PyObject_CallFunctionObjArgs(helper, object, NULL);
-    if (!result && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
-        PyErr_SetInterrupt();
     if (!result)
-        PyErr_Clear();
+        forget_or_put_off_error();
     return result;
 }
 
@@ -116,7 +113,7 @@ PyObject *args_prepare(PyObject *args)
         AUTO_OBJECT plain =
             is_plain(value) ? Py_NewRef(value) : call_helper(helpers.plain_value, value);
         if (!plain || !is_plain(plain) || PyDict_SetItemString(prepared, key.bytes, plain) < 0)
-            profd_collector_bad_value();
+            profd_collector_lose_args(1);
         PyErr_Clear();
     }
     PyErr_Clear();

@@ -6,11 +6,25 @@ from typing import Any
 _INT64 = range(-(2**63), 2**63)
 
 
+def is_interruption(error: BaseException) -> bool:
+    """Whether a signal's handler raised it. Only a handler is given the frame that is below it."""
+    # The first frame may still run, and reading its locals would keep them alive.
+    entry = error.__traceback__ and error.__traceback__.tb_next
+    while entry is not None:
+        frame, entry = entry.tb_frame, entry.tb_next
+        for local in list(frame.f_locals.values()) if frame.f_back else ():
+            if any(each is frame.f_back for each in (local if type(local) is tuple else [local])):
+                return True
+    return False
+
+
 def plain_text(value: object) -> str:
     """Text that is valid as UTF-8 and as a C string."""
     try:
         text = str.__str__(value) if isinstance(value, str) else str(value)
-    except Exception:
+    except Exception as error:
+        if is_interruption(error):
+            raise
         text = f"<unprintable {type(value).__name__}>"
     return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
 
