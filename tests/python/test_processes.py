@@ -110,3 +110,32 @@ def test_a_fork_in_a_newer_python_sees_no_thread_of_profds(box):
         """
         box.record(script, session=f"s{index}")
         assert box.column("SELECT count FROM op_stats WHERE name = 'fork'", f"s{index}") == [20]
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        "importlib.reload(profd)",
+        "[sys.modules.pop(name) for name in list(sys.modules) if name.startswith('profd')]",
+        "sys.meta_path.insert(1, Asking())",
+    ],
+)
+def test_a_second_import_or_another_import_hook_changes_nothing(box, again):
+    script = f"""
+        import gc, importlib, profd, sys
+        class Asking:
+            def find_spec(self, *details):
+                found = (each.find_spec(*details) for each in sys.meta_path if each is not self)
+                return next(filter(None, found), None)
+        {again}
+        import multiprocessing, profd
+        worker = multiprocessing.get_context("fork").Process(target=gc.collect, name="Worker")
+        worker.start(); worker.join()
+        raise ValueError("once")
+    """
+    box.record(script, status=1, expected="")
+    assert box.column("SELECT message FROM errors") == ["ValueError: once"]
+    assert box.column(
+        "SELECT count(*) FROM spans JOIN processes USING (process_id)"
+        " WHERE processes.name = 'Worker' AND args ->> 'generation' = 2"
+    ) == [1]

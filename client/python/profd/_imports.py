@@ -18,10 +18,19 @@ def _run(action: Action, module: ModuleType) -> None:
 class _Watcher:
     def __init__(self) -> None:
         self.actions: dict[str, Action] = {}
+        self.sought: set[str] = set()
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in self.actions:
+        # Another finder may ask all the others in its turn, and so this one again.
+        if name not in self.actions or name in self.sought or self not in sys.meta_path:
             return None
+        self.sought.add(name)
+        try:
+            return self._find_and_follow(name, path, target)
+        finally:
+            self.sought.discard(name)
+
+    def _find_and_follow(self, name: str, path: Any, target: Any) -> ModuleSpec | None:
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
@@ -37,7 +46,7 @@ class _Watcher:
         execute = loader.exec_module
 
         def execute_and_act(module: ModuleType) -> None:
-            del loader.exec_module
+            vars(loader).pop("exec_module", None)
             execute(module)
             if action := self.actions.pop(spec.name, None):
                 _run(action, module)

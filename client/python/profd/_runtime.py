@@ -114,6 +114,9 @@ def _hook_compiler(_: Any) -> None:
 
 
 def install() -> None:
+    # The package may be imported afresh, but the extension and these hooks stay.
+    if _native.on_collection in gc.callbacks:
+        return
     for method in (__aenter__, __aexit__):
         setattr(_native.Span, method.__name__, method)
     _native.set_property("python", sys.version.split()[0])
