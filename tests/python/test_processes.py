@@ -139,3 +139,19 @@ def test_a_second_import_or_another_import_hook_changes_nothing(box, again):
         "SELECT count(*) FROM spans JOIN processes USING (process_id)"
         " WHERE processes.name = 'Worker' AND args ->> 'generation' = 2"
     ) == [1]
+
+
+def test_a_worker_can_give_its_own_method_to_a_spawned_one(box):
+    done = box.record("""
+        import multiprocessing, profd
+        context = multiprocessing.get_context("spawn")
+        class Worker(context.Process):
+            def help(self): print("helped")
+            def run(self):
+                helper = context.Process(target=self.help)
+                helper.start(); helper.join()
+        if __name__ == "__main__":
+            worker = Worker()
+            worker.start(); worker.join()
+    """)
+    assert done.stdout == "helped\n"

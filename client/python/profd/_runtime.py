@@ -6,7 +6,6 @@ import functools
 import gc
 import os
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from profd import _native
@@ -70,8 +69,14 @@ def _worker_name(process: Any) -> str:
     return str(process.name)
 
 
-def _reporting(run: Callable[[], None]) -> Callable[[], None]:
+def _report_from_run(process: Any) -> None:
+    run, is_its_own = process.run, "run" in vars(process)
+
     def run_and_report() -> None:
+        # The worker may pickle itself for workers of its own.
+        del process.run
+        if is_its_own:
+            process.run = run
         try:
             run()
         except BaseException as exception:
@@ -80,7 +85,7 @@ def _reporting(run: Callable[[], None]) -> Callable[[], None]:
             _report_uncaught(exception)
             raise
 
-    return run_and_report
+    process.run = run_and_report
 
 
 def _hook_workers(module: Any) -> None:
@@ -91,7 +96,7 @@ def _hook_workers(module: Any) -> None:
     def named_bootstrap(process: Any, *values: Any, **keywords: Any) -> Any:
         with contextlib.suppress(Exception):
             _native.name_process(_worker_name(process))
-            process.run = _reporting(process.run)
+            _report_from_run(process)
         return bootstrap(process, *values, **keywords)
 
     module.BaseProcess._bootstrap = named_bootstrap
