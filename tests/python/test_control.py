@@ -115,3 +115,16 @@ def test_a_mistake_is_a_clear_error(box, call, message):
     box.profctl("start", "others")
     last = box.script(f"import profd; profd.{call}", status=1).stderr.partition("profd.Error: ")[2]
     assert message in last
+
+
+def test_a_script_that_ignores_its_children_still_learns_of_failures(box):
+    box.name_no_socket()
+    done = box.script("""
+        import profd, signal
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        with profd.record("trace.json", "s") as session, profd.span("x"): print(session)
+        try: profd.export("other.json", "nothing")
+        except profd.Error as error: print("nothing" in str(error))
+    """)
+    assert (done.stdout, done.stderr) == ("s\nTrue\n", "")
+    assert names_in(box.trace("trace.json")) == ["x"]
