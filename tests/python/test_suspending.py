@@ -180,3 +180,26 @@ def test_spans_that_are_ended_by_hand_in_any_order_or_thread_stay_balanced(box):
     ]
     assert list(box.args("spans", "name = 'moved'")[0]) == ["overrun_ns"]
     assert box.query("SELECT reason, events FROM losses") == [("unmatched_end", 1)]
+
+
+def test_an_async_generator_that_is_left_unfinished_is_closed_once(box):
+    done = box.record("""
+        import asyncio, gc, profd
+        @profd.span
+        async def stream(holder):
+            try: yield
+            finally:
+                await asyncio.sleep(0)
+                print("closed")
+        async def main(holder):
+            holder.append(stream(holder))
+            await anext(holder[0])
+        async def dropping():
+            await main([])
+            gc.collect()
+            await asyncio.sleep(0.05)
+        kept = []
+        asyncio.run(main(kept))
+        asyncio.run(dropping())
+    """)
+    assert done.stdout == "closed\n" * 2

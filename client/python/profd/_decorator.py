@@ -1,10 +1,21 @@
 """A span as a decorator. The wrapper is the same kind of function as the one that it wraps."""
 
 import functools
-from collections.abc import AsyncGenerator, Callable, Generator
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
 
 Function = Callable[..., Any]
+
+
+def _start_unseen(inner: AsyncGenerator[Any, Any], value: None) -> Awaitable[Any]:
+    """The wrapper closes it. An event loop that knew of both would close it twice at once."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda _: None)
+    try:
+        return inner.asend(value)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
 
 
 def decorate(function: Any, name: Any, category: Any, args: dict[str, object] | None) -> Any:
@@ -51,7 +62,7 @@ def decorate(function: Any, name: Any, category: Any, args: dict[str, object] | 
 
     async def async_generator(*values: Any, **keywords: Any) -> AsyncGenerator[Any, Any]:
         inner = function(*values, **keywords)
-        resume = inner.asend
+        resume: Function = functools.partial(_start_unseen, inner)
         parcel: list[Any] = [None]
         while True:
             try:
