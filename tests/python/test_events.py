@@ -210,3 +210,14 @@ def test_the_version_of_python_reaches_a_session_that_starts_later(box):
         "python": done.stdout.strip()
     }
     assert f"python {done.stdout}" in box.profctl("show", "s").stdout
+
+
+def test_an_object_that_holds_a_span_can_be_copied_and_pickled(box):
+    box.record("""
+        import copy, pickle, profd
+        with profd.span("kept", "own", size=3) as span:
+            copies = copy.deepcopy(span), pickle.loads(pickle.dumps(span))
+        for each in copies:
+            with each: pass
+    """)
+    assert box.args("spans", "name = 'kept' AND category = 'own'") == [{"size": 3}] * 3

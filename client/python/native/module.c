@@ -18,6 +18,7 @@ static bool find_helpers(void)
         {&helpers.may_suspend, "profd._frames", "may_suspend"},
         {&helpers.will_suspend, "profd._frames", "will_suspend"},
         {&helpers.decorate, "profd._decorator", "decorate"},
+        {&helpers.remake, "profd._decorator", "remake"},
     };
     for (size_t index = 0; index < COUNT_OF(wanted); index++) {
         AUTO_OBJECT module = PyImport_ImportModule(wanted[index].module);

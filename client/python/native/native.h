@@ -29,6 +29,7 @@ extern struct helpers {
     PyObject *may_suspend;
     PyObject *will_suspend;
     PyObject *decorate;
+    PyObject *remake;
 } helpers;
 
 /* ---- errors.c ---- */

@@ -214,6 +214,15 @@ static PyObject *decorate(PyObject *self, PyObject *given, PyObject *keywords)
                                         span->args ? span->args : Py_None, NULL);
 }
 
+static PyObject *reduce(PyObject *self, PyObject *unused)
+{
+    (void)unused;
+    struct span *span = (struct span *)self;
+    return Py_BuildValue("O(OOO)", helpers.remake, span->name,
+                         span->category ? span->category : Py_None,
+                         span->args ? span->args : Py_None);
+}
+
 static void release(PyObject *self)
 {
     struct span *span = (struct span *)self;
@@ -264,6 +273,7 @@ int span_add_to(PyObject *module)
     static PyMethodDef methods[] = {
         {"__enter__", enter, METH_NOARGS, NULL},
         {"__exit__", AS_METHOD(leave), METH_FASTCALL, NULL},
+        {"__reduce__", reduce, METH_NOARGS, NULL},
         {"set", AS_METHOD(set_args), METH_FASTCALL | METH_KEYWORDS,
          "set($self, /, **args)\n--\n\nAdd arguments to the open span."},
         {0},

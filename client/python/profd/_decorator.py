@@ -8,6 +8,13 @@ from typing import Any
 Function = Callable[..., Any]
 
 
+def remake(name: Any, category: Any, args: dict[str, object] | None) -> Any:
+    """A copied or unpickled span, which is not open."""
+    from profd._native import span
+
+    return span(name, category, **(args or {}))
+
+
 def _start_unseen(inner: AsyncGenerator[Any, Any], value: None) -> Awaitable[Any]:
     """The wrapper closes it. An event loop that knew of both would close it twice at once."""
     hooks = sys.get_asyncgen_hooks()
