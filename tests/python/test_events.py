@@ -122,6 +122,7 @@ def test_a_value_that_is_no_number_is_counted_and_raises_nothing(box):
         ("profd.counter('loss')", "profd.counter() needs its argument 'value'"),
         ("profd.span('a', 'b', 3)", "too many positional arguments; give others as key=value"),
         ("profd.span('a')(dict)", "a span decorates a function, not <class 'dict'>"),
+        ("profd.span(property())", "a span decorates a function, not <property"),
     ],
 )
 def test_a_call_of_the_wrong_form_says_so(box, call, message):

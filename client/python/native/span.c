@@ -262,7 +262,7 @@ static PyObject *make_span(PyObject *module, PyObject *const *given, Py_ssize_t 
     PyObject *category = parameters.values[1] == Py_None ? NULL : parameters.values[1];
     /* As in `@profd.span`. */
     if (count == 1 && !keywords &&
-        (PyCallable_Check(name) || PyObject_HasAttrString(name, "__func__")))
+        (PyCallable_Check(name) || PyObject_HasAttrString(name, "__get__")))
         return PyObject_CallFunctionObjArgs(helpers.decorate, name, Py_None, Py_None, Py_None,
                                             NULL);
     return new_span(name, category, args);
