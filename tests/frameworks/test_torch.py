@@ -150,6 +150,22 @@ def test_torch_compile_takes_the_whole_graph_through_profds_calls(job, compiler)
     assert count(job, "Linear" if compiler else "CompiledFunctionBackward") == 3
 
 
+def test_a_counter_changes_nothing_of_an_exported_program(job):
+    job.record("""
+        import profd, torch
+        class Model(torch.nn.Module):
+            def forward(self, inputs):
+                with profd.span("block", size=inputs.shape[0], inputs=inputs):
+                    profd.counter("size", inputs.shape[0]); profd.counter("sum", inputs.sum())
+                return inputs + 1
+        shapes = [{0: torch.export.Dim("batch")}]
+        program = torch.export.export(Model(), (torch.ones(2, 3),), dynamic_shapes=shapes)
+        assert "item" not in str(program.graph)
+        program.module()(torch.ones(5, 3))
+    """)
+    assert job.query("SELECT reason, sum(events) FROM losses GROUP BY 1") == [("bad_value", 2)]
+
+
 def test_a_compiled_optimizer_works_and_its_steps_are_found(job):
     job.record(
         """

@@ -4,6 +4,8 @@ import numbers
 from typing import Any
 
 _INT64 = range(-(2**63), 2**63)
+# Reading one of these while PyTorch traces would change the graph, or fix a dynamic size.
+_TRACED = frozenset({"SymInt", "SymFloat", "SymBool", "Proxy", "FakeTensor", "FunctionalTensor"})
 
 
 def is_interruption(error: BaseException) -> bool:
@@ -31,6 +33,8 @@ def plain_text(value: object) -> str:
 
 def plain_number(value: Any) -> float:
     """PyTorch warns when a tensor that needs a gradient becomes a float."""
+    if type(value).__name__ in _TRACED and type(value).__module__.startswith("torch"):
+        raise TypeError("it has no value yet")
     return float(value.item() if hasattr(value, "item") else value)
 
 
