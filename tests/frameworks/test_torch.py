@@ -186,6 +186,7 @@ def test_a_compiled_optimizer_works_and_its_steps_are_found(job):
     [
         ("a.step(); b.step()", [(0, 0), (1, 0), (2, 0), (3, 1)]),
         ("c.step()", [(0, 0), (1, 0), (2, 0), (3, 1)]),
+        ("a = torch.optim.SGD([weight]); a.step()", [(0, 0), (1, 0), (2, 0), (3, 1)]),
         ("profd.step(50 + n); a.step()", [(50, 0), (51, 0), (52, 1)]),
         ("a.step(); profd.step(n)", [(0, 0), (1, 0), (2, 1)]),
         ("a.step(); profd.step(n + 1)", [(0, 0), (1, 0), (2, 0), (3, 1)]),

@@ -1,11 +1,12 @@
 """Steps from the optimizer: step 0 begins when one is made, and each ends with an update.
 
 Of several optimizers one leads, and only its updates end steps. That is the last to update in the
-first round, until another updates twice without it.
+first round, until it is gone or another updates twice without it.
 """
 
 import functools
 import gc
+import weakref
 from typing import Any
 
 import torch
@@ -21,8 +22,8 @@ _MOST_OPTIMIZERS = 1024
 
 _hooks: list[Any] = []
 _number: int | None = None
-# Addresses, as an optimizer would keep its model alive.
-_leader: int | None = None
+# No references, as an optimizer would keep its model alive.
+_leader: weakref.ref[Optimizer] | None = None
 _followers: set[int] = set()
 _first_round: set[int] = set()
 _updating: set[int] = set()
@@ -51,12 +52,13 @@ def _after_update(optimizer: Optimizer, *_: Any) -> None:
     is_new = _number in (None, 0, 1) and address not in _first_round
     if is_new and len(_first_round) < _MOST_OPTIMIZERS:
         _first_round.add(address)
-    if _leader in (None, address) or address in _followers or len(_followers) > _MOST_OPTIMIZERS:
-        _leader = address
+    is_led_by_another = _leader is not None and _leader() not in (None, optimizer)
+    if not is_led_by_another or address in _followers or len(_followers) > _MOST_OPTIMIZERS:
+        _leader = weakref.ref(optimizer)
         _followers.clear()
         _begin((_number or 0) + 1)
     elif is_new:
-        _leader = address
+        _leader = weakref.ref(optimizer)
     else:
         _followers.add(address)
 
