@@ -73,3 +73,25 @@ def test_ranks_that_no_variable_names_and_groups_of_their_own(job):
     assert job.column("SELECT args ->> 'peer' FROM spans WHERE name = 'c10d::send'") == [1]
     assert job.column("SELECT rank FROM steps ORDER BY 1") == [0, 1]
     assert job.column("SELECT world_size FROM processes WHERE rank NOTNULL") == [2, 2]
+
+
+def test_a_collective_that_passes_through_python_counts_once_and_a_fake_one_never(job):
+    job.record("""
+        import torch, torch.distributed as dist
+        from torch._subclasses import FakeTensorMode
+        from torch.testing._internal.two_tensor import TwoTensor
+        from torch.utils.flop_counter import FlopCounterMode
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        with FlopCounterMode(display=False): dist.all_reduce(torch.ones(1))
+        with FakeTensorMode(): dist.all_reduce(torch.ones(2))
+        class Plain(TwoTensor):
+            @classmethod
+            def __torch_dispatch__(cls, operator, types, values, keywords=None):
+                return operator([values[0][0].a], *values[1:], **keywords or {})
+        dist.all_reduce(Plain(torch.ones(3), torch.ones(3)))
+        with torch.inference_mode(): dist.all_reduce(torch.ones(4))
+        dist.destroy_process_group()
+    """)
+    for table in ("spans", "async_spans"):
+        rows = job.query(COLLECTIVES.format(table, 0))
+        assert [row[2:4] for row in rows] == [(1, 4), (2, 12), (3, 16)]

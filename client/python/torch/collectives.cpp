@@ -5,6 +5,7 @@
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
+#include <algorithm>
 #include <array>
 #include <pthread.h>
 
@@ -52,6 +53,25 @@ int64_t bytes_in(const c10::IValue &value)
     return is_symbolic ? 0 : tensor.numel() * tensor.element_size();
 }
 
+bool has_subclass(const c10::IValue &value)
+{
+    auto items = value.isList() ? value.toListRef() : c10::ArrayRef<c10::IValue>();
+    return std::any_of(items.begin(), items.end(), has_subclass) ||
+           (value.isTensor() && value.toTensor().key_set().has(c10::DispatchKey::Python));
+}
+
+/* A dispatch mode or a tensor subclass takes the call in Python, and makes it again if anything is
+ * to be sent. Fake tensors, as while torch.compile traces, send nothing even then. */
+bool reaches_backend(c10::ArrayRef<const c10::IValue> inputs)
+{
+    c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+    if (keys.included_.has_backend(c10::BackendComponent::MetaBit))
+        return false;
+    return keys.excluded_.has(c10::DispatchKey::Python) ||
+           (!c10::impl::dispatch_mode_enabled() &&
+            std::none_of(inputs.begin(), inputs.end(), has_subclass));
+}
+
 void add_args(const collective &facts)
 {
     profd_arg_string("group", facts.group.c_str());
@@ -70,7 +90,7 @@ void describe_operator(const at::RecordFunction &call)
     size_t place = 1;
     while (place < inputs.size() && !inputs[place].isCustomClass())
         place++;
-    if (place >= inputs.size())
+    if (place >= inputs.size() || !reaches_backend(inputs))
         return;
     auto group = inputs[place].toCustomClass<c10d::ProcessGroup>();
     std::string_view name = call.name();
@@ -80,9 +100,6 @@ void describe_operator(const at::RecordFunction &call)
         facts.bytes = bytes_in(inputs[name == "c10d::scatter_" ? 0 : place - 1]);
     if (name == "c10d::send" || name == "c10d::recv_")
         facts.peer = inputs.at(place + 1).toInt();
-    /* While torch.compile traces, the tensors are fakes and nothing is sent. */
-    if (c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE))
-        return;
     books &kept = the_books();
     {
         std::lock_guard<std::mutex> guard(kept.lock);
