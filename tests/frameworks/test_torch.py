@@ -175,10 +175,29 @@ def test_a_compiled_optimizer_works_and_its_steps_are_found(job):
         update = torch.compile(lambda: optimizer.step(), backend="eager")
         for _ in range(4):
             weight.sum().backward(); update()
+        assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
     """,
         expected="Profiler record function",
     )
     assert job.column("SELECT count(*) FROM steps WHERE NOT open") == [4]
+
+
+def test_a_custom_optimizer_still_compiles_as_one_graph(job):
+    job.record(
+        """
+        import torch
+        weight = torch.ones(1, requires_grad=True)
+        class Own(torch.optim.Optimizer):
+            @torch.no_grad()
+            def step(self): weight.sub_(weight.grad)
+        optimizer = Own([weight], {})
+        weight.sum().backward()
+        for update in (optimizer.step, lambda: optimizer.step()):
+            torch.compile(update, backend="eager", fullgraph=True)()
+        assert weight.item() == -1 and torch._dynamo.utils.counters["stats"]["unique_graphs"] == 2
+    """,
+        expected="Profiler record function",
+    )
 
 
 @pytest.mark.parametrize(

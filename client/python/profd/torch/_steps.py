@@ -4,8 +4,10 @@ Of several optimizers one leads, and only its updates end steps. That is the las
 first round, until it is gone or another updates twice without it.
 """
 
+import contextlib
 import functools
 import gc
+import inspect
 import weakref
 from typing import Any
 
@@ -63,6 +65,37 @@ def _after_update(optimizer: Optimizer, *_: Any) -> None:
         _followers.add(address)
 
 
+def _note_compiled_update(optimizer: Optimizer) -> None:
+    if _hooks:
+        _before_update(optimizer)
+        _after_update(optimizer)
+
+
+def _breaks_graph(step: Any) -> bool:
+    return "graph_break" in getattr(getattr(step, "__code__", None), "co_names", ())
+
+
+def _follow_compiled_updates(optimizer_class: Any) -> None:
+    """torch.compile leaves the hooks out. A step that breaks its graph anyway can do so again."""
+    classes = [each for each in vars(torch.optim).values() if isinstance(each, type)]
+    breaking = tuple(
+        each
+        for each in classes
+        if _breaks_graph(inspect.unwrap(getattr(each, "step", len), stop=_breaks_graph))
+    )
+    # This one waits for its first call to import the compiler.
+    note_uncompiled = torch._compile._disable_dynamo(_note_compiled_update)
+    after_step = optimizer_class._optimizer_step_code
+
+    @functools.wraps(after_step)
+    def after_step_and_note(optimizer: Optimizer) -> None:
+        after_step(optimizer)
+        if torch.compiler.is_compiling() and type(optimizer) in breaking:
+            note_uncompiled(optimizer)
+
+    optimizer_class._optimizer_step_code = after_step_and_note
+
+
 def begin_if_training() -> None:
     """For a script that made its optimizer before it turned profd on."""
     if _number is None and any(issubclass(type(each), Optimizer) for each in gc.get_objects()):
@@ -80,6 +113,8 @@ def install() -> None:
             _begin(0)
 
     optimizer_class.__init__ = initialise_and_begin
+    with contextlib.suppress(AttributeError):
+        _follow_compiled_updates(optimizer_class)
 
 
 def switch(is_on: bool) -> None:
