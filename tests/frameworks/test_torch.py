@@ -293,7 +293,8 @@ def test_pandas_reads_a_session(job):
     job.record(TRAIN)
     done = job.script("""
         import pandas, profd
-        table = pandas.read_sql("SELECT step, dur FROM spans WHERE name = 'forward'", profd.connect())
+        query = "SELECT step, dur FROM spans WHERE name = 'forward'"
+        table = pandas.read_sql(query, profd.connect())
         print(table.step.tolist(), table.dur.dtype)
     """)
     assert (done.stdout, done.stderr) == ("[0, 1, 2, 3, 4, 5] int64\n", "")

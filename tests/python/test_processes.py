@@ -98,7 +98,7 @@ def test_a_fork_in_a_newer_python_sees_no_thread_of_profds(box):
     pythons = newer_pythons()
     if not pythons:
         pytest.skip("there is no Python 3.12 or later, which are those that warn")
-    for index, box.python in enumerate(pythons):  # noqa: B020
+    for index, box.python in enumerate(pythons):
         script = """
             import logging, os, profd, warnings
             warnings.simplefilter("always")

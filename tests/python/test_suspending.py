@@ -111,7 +111,8 @@ def test_tasks_that_interleave_each_get_their_own_time(box):
     assert box.query(TREE) == [("compute", None)] * 2
     moments = box.column(
         "SELECT what FROM (SELECT ts, '+' || name AS what FROM async_spans UNION ALL SELECT"
-        " ts + dur, '-' || name FROM async_spans UNION ALL SELECT ts, name FROM instants) ORDER BY ts"
+        " ts + dur, '-' || name FROM async_spans UNION ALL SELECT ts, name FROM instants)"
+        " ORDER BY ts"
     )
     assert ", ".join(moments) == (
         "+main, +pause, +a, +shared, a began, +b, +shared, b began, -pause, "

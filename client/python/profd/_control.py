@@ -170,7 +170,7 @@ def _check_writable(path: str) -> None:
 
 @contextlib.contextmanager
 def record(path: Path | None = None, name: str | None = None, *, gpu: bool = True) -> Iterator[str]:
-    """Record the block in a session, whose name it gives, and export that however the block ends."""
+    """Record the block in a session, whose name it gives, and export that however it ends."""
     output = None if path is None else os.path.abspath(path)
     if output:
         _check_writable(output)

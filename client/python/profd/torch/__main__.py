@@ -1,4 +1,4 @@
-"""`python -m profd.torch` compiles the collector ahead of time, as for an image without a compiler."""
+"""`python -m profd.torch` compiles the collector ahead of time, for an image with no compiler."""
 
 import sys
 
