@@ -6,6 +6,7 @@
 
 enum {
     CODE_CACHE_SIZE = 512,
+    EXCEPTION_ARGS = 2,
 };
 
 struct span {
@@ -135,7 +136,10 @@ static PyObject *closing_args(struct span *span, PyObject *exception)
         AUTO_OBJECT late = args;
         args = PyObject_CallFunction(helpers.describe_exception, "OOKK", late ? late : Py_None,
                                      exception, span->exceptions_at_entry, ++exceptions_seen);
-        PyErr_Clear();
+        if (!args) {
+            forget_or_put_off_error();
+            profd_collector_lose_args(EXCEPTION_ARGS + (late ? (uint64_t)PyDict_Size(late) : 0));
+        }
     }
     return args && PyDict_Check(args) ? args_prepare(args) : NULL;
 }
@@ -210,6 +214,15 @@ static PyObject *decorate(PyObject *self, PyObject *given, PyObject *keywords)
                                         span->args ? span->args : Py_None, NULL);
 }
 
+static PyObject *reduce(PyObject *self, PyObject *unused)
+{
+    (void)unused;
+    struct span *span = (struct span *)self;
+    return Py_BuildValue("O(OOO)", helpers.remake, span->name,
+                         span->category ? span->category : Py_None,
+                         span->args ? span->args : Py_None);
+}
+
 static void release(PyObject *self)
 {
     struct span *span = (struct span *)self;
@@ -249,7 +262,7 @@ static PyObject *make_span(PyObject *module, PyObject *const *given, Py_ssize_t 
     PyObject *category = parameters.values[1] == Py_None ? NULL : parameters.values[1];
     /* As in `@profd.span`. */
     if (count == 1 && !keywords &&
-        (PyCallable_Check(name) || PyObject_HasAttrString(name, "__func__")))
+        (PyCallable_Check(name) || PyObject_HasAttrString(name, "__get__")))
         return PyObject_CallFunctionObjArgs(helpers.decorate, name, Py_None, Py_None, Py_None,
                                             NULL);
     return new_span(name, category, args);
@@ -260,6 +273,7 @@ int span_add_to(PyObject *module)
     static PyMethodDef methods[] = {
         {"__enter__", enter, METH_NOARGS, NULL},
         {"__exit__", AS_METHOD(leave), METH_FASTCALL, NULL},
+        {"__reduce__", reduce, METH_NOARGS, NULL},
         {"set", AS_METHOD(set_args), METH_FASTCALL | METH_KEYWORDS,
          "set($self, /, **args)\n--\n\nAdd arguments to the open span."},
         {0},

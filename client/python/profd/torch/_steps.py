@@ -1,11 +1,14 @@
 """Steps from the optimizer: step 0 begins when one is made, and each ends with an update.
 
 Of several optimizers one leads, and only its updates end steps. That is the last to update in the
-first round, until another updates twice without it.
+first round, until it is gone or another updates twice without it.
 """
 
+import contextlib
 import functools
 import gc
+import inspect
+import weakref
 from typing import Any
 
 import torch
@@ -21,8 +24,8 @@ _MOST_OPTIMIZERS = 1024
 
 _hooks: list[Any] = []
 _number: int | None = None
-# Addresses, as an optimizer would keep its model alive.
-_leader: int | None = None
+# No references, as an optimizer would keep its model alive.
+_leader: weakref.ref[Optimizer] | None = None
 _followers: set[int] = set()
 _first_round: set[int] = set()
 _updating: set[int] = set()
@@ -51,14 +54,46 @@ def _after_update(optimizer: Optimizer, *_: Any) -> None:
     is_new = _number in (None, 0, 1) and address not in _first_round
     if is_new and len(_first_round) < _MOST_OPTIMIZERS:
         _first_round.add(address)
-    if _leader in (None, address) or address in _followers or len(_followers) > _MOST_OPTIMIZERS:
-        _leader = address
+    is_led_by_another = _leader is not None and _leader() not in (None, optimizer)
+    if not is_led_by_another or address in _followers or len(_followers) > _MOST_OPTIMIZERS:
+        _leader = weakref.ref(optimizer)
         _followers.clear()
         _begin((_number or 0) + 1)
     elif is_new:
-        _leader = address
+        _leader = weakref.ref(optimizer)
     else:
         _followers.add(address)
+
+
+def _note_compiled_update(optimizer: Optimizer) -> None:
+    if _hooks:
+        _before_update(optimizer)
+        _after_update(optimizer)
+
+
+def _breaks_graph(step: Any) -> bool:
+    return "graph_break" in getattr(getattr(step, "__code__", None), "co_names", ())
+
+
+def _follow_compiled_updates(optimizer_class: Any) -> None:
+    """torch.compile leaves the hooks out. A step that breaks its graph anyway can do so again."""
+    classes = [each for each in vars(torch.optim).values() if isinstance(each, type)]
+    breaking = tuple(
+        each
+        for each in classes
+        if _breaks_graph(inspect.unwrap(getattr(each, "step", len), stop=_breaks_graph))
+    )
+    # This one waits for its first call to import the compiler.
+    note_uncompiled = torch._compile._disable_dynamo(_note_compiled_update)
+    after_step = optimizer_class._optimizer_step_code
+
+    @functools.wraps(after_step)
+    def after_step_and_note(optimizer: Optimizer) -> None:
+        after_step(optimizer)
+        if torch.compiler.is_compiling() and type(optimizer) in breaking:
+            note_uncompiled(optimizer)
+
+    optimizer_class._optimizer_step_code = after_step_and_note
 
 
 def begin_if_training() -> None:
@@ -78,6 +113,8 @@ def install() -> None:
             _begin(0)
 
     optimizer_class.__init__ = initialise_and_begin
+    with contextlib.suppress(AttributeError):
+        _follow_compiled_updates(optimizer_class)
 
 
 def switch(is_on: bool) -> None:
