@@ -83,7 +83,7 @@ class Sandbox:
         return self.run(self.python, self.write(text), *words, **options)
 
     def record(self, text, *words, flags=(), session="s", expected=None, **options):
-        """Run it under `profctl run`. Each line of the job's standard error must have `expected`."""
+        """Run it under `profctl run`. Each of the job's messages must have `expected`."""
         if self.daemon is None:
             self.start_daemon()
         command = ("run", "-s", session, *flags, "--", self.python, self.write(text), *words)

@@ -22,12 +22,12 @@ Block = Callable[[int], str]
 
 
 def pytorch_block(number: int) -> str:
-    """Operators with a launch and a kernel each, laid out as PyTorch does, and not in time order."""
+    """Operators with a launch and a kernel each, in PyTorch's layout and order."""
     operators, launches = [], []
+    head = '  {{\n    "ph": "X", "cat": "{}", "name": "{}", "pid": {}, "tid": {},\n    "ts": {:.3f}'
     for index in range(BLOCK_EVENTS // 3):
         serial = number * BLOCK_EVENTS + index
         ts = 4_458_676_000_000 + number * BLOCK_MICROSECONDS + 90 * index + random.random()
-        head = '  {{\n    "ph": "X", "cat": "{}", "name": "{}", "pid": {}, "tid": {},\n    "ts": {:.3f}'
         operators.append(
             head.format("cpu_op", f"aten::operator_{index % 97}", 29102, 29102 + index % 2, ts)
             + f', "dur": {40 + 9 * random.random():.3f},\n    "args": {{\n      "External id": '

@@ -1,4 +1,4 @@
-"""Train a small model in turns with profd, torch.profiler and neither, and print the times as JSON."""
+"""Train a small model in turns with each tool and with none, and print the times as JSON."""
 
 import contextlib
 import ctypes
