@@ -42,7 +42,7 @@ def pytorch_block(number: int) -> str:
             + f', "dur": {5 + random.random():.3f},\n    "args": {{\n      "External id": {serial},'
             f'\n      "cbid": 211, "correlation": {serial}\n    }}\n  }},\n'
             + head.format("kernel", kernel, 0, 7, ts + 30)
-            + f', "dur": {50 * random.random():.3f},\n    "args": {{\n      "External id": {serial},'
+            + f', "dur": {9 * random.random():.3f},\n    "args": {{\n      "External id": {serial},'
             f'\n      "queued": 0, "device": 0, "context": 1,\n      "stream": 7, "correlation": '
             f'{serial},\n      "registers per thread": 32,\n      "blocks per SM": 22.222221,\n'
             f'      "grid": [{index % 50}, 1, 1],\n      "block": [128, 1, 1]\n    }}\n  }},\n'
