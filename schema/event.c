@@ -2,8 +2,6 @@
 
 #include "common/json.h"
 
-#define USER_PREFIX "user."
-
 struct event *event_list_copy(struct event_list *list, const struct event_list *from,
                               const struct event *event)
 {
@@ -90,13 +88,13 @@ void event_list_free(struct event_list *list)
 }
 
 /* "user.open" counts too, or prefixing "open" could give an event the same key twice. */
-static bool is_marker(struct text key)
+static inline bool is_marker(struct text key)
 {
     static const char *const markers[] = {"clipped",       "open",     "outside",
                                           "start_unknown", "true_dur", "error",
                                           "true_ts",       "true_tid", "true_thread"};
-    const size_t prefix_size = sizeof USER_PREFIX - 1;
-    while (key.size > prefix_size && memcmp(key.data, USER_PREFIX, prefix_size) == 0)
+    const size_t prefix_size = sizeof ARG_USER_PREFIX - 1;
+    while (key.size > prefix_size && memcmp(key.data, ARG_USER_PREFIX, prefix_size) == 0)
         key = (struct text){key.data + prefix_size, key.size - prefix_size};
     for (size_t index = 0; index < COUNT_OF(markers); index++) {
         if (key.size > 0 && key.data[0] == markers[index][0] &&
@@ -106,12 +104,17 @@ static bool is_marker(struct text key)
     return false;
 }
 
+bool arg_key_is_marker(struct text key)
+{
+    return is_marker(key);
+}
+
 static void append_key(struct buffer *json, struct text key, enum args_style style)
 {
     if (json->size > 0 && json->data[json->size - 1] != '{')
         buffer_append_byte(json, ',');
     if (style == ARGS_FOR_TRACE && is_marker(key))
-        buffer_printf(json, "\"" USER_PREFIX "%.*s\"", (int)key.size, key.data);
+        buffer_printf(json, "\"" ARG_USER_PREFIX "%.*s\"", (int)key.size, key.data);
     else
         json_append_string(json, key);
     buffer_append_byte(json, ':');

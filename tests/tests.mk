@@ -15,8 +15,8 @@ $(eval $(call COMPILE_RULE,runner))
 
 RUNNER_OBJECTS := $(call objects,$(RUNNER_FLAVOUR),$(COMMON) $(PROTO) $(SCHEMA) \
 	$(wildcard tests/support/*.c tests/unit/*.c tests/e2e/*.c) daemon/config.c \
-	client/lib/environment.c client/profctl/percentiles.c client/profctl/export/chrome_tracks.c \
-	client/profctl/export/chrome_sharing.c)
+	client/lib/environment.c client/profctl/percentiles.c client/profctl/export/tracks.c \
+	client/profctl/export/sharing.c)
 TEST_PROGRAMS := $(addprefix $(BUILD)/programs/,puppet scenarios cplusplus static_user disabled \
 	plugin_host shared_plugin.so static_plugin.so random_program) $(BUILD)/examples/train
 

@@ -48,7 +48,8 @@ static void append_op_stats(struct buffer *script, struct reader *reader)
         minutes.from, minutes.to - 1, minutes.from, minutes.to - 1);
 }
 
-/* Views in the temporary schema hide the tables of the same name. */
+/* Views in the temporary schema hide the tables of the same name. They replace those of an earlier
+ * window. */
 static void narrow_plain_tables(struct view *view)
 {
     static const struct {
@@ -70,6 +71,9 @@ static void narrow_plain_tables(struct view *view)
     sqlite3_create_function(sql->db, "profd_is_selected", 1, SQLITE_UTF8 | SQLITE_INNOCUOUS,
                             selection, is_selected, NULL, NULL);
     AUTO_BUFFER script = {0};
+    buffer_append_string(&script, "DROP VIEW IF EXISTS temp.op_stats;");
+    for (size_t index = 0; index < COUNT_OF(tables); index++)
+        buffer_printf(&script, "DROP VIEW IF EXISTS temp.%s;", tables[index].name);
     for (size_t index = 0; index < COUNT_OF(tables); index++)
         buffer_printf(&script,
                       "CREATE TEMP VIEW %s AS SELECT * FROM main.%s WHERE profd_is_selected("

@@ -1,5 +1,5 @@
 /* The parts of profctl that a recording of today's library cannot reach. */
-#include "client/profctl/export/chrome_tracks.h"
+#include "client/profctl/export/tracks.h"
 #include "client/profctl/percentiles.h"
 
 #include <criterion/criterion.h>
@@ -19,15 +19,21 @@ Test(percentiles, are_exact_for_few_values_and_close_for_many)
     }
 }
 
+static void note_track_name(void *names, struct track track, struct text name)
+{
+    (void)track;
+    buffer_append(names, name.data, name.size);
+}
+
 Test(lanes, overlapping_slices_move_aside_and_nested_ones_do_not)
 {
     struct reader reader;
     reader_init(&reader, NULL);
     sqlite3_open(":memory:", &reader.sql.db);
     sql_script(&reader.sql, "CREATE TABLE processes (process_id, pid, name, rank)");
-    AUTO_BUFFER json = {0};
+    AUTO_BUFFER names = {0};
     CLEANUP(tracks_free) struct tracks tracks;
-    tracks_init(&tracks, &reader, &json);
+    tracks_init(&tracks, &reader, note_track_name, &names);
     CLEANUP(lanes_free) struct lanes lanes = {.name = "track"};
     static const int64_t slices[][3] = {{0, 10, 0}, {2, 10, 0}, {5, 15, 1},
                                         {6, 20, 2}, {7, 8, 0},  {10, 30, 0}};
@@ -35,6 +41,6 @@ Test(lanes, overlapping_slices_move_aside_and_nested_ones_do_not)
         const struct lane *lane = lanes_place(&lanes, &tracks, slices[index][0], slices[index][1]);
         cr_assert_eq(lane - lanes.items, slices[index][2], "slice %zu", index);
     }
-    cr_assert(strstr(buffer_string(&json), "\"track (3)\""));
+    cr_assert(strstr(buffer_string(&names), "track (3)"));
     sql_close(&reader.sql);
 }

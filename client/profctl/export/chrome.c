@@ -1,230 +1,309 @@
-/* A Chrome trace as a whole: its head, the order of its parts, and the summary at its end. */
-#include "client/profctl/export/chrome_writer.h"
+/* Chrome trace JSON: one object, with an event on each line of its `traceEvents`. */
+#include "client/profctl/export/encoder.h"
 
-#include "client/profctl/gap_report.h"
-#include "client/profctl/messages.h"
-#include "common/clock.h"
+#include "common/json.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
 
-bool chrome_finish_event_slowly(struct chrome *chrome)
+/* What the end of an event has to do, beyond closing it. */
+enum {
+    CLOSE_ARGUMENTS = 1,
+    END_ASYNC = 2,
+};
+
+struct chrome {
+    struct encoder encoder;
+    struct buffer *json;
+    bool has_events;
+    unsigned duties;
+
+    struct track slice_track;
+    char slice_prefix[64]; /* an `X` event on that track, up to its name */
+    size_t slice_prefix_size;
+
+    struct buffer names; /* of an event whose name came without JSON */
+    const struct name *async_name;
+    struct passage async;
+    uint64_t async_id;
+};
+
+static inline struct chrome *chrome_of(struct encoder *encoder)
 {
-    output_write_pending(chrome->output);
-    progress_show("exporting", (uint64_t)chrome->result->events, chrome->planned_events);
-    return chrome->output->error == 0;
+    return (struct chrome *)encoder;
 }
 
-void chrome_append_time(struct chrome *chrome, const char *before, int64_t nanoseconds)
+static inline char *put(char *place, const char *text, size_t size)
+{
+    return (char *)memcpy(place, text, size) + size;
+}
+
+#define PUT_LITERAL(place, text) put(place, text, sizeof(text) - 1)
+
+/* With three decimals, from integers so that no nanosecond is lost. */
+static inline char *put_microseconds(char *place, int64_t nanoseconds)
+{
+    uint64_t size = nanoseconds < 0 ? -(uint64_t)nanoseconds : (uint64_t)nanoseconds;
+    if (UNLIKELY(nanoseconds < 0))
+        *place++ = '-';
+    place = decimal_write(place, size / 1000);
+    unsigned fraction = (unsigned)(size % 1000);
+    place[0] = '.';
+    place[1] = (char)('0' + fraction / 100);
+    place[2] = (char)('0' + fraction / 10 % 10);
+    place[3] = (char)('0' + fraction % 10);
+    return place + 4;
+}
+
+void append_microseconds(struct buffer *json, const char *before, int64_t nanoseconds)
 {
     char digits[DECIMAL_MAX_SIZE];
-    buffer_append_string(chrome->json, before);
-    buffer_append(chrome->json, digits,
-                  (size_t)(chrome_write_microseconds(digits, nanoseconds) - digits));
+    buffer_append_string(json, before);
+    buffer_append(json, digits, (size_t)(put_microseconds(digits, nanoseconds) - digits));
 }
 
-static void append_marker(struct buffer *json, const char *marker)
+/* ---- The file ---- */
+
+static void start(struct encoder *encoder, struct text rank)
 {
-    bool is_first = json->size > 0 && json->data[json->size - 1] == '{';
-    buffer_printf(json, "%s\"%s\":true", is_first ? "" : ",", marker);
+    struct buffer *json = chrome_of(encoder)->json = &encoder->output->pending;
+    buffer_printf(json, "{\"displayTimeUnit\":\"ns\",\"baseTimeNanoseconds\":%" PRId64,
+                  encoder->base);
+    /* HolisticTraceAnalysis finds a file's rank by a pattern that needs the space. */
+    if (rank.size > 0)
+        buffer_printf(json, ",\"distributedInfo\": %.*s", (int)rank.size, rank.data);
+    buffer_append_string(json, ",\"traceEvents\":[");
 }
 
-void chrome_append_markers(struct chrome *chrome, int64_t ts, int64_t dur, int64_t flags)
+static void finish(struct encoder *encoder, struct text summary)
 {
-    if (ts < chrome->from || ts + dur > chrome->to) {
-        append_marker(chrome->json, "clipped");
-        chrome_append_time(chrome, ",\"true_ts\":", ts - chrome->base);
-        chrome_append_time(chrome, ",\"true_dur\":", dur);
-    }
-    if (flags & EVENT_OPEN)
-        append_marker(chrome->json, "open");
-    if (flags & EVENT_START_UNKNOWN)
-        append_marker(chrome->json, "start_unknown");
-    if (flags & EVENT_ERROR)
-        append_marker(chrome->json, "error");
+    struct chrome *chrome = chrome_of(encoder);
+    buffer_append_string(chrome->json, "\n],\n\"profd\":");
+    buffer_append(chrome->json, summary.data, summary.size);
+    buffer_append_string(chrome->json, "}\n");
+    buffer_free(&chrome->names);
 }
 
-/* As text: the stored JSON has integers that a viewer would round, and keys that could clash. */
-void chrome_append_stored_args(struct chrome *chrome, struct text args)
+/* Every other event is on a track that has been named, so only this can be the first. */
+static void name_track(struct encoder *encoder, struct track track, struct text name)
 {
-    if (args.size <= strlen("{}"))
-        return;
-    buffer_append_string(chrome->json, ",\"args\":");
-    json_append_string(chrome->json, args);
+    struct chrome *chrome = chrome_of(encoder);
+    buffer_printf(
+        chrome->json,
+        "%s\n{\"ph\":\"M\",\"pid\":%d,\"tid\":%d,\"name\":\"%s_name\",\"args\":{\"name\":",
+        chrome->has_events ? "," : "", track.pid, track.tid ? track.tid : track.pid,
+        track.tid ? "thread" : "process");
+    json_append_string(chrome->json, name);
+    buffer_append_string(chrome->json, "}}");
+    chrome->has_events = true;
 }
 
-static void take_snapshot(struct chrome *chrome)
+/* ---- Events ---- */
+
+static NOINLINE struct text escape_names(struct chrome *chrome, const struct name *name)
 {
-    static const enum event_kind kinds[] = {EVENT_SPAN,     EVENT_INSTANT, EVENT_COUNTER,
-                                            EVENT_ASYNC,    EVENT_FLOW,    EVENT_BIRTH,
-                                            EVENT_GPU_WORK, EVENT_GPU_CALL};
-    SQL_ROWS pin = reader_pin(chrome->reader);
-    for (size_t index = 0; index < COUNT_OF(kinds); index++) {
-        struct plan *plan = &chrome->plans[kinds[index]];
-        plan_make(chrome->reader, kinds[index], &PLAN_EVERYTHING, plan);
-        for (size_t chunk = 0; chunk < plan->count; chunk++)
-            chrome->planned_events += (uint64_t)plan->chunks[chunk].events;
-    }
-    plan_absorb(chrome->reader, &chrome->plans[EVENT_SPAN], &chrome->plans[EVENT_GPU_CALL]);
-    sharing_init(&chrome->tracks.sharing, chrome->reader, &chrome->plans[EVENT_SPAN]);
-    counters_find_openings(chrome->reader, &chrome->plans[EVENT_COUNTER], &chrome->openings);
-    chrome->result->gaps = gaps_find(chrome->reader, &chrome->result->gap_count);
+    struct buffer *names = &chrome->names;
+    buffer_clear(names);
+    buffer_append_string(names, "\"cat\":");
+    json_append_string(names, name->category);
+    buffer_append_string(names, ",\"name\":");
+    json_append_string(names, name->text);
+    chrome->json->failed |= names->failed;
+    return buffer_text(names);
 }
 
-static void write_missing(struct chrome *chrome)
+static inline struct text names_of(struct chrome *chrome, const struct name *name)
 {
+    return LIKELY(name->json.size > 0) ? name->json : escape_names(chrome, name);
+}
+
+static NOINLINE void enter_track(struct chrome *chrome, struct track track)
+{
+    chrome->slice_track = track;
+    chrome->slice_prefix_size =
+        (size_t)snprintf(chrome->slice_prefix, sizeof chrome->slice_prefix,
+                         ",\n{\"ph\":\"X\",\"pid\":%d,\"tid\":%d,", track.pid, track.tid);
+}
+
+static void begin_slice(struct encoder *encoder, struct track track, const struct name *name,
+                        int64_t start, int64_t end)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    if (UNLIKELY(memcmp(&track, &chrome->slice_track, sizeof track) != 0))
+        enter_track(chrome, track);
+    struct text names = names_of(chrome, name);
     struct buffer *json = chrome->json;
-    buffer_append_string(json, ",\"missing\":[");
-    for (size_t index = 0; index < chrome->result->gap_count; index++) {
-        const struct gap *gap = &chrome->result->gaps[index];
-        buffer_append_string(json, index > 0 ? ",\n{\"reason\":" : "\n{\"reason\":");
-        json_append_string(json, text_of(gap->reason));
-        chrome_append_time(chrome, ",\"ts\":", gap->from - chrome->base);
-        chrome_append_time(chrome, ",\"dur\":", gap->to - gap->from);
-        if (gap->process_id != 0)
-            buffer_printf(json, ",\"pid\":%" PRId64, reader_pid(chrome->reader, gap->process_id));
-        else
-            buffer_append_string(json, ",\"pid\":null");
-        if (gap->events >= 0)
-            buffer_printf(json, ",\"events\":%" PRId64 "}", gap->events);
-        else
-            buffer_append_string(json, ",\"events\":null}");
-        output_drain(chrome->output);
-    }
-    buffer_append_byte(json, ']');
-}
-
-static void write_not_collected(struct chrome *chrome)
-{
-    CLEANUP(string_table_free) struct string_table sentences = {0};
-    gaps_find_in_collectors(chrome->reader, &sentences);
-    for (uint32_t index = 0; index < sentences.count; index++) {
-        buffer_append_string(chrome->json, index > 0 ? "," : ",\"not_collected\":[");
-        json_append_string(chrome->json, string_table_get(&sentences, index));
-    }
-    buffer_append_string(chrome->json, sentences.count > 0 ? "]" : "");
-}
-
-static void write_filters(struct chrome *chrome)
-{
-    const struct selection *selection = &chrome->reader->selection;
-    struct buffer *json = chrome->json;
-    buffer_printf(json, ",\"filters\":{\"all_processes\":%s,\"categories\":[",
-                  selection->processes ? "false" : "true");
-    for (size_t index = 0; index < selection->category_count; index++) {
-        buffer_append_string(json, index > 0 ? "," : "");
-        json_append_string(json, text_of(selection->categories[index]));
-    }
-    chrome_append_time(chrome, "],\"min_dur\":", selection->least_dur);
-    buffer_append_byte(json, '}');
-}
-
-/* The data is whole up to the first gap that is about how far it reaches. */
-static void write_gpu_summary(struct chrome *chrome)
-{
-    const int64_t *written = chrome->written;
-    int64_t until = chrome->to;
-    for (size_t index = 0; index < chrome->result->gap_count; index++) {
-        const struct gap *gap = &chrome->result->gaps[index];
-        if (starts_with(gap->reason, "gpu_") && gap->events < 0 &&
-            strcmp(gap->reason, "gpu_late") != 0)
-            until = MIN(until, gap->from);
-    }
-    if (written[EVENT_GPU_WORK] + written[EVENT_GPU_CALL] == 0 && until == chrome->to)
+    if (!buffer_reserve(json, names.size + sizeof chrome->slice_prefix + 4 * DECIMAL_MAX_SIZE))
         return;
-    buffer_printf(chrome->json, ",\"gpu\":{\"work\":%" PRId64 ",\"calls\":%" PRId64,
-                  written[EVENT_GPU_WORK], written[EVENT_GPU_CALL]);
-    chrome_append_time(chrome, ",\"until\":", until - chrome->base);
+    char *place =
+        memcpy(json->data + json->size, chrome->slice_prefix, sizeof chrome->slice_prefix);
+    place = put(place + chrome->slice_prefix_size, names.data, names.size);
+    place = put_microseconds(PUT_LITERAL(place, ",\"ts\":"), start - encoder->base);
+    place = put_microseconds(PUT_LITERAL(place, ",\"dur\":"), end - start);
+    json->size = (size_t)(place - json->data);
+}
+
+/* Writes an event up to its time. */
+static void begin_point(struct chrome *chrome, char phase, struct track track,
+                        const struct name *name, int64_t ts)
+{
+    struct text names = names_of(chrome, name);
+    struct buffer *json = chrome->json;
+    if (!buffer_reserve(json, names.size + 8 * DECIMAL_MAX_SIZE))
+        return;
+    char *place = PUT_LITERAL(json->data + json->size, ",\n{\"ph\":\"");
+    *place++ = phase;
+    place = decimal_write(PUT_LITERAL(place, "\",\"pid\":"), (uint64_t)track.pid);
+    if (track.tid != 0)
+        place = decimal_write(PUT_LITERAL(place, ",\"tid\":"), (uint64_t)track.tid);
+    place = put(PUT_LITERAL(place, ","), names.data, names.size);
+    place = put_microseconds(PUT_LITERAL(place, ",\"ts\":"), ts - chrome->encoder.base);
+    json->size = (size_t)(place - json->data);
+}
+
+static void write_sample(struct encoder *encoder, const struct name *name,
+                         const struct sample *sample)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    begin_point(chrome, 'C', (struct track){sample->pid, 0}, name, sample->ts);
+    if (sample->shares_name) {
+        buffer_append_string(chrome->json, ",\"id\":");
+        json_append_string(chrome->json, name->category);
+    }
+    buffer_append_string(chrome->json, ",\"args\":{\"value\":");
+    /* A sample must be a number, and Perfetto cannot read a subnormal one. */
+    json_append_double(chrome->json, isnormal(sample->value) ? sample->value : 0);
+    buffer_append_string(chrome->json, "}}");
+}
+
+static void begin_instant(struct encoder *encoder, struct track track, const struct name *name,
+                          int64_t ts)
+{
+    begin_point(chrome_of(encoder), 'i', track, name, ts);
+    buffer_append_string(chrome_of(encoder)->json, ",\"s\":\"t\"");
+}
+
+/* Programs reuse ids, so each span's own gets a number that is unique in the trace. */
+static void begin_async_edge(struct chrome *chrome, char phase, struct track track, int64_t ts)
+{
+    begin_point(chrome, phase, track, chrome->async_name, ts);
+    buffer_printf(chrome->json, ",\"id2\":{\"local\":\"0x%" PRIx64 ".%" PRId64 "\"}",
+                  chrome->async_id, chrome->async.serial);
+}
+
+static void begin_async(struct encoder *encoder, const struct name *name,
+                        const struct passage *passage, uint64_t id)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    chrome->async_name = name;
+    chrome->async = *passage;
+    chrome->async_id = id;
+    begin_async_edge(chrome, 'b', passage->start_track, passage->start);
+    buffer_append_string(chrome->json, ",\"args\":{");
+    chrome->duties = CLOSE_ARGUMENTS | END_ASYNC;
+}
+
+static void begin_flow(struct encoder *encoder, const struct name *name,
+                       const struct passage *passage)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    begin_point(chrome, 's', passage->start_track, name, passage->start);
+    buffer_append_string(chrome->json, ",\"id\":");
+    json_append_integer(chrome->json, passage->serial);
     buffer_append_byte(chrome->json, '}');
+    begin_point(chrome, 'f', passage->end_track, name, passage->end);
+    buffer_append_string(chrome->json, ",\"id\":");
+    json_append_integer(chrome->json, passage->serial);
+    buffer_append_string(chrome->json, ",\"bp\":\"e\"");
 }
 
-static void write_summary(struct chrome *chrome, const struct session_summary *session)
+static inline void open_arguments(struct chrome *chrome)
 {
-    struct buffer *json = chrome->json;
-    const int64_t *written = chrome->written;
-    buffer_append_string(json, "\n],\n\"profd\":{\"release\":\"" PROFD_RELEASE "\",\"session\":");
-    json_append_string(json, text_of(session->name));
-    buffer_printf(json, ",\"from\":\"%" PRId64 "\",\"to\":\"%" PRId64 "\"", chrome->from,
-                  chrome->to);
-    write_filters(chrome);
-    buffer_printf(json,
-                  ",\"counts\":{\"spans\":%" PRId64 ",\"instants\":%" PRId64
-                  ",\"counter_samples\":%" PRId64 ",\"async_spans\":%" PRId64 ",\"flows\":%" PRId64
-                  "},\"left_out\":{\"flows\":%" PRId64 ",\"counter_samples\":%" PRId64 "}",
-                  written[EVENT_SPAN], written[EVENT_INSTANT], written[EVENT_COUNTER],
-                  written[EVENT_ASYNC], written[EVENT_FLOW], chrome->result->flows_left_out,
-                  chrome->result->samples_left_out);
-    write_gpu_summary(chrome);
-    write_not_collected(chrome);
-    write_missing(chrome);
-    buffer_append_string(json, "}}\n");
+    if (!(chrome->duties & CLOSE_ARGUMENTS))
+        buffer_append_string(chrome->json, ",\"args\":{");
+    chrome->duties |= CLOSE_ARGUMENTS;
 }
 
-/* HolisticTraceAnalysis finds a file's rank by a pattern that needs these spaces. */
-static void write_rank(struct chrome *chrome)
+/* profd's own keys need no escapes. */
+static inline void append_key(struct buffer *json, struct text key)
 {
-    struct reader *reader = chrome->reader;
-    SQL_ROWS rows = SQL_QUERY(&reader->sql,
-                              "SELECT process_id, rank, world_size FROM main.processes WHERE rank"
-                              " >= 0 AND start_ts < ?2 AND (end_ts IS NULL OR end_ts >= ?1)",
-                              sql_int(chrome->from), sql_int(chrome->to));
-    int64_t rank = -1;
-    int64_t world_size = 0;
-    while (sql_next(&reader->sql, rows)) {
-        if (!selection_has_process(&reader->selection, sqlite3_column_int64(rows, 0)))
-            continue;
-        if (rank >= 0 && rank != sqlite3_column_int64(rows, 1))
-            return;
-        rank = sqlite3_column_int64(rows, 1);
-        world_size = MAX(world_size, sqlite3_column_int64(rows, 2));
-    }
-    if (rank < 0)
+    if (!buffer_reserve(json, key.size + sizeof ",\"\":"))
         return;
-    buffer_printf(chrome->json, ",\"distributedInfo\": {\"rank\": %" PRId64, rank);
-    if (world_size > 0)
-        buffer_printf(chrome->json, ", \"world_size\": %" PRId64, world_size);
-    buffer_append_byte(chrome->json, '}');
+    char *place = json->data + json->size;
+    if (json->size > 0 && place[-1] != '{')
+        *place++ = ',';
+    place = put(PUT_LITERAL(place, "\""), key.data, key.size);
+    json->size = (size_t)(PUT_LITERAL(place, "\":") - json->data);
 }
 
-void export_chrome(struct view *view, struct output *output, struct export_result *result)
+static void add_value(struct encoder *encoder, struct text key, const struct value *value)
 {
-    /* A viewer can bind flows only to slices that it has already read. What is missing is known
-     * only at the end. */
-    static void (*const parts[])(struct chrome *) = {
-        chrome_write_early_launches, chrome_write_steps,    chrome_write_spans,
-        chrome_write_instants,       chrome_write_errors,   chrome_write_counters,
-        chrome_write_async_spans,    chrome_write_gpu_work, chrome_write_flows,
-        chrome_write_births,         chrome_write_gaps,
-    };
-    struct reader *reader = &view->reader;
-    const struct selection *selection = &reader->selection;
-    struct chrome chrome = {.reader = reader,
-                            .output = output,
-                            .json = &output->pending,
-                            .result = result,
-                            .from = selection->from,
-                            .to = selection->to,
-                            .written_calls = HASH_MAP_OF(uint64_t[SPAN_PAGE_WORDS]),
-                            .openings = HASH_MAP_OF(struct counter_opening),
-                            .written_spans = HASH_MAP_OF(uint64_t[SPAN_PAGE_WORDS])};
-    tracks_init(&chrome.tracks, reader, chrome.json);
-    take_snapshot(&chrome);
-    /* A base of whole seconds is exact even for a reader that holds it as a double. */
-    chrome.base = chrome_find_early_launches(&chrome) / SECOND * SECOND;
-    chrome.notes_spans = chrome.plans[EVENT_FLOW].count > 0 &&
-                         (selection->category_count > 0 || selection->least_dur > 0);
-    buffer_printf(chrome.json, "{\"displayTimeUnit\":\"ns\",\"baseTimeNanoseconds\":%" PRId64,
-                  chrome.base);
-    write_rank(&chrome);
-    buffer_append_string(chrome.json, ",\"traceEvents\":[");
-    for (size_t index = 0; index < COUNT_OF(parts) && !output->error && !reader->sql.error; index++)
-        parts[index](&chrome);
-    write_summary(&chrome, &view->session);
-
-    for (size_t kind = 0; kind < EVENT_KIND_END; kind++)
-        plan_free(&chrome.plans[kind]);
-    tracks_free(&chrome.tracks);
-    hash_map_free(&chrome.openings);
-    hash_map_free(&chrome.written_calls);
-    free(chrome.early_launches);
-    hash_map_free(&chrome.written_spans);
+    struct buffer *json = chrome_of(encoder)->json;
+    open_arguments(chrome_of(encoder));
+    append_key(json, key);
+    switch (value->type) {
+    case VALUE_TRUE:
+        buffer_append_string(json, "true");
+        break;
+    case VALUE_INTEGER:
+        json_append_safe_integer(json, value->integer);
+        break;
+    case VALUE_TIME:
+        append_microseconds(json, "", value->integer - encoder->base);
+        break;
+    case VALUE_DURATION:
+        append_microseconds(json, "", value->integer);
+        break;
+    case VALUE_REAL:
+        json_append_safe_double(json, value->real);
+        break;
+    case VALUE_TEXT:
+        json_append_string(json, value->text);
+        break;
+    }
 }
+
+static void add_arguments(struct encoder *encoder, const struct event_list *list,
+                          const struct event *event)
+{
+    open_arguments(chrome_of(encoder));
+    event_append_args(chrome_of(encoder)->json, list, event, ARGS_FOR_TRACE);
+}
+
+static NOINLINE void end_event_slowly(struct chrome *chrome)
+{
+    if (chrome->duties & CLOSE_ARGUMENTS)
+        buffer_append_byte(chrome->json, '}');
+    if (chrome->duties & END_ASYNC) {
+        buffer_append_byte(chrome->json, '}');
+        begin_async_edge(chrome, 'e', chrome->async.end_track, chrome->async.end);
+    }
+    buffer_append_byte(chrome->json, '}');
+    chrome->duties = 0;
+}
+
+static void end_event(struct encoder *encoder)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    struct buffer *json = chrome->json;
+    if (LIKELY(chrome->duties == 0 && json->size < json->capacity))
+        json->data[json->size++] = '}';
+    else
+        end_event_slowly(chrome);
+}
+
+const struct encoding chrome_encoding = {
+    .state_size = sizeof(struct chrome),
+    .start = start,
+    .finish = finish,
+    .name_track = name_track,
+    .write_sample = write_sample,
+    .begin_slice = begin_slice,
+    .begin_instant = begin_instant,
+    .begin_async = begin_async,
+    .begin_flow = begin_flow,
+    .add_value = add_value,
+    .add_arguments = add_arguments,
+    .end_event = end_event,
+};

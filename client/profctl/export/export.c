@@ -1,5 +1,6 @@
 #include "client/profctl/export/export.h"
 
+#include "client/profctl/export/encoder.h"
 #include "client/profctl/gap_report.h"
 #include "client/profctl/messages.h"
 #include "common/clock.h"
@@ -10,23 +11,36 @@
 #define VIEWER_BYTES ((int64_t)500 * 1000 * 1000)
 #define VIEWER_EVENTS ((int64_t)4 * 1000 * 1000)
 
-int export_prepare(const struct arguments *arguments, enum export_format *format,
-                   struct output *output)
+static enum export_format format_by_ending(const char *path)
+{
+    if (ends_with(path, ".db") || ends_with(path, ".sqlite") || ends_with(path, ".sqlite3"))
+        return EXPORT_SQLITE;
+    if (ends_with(path, ".pftrace") || ends_with(path, ".pftrace.gz"))
+        return EXPORT_PERFETTO;
+    return EXPORT_CHROME;
+}
+
+int export_choose_format(const struct arguments *arguments, enum export_format *format)
 {
     const char *path = option_value(arguments, OPTION_OUTPUT);
     if (!path)
         return SAY_USAGE("say where to write: -o trace.json, or -o - for standard output");
-    int index = ends_with(path, ".db") || ends_with(path, ".sqlite") || ends_with(path, ".sqlite3")
-                    ? EXPORT_SQLITE
-                    : EXPORT_CHROME;
-    if (option_choice(arguments, OPTION_TRACE_FORMAT, "chrome|sqlite", &index) != 0)
+    int index = (int)format_by_ending(path);
+    if (option_choice(arguments, OPTION_TRACE_FORMAT, "chrome|perfetto|sqlite", &index) != 0)
         return EXIT_USAGE;
     *format = (enum export_format)index;
     if (ends_with(path, *format == EXPORT_SQLITE ? ".gz" : ".db.gz"))
         return SAY_USAGE("SQLite cannot read a compressed file; name one such as out.db");
-    if (!option_value(arguments, OPTION_TRACE_FORMAT) && ends_with(path, ".pftrace"))
-        return SAY_USAGE("profctl writes no .pftrace files; Perfetto opens .json and .json.gz");
-    return output_open(output, path, *format == EXPORT_SQLITE);
+    return 0;
+}
+
+int export_prepare(const struct arguments *arguments, enum export_format *format,
+                   struct output *output)
+{
+    int status = export_choose_format(arguments, format);
+    if (status != 0)
+        return status;
+    return output_open(output, option_value(arguments, OPTION_OUTPUT), *format == EXPORT_SQLITE);
 }
 
 static void warn_if_too_large(const struct selection *window, int64_t bytes, int64_t events)
@@ -40,6 +54,7 @@ static void warn_if_too_large(const struct selection *window, int64_t bytes, int
     say_more("try a shorter window, such as --last %lld%s or --steps A..B, or --min-dur 100us",
              (long long)MAX(fitting / (in_seconds ? SECOND : MILLISECOND), 1),
              in_seconds ? "s" : "ms");
+    say_more("or `profctl export --split` can write it as a series of files");
 }
 
 static void report(struct view *view, enum export_format format, const struct output *output,
@@ -59,24 +74,49 @@ static void report(struct view *view, enum export_format format, const struct ou
         say("left out %s counter %s that viewers cannot draw (NaN or infinite)",
             format_count(result->samples_left_out).text,
             plural(result->samples_left_out, "sample", "samples"));
-    if (format == EXPORT_CHROME)
-        warn_if_too_large(window, output->plain_size, result->events);
+    if (format != EXPORT_SQLITE)
+        warn_if_too_large(window, format == EXPORT_CHROME ? output->plain_size : 0, result->events);
+}
+
+void export_print_path(const char *path)
+{
+    puts(path);
+    fflush(stdout);
+}
+
+int draft_write(struct draft *draft, struct view *view, struct output *output)
+{
+    int status = 0;
+    view->reader.expired_while_read = 0;
+    if (draft->format == EXPORT_SQLITE)
+        status = export_sqlite(view, output, &draft->result);
+    else
+        export_timeline(view,
+                        draft->format == EXPORT_CHROME ? &chrome_encoding : &perfetto_encoding,
+                        draft->rank_file, output, &draft->result);
+    if (status == 0)
+        status = view_check(view);
+    if (status == 0)
+        output_finish(output);
+    return status;
+}
+
+int draft_publish(struct draft *draft, struct view *view, struct output *output)
+{
+    int status = output_commit(output);
+    if (status == 0)
+        report(view, draft->format, output, &draft->result);
+    return status;
+}
+
+void draft_free(struct draft *draft)
+{
+    free(draft->result.gaps);
 }
 
 int export_view(struct view *view, enum export_format format, struct output *output)
 {
-    struct export_result result = {0};
-    int status = 0;
-    if (format == EXPORT_CHROME)
-        export_chrome(view, output, &result);
-    else
-        status = export_sqlite(view, output, &result);
-    if (status == 0)
-        status = view_check(view);
-    if (status == 0)
-        status = output_commit(output);
-    if (status == 0)
-        report(view, format, output, &result);
-    free(result.gaps);
-    return status;
+    AUTO_DRAFT draft = {.format = format};
+    int status = draft_write(&draft, view, output);
+    return status == 0 ? draft_publish(&draft, view, output) : status;
 }

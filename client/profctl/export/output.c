@@ -180,14 +180,22 @@ static int move_into_place(struct output *output)
     return 0;
 }
 
-int output_commit(struct output *output)
+void output_finish(struct output *output)
 {
+    if (output->is_finished)
+        return;
+    output->is_finished = true;
     output_write_pending(output);
     if (output->gzip)
         write_compressed(output, Z_FINISH);
     struct stat status;
     if (output->target && fstat(output->file, &status) == 0)
         output->file_size = status.st_size;
+}
+
+int output_commit(struct output *output)
+{
+    output_finish(output);
     if (output->error == 0 && name_the_file(output) < 0)
         output->error = errno;
     /* A network file system may report a full disk only now. */

@@ -10,6 +10,7 @@ struct output {
     struct buffer temporary; /* empty while the file has no name */
     int file;
     bool is_open;
+    bool is_finished;
     struct z_stream_s *gzip;
     struct buffer pending; /* append here, and call output_drain now and then */
     int64_t plain_size;    /* before compression */
@@ -30,6 +31,9 @@ static inline void output_drain(struct output *output)
     if (UNLIKELY(output->pending.size >= 256 * KIB))
         output_write_pending(output);
 }
+
+/* Writes the last bytes, after which `file_size` is known. Committing does it too. */
+void output_finish(struct output *output);
 
 int output_commit(struct output *output);
 void output_discard(struct output *output);

@@ -1,17 +1,16 @@
-#include "client/profctl/export/chrome_tracks.h"
-
-#include "common/json.h"
+#include "client/profctl/export/tracks.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 /* Above any pid that Linux gives out. */
 #define FIRST_SPARE_ID 5000001
 
-void tracks_init(struct tracks *tracks, struct reader *reader, struct buffer *json)
+void tracks_init(struct tracks *tracks, struct reader *reader, track_namer *name_track,
+                 void *context)
 {
     *tracks = (struct tracks){.reader = reader,
-                              .json = json,
+                              .name_track = name_track,
+                              .context = context,
                               .pid_of_process = HASH_MAP_OF(int64_t),
                               .tid_of_thread = HASH_MAP_OF(int64_t),
                               .spare_id = FIRST_SPARE_ID};
@@ -23,7 +22,7 @@ void tracks_free(struct tracks *tracks)
     hash_map_free(&tracks->tid_of_thread);
     hash_map_free(&tracks->taken);
     sharing_free(&tracks->sharing);
-    buffer_free(&tracks->label);
+    buffer_free(&tracks->label.name);
 }
 
 /* A pid of 0 claims a pid; any other, a tid within that process. */
@@ -36,16 +35,10 @@ static int64_t claim(struct tracks *tracks, int64_t pid, int64_t wanted)
     return wanted;
 }
 
-static void write_name(struct tracks *tracks, const char *kind, int64_t pid, int64_t tid,
-                       struct buffer *name)
+static void write_name(struct tracks *tracks, int64_t pid, int64_t tid, struct buffer *name)
 {
-    tracks_separate(tracks);
-    buffer_printf(tracks->json,
-                  "{\"ph\":\"M\",\"pid\":%" PRId64 ",\"tid\":%" PRId64
-                  ",\"name\":\"%s_name\",\"args\":{\"name\":",
-                  pid, tid, kind);
-    json_append_string(tracks->json, name->size > 0 ? buffer_text(name) : text_of(kind));
-    buffer_append_string(tracks->json, "}}");
+    struct text text = name->size > 0 ? buffer_text(name) : text_of(tid ? "thread" : "process");
+    tracks->name_track(tracks->context, (struct track){(int32_t)pid, (int32_t)tid}, text);
 }
 
 static int64_t remember(struct tracks *tracks, struct hash_map *map, int64_t key, int64_t id)
@@ -67,11 +60,11 @@ static int64_t read_label(struct sql *sql, sqlite3_stmt *row, struct buffer *nam
     return sqlite3_column_int64(row, 0);
 }
 
-int64_t tracks_pid(struct tracks *tracks, int64_t process_id)
+int32_t tracks_pid(struct tracks *tracks, int64_t process_id)
 {
     const int64_t *known = hash_map_get(&tracks->pid_of_process, MAP_KEY(process_id, 0));
     if (known)
-        return *known;
+        return (int32_t)*known;
     struct sql *sql = &tracks->reader->sql;
     SQL_ROWS row = process_id < 0
                        ? SQL_QUERY(sql,
@@ -90,8 +83,8 @@ int64_t tracks_pid(struct tracks *tracks, int64_t process_id)
         buffer_append_string(&name, "host");
     else if (process_id > 0 && pid != real)
         buffer_printf(&name, " (pid %" PRId64 ")", real);
-    write_name(tracks, "process", pid, pid, &name);
-    return remember(tracks, &tracks->pid_of_process, process_id, pid);
+    write_name(tracks, pid, 0, &name);
+    return (int32_t)remember(tracks, &tracks->pid_of_process, process_id, pid);
 }
 
 static int64_t read_thread_label(struct tracks *tracks, int64_t thread_id, struct buffer *name)
@@ -102,7 +95,7 @@ static int64_t read_thread_label(struct tracks *tracks, int64_t thread_id, struc
     return read_label(sql, row, name);
 }
 
-int64_t tracks_add(struct tracks *tracks, int64_t process_id, const char *kind, size_t number)
+int32_t tracks_add(struct tracks *tracks, int64_t process_id, const char *kind, size_t number)
 {
     int64_t pid = tracks_pid(tracks, process_id);
     int64_t tid = claim(tracks, pid, 0);
@@ -110,40 +103,27 @@ int64_t tracks_add(struct tracks *tracks, int64_t process_id, const char *kind, 
     buffer_append_string(&name, kind);
     if (number > 1)
         buffer_printf(&name, " (%zu)", number);
-    write_name(tracks, "thread", pid, tid, &name);
-    return tid;
+    write_name(tracks, pid, tid, &name);
+    return (int32_t)tid;
 }
 
-bool tracks_is_shared(const struct tracks *tracks, int64_t thread_id)
+const struct thread_label *tracks_true_thread(struct tracks *tracks, int64_t thread_id)
 {
-    if (LIKELY(tracks->sharing.pools.count == 0))
-        return false;
     const int64_t *tid = hash_map_get(&tracks->tid_of_thread, MAP_KEY(thread_id, 0));
-    return tid && *tid < 0;
-}
-
-void tracks_append_true_thread(struct tracks *tracks, int64_t thread_id)
-{
-    if (!tracks_is_shared(tracks, thread_id))
-        return;
-    struct buffer *label = &tracks->label;
+    if (!tid || *tid >= 0)
+        return NULL;
+    struct thread_label *label = &tracks->label;
     if (tracks->labelled_thread_id != thread_id) {
-        AUTO_BUFFER name = {0};
-        buffer_clear(label);
-        buffer_printf(label, "\"true_tid\":%" PRId64 ",\"true_thread\":",
-                      read_thread_label(tracks, thread_id, &name));
-        json_append_string(label, buffer_text(&name));
-        sql_check_memory(&tracks->reader->sql, !label->failed);
+        buffer_clear(&label->name);
+        label->tid = read_thread_label(tracks, thread_id, &label->name);
+        sql_check_memory(&tracks->reader->sql, !label->name.failed);
         tracks->labelled_thread_id = thread_id;
     }
-    struct buffer *json = tracks->json;
-    if (json->size > 0 && json->data[json->size - 1] != '{')
-        buffer_append_byte(json, ',');
-    buffer_append(json, label->data, label->size);
+    return label;
 }
 
 /* The tid of a shared track is remembered as its negative. */
-int64_t tracks_tid(struct tracks *tracks, int64_t process_id, int64_t thread_id)
+static int64_t find_tid(struct tracks *tracks, int64_t process_id, int64_t thread_id)
 {
     const int64_t *known = hash_map_get(&tracks->tid_of_thread, MAP_KEY(thread_id, 0));
     if (known)
@@ -160,8 +140,14 @@ int64_t tracks_tid(struct tracks *tracks, int64_t process_id, int64_t thread_id)
     int64_t tid = claim(tracks, pid, real);
     if (tid != real)
         buffer_printf(&name, " (tid %" PRId64 ")", real);
-    write_name(tracks, "thread", pid, tid, &name);
+    write_name(tracks, pid, tid, &name);
     return remember(tracks, &tracks->tid_of_thread, thread_id, tid);
+}
+
+struct track tracks_find(struct tracks *tracks, int64_t process_id, int64_t thread_id)
+{
+    int32_t pid = tracks_pid(tracks, process_id);
+    return (struct track){pid, thread_id ? (int32_t)find_tid(tracks, process_id, thread_id) : 0};
 }
 
 /* ---- Lanes ---- */
@@ -188,7 +174,7 @@ static NOINLINE bool add_lane(struct lanes *lanes, struct tracks *tracks)
     int64_t pid = tracks_pid(tracks, lanes->process_id);
     int64_t tid = 0;
     if (lanes->count == 0 && !lanes->name) {
-        tid = tracks_tid(tracks, lanes->process_id, lanes->thread_id);
+        tid = find_tid(tracks, lanes->process_id, lanes->thread_id);
     } else {
         AUTO_BUFFER name = {0};
         if (lanes->name)
@@ -198,24 +184,18 @@ static NOINLINE bool add_lane(struct lanes *lanes, struct tracks *tracks)
         if (lanes->count > 0)
             buffer_printf(&name, " (%zu)", lanes->count + 1);
         tid = claim(tracks, pid, lanes->name && lanes->count == 0 ? lanes->thread_id : 0);
-        write_name(tracks, "thread", pid, tid, &name);
+        write_name(tracks, pid, tid, &name);
     }
-    struct lane *lane = &lanes->items[lanes->count++];
-    *lane = (struct lane){.pid = pid, .tid = tid};
-    lane->prefix_size =
-        (size_t)snprintf(lane->prefix, sizeof lane->prefix, "{\"ph\":\"X\",\"pid\":%d,\"tid\":%d,",
-                         (int)pid, (int)tid);
+    lanes->items[lanes->count++] = (struct lane){.track = {(int32_t)pid, (int32_t)tid}};
     return true;
 }
 
-const struct lane *lanes_place(struct lanes *lanes, struct tracks *tracks, int64_t start,
-                               int64_t end)
+const struct lane *lanes_search(struct lanes *lanes, struct tracks *tracks, int64_t start,
+                                int64_t end)
 {
     for (size_t index = 0; index < lanes->count || add_lane(lanes, tracks); index++) {
         struct lane *lane = &lanes->items[index];
-        while (lane->depth > 0 && lane->ends[lane->depth - 1] <= start)
-            lane->depth--;
-        if (lane->depth > 0 && end > lane->ends[lane->depth - 1])
+        if (!lane_admits(lane, start, end))
             continue;
         if (!ARRAY_RESERVE(lane->ends, lane->capacity, lane->depth + 1))
             break;

@@ -1,4 +1,4 @@
-#include "client/profctl/export/chrome_sharing.h"
+#include "client/profctl/export/sharing.h"
 
 enum {
     MANY_THREADS = 256,

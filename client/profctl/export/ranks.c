@@ -1,0 +1,197 @@
+/* `--per-rank`: a folder with a Chrome trace for each rank, as HolisticTraceAnalysis reads them. */
+#include "client/profctl/export/export.h"
+
+#include "client/profctl/messages.h"
+
+#include <dirent.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+enum {
+    FOLDER_MODE = 0770,
+    NO_RANK = -1,
+};
+
+struct member {
+    int64_t process_id;
+    int64_t rank;
+    int64_t world_size;
+};
+
+/* The selected processes that live in the window, in order of rank. */
+struct members {
+    struct member *items;
+    size_t count;
+    size_t capacity;
+    struct string_table jobs; /* of those that have a rank */
+};
+
+static void members_free(struct members *members)
+{
+    free(members->items);
+    string_table_free(&members->jobs);
+}
+
+static void find_members(struct reader *reader, struct members *members)
+{
+    struct sql *sql = &reader->sql;
+    SQL_ROWS rows =
+        SQL_QUERY(sql,
+                  "SELECT process_id, iif(rank >= 0, rank, ?3), world_size, job"
+                  " FROM main.processes WHERE start_ts < ?2"
+                  " AND (end_ts IS NULL OR end_ts >= ?1) ORDER BY 2",
+                  sql_int(reader->selection.from), sql_int(reader->selection.to), sql_int(NO_RANK));
+    while (sql_next(sql, rows)) {
+        struct member member = {sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1),
+                                sqlite3_column_int64(rows, 2)};
+        if (!selection_has_process(&reader->selection, member.process_id))
+            continue;
+        if (member.rank != NO_RANK)
+            sql_check_memory(sql,
+                             string_table_intern(&members->jobs, sql_column_text(rows, 3)) >= 0);
+        if (ARRAY_RESERVE(members->items, members->capacity, members->count + 1))
+            members->items[members->count++] = member;
+        else
+            sql_check_memory(sql, false);
+    }
+}
+
+static int check_members(const struct members *members)
+{
+    if (members->count == 0)
+        return SAY_FAILURE("no process lives in this window, so there is no rank; choose another");
+    if (members->jobs.count <= 1)
+        return 0;
+    say("the ranks here belong to %zu jobs; choose one, with --job or --pid:", members->jobs.count);
+    for (size_t index = 0; index < members->jobs.count; index++) {
+        struct text job = string_table_get(&members->jobs, index);
+        say_more("%s%.*s", job.size > 0 ? "--job " : "a job without an id", (int)job.size,
+                 job.data);
+    }
+    return EXIT_FAILURE;
+}
+
+/* A job that is not distributed counts as rank 0. Returns the first member that has a rank. */
+static size_t settle_unranked(struct members *members)
+{
+    size_t unranked = 0;
+    while (unranked < members->count && members->items[unranked].rank == NO_RANK)
+        unranked++;
+    if (unranked == members->count) {
+        for (size_t index = 0; index < members->count; index++)
+            members->items[index].rank = 0;
+        return 0;
+    }
+    if (unranked > 0)
+        say("left out %zu %s without a rank", unranked,
+            plural((int64_t)unranked, "process", "processes"));
+    return unranked;
+}
+
+struct folder {
+    const char *path;
+    struct string_table written; /* the names of its new files */
+};
+
+static void folder_free(struct folder *folder)
+{
+    string_table_free(&folder->written);
+}
+
+static int write_file(struct view *view, struct folder *folder, const struct rank_file *file)
+{
+    char name[48];
+    snprintf(name, sizeof name, "rank-%" PRId64 ".json", file->rank);
+    string_table_intern(&folder->written, text_of(name));
+    AUTO_BUFFER path = {0};
+    buffer_printf(&path, "%s%s%s", folder->path, ends_with(folder->path, "/") ? "" : "/", name);
+    AUTO_OUTPUT output = {0};
+    AUTO_DRAFT draft = {.format = EXPORT_CHROME, .rank_file = file};
+    int status = output_open(&output, buffer_string(&path), false);
+    if (status == 0)
+        status = draft_write(&draft, view, &output);
+    if (status == 0)
+        status = draft_publish(&draft, view, &output);
+    if (status == 0)
+        export_print_path(buffer_string(&path));
+    return status;
+}
+
+static int write_files(struct view *view, struct folder *folder, struct members *members)
+{
+    int64_t base = export_find_base(view);
+    int status = 0;
+    for (size_t index = settle_unranked(members); index < members->count && status == 0;) {
+        struct rank_file file = {.base = base, .rank = members->items[index].rank};
+        hash_map_free(&view->processes);
+        for (; index < members->count && members->items[index].rank == file.rank; index++) {
+            const struct member *member = &members->items[index];
+            file.world_size = MAX(file.world_size, member->world_size);
+            sql_check_memory(&view->reader.sql,
+                             hash_map_put(&view->processes, MAP_KEY(member->process_id, 0)));
+        }
+        view->reader.selection.processes = &view->processes;
+        status = write_file(view, folder, &file);
+    }
+    return status;
+}
+
+static void warn_of_other_traces(struct folder *folder)
+{
+    DIR *listing = opendir(folder->path);
+    if (!listing)
+        return;
+    size_t own_count = folder->written.count;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        if ((ends_with(entry->d_name, ".json") || ends_with(entry->d_name, ".gz")) &&
+            (size_t)string_table_intern(&folder->written, text_of(entry->d_name)) >= own_count) {
+            say("%s also holds %s, which HolisticTraceAnalysis would take for a rank; move it away",
+                folder->path, entry->d_name);
+            break;
+        }
+    }
+    closedir(listing);
+}
+
+static int make_folder(const char *path)
+{
+    struct stat existing;
+    if (mkdir(path, FOLDER_MODE) == 0)
+        return 0;
+    if (errno != EEXIST)
+        return SAY_FAILURE(
+            "cannot make %s: %m; choose a place in a folder that exists and is yours", path);
+    if (stat(path, &existing) < 0 || !S_ISDIR(existing.st_mode))
+        return SAY_FAILURE("%s is not a folder; give --per-rank one, or a new name", path);
+    return 0;
+}
+
+static int check_options(const struct arguments *arguments)
+{
+    const char *format = option_value(arguments, OPTION_TRACE_FORMAT);
+    if (option_value(arguments, OPTION_OUTPUT) || option_value(arguments, OPTION_SPLIT))
+        return SAY_USAGE(
+            "--per-rank names its own files, one for each rank; leave out -o and --split");
+    if (format && strcmp(format, "chrome") != 0)
+        return SAY_USAGE("HolisticTraceAnalysis reads only JSON; for another format, export each "
+                         "rank with --rank N -o FILE");
+    return 0;
+}
+
+int export_ranks(const struct arguments *arguments)
+{
+    AUTO_VIEW view = {0};
+    CLEANUP(members_free) struct members members = {0};
+    CLEANUP(folder_free) struct folder folder = {.path = option_value(arguments, OPTION_PER_RANK)};
+    int status = check_options(arguments);
+    if (status == 0)
+        status = view_open_named(&view, arguments);
+    if (status != 0)
+        return status;
+    find_members(&view.reader, &members);
+    if (view_check(&view) != 0 || check_members(&members) != 0 || make_folder(folder.path) != 0 ||
+        write_files(&view, &folder, &members) != 0)
+        return EXIT_FAILURE;
+    warn_of_other_traces(&folder);
+    return 0;
+}

@@ -1,0 +1,205 @@
+/* The slices of a trace: spans, and profd's own tracks for steps and gaps. */
+#include "client/profctl/export/timeline.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define SPANS_PER_PAGE ((uint64_t)SPAN_PAGE_WORDS * 64)
+
+/* ---- Spans ---- */
+
+void timeline_note_id(struct timeline *timeline, struct hash_map *pages, int64_t group, int64_t id)
+{
+    uint64_t bit = (uint64_t)id % SPANS_PER_PAGE;
+    uint64_t *page = hash_map_put(pages, MAP_KEY((uint64_t)id / SPANS_PER_PAGE, group));
+    if (page)
+        page[bit / 64] |= (uint64_t)1 << bit % 64;
+    sql_check_memory(&timeline->reader->sql, page);
+}
+
+bool timeline_has_id(const struct hash_map *pages, int64_t group, int64_t id)
+{
+    uint64_t bit = (uint64_t)id % SPANS_PER_PAGE;
+    const uint64_t *page = hash_map_get(pages, MAP_KEY((uint64_t)id / SPANS_PER_PAGE, group));
+    return page && (page[bit / 64] >> bit % 64 & 1);
+}
+
+bool timeline_has_span(const struct timeline *timeline, int64_t span_id)
+{
+    return span_id != 0 &&
+           (!timeline->notes_spans || timeline_has_id(&timeline->written_spans, 0, span_id));
+}
+
+static NOINLINE void note_displaced(struct timeline *timeline, int64_t span_id, struct track track)
+{
+    if (timeline->plans[EVENT_FLOW].count == 0)
+        return;
+    struct track *entry = hash_map_put(&timeline->displaced_spans, MAP_KEY(span_id, 0));
+    if (entry)
+        *entry = track;
+    sql_check_memory(&timeline->reader->sql, entry);
+}
+
+static inline bool write_span(struct timeline *timeline, struct lanes *lanes,
+                              const struct loaded_chunk *chunk, const struct event *span)
+{
+    const struct lane *lane = timeline_begin_slice(
+        timeline, lanes, reader_name(timeline->reader, span->name_id), span->ts, span->dur);
+    if (!lane)
+        return false;
+    timeline_add_arguments(timeline, chunk, span);
+    if (span->flags != 0 || span->ts < timeline->from || span->ts + span->dur > timeline->to)
+        timeline_add_markers(timeline, span->ts, span->dur, span->flags);
+    if (UNLIKELY(tracks_may_be_shared(&timeline->tracks)))
+        timeline_add_true_thread(timeline, lanes->thread_id);
+    timeline_end_event(timeline);
+    if (UNLIKELY(lane != lanes->items))
+        note_displaced(timeline, span->id, lane->track);
+    if (timeline->notes_spans)
+        timeline_note_id(timeline, &timeline->written_spans, 0, span->id);
+    timeline->written[EVENT_SPAN]++;
+    return timeline_finish_event(timeline);
+}
+
+void timeline_write_spans(struct timeline *timeline)
+{
+    struct reader *reader = timeline->reader;
+    CLEANUP(span_walk_end)
+    struct span_walk walk = {.reader = reader, .plan = &timeline->plans[EVENT_SPAN]};
+    CLEANUP(lanes_free) struct lanes lanes = {0};
+    for (const struct event *span; (span = span_walk_next(&walk));) {
+        if (!reader_passes_filters(reader, EVENT_SPAN, span))
+            continue;
+        const struct chunk_ref *ref = &walk.chunk->ref;
+        if (UNLIKELY(ref->thread_id != lanes.thread_id || ref->process_id != lanes.process_id))
+            lanes_reset(&lanes, ref->process_id, ref->thread_id, ref->thread_id ? NULL : "CUPTI");
+        if (UNLIKELY(ref->kind == EVENT_GPU_CALL)
+                ? !timeline_write_call(timeline, &lanes, walk.chunk, span)
+                : !write_span(timeline, &lanes, walk.chunk, span))
+            return;
+    }
+}
+
+/* ---- profd's own tracks ---- */
+
+struct step_style {
+    const char *category;
+    const char *prefix;
+};
+
+/* HolisticTraceAnalysis knows a step by the span that PyTorch's profiler makes for it. */
+static struct step_style choose_step_style(struct timeline *timeline, int64_t process_id)
+{
+    bool needs_spans =
+        timeline->rank_file &&
+        !SQL_INT(&timeline->reader->sql, 0,
+                 "SELECT 1 FROM (SELECT name_id, process_id FROM main.name_stats UNION ALL SELECT"
+                 " name_id, process_id FROM main.waiting_name_stats) WHERE process_id = ? AND"
+                 " name_id IN (SELECT name_id FROM main.names WHERE name GLOB 'ProfilerStep#*')",
+                 sql_int(process_id));
+    return needs_spans ? (struct step_style){"user_annotation", "ProfilerStep#"}
+                       : (struct step_style){"profd.step", "step "};
+}
+
+static bool write_step(struct timeline *timeline, struct lanes *lanes, struct step_style style,
+                       sqlite3_stmt *row)
+{
+    int64_t ts = sqlite3_column_int64(row, 0);
+    int64_t dur = sqlite3_column_int64(row, 1);
+    int64_t number = sqlite3_column_int64(row, 2);
+    bool is_open = sqlite3_column_int(row, 3);
+    if (is_open)
+        dur = MIN(dur, timeline->reader->known_until - ts);
+    if (!overlaps_window(ts, dur, timeline->from, timeline->to))
+        return true;
+    char text[64];
+    snprintf(text, sizeof text, "%s%" PRId64, style.prefix, number);
+    struct name name = timeline_name(style.category, text_of(text));
+    if (!timeline_begin_slice(timeline, lanes, &name, ts, dur))
+        return false;
+    timeline_add_integer(timeline, "step", number);
+    timeline_add_stored_args(timeline, sql_column_text(row, 4));
+    timeline_add_markers(timeline, ts, dur, is_open ? EVENT_OPEN : 0);
+    timeline_end_event(timeline);
+    return true;
+}
+
+/* A few rows at a time, so that no transaction is open while the output may block. */
+static int64_t write_some_steps(struct timeline *timeline, struct lanes *lanes,
+                                struct step_style style, int64_t from)
+{
+    struct sql *sql = &timeline->reader->sql;
+    SQL_ROWS rows =
+        SQL_QUERY(sql,
+                  "SELECT ts, dur, step, open, args FROM main.steps WHERE process_id = ?"
+                  " AND ts >= ? AND ts < ? ORDER BY ts LIMIT 256",
+                  sql_int(lanes->process_id), sql_int(from), sql_int(timeline->to));
+    int64_t next = INT64_MAX;
+    while (sql_next(sql, rows) && write_step(timeline, lanes, style, rows))
+        next = sqlite3_column_int64(rows, 0) + 1;
+    return next;
+}
+
+void timeline_write_steps(struct timeline *timeline)
+{
+    struct sql *sql = &timeline->reader->sql;
+    CLEANUP(lanes_free) struct lanes lanes = {0};
+    int64_t process_id = 0;
+    while (
+        (process_id = SQL_INT(sql, 0, "SELECT min(process_id) FROM main.steps WHERE process_id > ?",
+                              sql_int(process_id))) > 0) {
+        if (!selection_has_process(&timeline->reader->selection, process_id))
+            continue;
+        lanes_reset(&lanes, process_id, 0, "steps");
+        struct step_style style = choose_step_style(timeline, process_id);
+        int64_t from = SQL_INT(sql, timeline->from,
+                               "SELECT max(ts) FROM main.steps WHERE process_id = ? AND ts <= ?",
+                               sql_int(process_id), sql_int(timeline->from));
+        while ((from = write_some_steps(timeline, &lanes, style, from)) != INT64_MAX)
+            output_drain(timeline->output);
+    }
+}
+
+static int compare_by_process(const void *first, const void *second)
+{
+    const struct gap *a = *(const struct gap *const *)first;
+    const struct gap *b = *(const struct gap *const *)second;
+    return a->process_id != b->process_id ? COMPARE(a->process_id, b->process_id) : COMPARE(a, b);
+}
+
+static bool write_gap(struct timeline *timeline, struct lanes *lanes, const struct gap *gap)
+{
+    char text[sizeof "missing: " + sizeof gap->reason];
+    snprintf(text, sizeof text, "missing: %s", gap->reason);
+    struct name name = timeline_name("profd.missing", text_of(text));
+    if (!timeline_begin_slice(timeline, lanes, &name, gap->from, gap->to - gap->from))
+        return false;
+    if (gap->events >= 0)
+        timeline_add_integer(timeline, "events", gap->events);
+    else
+        timeline_add_text(timeline, "events", text_of("unknown"));
+    timeline_end_event(timeline);
+    output_drain(timeline->output);
+    return true;
+}
+
+void timeline_write_gaps(struct timeline *timeline)
+{
+    gaps_add_expired(timeline->reader, &timeline->result->gaps, &timeline->result->gap_count);
+    size_t count = timeline->result->gap_count;
+    AUTO_FREE const struct gap **gaps = calloc(count + 1, sizeof(struct gap *));
+    if (!gaps) {
+        sql_check_memory(&timeline->reader->sql, false);
+        return;
+    }
+    for (size_t index = 0; index < count; index++)
+        gaps[index] = &timeline->result->gaps[index];
+    qsort(gaps, count, sizeof(struct gap *), compare_by_process);
+    CLEANUP(lanes_free) struct lanes lanes = {0};
+    for (size_t index = 0; index < count; index++) {
+        if (index == 0 || gaps[index]->process_id != lanes.process_id)
+            lanes_reset(&lanes, gaps[index]->process_id, 0, "missing");
+        if (!write_gap(timeline, &lanes, gaps[index]))
+            return;
+    }
+}
