@@ -4,6 +4,7 @@
 
 PYTEST := $(PYTHON_TOOLS)/bin/pytest
 FRAMEWORKS := build/tools/frameworks
+HTA := build/tools/hta
 TORCH = $(shell echo $(FRAMEWORKS)/lib/python*/site-packages/torch)
 WITH_TORCH_HEADERS = -std=c++20 -DNDEBUG -isystem $(TORCH)/include
 RUN_PYTEST = PROFD_TEST_BUILD="$(abspath $(BUILD))" PYTHONDONTWRITEBYTECODE=1 \
@@ -18,6 +19,11 @@ $(FRAMEWORKS)/installed: tests/frameworks/requirements.txt
 	@$(@D)/bin/pip install --quiet --disable-pip-version-check --no-cache-dir -r $<
 	@touch $@
 
+$(HTA)/installed: tests/frameworks/requirements-hta.txt
+	@python3 -m venv $(@D)
+	@$(@D)/bin/pip install --quiet --disable-pip-version-check --no-cache-dir --no-deps -r $<
+	@touch $@
+
 wheel: | $(PYTHON_TOOLS)/bin/pip
 	@rm -rf build/wheel
 	$(PYTHON_TOOLS)/bin/pip wheel --quiet --disable-pip-version-check --no-deps -w build/wheel .
@@ -26,6 +32,7 @@ python-tests: all $(PYTEST) $(PERFETTO)/viztracer
 	@$(if $(SANITIZE),echo "skipped tests/python: a plain Python cannot load a sanitized libprofd", \
 		$(RUN_PYTEST) tests/python)
 
+framework-tests: $(HTA)/installed $(FAKE_GPU)
 framework-tests: all wheel $(FRAMEWORKS)/installed $(PYTEST) $(PERFETTO)/viztracer
 	@PROFD_TEST_FRAMEWORKS="$(abspath $(FRAMEWORKS))" $(RUN_PYTEST) tests/frameworks
 

@@ -51,7 +51,8 @@ struct encoding {
     /* Whether a slice is already over at its last nanosecond, for a flow that is to bind to it. */
     bool excludes_slice_ends;
 
-    /* `rank` and `summary` are JSON objects, and the first may be empty. Finishing also frees. */
+    /* `rank` and `summary` are JSON objects. The first may be empty, and lasts until the finish,
+     * which also frees. */
     void (*start)(struct encoder *encoder, struct text rank);
     void (*finish)(struct encoder *encoder, struct text summary);
 

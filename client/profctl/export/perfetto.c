@@ -19,6 +19,7 @@ struct perfetto {
     int64_t last_uuid;             /* of counters and async spans, which stay below any process's */
     int64_t unended_uuid;          /* the track of the slice that is being written, or 0 */
     int64_t unended_until;
+    struct text rank;
     struct buffer text;
 };
 
@@ -34,33 +35,40 @@ static inline int64_t uuid_of(struct track track)
 
 /* ---- The file ---- */
 
-static void write_metadata(struct perfetto *perfetto, const char *key, struct text text)
-{
-    struct buffer *run = &perfetto->packets.run;
-    packets_open(&perfetto->packets, perfetto->encoder.from, PACKET_CHROME_EVENTS);
-    size_t entry = protobuf_open(run, CHROME_EVENTS_METADATA);
-    protobuf_string(run, METADATA_NAME, text_of(key));
-    protobuf_string(run, METADATA_STRING, text);
-    protobuf_close(run, entry);
-    packets_close(&perfetto->packets);
-}
-
 static void start(struct encoder *encoder, struct text rank)
 {
     struct perfetto *perfetto = perfetto_of(encoder);
     perfetto->packets.output = encoder->output;
     perfetto->counter_uuids = HASH_MAP_OF(int64_t);
+    perfetto->rank = rank;
+}
+
+static void add_metadata(struct buffer *run, const char *key, struct text text)
+{
+    size_t entry = protobuf_open(run, CHROME_EVENTS_METADATA);
+    protobuf_string(run, METADATA_NAME, text_of(key));
+    protobuf_string(run, METADATA_STRING, text);
+    protobuf_close(run, entry);
+}
+
+/* In one packet, as Perfetto puts a number into the keys of any further one. */
+static void write_metadata(struct perfetto *perfetto, struct text summary)
+{
+    struct buffer *run = &perfetto->packets.run;
     char base[32];
-    snprintf(base, sizeof base, "%" PRId64, encoder->base);
-    write_metadata(perfetto, "baseTimeNanoseconds", text_of(base));
-    if (rank.size > 0)
-        write_metadata(perfetto, "distributedInfo", rank);
+    snprintf(base, sizeof base, "%" PRId64, perfetto->encoder.base);
+    packets_open(&perfetto->packets, perfetto->encoder.from, PACKET_CHROME_EVENTS);
+    add_metadata(run, "baseTimeNanoseconds", text_of(base));
+    if (perfetto->rank.size > 0)
+        add_metadata(run, "distributedInfo", perfetto->rank);
+    add_metadata(run, "profd", summary);
+    packets_close(&perfetto->packets);
 }
 
 static void finish(struct encoder *encoder, struct text summary)
 {
     struct perfetto *perfetto = perfetto_of(encoder);
-    write_metadata(perfetto, "profd", summary);
+    write_metadata(perfetto, summary);
     encoder->output->pending.failed |= perfetto->text.failed;
     packets_finish(&perfetto->packets);
     hash_map_free(&perfetto->counter_uuids);
@@ -164,11 +172,12 @@ static void begin_slice(struct encoder *encoder, struct track track, const struc
     begin_slice_on(perfetto_of(encoder), uuid_of(track), name, start, end);
 }
 
+/* A slice of no length looks the same as an instant, which would capture the thread's flows until
+ * its next slice. */
 static void begin_instant(struct encoder *encoder, struct track track, const struct name *name,
                           int64_t ts)
 {
-    open_event(perfetto_of(encoder), TYPE_INSTANT, uuid_of(track), ts);
-    add_name(&perfetto_of(encoder)->packets, name);
+    begin_slice(encoder, track, name, ts, ts);
 }
 
 /* They overlap in any way, so each has a track. The viewer packs those of one name together. */

@@ -11,6 +11,7 @@ enum {
     PACKET_INTERNED_DATA = 12,
     PACKET_SEQUENCE_FLAGS = 13,
     PACKET_COMPRESSED_PACKETS = 50,
+    PACKET_CLOCK_ID = 58,
     PACKET_TRACK_DESCRIPTOR = 60,
 
     CHROME_EVENTS_METADATA = 2,
@@ -58,8 +59,11 @@ enum track_event_type {
     TYPE_NONE,
     TYPE_SLICE_BEGIN,
     TYPE_SLICE_END,
-    TYPE_INSTANT,
-    TYPE_COUNTER,
+    TYPE_COUNTER = 4,
+};
+
+enum {
+    TRACE_CLOCK_ID = 6 /* the one that Perfetto converts all others to */
 };
 
 enum sequence_flag {

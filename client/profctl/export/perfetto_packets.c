@@ -68,6 +68,9 @@ void packets_open(struct packets *packets, int64_t ts, unsigned content)
         forget_interned(packets);
     packets->packet_start = protobuf_open(run, TRACE_PACKET);
     protobuf_integer(run, PACKET_TIMESTAMP, ts);
+    /* Only these are taken to have another clock. */
+    if (content == PACKET_CHROME_EVENTS)
+        protobuf_integer(run, PACKET_CLOCK_ID, TRACE_CLOCK_ID);
     protobuf_integer(run, PACKET_SEQUENCE_ID, SEQUENCE_ID);
     protobuf_integer(run, PACKET_SEQUENCE_FLAGS,
                      SEQUENCE_NEEDS_STATE | (packets->has_state ? 0 : SEQUENCE_STATE_CLEARED));
