@@ -32,7 +32,7 @@ python-tests: all $(PYTEST) $(PERFETTO)/viztracer
 	@$(if $(SANITIZE),echo "skipped tests/python: a plain Python cannot load a sanitized libprofd", \
 		$(RUN_PYTEST) tests/python)
 
-framework-tests: $(HTA)/installed $(FAKE_GPU)
+framework-tests: $(HTA)/installed
 framework-tests: all wheel $(FRAMEWORKS)/installed $(PYTEST) $(PERFETTO)/viztracer
 	@PROFD_TEST_FRAMEWORKS="$(abspath $(FRAMEWORKS))" $(RUN_PYTEST) tests/frameworks
 

@@ -32,6 +32,7 @@ $(BUILD)/programs/cupti_probe: tests/gpu/probe.c tests/gpu/fake_cupti/control.h
 FAKE_GPU := $(BUILD)/programs/gpu_host $(FAKE_CUPTIS)
 
 test-programs: $(FAKE_GPU) $(if $(CUPTI_VERSIONS),$(BUILD)/programs/cupti_probe)
+framework-tests: $(FAKE_GPU)
 
 # `make test-gpu` gathers all that tests/gpu/check needs in one small folder, and runs it there. To
 # use another machine's GPU, carry that folder over and run its `check`.
