@@ -70,12 +70,12 @@ def plain_value(value: Any) -> Any:
 
 
 def flatten(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """As Perfetto does, which keeps neither null nor an empty list."""
+    """As Perfetto does, which keeps neither null nor an empty list, nor their places in one."""
     if isinstance(value, dict):
         for name, member in value.items():
             yield from flatten(f"{key}.{name}", member)
     elif isinstance(value, list):
-        for index, item in enumerate(value):
+        for index, item in enumerate(item for item in value if any(flatten("", item))):
             yield from flatten(f"{key}[{index}]", item)
     elif plain_value(value) is not None:
         yield key, plain_value(value)
