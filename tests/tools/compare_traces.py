@@ -44,7 +44,7 @@ QUERIES = {
 
 def ask_perfetto(path: str) -> dict[str, Rows]:
     statements = [text for name, sql in QUERIES.items() for text in (f"SELECT '{name}' AS t", sql)]
-    tool = Path(__file__).with_name("perfetto_sql.js")
+    tool = str(Path(__file__).with_name("perfetto_sql.js"))
     command = ["node", tool, "--viztracer", os.environ["PROFD_TEST_PERFETTO"], path, *statements]
     output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
     tables: dict[str, Rows] = {}
@@ -140,11 +140,11 @@ def flow_faults(trace: Event, tables: dict[str, Rows]) -> Iterator[str]:
     points = [event for event in trace["traceEvents"] if event["ph"] in "sf"]
     if len(points) != 2 * len(tables["flows"]):
         yield f"{len(tables['flows'])} arrows for {len(points) // 2} flows"
-    for ends in zip(points[::2], points[1::2], strict=True):
-        start, end = (trace["baseTimeNanoseconds"] + nanoseconds(point["ts"]) for point in ends)
-        candidates = arrows[tuple(point[key] for point in ends for key in ("pid", "tid"))]
+    for pair in zip(points[::2], points[1::2], strict=True):
+        start, end = (trace["baseTimeNanoseconds"] + nanoseconds(point["ts"]) for point in pair)
+        candidates = arrows[tuple(point[key] for point in pair for key in ("pid", "tid"))]
         if not any(a[0] <= start <= sum(a) and b[0] <= end <= sum(b) for a, b in candidates):
-            yield f"no arrow for {ends}"
+            yield f"no arrow for {pair}"
 
 
 def faults(trace: Event, tables: dict[str, Rows]) -> Iterator[str]:

@@ -3,8 +3,9 @@
 
 static int export(const struct arguments *arguments)
 {
-    if (option_value(arguments, OPTION_PER_RANK))
-        return export_ranks(arguments);
+    const char *folder = option_value(arguments, OPTION_PER_RANK);
+    if (folder)
+        return export_ranks(arguments, folder);
     if (option_value(arguments, OPTION_SPLIT))
         return export_series(arguments);
     enum export_format format = EXPORT_CHROME;

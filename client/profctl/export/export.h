@@ -19,7 +19,7 @@ int export_view(struct view *view, enum export_format format, struct output *out
 
 /* series.c and ranks.c. Each is a whole export to several files, whose names it prints. */
 int export_series(const struct arguments *arguments);
-int export_ranks(const struct arguments *arguments);
+int export_ranks(const struct arguments *arguments, const char *path);
 
 /* ---- The parts of an export ---- */
 

@@ -178,11 +178,11 @@ static int check_options(const struct arguments *arguments)
     return 0;
 }
 
-int export_ranks(const struct arguments *arguments)
+int export_ranks(const struct arguments *arguments, const char *path)
 {
     AUTO_VIEW view = {0};
     CLEANUP(members_free) struct members members = {0};
-    CLEANUP(folder_free) struct folder folder = {.path = option_value(arguments, OPTION_PER_RANK)};
+    CLEANUP(folder_free) struct folder folder = {.path = path};
     int status = check_options(arguments);
     if (status == 0)
         status = view_open_named(&view, arguments);

@@ -150,20 +150,23 @@ static void write_arrow(struct timeline *timeline, int64_t process_id, const str
 
 #define BANDWIDTH "memory bandwidth (GB/s)"
 
+static const struct arg *find_arg(const struct loaded_chunk *chunk, const struct event *work,
+                                  const char *key)
+{
+    for (size_t index = 0; index < work->arg_count; index++) {
+        const struct arg *arg = &chunk->list.args[work->first_arg + index];
+        if (text_equal(string_table_get(&chunk->list.strings, arg->key), text_of(key)))
+            return arg;
+    }
+    return NULL;
+}
+
 /* An imported copy brings its own. */
 static void add_bandwidth(struct timeline *timeline, const struct loaded_chunk *chunk,
                           const struct event *work)
 {
-    const struct arg *bytes = NULL;
-    for (size_t index = 0; index < work->arg_count; index++) {
-        const struct arg *arg = &chunk->list.args[work->first_arg + index];
-        struct text key = string_table_get(&chunk->list.strings, arg->key);
-        if (text_equal(key, text_of(BANDWIDTH)))
-            return;
-        if (arg->type == ARG_INT && text_equal(key, text_of("bytes")))
-            bytes = arg;
-    }
-    if (!bytes || work->dur == 0)
+    const struct arg *bytes = find_arg(chunk, work, "bytes");
+    if (!bytes || bytes->type != ARG_INT || work->dur == 0 || find_arg(chunk, work, BANDWIDTH))
         return;
     double bandwidth = (double)bytes->value / (double)work->dur;
     timeline_add(timeline, BANDWIDTH, (struct value){.type = VALUE_REAL, .real = bandwidth});
@@ -177,7 +180,10 @@ static bool write_work(struct timeline *timeline, struct lanes *lanes,
     if (!lane)
         return false;
     timeline_add_integer(timeline, "device", work->gpu.device);
-    timeline_add_integer(timeline, "stream", GPU_LANE_STREAM(chunk->ref.thread_id));
+    /* Some PyTorch releases spell "no stream" as 4294967295, which analysers take for a stream. */
+    int64_t stream = GPU_LANE_STREAM(chunk->ref.thread_id);
+    if (stream >= 0 || !find_arg(chunk, work, "stream"))
+        timeline_add_integer(timeline, "stream", stream);
     timeline_add_integer(timeline, "correlation", work->gpu.correlation);
     if (!(work->flags & GPU_IS_KERNEL))
         add_bandwidth(timeline, chunk, work);
