@@ -20,12 +20,14 @@ void fuzz_add_seeds(void)
         "\xef\xbb\xbf[{'ph':'B','name':'a\\u00e9\\ud83d\\ude00','pid':'p','tid':1,'ts':-1.5e3},\n"
         "{'ph':'X','name':'b','pid':'p','tid':1,'ts':2,'dur':1,'bind_id':1,'flow_out':true,"
         "'flow_in':true},{'ph':'E','pid':'p','tid':1,'ts':'3','args':{'a':[1,{'b':NaN},null],}},",
-        "{'ph':'s','id':1,'ts':1},{'ph':'t','id':1,'ts':2},{'ph':'f','id':1,'ts':3},{'ph':'X','ts':4},"
+        "{'ph':'s','id':1,'ts':1},{'ph':'t','id':1,'ts':2},{'ph':'f','id':1,'ts':3},{'ph':'X','ts':"
+        "4},"
         "{'ph':'b','id2':{'local':'0x1'},'ts':1},{'ph':'e','id2':{'local':'0x1'},'ts':2,'args':1}],"
         "'displayTimeUnit':'ms'}",
         "[{'ph':'C','name':'c','id':2,'ts':1,'args':{'a':1,'b':'2.5'}},{'ph':'i','name':'say 'hi' "
         "c:\\d','ts':1},{'ph':'M','name':'thread_name','args':{'name':'t'}}]",
-        "{'traceEvents':[{'ph':'X','cat':'profd.step','ts':1,'dur':1,'args':{'step':1,'open':true}},"
+        "{'traceEvents':[{'ph':'X','cat':'profd.step','ts':1,'dur':1,'args':{'step':1,'open':true}}"
+        ","
         "{'ph':'X','cat':'profd.missing','name':'missing: x','ts':1,'dur':1,'args':{'events':1}},"
         "{'ph':'i','cat':'profd.error','ts':1,'args':{'message':'m','args':'{}'}}],'profd':{}}",
     };
