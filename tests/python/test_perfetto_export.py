@@ -29,13 +29,15 @@ def test_a_real_trace_holds_what_its_json_does_in_a_third_of_the_size(box, origi
     assert sizes[".pftrace"] * 3 <= sizes[".json"]
 
 
+def span(name, pid, ts, dur, **more):
+    return {"ph": "X", "name": name, "pid": pid, "tid": 1, "ts": ts, "dur": dur, **more}
+
+
+def point(phase, pid, ts):
+    return {"ph": phase, "name": "f", "cat": "f", "pid": pid, "tid": 1, "ts": ts, "id": 1}
+
+
 def test_a_flow_finds_a_span_that_overlaps_or_is_just_ending(box):
-    def span(name, pid, ts, dur, **more):
-        return {"ph": "X", "name": name, "pid": pid, "tid": 1, "ts": ts, "dur": dur, **more}
-
-    def point(phase, pid, ts):
-        return {"ph": phase, "name": "f", "cat": "f", "pid": pid, "tid": 1, "ts": ts, "id": 1}
-
     events = [
         span("sender", 1, 0, 10, args={"nested": {"list": [1, [2.5, "three"], True]}}),
         span("first", 2, 0, 15),
@@ -49,3 +51,16 @@ def test_a_flow_finds_a_span_that_overlaps_or_is_just_ending(box):
         " JOIN slice a ON a.id = slice_out JOIN slice b ON b.id = slice_in"
     )
     assert json.loads(box.perfetto("trace.pftrace", arrows)) == ["sender", "overlapping"]
+
+
+def test_a_flow_at_a_span_of_no_length_is_counted_and_not_bound_to_another(box):
+    events = [
+        span("sender", 1, 0, 10),
+        span("around", 2, 0, 30),
+        span("moment", 2, 20, 0),
+        point("s", 1, 5),
+        point("f", 2, 20) | {"bp": "e"},
+    ]
+    box.profctl("import", box.write(json.dumps(events), "in.json"), "-o", "s.db")
+    assert "left out 1 flow" in box.profctl("export", "./s.db", "-o", "trace.pftrace").stderr
+    assert json.loads(box.perfetto("trace.pftrace", "SELECT count(*) FROM flow")) == [0]

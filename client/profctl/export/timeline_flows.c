@@ -8,16 +8,28 @@ static struct track track_of_span(struct timeline *timeline, int64_t process_id,
     return displaced ? *displaced : tracks_find(&timeline->tracks, process_id, thread_id);
 }
 
-/* The latest time up to `ts` at which the span has not ended. */
-static int64_t time_within_span(struct timeline *timeline, int64_t span_id, int64_t ts)
+/* Moves a time from the span's end to just before it. False if the span has no such time. */
+static bool move_into_span(struct timeline *timeline, int64_t span_id, int64_t *ts)
 {
     size_t index = 0;
     CLEANUP(loaded_chunk_release)
     struct loaded_chunk *chunk = reader_load_span(timeline->reader, span_id, &index);
-    if (!chunk)
-        return ts;
-    const struct event *span = &chunk->list.events[index];
-    return ts == span->ts + span->dur && ts > MAX(span->ts, timeline->from) ? ts - 1 : ts;
+    const struct event *span = chunk ? &chunk->list.events[index] : NULL;
+    if (!span || *ts < span->ts + span->dur)
+        return true;
+    *ts = span->ts + span->dur - 1;
+    return *ts >= MAX(span->ts, timeline->from);
+}
+
+static bool fit_to_spans(struct timeline *timeline, const struct event *flow,
+                         struct passage *passage)
+{
+    if (!timeline->encoding.excludes_slice_ends)
+        return true;
+    if (!move_into_span(timeline, flow->other_span_id, &passage->end))
+        return false;
+    passage->start = MIN(passage->start, passage->end);
+    return move_into_span(timeline, flow->span_id, &passage->start);
 }
 
 /* Only an imported flow has a name, or ends in another process. */
@@ -25,16 +37,16 @@ static bool write_flow(struct timeline *timeline, const struct loaded_chunk *chu
                        const struct event *flow, int64_t other_process_id)
 {
     static const struct name nameless = TIMELINE_FLOW_NAME("flow");
-    struct passage passage = {
-        .start = flow->ts, .end = flow->ts + flow->dur, .serial = ++timeline->written[EVENT_FLOW]};
+    struct passage passage = {.start = flow->ts, .end = flow->ts + flow->dur};
+    if (!fit_to_spans(timeline, flow, &passage)) {
+        timeline->result->flows_left_out++;
+        return true;
+    }
+    passage.serial = ++timeline->written[EVENT_FLOW];
     passage.start_track =
         track_of_span(timeline, chunk->ref.process_id, flow->thread_id, flow->span_id);
     passage.end_track =
         track_of_span(timeline, other_process_id, flow->other_thread_id, flow->other_span_id);
-    if (timeline->encoding.excludes_slice_ends) {
-        passage.end = time_within_span(timeline, flow->other_span_id, passage.end);
-        passage.start = MIN(time_within_span(timeline, flow->span_id, passage.start), passage.end);
-    }
     timeline->encoding.begin_flow(
         timeline->encoder, flow->name_id ? reader_name(timeline->reader, flow->name_id) : &nameless,
         &passage);
