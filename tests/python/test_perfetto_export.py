@@ -53,14 +53,15 @@ def test_a_flow_finds_a_span_that_overlaps_or_is_just_ending(box):
     assert json.loads(box.perfetto("trace.pftrace", arrows)) == ["sender", "overlapping"]
 
 
-def test_a_flow_at_a_span_of_no_length_is_counted_and_not_bound_to_another(box):
+def test_a_flow_at_a_span_of_no_length_is_left_out_and_counted(box):
     events = [
         span("sender", 1, 0, 10),
-        span("around", 2, 0, 30),
         span("moment", 2, 20, 0),
+        span("later", 2, 25, 5),
         point("s", 1, 5),
         point("f", 2, 20) | {"bp": "e"},
     ]
     box.profctl("import", box.write(json.dumps(events), "in.json"), "-o", "s.db")
     assert "left out 1 flow" in box.profctl("export", "./s.db", "-o", "trace.pftrace").stderr
-    assert json.loads(box.perfetto("trace.pftrace", "SELECT count(*) FROM flow")) == [0]
+    faults = "SELECT sum(value) AS faults FROM stats WHERE name LIKE 'flow%'"
+    assert json.loads(box.perfetto("trace.pftrace", faults)) == [0]
