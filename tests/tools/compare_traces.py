@@ -130,6 +130,17 @@ def facts_of_perfetto(tables: dict[str, Rows]) -> Facts:
     return facts
 
 
+def drop_flows_of_no_length(trace: Event) -> None:
+    """The protobuf leaves out, and counts, an arrow to GPU work that has no length."""
+    events = trace["traceEvents"]
+    empty = {(e["pid"], e["tid"], e["ts"]) for e in events if e["ph"] == "X" and e["dur"] == 0}
+    ends = [e for e in events if e["ph"] == "f" and e["cat"] == "ac2g"]
+    ids = {e["id"] for e in ends if (e["pid"], e["tid"], e["ts"]) in empty}
+    trace["traceEvents"] = [e for e in events if e["ph"] not in "sf" or e["id"] not in ids]
+    trace["profd"]["counts"]["flows"] -= len(ids)
+    trace["profd"]["left_out"]["flows"] += len(ids)
+
+
 def flow_faults(trace: Event, tables: dict[str, Rows]) -> Iterator[str]:
     """Each flow needs an arrow of its own, between slices that hold its two ends."""
     slices = {row[0]: row for row in tables["slices"]}
@@ -149,6 +160,7 @@ def flow_faults(trace: Event, tables: dict[str, Rows]) -> Iterator[str]:
 
 def faults(trace: Event, tables: dict[str, Rows]) -> Iterator[str]:
     yield from (f"Perfetto counts {value} of {name}" for name, value in tables["faults"])
+    drop_flows_of_no_length(trace)
     expected, actual = facts_of_json(trace), facts_of_perfetto(tables)
     for kind in ("slices", "samples", "names"):
         for side, extra in (

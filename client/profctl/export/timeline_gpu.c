@@ -70,11 +70,16 @@ int64_t timeline_find_early_launches(struct timeline *timeline)
     return earliest;
 }
 
-/* An arrow names its thread by the first lane's tid, and cannot start in a slice of no length. */
+static bool can_hold_arrow(const struct timeline *timeline, int64_t dur)
+{
+    return dur > 0 || !timeline->encoding.excludes_slice_ends;
+}
+
+/* An arrow names its thread by the first lane's tid. */
 static void note_call(struct timeline *timeline, const struct lanes *lanes, const struct lane *lane,
                       int64_t correlation, int64_t dur)
 {
-    if (lane == lanes->items && lanes->thread_id != 0 && dur > 0)
+    if (lane == lanes->items && lanes->thread_id != 0 && can_hold_arrow(timeline, dur))
         timeline_note_id(timeline, &timeline->written_calls, lanes->process_id, correlation);
     timeline->written[EVENT_GPU_CALL]++;
 }
@@ -135,7 +140,8 @@ static void write_arrow(struct timeline *timeline, int64_t process_id, const str
     int64_t start = launch_ts_of(work);
     start = is_launched_early(timeline, work) ? start : MAX(start, timeline->from);
     int64_t end = MAX(MAX(work->ts, timeline->from), start);
-    if (end >= MIN(work->ts + work->dur, timeline->to) ||
+    if (end >= MIN(work->ts + MAX(work->dur, 1), timeline->to) ||
+        !can_hold_arrow(timeline, work->dur) ||
         !timeline_has_id(&timeline->written_calls, process_id, work->gpu.correlation)) {
         timeline->result->flows_left_out++;
         return;

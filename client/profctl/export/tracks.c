@@ -81,7 +81,8 @@ int32_t tracks_pid(struct tracks *tracks, int64_t process_id)
     int64_t pid = claim(tracks, 0, real);
     if (process_id == 0)
         buffer_append_string(&name, "host");
-    else if (process_id > 0 && pid != real)
+    else if (process_id > 0 && pid != real &&
+             reader_label(tracks->reader, LABEL_PID, process_id) != NO_LABEL)
         buffer_printf(&name, " (pid %" PRId64 ")", real);
     write_name(tracks, pid, 0, &name);
     return (int32_t)remember(tracks, &tracks->pid_of_process, process_id, pid);
@@ -138,7 +139,7 @@ static int64_t find_tid(struct tracks *tracks, int64_t process_id, int64_t threa
     AUTO_BUFFER name = {0};
     int64_t real = read_thread_label(tracks, thread_id, &name);
     int64_t tid = claim(tracks, pid, real);
-    if (tid != real)
+    if (tid != real && reader_label(tracks->reader, LABEL_TID, thread_id) != NO_LABEL)
         buffer_printf(&name, " (tid %" PRId64 ")", real);
     write_name(tracks, pid, tid, &name);
     return remember(tracks, &tracks->tid_of_thread, thread_id, tid);

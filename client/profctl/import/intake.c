@@ -96,7 +96,8 @@ static uint64_t describe_work(struct import *import, const struct trace_event *e
     record->kind = RECORD_OF_WORK;
     record->key = (uint64_t)device << 32 | (uint32_t)stream;
     import->has_gpu_work = true;
-    return bits[0] | bits[1] | bits[2];
+    /* A lane holds that stream as -1, so its own spelling stays an argument. */
+    return bits[0] | (stream > INT32_MAX ? 0 : bits[1]) | bits[2];
 }
 
 static uint64_t describe_span(struct import *import, const struct trace_event *event,
