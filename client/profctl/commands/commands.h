@@ -12,6 +12,7 @@ extern const struct command command_resume;
 extern const struct command command_status;
 extern const struct command command_jobs;
 extern const struct command command_env;
+extern const struct command command_relay;
 extern const struct command command_list;
 extern const struct command command_show;
 extern const struct command command_path;
