@@ -81,6 +81,7 @@ test:
 	@$(if $(FILTER),true,$(MAKE) --no-print-directory python-tests)
 
 include tests/python.mk
+include tests/mxnet.mk
 include tests/faults.mk
 include tests/service.mk
 include tests/gpu/gpu.mk

@@ -6,7 +6,8 @@ PYTHON_INCLUDE := $(shell $(PYTHON) -c 'import sys, sysconfig; \
 WITH_PYTHON_HEADERS := $(addprefix -isystem ,$(PYTHON_INCLUDE))
 
 PACKAGE := lib/profd/python/profd
-PACKAGE_SOURCES := $(wildcard $(addprefix client/python/profd/,*.py *.pyi py.typed torch/*.py))
+PACKAGE_SOURCES := $(wildcard $(addprefix client/python/profd/,*.py *.pyi py.typed torch/*.py \
+	mxnet/*.py))
 # These are compiled in the job, for its own PyTorch.
 TORCH_SOURCES := $(wildcard client/python/torch/*) \
 	$(patsubst %,client/include/%.h,profd profd_nvtx profd_python)

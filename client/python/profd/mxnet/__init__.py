@@ -1,0 +1,1 @@
+"""`from profd.mxnet import profiler` replaces `mx.profiler`."""
