@@ -72,6 +72,20 @@ Test(relay, events_are_nested_and_belong_to_the_parent_and_what_is_skipped_is_co
     assert_query("SELECT reason, events FROM losses", "damaged,2");
 }
 
+Test(relay, an_operator_that_comes_after_its_call_is_still_a_span)
+{
+    struct process relay = start_relay();
+    FILE *dump = open_dump();
+    add(dump, "call", '(', 10, "");
+    add(dump, "call", ')', 50, "");
+    hand_over(&relay, dump, "0");
+    dump = open_dump();
+    add_span(dump, "operator", 20, 30);
+    hand_over(&relay, dump, "0");
+    cr_assert_eq(process_finish(&relay).status, 0);
+    assert_query("SELECT name FROM spans ORDER BY ts", "call operator");
+}
+
 Test(relay, a_stop_waits_for_a_dump_of_many_batches)
 {
     struct process relay = start_relay();

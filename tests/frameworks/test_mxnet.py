@@ -1,6 +1,7 @@
 """The drop-in for mx.profiler, with the real MXNet."""
 
 import json
+import subprocess
 import textwrap
 from collections import Counter
 
@@ -218,3 +219,37 @@ def test_a_job_without_a_daemon_is_told_so_and_goes_on(job):
     done = job.script(OPENING + script, env={"PROFD_SOCKET": str(job.folder / "absent")})
     assert done.stdout == "64.0\n"
     assert "no daemon can be reached" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_recording_goes_on_with_the_daemon_that_follows_a_crash(job):
+    script = f"""
+        profiler.set_config(continuous_dump=False)
+        profiler.set_state("run")
+        mx.nd.relu(x)
+        profiler.dump(finished=False)
+        os.kill({job.daemon.pid}, 9)
+        print(flush=True)
+        input()
+        while "sigmoid" not in profiler.dumps():
+            mx.nd.sigmoid(x)
+        """
+    command = [job.python, job.write(OPENING + textwrap.dedent(script))]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=job.folder, env=job.env, text=True, **pipes) as process:
+        try:
+            process.stdout.readline()
+            job.daemon.wait(60)
+            job.start_daemon()
+            errors = process.communicate("\n", timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 0 and "may be missing" in errors, errors
+    counts = operators(job, "profile.json")
+    assert counts["relu"] == 1 and counts["sigmoid"] >= 1
+
+
+def test_it_brings_up_a_daemon(job):
+    job.name_no_socket()
+    job.env["PROFD_DIR"] += "-of-its-own"
+    run(job, "profiler.set_state('run'); mx.nd.relu(x)")
+    assert operators(job, "profile.json")["relu"] == 1

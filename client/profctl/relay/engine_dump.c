@@ -3,6 +3,7 @@
 #include "client/profctl/import/trace_reader.h"
 #include "common/clock.h"
 
+#include <stdio.h>
 #include <sys/stat.h>
 
 /* The engine writes each end straight after its begin. */
@@ -23,6 +24,21 @@ void engine_dump_add(struct engine_dump *dump, struct engine_events *list,
         dump->skipped++;
 }
 
+static bool has_phase(const struct trace_event *event, const char *phases)
+{
+    return event->phase && strchr(phases, event->phase);
+}
+
+/* Operators have a queue of their own in the engine, so one may come a dump later than the call
+ * that it ran in. They could not nest then, and so get a track of their own. */
+static int track_of(struct engine_dump *dump, const struct trace_event *event)
+{
+    char key[64];
+    snprintf(key, sizeof key, "%d %.*s", has_phase(event, "BE"), (int)event->tid.size,
+             event->tid.data);
+    return string_table_intern(&dump->threads, text_of(key));
+}
+
 static bool describe(struct reading *reading, const struct trace_event *source,
                      struct engine_event *event)
 {
@@ -31,7 +47,7 @@ static bool describe(struct reading *reading, const struct trace_event *source,
     if (!(source->flags & TRACE_HAS_TS) || (source->flags & TRACE_HAS_BAD_TIME) || time <= 0 ||
         time > reading->now + MILLISECOND)
         return false;
-    int thread = string_table_intern(&dump->threads, source->tid);
+    int thread = track_of(dump, source);
     int category = string_table_intern(&dump->strings, source->category);
     int name = string_table_intern(&dump->strings, source->name);
     *event = (struct engine_event){.start = MIN(time, reading->now),
@@ -80,11 +96,6 @@ static bool is_second_copy(const struct trace_event *event)
     return (event->phase == 'b' || event->phase == 'e') &&
            (text_equal(event->category, text_of("operator")) ||
             text_equal(event->category, text_of("Custom Operator")));
-}
-
-static bool has_phase(const struct trace_event *event, const char *phases)
-{
-    return event->phase && strchr(phases, event->phase);
 }
 
 static bool take_event(void *context, const struct trace_event *source)
