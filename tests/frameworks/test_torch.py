@@ -150,6 +150,22 @@ def test_torch_compile_takes_the_whole_graph_through_profds_calls(job, compiler)
     assert count(job, "Linear" if compiler else "CompiledFunctionBackward") == 3
 
 
+def test_a_counter_changes_nothing_of_an_exported_program(job):
+    job.record("""
+        import profd, torch
+        class Model(torch.nn.Module):
+            def forward(self, inputs):
+                with profd.span("block", size=inputs.shape[0], inputs=inputs):
+                    profd.counter("size", inputs.shape[0]); profd.counter("sum", inputs.sum())
+                return inputs + 1
+        shapes = [{0: torch.export.Dim("batch")}]
+        program = torch.export.export(Model(), (torch.ones(2, 3),), dynamic_shapes=shapes)
+        assert "item" not in str(program.graph)
+        program.module()(torch.ones(5, 3))
+    """)
+    assert job.query("SELECT reason, sum(events) FROM losses GROUP BY 1") == [("bad_value", 2)]
+
+
 def test_a_compiled_optimizer_works_and_its_steps_are_found(job):
     job.record(
         """
@@ -159,10 +175,29 @@ def test_a_compiled_optimizer_works_and_its_steps_are_found(job):
         update = torch.compile(lambda: optimizer.step(), backend="eager")
         for _ in range(4):
             weight.sum().backward(); update()
+        assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
     """,
         expected="Profiler record function",
     )
     assert job.column("SELECT count(*) FROM steps WHERE NOT open") == [4]
+
+
+def test_a_custom_optimizer_still_compiles_as_one_graph(job):
+    job.record(
+        """
+        import torch
+        weight = torch.ones(1, requires_grad=True)
+        class Own(torch.optim.Optimizer):
+            @torch.no_grad()
+            def step(self): weight.sub_(weight.grad)
+        optimizer = Own([weight], {})
+        weight.sum().backward()
+        for update in (optimizer.step, lambda: optimizer.step()):
+            torch.compile(update, backend="eager", fullgraph=True)()
+        assert weight.item() == -1 and torch._dynamo.utils.counters["stats"]["unique_graphs"] == 2
+    """,
+        expected="Profiler record function",
+    )
 
 
 @pytest.mark.parametrize(
@@ -170,6 +205,7 @@ def test_a_compiled_optimizer_works_and_its_steps_are_found(job):
     [
         ("a.step(); b.step()", [(0, 0), (1, 0), (2, 0), (3, 1)]),
         ("c.step()", [(0, 0), (1, 0), (2, 0), (3, 1)]),
+        ("a = torch.optim.SGD([weight]); a.step()", [(0, 0), (1, 0), (2, 0), (3, 1)]),
         ("profd.step(50 + n); a.step()", [(50, 0), (51, 0), (52, 1)]),
         ("a.step(); profd.step(n)", [(0, 0), (1, 0), (2, 1)]),
         ("a.step(); profd.step(n + 1)", [(0, 0), (1, 0), (2, 0), (3, 1)]),
@@ -257,7 +293,8 @@ def test_pandas_reads_a_session(job):
     job.record(TRAIN)
     done = job.script("""
         import pandas, profd
-        table = pandas.read_sql("SELECT step, dur FROM spans WHERE name = 'forward'", profd.connect())
+        query = "SELECT step, dur FROM spans WHERE name = 'forward'"
+        table = pandas.read_sql(query, profd.connect())
         print(table.step.tolist(), table.dur.dtype)
     """)
     assert (done.stdout, done.stderr) == ("[0, 1, 2, 3, 4, 5] int64\n", "")

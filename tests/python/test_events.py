@@ -122,6 +122,7 @@ def test_a_value_that_is_no_number_is_counted_and_raises_nothing(box):
         ("profd.counter('loss')", "profd.counter() needs its argument 'value'"),
         ("profd.span('a', 'b', 3)", "too many positional arguments; give others as key=value"),
         ("profd.span('a')(dict)", "a span decorates a function, not <class 'dict'>"),
+        ("profd.span(property())", "a span decorates a function, not <property"),
     ],
 )
 def test_a_call_of_the_wrong_form_says_so(box, call, message):
@@ -210,3 +211,14 @@ def test_the_version_of_python_reaches_a_session_that_starts_later(box):
         "python": done.stdout.strip()
     }
     assert f"python {done.stdout}" in box.profctl("show", "s").stdout
+
+
+def test_an_object_that_holds_a_span_can_be_copied_and_pickled(box):
+    box.record("""
+        import copy, pickle, profd
+        with profd.span("kept", "own", size=3) as span:
+            copies = copy.deepcopy(span), pickle.loads(pickle.dumps(span))
+        for each in copies:
+            with each: pass
+    """)
+    assert box.args("spans", "name = 'kept' AND category = 'own'") == [{"size": 3}] * 3

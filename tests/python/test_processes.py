@@ -98,7 +98,7 @@ def test_a_fork_in_a_newer_python_sees_no_thread_of_profds(box):
     pythons = newer_pythons()
     if not pythons:
         pytest.skip("there is no Python 3.12 or later, which are those that warn")
-    for index, box.python in enumerate(pythons):  # noqa: B020
+    for index, box.python in enumerate(pythons):
         script = """
             import logging, os, profd, warnings
             warnings.simplefilter("always")
@@ -110,3 +110,48 @@ def test_a_fork_in_a_newer_python_sees_no_thread_of_profds(box):
         """
         box.record(script, session=f"s{index}")
         assert box.column("SELECT count FROM op_stats WHERE name = 'fork'", f"s{index}") == [20]
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        "importlib.reload(profd)",
+        "[sys.modules.pop(name) for name in list(sys.modules) if name.startswith('profd')]",
+        "sys.meta_path.insert(1, Asking())",
+    ],
+)
+def test_a_second_import_or_another_import_hook_changes_nothing(box, again):
+    script = f"""
+        import gc, importlib, profd, sys
+        class Asking:
+            def find_spec(self, *details):
+                found = (each.find_spec(*details) for each in sys.meta_path if each is not self)
+                return next(filter(None, found), None)
+        {again}
+        import multiprocessing, profd
+        worker = multiprocessing.get_context("fork").Process(target=gc.collect, name="Worker")
+        worker.start(); worker.join()
+        raise ValueError("once")
+    """
+    box.record(script, status=1, expected="")
+    assert box.column("SELECT message FROM errors") == ["ValueError: once"]
+    assert box.column(
+        "SELECT count(*) FROM spans JOIN processes USING (process_id)"
+        " WHERE processes.name = 'Worker' AND args ->> 'generation' = 2"
+    ) == [1]
+
+
+def test_a_worker_can_give_its_own_method_to_a_spawned_one(box):
+    done = box.record("""
+        import multiprocessing, profd
+        context = multiprocessing.get_context("spawn")
+        class Worker(context.Process):
+            def help(self): print("helped")
+            def run(self):
+                helper = context.Process(target=self.help)
+                helper.start(); helper.join()
+        if __name__ == "__main__":
+            worker = Worker()
+            worker.start(); worker.join()
+    """)
+    assert done.stdout == "helped\n"
