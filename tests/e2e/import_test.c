@@ -317,3 +317,39 @@ Test(import, profds_own_trace_comes_back_with_its_steps_errors_and_gaps)
         assert_imported(queries[index], query_in("s", queries[index]));
     }
 }
+
+#define RANK(rank) "{'distributedInfo':{'rank':" #rank "},'traceEvents':["
+#define RANKS_AND_TIMES "SELECT rank, ts FROM spans JOIN processes USING (process_id) ORDER BY ts"
+
+Test(import, traces_in_one_file_keep_their_own_ranks_and_base_times)
+{
+    import(RANK(0) A "],'baseTimeNanoseconds':10000}" RANK(1) A "],'baseTimeNanoseconds':20000}");
+    assert_imported(RANKS_AND_TIMES, "0,11000 1,21000");
+    import(RANK(0) A ",{'ph':'X','na" RANK(1) B "]}");
+    assert_imported(RANKS_AND_TIMES, "0,1000 1,3000");
+    assert_imported(LOSSES, "import_unreadable,1");
+}
+
+Test(import, damage_does_not_take_the_rank_or_the_base_time_with_it)
+{
+    import("{'traceEvents':[" A ",{'ph':?}],'baseTimeNanoseconds':10000,"
+           "'distributedInfo':{'rank':3}}");
+    assert_imported(RANKS_AND_TIMES, "3,11000");
+    assert_contains(
+        import("{'traceName':'a'b',\n'distributedInfo':{'rank':3},'traceEvents':[" A "]}"),
+        "unescaped");
+    assert_imported(RANKS_AND_TIMES, "3,1000");
+    import("{'distributedInfo':{'rank':?},'traceEvents':[" A "],'samples':[{'ts':1}]}");
+    assert_imported(LOSSES, "import_phase,1 import_unreadable,1");
+    import(format("{'distributedInfo':{'rank':3,'groups':'%2000000s'},'traceEvents':[" A "]}", ""));
+    assert_imported(RANKS_AND_TIMES, "3,1000");
+}
+
+#define COLOURED(name, ts) "{'cname':'good','ph':'X','name':'" name "','dur':1,'ts':" #ts "}"
+
+Test(import, events_are_found_after_damage_whatever_their_first_key)
+{
+    import(COLOURED("a", 1) ",{'cname':?,'ph':'X'},{'cname':?,'ph':'X'}," COLOURED("b", 3));
+    assert_imported(NAMES, "a b");
+    assert_imported(LOSSES, "import_unreadable,2");
+}

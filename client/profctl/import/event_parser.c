@@ -61,8 +61,7 @@ static inline enum key key_of(struct text key)
 
 /* ---- Guessing where a string ends ---- */
 
-/* A plain key with its colon; else empty. */
-static struct text key_at(const char *at)
+struct text event_key_at(const char *at)
 {
     at = json_after_space(at);
     const char *end = *at == '"' ? json_plain_end(at + 1) : at;
@@ -72,7 +71,7 @@ static struct text key_at(const char *at)
 
 bool event_starts_at(const char *at)
 {
-    return *at == '{' && key_of(key_at(at + 1)) > KEY_UNUSED;
+    return *at == '{' && key_of(event_key_at(at + 1)) > KEY_UNUSED;
 }
 
 static bool follows_event(const char *at)
@@ -88,7 +87,7 @@ static bool follows_value(const char *at, bool is_argument)
     at = json_after_space(at);
     if (*at == '}')
         return is_argument ? follows_value(at + 1, false) : follows_event(at + 1);
-    struct text key = *at == ',' ? key_at(at + 1) : (struct text){0};
+    struct text key = *at == ',' ? event_key_at(at + 1) : (struct text){0};
     return is_argument ? key.size > 0 : key_of(key) != KEY_OTHER;
 }
 

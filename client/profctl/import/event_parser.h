@@ -20,3 +20,6 @@ bool event_parse(struct event_parser *parser, const char *start, const char *end
 
 /* Whether this is a brace, and then one of an event's own keys. */
 bool event_starts_at(const char *at);
+
+/* A plain key with its colon; else empty. */
+struct text event_key_at(const char *at);

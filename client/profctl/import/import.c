@@ -32,6 +32,13 @@ struct import *import_begin(struct sql *sql, const char *folder)
 
 /* ---- The first pass ---- */
 
+static void open_places(struct import *import)
+{
+    if (import->places.has_opening)
+        places_store(import);
+    import->places.has_opening = true;
+}
+
 /* A fragment goes on with the processes before it. So does a first part that comes after fragments.
  */
 static void choose_places(struct import *import)
@@ -39,11 +46,8 @@ static void choose_places(struct import *import)
     if (LIKELY(import->has_chosen_places))
         return;
     import->has_chosen_places = true;
-    if (import->tally->repairs[REPAIR_OPENING] > 0)
-        return;
-    if (import->places.has_opening)
-        places_store(import);
-    import->places.has_opening = true;
+    if (import->tally->repairs[REPAIR_OPENING] == 0)
+        open_places(import);
 }
 
 static bool take_event(void *import, const struct trace_event *event)
@@ -154,7 +158,7 @@ static void store_skips(struct import *import, int64_t start, int64_t end)
     }
 }
 
-static void forget_file(struct import *import)
+static void forget_trace(struct import *import)
 {
     async_end_all(import, -1);
     lanes_drop(import);
@@ -163,28 +167,59 @@ static void forget_file(struct import *import)
     recent_map_free(&import->flow_outs);
     import->has_chosen_places = import->has_gpu_work = import->is_own = false;
     import->held_bytes = 0;
+    import->first_ts = INT64_MAX;
+    import->last_ts = INT64_MIN;
+}
+
+static void store_trace(struct import *import)
+{
+    if (import->sorter.count == 0)
+        return;
+    choose_shift(import);
+    store_events(import);
+    import->file_start_ts = MIN(import->file_start_ts, import->first_ts + import->shift);
+    import->file_end_ts = MAX(import->file_end_ts, import->last_ts + import->shift);
+}
+
+/* Each trace has its own rank, base time and ids. */
+static bool take_next_trace(void *context)
+{
+    struct import *import = context;
+    choose_places(import);
+    store_trace(import);
+    if (import->sql->error || import->sorter.error)
+        return false;
+    forget_trace(import);
+    open_places(import);
+    import->has_chosen_places = true;
+    return true;
+}
+
+static void finish_file(struct import *import)
+{
+    struct import_totals *totals = &import->totals;
+    store_trace(import);
+    if (import->file_start_ts > import->file_end_ts) {
+        for (size_t skip = 0; skip < SKIP_COUNT; skip++)
+            import->timeless.skips[skip] += import->tally->skips[skip];
+        return;
+    }
+    totals->start_ts = MIN(totals->start_ts, import->file_start_ts);
+    totals->end_ts = MAX(totals->end_ts, import->file_end_ts);
+    store_skips(import, import->file_start_ts, import->file_end_ts);
 }
 
 int import_file(struct import *import, const char *path, struct tally *tally,
                 struct failure *failure)
 {
-    forget_file(import);
+    const struct trace_handler handler = {take_event, take_member, import, take_next_trace};
+    forget_trace(import);
     import->tally = tally;
-    import->first_ts = INT64_MAX;
-    import->last_ts = INT64_MIN;
-    int result =
-        trace_read(path, &(struct trace_handler){take_event, take_member, import}, tally, failure);
-    struct import_totals *totals = &import->totals;
-    if (result == 0 && import->sorter.count > 0) {
-        choose_shift(import);
-        store_events(import);
-        totals->start_ts = MIN(totals->start_ts, import->first_ts + import->shift);
-        totals->end_ts = MAX(totals->end_ts, import->last_ts + import->shift);
-        store_skips(import, import->first_ts + import->shift, import->last_ts + import->shift);
-    } else if (result == 0) {
-        for (size_t skip = 0; skip < SKIP_COUNT; skip++)
-            import->timeless.skips[skip] += tally->skips[skip];
-    }
+    import->file_start_ts = INT64_MAX;
+    import->file_end_ts = INT64_MIN;
+    int result = trace_read(path, &handler, tally, failure);
+    if (result == 0)
+        finish_file(import);
     if (import->sorter.error)
         return FAIL(failure, import->sorter.error, "cannot sort its events in %s: %s",
                     import->sorter.folder, strerror(-import->sorter.error));
@@ -195,7 +230,7 @@ struct import_totals import_finish(struct import *import, const char *name)
 {
     struct sql *sql = import->sql;
     struct import_totals *totals = &import->totals;
-    forget_file(import);
+    forget_trace(import);
     places_store(import);
     totals->start_ts = MIN(totals->start_ts, totals->end_ts);
     import->tally = &import->timeless;
@@ -219,7 +254,7 @@ void import_free(struct import **address)
     struct import *import = *address;
     if (!import)
         return;
-    forget_file(import);
+    forget_trace(import);
     places_free(&import->places);
     chunk_output_free(&import->chunks);
     event_list_free(&import->spare_list);

@@ -120,6 +120,10 @@ struct import {
 
     /* Of the file in hand. */
     struct tally *tally;
+    int64_t file_start_ts;
+    int64_t file_end_ts;
+
+    /* Of the trace in hand, of which a file may have several. */
     struct sorter sorter;
     int64_t first_ts;
     int64_t last_ts;

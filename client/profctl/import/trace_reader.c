@@ -1,7 +1,7 @@
 /*
  * What surrounds the events. A file is read in three places: outside any trace, among the members
  * of a trace's object, and in its list of events. After text that makes no sense, reading goes on
- * at the next thing that starts as an event does.
+ * at the next event, or the next member that gives the events their meaning.
  */
 #include "client/profctl/import/trace_reader.h"
 
@@ -18,12 +18,29 @@ enum place {
     IN_EVENTS,
 };
 
+enum member {
+    MEMBER_EVENTS,
+    MEMBER_BASE,
+    MEMBER_RANK,
+    MEMBER_DEVICES,
+    /* An event's argument may have one of these names too. */
+    MEMBER_HOST,
+    MEMBER_SUMMARY,
+    MEMBER_OTHER,
+};
+
+static const char *const member_keys[MEMBER_OTHER] = {"traceEvents",     "baseTimeNanoseconds",
+                                                      "distributedInfo", "deviceProperties",
+                                                      "host_name",       "profd"};
+
 struct reading {
     struct input input;
     struct event_parser parser;
     const struct trace_handler *handler;
     struct tally *tally;
     enum place place;
+    unsigned seen_members; /* a bit for each of this trace's */
+    bool may_be_next_trace;
     bool is_bare_list; /* so its bracket ends the trace */
     bool may_lack_object;
     bool has_begun;
@@ -66,18 +83,56 @@ static bool read_further(struct input *input)
     return true;
 }
 
+static enum member member_of(struct text key)
+{
+    enum member member = 0;
+    while (member < MEMBER_OTHER && !text_equal(key, text_of(member_keys[member])))
+        member++;
+    return member;
+}
+
+static bool is_member_at(const char *at)
+{
+    return *at == '"' && member_of(event_key_at(at)) < MEMBER_HOST;
+}
+
+/* One whose first key is unknown has to prove itself. */
+static bool is_event_start(struct reading *reading)
+{
+    const struct input *input = &reading->input;
+    struct event_parser *parser = &reading->parser;
+    return *input->at == '{' &&
+           (event_starts_at(input->at) ||
+            (event_parse(parser, input->at, input->end, false) && parser->event.phase));
+}
+
+/* Gives the number of events that the text seems to have held, and at least 1. */
+static int64_t skip_damage(struct reading *reading)
+{
+    struct input *input = &reading->input;
+    int64_t phases = 0;
+    char before = *input->at++;
+    for (int next = 0; (next = peek(input)) >= 0; input->at++) {
+        if (is_member_at(input->at) || (before != ':' && is_event_start(reading)))
+            break;
+        phases += next == '"' && starts_with(input->at, "\"ph\"");
+        before = (char)next;
+    }
+    return MAX(phases, 1);
+}
+
 /* What reaches the file's end like that was cut there, and is no fault of its own. */
 static void skip_to_next_event(struct reading *reading, bool may_be_cut)
 {
     struct input *input = &reading->input;
-    char before = *input->at++;
-    for (int next = 0; (next = peek(input)) >= 0 && (before == ':' || !event_starts_at(input->at));
-         input->at++)
-        before = (char)next;
+    int64_t events = skip_damage(reading);
     reading->was_cut = may_be_cut && input->at == input->end;
-    reading->tally->skips[SKIP_UNREADABLE] += !reading->was_cut;
-    reading->place = IN_EVENTS;
+    reading->tally->skips[SKIP_UNREADABLE] += reading->was_cut ? 0 : events;
+    reading->place = is_member_at(input->at) ? IN_MEMBERS : IN_EVENTS;
     reading->may_lack_object = true;
+    if (reading->place == IN_MEMBERS)
+        reading->may_be_next_trace |=
+            reading->seen_members >> member_of(event_key_at(input->at)) & 1;
 }
 
 /* ---- Events ---- */
@@ -120,6 +175,7 @@ static void begin_object(struct reading *reading)
 {
     reading->input.at++;
     reading->place = IN_MEMBERS;
+    reading->may_be_next_trace = reading->is_trace;
     reading->is_bare_list = reading->may_lack_object = false;
 }
 
@@ -158,14 +214,19 @@ static void read_in_events(struct reading *reading, int next)
 /* ---- A trace's other members ---- */
 
 /* It may be of any size, so it is not held. False if the file ends in it. */
-static bool skip_value(struct input *input)
+static bool skip_value(struct reading *reading)
 {
+    struct input *input = &reading->input;
     size_t depth = 0;
     bool is_in_string = false;
     for (;; input->at++) {
-        input_want(input, 2);
+        input_want(input, LOOKAHEAD);
         if (input->at == input->end)
             return depth == 0 && !is_in_string;
+        if (is_in_string && is_member_at(input->at)) {
+            reading->tally->repairs[REPAIR_ESCAPES]++;
+            return true;
+        }
         char byte = *input->at;
         if (is_in_string && byte == '\\' && input->at + 1 < input->end)
             input->at++;
@@ -187,45 +248,79 @@ static struct json_scan *scan_from_here(struct reading *reading)
     return scan;
 }
 
-static void offer_member(struct reading *reading, const char *key)
+static bool read_member_value(struct reading *reading, struct trace_arg *value)
 {
+    bool is_read = false;
+    do
+        is_read = json_read_value(scan_from_here(reading), value);
+    while (!is_read && ran_out(reading) && read_further(&reading->input));
+    return is_read;
+}
+
+static void offer_member(struct reading *reading, enum member member)
+{
+    const struct trace_handler *handler = reading->handler;
+    const struct input *input = &reading->input;
     struct trace_arg value = {0};
-    input_want(&reading->input, MIB);
-    struct json_scan *scan = scan_from_here(reading);
-    if (!json_read_value(scan, &value))
+    if (!read_member_value(reading, &value)) {
+        reading->tally->skips[SKIP_UNREADABLE] += !ran_out(reading) || !input->has_ended;
         return;
+    }
     if (value.type != ARG_JSON)
-        value.text = (struct text){reading->input.at, (size_t)(scan->at - reading->input.at)};
+        value.text = (struct text){input->at, (size_t)(reading->parser.scan.at - input->at)};
     reading->was_stopped =
-        !reading->handler->on_member(reading->handler->context, text_of(key), value.text);
+        !handler->on_member(handler->context, text_of(member_keys[member]), value.text);
+}
+
+/* Only now is it clear that an object is a trace, and no stray text. */
+static void note_member(struct reading *reading, enum member member)
+{
+    const struct trace_handler *handler = reading->handler;
+    if (reading->may_be_next_trace) {
+        reading->seen_members = 0;
+        reading->was_stopped = handler->on_next_trace && !handler->on_next_trace(handler->context);
+    }
+    reading->may_be_next_trace = false;
+    reading->seen_members |= 1U << member;
+}
+
+/* These hold events in forms of their own. */
+static bool holds_other_events(struct text key)
+{
+    return text_equal(key, text_of("systemTraceEvents")) || text_equal(key, text_of("samples"));
+}
+
+static bool has_content(const char *value)
+{
+    return (*value == '"' && value[1] != '"') ||
+           (*value == '[' && *json_after_space(value + 1) != ']');
 }
 
 static void read_member(struct reading *reading)
 {
-    static const char *const offered[] = {"baseTimeNanoseconds", "distributedInfo",
-                                          "deviceProperties", "host_name", "profd"};
     struct json_scan *scan = scan_from_here(reading);
-    struct text text;
-    if (!json_read_key(scan, &text)) {
+    struct text key;
+    if (!json_read_key(scan, &key)) {
         skip_to_next_event(reading, ran_out(reading));
         return;
     }
-    char key[32] = "";
-    memcpy(key, text.data, text.size < sizeof key ? text.size : 0);
+    enum member member = member_of(key);
+    bool is_of_events = holds_other_events(key);
     reading->input.at = scan->at;
-    if (peek(&reading->input) == '[' && strcmp(key, "traceEvents") == 0) {
+    if (member != MEMBER_OTHER)
+        note_member(reading, member);
+    if (peek(&reading->input) == '[' && member == MEMBER_EVENTS) {
         reading->input.at++;
         reading->place = IN_EVENTS;
+        reading->is_bare_list = false;
         reading->is_trace = true;
         return;
     }
-    for (size_t index = 0; reading->handler->on_member && index < COUNT_OF(offered); index++) {
-        if (strcmp(key, offered[index]) == 0)
-            offer_member(reading, offered[index]);
-    }
-    bool has_text = starts_with(reading->input.at, "\"") && reading->input.at[1] != '"';
-    reading->tally->skips[SKIP_PHASE] += has_text && strcmp(key, "systemTraceEvents") == 0;
-    reading->was_cut = !skip_value(&reading->input);
+    if (member != MEMBER_OTHER && member != MEMBER_EVENTS && reading->handler->on_member &&
+        !reading->was_stopped)
+        offer_member(reading, member);
+    reading->tally->skips[SKIP_PHASE] += is_of_events && has_content(reading->input.at);
+    reading->was_cut = !skip_value(reading);
 }
 
 /* ---- Outside ---- */
@@ -241,7 +336,7 @@ static void read_outside(struct reading *reading, int next)
 {
     struct tally *tally = reading->tally;
     bool is_fragment =
-        next == '{' ? event_starts_at(reading->input.at) && is_event_here(reading) : next != '[';
+        next == '{' ? is_event_start(reading) && is_event_here(reading) : next != '[';
     tally->repairs[REPAIR_JOINED] += reading->has_begun && (next == '{' || next == '[');
     tally->repairs[REPAIR_OPENING] += is_fragment && !reading->has_begun;
     reading->has_begun = true;

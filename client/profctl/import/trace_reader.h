@@ -48,6 +48,9 @@ struct trace_handler {
      * distributedInfo, deviceProperties, host_name or profd. May be NULL. */
     bool (*on_member)(void *context, struct text key, struct text json);
     void *context;
+
+    /* What follows is of another trace in the same file. May be NULL. */
+    bool (*on_next_trace)(void *context);
 };
 
 /* `path` is "-" for standard input, and may be gzipped or zstd. Adds to `tally`. Fails with -EINVAL
