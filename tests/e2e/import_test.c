@@ -353,3 +353,15 @@ Test(import, events_are_found_after_damage_whatever_their_first_key)
     assert_imported(NAMES, "a b");
     assert_imported(LOSSES, "import_unreadable,2");
 }
+
+#define EDGE(phase, name, ts) "{'ph':'" phase "','name':'" name "','pid':1,'tid':2,'ts':" #ts "},"
+
+Test(import, a_begin_is_inside_the_longer_spans_that_start_with_it)
+{
+    const char *pairs = EDGE("B", "b", 0) EDGE("B", "c", 0) EDGE("E", "c", 10) EDGE("E", "b", 30);
+    const char *same_start = SPAN("a", 0, 100) "," SPAN("between", 0, 20) "," SPAN("d", 0, 5);
+    import(format("[%s%s," SPAN("later", 40, 1) "]", pairs, same_start));
+    assert_imported("SELECT name, self_dur / 1000, depth, (SELECT name FROM spans WHERE id = "
+                    "s.parent_id) FROM spans s ORDER BY ts, depth",
+                    "a,69,0, b,10,1,a between,10,2,b c,5,3,between d,5,4,c later,1,1,a");
+}

@@ -126,6 +126,47 @@ static void add_end_args(struct import *import, struct lane_of_events *lane, siz
     list->events[index].arg_count = copy->arg_count;
 }
 
+/* The spans that began inside `from` and end inside `to` go over to that. */
+static void hand_over_children(struct event_list *list, struct event *from, struct event *to)
+{
+    to->child_dur = from->child_dur;
+    from->child_dur = to->dur;
+    for (struct event *child = to + 1; child < list->events + list->count; child++) {
+        if (child->span_id != from->id)
+            continue;
+        if (child->ts + child->dur <= to->ts + to->dur) {
+            child->span_id = to->id;
+        } else {
+            to->child_dur -= MIN(child->dur, to->child_dur);
+            from->child_dur = MIN(from->child_dur + child->dur, MAX_MONOTONIC_TIME);
+        }
+    }
+}
+
+/* Only its end shows that a begin is inside the whole spans that start with it. Gives the one that
+ * takes its place in the tree. */
+static const struct event *move_into_longer(struct imported_thread *thread, size_t place)
+{
+    struct event *span = span_at(thread, place);
+    struct event *outer = span;
+    struct event *inner = span;
+    while (++place < thread->depth && span_at(thread, place)->ts == span->ts) {
+        struct event *other = span_at(thread, place);
+        if (other->span_id != inner->id || other->dur <= span->dur)
+            continue;
+        outer = outer == span ? other : outer;
+        inner = other;
+        inner->depth--;
+    }
+    if (inner == span)
+        return span;
+    hand_over_children(&thread->spans->list, inner, span);
+    outer->span_id = span->span_id;
+    span->span_id = inner->id;
+    span->depth = inner->depth + 1;
+    return outer;
+}
+
 static void close_span(struct import *import, struct imported_thread *thread, size_t place,
                        int64_t ts)
 {
@@ -135,11 +176,12 @@ static void close_span(struct import *import, struct imported_thread *thread, si
     thread->stack[place].end = ts;
     thread->latest.end = thread->latest.id == span->id ? ts : thread->latest.end;
     places_use_thread(thread, ts, ts);
+    const struct event *child = move_into_longer(thread, place);
     while (place-- > 0) {
         struct event *parent = span_at(thread, place);
-        if (parent->id != span->span_id)
+        if (parent->id != child->span_id)
             continue;
-        parent->child_dur = MIN(parent->child_dur + span->dur, MAX_MONOTONIC_TIME);
+        parent->child_dur = MIN(parent->child_dur + child->dur, MAX_MONOTONIC_TIME);
         break;
     }
 }
