@@ -365,3 +365,11 @@ Test(import, a_begin_is_inside_the_longer_spans_that_start_with_it)
                     "s.parent_id) FROM spans s ORDER BY ts, depth",
                     "a,69,0, b,10,1,a between,10,2,b c,5,3,between d,5,4,c later,1,1,a");
 }
+
+Test(import, a_name_is_found_among_other_arguments_and_may_be_a_number)
+{
+    import("[" A
+           ",{'ph':'M','name':'thread_name','pid':1,'tid':2,'args':{'kind':'cpu','name':'main'}},"
+           "{'ph':'M','name':'process_name','pid':1,'args':{'name':7}}]");
+    assert_imported("SELECT p.name, t.name FROM processes p, threads t", "7,main");
+}

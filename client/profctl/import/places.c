@@ -4,6 +4,7 @@
 #include "common/utf8.h"
 
 #include <ctype.h>
+#include <stdio.h>
 
 enum {
     MAX_THREADS = 200000,
@@ -80,15 +81,27 @@ int64_t places_thread_of(struct import *import, const struct trace_event *event)
     return index;
 }
 
+static const struct trace_arg *name_argument(const struct trace_event *event)
+{
+    for (size_t index = 0; index < event->arg_count; index++) {
+        if (text_equal(event->args[index].key, text_of("name")))
+            return &event->args[index];
+    }
+    return event->arg_count > 0 ? event->args : NULL;
+}
+
 void places_take_metadata(struct import *import, const struct trace_event *event)
 {
-    int64_t index = event->arg_count > 0 && event->args[0].type == ARG_STRING
-                        ? places_thread_of(import, event)
-                        : -1;
+    const struct trace_arg *arg = name_argument(event);
+    if (!arg || (arg->type != ARG_STRING && arg->type != ARG_INT))
+        return;
+    int64_t index = places_thread_of(import, event);
     if (index < 0)
         return;
     struct imported_thread *thread = import->places.threads[index];
-    struct text text = event->args[0].text;
+    char digits[24];
+    snprintf(digits, sizeof digits, "%lld", (long long)arg->value);
+    struct text text = arg->type == ARG_INT ? text_of(digits) : arg->text;
     if (text_equal(event->name, text_of("thread_name")))
         thread->name = label_of(import, text);
     else if (text_equal(event->name, text_of("process_name")))
