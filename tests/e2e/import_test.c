@@ -373,3 +373,10 @@ Test(import, a_name_is_found_among_other_arguments_and_may_be_a_number)
            "{'ph':'M','name':'process_name','pid':1,'args':{'name':7}}]");
     assert_imported("SELECT p.name, t.name FROM processes p, threads t", "7,main");
 }
+
+Test(import, an_end_or_a_base_time_out_of_range_is_counted)
+{
+    import("{'baseTimeNanoseconds':4e18,'traceEvents':[" A "," SPAN("long", 2e15, 2e15) "]}");
+    assert_imported(NAMES, "a");
+    assert_imported(LOSSES, "import_time,2");
+}

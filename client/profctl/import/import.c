@@ -72,7 +72,9 @@ static bool take_member(void *context, struct text key, struct text json)
     if (text_equal(key, text_of("baseTimeNanoseconds"))) {
         const char *digits = buffer_string(kept);
         long double base = strtold(digits + (digits[0] == '"'), NULL);
-        places->base = base > 0 && base < MAX_MONOTONIC_TIME ? (int64_t)base : 0;
+        bool is_in_range = base >= 0 && base < MAX_MONOTONIC_TIME;
+        places->base = is_in_range ? (int64_t)base : 0;
+        import->tally->skips[SKIP_TIME] += !is_in_range;
     }
     return import_has_memory(import, !kept->failed);
 }

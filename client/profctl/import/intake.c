@@ -1,6 +1,7 @@
 /* The first pass: each event becomes a record, or is counted as skipped. */
 #include "client/profctl/import/state.h"
 
+#include "client/profctl/import/json_scan.h"
 #include "common/utf8.h"
 #include "proto/wire_limits.h"
 
@@ -300,7 +301,8 @@ bool intake_event(void *context, const struct trace_event *event)
     else if (UNLIKELY(!is_known_phase(event->phase)))
         import->tally->skips[SKIP_PHASE]++;
     else if (UNLIKELY((event->flags & (TRACE_HAS_TS | TRACE_HAS_BAD_TIME)) != TRACE_HAS_TS ||
-                      (event->phase == 'X' && event->dur < 0)))
+                      (event->phase == 'X' &&
+                       (event->dur < 0 || event->ts + event->dur >= (int64_t)JSON_LATEST_TIME))))
         import->tally->skips[SKIP_TIME]++;
     else
         take_timed(import, event);
