@@ -380,3 +380,10 @@ Test(import, an_end_or_a_base_time_out_of_range_is_counted)
     assert_imported(NAMES, "a");
     assert_imported(LOSSES, "import_time,2");
 }
+
+Test(import, a_zstd_window_that_is_too_large_gets_its_remedy)
+{
+    write_trace("in.json", "[" A "]");
+    shell("cat in.json | zstd --long=28 > in.zst");
+    assert_fails(1, "`zstd -dc --long=31`", "import", "in.zst", "-o", "s.db");
+}

@@ -8,6 +8,7 @@
 #include <unistd.h>
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #define BLOCK_SIZE (256 * KIB)
 
@@ -58,6 +59,7 @@ static ssize_t unzstd_some(struct input *input, struct text packed, char *place,
     size_t code = ZSTD_decompressStream(input->zstd, &to, &from);
     input->packed_used += from.pos;
     input->is_between_frames = code == 0;
+    input->needs_long_window = ZSTD_getErrorCode(code) == ZSTD_error_frameParameter_windowTooLarge;
     return ZSTD_isError(code) ? -1 : (ssize_t)to.pos;
 }
 

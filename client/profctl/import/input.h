@@ -12,8 +12,9 @@ enum {
 struct input {
     const char *at;
     const char *end;
-    bool has_ended; /* nothing will come after `end` */
-    bool is_cut;    /* the compressed data stops short, or is damaged from there on */
+    bool has_ended;         /* nothing will come after `end` */
+    bool is_cut;            /* the compressed data stops short, or is damaged from there on */
+    bool needs_long_window; /* which zstd would have to hold in memory */
     int error;
 
     int file;

@@ -20,7 +20,8 @@ static const char *const repairs[REPAIR_COUNT] = {
 };
 
 static const char *const skips[SKIP_COUNT][2] = {
-    [SKIP_CUT] = {"import_cut", "the file ends in the middle of its data"},
+    [SKIP_CUT] = {"import_cut",
+                  "the file ends in the middle of its data, or its compressed data is damaged"},
     [SKIP_UNREADABLE] = {"import_unreadable", "text was neither an event nor beyond doubt"},
     [SKIP_PHASE] = {"import_phase", "an event had no phase, or one that is no span, instant, "
                                     "counter or flow"},

@@ -436,6 +436,10 @@ int trace_read(const char *path, const struct trace_handler *handler, struct tal
         return FAIL(failure, reading.input.error, "%s", strerror(-reading.input.error));
     if (reading.was_stopped)
         return FAIL(failure, -ECANCELED, "the reading was stopped");
+    if (reading.input.needs_long_window)
+        return FAIL(failure, -EFBIG,
+                    "its zstd window is over 128 MiB; pipe it through `zstd -dc --long=31` to "
+                    "`profctl import -`");
     if (format)
         return FAIL(failure, -EINVAL, "it is no Chrome trace: it is %s", format);
     if (!reading.is_trace)
