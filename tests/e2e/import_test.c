@@ -72,7 +72,7 @@ Test(import, any_id_names_its_own_process_and_thread)
         "SELECT p.pid, p.name, tid, t.name FROM processes p JOIN threads t USING "
         "(process_id) ORDER BY p.start_ts",
         "-1,process,-9223372036854775807,thread ,Spans,,Some thread 0,python (GPU 0),,thread");
-    assert_imported("SELECT pid FROM spans ORDER BY ts", "-1 \"\" 0");
+    assert_imported("SELECT pid FROM spans ORDER BY ts", "-1  0");
     assert_json(trace_find(trace_load("out.json"), "M", "process_name", 1), "args.name",
                 "\"Spans\"");
 }
