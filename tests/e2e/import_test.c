@@ -387,3 +387,12 @@ Test(import, a_zstd_window_that_is_too_large_gets_its_remedy)
     shell("cat in.json | zstd --long=28 > in.zst");
     assert_fails(1, "`zstd -dc --long=31`", "import", "in.zst", "-o", "s.db");
 }
+
+Test(import, long_names_are_repaired_wherever_a_block_of_the_file_ends)
+{
+    const char *events = "";
+    for (int count = 0; count < 12; count++)
+        events = format("%s" SPAN("say 'hi' %50000s", 1, 1) ",\n", events, "");
+    import(events);
+    assert_imported("SELECT count(*), (SELECT count(*) FROM losses) FROM spans", "12,0");
+}

@@ -137,6 +137,20 @@ static void skip_to_next_event(struct reading *reading, bool may_be_cut)
 
 /* ---- Events ---- */
 
+/* If it fails, the scan is left where the strict reading stopped. */
+static bool guess_event(struct reading *reading)
+{
+    struct input *input = &reading->input;
+    struct event_parser *parser = &reading->parser;
+    ptrdiff_t stopped = parser->scan.at - input->at;
+    do {
+        if (event_parse(parser, input->at, input->end, true) && parser->event.phase)
+            return true;
+    } while (ran_out(reading) && read_further(input));
+    parser->scan.at = input->at + stopped;
+    return false;
+}
+
 static bool parse_event(struct reading *reading)
 {
     struct input *input = &reading->input;
@@ -148,11 +162,7 @@ static bool parse_event(struct reading *reading)
            read_further(input));
     if (LIKELY(is_read) || parser->is_whole_trace)
         return is_read;
-    const char *stopped = parser->scan.at;
-    if (event_parse(parser, input->at, input->end, true) && parser->event.phase)
-        return true;
-    parser->scan.at = stopped;
-    return false;
+    return guess_event(reading);
 }
 
 static void hand_over(struct reading *reading)
