@@ -396,3 +396,11 @@ Test(import, long_names_are_repaired_wherever_a_block_of_the_file_ends)
     import(events);
     assert_imported("SELECT count(*), (SELECT count(*) FROM losses) FROM spans", "12,0");
 }
+
+Test(import, spans_that_end_on_one_picosecond_still_nest)
+{
+    import("[" SPAN("a", 10.123456, 50.0001) "," SPAN("b", 10.123956, 49.9996) "," SPAN(
+        "c", 20.0006, 40.122956) "," SPAN("d", 30.0007, 0.0007) "]");
+    assert_imported("SELECT ts, ts + dur, depth FROM spans ORDER BY ts",
+                    "10123,60124,0 10124,60124,1 20001,60124,2 30001,30001,3");
+}

@@ -164,10 +164,12 @@ static NOINLINE bool read_unusual_time(struct event_parser *parser, int64_t *tim
     char copy[128] = "";
     memcpy(copy, text.data, MIN(text.size, sizeof copy - 1));
     struct text number = json_number_text(copy);
-    if (number.size == text.size && json_microseconds(number, time))
+    if (number.size == text.size && json_microseconds(number, time)) {
         parser->event.flags |= flag;
-    else if (text.size > 0)
+        parser->picoseconds += json_picoseconds_rounded_off(number);
+    } else if (text.size > 0) {
         parser->event.flags |= TRACE_HAS_BAD_TIME;
+    }
     return true;
 }
 
@@ -281,6 +283,14 @@ static inline bool read_member(struct event_parser *parser, enum key key)
     }
 }
 
+/* A start and a length that are rounded apart could carry a span past its parent's end. */
+static void round_end(struct event_parser *parser)
+{
+    struct trace_event *event = &parser->event;
+    if (event->flags & TRACE_HAS_DUR)
+        event->dur += (parser->picoseconds >= 500) - (parser->picoseconds < -500);
+}
+
 bool event_parse(struct event_parser *parser, const char *start, const char *end, bool guesses)
 {
     static const struct trace_event blank = {.name.data = "",
@@ -298,6 +308,7 @@ bool event_parse(struct event_parser *parser, const char *start, const char *end
     parser->event = blank;
     parser->event.args = parser->args;
     parser->lost_args = 0;
+    parser->picoseconds = 0;
     parser->is_whole_trace = false;
     parser->guesses = guesses;
     unsigned seen = 0;
@@ -311,5 +322,7 @@ bool event_parse(struct event_parser *parser, const char *start, const char *end
             return false;
         seen |= 1U << key;
     }
+    if (UNLIKELY(parser->picoseconds))
+        round_end(parser);
     return json_take(scan, '}');
 }

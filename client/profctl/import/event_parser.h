@@ -11,6 +11,7 @@ struct event_parser {
     int64_t lost_args;
     bool is_whole_trace; /* the object is no event: it has `traceEvents` */
 
+    int picoseconds; /* rounded off its two times */
     bool guesses;
 };
 

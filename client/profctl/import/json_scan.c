@@ -201,6 +201,20 @@ bool json_microseconds(struct text number, int64_t *nanoseconds)
     return true;
 }
 
+int json_picoseconds_rounded_off(struct text number)
+{
+    struct decimal decimal = decimal_of(number);
+    unsigned __int128 size = decimal.digits;
+    int exponent = CLAMP(decimal.exponent + 6, -40, 3);
+    for (; exponent < 0; exponent++)
+        size /= 10;
+    int rest = (int)(size % 1000);
+    for (; exponent > 0; exponent--)
+        rest = rest * 10 % 1000;
+    rest -= rest >= 500 ? 1000 : 0;
+    return decimal.is_negative ? -rest : rest;
+}
+
 /* Within these bounds both numbers are exact as doubles, so one division rounds rightly. */
 static double double_of(struct text number, const struct decimal *decimal)
 {

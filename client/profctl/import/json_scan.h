@@ -145,3 +145,6 @@ struct text json_number_text(const char *at);
 
 /* Exact to the nanosecond. False for what is no number, or out of range. */
 bool json_microseconds(struct text number, int64_t *nanoseconds);
+
+/* What that leaves over, from -500 to 500. */
+int json_picoseconds_rounded_off(struct text number);
