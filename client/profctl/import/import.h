@@ -22,4 +22,4 @@ struct import_totals {
 };
 
 struct import_totals import_finish(struct import *import, const char *name);
-void import_free(struct import **import);
+void import_free(struct import **address);

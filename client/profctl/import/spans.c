@@ -79,8 +79,9 @@ void spans_begin(struct import *import, struct imported_thread *thread,
     }
     if (UNLIKELY(!thread->spans)) {
         thread->spans = lanes_find(import, EVENT_SPAN, thread->process->id, thread->id);
-        if (thread->spans)
-            thread->spans->thread = thread;
+        if (!thread->spans)
+            return;
+        thread->spans->thread = thread;
     }
     struct event *span = lane_append(import, thread->spans, record);
     if (!span)
