@@ -170,6 +170,21 @@ Test(import, pytorchs_kernels_launches_steps_and_rank_reach_their_tables)
     assert_json(trace_find(trace_load("out.json"), "X", "gemm", 0), "args.grid", "[2,1,1]");
 }
 
+#define LAUNCH(pid, id)                                                                            \
+    "{'ph':'X','cat':'cuda_runtime','pid':" #pid ",'ts':1,'dur':1,'args':{'correlation':" #id "}}" \
+                                                                                              ","
+#define KERNEL(gpu, id)                                                                            \
+    "{'ph':'X','cat':'kernel','pid':" #gpu ",'ts':5,'dur':1,'args':{'device':" #gpu                \
+    ",'stream':7,'correlation':" #id "}},"
+
+Test(import, a_kernel_that_either_rank_could_have_launched_goes_to_neither)
+{
+    import("[" LAUNCH(90, 1) LAUNCH(91, 1) LAUNCH(91, 2) KERNEL(0, 1) KERNEL(1, 2) KERNEL(2, 3));
+    assert_imported("SELECT device, pid, launch_latency FROM kernels ORDER BY 1",
+                    "0,0, 1,91,4000 2,2,");
+    assert_imported(LOSSES, "import_launch,1");
+}
+
 Test(import, each_fault_is_repaired_and_named)
 {
     static const char *const cases[][3] = {

@@ -8,7 +8,7 @@ enum {
 #define MAX_LATENCY DAY
 
 struct launch {
-    struct imported_thread *thread;
+    struct imported_thread *thread; /* NULL if several processes have used the correlation */
     int64_t ts;
     int64_t dur;
     int64_t name_id;
@@ -24,12 +24,14 @@ void gpu_add_call(struct import *import, struct imported_thread *thread,
 {
     struct event *call = lane_append(
         import, lanes_find(import, EVENT_GPU_CALL, thread->process->id, thread->id), record);
+    const struct launch *earlier = recent_map_get(&import->launches, MAP_KEY(record->id, 0));
+    bool is_shared = earlier && (!earlier->thread || earlier->thread->process != thread->process);
     struct launch *launch = recent_map_put(&import->launches, MAP_KEY(record->id, 0));
     if (!import_has_memory(import, launch) || !launch || !call)
         return;
     call->gpu.correlation = record->id;
     call->thread_id = thread->id;
-    *launch = (struct launch){thread, call->ts, call->dur, call->name_id};
+    *launch = (struct launch){is_shared ? NULL : thread, call->ts, call->dur, call->name_id};
     places_use_thread(thread, call->ts, call->ts + call->dur);
 }
 
@@ -38,9 +40,13 @@ void gpu_add_work(struct import *import, struct imported_thread *thread,
                   const struct import_record *record)
 {
     const struct launch *launch = recent_map_get(&import->launches, MAP_KEY(record->id, 0));
-    struct imported_process *process = launch                ? launch->thread->process
-                                       : import->places.host ? import->places.host
-                                                             : thread->process;
+    import->tally->skips[SKIP_LAUNCH] += launch && !launch->thread;
+    launch = launch && launch->thread ? launch : NULL;
+    const struct places *places = &import->places;
+    struct imported_process *process = launch ? launch->thread->process
+                                       : places->host && !places->has_several_hosts
+                                           ? places->host
+                                           : thread->process;
     int64_t device = (int64_t)(record->key >> 32);
     int64_t lane =
         GPU_LANE(places_gpu_id(import, device), record->role == ROLE_SYNC, (uint32_t)record->key);

@@ -136,6 +136,13 @@ static uint64_t describe_span(struct import *import, const struct trace_event *e
     }
 }
 
+static void note_host(struct places *places, const struct import_record *record)
+{
+    struct imported_process *process = places->threads[record->thread]->process;
+    places->has_several_hosts |= places->host && places->host != process;
+    places->host = process;
+}
+
 static void add_span(struct import *import, const struct trace_event *event,
                      struct import_record *record)
 {
@@ -154,8 +161,8 @@ static void add_span(struct import *import, const struct trace_event *event,
     } else {
         record->flags &= (uint8_t) ~(TRACE_FLOWS_IN | TRACE_FLOWS_OUT);
     }
-    if (!import->places.host && (record->role == ROLE_OPERATOR || record->role == ROLE_CALL))
-        import->places.host = import->places.threads[record->thread]->process;
+    if (record->role == ROLE_OPERATOR || record->role == ROLE_CALL)
+        note_host(&import->places, record);
     add_record(import, record, event, moved);
 }
 

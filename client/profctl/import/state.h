@@ -100,6 +100,7 @@ struct places {
     struct buffer devices;
     struct buffer host_name;
     int64_t base;
+    bool has_several_hosts;
     bool has_opening;
 };
 

@@ -27,6 +27,8 @@ static const char *const skips[SKIP_COUNT][2] = {
                                     "counter or flow"},
     [SKIP_TIME] = {"import_time", "a time was missing, no number or out of range"},
     [SKIP_COUNTER] = {"import_counter", "a counter's value was no number"},
+    [SKIP_LAUNCH] = {"import_launch", "GPU work was kept without its launch, as several processes "
+                                      "used its correlation; import each rank's own file"},
     [SKIP_UNMATCHED_END] = {"unmatched_end", "an end had no begin"},
     [SKIP_TOO_MANY_OPEN] = {"too_many_open", "too many spans were open, or too many threads"},
     [SKIP_ARGUMENTS] = {"arguments", "an argument was past the 64 that an event can have"},
