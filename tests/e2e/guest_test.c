@@ -178,10 +178,12 @@ Test(guest, a_hundred_thousand_short_threads_cost_bounded_memory)
 {
     const char *count = IS_SANITIZED ? "5000" : "100000";
     setenv("PROFD_BLOCK", "1", 1);
+    /* How much of the queue and of a frame is touched depends on how far the daemon lags. */
+    setenv("PROFD_QUEUE_SIZE", "8M", 1);
     char *rest = NULL;
     long early_kib = strtol(record_scenario("short_threads", count).output, &rest, 10);
     long late_kib = strtol(rest, NULL, 10);
-    cr_assert(IS_SANITIZED || (late_kib < early_kib + 8 * 1024 && late_kib < 33 * 1024),
+    cr_assert(IS_SANITIZED || (late_kib < early_kib + (8 + 4) * 1024 && late_kib < 33 * 1024),
               "%ld KiB, then %ld KiB", early_kib, late_kib);
     assert_query("SELECT count(*), count(DISTINCT thread_id) FROM spans",
                  format("%s,%s", count, count));

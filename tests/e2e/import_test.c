@@ -172,7 +172,7 @@ Test(import, pytorchs_kernels_launches_steps_and_rank_reach_their_tables)
 
 #define LAUNCH(pid, id)                                                                            \
     "{'ph':'X','cat':'cuda_runtime','pid':" #pid ",'ts':1,'dur':1,'args':{'correlation':" #id "}}" \
-                                                                                              ","
+    ","
 #define KERNEL(gpu, id)                                                                            \
     "{'ph':'X','cat':'kernel','pid':" #gpu ",'ts':5,'dur':1,'args':{'device':" #gpu                \
     ",'stream':7,'correlation':" #id "}},"
