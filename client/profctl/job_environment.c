@@ -57,15 +57,21 @@ static void add_joined(struct job_environment *environment, const char *name, co
     environment->failed |= list.failed;
 }
 
-/* That of another installation counts too, as two would record each thread twice. */
-static bool has_preload_collector(const char *list)
+/* Whether the entry stands in the list between one of the characters `before` and one of `after`,
+ * or at an end of it. */
+static bool list_has(const char *list, const char *entry, const char *before, const char *after)
 {
-    for (const char *at = list; at && (at = strstr(at, PRELOAD_NAME)); at++) {
-        if ((at == list || strchr("/" PRELOAD_SEPARATORS, at[-1])) &&
-            strchr(PRELOAD_SEPARATORS, at[strlen(PRELOAD_NAME)]))
+    for (const char *at = list; at && (at = strstr(at, entry)); at++) {
+        if ((at == list || strchr(before, at[-1])) && strchr(after, at[strlen(entry)]))
             return true;
     }
     return false;
+}
+
+/* That of another installation counts too, as two would record each thread twice. */
+static bool has_preload_collector(const char *list)
+{
+    return list_has(list, PRELOAD_NAME, "/" PRELOAD_SEPARATORS, PRELOAD_SEPARATORS);
 }
 
 static void add_preload(struct job_environment *environment)
@@ -133,15 +139,6 @@ bool job_torch_setting_is_valid(const char *source, const char *text)
     return true;
 }
 
-static bool list_has(const char *list, const char *entry)
-{
-    for (const char *at = list; at && (at = strstr(at, entry)); at++) {
-        if ((at == list || at[-1] == ':') && strchr(":", at[strlen(entry)]))
-            return true;
-    }
-    return false;
-}
-
 /* PyTorch runs the entry point in that folder as it is imported, and the folder has nothing else.
  */
 static void add_torch(struct job_environment *environment, const struct job_settings *settings)
@@ -158,7 +155,8 @@ static void add_torch(struct job_environment *environment, const struct job_sett
     const char *folder = buffer_string(&path);
     const char *folders = environment_value("PYTHONPATH");
     if (strcmp(setting, "off") != 0 && !strchr(folder, ':') && !settings->is_for_image)
-        add_joined(environment, "PYTHONPATH", folders, list_has(folders, folder) ? NULL : folder);
+        add_joined(environment, "PYTHONPATH", folders,
+                   list_has(folders, folder, ":", ":") ? NULL : folder);
 }
 
 int job_environment_build(struct job_environment *environment, const struct job_settings *settings)
