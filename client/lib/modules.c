@@ -87,23 +87,31 @@ static size_t inspect_segments(const struct dl_phdr_info *object, struct buffer 
     return size;
 }
 
-/* Links are resolved, because the file's real name usually carries the library's version. */
-static char *path_of(const struct dl_phdr_info *object)
+/* ThreadSanitizer cannot see the loader's lock, and forgives reading a name but not the NUL after
+ * it. So that it prints nothing in a job that it checks, none of its interceptors gets the
+ * original. */
+__attribute__((no_sanitize("thread"))) static const char *
+copy_name(const struct dl_phdr_info *object, struct buffer *copy)
 {
-    if (object->dlpi_name[0] == '\0') {
-        AUTO_BUFFER path = {0};
-        procfs_executable(&path);
-        return strdup(buffer_string(&path));
-    }
-    char *real = strchr(object->dlpi_name, '/') ? realpath(object->dlpi_name, NULL) : NULL;
-    return real ? real : strdup(object->dlpi_name);
+    for (const volatile char *letter = object->dlpi_name; *letter; letter++)
+        buffer_append_byte(copy, *letter);
+    return buffer_string(copy);
 }
 
-static bool is_new(const struct dl_phdr_info *object, struct buffer *build_id)
+/* Links are resolved, because the file's real name usually carries the library's version. */
+static void append_path(struct buffer *path, const char *name)
+{
+    AUTO_FREE char *real = strchr(name, '/') ? realpath(name, NULL) : NULL;
+    if (name[0] == '\0')
+        procfs_executable(path);
+    else
+        buffer_append_string(path, real ? real : name);
+}
+
+static bool is_new(const struct dl_phdr_info *object, const char *name, struct buffer *build_id)
 {
     AUTO_BUFFER key = {0};
-    buffer_printf(&key, "%jx %s %s", (uintmax_t)object->dlpi_addr, buffer_string(build_id),
-                  object->dlpi_name);
+    buffer_printf(&key, "%jx %s %s", (uintmax_t)object->dlpi_addr, buffer_string(build_id), name);
     size_t known = modules.seen.count;
     return string_table_intern(&modules.seen, buffer_text(&key)) == (int)known;
 }
@@ -128,23 +136,27 @@ static void add(const struct dl_phdr_info *object)
 {
     AUTO_BUFFER build_id = {0};
     size_t size = inspect_segments(object, &build_id);
-    if (modules.count == MAX_MODULES || modules.path_bytes > MAX_PATH_BYTES ||
-        !is_new(object, &build_id))
+    AUTO_BUFFER copy = {0};
+    const char *name = copy_name(object, &copy);
+    if (modules.count == MAX_MODULES || modules.path_bytes > MAX_PATH_BYTES || copy.failed ||
+        !is_new(object, name, &build_id))
         return;
-    AUTO_FREE char *path = path_of(object);
-    Profd__Module *module = path ? malloc(sizeof *module + strlen(path) + build_id.size + 2) : NULL;
+    AUTO_BUFFER path = {0};
+    append_path(&path, name);
+    Profd__Module *module =
+        path.failed ? NULL : malloc(sizeof *module + path.size + build_id.size + 2);
     if (!module)
         return;
     profd__module__init(module);
     module->path = (char *)(module + 1);
-    module->build_id = stpcpy(module->path, path) + 1;
+    module->build_id = stpcpy(module->path, buffer_string(&path)) + 1;
     stpcpy(module->build_id, buffer_string(&build_id));
     module->address = object->dlpi_addr;
     module->size = size;
     module->seen = (uint64_t)monotonic_now();
     if (!modules.own_path && holds_this_code(object))
         modules.own_path = module->path;
-    modules.path_bytes += strlen(path);
+    modules.path_bytes += path.size;
     modules.list[modules.count] = module;
     STORE_RELEASE(modules.count, modules.count + 1);
 }
@@ -198,14 +210,16 @@ static int locate_in(struct dl_phdr_info *object, size_t size, void *context)
 {
     (void)size;
     const struct search *search = context;
-    AUTO_FREE char *path = NULL;
+    AUTO_BUFFER name = {0};
+    AUTO_BUFFER path = {0};
     for (size_t index = 0; index < search->count; index++) {
         struct module_place *place = &search->places[index];
         if (!holds(object, search->addresses[index]))
             continue;
-        path = path ? path : path_of(object);
+        if (path.size == 0)
+            append_path(&path, copy_name(object, &name));
         place->offset -= object->dlpi_addr;
-        buffer_append_string(&place->path, path ? path : object->dlpi_name);
+        buffer_append(&place->path, path.data, path.size);
         inspect_segments(object, &place->build_id);
     }
     return 0;

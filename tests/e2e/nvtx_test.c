@@ -140,6 +140,22 @@ Test(nvtx, ranges_and_spans_nest_in_each_other)
     assert_query(TREE, "a b<a c<b E<c");
 }
 
+/* What ThreadSanitizer makes of reading a library's name depends on that name's length. */
+Test(nvtx, a_collector_at_any_path_is_listed_in_silence)
+{
+    inject();
+    profctl("start", "s");
+    for (int length = 1; length <= 8; length++) {
+        const char *path = format("./%0*d.so", length, 0);
+        run_ok(WORDS("cp", COLLECTOR, path));
+        setenv("NVTX_INJECTION64_PATH", path, 1);
+        struct process puppet = process_start(WORDS(PROGRAM("nvtx_puppet")));
+        puppet_do(&puppet, "begin a; push - b; pop -; end");
+        wait_until(query_int("SELECT count(*) FROM modules WHERE path GLOB '*/0*.so'") == length);
+        puppet_finish(&puppet);
+    }
+}
+
 Test(nvtx, ranges_that_outlive_a_span_are_continued_after_it)
 {
     record_commands("begin a; push - b; push d C; push - e; end; flush; mark m; pop -; pop d;"
