@@ -8,9 +8,6 @@
 
 #define MAX_PLAIN_SIZE (64 * MIB)
 
-/* No sum of a time and a duration within these can overflow. */
-#define MAX_STORED_TIME (((int64_t)1 << 62) - 1)
-
 enum {
     TAG_STRINGS = 32,
     TAG_ARG_COUNTS,
@@ -372,11 +369,11 @@ static bool times_are_sound(const struct event_list *list, enum event_kind kind)
 {
     bool is_sound = true;
     for (const struct event *event = list->events; event < list->events + list->count; event++)
-        is_sound &= (event->ts >= -MAX_STORED_TIME) & (event->ts <= MAX_STORED_TIME) &
-                    ((uint64_t)event->dur <= MAX_STORED_TIME) &
-                    (!kind_is_slice(kind) || (uint64_t)event->value <= MAX_STORED_TIME) &
-                    (kind != EVENT_GPU_WORK || (event->gpu.launch_latency >= -MAX_STORED_TIME / 2 &&
-                                                event->gpu.launch_latency <= MAX_STORED_TIME / 2));
+        is_sound &= (event->ts >= -CHUNK_MAX_TIME) & (event->ts <= CHUNK_MAX_TIME) &
+                    ((uint64_t)event->dur <= CHUNK_MAX_TIME) &
+                    (!kind_is_slice(kind) || (uint64_t)event->value <= CHUNK_MAX_TIME) &
+                    (kind != EVENT_GPU_WORK || (event->gpu.launch_latency >= -CHUNK_MAX_TIME / 2 &&
+                                                event->gpu.launch_latency <= CHUNK_MAX_TIME / 2));
     return is_sound;
 }
 
@@ -424,6 +421,17 @@ static int compare_ids(const void *first, const void *second)
     return COMPARE(*(const uint64_t *)first, *(const uint64_t *)second);
 }
 
+void chunk_encode_name_ids(uint64_t *ids, size_t count, struct buffer *name_ids)
+{
+    qsort(ids, count, sizeof *ids, compare_ids);
+    buffer_clear(name_ids);
+    uint64_t previous = 0;
+    for (size_t index = 0; index < count; previous = ids[index++]) {
+        if (ids[index] != previous)
+            varint_append(name_ids, ids[index] - previous);
+    }
+}
+
 int chunk_encode_names(const struct event_list *list, struct buffer *name_ids)
 {
     AUTO_FREE uint64_t *ids = malloc((list->count + 1) * sizeof *ids);
@@ -437,13 +445,7 @@ int chunk_encode_names(const struct event_list *list, struct buffer *name_ids)
         if (*seen != id)
             ids[count++] = *seen = id;
     }
-    qsort(ids, count, sizeof *ids, compare_ids);
-    buffer_clear(name_ids);
-    uint64_t previous = 0;
-    for (size_t index = 0; index < count; previous = ids[index++]) {
-        if (ids[index] != previous)
-            varint_append(name_ids, ids[index] - previous);
-    }
+    chunk_encode_name_ids(ids, count, name_ids);
     return name_ids->failed ? -ENOMEM : 0;
 }
 

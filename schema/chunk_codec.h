@@ -25,11 +25,15 @@
  */
 #pragma once
 
+#include "common/varint.h"
 #include "schema/event.h"
 
 enum {
     CHUNK_MAX_EVENTS = 1 << 17
 };
+
+/* No sum of a time and a duration within these can overflow. */
+#define CHUNK_MAX_TIME (((int64_t)1 << 62) - 1)
 
 /* Zeroed memory is ready for use. */
 struct chunk_codec {
@@ -54,6 +58,27 @@ void chunk_codec_free(struct chunk_codec *codec);
 
 int chunk_encode_names(const struct event_list *list, struct buffer *name_ids);
 bool chunk_has_name(struct text name_ids, int64_t name_id);
+
+/* Sorts the ids, which may repeat. */
+void chunk_encode_name_ids(uint64_t *ids, size_t count, struct buffer *name_ids);
+
+struct chunk_names {
+    struct byte_reader input;
+    uint64_t id;
+};
+
+static inline struct chunk_names chunk_names_of(struct text name_ids)
+{
+    return (struct chunk_names){byte_reader_of(name_ids), 0};
+}
+
+/* 0 at the end. */
+static inline int64_t chunk_names_next(struct chunk_names *names)
+{
+    if (names->input.at >= names->input.end || names->input.failed)
+        return 0;
+    return (int64_t)(names->id += varint_read(&names->input));
+}
 
 /* The least power of 4 that exceeds the extent. */
 int chunk_reach(int64_t extent);

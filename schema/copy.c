@@ -36,25 +36,15 @@ static bool is_going_well(const struct copy *copy)
 
 /* ---- Plain rows ---- */
 
-/* The statement has a parameter for each of the row's columns. */
 static void insert_row(struct copy *copy, sqlite3_stmt *insert, sqlite3_stmt *row)
 {
-    for (int column = 0; insert && column < sqlite3_column_count(row); column++) {
-        if (sqlite3_bind_value(insert, column + 1, sqlite3_column_value(row, column)) != SQLITE_OK)
-            sql_note_error(copy->out);
-    }
+    sql_bind_row(copy->out, insert, row);
     sql_first_int(copy->out, insert, 0);
 }
 
-static void insert_rows(struct copy *copy, sqlite3_stmt *insert, sqlite3_stmt *rows)
-{
-    while (!copy->out->error && sql_next(&copy->reader->sql, rows))
-        insert_row(copy, insert, rows);
-    sqlite3_reset(rows);
-}
-
 #define COPY_ROWS(copy, insert, ...)                                                               \
-    insert_rows(copy, SQL_QUERY((copy)->out, insert), SQL_QUERY(&(copy)->reader->sql, __VA_ARGS__))
+    sql_insert_rows((copy)->out, SQL_QUERY((copy)->out, insert), &(copy)->reader->sql,             \
+                    SQL_QUERY(&(copy)->reader->sql, __VA_ARGS__))
 
 static bool is_new(struct copy *copy, enum row_kind kind, int64_t id)
 {
@@ -195,7 +185,7 @@ static void copy_outline_statistics(struct copy *copy)
 
 static void store_gaps(struct copy *copy)
 {
-    gaps_add_expired(copy->reader, &copy->gaps, &copy->gap_count);
+    gaps_add_unread(copy->reader, &copy->gaps, &copy->gap_count);
     for (size_t index = 0; index < copy->gap_count; index++) {
         const struct gap *gap = &copy->gaps[index];
         bool is_counted =
@@ -353,7 +343,7 @@ static void take_snapshot(struct copy *copy)
         copy->chunk_count += copy->plans[kind].count;
     }
     copy->gaps = gaps_find(copy->reader, &copy->gap_count);
-    copy->outline_minutes = reader_outline_minutes(copy->reader);
+    copy->outline_minutes = reader_outline_minutes(copy->reader, 0);
     copy_openings(copy);
 }
 

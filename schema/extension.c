@@ -1,5 +1,7 @@
 /* The entry point of profd.so, which gives any SQLite the event tables. */
+#include "schema/reader/plain_views.h"
 #include "schema/reader/tables.h"
+#include "schema/session_file.h"
 
 SQLITE_EXTENSION_INIT1
 
@@ -27,5 +29,11 @@ int sqlite3_profd_init(sqlite3 *db, char **message, const sqlite3_api_routines *
     if (!reader)
         return SQLITE_NOMEM;
     reader_init(reader, db);
+    /* Without a session there is nothing to hide; the event tables then say what is wrong. */
+    if (SQL_INT(&reader->sql, 0, "SELECT application_id FROM pragma_application_id") ==
+        SESSION_APPLICATION_ID)
+        plain_views_create(reader, false);
+    sql_forget_statements(&reader->sql);
+    reader->sql.error = 0;
     return tables_register(reader, free_reader);
 }

@@ -126,6 +126,24 @@ int64_t sql_first_int(struct sql *sql, sqlite3_stmt *rows, int64_t otherwise)
     return value;
 }
 
+void sql_bind_row(struct sql *sql, sqlite3_stmt *statement, sqlite3_stmt *row)
+{
+    for (int column = 0; statement && column < sqlite3_column_count(row); column++) {
+        if (sqlite3_bind_value(statement, column + 1, sqlite3_column_value(row, column)) !=
+            SQLITE_OK)
+            sql_note_error(sql);
+    }
+}
+
+void sql_insert_rows(struct sql *out, sqlite3_stmt *insert, struct sql *in, sqlite3_stmt *rows)
+{
+    while (!out->error && sql_next(in, rows)) {
+        sql_bind_row(out, insert, rows);
+        sql_first_int(out, insert, 0);
+    }
+    sqlite3_reset(rows);
+}
+
 struct text sql_column_text(sqlite3_stmt *row, int column)
 {
     const char *text = (const char *)sqlite3_column_text(row, column);

@@ -90,6 +90,12 @@ bool sql_next(struct sql *sql, sqlite3_stmt *rows);
 void sql_reset(sqlite3_stmt **rows);
 int64_t sql_first_int(struct sql *sql, sqlite3_stmt *rows, int64_t otherwise);
 
+/* The statement has a parameter for each of the row's columns. */
+void sql_bind_row(struct sql *sql, sqlite3_stmt *statement, sqlite3_stmt *row);
+
+/* Runs `insert` with each of another connection's rows. */
+void sql_insert_rows(struct sql *out, sqlite3_stmt *insert, struct sql *in, sqlite3_stmt *rows);
+
 /* Empty for NULL. Good until the next row. */
 struct text sql_column_text(sqlite3_stmt *row, int column);
 struct text sql_column_blob(sqlite3_stmt *row, int column);
@@ -112,3 +118,7 @@ void sql_meta_text(struct sql *sql, const char *key, char *text, size_t size);
 
 /* Declares a query's rows. Leaving the block ends its read transaction. */
 #define SQL_ROWS CLEANUP(sql_reset) sqlite3_stmt *
+
+/* A plain sum that overflows would fail the whole query; this is exact, or else becomes real. */
+#define SQL_EXACT_SUM(column)                                                                      \
+    "CAST(total(" column " / 1000000) AS INTEGER) * 1000000 + sum(" column " % 1000000)"

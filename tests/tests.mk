@@ -18,7 +18,7 @@ RUNNER_OBJECTS := $(call objects,$(RUNNER_FLAVOUR),$(COMMON) $(PROTO) $(SCHEMA) 
 	client/lib/environment.c client/profctl/percentiles.c client/profctl/export/tracks.c \
 	client/profctl/export/sharing.c)
 TEST_PROGRAMS := $(addprefix $(BUILD)/programs/,puppet scenarios cplusplus static_user disabled \
-	plugin_host shared_plugin.so static_plugin.so random_program) $(BUILD)/examples/train
+	plugin_host shared_plugin.so static_plugin.so random_program lockstep) $(BUILD)/examples/train
 
 # Criterion's macros convert freely between integer types.
 $(filter $(BUILD)/$(RUNNER_FLAVOUR)/tests/%,$(RUNNER_OBJECTS)): WARNINGS += -Wno-conversion

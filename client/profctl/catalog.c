@@ -74,6 +74,34 @@ const char *catalog_state(struct daemon_link *link, const struct arguments *argu
     return "interrupted";
 }
 
+bool catalog_bring_up_to_date(struct daemon_link *link, const struct arguments *arguments,
+                              const char *path, const char *label, struct reader *reader,
+                              struct session_summary *session)
+{
+    const Profd__SessionStatus *recording = catalog_recording_of(link, arguments, path);
+    Profd__Request request = PROFD__REQUEST__INIT;
+    request.command = PROFD__COMMAND__FLUSH;
+    request.session = recording ? recording->name : "";
+    const Profd__Reply *reply = recording ? daemon_link_exchange(link, &request) : NULL;
+    reader_summarise(reader, session);
+    label = label ? label : session->name;
+    bool has_stopped = strcmp(session->state, "stopped") == 0;
+    if (recording && (!has_stopped || (reply && reply->n_silent > 0)))
+        daemon_link_report(link, reply);
+    if (has_stopped)
+        return false;
+    bool is_done = reply && reply->outcome == PROFD__OUTCOME__DONE;
+    if (is_done)
+        session->last_ts = MAX(reply->complete_until, session->first_ts);
+    else if (recording)
+        say("reading what is stored of session %s", label);
+    else
+        say("session %s was not stopped, and no daemon can bring it up to date; reading what is "
+            "stored",
+            label);
+    return is_done;
+}
+
 int catalog_report_unknown(const char *folder, const char *name)
 {
     AUTO_BUFFER names = {0};
@@ -150,7 +178,7 @@ static int choose_default(struct daemon_link *link, const char *folder, struct b
     return 0;
 }
 
-static bool is_path(const char *wanted)
+bool catalog_is_path(const char *wanted)
 {
     return strchr(wanted, '/') || ends_with(wanted, SESSION_SUFFIX);
 }
@@ -168,7 +196,7 @@ bool catalog_is_for_guest(struct daemon_link *link, const struct arguments *argu
                           const char **wanted)
 {
     if (link->was_tried || option_value(arguments, OPTION_DIR) ||
-        (*wanted && (session_is_users(*wanted) || is_path(*wanted))))
+        (*wanted && (session_is_users(*wanted) || catalog_is_path(*wanted))))
         return false;
     link->guest_policy = GUEST_FIRST;
     if (!daemon_link_try(link, arguments) || !link->status->is_guest)
@@ -188,7 +216,8 @@ int catalog_find_file(struct daemon_link *link, const struct arguments *argument
 {
     struct failure failure;
     bool is_file = wanted && access(wanted, F_OK) == 0;
-    if (wanted && (is_path(wanted) || (is_file && session_name_check(wanted, &failure) < 0))) {
+    if (wanted &&
+        (catalog_is_path(wanted) || (is_file && session_name_check(wanted, &failure) < 0))) {
         buffer_append_string(path, wanted);
         return is_file
                    ? 0
@@ -231,7 +260,7 @@ static int report_not_recording(struct daemon_link *link, const char *wanted)
 {
     AUTO_BUFFER path = {0};
     session_path(&path, link->status->folder, wanted);
-    if (!is_path(wanted) && access(buffer_string(&path), F_OK) < 0)
+    if (!catalog_is_path(wanted) && access(buffer_string(&path), F_OK) < 0)
         return catalog_report_unknown(link->status->folder, wanted);
     return SAY_FAILURE("session %s is not recording; `profctl status` shows those that are",
                        wanted);
@@ -247,7 +276,7 @@ int catalog_find_recording(struct daemon_link *link, const struct arguments *arg
     if (status != 0)
         return status;
     if (wanted) {
-        const Profd__SessionStatus *session = is_path(wanted)
+        const Profd__SessionStatus *session = catalog_is_path(wanted)
                                                   ? catalog_recording_of(link, arguments, wanted)
                                                   : daemon_link_find_session(link, wanted);
         if (!session)

@@ -25,6 +25,15 @@ catalog_recording_of(struct daemon_link *link, const struct arguments *arguments
 bool catalog_is_for_guest(struct daemon_link *link, const struct arguments *arguments,
                           const char **wanted);
 
+/* Whether it can only be meant as a file or a folder. */
+bool catalog_is_path(const char *wanted);
+
+/* Has a live session flushed, and if so ends its summary at the moment up to which everything has
+ * been stored. `label` is for messages, and may be NULL. */
+bool catalog_bring_up_to_date(struct daemon_link *link, const struct arguments *arguments,
+                              const char *path, const char *label, struct reader *reader,
+                              struct session_summary *session);
+
 int catalog_report_unknown(const char *folder, const char *name);
 
 /* Leaves the reason for a failure in the reader. */

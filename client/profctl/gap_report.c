@@ -52,6 +52,9 @@ static const char *explain(const char *reason)
         {"expired", "they are older than what the session keeps"},
         {"outline_only", "the detail has expired, and only an outline is left: steps, errors, "
                          "statistics, coarse counters and spans over 100 ms"},
+        {"not_recorded", "a host's session began later or stopped sooner than others; `profctl "
+                         "start --at TIME --for DURATION` gives all the same stretch"},
+        {"unreadable", "a session, or part of one, could not be read and was skipped"},
         {"expired_while_read", "they expired while they were being read; start the window later"},
     };
     for (size_t index = 0; index < COUNT_OF(explanations); index++) {
@@ -129,4 +132,12 @@ void gaps_report_for(struct reader *reader)
     AUTO_FREE struct gap *gaps = gaps_find(reader, &count);
     gaps_report(gaps, count);
     gaps_report_collectors(reader);
+}
+
+void gaps_report_unread(struct reader *reader)
+{
+    AUTO_FREE struct gap *gaps = NULL;
+    size_t count = 0;
+    gaps_add_unread(reader, &gaps, &count);
+    gaps_report(gaps, count);
 }

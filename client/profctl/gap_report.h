@@ -12,3 +12,6 @@ void gaps_report_for(struct reader *reader);
 /* What a collector could not record at all, from the processes' properties. */
 void gaps_find_in_collectors(struct reader *reader, struct string_table *sentences);
 void gaps_report_collectors(struct reader *reader);
+
+/* Once all is read: what expired meanwhile, or was passed over as damaged. */
+void gaps_report_unread(struct reader *reader);

@@ -14,6 +14,8 @@ static const struct {
     bool may_repeat;
 } options[OPTION_COUNT] = {
     [OPTION_SESSION] = {"session", "SESSION", "the session", 's', false},
+    [OPTION_SESSIONS] = {"session", "SESSION", "a session or a folder of them; may be repeated",
+                         's', true},
     [OPTION_OUTPUT] = {"output", "FILE", "where to write; - is standard output", 'o', false},
     [OPTION_TRACE_FORMAT] = {"format", "FORMAT",
                              "chrome, perfetto or sqlite (default: by FILE's ending)", 0, false},
@@ -37,6 +39,8 @@ static const struct {
     [OPTION_TORCH] = {"torch", "WHAT",
                       "of PyTorch: on (the default), off, shapes or memory; or a list", 0, false},
     [OPTION_AT] = {"at", "TIME", "the moment to show (default: now)", 0, false},
+    [OPTION_START_AT] = {"at", "TIME", "wait until then: 14:03:20, RFC 3339, @SECONDS or +10s", 0,
+                         false},
     [OPTION_SORT] = {"sort", "COLUMN", "the column to order by (default: total)", 0, false},
     [OPTION_LIMIT] = {"limit", "N", "show only the first N rows", 0, false},
     [OPTION_UI] = {"ui", "URL", "the Perfetto UI (default: PROFD_UI, else ui.perfetto.dev)", 0,
@@ -54,11 +58,18 @@ static const struct {
     [OPTION_JOB] = {"job", "ID", "only this job's processes", 0, false},
     [OPTION_RANK] = {"rank", "N[,N]", "only these ranks", 0, true},
     [OPTION_PID] = {"pid", "N[,N]", "only these processes", 0, true},
+    [OPTION_HOST] = {"host", "NAME[,NAME]", "only these hosts", 0, true},
     [OPTION_PROCESS_TREE] = {"pid", "N", "only this process and its descendants", 0, false},
     [OPTION_CATEGORY] = {"category", "NAME", "only events of this category; may be repeated", 0,
                          true},
     [OPTION_MIN_DUR] = {"min-dur", "DURATION", "only spans at least this long, such as 10us", 0,
                         false},
+    [OPTION_ALIGN] = {"align", "", "correct the hosts' clocks by their collectives, or else steps",
+                      0, false},
+    [OPTION_OFFSET] = {"offset", "HOST=AMOUNT",
+                       "add this to a host's or session's times: node7=-1.5ms", 0, true},
+    [OPTION_SKIP_UNREADABLE] = {"skip-unreadable", "",
+                                "go on without the sessions that cannot be read", 0, false},
     [OPTION_DIR] = {"dir", "DIR", "look for sessions here (default: the daemon's folder)", 0,
                     false},
     [OPTION_SOCKET] = {"socket", "PATH", "the daemon's socket (default: PROFD_SOCKET)", 0, false},
@@ -98,6 +109,8 @@ void command_print_help(const struct command *command)
     printf("  %-23s%s\n", "-h, --help", "print this");
     if (takes(command, OPTION_FROM))
         printf("\n%s", time_help);
+    if (takes(command, OPTION_SESSIONS))
+        puts("Several sessions, or a folder with some at any depth, are read as one.");
     printf("\nExamples:\n%s", command->examples);
 }
 
@@ -164,6 +177,7 @@ static bool looks_like_option(const char *word)
 
 int arguments_parse(struct arguments *arguments, const struct command *command, char **words)
 {
+    arguments->command = command;
     bool has_more_options = true;
     for (; *words && !arguments->wants_help; words++) {
         int status = 0;
@@ -205,6 +219,18 @@ int arguments_session(const struct arguments *arguments, const char **session)
     if (arguments->operands.count > 0)
         *session = arguments->operands.items[0];
     return 0;
+}
+
+int arguments_sessions(const struct arguments *arguments, size_t first_operand,
+                       size_t operand_count, struct words *sessions)
+{
+    const struct words *named = &arguments->values[OPTION_SESSIONS];
+    int status = 0;
+    for (size_t index = 0; index < named->count && status == 0; index++)
+        status = add_word(sessions, named->items[index]);
+    for (size_t index = 0; index < operand_count && status == 0; index++)
+        status = add_word(sessions, arguments->operands.items[first_operand + index]);
+    return status;
 }
 
 int option_duration(const struct arguments *arguments, enum option option, int64_t *value)

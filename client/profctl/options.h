@@ -7,6 +7,7 @@
 
 enum option {
     OPTION_SESSION,
+    OPTION_SESSIONS,
     OPTION_OUTPUT,
     OPTION_TRACE_FORMAT,
     OPTION_TABLE_FORMAT,
@@ -22,6 +23,7 @@ enum option {
     OPTION_NO_GPU,
     OPTION_TORCH,
     OPTION_AT,
+    OPTION_START_AT,
     OPTION_SORT,
     OPTION_LIMIT,
     OPTION_UI,
@@ -36,9 +38,13 @@ enum option {
     OPTION_JOB,
     OPTION_RANK,
     OPTION_PID,
+    OPTION_HOST,
     OPTION_PROCESS_TREE,
     OPTION_CATEGORY,
     OPTION_MIN_DUR,
+    OPTION_ALIGN,
+    OPTION_OFFSET,
+    OPTION_SKIP_UNREADABLE,
     OPTION_DIR,
     OPTION_SOCKET,
     OPTION_COUNT,
@@ -47,9 +53,10 @@ enum option {
 #define TAKES(option) ((uint64_t)1 << OPTION_##option)
 #define TAKES_WINDOW                                                                               \
     (TAKES(FROM) | TAKES(TO) | TAKES(LAST) | TAKES(AROUND) | TAKES(WIDTH) | TAKES(STEPS))
-#define TAKES_PROCESSES (TAKES(JOB) | TAKES(RANK) | TAKES(PID))
+#define TAKES_PROCESSES (TAKES(JOB) | TAKES(RANK) | TAKES(PID) | TAKES(HOST))
 #define TAKES_FILTERS (TAKES_PROCESSES | TAKES(CATEGORY) | TAKES(MIN_DUR))
-#define TAKES_READING (TAKES(SESSION) | TAKES(DIR) | TAKES_WINDOW | TAKES_FILTERS)
+#define TAKES_MANY (TAKES(SESSIONS) | TAKES(ALIGN) | TAKES(OFFSET) | TAKES(SKIP_UNREADABLE))
+#define TAKES_READING (TAKES_MANY | TAKES(DIR) | TAKES_WINDOW | TAKES_FILTERS)
 
 struct words {
     char **items; /* followed by NULL */
@@ -58,6 +65,7 @@ struct words {
 };
 
 struct arguments {
+    const struct command *command;
     struct words values[OPTION_COUNT];
     struct words operands;
     bool wants_help;
@@ -91,6 +99,10 @@ int option_choice(const struct arguments *arguments, enum option option, const c
 
 /* The session named by -s or by the first operand; NULL if neither. */
 int arguments_session(const struct arguments *arguments, const char **session);
+
+/* Those named by -s, and then these operands. The caller frees the list, but not its words. */
+int arguments_sessions(const struct arguments *arguments, size_t first_operand,
+                       size_t operand_count, struct words *sessions);
 
 void arguments_free(struct arguments *arguments);
 void command_print_help(const struct command *command);

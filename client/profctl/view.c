@@ -3,20 +3,16 @@
 #include "client/profctl/messages.h"
 #include "client/profctl/nameless_database.h"
 #include "client/profctl/private_copy.h"
-#include "client/profctl/window.h"
 #include "common/clock.h"
+#include "schema/reader/plain_views.h"
+#include "schema/reader/tables.h"
 #include "schema/session_file.h"
-
-#include <inttypes.h>
-
-enum {
-    PROCESSES_TO_LIST = 12
-};
 
 void view_close(struct view *view)
 {
     if (view->is_open)
         catalog_close(&view->reader);
+    gathering_free(&view->gathering);
     if (view->private_copy)
         fclose(view->private_copy);
     daemon_link_close(&view->link);
@@ -28,62 +24,32 @@ int view_check(struct view *view)
 {
     if (!view->reader.sql.error)
         return 0;
-    return SAY_FAILURE("cannot read %s: %s", buffer_string(&view->path),
+    return SAY_FAILURE("cannot read %s: %s",
+                       view->reader.members ? "the sessions" : buffer_string(&view->path),
                        view->reader.sql.failure.message);
 }
 
-/* ---- Choosing processes ---- */
-
-/* Appends the option's numbers as a JSON array, or nothing if it is not given. */
-static int append_numbers(struct buffer *json, const struct arguments *arguments,
-                          enum option option)
+void view_enable_sql(struct view *view)
 {
-    const struct words *values = &arguments->values[option];
-    for (size_t index = 0; index < values->count; index++) {
-        AUTO_FREE char *copy = strdup(values->items[index]);
-        for (char *rest = copy, *word = NULL; (word = strsep(&rest, ","));) {
-            int64_t number = 0;
-            if (parse_integer(word, &number) < 0)
-                return SAY_USAGE("--%s '%s' is not a number, nor a list such as 0,3",
-                                 option_name(option), values->items[index]);
-            buffer_printf(json, "%c%" PRId64, json->size ? ',' : '[', number);
-        }
-    }
-    buffer_append_string(json, json->size ? "]" : "");
-    return 0;
+    if (view->is_plain_export)
+        return;
+    if (tables_register(&view->reader, NULL) != SQLITE_OK)
+        sql_note_error(&view->reader.sql);
+    plain_views_create(&view->reader, view->is_narrowed);
 }
 
-static int report_no_process(struct view *view)
-{
-    say("no process in session %s matches; it has:", view->session.name);
-    struct sql *sql = &view->reader.sql;
-    SQL_ROWS rows =
-        SQL_QUERY(sql, "SELECT name || ': --pid ' || pid || coalesce(' --job ' || job, '')"
-                       " || coalesce(' --rank ' || rank, '') FROM main.processes");
-    size_t count = 0;
-    while (count++ < PROCESSES_TO_LIST && sql_next(sql, rows))
-        say_more("%s", sql_column_text(rows, 0).data);
-    if (count > PROCESSES_TO_LIST || count == 1)
-        say_more("%s", count == 1 ? "no processes" : "and perhaps more: see the `processes` table");
-    return EXIT_FAILURE;
-}
+/* ---- Narrowing ---- */
 
-static int select_processes(struct view *view, const char *job, struct text ranks, struct text pids)
+static int select_processes(struct view *view, const struct process_filter *filter)
 {
-    if (!job && ranks.size == 0 && pids.size == 0)
+    if (!process_filter_is_given(filter))
         return 0;
-    struct sql *sql = &view->reader.sql;
-    SQL_ROWS rows = SQL_QUERY(sql,
-                              "SELECT process_id FROM main.processes WHERE (?1 IS NULL OR job = ?1)"
-                              " AND (?2 = '' OR rank IN (SELECT value FROM json_each(?2)))"
-                              " AND (?3 = '' OR pid IN (SELECT value FROM json_each(?3)))",
-                              sql_string(job), sql_text(ranks), sql_text(pids));
-    while (sql_next(sql, rows))
-        sql_check_memory(sql,
-                         hash_map_put(&view->processes, MAP_KEY(sqlite3_column_int64(rows, 0), 0)));
+    process_filter_select(filter, &view->reader, &view->processes);
     view->reader.selection.processes = &view->processes;
     view->is_narrowed = true;
-    return view->processes.count > 0 || sql->error ? 0 : report_no_process(view);
+    if (view->processes.count > 0 || view->reader.sql.error)
+        return 0;
+    return process_filter_report_no_match(&view->reader, view->session.name);
 }
 
 static void check_categories(struct view *view)
@@ -106,31 +72,6 @@ static void check_categories(struct view *view)
 
 /* ---- Opening ---- */
 
-/* A live session ends, for this view, at the moment up to which everything has been stored. */
-static void bring_up_to_date(struct view *view, const struct arguments *arguments)
-{
-    const Profd__SessionStatus *recording =
-        catalog_recording_of(&view->link, arguments, buffer_string(&view->path));
-    Profd__Request request = PROFD__REQUEST__INIT;
-    request.command = PROFD__COMMAND__FLUSH;
-    request.session = recording ? recording->name : "";
-    const Profd__Reply *reply = recording ? daemon_link_exchange(&view->link, &request) : NULL;
-    reader_summarise(&view->reader, &view->session);
-    bool has_stopped = strcmp(view->session.state, "stopped") == 0;
-    if (recording && (!has_stopped || (reply && reply->n_silent > 0)))
-        daemon_link_report(&view->link, reply);
-    if (has_stopped)
-        return;
-    if (reply && reply->outcome == PROFD__OUTCOME__DONE)
-        view->session.last_ts = MAX(reply->complete_until, view->session.first_ts);
-    else if (recording)
-        say("reading what is stored of session %s", view->session.name);
-    else
-        say("session %s was not stopped, and no daemon can bring it up to date; reading what is "
-            "stored",
-            view->session.name);
-}
-
 /* The daemon cuts the window out. Steps are looked up again here, where a doubt can be explained.
  */
 static int open_private_copy(struct view *view, const char *name, struct window_options *window)
@@ -151,11 +92,8 @@ static int open_private_copy(struct view *view, const char *name, struct window_
     return view_check(view);
 }
 
-static int open_file(struct view *view, const struct arguments *arguments, const char *wanted)
+static int open_file(struct view *view, const struct arguments *arguments)
 {
-    int status = catalog_find_file(&view->link, arguments, wanted, &view->path);
-    if (status != 0)
-        return status;
     view->is_open = true;
     if (!catalog_open(&view->reader, buffer_string(&view->path), &view->session))
         return view_check(view);
@@ -164,7 +102,8 @@ static int open_file(struct view *view, const struct arguments *arguments, const
         PLAIN_EXPORT_APPLICATION_ID;
     if (!view->is_plain_export && strcmp(view->session.state, "stopped") != 0) {
         lease_take_for_reading(&view->reader.lease, buffer_string(&view->path));
-        bring_up_to_date(view, arguments);
+        catalog_bring_up_to_date(&view->link, arguments, buffer_string(&view->path), NULL,
+                                 &view->reader, &view->session);
     }
     return view_check(view);
 }
@@ -178,48 +117,106 @@ int view_require_session(struct view *view)
                        buffer_string(&view->path), view->session.name);
 }
 
-int view_open(struct view *view, const struct arguments *arguments, const char *wanted)
+/* What the command line asks of the sessions. */
+struct narrowing {
+    struct window_options window;
+    struct process_filter filter;
+    int64_t least_dur;
+};
+
+static void narrowing_free(struct narrowing *narrowing)
+{
+    process_filter_free(&narrowing->filter);
+}
+
+static int open_listed(struct view *view, const struct arguments *arguments,
+                       const struct words *wanted, const struct narrowing *narrowing)
+{
+    struct gathering *gathering = &view->gathering;
+    int status = gathering_list(gathering, &view->link, arguments, wanted);
+    if (status != 0)
+        return status;
+    if (gathering->members.count == 1 && !option_value(arguments, OPTION_OFFSET)) {
+        if (option_value(arguments, OPTION_ALIGN))
+            say("there is nothing to align, as there is one session");
+        AUTO_BUFFER path = {0};
+        buffer_append_string(&path, gathering->members.items[0].path);
+        gathering_free(gathering);
+        status = catalog_find_file(&view->link, arguments, buffer_string(&path), &view->path);
+        return status != 0 ? status : open_file(view, arguments);
+    }
+    view->is_open = true;
+    reader_init(&view->reader, NULL);
+    status = gathering_open(gathering, &view->link, arguments, &narrowing->window,
+                            &narrowing->filter, view->is_for_trace, &view->reader);
+    if (status == 0)
+        reader_summarise(&view->reader, &view->session);
+    return status != 0 ? status : view_check(view);
+}
+
+static int open_wanted(struct view *view, const struct arguments *arguments,
+                       const struct words *wanted, struct narrowing *narrowing)
+{
+    const char *only = wanted->count == 1 ? wanted->items[0] : NULL;
+    if (wanted->count <= 1 && catalog_is_for_guest(&view->link, arguments, &only))
+        return open_private_copy(view, only, &narrowing->window);
+    if (wanted->count > 0 && (arguments->command->options & TAKES(SESSIONS)))
+        return open_listed(view, arguments, wanted, narrowing);
+    if (option_value(arguments, OPTION_OFFSET) || option_value(arguments, OPTION_ALIGN))
+        return SAY_USAGE(
+            "--align and --offset are for several sessions; name them, or their folder");
+    int status = catalog_find_file(&view->link, arguments, only, &view->path);
+    return status != 0 ? status : open_file(view, arguments);
+}
+
+int view_open_many(struct view *view, const struct arguments *arguments, const struct words *wanted)
 {
     view->processes = HASH_MAP_OF(bool);
-    struct window_options window;
-    int64_t least_dur = 0;
-    AUTO_BUFFER ranks = {0};
-    AUTO_BUFFER pids = {0};
-    if (window_parse(arguments, &window) ||
-        option_duration(arguments, OPTION_MIN_DUR, &least_dur) ||
-        append_numbers(&ranks, arguments, OPTION_RANK) ||
-        append_numbers(&pids, arguments, OPTION_PID))
+    CLEANUP(narrowing_free) struct narrowing narrowing = {0};
+    if (window_parse(arguments, &narrowing.window) ||
+        option_duration(arguments, OPTION_MIN_DUR, &narrowing.least_dur) ||
+        process_filter_parse(arguments, &narrowing.filter))
         return EXIT_USAGE;
     if (view->wants_a_moment)
-        window.width = 1;
-    int status = catalog_is_for_guest(&view->link, arguments, &wanted)
-                     ? open_private_copy(view, wanted, &window)
-                     : open_file(view, arguments, wanted);
+        narrowing.window.width = 1;
+    int status = open_wanted(view, arguments, wanted, &narrowing);
     if (status != 0)
         return status;
 
     struct selection *selection = &view->reader.selection;
-    selection->least_dur = least_dur;
+    selection->least_dur = narrowing.least_dur;
     selection->categories = arguments->values[OPTION_CATEGORY].items;
     selection->category_count = arguments->values[OPTION_CATEGORY].count;
-    view->is_narrowed = window.is_given || least_dur > 0 || selection->category_count > 0;
+    view->is_narrowed =
+        narrowing.window.is_given || selection->least_dur > 0 || selection->category_count > 0;
     view->reader.known_until = view->session.last_ts;
-    status = select_processes(view, option_value(arguments, OPTION_JOB), buffer_text(&ranks),
-                              buffer_text(&pids));
+    status = select_processes(view, &narrowing.filter);
     if (status == 0 && view->is_narrowed)
         status = view_require_session(view);
     if (status == 0)
-        status = window_resolve(&window, &view->session, &view->reader);
+        status = window_resolve(&narrowing.window, &view->session, &view->reader);
     if (status == 0)
         check_categories(view);
     return status != 0 ? status : view_check(view);
 }
 
+int view_open(struct view *view, const struct arguments *arguments, const char *wanted)
+{
+    return view_open_many(view, arguments, &(struct words){(char **)&wanted, wanted != NULL});
+}
+
 int view_open_named(struct view *view, const struct arguments *arguments)
 {
-    const char *wanted = NULL;
-    int status = arguments_session(arguments, &wanted);
-    if (status == 0)
-        status = view_open(view, arguments, wanted);
+    struct words wanted = {0};
+    const char *only = NULL;
+    int status = 0;
+    if (arguments->command->options & TAKES(SESSIONS)) {
+        status = arguments_sessions(arguments, 0, arguments->operands.count, &wanted);
+        status = status != 0 ? status : view_open_many(view, arguments, &wanted);
+    } else {
+        status = arguments_session(arguments, &only);
+        status = status != 0 ? status : view_open(view, arguments, only);
+    }
+    free(wanted.items);
     return status != 0 ? status : view_require_session(view);
 }

@@ -1,8 +1,8 @@
-/* What every reading command starts from: a session, brought up to date, with a window and filters.
- * Each int is an exit status. */
+/* What every reading command starts from: a session or many, brought up to date, with a window and
+ * filters. Each int is an exit status. */
 #pragma once
 
-#include "client/profctl/catalog.h"
+#include "client/profctl/gather/gathering.h"
 
 /* Zeroed memory may be closed. */
 struct view {
@@ -10,9 +10,11 @@ struct view {
     struct buffer path;
     struct reader reader;
     struct session_summary session;
+    struct gathering gathering; /* empty for one session */
     struct hash_map processes;
     FILE *private_copy;  /* a guest's own events, from the service */
     bool wants_a_moment; /* rather than a stretch of time; set it before opening */
+    bool is_for_trace;   /* and so needs no modules or statistics; set it before opening */
     bool is_open;
     bool is_narrowed;
     bool is_plain_export;
@@ -23,12 +25,16 @@ struct view {
 /* `wanted` is a name, a path or NULL. */
 int view_open(struct view *view, const struct arguments *arguments, const char *wanted);
 
-/* The same, with the session that the command line names, and only for a real session. */
+/* The same for any number of names, files and folders. */
+int view_open_many(struct view *view, const struct arguments *arguments,
+                   const struct words *wanted);
+
+/* The same, with what the command line names, and only for real sessions. */
 int view_open_named(struct view *view, const struct arguments *arguments);
 
 int view_require_session(struct view *view);
 
-/* view_sql.c. Gives the connection the event tables. If the view is narrowed, so are they and the
+/* Gives the connection the event tables. If the view is narrowed, so are they and the
  * rest. */
 void view_enable_sql(struct view *view);
 

@@ -78,8 +78,9 @@ int window_parse(const struct arguments *arguments, struct window_options *windo
 
 static void say_extent(const struct session_summary *session, struct reader *reader)
 {
-    say_more("session %s runs for %s, from %s to %s", session->name,
-             format_duration(session->last_ts - session->first_ts).text,
+    say_more(reader->members ? "the %s run for %s, from %s to %s"
+                             : "session %s runs for %s, from %s to %s",
+             session->name, format_duration(session->last_ts - session->first_ts).text,
              format_time(reader_wall_time_at(reader, session->first_ts)).text,
              format_time(reader_wall_time_at(reader, session->last_ts)).text);
 }
@@ -120,8 +121,8 @@ void window_describe(const struct window_options *window, struct window_request 
     save->last_step->value = window->last_step;
 }
 
-int window_resolve(const struct window_options *window, const struct session_summary *session,
-                   struct reader *reader)
+struct time_range window_times(const struct window_options *window,
+                               const struct session_summary *session, struct reader *reader)
 {
     int64_t from = reader_resolve_time(reader, session, window->from);
     int64_t to = reader_resolve_time(reader, session, window->to);
@@ -132,6 +133,15 @@ int window_resolve(const struct window_options *window, const struct session_sum
                               -(window->width / 2));
         to = saturating_add(from, window->width);
     }
+    return (struct time_range){from, to};
+}
+
+int window_resolve(const struct window_options *window, const struct session_summary *session,
+                   struct reader *reader)
+{
+    struct time_range times = window_times(window, session, reader);
+    int64_t from = times.from;
+    int64_t to = times.to;
     if (from > to && !is_left_out(window->from, TIME_AFTER_START) &&
         !is_left_out(window->to, TIME_BEFORE_END)) {
         say("the window ends %s before it starts; --from must be the earlier time",

@@ -20,6 +20,18 @@ struct window_options {
 
 int window_parse(const struct arguments *arguments, struct window_options *window);
 
+struct time_range {
+    int64_t from;
+    int64_t to;
+};
+
+#define ALL_TIME ((struct time_range){INT64_MIN, INT64_MAX})
+#define NO_TIME ((struct time_range){INT64_MAX, INT64_MIN})
+
+/* As they were typed: not yet cut to the session, nor to any steps. */
+struct time_range window_times(const struct window_options *window,
+                               const struct session_summary *session, struct reader *reader);
+
 /* Sets the reader's `from` and `to`, cut to the session, whose processes must be selected first. */
 int window_resolve(const struct window_options *window, const struct session_summary *session,
                    struct reader *reader);

@@ -1,6 +1,7 @@
 #include "schema/reader/plan.h"
 
 #include "common/varint.h"
+#include "schema/reader/members.h"
 
 #include <errno.h>
 
@@ -193,8 +194,20 @@ static void extend_open_events(struct loaded_chunk *chunk)
     }
 }
 
-static struct loaded_chunk *decode(struct reader *reader, enum event_kind kind,
-                                   const struct chunk_ref *ref, struct text data, bool should_keep)
+static bool decode_own(struct reader *reader, const struct chunk_ref *ref, struct text data,
+                       struct event_list *list)
+{
+    int result = chunk_decode(&reader->codec, ref->kind, data, list);
+    if (result < 0 && sql_check_memory(&reader->sql, result != -ENOMEM))
+        sql_fail(&reader->sql, result,
+                 "the file is damaged (some events fail their checksum); use another copy, or a "
+                 "window that leaves out @%lld.%09lld",
+                 (long long)(ref->first_ts / 1000000000), (long long)(ref->first_ts % 1000000000));
+    return result == 0;
+}
+
+static struct loaded_chunk *decode(struct reader *reader, const struct chunk_ref *ref,
+                                   struct text data, bool should_keep)
 {
     struct loaded_chunk *chunk = vacant_chunk(reader);
     if (!chunk)
@@ -203,36 +216,38 @@ static struct loaded_chunk *decode(struct reader *reader, enum event_kind kind,
     if (chunk->list.capacity > 256 && (size_t)ref->events < chunk->list.capacity / 16)
         event_list_free(&chunk->list);
     *chunk = (struct loaded_chunk){.list = chunk->list};
-    int result = chunk_decode(&reader->codec, kind, data, &chunk->list);
-    if (result < 0) {
-        sql_check_memory(&reader->sql, result != -ENOMEM);
-        sql_fail(&reader->sql, result,
-                 "the file is damaged (some events fail their checksum); use another copy, or a "
-                 "window that leaves out @%lld.%09lld",
-                 (long long)(ref->first_ts / 1000000000), (long long)(ref->first_ts % 1000000000));
+    if (!(reader->members ? members_decode : decode_own)(reader, ref, data, &chunk->list))
         return NULL;
-    }
     chunk->ref = *ref;
-    chunk->kind = kind;
+    chunk->kind = ref->kind;
     if (ref->id < 0)
         extend_open_events(chunk);
     return use(reader, chunk, should_keep);
 }
 
-static struct loaded_chunk *load_stored(struct reader *reader, enum event_kind kind,
-                                        const struct chunk_ref *ref, bool should_keep)
+sqlite3_stmt *chunk_find_stored(struct reader *reader, const struct chunk_ref *ref)
+{
+    sqlite3_stmt *row = SQL_QUERY(&reader->sql, "SELECT data FROM main.chunks WHERE chunk_id = ?",
+                                  sql_int(ref->id));
+    if (sql_next(&reader->sql, row))
+        return row;
+    sqlite3_reset(row);
+    if (ref->last_ts >= reader_reach_now(reader).detail_ts)
+        sql_fail(&reader->sql, -ESTALE, "events were moved while they were being read; try again");
+    return NULL;
+}
+
+static struct loaded_chunk *load_stored(struct reader *reader, const struct chunk_ref *ref,
+                                        bool should_keep)
 {
     for (size_t index = 0; index < reader->loaded_count; index++) {
         if (reader->loaded[index]->ref.id == ref->id)
             return use(reader, reader->loaded[index], should_keep);
     }
-    SQL_ROWS row = SQL_QUERY(&reader->sql, "SELECT data FROM main.chunks WHERE chunk_id = ?",
-                             sql_int(ref->id));
-    if (sql_next(&reader->sql, row))
-        return decode(reader, kind, ref, sql_column_blob(row, 0), should_keep);
-    if (ref->last_ts >= reader_reach_now(reader).detail_ts)
-        sql_fail(&reader->sql, -ESTALE, "events were moved while they were being read; try again");
-    else if (reader->expired_while_read >= 0)
+    SQL_ROWS row = chunk_find_stored(reader, ref);
+    if (row)
+        return decode(reader, ref, sql_column_blob(row, 0), should_keep);
+    if (reader->expired_while_read >= 0)
         reader->expired_while_read += ref->events;
     return NULL;
 }
@@ -242,10 +257,10 @@ struct loaded_chunk *plan_load(struct reader *reader, const struct plan *plan, s
 {
     const struct chunk_ref *ref = &plan->chunks[index];
     if (ref->id > 0)
-        return load_stored(reader, ref->kind, ref, should_keep);
+        return load_stored(reader, ref, should_keep);
     struct byte_reader data = byte_reader_of(buffer_text(&plan->open_data));
     data.at += -1 - ref->id;
-    return decode(reader, plan->kind, ref, sized_bytes_read(&data), false);
+    return decode(reader, ref, sized_bytes_read(&data), false);
 }
 
 void reader_forget_chunks(struct reader *reader)
@@ -297,9 +312,8 @@ static struct loaded_chunk *search_rows(struct reader *reader, sqlite3_stmt *row
     while (sql_next(&reader->sql, rows)) {
         struct chunk_ref ref = ref_of(rows, EVENT_SPAN);
         struct loaded_chunk *chunk =
-            ref.id > 0
-                ? load_stored(reader, EVENT_SPAN, &ref, false)
-                : decode(reader, EVENT_SPAN, &ref, sql_column_blob(rows, COLUMN_AFTER_REF), false);
+            ref.id > 0 ? load_stored(reader, &ref, false)
+                       : decode(reader, &ref, sql_column_blob(rows, COLUMN_AFTER_REF), false);
         if (chunk && holds_span(chunk, span_id, index)) {
             chunk->data_version = data_version;
             chunk->last_use = ++reader->use_count;

@@ -63,6 +63,10 @@ struct loaded_chunk {
 struct loaded_chunk *plan_load(struct reader *reader, const struct plan *plan, size_t index,
                                bool should_keep);
 
+/* A row with the data of the reader's own chunk, for the caller to reset. NULL after a failure, or
+ * if it has expired. */
+sqlite3_stmt *chunk_find_stored(struct reader *reader, const struct chunk_ref *ref);
+
 /* The chunk that holds the span, and its index there; NULL if there is none. */
 struct loaded_chunk *reader_load_span(struct reader *reader, int64_t span_id, size_t *index);
 

@@ -3,7 +3,7 @@
 #include "common/json.h"
 #include "schema/chunk_rows.h"
 #include "schema/reader/birth_stacks.h"
-#include "schema/reader/plan.h"
+#include "schema/reader/members.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -32,15 +32,20 @@ static void forget_names(struct reader *reader)
     reader->name_bytes = 0;
 }
 
+void reader_shed_memory(struct reader *reader)
+{
+    forget_names(reader);
+    hash_map_free(&reader->labels);
+    reader_forget_chunks(reader);
+    chunk_codec_free(&reader->codec);
+}
+
 void reader_release(struct reader *reader)
 {
     sql_forget_statements(&reader->sql);
-    forget_names(reader);
-    hash_map_free(&reader->labels);
+    reader_shed_memory(reader);
     birth_stacks_forget(reader);
     symbols_close(&reader->symbols);
-    reader_forget_chunks(reader);
-    chunk_codec_free(&reader->codec);
     lease_release(&reader->lease);
 }
 
@@ -112,14 +117,48 @@ int64_t reader_resolve_time(struct reader *reader, const struct session_summary 
                                         : time.nanoseconds;
 }
 
-struct minutes reader_outline_minutes(const struct reader *reader)
+static struct minutes outline_minutes(const struct selection *selection, struct reach reach,
+                                      int64_t shift)
 {
-    const struct selection *selection = &reader->selection;
-    int64_t from = MAX(selection->from, 0);
-    int64_t to = MIN(selection->to, reader->reach.detail_ts);
+    int64_t from = MAX(saturating_add(selection->from, -shift), 0);
+    int64_t to = MIN(saturating_add(selection->to, -shift), reach.detail_ts);
     if (from >= to || selection->least_dur > 0)
         return (struct minutes){0};
-    return (struct minutes){stats_bucket_of(from), stats_bucket_of(to - 1) + STATS_BUCKET};
+    return (struct minutes){stats_bucket_of(from) + shift,
+                            stats_bucket_of(to - 1) + STATS_BUCKET + shift};
+}
+
+struct minutes reader_outline_minutes(const struct reader *reader, int64_t process_id)
+{
+    const struct members *members = reader->members;
+    if (!members)
+        return outline_minutes(&reader->selection, reader->reach, 0);
+    const struct member *member = process_id ? members_find(members, process_id) : members->items;
+    const struct member *end = process_id ? member + 1 : member + members->count;
+    struct minutes all = {0};
+    for (; member < end; member++) {
+        struct minutes own = outline_minutes(&reader->selection, member->reach, member->shift);
+        if (own.from < own.to)
+            all = all.from < all.to ? (struct minutes){MIN(all.from, own.from), MAX(all.to, own.to)}
+                                    : own;
+    }
+    return all;
+}
+
+int64_t reader_detail_ts(const struct reader *reader, int64_t process_id)
+{
+    const struct member *member =
+        reader->members ? members_find(reader->members, process_id) : NULL;
+    return member && member->reach.detail_ts ? member->reach.detail_ts + member->shift
+                                             : reader->reach.detail_ts;
+}
+
+void selection_add_process(struct reader *reader, struct hash_map *processes, int64_t process_id)
+{
+    const struct members *members = reader->members;
+    int64_t host_id = members ? members_host_of(members, members_find(members, process_id)) : 0;
+    sql_check_memory(&reader->sql, hash_map_put(processes, MAP_KEY(process_id, 0)) &&
+                                       (!members || hash_map_put(processes, MAP_KEY(host_id, 1))));
 }
 
 static bool has_category(const struct selection *selection, struct text category)

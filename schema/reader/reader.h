@@ -16,7 +16,7 @@
 struct selection {
     int64_t from;
     int64_t to;
-    const struct hash_map *processes; /* keyed by id; NULL for all */
+    const struct hash_map *processes; /* see selection_add_process; NULL for all */
     char *const *categories;          /* none for all */
     size_t category_count;
     int64_t least_dur;
@@ -31,6 +31,7 @@ struct reach {
 
 struct reader {
     struct sql sql;
+    struct members *members; /* NULL unless the file is an index of many sessions */
     struct lease lease;
     struct reach reach;         /* as of the last reader_pin */
     int64_t expired_while_read; /* events that were planned and then gone; -1 if unknown */
@@ -51,6 +52,9 @@ struct reader {
 
 /* Reads through `db`, which may be NULL if the caller goes on to open `reader->sql` itself. */
 void reader_init(struct reader *reader, sqlite3 *db);
+
+/* Empties the caches. No chunk may be in use. */
+void reader_shed_memory(struct reader *reader);
 
 /* Leaves the connection open. */
 void reader_release(struct reader *reader);
@@ -84,7 +88,16 @@ struct minutes {
     int64_t to;
 };
 
-struct minutes reader_outline_minutes(const struct reader *reader);
+/* Of many sessions, each has its own; process 0 gives bounds for them all. */
+struct minutes reader_outline_minutes(const struct reader *reader, int64_t process_id);
+
+static inline bool minutes_hold(struct minutes minutes, int64_t ts)
+{
+    return ts >= minutes.from && ts < minutes.to;
+}
+
+/* From when the process's detail is whole. */
+int64_t reader_detail_ts(const struct reader *reader, int64_t process_id);
 
 struct name {
     struct text category;
@@ -131,6 +144,16 @@ static inline bool selection_has_process(const struct selection *selection, int6
 {
     return !selection->processes || hash_map_get(selection->processes, MAP_KEY(process_id, 0));
 }
+
+/* Whether a loss matters to the selection. That of a process's host does. */
+static inline bool selection_concerns(const struct selection *selection, int64_t process_id)
+{
+    return process_id == 0 || selection_has_process(selection, process_id) ||
+           hash_map_get(selection->processes, MAP_KEY(process_id, 1));
+}
+
+/* Adds to a map of booleans, for a selection's `processes`. */
+void selection_add_process(struct reader *reader, struct hash_map *processes, int64_t process_id);
 
 /* Whether the event passes the selection's category and least duration. */
 static inline bool reader_passes_filters(struct reader *reader, enum event_kind kind,

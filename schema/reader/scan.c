@@ -1,5 +1,7 @@
 #include "schema/reader/scan.h"
 
+#include "schema/reader/members.h"
+
 #include <math.h>
 #include <stdio.h>
 
@@ -240,7 +242,7 @@ struct gap *gaps_find(struct reader *reader, size_t *count)
                           "",
                           sqlite3_column_int(rows, 6),
                           sqlite3_column_int(rows, 5)};
-        if (gap.process_id != 0 && !selection_has_process(selection, gap.process_id))
+        if (!selection_concerns(selection, gap.process_id))
             continue;
         gap.to = MAX(gap.to, gap.from);
         snprintf(gap.reason, sizeof gap.reason, "%s", sql_column_text(rows, 4).data);
@@ -252,25 +254,35 @@ struct gap *gaps_find(struct reader *reader, size_t *count)
     return gaps;
 }
 
-void gaps_add_expired(struct reader *reader, struct gap **gaps, size_t *count)
+static void put_in_front(struct reader *reader, struct gap **gaps, size_t *count, struct gap gap)
 {
     const struct selection *selection = &reader->selection;
-    struct reach now = reader_reach_now(reader);
-    /* Steps and errors are read as they are needed, and go with the outline. */
-    bool has_lost_rows = now.outline_ts > MAX(reader->reach.outline_ts, selection->from);
-    if (reader->expired_while_read == 0 && !has_lost_rows)
-        return;
     struct gap *more = realloc(*gaps, (*count + 1) * sizeof **gaps);
     if (!more) {
         sql_check_memory(&reader->sql, false);
         return;
     }
     memmove(more + 1, more, (*count)++ * sizeof *more);
-    *more = (struct gap){selection->from,
-                         CLAMP(now.detail_ts, selection->from, selection->to),
-                         0,
-                         has_lost_rows ? -1 : reader->expired_while_read,
-                         "expired_while_read",
-                         false};
+    gap.from = CLAMP(gap.from, selection->from, selection->to);
+    gap.to = CLAMP(gap.to, gap.from, selection->to);
+    gap.is_pending = true;
+    *more = gap;
     *gaps = more;
+}
+
+void gaps_add_unread(struct reader *reader, struct gap **gaps, size_t *count)
+{
+    const struct members *members = reader->members;
+    if (members && members->skipped.events > 0)
+        put_in_front(reader, gaps, count,
+                     (struct gap){members->skipped.from, members->skipped.to, 0,
+                                  members->skipped.events, "unreadable"});
+    struct reach now = reader_reach_now(reader);
+    /* Steps and errors are read as they are needed, and go with the outline. */
+    bool has_lost_rows = now.outline_ts > MAX(reader->reach.outline_ts, reader->selection.from);
+    if (reader->expired_while_read != 0 || has_lost_rows)
+        put_in_front(
+            reader, gaps, count,
+            (struct gap){reader->selection.from, members ? members->expired_until : now.detail_ts,
+                         0, has_lost_rows ? -1 : reader->expired_while_read, "expired_while_read"});
 }

@@ -70,8 +70,9 @@ struct gap {
     int64_t process_id; /* 0 for all */
     int64_t events;     /* -1 if unknown */
     char reason[32];
-    bool is_pending; /* it is not in `losses`, as it may yet be filled */
-    bool is_cut;     /* by the window, so that not all of its events need be from there */
+    bool
+        is_pending; /* it is not in `losses`, as it may yet be filled or is of this reading alone */
+    bool is_cut;    /* by the window, so that not all of its events need be from there */
 };
 
 /* SQL for the first time after a loss. Most include their end, as that is when an event was lost.
@@ -81,5 +82,6 @@ struct gap {
 /* In order of time. Call it under the same pin as the plans are made. */
 struct gap *gaps_find(struct reader *reader, size_t *count);
 
-/* Once all is read: puts a gap in front for what has expired since the pin, if anything has. */
-void gaps_add_expired(struct reader *reader, struct gap **gaps, size_t *count);
+/* Once all is read: puts gaps in front for what has expired since the pin, and for the damage
+ * that was passed over. */
+void gaps_add_unread(struct reader *reader, struct gap **gaps, size_t *count);

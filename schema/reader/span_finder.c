@@ -72,10 +72,12 @@ const struct event *span_finder_innermost(struct span_finder *finder, struct rea
         return NULL;
     struct stretch *stretch = stretch_for(finder, reader, thread_id, ts);
     const struct event *innermost = NULL;
+    int64_t process_id = 0;
     for (size_t index = 0; stretch->chunks && index < stretch->plan.count; index++) {
         const struct chunk_ref *ref = &stretch->plan.chunks[index];
         if (ref->first_ts > ts || ref->last_ts < ts)
             continue;
+        process_id = ref->process_id;
         if (!stretch->chunks[index])
             stretch->chunks[index] = plan_load(reader, &stretch->plan, index, true);
         const struct event *span =
@@ -85,5 +87,5 @@ const struct event *span_finder_innermost(struct span_finder *finder, struct rea
     }
     /* Where the detail has expired, the innermost that is left need not be the one that it was in.
      */
-    return ts < reader->reach.detail_ts ? NULL : innermost;
+    return ts < reader_detail_ts(reader, process_id) ? NULL : innermost;
 }

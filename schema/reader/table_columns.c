@@ -1,6 +1,13 @@
 #include "schema/reader/table_columns.h"
 
 #include "schema/reader/birth_stacks.h"
+#include "schema/reader/members.h"
+
+#define LAST_COLUMNS                                                                               \
+    {"host", COLUMN_HOST, 0}, {"rank", COLUMN_RANK, 0}, {"session", COLUMN_SESSION, 0},            \
+    {                                                                                              \
+        0                                                                                          \
+    }
 
 static const struct table_column span_columns[] = {
     {"id", COLUMN_SPAN_OWN_ID, 0},
@@ -20,7 +27,7 @@ static const struct table_column span_columns[] = {
     {"error", COLUMN_FLAG, EVENT_ERROR},
     {"process_id", COLUMN_PROCESS_ID, 0},
     {"thread_id", COLUMN_THREAD_ID, 0},
-    {0},
+    LAST_COLUMNS,
 };
 
 /* The columns that every event outside `spans` and `flows` ends with. */
@@ -37,7 +44,7 @@ static const struct table_column instant_columns[] = {
     {"category", COLUMN_CATEGORY, 0},
     {"span_id", COLUMN_REFERENCE, FIELD_SPAN_ID},
     PLACE_COLUMNS,
-    {0},
+    LAST_COLUMNS,
 };
 
 static const struct table_column counter_columns[] = {
@@ -46,7 +53,7 @@ static const struct table_column counter_columns[] = {
     {"category", COLUMN_CATEGORY, 0},
     {"value", COLUMN_COUNTER_VALUE, 0},
     PLACE_COLUMNS,
-    {0},
+    LAST_COLUMNS,
 };
 
 static const struct table_column async_columns[] = {
@@ -62,7 +69,7 @@ static const struct table_column async_columns[] = {
     {"end_tid", COLUMN_OTHER_TID, 0},
     {"end_thread_id", COLUMN_REFERENCE, FIELD_OTHER_THREAD_ID},
     PLACE_COLUMNS,
-    {0},
+    LAST_COLUMNS,
 };
 
 static const struct table_column flow_columns[] = {
@@ -79,7 +86,7 @@ static const struct table_column flow_columns[] = {
     {"process_id", COLUMN_PROCESS_ID, 0},
     {"from_thread_id", COLUMN_THREAD_ID, 0},
     {"to_thread_id", COLUMN_REFERENCE, FIELD_OTHER_THREAD_ID},
-    {0},
+    LAST_COLUMNS,
 };
 
 static const struct table_column allocation_columns[] = {
@@ -93,7 +100,7 @@ static const struct table_column allocation_columns[] = {
     {"alloc_span_id", COLUMN_REFERENCE, FIELD_OTHER_SPAN_ID},
     {"first_free_span_id", COLUMN_REFERENCE, FIELD_OTHER_THREAD_ID},
     PLACE_COLUMNS,
-    {0},
+    LAST_COLUMNS,
 };
 
 #define WORK_COLUMNS                                                                               \
@@ -109,12 +116,12 @@ static const struct table_column allocation_columns[] = {
         "thread_id", COLUMN_THREAD_ID, 0                                                           \
     }
 
-static const struct table_column kernel_columns[] = {WORK_COLUMNS, {0}};
+static const struct table_column kernel_columns[] = {WORK_COLUMNS, LAST_COLUMNS};
 
 static const struct table_column work_columns[] = {
     WORK_COLUMNS,
     {"category", COLUMN_CATEGORY, 0},
-    {0},
+    LAST_COLUMNS,
 };
 
 static const struct table_column call_columns[] = {
@@ -126,7 +133,7 @@ static const struct table_column call_columns[] = {
     {"span_id", COLUMN_CALLER_ID, 0},
     {"span_name", COLUMN_CALLER_NAME, 0},
     PLACE_COLUMNS,
-    {0},
+    LAST_COLUMNS,
 };
 
 static const struct table_column birth_columns[] = {
@@ -144,7 +151,7 @@ static const struct table_column birth_columns[] = {
     {"thread_id", COLUMN_REFERENCE, FIELD_OTHER_THREAD_ID},
     {"creator_thread_id", COLUMN_THREAD_ID, 0},
     {"stack", COLUMN_STACK, STACK_FRAMES},
-    {0},
+    LAST_COLUMNS,
 };
 
 const struct event_table event_tables[] = {
@@ -166,7 +173,8 @@ static const char *type_of(enum column_source source)
     bool is_text = source == COLUMN_NAME || source == COLUMN_CATEGORY || source == COLUMN_ARGS ||
                    source == COLUMN_ALLOCATION_KIND || source == COLUMN_STACK ||
                    source == COLUMN_GPU_UUID || source == COLUMN_LAUNCH_NAME ||
-                   source == COLUMN_CALLER_NAME;
+                   source == COLUMN_CALLER_NAME || source == COLUMN_HOST ||
+                   source == COLUMN_SESSION;
     if (is_text)
         return "TEXT";
     return source == COLUMN_COUNTER_VALUE ? "REAL" : "INTEGER";
@@ -217,8 +225,17 @@ static void result_args(sqlite3_context *result, struct reader *reader, struct b
 void row_context_free(struct row_context *row)
 {
     buffer_free(&row->json);
+    origin_free(&row->origin);
     buffer_free(&row->gpu_uuid);
     span_finder_free(&row->spans);
+}
+
+static void result_value(sqlite3_context *result, struct sql_value value)
+{
+    if (value.type == SQLITE_INTEGER)
+        sqlite3_result_int64(result, value.integer);
+    else if (value.type == SQLITE_TEXT)
+        result_text(result, value.text);
 }
 
 static void result_gpu_uuid(sqlite3_context *result, struct reader *reader, struct row_context *row,
@@ -297,7 +314,17 @@ void table_column_result(sqlite3_context *result, struct reader *reader, struct 
         result_label(result, reader_label(reader, LABEL_TID, event->other_thread_id));
         break;
     case COLUMN_PROCESS_ID:
-        result_reference(result, chunk->ref.process_id);
+        if (!process_is_host(chunk->ref.process_id))
+            sqlite3_result_int64(result, chunk->ref.process_id);
+        break;
+    case COLUMN_HOST:
+        result_value(result, origin_of(&row->origin, reader, chunk->ref.process_id)->host);
+        break;
+    case COLUMN_RANK:
+        result_value(result, origin_of(&row->origin, reader, chunk->ref.process_id)->rank);
+        break;
+    case COLUMN_SESSION:
+        result_value(result, origin_of(&row->origin, reader, chunk->ref.process_id)->session);
         break;
     case COLUMN_THREAD_ID:
         result_reference(result, thread_id);

@@ -1,6 +1,7 @@
 /* The event tables' columns, and where each one's value comes from. */
 #pragma once
 
+#include "schema/reader/origin.h"
 #include "schema/reader/span_finder.h"
 
 enum column_source {
@@ -20,6 +21,9 @@ enum column_source {
     COLUMN_ARGS,
     COLUMN_COUNTER_VALUE,
     COLUMN_ALLOCATION_KIND,
+    COLUMN_HOST,
+    COLUMN_RANK,
+    COLUMN_SESSION,
     COLUMN_GPU_ID,
     COLUMN_GPU_UUID,
     COLUMN_STREAM,
@@ -60,6 +64,7 @@ struct row_context {
     struct step_finder step;
     struct buffer json;
     struct span_finder spans;
+    struct origin origin;
     int64_t gpu_id;
     struct buffer gpu_uuid;
 };

@@ -11,6 +11,7 @@ from pathlib import Path
 import gpu
 import importing
 import load
+import many_hosts
 import python_job
 from report import print_table, target
 from tools import Lttng, Profd, Recording, Uftrace, call, peak_mib, timed_to_file
@@ -137,7 +138,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="a small trial, to see that it runs")
     parser.add_argument(
         "--only",
-        choices=("peers", "load", "gpu", "python", "import"),
+        choices=("peers", "load", "gpu", "python", "import", "hosts"),
         help="one part of the benchmark",
     )
     options = parser.parse_args()
@@ -153,6 +154,7 @@ def main() -> None:
             "gpu": gpu.measure,
             "python": python_job.measure,
             "import": importing.measure,
+            "hosts": many_hosts.measure,
         }
         for part, measure in parts.items():
             if options.only in (None, part):

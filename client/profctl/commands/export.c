@@ -12,6 +12,7 @@ static int export(const struct arguments *arguments)
     AUTO_OUTPUT output = {0};
     AUTO_VIEW view = {0};
     int status = export_prepare(arguments, &format, &output);
+    view.is_for_trace = format != EXPORT_SQLITE;
     if (status == 0)
         status = view_open_named(&view, arguments);
     return status == 0 ? export_view(&view, format, &output) : status;
@@ -19,7 +20,7 @@ static int export(const struct arguments *arguments)
 
 const struct command command_export = {
     .name = "export",
-    .operands = "[SESSION] -o FILE",
+    .operands = "[SESSION]... -o FILE",
     .summary = "write a window as a Chrome or Perfetto trace, or plain SQLite",
     .description =
         "Writes any window of a live or stopped session as a complete Chrome trace, which\n"
@@ -31,10 +32,11 @@ const struct command command_export = {
                 "  profctl export baseline --steps 100..110 -o slow.json.gz\n"
                 "  profctl export --around 03:12:40 --width 1m --rank 0 -o stall.json\n"
                 "  profctl export --last 30s --category model --min-dur 50us -o - | wc -c\n"
+                "  profctl export hosts/ --align --steps 100..110 -o job.pftrace\n"
                 "  profctl export --split 100steps -o run.pftrace\n"
                 "  profctl export --steps 100..110 --per-rank traces\n"
                 "  profctl export --from +10s --to +20s --format sqlite -o window.db\n",
     .options = TAKES(OUTPUT) | TAKES(TRACE_FORMAT) | TAKES(SPLIT) | TAKES(PER_RANK) | TAKES_READING,
-    .most_operands = 1,
+    .most_operands = SIZE_MAX,
     .run = export,
 };

@@ -74,7 +74,7 @@ static int open_in_browser(const struct arguments *arguments)
 
 const struct command command_open = {
     .name = "open",
-    .operands = "[SESSION]",
+    .operands = "[SESSION]...",
     .summary = "show a window in the Perfetto UI, in a browser",
     .description =
         "Exports a window and hands it to the Perfetto UI in your browser, from a secret address\n"
@@ -85,6 +85,6 @@ const struct command command_open = {
                 "  profctl open --last 30s --port 9100 --no-browser\n"
                 "  profctl open --ui http://localhost:10000\n",
     .options = TAKES(UI) | TAKES(PORT) | TAKES(NO_BROWSER) | TAKES_READING,
-    .most_operands = 1,
+    .most_operands = SIZE_MAX,
     .run = open_in_browser,
 };

@@ -3,9 +3,13 @@
 #include "client/profctl/sql_table.h"
 #include "client/profctl/view.h"
 
+#include <strings.h>
+#include <unistd.h>
+
 #define TABLE_NAMES                                                                                \
     "spans, instants, counters, async_spans, flows, allocations, op_stats, steps, processes, "     \
-    "threads, modules, errors, losses, meta, kernels, gpu_work, gpu_calls, gpus, gpu_status"
+    "threads, modules, errors, losses, meta, kernels, gpu_work, gpu_calls, gpus, gpu_status, "     \
+    "sessions"
 
 enum {
     STEPS_BETWEEN_PROGRESS = 100000
@@ -54,15 +58,40 @@ static int run_query(sqlite3 *db, const char *text, enum table_format format)
     return sql_table_print(rows, format);
 }
 
+/* It comes last, unless a list of files has been put after it. */
+static size_t find_sql(const struct words *operands)
+{
+    size_t last = operands->count - 1;
+    return access(operands->items[last], F_OK) == 0 && strpbrk(operands->items[0], " \t\n") &&
+                   access(operands->items[0], F_OK) != 0
+               ? 0
+               : last;
+}
+
+static int open_sessions(struct view *view, const struct arguments *arguments, size_t sql_place)
+{
+    struct words wanted = {0};
+    int status =
+        arguments_sessions(arguments, sql_place == 0, arguments->operands.count - 1, &wanted);
+    if (status == 0)
+        status = view_open_many(view, arguments, &wanted);
+    free(wanted.items);
+    return status;
+}
+
 static int query(const struct arguments *arguments)
 {
+    const struct words *operands = &arguments->operands;
+    if (operands->count > 1 && strcasecmp(operands->items[0], "SELECT") == 0)
+        return SAY_USAGE("query did not expect '%s'; put the SQL in quotes", operands->items[1]);
+    size_t sql_place = find_sql(operands);
     enum table_format format = TABLE_ALIGNED;
     if (table_format_of(arguments, &format) != 0)
         return EXIT_USAGE;
     AUTO_BUFFER text = {0};
     char block[4096];
-    if (strcmp(arguments->operands.items[0], "-") != 0)
-        buffer_append_string(&text, arguments->operands.items[0]);
+    if (strcmp(operands->items[sql_place], "-") != 0)
+        buffer_append_string(&text, operands->items[sql_place]);
     else
         for (size_t size; (size = fread(block, 1, sizeof block, stdin)) > 0;)
             buffer_append(&text, block, size);
@@ -70,7 +99,7 @@ static int query(const struct arguments *arguments)
         return SAY_USAGE("the query holds NUL bytes; save it as UTF-8");
 
     AUTO_VIEW view = {0};
-    int status = view_open(&view, arguments, option_value(arguments, OPTION_SESSION));
+    int status = open_sessions(&view, arguments, sql_place);
     if (status != 0)
         return status;
     /* Without a window the tables hold every row, as they do in any other SQLite. */
@@ -84,27 +113,31 @@ static int query(const struct arguments *arguments)
         view.reader.selection.to = INT64_MAX;
     view_enable_sql(&view);
     status = view_check(&view);
-    return status != 0 ? status : run_query(view.reader.sql.db, buffer_string(&text), format);
+    if (status == 0)
+        status = run_query(view.reader.sql.db, buffer_string(&text), format);
+    if (status == 0 && view.reader.members)
+        gaps_report_unread(&view.reader);
+    return status;
 }
 
 const struct command command_query = {
     .name = "query",
-    .operands = "SQL",
+    .operands = "[SESSION]... SQL",
     .summary = "run a read-only SQL query",
     .description =
         "Runs one read-only SQL statement; - reads it from standard input. Times and durations\n"
         "are nanoseconds. With a window or filters, the tables hold only the rows that overlap.\n"
         "\n"
         "Tables: spans, instants, counters, async_spans, flows, allocations, op_stats, steps,\n"
-        "processes, threads, modules, errors, losses, meta, kernels, gpu_work, gpu_calls, gpus "
-        "and\n"
-        "gpu_status.\n",
+        "processes, threads, modules, errors, losses, meta, kernels, gpu_work, gpu_calls, gpus,\n"
+        "gpu_status and sessions.\n",
     .examples =
         "  profctl query \"SELECT * FROM op_stats ORDER BY total DESC LIMIT 10\"\n"
         "  profctl query -s baseline --format csv \"SELECT step, dur FROM steps\"\n"
+        "  profctl query hosts/ \"SELECT host, rank, avg(dur) FROM steps GROUP BY 1, 2\"\n"
         "  profctl query --steps 7 \"SELECT name, dur FROM spans ORDER BY dur DESC LIMIT 5\"\n",
     .options = TAKES(TABLE_FORMAT) | TAKES_READING,
     .least_operands = 1,
-    .most_operands = 1,
+    .most_operands = SIZE_MAX,
     .run = query,
 };

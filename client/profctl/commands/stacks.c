@@ -22,6 +22,7 @@ enum process_column {
     PROCESS_RANK,
     PROCESS_NAME,
     PROCESS_LAST_TS,
+    PROCESS_HOST,
 };
 
 /* The end of an open span is only the last time at which it was known to be running. */
@@ -60,6 +61,7 @@ static void add_row(struct stacks *stacks, sqlite3_stmt *process, const struct l
         cell_number(CELL_DURATION, ts - span->ts),
         cell_number(CELL_BOOLEAN, (span->flags & EVENT_START_UNKNOWN) != 0),
         cell_string(buffer_string(&args)),
+        sql_table_cell(process, PROCESS_HOST),
     };
     table_add_row(&stacks->table, cells);
 }
@@ -87,11 +89,12 @@ static void add_process(struct stacks *stacks, sqlite3_stmt *process)
 static void add_processes(struct stacks *stacks)
 {
     struct reader *reader = stacks->reader;
-    SQL_ROWS rows = SQL_QUERY(&reader->sql,
-                              "SELECT process_id, pid, rank, name, last_ts FROM main.processes"
-                              " WHERE start_ts <= ?1 AND (?2 OR end_ts IS NULL OR end_ts >= ?1)"
-                              " ORDER BY job, rank, pid, process_id",
-                              sql_int(stacks->moment), sql_int(stacks->shows_endings));
+    SQL_ROWS rows =
+        SQL_QUERY(&reader->sql,
+                  "SELECT process_id, pid, rank, name, last_ts, host FROM main.processes"
+                  " WHERE start_ts <= ?1 AND (?2 OR end_ts IS NULL OR end_ts >= ?1)"
+                  " ORDER BY job, rank, pid, process_id",
+                  sql_int(stacks->moment), sql_int(stacks->shows_endings));
     while (sql_next(&reader->sql, rows)) {
         if (selection_has_process(&reader->selection, sqlite3_column_int64(rows, PROCESS_ID)))
             add_process(stacks, rows);
@@ -120,9 +123,9 @@ static bool has_time(const struct arguments *arguments)
 
 static int show_stacks(const struct arguments *arguments)
 {
-    static const char *const columns[] = {"pid",      "rank", "process",       "tid",
-                                          "thread",   "step", "depth",         "name",
-                                          "category", "dur",  "start_unknown", "args"};
+    static const char *const columns[] = {"pid",           "rank",  "process", "tid",      "thread",
+                                          "step",          "depth", "name",    "category", "dur",
+                                          "start_unknown", "args",  "host"};
     enum table_format format = TABLE_ALIGNED;
     AUTO_VIEW view = {.wants_a_moment = true};
     int status = table_format_of(arguments, &format);
@@ -138,14 +141,18 @@ static int show_stacks(const struct arguments *arguments)
                             .shows_endings = !is_live && !has_time(arguments),
                             .is_indented = format == TABLE_ALIGNED};
     if (stacks.shows_endings)
-        say("session %s has stopped; this is where each process was when it or the session ended",
+        say(view.reader.members
+                ? "the %s have stopped; this is where each process was when it or its session ended"
+                : "session %s has stopped; this is where each process was when it or the session "
+                  "ended",
             view.session.name);
     window->from = stacks.moment - !has_time(arguments);
     window->to = window->from + 1;
     gaps_report_for(&view.reader);
     window->from = INT64_MIN;
     window->to = INT64_MAX;
-    status = table_begin(&stacks.table, format, columns, COUNT_OF(columns));
+    status = table_begin(&stacks.table, format, columns,
+                         COUNT_OF(columns) - (stacks.is_indented && !view.reader.members));
     if (status == 0) {
         add_processes(&stacks);
         status = view_check(&view);
@@ -159,7 +166,7 @@ static int show_stacks(const struct arguments *arguments)
 
 const struct command command_stacks = {
     .name = "stacks",
-    .operands = "[SESSION]",
+    .operands = "[SESSION]...",
     .summary = "show what each thread is inside, and for how long",
     .description =
         "Shows the spans that each thread is inside, outermost first, with how long it has been\n"
@@ -168,8 +175,8 @@ const struct command command_stacks = {
     .examples = "  profctl stacks\n"
                 "  profctl stacks recent --job 881234\n"
                 "  profctl stacks recent --at 03:12:40 --format json\n",
-    .options = TAKES(AT) | TAKES(TABLE_FORMAT) | TAKES(SESSION) | TAKES(DIR) |
+    .options = TAKES(AT) | TAKES(TABLE_FORMAT) | TAKES_MANY | TAKES(DIR) |
                (TAKES_WINDOW & ~TAKES(WIDTH)) | TAKES_PROCESSES,
-    .most_operands = 1,
+    .most_operands = SIZE_MAX,
     .run = show_stacks,
 };

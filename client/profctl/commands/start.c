@@ -4,18 +4,31 @@
 #include "common/units.h"
 #include "schema/session_file.h"
 
+#include <errno.h>
+#include <unistd.h>
+
 /* A process that found no daemon looks again every second. */
 #define CONNECTING_TIME (1300 * MILLISECOND)
 
+#define RECONNECTING_TIME (3 * SECOND)
+#define NOTABLE_LATENESS (100 * MILLISECOND)
+
 #define DEFAULT_OUTLINE (7 * DAY)
 
-static const Profd__Reply *request_start(struct daemon_link *link, const Profd__Request *request)
+/* Programs that were running before the user's own daemon must get the chance to find it. Returns
+ * the time by which they have. */
+static int64_t let_programs_connect(const struct daemon_link *link)
 {
-    int64_t uptime = (int64_t)MIN(link->status->uptime, CONNECTING_TIME);
-    int64_t deadline = monotonic_now() + CONNECTING_TIME - uptime;
-    /* Programs that were running before the user's own daemon must get the chance to find it. */
+    int64_t left = CONNECTING_TIME - (int64_t)MIN(link->status->uptime, CONNECTING_TIME);
+    int64_t deadline = monotonic_now() + left;
     if (!link->is_named)
-        sleep_for(CONNECTING_TIME - uptime);
+        sleep_for(left);
+    return deadline;
+}
+
+static const Profd__Reply *request_start(struct daemon_link *link, const Profd__Request *request,
+                                         int64_t deadline)
+{
     const Profd__Reply *reply = daemon_link_exchange(link, request);
     while (reply && reply->outcome == PROFD__OUTCOME__NO_SUCH_PROCESS &&
            monotonic_now() < deadline) {
@@ -53,13 +66,76 @@ static int parse_retention(const struct arguments *arguments, Profd__Retention *
     return 0;
 }
 
+/* A bare clock time is its nearest occurrence, so that a host that comes late does not wait a day.
+ */
+static int parse_start_time(const struct arguments *arguments, int64_t *wall_time)
+{
+    const char *text = option_value(arguments, OPTION_START_AT);
+    int64_t now = clock_read(CLOCK_REALTIME);
+    struct typed_time time = {0};
+    if (text && (parse_time(text, now + 12 * HOUR, &time) < 0 || time.base == TIME_BEFORE_END))
+        return SAY_USAGE("--at '%s' is not a time; write 14:03:20, 2026-03-01T14:03:20Z, "
+                         "@1798170000 (seconds since 1970) or +10s (from now)",
+                         text);
+    if (text)
+        *wall_time = saturating_add(time.nanoseconds, time.base == TIME_AFTER_START ? now : 0);
+    return 0;
+}
+
+static void sleep_until(int64_t wall_time)
+{
+    struct timespec until = timespec_of(MAX(wall_time, 0));
+    while (clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, &until, NULL) == EINTR)
+        continue;
+}
+
+/* What can be refused now is not left until then. The daemon is found again just before, as it may
+ * have restarted or, being idle, ended. */
+static int wait_for_start(struct daemon_link *link, const struct arguments *arguments,
+                          const char *name, int64_t wall_time)
+{
+    AUTO_BUFFER path = {0};
+    session_path(&path, link->status->folder, name ? name : "");
+    struct failure failure;
+    if (name && session_name_check_new(name, &failure) < 0)
+        return SAY_USAGE("%s", failure.message);
+    if (name && access(buffer_string(&path), F_OK) == 0)
+        return SAY_FAILURE("there is a session %s already; choose another name", name);
+    if (wall_time > clock_read(CLOCK_REALTIME))
+        say("waiting until %s", format_time(wall_time).text);
+    if (wall_time - RECONNECTING_TIME > clock_read(CLOCK_REALTIME)) {
+        daemon_link_close(link);
+        *link = (struct daemon_link){0};
+        sleep_until(wall_time - RECONNECTING_TIME);
+        if (daemon_link_bring_up(link, arguments) != 0)
+            return EXIT_FAILURE;
+    }
+    return 0;
+}
+
+/* A host that is late still stops with the others. */
+static int keep_appointment(int64_t wall_time, int64_t *duration)
+{
+    sleep_until(wall_time);
+    int64_t lateness = clock_read(CLOCK_REALTIME) - wall_time;
+    if (*duration > 0 && lateness >= *duration)
+        return SAY_FAILURE("--at and --for give a stretch that ended %s ago; choose a later time",
+                           format_duration(lateness - *duration).text);
+    if (lateness > NOTABLE_LATENESS)
+        say("starting %s after the time that was given", format_duration(lateness).text);
+    *duration -= *duration > 0 ? lateness : 0;
+    return 0;
+}
+
 static int start(const struct arguments *arguments)
 {
     const char *name = NULL;
     int64_t duration = 0;
     int64_t pid = 0;
+    int64_t start_time = 0;
     if (arguments_session(arguments, &name) || option_duration(arguments, OPTION_FOR, &duration) ||
-        option_integer(arguments, OPTION_PROCESS_TREE, 1, INT32_MAX, &pid))
+        option_integer(arguments, OPTION_PROCESS_TREE, 1, INT32_MAX, &pid) ||
+        parse_start_time(arguments, &start_time))
         return EXIT_USAGE;
     if (option_value(arguments, OPTION_FOR) && duration == 0)
         return SAY_USAGE(
@@ -71,7 +147,14 @@ static int start(const struct arguments *arguments)
     if (name && session_name_check(name, &failure) < 0)
         return SAY_USAGE("%s", failure.message);
     AUTO_DAEMON_LINK link = {0};
-    if (daemon_link_bring_up(&link, arguments) != 0)
+    bool has_time = option_value(arguments, OPTION_START_AT);
+    int status = daemon_link_bring_up(&link, arguments);
+    if (status == 0 && has_time)
+        status = wait_for_start(&link, arguments, name, start_time);
+    if (status != 0)
+        return status;
+    int64_t connected_by = let_programs_connect(&link);
+    if (has_time && keep_appointment(start_time, &duration) != 0)
         return EXIT_FAILURE;
 
     const char *job = option_value(arguments, OPTION_JOB);
@@ -85,7 +168,7 @@ static int start(const struct arguments *arguments)
     request.filter = &filter;
     request.no_gpu = option_value(arguments, OPTION_NO_GPU) != NULL;
     request.retention = retention.keep || retention.max_size ? &retention : NULL;
-    const Profd__Reply *reply = request_start(&link, &request);
+    const Profd__Reply *reply = request_start(&link, &request, connected_by);
     if (daemon_link_report(&link, reply) != 0) {
         if (reply && reply->outcome == PROFD__OUTCOME__NO_SUCH_PROCESS)
             explain_connecting(&link);
@@ -105,7 +188,8 @@ const struct command command_start = {
     .description =
         "Starts a session that records every connected process, or those that the options\n"
         "choose, and prints its name. It returns once they are recording. Sessions may overlap.\n"
-        "Without a daemon, it brings one up for you.\n"
+        "Without a daemon, it brings one up for you. With --at it waits for that time of the\n"
+        "wall clock, so that many hosts start together, and --for counts from then.\n"
         "\n"
         "With --keep or --max-size the session rolls: its oldest events expire, and leave an\n"
         "outline of steps, errors, statistics, coarse counters and spans over 100 ms.\n",
@@ -113,9 +197,10 @@ const struct command command_start = {
                 "  profctl start warmup --for 30s\n"
                 "  profctl start night --keep 2h --max-size 10G\n"
                 "  profctl start --pid 4242\n"
-                "  profctl start --job 881234\n",
-    .options = TAKES(SESSION) | TAKES(FOR) | TAKES(NO_GPU) | TAKES(KEEP) | TAKES(MAX_SIZE) |
-               TAKES(OUTLINE) | TAKES(JOB) | TAKES(PROCESS_TREE),
+                "  profctl start --job 881234\n"
+                "  pdsh -w node[1-8] profctl start job --at 14:05 --for 30s\n",
+    .options = TAKES(SESSION) | TAKES(FOR) | TAKES(START_AT) | TAKES(NO_GPU) | TAKES(KEEP) |
+               TAKES(MAX_SIZE) | TAKES(OUTLINE) | TAKES(JOB) | TAKES(PROCESS_TREE),
     .most_operands = 1,
     .run = start,
 };

@@ -40,7 +40,8 @@ struct tally {
     size_t capacity;
     struct hash_map row_of_name;
     struct hash_map cut_spans;
-    struct minutes outline_minutes;
+    int64_t process_id;
+    struct minutes outline_minutes; /* that process's */
     int sort;
 };
 
@@ -75,8 +76,7 @@ static bool add_span(struct tally *tally, const struct event *span, bool is_runn
     struct cut_span *parent = hash_map_get(&tally->cut_spans, MAP_KEY(span->span_id, 0));
     if (parent)
         parent->left_by_children -= dur;
-    bool is_summed =
-        span->ts >= tally->outline_minutes.from && span->ts < tally->outline_minutes.to;
+    bool is_summed = minutes_hold(tally->outline_minutes, span->ts);
     if ((is_summed && !is_running) || !reader_passes_filters(tally->reader, EVENT_SPAN, span))
         return true;
     struct row *row = row_for(tally, span->name_id);
@@ -100,15 +100,18 @@ static bool add_span(struct tally *tally, const struct event *span, bool is_runn
 static void add_outline(struct tally *tally)
 {
     struct reader *reader = tally->reader;
-    struct minutes minutes = tally->outline_minutes = reader_outline_minutes(reader);
+    struct minutes minutes = reader_outline_minutes(reader, 0);
     SQL_ROWS rows = SQL_QUERY(&reader->sql,
-                              "SELECT name_id, process_id, count, total, self, min, max"
+                              "SELECT name_id, process_id, count, total, self, min, max, bucket_ts"
                               " FROM main.name_stats JOIN main.names USING (name_id)"
                               " WHERE bucket_ts >= ? AND bucket_ts < ?",
                               sql_int(minutes.from), sql_int(minutes.to));
     while (sql_next(&reader->sql, rows)) {
         int64_t name_id = sqlite3_column_int64(rows, 0);
-        if (!selection_has_process(&reader->selection, sqlite3_column_int64(rows, 1)) ||
+        int64_t process_id = sqlite3_column_int64(rows, 1);
+        if (!selection_has_process(&reader->selection, process_id) ||
+            !minutes_hold(reader_outline_minutes(reader, process_id),
+                          sqlite3_column_int64(rows, 7)) ||
             !reader_name(reader, name_id)->is_selected)
             continue;
         struct row *row = row_for(tally, name_id);
@@ -127,14 +130,6 @@ static void add_outline(struct tally *tally)
         say("where only the outline is left, figures are by whole minutes and have no percentiles");
 }
 
-static void report_expired(struct reader *reader)
-{
-    AUTO_FREE struct gap *gaps = NULL;
-    size_t count = 0;
-    gaps_add_expired(reader, &gaps, &count);
-    gaps_report(gaps, count);
-}
-
 static void add_all_spans(struct tally *tally)
 {
     struct reader *reader = tally->reader;
@@ -148,12 +143,16 @@ static void add_all_spans(struct tally *tally)
     CLEANUP(span_walk_end) struct span_walk walk = {.reader = reader, .plan = &plan};
     size_t count = 0;
     for (const struct event *span; (span = span_walk_next(&walk));) {
+        if (UNLIKELY(walk.chunk->ref.process_id != tally->process_id)) {
+            tally->process_id = walk.chunk->ref.process_id;
+            tally->outline_minutes = reader_outline_minutes(reader, tally->process_id);
+        }
         if (!sql_check_memory(&reader->sql, add_span(tally, span, walk.chunk->ref.id < 0)))
             return;
         if (++count % 65536 == 0)
             progress_show("counting", walk.next_chunk, plan.count);
     }
-    report_expired(reader);
+    gaps_report_unread(reader);
     size_t position = 0;
     for (const struct cut_span *cut; (cut = hash_map_next(&tally->cut_spans, &position, NULL));)
         tally->rows[cut->row].figures[FIGURE_SELF] +=
@@ -238,7 +237,7 @@ static int stats(const struct arguments *arguments)
 
 const struct command command_stats = {
     .name = "stats",
-    .operands = "[SESSION]",
+    .operands = "[SESSION]...",
     .summary = "sum up the spans of a window by name",
     .description =
         "Gives count, total, self, mean, min, max, p50 and p99 for each name. A span counts with\n"
@@ -249,6 +248,6 @@ const struct command command_stats = {
                 "  profctl stats baseline --steps 100..110 --sort self --limit 10\n"
                 "  profctl stats --last 5m --format csv\n",
     .options = TAKES(TABLE_FORMAT) | TAKES(SORT) | TAKES(LIMIT) | TAKES_READING,
-    .most_operands = 1,
+    .most_operands = SIZE_MAX,
     .run = stats,
 };

@@ -7,9 +7,9 @@
 #include "schema/reader/table_columns.h"
 #include "schema/session_file.h"
 
-static const char *const plain_tables[] = {"meta",     "wall_clock", "processes", "threads",
-                                           "modules",  "steps",      "errors",    "losses",
-                                           "op_stats", "gpus",       "gpu_status"};
+static const char *const plain_tables[] = {"meta",     "wall_clock", "processes",  "threads",
+                                           "modules",  "steps",      "errors",     "losses",
+                                           "op_stats", "gpus",       "gpu_status", "sessions"};
 
 static const char finishing_script[] =
     "CREATE UNIQUE INDEX spans_by_id ON spans (id);"
@@ -37,7 +37,11 @@ static const char finishing_script[] =
 struct copy {
     struct view *view;
     struct sql out;
+    struct origin origin;
 };
+
+#define ORIGIN_VALUES(origin)                                                                      \
+    (origin)->pid, (origin)->id, (origin)->host, (origin)->rank, (origin)->session
 
 static sqlite3_stmt *prepare(struct sql *sql, struct buffer *statement)
 {
@@ -48,15 +52,24 @@ static sqlite3_stmt *prepare(struct sql *sql, struct buffer *statement)
     return prepared;
 }
 
+static const char *type_of_computed(const char *table, const char *column)
+{
+    if (strcmp(table, "meta") == 0)
+        return "BLOB";
+    bool is_text = strcmp(column, "host") == 0 || strcmp(column, "session") == 0 ||
+                   strcmp(column, "path") == 0 || strcmp(column, "aligned_by") == 0;
+    return is_text ? "TEXT" : "INTEGER";
+}
+
 static sqlite3_stmt *create_like(struct sql *out, const char *table, sqlite3_stmt *rows)
 {
     AUTO_BUFFER create = {0};
     AUTO_BUFFER insert = {0};
     for (int column = 0; column < sqlite3_column_count(rows); column++) {
         const char *type = sqlite3_column_decltype(rows, column);
-        bool is_sum = !type && strcmp(table, "op_stats") == 0;
-        char *definition = sqlite3_mprintf("\"%w\" \"%w\"", sqlite3_column_name(rows, column),
-                                           is_sum ? "INTEGER" : (type ? type : "BLOB"));
+        const char *name = sqlite3_column_name(rows, column);
+        char *definition =
+            sqlite3_mprintf("\"%w\" \"%w\"", name, type ? type : type_of_computed(table, name));
         if (column == 0) {
             buffer_printf(&create, "CREATE TABLE %s ", table);
             buffer_printf(&insert, "INSERT INTO %s VALUES ", table);
@@ -80,8 +93,7 @@ static int64_t copy_table(struct copy *copy, const char *table)
     sqlite3_stmt *insert = rows ? create_like(&copy->out, table, rows) : NULL;
     int64_t count = 0;
     for (; !copy->out.error && sql_next(in, rows); count++) {
-        for (int column = 0; column < sqlite3_column_count(rows); column++)
-            sqlite3_bind_value(insert, column + 1, sqlite3_column_value(rows, column));
+        sql_bind_row(&copy->out, insert, rows);
         sql_first_int(&copy->out, insert, 0);
         if (count % 4096 == 0)
             progress_show("exporting", 0, 0);
@@ -103,25 +115,29 @@ static void add_counter_openings(struct copy *copy)
     for (const struct counter_opening *opening;
          (opening = hash_map_next(&openings, &position, &key));) {
         const struct name *name = reader_name(reader, (int64_t)key.second);
-        SQL_RUN(&copy->out,
-                "INSERT INTO counters (ts, name, category, value, pid, args, process_id)"
-                " VALUES (?, ?, ?, ?, ?, '{}', ?)",
-                sql_int(opening->ts), sql_text(name->text), sql_text(name->category),
-                sql_real(opening->value),
-                key.first ? sql_int(reader_pid(reader, (int64_t)key.first)) : sql_null(),
-                sql_int_or_null((int64_t)key.first));
+        const struct origin *origin = origin_of(&copy->origin, reader, (int64_t)key.first);
+        SQL_RUN(
+            &copy->out,
+            "INSERT INTO counters (ts, name, category, value, args, pid, process_id, host, rank,"
+            " session) VALUES (?, ?, ?, ?, '{}', ?, ?, ?, ?, ?)",
+            sql_int(opening->ts), sql_text(name->text), sql_text(name->category),
+            sql_real(opening->value), ORIGIN_VALUES(origin));
     }
 }
 
-/* What a live session has not received has no row in its own `losses`. */
-static void add_undelivered(struct copy *copy, const struct export_result *result)
+/* What a live session has not received, or what could not be read, has no row in `losses`. */
+static void add_pending_gaps(struct copy *copy, const struct export_result *result)
 {
     for (const struct gap *gap = result->gaps; gap < result->gaps + result->gap_count; gap++) {
-        if (gap->is_pending)
-            SQL_RUN(&copy->out, "INSERT INTO losses VALUES (?, ?, ?, NULL, ?, ?)",
-                    sql_int(gap->from), sql_int(gap->to - gap->from),
-                    sql_int(reader_pid(&copy->view->reader, gap->process_id)),
-                    sql_string(gap->reason), sql_int(gap->process_id));
+        if (!gap->is_pending)
+            continue;
+        const struct origin *origin =
+            origin_of(&copy->origin, &copy->view->reader, gap->process_id);
+        SQL_RUN(&copy->out,
+                "INSERT INTO losses (ts, dur, events, reason, pid, process_id, host, rank, session)"
+                " VALUES (?, ?, nullif(?, -1), ?, ?, ?, ?, ?, ?)",
+                sql_int(gap->from), sql_int(gap->to - gap->from), sql_int(gap->events),
+                sql_string(gap->reason), ORIGIN_VALUES(origin));
     }
 }
 
@@ -160,8 +176,9 @@ int export_sqlite(struct view *view, struct output *output, struct export_result
         for (size_t index = 0; index < COUNT_OF(plain_tables); index++)
             copy_table(&copy, plain_tables[index]);
         add_counter_openings(&copy);
+        gaps_add_unread(reader, &result->gaps, &result->gap_count);
         if (result->gaps)
-            add_undelivered(&copy, result);
+            add_pending_gaps(&copy, result);
     }
     SQL_RUN(&copy.out, "INSERT INTO meta VALUES ('from_ts', ?), ('to_ts', ?)",
             sql_int(reader->selection.from), sql_int(reader->selection.to));
@@ -170,6 +187,7 @@ int export_sqlite(struct view *view, struct output *output, struct export_result
     sql_script(&copy.out, finishing_script);
     sql_script(&copy.out, "COMMIT");
     sql_close(&copy.out);
+    origin_free(&copy.origin);
     if (!copy.out.error || reader->sql.error)
         return 0;
     return SAY_FAILURE("cannot write %s: %s; it is as it was", output->shown_path,

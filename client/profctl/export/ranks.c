@@ -12,27 +12,27 @@ enum {
     NO_RANK = -1,
 };
 
-struct member {
+struct ranked {
     int64_t process_id;
     int64_t rank;
     int64_t world_size;
 };
 
 /* The selected processes that live in the window, in order of rank. */
-struct members {
-    struct member *items;
+struct roster {
+    struct ranked *items;
     size_t count;
     size_t capacity;
     struct string_table jobs; /* of those that have a rank */
 };
 
-static void members_free(struct members *members)
+static void roster_free(struct roster *roster)
 {
-    free(members->items);
-    string_table_free(&members->jobs);
+    free(roster->items);
+    string_table_free(&roster->jobs);
 }
 
-static void find_members(struct reader *reader, struct members *members)
+static void find_roster(struct reader *reader, struct roster *roster)
 {
     struct sql *sql = &reader->sql;
     SQL_ROWS rows =
@@ -42,44 +42,45 @@ static void find_members(struct reader *reader, struct members *members)
                   " AND (end_ts IS NULL OR end_ts >= ?1) ORDER BY 2",
                   sql_int(reader->selection.from), sql_int(reader->selection.to), sql_int(NO_RANK));
     while (sql_next(sql, rows)) {
-        struct member member = {sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1),
+        struct ranked ranked = {sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1),
                                 sqlite3_column_int64(rows, 2)};
-        if (!selection_has_process(&reader->selection, member.process_id))
+        if (process_is_host(ranked.process_id) ||
+            !selection_has_process(&reader->selection, ranked.process_id))
             continue;
-        if (member.rank != NO_RANK)
+        if (ranked.rank != NO_RANK)
             sql_check_memory(sql,
-                             string_table_intern(&members->jobs, sql_column_text(rows, 3)) >= 0);
-        if (ARRAY_RESERVE(members->items, members->capacity, members->count + 1))
-            members->items[members->count++] = member;
+                             string_table_intern(&roster->jobs, sql_column_text(rows, 3)) >= 0);
+        if (ARRAY_RESERVE(roster->items, roster->capacity, roster->count + 1))
+            roster->items[roster->count++] = ranked;
         else
             sql_check_memory(sql, false);
     }
 }
 
-static int check_members(const struct members *members)
+static int check_roster(const struct roster *roster)
 {
-    if (members->count == 0)
+    if (roster->count == 0)
         return SAY_FAILURE("no process lives in this window, so there is no rank; choose another");
-    if (members->jobs.count <= 1)
+    if (roster->jobs.count <= 1)
         return 0;
-    say("the ranks here belong to %zu jobs; choose one, with --job or --pid:", members->jobs.count);
-    for (size_t index = 0; index < members->jobs.count; index++) {
-        struct text job = string_table_get(&members->jobs, index);
+    say("the ranks here belong to %zu jobs; choose one, with --job or --pid:", roster->jobs.count);
+    for (size_t index = 0; index < roster->jobs.count; index++) {
+        struct text job = string_table_get(&roster->jobs, index);
         say_more("%s%.*s", job.size > 0 ? "--job " : "a job without an id", (int)job.size,
                  job.data);
     }
     return EXIT_FAILURE;
 }
 
-/* A job that is not distributed counts as rank 0. Returns the first member that has a rank. */
-static size_t settle_unranked(struct members *members)
+/* A job that is not distributed counts as rank 0. Returns the first process that has a rank. */
+static size_t settle_unranked(struct roster *roster)
 {
     size_t unranked = 0;
-    while (unranked < members->count && members->items[unranked].rank == NO_RANK)
+    while (unranked < roster->count && roster->items[unranked].rank == NO_RANK)
         unranked++;
-    if (unranked == members->count) {
-        for (size_t index = 0; index < members->count; index++)
-            members->items[index].rank = 0;
+    if (unranked == roster->count) {
+        for (size_t index = 0; index < roster->count; index++)
+            roster->items[index].rank = 0;
         return 0;
     }
     if (unranked > 0)
@@ -117,18 +118,17 @@ static int write_file(struct view *view, struct folder *folder, const struct ran
     return status;
 }
 
-static int write_files(struct view *view, struct folder *folder, struct members *members)
+static int write_files(struct view *view, struct folder *folder, struct roster *roster)
 {
     int64_t base = export_find_base(view);
     int status = 0;
-    for (size_t index = settle_unranked(members); index < members->count && status == 0;) {
-        struct rank_file file = {.base = base, .rank = members->items[index].rank};
+    for (size_t index = settle_unranked(roster); index < roster->count && status == 0;) {
+        struct rank_file file = {.base = base, .rank = roster->items[index].rank};
         hash_map_free(&view->processes);
-        for (; index < members->count && members->items[index].rank == file.rank; index++) {
-            const struct member *member = &members->items[index];
-            file.world_size = MAX(file.world_size, member->world_size);
-            sql_check_memory(&view->reader.sql,
-                             hash_map_put(&view->processes, MAP_KEY(member->process_id, 0)));
+        for (; index < roster->count && roster->items[index].rank == file.rank; index++) {
+            const struct ranked *ranked = &roster->items[index];
+            file.world_size = MAX(file.world_size, ranked->world_size);
+            selection_add_process(&view->reader, &view->processes, ranked->process_id);
         }
         view->reader.selection.processes = &view->processes;
         status = write_file(view, folder, &file);
@@ -180,17 +180,17 @@ static int check_options(const struct arguments *arguments)
 
 int export_ranks(const struct arguments *arguments, const char *path)
 {
-    AUTO_VIEW view = {0};
-    CLEANUP(members_free) struct members members = {0};
+    AUTO_VIEW view = {.is_for_trace = true};
+    CLEANUP(roster_free) struct roster roster = {0};
     CLEANUP(folder_free) struct folder folder = {.path = path};
     int status = check_options(arguments);
     if (status == 0)
         status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
-    find_members(&view.reader, &members);
-    if (view_check(&view) != 0 || check_members(&members) != 0 || make_folder(folder.path) != 0 ||
-        write_files(&view, &folder, &members) != 0)
+    find_roster(&view.reader, &roster);
+    if (view_check(&view) != 0 || check_roster(&roster) != 0 || make_folder(folder.path) != 0 ||
+        write_files(&view, &folder, &roster) != 0)
         return EXIT_FAILURE;
     warn_of_other_traces(&folder);
     return 0;

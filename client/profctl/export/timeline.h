@@ -138,8 +138,9 @@ bool timeline_write_call(struct timeline *timeline, struct lanes *lanes,
                          const struct loaded_chunk *chunk, const struct event *call);
 void timeline_write_gpu_work(struct timeline *timeline);
 
-/* The GPU that a counter of the host is about, as a process for tracks_pid; else 0. */
-int64_t timeline_owner_of_host_counter(struct timeline *timeline, const struct name *name);
+/* The GPU that a counter of the host is about, as a process for tracks_pid; else the host. */
+int64_t timeline_owner_of_host_counter(struct timeline *timeline, int64_t host_id,
+                                       const struct name *name);
 
 /* timeline_points.c */
 void timeline_write_instants(struct timeline *timeline);

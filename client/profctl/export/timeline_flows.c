@@ -71,7 +71,10 @@ void timeline_write_flows(struct timeline *timeline)
         int64_t other_process_id =
             flow->name_id ? reader_process_of_thread(timeline->reader, flow->other_thread_id)
                           : scan.chunk->ref.process_id;
-        if (!has_start || !has_end || flow->ts < detail_ts || other_process_id == 0 ||
+        if (!has_start || !has_end ||
+            flow->ts <
+                MAX(detail_ts, reader_detail_ts(timeline->reader, scan.chunk->ref.process_id)) ||
+            other_process_id == 0 ||
             !selection_has_process(&timeline->reader->selection, other_process_id) ||
             !timeline_has_span(timeline, flow->span_id) ||
             !timeline_has_span(timeline, flow->other_span_id))

@@ -236,11 +236,18 @@ void timeline_write_gpu_work(struct timeline *timeline)
     }
 }
 
-int64_t timeline_owner_of_host_counter(struct timeline *timeline, const struct name *name)
+int64_t timeline_owner_of_host_counter(struct timeline *timeline, int64_t host_id,
+                                       const struct name *name)
 {
     if (!text_equal(name->category, text_of("profd.gpu")) || !starts_with(name->text.data, "GPU "))
-        return 0;
-    return -SQL_INT(&timeline->reader->sql, 0,
-                    "SELECT gpu_id FROM main.gpus WHERE is_sampled AND number = ?",
-                    sql_int(strtoll(name->text.data + strlen("GPU "), NULL, 10)));
+        return host_id;
+    struct reader *reader = timeline->reader;
+    int64_t number = strtoll(name->text.data + strlen("GPU "), NULL, 10);
+    int64_t gpu_id =
+        reader->members
+            ? renumbering_get(&members_find(reader->members, host_id)->sampled_gpus, number)
+            : SQL_INT(&reader->sql, 0,
+                      "SELECT gpu_id FROM main.gpus WHERE is_sampled AND number = ?",
+                      sql_int(number));
+    return gpu_id != 0 ? -gpu_id : host_id;
 }

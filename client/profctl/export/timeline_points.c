@@ -101,7 +101,9 @@ static bool write_sample(struct timeline *timeline, struct hash_map *shared_name
     }
     bool shares_name = shares_its_name(timeline, shared_names, process_id, name_id);
     const struct name *name = reader_name(timeline->reader, name_id);
-    int64_t owner = process_id ? process_id : timeline_owner_of_host_counter(timeline, name);
+    int64_t owner = process_is_host(process_id)
+                        ? timeline_owner_of_host_counter(timeline, process_id, name)
+                        : process_id;
     struct sample sample = {tracks_pid(&timeline->tracks, owner), name_id, shares_name, ts, value};
     timeline->encoding.write_sample(timeline->encoder, name, &sample);
     timeline->written[EVENT_COUNTER] += !starts_with(name->category.data, "profd.");

@@ -185,7 +185,7 @@ static bool write_gap(struct timeline *timeline, struct lanes *lanes, const stru
 
 void timeline_write_gaps(struct timeline *timeline)
 {
-    gaps_add_expired(timeline->reader, &timeline->result->gaps, &timeline->result->gap_count);
+    gaps_add_unread(timeline->reader, &timeline->result->gaps, &timeline->result->gap_count);
     size_t count = timeline->result->gap_count;
     AUTO_FREE const struct gap **gaps = calloc(count + 1, sizeof(struct gap *));
     if (!gaps) {

@@ -6,6 +6,44 @@
 
 #include <inttypes.h>
 
+static void append_host(struct timeline *timeline, struct buffer *json, int64_t process_id)
+{
+    struct sql *sql = &timeline->reader->sql;
+    SQL_ROWS row =
+        SQL_QUERY(sql, "SELECT coalesce(host, session) FROM main.processes WHERE process_id = ?",
+                  sql_int(process_id));
+    buffer_append_string(json, ",\"host\":");
+    if (sql_next(sql, row))
+        json_append_string(json, sql_column_text(row, 0));
+    else
+        buffer_append_string(json, "null");
+}
+
+static void append_sessions(struct timeline *timeline, struct buffer *json)
+{
+    struct sql *sql = &timeline->reader->sql;
+    SQL_ROWS rows = SQL_QUERY(
+        sql,
+        "SELECT session, host, offset, correction, uncertainty, aligned_by FROM main.sessions");
+    buffer_append_string(json, ",\"sessions\":[");
+    for (size_t count = 0; sql_next(sql, rows); count++) {
+        buffer_append_string(json, count > 0 ? ",\n" : "\n");
+        for (int column = 0; column < sqlite3_column_count(rows); column++) {
+            int type = sqlite3_column_type(rows, column);
+            buffer_printf(json, "%c\"%s\":", column > 0 ? ',' : '{',
+                          sqlite3_column_name(rows, column));
+            if (type == SQLITE_NULL)
+                buffer_append_string(json, "null");
+            else if (type == SQLITE_INTEGER)
+                append_microseconds(json, "", sqlite3_column_int64(rows, column));
+            else
+                json_append_string(json, sql_column_text(rows, column));
+        }
+        buffer_append_byte(json, '}');
+    }
+    buffer_append_byte(json, ']');
+}
+
 static void append_missing(struct timeline *timeline, struct buffer *json)
 {
     buffer_append_string(json, ",\"missing\":[");
@@ -15,7 +53,9 @@ static void append_missing(struct timeline *timeline, struct buffer *json)
         json_append_string(json, text_of(gap->reason));
         append_microseconds(json, ",\"ts\":", gap->from - timeline->encoder->base);
         append_microseconds(json, ",\"dur\":", gap->to - gap->from);
-        if (gap->process_id != 0)
+        if (timeline->reader->members)
+            append_host(timeline, json, gap->process_id);
+        if (!process_is_host(gap->process_id))
             buffer_printf(json, ",\"pid\":%" PRId64, reader_pid(timeline->reader, gap->process_id));
         else
             buffer_append_string(json, ",\"pid\":null");
@@ -87,6 +127,8 @@ void timeline_summarise(struct timeline *timeline, const char *session, struct b
                   timeline->result->samples_left_out);
     append_gpu_summary(timeline, json);
     append_not_collected(timeline, json);
+    if (timeline->reader->members)
+        append_sessions(timeline, json);
     append_missing(timeline, json);
     buffer_append_byte(json, '}');
 }

@@ -1,5 +1,7 @@
 #include "client/profctl/export/tracks.h"
 
+#include "schema/reader/members.h"
+
 #include <inttypes.h>
 
 /* Above any pid that Linux gives out. */
@@ -60,6 +62,22 @@ static int64_t read_label(struct sql *sql, sqlite3_stmt *row, struct buffer *nam
     return sqlite3_column_int64(row, 0);
 }
 
+static void append_host(struct tracks *tracks, int64_t process_id, struct buffer *name)
+{
+    struct sql *sql = &tracks->reader->sql;
+    SQL_ROWS row =
+        process_id < 0
+            ? SQL_QUERY(sql,
+                        "SELECT 0, ' on ' || coalesce(host, session) FROM main.gpus"
+                        " WHERE gpu_id = ?",
+                        sql_int(-process_id))
+            : SQL_QUERY(sql,
+                        "SELECT 0, iif(process_id >= ?2, ' ', ' on ') || coalesce(host, session)"
+                        " FROM main.processes WHERE process_id = ?1",
+                        sql_int(process_id), sql_int(FIRST_HOST_ID));
+    read_label(sql, row, name);
+}
+
 int32_t tracks_pid(struct tracks *tracks, int64_t process_id)
 {
     const int64_t *known = hash_map_get(&tracks->pid_of_process, MAP_KEY(process_id, 0));
@@ -80,9 +98,11 @@ int32_t tracks_pid(struct tracks *tracks, int64_t process_id)
     int64_t real = read_label(sql, row, &name);
     int64_t pid = claim(tracks, 0, real);
     if (process_id == 0)
-        buffer_append_string(&name, "host");
-    else if (process_id > 0 && pid != real &&
-             reader_label(tracks->reader, LABEL_PID, process_id) != NO_LABEL)
+        buffer_append_string(&name, tracks->reader->members ? "all hosts" : "host");
+    if (tracks->reader->members)
+        append_host(tracks, process_id, &name);
+    if (process_id > 0 && pid != real &&
+        reader_label(tracks->reader, LABEL_PID, process_id) != NO_LABEL)
         buffer_printf(&name, " (pid %" PRId64 ")", real);
     write_name(tracks, pid, 0, &name);
     return (int32_t)remember(tracks, &tracks->pid_of_process, process_id, pid);

@@ -13,8 +13,6 @@ if TYPE_CHECKING:
 _EXTENSION = f"{_profctl.PREFIX}/lib/profd/profd.so"
 _OLDEST_SQLITE = (3, 31)
 _PLAIN_EXPORT = "SELECT count(*) FROM sqlite_master WHERE name = 'spans'"
-_ID_ENDINGS = ("process_id", "thread_id", "span_id", "parent_id", "gpu_id")
-_ID_SHIFT = 48
 
 
 def _open(path: str) -> "Connection":
@@ -59,13 +57,13 @@ def _open_with_extension(path: str) -> "Connection | None":
     return connection
 
 
-def _open_copy(session: list[str]) -> "Connection":
-    """For a SQLite that takes no extension, and for a user who gets only their own events."""
+def _open_copy(session: list[str], *, is_quiet: bool = True) -> "Connection":
+    """For many sessions, a SQLite without extensions, or a user who gets only their own events."""
     import tempfile
 
     with tempfile.TemporaryDirectory(prefix="profd-") as folder:
         output = f"--output={folder}/copy.db"
-        _profctl.run("export", *session, output, "--format=sqlite", is_quiet=True)
+        _profctl.run("export", *session, output, "--format=sqlite", is_quiet=is_quiet)
         connection = _open(f"{folder}/copy.db")
         connection.execute(_PLAIN_EXPORT).fetchall()
     return connection
@@ -83,44 +81,13 @@ def _connect_one(session: Path | None) -> "Connection":
     return (_open_with_extension(path) if is_readable else None) or _open_copy(option)
 
 
-def _column_for_union(table: str, column: str, index: int) -> str:
-    is_id = column.endswith(_ID_ENDINGS) or (table, column) == ("spans", "id")
-    return f'"{column}" + {index << _ID_SHIFT}' if is_id else f'"{column}"'
-
-
-def _append(union: "Connection", source: "Connection", index: int, label: str) -> None:
-    for table in _TABLES:
-        columns = [each[0] for each in source.execute(f"SELECT * FROM {table} LIMIT 0").description]
-        names = ", ".join(f'"{column}"' for column in columns)
-        values = ", ".join(_column_for_union(table, column, index) for column in columns)
-        union.execute(f"CREATE TABLE IF NOT EXISTS {table} ({names}, session)")
-        union.executemany(
-            f"INSERT INTO {table} ({names}, session) VALUES ({'?, ' * len(columns)}?)",
-            source.execute(f"SELECT {values}, ? FROM {table}", [label]),
-        )
-
-
-_TABLES = (
-    *("spans", "instants", "counters", "async_spans", "flows", "allocations", "thread_births"),
-    *("kernels", "gpu_work", "gpu_calls", "gpus", "gpu_status", "op_stats", "steps"),
-    *("processes", "threads", "modules", "errors", "losses", "meta", "wall_clock"),
-)
-
-
 def connect(*sessions: Path) -> "Connection":
     """Open sessions, given by name or path, for reading with every table.
 
-    With none, it is the script's own, or else the one that profctl would choose. Several are
-    copied into one temporary database, where each row has a `session` and no ids clash.
+    With none, it is the script's own, or else the one that profctl would choose. Several, or a
+    folder of them, are copied into one temporary database, in which no ids clash.
     """
-    import sqlite3
-
-    distinct = list(dict.fromkeys(os.fspath(session) for session in sessions))
-    if len(distinct) <= 1:
-        return _connect_one(distinct[0] if distinct else _control.usual_session())
-    union = sqlite3.connect("")
-    for index, session in enumerate(distinct):
-        with contextlib.closing(_connect_one(session)) as source:
-            _append(union, source, index, session)
-    union.executescript("CREATE INDEX spans_by_id ON spans (id); PRAGMA query_only = 1")
-    return union
+    if len(sessions) > 1 or any(os.path.isdir(session) for session in sessions):
+        named = _profctl.options(session=[os.fspath(session) for session in sessions])
+        return _open_copy(named, is_quiet=False)
+    return _connect_one(sessions[0] if sessions else _control.usual_session())

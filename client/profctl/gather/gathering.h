@@ -1,0 +1,96 @@
+/* Many sessions, read as one. docs/clusters.md has the rules. Each int is an exit status. */
+#pragma once
+
+#include "client/profctl/catalog.h"
+#include "client/profctl/process_filter.h"
+#include "client/profctl/window.h"
+#include "schema/gather.h"
+
+#include <sys/types.h>
+
+enum {
+    PASSING_READERS = 8
+};
+
+/* What profctl knows of the member with the same index. */
+struct source {
+    char *label; /* as the user named it */
+    dev_t device;
+    ino_t inode;
+    struct reader *reader; /* NULL while it is closed */
+    size_t descriptors;    /* what that takes of the budget */
+    struct lease lease;
+    struct session_summary session;
+    char *host;
+    char *boot_id;
+    int64_t clock_offset; /* from the host's monotonic clock to its times */
+    int64_t drift;        /* from its times to the host's wall clock */
+    size_t clock;
+    bool is_imported;
+    bool is_up_to_date;
+    bool is_skipped;
+};
+
+/* Sessions whose times are on one scale. */
+struct host_clock {
+    size_t first_source;
+    int64_t correction;  /* added to its wall clock */
+    int64_t uncertainty; /* this and the next two only if it was aligned */
+    int64_t spread;
+    size_t matches;
+    const char *aligned_by; /* NULL for the wall clock as it is */
+};
+
+/* Zeroed memory is empty. */
+struct gathering {
+    struct members members;
+    size_t member_capacity;
+    struct source *sources;
+    size_t source_capacity;
+    struct host_clock *clocks;
+    size_t clock_count;
+    size_t descriptors_left;
+    size_t passing[PASSING_READERS]; /* an index plus one: those that are open beyond the budget */
+    size_t next_passing;
+};
+
+/* ---- listing.c ---- */
+
+/* Takes names, files and folders. A file that is there twice is listed once. */
+int gathering_list(struct gathering *gathering, struct daemon_link *link,
+                   const struct arguments *arguments, const struct words *wanted);
+
+/* ---- gathering.c ---- */
+
+/* Makes the reader read them all, through an index of what the window and filter may need. */
+int gathering_open(struct gathering *gathering, struct daemon_link *link,
+                   const struct arguments *arguments, const struct window_options *window,
+                   const struct process_filter *filter, bool is_for_trace, struct reader *reader);
+
+/* After a failure in a member's reader: names it, and gives 0 if it is to be skipped. */
+int gathering_give_up(struct gathering *gathering, size_t index, const char *reason);
+
+/* The part of a member, on its own clock, that the window may need; `from` > `to` for none. */
+struct time_range gathering_range_of(struct gathering *gathering, size_t index,
+                                     const struct window_options *window, struct time_range times);
+
+void gathering_free(struct gathering *gathering);
+
+/* ---- pool.c: readers, within the limit on descriptors ---- */
+
+void pool_init(struct gathering *gathering);
+struct reader *pool_open(struct members *members, size_t index);
+void pool_close(struct gathering *gathering, size_t index);
+void pool_take_lease(struct gathering *gathering, size_t index);
+
+/* ---- clocks.c ---- */
+
+/* Puts each member on its wall clock, and applies --offset. */
+int clocks_find(struct gathering *gathering, const struct arguments *arguments);
+void clocks_apply(struct gathering *gathering);
+void clocks_report(const struct gathering *gathering);
+
+/* ---- alignment.c ---- */
+
+int clocks_align(struct gathering *gathering, const struct window_options *window,
+                 struct time_range times);

@@ -1,0 +1,45 @@
+/*
+ * Builds the index through which many sessions are read as one; see reader/members.h.
+ *
+ * It has a session's tables. `processes` and `gpus` also have a `session`, `gpus` has a `host`, and
+ * `sessions` lists the members. Only small members' events are copied, so the index grows with the
+ * rows in the window, and not with its events.
+ */
+#pragma once
+
+#include "schema/reader/members.h"
+
+enum gather_depth {
+    GATHER_STEPS, /* and processes: enough to explain why a window or a filter matches nothing */
+    GATHER_FOR_TRACE,
+    GATHER_ALL,
+};
+
+/* Zeroed memory is ready for use, once `out` is set to an empty database. */
+struct gather {
+    struct sql *out;
+    struct string_table names;
+    struct id_offsets next;
+};
+
+struct gather_request {
+    struct reader *source;
+    struct member *member; /* with its shift; the rest is filled in */
+    int64_t host_id;
+    const char *label;
+    const char *host;                      /* or NULL */
+    const struct session_summary *session; /* on its own clock */
+    int64_t from;                          /* on the index's */
+    int64_t to;
+    enum gather_depth depth;
+};
+
+/* Failures are left in `out`, or else in the source's reader. After one of those the index is as it
+ * was. */
+void gather_begin(struct gather *gather);
+
+/* Returns whether the index refers to chunks that it has not copied. */
+bool gather_add(struct gather *gather, const struct gather_request *request);
+
+void gather_finish(struct gather *gather);
+void gather_free(struct gather *gather);

@@ -1,0 +1,204 @@
+#include "schema/reader/collectives.h"
+
+#include <ctype.h>
+
+enum {
+    MOST_ANCESTORS = 4
+};
+
+static const enum event_kind kinds[COLLECTIVE_PARTS] = {EVENT_SPAN, EVENT_ASYNC, EVENT_GPU_WORK};
+
+/* ---- Names ---- */
+
+static bool only_queues(const char *name)
+{
+    return starts_with(name, "c10d::") || starts_with(name, "nccl:") ||
+           strcmp(name, "record_param_comms") == 0;
+}
+
+/* Both ncclKernel_… and ncclDevKernel_… */
+static bool is_nccl_kernel(const char *name)
+{
+    return starts_with(name, "nccl") && strstr(name, "Kernel");
+}
+
+static bool has_a_root(struct text name)
+{
+    char letters[96];
+    size_t count = 0;
+    for (size_t at = 0; at < name.size && name.data[at] != '(' && count + 1 < sizeof letters;
+         at++) {
+        if (isalpha((unsigned char)name.data[at]))
+            letters[count++] = (char)tolower((unsigned char)name.data[at]);
+    }
+    letters[count] = '\0';
+    if (strstr(letters, "allreduce") || strstr(letters, "allgather") ||
+        strstr(letters, "reducescatter"))
+        return false;
+    static const char *const rooted[] = {"broadcast", "bcast", "reduce", "gather",
+                                         "scatter",   "send",  "recv"};
+    for (size_t index = 0; index < COUNT_OF(rooted); index++) {
+        if (strstr(letters, rooted[index]))
+            return true;
+    }
+    return false;
+}
+
+/* ---- Arguments ---- */
+
+static void take_group(struct buffer *group, const struct event_list *list, const struct arg *arg)
+{
+    buffer_clear(group);
+    if (arg->type == ARG_INT) {
+        buffer_printf(group, "%lld", (long long)arg->value);
+    } else if (arg_is_text(arg->type)) {
+        struct text text = string_table_get(&list->strings, (size_t)arg->value);
+        buffer_append(group, text.data, text.size);
+    }
+}
+
+/* By profd's keys, or by those of PyTorch's own traces. Returns whether it is now identified. */
+static bool take_arguments(struct collective *collective, const struct event_list *list,
+                           const struct event *event)
+{
+    for (size_t index = 0; index < event->arg_count; index++) {
+        const struct arg *arg = &list->args[event->first_arg + index];
+        struct text key = string_table_get(&list->strings, arg->key);
+        if (text_equal(key, text_of("group")) || text_equal(key, text_of("Process Group Name")))
+            take_group(&collective->group, list, arg);
+        else if (arg->type != ARG_INT)
+            continue;
+        else if (text_equal(key, text_of("seq")) || text_equal(key, text_of("Seq")))
+            collective->sequence = arg->value;
+        else if (text_equal(key, text_of("group_size")) || text_equal(key, text_of("Group size")))
+            collective->group_size = arg->value;
+        else if (text_equal(key, text_of("bytes")))
+            collective->bytes = arg->value;
+    }
+    return collective->group.size > 0 && collective->sequence != COLLECTIVE_UNKNOWN;
+}
+
+static bool describe(struct collective *collective, const struct event_list *list,
+                     const struct event *event)
+{
+    buffer_clear(&collective->group);
+    collective->sequence = collective->group_size = collective->bytes = COLLECTIVE_UNKNOWN;
+    return event->arg_count > 1 && take_arguments(collective, list, event);
+}
+
+/* The call that a kernel belongs to is the span that launched it, or one a little further out. */
+static void describe_by_launch(struct collective_scan *scan, const struct event *kernel)
+{
+    const struct event *launcher = span_finder_innermost(
+        &scan->launches, scan->reader, kernel->thread_id, kernel->ts - kernel->gpu.launch_latency);
+    int64_t span_id = launcher ? launcher->id : 0;
+    for (size_t level = 0; span_id != 0 && level < MOST_ANCESTORS; level++) {
+        size_t index = 0;
+        CLEANUP(loaded_chunk_release)
+        struct loaded_chunk *chunk = reader_load_span(scan->reader, span_id, &index);
+        if (!chunk || take_arguments(&scan->current, &chunk->list, &chunk->list.events[index]))
+            return;
+        span_id = chunk->list.events[index].span_id;
+    }
+}
+
+/* ---- Choosing chunks ---- */
+
+static void note_name(struct collective_scan *scan, int64_t name_id, bool is_collective)
+{
+    bool *known = hash_map_put(&scan->names, MAP_KEY(name_id, scan->current.part));
+    if (known)
+        *known |= is_collective;
+    sql_check_memory(&scan->reader->sql, known);
+}
+
+/* Any name may be a collective's. One that is not in the first chunk that has it, is taken for
+ * none, which spares decoding most chunks. */
+static bool is_worth_loading(struct collective_scan *scan, const struct chunk_ref *ref)
+{
+    struct reader *reader = scan->reader;
+    SQL_ROWS row = SQL_QUERY(&reader->sql, "SELECT name_ids FROM main.chunks WHERE chunk_id = ?",
+                             sql_int(ref->id));
+    if (!sql_next(&reader->sql, row))
+        return true;
+    bool is_worth = false;
+    struct chunk_names names = chunk_names_of(sql_column_blob(row, 0));
+    for (int64_t id; (id = chunk_names_next(&names)) != 0;) {
+        const bool *known = hash_map_get(&scan->names, MAP_KEY(id, scan->current.part));
+        bool is_kernel = scan->current.part == COLLECTIVE_KERNEL;
+        const char *name = known ? "" : reader_name(reader, id)->text.data;
+        bool is_collective = known ? *known : is_kernel ? is_nccl_kernel(name) : only_queues(name);
+        is_worth |= is_collective || (!known && !is_kernel);
+        if (!known)
+            note_name(scan, id, is_collective);
+    }
+    return is_worth;
+}
+
+static bool enter_next_chunk(struct collective_scan *scan)
+{
+    loaded_chunk_release(&scan->chunk);
+    scan->next_event = 0;
+    while (!scan->chunk && !scan->reader->sql.error) {
+        if (scan->next_chunk < scan->plan.count) {
+            size_t index = scan->next_chunk++;
+            if (is_worth_loading(scan, &scan->plan.chunks[index]))
+                scan->chunk = plan_load(scan->reader, &scan->plan, index, false);
+        } else if (scan->parts_begun < COLLECTIVE_PARTS) {
+            scan->current.part = (enum collective_part)scan->parts_begun++;
+            scan->next_chunk = 0;
+            plan_make(scan->reader, kinds[scan->current.part], &PLAN_EVERYTHING, &scan->plan);
+        } else {
+            break;
+        }
+    }
+    return scan->chunk;
+}
+
+/* ---- The scan ---- */
+
+static bool take_event(struct collective_scan *scan, const struct event *event)
+{
+    struct collective *current = &scan->current;
+    const struct selection *window = &scan->reader->selection;
+    bool is_kernel = current->part == COLLECTIVE_KERNEL;
+    if (is_kernel && !is_nccl_kernel(reader_name(scan->reader, event->name_id)->text.data))
+        return false;
+    bool is_identified = describe(current, &scan->chunk->list, event);
+    if (is_identified)
+        note_name(scan, event->name_id, true);
+    if ((!is_identified && !is_kernel) ||
+        !overlaps_window(event->ts, event->dur, window->from, window->to))
+        return false;
+    if (!is_identified && (event->flags & GPU_HAS_LAUNCH))
+        describe_by_launch(scan, event);
+    struct text name = reader_name(scan->reader, event->name_id)->text;
+    current->waits_for_all = !has_a_root(name) && !only_queues(name.data);
+    current->chunk = scan->chunk;
+    current->event = event;
+    return sql_check_memory(&scan->reader->sql, !current->group.failed);
+}
+
+const struct collective *collective_scan_next(struct collective_scan *scan)
+{
+    if (scan->parts_begun == 0)
+        scan->names = HASH_MAP_OF(bool);
+    do {
+        while (scan->chunk && scan->next_event < scan->chunk->list.count) {
+            const struct event *event = &scan->chunk->list.events[scan->next_event++];
+            if ((event->arg_count > 1 || scan->current.part == COLLECTIVE_KERNEL) &&
+                take_event(scan, event))
+                return &scan->current;
+        }
+    } while (enter_next_chunk(scan));
+    return NULL;
+}
+
+void collective_scan_end(struct collective_scan *scan)
+{
+    loaded_chunk_release(&scan->chunk);
+    span_finder_free(&scan->launches);
+    plan_free(&scan->plan);
+    hash_map_free(&scan->names);
+    buffer_free(&scan->current.group);
+}

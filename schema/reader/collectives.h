@@ -1,0 +1,44 @@
+/* The parts of collectives: whatever has a group and a sequence number, and NCCL's kernels. */
+#pragma once
+
+#include "schema/reader/span_finder.h"
+
+enum collective_part {
+    COLLECTIVE_CALL, /* a span */
+    COLLECTIVE_WORK, /* an async span */
+    COLLECTIVE_KERNEL,
+    COLLECTIVE_PARTS,
+};
+
+#define COLLECTIVE_UNKNOWN INT64_MIN
+
+struct collective {
+    enum collective_part part;
+    const struct loaded_chunk *chunk;
+    const struct event *event;
+    struct buffer group;
+    int64_t sequence; /* these three may be COLLECTIVE_UNKNOWN */
+    int64_t group_size;
+    int64_t bytes;
+
+    /* It cannot end before every rank of the group has begun it. That holds neither for a
+     * broadcast and its like, nor for a call that only queues the work. */
+    bool waits_for_all;
+};
+
+/* Start it with the reader alone. It keeps to the reader's window and processes. */
+struct collective_scan {
+    struct reader *reader;
+    struct collective current;
+    size_t parts_begun;
+    struct plan plan;
+    size_t next_chunk;
+    struct loaded_chunk *chunk;
+    size_t next_event;
+    struct hash_map names; /* whether each that was seen is a collective's */
+    struct span_finder launches;
+};
+
+/* Good until the next call. NULL at the end. */
+const struct collective *collective_scan_next(struct collective_scan *scan);
+void collective_scan_end(struct collective_scan *scan);
