@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <locale.h>
+#include <sqlite3.h>
 
 static const struct command *const commands[] = {
     &command_run,    &command_start, &command_stop,  &command_pause,  &command_resume,
@@ -86,6 +87,8 @@ int main(int count, char **words)
 {
     /* For the widths of characters in tables. Numbers and times never follow the locale. */
     setlocale(LC_CTYPE, "C.UTF-8");
+    /* Counting allocations takes a lock for each, and nothing here reads the count. */
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
     int status = dispatch(words + (count > 0));
     progress_clear();
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == 0)

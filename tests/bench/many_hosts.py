@@ -19,7 +19,8 @@ def make_hosts(session: Path, folder: Path, count: int) -> None:
         copy = shutil.copy(session, folder / f"{rank}.db")
         with closing(sqlite3.connect(copy)) as connection:
             connection.executescript(
-                f"PRAGMA synchronous = OFF; UPDATE meta SET value = 'node{rank}' WHERE key = 'host';"
+                "PRAGMA synchronous = OFF;"
+                f"UPDATE meta SET value = 'node{rank}' WHERE key = 'host';"
                 f"UPDATE processes SET host = 'node{rank}', rank = {rank}, identity = {rank}"
             )
 

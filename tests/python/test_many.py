@@ -153,7 +153,7 @@ def test_a_window_of_many_is_that_window_of_each(box, spans):
                 e.get("dur"),
             )
             for e in trace["traceEvents"]
-            if e["ph"] != "M" and not e["cat"].startswith("profd.") or e.get("cat") == "profd.step"
+            if e["ph"] != "M" and (e["cat"] == "profd.step" or not e["cat"].startswith("profd."))
         )
 
     whole = events(0, *together)

@@ -102,16 +102,18 @@ static int survey(struct opening *opening, struct daemon_link *link, size_t inde
     if (!reader)
         return SAY_FAILURE("out of memory");
     struct sql *sql = &reader->sql;
+    sql_script(sql, "BEGIN");
     if (SQL_INT(sql, 0, "PRAGMA application_id") == PLAIN_EXPORT_APPLICATION_ID)
         sql_fail(sql, -EINVAL, "it is a plain export; give the session that it was made from");
     reader_summarise(reader, &source->session);
+    read_clock(source, sql);
+    sql_script(sql, "COMMIT");
     if (!sql->error && strcmp(source->session.state, "stopped") != 0) {
         pool_take_lease(gathering, index);
         source->is_up_to_date =
             catalog_bring_up_to_date(link, opening->arguments, gathering->members.items[index].path,
                                      source->label, reader, &source->session);
     }
-    read_clock(source, sql);
     return sql->error ? gathering_give_up(gathering, index, sql->failure.message) : 0;
 }
 
@@ -269,6 +271,7 @@ static int index_member(struct opening *opening, size_t index, struct gather_req
     request.label = source->label;
     request.host = source->host;
     request.session = &source->session;
+    sql_script(&request.source->sql, "BEGIN");
     bool is_needed_later = gather_add(&opening->gather, &request);
     if (request.source->sql.error)
         return gathering_give_up(gathering, index, request.source->sql.failure.message);
@@ -276,6 +279,7 @@ static int index_member(struct opening *opening, size_t index, struct gather_req
         note_doubled_processes(opening, index, &request);
         add_unrecorded_time(opening, &request);
     }
+    sql_script(&request.source->sql, "COMMIT");
     reader_shed_memory(request.source);
     if (!is_needed_later)
         pool_close(gathering, index);

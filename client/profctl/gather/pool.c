@@ -6,6 +6,7 @@
 
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum {
     DESCRIPTORS_FOR_THE_REST = 64,
@@ -65,8 +66,9 @@ struct reader *pool_open(struct members *members, size_t index)
     if (stat(path, &status) == 0 &&
         (status.st_dev != source->device || status.st_ino != source->inode))
         sql_fail(&reader->sql, -ESTALE, "it was replaced while it was being read; try again");
-    bool is_live =
-        SQL_INT(&reader->sql, 0, "SELECT value <> 'stopped' FROM meta WHERE key = 'state'");
+    AUTO_BUFFER log = {0};
+    buffer_printf(&log, "%s-wal", path);
+    bool is_live = access(buffer_string(&log), F_OK) == 0;
     find_place(gathering, index, is_live ? DESCRIPTORS_WHEN_LIVE : 1);
     return reader;
 }
