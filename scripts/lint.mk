@@ -29,6 +29,8 @@ lint-checks: $(RUFF) $(FRAMEWORKS)/installed $(patsubst %,$(BUILD)/tidy/%.ok,$(C
 	$(RUFF) format --no-cache --check .
 	MYPYPATH=client/python $(FRAMEWORKS)/bin/mypy --strict --cache-dir $(BUILD)/mypy \
 		client/python examples/pytorch tests/tools tests/bench
+	$(FRAMEWORKS)/bin/mypy --strict --cache-dir $(BUILD)/mypy-spark \
+		--python-executable $(PARQUET)/bin/python examples/spark
 	scripts/check-layout
 
 lint:

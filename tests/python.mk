@@ -37,6 +37,6 @@ framework-tests: all wheel $(FRAMEWORKS)/installed $(PYTEST) $(PERFETTO)/viztrac
 	@PROFD_TEST_FRAMEWORKS="$(abspath $(FRAMEWORKS))" $(RUN_PYTEST) tests/frameworks
 
 test-frameworks:
-	@scripts/packages install build test python browser
+	@scripts/packages install build test python browser java
 	@$(MAKE) --no-print-directory nvidia
 	@$(MAKE) --no-print-directory -j$(JOBS) framework-tests

@@ -82,6 +82,7 @@ test:
 
 include tests/python.mk
 include tests/mxnet.mk
+include tests/parquet.mk
 include tests/faults.mk
 include tests/service.mk
 include tests/gpu/gpu.mk

@@ -7,7 +7,7 @@ WITH_PYTHON_HEADERS := $(addprefix -isystem ,$(PYTHON_INCLUDE))
 
 PACKAGE := lib/profd/python/profd
 PACKAGE_SOURCES := $(wildcard $(addprefix client/python/profd/,*.py *.pyi py.typed torch/*.py \
-	mxnet/*.py))
+	mxnet/*.py parquet/*.py))
 # These are compiled in the job, for its own PyTorch.
 TORCH_SOURCES := $(wildcard client/python/torch/*) \
 	$(patsubst %,client/include/%.h,profd profd_nvtx profd_python)
