@@ -178,11 +178,14 @@ def test_spark_and_duckdb_agree_with_profctl_and_the_job_names_the_slow_host(box
     # Spark also reads back names that a path cannot hold as they are.
     box.record("import profd; profd.instant('here')", session="small")
     names = ["rack 1/nœud=%41", "null", None]
-    convert(box, *(collect(box, "small", index, name) for index, name in enumerate(names)))
+    for index, name in enumerate(names):
+        collect(box, "small", index, name)
+    convert(box, "hosts")
     places = "SELECT host FROM instants WHERE name = 'here'"
     queries = [*TOTALS, places]
     rows, tasks, report = ask_spark(box, queries)
-    assert rows == expected + unordered([[[name] for name in names]])
+    assert rows == ask_profctl(box, *queries)
+    assert rows[-1:] == unordered([[[name] for name in names]])
     assert len(tasks) == 2
     assert min(tasks) > 0
 

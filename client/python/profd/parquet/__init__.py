@@ -66,7 +66,8 @@ def _messages_about(label: str) -> Iterator[None]:
 def _add(folder: Folder, session: dict[str, Any], seen: set[str]) -> dict[str, int]:
     from profd.parquet import _tables
 
-    path = session["path"] or session["session"]
+    # A user who gets only their own events of a session has no file of it, but has its name.
+    path = session["path"] if os.access(session["path"] or "", os.R_OK) else session["session"]
     with _messages_about(path), contextlib.closing(_sql._connect_one(path)) as source:
         # The tables of a live session are then all of one moment.
         source.execute("BEGIN")

@@ -5,7 +5,7 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -65,7 +65,9 @@ def _expression(table: str, column: str, kind: str) -> str:
     return f"CAST({value} AS {kind})"
 
 
-def _select(source: sqlite3.Connection, table: str, values: dict[str, Any]) -> tuple[Any, Any]:
+def _select(
+    source: sqlite3.Connection, table: str, values: dict[str, Any]
+) -> tuple[pa.Schema, sqlite3.Cursor]:
     """Give the table's schema and its rows. Each table gets a session and a host."""
     columns = source.execute(f"PRAGMA table_info({table})")
     types = {name: _type(name, declared) for _, name, declared, *_ in columns}
@@ -99,6 +101,17 @@ def _by_host(group: pa.Table) -> Iterator[tuple[str, pa.Table]]:
         yield host, rest if len(distinct) == 1 else rest.filter(pc.equal(hosts, host))
 
 
+def _writer(file: BinaryIO, schema: pa.Schema) -> pq.ParquetWriter:
+    rising = [name for name in schema.names if name in ("id", "parent_id", "span_id", "ts")]
+    return pq.ParquetWriter(
+        file,
+        schema,
+        compression="zstd",
+        use_dictionary=[name for name in schema.names if name not in rising],
+        column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+    )
+
+
 def _write(folder: Folder, entry: Entry, table: str, groups: Iterable[tuple[str, pa.Table]]) -> int:
     count = part = 0
     writers: dict[str, pq.ParquetWriter] = {}
@@ -111,8 +124,7 @@ def _write(folder: Folder, entry: Entry, table: str, groups: Iterable[tuple[str,
                     part += 1
                 # Given a path, pyarrow would take some for the address of a remote store.
                 file = files.enter_context(folder.stage(entry, table, host, part).open("wb"))
-                writer = pq.ParquetWriter(file, rows.schema, compression="zstd")
-                writers[host] = files.enter_context(writer)
+                writers[host] = files.enter_context(_writer(file, rows.schema))
             writers[host].write_table(rows)
             count += rows.num_rows
     return count
