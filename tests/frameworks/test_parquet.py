@@ -56,6 +56,9 @@ TOTALS = [
     "SELECT count(*) FROM kernels",
 ]
 
+# Each numbers its ids in its own way, and the other columns are storage.
+UNLIKE = ("_id", "identity", "used_ts", "serial")
+
 SPARK = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
@@ -210,7 +213,8 @@ def test_every_table_has_profctls_columns_rows_and_times(box, pair):
             header = box.profctl("query", "-s", "hosts", "--format=csv", f"SELECT * FROM {table}")
             names = header.stdout.splitlines()[0].split(",")
             assert {name for (name,) in columns} == {*names, "host", "session"}
-            shared = ", ".join(f'"{name}"' for name in names if not name.endswith(("_id", "id")))
+            names = [name for name in names if name != "id"]
+            shared = ", ".join(f'"{name}"' for name in names if not name.endswith(UNLIKE))
             queries.append(f"SELECT {shared} FROM {table}")
     queries.append("SELECT name, sum(count), sum(total) FROM op_stats GROUP BY 1")
     assert ask_duckdb(box, *queries) == ask_profctl(box, *queries, flags=flags)
