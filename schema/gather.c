@@ -4,9 +4,6 @@
 #include "schema/reader/scan.h"
 #include "schema/session_file.h"
 
-/* Up to this, copying a member's events is quicker than opening it again for each kind. */
-#define MOST_EVENTS_TO_COPY 50000
-
 /* GPU work in the window may have been launched in a span, and a step, from this long before. */
 #define LAUNCH_MARGIN MINUTE
 
@@ -286,48 +283,42 @@ static void translate_names(const struct member *member, struct text own, struct
     name_ids->failed |= !ids;
 }
 
-static void add_chunk(struct addition *addition, const struct chunk_ref *ref, bool should_copy,
+static void add_chunk(struct addition *addition, const struct chunk_ref *ref,
                       struct buffer *name_ids)
 {
     const struct member *member = addition->member;
     SQL_ROWS row = SQL_QUERY(addition->in,
                              "SELECT reach, iif(last_id > 0, first_id + ?2, 0), iif(last_id > 0,"
-                             " last_id + ?2, 0), name_ids, iif(?3, data, x'') FROM main.chunks"
+                             " last_id + ?2, 0), name_ids FROM main.chunks"
                              " WHERE chunk_id = ?1",
-                             sql_int(ref->id), sql_int(member->offsets.span), sql_int(should_copy));
+                             sql_int(ref->id), sql_int(member->offsets.span));
     if (!sql_next(addition->in, row))
         return;
     translate_names(member, sql_column_blob(row, 3), name_ids);
     sql_check_memory(addition->out, !name_ids->failed);
-    SQL_RUN(
-        addition->out, "INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, 0, ?, ?)",
-        sql_int(ref->id + member->offsets.chunk), sql_int(ref->kind),
-        sql_int(process_in_index(addition, ref->process_id)), sql_int(lane_in_index(member, ref)),
-        sql_int(ref->first_ts + member->shift), sql_int(ref->last_ts + member->shift),
-        sql_int(sqlite3_column_int64(row, 0)), sql_int(sqlite3_column_int64(row, 1)),
-        sql_int(sqlite3_column_int64(row, 2)), sql_int(ref->events),
-        sql_blob(buffer_text(name_ids)), sql_blob(sql_column_blob(row, 4)));
+    SQL_RUN(addition->out,
+            "INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, 0, ?, x'')",
+            sql_int(ref->id + member->offsets.chunk), sql_int(ref->kind),
+            sql_int(process_in_index(addition, ref->process_id)),
+            sql_int(lane_in_index(member, ref)), sql_int(ref->first_ts + member->shift),
+            sql_int(ref->last_ts + member->shift), sql_int(sqlite3_column_int64(row, 0)),
+            sql_int(sqlite3_column_int64(row, 1)), sql_int(sqlite3_column_int64(row, 2)),
+            sql_int(ref->events), sql_blob(buffer_text(name_ids)));
 }
 
-static bool add_chunks(struct addition *addition)
+static void add_chunks(struct addition *addition)
 {
-    int64_t events = 0;
-    for (struct plan *plan = addition->plans; plan < addition->plans + EVENT_KIND_END; plan++) {
-        for (size_t index = 0; index < plan->count; index++)
-            events += plan->chunks[index].events;
-    }
     AUTO_BUFFER name_ids = {0};
     for (struct plan *plan = addition->plans; plan < addition->plans + EVENT_KIND_END; plan++) {
         for (size_t index = 0; index < plan->count; index++) {
             if (plan->chunks[index].id > 0)
-                add_chunk(addition, &plan->chunks[index], events <= MOST_EVENTS_TO_COPY, &name_ids);
+                add_chunk(addition, &plan->chunks[index], &name_ids);
         }
     }
     copy_rows(addition, "INSERT INTO open_chunks VALUES (?, ?, ?, ?, ?)",
               "SELECT process_id + " PROCESS ", iif(thread_id, thread_id + " THREAD ", 0), kind,"
               " first_ts + " SHIFT ", data FROM main.open_chunks",
               false);
-    return events > MOST_EVENTS_TO_COPY;
 }
 
 static void add_counter_values(struct addition *addition)
@@ -369,7 +360,7 @@ static void make_plans(struct addition *addition, int64_t launches_from)
     selection->from = addition->from;
 }
 
-static bool add_window(struct addition *addition)
+static void add_window(struct addition *addition)
 {
     enum gather_depth depth = addition->request->depth;
     int64_t from = addition->from;
@@ -377,7 +368,7 @@ static bool add_window(struct addition *addition)
     add_processes(addition);
     add_steps(addition, launches_from, addition->to);
     if (depth == GATHER_STEPS)
-        return false;
+        return;
     add_names(addition);
     add_gpus(addition);
     add_small_tables(addition);
@@ -392,7 +383,7 @@ static bool add_window(struct addition *addition)
                   ", pid FROM main.modules",
                   false);
     }
-    return add_chunks(addition);
+    add_chunks(addition);
 }
 
 static struct id_offsets offsets_after(struct addition *addition)
@@ -418,7 +409,7 @@ static struct id_offsets offsets_after(struct addition *addition)
     return next;
 }
 
-bool gather_add(struct gather *gather, const struct gather_request *request)
+void gather_add(struct gather *gather, const struct gather_request *request)
 {
     struct member *member = request->member;
     struct reader *source = request->source;
@@ -435,7 +426,7 @@ bool gather_add(struct gather *gather, const struct gather_request *request)
     member->reach = source->reach;
     SQL_RUN(gather->out, "SAVEPOINT member");
     struct id_offsets next = offsets_after(&addition);
-    bool has_references = add_window(&addition);
+    add_window(&addition);
     for (size_t kind = 0; kind < EVENT_KIND_END; kind++)
         plan_free(&addition.plans[kind]);
     if (source->sql.error)
@@ -443,7 +434,6 @@ bool gather_add(struct gather *gather, const struct gather_request *request)
     else
         gather->next = next;
     SQL_RUN(gather->out, "RELEASE member");
-    return has_references && !source->sql.error;
 }
 
 void gather_finish(struct gather *gather)

@@ -2,7 +2,7 @@
  * Builds the index through which many sessions are read as one; see reader/members.h.
  *
  * It has a session's tables. `processes` and `gpus` also have a `session`, `gpus` has a `host`, and
- * `sessions` lists the members. Only small members' events are copied, so the index grows with the
+ * `sessions` lists the members. No stored chunk is copied, so the index grows with the
  * rows in the window, and not with its events.
  */
 #pragma once
@@ -38,8 +38,7 @@ struct gather_request {
  * was. */
 void gather_begin(struct gather *gather);
 
-/* Returns whether the index refers to chunks that it has not copied. */
-bool gather_add(struct gather *gather, const struct gather_request *request);
+void gather_add(struct gather *gather, const struct gather_request *request);
 
 void gather_finish(struct gather *gather);
 void gather_free(struct gather *gather);

@@ -7,11 +7,15 @@
 
 #define VFS_NAME "profd-nameless"
 
+/* The place in SQLite's file header by which it tells whether its cached pages still hold. */
+#define CHANGE_COUNTER 24
+
 static sqlite3_vfs *usual_vfs;
 
 struct nameless_file {
     sqlite3_file base;
     int descriptor;
+    uint32_t exchanges;
 };
 
 static int descriptor_of(const sqlite3_file *file)
@@ -25,6 +29,9 @@ static int read_part(sqlite3_file *file, void *data, int size, sqlite3_int64 off
     if (got < 0)
         return SQLITE_IOERR_READ;
     memset((char *)data + got, 0, (size_t)(size - got));
+    uint32_t exchanges = ((const struct nameless_file *)file)->exchanges;
+    if (exchanges > 0 && offset <= CHANGE_COUNTER && offset + size >= CHANGE_COUNTER + 4)
+        memcpy((char *)data + CHANGE_COUNTER - offset, &exchanges, sizeof exchanges);
     return got == size ? SQLITE_OK : SQLITE_IOERR_SHORT_READ;
 }
 
@@ -104,8 +111,8 @@ static int open_file(sqlite3_vfs *vfs, const char *name, sqlite3_file *file, int
     (void)vfs;
     if (!(flags & SQLITE_OPEN_MAIN_DB))
         return usual_vfs->xOpen(usual_vfs, name, file, flags, actual_flags);
-    file->pMethods = &methods;
-    ((struct nameless_file *)file)->descriptor = (int)strtol(strrchr(name, '-') + 1, NULL, 10);
+    *(struct nameless_file *)file =
+        (struct nameless_file){{&methods}, (int)strtol(strrchr(name, '-') + 1, NULL, 10)};
     if (actual_flags)
         *actual_flags = flags;
     return SQLITE_OK;
@@ -134,4 +141,15 @@ void nameless_database_connect(struct sql *sql, int file)
         SQLITE_OK)
         sql_note_error(sql);
     sql_script(sql, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF");
+}
+
+bool nameless_database_exchange(struct sql *sql, int file)
+{
+    struct nameless_file *own = NULL;
+    if (sqlite3_file_control(sql->db, "main", SQLITE_FCNTL_FILE_POINTER, &own) != SQLITE_OK || !own)
+        return false;
+    own->descriptor = file;
+    own->exchanges++;
+    sqlite3_db_release_memory(sql->db);
+    return true;
 }

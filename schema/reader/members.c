@@ -120,11 +120,9 @@ bool members_decode(struct reader *reader, const struct chunk_ref *ref, struct t
     struct members *members = reader->members;
     const struct member *member = members_find(members, ref->process_id);
     size_t index = (size_t)(member - members->items);
-    if (data.size > 0 || ref->id < 0)
+    if (ref->id < 0)
         return unpack(reader, index, ref, data, list);
     struct reader *own = members->open(members, index);
-    if (!own)
-        return sql_check_memory(&reader->sql, false);
     struct chunk_ref own_ref = {.id = ref->id - member->offsets.chunk,
                                 .last_ts = ref->last_ts - member->shift};
     SQL_ROWS row = chunk_find_stored(own, &own_ref);

@@ -1,7 +1,7 @@
 /*
  * Reading many sessions as one. The reader's file is then an index of them all (see gather.h): its
  * plain rows are on one clock and in one set of ids, and its chunks are still as their own sessions
- * have them. So each is translated as it is decoded, and fetched first if the index has no copy.
+ * have them. So each is fetched from its session, and translated as it is decoded.
  */
 #pragma once
 
@@ -53,7 +53,7 @@ struct members {
     struct member *items; /* in rising order of their offsets */
     size_t count;
 
-    /* Good until the next call. It holds any failure, and is NULL only if memory ran out. */
+    /* Good until the next call. It holds any failure. */
     struct reader *(*open)(struct members *members, size_t index);
 
     /* Told once of a member whose damage is passed over. NULL makes damage a failure. */
@@ -74,7 +74,7 @@ static inline int64_t members_host_of(const struct members *members, const struc
     return FIRST_HOST_ID + (member - members->items);
 }
 
-/* `data` is empty unless the index has it. False after a failure, or if the events are counted as
+/* `data` is only for an open chunk. False after a failure, or if the events are counted as
  * expired or skipped. */
 bool members_decode(struct reader *reader, const struct chunk_ref *ref, struct text data,
                     struct event_list *list);

@@ -51,4 +51,4 @@ def compare(profd: Profd, count: int, spans: int, rounds: int) -> list[Row]:
 def measure(profd: Profd, quick: bool) -> list[Row]:
     if quick:
         return compare(profd, 20, 10_000, 1)
-    return compare(profd, 1000, 10_000, 3) + compare(profd, 1000, 60_000, 3)
+    return compare(profd, 1000, 10_000, 3)

@@ -82,10 +82,9 @@ def resolved(box, table, *words):
     return Counter(rows(box, f"SELECT {', '.join(values)} FROM {table} AS own", *words))
 
 
-@pytest.mark.parametrize("spans", [3, 15_000], ids=["copied", "read in place"])
-def test_each_table_is_the_union_and_every_id_leads_where_it_did(box, spans):
-    box.record(JOB, "a", spans, session="a")
-    box.record(JOB, "b", spans, session="b")
+def test_each_table_is_the_union_and_every_id_leads_where_it_did(box):
+    box.record(JOB, "a", 3, session="a")
+    box.record(JOB, "b", 2000, session="b")
     names = ["a", "b", "format-1"]
     shutil.copy(box.source / "tests/data/format-1.db", box.folder / "sessions")
     if traces := os.environ.get("PROFD_TEST_TRACES"):
@@ -131,9 +130,8 @@ def test_hosts_with_the_same_pid_stay_apart_in_sql_and_in_a_trace(box):
     assert written == "ranks/rank-0.json\nranks/rank-1.json\n"
 
 
-@pytest.mark.parametrize("spans", [3, 15_000], ids=["copied", "read in place"])
-def test_a_window_of_many_is_that_window_of_each(box, spans):
-    paths = [record_host(box, f"node{rank}", rank, spans) for rank in (0, 1)]
+def test_a_window_of_many_is_that_window_of_each(box):
+    paths = [record_host(box, f"node{rank}", rank, 2000) for rank in (0, 1)]
     starts = [rows(box, "SELECT ts FROM steps WHERE step = 1", path)[0][0] for path in paths]
     offset = starts[0] - starts[1]
     together = ["hosts", f"--offset=node1={offset}ns"]
@@ -183,12 +181,10 @@ def test_the_same_file_counts_once_and_a_copy_is_pointed_out(box):
     assert "count twice" in box.profctl("query", path, "copy.db", count).stderr
 
 
-@pytest.mark.parametrize(
-    "fault", ["text", "cut", "absent", "plain", "newer", "events", "large events"]
-)
+@pytest.mark.parametrize("fault", ["text", "cut", "absent", "plain", "newer", "events"])
 def test_an_unreadable_file_is_named_and_stops_the_command_unless_skipped(box, fault):
     good = record_host(box, "node1", 0)
-    bad = Path(box.folder, record_host(box, "node2", 1, 15_000 if "large" in fault else 3))
+    bad = Path(box.folder, record_host(box, "node2", 1))
     if fault == "text":
         bad.write_text("no session")
     elif fault == "cut":
@@ -236,16 +232,20 @@ def test_bad_usage_is_explained(box):
         assert message in box.profctl("stats", *words, status=status).stderr
 
 
-def test_more_sessions_than_descriptors(box):
-    path = record_host(box, "node1", 0, 15_000)
-    for number in range(100):
-        shutil.copy(box.folder / path, box.folder / f"hosts/{number}.db")
+def test_more_sessions_than_descriptors_each_with_its_own_rows(box):
+    """Some are in WAL mode, and some have other pages or tables elsewhere under the same header."""
+    path = record_host(box, "node1", 0)
+    for number in range(1, 120):
+        copy = shutil.copy(box.folder / path, box.folder / f"hosts/{number}.db")
+        other = ("", "PRAGMA journal_mode = WAL", "PRAGMA page_size = 1024; VACUUM", "VACUUM", "")
+        change(copy, f"UPDATE processes SET rank = {number}; {other[number % 5]}")
+        change(copy, "PRAGMA schema_version = 1")
 
     def limit():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (80, 80))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 
-    sql = "SELECT count(DISTINCT session), count(*) FROM spans WHERE name GLOB 'only*'"
-    assert rows(box, sql, "hosts", preexec_fn=limit) == [(101, 101 * 60_000)]
+    sql = "SELECT rank, count(*) FROM spans WHERE name GLOB 'only*' GROUP BY 1"
+    assert rows(box, sql, "hosts", preexec_fn=limit) == [(rank, 12) for rank in range(120)]
 
 
 def test_a_host_that_recorded_for_less_time_is_shown_as_missing(box):

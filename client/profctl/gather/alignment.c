@@ -204,8 +204,6 @@ static int read_member(struct alignment *alignment, size_t index, const struct a
 {
     struct gathering *gathering = alignment->gathering;
     struct reader *reader = pool_open(&gathering->members, index);
-    if (!reader)
-        return SAY_FAILURE("out of memory");
     reader->selection.from = saturating_add(range.from, -WINDOW_MARGIN);
     reader->selection.to = saturating_add(range.to, WINDOW_MARGIN);
     struct sightings *own = &alignment->sightings[index];

@@ -40,7 +40,6 @@ int gathering_give_up(struct gathering *gathering, size_t index, const char *rea
     }
     say("skipping %s: %s", member->path, reason);
     gathering->sources[index].is_skipped = true;
-    pool_close(gathering, index);
     return 0;
 }
 
@@ -48,13 +47,13 @@ void gathering_free(struct gathering *gathering)
 {
     for (size_t index = 0; index < gathering->members.count; index++) {
         struct source *source = &gathering->sources[index];
-        pool_close(gathering, index);
         lease_release(&source->lease);
         free(source->label);
         free(source->host);
         free(source->boot_id);
         member_free(&gathering->members.items[index]);
     }
+    pool_close(&gathering->pool);
     free(gathering->members.items);
     free(gathering->sources);
     free(gathering->clocks);
@@ -99,8 +98,6 @@ static int survey(struct opening *opening, struct daemon_link *link, size_t inde
     struct gathering *gathering = opening->gathering;
     struct source *source = &gathering->sources[index];
     struct reader *reader = pool_open(&gathering->members, index);
-    if (!reader)
-        return SAY_FAILURE("out of memory");
     struct sql *sql = &reader->sql;
     sql_script(sql, "BEGIN");
     if (SQL_INT(sql, 0, "PRAGMA application_id") == PLAIN_EXPORT_APPLICATION_ID)
@@ -161,11 +158,9 @@ struct time_range gathering_range_of(struct gathering *gathering, size_t index,
 {
     int64_t shift = gathering->members.items[index].shift;
     struct time_range own = {saturating_add(times.from, -shift), saturating_add(times.to, -shift)};
-    struct reader *reader = window->has_steps && !gathering->sources[index].is_skipped
-                                ? pool_open(&gathering->members, index)
-                                : NULL;
-    if (!reader)
+    if (!window->has_steps || gathering->sources[index].is_skipped)
         return own;
+    struct reader *reader = pool_open(&gathering->members, index);
     SQL_ROWS row = SQL_QUERY(&reader->sql,
                              "SELECT max(min(ts), ?3), min(max(ts + dur), ?4) FROM main.steps"
                              " WHERE step BETWEEN ?1 AND ?2 AND +ts <= ?4 AND ts + dur >= ?3",
@@ -182,9 +177,8 @@ static bool is_wanted(struct opening *opening, size_t index)
         return !opening->gathering->sources[index].is_skipped;
     struct reader *reader = pool_open(&opening->gathering->members, index);
     CLEANUP(hash_map_free) struct hash_map processes = HASH_MAP_OF(bool);
-    if (reader)
-        process_filter_select(opening->filter, reader, &processes);
-    return !reader || reader->sql.error || processes.count > 0;
+    process_filter_select(opening->filter, reader, &processes);
+    return reader->sql.error || processes.count > 0;
 }
 
 /* All the time in which any wanted member was in the wanted steps. */
@@ -264,15 +258,13 @@ static int index_member(struct opening *opening, size_t index, struct gather_req
     struct gathering *gathering = opening->gathering;
     const struct source *source = &gathering->sources[index];
     request.source = pool_open(&gathering->members, index);
-    if (!request.source)
-        return SAY_FAILURE("out of memory");
     request.member = &gathering->members.items[index];
     request.host_id = members_host_of(&gathering->members, request.member);
     request.label = source->label;
     request.host = source->host;
     request.session = &source->session;
     sql_script(&request.source->sql, "BEGIN");
-    bool is_needed_later = gather_add(&opening->gather, &request);
+    gather_add(&opening->gather, &request);
     if (request.source->sql.error)
         return gathering_give_up(gathering, index, request.source->sql.failure.message);
     if (!source->is_imported && request.depth != GATHER_STEPS) {
@@ -281,8 +273,6 @@ static int index_member(struct opening *opening, size_t index, struct gather_req
     }
     sql_script(&request.source->sql, "COMMIT");
     reader_shed_memory(request.source);
-    if (!is_needed_later)
-        pool_close(gathering, index);
     return 0;
 }
 
@@ -312,8 +302,6 @@ static int index_members(struct opening *opening, bool is_for_trace)
         gathering->members.items[index].offsets = opening->gather.next;
         if (wanted[index] || (!has_wanted && !gathering->sources[index].is_skipped))
             status = index_member(opening, index, request);
-        else
-            pool_close(gathering, index);
         progress_show("gathering", index, count);
     }
     return status;

@@ -2,23 +2,18 @@
 #pragma once
 
 #include "client/profctl/catalog.h"
+#include "client/profctl/gather/turntable.h"
 #include "client/profctl/process_filter.h"
 #include "client/profctl/window.h"
 #include "schema/gather.h"
 
 #include <sys/types.h>
 
-enum {
-    PASSING_READERS = 8
-};
-
 /* What profctl knows of the member with the same index. */
 struct source {
     char *label; /* as the user named it */
     dev_t device;
     ino_t inode;
-    struct reader *reader; /* NULL while it is closed */
-    size_t descriptors;    /* what that takes of the budget */
     struct lease lease;
     struct session_summary session;
     char *host;
@@ -26,6 +21,7 @@ struct source {
     int64_t clock_offset; /* from the host's monotonic clock to its times */
     int64_t drift;        /* from its times to the host's wall clock */
     size_t clock;
+    bool needs_connection; /* of its own */
     bool is_imported;
     bool is_up_to_date;
     bool is_skipped;
@@ -41,6 +37,17 @@ struct host_clock {
     const char *aligned_by; /* NULL for the wall clock as it is */
 };
 
+struct pool {
+    struct turntable turntable;
+    size_t on_turntable_plus_one;
+    struct pool_place {
+        size_t member_plus_one;
+        struct reader reader;
+    } places[8];
+    size_t next_place;
+    size_t leases_left;
+};
+
 /* Zeroed memory is empty. */
 struct gathering {
     struct members members;
@@ -49,9 +56,7 @@ struct gathering {
     size_t source_capacity;
     struct host_clock *clocks;
     size_t clock_count;
-    size_t descriptors_left;
-    size_t passing[PASSING_READERS]; /* an index plus one: those that are open beyond the budget */
-    size_t next_passing;
+    struct pool pool;
 };
 
 /* ---- listing.c ---- */
@@ -76,11 +81,11 @@ struct time_range gathering_range_of(struct gathering *gathering, size_t index,
 
 void gathering_free(struct gathering *gathering);
 
-/* ---- pool.c: readers, within the limit on descriptors ---- */
+/* ---- pool.c ---- */
 
 void pool_init(struct gathering *gathering);
 struct reader *pool_open(struct members *members, size_t index);
-void pool_close(struct gathering *gathering, size_t index);
+void pool_close(struct pool *pool);
 void pool_take_lease(struct gathering *gathering, size_t index);
 
 /* ---- clocks.c ---- */

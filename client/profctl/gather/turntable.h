@@ -1,0 +1,26 @@
+/*
+ * One connection that reads stopped sessions in turn. A connection of its own costs a session a
+ * millisecond, nearly all for parsing the schema and compiling statements, and a descriptor. Here
+ * the file is exchanged under the connection, and both are kept if the schema is the same to the
+ * page.
+ *
+ * It takes no locks, so it is only for files that nothing writes.
+ */
+#pragma once
+
+#include "schema/reader/reader.h"
+
+/* Zeroed memory is ready for use. */
+struct turntable {
+    struct reader reader;
+    bool is_connected;
+    int file;
+    char format[8];       /* of the file's header: the size of its pages, and its kind of journal */
+    struct buffer schema; /* what the statements were compiled for */
+};
+
+/* Takes over the descriptor. False for a file in WAL mode, or whose header cannot be read. Any
+ * other failure is left in the reader. */
+bool turntable_load(struct turntable *turntable, int file);
+
+void turntable_close(struct turntable *turntable);
