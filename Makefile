@@ -35,10 +35,10 @@ objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 COMMON := $(wildcard common/*.c)
 PROTO := $(wildcard proto/*.c) $(BUILD)/generated/proto/profd.pb-c.c
 SCHEMA := $(filter-out schema/extension.c,$(wildcard schema/*.c schema/*/*.c)) \
-	$(BUILD)/generated/migrations.c
+	$(BUILD)/generated/migrations.c $(BUILD)/generated/views.c
 LIBRARY := $(wildcard client/lib/*.c) $(COMMON) $(PROTO)
 EXTENSION := schema/extension.c $(wildcard schema/reader/*.c) schema/sql.c schema/event.c \
-	schema/chunk_codec.c schema/span_prediction.c schema/lease.c $(COMMON)
+	schema/chunk_codec.c schema/span_prediction.c schema/lease.c $(BUILD)/generated/views.c $(COMMON)
 CORE := $(call objects,objects,$(COMMON) $(PROTO) $(SCHEMA))
 CORE_LIBRARIES := -lsqlite3 -lzstd -lprotobuf-c -ldw -ldl -lm
 GENERATED := $(BUILD)/generated/proto/profd.pb-c.h
@@ -69,10 +69,13 @@ $(BUILD)/generated/proto/profd.pb-c.c $(GENERATED) &: proto/profd.proto | prereq
 	@mkdir -p $(BUILD)/generated
 	protoc-c --c_out=$(BUILD)/generated $<
 
+# Each of these files becomes a string of an array.
 $(BUILD)/generated/migrations.c: $(sort $(wildcard schema/*.sql))
+$(BUILD)/generated/views.c: $(sort $(wildcard schema/views/*.sql))
+$(BUILD)/generated/migrations.c $(BUILD)/generated/views.c: $(BUILD)/generated/%.c:
 	@mkdir -p $(@D)
-	@{ echo '#include "schema/migrations.h"'; echo 'const char *const schema_migrations[] = {'; \
-	  for file in $^; do sed 's/[\\"]/\\&/g; s/.*/"&\\n"/' $$file; echo ','; done; echo '0};'; } > $@
+	@{ echo '#include "schema/$*.h"'; echo 'const char *const schema_$*[] = {'; \
+	  for file in $(filter %.sql,$^); do sed 's/[\\"?]/\\&/g; s/.*/"&\\n"/' $$file; echo ','; done; echo '0};'; } > $@
 
 # The same sources are compiled three ways. A static copy of the library exports nothing, so that
 # it cannot mix with a shared one in the same process.
@@ -156,5 +159,6 @@ demo:
 	@examples/demo $(BUILD)
 
 include systemd/systemd.mk
+-include client/profctl/report/report.mk
 -include tests/tests.mk tests/bench/bench.mk tests/fuzz/fuzz.mk scripts/lint.mk
 -include $(shell find $(addprefix $(BUILD)/,objects static extension runner) -name '*.d' 2>/dev/null)

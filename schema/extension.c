@@ -31,8 +31,10 @@ int sqlite3_profd_init(sqlite3 *db, char **message, const sqlite3_api_routines *
     reader_init(reader, db);
     /* Without a session there is nothing to hide; the event tables then say what is wrong. */
     if (SQL_INT(&reader->sql, 0, "SELECT application_id FROM pragma_application_id") ==
-        SESSION_APPLICATION_ID)
+        SESSION_APPLICATION_ID) {
         plain_views_create(reader, false);
+        analysis_views_create(&reader->sql, false);
+    }
     sql_forget_statements(&reader->sql);
     reader->sql.error = 0;
     return tables_register(reader, free_reader);

@@ -144,6 +144,17 @@ void sql_insert_rows(struct sql *out, sqlite3_stmt *insert, struct sql *in, sqli
     sqlite3_reset(rows);
 }
 
+void sql_result(sqlite3_context *result, struct sql_value value)
+{
+    if (value.type == SQLITE_INTEGER)
+        sqlite3_result_int64(result, value.integer);
+    else if (value.type == SQLITE_FLOAT)
+        sqlite3_result_double(result, value.real);
+    else if (value.type == SQLITE_TEXT)
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): that is how SQLite defines SQLITE_TRANSIENT */
+        sqlite3_result_text(result, value.text.data, (int)value.text.size, SQLITE_TRANSIENT);
+}
+
 struct text sql_column_text(sqlite3_stmt *row, int column)
 {
     const char *text = (const char *)sqlite3_column_text(row, column);

@@ -96,6 +96,9 @@ void sql_bind_row(struct sql *sql, sqlite3_stmt *statement, sqlite3_stmt *row);
 /* Runs `insert` with each of another connection's rows. */
 void sql_insert_rows(struct sql *out, sqlite3_stmt *insert, struct sql *in, sqlite3_stmt *rows);
 
+/* For a function or a virtual table. Text is copied. */
+void sql_result(sqlite3_context *result, struct sql_value value);
+
 /* Empty for NULL. Good until the next row. */
 struct text sql_column_text(sqlite3_stmt *row, int column);
 struct text sql_column_blob(sqlite3_stmt *row, int column);

@@ -86,3 +86,4 @@ include tests/parquet.mk
 include tests/faults.mk
 include tests/service.mk
 include tests/gpu/gpu.mk
+-include $(wildcard tests/doctor-*.mk tests/diff.mk tests/top.mk tests/report.mk)

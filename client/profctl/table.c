@@ -151,9 +151,8 @@ static void append_csv_cell(struct buffer *line, size_t column, const struct cel
         append_plain_number(line, cell);
 }
 
-static void append_json_cell(struct buffer *line, struct text key, const struct cell *cell)
+void cell_append_json(struct buffer *line, const struct cell *cell)
 {
-    buffer_append(line, key.data, key.size);
     const char *quote = cell->kind == CELL_BLOB ? "\"" : "";
     buffer_append_string(line, quote);
     if (cell->kind == CELL_TEXT)
@@ -165,6 +164,12 @@ static void append_json_cell(struct buffer *line, struct text key, const struct 
     else
         append_plain_number(line, cell);
     buffer_append_string(line, quote);
+}
+
+static void append_json_cell(struct buffer *line, struct text key, const struct cell *cell)
+{
+    buffer_append(line, key.data, key.size);
+    cell_append_json(line, cell);
 }
 
 static void print_line(struct table *table)

@@ -77,3 +77,5 @@ void table_free(struct table *table);
 
 /* Appends the cell as an aligned table would show it. */
 void cell_append_shown(struct buffer *output, const struct cell *cell);
+
+void cell_append_json(struct buffer *line, const struct cell *cell);

@@ -17,6 +17,7 @@ void view_close(struct view *view)
         fclose(view->private_copy);
     daemon_link_close(&view->link);
     buffer_free(&view->path);
+    buffer_free(&view->named);
     hash_map_free(&view->processes);
 }
 
@@ -31,6 +32,7 @@ int view_check(struct view *view)
 
 void view_enable_sql(struct view *view)
 {
+    analysis_views_create(&view->reader.sql, false);
     if (view->is_plain_export)
         return;
     if (tables_register(&view->reader, NULL) != SQLITE_OK)
@@ -169,6 +171,22 @@ static int open_wanted(struct view *view, const struct arguments *arguments,
     return status != 0 ? status : open_file(view, arguments);
 }
 
+/* One that was chosen is named outright, as another may be chosen next time. */
+static void note_names(struct view *view, const struct arguments *arguments,
+                       const struct words *wanted)
+{
+    view->arguments = arguments;
+    for (size_t index = 0; index < wanted->count; index++)
+        buffer_append(&view->named, wanted->items[index], strlen(wanted->items[index]) + 1);
+    if (wanted->count > 0)
+        return;
+    const char *path = buffer_string(&view->path);
+    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    buffer_append(&view->named, name,
+                  strlen(name) - (ends_with(name, SESSION_SUFFIX) ? strlen(SESSION_SUFFIX) : 0));
+    buffer_append_byte(&view->named, '\0');
+}
+
 int view_open_many(struct view *view, const struct arguments *arguments, const struct words *wanted)
 {
     view->processes = HASH_MAP_OF(bool);
@@ -183,6 +201,7 @@ int view_open_many(struct view *view, const struct arguments *arguments, const s
     if (status != 0)
         return status;
 
+    note_names(view, arguments, wanted);
     struct selection *selection = &view->reader.selection;
     selection->least_dur = narrowing.least_dur;
     selection->categories = arguments->values[OPTION_CATEGORY].items;

@@ -7,6 +7,9 @@
 /* Zeroed memory may be closed. */
 struct view {
     struct daemon_link link;
+    const struct arguments *arguments;
+    struct buffer
+        named; /* the sessions as a command line would name them, each followed by a NUL */
     struct buffer path;
     struct reader reader;
     struct session_summary session;

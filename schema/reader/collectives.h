@@ -26,9 +26,10 @@ struct collective {
     bool waits_for_all;
 };
 
-/* Start it with the reader alone. It keeps to the reader's window and processes. */
+/* Start it with the first two members. It keeps to the reader's window and processes. */
 struct collective_scan {
     struct reader *reader;
+    int64_t process_id; /* 0 for all */
     struct collective current;
     size_t parts_begun;
     struct plan plan;

@@ -2,6 +2,7 @@
 
 #include "schema/reader/members.h"
 #include "schema/reader/scan.h"
+#include "schema/views.h"
 
 #include <inttypes.h>
 
@@ -162,4 +163,19 @@ void plain_views_create(struct reader *reader, bool is_narrowed)
     }
     sql_check_memory(&reader->sql, !script.failed);
     sql_script(&reader->sql, buffer_string(&script));
+}
+
+void analysis_views_create(struct sql *sql, bool are_stored)
+{
+    static const char creation[] = "CREATE VIEW ";
+    AUTO_BUFFER script = {0};
+    for (const char *const *file = schema_views; *file; file++) {
+        const char *rest = *file;
+        for (const char *found; (found = strstr(rest, creation)); rest = found + strlen(creation))
+            buffer_printf(&script, "%.*sCREATE %sVIEW IF NOT EXISTS ", (int)(found - rest), rest,
+                          are_stored ? "" : "TEMP ");
+        buffer_append_string(&script, rest);
+    }
+    sql_check_memory(sql, !script.failed);
+    sql_script(sql, buffer_string(&script));
 }

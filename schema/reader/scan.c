@@ -101,7 +101,8 @@ const struct event *span_walk_choose(struct span_walk *walk)
             sql_check_memory(sql, false);
             break;
         }
-        struct loaded_chunk *chunk = plan_load(walk->reader, walk->plan, walk->next_chunk++, false);
+        struct loaded_chunk *chunk =
+            plan_load(walk->reader, walk->plan, walk->next_chunk++, walk->keeps_chunks);
         if (chunk)
             walk->sources[walk->source_count++] = (struct walk_source){chunk, chunk->list.events};
     }

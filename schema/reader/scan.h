@@ -25,6 +25,7 @@ struct walk_source {
 struct span_walk {
     struct reader *reader;
     const struct plan *plan;
+    bool keeps_chunks; /* as the next walk is likely to want them too */
     size_t next_chunk;
     struct loaded_chunk *chunk;
     struct walk_source *sources;

@@ -230,14 +230,6 @@ void row_context_free(struct row_context *row)
     span_finder_free(&row->spans);
 }
 
-static void result_value(sqlite3_context *result, struct sql_value value)
-{
-    if (value.type == SQLITE_INTEGER)
-        sqlite3_result_int64(result, value.integer);
-    else if (value.type == SQLITE_TEXT)
-        result_text(result, value.text);
-}
-
 static void result_gpu_uuid(sqlite3_context *result, struct reader *reader, struct row_context *row,
                             int64_t gpu_id)
 {
@@ -318,13 +310,13 @@ void table_column_result(sqlite3_context *result, struct reader *reader, struct 
             sqlite3_result_int64(result, chunk->ref.process_id);
         break;
     case COLUMN_HOST:
-        result_value(result, origin_of(&row->origin, reader, chunk->ref.process_id)->host);
+        sql_result(result, origin_of(&row->origin, reader, chunk->ref.process_id)->host);
         break;
     case COLUMN_RANK:
-        result_value(result, origin_of(&row->origin, reader, chunk->ref.process_id)->rank);
+        sql_result(result, origin_of(&row->origin, reader, chunk->ref.process_id)->rank);
         break;
     case COLUMN_SESSION:
-        result_value(result, origin_of(&row->origin, reader, chunk->ref.process_id)->session);
+        sql_result(result, origin_of(&row->origin, reader, chunk->ref.process_id)->session);
         break;
     case COLUMN_THREAD_ID:
         result_reference(result, thread_id);

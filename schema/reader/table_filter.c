@@ -14,7 +14,7 @@ struct range {
     int64_t high;
 };
 
-static char letter_for_operator(unsigned char operator)
+char table_filter_letter(unsigned char operator)
 {
     switch (operator) {
     case SQLITE_INDEX_CONSTRAINT_EQ:
@@ -54,7 +54,7 @@ int table_filter_choose(const struct event_table *table, sqlite3_index_info *ind
     double rows = 1e7;
     for (int at = 0; at < index->nConstraint && count < MAX_CONDITIONS; at++) {
         const struct sqlite3_index_constraint *condition = &index->aConstraint[at];
-        char how = letter_for_operator(condition->op);
+        char how = table_filter_letter(condition->op);
         if (!condition->usable || !how || condition->iColumn < 0)
             continue;
         enum column_source source = table->columns[condition->iColumn].source;

@@ -17,3 +17,6 @@ int table_filter_choose(const struct event_table *table, sqlite3_index_info *ind
 /* For xFilter, with what xBestIndex chose. */
 struct table_filter table_filter_make(struct reader *reader, const char *choice, int value_count,
                                       sqlite3_value **values);
+
+/* '=', '>' or '<' for an operator that bounds a column, with or without its end; else 0. */
+char table_filter_letter(unsigned char operator);

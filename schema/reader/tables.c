@@ -1,17 +1,11 @@
 #include "schema/reader/tables.h"
 
+#include "schema/reader/computed_table.h"
 #include "schema/reader/scan.h"
 #include "schema/reader/table_filter.h"
 #include "schema/session_file.h"
 
 #include <errno.h>
-
-/* Shared by the modules of one connection. */
-struct registration {
-    struct reader *reader;
-    void (*release)(struct reader *reader);
-    size_t module_count;
-};
 
 struct table {
     sqlite3_vtab base;
@@ -36,16 +30,17 @@ static struct table *table_of(const struct cursor *cursor)
     return (struct table *)cursor->base.pVtab;
 }
 
-/* Hands a sticky error to SQLite, so that the next statement starts afresh. */
-static int outcome(struct table *table)
+int tables_report_error(sqlite3_vtab *table, struct reader *reader)
 {
-    struct sql *sql = &table->reader->sql;
-    if (LIKELY(!sql->error))
-        return SQLITE_OK;
-    sqlite3_free(table->base.zErrMsg);
-    table->base.zErrMsg = sqlite3_mprintf("%s", sql->failure.message);
-    sql->error = 0;
+    sqlite3_free(table->zErrMsg);
+    table->zErrMsg = sqlite3_mprintf("%s", reader->sql.failure.message);
+    reader->sql.error = 0;
     return SQLITE_ERROR;
+}
+
+static inline int outcome(struct table *table)
+{
+    return tables_outcome(&table->base, table->reader);
 }
 
 static void check_format(struct sql *sql)
@@ -61,14 +56,8 @@ static void check_format(struct sql *sql)
                  (int)version, SESSION_FORMAT_VERSION);
 }
 
-static int connect_table(sqlite3 *db, void *context, int argument_count,
-                         const char *const *arguments, sqlite3_vtab **result, char **message)
+int tables_declare(sqlite3 *db, const char *columns, char **message)
 {
-    (void)argument_count;
-    const struct event_table *definition = event_tables;
-    while (sqlite3_stricmp(definition->name, arguments[0]) != 0)
-        definition++;
-    struct reader *reader = ((struct registration *)context)->reader;
     CLEANUP(sql_forget_statements) struct sql check;
     sql_init(&check, db);
     check_format(&check);
@@ -77,13 +66,25 @@ static int connect_table(sqlite3 *db, void *context, int argument_count,
         return SQLITE_ERROR;
     }
     AUTO_BUFFER declaration = {0};
-    buffer_append_string(&declaration, "CREATE TABLE x");
-    event_table_append_columns(&declaration, definition);
+    buffer_printf(&declaration, "CREATE TABLE x%s", columns);
     int code = sqlite3_declare_vtab(db, buffer_string(&declaration));
+    return code == SQLITE_OK ? sqlite3_vtab_config(db, SQLITE_VTAB_INNOCUOUS) : code;
+}
+
+static int connect_table(sqlite3 *db, void *context, int argument_count,
+                         const char *const *arguments, sqlite3_vtab **result, char **message)
+{
+    (void)argument_count;
+    const struct event_table *definition = event_tables;
+    while (sqlite3_stricmp(definition->name, arguments[0]) != 0)
+        definition++;
+    struct reader *reader = ((struct registration *)context)->reader;
+    AUTO_BUFFER columns = {0};
+    event_table_append_columns(&columns, definition);
+    int code = tables_declare(db, buffer_string(&columns), message);
     struct table *table = code == SQLITE_OK ? calloc(1, sizeof *table) : NULL;
     if (!table)
         return code == SQLITE_OK ? SQLITE_NOMEM : code;
-    sqlite3_vtab_config(db, SQLITE_VTAB_INNOCUOUS);
     *table = (struct table){.reader = reader, .definition = definition};
     *result = &table->base;
     return SQLITE_OK;
@@ -276,6 +277,14 @@ static void unregister(void *context)
     free(registration);
 }
 
+static int add_module(struct registration *registration, const char *name,
+                      const sqlite3_module *methods)
+{
+    registration->module_count++;
+    return sqlite3_create_module_v2(registration->reader->sql.db, name, methods, registration,
+                                    unregister);
+}
+
 int tables_register(struct reader *reader, void (*release)(struct reader *reader))
 {
     struct registration *registration = malloc(sizeof *registration);
@@ -286,12 +295,10 @@ int tables_register(struct reader *reader, void (*release)(struct reader *reader
     }
     *registration = (struct registration){reader, release, 1};
     int code = SQLITE_OK;
-    for (const struct event_table *table = event_tables; table->name && code == SQLITE_OK;
-         table++) {
-        registration->module_count++;
-        code = sqlite3_create_module_v2(reader->sql.db, table->name, &module, registration,
-                                        unregister);
-    }
+    for (const struct event_table *table = event_tables; table->name && code == SQLITE_OK; table++)
+        code = add_module(registration, table->name, &module);
+    for (size_t index = 0; computed_tables[index] && code == SQLITE_OK; index++)
+        code = add_module(registration, computed_tables[index]->name, &computed_module);
     unregister(registration);
     return code;
 }

@@ -88,7 +88,7 @@ Test(install, each_command_has_help_with_examples_and_a_place_in_the_manual)
         }
         assert_fails(2, "has no option --bogus", name, "--bogus");
     }
-    cr_assert_eq(count, 21);
+    cr_assert_eq(count, 25);
     assert_fails(2, "there is no command 'exprot'", "exprot");
 }
 

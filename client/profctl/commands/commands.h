@@ -25,3 +25,7 @@ extern const struct command command_stats;
 extern const struct command command_stacks;
 extern const struct command command_shell;
 extern const struct command command_open;
+extern const struct command command_doctor;
+extern const struct command command_diff;
+extern const struct command command_top;
+extern const struct command command_report;

@@ -3,6 +3,8 @@
 
 #include "client/profctl/messages.h"
 #include "client/profctl/nameless_database.h"
+#include "schema/reader/computed_table.h"
+#include "schema/reader/plain_views.h"
 #include "schema/reader/scan.h"
 #include "schema/reader/table_columns.h"
 #include "schema/session_file.h"
@@ -173,6 +175,8 @@ int export_sqlite(struct view *view, struct output *output, struct export_result
         result->gaps = gaps_find(reader, &result->gap_count);
         for (const struct event_table *table = event_tables; table->name; table++)
             result->events += copy_table(&copy, table->name) * !table->only_with_flag;
+        for (size_t index = 0; computed_tables[index]; index++)
+            copy_table(&copy, computed_tables[index]->name);
         for (size_t index = 0; index < COUNT_OF(plain_tables); index++)
             copy_table(&copy, plain_tables[index]);
         add_counter_openings(&copy);
@@ -185,6 +189,7 @@ int export_sqlite(struct view *view, struct output *output, struct export_result
     if (!copy.out.error)
         sqlite3_progress_handler(copy.out.db, 100000, show_progress, NULL);
     sql_script(&copy.out, finishing_script);
+    analysis_views_create(&copy.out, true);
     sql_script(&copy.out, "COMMIT");
     sql_close(&copy.out);
     origin_free(&copy.origin);

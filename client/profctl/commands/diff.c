@@ -1,0 +1,3 @@
+#include "client/profctl/commands/commands.h"
+
+const struct command command_diff = {.name = "diff", .summary = ""};

@@ -1,0 +1,106 @@
+#include "client/profctl/doctor/doctor.h"
+#include "client/profctl/commands/commands.h"
+#include "client/profctl/gap_report.h"
+#include "common/utf8.h"
+
+static void print_line(const char *label, struct text text)
+{
+    AUTO_BUFFER shown = {0};
+    cell_append_shown(&shown, &(struct cell){.kind = CELL_TEXT, .text = text});
+    printf("%s%s\n", label, buffer_string(&shown));
+}
+
+static void print_finding(size_t number, struct finding *finding, const struct view *view)
+{
+    printf("%s%zu. %s", number > 1 ? "\n" : "", number, finding->kind);
+    if (finding->cost > 0 && !finding->is_fatal)
+        printf(" (costs about %s)", format_duration(finding->cost).text);
+    print_line(": ", buffer_text(&finding->summary));
+    for (const char *line = buffer_string(&finding->text); *line;) {
+        size_t size = strcspn(line, "\n");
+        printf("     %.*s\n", (int)size, line);
+        line += size + (line[size] == '\n');
+    }
+    print_line("   Try: ", buffer_text(&finding->advice));
+    AUTO_BUFFER command = {0};
+    finding_append_command(&command, finding, view);
+    print_line("   See: ", buffer_text(&command));
+}
+
+static int print_csv(const struct findings *findings, const struct view *view)
+{
+    static const char *const columns[] = {"kind",     "summary", "fatal",  "cost",
+                                          "evidence", "advice",  "command"};
+    CLEANUP(table_free) struct table table = {0};
+    if (table_begin(&table, TABLE_CSV, columns, COUNT_OF(columns)) != 0)
+        return EXIT_FAILURE;
+    for (size_t index = 0; index < findings->count; index++) {
+        struct finding *finding = findings->items[index];
+        AUTO_BUFFER evidence = {0};
+        AUTO_BUFFER command = {0};
+        buffer_printf(&evidence, "{%s}", buffer_string(&finding->json));
+        finding_append_command(&command, finding, view);
+        struct cell cells[] = {cell_string(finding->kind),
+                               cell_text(buffer_text(&finding->summary)),
+                               cell_number(CELL_BOOLEAN, finding->is_fatal),
+                               cell_number(CELL_DURATION, finding->cost),
+                               cell_text(buffer_text(&evidence)),
+                               cell_text(buffer_text(&finding->advice)),
+                               cell_text(buffer_text(&command))};
+        table_add_row(&table, cells);
+    }
+    return table_end(&table);
+}
+
+static int print_json(const struct findings *findings, const struct view *view)
+{
+    AUTO_BUFFER json = {0};
+    findings_append_json(&json, findings, view);
+    if (json.failed)
+        return SAY_FAILURE("out of memory");
+    puts(buffer_string(&json));
+    return 0;
+}
+
+static int doctor(const struct arguments *arguments)
+{
+    enum table_format format = TABLE_ALIGNED;
+    AUTO_VIEW view = {0};
+    CLEANUP(findings_free) struct findings findings = {0};
+    int status = table_format_of(arguments, &format);
+    if (status == 0)
+        status = view_open_named(&view, arguments);
+    if (status != 0)
+        return status;
+    view_enable_sql(&view);
+    doctor_examine(&view, &findings);
+    gaps_report_unread(&view.reader);
+    if (view_check(&view) != 0)
+        return EXIT_FAILURE;
+    progress_clear();
+    if (format != TABLE_ALIGNED)
+        return (format == TABLE_JSON ? print_json : print_csv)(&findings, &view);
+    const struct selection *window = &view.reader.selection;
+    if (findings.count == 0)
+        printf("No findings in %s.\n", format_duration(window->to - window->from).text);
+    for (size_t index = 0; index < findings.count; index++)
+        print_finding(index + 1, findings.items[index], &view);
+    return 0;
+}
+
+const struct command command_doctor = {
+    .name = "doctor",
+    .operands = "[SESSION]...",
+    .summary = "find why a job is slow, hung or dead",
+    .description =
+        "Lists what is wrong in a window, in order of cost: first whatever ended or stopped the\n"
+        "job, and then by the time that each wastes. Each finding has its evidence, what to try,\n"
+        "and the command that exports a window which shows it. It exits with 0 whatever it "
+        "finds.\n",
+    .examples = "  profctl doctor\n"
+                "  profctl doctor recent --last 10m --job 881234\n"
+                "  profctl doctor hosts/ --format json\n",
+    .options = TAKES(TABLE_FORMAT) | TAKES_MANY | TAKES(DIR) | TAKES_WINDOW | TAKES_PROCESSES,
+    .most_operands = SIZE_MAX,
+    .run = doctor,
+};

@@ -1,0 +1,3 @@
+#include "client/profctl/doctor/doctor.h"
+
+doctor_check *const step_checks[] = {NULL};
