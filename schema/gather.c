@@ -29,11 +29,12 @@ void gather_begin(struct gather *gather)
                "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; PRAGMA cache_size = -65536;"
                "BEGIN; DROP INDEX chunks_by_end; DROP INDEX threads_by_use;"
                "DROP INDEX threads_by_tid; DROP INDEX processes_by_use;"
+               "DROP INDEX steps_by_number; DROP INDEX steps_by_time;"
                "ALTER TABLE processes ADD session TEXT; ALTER TABLE gpus ADD host TEXT;"
                "ALTER TABLE gpus ADD session TEXT;"
                "CREATE TABLE sessions (session TEXT, path TEXT, host TEXT, start_ts INTEGER,"
                " last_ts INTEGER, offset INTEGER, correction INTEGER, uncertainty INTEGER,"
-               " aligned_by TEXT)");
+               " aligned_by TEXT, skipped INTEGER)");
 }
 
 /* ---- Plain rows ---- */
@@ -102,22 +103,18 @@ static void add_processes(struct addition *addition)
             sql_string(request->label));
 }
 
-#define INSERT_STEP "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-#define SELECT_STEPS                                                                               \
-    "SELECT job, rank, pid, step, ts + " SHIFT ", dur, open, args, process_id + " PROCESS          \
-    " FROM main.steps"
-
 /* For each process, from the step that it was in at `from`. */
 static void add_steps(struct addition *addition, int64_t from, int64_t to)
 {
     struct addition narrowed = *addition;
     narrowed.from = from;
     narrowed.to = to;
-    copy_rows(&narrowed, INSERT_STEP,
-              SELECT_STEPS " WHERE rowid IN (SELECT step.rowid FROM main.processes AS process"
-                           " CROSS JOIN main.steps AS step USING (process_id) WHERE ts <= " TO
-                           " AND ts >= coalesce((SELECT max(ts) FROM main.steps WHERE process_id ="
-                           " process.process_id AND ts <= " FROM "), " FROM "))",
+    copy_rows(&narrowed, "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+              "SELECT step.job, step.rank, step.pid, step, ts + " SHIFT ", dur, open, args,"
+              " process_id + " PROCESS " FROM main.processes AS process"
+              " CROSS JOIN main.steps AS step USING (process_id) WHERE ts <= " TO
+              " AND ts >= coalesce((SELECT max(ts) FROM main.steps WHERE process_id ="
+              " process.process_id AND ts <= " FROM "), " FROM ")",
               false);
 }
 
@@ -366,7 +363,8 @@ static void add_window(struct addition *addition)
     int64_t from = addition->from;
     int64_t launches_from = depth == GATHER_ALL ? saturating_add(from, -LAUNCH_MARGIN) : from;
     add_processes(addition);
-    add_steps(addition, launches_from, addition->to);
+    if (depth != GATHER_FOR_TRACE || addition->request->wants_steps)
+        add_steps(addition, launches_from, addition->to);
     if (depth == GATHER_STEPS)
         return;
     add_names(addition);
@@ -436,8 +434,11 @@ void gather_add(struct gather *gather, const struct gather_request *request)
     SQL_RUN(gather->out, "RELEASE member");
 }
 
-void gather_finish(struct gather *gather)
+void gather_finish(struct gather *gather, enum gather_depth depth)
 {
+    /* Far quicker now than row by row, and a trace can do without it. */
+    if (depth == GATHER_ALL)
+        sql_script(gather->out, "CREATE INDEX steps_by_number ON steps (step)");
     store_names(gather);
     sql_script(gather->out, "COMMIT");
 }

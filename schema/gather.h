@@ -11,7 +11,7 @@
 
 enum gather_depth {
     GATHER_STEPS, /* and processes: enough to explain why a window or a filter matches nothing */
-    GATHER_FOR_TRACE,
+    GATHER_FOR_TRACE, /* no modules or statistics, and steps only if they are asked for */
     GATHER_ALL,
 };
 
@@ -32,6 +32,7 @@ struct gather_request {
     int64_t from;                          /* on the index's */
     int64_t to;
     enum gather_depth depth;
+    bool wants_steps;
 };
 
 /* Failures are left in `out`, or else in the source's reader. After one of those the index is as it
@@ -40,5 +41,5 @@ void gather_begin(struct gather *gather);
 
 void gather_add(struct gather *gather, const struct gather_request *request);
 
-void gather_finish(struct gather *gather);
+void gather_finish(struct gather *gather, enum gather_depth depth);
 void gather_free(struct gather *gather);

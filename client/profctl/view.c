@@ -138,7 +138,8 @@ static int open_listed(struct view *view, const struct arguments *arguments,
     int status = gathering_list(gathering, &view->link, arguments, wanted);
     if (status != 0)
         return status;
-    if (gathering->members.count == 1 && !option_value(arguments, OPTION_OFFSET)) {
+    if (gathering->members.count == 1 && !option_value(arguments, OPTION_OFFSET) &&
+        !option_value(arguments, OPTION_SKIP_UNREADABLE)) {
         if (option_value(arguments, OPTION_ALIGN))
             say("there is nothing to align, as there is one session");
         AUTO_BUFFER path = {0};

@@ -13,17 +13,13 @@ import json
 from pyspark.sql import SparkSession
 
 VIEWS = {
-    # A host is as late as its last rank. A restart counts its collectives from 1 again.
+    # A host is as late as its last rank. A restart counts its collectives from 1 again. With NCCL
+    # the part that waits is the kernel.
     "arrivals": """
         SELECT job, attempt, work.host, step,
-               max(dur) OVER (
-                   PARTITION BY job, attempt, get_json_object(args, '$.group'),
-                                get_json_object(args, '$.seq')
-               ) - dur AS late
-        FROM async_spans AS work JOIN processes USING (process_id)
-        WHERE open = 0 AND start_unknown = 0
-          AND get_json_object(args, '$.group') IS NOT NULL
-          AND get_json_object(args, '$.seq') IS NOT NULL
+               max(dur) OVER (PARTITION BY job, attempt, group_name, seq, part) - dur AS late
+        FROM collectives AS work JOIN processes USING (process_id)
+        WHERE open = 0 AND waits_for_all = 1 AND seq IS NOT NULL
     """,
     # A step's collectives overlap, and each shows the same delay, so they are not added up.
     "step_arrivals": """
@@ -71,7 +67,7 @@ def main() -> None:
     options = parser.parse_args()
 
     spark = SparkSession.builder.appName("profd slow hosts").getOrCreate()
-    for table in ("async_spans", "steps", "processes"):
+    for table in ("collectives", "steps", "processes"):
         spark.read.parquet(f"{options.folder}/{table}").createOrReplaceTempView(table)
     for name, query in VIEWS.items():
         spark.sql(query).createOrReplaceTempView(name)

@@ -136,3 +136,23 @@ bool members_decode(struct reader *reader, const struct chunk_ref *ref, struct t
     }
     return false;
 }
+
+struct home reader_home_of(struct reader *reader, int64_t process_id)
+{
+    struct members *members = reader->members;
+    if (!members)
+        return (struct home){&reader->sql, process_id};
+    const struct member *member = members_find(members, process_id);
+    size_t index = (size_t)(member - members->items);
+    return (struct home){&members->open(members, index)->sql, process_id - member->offsets.process,
+                         member->shift, index};
+}
+
+void reader_leave_home(struct reader *reader, const struct home *home)
+{
+    if (!reader->members || !home->sql->error)
+        return;
+    struct chunk_ref window = {.first_ts = reader->selection.from, .last_ts = reader->selection.to};
+    blame(reader, home->member, &window, home->sql->failure.message);
+    home->sql->error = 0;
+}

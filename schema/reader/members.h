@@ -79,4 +79,18 @@ static inline int64_t members_host_of(const struct members *members, const struc
 bool members_decode(struct reader *reader, const struct chunk_ref *ref, struct text data,
                     struct event_list *list);
 
+/* A process in its own session, for rows that are too many to be worth copying into an index. For a
+ * reader of one session, that is its own file. It is good until a chunk is next loaded. */
+struct home {
+    struct sql *sql;
+    int64_t process_id;
+    int64_t shift;
+    size_t member;
+};
+
+struct home reader_home_of(struct reader *reader, int64_t process_id);
+
+/* Takes over any failure there. */
+void reader_leave_home(struct reader *reader, const struct home *home);
+
 void member_free(struct member *member);

@@ -7,9 +7,11 @@
 #include <inttypes.h>
 
 #define FOREVER "9223372036854775807"
-#define META(key) "(SELECT value FROM main.meta WHERE key = '" key "')"
-#define OF_PROCESS(column)                                                                         \
-    "(SELECT " column " FROM main.processes WHERE process_id = own.process_id)"
+#define META_HOST "(SELECT value FROM main.meta WHERE key = 'host')"
+#define META_NAME "(SELECT value FROM main.meta WHERE key = 'name')"
+#define OF_PROCESS " FROM main.processes WHERE process_id = own.process_id)"
+#define SUM_OF_TOTAL SQL_EXACT_SUM("total")
+#define SUM_OF_SELF SQL_EXACT_SUM("self")
 
 enum {
     WITH_HOST = 1,
@@ -71,13 +73,11 @@ static void create_functions(struct reader *reader)
 static void append_op_stats(struct buffer *script, const struct reader *reader)
 {
     struct minutes minutes = reader_outline_minutes(reader, 0);
-    buffer_append_string(
-        script, "CREATE TEMP VIEW op_stats AS SELECT name, category, sum(count) AS "
-                "count, " SQL_EXACT_SUM("total") " AS total, " SQL_EXACT_SUM(
-                    "self") " AS self,"
-                            " min(min) AS min, max(max) AS max FROM (SELECT name, category, 1 AS "
-                            "count,"
-                            " dur AS total, self_dur AS self, dur AS min, dur AS max FROM spans");
+    buffer_append_string(script,
+                         "CREATE TEMP VIEW op_stats AS SELECT name, category, sum(count) AS count,"
+                         " " SUM_OF_TOTAL " AS total, " SUM_OF_SELF " AS self, min(min) AS min,"
+                         " max(max) AS max FROM (SELECT name, category, 1 AS count, dur AS total,"
+                         " self_dur AS self, dur AS min, dur AS max FROM spans");
     if (minutes.from < minutes.to)
         buffer_printf(
             script,
@@ -90,8 +90,10 @@ static void append_op_stats(struct buffer *script, const struct reader *reader)
     buffer_append_string(script, ") GROUP BY 1, 2;");
 }
 
-static void append_columns(struct buffer *script, const struct plain_view *view, bool is_gathered)
+static void append_columns(struct buffer *script, const struct plain_view *view,
+                           const struct reader *reader)
 {
+    bool is_gathered = reader->members;
     if (is_gathered && strcmp(view->name, "losses") == 0)
         buffer_printf(script,
                       "ts, dur, pid, events, reason, (SELECT process_id FROM main.processes WHERE"
@@ -99,15 +101,17 @@ static void append_columns(struct buffer *script, const struct plain_view *view,
                       FIRST_HOST_ID);
     else
         buffer_append_byte(script, '*');
+    if (reader->omits_origins && strcmp(view->name, "processes") != 0)
+        return;
     if (view->additions & WITH_HOST)
         buffer_append_string(script,
-                             ", coalesce(" OF_PROCESS("host") ", " META("host") ") AS host");
+                             ", coalesce((SELECT host" OF_PROCESS ", " META_HOST ") AS host");
     if (view->additions & WITH_RANK)
-        buffer_append_string(script, ", " OF_PROCESS("rank") " AS rank");
+        buffer_append_string(script, ", (SELECT rank" OF_PROCESS " AS rank");
     if (!is_gathered && (view->additions & WITH_SESSION))
-        buffer_append_string(script, ", " META("name") " AS session");
+        buffer_append_string(script, ", " META_NAME " AS session");
     else if (view->additions & WITH_HOST)
-        buffer_append_string(script, ", " OF_PROCESS("session") " AS session");
+        buffer_append_string(script, ", (SELECT session" OF_PROCESS " AS session");
 }
 
 static void append_view(struct buffer *script, const struct plain_view *view,
@@ -116,7 +120,7 @@ static void append_view(struct buffer *script, const struct plain_view *view,
     const struct selection *window = &reader->selection;
     buffer_printf(script, "DROP VIEW IF EXISTS temp.%s; CREATE TEMP VIEW %s AS SELECT ", view->name,
                   view->name);
-    append_columns(script, view, reader->members);
+    append_columns(script, view, reader);
     buffer_printf(script, " FROM main.%s AS own WHERE 1", view->name);
     if (reader->members && strcmp(view->name, "processes") == 0)
         buffer_printf(script, " AND process_id < %" PRId64, FIRST_HOST_ID);
@@ -130,24 +134,14 @@ static void append_view(struct buffer *script, const struct plain_view *view,
 
 /* The index of many sessions has these as tables. */
 static const char views_of_one_session[] =
-    "CREATE TEMP VIEW IF NOT EXISTS gpus AS SELECT *, " META("host") " AS host, " META(
-        "name") " AS session FROM main.gpus;"
-                "CREATE TEMP VIEW IF NOT EXISTS sessions AS SELECT " META(
-                    "name") " AS session,"
-                            " (SELECT nullif(file, '') FROM pragma_database_list WHERE name = "
-                            "'main') AS path,"
-                            " coalesce(" META(
-                                "host") ", (SELECT min(host) FROM "
-                                        "main.processes)) AS host, " META(
-                                            "start_"
-                                            "ts") " AS start_ts, " META("last_ts") " AS last_ts, 0 "
-                                                                                   "AS "
-                                                                                   "offset, 0 AS "
-                                                                                   "correction,"
-                                                                                   " NULL AS "
-                                                                                   "uncertainty, "
-                                                                                   "NULL AS "
-                                                                                   "aligned_by;";
+    "CREATE TEMP VIEW IF NOT EXISTS gpus AS SELECT *, " META_HOST " AS host,"
+    " " META_NAME " AS session FROM main.gpus;"
+    "CREATE TEMP VIEW IF NOT EXISTS sessions AS SELECT " META_NAME " AS session,"
+    " (SELECT nullif(file, '') FROM pragma_database_list WHERE name = 'main') AS path,"
+    " coalesce(" META_HOST ", (SELECT min(host) FROM main.processes)) AS host,"
+    " (SELECT value FROM main.meta WHERE key = 'start_ts') AS start_ts,"
+    " (SELECT value FROM main.meta WHERE key = 'last_ts') AS last_ts, 0 AS offset,"
+    " 0 AS correction, NULL AS uncertainty, NULL AS aligned_by, 0 AS skipped;";
 
 void plain_views_create(struct reader *reader, bool is_narrowed)
 {

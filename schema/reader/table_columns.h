@@ -57,7 +57,8 @@ struct event_table {
 extern const struct event_table event_tables[];
 
 /* Appends "(name TYPE, …)". */
-void event_table_append_columns(struct buffer *sql, const struct event_table *table);
+void event_table_append_columns(struct buffer *sql, const struct event_table *table,
+                                bool omits_origins);
 
 /* What one row needs beyond the reader. Start it zeroed. */
 struct row_context {

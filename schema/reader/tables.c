@@ -80,7 +80,7 @@ static int connect_table(sqlite3 *db, void *context, int argument_count,
         definition++;
     struct reader *reader = ((struct registration *)context)->reader;
     AUTO_BUFFER columns = {0};
-    event_table_append_columns(&columns, definition);
+    event_table_append_columns(&columns, definition, reader->omits_origins);
     int code = tables_declare(db, buffer_string(&columns), message);
     struct table *table = code == SQLITE_OK ? calloc(1, sizeof *table) : NULL;
     if (!table)

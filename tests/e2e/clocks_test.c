@@ -96,11 +96,18 @@ Test(clocks, a_shift_is_recovered_from_collectives_within_the_uncertainty)
         "300");
 }
 
-Test(clocks, async_collectives_serve_even_under_two_job_ids)
+Test(clocks, async_collectives_serve)
 {
-    record_two_hosts("async", "another");
-    const char *sql = "SELECT group_concat(aligned_by, ' ') FROM sessions";
-    cr_assert_str_eq(query_many(BOTH, "--align", sql), "reference collectives");
+    record_two_hosts("async", "job");
+    assert_recovered("collectives", "0..");
+}
+
+Test(clocks, two_jobs_are_not_aligned_to_each_other)
+{
+    record_two_hosts("spans", "another");
+    cr_assert_str_eq(query_many(BOTH, "--align", "SELECT correction, aligned_by FROM sessions"),
+                     "0, 0,");
+    assert_contains(profctl("stats", BOTH, "--align").errors, "aligned 0 of 2 clocks");
 }
 
 Test(clocks, steps_serve_where_there_are_no_collectives)
@@ -146,4 +153,17 @@ Test(clocks, a_host_is_reached_through_others_and_one_that_matches_none_is_named
     cr_assert_str_eq(query_many("hosts/", "--align", "--offset", "d=0", CLOCKS),
                      "a,0,, b,5000000000,1000000,collectives c,12000000000,1000000,collectives "
                      "d,0,,hand");
+}
+
+Test(clocks, each_job_has_a_reference_of_its_own)
+{
+    mkdir("hosts", 0700);
+    const char *const hosts[] = {"a", "b", "c", "d"};
+    for (int index = 0; index < 4; index++) {
+        import_host(hosts[index], (int64_t)index * 1000000, "x");
+        run_ok(WORDS("sqlite3", format("hosts/%s.db", hosts[index]),
+                     format("UPDATE processes SET job = 'job %d'", index % 2)));
+    }
+    cr_assert_str_eq(query_many("hosts/", "--align", "SELECT correction, aligned_by FROM sessions"),
+                     "0,reference 0,reference -2000000000,collectives -2000000000,collectives");
 }

@@ -128,7 +128,11 @@ Test(save, ids_statistics_openings_and_losses_come_along)
     profctl("save", "s", "--from", from, "--to", to, "--as", "copy");
     for (const char *const *table = WORDS("spans", "async_spans", "allocations", "instants");
          *table; table++) {
-        const char *sql = format("SELECT * FROM %s ORDER BY ts, process_id, 1, 2", *table);
+        const char *columns = query_in(
+            "s", format("SELECT group_concat(name, '||'' ''||') FROM (SELECT 'quote(' || name || "
+                        "')' AS name FROM pragma_table_info('%s') WHERE name <> 'session')",
+                        *table));
+        const char *sql = format("SELECT %s FROM %s ORDER BY ts, process_id, 1", columns, *table);
         assert_text(
             profctl("query", "-s", "copy", "--format", "csv", sql).output,
             profctl("query", "-s", "s", "--from", from, "--to", to, "--format", "csv", sql).output);

@@ -274,7 +274,19 @@ def test_an_unreadable_file_is_named_and_stops_it_unless_skipped(box, pair):
     assert "junk.db" in convert(box, "hosts", status=1).stderr
     assert not (box.folder / "fleet").exists()
     assert "junk.db" in convert(box, "hosts", "--skip-unreadable").stderr
-    assert ask_duckdb(box, "SELECT count(*) FROM steps") == [[(50,)]]
+    queries = ("SELECT count(*) FROM steps", "SELECT reason, session FROM losses")
+    assert ask_duckdb(box, *queries) == [[(50,)], [("unreadable", "hosts/junk.db")]]
+    shutil.copy(pair[0], box.folder / "hosts/junk.db")
+    convert(box, "hosts")
+    assert ask_duckdb(box, *queries) == [[(50,)], []]
+
+
+def test_an_earlier_copy_never_replaces_a_fuller_one(box, pair):
+    early = shutil.copy(pair[0], box.folder / "early.db")
+    edit(early, ["DELETE FROM steps"], ["UPDATE meta SET value = value - 1 WHERE key = 'last_ts'"])
+    for sessions in ([early, pair[0]], [pair[0], early], [early]):
+        convert(box, *sessions)
+        assert ask_duckdb(box, "SELECT count(*) > 0 FROM steps") == [[(True,)]]
 
 
 def test_a_session_that_fails_midway_leaves_its_earlier_files(box, pair):

@@ -128,6 +128,16 @@ def test_hosts_with_the_same_pid_stay_apart_in_sql_and_in_a_trace(box):
     assert rows(box, sql.format("instants"), "plain.sqlite") == expected
     written = box.profctl("export", "hosts", "--per-rank", "ranks").stdout
     assert written == "ranks/rank-0.json\nranks/rank-1.json\n"
+    assert [each["host"] for each in box.trace("ranks/rank-1.json")["profd"]["sessions"]] == [
+        "node2"
+    ]
+    joined = (
+        "SELECT host, rank, count(*) FROM instants JOIN processes USING (process_id) GROUP BY 1"
+    )
+    assert rows(box, joined, "hosts") == [("node1", 0, 4), ("node2", 1, 4)]
+    assert (
+        "ambiguous" in box.profctl("query", first, "SELECT pid FROM spans, steps", status=1).stderr
+    )
 
 
 def test_a_window_of_many_is_that_window_of_each(box):
@@ -165,6 +175,18 @@ def test_a_window_of_many_is_that_window_of_each(box):
         "the steps here are 0..3"
         in box.profctl("stats", *together, "--steps", "9", status=1).stderr
     )
+
+
+def test_imported_ranks_keep_one_span_for_each_step(box):
+    if not (traces := os.environ.get("PROFD_TEST_TRACES")):
+        pytest.skip("PROFD_TEST_TRACES names no folder of real traces")
+    for rank in (0, 1):
+        box.profctl("import", f"{traces}/kineto_128rank_rank{rank}.json.gz", "-o", f"{rank}.db")
+    box.profctl("export", "0.db", "1.db", "--per-rank", "ranks")
+    names = [event["name"] for event in box.trace("ranks/rank-1.json")["traceEvents"]]
+    assert names.count("ProfilerStep#551") == 1
+    series = box.profctl("export", "0.db", "1.db", "--split", "1steps", "-o", "part.json")
+    assert series.stdout == "part-0001.json\npart-0002.json\n"
 
 
 def test_the_same_file_counts_once_and_a_copy_is_pointed_out(box):
@@ -214,6 +236,10 @@ def test_an_unreadable_file_is_named_and_stops_the_command_unless_skipped(box, f
     assert done.stdout.split()[-1] == "4"
     assert "unreadable" in [gap["reason"] for gap in box.trace("t.json")["profd"]["missing"]]
     assert ("unreadable",) in rows(box, "SELECT reason FROM losses", "t.db")
+    if fault == "events":
+        for words in ([good, bad, "--align"], [bad]):
+            kept = "SELECT count(*) FROM instants WHERE host = 'node2'"
+            assert rows(box, kept, *words, "--skip-unreadable") == [(4,)]
 
 
 def test_bad_usage_is_explained(box):
@@ -266,6 +292,16 @@ def test_a_host_that_recorded_for_less_time_is_shown_as_missing(box):
         ("early", "one"),
         ("live", "two"),
     ]
+
+
+def test_an_offset_cuts_nothing_off_live_sessions(box):
+    box.start_daemon()
+    box.profctl("start", "a")
+    box.profctl("start", "b")
+    box.script(JOB, "a", 1)
+    for offset in ("b=-1h", "b=+1h"):
+        done = box.profctl("stats", "a", "b", "--offset", offset, "--format", "json")
+        assert [s["count"] for s in json.loads(done.stdout) if s["name"] == "outer"] == [8]
 
 
 def test_an_outline_keeps_its_sums_whatever_the_offset(box):

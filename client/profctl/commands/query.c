@@ -38,14 +38,30 @@ static void finalize(sqlite3_stmt **statement)
     sqlite3_finalize(*statement);
 }
 
-static int run_query(sqlite3 *db, const char *text, enum table_format format)
+/* A query may join `processes` for a rank or a host, and then need not say whose it means. */
+static int prepare(struct view *view, const char *text, sqlite3_stmt **rows, const char **rest)
 {
+    sqlite3 *db = view->reader.sql.db;
+    int code = sqlite3_prepare_v2(db, text, -1, rows, rest);
+    for (int attempt = 0; attempt < 2 && code != SQLITE_OK && !view->is_plain_export; attempt++) {
+        if (attempt == 0 && !starts_with(sqlite3_errmsg(db), "ambiguous column name"))
+            break;
+        view->reader.omits_origins = attempt == 0;
+        view_enable_sql(view);
+        code = sqlite3_prepare_v2(db, text, -1, rows, rest);
+    }
+    return code;
+}
+
+static int run_query(struct view *view, const char *text, enum table_format format)
+{
+    sqlite3 *db = view->reader.sql.db;
     CLEANUP(finalize) sqlite3_stmt *rows = NULL;
     CLEANUP(finalize) sqlite3_stmt *second = NULL;
     const char *rest = NULL;
     /* This also rules out VACUUM INTO, which would write a file of its own. */
     sqlite3_limit(db, SQLITE_LIMIT_ATTACHED, 0);
-    if (sqlite3_prepare_v2(db, text, -1, &rows, &rest) != SQLITE_OK)
+    if (prepare(view, text, &rows, &rest) != SQLITE_OK)
         return report_bad_sql(db);
     if (!rows)
         return SAY_USAGE("the query is empty; try \"SELECT * FROM op_stats\"");
@@ -114,7 +130,7 @@ static int query(const struct arguments *arguments)
     view_enable_sql(&view);
     status = view_check(&view);
     if (status == 0)
-        status = run_query(view.reader.sql.db, buffer_string(&text), format);
+        status = run_query(&view, buffer_string(&text), format);
     if (status == 0 && view.reader.members)
         gaps_report_unread(&view.reader);
     return status;

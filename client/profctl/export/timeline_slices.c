@@ -88,23 +88,23 @@ struct step_style {
 };
 
 /* HolisticTraceAnalysis knows a step by the span that PyTorch's profiler makes for it. */
-static struct step_style choose_step_style(struct timeline *timeline, int64_t process_id)
+static struct step_style choose_step_style(struct timeline *timeline, const struct home *home)
 {
     bool needs_spans =
         timeline->rank_file &&
-        !SQL_INT(&timeline->reader->sql, 0,
+        !SQL_INT(home->sql, 0,
                  "SELECT 1 FROM (SELECT name_id, process_id FROM main.name_stats UNION ALL SELECT"
                  " name_id, process_id FROM main.waiting_name_stats) WHERE process_id = ? AND"
                  " name_id IN (SELECT name_id FROM main.names WHERE name GLOB 'ProfilerStep#*')",
-                 sql_int(process_id));
+                 sql_int(home->process_id));
     return needs_spans ? (struct step_style){"user_annotation", "ProfilerStep#"}
                        : (struct step_style){"profd.step", "step "};
 }
 
 static bool write_step(struct timeline *timeline, struct lanes *lanes, struct step_style style,
-                       sqlite3_stmt *row)
+                       int64_t shift, sqlite3_stmt *row)
 {
-    int64_t ts = sqlite3_column_int64(row, 0);
+    int64_t ts = sqlite3_column_int64(row, 0) + shift;
     int64_t dur = sqlite3_column_int64(row, 1);
     int64_t number = sqlite3_column_int64(row, 2);
     bool is_open = sqlite3_column_int(row, 3);
@@ -126,37 +126,43 @@ static bool write_step(struct timeline *timeline, struct lanes *lanes, struct st
 
 /* A few rows at a time, so that no transaction is open while the output may block. */
 static int64_t write_some_steps(struct timeline *timeline, struct lanes *lanes,
-                                struct step_style style, int64_t from)
+                                struct step_style style, const struct home *home, int64_t from)
 {
-    struct sql *sql = &timeline->reader->sql;
     SQL_ROWS rows =
-        SQL_QUERY(sql,
+        SQL_QUERY(home->sql,
                   "SELECT ts, dur, step, open, args FROM main.steps WHERE process_id = ?"
                   " AND ts >= ? AND ts < ? ORDER BY ts LIMIT 256",
-                  sql_int(lanes->process_id), sql_int(from), sql_int(timeline->to));
+                  sql_int(home->process_id), sql_int(from), sql_int(timeline->to - home->shift));
     int64_t next = INT64_MAX;
-    while (sql_next(sql, rows) && write_step(timeline, lanes, style, rows))
+    while (sql_next(home->sql, rows) && write_step(timeline, lanes, style, home->shift, rows))
         next = sqlite3_column_int64(rows, 0) + 1;
     return next;
 }
 
+static void write_steps_of(struct timeline *timeline, int64_t process_id)
+{
+    CLEANUP(lanes_free) struct lanes lanes = {.process_id = process_id, .name = "steps"};
+    struct home home = reader_home_of(timeline->reader, process_id);
+    struct step_style style = choose_step_style(timeline, &home);
+    int64_t from = timeline->from - home.shift;
+    from =
+        SQL_INT(home.sql, from, "SELECT max(ts) FROM main.steps WHERE process_id = ? AND ts <= ?",
+                sql_int(home.process_id), sql_int(from));
+    while ((from = write_some_steps(timeline, &lanes, style, &home, from)) != INT64_MAX)
+        output_drain(timeline->output);
+    reader_leave_home(timeline->reader, &home);
+}
+
 void timeline_write_steps(struct timeline *timeline)
 {
-    struct sql *sql = &timeline->reader->sql;
-    CLEANUP(lanes_free) struct lanes lanes = {0};
+    struct reader *reader = timeline->reader;
     int64_t process_id = 0;
-    while (
-        (process_id = SQL_INT(sql, 0, "SELECT min(process_id) FROM main.steps WHERE process_id > ?",
-                              sql_int(process_id))) > 0) {
-        if (!selection_has_process(&timeline->reader->selection, process_id))
-            continue;
-        lanes_reset(&lanes, process_id, 0, "steps");
-        struct step_style style = choose_step_style(timeline, process_id);
-        int64_t from = SQL_INT(sql, timeline->from,
-                               "SELECT max(ts) FROM main.steps WHERE process_id = ? AND ts <= ?",
-                               sql_int(process_id), sql_int(timeline->from));
-        while ((from = write_some_steps(timeline, &lanes, style, from)) != INT64_MAX)
-            output_drain(timeline->output);
+    while ((process_id = SQL_INT(&reader->sql, 0,
+                                 "SELECT min(process_id) FROM main.processes WHERE process_id > ?",
+                                 sql_int(process_id))) > 0 &&
+           !process_is_host(process_id)) {
+        if (selection_has_process(&reader->selection, process_id))
+            write_steps_of(timeline, process_id);
     }
 }
 

@@ -22,12 +22,14 @@ static void append_host(struct timeline *timeline, struct buffer *json, int64_t 
 static void append_sessions(struct timeline *timeline, struct buffer *json)
 {
     struct sql *sql = &timeline->reader->sql;
-    SQL_ROWS rows = SQL_QUERY(
-        sql,
-        "SELECT session, host, offset, correction, uncertainty, aligned_by FROM main.sessions");
+    SQL_ROWS rows = SQL_QUERY(sql, "SELECT session, host, offset, correction, uncertainty,"
+                                   " aligned_by FROM main.sessions ORDER BY rowid");
     buffer_append_string(json, ",\"sessions\":[");
-    for (size_t count = 0; sql_next(sql, rows); count++) {
-        buffer_append_string(json, count > 0 ? ",\n" : "\n");
+    size_t count = 0;
+    for (int64_t host_id = FIRST_HOST_ID; sql_next(sql, rows); host_id++) {
+        if (!selection_concerns(&timeline->reader->selection, host_id))
+            continue;
+        buffer_append_string(json, count++ > 0 ? ",\n" : "\n");
         for (int column = 0; column < sqlite3_column_count(rows); column++) {
             int type = sqlite3_column_type(rows, column);
             buffer_printf(json, "%c\"%s\":", column > 0 ? ',' : '{',

@@ -23,6 +23,7 @@ struct anchor {
     int64_t start;
     int64_t end;
     int64_t uncertainty;
+    int64_t rank;
     bool is_repeated;
 };
 
@@ -31,10 +32,9 @@ struct alignment {
     struct sightings *sightings; /* each member's, on its wall clock */
     struct hash_map anchors;
     const char *basis;
-    bool minds_jobs;
+    struct hash_map jobs; /* that have a reference */
     int64_t *differences;
     size_t capacity;
-    bool has_reference;
     bool is_out_of_memory;
 };
 
@@ -46,11 +46,12 @@ static void alignment_free(struct alignment *alignment)
     free(alignment->sightings);
     free(alignment->differences);
     hash_map_free(&alignment->anchors);
+    hash_map_free(&alignment->jobs);
 }
 
-static struct map_key key_of(const struct alignment *alignment, const struct sighting *sighting)
+static struct map_key key_of(const struct sighting *sighting)
 {
-    return MAP_KEY(sighting->key, alignment->minds_jobs ? sighting->job : 0);
+    return MAP_KEY(sighting->key, sighting->job);
 }
 
 /* Goes through the sightings of one clock's members. Start it with the clock alone. */
@@ -77,11 +78,11 @@ static void add_anchors(struct alignment *alignment, size_t index)
     struct walk walk = {index};
     for (const struct sighting *sighting; (sighting = walk_next(alignment, &walk));) {
         struct anchor own = {sighting->start + clock->correction, sighting->end + clock->correction,
-                             clock->uncertainty};
+                             clock->uncertainty, sighting->rank};
         size_t count = alignment->anchors.count;
-        struct anchor *anchor = hash_map_put(&alignment->anchors, key_of(alignment, sighting));
+        struct anchor *anchor = hash_map_put(&alignment->anchors, key_of(sighting));
         int64_t slack = anchor ? saturating_add(anchor->uncertainty, own.uncertainty) : 0;
-        if (!anchor)
+        if (!anchor || !hash_map_put(&alignment->jobs, MAP_KEY(sighting->job, 0)))
             alignment->is_out_of_memory = true;
         else if (alignment->anchors.count > count)
             *anchor = own;
@@ -117,8 +118,9 @@ static bool place(struct alignment *alignment, size_t index)
     int64_t most = INT64_MAX;
     struct walk walk = {index};
     for (const struct sighting *own; (own = walk_next(alignment, &walk));) {
-        const struct anchor *anchor = hash_map_get(&alignment->anchors, key_of(alignment, own));
-        if (!anchor || anchor->is_repeated)
+        const struct anchor *anchor = hash_map_get(&alignment->anchors, key_of(own));
+        /* The same rank twice is two runs. */
+        if (!anchor || anchor->is_repeated || (anchor->rank == own->rank && own->rank != NO_LABEL))
             continue;
         if (!ARRAY_RESERVE(alignment->differences, alignment->capacity, clock->matches + 1)) {
             alignment->is_out_of_memory = true;
@@ -151,37 +153,56 @@ static size_t place_all(struct alignment *alignment)
     return placed;
 }
 
-/* The reference is the first clock that another can be placed against. */
-static void place_against_a_reference(struct alignment *alignment)
+static void add_all_anchors(struct alignment *alignment)
 {
-    struct gathering *gathering = alignment->gathering;
-    for (size_t index = 0; index < gathering->clock_count && !alignment->has_reference; index++) {
-        struct host_clock *clock = &gathering->clocks[index];
-        hash_map_free(&alignment->anchors);
-        clock->aligned_by = "reference";
-        add_anchors(alignment, index);
-        alignment->has_reference = alignment->anchors.count > 0 && place_all(alignment) > 0;
-        if (!alignment->has_reference)
-            clock->aligned_by = NULL;
+    hash_map_free(&alignment->anchors);
+    hash_map_free(&alignment->jobs);
+    for (size_t index = 0; index < alignment->gathering->clock_count; index++) {
+        if (alignment->gathering->clocks[index].aligned_by)
+            add_anchors(alignment, index);
     }
 }
 
-/* A clock that was set by hand is a reference too. */
-static void match(struct alignment *alignment, bool minds_jobs)
+static bool has_only_new_jobs(const struct alignment *alignment, size_t index)
+{
+    struct walk walk = {index};
+    const struct sighting *own = walk_next(alignment, &walk);
+    bool has_any = own != NULL;
+    while (own && !hash_map_get(&alignment->jobs, MAP_KEY(own->job, 0)))
+        own = walk_next(alignment, &walk);
+    return has_any && !own;
+}
+
+/* Whether any other could be placed against it. */
+static bool try_as_reference(struct alignment *alignment, size_t index)
+{
+    struct alignment apart = *alignment;
+    apart.anchors = HASH_MAP_OF(struct anchor);
+    apart.jobs = HASH_MAP_OF(bool);
+    struct host_clock *clock = &alignment->gathering->clocks[index];
+    clock->aligned_by = "reference";
+    add_anchors(&apart, index);
+    clock->aligned_by = place_all(&apart) > 0 ? clock->aligned_by : NULL;
+    hash_map_free(&apart.anchors);
+    hash_map_free(&apart.jobs);
+    apart.anchors = alignment->anchors;
+    apart.jobs = alignment->jobs;
+    *alignment = apart;
+    return clock->aligned_by;
+}
+
+/* Each job has one reference: a clock that was set by hand, or else its first that another matches.
+ */
+static void match(struct alignment *alignment)
 {
     const struct gathering *gathering = alignment->gathering;
-    alignment->minds_jobs = minds_jobs;
-    hash_map_free(&alignment->anchors);
+    add_all_anchors(alignment);
+    place_all(alignment);
     for (size_t index = 0; index < gathering->clock_count; index++) {
-        if (gathering->clocks[index].aligned_by) {
-            add_anchors(alignment, index);
-            alignment->has_reference = true;
-        }
+        if (!gathering->clocks[index].aligned_by && has_only_new_jobs(alignment, index) &&
+            try_as_reference(alignment, index))
+            add_all_anchors(alignment);
     }
-    if (alignment->has_reference)
-        place_all(alignment);
-    else
-        place_against_a_reference(alignment);
 }
 
 static bool is_done(const struct gathering *gathering)
@@ -214,10 +235,14 @@ static int read_member(struct alignment *alignment, size_t index, const struct a
     for (struct sighting *sighting = own->items; sighting < own->items + own->count; sighting++) {
         sighting->start = saturating_add(sighting->start, shift);
         sighting->end = saturating_add(sighting->end, shift);
-        if (reader->sql.error || sighting->start < 0 || sighting->end > CHUNK_MAX_TIME / 2)
+        if (sighting->start < 0 || sighting->end > CHUNK_MAX_TIME / 2)
             own->count = 0;
     }
-    return reader->sql.error ? gathering_give_up(gathering, index, reader->sql.failure.message) : 0;
+    /* Damage that is to be skipped is met again, and counted, when the events are read. */
+    if (reader->sql.error && !gathering->members.skip)
+        return gathering_give_up(gathering, index, reader->sql.failure.message);
+    reader->sql.error = 0;
+    return 0;
 }
 
 int clocks_align(struct gathering *gathering, const struct window_options *window,
@@ -230,13 +255,13 @@ int clocks_align(struct gathering *gathering, const struct window_options *windo
         {"steps", sightings_of_steps, false},
     };
     if (gathering->clock_count < 2) {
-        say("there is nothing to align, as the sessions share one clock");
+        say("there is nothing to align, as there is one clock");
         return 0;
     }
     CLEANUP(alignment_free)
     struct alignment alignment = {gathering,
                                   calloc(gathering->members.count, sizeof *alignment.sightings),
-                                  HASH_MAP_OF(struct anchor)};
+                                  HASH_MAP_OF(struct anchor), .jobs = HASH_MAP_OF(bool)};
     for (const struct attempt *attempt = attempts;
          alignment.sightings && attempt < attempts + COUNT_OF(attempts) && !is_done(gathering);
          attempt++) {
@@ -252,9 +277,7 @@ int clocks_align(struct gathering *gathering, const struct window_options *windo
                 return EXIT_FAILURE;
         }
         alignment.basis = attempt->basis;
-        match(&alignment, true);
-        /* Hosts that were launched apart may each have a job id of their own. */
-        match(&alignment, false);
+        match(&alignment);
         clocks_apply(gathering);
     }
     if (!alignment.sightings || alignment.is_out_of_memory)

@@ -157,7 +157,7 @@ static void report_clock(const struct gathering *gathering, const struct host_cl
     const char *sign = clock->correction < 0 ? "-" : "+";
     struct short_text amount = format_duration(llabs(clock->correction));
     if (!clock->aligned_by)
-        say_more("%s: not aligned, as no collective or step matches another host's; --offset "
+        say_more("%s: not aligned, as no other host has its job's collectives or steps; --offset "
                  "sets it by hand",
                  buffer_string(&name));
     else if (strcmp(clock->aligned_by, "reference") == 0)

@@ -121,6 +121,7 @@ static size_t summarise(struct opening *opening)
     struct session_summary *whole = &opening->whole;
     *whole = (struct session_summary){"", "stopped", INT64_MAX, INT64_MAX, 0};
     int64_t live_until = INT64_MAX;
+    int64_t furthest_ahead = INT64_MIN;
     size_t count = 0;
     for (size_t index = 0; index < gathering->members.count; index++) {
         const struct source *source = &gathering->sources[index];
@@ -130,14 +131,17 @@ static size_t summarise(struct opening *opening)
         count++;
         whole->start_ts = MIN(whole->start_ts, source->session.start_ts + shift);
         whole->first_ts = MIN(whole->first_ts, source->session.first_ts + shift);
-        if (source->is_up_to_date)
-            live_until = MIN(live_until, source->session.last_ts + shift);
-        else
+        int64_t correction = gathering->clocks ? gathering->clocks[source->clock].correction : 0;
+        if (source->is_up_to_date) {
+            live_until = MIN(live_until, source->session.last_ts + shift - correction);
+            furthest_ahead = MAX(furthest_ahead, correction);
+        } else {
             whole->last_ts = MAX(whole->last_ts, source->session.last_ts + shift);
+        }
         if (strcmp(source->session.state, "stopped") != 0)
             snprintf(whole->state, sizeof whole->state, "recording");
     }
-    whole->last_ts = MAX(whole->last_ts, live_until < INT64_MAX ? live_until : 0);
+    whole->last_ts = MAX(whole->last_ts, live_until < INT64_MAX ? live_until + furthest_ahead : 0);
     whole->last_ts = MAX(whole->last_ts, whole->first_ts);
     snprintf(whole->name, sizeof whole->name, "%zu %s", count,
              plural((int64_t)count, "session", "sessions"));
@@ -289,7 +293,8 @@ static int index_members(struct opening *opening, bool is_for_trace)
     struct time_range times = typed_times(opening);
     struct time_range range =
         opening->window->has_steps ? find_steps(opening, wanted, times) : times;
-    struct gather_request request = {.depth = is_for_trace ? GATHER_FOR_TRACE : GATHER_ALL};
+    struct gather_request request = {.depth = is_for_trace ? GATHER_FOR_TRACE : GATHER_ALL,
+                                     .wants_steps = opening->window->has_steps};
     if (!has_wanted || (opening->window->has_steps && range.from > range.to)) {
         request.depth = GATHER_STEPS;
         range = has_wanted ? times : (struct time_range){INT64_MIN, INT64_MIN};
@@ -312,7 +317,13 @@ static void describe_member(struct opening *opening, size_t index)
     const struct source *source = &opening->gathering->sources[index];
     const struct member *member = &opening->gathering->members.items[index];
     const struct host_clock *clock = &opening->gathering->clocks[source->clock];
-    SQL_RUN(&opening->reader->sql, "INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    struct sql *sql = &opening->reader->sql;
+    if (source->is_skipped) {
+        SQL_RUN(sql, "INSERT INTO sessions (session, path, skipped) VALUES (?, ?, 1)",
+                sql_string(source->label), sql_string(member->path));
+        return;
+    }
+    SQL_RUN(sql, "INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
             sql_string(source->label), sql_string(member->path), sql_string(source->host),
             sql_int(source->session.start_ts + member->shift),
             sql_int(source->session.last_ts + member->shift), sql_int(member->shift),
@@ -328,10 +339,8 @@ static int describe_whole(struct opening *opening)
     size_t count = opening->gathering->members.count;
     size_t skipped = 0;
     for (size_t index = 0; index < count; index++) {
-        if (opening->gathering->sources[index].is_skipped)
-            skipped++;
-        else
-            describe_member(opening, index);
+        skipped += opening->gathering->sources[index].is_skipped;
+        describe_member(opening, index);
     }
     if (skipped > 0)
         add_loss(opening, whole->start_ts, whole->last_ts, "unreadable", 0);
@@ -389,7 +398,7 @@ int gathering_open(struct gathering *gathering, struct daemon_link *link,
         status = index_members(&opening, is_for_trace);
     if (status == 0)
         status = describe_whole(&opening);
-    gather_finish(&opening.gather);
+    gather_finish(&opening.gather, is_for_trace ? GATHER_FOR_TRACE : GATHER_ALL);
     gather_free(&opening.gather);
     hash_map_free(&opening.recorded);
     reader->members = &gathering->members;

@@ -21,6 +21,7 @@ struct source {
     int64_t clock_offset; /* from the host's monotonic clock to its times */
     int64_t drift;        /* from its times to the host's wall clock */
     size_t clock;
+    uint64_t generation;   /* for the turntable */
     bool needs_connection; /* of its own */
     bool is_imported;
     bool is_up_to_date;

@@ -47,12 +47,13 @@ static bool put_on_turntable(struct gathering *gathering, size_t index)
     struct source *source = &gathering->sources[index];
     const char *path = gathering->members.items[index].path;
     struct failure ignored;
-    if (source->needs_connection || session_file_identify(path, &ignored) < 0)
+    if (source->needs_connection ||
+        (source->generation == 0 && session_file_identify(path, &ignored) < 0))
         return false;
     int file = open(path, O_RDONLY | O_CLOEXEC);
     struct stat status;
     if (file >= 0 && fstat(file, &status) == 0 && is_as_listed(source, &status))
-        return turntable_load(&pool->turntable, file);
+        return turntable_load(&pool->turntable, file, &source->generation);
     if (file >= 0)
         close(file);
     return false;

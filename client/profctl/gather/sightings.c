@@ -18,6 +18,7 @@ struct entry {
     int64_t end;
     uint64_t group;
     int64_t process_id; /* of the first */
+    int64_t rank;
     int part;
     bool is_repeated; /* its number came again later, as after a restart */
 };
@@ -29,6 +30,7 @@ struct sampler {
     struct hash_map groups;
     int64_t process_id;
     uint64_t job;
+    int64_t rank;
 };
 
 static uint64_t scramble(uint64_t value)
@@ -43,12 +45,15 @@ static uint64_t job_of(struct sampler *sampler, int64_t process_id)
     if (sampler->process_id == process_id)
         return sampler->job;
     struct sql *sql = &sampler->reader->sql;
-    SQL_ROWS row = SQL_QUERY(sql, "SELECT job, attempt FROM main.processes WHERE process_id = ?",
-                             sql_int(process_id));
+    SQL_ROWS row = SQL_QUERY(
+        sql, "SELECT job, attempt, coalesce(rank, ?) FROM main.processes WHERE process_id = ?",
+        sql_int(NO_LABEL), sql_int(process_id));
+    bool has_row = sql_next(sql, row);
     sampler->process_id = process_id;
-    sampler->job = sql_next(sql, row) ? (uint64_t)text_hash(sql_column_text(row, 0)) << 32 ^
-                                            (uint64_t)sqlite3_column_int64(row, 1)
-                                      : 0;
+    sampler->job = has_row ? (uint64_t)text_hash(sql_column_text(row, 0)) << 32 ^
+                                 (uint64_t)sqlite3_column_int64(row, 1)
+                           : 0;
+    sampler->rank = has_row ? sqlite3_column_int64(row, 2) : NO_LABEL;
     return sampler->job;
 }
 
@@ -90,6 +95,7 @@ static void offer(struct sampler *sampler, struct text group, int64_t number, st
     uint64_t name = scramble(text_hash(group));
     struct map_key key = MAP_KEY(scramble(name + (uint64_t)number), job);
     seen.group = name ^ job;
+    seen.rank = sampler->rank;
     struct group_sample *sample = sampler->groups.count < MOST_GROUPS
                                       ? hash_map_put(&sampler->groups, MAP_KEY(seen.group, 0))
                                       : hash_map_get(&sampler->groups, MAP_KEY(seen.group, 0));
@@ -125,7 +131,7 @@ static void finish(struct sampler *sampler, struct sightings *sightings)
          sightings->items && (entry = hash_map_next(&sampler->entries, &position, &key));) {
         if (!entry->is_repeated)
             sightings->items[sightings->count++] =
-                (struct sighting){key.first, key.second, entry->start, entry->end};
+                (struct sighting){key.first, key.second, entry->rank, entry->start, entry->end};
     }
     hash_map_free(&sampler->entries);
     hash_map_free(&sampler->groups);

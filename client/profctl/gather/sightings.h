@@ -6,6 +6,7 @@
 struct sighting {
     uint64_t key; /* of a group and a sequence number, or of a step's number */
     uint64_t job; /* and attempt */
+    int64_t rank; /* of the first process that saw it, or NO_LABEL */
     int64_t start;
     int64_t end;
 };

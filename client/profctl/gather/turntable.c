@@ -35,7 +35,7 @@ static void read_schema(struct sql *sql, struct buffer *schema)
     sql_check_memory(sql, !schema->failed);
 }
 
-static bool exchange(struct turntable *turntable, int file)
+static bool exchange(struct turntable *turntable, int file, bool is_known)
 {
     struct reader *reader = &turntable->reader;
     if (reader->sql.error || !sqlite3_get_autocommit(reader->sql.db) ||
@@ -43,12 +43,14 @@ static bool exchange(struct turntable *turntable, int file)
         return false;
     reader_shed_memory(reader);
     reader->selection = (struct selection){.from = INT64_MIN, .to = INT64_MAX};
+    if (is_known)
+        return true;
     AUTO_BUFFER schema = {0};
     read_schema(&reader->sql, &schema);
     return !reader->sql.error && text_equal(buffer_text(&schema), buffer_text(&turntable->schema));
 }
 
-bool turntable_load(struct turntable *turntable, int file)
+bool turntable_load(struct turntable *turntable, int file, uint64_t *generation)
 {
     char format[sizeof turntable->format];
     if (pread(file, format, sizeof format, HEADER_FORMAT) != sizeof format ||
@@ -57,12 +59,14 @@ bool turntable_load(struct turntable *turntable, int file)
         return false;
     }
     if (turntable->is_connected && memcmp(format, turntable->format, sizeof format) == 0 &&
-        exchange(turntable, file)) {
+        exchange(turntable, file, *generation == turntable->generation)) {
+        *generation = turntable->generation;
         close(turntable->file);
         turntable->file = file;
         return true;
     }
     turntable_close(turntable);
+    *generation = ++turntable->generation;
     turntable->is_connected = true;
     turntable->file = file;
     memcpy(turntable->format, format, sizeof format);

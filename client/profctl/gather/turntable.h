@@ -16,11 +16,13 @@ struct turntable {
     bool is_connected;
     int file;
     char format[8];       /* of the file's header: the size of its pages, and its kind of journal */
+    uint64_t generation;  /* counts the connections */
     struct buffer schema; /* what the statements were compiled for */
 };
 
 /* Takes over the descriptor. False for a file in WAL mode, or whose header cannot be read. Any
- * other failure is left in the reader. */
-bool turntable_load(struct turntable *turntable, int file);
+ * other failure is left in the reader. `generation` is the file's own, and 0 at first: it spares
+ * comparing the schema a second time. */
+bool turntable_load(struct turntable *turntable, int file, uint64_t *generation);
 
 void turntable_close(struct turntable *turntable);

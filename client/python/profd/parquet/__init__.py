@@ -42,8 +42,8 @@ def _list_sessions(options: list[str]) -> list[dict[str, Any]]:
     if status != 0:
         raise Error("\n".join(lines) or f"profctl ended with status {status}")
     for line in lines:
-        # Losses are said as each session is opened.
-        if not line.startswith("missing"):
+        # Losses are said as each session is opened, and here a copy counts once.
+        if not line.startswith("missing") and "count twice" not in line:
             _profctl.warn(line)
     return list(json.loads(output))
 
@@ -63,7 +63,7 @@ def _messages_about(label: str) -> Iterator[None]:
         logger.removeFilter(name_session)
 
 
-def _add(folder: Folder, session: dict[str, Any], seen: set[str]) -> dict[str, int]:
+def _add(folder: Folder, session: dict[str, Any], written: dict[str, dict[str, int]]) -> None:
     from profd.parquet import _tables
 
     # A user who gets only their own events of a session has no file of it, but has its name.
@@ -72,13 +72,34 @@ def _add(folder: Folder, session: dict[str, Any], seen: set[str]) -> dict[str, i
         # The tables of a live session are then all of one moment.
         source.execute("BEGIN")
         identity = _tables.identify(source)
-        if identity in seen:
-            _profctl.warn("it is a copy of another of these sessions, and counts once")
-            return {}
+        (last_ts,) = source.execute("SELECT value FROM meta WHERE key = 'last_ts'").fetchone()
+        known = folder.entry_of(identity)
+        if known and known.last_ts >= last_ts + (identity not in written):
+            _profctl.warn("it is a copy of a session that the folder has, and counts once")
+            written.setdefault(identity, {})
+            return
         with folder.adding(identity, session["session"]) as entry:
+            entry.last_ts = last_ts
             rows = _tables.copy(source, session, folder, entry)
-    seen.add(identity)
-    return rows
+    written[identity] = rows
+
+
+def _try_to_add(
+    folder: Folder, session: dict[str, Any], written: dict[str, dict[str, int]], may_skip: bool
+) -> None:
+    from profd.parquet import _tables
+
+    is_unreadable = bool(session["skipped"])
+    try:
+        if not is_unreadable:
+            _add(folder, session, written)
+    except (Error, sqlite3.Error) as error:
+        problem = f"cannot read {session['path']}: {error}"
+        if not may_skip:
+            raise Error(f"{problem}; --skip-unreadable leaves it out") from error
+        _profctl.warn(f"{problem}; skipped it")
+        is_unreadable = True
+    _tables.note_unreadable(folder, session["path"] or session["session"], is_unreadable)
 
 
 def write(
@@ -102,20 +123,16 @@ def write(
     )
     options += ["--align"] * align + ["--skip-unreadable"] * skip_unreadable
     listed = _list_sessions(options)
-    rows: Counter[str] = Counter()
-    seen: set[str] = set()
+    written: dict[str, dict[str, int]] = {}
     try:
         with Folder(output) as folder:
             for session in listed:
-                try:
-                    rows.update(_add(folder, session, seen))
-                except (Error, sqlite3.Error) as error:
-                    problem = f"cannot read {session['path']}: {error}"
-                    if not skip_unreadable:
-                        raise Error(f"{problem}; --skip-unreadable leaves it out") from error
-                    _profctl.warn(f"{problem}; skipped it")
+                _try_to_add(folder, session, written, skip_unreadable)
     except OSError as error:
         raise Error(f"cannot write to {os.fspath(output)}: {error}") from error
-    if not seen:
+    if not written:
         raise Error("none of the sessions could be read")
+    rows: Counter[str] = Counter(sessions=0)
+    for counts in written.values():
+        rows.update(counts)
     return dict(rows)

@@ -48,6 +48,7 @@ class Entry:
     number: int
     label: str
     files: list[str]
+    last_ts: int = 0
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -88,6 +89,9 @@ class Folder:
 
     def _others(self, identity: str) -> Iterator[Entry]:
         return (entry for entry in self._entries.values() if entry.identity != identity)
+
+    def entry_of(self, identity: str) -> Entry | None:
+        return self._entries.get(identity)
 
     def others_have(self, entry: Entry, table: str) -> bool:
         names = (name for other in self._others(entry.identity) for name in other.files)

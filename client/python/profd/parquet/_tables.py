@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
@@ -17,7 +18,7 @@ from profd.parquet._folder import Entry, Folder
 _TABLES = (
     *("spans", "instants", "counters", "async_spans", "flows", "allocations", "thread_births"),
     *("kernels", "gpu_work", "gpu_calls", "gpus", "gpu_status", "op_stats", "steps"),
-    *("processes", "threads", "modules", "errors", "losses", "meta", "wall_clock"),
+    *("processes", "threads", "modules", "errors", "losses", "meta", "wall_clock", "collectives"),
 )
 _ARROW_TYPES = {"INTEGER": pa.int64(), "REAL": pa.float64(), "TEXT": pa.string()}
 _UNDECLARED_TEXT = ("host", "session", "path", "aligned_by", "value")
@@ -155,3 +156,17 @@ def copy(
     own = pa.Table.from_pylist([session], _schema({column: _type(column) for column in session}))
     counts["sessions"] = _write(folder, entry, "sessions", _by_host(own))
     return counts
+
+
+def note_unreadable(folder: Folder, path: str, is_unreadable: bool) -> None:
+    """A session that was skipped has a row in `losses`, until a later run can read it."""
+    identity = hashlib.sha256(os.fsencode(os.path.abspath(path))).hexdigest()[:24]
+    if not is_unreadable and not folder.entry_of(identity):
+        return
+    columns = ("ts", "dur", "pid", "events", "reason", "process_id", "host", "rank", "session")
+    schema = _schema({column: _type(column, "TEXT" * (column == "reason")) for column in columns})
+    label = os.fsencode(path).decode(errors="replace")
+    rows = pa.Table.from_pylist([{"reason": "unreadable", "session": label}], schema)
+    with folder.adding(identity, f"unreadable {label}") as entry:
+        # An empty file stays, as it may be the table's only one.
+        _write(folder, entry, "losses", [("", rows.drop_columns("host")[: int(is_unreadable)])])
