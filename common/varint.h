@@ -60,6 +60,43 @@ static inline uint64_t varint_read(struct byte_reader *input)
     return 0;
 }
 
+/* For bytes that are known to hold another value. Most take one byte or two. */
+static inline uint64_t varint_take(const uint8_t **place, bool *is_too_long)
+{
+    const uint8_t *at = *place;
+    uint64_t value = at[0];
+    if (LIKELY(value < 0x80)) {
+        *place = at + 1;
+        return value;
+    }
+    value += ((uint64_t)at[1] << 7) - 0x80;
+    size_t size = 2;
+    for (; UNLIKELY(at[size - 1] >= 0x80); size++) {
+        if (size == VARINT_MAX_SIZE) {
+            *is_too_long = true;
+            break;
+        }
+        value += ((uint64_t)at[size] - 1) << 7 * size;
+    }
+    *place = at + size;
+    return value;
+}
+
+/* How many values end in the bytes. */
+static inline size_t varint_count(struct text column)
+{
+    size_t continued = 0;
+    size_t at = 0;
+    for (; at + sizeof(uint64_t) <= column.size; at += sizeof(uint64_t)) {
+        uint64_t word = 0;
+        memcpy(&word, column.data + at, sizeof word);
+        continued += (word >> 7 & 0x0101010101010101U) * 0x0101010101010101U >> 56;
+    }
+    for (; at < column.size; at++)
+        continued += (uint8_t)column.data[at] >> 7;
+    return column.size - continued;
+}
+
 /* A varint size, and then that many bytes. */
 static inline struct text sized_bytes_read(struct byte_reader *input)
 {

@@ -18,7 +18,7 @@ enum {
     PACKED_POINT = 36,
     PACKED_ARG = 17,
     PACKED_STRING = 10,
-    PACKED_THREAD = 140,
+    PACKED_THREAD = 160,
     PACKED_LOSS = 36,
 };
 

@@ -19,42 +19,6 @@ static bool unpack_message(struct message_arena *arena, ProtobufCMessage *messag
 
 /* ---- Packed columns ---- */
 
-/* Most values take one byte or two. The caller has seen that the last byte ends a value. */
-static inline uint64_t next_value(const uint8_t **place, bool *is_too_long)
-{
-    const uint8_t *at = *place;
-    uint64_t value = at[0];
-    if (LIKELY(value < 0x80)) {
-        *place = at + 1;
-        return value;
-    }
-    value += ((uint64_t)at[1] << 7) - 0x80;
-    size_t size = 2;
-    for (; UNLIKELY(at[size - 1] >= 0x80); size++) {
-        if (size == VARINT_MAX_SIZE) {
-            *is_too_long = true;
-            break;
-        }
-        value += ((uint64_t)at[size] - 1) << 7 * size;
-    }
-    *place = at + size;
-    return value;
-}
-
-static size_t count_values(struct text column)
-{
-    size_t continued = 0;
-    size_t at = 0;
-    for (; at + sizeof(uint64_t) <= column.size; at += sizeof(uint64_t)) {
-        uint64_t word = 0;
-        memcpy(&word, column.data + at, sizeof word);
-        continued += (word >> 7 & 0x0101010101010101U) * 0x0101010101010101U >> 56;
-    }
-    for (; at < column.size; at++)
-        continued += (uint8_t)column.data[at] >> 7;
-    return column.size - continued;
-}
-
 static void widen_bytes(uint32_t *restrict values, const uint8_t *restrict bytes, size_t count)
 {
     enum {
@@ -76,7 +40,7 @@ static void *unpack_column(struct message_arena *arena, ProtobufCType type, stru
     const uint8_t *at = (const uint8_t *)column.data;
     if (column.size == 0 || at[column.size - 1] >= 0x80)
         return NULL;
-    size_t count = *count_out = count_values(column);
+    size_t count = *count_out = varint_count(column);
     void *values = message_arena_allocate(
         arena, count * (type == PROTOBUF_C_TYPE_UINT32 ? sizeof(uint32_t) : sizeof(uint64_t)));
     if (!values)
@@ -86,13 +50,13 @@ static void *unpack_column(struct message_arena *arena, ProtobufCType type, stru
         widen_bytes(values, at, count);
     } else if (type == PROTOBUF_C_TYPE_UINT32) {
         for (size_t index = 0; index < count; index++)
-            ((uint32_t *)values)[index] = (uint32_t)next_value(&at, &is_too_long);
+            ((uint32_t *)values)[index] = (uint32_t)varint_take(&at, &is_too_long);
     } else if (type == PROTOBUF_C_TYPE_UINT64) {
         for (size_t index = 0; index < count; index++)
-            ((uint64_t *)values)[index] = next_value(&at, &is_too_long);
+            ((uint64_t *)values)[index] = varint_take(&at, &is_too_long);
     } else {
         for (size_t index = 0; index < count; index++)
-            ((uint64_t *)values)[index] = unzigzag(next_value(&at, &is_too_long));
+            ((uint64_t *)values)[index] = unzigzag(varint_take(&at, &is_too_long));
     }
     return is_too_long ? NULL : values;
 }
@@ -172,14 +136,6 @@ static bool set_sized(struct message_arena *arena, const struct field *field, vo
     return *(void **)member != NULL;
 }
 
-static bool is_column(const ProtobufCFieldDescriptor *descriptor)
-{
-    return descriptor->label == PROTOBUF_C_LABEL_REPEATED &&
-           (descriptor->type == PROTOBUF_C_TYPE_UINT32 ||
-            descriptor->type == PROTOBUF_C_TYPE_UINT64 ||
-            descriptor->type == PROTOBUF_C_TYPE_SINT64);
-}
-
 /* `total` is how often the field is in the message. */
 static bool set_field(struct message_arena *arena, ProtobufCMessage *message,
                       const struct field *field, size_t total)
@@ -193,7 +149,7 @@ static bool set_field(struct message_arena *arena, ProtobufCMessage *message,
         return false;
     size_t *count = member_of(message, descriptor->quantifier_offset);
     void **items = member;
-    if (is_column(descriptor)) {
+    if (field_is_column(descriptor)) {
         *items = total == 1 ? unpack_column(arena, descriptor->type, field->bytes, count) : NULL;
         return *items != NULL;
     }

@@ -43,3 +43,11 @@ static inline ProtobufCBinaryData bytes_of_text(struct text text)
 {
     return (ProtobufCBinaryData){text.size, (uint8_t *)text.data};
 }
+
+/* Whether it is a packed list of numbers, as a thread's columns are. */
+static inline bool field_is_column(const ProtobufCFieldDescriptor *field)
+{
+    return field->label == PROTOBUF_C_LABEL_REPEATED &&
+           (field->type == PROTOBUF_C_TYPE_UINT32 || field->type == PROTOBUF_C_TYPE_UINT64 ||
+            field->type == PROTOBUF_C_TYPE_SINT64);
+}

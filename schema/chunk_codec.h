@@ -19,7 +19,8 @@
  * Sections come in the order of their tags. Unknown tags are skipped. All arithmetic wraps.
  *
  * Spans are in order of start, then id, and may overlap in any way. Three of their fields are
- * stored as the difference from what nesting predicts; span_prediction.h has the rule.
+ * stored as the difference from what nesting predicts; span_prediction.h has the rule. Their `id`
+ * has coding 1, and their other fields coding 0.
  *
  * `chunks.name_ids` lists the distinct names of a chunk in ascending order, as differences.
  */
@@ -42,8 +43,8 @@ struct chunk_codec {
     struct ZSTD_DCtx_s *decompressor;
     struct buffer plain;
     struct buffer section;
-    struct span_residual *residuals;
-    size_t residual_capacity;
+    uint64_t *unexplained; /* each span's `child_dur`, less its prediction */
+    size_t unexplained_capacity;
     uint64_t *last_of_key;
     size_t key_capacity;
 };

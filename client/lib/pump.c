@@ -6,6 +6,7 @@
 #include "client/lib/modules.h"
 #include "client/lib/shared_memory.h"
 #include "client/lib/slots.h"
+#include "proto/batch_pack.h"
 
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -106,7 +107,8 @@ int pump_open(struct pump *pump, bool is_forked)
         .start = monotonic_now(),
         .time_namespace_offset = procfs_monotonic_offset(),
     };
-    if (!pump->reader.builder || !pump->process || !buffer_reserve(&pump->frame, MAX_FRAME_SIZE))
+    if (!pump->reader.builder || !pump->process ||
+        !buffer_reserve(&pump->frame, MAX_FRAME_SIZE + BATCH_PACK_SLACK))
         return -ENOMEM;
     choose_stream_id(pump);
     pump->next_connect = pump->start + RECONNECT_PERIOD;
@@ -209,11 +211,8 @@ static void publish(struct pump *pump, Profd__Batch *batch)
     batch->commit_now |= queue_free_size() < BATCH_MAX_PACKED_SIZE + MAX_FRAME_SIZE;
     Profd__Disk disk = PROFD__DISK__INIT;
     batch->disk = read_disk_use(&disk) ? &disk : NULL;
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_BATCH;
-    message.batch = batch;
     buffer_clear(&pump->frame);
-    frame_append(&pump->frame, &message.base);
+    batch_pack(&pump->frame, batch);
     batch->disk = NULL;
     ring_reader_publish(&pump->reader, queue_write(buffer_text(&pump->frame)));
     pump->next_heartbeat = monotonic_now() + HEARTBEAT_PERIOD;

@@ -304,6 +304,58 @@ static inline struct event *start_anew(struct writer *writer, struct event_list 
     return event;
 }
 
+/* Stores the spans from `index` on that need no thought: new, ended, of a known name and in order,
+ * with room in the chunk. Nearly all are. Returns the index of the first that is not. */
+static size_t store_plain_spans(struct writer *writer, struct thread_state *thread,
+                                const Profd__Thread *message, size_t index,
+                                int64_t *restrict parent_at_depth)
+{
+    struct batch_work *work = &writer->work;
+    struct event_list *list = &thread->spans;
+    size_t count = list->count;
+    if (count == 0 || work->spans[index].ts < writer->plain_from || chunk_is_full(list))
+        return index;
+    const size_t end =
+        MIN(message->n_span_start, index + MIN(list->capacity, CHUNK_EVENTS) - count);
+    const uint32_t *names = message->span_name;
+    const uint32_t *depths = message->span_depth;
+    const int64_t *name_ids = work->name_ids;
+    struct event *event = list->events + count;
+    int64_t earliest = MAX(event[-1].ts, thread->flushed_ts);
+    const int64_t stop_ts = writer->stop_ts;
+    int64_t id = writer->next_span_id;
+    for (struct span_work *span = &work->spans[index]; index < end; index++, span++, event++) {
+        int64_t name_id = name_ids[names[index]];
+        if (UNLIKELY(span->flags != 0 || name_id == 0 || span->ts <= earliest ||
+                     span->ts >= stop_ts))
+            break;
+        uint32_t depth = depths[index];
+        /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): batch_check saw the parent */
+        event->span_id = parent_at_depth[depth];
+        earliest = event->ts = span->ts;
+        event->dur = span->dur;
+        event->id = span->id = parent_at_depth[depth + 1] = id++;
+        event->name_id = name_id;
+        event->child_dur = span->child_dur;
+        event->depth = depth;
+        event->thread_id = event->flags = event->other_thread_id = event->other_span_id = 0;
+        event->first_arg = (uint32_t)list->arg_count;
+        event->arg_count = 0;
+        if (span->first_arg == 0)
+            continue;
+        list->count = (size_t)(event - list->events) + 1;
+        batch_add_args(writer, list,
+                       (struct arg_chain){message, (uint32_t)work->arg_count, span->first_arg});
+        earliest = chunk_is_full(list) ? INT64_MAX : earliest;
+    }
+    size_t added = (size_t)(id - writer->next_span_id);
+    list->count = count + added;
+    writer->next_span_id = id;
+    writer->uncommitted.events += added;
+    writer->buffered_bytes += added * sizeof(struct event);
+    return index;
+}
+
 static void store_spans(struct writer *writer, struct thread_state *thread,
                         const Profd__Thread *message, size_t carried)
 {
@@ -318,6 +370,10 @@ static void store_spans(struct writer *writer, struct thread_state *thread,
     int64_t parent_at_depth[MAX_SPAN_DEPTH + 1];
     parent_at_depth[0] = 0;
     for (size_t index = 0; index < message->n_span_start; index++) {
+        if (index >= carried)
+            index = store_plain_spans(writer, thread, message, index, parent_at_depth);
+        if (index == message->n_span_start)
+            break;
         struct span_work *span = &work->spans[index];
         uint32_t depth = message->span_depth[index];
         bool is_open = span->flags & EVENT_OPEN;
