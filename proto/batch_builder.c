@@ -43,8 +43,10 @@ void batch_builder_free(struct batch_builder *builder)
 void batch_builder_reset(struct batch_builder *builder, const char *names,
                          const uint32_t *names_size)
 {
-    if (builder->strings.count > 0)
+    if (builder->strings.count > 0) {
         memset(builder->handle_cache, 0, sizeof builder->handle_cache);
+        memset(builder->key_cache, 0, sizeof builder->key_cache);
+    }
     memset(builder->name_of_string, 0, builder->strings.count * sizeof(uint32_t));
     string_table_clear(&builder->strings);
     builder->names = names;
@@ -235,17 +237,6 @@ uint32_t batch_builder_add_point(struct batch_builder *builder, const struct bat
     builder->point_id[index] = point->id;
     builder->point_value[index] = point->value;
     return (uint32_t)builder->thread->n_point_time++ * 2 + 1;
-}
-
-void batch_builder_add_arg(struct batch_builder *builder, uint32_t owner, uint32_t key,
-                           Profd__ArgType type, int64_t value)
-{
-    size_t index = builder->arg_count++;
-    builder->arg_owner[index] = owner;
-    builder->arg_key[index] = key;
-    builder->arg_type[index] = (uint8_t)type;
-    builder->arg_value[index] = value;
-    builder->thread->n_arg_owner++;
 }
 
 Profd__Batch *batch_builder_finish(struct batch_builder *builder)

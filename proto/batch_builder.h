@@ -16,6 +16,7 @@ enum {
     BATCH_MAX_THREADS = 8 << 10,
     BATCH_MAX_LOSSES = 1 << 10,
     BATCH_HANDLE_CACHE_SIZE = 1 << 10,
+    BATCH_KEY_CACHE_BITS = 6,
 };
 
 struct batch_builder {
@@ -35,6 +36,11 @@ struct batch_builder {
         uint32_t handle;
         uint32_t name_plus_one;
     } handle_cache[BATCH_HANDLE_CACHE_SIZE];
+    struct cached_key {
+        uint64_t words[NUMBER_KEY_WORDS];
+        uint32_t size;
+        uint32_t string_plus_one;
+    } key_cache[1 << BATCH_KEY_CACHE_BITS];
     uint32_t name_of_string[BATCH_MAX_STRINGS];
 
     /* The messages' columns point into these. Times are absolute until the thread is closed. */
@@ -101,10 +107,8 @@ void batch_builder_add_child_time(struct batch_builder *builder, int64_t child_t
 void batch_builder_add_loss(struct batch_builder *builder, Profd__LossReason reason, int64_t start,
                             int64_t end, uint64_t events);
 
-/* These return or take an owner, as Thread.arg_owner has it. */
+/* It returns an owner, as Thread.arg_owner has it. */
 uint32_t batch_builder_add_point(struct batch_builder *builder, const struct batch_point *point);
-void batch_builder_add_arg(struct batch_builder *builder, uint32_t owner, uint32_t key,
-                           Profd__ArgType type, int64_t value);
 
 /* Valid until the next reset. */
 Profd__Batch *batch_builder_finish(struct batch_builder *builder);
@@ -136,4 +140,34 @@ static inline void batch_builder_end_span(struct batch_builder *builder, uint32_
 {
     builder->thread->span_duration[index] = (uint64_t)duration;
     builder->thread->span_flags.data[index] &= (uint8_t)~PROFD__SPAN_FLAG__OPEN;
+}
+
+static inline void batch_builder_add_arg(struct batch_builder *builder, uint32_t owner,
+                                         uint32_t key, Profd__ArgType type, int64_t value)
+{
+    size_t index = builder->arg_count++;
+    builder->arg_owner[index] = owner;
+    builder->arg_key[index] = key;
+    builder->arg_type[index] = (uint8_t)type;
+    builder->arg_value[index] = value;
+    builder->thread->n_arg_owner++;
+}
+
+/* The string of a RECORD_NUMBER's key, which fills these words and has a sound size. */
+static inline uint32_t batch_builder_key(struct batch_builder *builder, const uint64_t *words,
+                                         uint32_t size)
+{
+    uint64_t first = size > 0 ? words[0] : 0;
+    uint64_t second = size > sizeof first ? words[1] : 0;
+    uint64_t third = size > 2 * sizeof first ? words[2] : 0;
+    struct cached_key *cached =
+        &builder->key_cache[(first + second + third) * 0x9e3779b97f4a7c15U >>
+                            (64 - BATCH_KEY_CACHE_BITS)];
+    if (UNLIKELY(cached->words[0] != first || cached->words[1] != second ||
+                 cached->words[2] != third || cached->size != size || !cached->string_plus_one)) {
+        *cached = (struct cached_key){{first, second, third}, size};
+        cached->string_plus_one =
+            batch_builder_string(builder, (struct text){(const char *)cached->words, size}) + 1;
+    }
+    return cached->string_plus_one - 1;
 }

@@ -101,6 +101,14 @@ enum record_kind {
     /* Of a thread without a ring, in the slot that those share: epoch, the name of its creator's
      * stack if it has just started or else one of the two below, "struct thread_identity" */
     RECORD_TRACKED_THREAD = RECORD_POINT + 12,
+    /* An argument with a short key: number_stamp, the value's bits, and the key, padded with zeros.
+     */
+    RECORD_NUMBER,
+};
+
+enum {
+    NUMBER_KEY_WORDS = 3,
+    NUMBER_KEY_SHIFT = 8,
 };
 
 #define TRACKED_LIVES ((uint64_t)1 << 32)
@@ -129,6 +137,11 @@ static inline uint64_t record_stamp(unsigned kind, uint64_t ticks)
 static inline uint32_t words_for(size_t bytes)
 {
     return (uint32_t)((bytes + sizeof(uint64_t) - 1) / sizeof(uint64_t));
+}
+
+static inline uint64_t number_stamp(size_t key_size, bool is_double)
+{
+    return key_size << NUMBER_KEY_SHIFT | record_stamp(RECORD_NUMBER, is_double);
 }
 
 /* ---- Slots ---- */

@@ -29,7 +29,8 @@ static inline unsigned record_kind(const uint64_t *record)
 
 static inline bool record_is_timed(unsigned kind)
 {
-    return kind != RECORD_CANCEL_ARGS && (kind < RECORD_EARLY_BEGIN || kind >= RECORD_POINT);
+    return kind != RECORD_CANCEL_ARGS && kind != RECORD_NUMBER &&
+           (kind < RECORD_EARLY_BEGIN || kind >= RECORD_POINT);
 }
 
 static inline int64_t record_ticks(const uint64_t *record, const struct tick_scale *scale)
@@ -69,6 +70,13 @@ static inline uint32_t ring_cursor_pending(const struct ring_cursor *cursor)
     return cursor->head - cursor->at + (cursor->head < cursor->at ? cursor->size : 0);
 }
 
+/* More than any ring has if the stamp is damaged. */
+static inline uint32_t number_words(uint64_t stamp)
+{
+    uint64_t key_size = stamp >> NUMBER_KEY_SHIFT;
+    return key_size <= NUMBER_KEY_WORDS * sizeof stamp ? 2 + words_for(key_size) : INT32_MAX;
+}
+
 /* Moves to the next record and gives its size in words: 0 at the head, -1 if it is damaged. */
 static inline int ring_cursor_peek(struct ring_cursor *cursor)
 {
@@ -80,7 +88,9 @@ static inline int ring_cursor_peek(struct ring_cursor *cursor)
     uint32_t available = (cursor->at < cursor->head ? cursor->head : cursor->size - 1) - cursor->at;
     unsigned kind = record_kind(cursor->ring + cursor->at);
     uint32_t words = kind == RECORD_BEGIN ? 2 : 1;
-    if (UNLIKELY(kind > RECORD_BEGIN)) {
+    if (kind == RECORD_NUMBER) {
+        words = number_words(cursor->ring[cursor->at]);
+    } else if (UNLIKELY(kind > RECORD_BEGIN)) {
         const struct record *record = (const void *)(cursor->ring + cursor->at);
         if (available < RECORD_WORDS || kind > RECORD_TRACKED_THREAD ||
             record->first_size > MAX_STRING_SIZE || record->second_size > MAX_STRING_SIZE)

@@ -108,7 +108,9 @@ struct profd_thread {
 enum {
     PROFD_STAMP_SHIFT_ = 5,
     PROFD_STAMP_END_ = 2,
-    PROFD_STAMP_BEGIN_ = 4
+    PROFD_STAMP_BEGIN_ = 4,
+    PROFD_STAMP_NUMBER_ = 25,
+    PROFD_NUMBER_KEY_SIZE_ = 24
 };
 
 extern PROFD_EXPORT_ __thread struct profd_thread *profd_thread_v1
@@ -211,6 +213,56 @@ PROFD_INLINE_ void profd_begin_literal_(profd_name_t *cache, const char *categor
     (profd_begin)(handle);
 }
 
+/* A short key that the compiler knows becomes constants in the caller's code. 0 if it is the
+ * library's to do. */
+PROFD_INLINE_ int profd_try_number_(const char *key, uint64_t is_double, uint64_t bits)
+{
+    struct profd_thread *thread = profd_thread_v1;
+    const char *text = key ? key : "(null)";
+#ifdef __x86_64__
+    if (__builtin_constant_p(__builtin_strlen(text)) &&
+        __builtin_strlen(text) <= PROFD_NUMBER_KEY_SIZE_) {
+        uint32_t size = (uint32_t)__builtin_strlen(text);
+        uint32_t head = thread->head;
+        uint32_t end = head + 2 + (size + 7) / 8;
+        if (__builtin_expect(end < PROFD_READ_(thread->head_limit) && thread->depth > 0, 1)) {
+            uint64_t *place = thread->ring + head;
+            uint64_t words[PROFD_NUMBER_KEY_SIZE_ / 8] = {0, 0, 0};
+            __builtin_memcpy(words, text, size);
+            place[0] = (uint64_t)size << 8 | is_double << PROFD_STAMP_SHIFT_ | PROFD_STAMP_NUMBER_;
+            place[1] = bits;
+            if (size > 0)
+                place[2] = words[0];
+            if (size > 8)
+                place[3] = words[1];
+            if (size > 16)
+                place[4] = words[2];
+            __atomic_store_n(&thread->head, end, __ATOMIC_RELEASE);
+            return 1;
+        }
+    }
+#else
+    (void)text;
+    (void)is_double;
+    (void)bits;
+#endif
+    return PROFD_READ_(thread->inline_limit) != 0;
+}
+
+PROFD_INLINE_ void profd_arg_int_inline_(const char *key, int64_t value)
+{
+    if (!profd_try_number_(key, 0, (uint64_t)value))
+        (profd_arg_int)(key, value);
+}
+
+PROFD_INLINE_ void profd_arg_double_inline_(const char *key, double value)
+{
+    uint64_t bits = 0;
+    __builtin_memcpy(&bits, &value, sizeof bits);
+    if (!profd_try_number_(key, 1, bits))
+        (profd_arg_double)(key, value);
+}
+
 PROFD_INLINE_ void profd_end_scope_(const char *scope)
 {
     (void)scope;
@@ -219,6 +271,8 @@ PROFD_INLINE_ void profd_end_scope_(const char *scope)
 
 #define profd_begin(name) profd_begin_inline_(name)
 #define profd_end() profd_end_inline_()
+#define profd_arg_int(...) profd_arg_int_inline_(__VA_ARGS__)
+#define profd_arg_double(...) profd_arg_double_inline_(__VA_ARGS__)
 
 #define PROFD_JOIN_(first, second) first##second
 #define PROFD_UNIQUE_(prefix, number) PROFD_JOIN_(prefix, number)

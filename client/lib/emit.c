@@ -11,6 +11,8 @@
 
 #undef profd_begin
 #undef profd_end
+#undef profd_arg_int
+#undef profd_arg_double
 
 #define IS_SAME_PLACE(own, public)                                                                 \
     (offsetof(struct slot, writer.own) == offsetof(struct profd_thread, public))
@@ -21,7 +23,9 @@ _Static_assert(IS_SAME_PLACE(inline_limit, inline_limit) && IS_SAME_PLACE(depth,
                    offsetof(struct slot, writer.epoch) == sizeof(struct profd_thread),
                "a slot starts with the public struct");
 _Static_assert((int)PROFD_STAMP_SHIFT_ == RECORD_KIND_BITS && (int)PROFD_STAMP_END_ == RECORD_END &&
-                   (int)PROFD_STAMP_BEGIN_ == RECORD_BEGIN,
+                   (int)PROFD_STAMP_BEGIN_ == RECORD_BEGIN &&
+                   (int)PROFD_STAMP_NUMBER_ == RECORD_NUMBER &&
+                   PROFD_NUMBER_KEY_SIZE_ == NUMBER_KEY_WORDS * sizeof(uint64_t),
                "programs write these records themselves");
 
 static inline struct slot_writer *current_writer(void)
@@ -195,6 +199,19 @@ static inline struct slot *recording_slot(unsigned events)
     return slot && ring_writer_sync(slot) ? slot : NULL;
 }
 
+/* It is quicker for the sender to read than the general form. */
+static inline void write_number(struct slot_writer *writer, const struct record_parts *arg)
+{
+    struct text key = arg->first_text.kept;
+    uint64_t *place = ring_head(writer);
+    uint32_t words = 2 + words_for(key.size);
+    place[words - 1] = 0;
+    place[0] = number_stamp(key.size, arg->first == PROFD__ARG_TYPE__DOUBLE);
+    place[1] = arg->second;
+    memcpy(place + 2, key.data, key.size);
+    STORE_RELEASE(writer->head, writer->head + words);
+}
+
 static inline void emit_arg(const char *key, Profd__ArgType type, int64_t value, const char *string)
 {
     struct slot *slot = recording_slot(0);
@@ -208,6 +225,10 @@ static inline void emit_arg(const char *key, Profd__ArgType type, int64_t value,
     uint32_t words = record_parts_words(&arg);
     if (!has_room(writer, words) || writer->depth == 0) {
         ring_writer_arg(slot, &arg);
+        return;
+    }
+    if (type != PROFD__ARG_TYPE__STRING && arg.first_text.size <= PROFD_NUMBER_KEY_SIZE_) {
+        write_number(writer, &arg);
         return;
     }
     record_parts_write(ring_head(writer), &arg, 0);

@@ -14,8 +14,10 @@ enum {
     BEGIN_WORDS = 2
 };
 
-/* A ring takes some milliseconds to drain, and each waking costs the thread microseconds. */
-#define BLOCKED_SLEEP (500 * MICROSECOND)
+/* Each waking costs the thread microseconds. A ring drains in about the first of these, and after
+ * that it is the daemon that is behind, with a whole queue to get through. */
+#define FIRST_SLEEP (500 * MICROSECOND)
+#define LONGEST_SLEEP (8 * MILLISECOND)
 
 /* Records written and not yet published: the reader gets all of one call's records at once. */
 struct writing {
@@ -68,11 +70,13 @@ static uint64_t *take(struct writing *writing, uint32_t words)
     if (settings.block && may_wait(writing->slot))
         reserve += shared_memory.ring_words / 4;
     uint64_t *place = NULL;
-    while (!(place = try_take(writing, words, reserve)) && may_wait(writing->slot)) {
+    for (int64_t nap = FIRST_SLEEP;
+         !(place = try_take(writing, words, reserve)) && may_wait(writing->slot);
+         nap = MIN(2 * nap, LONGEST_SLEEP)) {
         GUEST_SECTION(guest);
         STORE_RELEASE(writing->slot->writer.head, writing->head);
         sender_wake();
-        sleep_for(BLOCKED_SLEEP);
+        sleep_for(nap);
     }
     return place ? place : try_take(writing, words, RING_RESERVE);
 }

@@ -28,6 +28,8 @@ static void forget_names(struct reader *reader)
     size_t position = 0;
     for (struct name **name; (name = hash_map_next(&reader->names, &position, NULL));)
         free(*name);
+    if (reader->names.count > 0)
+        memset(reader->recent_names, 0, sizeof reader->recent_names);
     hash_map_free(&reader->names);
     reader->name_bytes = 0;
 }
@@ -227,10 +229,14 @@ static NOINLINE const struct name *load_name(struct reader *reader, int64_t name
     return name;
 }
 
-const struct name *reader_name(struct reader *reader, int64_t name_id)
+const struct name *reader_find_name(struct reader *reader, int64_t name_id)
 {
     struct name **known = hash_map_get(&reader->names, MAP_KEY(name_id, 0));
-    return LIKELY(known) ? *known : load_name(reader, name_id);
+    if (!known)
+        return load_name(reader, name_id);
+    reader->recent_names[(uint64_t)name_id % COUNT_OF(reader->recent_names)] =
+        (struct recent_name){name_id, *known};
+    return *known;
 }
 
 static int64_t load_label(struct sql *sql, enum label_kind kind, int64_t id)

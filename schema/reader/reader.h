@@ -44,6 +44,10 @@ struct reader {
     size_t loaded_capacity;
     uint64_t use_count;
     struct hash_map names;
+    struct recent_name {
+        int64_t id;
+        const struct name *name;
+    } recent_names[512];
     size_t name_bytes;
     struct hash_map labels;
     struct hash_map stacks;
@@ -107,8 +111,16 @@ struct name {
     bool is_selected;
 };
 
+const struct name *reader_find_name(struct reader *reader, int64_t name_id);
+
 /* Good until the next call. */
-const struct name *reader_name(struct reader *reader, int64_t name_id);
+static inline const struct name *reader_name(struct reader *reader, int64_t name_id)
+{
+    const struct recent_name *recent =
+        &reader->recent_names[(uint64_t)name_id % COUNT_OF(reader->recent_names)];
+    return LIKELY(recent->id == name_id && recent->name) ? recent->name
+                                                         : reader_find_name(reader, name_id);
+}
 
 enum label_kind {
     LABEL_PID,

@@ -1,6 +1,7 @@
 /* Chrome trace JSON: one object, with an event on each line of its `traceEvents`. */
 #include "client/profctl/export/encoder.h"
 
+#include "common/clock.h"
 #include "common/json.h"
 
 #include <inttypes.h>
@@ -23,6 +24,11 @@ struct chrome {
     char slice_prefix[64]; /* an `X` event on that track, up to its name */
     size_t slice_prefix_size;
 
+    /* `,"ts":` and the whole milliseconds of the last slice, which the next is likely to share */
+    int64_t millisecond;
+    char millisecond_text[32];
+    size_t millisecond_size;
+
     struct buffer names; /* of an event whose name came without JSON */
     const struct name *async_name;
     struct passage async;
@@ -41,24 +47,41 @@ static inline char *put(char *place, const char *text, size_t size)
 
 #define PUT_LITERAL(place, text) put(place, text, sizeof(text) - 1)
 
-/* With three decimals, from integers so that no nanosecond is lost. */
+/* Three digits and a spare byte for each number below 1,000, so that each is copied as one word. */
+static char triples[1001][4];
+
+__attribute__((constructor)) static void fill_triples(void)
+{
+    for (size_t number = 0; number < 1000; number++)
+        snprintf(triples[number], sizeof triples[number], "%03zu", number);
+}
+
+static inline char *put_triple(char *place, uint64_t number)
+{
+    return (char *)memcpy(place, triples[number], sizeof triples[number]) + 3;
+}
+
+/* With three decimals, from integers so that no nanosecond is lost. It may write a few bytes more.
+ */
 static inline char *put_microseconds(char *place, int64_t nanoseconds)
 {
     uint64_t size = nanoseconds < 0 ? -(uint64_t)nanoseconds : (uint64_t)nanoseconds;
     if (UNLIKELY(nanoseconds < 0))
         *place++ = '-';
-    place = decimal_write(place, size / 1000);
-    unsigned fraction = (unsigned)(size % 1000);
-    place[0] = '.';
-    place[1] = (char)('0' + fraction / 100);
-    place[2] = (char)('0' + fraction / 10 % 10);
-    place[3] = (char)('0' + fraction % 10);
-    return place + 4;
+    uint64_t whole = size / 1000;
+    if (LIKELY(whole < 1000)) {
+        size_t zeros = (size_t)(whole < 100) + (whole < 10);
+        place = (char *)memcpy(place, (const char *)triples + 4 * whole + zeros, 4) + 3 - zeros;
+    } else {
+        place = decimal_write(place, whole);
+    }
+    *place++ = '.';
+    return put_triple(place, size % 1000);
 }
 
 void append_microseconds(struct buffer *json, const char *before, int64_t nanoseconds)
 {
-    char digits[DECIMAL_MAX_SIZE];
+    char digits[2 * DECIMAL_MAX_SIZE];
     buffer_append_string(json, before);
     buffer_append(json, digits, (size_t)(put_microseconds(digits, nanoseconds) - digits));
 }
@@ -126,6 +149,43 @@ static NOINLINE void enter_track(struct chrome *chrome, struct track track)
                          ",\n{\"ph\":\"X\",\"pid\":%d,\"tid\":%d,", track.pid, track.tid);
 }
 
+static NOINLINE void enter_millisecond(struct chrome *chrome, int64_t millisecond)
+{
+    char *text = chrome->millisecond_text;
+    chrome->millisecond = millisecond;
+    chrome->millisecond_size =
+        (size_t)(decimal_write(PUT_LITERAL(text, ",\"ts\":"), (uint64_t)millisecond) - text);
+}
+
+static inline char *put_start(struct chrome *chrome, char *place, int64_t nanoseconds)
+{
+    if (UNLIKELY(nanoseconds < MILLISECOND))
+        return put_microseconds(PUT_LITERAL(place, ",\"ts\":"), nanoseconds);
+    uint64_t rest = (uint64_t)(nanoseconds - chrome->millisecond * MILLISECOND);
+    if (UNLIKELY(rest >= MILLISECOND)) {
+        enter_millisecond(chrome, nanoseconds / MILLISECOND);
+        rest = (uint64_t)(nanoseconds % MILLISECOND);
+    }
+    memcpy(place, chrome->millisecond_text, sizeof chrome->millisecond_text);
+    place = put_triple(place + chrome->millisecond_size, (uint32_t)rest / 1000);
+    *place++ = '.';
+    return put_triple(place, (uint32_t)rest % 1000);
+}
+
+static inline size_t slice_room(const struct chrome *chrome, struct text names)
+{
+    return names.size + sizeof chrome->slice_prefix + 6 * DECIMAL_MAX_SIZE;
+}
+
+static inline char *put_slice(struct chrome *chrome, char *place, struct text names, int64_t start,
+                              int64_t dur)
+{
+    memcpy(place, chrome->slice_prefix, sizeof chrome->slice_prefix);
+    place = put(place + chrome->slice_prefix_size, names.data, names.size);
+    place = put_start(chrome, place, start - chrome->encoder.base);
+    return put_microseconds(PUT_LITERAL(place, ",\"dur\":"), dur);
+}
+
 static void begin_slice(struct encoder *encoder, struct track track, const struct name *name,
                         int64_t start, int64_t end)
 {
@@ -134,14 +194,27 @@ static void begin_slice(struct encoder *encoder, struct track track, const struc
         enter_track(chrome, track);
     struct text names = names_of(chrome, name);
     struct buffer *json = chrome->json;
-    if (!buffer_reserve(json, names.size + sizeof chrome->slice_prefix + 4 * DECIMAL_MAX_SIZE))
-        return;
-    char *place =
-        memcpy(json->data + json->size, chrome->slice_prefix, sizeof chrome->slice_prefix);
-    place = put(place + chrome->slice_prefix_size, names.data, names.size);
-    place = put_microseconds(PUT_LITERAL(place, ",\"ts\":"), start - encoder->base);
-    place = put_microseconds(PUT_LITERAL(place, ",\"dur\":"), end - start);
-    json->size = (size_t)(place - json->data);
+    if (buffer_reserve(json, slice_room(chrome, names)))
+        json->size =
+            (size_t)(put_slice(chrome, json->data + json->size, names, start, end - start) -
+                     json->data);
+}
+
+static void write_bare_spans(struct encoder *encoder, struct track track, struct reader *reader,
+                             const struct event *spans, size_t count)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    if (UNLIKELY(memcmp(&track, &chrome->slice_track, sizeof track) != 0))
+        enter_track(chrome, track);
+    struct buffer *json = chrome->json;
+    for (const struct event *span = spans; span < spans + count; span++) {
+        struct text names = names_of(chrome, reader_name(reader, span->name_id));
+        if (!buffer_reserve(json, slice_room(chrome, names)))
+            return;
+        char *end = put_slice(chrome, json->data + json->size, names, span->ts, span->dur);
+        *end = '}';
+        json->size = (size_t)(end + 1 - json->data);
+    }
 }
 
 /* Writes an event up to its time. */
@@ -300,6 +373,7 @@ const struct encoding chrome_encoding = {
     .name_track = name_track,
     .write_sample = write_sample,
     .begin_slice = begin_slice,
+    .write_bare_spans = write_bare_spans,
     .begin_instant = begin_instant,
     .begin_async = begin_async,
     .begin_flow = begin_flow,

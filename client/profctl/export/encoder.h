@@ -76,7 +76,11 @@ struct encoding {
     void (*begin_flow)(struct encoder *encoder, const struct name *name,
                        const struct passage *passage);
 
-    /* After each of those four: any arguments, and then the end. */
+    /* May be NULL. Whole slices of one track, of spans that have nothing but a name. */
+    void (*write_bare_spans)(struct encoder *encoder, struct track track, struct reader *reader,
+                             const struct event *spans, size_t count);
+
+    /* After each of the four that begin: any arguments, and then the end. */
     void (*add_value)(struct encoder *encoder, struct text key, const struct value *value);
     void (*add_arguments)(struct encoder *encoder, const struct event_list *list,
                           const struct event *event);

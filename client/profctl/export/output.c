@@ -117,42 +117,55 @@ int output_open(struct output *output, const char *path, bool is_database)
     return ends_with(path, ".gz") ? start_gzip(output) : 0;
 }
 
-static void write_all(struct output *output, const char *data, size_t size)
+/* These give an errno. */
+static int write_all(struct output *output, struct text bytes)
 {
-    while (size > 0 && output->error == 0) {
-        ssize_t written = write(output->file, data, size);
+    for (size_t done = 0; done < bytes.size;) {
+        ssize_t written = write(output->file, bytes.data + done, bytes.size - done);
         if (written < 0 && errno != EINTR)
-            output->error = errno;
-        written = MAX(written, 0);
-        data += written;
-        size -= (size_t)written;
-        output->file_size += written;
+            return errno;
+        done += (size_t)MAX(written, 0);
+        output->file_size += MAX(written, 0);
     }
+    return 0;
 }
 
-static void write_compressed(struct output *output, int flush)
+static int write_compressed(struct output *output, struct text bytes, int flush)
 {
     char compressed[64 * KIB];
     z_stream *gzip = output->gzip;
-    gzip->next_in = (Bytef *)output->pending.data;
-    gzip->avail_in = (uInt)output->pending.size;
+    gzip->next_in = (Bytef *)bytes.data;
+    gzip->avail_in = (uInt)bytes.size;
+    int error = 0;
     do {
         gzip->next_out = (Bytef *)compressed;
         gzip->avail_out = sizeof compressed;
         deflate(gzip, flush);
-        write_all(output, compressed, sizeof compressed - gzip->avail_out);
-    } while (gzip->avail_out == 0);
+        error = write_all(output, (struct text){compressed, sizeof compressed - gzip->avail_out});
+    } while (gzip->avail_out == 0 && error == 0);
+    return error;
+}
+
+static int deliver(void *context, struct text bytes)
+{
+    struct output *output = context;
+    return output->gzip ? write_compressed(output, bytes, Z_NO_FLUSH) : write_all(output, bytes);
+}
+
+static void take_pending(struct output *output)
+{
+    if (output->pending.failed && output->error == 0)
+        output->error = ENOMEM;
+    output->plain_size += (int64_t)output->pending.size;
 }
 
 void output_write_pending(struct output *output)
 {
-    if (output->pending.failed && output->error == 0)
-        output->error = ENOMEM;
-    if (output->gzip)
-        write_compressed(output, Z_NO_FLUSH);
-    else
-        write_all(output, output->pending.data, output->pending.size);
-    output->plain_size += (int64_t)output->pending.size;
+    take_pending(output);
+    if (!output->courier.is_running)
+        output->courier = (struct courier){deliver, output};
+    if (output->error == 0)
+        output->error = courier_send(&output->courier, &output->pending);
     output->pending.size = 0;
 }
 
@@ -185,9 +198,13 @@ void output_finish(struct output *output)
     if (output->is_finished)
         return;
     output->is_finished = true;
-    output_write_pending(output);
-    if (output->gzip)
-        write_compressed(output, Z_FINISH);
+    take_pending(output);
+    int error = courier_finish(&output->courier);
+    struct text rest = buffer_text(&output->pending);
+    output->error = output->error ? output->error : error;
+    if (output->error == 0)
+        output->error =
+            output->gzip ? write_compressed(output, rest, Z_FINISH) : write_all(output, rest);
     struct stat status;
     if (output->target && fstat(output->file, &status) == 0)
         output->file_size = status.st_size;
@@ -214,6 +231,7 @@ int output_commit(struct output *output)
 
 void output_discard(struct output *output)
 {
+    courier_finish(&output->courier);
     if (output->is_open)
         close(output->file);
     if (output->temporary.size > 0)

@@ -1,7 +1,7 @@
 /* A file that appears whole or not at all. Each int is an exit status. */
 #pragma once
 
-#include "common/buffer.h"
+#include "client/profctl/export/courier.h"
 
 /* Zeroed memory may be discarded. */
 struct output {
@@ -11,6 +11,7 @@ struct output {
     int file;
     bool is_open;
     bool is_finished;
+    struct courier courier; /* until the finish, it alone touches `gzip` and `file_size` */
     struct z_stream_s *gzip;
     struct buffer pending; /* append here, and call output_drain now and then */
     int64_t plain_size;    /* before compression */

@@ -4,6 +4,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+/* Even with the longest names, so many take only megabytes. */
+#define MOST_BARE_SPANS 64
+
 #define SPANS_PER_PAGE ((uint64_t)SPAN_PAGE_WORDS * 64)
 
 /* ---- Spans ---- */
@@ -61,12 +64,40 @@ static inline bool write_span(struct timeline *timeline, struct lanes *lanes,
     return timeline_finish_event(timeline);
 }
 
+/* Writes the walk's next spans for as long as they are bare: in the window, on the thread's own
+ * track, and without arguments or markers. Nearly all of many traces are. */
+static bool write_bare_run(struct timeline *timeline, struct lanes *lanes, struct span_walk *walk)
+{
+    struct walk_source *source = &walk->sources[walk->current];
+    const struct event *first = source->next;
+    const struct event *end = first + CLAMP(walk->unrivalled_end - first, 0, MOST_BARE_SPANS);
+    struct lane lane = lanes->items[0];
+    const struct event *span = first;
+    for (; span < end && (span->arg_count | span->flags) == 0 && span->ts >= timeline->from &&
+           span->ts + span->dur < timeline->to &&
+           lane_admits(&lane, span->ts, span->ts + span->dur) && lane.depth < lane.capacity;
+         span++)
+        lane.ends[lane.depth++] = span->ts + span->dur;
+    lanes->items[0].depth = lane.depth;
+    if (span == first)
+        return true;
+    source->next = span;
+    timeline->encoding.write_bare_spans(timeline->encoder, lane.track, timeline->reader, first,
+                                        (size_t)(span - first));
+    timeline->written[EVENT_SPAN] += span - first;
+    timeline->result->events += span - first - 1;
+    return timeline_finish_event(timeline);
+}
+
 void timeline_write_spans(struct timeline *timeline)
 {
     struct reader *reader = timeline->reader;
     CLEANUP(span_walk_end)
     struct span_walk walk = {.reader = reader, .plan = &timeline->plans[EVENT_SPAN]};
     CLEANUP(lanes_free) struct lanes lanes = {0};
+    bool has_bare_spans = timeline->encoding.write_bare_spans &&
+                          !tracks_may_be_shared(&timeline->tracks) &&
+                          reader->selection.category_count == 0 && reader->selection.least_dur == 0;
     for (const struct event *span; (span = span_walk_next(&walk));) {
         if (!reader_passes_filters(reader, EVENT_SPAN, span))
             continue;
@@ -76,6 +107,9 @@ void timeline_write_spans(struct timeline *timeline)
         if (UNLIKELY(ref->kind == EVENT_GPU_CALL)
                 ? !timeline_write_call(timeline, &lanes, walk.chunk, span)
                 : !write_span(timeline, &lanes, walk.chunk, span))
+            return;
+        if (has_bare_spans && ref->kind == EVENT_SPAN && span->arg_count == 0 &&
+            !write_bare_run(timeline, &lanes, &walk))
             return;
     }
 }
