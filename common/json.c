@@ -30,8 +30,33 @@ char *decimal_write(char *output, uint64_t value)
     return end;
 }
 
+/* Most measured values have few decimals, and printf takes a microsecond to find that out. Dividing
+ * two exact numbers rounds as reading their quotient does. */
+static bool append_short_double(struct buffer *output, double value)
+{
+    const uint64_t million = 1000000;
+    double size = fabs(value);
+    if (!(size < 1e9) || (size < 1e-4 && size > 0))
+        return false;
+    uint64_t millionths = (uint64_t)(size * (double)million + 0.5);
+    if ((double)millionths / (double)million != size || !buffer_reserve(output, DECIMAL_MAX_SIZE))
+        return false;
+    char *place = output->data + output->size;
+    if (signbit(value))
+        *place++ = '-';
+    char *point = decimal_write(place, millionths / million);
+    char *end = decimal_write(point, million + millionths % million);
+    *point = '.';
+    while (end > point + 2 && end[-1] == '0')
+        end--;
+    output->size = (size_t)(end - output->data);
+    return true;
+}
+
 void decimal_append_double(struct buffer *output, double value)
 {
+    if (append_short_double(output, value))
+        return;
     char digits[40];
     for (int precision = 15; precision <= 17; precision++) {
         snprintf(digits, sizeof digits, "%.*g", precision, value);

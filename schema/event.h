@@ -206,20 +206,3 @@ bool event_list_sort(struct event_list *list, enum event_kind kind);
 
 void event_list_clear(struct event_list *list);
 void event_list_free(struct event_list *list);
-
-/* In a trace, a key that could be taken for one of its markers gets this prefix. */
-#define ARG_USER_PREFIX "user."
-bool arg_key_is_marker(struct text key);
-
-enum args_style {
-    ARGS_FOR_SQL,
-    ARGS_FOR_TRACE, /* large integers quoted, and keys kept clear of a trace's own markers */
-};
-
-/* Appends `"key":value` pairs, with a comma before each unless the output ends in a brace. */
-void event_append_args(struct buffer *json, const struct event_list *list,
-                       const struct event *event, enum args_style style);
-
-/* Appends a whole object in the style for SQL. */
-void event_append_args_object(struct buffer *json, const struct event_list *list,
-                              const struct event *event);

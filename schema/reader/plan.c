@@ -218,6 +218,7 @@ static struct loaded_chunk *decode(struct reader *reader, const struct chunk_ref
     *chunk = (struct loaded_chunk){.list = chunk->list};
     if (!(reader->members ? members_decode : decode_own)(reader, ref, data, &chunk->list))
         return NULL;
+    chunk->list.strings.stamp = ++reader->decode_count;
     chunk->ref = *ref;
     chunk->kind = ref->kind;
     if (ref->id < 0)

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "common/units.h"
+#include "schema/args_json.h"
 #include "schema/chunk_codec.h"
 #include "schema/lease.h"
 #include "schema/reader/symbols.h"
@@ -43,6 +44,7 @@ struct reader {
     size_t loaded_count;
     size_t loaded_capacity;
     uint64_t use_count;
+    uint64_t decode_count;
     struct hash_map names;
     struct recent_name {
         int64_t id;

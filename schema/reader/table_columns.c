@@ -215,18 +215,21 @@ static void result_text_or_null(sqlite3_context *result, struct text text)
         result_text(result, text);
 }
 
-static void result_args(sqlite3_context *result, struct reader *reader, struct buffer *json,
+static void result_args(sqlite3_context *result, struct reader *reader, struct row_context *row,
                         const struct loaded_chunk *chunk, const struct event *event)
 {
-    buffer_clear(json);
-    event_append_args_object(json, &chunk->list, event);
-    if (sql_check_memory(&reader->sql, !json->failed))
-        result_text(result, buffer_text(json));
+    buffer_clear(&row->json);
+    buffer_append_byte(&row->json, '{');
+    event_append_args(&row->json, &chunk->list, event, ARGS_FOR_SQL, &row->escaped);
+    buffer_append_byte(&row->json, '}');
+    if (sql_check_memory(&reader->sql, !row->json.failed))
+        result_text(result, buffer_text(&row->json));
 }
 
 void row_context_free(struct row_context *row)
 {
     buffer_free(&row->json);
+    escaped_strings_free(&row->escaped);
     origin_free(&row->origin);
     buffer_free(&row->gpu_uuid);
     span_finder_free(&row->spans);
@@ -328,7 +331,7 @@ void table_column_result(sqlite3_context *result, struct reader *reader, struct 
             sqlite3_result_int64(result, row->step.number);
         break;
     case COLUMN_ARGS:
-        result_args(result, reader, &row->json, chunk, event);
+        result_args(result, reader, row, chunk, event);
         break;
     case COLUMN_COUNTER_VALUE:
         sqlite3_result_double(result, bits_to_double(event->value));

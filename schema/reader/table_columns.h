@@ -64,6 +64,7 @@ void event_table_append_columns(struct buffer *sql, const struct event_table *ta
 struct row_context {
     struct step_finder step;
     struct buffer json;
+    struct escaped_strings escaped;
     struct span_finder spans;
     struct origin origin;
     int64_t gpu_id;

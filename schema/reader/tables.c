@@ -21,7 +21,7 @@ struct cursor {
     struct loaded_chunk *chunk;
     const struct event *event;
     const struct event *end;
-    bool is_unfiltered;
+    bool takes_whole_chunk; /* from `event` to `end` */
     struct row_context row;
 };
 
@@ -121,18 +121,32 @@ static int close_cursor(sqlite3_vtab_cursor *base)
     return SQLITE_OK;
 }
 
-static bool passes(const struct cursor *cursor, const struct event *event)
+static inline bool passes(const struct cursor *cursor, const struct event *event)
 {
     const struct table_filter *filter = &cursor->filter;
     bool has_name = filter->plan.name_count == 0;
     for (size_t index = 0; index < filter->plan.name_count; index++)
         has_name |= event->name_id == filter->plan.name_ids[index];
+    if (!has_name)
+        return false;
     int64_t flag = table_of(cursor)->definition->only_with_flag;
-    return has_name && (event->flags & flag) == flag && event->ts >= filter->plan.from &&
+    return (event->flags & flag) == flag && event->ts >= filter->plan.from &&
            event->ts <= filter->plan.to &&
            (filter->parent_id == 0 || event->span_id == filter->parent_id) &&
            (cursor->chunk->kind != EVENT_FLOW || event->flags != FLOW_OUT) &&
            reader_selects(table_of(cursor)->reader, cursor->chunk->kind, event);
+}
+
+/* SQLite checks the query's own conditions again, so only those on a name are worth checking twice.
+ */
+static bool can_take_whole(const struct cursor *cursor, const struct chunk_ref *ref)
+{
+    const struct table *table = table_of(cursor);
+    const struct selection *selection = &table->reader->selection;
+    return cursor->filter.plan.name_count == 0 && cursor->filter.parent_id == 0 &&
+           ref->kind != EVENT_FLOW && !table->definition->only_with_flag &&
+           selection->category_count == 0 && selection->least_dur == 0 &&
+           ref->first_ts >= selection->from && ref->last_ts < selection->to && ref->id > 0;
 }
 
 static void enter_next_chunk(struct cursor *cursor)
@@ -144,6 +158,7 @@ static void enter_next_chunk(struct cursor *cursor)
         plan_load(table_of(cursor)->reader, &cursor->plan, cursor->next_chunk++, is_narrow);
     if (!cursor->chunk)
         return;
+    cursor->takes_whole_chunk = can_take_whole(cursor, &cursor->chunk->ref);
     const struct event_list *list = &cursor->chunk->list;
     cursor->event = list->events;
     cursor->end = list->events + list->count;
@@ -208,11 +223,7 @@ static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice,
     loaded_chunk_release(&cursor->chunk);
     cursor->plan.count = cursor->next_chunk = 0;
     cursor->filter = table_filter_make(reader, choice, value_count, values);
-    const struct selection *selection = &reader->selection;
-    cursor->is_unfiltered = value_count == 0 && table->definition->kind != EVENT_FLOW &&
-                            !table->definition->only_with_flag && selection->from == INT64_MIN &&
-                            selection->to == INT64_MAX && selection->category_count == 0 &&
-                            selection->least_dur == 0;
+    cursor->takes_whole_chunk = false;
     if (cursor->filter.is_empty)
         return outcome(table);
     if (cursor->filter.span_id != 0)
@@ -225,7 +236,7 @@ static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice,
 static int next_row(sqlite3_vtab_cursor *base)
 {
     struct cursor *cursor = (struct cursor *)base;
-    return ++cursor->event < cursor->end && cursor->is_unfiltered ? SQLITE_OK : settle(cursor);
+    return ++cursor->event < cursor->end && cursor->takes_whole_chunk ? SQLITE_OK : settle(cursor);
 }
 
 static int is_at_end(sqlite3_vtab_cursor *base)

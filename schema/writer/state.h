@@ -4,6 +4,7 @@
 #include "common/list.h"
 #include "common/procfs.h"
 #include "proto/frame.h"
+#include "schema/args_json.h"
 #include "schema/chunk_rows.h"
 #include "schema/writer/writer.h"
 

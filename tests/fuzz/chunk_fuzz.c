@@ -1,5 +1,6 @@
 /* The chunk decoder. An input is a byte for the kind of event, and then what zstd would give: a
  * mutated frame would hardly ever get past the checksum. */
+#include "schema/args_json.h"
 #include "tests/fuzz/fuzz.h"
 
 #include "common/utf8.h"
@@ -97,7 +98,7 @@ static void check_args_print(const struct event_list *list, const struct event *
     for (enum args_style style = ARGS_FOR_SQL; style <= ARGS_FOR_TRACE; style++) {
         AUTO_BUFFER json = {0};
         buffer_append_byte(&json, '{');
-        event_append_args(&json, list, event, style);
+        event_append_args(&json, list, event, style, NULL);
         buffer_append_byte(&json, '}');
         REQUIRE_OR_SAY(has_own_json || is_json(buffer_text(&json)), buffer_string(&json));
     }

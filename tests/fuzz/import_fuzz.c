@@ -1,4 +1,5 @@
 /* The importer, from a trace's text to its chunks. An input is the whole file. */
+#include "schema/args_json.h"
 #include "tests/fuzz/fuzz.h"
 
 #include "client/profctl/import/import.h"

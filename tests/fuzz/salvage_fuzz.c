@@ -96,6 +96,9 @@ static void fill_with_every_record(struct slot *slot)
     put_record(slot, RECORD_BEGIN_TEXT, NAME_IS_TEXT, 0, text_of("iotext"), 4);
     put_begin(slot);
     put_record(slot, RECORD_ARG, PROFD__ARG_TYPE__STRING, 0, text_of("keyvalue"), 5);
+    put_word(slot, number_stamp(1, false));
+    put_word(slot, 7);
+    put_word(slot, 'k');
     put_word(slot, next_stamp(slot, RECORD_END));
     put_word(slot, RECORD_CANCEL_ARGS);
     put_record(slot, RECORD_NEXT_ARG, PROFD__ARG_TYPE__INT, 7, text_of("next"), 0);

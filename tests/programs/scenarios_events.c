@@ -27,6 +27,28 @@ static void awkward_text(const char *word)
     pthread_setname_np(pthread_self(), "\"\\\n\xff");
 }
 
+/* The first two long keys have the same words, in another order. */
+static void keys_of_each_size(const char *word)
+{
+    char changing[32] = "";
+    for (int round = 0; round < 3000; round++) {
+        PROFD_SCOPE("test", "known");
+        profd_arg_int("", round);
+        profd_arg_int(NULL, 1);
+        profd_arg_double("12345678", 0.5);
+        profd_arg_int("12345678a", 2);
+        profd_arg_int("12345678abcdefgh", 3);
+        profd_arg_int("abcdefgh12345678", 4);
+        profd_arg_int("12345678abcdefghA", 5);
+        profd_arg_int("12345678abcdefghABCDEFGH", 6);
+        profd_arg_int("12345678abcdefghABCDEFGH!", 7);
+        PROFD_SCOPE("test", "unknown");
+        memset(changing, 0, sizeof changing);
+        memset(changing, word[0], (size_t)round % 30);
+        profd_arg_int(changing, round % 30);
+    }
+}
+
 static void awkward_values(const char *word)
 {
     (void)word;
@@ -245,6 +267,7 @@ static void busy(const char *word)
 
 const struct scenario event_scenarios[] = {
     {"awkward_text", awkward_text},
+    {"keys_of_each_size", keys_of_each_size},
     {"awkward_values", awkward_values},
     {"nulls_and_errno", nulls_and_errno},
     {"limits", limits},

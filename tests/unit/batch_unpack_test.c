@@ -1,15 +1,42 @@
+#include "proto/batch_pack.h"
 #include "proto/batch_unpack.h"
 
 #include <criterion/criterion.h>
 
+/* protobuf-c must read the same batch from it as from its own packing. */
 static struct text body_of(struct buffer *frame, Profd__Batch *batch)
 {
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_BATCH;
-    message.batch = batch;
     buffer_clear(frame);
-    cr_assert_eq(frame_append(frame, &message.base), 0);
-    return (struct text){frame->data + FRAME_HEADER_SIZE, frame->size - FRAME_HEADER_SIZE};
+    batch_pack(frame, batch);
+    struct text body = {0};
+    cr_assert_eq(frame_peek(buffer_text(frame), &body), 1);
+    cr_assert_eq(FRAME_HEADER_SIZE + body.size, frame->size);
+    CLEANUP(message_arena_free) struct message_arena arena = {0};
+    const Profd__ToDaemon *read = frame_unpack(&arena, &profd__to_daemon__descriptor, body);
+    AUTO_BUFFER expected = {0};
+    AUTO_BUFFER actual = {0};
+    cr_assert(read && frame_append(&actual, &read->batch->base) == 0 &&
+              frame_append(&expected, &batch->base) == 0);
+    cr_assert(text_equal(buffer_text(&actual), buffer_text(&expected)));
+    return body;
+}
+
+Test(batch_unpack, a_column_of_any_length_has_room_for_its_size)
+{
+    static uint64_t values[1700];
+    for (size_t index = 0; index < COUNT_OF(values); index++)
+        values[index] = UINT64_MAX;
+    Profd__Thread thread = PROFD__THREAD__INIT;
+    thread.point_id = values;
+    Profd__Batch batch = PROFD__BATCH__INIT;
+    batch.n_threads = 2;
+    batch.threads = (Profd__Thread *[]){&thread, &thread};
+    AUTO_BUFFER frame = {0};
+    for (; thread.n_point_id <= COUNT_OF(values); thread.n_point_id++) {
+        CLEANUP(message_arena_free) struct message_arena arena = {0};
+        const Profd__Batch *read = batch_unpack(&arena, body_of(&frame, &batch))->batch;
+        cr_assert_eq(read->threads[1]->n_point_id, thread.n_point_id);
+    }
 }
 
 Test(batch_unpack, values_of_every_size_come_back_and_strings_are_not_copied)

@@ -1,3 +1,4 @@
+#include "schema/args_json.h"
 #include "schema/chunk_codec.h"
 
 #include <criterion/criterion.h>

@@ -109,3 +109,24 @@ Test(json, doubles_are_short_and_stay_doubles)
     }
     cr_assert_str_eq(buffer_string(&json), "0.1 3.0 -0.0 1e+300 0.30000000000000004 ");
 }
+
+Test(common, doubles_with_few_decimals_are_written_as_printf_would)
+{
+    const double scales[] = {1, 10, 1000, 1e6, 1e7, 3};
+    for (int64_t number = -20000; number < 20000; number++) {
+        int64_t cube = number * number * (number % 7 == 0 ? number : 1);
+        double value = (double)(number % 2 ? number : cube) / scales[llabs(number) % 6];
+        char expected[48];
+        for (int precision = 15; precision <= 17; precision++) {
+            snprintf(expected, sizeof expected, "%.*g", precision, value);
+            if (strtod(expected, NULL) == value)
+                break;
+        }
+        AUTO_BUFFER actual = {0};
+        AUTO_BUFFER whole = {0};
+        decimal_append_double(&actual, value);
+        buffer_printf(&whole, "%s%s", expected, strpbrk(expected, ".e") ? "" : ".0");
+        if (strcmp(buffer_string(&actual), buffer_string(&whole)) != 0)
+            cr_assert_fail("%s is not %s", actual.data, whole.data);
+    }
+}

@@ -29,6 +29,7 @@ struct chrome {
     char millisecond_text[32];
     size_t millisecond_size;
 
+    struct escaped_strings escaped;
     struct buffer names; /* of an event whose name came without JSON */
     const struct name *async_name;
     struct passage async;
@@ -106,6 +107,7 @@ static void finish(struct encoder *encoder, struct text summary)
     buffer_append(chrome->json, summary.data, summary.size);
     buffer_append_string(chrome->json, "}\n");
     buffer_free(&chrome->names);
+    escaped_strings_free(&chrome->escaped);
 }
 
 /* Every other event is on a track that has been named, so only this can be the first. */
@@ -341,7 +343,8 @@ static void add_arguments(struct encoder *encoder, const struct event_list *list
                           const struct event *event)
 {
     open_arguments(chrome_of(encoder));
-    event_append_args(chrome_of(encoder)->json, list, event, ARGS_FOR_TRACE);
+    event_append_args(chrome_of(encoder)->json, list, event, ARGS_FOR_TRACE,
+                      &chrome_of(encoder)->escaped);
 }
 
 static NOINLINE void end_event_slowly(struct chrome *chrome)
