@@ -25,8 +25,12 @@ static int option_time(const struct arguments *arguments, enum option option,
     return EXIT_USAGE;
 }
 
-static int parse_steps(const char *text, struct window_options *window)
+int window_parse_steps(const struct arguments *arguments, enum option option,
+                       struct window_options *window)
 {
+    const char *text = option_value(arguments, option);
+    if (!text)
+        return 0;
     window->has_steps = true;
     window->first_step = INT64_MIN;
     window->last_step = INT64_MAX;
@@ -37,9 +41,9 @@ static int parse_steps(const char *text, struct window_options *window)
         (first[0] && parse_integer(first, &window->first_step) < 0) ||
         (last[0] && parse_integer(last, &window->last_step) < 0))
         return SAY_USAGE(
-            "--steps '%s' is not a range of steps; write 100..110, 100, 100.. or ..110", text);
+            "--%s '%s' is not a range of steps; write 100..110, 100, 100.. or ..110", option_name(option), text);
     if (window->first_step > window->last_step)
-        return SAY_USAGE("--steps '%s' runs backwards; write %s..%s", text, last, first);
+        return SAY_USAGE("--%s '%s' runs backwards; write %s..%s", option_name(option), text, last, first);
     return 0;
 }
 
@@ -73,7 +77,7 @@ int window_parse(const struct arguments *arguments, struct window_options *windo
         window->has_middle = true;
         return option_time(arguments, OPTION_AT, &window->middle);
     }
-    return steps ? parse_steps(steps, window) : 0;
+    return window_parse_steps(arguments, OPTION_STEPS, window);
 }
 
 static void say_extent(const struct session_summary *session, struct reader *reader)

@@ -20,6 +20,10 @@ struct window_options {
 
 int window_parse(const struct arguments *arguments, struct window_options *window);
 
+/* Leaves the window alone if the option is not given. */
+int window_parse_steps(const struct arguments *arguments, enum option option,
+                       struct window_options *window);
+
 struct time_range {
     int64_t from;
     int64_t to;
