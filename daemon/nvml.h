@@ -15,6 +15,7 @@ struct nvml_device {
     char uuid[64]; /* "GPU-..." */
     char name[96];
     uint64_t memory; /* in bytes; 0 if NVML will not say */
+    char driver[80]; /* its version; empty if NVML will not say */
 };
 
 /* Copies up to `most`, and returns how many. They are those of the last time that NVML started. */

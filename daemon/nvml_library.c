@@ -20,6 +20,7 @@ static struct {
     __typeof__(nvmlInit_v2) *start;
     __typeof__(nvmlShutdown) *shut_down;
     __typeof__(nvmlErrorString) *error_string;
+    __typeof__(nvmlSystemGetDriverVersion) *driver;
     __typeof__(nvmlDeviceGetCount_v2) *count;
     __typeof__(nvmlDeviceGetHandleByIndex_v2) *device;
     __typeof__(nvmlDeviceGetUUID) *uuid;
@@ -42,6 +43,7 @@ static struct {
 static bool find_functions(void)
 {
     FIND(error_string, "nvmlErrorString");
+    FIND(driver, "nvmlSystemGetDriverVersion");
     FIND(name, "nvmlDeviceGetName");
     FIND(utilisation, "nvmlDeviceGetUtilizationRates");
     FIND(memory, "nvmlDeviceGetMemoryInfo_v2");
@@ -140,6 +142,8 @@ int nvml_library_describe(int index, struct nvml_device *device, struct failure 
     *device = (struct nvml_device){.index = index};
     snprintf(device->uuid, sizeof device->uuid, "%.*s", (int)sizeof device->uuid - 1, uuid);
     snprintf(device->name, sizeof device->name, "%.*s", (int)sizeof device->name - 1, name);
+    if (CALL(driver, device->driver, sizeof device->driver - 1) != NVML_SUCCESS)
+        device->driver[0] = '\0';
     uint64_t used = 0;
     read_memory(nvml.devices[index], &used, &device->memory);
     return 0;

@@ -110,6 +110,8 @@ static void describe_gpus(struct store *store)
         if (!takes(open, NULL))
             continue;
         writer_note_gpu_driver(open->writer, problem.message);
+        if (count > 0 && devices[0].driver[0])
+            writer_note_gpu_driver_version(open->writer, devices[0].driver);
         for (const struct nvml_device *gpu = devices; gpu < devices + count; gpu++)
             writer_add_gpu(open->writer,
                            &(struct host_gpu){gpu->index, gpu->uuid, gpu->name, gpu->memory});

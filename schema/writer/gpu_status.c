@@ -45,6 +45,18 @@ void writer_note_gpu_driver(struct writer *writer, const char *problem)
             sql_string(problem[0] ? problem : NULL));
 }
 
+void writer_note_gpu_driver_version(struct writer *writer, const char *version)
+{
+    if (writer->is_finished)
+        return;
+    writer_begin(writer);
+    AUTO_BUFFER repaired = {0};
+    SQL_RUN(&writer->sql,
+            "UPDATE processes SET properties = json_set(properties, '$.gpu_driver', ?1)"
+            " WHERE used_ts IS NULL AND json_extract(properties, '$.gpu_driver') IS NOT ?1",
+            repaired_or_null(&repaired, version));
+}
+
 static int64_t store_device(struct writer *writer, const Profd__GpuDevice *device)
 {
     AUTO_BUFFER uuid = {0};

@@ -64,7 +64,8 @@ static void append_environment(struct buffer *json, const Profd__Process *proces
     buffer_append_byte(json, '}');
 }
 
-/* A message has all of a stream's properties, so that what is stored stays bounded. */
+/* A message has all of a stream's properties, so that what is stored stays bounded. The
+ * driver's version is the daemon's to give. */
 static void set_properties(struct sql *sql, int64_t id, Profd__Property *const *properties,
                            size_t count)
 {
@@ -80,7 +81,9 @@ static void set_properties(struct sql *sql, int64_t id, Profd__Property *const *
     }
     buffer_append_byte(&json, '}');
     sql_check_memory(sql, !json.failed);
-    SQL_RUN(sql, "UPDATE processes SET properties = ? WHERE process_id = ?",
+    SQL_RUN(sql,
+            "UPDATE processes SET properties = json_patch(?, json_object('gpu_driver',"
+            " json_extract(properties, '$.gpu_driver'))) WHERE process_id = ?",
             sql_text(buffer_text(&json)), sql_int(id));
 }
 

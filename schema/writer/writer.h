@@ -136,6 +136,9 @@ struct host_gpu {
 void writer_add_gpu(struct writer *writer, const struct host_gpu *gpu);
 void writer_note_gpu_driver(struct writer *writer, const char *problem);
 
+/* It becomes a property of each running process, as a driver may change while a session rolls. */
+void writer_note_gpu_driver_version(struct writer *writer, const char *version);
+
 struct stream_activity writer_activity(const struct writer *writer,
                                        const struct stream_source *source);
 

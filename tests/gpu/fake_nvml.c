@@ -7,6 +7,7 @@
  *   hang                  the power query waits until the file goes, and so does the destructor
  *   power_fails           that query fails with an unknown error
  *   hot                   GPU 0 is hot and throttled
+ *   upgraded              the driver has a later version
  *
  *   open                  is there from nvmlInit to nvmlShutdown
  *   hanging               appears once a call waits
@@ -91,6 +92,14 @@ nvmlReturn_t nvmlShutdown(void)
         unlink(path_of("open"));
     return NVML_SUCCESS;
 }
+
+#ifndef OLD_DRIVER
+nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned length)
+{
+    snprintf(version, length, "%s", is_set("upgraded") ? "570.86.10" : "550.54.15");
+    return NVML_SUCCESS;
+}
+#endif
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *deviceCount)
 {
