@@ -72,7 +72,7 @@ def test_an_image_can_be_given_every_part_ahead_of_time(job):
     code += "print(profd.torch.enable(memory=True))"
     without_compiler = {"PATH": "/nowhere", "PROFD_CACHE": str(image)}
     assert job.record(code, env=without_compiler).stdout == "operators\n"
-    assert set(json.loads(job.column("SELECT properties FROM processes")[0])) == {
+    assert set(json.loads(job.column("SELECT properties FROM processes")[0])) - {"packages"} == {
         "python",
         "torch",
         "cuda",

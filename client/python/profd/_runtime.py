@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-from profd import _native
+from profd import _native, _packages
 from profd._exceptions import type_name
 from profd._imports import when_imported
 from profd._values import plain_text
@@ -125,6 +125,7 @@ def install() -> None:
     for method in (__aenter__, __aexit__):
         setattr(_native.Span, method.__name__, method)
     _native.set_property("python", sys.version.split()[0])
+    _packages.follow()
     gc.callbacks.append(_native.on_collection)
     # From 3.12 on, a fork warns if it sees another thread.
     if sys.version_info >= (3, 12):
