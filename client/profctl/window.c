@@ -40,10 +40,11 @@ int window_parse_steps(const struct arguments *arguments, enum option option,
     if (!first || (!first[0] && !last[0]) ||
         (first[0] && parse_integer(first, &window->first_step) < 0) ||
         (last[0] && parse_integer(last, &window->last_step) < 0))
-        return SAY_USAGE(
-            "--%s '%s' is not a range of steps; write 100..110, 100, 100.. or ..110", option_name(option), text);
+        return SAY_USAGE("--%s '%s' is not a range of steps; write 100..110, 100, 100.. or ..110",
+                         option_name(option), text);
     if (window->first_step > window->last_step)
-        return SAY_USAGE("--%s '%s' runs backwards; write %s..%s", option_name(option), text, last, first);
+        return SAY_USAGE("--%s '%s' runs backwards; write %s..%s", option_name(option), text, last,
+                         first);
     return 0;
 }
 

@@ -24,7 +24,8 @@ static int parse_side(struct side *side, const struct arguments *arguments, enum
 {
     side->arguments = *arguments;
     if (option_value(arguments, steps) && option_value(arguments, OPTION_STEPS))
-        return SAY_USAGE("give either --steps, which is for both sides, or --a-steps and --b-steps");
+        return SAY_USAGE(
+            "give either --steps, which is for both sides, or --a-steps and --b-steps");
     if (option_value(arguments, steps))
         side->arguments.values[OPTION_STEPS] = arguments->values[steps];
     int status = window_parse_steps(arguments, steps, &side->window);

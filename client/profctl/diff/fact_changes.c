@@ -39,8 +39,16 @@ struct comparison {
 static bool always_differs(struct text name)
 {
     static const char *const patterns[] = {
-        "PROFD_RUN",   "PROFD_JOB", "PROFD_SOCKET", "PROFD_DIR",    "SLURM_JOB_*",
-        "*_STEP_ID",   "*_RUN_ID",  "*_PORT",       "MASTER_ADDR",  "NCCL_COMM_ID",
+        "PROFD_RUN*",
+        "PROFD_JOB",
+        "PROFD_SOCKET",
+        "PROFD_DIR",
+        "SLURM_JOB_*",
+        "*_STEP_ID",
+        "*_RUN_ID",
+        "*_PORT",
+        "MASTER_ADDR",
+        "NCCL_COMM_ID",
         "TORCHELASTIC_ERROR_FILE",
     };
     char string[128];
@@ -123,7 +131,8 @@ static void append_value(struct row *row, size_t side, struct text value)
 }
 
 /* What only this side has comes first. What both have is left out where each has its own. */
-static void describe_side(struct diff *diff, struct row *row, size_t side, const struct values *sides)
+static void describe_side(struct diff *diff, struct row *row, size_t side,
+                          const struct values *sides)
 {
     struct values own = sides[side];
     struct values other = sides[1 - side];
@@ -246,8 +255,8 @@ static void add_variants(struct comparison *comparison, int key, size_t count)
 static void note_unrecorded(struct diff *diff, size_t side)
 {
     static const char *const names[SECTION_COUNT] = {
-        [SECTION_LIBRARY] = "libraries",   [SECTION_VERSION] = "versions",
-        [SECTION_DRIVER] = "GPU driver",   [SECTION_GPU] = "GPUs",
+        [SECTION_LIBRARY] = "libraries",       [SECTION_VERSION] = "versions",
+        [SECTION_DRIVER] = "GPU driver",       [SECTION_GPU] = "GPUs",
         [SECTION_ENVIRONMENT] = "environment", [SECTION_GPU_WORK] = "GPU work",
     };
     unsigned lacking = 0;

@@ -27,7 +27,8 @@ static void drop_repeats(struct rank *rank)
     rank->fact_count = kept;
 }
 
-/* A rank's workers repeat nearly all of its facts, so those are dropped before more room is made. */
+/* A rank's workers repeat nearly all of its facts, so those are dropped before more room is made.
+ */
 static void add_fact(struct diff *diff, struct rank *rank, enum section section, struct text name,
                      struct text value)
 {
@@ -44,7 +45,8 @@ static void add_fact(struct diff *diff, struct rank *rank, enum section section,
 }
 
 /* A library's value is its path, a NUL and its build id. */
-static void add_library(struct diff *diff, struct rank *rank, struct text path, struct text build_id)
+static void add_library(struct diff *diff, struct rank *rank, struct text path,
+                        struct text build_id)
 {
     AUTO_BUFFER value = {0};
     buffer_append(&value, path.data, strlen(path.data) + 1);
@@ -67,7 +69,8 @@ static void add_packages(struct diff *diff, struct rank *rank, const char *list)
 
 /* Each row has a process, a name and a value. One without a name says only that the section was
  * recorded. */
-static void add_rows(struct diff *diff, struct side *side, enum section section, sqlite3_stmt *query)
+static void add_rows(struct diff *diff, struct side *side, enum section section,
+                     sqlite3_stmt *query)
 {
     SQL_ROWS rows = query;
     while (sql_next(&side->view.reader.sql, rows)) {
@@ -141,15 +144,16 @@ static void add_census(struct diff *diff, struct side *side, const char *lasting
 
 static void add_gpus(struct diff *diff, struct side *side)
 {
-    add_rows(diff, side, SECTION_GPU,
-             SQL_QUERY(&side->view.reader.sql,
-                       "WITH models AS (SELECT session, iif(uuid NOTNULL, host, NULL) AS host,"
-                       " count(*) || ' x ' || coalesce(name, 'GPU') || coalesce(', ' ||"
-                       " CAST(round(max(memory) / 1073741824.0) AS INTEGER) || ' GiB', '') AS model"
-                       " FROM gpus GROUP BY 1, 2, name)"
-                       " SELECT process_id, 'GPUs', model FROM models JOIN processes USING (session)"
-                       " UNION SELECT process_id, 'GPUs', model FROM models JOIN processes"
-                       " USING (host)"));
+    add_rows(
+        diff, side, SECTION_GPU,
+        SQL_QUERY(&side->view.reader.sql,
+                  "WITH models AS (SELECT session, iif(uuid NOTNULL, host, NULL) AS host,"
+                  " count(*) || ' x ' || coalesce(name, 'GPU') || coalesce(', ' ||"
+                  " CAST(round(max(memory) / 1073741824.0) AS INTEGER) || ' GiB', '') AS model"
+                  " FROM gpus GROUP BY 1, 2, name)"
+                  " SELECT process_id, 'GPUs', model FROM models JOIN processes USING (session)"
+                  " UNION SELECT process_id, 'GPUs', model FROM models JOIN processes"
+                  " USING (host)"));
 }
 
 /* A worker's command has the numbers of its pipes, so only a rank's topmost processes count. */

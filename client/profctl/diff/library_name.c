@@ -18,10 +18,9 @@ struct parts {
 
 static bool is_ending(const char *text)
 {
-    return text[0] == '.' &&
-           (isdigit((unsigned char)text[1]) || strcmp(text, ".so") == 0 ||
-            starts_with(text, ".so.") || starts_with(text, ".cpython-") ||
-            starts_with(text, ".abi3."));
+    return text[0] == '.' && (isdigit((unsigned char)text[1]) || strcmp(text, ".so") == 0 ||
+                              starts_with(text, ".so.") || starts_with(text, ".cpython-") ||
+                              starts_with(text, ".abi3."));
 }
 
 static bool ends_in_hash(struct text name)

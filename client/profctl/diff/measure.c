@@ -144,8 +144,8 @@ static size_t place_for_name(struct measurement *measurement, enum section secti
         parts = (struct key){section, text_of(""), text_of("(too many names)")};
     int key = diff_key(diff, parts);
     size_t *place = key >= 0 ? hash_map_put(&measurement->place_of_key, MAP_KEY(key, 0)) : NULL;
-    if (!place || !ARRAY_RESERVE(measurement->sums, measurement->sum_capacity,
-                                 measurement->sum_count + 1))
+    if (!place ||
+        !ARRAY_RESERVE(measurement->sums, measurement->sum_capacity, measurement->sum_count + 1))
         return 0;
     if (*place == 0) {
         measurement->sums[measurement->sum_count] = (struct sums){.key = key};
@@ -273,7 +273,8 @@ static double make_plans(struct measurement *measurement)
     double events = 0;
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
         struct plan *plan = &measurement->plans[kind];
-        reader->selection.to = saturating_add(to, kinds[kind] == EVENT_GPU_WORK ? LAUNCH_MARGIN : 0);
+        reader->selection.to =
+            saturating_add(to, kinds[kind] == EVENT_GPU_WORK ? LAUNCH_MARGIN : 0);
         plan_make(reader, kinds[kind], &PLAN_EVERYTHING, plan);
         for (size_t index = 0; index < plan->count; index++)
             events += plan->chunks[index].events;
@@ -295,10 +296,11 @@ void side_measure(struct diff *diff, struct side *side)
     }
     gaps_report_unread(measurement.reader);
     if (diff->is_by_step && side->sampled_count < side->step_count)
-        diff_note(diff, "%c's operations are from %s %s of its %s steps; its step time is from all.",
-                  side->letter, fraction < 1 ? "an even sample of" : "the detail that is left, of",
-                  format_count((int64_t)side->sampled_count).text,
-                  format_count((int64_t)side->step_count).text);
+        diff_note(diff,
+                  "%c's operations are from %s of its %s steps, %s; its step time is from all.",
+                  side->letter, format_count((int64_t)side->sampled_count).text,
+                  format_count((int64_t)side->step_count).text,
+                  fraction < 1 ? "sampled evenly" : "as the detail of the rest has expired");
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
         plan_free(&measurement.plans[kind]);
     free(measurement.sums);

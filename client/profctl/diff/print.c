@@ -36,6 +36,11 @@ static bool is_timed(enum section section)
     return section == SECTION_STEP || section == SECTION_OPERATION || section == SECTION_GPU_WORK;
 }
 
+static bool has_no_rank(const struct row *row)
+{
+    return text_equal(buffer_text(&row->ranks), text_of("none"));
+}
+
 static size_t count_in_section(const struct diff *diff, size_t first)
 {
     size_t end = first;
@@ -157,7 +162,12 @@ static void add_timing(const struct diff *diff, struct table *table, const struc
 static int print_timings(const struct diff *diff, const struct row *rows, size_t count)
 {
     bool is_step = rows->section == SECTION_STEP;
-    const char *columns[] = {"ranks",  "A",     "B", "change", "noise", is_step ? "steps" : "calls",
+    const char *columns[] = {"ranks",
+                             "A",
+                             "B",
+                             "change",
+                             "noise",
+                             is_step ? "steps" : "calls",
                              is_step ? "verdict" : "name"};
     size_t skipped = diff->pair_count == 1;
     CLEANUP(table_free) struct table table = {0};
@@ -173,7 +183,9 @@ static void print_value(const struct row *row, size_t side)
     AUTO_BUFFER line = {0};
     const struct buffer *value = &row->values[side];
     buffer_printf(&line, "  %c: %s", (int)('A' + side),
-                  !value->data ? "(none)" : value->size == 0 ? "(empty)" : "");
+                  !value->data       ? "(none)"
+                  : value->size == 0 ? "(empty)"
+                                     : "");
     append_cut(&line, buffer_text(value), MOST_VALUE_BYTES);
     const struct buffer *details[] = {&row->versions[side], &row->build_ids[side]};
     for (size_t index = 0; index < COUNT_OF(details); index++) {
@@ -188,7 +200,7 @@ static void print_fact(const struct diff *diff, const struct row *row)
 {
     AUTO_BUFFER line = {0};
     append_cut(&line, diff_key_parts(diff, row->key).name, MOST_NAME_BYTES);
-    if (text_equal(buffer_text(&row->ranks), text_of("none")) && !row->is_of_all_ranks) {
+    if (has_no_rank(row) && !row->is_of_all_ranks) {
         buffer_append_string(&line, " without a rank");
     } else if (diff->pair_count > 1 || row->section == SECTION_RANK) {
         buffer_append_string(&line, row->is_of_all_ranks ? " of "
@@ -203,7 +215,8 @@ static void print_fact(const struct diff *diff, const struct row *row)
         print_value(row, side);
 }
 
-static int print_section(const struct diff *diff, const struct row *rows, size_t count, size_t limit)
+static int print_section(const struct diff *diff, const struct row *rows, size_t count,
+                         size_t limit)
 {
     enum section section = rows->section;
     if (section == SECTION_STEP)
@@ -267,7 +280,7 @@ static void add_data_row(const struct diff *diff, struct table *table, const str
         cell_string(is_duration ? "duration" : sections[row->section].kind),
         cell_text(key.name),
         key.category.size > 0 ? cell_text(key.category) : (struct cell){0},
-        buffer_cell(&row->ranks),
+        has_no_rank(row) ? (struct cell){0} : buffer_cell(&row->ranks),
         cell_string(row->verdict),
         value_cell(row, 0),
         value_cell(row, 1),
@@ -285,9 +298,10 @@ static void add_data_row(const struct diff *diff, struct table *table, const str
 
 int diff_print_as_data(struct diff *diff, enum table_format format, size_t limit)
 {
-    static const char *const columns[] = {
-        "kind",  "name",    "category", "ranks",     "verdict",   "a",          "b",         "change",
-        "noise", "a_count", "b_count",  "a_version", "b_version", "a_build_id", "b_build_id"};
+    static const char *const columns[] = {"kind",      "name",       "category",  "ranks",
+                                          "verdict",   "a",          "b",         "change",
+                                          "noise",     "a_count",    "b_count",   "a_version",
+                                          "b_version", "a_build_id", "b_build_id"};
     for (size_t at = 0; at < diff->notes.size; at += strlen(diff->notes.data + at) + 1)
         say("%s", diff->notes.data + at);
     CLEANUP(table_free) struct table table = {0};

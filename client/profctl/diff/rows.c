@@ -65,8 +65,8 @@ static bool are_all_ranks(const struct diff *diff, const int64_t *ranks, size_t 
 
 struct row *diff_add_row(struct diff *diff, int key, int64_t *ranks, size_t count)
 {
-    if (key < 0 ||
-        !diff_check_memory(diff, ARRAY_RESERVE(diff->rows, diff->row_capacity, diff->row_count + 1)))
+    if (key < 0 || !diff_check_memory(
+                       diff, ARRAY_RESERVE(diff->rows, diff->row_capacity, diff->row_count + 1)))
         return NULL;
     qsort(ranks, count, sizeof *ranks, compare_int64);
     enum section section = diff_key_parts(diff, key).section;

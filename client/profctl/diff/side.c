@@ -102,21 +102,20 @@ static void find_steps(struct diff *diff, struct side *side)
 {
     struct reader *reader = &side->view.reader;
     const struct window_options *window = &side->window;
-    SQL_ROWS rows = SQL_QUERY(
-        &reader->sql,
-        "SELECT process_id, ts, ts + dur, step, warmup FROM step_times"
-        " WHERE +step BETWEEN ? AND ? AND +ts >= ? AND ts + dur <= ?",
-        sql_int(window->has_steps ? window->first_step : INT64_MIN),
-        sql_int(window->has_steps ? window->last_step : INT64_MAX),
-        sql_int(reader->selection.from), sql_int(reader->selection.to));
+    SQL_ROWS rows = SQL_QUERY(&reader->sql,
+                              "SELECT process_id, ts, ts + dur, step, warmup FROM step_times"
+                              " WHERE +step BETWEEN ? AND ? AND +ts >= ? AND ts + dur <= ?",
+                              sql_int(window->has_steps ? window->first_step : INT64_MIN),
+                              sql_int(window->has_steps ? window->last_step : INT64_MAX),
+                              sql_int(reader->selection.from), sql_int(reader->selection.to));
     int64_t process_id = 0;
     int64_t steady_ts = 0;
     while (sql_next(&reader->sql, rows)) {
         if (diff->warmup >= 0 && process_id != sqlite3_column_int64(rows, 0))
-            steady_ts =
-                SQL_INT(&reader->sql, INT64_MAX,
-                        "SELECT ts FROM main.steps WHERE process_id = ? ORDER BY ts LIMIT 1 OFFSET ?",
-                        sql_int(sqlite3_column_int64(rows, 0)), sql_int(diff->warmup));
+            steady_ts = SQL_INT(
+                &reader->sql, INT64_MAX,
+                "SELECT ts FROM main.steps WHERE process_id = ? ORDER BY ts LIMIT 1 OFFSET ?",
+                sql_int(sqlite3_column_int64(rows, 0)), sql_int(diff->warmup));
         process_id = sqlite3_column_int64(rows, 0);
         struct step step = {sqlite3_column_int64(rows, 1), sqlite3_column_int64(rows, 2),
                             sqlite3_column_int64(rows, 3)};

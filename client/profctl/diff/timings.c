@@ -14,6 +14,9 @@
 #define LEAST_OPERATION_OF_STEP 0.01
 #define LEAST_OF_OPERATION 0.10
 
+/* A whole run can be as far off as one block of its steps, as when the host is busy throughout. */
+#define LEAST_DEVIATIONS 2
+
 enum judgement {
     WITHIN_NOISE,
     TOO_SMALL,
@@ -49,6 +52,9 @@ static bool is_beyond_noise(const struct change *change, int a_blocks, int b_blo
     double b = change->b.variance;
     if (a + b == 0)
         return amount_of(change) != 0;
+    double block_deviation = sqrt((a * a_blocks + b * b_blocks) / 2);
+    if (fabs(amount_of(change)) < LEAST_DEVIATIONS * block_deviation)
+        return false;
     double freedom = pow(a + b, 2) / (a * a / (a_blocks - 1) + b * b / (b_blocks - 1));
     return pow(1 + pow(amount_of(change), 2) / (a + b) / freedom, -freedom / 2) < chance;
 }
