@@ -193,10 +193,11 @@ Test(events, keys_of_any_size_arrive_whether_or_not_the_compiler_knows_them)
 {
     setenv("PROFD_BLOCK", "1", 1);
     record_scenario("keys_of_each_size", "k");
-    assert_query("SELECT key, sum(value) FROM spans, json_each(args) WHERE name = 'known' GROUP BY 1",
-                 "\"\",4498500 (null),3000 12345678,1500.0 12345678a,6000 12345678abcdefgh,9000 "
-                 "12345678abcdefghA,15000 12345678abcdefghABCDEFGH,18000 "
-                 "12345678abcdefghABCDEFGH!,21000 abcdefgh12345678,12000");
+    assert_query(
+        "SELECT key, sum(value) FROM spans, json_each(args) WHERE name = 'known' GROUP BY 1",
+        "\"\",4498500 (null),3000 12345678,1500.0 12345678a,6000 12345678abcdefgh,9000 "
+        "12345678abcdefghA,15000 12345678abcdefghABCDEFGH,18000 "
+        "12345678abcdefghABCDEFGH!,21000 abcdefgh12345678,12000");
     assert_query("SELECT count(*) FROM spans, json_each(args) WHERE name = 'unknown'"
                  " AND length(key) = value AND trim(key, 'k') = ''",
                  "3000");
