@@ -1,6 +1,7 @@
 #include "daemon/readings.h"
 
 #include "common/clock.h"
+#include "daemon/scheduling.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
@@ -178,4 +179,21 @@ void reading_of_process(struct reading *reading, pid_t pid, uint64_t start_tick)
     AUTO_BUFFER scratch = {0};
     if (has_own_network(path))
         read_network(reading, &scratch, path);
+}
+
+void reading_add_scheduling(struct reading *reading, const struct reading *before, pid_t pid)
+{
+    if (!reading->is_known[QUANTITY_CPU])
+        return;
+    struct scheduling found = {before->values[QUANTITY_CPU_WAIT],
+                               before->is_known[QUANTITY_CPU_WAIT], before->values[QUANTITY_CPUS],
+                               before->values[QUANTITY_FIRST_CPU]};
+    bool has_rested = before->is_known[QUANTITY_CPUS] &&
+                      reading->values[QUANTITY_CPU] == before->values[QUANTITY_CPU];
+    if (!has_rested && !scheduling_of_process(pid, &found))
+        return;
+    if (found.knows_waits)
+        set(reading, QUANTITY_CPU_WAIT, found.waited);
+    set(reading, QUANTITY_CPUS, found.cpus);
+    set(reading, QUANTITY_FIRST_CPU, found.first_cpu);
 }

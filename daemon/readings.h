@@ -3,7 +3,7 @@
 
 #include "common/procfs.h"
 
-/* Memory and threads are levels, and the rest only ever grow. */
+/* Memory, threads and the last two are levels, and the rest only ever grow. */
 enum quantity {
     QUANTITY_CPU, /* nanoseconds; for the host, on average over its CPUs */
     QUANTITY_MEMORY,
@@ -15,6 +15,9 @@ enum quantity {
     QUANTITY_CPU_STALL, /* nanoseconds in which some task waited, like the next two */
     QUANTITY_MEMORY_STALL,
     QUANTITY_IO_STALL,
+    QUANTITY_CPU_WAIT, /* nanoseconds for which threads were ready, and had no CPU */
+    QUANTITY_CPUS,
+    QUANTITY_FIRST_CPU,
     QUANTITY_COUNT,
 };
 
@@ -30,5 +33,9 @@ void reading_of_host(struct reading *reading);
 /* Only a process with a network namespace of its own has network bytes of its own. Nothing is read
  * if the pid has passed to another process. */
 void reading_of_process(struct reading *reading, pid_t pid, uint64_t start_tick);
+
+/* Adds to a process's reading what takes a look at each of its threads. One that has not run since
+ * `before` is spared that. */
+void reading_add_scheduling(struct reading *reading, const struct reading *before, pid_t pid);
 
 void reading_set_disk(struct reading *reading, uint64_t read, uint64_t written);

@@ -19,6 +19,9 @@ static const struct {
     [QUANTITY_CPU_STALL] = {"cpu pressure %", 100},
     [QUANTITY_MEMORY_STALL] = {"memory pressure %", 100},
     [QUANTITY_IO_STALL] = {"io pressure %", 100},
+    [QUANTITY_CPU_WAIT] = {"cpu wait %", 100},
+    [QUANTITY_CPUS] = {"cpus allowed", 0},
+    [QUANTITY_FIRST_CPU] = {"first cpu allowed", 0},
 };
 
 /* Whole numbers take a fraction of the room. A total that fell has lost a device, and says nothing.
@@ -32,6 +35,9 @@ static size_t compare(const struct reading *before, const struct reading *now,
         uint64_t value = now->values[index];
         if (!now->is_known[index])
             continue;
+        /* Threads that end take their waits with them, and the last rate must not live on. */
+        if (index == QUANTITY_CPU_WAIT)
+            value = MAX(value, before->values[index]);
         if (factor == 0)
             samples[count++] = (struct sample){counters[index].name, (double)value};
         else if (before->is_known[index] && value >= before->values[index] &&
@@ -46,10 +52,12 @@ static size_t compare(const struct reading *before, const struct reading *now,
 static struct reading read_now(const struct stream *stream)
 {
     struct reading reading = stream ? stream->store.disk_use : (struct reading){0};
-    if (stream)
-        reading_of_process(&reading, (pid_t)stream->source.pid, stream->ancestors[0].start_tick);
-    else
+    if (!stream) {
         reading_of_host(&reading);
+        return reading;
+    }
+    reading_of_process(&reading, (pid_t)stream->source.pid, stream->ancestors[0].start_tick);
+    reading_add_scheduling(&reading, &stream->store.last_reading, (pid_t)stream->source.pid);
     return reading;
 }
 
