@@ -41,3 +41,9 @@ int death_status_from_pidfd(int pidfd)
         return WAIT_STATUS_UNKNOWN;
     return facts.wait_status;
 }
+
+int death_status(const struct stream *stream)
+{
+    int status = stream->end.wait_status;
+    return status == WAIT_STATUS_UNKNOWN ? death_status_from_pidfd(stream->pidfd) : status;
+}

@@ -9,3 +9,6 @@ int death_status_from_proc(const struct stream *stream);
 
 /* Works once its parent has reaped it, from Linux 6.15 on. */
 int death_status_from_pidfd(int pidfd);
+
+/* By whichever of those works, for a stream that has ended. */
+int death_status(const struct stream *stream);

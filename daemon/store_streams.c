@@ -1,6 +1,7 @@
 /* The store thread's work on streams: their batches, their joining a session, and their end. */
 #include "daemon/jobs.h"
 
+#include "daemon/deaths.h"
 #include "daemon/log.h"
 #include "proto/batch_check.h"
 #include "proto/batch_unpack.h"
@@ -234,7 +235,10 @@ static struct stream_end conclude(struct stream *stream)
 static void end_in_sessions(struct store *store, struct stream *stream)
 {
     struct stream_end end = conclude(stream);
-    if (strcmp(end.reason, "abrupt") == 0)
+    bool is_abrupt = strcmp(end.reason, "abrupt") == 0;
+    int status = is_abrupt ? death_status(stream) : WAIT_STATUS_UNKNOWN;
+    end.wait_status = status != WAIT_STATUS_UNKNOWN ? &status : NULL;
+    if (is_abrupt)
         triggers_see_death(store, stream, end.time ? end.time : end.noticed);
     for (struct open_session *open = store->sessions; open; open = open->next) {
         if (store_follows(open, stream))

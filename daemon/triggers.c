@@ -261,8 +261,7 @@ void triggers_see_death(struct store *store, struct stream *stream, int64_t time
     struct open_session *recent = watching(store, stream);
     if (!recent || !store->config.triggers.on_death)
         return;
-    int status = stream->end.wait_status;
-    status = status == WAIT_STATUS_UNKNOWN ? death_status_from_pidfd(stream->pidfd) : status;
+    int status = death_status(stream);
     bool is_known = status != WAIT_STATUS_UNKNOWN;
     struct stream_activity activity = writer_activity(recent->writer, &stream->source);
     if ((!activity.is_in_span && !activity.is_in_step) || (is_known && is_ordinary(status)))

@@ -156,6 +156,18 @@ void process_row_update(struct writer *writer, const struct process_state *proce
                 sql_int(process->id));
 }
 
+void process_row_note_end(struct writer *writer, const struct process_state *process,
+                          int wait_status)
+{
+    bool is_killed = WIFSIGNALED(wait_status);
+    SQL_RUN(&writer->sql,
+            "UPDATE processes SET properties = json_set(properties, ?, CAST(? AS TEXT))"
+            " WHERE process_id = ? AND json_valid(properties)",
+            sql_string(is_killed ? "$.exit_signal" : "$.exit_status"),
+            sql_int(is_killed ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status)),
+            sql_int(process->id));
+}
+
 void process_row_add_modules(struct writer *writer, const struct process_state *process,
                              Profd__Module *const *modules, size_t count, int64_t shift)
 {

@@ -333,6 +333,8 @@ int64_t process_row_find_or_add(struct writer *writer, const struct stream_sourc
                                 int64_t start_ts);
 void process_row_update(struct writer *writer, const struct process_state *process,
                         const Profd__Batch *batch);
+void process_row_note_end(struct writer *writer, const struct process_state *process,
+                          int wait_status);
 void process_row_add_modules(struct writer *writer, const struct process_state *process,
                              Profd__Module *const *modules, size_t count, int64_t shift);
 

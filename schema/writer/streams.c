@@ -306,6 +306,8 @@ void writer_end_stream(struct writer *writer, const struct stream_source *source
     if (stream && !end->is_whole && stream->until < writer->stop_ts)
         writer_record_loss(writer, stream->process, "not_salvaged", stream->until,
                            writer_advance(writer, end->noticed), 0);
+    if (stream && end->wait_status)
+        process_row_note_end(writer, stream->process, *end->wait_status);
     struct pending_end pending = {key_of(text_of_bytes(source->hello->id)),
                                   end->time ? end->time + writer->clock_offset : 0, end->reason};
     if ((stream || writer->sql.error) &&

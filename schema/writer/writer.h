@@ -59,6 +59,7 @@ struct stream_end {
     const char *reason; /* a literal */
     bool is_whole;
     int64_t noticed;
+    const int *wait_status; /* of an abrupt end, as from wait(2); NULL if it is not known */
 };
 
 struct writer_totals {

@@ -43,7 +43,7 @@ static int print_summary(struct view *view, const struct arguments *arguments,
         " WHERE kind.key = 'trigger' AND detail.key = 'trigger_detail'),"
         " (SELECT group_concat(version, ', ') FROM (SELECT DISTINCT key || ' ' || value AS version"
         " FROM processes, json_each(iif(json_valid(properties), properties, '{}'))"
-        " WHERE key NOT GLOB 'missing_*' LIMIT 12))");
+        " WHERE key NOT GLOB 'missing_*' AND key NOT GLOB 'exit_*' LIMIT 12))");
     if (!sql_next(sql, row))
         return 0;
     const char *path = buffer_string(&view->path);
