@@ -8,7 +8,7 @@ enum {
     MOST_COLLECTOR_GAPS = 8
 };
 
-static const char *explain(const char *reason)
+const char *gap_explain(const char *reason)
 {
     static const char *const explanations[][2] = {
         {"ring_full", "they came faster than they could be sent; PROFD_BLOCK=1 waits instead, and "
@@ -64,34 +64,45 @@ static const char *explain(const char *reason)
     return skip_explain(reason) ? skip_explain(reason) : "see the `losses` table";
 }
 
-static void report_reason(const struct gap *gaps, size_t count, const char *reason)
+struct gap_sums gaps_sum(const struct gap *gaps, size_t count, const char *reason)
 {
-    int64_t events = 0;
-    bool has_unknown = false;
-    bool is_cut = false;
-    int64_t duration = 0;
+    struct gap_sums sums = {0};
     int64_t reached = INT64_MIN;
     for (const struct gap *gap = gaps; gap < gaps + count; gap++) {
         if (strcmp(gap->reason, reason) != 0)
             continue;
-        events = saturating_add(events, MAX(gap->events, 0));
-        has_unknown |= gap->events < 0;
-        is_cut |= gap->is_cut;
-        duration += MAX(gap->to - MAX(gap->from, reached), 0);
+        sums.events = saturating_add(sums.events, MAX(gap->events, 0));
+        sums.has_unknown |= gap->events < 0;
+        /* Those two are counted as a whole, and so say nothing of a window within them. */
+        sums.is_uncounted |=
+            gap->is_cut && (strcmp(reason, "expired") == 0 || strcmp(reason, "outline_only") == 0);
+        sums.duration += MAX(gap->to - MAX(gap->from, reached), 0);
         reached = MAX(reached, gap->to);
     }
-    /* Those two are counted as a whole, and so say nothing of a window within them. */
-    if (strcmp(reason, "expired") == 0 && duration == 0)
-        say("missing (expired): all before this window, which starts with what the session keeps");
-    else if (is_cut && (strcmp(reason, "expired") == 0 || strcmp(reason, "outline_only") == 0))
-        say("missing (%s): events over %s: %s", reason, format_duration(duration).text,
-            explain(reason));
-    else if (has_unknown)
-        say("missing (%s): an unknown number of events over %s: %s", reason,
-            format_duration(duration).text, explain(reason));
+    return sums;
+}
+
+void gap_sums_append(struct buffer *text, const struct gap_sums *sums)
+{
+    if (sums->is_uncounted)
+        buffer_append_string(text, "events");
+    else if (sums->has_unknown)
+        buffer_append_string(text, "an unknown number of events");
     else
-        say("missing (%s): %s %s over %s: %s", reason, format_count(events).text,
-            plural(events, "event", "events"), format_duration(duration).text, explain(reason));
+        buffer_printf(text, "%s %s", format_count(sums->events).text,
+                      plural(sums->events, "event", "events"));
+    buffer_printf(text, " over %s", format_duration(sums->duration).text);
+}
+
+static void report_reason(const struct gap *gaps, size_t count, const char *reason)
+{
+    struct gap_sums sums = gaps_sum(gaps, count, reason);
+    AUTO_BUFFER amount = {0};
+    gap_sums_append(&amount, &sums);
+    if (strcmp(reason, "expired") == 0 && sums.duration == 0)
+        say("missing (expired): all before this window, which starts with what the session keeps");
+    else
+        say("missing (%s): %s: %s", reason, buffer_string(&amount), gap_explain(reason));
 }
 
 void gaps_report(const struct gap *gaps, size_t count)

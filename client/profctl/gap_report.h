@@ -3,6 +3,22 @@
 
 #include "schema/reader/scan.h"
 
+/* What happened and, after a semicolon, any remedy. */
+const char *gap_explain(const char *reason);
+
+/* Of the gaps that have one reason. */
+struct gap_sums {
+    int64_t events;
+    int64_t duration;
+    bool has_unknown;
+    bool is_uncounted; /* as `events` is of more than the window */
+};
+
+struct gap_sums gaps_sum(const struct gap *gaps, size_t count, const char *reason);
+
+/* Such as "12 events over 3 ms". */
+void gap_sums_append(struct buffer *text, const struct gap_sums *sums);
+
 /* One line on standard error for each reason, with what would prevent it. */
 void gaps_report(const struct gap *gaps, size_t count);
 
