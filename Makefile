@@ -97,7 +97,7 @@ $(BUILD)/bin/profd: $(call objects,objects,$(wildcard daemon/*.c)) $(CORE)
 $(BUILD)/bin/profctl: $(call objects,objects,$(wildcard client/profctl/*.c client/profctl/*/*.c)) $(CORE)
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
-	@$(LINK) $^ -lz $(CORE_LIBRARIES) -o $@
+	@$(LINK) $^ -lz -lelf $(CORE_LIBRARIES) -o $@
 
 $(BUILD)/lib/libprofd.so.1: $(call objects,objects,$(LIBRARY)) client/lib/libprofd.map
 	@mkdir -p $(@D)
