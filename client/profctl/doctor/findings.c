@@ -83,7 +83,12 @@ static struct cell cell_of(sqlite3_stmt *row, int column)
 
 void finding_add_row(struct finding *finding, sqlite3_stmt *row)
 {
-    for (int column = 0; column < sqlite3_column_count(row); column++)
+    finding_add_columns(finding, row, 0);
+}
+
+void finding_add_columns(struct finding *finding, sqlite3_stmt *row, int first)
+{
+    for (int column = first; column < sqlite3_column_count(row); column++)
         finding_add_cell(finding, sqlite3_column_name(row, column), cell_of(row, column));
 }
 

@@ -34,6 +34,9 @@ void finding_add_cell(struct finding *finding, const char *key, struct cell cell
  * duration, `ts` as a time, and `bytes` as a size. */
 void finding_add_row(struct finding *finding, sqlite3_stmt *row);
 
+/* The same, without the columns before `first`. */
+void finding_add_columns(struct finding *finding, sqlite3_stmt *row, int first);
+
 /* The rest of a query's rows, as a list under one key. Give the query a LIMIT. */
 void finding_add_rows(struct finding *finding, const char *key, struct sql *sql,
                       sqlite3_stmt *rows);
