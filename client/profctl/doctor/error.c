@@ -1,0 +1,232 @@
+/* Errors, and the deaths that no error explains, each with where the process was. */
+#include "client/profctl/doctor/awaited_work.h"
+
+#include <inttypes.h>
+#include <signal.h>
+
+/* An error is a process's last word if it ended soon after, and began no step between. */
+#define IS_LAST_WORD(error_ts, process_id, end_ts)                                                 \
+    "(" end_ts " - " error_ts " <= 10000000000 AND NOT EXISTS (SELECT 1 FROM main.steps WHERE"     \
+    " process_id = " process_id " AND ts > " error_ts "))"
+
+/* Messages that differ only in their numbers have one cause. */
+#define WITHOUT_DIGITS(text)                                                                       \
+    "replace(replace(replace(replace(replace(replace(replace(replace(replace(replace(" text        \
+    ", 0, ''), 1, ''), 2, ''), 3, ''), 4, ''), 5, ''), 6, ''), 7, ''), 8, ''), 9, '')"
+
+#define ADVICE_FOR_WAIT                                                                            \
+    "look at the work that it waited for, not at the wait; CUDA_LAUNCH_BLOCKING=1 or "             \
+    "MXNET_ENGINE_TYPE=NaiveEngine makes work fail where it is started"
+
+/* Both queries begin with these. */
+enum {
+    PROCESS_ID,
+    PROCESSES,
+    EXIT_SIGNAL,
+    EXIT_STATUS,
+    SHARED_COLUMNS,
+};
+
+struct moment {
+    int64_t process_id;
+    int64_t thread_id;
+    int64_t span_id;
+    int64_t ts;
+};
+
+/* ---- Where it was ---- */
+
+/* An exception has left its spans by the time that it is an error, and has marked the first. */
+static void move_to_raising_span(struct view *view, struct moment *moment, const char *exception)
+{
+    struct sql *sql = &view->reader.sql;
+    LOOK_AT(view, ((struct time_range){moment->ts - 5 * SECOND, moment->ts}));
+    SQL_ROWS row = SQL_QUERY(sql,
+                             "SELECT id, max(ts, ts + dur - 1) FROM spans WHERE thread_id = ?1 AND"
+                             " ts + dur <= ?2 AND json_extract(args, '$.exception') = ?3"
+                             " ORDER BY 2 DESC LIMIT 1",
+                             sql_int(moment->thread_id), sql_int(moment->ts), sql_string(exception));
+    if (!sql_next(sql, row))
+        return;
+    moment->span_id = integer_at(row, 0);
+    moment->ts = integer_at(row, 1);
+}
+
+static void move_to_last_span(struct view *view, struct moment *moment, const char *name)
+{
+    struct sql *sql = &view->reader.sql;
+    LOOK_AT(view, window_leading_to(moment->ts));
+    SQL_ROWS row = SQL_QUERY(sql,
+                             "SELECT id, thread_id FROM spans WHERE process_id = ? AND name = ? AND"
+                             " open ORDER BY depth DESC",
+                             sql_int(moment->process_id), sql_string(name));
+    if (!sql_next(sql, row))
+        return;
+    moment->span_id = integer_at(row, 0);
+    moment->thread_id = integer_at(row, 1);
+}
+
+static void add_open_spans(struct finding *finding, struct view *view, const struct moment *moment)
+{
+    struct sql *sql = &view->reader.sql;
+    LOOK_AT(view, ((struct time_range){moment->ts - 1, moment->ts + 1}));
+    SQL_ROWS own =
+        SQL_QUERY(sql, "SELECT name AS span FROM spans WHERE id = ?", sql_int(moment->span_id));
+    bool has_span = sql_next(sql, own);
+    append_quoted(&finding->summary, " in the span ", has_span ? string_at(own, 0) : "");
+    finding_add_cell(finding, "span", cell_string(has_span ? string_at(own, 0) : NULL));
+    SQL_ROWS rows = SQL_QUERY(sql,
+                              "SELECT name, tid, depth, ?2 - ts AS open_dur FROM spans WHERE"
+                              " process_id = ?1 ORDER BY thread_id <> ?3, thread_id, depth DESC"
+                              " LIMIT 24",
+                              sql_int(moment->process_id), sql_int(moment->ts),
+                              sql_int(moment->thread_id));
+    finding_add_rows(finding, "open_spans", sql, rows);
+}
+
+static void add_place(struct finding *finding, struct view *view, const struct moment *moment,
+                      const char *advice)
+{
+    finding->window = window_leading_to(moment->ts);
+    add_open_spans(finding, view, moment);
+    bool is_wait = finding_add_awaited_work(finding, view, moment->span_id, moment->ts);
+    buffer_append_string(&finding->advice, is_wait ? ADVICE_FOR_WAIT : advice);
+}
+
+static void append_end(struct finding *finding, sqlite3_stmt *row)
+{
+    int number = sqlite3_column_int(row, EXIT_SIGNAL);
+    if (number != 0)
+        buffer_printf(&finding->summary, " was killed by signal %d (%s)", number,
+                      strsignal(number));
+    else if (integer_at(row, EXIT_STATUS) != 0)
+        buffer_printf(&finding->summary, " left through _exit(%s)", string_at(row, EXIT_STATUS));
+    else
+        buffer_append_string(&finding->summary, " ended abruptly");
+}
+
+/* ---- Errors ---- */
+
+enum {
+    THREAD_ID = SHARED_COLUMNS,
+    SPAN_ID,
+    HAS_DIED,
+    IS_FATAL,
+    CAUSES,
+    MESSAGE,
+    COUNT,
+    FIRST_TS,
+    EXCEPTION,
+};
+
+static void add_error(struct view *view, struct findings *findings, sqlite3_stmt *row)
+{
+    struct finding *finding = findings_add(findings, "error");
+    struct moment moment = {integer_at(row, PROCESS_ID), integer_at(row, THREAD_ID),
+                            integer_at(row, SPAN_ID), integer_at(row, FIRST_TS)};
+    if (string_at(row, EXCEPTION)[0])
+        move_to_raising_span(view, &moment, string_at(row, EXCEPTION));
+    finding->is_fatal = integer_at(row, IS_FATAL);
+    finding_name_process(finding, view, moment.process_id, integer_at(row, PROCESSES));
+    if (integer_at(row, HAS_DIED)) {
+        append_end(finding, row);
+        buffer_append_string(&finding->summary, " after");
+    } else {
+        buffer_append_string(&finding->summary, finding->is_fatal ? " ended with" : " had");
+    }
+    if (integer_at(row, COUNT) > 1)
+        buffer_printf(&finding->summary, " %s errors", format_count(integer_at(row, COUNT)).text);
+    else
+        buffer_append_string(&finding->summary, " the error");
+    append_quoted(&finding->summary, integer_at(row, COUNT) > 1 ? " such as " : " ",
+                  string_at(row, MESSAGE));
+    finding_add_columns(finding, row, MESSAGE);
+    finding_add_cell(finding, "distinct_errors", cell_number(CELL_COUNT, integer_at(row, CAUSES)));
+    add_place(finding, view, &moment,
+              "start from the earliest error, as later ones often follow from it; if it comes and "
+              "goes, compare the libraries with those of a good run with `profctl diff`");
+}
+
+/* A group is shown by its earliest fatal error, or else by its earliest. */
+static void add_errors(struct view *view, struct findings *findings)
+{
+    struct sql *sql = &view->reader.sql;
+    /* clang-format off */
+    SQL_ROWS rows = SQL_QUERY(sql,
+        "SELECT process_id, processes, exit_signal, exit_status, thread_id, span_id, has_died,"
+        " is_fatal, count(*) OVER (), substr(message, 1, 2000) AS message, count, ts,"
+        " json_extract(args, '$.exception') AS exception,"
+        " substr(json_extract(args, '$.traceback'), -2000) AS traceback FROM"
+        " (SELECT *, count(*) AS count, count(DISTINCT process_id) AS processes,"
+        " min(ts - is_fatal * 4000000000000000000) FROM"
+        " (SELECT *, is_last AND is_death AS has_died, is_last AND (is_death OR is_uncaught)"
+        " AS is_fatal FROM"
+        " (SELECT error.process_id, thread_id, span_id, message, error.ts, args, exit_signal,"
+        " exit_status, death.ts NOT NULL AS is_death, tid IS own_pid AND args GLOB"
+        " '*\"traceback\":*' AS is_uncaught,"
+        " ifnull(" IS_LAST_WORD("error.ts", "error.process_id", "end_ts") ", 0) AS is_last"
+        " FROM errors AS error CROSS JOIN main.processes AS process USING (process_id)"
+        " LEFT JOIN (SELECT * FROM deaths LIMIT -1) AS death USING (process_id)"
+        " WHERE kind = 'error'))"
+        " GROUP BY " WITHOUT_DIGITS("substr(message, 1, 120)") ")"
+        " ORDER BY is_fatal DESC, ts LIMIT " MOST_FINDINGS);
+    /* clang-format on */
+    while (sql_next(sql, rows))
+        add_error(view, findings, rows);
+}
+
+/* ---- Deaths ---- */
+
+enum {
+    LAST_SPAN = SHARED_COLUMNS,
+    DEATH_TS,
+};
+
+static const char *advice_for_death(int number)
+{
+    if (number == SIGKILL)
+        return "look for the out-of-memory killer in `dmesg` and at the counter `memory bytes`, and "
+               "for a time limit in the scheduler's log";
+    if (number == SIGBUS)
+        return "check the room in /dev/shm, and that no mapped file or library was rewritten";
+    if (number != 0)
+        return "read the job's last output, or get a stack with `ulimit -c unlimited` or "
+               "PYTHONFAULTHANDLER=1; `profctl diff` with a good run shows a changed library";
+    return "read the job's last output, and the logs of its launcher and the kernel";
+}
+
+static void add_death(struct view *view, struct findings *findings, sqlite3_stmt *row)
+{
+    struct finding *finding = findings_add(findings, "error");
+    struct moment moment = {integer_at(row, PROCESS_ID), .ts = integer_at(row, DEATH_TS)};
+    move_to_last_span(view, &moment, string_at(row, LAST_SPAN));
+    finding->is_fatal = true;
+    finding_name_process(finding, view, moment.process_id, integer_at(row, PROCESSES));
+    append_end(finding, row);
+    finding_add_columns(finding, row, DEATH_TS);
+    add_place(finding, view, &moment, advice_for_death(sqlite3_column_int(row, EXIT_SIGNAL)));
+}
+
+/* Those that ended alike are shown by the first, as it often took the others with it. */
+static void add_deaths(struct view *view, struct findings *findings)
+{
+    struct sql *sql = &view->reader.sql;
+    /* clang-format off */
+    SQL_ROWS rows = SQL_QUERY(sql,
+        "SELECT process_id, count(*), exit_signal, exit_status, span, min(ts) AS ts, step,"
+        " exit_signal, exit_status FROM deaths AS death WHERE ts <= ? AND NOT EXISTS"
+        " (SELECT 1 FROM errors AS error WHERE kind = 'error' AND error.ts BETWEEN"
+        " death.ts - 10000000000 AND death.ts AND error.process_id = death.process_id"
+        " AND " IS_LAST_WORD("error.ts", "death.process_id", "death.ts") ")"
+        " GROUP BY exit_signal, exit_status ORDER BY 6 LIMIT " MOST_FINDINGS,
+        sql_int(view->reader.selection.to));
+    /* clang-format on */
+    while (sql_next(sql, rows))
+        add_death(view, findings, rows);
+}
+
+void check_error(struct view *view, struct findings *findings)
+{
+    add_errors(view, findings);
+    add_deaths(view, findings);
+}
