@@ -6,13 +6,12 @@ CREATE VIEW deaths AS
 SELECT end_ts AS ts, exit_signal, exit_status, span, step, name, pid, process_id, host, rank, session
 FROM (SELECT *,
              (SELECT name FROM spans WHERE process_id = ended.process_id AND open
-              ORDER BY tid IS NOT ended.own_pid, depth DESC) AS span,
+              ORDER BY ts DESC, depth DESC) AS span,
              (SELECT step FROM main.steps WHERE process_id = ended.process_id AND open) AS step
       FROM (SELECT *, CAST(json_extract(properties, '$.exit_signal') AS INTEGER) AS exit_signal,
                    CAST(json_extract(properties, '$.exit_status') AS INTEGER) AS exit_status
             FROM processes WHERE end_reason = 'abrupt' AND json_valid(properties)) AS ended
-      WHERE exit_status IS NOT 0 AND ifnull(exit_signal, 0) NOT IN (1, 2, 13, 15)
-      LIMIT -1) AS failed
+      WHERE exit_status IS NOT 0 AND ifnull(exit_signal, 0) NOT IN (1, 2, 13, 15)) AS failed
 WHERE span IS NOT NULL OR exit_signal IN (4, 5, 6, 7, 8, 11, 31)
    OR (ifnull(exit_signal, exit_status) IS NOT NULL
        AND (step IS NOT NULL OR host || ' ' || ppid NOT IN

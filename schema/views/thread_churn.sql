@@ -2,7 +2,7 @@
 -- least one a second, and for at least three of their mean lives, which a pool that is made once is not.
 -- Processes with few ended threads are passed over first, as naming a function reads its library.
 CREATE VIEW thread_churn AS
-SELECT made.*, round(births * 1e9 / max(last_ts - first_ts, 1), 1) AS per_second,
+SELECT made.*, round(births * 1e9 / max(made.last_ts - first_ts, 1), 1) AS per_second,
        process.pid, process.host, process.rank, process.session
 FROM (SELECT birth.function, birth.module, min(birth.location) AS location, count(*) AS births,
              count(thread.end_ts) AS ended, CAST(avg(thread.end_ts - birth.ts) AS INTEGER) AS life_dur,
@@ -12,4 +12,4 @@ FROM (SELECT birth.function, birth.module, min(birth.location) AS location, coun
       LEFT JOIN main.threads AS thread ON thread.thread_id = birth.thread_id
       GROUP BY birth.process_id, birth.function, birth.module) AS made
 CROSS JOIN processes AS process ON process.process_id = made.process_id
-WHERE ended >= 50 AND last_ts - first_ts BETWEEN 3 * life_dur AND births * 1000000000;
+WHERE ended >= 50 AND made.last_ts - first_ts BETWEEN 3 * life_dur AND births * 1000000000;

@@ -116,7 +116,7 @@ def test_blocks_that_stay_are_growth_and_a_cache_that_fills_is_not(box):
 
 
 def test_resident_memory_that_rises_is_growth(box):
-    box.start_daemon("--config", box.folder / box.write("[sampling]\nperiod = 50ms\n", "conf"))
+    box.start_daemon("--config", box.folder / box.write("[disk]\nmin_free = 0\n[sampling]\nperiod = 50ms\n", "conf"))
     finding = only(ail(box, "swell", "sick"), "memory_growth")
     assert has(finding, pool=None)
     assert finding["evidence"]["step_bytes"] == pytest.approx(2 << 20, rel=0.5)

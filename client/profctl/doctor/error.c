@@ -52,13 +52,18 @@ static void move_to_raising_span(struct view *view, struct moment *moment, const
     moment->ts = integer_at(row, 1);
 }
 
+static struct time_range last_moments(int64_t end_ts)
+{
+    return (struct time_range){end_ts - MILLISECOND, end_ts + 1};
+}
+
 static void move_to_last_span(struct view *view, struct moment *moment, const char *name)
 {
     struct sql *sql = &view->reader.sql;
-    LOOK_AT(view, window_leading_to(moment->ts));
+    LOOK_AT(view, last_moments(moment->ts));
     SQL_ROWS row = SQL_QUERY(sql,
                              "SELECT id, thread_id FROM spans WHERE process_id = ? AND name = ? AND"
-                             " open ORDER BY depth DESC",
+                             " open ORDER BY ts DESC, depth DESC",
                              sql_int(moment->process_id), sql_string(name));
     if (!sql_next(sql, row))
         return;
@@ -166,7 +171,7 @@ static void add_errors(struct view *view, struct findings *findings)
         " '*\"traceback\":*' AS is_uncaught,"
         " ifnull(" IS_LAST_WORD("error.ts", "error.process_id", "end_ts") ", 0) AS is_last"
         " FROM errors AS error CROSS JOIN main.processes AS process USING (process_id)"
-        " LEFT JOIN (SELECT * FROM deaths LIMIT -1) AS death USING (process_id)"
+        " LEFT JOIN temp.known_deaths AS death USING (process_id)"
         " WHERE kind = 'error'))"
         " GROUP BY " WITHOUT_DIGITS("substr(message, 1, 120)") ")"
         " ORDER BY is_fatal DESC, ts LIMIT " MOST_FINDINGS);
@@ -214,19 +219,38 @@ static void add_deaths(struct view *view, struct findings *findings)
     /* clang-format off */
     SQL_ROWS rows = SQL_QUERY(sql,
         "SELECT process_id, count(*), exit_signal, exit_status, span, min(ts) AS ts, step,"
-        " exit_signal, exit_status FROM deaths AS death WHERE ts <= ? AND NOT EXISTS"
+        " exit_signal, exit_status FROM temp.known_deaths AS death WHERE NOT EXISTS"
         " (SELECT 1 FROM errors AS error WHERE kind = 'error' AND error.ts BETWEEN"
         " death.ts - 10000000000 AND death.ts AND error.process_id = death.process_id"
         " AND " IS_LAST_WORD("error.ts", "death.process_id", "death.ts") ")"
-        " GROUP BY exit_signal, exit_status ORDER BY 6 LIMIT " MOST_FINDINGS,
-        sql_int(view->reader.selection.to));
+        " GROUP BY exit_signal, exit_status ORDER BY 6 LIMIT " MOST_FINDINGS);
     /* clang-format on */
     while (sql_next(sql, rows))
         add_death(view, findings, rows);
 }
 
+/* Asked for all at once, the view would read every span of each dead process. */
+static void find_deaths(struct view *view)
+{
+    struct sql *sql = &view->reader.sql;
+    sql_script(sql, "CREATE TEMP TABLE IF NOT EXISTS known_deaths (process_id INTEGER PRIMARY KEY,"
+                    " ts, exit_signal, exit_status, span, step); DELETE FROM temp.known_deaths");
+    SQL_ROWS rows = SQL_QUERY(sql,
+                              "SELECT process_id, end_ts FROM processes"
+                              " WHERE end_reason = 'abrupt' AND end_ts <= ?",
+                              sql_int(view->reader.selection.to));
+    while (sql_next(sql, rows)) {
+        LOOK_AT(view, last_moments(integer_at(rows, 1)));
+        SQL_RUN(sql,
+                "INSERT INTO temp.known_deaths SELECT process_id, ts, exit_signal, exit_status,"
+                " span, step FROM deaths WHERE process_id = ?",
+                sql_int(integer_at(rows, 0)));
+    }
+}
+
 void check_error(struct view *view, struct findings *findings)
 {
+    find_deaths(view);
     add_errors(view, findings);
     add_deaths(view, findings);
 }

@@ -93,6 +93,9 @@ static void check_replaced(struct library_survey *survey, const struct loaded_li
         return;
     int64_t placed_ts = reader_ts_at_wall_time(&survey->view->reader, library->file.placed_at);
     bool is_afterwards = placed_ts > end_ts;
+    /* A later upgrade of profd says nothing of the job. */
+    if (is_afterwards && starts_with(file_name_of(library->path), "libprofd"))
+        return;
     library_survey_note(survey, (struct library_problem){
                                     is_afterwards ? "replaced_afterwards" : "replaced",
                                     is_afterwards ? text_of("") : folder_of(library->path), loaded,
