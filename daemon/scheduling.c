@@ -24,9 +24,9 @@ static uint64_t quota_of(const char *group, bool is_unified)
     const char *root = is_unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu";
     AUTO_BUFFER contents = {0};
     char *rest = NULL;
-    int64_t quota = strtoll(
-        read_setting(&contents, root, group, is_unified ? "cpu.max" : "cpu.cfs_quota_us"), &rest,
-        10);
+    int64_t quota =
+        strtoll(read_setting(&contents, root, group, is_unified ? "cpu.max" : "cpu.cfs_quota_us"),
+                &rest, 10);
     if (quota <= 0)
         return UINT64_MAX;
     int64_t period = strtoll(

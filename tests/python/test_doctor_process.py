@@ -54,7 +54,7 @@ def names(rows):
 
 
 def copy_of(box, session, name, *statements):
-    shutil.copy(box.profctl("path", session).stdout.strip(), box.folder / name)
+    shutil.copy(box.folder / box.profctl("path", session).stdout.strip(), box.folder / name)
     with contextlib.closing(sqlite3.connect(box.folder / name)) as database, database:
         for statement in statements:
             database.execute(statement)
@@ -108,15 +108,40 @@ def test_bad_frees_name_their_spans(box):
 
 def test_blocks_that_stay_are_growth_and_a_cache_that_fills_is_not(box):
     finding = only(ail(box, "leak", "sick"), "memory_growth")
-    assert has(finding, pool="heap", staying=[{"span": "remember", "blocks": 81, "bytes": 81 << 20}])
+    assert has(
+        finding, pool="heap", staying=[{"span": "remember", "blocks": 81, "bytes": 81 << 20}]
+    )
     assert finding["evidence"]["step_bytes"] == pytest.approx(1 << 20, rel=0.1)
     assert ail(box, "leak", "well") == []
     assert findings(box, "sick", "--steps", "40..44") == []
-    assert only(findings(box, "sick", "well", "--steps", "40..80", "--pid", finding["evidence"]["pid"]), "memory_growth")
+    assert only(findings(box, "sick", "--steps", "40..80"), "memory_growth")
+    assert only(findings(box, "sick", "well"), "memory_growth")
+
+
+def test_blocks_that_replace_unseen_ones_are_no_growth(box):
+    script = """
+        import profd, sys
+        for block in range(1, 65):
+            profd.alloc("heap", block, 1 << 20)
+        profd.start("late")
+        for step in range(64):
+            profd.step(step)
+            profd.alloc("heap", 100 + step, 1 << 20)
+            if sys.argv[1] == "well":
+                profd.free("heap", 1 + step)
+        profd.stop()
+    """
+    box.start_daemon()
+    for health, kinds in (("sick", ["memory_growth"]), ("well", [])):
+        box.script(script.replace("late", health), health)
+        assert [finding["kind"] for finding in findings(box, health)] == kinds
 
 
 def test_resident_memory_that_rises_is_growth(box):
-    box.start_daemon("--config", box.folder / box.write("[disk]\nmin_free = 0\n[sampling]\nperiod = 50ms\n", "conf"))
+    box.start_daemon(
+        "--config",
+        box.folder / box.write("[disk]\nmin_free = 0\n[sampling]\nperiod = 50ms\n", "conf"),
+    )
     finding = only(ail(box, "swell", "sick"), "memory_growth")
     assert has(finding, pool=None)
     assert finding["evidence"]["step_bytes"] == pytest.approx(2 << 20, rel=0.5)
@@ -129,10 +154,34 @@ def test_an_error_in_a_wait_names_the_work_waited_for(box, words):
     evidence = finding["evidence"]
     assert has(finding, message="bad shape 0", count=3, span="wait_to_read")
     assert names(evidence["open_spans"]) == ["wait_to_read", "epoch"]
-    assert (names(evidence["waited_for"]), names(evidence["started_by"])) == (["convolution"], ["push"])
+    assert (names(evidence["waited_for"]), names(evidence["started_by"])) == (
+        ["convolution"],
+        ["push"],
+    )
     assert "waited for 'convolution'" in finding["summary"]
     assert not finding["fatal"]
     assert ail(box, "wait", "well", *words) == []
+
+
+def test_an_error_in_a_wait_for_the_gpu_names_the_kernel(box):
+    def event(category, name, ts, dur, pid=1, **args):
+        place = {"ph": "X", "pid": pid, "tid": 7, "ts": ts, "dur": dur}
+        return place | {"cat": category, "name": name, "args": args}
+
+    events = [
+        event("cpu_op", "aten::index", 10, 10),
+        event("cuda_runtime", "cudaLaunchKernel", 12, 2, correlation=1),
+        event("kernel", "index_kernel", 25, 20, pid=0, correlation=1, device=0, stream=7),
+        event("cpu_op", "aten::item", 30, 30),
+    ]
+    box.profctl("import", box.write(json.dumps(events), "gpu.json"), "-o", "gpu.db")
+    wait = "SELECT ts + dur - 1, id, process_id, thread_id FROM spans WHERE name = 'aten::item'"
+    error = (
+        "INSERT INTO errors VALUES ({}, 'error', 'device-side assert', 1, 7, {}, '{{}}', {}, {})"
+    )
+    failed = copy_of(box, "./gpu.db", "failed.db", error.format(*box.query(wait, "./gpu.db")[0]))
+    work = only(findings(box, failed), "error")["evidence"]["gpu_work"]
+    assert [(row["name"], row["launched_in"]) for row in work] == [("index_kernel", "aten::index")]
 
 
 def test_a_kill_is_a_death_and_a_workers_exit_is_not(box):
@@ -141,7 +190,6 @@ def test_a_kill_is_a_death_and_a_workers_exit_is_not(box):
     assert has(finding, exit_signal=9, span="backward", step=7)
     assert names(finding["evidence"]["open_spans"]) == ["backward", "epoch"]
     assert ail(box, "die", "well") == []
-    assert box.query("SELECT exit_signal, span FROM deaths", "sick") == [(9, "backward")]
     assert findings(box, "sick", "--to", "+1us") == []
 
 
@@ -172,10 +220,32 @@ def test_a_loss_comes_with_its_remedy(box):
     assert ail(box, "nest", "well") == []
 
 
+@pytest.mark.parametrize(
+    ("case", "query", "rows"),
+    [
+        ("churn", "SELECT function, births FROM thread_churn", [("fetch_in_a_new_thread", 200)]),
+        (
+            "frees",
+            "SELECT DISTINCT freed_in FROM bad_frees ORDER BY 1",
+            [("clean up",), ("stray",)],
+        ),
+        ("die", "SELECT exit_signal, span, step FROM deaths", [(9, "backward", 7)]),
+    ],
+)
+def test_the_views_work_in_a_session_and_in_a_plain_export(box, case, query, rows):
+    ail(box, case, "sick")
+    assert box.query(query, "sick") == rows
+    box.profctl("export", "sick", "-o", "plain.db")
+    with contextlib.closing(sqlite3.connect(box.folder / "plain.db")) as database:
+        assert database.execute(query).fetchall() == rows
+
+
 def test_a_healthy_job_has_no_findings_live_or_stopped(box):
     box.start_daemon()
     box.profctl("start", "live")
-    script = box.write("import profd, sys\nprofd.step(0)\nprofd.flush()\nprint(flush=True)\ninput()")
+    script = box.write(
+        "import profd, sys\nprofd.step(0)\nprofd.flush()\nprint(flush=True)\ninput()"
+    )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([box.python, script], cwd=box.folder, env=box.env, **pipes) as job:
         job.stdout.readline()

@@ -18,7 +18,7 @@ struct place {
 
 static bool names_a_wait(const char *name)
 {
-    static const char *const words[] = {"wait",    "sync",    "join",   "result", "barrier",
+    static const char *const words[] = {"wait",    "sync",   "join",   "result", "barrier",
                                         "asnumpy", "::item", "future", "scalar"};
     for (size_t index = 0; index < COUNT_OF(words); index++) {
         const char *found = strcasestr(name, words[index]);
@@ -33,7 +33,8 @@ static struct place place_of(struct view *view, int64_t span_id)
     struct sql *sql = &view->reader.sql;
     LOOK_AT(view, ALL_TIME);
     SQL_ROWS row = SQL_QUERY(
-        sql, "SELECT parent_id, process_id, thread_id, ts, ts + dur + 1, name FROM spans WHERE id = ?",
+        sql,
+        "SELECT parent_id, process_id, thread_id, ts, ts + dur + 1, name FROM spans WHERE id = ?",
         sql_int(span_id));
     if (!sql_next(sql, row))
         return (struct place){0};

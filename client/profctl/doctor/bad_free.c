@@ -54,7 +54,8 @@ static size_t add_causes(struct view *view, struct findings *findings, bool is_p
     for (; sql_next(sql, rows); count++) {
         struct buffer *summary = &begin_finding(view, findings, rows, is_partial)->summary;
         append_quoted(summary, " in the pool ", string_at(rows, POOL));
-        buffer_printf(summary, ", %s %s", integer_at(rows, COUNT) > 1 ? "first of" : "of",
+        buffer_printf(summary, ", %s %s",
+                      integer_at(rows, COUNT) > 1 ? "first the block" : "the block",
                       string_at(rows, ADDRESS));
         append_quoted(summary, ", allocated in ", string_at(rows, ALLOCATED_IN));
         append_quoted(summary, ", freed in ", string_at(rows, FIRST_FREED_IN));

@@ -41,11 +41,12 @@ static void move_to_raising_span(struct view *view, struct moment *moment, const
 {
     struct sql *sql = &view->reader.sql;
     LOOK_AT(view, ((struct time_range){moment->ts - 5 * SECOND, moment->ts}));
-    SQL_ROWS row = SQL_QUERY(sql,
-                             "SELECT id, max(ts, ts + dur - 1) FROM spans WHERE thread_id = ?1 AND"
-                             " ts + dur <= ?2 AND json_extract(args, '$.exception') = ?3"
-                             " ORDER BY 2 DESC LIMIT 1",
-                             sql_int(moment->thread_id), sql_int(moment->ts), sql_string(exception));
+    SQL_ROWS row =
+        SQL_QUERY(sql,
+                  "SELECT id, max(ts, ts + dur - 1) FROM spans WHERE thread_id = ?1 AND"
+                  " ts + dur <= ?2 AND json_extract(args, '$.exception') = ?3"
+                  " ORDER BY 2 DESC LIMIT 1",
+                  sql_int(moment->thread_id), sql_int(moment->ts), sql_string(exception));
     if (!sql_next(sql, row))
         return;
     moment->span_id = integer_at(row, 0);
@@ -80,12 +81,12 @@ static void add_open_spans(struct finding *finding, struct view *view, const str
     bool has_span = sql_next(sql, own);
     append_quoted(&finding->summary, " in the span ", has_span ? string_at(own, 0) : "");
     finding_add_cell(finding, "span", cell_string(has_span ? string_at(own, 0) : NULL));
-    SQL_ROWS rows = SQL_QUERY(sql,
-                              "SELECT name, tid, depth, ?2 - ts AS open_dur FROM spans WHERE"
-                              " process_id = ?1 ORDER BY thread_id <> ?3, thread_id, depth DESC"
-                              " LIMIT 24",
-                              sql_int(moment->process_id), sql_int(moment->ts),
-                              sql_int(moment->thread_id));
+    SQL_ROWS rows =
+        SQL_QUERY(sql,
+                  "SELECT name, tid, depth, ?2 - ts AS open_dur FROM spans WHERE"
+                  " process_id = ?1 ORDER BY thread_id <> ?3, thread_id, depth DESC"
+                  " LIMIT 24",
+                  sql_int(moment->process_id), sql_int(moment->ts), sql_int(moment->thread_id));
     finding_add_rows(finding, "open_spans", sql, rows);
 }
 
@@ -102,8 +103,8 @@ static void append_end(struct finding *finding, sqlite3_stmt *row)
 {
     int number = sqlite3_column_int(row, EXIT_SIGNAL);
     if (number != 0)
-        buffer_printf(&finding->summary, " was killed by signal %d (%s)", number,
-                      strsignal(number));
+        buffer_printf(&finding->summary, " %s killed by signal %d (%s)",
+                      integer_at(row, PROCESSES) > 1 ? "were" : "was", number, strsignal(number));
     else if (integer_at(row, EXIT_STATUS) != 0)
         buffer_printf(&finding->summary, " left through _exit(%s)", string_at(row, EXIT_STATUS));
     else
@@ -190,7 +191,8 @@ enum {
 static const char *advice_for_death(int number)
 {
     if (number == SIGKILL)
-        return "look for the out-of-memory killer in `dmesg` and at the counter `memory bytes`, and "
+        return "look for the out-of-memory killer in `dmesg` and at the counter `memory bytes`, "
+               "and "
                "for a time limit in the scheduler's log";
     if (number == SIGBUS)
         return "check the room in /dev/shm, and that no mapped file or library was rewritten";

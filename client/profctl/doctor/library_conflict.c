@@ -100,11 +100,12 @@ static void add_finding(struct view *view, struct findings *findings, sqlite3_st
     if (integer_at(row, LIBRARIES) == 1)
         return;
     buffer_printf(&finding->summary, "; there are %s such libraries", string_at(row, LIBRARIES));
-    SQL_ROWS all = SQL_QUERY(sql,
-                             "SELECT path, build_id, other_path, other_build_id, processes FROM"
-                             " temp.library_problems WHERE problem = ? AND cause = ?"
-                             " ORDER BY processes DESC, path LIMIT 10",
-                             sql_string(string_at(row, PROBLEM)), sql_string(string_at(row, CAUSE)));
+    SQL_ROWS all =
+        SQL_QUERY(sql,
+                  "SELECT path, build_id, other_path, other_build_id, processes FROM"
+                  " temp.library_problems WHERE problem = ? AND cause = ?"
+                  " ORDER BY processes DESC, path LIMIT 10",
+                  sql_string(string_at(row, PROBLEM)), sql_string(string_at(row, CAUSE)));
     finding_add_rows(finding, "all", sql, all);
 }
 

@@ -13,7 +13,8 @@ static bool is_of_this_boot(struct reader *reader, int64_t process_id)
 {
     struct members *members = reader->members;
     const struct member *member = members ? members_find(members, process_id) : NULL;
-    struct reader *own = member ? members->open(members, (size_t)(member - members->items)) : reader;
+    struct reader *own =
+        member ? members->open(members, (size_t)(member - members->items)) : reader;
     char recorded[BOOT_ID_SIZE] = "";
     char current[BOOT_ID_SIZE];
     if (own)
@@ -37,7 +38,8 @@ static bool add_bundled(struct library_survey *survey, struct library *user, con
         !ARRAY_RESERVE(user->bundled, user->bundled_capacity, user->bundled_count + 1))
         return false;
     struct bundled *bundled = &user->bundled[user->bundled_count++];
-    *bundled = (struct bundled){library_survey_name(survey, text_of(name)), realpath(path.data, NULL)};
+    *bundled =
+        (struct bundled){library_survey_name(survey, text_of(name)), realpath(path.data, NULL)};
     return true;
 }
 
@@ -85,14 +87,17 @@ static struct text folder_of(const char *path)
 
 /* A file that is gone is no finding: compilers that run in a job remove what they have built. */
 static void check_replaced(struct library_survey *survey, const struct loaded_library *loaded,
-                           int64_t end_ts)
+                           struct time_range life)
 {
     struct library *library = loaded->library;
     if (!library->file.is_read || library->is_on_disk || !library->build_id[0] ||
         !strstr(file_name_of(library->path), ".so"))
         return;
     int64_t placed_ts = reader_ts_at_wall_time(&survey->view->reader, library->file.placed_at);
-    bool is_afterwards = placed_ts > end_ts;
+    /* One that was there before the process began is a file that the process did not see. */
+    if (placed_ts < life.from - SECOND)
+        return;
+    bool is_afterwards = placed_ts > life.to;
     /* A later upgrade of profd says nothing of the job. */
     if (is_afterwards && starts_with(file_name_of(library->path), "libprofd"))
         return;
@@ -126,23 +131,24 @@ static void check_shadowed(struct library_survey *survey, const struct library *
         return;
     if (bundled->file.size == 0)
         library_file_read(&bundled->file, bundled->path);
-    bool was_there = bundled->file.written_at <= reader_wall_time_at(&survey->view->reader, loaded->ts);
+    bool was_there =
+        bundled->file.written_at <= reader_wall_time_at(&survey->view->reader, loaded->ts);
     if (bundled->file.is_read && was_there && bundled->file.machine == user->file.machine &&
         library_files_differ(&bundled->file, &loaded->library->file))
-        library_survey_note(survey, (struct library_problem){
-                                        "shadowed", folder_of(loaded->library->path), loaded,
-                                        bundled->path, buffer_string(&bundled->file.build_id),
-                                        user->path});
+        library_survey_note(
+            survey, (struct library_problem){"shadowed", folder_of(loaded->library->path), loaded,
+                                             bundled->path, buffer_string(&bundled->file.build_id),
+                                             user->path});
 }
 
-void library_survey_disk(struct library_survey *survey, const char *host, int64_t end_ts)
+void library_survey_disk(struct library_survey *survey, const char *host, struct time_range life)
 {
     if (!is_this_host(host) || !is_of_this_boot(&survey->view->reader, survey->process_id) ||
         !has_seen_this_disk(survey))
         return;
     for (size_t index = 0; index < survey->loaded_count; index++) {
         struct library *library = survey->loaded[index].library;
-        check_replaced(survey, &survey->loaded[index], end_ts);
+        check_replaced(survey, &survey->loaded[index], life);
         for (size_t at = 0; at < library->bundled_count; at++)
             check_shadowed(survey, library, &library->bundled[at]);
     }

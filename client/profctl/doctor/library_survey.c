@@ -13,6 +13,11 @@ enum {
     SESSION,
 };
 
+static struct time_range life_of(sqlite3_stmt *process)
+{
+    return (struct time_range){integer_at(process, START_TS), integer_at(process, END_TS)};
+}
+
 /* ---- Names ---- */
 
 int library_survey_name(struct library_survey *survey, struct text name)
@@ -47,7 +52,8 @@ static size_t size_before_version(const char *name)
 static void classify(struct library_survey *survey, struct library *library)
 {
     const char *name = file_name_of(library->path);
-    bool is_module = !starts_with(name, "lib") || strstr(name, ".cpython-") || strstr(name, ".abi3");
+    bool is_module =
+        !starts_with(name, "lib") || strstr(name, ".cpython-") || strstr(name, ".abi3");
     size_t unhashed = size_before_hash(name);
     struct text family = {name, unhashed ? unhashed : size_before_version(name)};
     library->is_private = is_module || unhashed > 0;
@@ -120,10 +126,11 @@ static int compare_loaded(const void *first, const void *second)
 static void load_process(struct library_survey *survey)
 {
     struct sql *sql = &survey->view->reader.sql;
-    SQL_ROWS rows = SQL_QUERY(sql,
-                              "SELECT path, build_id, size, address, ts FROM main.modules"
-                              " WHERE process_id = ? AND ts < ? AND path GLOB '/*'",
-                              sql_int(survey->process_id), sql_int(survey->view->reader.selection.to));
+    SQL_ROWS rows =
+        SQL_QUERY(sql,
+                  "SELECT path, build_id, size, address, ts FROM main.modules"
+                  " WHERE process_id = ? AND ts < ? AND path GLOB '/*'",
+                  sql_int(survey->process_id), sql_int(survey->view->reader.selection.to));
     survey->loaded_count = 0;
     while (sql_next(sql, rows)) {
         struct library *library = library_of(survey, rows);
@@ -196,7 +203,7 @@ static void compare_with_ranks(struct library_survey *survey, sqlite3_stmt *proc
     struct reference own = {NULL,
                             survey->process_id,
                             integer_at(process, RANK),
-                            {integer_at(process, START_TS), integer_at(process, END_TS)},
+                            life_of(process),
                             library_survey_name(survey, sql_column_text(process, PARENT_KEY)),
                             library_survey_name(survey, sql_column_text(process, SESSION))};
     for (size_t index = 0; index < survey->loaded_count; index++) {
@@ -211,10 +218,10 @@ static void compare_with_ranks(struct library_survey *survey, sqlite3_stmt *proc
         if (!first->library || !are_of_one_run(first, &own, string_at(process, JOB)[0]))
             *first = own;
         else if (first->rank != own.rank && builds_differ(first->library, own.library))
-            library_survey_note(
-                survey, (struct library_problem){"ranks_differ", sql_column_text(process, JOB),
-                                                 loaded, first->library->path,
-                                                 first->library->build_id, NULL, first->process_id});
+            library_survey_note(survey, (struct library_problem){
+                                            "ranks_differ", sql_column_text(process, JOB), loaded,
+                                            first->library->path, first->library->build_id, NULL,
+                                            first->process_id});
     }
 }
 
@@ -262,6 +269,6 @@ void library_survey_run(struct view *view)
         find_rivals(&survey);
         if (string_at(rows, RANK)[0])
             compare_with_ranks(&survey, rows);
-        library_survey_disk(&survey, string_at(rows, HOST), integer_at(rows, END_TS));
+        library_survey_disk(&survey, string_at(rows, HOST), life_of(rows));
     }
 }

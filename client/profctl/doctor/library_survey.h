@@ -68,4 +68,4 @@ void library_survey_note(struct library_survey *survey, struct library_problem p
 int library_survey_name(struct library_survey *survey, struct text name);
 
 /* library_disk.c: for the process at hand, if this host's disk is the one that it saw. */
-void library_survey_disk(struct library_survey *survey, const char *host, int64_t end_ts);
+void library_survey_disk(struct library_survey *survey, const char *host, struct time_range life);

@@ -81,8 +81,8 @@ static void add_reason(struct view *view, struct findings *findings, const struc
     if (is_ordinary(gaps->reason, &sums))
         return;
     struct finding *finding = findings_add(findings, "loss");
-    finding->window = (struct time_range){gaps->from - SECOND,
-                                          MIN(gaps->to, gaps->from + 10 * SECOND) + SECOND};
+    finding->window =
+        (struct time_range){gaps->from - SECOND, MIN(gaps->to, gaps->from + 10 * SECOND) + SECOND};
     buffer_append_string(&finding->summary, "the recording");
     if (gaps->process_id != 0) {
         buffer_append_string(&finding->summary, " of ");

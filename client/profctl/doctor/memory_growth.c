@@ -244,10 +244,11 @@ static struct finding *add_finding(struct view *view, struct findings *findings,
                   format_size(growth->from_bytes).text, format_size(growth->to_bytes).text,
                   format_size(per_step).text);
     buffer_append_string(&finding->advice,
-                         pool ? "find what keeps those blocks, such as a list of outputs, or a loss "
-                                "that is summed without .item() or .detach()"
-                              : "look for a list or cache that grows each step; profd_alloc, or "
-                                "memory=True for PyTorch, tells which spans' blocks stay");
+                         pool
+                             ? "find what keeps those blocks, such as a list of outputs, or a loss "
+                               "that is summed without .item() or .detach()"
+                             : "look for a list or cache that grows each step; profd_alloc, or "
+                               "memory=True for PyTorch, tells which spans' blocks stay");
     finding_add_cell(finding, "pool", cell_string(pool));
     finding_add_cell(finding, "from_bytes", cell_number(CELL_SIZE, growth->from_bytes));
     finding_add_cell(finding, "to_bytes", cell_number(CELL_SIZE, growth->to_bytes));

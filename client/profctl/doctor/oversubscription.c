@@ -153,8 +153,8 @@ static struct crowding crowding_of(const struct survey *survey, const struct cor
         crowding.running += running;
         crowding.waiting += waits[slice];
     }
-    bool lasts = crowding.slices * survey->slice >= LEAST_TIME &&
-                 crowding.slices * 10 >= active_slices;
+    bool lasts =
+        crowding.slices * survey->slice >= LEAST_TIME && crowding.slices * 10 >= active_slices;
     return lasts ? crowding : (struct crowding){0};
 }
 

@@ -9,9 +9,14 @@ enum {
     MOST_QUOTED_BYTES = 200
 };
 
-doctor_check *const process_checks[] = {
-    check_error,        check_bad_free,         check_library_conflict, check_memory_growth,
-    check_thread_churn, check_oversubscription, check_loss,             NULL};
+doctor_check *const process_checks[] = {check_error,
+                                        check_bad_free,
+                                        check_library_conflict,
+                                        check_memory_growth,
+                                        check_thread_churn,
+                                        check_oversubscription,
+                                        check_loss,
+                                        NULL};
 
 void finding_name_process(struct finding *finding, struct view *view, int64_t process_id,
                           int64_t process_count)

@@ -32,11 +32,12 @@ static void add_creating_span(struct finding *finding, struct sql *sql, sqlite3_
         return;
     append_quoted(&finding->summary, " in the span ", string_at(row, 0));
     finding_add_cell(finding, "span", cell_string(string_at(row, 0)));
-    SQL_ROWS frames = SQL_QUERY(sql,
-                                "SELECT value AS frame FROM json_each('[' ||"
-                                " replace(json_quote(replace(?, '\\', '/')), '\\n', '\",\"') || ']')"
-                                " WHERE value <> '' LIMIT 8",
-                                sql_string(string_at(row, 1)));
+    SQL_ROWS frames =
+        SQL_QUERY(sql,
+                  "SELECT value AS frame FROM json_each('[' ||"
+                  " replace(json_quote(replace(?, '\\', '/')), '\\n', '\",\"') || ']')"
+                  " WHERE value <> '' LIMIT 8",
+                  sql_string(string_at(row, 1)));
     finding_add_rows(finding, "stack", sql, frames);
     buffer_append_string(
         &finding->advice,
@@ -71,11 +72,10 @@ static void add_finding(struct view *view, struct findings *findings, sqlite3_st
 void check_thread_churn(struct view *view, struct findings *findings)
 {
     struct sql *sql = &view->reader.sql;
-    SQL_ROWS rows =
-        SQL_QUERY(sql, "SELECT process_id, count(*), function, module, location,"
-                       " max(births) AS births, per_second, life_dur, first_ts, last_ts"
-                       " FROM thread_churn GROUP BY function, module"
-                       " ORDER BY 6 DESC LIMIT " MOST_FINDINGS);
+    SQL_ROWS rows = SQL_QUERY(sql, "SELECT process_id, count(*), function, module, location,"
+                                   " max(births) AS births, per_second, life_dur, first_ts, last_ts"
+                                   " FROM thread_churn GROUP BY function, module"
+                                   " ORDER BY 6 DESC LIMIT " MOST_FINDINGS);
     while (sql_next(sql, rows))
         add_finding(view, findings, rows);
 }
