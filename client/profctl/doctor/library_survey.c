@@ -73,7 +73,7 @@ static struct library *library_of(struct library_survey *survey, sqlite3_stmt *r
     buffer_append(&key, string_at(row, 0), strlen(string_at(row, 0)) + 1);
     buffer_append_string(&key, string_at(row, 1));
     int index = string_table_find(&survey->keys, buffer_text(&key));
-    if (index >= 0)
+    if (index >= 0 && survey->libraries)
         return survey->libraries[index];
     size_t count = survey->keys.count;
     struct library *library = calloc(1, sizeof *library + key.size + 1);

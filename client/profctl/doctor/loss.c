@@ -126,7 +126,8 @@ void check_loss(struct view *view, struct findings *findings)
     CLEANUP(string_table_free) struct string_table reasons = {0};
     for (size_t index = 0; index < count && reasons.count < MOST_REASONS; index++) {
         size_t known = reasons.count;
-        if (string_table_intern(&reasons, text_of(gaps[index].reason)) == (int)known)
+        struct text reason = {gaps[index].reason, strlen(gaps[index].reason)};
+        if (string_table_intern(&reasons, reason) == (int)known)
             add_reason(view, findings, gaps + index, count - index);
     }
     add_collectors(view, findings);
