@@ -16,8 +16,7 @@ static bool only_queues(const char *name)
            strcmp(name, "record_param_comms") == 0;
 }
 
-/* Both ncclKernel_… and ncclDevKernel_… */
-static bool is_nccl_kernel(const char *name)
+bool is_nccl_kernel(const char *name)
 {
     return starts_with(name, "nccl") && strstr(name, "Kernel");
 }

@@ -40,6 +40,9 @@ struct collective_scan {
     struct span_finder launches;
 };
 
+/* Both ncclKernel_… and ncclDevKernel_… */
+bool is_nccl_kernel(const char *name);
+
 /* Good until the next call. NULL at the end. */
 const struct collective *collective_scan_next(struct collective_scan *scan);
 void collective_scan_end(struct collective_scan *scan);

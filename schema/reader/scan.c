@@ -69,8 +69,8 @@ static const struct chunk_ref *next_of_thread(const struct span_walk *walk)
         return NULL;
     const struct chunk_ref *next = &walk->plan->chunks[walk->next_chunk];
     const struct chunk_ref *current = &walk->sources[0].chunk->ref;
-    return next->thread_id == current->thread_id && next->process_id == current->process_id ? next
-                                                                                            : NULL;
+    bool is_same = next->thread_id == current->thread_id && next->process_id == current->process_id;
+    return is_same || walk->mixes_threads ? next : NULL;
 }
 
 static bool needs_next_chunk(const struct span_walk *walk)

@@ -26,6 +26,7 @@ struct span_walk {
     struct reader *reader;
     const struct plan *plan;
     bool keeps_chunks; /* as the next walk is likely to want them too */
+    bool mixes_threads; /* the plan is in order of time alone, and so is the walk */
     size_t next_chunk;
     struct loaded_chunk *chunk;
     struct walk_source *sources;
