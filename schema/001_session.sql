@@ -158,6 +158,7 @@ CREATE TABLE name_stats (
     self INTEGER NOT NULL,
     min INTEGER NOT NULL,
     max INTEGER NOT NULL,
+    histogram BLOB, -- see histogram.h; it lacks the spans whose sums waited while a writer started over
     PRIMARY KEY (bucket_ts, name_id, process_id)
 ) WITHOUT ROWID;
 

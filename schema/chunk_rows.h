@@ -1,11 +1,8 @@
 /* Putting a list of events in a file as a chunk, with the plain rows that summarise it. */
 #pragma once
 
-#include "common/clock.h"
 #include "schema/chunk_codec.h"
-#include "schema/sql.h"
-
-#define STATS_BUCKET MINUTE
+#include "schema/span_stats.h"
 
 enum {
     CHUNK_EVENTS = 4096,
@@ -43,11 +40,6 @@ static inline bool chunk_is_full(const struct event_list *list)
            list->arg_count >= (size_t)16 * CHUNK_EVENTS;
 }
 
-static inline int64_t stats_bucket_of(int64_t ts)
-{
-    return ts - ts % STATS_BUCKET;
-}
-
 /* Whether a span or an async span stays when its time's detail expires. */
 static inline bool span_is_outline(int64_t dur, int64_t flags)
 {
@@ -75,17 +67,3 @@ enum mark_change {
 /* Acts on the last sample of each counter in a chunk. */
 void counter_marks_change(struct sql *sql, int64_t process_id, const struct event_list *samples,
                           enum mark_change change);
-
-/* Sums of spans by name and minute, on their way to `name_stats`. */
-struct hash_map span_stats_new(void);
-
-/* The spans must be in order of start. False if memory ran out. */
-bool span_stats_add(struct hash_map *map, const struct event *spans, size_t count);
-
-/* Empties the map. */
-void span_stats_store(struct sql *sql, int64_t process_id, struct hash_map *map);
-
-/* To and from `waiting_stats.sums`. Packing returns the width, and the map to unpack into is empty.
- */
-size_t span_stats_pack(struct buffer *sums, const struct hash_map *map);
-bool span_stats_unpack(struct hash_map *map, struct text sums, size_t width);

@@ -175,9 +175,10 @@ static void copy_outline_statistics(struct copy *copy)
             if (!has_process(copy, process_id))
                 continue;
             copy_name(copy, sqlite3_column_int64(rows, 1));
+            /* If the source has no histograms, the last parameter stays NULL. */
             insert_row(
                 copy,
-                SQL_QUERY(copy->out, "INSERT INTO name_stats VALUES (?, ?, ?, ?, ?, ?, ?, ?)"),
+                SQL_QUERY(copy->out, "INSERT INTO name_stats VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"),
                 rows);
         }
     }
@@ -353,7 +354,7 @@ static void copy_free(struct copy *copy)
     for (size_t kind = 0; kind < EVENT_KIND_END; kind++)
         plan_free(&copy->plans[kind]);
     hash_map_free(&copy->copied);
-    hash_map_free(&copy->stats);
+    span_stats_free(&copy->stats);
     event_list_free(&copy->list);
     free(copy->gaps);
 }

@@ -1,5 +1,6 @@
 #include "schema/session_file.h"
 
+#include "schema/histogram.h"
 #include "schema/migrations.h"
 
 #include <dirent.h>
@@ -135,6 +136,7 @@ void session_file_connect(struct sql *sql, const char *path, int flags)
         sql_note_error(sql);
     if (!sql->error)
         sqlite3_db_config(sql->db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
+    histogram_functions_register(sql);
 }
 
 /* A commit then survives the daemon's death, and a power cut loses only the latest commits. */
@@ -187,6 +189,7 @@ static void create_tables(struct sql *sql)
 void session_file_fill(struct sql *sql)
 {
     sql_script(sql, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF");
+    histogram_functions_register(sql);
     create_tables(sql);
     sql_script(sql, "PRAGMA synchronous = NORMAL");
 }

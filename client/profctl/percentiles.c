@@ -10,13 +10,13 @@ enum {
     OCTAVES = 64 - KEPT_BITS,
 };
 
-static bool add_to_histogram(struct percentiles *percentiles, int64_t value)
+static bool add_to_histogram(struct percentiles *percentiles, int64_t value, size_t count)
 {
     int octave = value < BUCKETS ? 0 : 64 - KEPT_BITS - __builtin_clzll((uint64_t)value);
     uint64_t **page = &percentiles->octaves[octave];
     if (UNLIKELY(!*page) && !(*page = calloc(BUCKETS, sizeof **page)))
         return false;
-    (*page)[value >> octave]++;
+    (*page)[value >> octave] += count;
     return true;
 }
 
@@ -25,24 +25,35 @@ static bool switch_to_histogram(struct percentiles *percentiles)
     percentiles->octaves = calloc(OCTAVES, sizeof *percentiles->octaves);
     bool is_ok = percentiles->octaves != NULL;
     for (size_t index = 0; is_ok && index < percentiles->count; index++)
-        is_ok = add_to_histogram(percentiles, percentiles->values[index]);
+        is_ok = add_to_histogram(percentiles, percentiles->values[index], 1);
     free(percentiles->values);
     percentiles->values = NULL;
     return is_ok;
 }
 
-bool percentiles_add(struct percentiles *percentiles, int64_t value)
+static inline bool add(struct percentiles *percentiles, int64_t value, size_t count)
 {
-    if (percentiles->count < PERCENTILES_EXACT_COUNT) {
-        if (!ARRAY_RESERVE(percentiles->values, percentiles->capacity, percentiles->count + 1))
+    if (percentiles->count + count <= PERCENTILES_EXACT_COUNT) {
+        if (!ARRAY_RESERVE(percentiles->values, percentiles->capacity, percentiles->count + count))
             return false;
-        percentiles->values[percentiles->count++] = value;
+        while (count-- > 0)
+            percentiles->values[percentiles->count++] = value;
         return true;
     }
     if (!percentiles->octaves && !switch_to_histogram(percentiles))
         return false;
-    percentiles->count++;
-    return add_to_histogram(percentiles, value);
+    percentiles->count += count;
+    return add_to_histogram(percentiles, value, count);
+}
+
+bool percentiles_add(struct percentiles *percentiles, int64_t value)
+{
+    return add(percentiles, value, 1);
+}
+
+bool percentiles_add_many(struct percentiles *percentiles, int64_t value, size_t count)
+{
+    return add(percentiles, value, count);
 }
 
 int64_t percentiles_get(struct percentiles *percentiles, unsigned percent)

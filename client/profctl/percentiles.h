@@ -18,6 +18,9 @@ struct percentiles {
 /* False if memory ran out. */
 bool percentiles_add(struct percentiles *percentiles, int64_t value);
 
+/* The same for a value that occurs many times. */
+bool percentiles_add_many(struct percentiles *percentiles, int64_t value, size_t count);
+
 /* The least value that at least `percent` of them do not exceed. There must be one. */
 int64_t percentiles_get(struct percentiles *percentiles, unsigned percent);
 

@@ -165,7 +165,7 @@ static int64_t plain_bytes_between(struct writer *writer, int64_t from, int64_t 
                    " + (SELECT total(?4 + length(message) + length(args)) FROM errors"
                    "  WHERE ts >= ?1 AND ts < ?2)"
                    " + (SELECT ?4 * count(*) FROM losses WHERE ts >= ?1 AND ts < ?2)"
-                   " + (SELECT ?4 * count(*) FROM name_stats"
+                   " + (SELECT ?4 * count(*) + total(length(histogram)) FROM name_stats"
                    "  WHERE bucket_ts > ?1 - ?6 AND bucket_ts <= ?2 - ?6)"
                    " + (SELECT total(?5 + length(command) + length(argv) + length(environment)"
                    "  + (SELECT total(?4 + length(path) + length(build_id)) FROM modules"

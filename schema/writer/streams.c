@@ -258,7 +258,7 @@ void process_free(struct writer *writer, struct process_state *process)
         stream_free(writer, stream);
     for (size_t kind = 0; kind < EVENT_KIND_END; kind++)
         event_list_free(&process->events[kind]);
-    hash_map_free(&process->stats);
+    span_stats_free(&process->stats);
     hash_map_free(&process->held_counters);
     hash_map_free(&process->sampled);
     event_list_free(&process->async.open);

@@ -217,10 +217,7 @@ static void fold_statistics(struct writer *writer, const struct old_name *name,
     for (int64_t bucket = first_bucket; bucket <= name->used_ts; bucket += STATS_BUCKET)
         SQL_RUN(&writer->sql,
                 "INSERT INTO name_stats SELECT bucket_ts, ?, process_id, count, total, self, min,"
-                " max FROM name_stats WHERE bucket_ts = ? AND name_id = ? ON CONFLICT DO UPDATE"
-                " SET count = count + excluded.count, total = total + excluded.total,"
-                " self = self + excluded.self, min = min(min, excluded.min),"
-                " max = max(max, excluded.max)",
+                " max, histogram FROM name_stats WHERE bucket_ts = ? AND name_id = ?" SPAN_STATS_ADD_UP,
                 sql_int(other_id), sql_int(bucket), sql_int(name->id));
 }
 

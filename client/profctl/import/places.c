@@ -230,7 +230,7 @@ void places_store(struct import *import)
 void places_free(struct places *places)
 {
     for (size_t index = 0; index < places->process_keys.count; index++) {
-        hash_map_free(&places->processes[index]->stats);
+        span_stats_free(&places->processes[index]->stats);
         free(places->processes[index]);
     }
     for (size_t index = 0; index < places->thread_keys.count; index++) {
