@@ -193,7 +193,8 @@ SELECT name, category, sum(count) AS count,
        CAST(total(total / 1000000) AS INTEGER) * 1000000 + sum(total % 1000000) AS total,
        CAST(total(self / 1000000) AS INTEGER) * 1000000 + sum(self % 1000000) AS self,
        min(min) AS min, max(max) AS max
-FROM (SELECT * FROM name_stats UNION ALL SELECT * FROM waiting_name_stats)
+FROM (SELECT bucket_ts, name_id, process_id, count, total, self, min, max FROM name_stats
+      UNION ALL SELECT * FROM waiting_name_stats)
 JOIN names USING (name_id)
 GROUP BY name_id;
 

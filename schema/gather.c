@@ -164,20 +164,20 @@ static void add_small_tables(struct addition *addition)
                   false);
 }
 
-#define INSERT_SUMS \
-    "INSERT INTO name_stats (name_id, bucket_ts, process_id, count, total, self, min, max," \
+#define INSERT_SUMS                                                                                \
+    "INSERT INTO name_stats (name_id, bucket_ts, process_id, count, total, self, min, max,"        \
     " histogram) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-#define SELECT_OUTLINE_SUMS(histogram) \
-    "SELECT name_id, bucket_ts + " SHIFT ", process_id + " PROCESS ", count, total, self, min," \
-    " max, " histogram " FROM main.name_stats JOIN main.names USING (name_id)" \
+#define SELECT_OUTLINE_SUMS(histogram)                                                             \
+    "SELECT name_id, bucket_ts + " SHIFT ", process_id + " PROCESS ", count, total, self, min,"    \
+    " max, " histogram " FROM main.name_stats JOIN main.names USING (name_id)"                     \
     " WHERE bucket_ts >= " FROM " AND bucket_ts < " TO
 #define EXACT_SUMS SQL_EXACT_SUM("total") ", " SQL_EXACT_SUM("self")
-#define SELECT_OTHER_SUMS(histogram) \
-    "SELECT name_id, 9223372036854775807, process_id + " PROCESS ", sum(count), " EXACT_SUMS \
-    ", min(min), max(max), profd_sum_histograms(histogram) FROM (SELECT bucket_ts, name_id," \
-    " process_id, count, total, self, min, max, " histogram " AS histogram FROM main.name_stats" \
-    " WHERE bucket_ts < " FROM " OR bucket_ts >= " TO \
-    " UNION ALL SELECT *, NULL FROM main.waiting_name_stats)" \
+#define SELECT_OTHER_SUMS(histogram)                                                               \
+    "SELECT name_id, 9223372036854775807, process_id + " PROCESS ", sum(count), " EXACT_SUMS       \
+    ", min(min), max(max), profd_sum_histograms(histogram) FROM (SELECT bucket_ts, name_id,"       \
+    " process_id, count, total, self, min, max, " histogram " AS histogram FROM main.name_stats"   \
+    " WHERE bucket_ts < " FROM " OR bucket_ts >= " TO                                              \
+    " UNION ALL SELECT *, NULL FROM main.waiting_name_stats)"                                      \
     " JOIN main.names USING (name_id) GROUP BY name_id, process_id"
 
 /* Only the outline is read by the minute, so the rest of each name's sums go into one row. */
@@ -191,10 +191,12 @@ static void add_statistics(struct addition *addition)
     narrowed.from = outline.from;
     narrowed.to = outline.to;
     copy_rows(&narrowed, INSERT_SUMS,
-              has_histograms ? SELECT_OUTLINE_SUMS("histogram") : SELECT_OUTLINE_SUMS("NULL"), true);
+              has_histograms ? SELECT_OUTLINE_SUMS("histogram") : SELECT_OUTLINE_SUMS("NULL"),
+              true);
     if (is_whole)
         copy_rows(&narrowed, INSERT_SUMS,
-                  has_histograms ? SELECT_OTHER_SUMS("histogram") : SELECT_OTHER_SUMS("NULL"), true);
+                  has_histograms ? SELECT_OTHER_SUMS("histogram") : SELECT_OTHER_SUMS("NULL"),
+                  true);
 }
 
 /* ---- Names and GPUs, which members share ---- */

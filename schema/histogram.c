@@ -177,5 +177,6 @@ bool histograms_are_stored(struct sql *sql)
 {
     SQL_ROWS none = SQL_QUERY(sql, "SELECT * FROM main.name_stats LIMIT 0");
     sql_next(sql, none);
-    return none && strcmp(sqlite3_column_name(none, sqlite3_column_count(none) - 1), "histogram") == 0;
+    return none &&
+           strcmp(sqlite3_column_name(none, sqlite3_column_count(none) - 1), "histogram") == 0;
 }

@@ -1,8 +1,8 @@
 /*
  * Log-linear histograms of durations, as `name_stats` stores them.
  *
- * Each duration under 32 ns has a bin of its own, and each doubling after that has 16 bins. So a
- * bin's middle is within 3.2% of all that is in it.
+ * Each duration under 16 ns has a bin of its own, and each doubling after that has 8 bins. So a
+ * bin's middle is within 6.3% of all that is in it.
  *
  * Stored, a histogram is a varint count for each bin in turn. A count of 0 stands for a run of
  * empty bins, and is followed by their number.
@@ -13,7 +13,7 @@
 #include "schema/sql.h"
 
 enum {
-    HISTOGRAM_STEP_BITS = 4,
+    HISTOGRAM_STEP_BITS = 3,
     HISTOGRAM_BINS = (64 - HISTOGRAM_STEP_BITS) << HISTOGRAM_STEP_BITS,
 };
 

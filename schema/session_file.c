@@ -189,7 +189,6 @@ static void create_tables(struct sql *sql)
 void session_file_fill(struct sql *sql)
 {
     sql_script(sql, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF");
-    histogram_functions_register(sql);
     create_tables(sql);
     sql_script(sql, "PRAGMA synchronous = NORMAL");
 }

@@ -8,9 +8,9 @@
 #define STATS_BUCKET MINUTE
 
 /* Ends an INSERT into `name_stats`. */
-#define SPAN_STATS_ADD_UP \
-    " ON CONFLICT DO UPDATE SET count = count + excluded.count, total = total + excluded.total," \
-    " self = self + excluded.self, min = min(min, excluded.min), max = max(max, excluded.max)," \
+#define SPAN_STATS_ADD_UP                                                                          \
+    " ON CONFLICT DO UPDATE SET count = count + excluded.count, total = total + excluded.total,"   \
+    " self = self + excluded.self, min = min(min, excluded.min), max = max(max, excluded.max),"    \
     " histogram = profd_add_histograms(histogram, excluded.histogram)"
 
 static inline int64_t stats_bucket_of(int64_t ts)

@@ -1,5 +1,7 @@
 #include "client/profctl/nameless_database.h"
 
+#include "schema/histogram.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -140,6 +142,7 @@ void nameless_database_connect(struct sql *sql, int file)
     if (sqlite3_open_v2(name, &sql->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, VFS_NAME) !=
         SQLITE_OK)
         sql_note_error(sql);
+    histogram_functions_register(sql);
     sql_script(sql, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF");
 }
 

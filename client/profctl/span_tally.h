@@ -29,7 +29,7 @@ struct tally_row {
 /* Start it zeroed, but for the first three members. */
 struct span_tally {
     struct reader *reader;
-    bool is_exact; /* every span is read, however many there are */
+    bool is_exact;                            /* every span is read, however many there are */
     void (*under_pin)(struct reader *reader); /* if set, sees the file as the tally does */
     struct tally_row *rows;
     size_t count;

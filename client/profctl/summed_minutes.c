@@ -15,10 +15,10 @@ struct uncut_time {
 
 /* ---- Stored sums ---- */
 
-#define SELECT_SUMS(histogram) \
-    "SELECT bucket_ts, name_id, process_id, count, total, self, min, max, " histogram \
-    " FROM main.name_stats JOIN main.names USING (name_id)" \
-    " WHERE bucket_ts BETWEEN ?1 AND ?2 UNION ALL" \
+#define SELECT_SUMS(histogram)                                                                     \
+    "SELECT bucket_ts, name_id, process_id, count, total, self, min, max, " histogram              \
+    " FROM main.name_stats JOIN main.names USING (name_id)"                                        \
+    " WHERE bucket_ts BETWEEN ?1 AND ?2 UNION ALL"                                                 \
     " SELECT *, NULL FROM main.waiting_name_stats WHERE bucket_ts BETWEEN ?1 AND ?2"
 
 sqlite3_stmt *stored_sums_query(struct reader *reader, int64_t from, int64_t to)
@@ -170,7 +170,8 @@ static void thin_plan(struct summed_minutes *summed, struct reader *reader, stru
     CLEANUP(hash_map_free) struct hash_map threads = HASH_MAP_OF(struct uncut_time);
     for (size_t first = 0, end; first < plan->count; first = end) {
         end = end_of_thread(plan, first);
-        struct uncut_time *uncut = hash_map_put(&threads, MAP_KEY(plan->chunks[first].thread_id, 0));
+        struct uncut_time *uncut =
+            hash_map_put(&threads, MAP_KEY(plan->chunks[first].thread_id, 0));
         if (!uncut) {
             sql_check_memory(&reader->sql, false);
             return;
@@ -181,7 +182,8 @@ static void thin_plan(struct summed_minutes *summed, struct reader *reader, stru
     for (size_t index = 0; index < plan->count; index++) {
         const struct chunk_ref *ref = &plan->chunks[index];
         const struct uncut_time *uncut = hash_map_get(&threads, MAP_KEY(ref->thread_id, 0));
-        if (ref->first_ts <= uncut->from || ref->last_ts >= uncut->to || !is_all_summed(summed, ref))
+        if (ref->first_ts <= uncut->from || ref->last_ts >= uncut->to ||
+            !is_all_summed(summed, ref))
             plan->chunks[kept++] = *ref;
     }
     plan->count = kept;

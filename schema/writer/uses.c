@@ -215,10 +215,11 @@ static void fold_statistics(struct writer *writer, const struct old_name *name,
     int64_t other_id = writer_name_id(writer, text_of("profd"), text_of(OTHER_NAMES));
     note(writer, USED_NAME, other_id, writer->last_ts, true);
     for (int64_t bucket = first_bucket; bucket <= name->used_ts; bucket += STATS_BUCKET)
-        SQL_RUN(&writer->sql,
-                "INSERT INTO name_stats SELECT bucket_ts, ?, process_id, count, total, self, min,"
-                " max, histogram FROM name_stats WHERE bucket_ts = ? AND name_id = ?" SPAN_STATS_ADD_UP,
-                sql_int(other_id), sql_int(bucket), sql_int(name->id));
+        SQL_RUN(
+            &writer->sql,
+            "INSERT INTO name_stats SELECT bucket_ts, ?, process_id, count, total, self, min,"
+            " max, histogram FROM name_stats WHERE bucket_ts = ? AND name_id = ?" SPAN_STATS_ADD_UP,
+            sql_int(other_id), sql_int(bucket), sql_int(name->id));
 }
 
 /* Its detail is gone. Returns the bytes by which the outline grows if it keeps the name. */

@@ -29,9 +29,9 @@ static void say_how_exact(const struct span_tally *tally)
 {
     if (tally->has_outline)
         say("where only the outline is left, figures are by whole minutes, and percentiles are "
-            "within 4%%");
+            "within 7%%");
     if (tally->has_shortcut)
-        say("percentiles are from stored histograms, and within 4%%; --exact reads every span");
+        say("percentiles are from stored histograms, and within 7%%; --exact reads every span");
 }
 
 static int stats(const struct arguments *arguments)
@@ -69,7 +69,8 @@ const struct command command_stats = {
         "Gives count, total, self, mean, min, max, p50 and p99 for each name. A span counts with\n"
         "the part of it that is in the window, and self leaves out its children. Percentiles are\n"
         "exact for up to 4,096 spans of a name, and within 0.4% beyond. Past 2 million spans the\n"
-        "stored statistics are used: percentiles are then within 4%, and the other figures are the\n"
+        "stored statistics are used: percentiles are then within 7%, and the other figures are "
+        "the\n"
         "same. --exact reads every span. --sort takes a column: figures go from the largest down,\n"
         "and name goes alphabetically.\n",
     .examples = "  profctl stats\n"
