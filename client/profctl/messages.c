@@ -14,6 +14,12 @@
 static int64_t progress_start;
 static int64_t next_progress;
 static bool is_progress_shown;
+static struct buffer *diverted;
+
+void messages_divert(struct buffer *latest)
+{
+    diverted = latest;
+}
 
 void progress_show(const char *what, uint64_t done, uint64_t total)
 {
@@ -22,7 +28,7 @@ void progress_show(const char *what, uint64_t done, uint64_t total)
         progress_start = now;
         next_progress = isatty(STDERR_FILENO) ? now + FIRST_PROGRESS : INT64_MAX;
     }
-    if (now < next_progress)
+    if (now < next_progress || diverted)
         return;
     next_progress = now + PROGRESS_PERIOD;
     is_progress_shown = true;
@@ -43,6 +49,11 @@ static void write_line(const char *prefix, const char *format, va_list arguments
 {
     char message[4096];
     vsnprintf(message, sizeof message, format, arguments);
+    if (diverted) {
+        buffer_clear(diverted);
+        utf8_append_printable(diverted, text_of(message));
+        return;
+    }
     AUTO_BUFFER line = {0};
     utf8_append_printable(&line, text_of(message));
     progress_clear();
@@ -60,6 +71,8 @@ void say(const char *format, ...)
 
 void say_more(const char *format, ...)
 {
+    if (diverted)
+        return;
     va_list arguments;
     va_start(arguments, format);
     write_line("  ", format, arguments);

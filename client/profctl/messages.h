@@ -1,7 +1,7 @@
 /* What profctl says on standard error. Text from users is made safe for the terminal. */
 #pragma once
 
-#include "common/base.h"
+#include "common/buffer.h"
 
 enum {
     EXIT_USAGE = 2
@@ -12,6 +12,9 @@ void say(const char *format, ...) PRINTF_LIKE(1);
 
 /* An indented line under the last one. */
 void say_more(const char *format, ...) PRINTF_LIKE(1);
+
+/* Until it is called with NULL, nothing is shown, and the buffer gets the latest line of `say`. */
+void messages_divert(struct buffer *latest);
 
 /* Say it, and give the exit status. */
 #define SAY_FAILURE(...) (say(__VA_ARGS__), EXIT_FAILURE)

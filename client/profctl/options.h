@@ -119,3 +119,13 @@ static inline const char *option_value(const struct arguments *arguments, enum o
 {
     return arguments->values[option].count > 0 ? arguments->values[option].items[0] : NULL;
 }
+
+/* `options` is made of TAKES. */
+static inline bool arguments_have_any(const struct arguments *arguments, uint64_t options)
+{
+    for (enum option option = 0; option < OPTION_COUNT; option++) {
+        if ((options >> option & 1) && option_value(arguments, option))
+            return true;
+    }
+    return false;
+}

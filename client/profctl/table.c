@@ -58,20 +58,22 @@ void cell_append_shown(struct buffer *output, const struct cell *cell)
         append_plain_number(output, cell);
 }
 
-static size_t shown_width(const char *text)
+struct shown_part shown_part_of(const char *text, size_t most_width)
 {
-    size_t width = 0;
+    struct shown_part part = {0};
     mbstate_t state = {0};
     for (size_t left = strlen(text); left > 0;) {
         wchar_t character = 0;
-        size_t size = mbrtowc(&character, text, left, &state);
+        size_t size = mbrtowc(&character, text + part.size, left, &state);
         size = size <= left ? size : 1;
         int columns = wcwidth(character);
-        width += columns >= 0 ? (size_t)columns : 1;
-        text += size;
+        size_t width = part.width + (columns >= 0 ? (size_t)columns : 1);
+        if (width > most_width)
+            break;
+        part = (struct shown_part){part.size + size, width};
         left -= size;
     }
-    return width;
+    return part;
 }
 
 static void hold_cell(struct table *table, size_t column, const struct cell *cell)
@@ -247,12 +249,17 @@ void table_add_row(struct table *table, const struct cell *cells)
         print_held(table);
 }
 
+void table_flush(struct table *table)
+{
+    print_held(table);
+    print_line(table);
+}
+
 int table_end(struct table *table)
 {
     if (table->format == TABLE_JSON)
         buffer_append_string(&table->line, table->row_count > 0 ? "\n]\n" : "]\n");
-    print_held(table);
-    print_line(table);
+    table_flush(table);
     return table->line.failed || table->held.failed ? SAY_FAILURE("out of memory") : 0;
 }
 

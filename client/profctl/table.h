@@ -72,6 +72,9 @@ int table_end(struct table *table);
 
 void table_add_row(struct table *table, const struct cell *cells);
 
+/* Prints the rows so far. */
+void table_flush(struct table *table);
+
 /* Prints nothing more, so that JSON which was cut short by an error does not parse. */
 void table_free(struct table *table);
 
@@ -79,3 +82,16 @@ void table_free(struct table *table);
 void cell_append_shown(struct buffer *output, const struct cell *cell);
 
 void cell_append_json(struct buffer *line, const struct cell *cell);
+
+/* As much of printable text's start as fits in that many columns of a terminal. */
+struct shown_part {
+    size_t size;
+    size_t width;
+};
+
+struct shown_part shown_part_of(const char *text, size_t most_width);
+
+static inline size_t shown_width(const char *text)
+{
+    return shown_part_of(text, SIZE_MAX).width;
+}

@@ -104,8 +104,11 @@ static int open_file(struct view *view, const struct arguments *arguments)
         PLAIN_EXPORT_APPLICATION_ID;
     if (!view->is_plain_export && strcmp(view->session.state, "stopped") != 0) {
         lease_take_for_reading(&view->reader.lease, buffer_string(&view->path));
-        catalog_bring_up_to_date(&view->link, arguments, buffer_string(&view->path), NULL,
-                                 &view->reader, &view->session);
+        if (view->skips_flush)
+            reader_summarise(&view->reader, &view->session);
+        else
+            catalog_bring_up_to_date(&view->link, arguments, buffer_string(&view->path), NULL,
+                                     &view->reader, &view->session);
     }
     return view_check(view);
 }

@@ -25,7 +25,7 @@ struct walk_source {
 struct span_walk {
     struct reader *reader;
     const struct plan *plan;
-    bool keeps_chunks; /* as the next walk is likely to want them too */
+    bool keeps_chunks;  /* as the next walk is likely to want them too */
     bool mixes_threads; /* the plan is in order of time alone, and so is the walk */
     size_t next_chunk;
     struct loaded_chunk *chunk;
@@ -50,6 +50,12 @@ static inline const struct event *span_walk_next(struct span_walk *walk)
         if (!span || overlaps_window(span->ts, span->dur, selection->from, selection->to))
             return span;
     }
+}
+
+/* The end of an open span is only the last time at which it was known to be running. */
+static inline bool span_is_running_at(const struct event *span, int64_t ts)
+{
+    return span->ts <= ts && span->ts + span->dur + (span->flags & EVENT_OPEN ? 1 : 0) > ts;
 }
 
 /* The index of the first span that starts at or after `ts`. */

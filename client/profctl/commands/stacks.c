@@ -25,12 +25,6 @@ enum process_column {
     PROCESS_HOST,
 };
 
-/* The end of an open span is only the last time at which it was known to be running. */
-static bool is_running_at(const struct event *span, int64_t ts)
-{
-    return span->ts <= ts && span->ts + span->dur + (span->flags & EVENT_OPEN ? 1 : 0) > ts;
-}
-
 static void add_row(struct stacks *stacks, sqlite3_stmt *process, const struct loaded_chunk *chunk,
                     const struct event *span, int64_t ts)
 {
@@ -77,7 +71,7 @@ static void add_process(struct stacks *stacks, sqlite3_stmt *process)
               &(struct plan_filter){ts, ts, sqlite3_column_int64(process, PROCESS_ID)}, &plan);
     CLEANUP(span_walk_end) struct span_walk walk = {.reader = reader, .plan = &plan};
     for (const struct event *span; (span = span_walk_next(&walk));) {
-        if (is_running_at(span, ts))
+        if (span_is_running_at(span, ts))
             add_row(stacks, process, walk.chunk, span, ts);
     }
     if (stacks->table.row_count > rows_before && stacks->moment - last_ts > USUAL_SILENCE)
@@ -114,11 +108,7 @@ static int64_t moment_of(const struct arguments *arguments, const struct selecti
 
 static bool has_time(const struct arguments *arguments)
 {
-    for (enum option option = 0; option < OPTION_COUNT; option++) {
-        if (((TAKES_WINDOW | TAKES(AT)) >> option & 1) && option_value(arguments, option))
-            return true;
-    }
-    return false;
+    return arguments_have_any(arguments, TAKES_WINDOW | TAKES(AT));
 }
 
 static int show_stacks(const struct arguments *arguments)
