@@ -1,3 +1,128 @@
 #include "client/profctl/commands/commands.h"
+#include "client/profctl/messages.h"
+#include "client/profctl/top/frame.h"
+#include "client/profctl/top/terminal.h"
 
-const struct command command_top = {.name = "top", .summary = ""};
+#include <signal.h>
+#include <stdio_ext.h>
+
+#define LEAST_INTERVAL (100 * MILLISECOND)
+
+struct pace {
+    int64_t interval;
+    int64_t frames; /* 0 if it was not given */
+};
+
+static void print_frame(const struct watch *watch)
+{
+    struct page page = {terminal_page().width, SIZE_MAX};
+    frame_draw(watch, &page);
+    fputs(buffer_string(&page.text), stdout);
+    buffer_free(&page.text);
+}
+
+/* False if the user quits before the deadline. */
+static bool show_frame_until(const struct watch *watch, int64_t deadline)
+{
+    enum terminal_event event = TERMINAL_NEEDS_DRAWING;
+    while (event == TERMINAL_NEEDS_DRAWING) {
+        struct page page = terminal_page();
+        page.has_escapes = true;
+        frame_draw(watch, &page);
+        terminal_show(&page);
+        buffer_free(&page.text);
+        event = terminal_wait(deadline);
+    }
+    return event != TERMINAL_QUIT;
+}
+
+static void follow_on_screen(struct watch *watch, struct pace pace)
+{
+    terminal_enter();
+    int64_t frame = 1;
+    for (; frame != pace.frames; frame++) {
+        if (!show_frame_until(watch, saturating_add(monotonic_now(), pace.interval)))
+            break;
+        if (watch->is_live)
+            watch_look_again(watch);
+    }
+    terminal_leave();
+    if (frame == pace.frames)
+        print_frame(watch);
+}
+
+/* A reader that has had enough is no failure. */
+static bool is_still_read(void)
+{
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return true;
+    if (errno == EPIPE) {
+        __fpurge(stdout);
+        clearerr(stdout);
+    }
+    return false;
+}
+
+static int print_frames(struct watch *watch, struct pace pace, enum table_format format)
+{
+    signal(SIGPIPE, SIG_IGN);
+    CLEANUP(table_free) struct table table = {0};
+    int status = format == TABLE_ALIGNED ? 0 : frame_begin_table(&table, format);
+    for (int64_t frame = 1; status == 0; frame++) {
+        if (format == TABLE_ALIGNED) {
+            fputs(frame > 1 ? "\n" : "", stdout);
+            print_frame(watch);
+        } else if (watch->problem.size > 0) {
+            say("%s", buffer_string(&watch->problem));
+        } else {
+            frame_add_to_table(&watch->snapshot, &table);
+        }
+        if (!is_still_read() || frame >= pace.frames || !watch->is_live ||
+            terminal_wait(saturating_add(monotonic_now(), pace.interval)) == TERMINAL_QUIT)
+            break;
+        watch_look_again(watch);
+    }
+    if (status == 0 && format != TABLE_ALIGNED)
+        status = table_end(&table);
+    is_still_read();
+    return status;
+}
+
+static int top(const struct arguments *arguments)
+{
+    enum table_format format = TABLE_ALIGNED;
+    struct pace pace = {.interval = SECOND};
+    if (table_format_of(arguments, &format) ||
+        option_duration(arguments, OPTION_INTERVAL, &pace.interval) ||
+        option_integer(arguments, OPTION_FRAMES, 1, INT32_MAX, &pace.frames))
+        return EXIT_USAGE;
+    if (pace.interval < LEAST_INTERVAL)
+        return SAY_USAGE("--interval must be at least 100ms, as events are stored no more often");
+    CLEANUP(watch_free) struct watch watch = {0};
+    int status = watch_begin(&watch, arguments);
+    if (status != 0)
+        return status;
+    if (!watch.is_live || format != TABLE_ALIGNED || pace.frames == 1 || !terminal_has_screen())
+        return print_frames(&watch, pace, format);
+    follow_on_screen(&watch, pace);
+    return 0;
+}
+
+const struct command command_top = {
+    .name = "top",
+    .operands = "[SESSION]",
+    .summary = "watch processes and ranks as they run",
+    .description =
+        "Shows each process's step, step time, GPU use, losses and innermost span, and the "
+        "busiest\n"
+        "spans of the last 5 s. On a terminal it goes on until you press q. Into a pipe, or with\n"
+        "--format csv or json, it prints one frame, or as many as --count says. A stopped session\n"
+        "or a window gives one frame.\n",
+    .examples = "  profctl top\n"
+                "  profctl top recent --job 881234 --interval 5s\n"
+                "  profctl top --count 60 --format csv > minute.csv\n",
+    .options = TAKES(SESSION) | TAKES(INTERVAL) | TAKES(FRAMES) | TAKES(TABLE_FORMAT) | TAKES(DIR) |
+               TAKES_WINDOW | TAKES_PROCESSES,
+    .most_operands = 1,
+    .run = top,
+};

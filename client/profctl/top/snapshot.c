@@ -1,0 +1,219 @@
+#include "client/profctl/top/snapshot.h"
+
+#include "client/profctl/span_tally.h"
+#include "client/profctl/top/whereabouts.h"
+
+/* A process that has ended stays in view for this long. */
+#define LINGERING MINUTE
+
+enum {
+    STEPS_IN_MEAN = 10
+};
+
+enum process_column {
+    COLUMN_ID,
+    COLUMN_PID,
+    COLUMN_RANK,
+    COLUMN_JOB,
+    COLUMN_NAME,
+    COLUMN_LAST_TS,
+    COLUMN_HAS_ENDED,
+    COLUMN_IS_ABRUPT,
+};
+
+const char *process_state_name(enum process_state state)
+{
+    static const char *const names[] = {"ended", "running", "ended abruptly", "silent", "stuck"};
+    return names[state];
+}
+
+static int64_t label_in(sqlite3_stmt *row, int column)
+{
+    return sqlite3_column_type(row, column) == SQLITE_NULL ? NO_LABEL
+                                                           : sqlite3_column_int64(row, column);
+}
+
+static void keep_text(struct reader *reader, struct buffer *kept, struct text text)
+{
+    buffer_append(kept, text.data, text.size);
+    sql_check_memory(&reader->sql, !kept->failed);
+}
+
+/* Returns when the latest step began. */
+static int64_t find_steps(struct reader *reader, struct top_process *process)
+{
+    SQL_ROWS rows = SQL_QUERY(&reader->sql,
+                              "SELECT step, ts, dur, NOT open AND ts + dur <= ?2 FROM main.steps"
+                              " WHERE process_id = ?1 AND ts < ?2 ORDER BY ts DESC",
+                              sql_int(process->id), sql_int(reader->selection.to));
+    int64_t latest_ts = INT64_MIN;
+    int64_t total = 0;
+    int64_t count = 0;
+    while (count < STEPS_IN_MEAN && sql_next(&reader->sql, rows)) {
+        int64_t ts = sqlite3_column_int64(rows, 1);
+        int64_t dur = sqlite3_column_int64(rows, 2);
+        if (latest_ts == INT64_MIN) {
+            latest_ts = ts;
+            process->step = sqlite3_column_int64(rows, 0);
+        }
+        if (!sqlite3_column_int(rows, 3))
+            continue;
+        if (count > 0 && ts + dur <= reader->selection.from)
+            break;
+        total = saturating_add(total, dur);
+        count++;
+    }
+    process->step_time = total / MAX(count, 1);
+    return latest_ts;
+}
+
+static void add_process(struct snapshot *snapshot, struct reader *reader, const struct plan *spans,
+                        sqlite3_stmt *row)
+{
+    if (!ARRAY_RESERVE(snapshot->processes, snapshot->process_capacity,
+                       snapshot->process_count + 1)) {
+        sql_check_memory(&reader->sql, false);
+        return;
+    }
+    struct top_process *process = &snapshot->processes[snapshot->process_count++];
+    int64_t moment = MIN(sqlite3_column_int64(row, COLUMN_LAST_TS), snapshot->ts);
+    *process = (struct top_process){.id = sqlite3_column_int64(row, COLUMN_ID),
+                                    .pid = label_in(row, COLUMN_PID),
+                                    .rank = label_in(row, COLUMN_RANK),
+                                    .step = NO_LABEL,
+                                    .gpu_share = -1,
+                                    .state = PROCESS_RUNNING,
+                                    .silence = snapshot->ts - moment};
+    keep_text(reader, &process->job, sql_column_text(row, COLUMN_JOB));
+    keep_text(reader, &process->name, sql_column_text(row, COLUMN_NAME));
+    int64_t step_ts = find_steps(reader, process);
+    struct whereabouts place = whereabouts_find(reader, spans, process->id, moment);
+    if (place.name_id != 0)
+        keep_text(reader, &process->span, reader_name(reader, place.name_id)->text);
+    process->span_age = moment - place.since;
+    int64_t patience = MAX(TOP_WINDOW, MIN(process->step_time, DAY) * 3);
+    if (sqlite3_column_int(row, COLUMN_HAS_ENDED))
+        process->state =
+            sqlite3_column_int(row, COLUMN_IS_ABRUPT) ? PROCESS_ENDED_ABRUPTLY : PROCESS_ENDED;
+    else if (process->silence > TOP_WINDOW)
+        process->state = PROCESS_SILENT;
+    else if (place.name_id != 0 && moment - patience > MAX(place.since, step_ts) &&
+             whereabouts_are_quiet(reader, spans, &place, moment - TOP_WINDOW))
+        process->state = PROCESS_STUCK;
+}
+
+static void add_processes(struct snapshot *snapshot, struct reader *reader)
+{
+    struct selection window = reader->selection;
+    CLEANUP(plan_free) struct plan spans = {0};
+    reader->selection.from = MIN(window.from, window.to - TOP_WINDOW);
+    plan_make(reader, EVENT_SPAN, &PLAN_EVERYTHING, &spans);
+    reader->selection = window;
+    SQL_ROWS rows = SQL_QUERY(&reader->sql,
+                              "SELECT process_id, pid, rank, job, name, last_ts, end_ts <= ?2,"
+                              " end_reason = 'abrupt' FROM main.processes WHERE start_ts <= ?2"
+                              " AND (end_ts IS NULL OR (end_ts >= ?1 AND"
+                              " (end_reason IS NOT 'exec' OR end_ts > ?2)))"
+                              " ORDER BY job, rank IS NULL, rank, pid, process_id",
+                              sql_int(MIN(window.from, window.to - LINGERING)), sql_int(window.to));
+    while (sql_next(&reader->sql, rows)) {
+        if (selection_has_process(&window, sqlite3_column_int64(rows, COLUMN_ID)))
+            add_process(snapshot, reader, &spans, rows);
+    }
+}
+
+static struct top_process *find_process(struct snapshot *snapshot, int64_t id)
+{
+    for (size_t index = 0; index < snapshot->process_count; index++) {
+        if (snapshot->processes[index].id == id)
+            return &snapshot->processes[index];
+    }
+    return NULL;
+}
+
+/* GPU work comes late, so the share is of the time that it has reached. */
+static void add_gpu_use(struct snapshot *snapshot, struct view *view)
+{
+    struct reader *reader = &view->reader;
+    if (!SQL_INT(&reader->sql, 0, "SELECT 1 FROM main.chunks WHERE kind = ?",
+                 sql_int(EVENT_GPU_WORK)))
+        return;
+    view_enable_sql(view);
+    SQL_ROWS rows = SQL_QUERY(
+        &reader->sql,
+        "SELECT process_id, max(busy), max(start_ts, ?1), min(iif(gap IS NULL, ?2, until_ts), ?2)"
+        " FROM (SELECT process_id, busy FROM gpu_time UNION ALL SELECT process_id, 0"
+        " FROM main.gpu_status WHERE state = 'collecting') JOIN main.processes USING (process_id)"
+        " LEFT JOIN main.gpu_status USING (process_id) GROUP BY 1",
+        sql_int(reader->selection.from), sql_int(reader->selection.to));
+    while (sql_next(&reader->sql, rows)) {
+        struct top_process *process = find_process(snapshot, sqlite3_column_int64(rows, 0));
+        int64_t dur = sqlite3_column_int64(rows, 3) - sqlite3_column_int64(rows, 2);
+        if (process && dur > 0)
+            process->gpu_share = MIN(sqlite3_column_double(rows, 1) / (double)dur, 1);
+    }
+}
+
+static void add_losses(struct snapshot *snapshot, struct reader *reader, int64_t from)
+{
+    SQL_ROWS rows = SQL_QUERY(&reader->sql,
+                              "SELECT process_id, total(events), max(events IS NULL) FROM"
+                              " main.losses WHERE ts <= ? AND ts + dur >= ?"
+                              " AND reason NOT IN ('paused', 'outline_only') GROUP BY 1",
+                              sql_int(reader->selection.to), sql_int(from));
+    while (sql_next(&reader->sql, rows)) {
+        int64_t process_id = sqlite3_column_int64(rows, 0);
+        struct lost lost = {sqlite3_column_int64(rows, 1), sqlite3_column_int(rows, 2)};
+        struct top_process *process = find_process(snapshot, process_id);
+        if (process)
+            process->lost = lost;
+        if (!selection_concerns(&reader->selection, process_id))
+            continue;
+        snapshot->lost.events = saturating_add(snapshot->lost.events, lost.events);
+        snapshot->lost.has_uncounted |= lost.has_uncounted;
+    }
+}
+
+static void add_busiest_spans(struct snapshot *snapshot, struct reader *reader)
+{
+    CLEANUP(span_tally_free) struct span_tally tally = {.reader = reader};
+    span_tally_count(&tally);
+    span_tally_sort(&tally, FIGURE_SELF);
+    for (size_t index = 0; index < tally.count; index++) {
+        const int64_t *figures = tally.rows[index].figures;
+        snapshot->all_self = saturating_add(snapshot->all_self, figures[FIGURE_SELF]);
+        if (index >= BUSIEST_SPANS)
+            continue;
+        struct top_span *span = &snapshot->spans[snapshot->span_count++];
+        *span = (struct top_span){.count = figures[FIGURE_COUNT],
+                                  .total = figures[FIGURE_TOTAL],
+                                  .self = figures[FIGURE_SELF]};
+        keep_text(reader, &span->name, reader_name(reader, tally.rows[index].name_id)->text);
+    }
+}
+
+void snapshot_take(struct snapshot *snapshot, struct view *view, int64_t losses_from)
+{
+    struct reader *reader = &view->reader;
+    *snapshot = (struct snapshot){.session = view->session,
+                                  .ts = reader->selection.to,
+                                  .wall_time = reader_wall_time_at(reader, reader->selection.to),
+                                  .dur = reader->selection.to - reader->selection.from};
+    add_processes(snapshot, reader);
+    add_losses(snapshot, reader, losses_from);
+    add_busiest_spans(snapshot, reader);
+    add_gpu_use(snapshot, view);
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+    for (size_t index = 0; index < snapshot->process_count; index++) {
+        buffer_free(&snapshot->processes[index].job);
+        buffer_free(&snapshot->processes[index].name);
+        buffer_free(&snapshot->processes[index].span);
+    }
+    for (size_t index = 0; index < snapshot->span_count; index++)
+        buffer_free(&snapshot->spans[index].name);
+    free(snapshot->processes);
+    *snapshot = (struct snapshot){0};
+}
