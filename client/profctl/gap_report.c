@@ -94,24 +94,39 @@ void gap_sums_append(struct buffer *text, const struct gap_sums *sums)
     buffer_printf(text, " over %s", format_duration(sums->duration).text);
 }
 
-static void report_reason(const struct gap *gaps, size_t count, const char *reason)
+static void describe_reason(struct buffer *line, const struct gap *gaps, size_t count,
+                            const char *reason)
 {
     struct gap_sums sums = gaps_sum(gaps, count, reason);
     AUTO_BUFFER amount = {0};
     gap_sums_append(&amount, &sums);
     if (strcmp(reason, "expired") == 0 && sums.duration == 0)
-        say("missing (expired): all before this window, which starts with what the session keeps");
+        buffer_printf(
+            line, "(expired): all before this window, which starts with what the session keeps");
     else
-        say("missing (%s): %s: %s", reason, buffer_string(&amount), gap_explain(reason));
+        buffer_printf(line, "(%s): %s: %s", reason, buffer_string(&amount), gap_explain(reason));
 }
 
-void gaps_report(const struct gap *gaps, size_t count)
+void gaps_describe(const struct gap *gaps, size_t count, struct string_table *sentences)
 {
     CLEANUP(string_table_free) struct string_table reported = {0};
     for (size_t index = 0; gaps && index < count; index++) {
         size_t known = reported.count;
-        if ((size_t)string_table_intern(&reported, text_of(gaps[index].reason)) >= known)
-            report_reason(gaps, count, gaps[index].reason);
+        if ((size_t)string_table_intern(&reported, text_of(gaps[index].reason)) < known)
+            continue;
+        AUTO_BUFFER line = {0};
+        describe_reason(&line, gaps, count, gaps[index].reason);
+        string_table_intern(sentences, buffer_text(&line));
+    }
+}
+
+void gaps_report(const struct gap *gaps, size_t count)
+{
+    CLEANUP(string_table_free) struct string_table sentences = {0};
+    gaps_describe(gaps, count, &sentences);
+    for (uint32_t index = 0; index < sentences.count; index++) {
+        struct text sentence = string_table_get(&sentences, index);
+        say("missing %.*s", (int)sentence.size, sentence.data);
     }
 }
 

@@ -22,6 +22,9 @@ void gap_sums_append(struct buffer *text, const struct gap_sums *sums);
 /* One line on standard error for each reason, with what would prevent it. */
 void gaps_report(const struct gap *gaps, size_t count);
 
+/* The same lines, each as "(reason): what and why". */
+void gaps_describe(const struct gap *gaps, size_t count, struct string_table *sentences);
+
 /* Finds the gaps of the reader's window, and reports them. */
 void gaps_report_for(struct reader *reader);
 
