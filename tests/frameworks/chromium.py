@@ -45,6 +45,7 @@ class Chromium:
         self.numbers = itertools.count(1)
         self.unread = b""
         self.sessions = {}
+        self.events = []
 
     def receive(self):
         while b"\0" not in self.unread:
@@ -61,7 +62,7 @@ class Chromium:
             message["sessionId"] = self.session_of(target)
         self.process.stdin.write(json.dumps(message).encode() + b"\0")
         while (reply := self.receive()).get("id") != message["id"]:
-            pass
+            self.events.append(reply)
         if "error" in reply:
             raise DevToolsError(reply["error"])
         return reply["result"]

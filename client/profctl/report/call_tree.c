@@ -140,7 +140,7 @@ static void append_thread_kind(struct buffer *kind, struct sql *sql, int64_t thr
     for (size_t at = 0; at < MIN(name.size, MOST_NAME_SIZE); at++) {
         bool was_in_number = is_in_number;
         is_in_number = isdigit((unsigned char)name.data[at]) &&
-                       (was_in_number || at == 0 || !isalnum((unsigned char)name.data[at - 1]));
+                       (was_in_number || at == 0 || strchr(" -_#/(", name.data[at - 1]));
         if (!is_in_number || !was_in_number)
             buffer_append(kind, is_in_number ? "N" : name.data + at, 1);
     }

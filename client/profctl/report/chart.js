@@ -110,12 +110,16 @@ function chart(plot) {
   return holder;
 }
 
-// A level holds until the next slice, each of which is [time, least, greatest, last].
+// A slice is [time, least, greatest, last]. The line follows the greatest, and across a stretch
+// without samples it holds the last.
 function levelPath({ slices, end }, x, y) {
   const at = (time) => x(timeAxis.cellAt(time));
-  const moves = slices.map(([time, least, greatest, last], index) =>
-    `${index ? `H${at(time)}` : `M${at(time)} ${y(least)}`}V${y(least)}V${y(greatest)}V${y(last)}`);
-  return `${moves.join("")}H${at(Math.max(end, slices.at(-1)[0]))}`;
+  const moves = slices.map(([time, , greatest, last], index) => {
+    const next = slices[index + 1]?.[0] ?? Math.max(end, time);
+    const holds = timeAxis.cellAt(next - time) > 2;
+    return `V${y(greatest)}${holds ? `V${y(last)}` : ""}H${at(next)}`;
+  });
+  return `M${at(slices[0][0])} ${y(slices[0][1])}${moves.join("")}`;
 }
 
 function levelDuring({ slices, end }, { from, to }) {

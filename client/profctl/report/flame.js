@@ -20,7 +20,7 @@ function flameTree() {
 // Names with one prefix, such as "aten", get neighbouring hues.
 function flameColour({ name, level }) {
   const hash = (text) => [...text].reduce((value, letter) => (value * 31 + letter.codePointAt(0)) % 9973, 7);
-  const hue = [212, 28, 168, 268, 345, 48][hash(name.split(/[:.#]/)[0]) % 6] + (hash(name) % 21) - 10;
+  const hue = [28, 268, 168, 48, 212, 190][hash(name.split(/[:.#]/)[0]) % 6] + (hash(name) % 21) - 10;
   return level < 2 ? "var(--none)" : `hsl(${hue} var(--flame))`;
 }
 

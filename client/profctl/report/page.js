@@ -20,7 +20,7 @@ function summary() {
     gpus.length > 0 && tile("GPU busy", gpuShare("busy"), `${gpuShare("compute")} computing`),
     resident.count > 0 && tile("Peak memory", size(resident.series[0].peak), resident.series[0].owner),
     tile("Spans", count(report.operations.count),
-      missing.length ? "some data is missing" : "nothing is missing"));
+      missing.length ? "some data is missing" : "no loss recorded"));
 }
 
 // Evidence is lines of "key: value", or a key and then indented lines.

@@ -74,7 +74,7 @@ function stepTimeCard() {
   ]);
   const hasMany = steps.columns.some((column) => column.count > 1);
   return card(
-    row(html("h3", {}, "Step time"), note("Drag over any chart to export that window")),
+    html("div", {}, html("h3", {}, "Step time"), note("Drag over any chart to export that window.")),
     stepChart("Step time", (column) => column.max, marks, describe),
     legend([
       { name: hasMany ? "mean" : "step", colour: "var(--c0)" },
@@ -83,9 +83,12 @@ function stepTimeCard() {
     ].filter(Boolean)));
 }
 
-const partsLegend = () => legend(stepParts.map(({ name, colour }, index) => {
+// A part that is too thin to see, in any step, needs no place here.
+const partsLegend = () => legend(stepParts.flatMap(({ name, colour }, index) => {
+  if (!steps.columns.some(({ parts }) => parts && parts[index] > sum(parts) / 100)) return [];
   const share = steps.parts ? " " + percent(shareOf(steps.parts[index], sum(steps.parts))) : "";
-  return { colour, name: [shorten(name, 44), html("span", { class: "note" }, share)] };
+  const label = html("span", { title: name }, shorten(name, 24));
+  return [{ colour, name: [label, html("span", { class: "note" }, share)] }];
 }));
 
 function partsCard() {
@@ -98,7 +101,7 @@ function partsCard() {
     ? stepParts.map(({ name, colour }, index) => [name, duration(parts[index]), colour]).reverse()
     : [["Its spans have expired", ""]]);
   return card(
-    row(html("h3", {}, title), note("Outermost spans of the main thread, mean of all ranks")),
+    html("div", {}, html("h3", {}, title), note("The outermost spans of each rank's main thread.")),
     stepChart(title, (column) => below(column, stepParts.length), marks, describe),
     partsLegend());
 }
