@@ -91,6 +91,20 @@ def test_many_sessions_stand_side_by_side(box):
     assert len(report(box, "r0", "r1", "--rank", "1")["steps"]["ranks"]) == 1
 
 
+def test_the_rank_that_comes_last_waits_least(box):
+    for rank, dur in enumerate((70, 10)):
+        events = [span(f"ProfilerStep#{step}", 100 * step, 100) for step in range(5)]
+        for step in range(5):
+            args = {"group": "0", "seq": step}
+            events.append(span("all_reduce", 100 * step + 90 - dur, dur, args=args))
+        trace = {"distributedInfo": {"rank": rank}, "traceEvents": events}
+        box.profctl("import", box.write(json.dumps(trace), "rank.json"), "-o", f"{rank}.db")
+    data = report(box, "0.db", "1.db")
+    labels = {rank["process"]: rank["label"] for rank in data["steps"]["ranks"]}
+    waits = {labels[process]: figures for process, *figures in data["waits"]["rows"]}
+    assert waits == {"rank 0": [4, 240_000, 0], "rank 1": [4, 0, 4]}
+
+
 def test_a_live_session_shows_what_it_misses(box):
     box.start_daemon()
     box.profctl("start", "live")
@@ -138,7 +152,7 @@ def test_long_names_deep_stacks_and_a_thousand_ranks_fit(box):
     assert data["flamePruned"] and len(data["flame"]) > 2000
     assert (len(data["steps"]["ranks"]), data["steps"]["rankCount"]) == (1024, 1100)
     assert len(data["operations"]["rows"]) == 500
-    assert data["operations"]["rows"][0]["name"].endswith("…[cut]")
+    assert sum(row["name"].endswith("…[cut]") for row in data["operations"]["rows"]) > 490
 
 
 def test_a_deep_stack_is_cut_and_says_so(box):

@@ -184,7 +184,8 @@ void report_add_spans(struct report *report)
     CLEANUP(steps_free) struct steps steps = {.report = report};
     CLEANUP(call_tree_free) struct call_tree *tree = call_tree_new(report);
     steps_read(&steps);
-    if (!sql_check_memory(&report->reader->sql, tree) || !tree || report->reader->sql.error)
+    sql_check_memory(&report->reader->sql, tree);
+    if (!tree || report->reader->sql.error)
         return;
     struct pass pass = {.report = report, .tree = tree, .cursor.steps = &steps};
     report_plan(report, EVENT_SPAN, &pass.plan);
@@ -194,4 +195,5 @@ void report_add_spans(struct report *report)
         return;
     call_tree_write(tree);
     steps_write(&steps);
+    steps_write_waits(&steps, tree->operations.all.count);
 }

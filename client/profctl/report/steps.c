@@ -215,25 +215,6 @@ static void write_rank(struct report *report, struct rank_steps *rank,
     data_close(data, '}');
 }
 
-/* For each process: its collectives, its wait in them, and how often it came last. */
-static void write_waits(struct steps *steps)
-{
-    struct buffer *data = &steps->report->data;
-    struct sql *sql = &steps->report->reader->sql;
-    SQL_ROWS rows = SQL_QUERY(sql,
-                              "SELECT process_id, count(*), total(wait), sum(is_last)"
-                              " FROM collective_waits GROUP BY 1 LIMIT ?",
-                              sql_int(MOST_RANKS));
-    data_open(data, "waits", '[');
-    while (steps->rank_count > 1 && sql_next(sql, rows)) {
-        int64_t values[4];
-        for (int column = 0; column < (int)COUNT_OF(values); column++)
-            values[column] = sqlite3_column_int64(rows, column);
-        data_integers(data, values, COUNT_OF(values));
-    }
-    data_close(data, ']');
-}
-
 void steps_write(struct steps *steps)
 {
     struct report *report = steps->report;
@@ -256,6 +237,5 @@ void steps_write(struct steps *steps)
     for (size_t index = 0; index < steps->rank_count; index++)
         write_rank(report, &steps->ranks[index], &shown);
     data_close(data, ']');
-    write_waits(steps);
     data_close(data, '}');
 }

@@ -69,4 +69,5 @@ struct stepping_process {
 void steps_read(struct steps *steps);
 
 void steps_write(struct steps *steps);
+void steps_write_waits(const struct steps *steps, int64_t span_count);
 void steps_free(struct steps *steps);

@@ -116,13 +116,16 @@ function stack(values, kinds, longest) {
 function ranksCard() {
   if (steps.ranks.length < 2) return null;
   const peaks = new Map(report.peaks);
-  const waits = new Map(steps.waits.map(([process, all, wait, last]) => [process, { all, wait, last }]));
+  const stretch = report.waits;
+  const waits = new Map(stretch.rows.map(([process, all, wait, last]) => [process, { all, wait, last }]));
   const gpus = new Map(report.gpus.map((gpu) => [gpu.process, gpu]));
   const longest = largest(steps.ranks.map((rank) => sum(rank.parts ?? [])));
   const from = (map, figure) => ({ process }) => (map.has(process) ? figure(map.get(process)) : undefined);
   const thinned = steps.rankCount > steps.ranks.length &&
     ` The first ${count(steps.ranks.length)} of ${count(steps.rankCount)}.`;
-  return card(note("Step figures leave warm-up out.", thinned), table([
+  const sampled = waits.size > 0 && ` Waits in collectives are from ${stepsLabel(
+    steps.columns.filter((column) => column.from >= stretch.from && column.to <= stretch.to))}.`;
+  return card(note("Step figures leave warm-up out.", sampled, thinned), table([
     { title: "Rank", kind: "text", value: (rank) => rank.label },
     { title: "Host", kind: "text", value: (rank) => (report.hosts > 1 ? rank.host : undefined) },
     { title: "Steps", value: (rank) => rank.count, show: count },
@@ -130,8 +133,8 @@ function ranksCard() {
     { title: "Slowest", value: (rank) => rank.max, show: duration },
     { title: "Mean step", kind: "wide", value: (rank) => rank.parts && sum(rank.parts),
       show: (_, rank) => stack(rank.parts, stepParts, longest) },
-    { title: "Waited", value: from(waits, ({ wait }) => wait), show: duration,
-      help: "For other ranks, in collectives" },
+    { title: "Wait", value: from(waits, ({ wait, all }) => wait / all), show: duration,
+      help: "For other ranks, in a mean collective" },
     { title: "Came last", kind: "share", value: from(waits, ({ last, all }) => last / all),
       help: "The share of its collectives in which the others waited for it" },
     { title: "GPU busy", kind: "share", value: from(gpus, ({ busy, dur }) => shareOf(busy, dur)) },
