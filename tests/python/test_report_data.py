@@ -116,6 +116,16 @@ def test_a_live_session_shows_what_it_misses(box):
     assert any(sentence.startswith("(paused): ") for sentence in data["missing"])
 
 
+def test_steps_of_the_outline_have_no_parts(box):
+    box.record(JOB)
+    box.profctl("save", "s", "-o", "aged.db")
+    with closing(sqlite3.connect(box.folder / "aged.db")) as session, session:
+        session.execute("INSERT INTO meta SELECT 'detail_ts', ts FROM steps WHERE step = 8")
+    data = report(box, "aged.db")
+    assert ["parts" in column for column in data["steps"]["columns"]] == [False] * 8 + [True] * 4
+    assert {row["name"]: row["count"] for row in data["operations"]["rows"]}["forward"] == 4
+
+
 def test_one_slow_step_of_a_million_still_shows(box):
     path = imported(box, [span("ProfilerStep#0", 0, 1), span("end", 10**8, 1)])
     with closing(sqlite3.connect(box.folder / path)) as session, session:

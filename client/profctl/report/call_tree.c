@@ -151,7 +151,8 @@ static void leave_thread(struct call_tree *tree)
     while (tree->height > 0)
         call_tree_leave(tree);
     struct sums *thread = &tree->nodes[tree->frames[0].node].sums;
-    thread->total = saturating_add(thread->total, -MAX(tree->frames[0].left_by_children, -INT64_MAX));
+    thread->total =
+        saturating_add(thread->total, -MAX(tree->frames[0].left_by_children, -INT64_MAX));
     thread->count++;
     tree->frames[0] = (struct call_frame){0};
 }

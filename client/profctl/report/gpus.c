@@ -106,7 +106,8 @@ void report_add_gpus(struct report *report)
         data_open(data, NULL, '{');
         report_add_process_label(report, "label", sqlite3_column_int64(rows, 0));
         for (int column = 0; column < sqlite3_column_count(rows); column++)
-            data_integer(data, sqlite3_column_name(rows, column), sqlite3_column_int64(rows, column));
+            data_integer(data, sqlite3_column_name(rows, column),
+                         sqlite3_column_int64(rows, column));
         data_close(data, '}');
     }
     data_close(data, ']');

@@ -27,7 +27,7 @@ function summary() {
 function evidenceOf(finding) {
   return finding.evidence.split(/\n(?! )/).filter(Boolean).map((entry) => {
     const [, key = "", value = entry] = entry.match(/^(\w+):\s*(.*)$/s) ?? [];
-    return [html("dt", {}, kindName(key)), html("dd", {}, value.replaceAll("\n  ", "\n"))];
+    return [html("dt", {}, kindName(key.replace(/_dur$/, "_time"))), html("dd", {}, value.replaceAll("\n  ", "\n"))];
   });
 }
 

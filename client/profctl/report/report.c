@@ -56,6 +56,7 @@ void report_add_heading(struct report *report)
     data_integer(data, "imported",
                  SQL_INT(sql, 0, "SELECT 1 FROM main.meta WHERE key = 'imported'"));
     data_integer(data, "processes", SQL_INT(sql, 0, "SELECT count(*) FROM processes"));
+    data_integer(data, "jobs", SQL_INT(sql, 0, "SELECT count(DISTINCT job) FROM steps"));
     data_integer(data, "hosts", SQL_INT(sql, 0, "SELECT count(DISTINCT host) FROM processes"));
 }
 

@@ -3,8 +3,8 @@
  * Times there count from the window's start, as a JavaScript number cannot hold a `ts`.
  *
  * Every list has a limit. With the limits on text, the most that each part can add is, in kB:
- * findings 550, the command 130, operations and kernels 250 each, the flame graph 1,200, steps 250,
- * ranks 600, series 900, GPUs 350, and the rest and the page itself under 200.
+ * findings 550, the command 130, operations and kernels 260 each, the flame graph 1,200, steps 250,
+ * ranks 650, series 900, GPUs 400, and the rest and the page itself 200.
  */
 #pragma once
 

@@ -51,7 +51,8 @@ static enum chart chart_of_counter(const struct name *name)
         return CHART_NONE;
     if (ends_with(name->text.data, " memory bytes"))
         return CHART_GPU_MEMORY;
-    bool is_use = ends_with(name->text.data, " utilisation %") && !strstr(name->text.data, "memory");
+    bool is_use =
+        ends_with(name->text.data, " utilisation %") && !strstr(name->text.data, "memory");
     return is_use ? CHART_GPU_USE : CHART_NONE;
 }
 
@@ -108,7 +109,8 @@ static void add_events(struct levels *levels, const struct plan *plan)
             progress_show("reading memory", scan.next_chunk, plan->count);
         if (event->ts < report->from || event->ts >= report->to)
             continue;
-        add_sample(levels, series_for(levels, plan->kind, scan.chunk->ref.process_id, event->name_id),
+        add_sample(levels,
+                   series_for(levels, plan->kind, scan.chunk->ref.process_id, event->name_id),
                    event->ts,
                    plan->kind == EVENT_ALLOCATION ? event->live_bytes
                                                   : whole(bits_to_double(event->value)));
@@ -122,7 +124,8 @@ static void add_openings(struct levels *levels, const struct plan *counters)
     size_t position = 0;
     struct map_key key;
     for (const struct counter_opening *at; (at = hash_map_next(&openings, &position, &key));)
-        add_sample(levels, series_for(levels, EVENT_COUNTER, (int64_t)key.first, (int64_t)key.second),
+        add_sample(levels,
+                   series_for(levels, EVENT_COUNTER, (int64_t)key.first, (int64_t)key.second),
                    at->ts, whole(at->value));
 }
 
@@ -148,7 +151,8 @@ static void write_series(struct levels *levels, const struct series *series)
     data_integer(data, "peak", series->peak);
     data_integer(data, "end", MIN(end, report->to) - report->from);
     data_open(data, "slices", '[');
-    for (const struct slice *slice = series->slices; slice < series->slices + SERIES_SLICES; slice++) {
+    for (const struct slice *slice = series->slices; slice < series->slices + SERIES_SLICES;
+         slice++) {
         int64_t ts = MAX(slice->last_ts - report->from, 0);
         if (slice->last_ts)
             data_integers(data, (int64_t[]){ts, slice->min, slice->max, slice->last}, 4);
@@ -188,8 +192,7 @@ static void write_resident_peaks(struct levels *levels)
 
 void report_add_series(struct report *report)
 {
-    struct levels levels = {report, report_slice_dur(report),
-                            HASH_MAP_OF(struct series *)};
+    struct levels levels = {report, report_slice_dur(report), HASH_MAP_OF(struct series *)};
     CLEANUP(plan_free) struct plan counters = {0};
     CLEANUP(plan_free) struct plan allocations = {0};
     report_plan(report, EVENT_COUNTER, &counters);

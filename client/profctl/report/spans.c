@@ -59,8 +59,8 @@ static uint32_t part_of(struct steps *steps, int64_t name_id)
 {
     struct text name = reader_name(steps->report->reader, name_id)->text;
     const char *colon = memmem(name.data, name.size, ": ", 2);
-    name.size = MIN(colon && colon > name.data ? (size_t)(colon - name.data) : name.size,
-                    MOST_NAME_SIZE);
+    name.size =
+        MIN(colon && colon > name.data ? (size_t)(colon - name.data) : name.size, MOST_NAME_SIZE);
     int64_t index = steps->part_names.count < MOST_PARTS - 1
                         ? string_table_intern(&steps->part_names, name)
                         : string_table_find(&steps->part_names, name);

@@ -34,10 +34,11 @@ const stepAxis = {
 
 const columnTitle = (column) => stepsLabel([column]) + (column.warmup ? " (warm-up)" : "");
 
-// One shape of a bar for each column, between the two heights that `reach` gives.
+// One shape of a bar for each column, between the two heights that `reach` gives. Where there are
+// more bars than pixels they overlap, or a slow step could fall between two.
 function bars(x, y, reach, attributes) {
   const width = x(1) - x(0);
-  const gap = width > 5 ? width * 0.08 : 0;
+  const gap = width > 5 ? width * 0.08 : Math.min((width - 1.2) / 2, 0);
   const shapes = steps.columns.map((column, index) => {
     const [low, high] = reach(column);
     return high > low ? `M${x(index) + gap} ${y(low)}V${y(high)}H${x(index + 1) - gap}V${y(low)}Z` : "";
@@ -74,11 +75,13 @@ function stepTimeCard() {
   ]);
   const hasMany = steps.columns.some((column) => column.count > 1);
   return card(
-    html("div", {}, html("h3", {}, "Step time"), note("Drag over any chart to export that window.")),
+    html("div", {}, html("h3", {}, "Step time"), note("Drag over any chart to export that window."),
+      report.jobs > 1 && html("p", { class: "note warn" },
+        `These are the steps of ${report.jobs} jobs together; --job chooses one.`)),
     stepChart("Step time", (column) => column.max, marks, describe),
     legend([
       { name: hasMany ? "mean" : "step", colour: "var(--c0)" },
-      hasMany && { name: "slowest of any rank", colour: "var(--c1)" },
+      hasMany && { name: "slowest", colour: "var(--c1)" },
       steps.columns.some(isWarmup) && { name: "warm-up", colour: "var(--other)" },
     ].filter(Boolean)));
 }
@@ -87,7 +90,7 @@ function stepTimeCard() {
 const partsLegend = () => legend(stepParts.flatMap(({ name, colour }, index) => {
   if (!steps.columns.some(({ parts }) => parts && parts[index] > sum(parts) / 100)) return [];
   const share = steps.parts ? " " + percent(shareOf(steps.parts[index], sum(steps.parts))) : "";
-  const label = html("span", { title: name }, shorten(name, 24));
+  const label = html("span", { title: name }, shorten(name, 26));
   return [{ colour, name: [label, html("span", { class: "note" }, share)] }];
 }));
 
