@@ -80,6 +80,18 @@ def test_each_step_is_made_of_its_outermost_spans(box):
     assert [column["first"] for column in some] == [3, 4, 5]
 
 
+def test_a_part_that_stalls_keeps_its_name_and_a_wrapper_loses_it(box):
+    events = []
+    for step, load in enumerate((50, 50, 50, 50, 90000)):
+        ts = 1000 * step
+        events += [span(f"ProfilerStep#{step}", ts, load + 502), span("train", ts + 1, load + 500)]
+        events += [span("load", ts + 1, load), span("read", ts + 2, load - 2)]
+        events.append(span("work", ts + 1 + load, 500))
+    steps = report(box, imported(box, events))["steps"]
+    assert steps["partNames"] == ["load", "work"]
+    assert steps["columns"][-1]["parts"] == [90_000_000, 500_000, 0, 2000]
+
+
 def test_many_sessions_stand_side_by_side(box):
     for rank in "01":
         box.record(JOB, session=f"r{rank}", env={"RANK": rank})

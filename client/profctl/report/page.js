@@ -3,7 +3,7 @@
 const tile = (label, value, detail, tone) => html("div", { class: "card tile" },
   note(label), html("b", { class: tone }, value), html("p", { class: "note", title: detail }, detail));
 
-const kindName = (kind) => kind.replaceAll("_", " ");
+const kindName = (kind) => kind.replaceAll("_", " ").replace("gpu", "GPU");
 
 function summary() {
   const { findings, gpus, missing, resident } = report;
@@ -15,7 +15,7 @@ function summary() {
       findings.length ? `first: ${kindName(findings[0].kind)}` : "in what was recorded", tone),
     steps.count > 0 && [
       tile("Median step", duration(steps.median),
-        `of ${count(steps.count)}${steps.rankCount > 1 ? ` on ${count(steps.rankCount)} ranks` : ""}`),
+        `${counted(steps.count, "step")}${steps.rankCount > 1 ? ` on ${count(steps.rankCount)} ranks` : ""}`),
       tile("Slowest step", duration(steps.max), `step ${steps.slowest}; p99 ${duration(steps.p99)}`)],
     gpus.length > 0 && tile("GPU busy", gpuShare("busy"), `${gpuShare("compute")} computing`),
     resident.count > 0 && tile("Peak memory", size(resident.series[0].peak), resident.series[0].owner),

@@ -13,6 +13,7 @@ struct step_cursor {
     struct steps *steps;
     const struct stepping_process *process; /* NULL if the thread does not count, or no more */
     int64_t process_id;
+    int64_t usual_dur;
     int64_t next_ts;
     int64_t busy_until; /* the end of the last span that was a part */
     size_t column;
@@ -67,11 +68,12 @@ static uint32_t part_of(struct steps *steps, int64_t name_id)
     return index < 0 ? 0 : (uint32_t)index + 1;
 }
 
-/* Whether the span is around the step or many, so that its children are the parts. */
-static bool is_frame(const struct event *span, int64_t inside, int64_t step_dur)
+/* Whether the span is around the step or many, so that its children are the parts. What it
+ * leaves of the step is set against a usual one, or a part that stalls would pass for a frame. */
+static bool is_frame(const struct event *span, int64_t inside, int64_t step_dur, int64_t usual_dur)
 {
     return inside < span->dur / 2 || inside == step_dur ||
-           (inside > step_dur - step_dur / 50 && span->child_dur > span->dur / 2);
+           (step_dur - inside < MIN(step_dur, usual_dur) / 50 && span->child_dur > span->dur / 2);
 }
 
 static void add_part(struct step_sums *sums, uint32_t part, int64_t dur)
@@ -87,7 +89,7 @@ static void add_to_step(struct step_cursor *cursor, const struct event *span,
     if (!step || span->ts < step->from)
         return;
     int64_t inside = MIN(span->dur, step->to - span->ts);
-    if (is_frame(span, inside, step->to - step->from))
+    if (is_frame(span, inside, step->to - step->from, cursor->usual_dur))
         return;
     cursor->busy_until = span->ts + inside;
     if (node->part == 0)
@@ -188,6 +190,8 @@ void report_add_spans(struct report *report)
     if (!tree || report->reader->sql.error)
         return;
     struct pass pass = {.report = report, .tree = tree, .cursor.steps = &steps};
+    pass.cursor.usual_dur =
+        steps.all.sums.count > 0 ? percentiles_get(&steps.all.durations, 50) : INT64_MAX;
     report_plan(report, EVENT_SPAN, &pass.plan);
     walk_spans(&pass);
     plan_free(&pass.plan);
