@@ -39,7 +39,8 @@ static void write_busy_time(struct report *report, const struct busy_time *busy,
     data_integer(data, "end", end);
     data_open(data, "slices", '[');
     for (int64_t ts = 0; ts < end; ts += slice_dur) {
-        double share = (double)busy->slices[ts / slice_dur] / (double)MIN(slice_dur, end - ts);
+        int64_t time = busy->slices[ts / slice_dur];
+        double share = (double)time / (double)MIN(slice_dur, end - ts);
         int64_t percent = llround(100 * share);
         data_integers(data, (int64_t[]){ts, percent, percent, percent}, 4);
     }
