@@ -21,23 +21,50 @@ bool is_nccl_kernel(const char *name)
     return starts_with(name, "nccl") && strstr(name, "Kernel");
 }
 
-static bool has_a_root(struct text name)
+struct letters {
+    char text[96];
+};
+
+static struct letters letters_of(struct text name)
 {
-    char letters[96];
+    struct letters letters = {""};
     size_t count = 0;
-    for (size_t at = 0; at < name.size && name.data[at] != '(' && count + 1 < sizeof letters;
+    for (size_t at = 0; at < name.size && name.data[at] != '(' && count + 1 < sizeof letters.text;
          at++) {
         if (isalpha((unsigned char)name.data[at]))
-            letters[count++] = (char)tolower((unsigned char)name.data[at]);
+            letters.text[count++] = (char)tolower((unsigned char)name.data[at]);
     }
-    letters[count] = '\0';
-    if (strstr(letters, "allreduce") || strstr(letters, "allgather") ||
-        strstr(letters, "reducescatter"))
+    return letters;
+}
+
+static bool involves_all(const struct letters *letters)
+{
+    static const char *const words[] = {"allreduce", "allgather", "reducescatter", "alltoall",
+                                        "barrier"};
+    for (size_t index = 0; index < COUNT_OF(words); index++) {
+        if (strstr(letters->text, words[index]))
+            return true;
+    }
+    return false;
+}
+
+/* Operators and NCCL's own ranges only queue the work, and OpenMP's barriers are among threads. */
+static bool is_named_as_one(struct text name)
+{
+    struct letters letters = letters_of(name);
+    return involves_all(&letters) && !strstr(name.data, "::") && !strstr(letters.text, "nccl") &&
+           !starts_with(letters.text, "omp") && !strstr(letters.text, "thread");
+}
+
+static bool has_a_root(struct text name)
+{
+    struct letters letters = letters_of(name);
+    if (involves_all(&letters))
         return false;
     static const char *const rooted[] = {"broadcast", "bcast", "reduce", "gather",
                                          "scatter",   "send",  "recv"};
     for (size_t index = 0; index < COUNT_OF(rooted); index++) {
-        if (strstr(letters, rooted[index]))
+        if (strstr(letters.text, rooted[index]))
             return true;
     }
     return false;
@@ -103,12 +130,50 @@ static void describe_by_launch(struct collective_scan *scan, const struct event 
 
 /* ---- Choosing chunks ---- */
 
-static void note_name(struct collective_scan *scan, int64_t name_id, bool is_collective)
+struct known_name {
+    bool is_collective;
+    bool needs_no_arguments;
+};
+
+static struct known_name *learn_name(struct collective_scan *scan, int64_t name_id)
 {
-    bool *known = hash_map_put(&scan->names, MAP_KEY(name_id, scan->current.part));
+    struct map_key key = MAP_KEY(name_id, scan->current.part);
+    struct known_name *known = hash_map_get(&scan->names, key);
     if (known)
-        *known |= is_collective;
-    sql_check_memory(&scan->reader->sql, known);
+        return known;
+    known = hash_map_put(&scan->names, key);
+    if (!known) {
+        sql_check_memory(&scan->reader->sql, false);
+        return NULL;
+    }
+    struct text name = reader_name(scan->reader, name_id)->text;
+    bool is_kernel = scan->current.part == COLLECTIVE_KERNEL;
+    known->needs_no_arguments =
+        is_kernel ? is_nccl_kernel(name.data) : scan->goes_by_names && is_named_as_one(name);
+    known->is_collective = known->needs_no_arguments || (!is_kernel && only_queues(name.data));
+    return known;
+}
+
+/* A kernel belongs to the step that launched it, and may run any time later. */
+static bool is_in_steps(struct collective_scan *scan, const struct chunk_ref *ref)
+{
+    struct collective_steps *steps = &scan->steps;
+    if (!steps->are_given)
+        return true;
+    if (steps->process_id != ref->process_id) {
+        SQL_ROWS row =
+            SQL_QUERY(&scan->reader->sql,
+                      "SELECT min(ts), max(ts + dur) FROM main.steps"
+                      " WHERE step BETWEEN ? AND ? AND +process_id = ?",
+                      sql_int(steps->first), sql_int(steps->last), sql_int(ref->process_id));
+        bool has_any =
+            sql_next(&scan->reader->sql, row) && sqlite3_column_type(row, 0) != SQLITE_NULL;
+        steps->process_id = ref->process_id;
+        steps->from = has_any ? sqlite3_column_int64(row, 0) : INT64_MAX;
+        steps->to = has_any ? sqlite3_column_int64(row, 1) : INT64_MIN;
+    }
+    return ref->last_ts >= steps->from &&
+           (ref->first_ts <= steps->to || scan->current.part == COLLECTIVE_KERNEL);
 }
 
 /* Any name may be a collective's. One that is not in the first chunk that has it, is taken for
@@ -116,22 +181,23 @@ static void note_name(struct collective_scan *scan, int64_t name_id, bool is_col
 static bool is_worth_loading(struct collective_scan *scan, const struct chunk_ref *ref)
 {
     struct reader *reader = scan->reader;
+    if (!is_in_steps(scan, ref))
+        return false;
     SQL_ROWS row = SQL_QUERY(&reader->sql, "SELECT name_ids FROM main.chunks WHERE chunk_id = ?",
                              sql_int(ref->id));
-    if (!sql_next(&reader->sql, row))
+    bool is_worth = !sql_next(&reader->sql, row);
+    scan->may_lack_arguments = is_worth;
+    if (is_worth)
         return true;
-    bool is_worth = false;
+    size_t known_before = scan->names.count;
     struct chunk_names names = chunk_names_of(sql_column_blob(row, 0));
     for (int64_t id; (id = chunk_names_next(&names)) != 0;) {
-        const bool *known = hash_map_get(&scan->names, MAP_KEY(id, scan->current.part));
-        bool is_kernel = scan->current.part == COLLECTIVE_KERNEL;
-        const char *name = known ? "" : reader_name(reader, id)->text.data;
-        bool is_collective = known ? *known : is_kernel ? is_nccl_kernel(name) : only_queues(name);
-        is_worth |= is_collective || (!known && !is_kernel);
-        if (!known)
-            note_name(scan, id, is_collective);
+        const struct known_name *known = learn_name(scan, id);
+        is_worth |= known && known->is_collective;
+        scan->may_lack_arguments |= known && known->needs_no_arguments;
     }
-    return is_worth;
+    return is_worth ||
+           (scan->names.count > known_before && scan->current.part != COLLECTIVE_KERNEL);
 }
 
 static bool enter_next_chunk(struct collective_scan *scan)
@@ -162,15 +228,15 @@ static bool take_event(struct collective_scan *scan, const struct event *event)
     struct collective *current = &scan->current;
     const struct selection *window = &scan->reader->selection;
     bool is_kernel = current->part == COLLECTIVE_KERNEL;
-    if (is_kernel && !is_nccl_kernel(reader_name(scan->reader, event->name_id)->text.data))
+    struct known_name *known = learn_name(scan, event->name_id);
+    if (!known || (!known->needs_no_arguments && (is_kernel || event->arg_count < 2)))
         return false;
     bool is_identified = describe(current, &scan->chunk->list, event);
-    if (is_identified)
-        note_name(scan, event->name_id, true);
-    if ((!is_identified && !is_kernel) ||
+    known->is_collective |= is_identified;
+    if ((!is_identified && !known->needs_no_arguments) ||
         !overlaps_window(event->ts, event->dur, window->from, window->to))
         return false;
-    if (!is_identified && (event->flags & GPU_HAS_LAUNCH))
+    if (!is_identified && is_kernel && (event->flags & GPU_HAS_LAUNCH))
         describe_by_launch(scan, event);
     struct text name = reader_name(scan->reader, event->name_id)->text;
     current->waits_for_all = !has_a_root(name) && !only_queues(name.data);
@@ -182,12 +248,11 @@ static bool take_event(struct collective_scan *scan, const struct event *event)
 const struct collective *collective_scan_next(struct collective_scan *scan)
 {
     if (scan->parts_begun == 0)
-        scan->names = HASH_MAP_OF(bool);
+        scan->names = HASH_MAP_OF(struct known_name);
     do {
         while (scan->chunk && scan->next_event < scan->chunk->list.count) {
             const struct event *event = &scan->chunk->list.events[scan->next_event++];
-            if ((event->arg_count > 1 || scan->current.part == COLLECTIVE_KERNEL) &&
-                take_event(scan, event))
+            if ((event->arg_count > 1 || scan->may_lack_arguments) && take_event(scan, event))
                 return &scan->current;
         }
     } while (enter_next_chunk(scan));

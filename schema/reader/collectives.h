@@ -26,17 +26,30 @@ struct collective {
     bool waits_for_all;
 };
 
-/* Start it with the first two members. It keeps to the reader's window and processes. */
+/* Chunks outside these steps are passed over. Other steps' collectives may still come. */
+struct collective_steps {
+    bool are_given;
+    int64_t first;
+    int64_t last;
+    int64_t process_id; /* whose extent of them follows */
+    int64_t from;
+    int64_t to;
+};
+
+/* Start it with up to the first four members. It keeps to the reader's window and processes. */
 struct collective_scan {
     struct reader *reader;
     int64_t process_id; /* 0 for all */
+    bool goes_by_names; /* it also takes spans such as `all_reduce` that have no arguments */
+    struct collective_steps steps;
     struct collective current;
     size_t parts_begun;
     struct plan plan;
     size_t next_chunk;
     struct loaded_chunk *chunk;
     size_t next_event;
-    struct hash_map names; /* whether each that was seen is a collective's */
+    bool may_lack_arguments; /* one in this chunk */
+    struct hash_map names;   /* whether each that was seen is a collective's */
     struct span_finder launches;
 };
 

@@ -12,6 +12,10 @@ static void start(void *memory, struct reader *reader, const struct computed_fil
     struct state *state = memory;
     state->scan.reader = reader;
     state->scan.process_id = filter->process_id;
+    state->scan.goes_by_names = true;
+    state->scan.steps =
+        (struct collective_steps){filter->first_step > INT64_MIN || filter->last_step < INT64_MAX,
+                                  filter->first_step, filter->last_step};
 }
 
 static struct sql_value known(int64_t value)

@@ -4,7 +4,7 @@
 #include "schema/reader/tables.h"
 
 const struct computed_table *const computed_tables[] = {
-    &collectives_table, &gpu_steps_table, &gpu_time_table, &step_ops_table, NULL};
+    &collectives_table, &gpu_gaps_table, &gpu_steps_table, &gpu_time_table, &step_ops_table, NULL};
 
 #define ORIGIN_COLUMNS "pid INTEGER, process_id INTEGER, host TEXT, rank INTEGER, session TEXT"
 

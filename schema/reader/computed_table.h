@@ -37,6 +37,7 @@ struct computed_table {
 extern const struct computed_table *const computed_tables[];
 
 extern const struct computed_table collectives_table;
+extern const struct computed_table gpu_gaps_table;
 extern const struct computed_table gpu_steps_table;
 extern const struct computed_table gpu_time_table;
 extern const struct computed_table step_ops_table;

@@ -97,12 +97,12 @@ static bool next(void *memory, struct computed_row *row)
     }
     advance(state, state->work ? to : MIN(to, state->busy_until), &sums);
     int64_t dur = state->now - from;
-    *row = (struct computed_row){
-        sweep->process_id,
-        {sql_int(state->device), sql_int(sweep->gpu_id), sql_int(from), sql_int(dur),
-         sql_int(sums.busy), sql_int(dur - sums.busy), sql_int(sums.compute),
-         sql_int(sums.communication), sql_int(sums.exposed), sql_int(sums.kernels),
-         is_in_step ? sql_int(state->step.number) : sql_null()}};
+    *row = (struct computed_row){sweep->process_id,
+                                 {sql_int(state->device), sql_int(sweep->gpu_id), sql_int(from),
+                                  sql_int(dur), sql_int(sums.busy), sql_int(dur - sums.busy),
+                                  sql_int(sums.compute), sql_int(sums.communication),
+                                  sql_int(sums.exposed), sql_int(sums.kernels),
+                                  is_in_step ? sql_int(state->step.number) : sql_null()}};
     return true;
 }
 

@@ -13,14 +13,13 @@ JOBS = {
 }
 
 
-def breakdowns(box, folder):
+def breakdowns(box, folder, *flags):
     python = box.source / "build/tools/hta/bin/python"
     script = Path(__file__).with_name("hta_breakdowns.py")
-    return json.loads(box.run(python, script, folder).stdout.splitlines()[-1])
+    return json.loads(box.run(python, script, folder, *flags).stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("job", JOBS)
-def test_the_breakdowns_of_an_export_equal_those_of_the_original(box, job):
+def import_job(box, job):
     originals = [Path(os.environ.get("PROFD_TEST_TRACES", ""), name) for name in JOBS[job]]
     if not all(path.exists() for path in originals):
         pytest.skip(f"it needs {' and '.join(JOBS[job])} in the folder PROFD_TEST_TRACES")
@@ -28,9 +27,33 @@ def test_the_breakdowns_of_an_export_equal_those_of_the_original(box, job):
     for path in originals:
         (box.folder / "theirs" / path.name).symlink_to(path.resolve())
     box.profctl("import", *originals, "-o", "job.db")
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_gpu_time_agrees_with_it_within_a_hundredth(box, job):
+    import_job(box, job)
+    theirs = breakdowns(box, "theirs", "--all")
+    overlaps = {row["rank"]: row["comp_comm_overlap_pctg"] for row in theirs["overlap"]}
+    assert len(theirs["temporal"]) == len(JOBS[job])
+    for row in theirs["temporal"]:
+        (ours,) = box.query(
+            "SELECT busy / 1e3, idle / 1e3, compute / 1e3,"
+            " 100 - 100.0 * exposed_communication / communication"
+            f" FROM gpu_time WHERE rank = {row['rank']}",
+            "./job.db",
+        )
+        idle = row["idle_time(us)"]
+        wanted = row["kernel_time(us)"] - idle, idle, row["compute_time(us)"], overlaps[row["rank"]]
+        print(job, ours, wanted)
+        assert ours == pytest.approx(wanted, rel=0.01)
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_the_breakdowns_of_an_export_equal_those_of_the_original(box, job):
+    import_job(box, job)
     box.profctl("export", "./job.db", "--per-rank", "ours")
     theirs = breakdowns(box, "theirs")
-    assert len(theirs["temporal"]) == len(originals)
+    assert len(theirs["temporal"]) == len(JOBS[job])
     assert len(theirs["kernels"]) > 5
     assert breakdowns(box, "ours") == theirs
 

@@ -1,0 +1,152 @@
+/* What each rank of a hung job is in, and which never entered the collective. */
+#include "client/profctl/doctor/hang.h"
+
+#define LOOK_BACK (2 * SECOND)
+
+/* A rank's workers have its number too, so take the process with steps, or else the first. One that
+ * ended before the window may be the very one that is missed. */
+static void list_ranks(struct reader *reader, sqlite3_stmt *stuck)
+{
+    struct sql *sql = &reader->sql;
+    sql_script(sql,
+               "DELETE FROM doctor_ranks; DELETE FROM doctor_inside; DELETE FROM doctor_entered");
+    SQL_ROWS rows = SQL_QUERY(
+        sql,
+        "SELECT process_id, last_ts FROM (SELECT peer.process_id, peer.last_ts, row_number() OVER"
+        "  (PARTITION BY peer.rank ORDER BY peer.process_id = ?1 DESC, peer.last_ts >= "
+        "own.start_ts DESC,"
+        "   EXISTS (SELECT 1 FROM main.steps WHERE process_id = peer.process_id) DESC,"
+        "   peer.start_ts) AS place FROM main.processes AS own JOIN main.processes AS peer"
+        "  ON peer.job IS own.job AND peer.attempt IS own.attempt WHERE own.process_id = ?1"
+        "  AND (peer.rank + own.rank NOTNULL OR peer.process_id = ?1)) WHERE place = 1",
+        sql_int(row_int(stuck, "process_id")));
+    /* A little before its end, when a job that is being killed still has all its ranks. */
+    int64_t until = row_int(stuck, "ts") + row_int(stuck, "open_dur");
+    int64_t moment = until - MIN(row_int(stuck, "open_dur") / 4, SECOND);
+    while (sql_next(sql, rows)) {
+        int64_t process_id = row_int(rows, "process_id");
+        if (!selection_has_process(&reader->selection, process_id))
+            continue;
+        hang_look_inside(reader, process_id, MIN(moment, row_int(rows, "last_ts")), until);
+        SQL_RUN(
+            sql,
+            "INSERT INTO doctor_ranks SELECT ?1, rank, pid, host, last_ts,"
+            " iif(end_ts < ?2, end_reason, NULL), substr(inside.name, 1, 120), age,"
+            " (SELECT step FROM main.steps WHERE process_id = ?1 AND ts <= ?2 ORDER BY ts DESC),"
+            " NULL, NULL FROM main.processes LEFT JOIN (SELECT name, age FROM doctor_inside"
+            "  WHERE process_id = ?1 ORDER BY is_collective DESC, is_main DESC, depth DESC LIMIT 1)"
+            " AS inside WHERE process_id = ?1",
+            sql_int(process_id), sql_int(moment));
+    }
+}
+
+/* With NCCL the call returns at once and the rank stops later, so closed calls count as well. */
+static void list_latest_collectives(struct reader *reader, const struct finding *finding)
+{
+    struct selection whole = reader->selection;
+    reader->selection = (struct selection){finding->window.from - LOOK_BACK, finding->window.to + 1,
+                                           whole.processes};
+    SQL_RUN(&reader->sql,
+            "INSERT INTO doctor_entered SELECT process_id, group_name, max(seq), group_size, ts"
+            " FROM collectives WHERE seq NOTNULL AND +process_id IN (SELECT process_id FROM "
+            "doctor_ranks)"
+            " GROUP BY 1, 2");
+    reader->selection = whole;
+}
+
+/* A rank that was not seen in the group belongs to it only if the group is everyone. */
+static void mark_by_number(struct sql *sql, struct finding *finding, sqlite3_stmt *stuck)
+{
+    SQL_ROWS wanted = SQL_QUERY(
+        sql,
+        "SELECT group_name, iif(?2, ?4, seq) AS seq, group_size FROM doctor_entered AS own"
+        " WHERE process_id = ?1 AND iif(?2, group_name = ?3, seq > (SELECT min(seq)"
+        "  FROM doctor_entered WHERE group_name = own.group_name)) ORDER BY ts DESC",
+        sql_int(row_int(stuck, "process_id")), sql_int(row_int(stuck, "is_collective")),
+        sql_string(row_text(stuck, "group_name")), sql_int(row_int(stuck, "seq")));
+    if (!sql_next(sql, wanted))
+        return;
+    finding_add_row(finding, wanted);
+    SQL_RUN(sql,
+            "UPDATE doctor_ranks SET last_seq = (SELECT seq FROM doctor_entered"
+            " WHERE process_id = doctor_ranks.process_id AND group_name = ?)",
+            sql_string(row_text(wanted, "group_name")));
+    SQL_RUN(
+        sql,
+        "UPDATE doctor_ranks SET state = CASE WHEN last_seq >= ?1 THEN 'entered'"
+        " WHEN last_seq NOTNULL OR iif(?2 > 0, ?2 >= (SELECT max(max(rank) + 1,"
+        "  coalesce(max(world_size), 0)) FROM main.processes WHERE process_id IN"
+        "  (SELECT process_id FROM doctor_ranks)),"
+        "  (SELECT count(DISTINCT group_name) FROM doctor_entered) = 1) THEN 'never entered' END",
+        sql_int(row_int(wanted, "seq")), sql_int(row_int(wanted, "group_size")));
+}
+
+static void mark_by_name(struct sql *sql, sqlite3_stmt *stuck)
+{
+    SQL_RUN(sql,
+            "UPDATE doctor_ranks SET state = iif(process_id IN"
+            " (SELECT process_id FROM doctor_inside WHERE name = ?), 'entered', 'never entered')",
+            sql_string(row_text(stuck, "name")));
+}
+
+/* Returns whether there is one. */
+static bool describe_absent(struct sql *sql, struct finding *finding)
+{
+    SQL_ROWS absent =
+        SQL_QUERY(sql, "SELECT rank, span, end_reason, count(*) OVER () AS count"
+                       " FROM doctor_ranks WHERE state = 'never entered' ORDER BY rank");
+    if (!sql_next(sql, absent))
+        return false;
+    buffer_printf(&finding->summary, "; rank %lld", (long long)row_int(absent, "rank"));
+    if (row_int(absent, "count") > 1)
+        buffer_printf(&finding->summary, ", like %lld more,",
+                      (long long)row_int(absent, "count") - 1);
+    buffer_append_string(&finding->summary, " never entered the collective, and ");
+    if (row_text(absent, "end_reason")[0])
+        buffer_append_string(&finding->summary, "has ended");
+    else if (row_text(absent, "span")[0])
+        buffer_printf(&finding->summary, "is in \"%s\"", row_text(absent, "span"));
+    else
+        buffer_append_string(&finding->summary, "is in no span");
+    finding_add_cell(finding, "missing_rank", cell_number(CELL_INTEGER, row_int(absent, "rank")));
+    finding_add_cell(finding, "missing_ranks", cell_number(CELL_COUNT, row_int(absent, "count")));
+    return true;
+}
+
+static const char *advice_for(bool has_absent, bool is_collective)
+{
+    if (has_absent)
+        return "look at the rank that never entered, not at those that wait: a branch or an "
+               "exception that only it took, a loader that ran out sooner, or what it is stuck in; "
+               "py-spy dump or gdb -p shows its stack";
+    if (is_collective)
+        return "no recorded rank is known to be missing, so read the other hosts' sessions with "
+               "this one; if all have entered, check that they call with the same sizes, and the "
+               "network (NCCL_DEBUG=INFO)";
+    return "take the thread's stack with py-spy dump or gdb -p, and see what it waits for: a lock, "
+           "a worker that died, a file system or the GPU";
+}
+
+/* Ranks in the same state are one row, so that a thousand stay short. */
+void hang_add_ranks(struct reader *reader, struct finding *finding, sqlite3_stmt *stuck)
+{
+    struct sql *sql = &reader->sql;
+    bool is_collective = row_int(stuck, "is_collective");
+    list_ranks(reader, stuck);
+    list_latest_collectives(reader, finding);
+    if (is_collective && !row_text(stuck, "seq")[0])
+        mark_by_name(sql, stuck);
+    else
+        mark_by_number(sql, finding, stuck);
+    buffer_append_string(&finding->advice,
+                         advice_for(describe_absent(sql, finding), is_collective));
+    SQL_ROWS ranks = SQL_QUERY(
+        sql,
+        "SELECT group_concat(iif(place <= 8, rank, iif(place = 9, '...', NULL)), ' ') AS ranks,"
+        " count(*) AS count, state, coalesce(span, '" OUTSIDE_SPANS "') AS span,"
+        " max(open_dur) AS open_dur, step, last_seq, end_reason FROM (SELECT *, row_number() OVER"
+        "  (PARTITION BY state, span, step, last_seq, end_reason ORDER BY rank) AS place"
+        "  FROM doctor_ranks WHERE rank NOTNULL) GROUP BY state, span, step, last_seq, end_reason"
+        " ORDER BY state IS 'never entered' DESC, count, min(rank) LIMIT 16");
+    finding_add_rows(finding, "ranks", sql, ranks);
+}
