@@ -62,11 +62,13 @@ static void add_chunks_of_reach(struct reader *reader, const struct plan_filter 
 {
     int64_t earliest =
         reach < MAX_REACH ? saturating_add(filter->from, -((int64_t)1 << 2 * reach)) : INT64_MIN;
-    SQL_ROWS rows = SQL_QUERY(&reader->sql,
-                              "SELECT " CHUNK_COLUMNS ", name_ids FROM main.chunks WHERE kind = ?"
-                              " AND reach = ? AND first_ts BETWEEN ? AND ? AND last_ts >= ?",
-                              sql_int(plan->kind), sql_int(reach), sql_int(earliest),
-                              sql_int(filter->to), sql_int(filter->from));
+    SQL_ROWS rows =
+        SQL_QUERY(&reader->sql,
+                  "SELECT " CHUNK_COLUMNS ", name_ids FROM main.chunks WHERE kind = ?"
+                  " AND reach = ? AND first_ts BETWEEN ? AND ? AND last_ts >= ?"
+                  " AND ? IN (0, process_id)",
+                  sql_int(plan->kind), sql_int(reach), sql_int(earliest), sql_int(filter->to),
+                  sql_int(filter->from), sql_int(filter->process_id));
     while (sql_next(&reader->sql, rows)) {
         struct chunk_ref ref = ref_of(rows, plan->kind);
         if (ref.id > 0 && is_wanted(reader, filter, &ref) && has_wanted_name(filter, rows))
