@@ -154,26 +154,35 @@ static struct known_name *learn_name(struct collective_scan *scan, int64_t name_
     return known;
 }
 
-/* A kernel belongs to the step that launched it, and may run any time later. */
-static bool is_in_steps(struct collective_scan *scan, const struct chunk_ref *ref)
+struct extent {
+    int64_t from;
+    int64_t to;
+};
+
+static void find_extents(struct collective_scan *scan)
 {
-    struct collective_steps *steps = &scan->steps;
-    if (!steps->are_given)
-        return true;
-    if (steps->process_id != ref->process_id) {
-        SQL_ROWS row =
-            SQL_QUERY(&scan->reader->sql,
-                      "SELECT min(ts), max(ts + dur) FROM main.steps"
-                      " WHERE step BETWEEN ? AND ? AND +process_id = ?",
-                      sql_int(steps->first), sql_int(steps->last), sql_int(ref->process_id));
-        bool has_any =
-            sql_next(&scan->reader->sql, row) && sqlite3_column_type(row, 0) != SQLITE_NULL;
-        steps->process_id = ref->process_id;
-        steps->from = has_any ? sqlite3_column_int64(row, 0) : INT64_MAX;
-        steps->to = has_any ? sqlite3_column_int64(row, 1) : INT64_MIN;
+    struct sql *sql = &scan->reader->sql;
+    SQL_ROWS rows = SQL_QUERY(sql,
+                              "SELECT process_id, min(ts), max(ts + dur) FROM main.steps"
+                              " WHERE step BETWEEN ? AND ? GROUP BY +process_id",
+                              sql_int(scan->steps.first), sql_int(scan->steps.last));
+    while (sql_next(sql, rows)) {
+        struct extent *extent =
+            hash_map_put(&scan->extents, MAP_KEY(sqlite3_column_int64(rows, 0), 0));
+        if (extent)
+            *extent = (struct extent){sqlite3_column_int64(rows, 1), sqlite3_column_int64(rows, 2)};
+        sql_check_memory(sql, extent);
     }
-    return ref->last_ts >= steps->from &&
-           (ref->first_ts <= steps->to || scan->current.part == COLLECTIVE_KERNEL);
+}
+
+/* A kernel belongs to the step that launched it, and may run any time later. */
+static bool is_in_steps(const struct collective_scan *scan, const struct chunk_ref *ref)
+{
+    if (!scan->steps.are_given)
+        return true;
+    const struct extent *extent = hash_map_get(&scan->extents, MAP_KEY(ref->process_id, 0));
+    return extent && ref->last_ts >= extent->from &&
+           (ref->first_ts <= extent->to || scan->current.part == COLLECTIVE_KERNEL);
 }
 
 /* Any name may be a collective's. One that is not in the first chunk that has it, is taken for
@@ -247,8 +256,12 @@ static bool take_event(struct collective_scan *scan, const struct event *event)
 
 const struct collective *collective_scan_next(struct collective_scan *scan)
 {
-    if (scan->parts_begun == 0)
+    if (scan->parts_begun == 0) {
         scan->names = HASH_MAP_OF(struct known_name);
+        scan->extents = HASH_MAP_OF(struct extent);
+        if (scan->steps.are_given)
+            find_extents(scan);
+    }
     do {
         while (scan->chunk && scan->next_event < scan->chunk->list.count) {
             const struct event *event = &scan->chunk->list.events[scan->next_event++];
@@ -265,5 +278,6 @@ void collective_scan_end(struct collective_scan *scan)
     span_finder_free(&scan->launches);
     plan_free(&scan->plan);
     hash_map_free(&scan->names);
+    hash_map_free(&scan->extents);
     buffer_free(&scan->current.group);
 }

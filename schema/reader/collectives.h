@@ -31,9 +31,6 @@ struct collective_steps {
     bool are_given;
     int64_t first;
     int64_t last;
-    int64_t process_id; /* whose extent of them follows */
-    int64_t from;
-    int64_t to;
 };
 
 /* Start it with up to the first four members. It keeps to the reader's window and processes. */
@@ -50,6 +47,7 @@ struct collective_scan {
     size_t next_event;
     bool may_lack_arguments; /* one in this chunk */
     struct hash_map names;   /* whether each that was seen is a collective's */
+    struct hash_map extents; /* of those steps in each process */
     struct span_finder launches;
 };
 

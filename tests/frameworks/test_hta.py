@@ -13,10 +13,10 @@ JOBS = {
 }
 
 
-def breakdowns(box, folder, *flags):
+def breakdowns(box, folder, *flags, env=None):
     python = box.source / "build/tools/hta/bin/python"
     script = Path(__file__).with_name("hta_breakdowns.py")
-    return json.loads(box.run(python, script, folder, *flags).stdout.splitlines()[-1])
+    return json.loads(box.run(python, script, folder, *flags, env=env).stdout.splitlines()[-1])
 
 
 def import_job(box, job):
@@ -32,19 +32,19 @@ def import_job(box, job):
 @pytest.mark.parametrize("job", JOBS)
 def test_gpu_time_agrees_with_it_within_a_hundredth(box, job):
     import_job(box, job)
-    theirs = breakdowns(box, "theirs", "--all")
-    overlaps = {row["rank"]: row["comp_comm_overlap_pctg"] for row in theirs["overlap"]}
+    # It would otherwise round each kernel inwards to whole microseconds, which loses 2% of them.
+    theirs = breakdowns(box, "theirs", "--all", env={"HTA_DISABLE_NS_ROUNDING": "1"})
+    overlaps = {row["rank"]: row["comp_comm_overlap_pctg"] or 0 for row in theirs["overlap"]}
     assert len(theirs["temporal"]) == len(JOBS[job])
     for row in theirs["temporal"]:
         (ours,) = box.query(
             "SELECT busy / 1e3, idle / 1e3, compute / 1e3,"
-            " 100 - 100.0 * exposed_communication / communication"
+            " coalesce(100 - 100.0 * exposed_communication / communication, 0)"
             f" FROM gpu_time WHERE rank = {row['rank']}",
             "./job.db",
         )
         idle = row["idle_time(us)"]
         wanted = row["kernel_time(us)"] - idle, idle, row["compute_time(us)"], overlaps[row["rank"]]
-        print(job, ours, wanted)
         assert ours == pytest.approx(wanted, rel=0.01)
 
 

@@ -238,3 +238,18 @@ def test_a_wait_that_timed_out_and_ended_the_job_is_a_hang(box):
     box.record(script, status=1, expected="")
     (finding,) = findings(box, "hang")
     assert (finding["evidence"]["span"], finding["fatal"]) == ("barrier", True)
+
+
+def test_a_forked_worker_that_was_slow_once_and_went_on_is_no_hang(box):
+    box.record("""
+        import multiprocessing, profd, time
+        def work():
+            for item in range(20):
+                with profd.span("decode"):
+                    time.sleep(2 if item == 15 else 0.002)
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+    """)
+    assert "abrupt" in box.column("SELECT end_reason FROM processes")
+    assert findings(box, "hang") == []

@@ -24,10 +24,11 @@ void hang_look_inside(struct reader *reader, int64_t process_id, int64_t moment,
             "INSERT INTO doctor_inside SELECT ?1, ?2, thread_id, tid, " IS_MAIN_THREAD ", depth,"
             " spans.name, ts, min(dur, ?3 - ts), open, 0, 0, NULL, NULL"
             " FROM spans CROSS JOIN main.processes USING (process_id)"
-            " WHERE spans.process_id = ?1 AND NOT start_unknown",
+            " WHERE spans.process_id = ?1",
             sql_int(process_id), sql_int(moment), sql_int(until));
     SQL_RUN(&reader->sql,
-            "INSERT INTO doctor_inside SELECT ?1, ?2, thread_id, NULL, 0, NULL, name, ts,"
+            "INSERT INTO doctor_inside SELECT ?1, ?2, thread_id, (SELECT tid FROM main.threads"
+            "  WHERE thread_id = collectives.thread_id), 0, NULL, name, ts,"
             " min(dur, ?3 - ts), open, 1, part = 'work', group_name, seq FROM collectives"
             " WHERE process_id = ?1 AND part <> 'kernel'",
             sql_int(process_id), sql_int(moment), sql_int(until));
@@ -35,14 +36,16 @@ void hang_look_inside(struct reader *reader, int64_t process_id, int64_t moment,
 }
 
 /* A timeout, or the death of another rank, ends the span shortly before its process dies. So a
- * process that failed is also looked at somewhat earlier, though not before its last step. */
+ * process that failed is also looked at somewhat earlier, though not in a step that it finished. */
 static void look_inside_all(struct reader *reader)
 {
     SQL_ROWS rows = SQL_QUERY(
         &reader->sql,
         "SELECT process_id, min(last_ts, ?1) AS until, iif(end_ts <= ?1 AND (end_reason = 'abrupt'"
-        "  OR process_id IN (SELECT process_id FROM errors)), coalesce((SELECT max(ts)"
-        "  FROM main.steps WHERE process_id = own.process_id), start_ts), ?1) AS earliest"
+        "  OR process_id IN (SELECT process_id FROM errors)), coalesce((SELECT ts + iif(open, 0, "
+        "dur)"
+        "  FROM main.steps WHERE process_id = own.process_id ORDER BY ts DESC), start_ts), ?1) AS "
+        "earliest"
         " FROM processes AS own WHERE last_ts > ?2 AND last_ts - start_ts >= ?3",
         sql_int(reader->selection.to), sql_int(reader->selection.from), sql_int(LEAST_AGE));
     while (sql_next(&reader->sql, rows)) {
@@ -110,6 +113,15 @@ static bool may_be_idle(sqlite3_stmt *span)
            name_is_idle(text_of(row_text(span, "innermost")));
 }
 
+/* A span that ended before its process did is no hang if the process went on to another like it. */
+static bool went_on(struct sql *sql, sqlite3_stmt *span)
+{
+    return SQL_INT(
+        sql, 0, "SELECT 1 FROM spans WHERE process_id = ? AND name = ? AND ts >= ? AND tid = ?",
+        sql_int(row_int(span, "process_id")), sql_string(row_text(span, "name")),
+        sql_int(row_int(span, "ts") + row_int(span, "open_dur")), sql_int(row_int(span, "tid")));
+}
+
 static void report(struct reader *reader, struct finding *finding, sqlite3_stmt *span,
                    const struct history *history)
 {
@@ -170,7 +182,8 @@ static void examine_suspects(struct reader *reader, struct findings *findings)
             continue;
         tried++;
         struct history history = history_of(reader, spans);
-        if (!is_overdue(&history, row_int(spans, "open_dur"), row_int(spans, "is_collective")))
+        if (!is_overdue(&history, row_int(spans, "open_dur"), row_int(spans, "is_collective")) ||
+            went_on(sql, spans))
             continue;
         report(reader, findings_add(findings, "hang"), spans, &history);
         reported_job = row_int(spans, "job_number");

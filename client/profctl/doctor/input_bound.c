@@ -58,13 +58,36 @@ static void store(struct sql *sql, sqlite3_stmt *step, const struct thread_time 
                 sql_int(time->in_input), sql_int(time->name_id));
 }
 
-static void measure_step(struct reader *reader, sqlite3_stmt *step, const struct hash_map *names)
+/* One plan serves all steps, as making it costs as much for one process as for a thousand. */
+struct chunk_choice {
+    struct plan all;
+    size_t first_of_process;
+    struct chunk_ref *chosen;
+};
+
+/* The result borrows its memory. Processes must come in rising order. */
+static struct plan choose_chunks(struct chunk_choice *choice, int64_t process_id, int64_t from,
+                                 int64_t to)
+{
+    const struct plan *all = &choice->all;
+    while (choice->first_of_process < all->count &&
+           all->chunks[choice->first_of_process].process_id < process_id)
+        choice->first_of_process++;
+    struct plan plan = {EVENT_SPAN, choice->chosen, .open_data = all->open_data};
+    for (size_t at = choice->first_of_process;
+         at < all->count && all->chunks[at].process_id == process_id; at++) {
+        if (all->chunks[at].first_ts <= to && all->chunks[at].last_ts >= from)
+            plan.chunks[plan.count++] = all->chunks[at];
+    }
+    return plan;
+}
+
+static void measure_step(struct reader *reader, struct chunk_choice *choice, sqlite3_stmt *step,
+                         const struct hash_map *names)
 {
     int64_t from = row_int(step, "ts");
     int64_t to = from + row_int(step, "period");
-    struct plan plan = {0};
-    plan_make(reader, EVENT_SPAN, &(struct plan_filter){from, to, row_int(step, "process_id")},
-              &plan);
+    struct plan plan = choose_chunks(choice, row_int(step, "process_id"), from, to);
     struct selection whole = reader->selection;
     reader->selection.from = from;
     reader->selection.to = to;
@@ -81,7 +104,6 @@ static void measure_step(struct reader *reader, sqlite3_stmt *step, const struct
     }
     store(&reader->sql, step, &time);
     span_walk_end(&walk);
-    plan_free(&plan);
     reader->selection = whole;
 }
 
@@ -99,8 +121,14 @@ static void measure_sample(struct view *view, const struct hash_map *names)
         " ORDER BY 1, 2",
         sql_int(LEAST_SAMPLES), sql_real(steady_state_affordable_share(view)),
         sql_int(MOST_SAMPLES), sql_int(BUSY_GPU_PERCENT));
-    while (sql_next(sql, steps))
-        measure_step(&view->reader, steps, names);
+    struct chunk_choice choice = {0};
+    plan_make(&view->reader, EVENT_SPAN, &PLAN_EVERYTHING, &choice.all);
+    choice.chosen = calloc(choice.all.count + 1, sizeof *choice.chosen);
+    sql_check_memory(sql, choice.chosen);
+    while (choice.chosen && sql_next(sql, steps))
+        measure_step(&view->reader, &choice, steps, names);
+    free(choice.chosen);
+    plan_free(&choice.all);
 }
 
 /* Only the thread that leads the steps counts, and one that does nothing but load is a prefetcher.
