@@ -76,8 +76,9 @@ static char letter_for(const struct table *table, const struct sqlite3_index_con
     bool is_equal = condition->op == SQLITE_INDEX_CONSTRAINT_EQ;
     if (condition->iColumn == table->own_columns + ORIGIN_PROCESS_ID)
         return is_equal ? 'p' : 0;
-    bool is_step = table->step_column >= 0 && condition->iColumn == table->step_column;
-    return is_step ? table_filter_letter(condition->op) : 0;
+    if (table->step_column < 0 || condition->iColumn != table->step_column)
+        return 0;
+    return table_filter_letter(condition->op);
 }
 
 static int choose_index(sqlite3_vtab *base, sqlite3_index_info *index)
@@ -101,8 +102,9 @@ static int choose_index(sqlite3_vtab *base, sqlite3_index_info *index)
 static int open_cursor(sqlite3_vtab *base, sqlite3_vtab_cursor **result)
 {
     (void)base;
-    *result = calloc(1, sizeof(struct cursor));
-    return *result ? SQLITE_OK : SQLITE_NOMEM;
+    struct cursor *cursor = calloc(1, sizeof *cursor);
+    *result = (sqlite3_vtab_cursor *)cursor;
+    return cursor ? SQLITE_OK : SQLITE_NOMEM;
 }
 
 static void end_scan(struct cursor *cursor)
