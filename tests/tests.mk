@@ -86,4 +86,5 @@ include tests/parquet.mk
 include tests/faults.mk
 include tests/service.mk
 include tests/gpu/gpu.mk
--include $(wildcard tests/doctor-*.mk tests/diff.mk tests/top.mk tests/report.mk)
+include tests/doctor-process.mk
+include tests/diff.mk

@@ -171,9 +171,11 @@ void side_find_facts(struct diff *diff, struct side *side)
     struct sql *sql = &side->view.reader.sql;
     add_rows(diff, side, SECTION_LIBRARY,
              SQL_QUERY(sql, "SELECT process_id, path, build_id FROM modules"));
-    add_rows(diff, side, SECTION_VERSION,
-             SQL_QUERY(sql, "SELECT process_id, key, value FROM processes, " EACH_OF(
-                                "properties") " WHERE key NOT GLOB 'missing_*'"));
+    add_rows(
+        diff, side, SECTION_VERSION,
+        SQL_QUERY(sql,
+                  "SELECT process_id, key, value FROM processes, " EACH_OF(
+                      "properties") " WHERE key NOT GLOB 'missing_*' AND key NOT GLOB 'exit_*'"));
     add_rows(diff, side, SECTION_ENVIRONMENT,
              SQL_QUERY(sql, "SELECT process_id, key, value FROM processes LEFT JOIN " EACH_OF(
                                 "environment") " WHERE environment NOTNULL"));
