@@ -49,6 +49,8 @@ static inline void varint_append(struct buffer *output, uint64_t value)
 
 static inline uint64_t varint_read(struct byte_reader *input)
 {
+    if (LIKELY(input->at < input->end && *input->at < 0x80))
+        return *input->at++;
     uint64_t value = 0;
     for (unsigned shift = 0; LIKELY(input->at < input->end && shift < 64); shift += 7) {
         uint8_t byte = *input->at++;

@@ -28,6 +28,7 @@ struct columns {
     const uint8_t *starts[FIELD_COUNT]; /* NULL for one that is absent */
     enum coding codings[FIELD_COUNT];
     bool has_overlong_value;
+    bool has_only_usual_times; /* so that they need no closer look */
 };
 
 static inline void read_column(struct columns *columns, struct event_list *list, size_t field,
@@ -77,6 +78,7 @@ static void read_span_columns(struct columns *columns, struct event *restrict sp
     struct nesting nesting;
     nesting.height = 0;
     uint64_t last_id = 0;
+    uint64_t time_bits = 0;
     for (size_t index = 0; index < count; index++) {
         struct event *span = &spans[index];
         span->depth = (int64_t)unzigzag(varint_take(&depth, &is_overlong));
@@ -90,10 +92,14 @@ static void read_span_columns(struct columns *columns, struct event *restrict sp
         span->child_dur = (int64_t)unzigzag(varint_take(&child, &is_overlong));
         span->thread_id = span->flags = span->other_thread_id = span->other_span_id = 0;
         span->first_arg = span->arg_count = 0;
-        if (is_predicted_child(spans, prediction, span->span_id))
-            spans[prediction.above].child_dur =
-                (int64_t)((uint64_t)spans[prediction.above].child_dur + (uint64_t)span->dur);
+        time_bits |= (uint64_t)(span->ts | span->dur | span->child_dur);
+        if (is_predicted_child(spans, prediction, span->span_id)) {
+            uint64_t sum = (uint64_t)spans[prediction.above].child_dur + (uint64_t)span->dur;
+            spans[prediction.above].child_dur = (int64_t)sum;
+            time_bits |= sum;
+        }
     }
+    columns->has_only_usual_times = time_bits <= CHUNK_MAX_TIME;
     columns->has_overlong_value = is_overlong;
 }
 
@@ -117,6 +123,20 @@ static bool find_columns(struct byte_reader *input, enum event_kind kind, size_t
     return true;
 }
 
+static bool times_are_sound(const struct event_list *list, enum event_kind kind)
+{
+    uint64_t bits = 0;
+    uint64_t values = 0;
+    const struct event *end = list->events + list->count;
+    for (const struct event *event = list->events; event < end; event++) {
+        bits |= ((uint64_t)event->ts + CHUNK_MAX_TIME) >> 1 | (uint64_t)event->dur;
+        values |= (uint64_t)event->value;
+    }
+    for (const struct event *event = list->events; kind == EVENT_GPU_WORK && event < end; event++)
+        bits |= (uint64_t)event->gpu.launch_latency + CHUNK_MAX_TIME / 2;
+    return (bits | (kind_is_slice(kind) ? values : 0)) <= CHUNK_MAX_TIME;
+}
+
 static int decode_fields(struct byte_reader *input, enum event_kind kind, struct event_list *list)
 {
     struct columns columns = {0};
@@ -127,7 +147,8 @@ static int decode_fields(struct byte_reader *input, enum event_kind kind, struct
     else
         memset(list->events, 0, list->count * sizeof *list->events);
     read_columns(&columns, list);
-    return columns.has_overlong_value ? -EBADMSG : 0;
+    bool is_sound = columns.has_only_usual_times || times_are_sound(list, kind);
+    return is_sound && !columns.has_overlong_value ? 0 : -EBADMSG;
 }
 
 /* ---- Arguments ---- */
@@ -145,14 +166,20 @@ static int decode_strings(struct byte_reader *section, struct event_list *list)
 
 static int decode_arg_counts(struct byte_reader *section, struct event_list *list, size_t most)
 {
-    for (size_t index = 0; index < list->count; index++) {
-        uint64_t count = varint_read(section);
-        if (count > most - list->arg_count)
+    struct byte_reader input = *section;
+    size_t total = 0;
+    for (struct event *event = list->events, *end = event + list->count; event < end; event++) {
+        uint64_t count = varint_read(&input);
+        if (count == 0)
+            continue;
+        if (count > most - total)
             return -EBADMSG;
-        list->events[index].first_arg = (uint32_t)list->arg_count;
-        list->events[index].arg_count = (uint32_t)count;
-        list->arg_count += count;
+        event->first_arg = (uint32_t)total;
+        event->arg_count = (uint32_t)count;
+        total += count;
     }
+    *section = input;
+    list->arg_count = total;
     return ARRAY_RESERVE(list->args, list->arg_capacity, list->arg_count) ? 0 : -ENOMEM;
 }
 
@@ -228,20 +255,6 @@ static int decode_sections(struct chunk_codec *codec, struct byte_reader *input,
 
 /* ---- The whole ---- */
 
-static bool times_are_sound(const struct event_list *list, enum event_kind kind)
-{
-    uint64_t bits = 0;
-    uint64_t values = 0;
-    const struct event *end = list->events + list->count;
-    for (const struct event *event = list->events; event < end; event++) {
-        bits |= ((uint64_t)event->ts + CHUNK_MAX_TIME) >> 1 | (uint64_t)event->dur;
-        values |= (uint64_t)event->value;
-    }
-    for (const struct event *event = list->events; kind == EVENT_GPU_WORK && event < end; event++)
-        bits |= (uint64_t)event->gpu.launch_latency + CHUNK_MAX_TIME / 2;
-    return (bits | (kind_is_slice(kind) ? values : 0)) <= CHUNK_MAX_TIME;
-}
-
 int chunk_decode(struct chunk_codec *codec, enum event_kind kind, struct text chunk,
                  struct event_list *list)
 {
@@ -259,8 +272,6 @@ int chunk_decode(struct chunk_codec *codec, enum event_kind kind, struct text ch
     result = decode_fields(&input, kind, list);
     if (result == 0)
         result = decode_sections(codec, &input, list);
-    if (result == 0 && !times_are_sound(list, kind))
-        result = -EBADMSG;
     if (result < 0)
         event_list_clear(list);
     return result;
