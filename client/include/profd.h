@@ -213,6 +213,20 @@ PROFD_INLINE_ void profd_begin_literal_(profd_name_t *cache, const char *categor
     (profd_begin)(handle);
 }
 
+PROFD_INLINE_ uint64_t profd_key_byte_(const char *key, uint32_t size, uint32_t at)
+{
+    return at < size ? (uint64_t)(unsigned char)key[at] << at % 8 * 8 : 0;
+}
+
+/* Byte by byte, as GCC would take a memcpy through the stack. */
+PROFD_INLINE_ uint64_t profd_key_word_(const char *key, uint32_t size, uint32_t at)
+{
+    return profd_key_byte_(key, size, at) | profd_key_byte_(key, size, at + 1) |
+           profd_key_byte_(key, size, at + 2) | profd_key_byte_(key, size, at + 3) |
+           profd_key_byte_(key, size, at + 4) | profd_key_byte_(key, size, at + 5) |
+           profd_key_byte_(key, size, at + 6) | profd_key_byte_(key, size, at + 7);
+}
+
 /* A short key that the compiler knows becomes constants in the caller's code. 0 if it is the
  * library's to do. */
 PROFD_INLINE_ int profd_try_number_(const char *key, uint64_t is_double, uint64_t bits)
@@ -227,16 +241,14 @@ PROFD_INLINE_ int profd_try_number_(const char *key, uint64_t is_double, uint64_
         uint32_t end = head + 2 + (size + 7) / 8;
         if (__builtin_expect(end < PROFD_READ_(thread->head_limit) && thread->depth > 0, 1)) {
             uint64_t *place = thread->ring + head;
-            uint64_t words[PROFD_NUMBER_KEY_SIZE_ / 8] = {0, 0, 0};
-            __builtin_memcpy(words, text, size);
             place[0] = (uint64_t)size << 8 | is_double << PROFD_STAMP_SHIFT_ | PROFD_STAMP_NUMBER_;
             place[1] = bits;
             if (size > 0)
-                place[2] = words[0];
+                place[2] = profd_key_word_(text, size, 0);
             if (size > 8)
-                place[3] = words[1];
+                place[3] = profd_key_word_(text, size, 8);
             if (size > 16)
-                place[4] = words[2];
+                place[4] = profd_key_word_(text, size, 16);
             __atomic_store_n(&thread->head, end, __ATOMIC_RELEASE);
             return 1;
         }
