@@ -8,6 +8,7 @@
 #include "daemon/saves.h"
 #include "daemon/service.h"
 #include "daemon/sessions.h"
+#include "daemon/signals.h"
 #include "daemon/store.h"
 #include "daemon/streams.h"
 
@@ -81,9 +82,7 @@ void daemon_check_shutdown(struct daemon *daemon)
     uv_close((uv_handle_t *)&daemon->watchdog, NULL);
     /* Closing the handles restores the signals' usual effect, and the last commit is yet to come.
      */
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    signals_block();
     for (size_t index = 0; index < COUNT_OF(daemon->signals); index++)
         uv_close((uv_handle_t *)&daemon->signals[index], NULL);
     LIST_FOR_EACH (struct connection, connection, &daemon->connections)

@@ -4,10 +4,10 @@
 #include "common/clock.h"
 #include "daemon/log.h"
 #include "daemon/nvml_library.h"
+#include "daemon/signals.h"
 
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -248,13 +248,9 @@ static void *run_thread(void *unused)
 /* The daemon's signals must not interrupt NVML, or go to the threads that NVML starts. */
 static void start_thread(void)
 {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    CLEANUP(signals_restore) sigset_t before = signals_block();
     pthread_t thread;
     int error = pthread_create(&thread, NULL, run_thread, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     shared.has_thread = error == 0;
     if (shared.has_thread)
         pthread_detach(thread);

@@ -6,6 +6,7 @@
 #include "daemon/replies.h"
 #include "daemon/save_work.h"
 #include "daemon/sessions.h"
+#include "daemon/signals.h"
 #include "daemon/store.h"
 
 #include <dirent.h>
@@ -35,6 +36,14 @@ bool save_is_busy(const struct save *save)
     return save && save->is_busy;
 }
 
+/* libuv starts its workers at the first call, with the caller's signal mask. One that took signals
+ * would let a second SIGTERM end the daemon before its last commit. */
+static void give_to_worker(struct save *save, uv_work_cb work, uv_after_work_cb then)
+{
+    CLEANUP(signals_restore) sigset_t before = signals_block();
+    uv_queue_work(&save->daemon->loop, &save->request, work, then);
+}
+
 /* ---- Ending ---- */
 
 static void clean_up(uv_work_t *request)
@@ -59,7 +68,7 @@ static void end(struct save *save)
         save->requester->save = NULL;
     save->requester = NULL;
     save->is_busy = save->has_ended = true;
-    uv_queue_work(&save->daemon->loop, &save->request, clean_up, on_cleaned_up);
+    give_to_worker(save, clean_up, on_cleaned_up);
 }
 
 void save_lose_requester(struct save *save)
@@ -117,7 +126,7 @@ static void on_flushed(void *context, int64_t ts, bool is_stored)
     struct save *save = context;
     save->work.is_source_behind = ts != 0 && !is_stored;
     save->work.complete_until = ts;
-    uv_queue_work(&save->daemon->loop, &save->request, copy, on_copied);
+    give_to_worker(save, copy, on_copied);
 }
 
 static struct save *save_new(struct daemon *daemon, const char *source)
@@ -303,7 +312,7 @@ void saves_handle_fetch(struct connection *connection)
         return;
     }
     save->is_busy = true;
-    uv_queue_work(&save->daemon->loop, &save->request, fetch, on_fetched);
+    give_to_worker(save, fetch, on_fetched);
 }
 
 /* ---- Tidying ---- */

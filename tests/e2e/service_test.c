@@ -3,6 +3,7 @@
 #include "tests/support/service.h"
 
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 FOLDER_SUITE(service);
 
@@ -144,4 +145,18 @@ Test(service, it_tells_the_manager_of_each_change_and_that_it_lives)
     assert_text(next_change(manager), "STOPPING=1");
     close(manager);
     daemon_stop();
+}
+
+/* A copy starts libuv's workers, and any thread that does not block a signal may be given it. */
+Test(service, more_signals_do_not_cut_a_stop_short_once_a_copy_was_made)
+{
+    daemon_start_service(RECENT_CONFIG);
+    profctl("save", "recent", "--as", "copy");
+    siginfo_t end = {0};
+    while (waitid(P_PID, (id_t)daemon_process.pid, &end, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+           end.si_pid == 0) {
+        kill(daemon_process.pid, SIGTERM);
+        sleep_for(50 * MICROSECOND);
+    }
+    assert_contains(daemon_stop(), "stopped");
 }
