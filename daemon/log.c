@@ -7,6 +7,8 @@
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 enum {
     MESSAGES_PER_PERIOD = 20
@@ -14,13 +16,25 @@ enum {
 
 #define PERIOD (10 * SECOND)
 
+/* The variable is inherited by programs whose messages go elsewhere, so it names the stream. */
+static bool goes_to_journal(void)
+{
+    const char *stream = getenv("JOURNAL_STREAM");
+    struct stat status;
+    if (!stream || fstat(STDERR_FILENO, &status) < 0)
+        return false;
+    char own[64];
+    snprintf(own, sizeof own, "%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
+    return strcmp(stream, own) == 0;
+}
+
 static void write_line(const char *format, va_list arguments)
 {
     char message[2048];
     vsnprintf(message, sizeof message, format, arguments);
     AUTO_BUFFER line = {0};
     /* The journal adds the time and the name itself. */
-    if (!getenv("JOURNAL_STREAM"))
+    if (!goes_to_journal())
         buffer_printf(&line, "%s profd: ", format_time(clock_read(CLOCK_REALTIME)).text);
     utf8_append_printable(&line, text_of(message));
     fprintf(stderr, "%s\n", buffer_string(&line));

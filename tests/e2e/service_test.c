@@ -160,3 +160,16 @@ Test(service, more_signals_do_not_cut_a_stop_short_once_a_copy_was_made)
     }
     assert_contains(daemon_stop(), "stopped");
 }
+
+Test(service, its_log_has_times_unless_it_goes_to_the_journal)
+{
+    static const char script[] = "JOURNAL_STREAM=$(stat -c %d:%i \"$1\") \"$0\" --check-config"
+                                 " --config absent.conf 2>>journal; cat journal; : >journal";
+    write_file("journal", "", 0);
+    write_file("inherited", "", 0);
+    const char *own = run_ok(WORDS("sh", "-c", script, built("bin/profd"), "journal")).output;
+    assert_contains(own, "absent.conf");
+    assert_lacks(own, " profd: ");
+    assert_contains(run_ok(WORDS("sh", "-c", script, built("bin/profd"), "inherited")).output,
+                    " profd: ");
+}
