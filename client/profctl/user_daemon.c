@@ -57,6 +57,8 @@ static _Noreturn void become_daemon(const char *program, int log)
     }
     /* It can only name the service's socket here, which this user may not control. */
     unsetenv("PROFD_SOCKET");
+    /* A job's service manager would take the daemon's READY and STOPPING for the job's own. */
+    unsetenv("NOTIFY_SOCKET");
     execl(program, "profd", "--exit-idle", "10m", NULL);
     fprintf(stderr, "cannot run %s: %m; it must be installed beside profctl\n", program);
     _exit(EXIT_FAILURE);

@@ -1,6 +1,7 @@
 """Sessions that the script starts, stops and reads itself."""
 
 import json
+import socket
 
 import pytest
 
@@ -128,3 +129,12 @@ def test_a_script_that_ignores_its_children_still_learns_of_failures(box):
     """)
     assert (done.stdout, done.stderr) == ("s\nTrue\n", "")
     assert names_in(box.trace("trace.json")) == ["x"]
+
+
+def test_a_daemon_that_a_job_brings_up_says_nothing_to_the_manager_of_that_job(box):
+    box.name_no_socket()
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(str(box.folder / "notify"))
+        box.profctl("run", "--", "true", env={"NOTIFY_SOCKET": manager.getsockname()})
+        with pytest.raises(BlockingIOError):
+            manager.recv(100, socket.MSG_DONTWAIT)
