@@ -98,13 +98,33 @@ static uint32_t big_endian_at(const char *bytes)
     return be32toh(value);
 }
 
+/* Closing a descriptor drops every lock that the process has on the file. SQLite knows to put that
+ * off, so it does the reading where it can. A connection touches nothing until its first statement.
+ */
+static int read_header(struct buffer *header, const char *path)
+{
+    CLEANUP(sql_close) struct sql sql;
+    sql_init(&sql, NULL);
+    session_file_connect(&sql, path, SQLITE_OPEN_READONLY);
+    sqlite3_file *file = NULL;
+    if (sql.error ||
+        sqlite3_file_control(sql.db, "main", SQLITE_FCNTL_FILE_POINTER, &file) != SQLITE_OK)
+        return buffer_read_file(header, path, HEADER_SIZE);
+    char bytes[HEADER_SIZE];
+    int code = file->pMethods->xRead(file, bytes, sizeof bytes, 0);
+    if (code != SQLITE_OK)
+        return code == SQLITE_IOERR_SHORT_READ ? 0 : -EIO;
+    buffer_append(header, bytes, sizeof bytes);
+    return header->failed ? -ENOMEM : 0;
+}
+
 int session_file_identify(const char *path, struct failure *failure)
 {
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return FAIL(failure, -EINVAL, "it is not a regular file; name a session or its file");
     AUTO_BUFFER header = {0};
-    int result = buffer_read_file(&header, path, HEADER_SIZE);
+    int result = read_header(&header, path);
     if (result < 0)
         return FAIL(failure, result, "%s", strerror(-result));
     if (header.size < HEADER_SIZE || memcmp(header.data, "SQLite format 3", 16) != 0)
@@ -146,14 +166,6 @@ static void prepare_for_recording(struct sql *sql)
                     "PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = OFF");
 }
 
-static void open_checked(struct sql *sql, const char *path, int flags)
-{
-    session_file_connect(sql, path, flags);
-    if (!sql->error)
-        sqlite3_busy_timeout(sql->db, READER_PATIENCE_MS);
-    SQL_RUN(sql, "SELECT count(*) FROM meta");
-}
-
 int session_file_open(struct sql *sql, const char *path, bool for_writing)
 {
     sql_init(sql, NULL);
@@ -161,7 +173,10 @@ int session_file_open(struct sql *sql, const char *path, bool for_writing)
     sql->error = MIN(result, 0);
     if (sql->error)
         return sql->error;
-    open_checked(sql, path, for_writing ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY);
+    session_file_connect(sql, path, for_writing ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY);
+    if (!sql->error)
+        sqlite3_busy_timeout(sql->db, READER_PATIENCE_MS);
+    SQL_RUN(sql, "SELECT count(*) FROM meta");
     if (for_writing)
         prepare_for_recording(sql);
     return sql->error;
@@ -169,12 +184,10 @@ int session_file_open(struct sql *sql, const char *path, bool for_writing)
 
 int session_file_open_own(struct sql *sql, const char *path)
 {
-    sql_init(sql, NULL);
-    open_checked(sql, path, SQLITE_OPEN_READONLY);
+    session_file_open(sql, path, false);
     if (SQL_INT(sql, 0, "SELECT application_id FROM pragma_application_id") !=
-            SESSION_APPLICATION_ID ||
-        SQL_INT(sql, 0, "SELECT user_version FROM pragma_user_version") > SESSION_FORMAT_VERSION)
-        sql_fail(sql, -EINVAL, "it is not a session that profd " PROFD_RELEASE " can read");
+        SESSION_APPLICATION_ID)
+        sql_fail(sql, -EINVAL, "it is a plain export, and not a session");
     return sql->error;
 }
 

@@ -42,7 +42,7 @@ int session_list(const char *folder, struct buffer *names);
 /* Whether a daemon holds the folder's lock. */
 bool session_folder_is_in_use(const char *folder);
 
-/* Looks at the header alone, so that SQLite never gets to touch a file that is not ours. Returns
+/* Looks at the header alone, so that no file that is not ours is locked or recovered. Returns
  * the application id of a session or a plain export. */
 int session_file_identify(const char *path, struct failure *failure);
 
@@ -52,8 +52,7 @@ void session_file_connect(struct sql *sql, const char *path, int flags);
 /* These leave the reason for a failure in `sql`, which the caller closes either way. */
 int session_file_open(struct sql *sql, const char *path, bool for_writing);
 
-/* For a process that may be writing the same file: closing a descriptor of it, as identifying it
- * does, would drop the writer's locks. */
+/* For reading a session in the daemon's folder, where a plain export is none. */
 int session_file_open_own(struct sql *sql, const char *path);
 
 /* Gives an empty database the tables. It has no journal, so it is worthless unless it is finished.
