@@ -64,7 +64,8 @@ void space_set_budget(struct writer *writer, int64_t budget)
     sqlite3_wal_hook(writer->sql.db, note_log_size, writer);
     limit_file(writer);
     sql_set_pragma(&writer->sql, "journal_size_limit", MIN(space->log_limit, KEPT_LOG_BYTES));
-    sql_set_pragma(&writer->sql, "cache_spill", MOST_HELD_BYTES / PAGE_BYTES);
+    /* In KiB, as SQLite takes a number of pages that is a multiple of 256 for "never". */
+    sql_set_pragma(&writer->sql, "cache_spill", -MOST_HELD_BYTES / (int64_t)KIB);
 }
 
 struct file_use space_measure(struct writer *writer)

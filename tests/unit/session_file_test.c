@@ -1,5 +1,6 @@
 /* What a session's file needs of SQLite, and could lose without a sign. */
 #include "schema/session_file.h"
+#include "schema/writer/state.h"
 #include "tests/support/simulation.h"
 
 #include <fcntl.h>
@@ -23,4 +24,14 @@ Test(session_file, looking_at_a_file_keeps_the_locks_that_the_process_has_on_it)
     cr_assert_eq(session_file_identify(SIMULATED, &failure), SESSION_APPLICATION_ID);
     cr_assert(is_locked(file));
     close(file);
+}
+
+Test(session_file, a_huge_transaction_may_spill_to_the_log_under_a_new_budget)
+{
+    simulation_start((struct retention){.is_rolling = true, .max_size = 64 << 20}, SECOND);
+    writer_set_retention(simulation.writer,
+                         &(struct retention){.is_rolling = true, .max_size = 1 << 30});
+    simulation_tick(NULL);
+    int64_t pages = SQL_INT(&simulation.writer->sql, 0, "PRAGMA cache_spill");
+    cr_assert(pages > 7000 && pages < 9000, "it spills after %" PRId64 " pages", pages);
 }
