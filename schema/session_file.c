@@ -150,6 +150,8 @@ void session_file_connect(struct sql *sql, const char *path, int flags)
     /* Some builds of SQLite would read a name that starts with "file:" as a URI. */
     AUTO_BUFFER plain = {0};
     buffer_printf(&plain, "%s%s", path[0] == '/' ? "" : "./", path);
+    /* SQLite reports errno even where no call failed, as for a path that it finds too long. */
+    errno = 0;
     if (sql_check_memory(sql, !plain.failed) &&
         sqlite3_open_v2(buffer_string(&plain), &sql->db, flags | SQLITE_OPEN_NOMUTEX, NULL) !=
             SQLITE_OK)

@@ -43,6 +43,9 @@ void sql_note_error(struct sql *sql)
         sql_fail(sql, -EBADMSG, "the file is damaged (%s); use another copy of it", message);
     else if (code == SQLITE_BUSY || code == SQLITE_LOCKED)
         sql_fail(sql, -EBUSY, "another program has the file locked; close it and try again");
+    else if ((code == SQLITE_CANTOPEN || code == SQLITE_IOERR) &&
+             sqlite3_system_errno(sql->db) != 0)
+        sql_fail(sql, -EIO, "%s (%s)", message, strerror(sqlite3_system_errno(sql->db)));
     else
         sql_fail(sql, code == SQLITE_FULL ? -ENOSPC : -EIO, "%s", message);
 }

@@ -3,6 +3,7 @@
 #include "schema/writer/state.h"
 #include "tests/support/simulation.h"
 
+#include <errno.h>
 #include <fcntl.h>
 
 SIMULATION_SUITE(session_file);
@@ -34,4 +35,12 @@ Test(session_file, a_huge_transaction_may_spill_to_the_log_under_a_new_budget)
     simulation_tick(NULL);
     int64_t pages = SQL_INT(&simulation.writer->sql, 0, "PRAGMA cache_spill");
     cr_assert(pages > 7000 && pages < 9000, "it spills after %" PRId64 " pages", pages);
+}
+
+Test(session_file, a_file_that_cannot_be_opened_is_reported_with_the_cause)
+{
+    CLEANUP(sql_close) struct sql sql;
+    sql_init(&sql, NULL);
+    session_file_connect(&sql, "absent/s.db", SQLITE_OPEN_READONLY);
+    assert_contains(sql.failure.message, strerror(ENOENT));
 }
