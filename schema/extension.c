@@ -5,7 +5,8 @@
 
 SQLITE_EXTENSION_INIT1
 
-#define OLDEST_SQLITE 3031000
+/* The first with iif, which the views may use. */
+#define OLDEST_SQLITE 3032000
 
 static void free_reader(struct reader *reader)
 {
@@ -20,7 +21,7 @@ int sqlite3_profd_init(sqlite3 *db, char **message, const sqlite3_api_routines *
 {
     SQLITE_EXTENSION_INIT2(api)
     if (sqlite3_libversion_number() < OLDEST_SQLITE) {
-        *message = sqlite3_mprintf("profd needs SQLite 3.31 or later, and this is %s; use "
+        *message = sqlite3_mprintf("profd needs SQLite 3.32 or later, and this is %s; use "
                                    "`profctl query` or `profctl export --format sqlite`",
                                    sqlite3_libversion());
         return SQLITE_ERROR;

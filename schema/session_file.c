@@ -10,6 +10,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* The first with RETURNING. The extension only reads, and asks for less. */
+#define OLDEST_SQLITE 3035000
+
 /* Offsets in SQLite's file header. */
 enum {
     HEADER_SIZE = 100,
@@ -147,6 +150,13 @@ int session_file_identify(const char *path, struct failure *failure)
 
 void session_file_connect(struct sql *sql, const char *path, int flags)
 {
+    if (sqlite3_libversion_number() < OLDEST_SQLITE) {
+        sql_fail(sql, -ENOSYS,
+                 "profd needs SQLite 3.35 or later, and has loaded %s; install a newer one, "
+                 "or take this one out of LD_LIBRARY_PATH",
+                 sqlite3_libversion());
+        return;
+    }
     /* Some builds of SQLite would read a name that starts with "file:" as a URI. */
     AUTO_BUFFER plain = {0};
     buffer_printf(&plain, "%s%s", path[0] == '/' ? "" : "./", path);

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from sqlite3 import Connection
 
 _EXTENSION = f"{_profctl.PREFIX}/lib/profd/profd.so"
-_OLDEST_SQLITE = (3, 31)
+_OLDEST_SQLITE = (3, 32)
 _PLAIN_EXPORT = "SELECT count(*) FROM sqlite_master WHERE name = 'spans'"
 
 
