@@ -68,13 +68,18 @@ bool subscription_has_lost_clock(void)
     return subscription.follows_our_clock && !shows_our_clock();
 }
 
-/* CUPTI's own is the wall clock. Changing it under another tool would spoil that one's times. */
+/* CUPTI's own is the wall clock, or under WSL the raw one. Changing it under another tool would
+ * spoil that one's times. */
 static bool has_foreign_clock(void)
 {
     uint64_t wall = (uint64_t)clock_read(CLOCK_REALTIME);
+    uint64_t raw = (uint64_t)clock_read(CLOCK_MONOTONIC_RAW);
     uint64_t shown = 0;
-    return cupti.GetTimestamp && cupti.GetTimestamp(&shown) == CUPTI_SUCCESS && shown != 0 &&
-           (shown < wall - DAY || shown > wall + DAY);
+    if (!cupti.GetTimestamp || cupti.GetTimestamp(&shown) != CUPTI_SUCCESS || shown == 0)
+        return false;
+    bool is_wall = shown >= wall - DAY && shown <= wall + DAY;
+    bool is_raw = shown >= raw && shown <= (uint64_t)clock_read(CLOCK_MONOTONIC_RAW);
+    return !is_wall && !is_raw;
 }
 
 static bool ask_for(CUpti_ActivityKind kind)

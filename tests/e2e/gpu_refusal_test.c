@@ -102,6 +102,15 @@ CUDA_TEST(gpu_refusal, a_tool_that_runs_without_subscribing_keeps_cupti)
     assert_explained(&host, "held", "another tool holds CUPTI");
 }
 
+CUDA_TEST(gpu_refusal, the_clock_that_cupti_has_under_wsl_is_not_taken_for_a_tool)
+{
+    setenv("FAKE_CUPTI_WSL", "1", 1);
+    struct process host = start_after(fake_cupti(cuda), "");
+    puppet_do(&host, "kernel k 5");
+    assert_query("SELECT name FROM kernels", "k");
+    puppet_finish(&host);
+}
+
 static void check_takeover(int cuda, const char *commands)
 {
     struct process host = start_after(fake_cupti(cuda), "");

@@ -45,7 +45,9 @@ void fake_unlock(void)
 uint64_t fake_now(void)
 {
     CUpti_TimestampCallbackFunc clock = LOAD_ACQUIRE(fake.clock);
-    return clock ? clock() : (uint64_t)clock_read(CLOCK_REALTIME);
+    if (clock)
+        return clock();
+    return (uint64_t)clock_read(getenv("FAKE_CUPTI_WSL") ? CLOCK_MONOTONIC_RAW : CLOCK_REALTIME);
 }
 
 void fake_switch_kind(CUpti_ActivityKind kind, bool is_on)
