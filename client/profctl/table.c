@@ -239,6 +239,9 @@ void table_add_row(struct table *table, const struct cell *cells)
             append_json_cell(&table->line, buffer_text(&table->columns[column].key),
                              &cells[column]);
     }
+    /* Readers of CSV drop a blank line. */
+    if (table->format == TABLE_CSV && table->column_count == 1 && cells[0].kind == CELL_NULL)
+        buffer_append_string(&table->line, "\"\"");
     table->row_count++;
     if (table->format != TABLE_ALIGNED)
         buffer_append_string(&table->line, table->format == TABLE_JSON ? "}" : "\n");

@@ -9,15 +9,7 @@ DAEMON_SUITE(clocks);
 #define AHEAD (3 * HOUR)
 #define BOTH "sessions/s.db", "other/s.db"
 
-static const char *query_of(const char *const *words)
-{
-    char *rows = strchr(run_ok(words).output, '\n') + 1;
-    for (char *end = rows; (end = strchr(end, '\n'));)
-        *end = end[1] ? ' ' : '\0';
-    return rows;
-}
-
-#define query_many(...) query_of(PROFCTL("query", "--format", "csv", __VA_ARGS__))
+#define query_many(...) csv_rows(profctl("query", "--format", "csv", __VA_ARGS__).output)
 #define number_from(...) strtoll(query_many(__VA_ARGS__), NULL, 10)
 
 static void record_two_hosts(const char *kind, const char *second_job)

@@ -84,6 +84,8 @@ Test(sql, each_format_keeps_its_values)
                      "\"b\":\"00ff\"}\n]\n");
     cr_assert_str_eq(profctl("query", "--format", "csv", sql).output,
                      "a,a,n,r,i,b\n1,\"x,\"\"y\"\"\",,0.1,-inf,00ff\n");
+    cr_assert_str_eq(profctl("query", "--format", "csv", "SELECT NULL AS n UNION SELECT 1").output,
+                     "n\n\"\"\n1\n");
     cr_assert_str_eq(
         profctl("query", "SELECT '\u65e5\u672c' AS name, 5 AS count UNION SELECT 'a', 100").output,
         "name  count\na       100\n\u65e5\u672c      5\n");

@@ -113,12 +113,19 @@ void daemon_kill(void)
     process_finish(&daemon_process);
 }
 
-const char *query_in(const char *session, const char *sql)
+const char *csv_rows(const char *csv)
 {
-    char *rows = strchr(profctl("query", "-s", session, "--format", "csv", sql).output, '\n') + 1;
-    for (char *newline; (newline = strchr(rows, '\n'));)
+    char *rows = strchr(format("%s", csv), '\n');
+    for (char *empty = rows; (empty = strstr(empty, "\n\"\"\n"));)
+        memmove(empty + 1, empty + 3, strlen(empty + 3) + 1);
+    for (char *newline = ++rows; (newline = strchr(newline, '\n'));)
         *newline = newline[1] ? ' ' : '\0';
     return rows;
+}
+
+const char *query_in(const char *session, const char *sql)
+{
+    return csv_rows(profctl("query", "-s", session, "--format", "csv", sql).output);
 }
 
 int64_t query_int(const char *sql)

@@ -66,7 +66,8 @@ void daemon_kill(void);
 /* Records one of tests/programs/scenarios*.c as the session "s". */
 #define record_scenario(...) profctl("run", "-s", "s", "--", PROGRAM("scenarios"), __VA_ARGS__)
 
-/* The rows as CSV, without the heading, joined by spaces. */
+/* The rows as CSV, without the heading, joined by spaces. A lone empty field has no quotes. */
+const char *csv_rows(const char *csv);
 const char *query_in(const char *session, const char *sql);
 int64_t query_int(const char *sql);
 
