@@ -1,28 +1,16 @@
 #include "client/profctl/private_copy.h"
 
 #include "client/profctl/messages.h"
-#include "common/locations.h"
+#include "client/profctl/temporary_file.h"
 
 #include <signal.h>
 #include <unistd.h>
 
-static const char *temporary_folder(void)
-{
-    const char *chosen = environment_value("TMPDIR");
-    if (chosen)
-        return chosen;
-    /* It may be large, and /tmp is often in memory. */
-    return access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
-}
-
 static FILE *open_nameless(void)
 {
-    AUTO_BUFFER path = {0};
-    buffer_printf(&path, "%s/profctl-XXXXXX", temporary_folder());
-    int file = buffer_string(&path)[0] ? mkstemp(path.data) : -1;
+    int file = temporary_file_open(temporary_folder());
     if (file < 0)
         return NULL;
-    unlink(path.data);
     FILE *stream = fdopen(file, "w+");
     if (!stream)
         close(file);

@@ -297,7 +297,7 @@ Test(open, no_file_is_left_however_it_ends)
     static const int signals[] = {SIGINT, SIGTERM, SIGKILL};
     for (size_t index = 0; index < COUNT_OF(signals); index++) {
         struct opened opened = open_session("s");
-        cr_assert(holds_a_file(&opened, "/temporary/") || holds_a_file(&opened, "/memfd:trace"));
+        cr_assert(holds_a_file(&opened, "/temporary/"));
         kill(opened.process.pid, signals[index]);
         cr_assert_eq(process_finish(&opened.process).status, 128 + signals[index]);
     }

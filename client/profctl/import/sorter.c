@@ -1,9 +1,9 @@
 #include "client/profctl/import/sorter.h"
 
+#include "client/profctl/temporary_file.h"
 #include "common/clock.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <unistd.h>
 
 #define RUN_SIZE (16 * MIB)
@@ -86,16 +86,6 @@ static struct import_record *record_at(const struct buffer *bytes, size_t place)
 
 /* ---- Runs on disk ---- */
 
-static int open_nameless_file(const char *folder)
-{
-    int file = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    AUTO_BUFFER path = {0};
-    buffer_printf(&path, "%s/.profctl-XXXXXX", folder);
-    if (file < 0 && !path.failed && (file = mkostemp((char *)buffer_string(&path), O_CLOEXEC)) >= 0)
-        unlink(path.data);
-    return file;
-}
-
 static void write_out(struct sorter *sorter, struct buffer *bytes)
 {
     sorter->error = bytes->failed ? -ENOMEM : sorter->error;
@@ -112,7 +102,7 @@ static void spill(struct sorter *sorter)
 {
     if (!ARRAY_RESERVE(sorter->runs, sorter->run_capacity, sorter->run_count + 1))
         sorter->error = -ENOMEM;
-    else if (sorter->run_count == 0 && (sorter->file = open_nameless_file(sorter->folder)) < 0)
+    else if (sorter->run_count == 0 && (sorter->file = temporary_file_open(sorter->folder)) < 0)
         sorter->error = -errno;
     if (sorter->error)
         return;

@@ -2,27 +2,11 @@
 
 #include "client/profctl/export/export.h"
 #include "client/profctl/messages.h"
+#include "client/profctl/temporary_file.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <sys/mman.h>
 #include <unistd.h>
-
-static const char *temporary_folder(void)
-{
-    const char *folder = getenv("TMPDIR");
-    return folder && folder[0] ? folder : "/tmp";
-}
-
-/* A trace may be large, so memory serves only where the file system has no nameless files. */
-static int create_nameless_file(const char *folder)
-{
-    int file = open(folder, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
-    if (file < 0 && (errno == EOPNOTSUPP || errno == EISDIR))
-        return memfd_create("trace", MFD_CLOEXEC);
-    return file;
-}
 
 static int write_trace(struct view *view, int file)
 {
@@ -42,7 +26,7 @@ static int write_trace(struct view *view, int file)
 
 int trace_file_export(struct view *view, struct trace_file *trace)
 {
-    int file = create_nameless_file(temporary_folder());
+    int file = temporary_file_open(temporary_folder());
     if (file < 0)
         return SAY_FAILURE("cannot write a temporary trace in %s: %m; set TMPDIR to a folder that "
                            "exists and is yours",
