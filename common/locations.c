@@ -124,3 +124,10 @@ int location_socket_address(const char *path, struct sockaddr_un *address)
     memcpy(address->sun_path, path, strlen(path) + 1);
     return 0;
 }
+
+bool location_is_served_by(int socket, uid_t user)
+{
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == user;
+}

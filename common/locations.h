@@ -34,3 +34,7 @@ int location_check_private(const char *path, struct failure *failure);
 
 /* Fails rather than shorten a path that is too long. */
 int location_socket_address(const char *path, struct sockaddr_un *address);
+
+/* Of a connected socket. The user's own may be under /tmp, where another could have put one first.
+ */
+bool location_is_served_by(int socket, uid_t user);

@@ -12,13 +12,10 @@ enum {
     RECEIVE_SIZE = 4096,
 };
 
-/* The user's own socket may be under /tmp, where another user could have put one first. */
+/* A program may have given up root since its socket was chosen. */
 static bool peer_is_trusted(int socket)
 {
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-           (peer.uid == geteuid() || peer.uid == 0);
+    return location_is_served_by(socket, geteuid()) || location_is_served_by(socket, 0);
 }
 
 static bool connect_to(struct link *link, const char *path, bool must_check_peer)

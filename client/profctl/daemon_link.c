@@ -134,14 +134,6 @@ static void greet(struct daemon_link *link)
         disconnect(link, "does not let this user control it");
 }
 
-/* The user's own socket may be under /tmp, where another user could have put one first. */
-static bool is_own_daemon(int socket)
-{
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
-}
-
 static bool connect_to(struct daemon_link *link, const char *path, bool must_be_own)
 {
     buffer_clear(&link->path);
@@ -165,7 +157,7 @@ static bool connect_to(struct daemon_link *link, const char *path, bool must_be_
         return false;
     }
     link->is_connected = true;
-    if (must_be_own && !is_own_daemon(link->socket))
+    if (must_be_own && !location_is_served_by(link->socket, geteuid()))
         disconnect(link, "is another user's; set XDG_RUNTIME_DIR to a folder of your own");
     else
         greet(link);
