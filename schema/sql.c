@@ -46,6 +46,8 @@ void sql_note_error(struct sql *sql)
     else if ((code == SQLITE_CANTOPEN || code == SQLITE_IOERR) &&
              sqlite3_system_errno(sql->db) != 0)
         sql_fail(sql, -EIO, "%s (%s)", message, strerror(sqlite3_system_errno(sql->db)));
+    else if (code == SQLITE_CANTOPEN)
+        sql_fail(sql, -EIO, "%s; SQLite needs its full path to be under 500 bytes", message);
     else
         sql_fail(sql, code == SQLITE_FULL ? -ENOSPC : -EIO, "%s", message);
 }

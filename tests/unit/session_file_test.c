@@ -44,3 +44,14 @@ Test(session_file, a_file_that_cannot_be_opened_is_reported_with_the_cause)
     session_file_connect(&sql, "absent/s.db", SQLITE_OPEN_READONLY);
     assert_contains(sql.failure.message, strerror(ENOENT));
 }
+
+Test(session_file, a_path_that_is_too_long_for_sqlite_is_said_to_be)
+{
+    const char *path = format("%0250d/%0250d/s.db", 1, 2);
+    run_ok(WORDS("install", "-D", in_source("tests/data/format-1.db"), path));
+    CLEANUP(sql_close) struct sql sql;
+    cr_assert_lt(session_file_open(&sql, path, false), 0);
+    assert_contains(sql.failure.message, "under 500 bytes");
+    struct failure failure;
+    cr_assert_eq(session_file_identify(path, &failure), SESSION_APPLICATION_ID);
+}
