@@ -128,6 +128,10 @@ extern PROFD_EXPORT_ __thread struct profd_thread *profd_thread_v1
 #if defined(__SANITIZE_THREAD__) || defined(PROFD_USES_ATOMICS_)
 #define PROFD_READ_(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define PROFD_WRITE_(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+#elif !defined(__x86_64__)
+/* Only x86 keeps plain stores in order, and a name must be in place before the depth shows it. */
+#define PROFD_READ_(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
+#define PROFD_WRITE_(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 #else
 #define PROFD_READ_(place) (*(volatile uint32_t *)&(place))
 #define PROFD_WRITE_(place, value)                                                                 \
