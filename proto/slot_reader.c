@@ -62,7 +62,7 @@ void drain_report_losses(struct drain *drain, struct loss_counter *counters, uin
                                past_time_of(LOAD_RELAXED(counter->last_ticks), &drain->scale),
                                count - reported[reason]);
         reported[reason] = count;
-        STORE_RELAXED(counter->reported, count);
+        STORE_RELEASE(counter->reported, count);
     }
 }
 

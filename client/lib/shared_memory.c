@@ -84,7 +84,7 @@ void shared_memory_drop(void)
 void shared_memory_count_loss(struct loss_counter *counter, uint64_t events, uint64_t first_ticks)
 {
     uint64_t now = ticks_read(shared_memory.header->use_tsc);
-    if (LOAD_RELAXED(counter->count) == LOAD_RELAXED(counter->reported))
+    if (LOAD_RELAXED(counter->count) == LOAD_ACQUIRE(counter->reported))
         STORE_RELAXED(counter->first_ticks, first_ticks ? first_ticks : now);
     STORE_RELAXED(counter->last_ticks, now);
     __atomic_fetch_add(&counter->count, events, __ATOMIC_RELEASE);
