@@ -12,7 +12,7 @@
 /* Slots are copied and read in groups of about this much. Only a larger backlog loses the order
  * of events between threads, and then the session is told. */
 #define GROUP_BYTES (32 * MIB)
-#define PAGES_OF_A_SLOT (24 * KIB)
+#define PAGES_OF_A_SLOT MAX(24 * KIB, (size_t)getpagesize())
 
 /* A sound group takes well under a second. */
 #define GROUP_PATIENCE MINUTE
