@@ -99,9 +99,9 @@ static int print_environment(const struct arguments *arguments)
     AUTO_JOB_ENVIRONMENT environment = {0};
     status = job_environment_build(&environment, &settings);
     if (status == 0)
-        status = check_variables(&environment, format);
+        status = check_variables(&environment, (enum env_format)format);
     for (size_t index = 0; status == 0 && index < environment.count; index++)
-        print_variable(&environment.variables[index], format);
+        print_variable(&environment.variables[index], (enum env_format)format);
     return status;
 }
 
