@@ -1,5 +1,6 @@
 /* Finds the command and runs it. */
 #include "client/profctl/commands/commands.h"
+#include "client/profctl/completion.h"
 #include "common/text.h"
 
 #include <errno.h>
@@ -60,6 +61,8 @@ static int dispatch(char **words)
         print_overview(stderr);
         return EXIT_USAGE;
     }
+    if (strcmp(words[0], "--complete") == 0 && words[1])
+        return completion_print(commands, COUNT_OF(commands), words + 1);
     move_command_to_front(words);
     bool wants_help = strcmp(words[0], "help") == 0 || strcmp(words[0], "--help") == 0 ||
                       strcmp(words[0], "-h") == 0;

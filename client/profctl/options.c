@@ -83,6 +83,15 @@ static const struct {
     [OPTION_SOCKET] = {"socket", "PATH", "the daemon's socket (default: PROFD_SOCKET)", 0, false},
 };
 
+/* In the order of the enum that each is read into. */
+static const char *const choices_of[OPTION_COUNT] = {
+    [OPTION_TRACE_FORMAT] = "chrome|perfetto|sqlite",
+    [OPTION_TABLE_FORMAT] = "table|csv|json",
+    [OPTION_ENV_FORMAT] = "sh|slurm|plain",
+    [OPTION_STATUS_FORMAT] = "table|csv|json|prometheus",
+    [OPTION_SORT] = "count|total|self|mean|min|max|p50|p99|name",
+};
+
 static const char time_help[] =
     "A TIME is +12.5s (after the session's start), -5m (before its end), 14:03:20 (the latest\n"
     "such local time), 2026-03-01T14:03:20Z, or @1798170000.123456789 (seconds since 1970).\n"
@@ -94,7 +103,17 @@ const char *option_name(enum option option)
     return options[option].name;
 }
 
-static bool takes(const struct command *command, enum option option)
+const char *option_value_name(enum option option)
+{
+    return options[option].value;
+}
+
+const char *option_choices(enum option option)
+{
+    return choices_of[option];
+}
+
+bool command_takes(const struct command *command, enum option option)
 {
     return option == OPTION_SOCKET || (command->options >> option & 1);
 }
@@ -104,7 +123,7 @@ void command_print_help(const struct command *command)
     printf("Usage: profctl %s [OPTION]...%s%s\n\n%s\nOptions:\n", command->name,
            command->operands[0] ? " " : "", command->operands, command->description);
     for (enum option option = 0; option < OPTION_COUNT; option++) {
-        if (!takes(command, option))
+        if (!command_takes(command, option))
             continue;
         char letter[8] = "";
         if (options[option].letter)
@@ -115,9 +134,9 @@ void command_print_help(const struct command *command)
         printf("  %-23s%s\n", spelling, options[option].help);
     }
     printf("  %-23s%s\n", "-h, --help", "print this");
-    if (takes(command, OPTION_FROM))
+    if (command_takes(command, OPTION_FROM))
         printf("\n%s", time_help);
-    if (takes(command, OPTION_SESSIONS))
+    if (command_takes(command, OPTION_SESSIONS))
         puts("Several sessions, or a folder with some at any depth, are read as one.");
     printf("\nExamples:\n%s", command->examples);
 }
@@ -131,13 +150,12 @@ static int add_word(struct words *words, char *word)
     return 0;
 }
 
-/* Sets `attached` if the value is in the same word. Names are never abbreviated, so that adding
- * an option cannot break a script. */
-static enum option find_option(const struct command *command, char *word, char **attached)
+/* Names are never abbreviated, so that adding an option cannot break a script. */
+enum option command_find_option(const struct command *command, char *word, char **attached)
 {
     size_t size = strcspn(word + 2, "=");
     for (enum option option = 0; option < OPTION_COUNT; option++) {
-        if (!takes(command, option))
+        if (!command_takes(command, option))
             continue;
         if (word[1] == '-' &&
             text_equal((struct text){word + 2, size}, text_of(options[option].name))) {
@@ -160,7 +178,7 @@ static int take_option(struct arguments *arguments, const struct command *comman
         return 0;
     }
     char *value = NULL;
-    enum option option = find_option(command, word, &value);
+    enum option option = command_find_option(command, word, &value);
     if (option == OPTION_COUNT)
         return SAY_USAGE("%s has no option %s; see profctl %s --help", command->name, word,
                          command->name);

@@ -112,7 +112,14 @@ int arguments_sessions(const struct arguments *arguments, size_t first_operand,
 
 void arguments_free(struct arguments *arguments);
 void command_print_help(const struct command *command);
+bool command_takes(const struct command *command, enum option option);
+
+/* OPTION_COUNT if it has none such. Sets `attached` if the value is in the same word. */
+enum option command_find_option(const struct command *command, char *word, char **attached);
+
 const char *option_name(enum option option);
+const char *option_value_name(enum option option); /* such as "FILE"; empty for a switch */
+const char *option_choices(enum option option);    /* such as "table|csv|json", or NULL */
 
 /* NULL if it is not given. */
 static inline const char *option_value(const struct arguments *arguments, enum option option)
