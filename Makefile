@@ -1,8 +1,11 @@
 # make            builds everything into build/, laid out as it is installed; installs nothing
 # make install    honours PREFIX and DESTDIR
+# make deb        builds the Debian package into build/deb
+# make aarch64    cross-compiles everything into build/aarch64
 # make demo       records the example program and exports its traces
 # make test       runs the tests; SANITIZE=address or SANITIZE=thread for a checked build
 # make test-frameworks   builds the wheel, and tests it with PyTorch, which it installs
+# make test-shipping     tests the Debian package, the manual, and the builds by clang and for Arm
 # make wheel      builds the Python package into build/wheel
 # make test-gpu   checks recordings of a real CUDA program; without a GPU, only compiles it
 # make fuzz       runs each fuzzer for FUZZ_SECONDS
@@ -10,13 +13,13 @@
 # make soak       turns a rolling session over 20 times, and checks that nothing grows
 # make lint       runs the formatters' and linters' checks; `make format` applies the formatters
 #
-# demo, test, fuzz, bench and lint first install the Debian or Ubuntu packages that they lack.
+# deb, aarch64, demo, the tests, fuzz, bench and lint first install the packages that they lack.
 
 RELEASE := $(shell sed -n 's/^.define PROFD_RELEASE "\(.*\)"/\1/p' common/base.h)
 PREFIX ?= /usr/local
 BUILD ?= build$(if $(SANITIZE),/$(SANITIZE))
 JOBS ?= $(shell nproc)
-OBJCOPY ?= objcopy
+OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes \
@@ -44,7 +47,8 @@ CORE_LIBRARIES := -lsqlite3 -lzstd -lprotobuf-c -ldw -ldl -lm
 GENERATED := $(BUILD)/generated/proto/profd.pb-c.h
 
 PRODUCTS := bin/profd bin/profctl include/profd.h lib/libprofd.so.1 lib/libprofd.so \
-	lib/libprofd.a lib/profd/profd.so lib/pkgconfig/profd.pc
+	lib/libprofd.a lib/profd/profd.so lib/pkgconfig/profd.pc \
+	lib/cmake/profd/profd-config.cmake lib/cmake/profd/profd-config-version.cmake
 
 # How a user's program is built against this tree.
 AS_USER = -Wall -Wextra $(if $(WERROR),-Werror) $(SANITIZERS) -D_GNU_SOURCE -pthread \
@@ -57,7 +61,7 @@ SDK := $(BUILD)/include/profd.h $(BUILD)/lib/libprofd.so
 .SUFFIXES:
 
 .DEFAULT_GOAL := all
-include client/collectors.mk
+include client/collectors.mk packaging/manual.mk
 
 all: $(addprefix $(BUILD)/,$(PRODUCTS))
 	@$(MISSING_PARTS) true
@@ -127,9 +131,13 @@ $(BUILD)/lib/profd/profd.so: $(call objects,extension,$(EXTENSION))
 $(BUILD)/include/profd.h: client/include/profd.h
 	@install -D -m 644 $< $@
 
+FILL_IN_RELEASE = mkdir -p $(@D) && sed 's/@RELEASE@/$(RELEASE)/' $< > $@
+
 $(BUILD)/lib/pkgconfig/profd.pc: client/lib/profd.pc.in common/base.h
-	@mkdir -p $(@D)
-	@sed 's/@RELEASE@/$(RELEASE)/' $< > $@
+	@$(FILL_IN_RELEASE)
+
+$(BUILD)/lib/cmake/profd/%: packaging/cmake/%.in common/base.h
+	@$(FILL_IN_RELEASE)
 
 install: all
 	@for file in $(PRODUCTS); do \
@@ -158,7 +166,7 @@ demo:
 	@$(MAKE) --no-print-directory -j$(JOBS) all $(BUILD)/examples/train
 	@examples/demo $(BUILD)
 
-include systemd/systemd.mk
+include systemd/systemd.mk packaging/packaging.mk
 -include client/profctl/report/report.mk
 -include tests/tests.mk tests/bench/bench.mk tests/fuzz/fuzz.mk scripts/lint.mk
 -include $(shell find $(addprefix $(BUILD)/,objects static extension runner) -name '*.d' 2>/dev/null)
