@@ -34,7 +34,7 @@ aarch64: $(SYSROOT)/unpacked
 	@$(if $(filter $(BUILD),$(NATIVE)),$(MAKE) --no-print-directory -j$(JOBS) all,true)
 	@$(MAKE) --no-print-directory -j$(JOBS) BUILD=$(BUILD)/aarch64 NATIVE=$(NATIVE) \
 		CC='aarch64-linux-gnu-gcc --sysroot=$(abspath $(SYSROOT))' \
-		PYTHON_INCLUDE=$(wildcard $(SYSROOT)/usr/include/python3.*) all $(BUILD)/aarch64/examples/train
+		PYTHON_INCLUDE=$(wildcard $(SYSROOT)/usr/include/python3.*) all
 
 # These builds are only checked, so they are not optimised and keep out of the way of real ones.
 SHIPPING = $(BUILD)/shipping

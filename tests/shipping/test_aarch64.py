@@ -8,6 +8,30 @@ import pytest
 
 PAGE_SIZE = "import os; print(os.sysconf('SC_PAGESIZE'))"
 
+# Each thread goes round its ring. It does not fork, as qemu cannot start a thread after that.
+THREADS = r"""
+    #include <profd.h>
+    #include <pthread.h>
+
+    static void *work(void *unused)
+    {
+        for (int index = 0; index < 20000; index++) {
+            PROFD_SCOPE("test", "gr\u00f6\u00dfe");
+            profd_arg_int("index", -index);
+        }
+        return unused;
+    }
+
+    int main(void)
+    {
+        pthread_t threads[2];
+        for (int index = 0; index < 2; index++)
+            pthread_create(&threads[index], 0, work, 0);
+        for (int index = 0; index < 2; index++)
+            pthread_join(threads[index], 0);
+    }
+"""
+
 
 @pytest.fixture(params=[4096, 65536], ids="pages of {}".format)
 def arm(request, box):
@@ -28,8 +52,13 @@ def arm(request, box):
 
 
 def test_run_export_and_query(box, arm):
-    box.run(*arm("bin/profctl", "run", "-s", "s", "--", *arm("examples/train", "20")))
-    assert box.column("SELECT count(*) FROM steps") == [20]
+    tree = box.build / "shipping/aarch64"
+    flags = ("-O2", f"-I{tree}/include", f"-L{tree}/lib", f"-Wl,-rpath,{tree}/lib", "-lprofd")
+    box.run("aarch64-linux-gnu-gcc", box.write(THREADS, "job.c"), *flags, "-pthread", "-o", "job")
+    record = arm("bin/profctl", "run", "-s", "s", "--", *arm(box.folder / "job"))
+    box.run(*record, env={"PROFD_BLOCK": "1"})
+    sums = "SELECT name, count(*), sum(json_extract(args, '$.index')) FROM spans GROUP BY tid"
+    assert box.query(sums) == [("größe", 20_000, -sum(range(20_000)))] * 2
     assert box.query("SELECT * FROM losses") == []
 
     box.run(*arm("bin/profctl", "export", "s", "-o", "arm.json"))
