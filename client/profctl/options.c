@@ -290,9 +290,9 @@ int option_integer(const struct arguments *arguments, enum option option, int64_
     return 0;
 }
 
-int option_choice(const struct arguments *arguments, enum option option, const char *choices,
-                  int *index)
+int option_choice(const struct arguments *arguments, enum option option, int *index)
 {
+    const char *choices = option_choices(option);
     const char *text = option_value(arguments, option);
     if (!text)
         return 0;

@@ -99,9 +99,8 @@ int option_size(const struct arguments *arguments, enum option option, int64_t *
 int option_integer(const struct arguments *arguments, enum option option, int64_t least,
                    int64_t most, int64_t *value);
 
-/* `choices` is like "table|csv|json", and `index` gets the place of the one given. */
-int option_choice(const struct arguments *arguments, enum option option, const char *choices,
-                  int *index);
+/* `index` gets the place of the one given among the option's choices. */
+int option_choice(const struct arguments *arguments, enum option option, int *index);
 
 /* The session named by -s or by the first operand; NULL if neither. */
 int arguments_session(const struct arguments *arguments, const char **session);

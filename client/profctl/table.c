@@ -19,7 +19,7 @@ enum {
 int table_format_of(const struct arguments *arguments, enum table_format *format)
 {
     int index = TABLE_ALIGNED;
-    int status = option_choice(arguments, OPTION_TABLE_FORMAT, "table|csv|json", &index);
+    int status = option_choice(arguments, OPTION_TABLE_FORMAT, &index);
     *format = (enum table_format)index;
     return status;
 }

@@ -83,7 +83,7 @@ static void print_variable(const struct job_variable *variable, enum env_format 
 static int print_environment(const struct arguments *arguments)
 {
     int format = ENV_SH;
-    int status = option_choice(arguments, OPTION_ENV_FORMAT, "sh|slurm|plain", &format);
+    int status = option_choice(arguments, OPTION_ENV_FORMAT, &format);
     if (status != 0)
         return status;
     const char *torch = option_value(arguments, OPTION_TORCH);

@@ -41,7 +41,7 @@ static int stats(const struct arguments *arguments)
     int sort = FIGURE_TOTAL;
     if (table_format_of(arguments, &format) ||
         option_integer(arguments, OPTION_LIMIT, 1, INT32_MAX, &limit) ||
-        option_choice(arguments, OPTION_SORT, "count|total|self|mean|min|max|p50|p99|name", &sort))
+        option_choice(arguments, OPTION_SORT, &sort))
         return EXIT_USAGE;
     AUTO_VIEW view = {0};
     int status = view_open_named(&view, arguments);

@@ -125,8 +125,7 @@ static int show_status(const struct arguments *arguments)
                                           "detail", "outline", "pid", "job",       "error"};
     int format = TABLE_ALIGNED;
     AUTO_DAEMON_LINK link = {.guest_policy = GUEST_LAST};
-    int result =
-        option_choice(arguments, OPTION_STATUS_FORMAT, "table|csv|json|prometheus", &format);
+    int result = option_choice(arguments, OPTION_STATUS_FORMAT, &format);
     if (result == 0)
         result = daemon_link_require(&link, arguments);
     if (result != 0)

@@ -26,7 +26,7 @@ int export_choose_format(const struct arguments *arguments, enum export_format *
     if (!path)
         return SAY_USAGE("say where to write: -o trace.json, or -o - for standard output");
     int index = (int)format_by_ending(path);
-    if (option_choice(arguments, OPTION_TRACE_FORMAT, "chrome|perfetto|sqlite", &index) != 0)
+    if (option_choice(arguments, OPTION_TRACE_FORMAT, &index) != 0)
         return EXIT_USAGE;
     *format = (enum export_format)index;
     if (ends_with(path, *format == EXPORT_SQLITE ? ".gz" : ".db.gz"))
