@@ -165,7 +165,7 @@ PROFD_INLINE_ int profd_try_begin_(profd_name_t name, int is_named)
 {
     struct profd_thread *thread = profd_thread_v1;
     uint32_t depth = thread->depth;
-    if (__builtin_expect(is_named && depth < PROFD_READ_(thread->inline_limit), 1)) {
+    if (__builtin_expect(is_named, 1) && depth < PROFD_READ_(thread->inline_limit)) {
         PROFD_WRITE_(thread->names[depth], name);
         PROFD_WRITE_(thread->depth, depth + 1);
         return 1;
@@ -193,7 +193,7 @@ PROFD_INLINE_ void profd_end_inline_(void)
 {
     struct profd_thread *thread = profd_thread_v1;
     uint32_t depth = thread->depth - 1;
-    if (__builtin_expect(depth < PROFD_READ_(thread->inline_limit), 1)) {
+    if (depth < PROFD_READ_(thread->inline_limit)) {
         PROFD_WRITE_(thread->depth, depth);
     } else if (profd_can_record_inline_(thread) && __builtin_expect(depth != UINT32_MAX, 1)) {
         uint32_t head = thread->head;
@@ -236,11 +236,11 @@ PROFD_INLINE_ uint64_t profd_key_word_(const char *key, uint32_t size, uint32_t 
 PROFD_INLINE_ int profd_try_number_(const char *key, uint64_t is_double, uint64_t bits)
 {
     struct profd_thread *thread = profd_thread_v1;
+#if defined(__x86_64__) && defined(__OPTIMIZE__)
     const char *text = key ? key : "(null)";
-#ifdef __x86_64__
-    if (__builtin_constant_p(__builtin_strlen(text)) &&
-        __builtin_strlen(text) <= PROFD_NUMBER_KEY_SIZE_) {
-        uint32_t size = (uint32_t)__builtin_strlen(text);
+    uint64_t length = __builtin_strlen(text);
+    if (__builtin_constant_p(length) && length <= PROFD_NUMBER_KEY_SIZE_) {
+        uint32_t size = (uint32_t)length;
         uint32_t head = thread->head;
         uint32_t end = head + 2 + (size + 7) / 8;
         if (__builtin_expect(end < PROFD_READ_(thread->head_limit) && thread->depth > 0, 1)) {
@@ -258,7 +258,7 @@ PROFD_INLINE_ int profd_try_number_(const char *key, uint64_t is_double, uint64_
         }
     }
 #else
-    (void)text;
+    (void)key;
     (void)is_double;
     (void)bits;
 #endif
