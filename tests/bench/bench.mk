@@ -3,15 +3,24 @@
 
 .PHONY: bench bench-programs soak
 
-BENCH_FLAGS_profd = $(WITH_LIBPROFD)
-BENCH_FLAGS_paced = $(WITH_LIBPROFD)
-BENCH_FLAGS_lttng = -llttng-ust -ldl
-BENCH_FLAGS_uftrace = -pg
+BENCH_PROGRAMS := $(patsubst tests/bench/%.c,$(BUILD)/bench/%, \
+	$(wildcard tests/bench/work_*.c tests/bench/mix_*.c))
 
-$(BUILD)/bench/work_%: tests/bench/work_%.c $(wildcard tests/bench/*.h) $(SDK)
+# By the last word of a program's name; any other is one of profd's.
+BENCH_WITH_floor = -pthread
+BENCH_WITH_lttng = -llttng-ust -ldl
+BENCH_WITH_uftrace = -pg
+BENCH_WITH = $(or $(BENCH_WITH_$(lastword $(subst _, ,$*))),$(WITH_LIBPROFD) -ldl)
+
+$(BENCH_PROGRAMS): $(BUILD)/bench/%: tests/bench/%.c $(wildcard tests/bench/*.h) $(SDK)
 	@mkdir -p $(@D)
 	@echo "  CC  $@"
-	@$(CC) $(AS_USER) -I. $< $(BENCH_FLAGS_$*) -o $@
+	@$(CC) $(AS_USER) -I. $< $(BENCH_WITH) -o $@
+
+$(BUILD)/bench/long_session: $(call objects,objects,tests/bench/long_session.c) $(CORE)
+	@mkdir -p $(@D)
+	@echo "  LD  $@"
+	@$(LINK) $^ $(CORE_LIBRARIES) -o $@
 
 $(BUILD)/bench/empty_context.abi3.so: tests/bench/empty_context.c
 	$(call BUILD_PROGRAM,$(CC) $(WITH_PYTHON_HEADERS) -shared -fPIC,)
@@ -20,7 +29,7 @@ $(BUILD)/bench/empty_callback.so: tests/bench/empty_callback.cpp $(FRAMEWORKS)/i
 	$(call BUILD_PROGRAM,$(CXX) $(WITH_TORCH_HEADERS) -shared -fPIC,-L$(TORCH)/lib -ltorch_cpu -lc10)
 
 bench-programs: $(BUILD)/bench/empty_context.abi3.so $(BUILD)/bench/empty_callback.so
-bench-programs: all $(FAKE_GPU) $(addprefix $(BUILD)/bench/work_,floor profd paced lttng uftrace)
+bench-programs: all $(FAKE_GPU) $(BENCH_PROGRAMS) $(BUILD)/bench/long_session
 
 bench:
 	@scripts/packages install build bench python

@@ -7,23 +7,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from load import NO_RECENT
 from report import Row, target
-from tools import Profd, call, peak_mib, require_count
+from tools import NO_RECENT, Profd, call, peak_mib, require_count
 
 TRACE = "kineto_nccl_rank0.json.gz"
 BURST = 50_000
-
-
-def fake_cupti(profd: Profd) -> Path:
-    return profd.build / "programs/cupti-13/libcupti.so.13"
 
 
 @contextmanager
 def gpu_job(profd: Profd, session: str) -> Iterator[Callable[[str], int]]:
     """Record tests/gpu/host, and give a function that has it obey commands."""
     host = profd.build / "programs/gpu_host"
-    command = [str(word) for word in (profd.profctl, "run", "-s", session, host, fake_cupti(profd))]
+    command = [str(word) for word in (profd.profctl, "run", "-s", session, host, profd.fake_cupti)]
     pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet, text=True) as process:
 
@@ -72,7 +67,7 @@ def size(profd: Profd) -> list[Row]:
 
 
 def measure(profd: Profd, is_quick: bool) -> list[Row]:
-    if not fake_cupti(profd).exists():
+    if not profd.fake_cupti.exists():
         return [("The CUPTI collector", "needs `make nvidia`", "", "skipped")]
     with profd.service(NO_RECENT + "[sampling]\nperiod = 0\n"):
         return rate(profd, 4 if is_quick else 50) + size(profd)

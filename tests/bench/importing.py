@@ -4,12 +4,11 @@ import os
 import random
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from report import Row, target
-from tools import Profd, call, require_count
+from tools import Profd, call, cost_of, require_count
 
 TRACE = "kineto_nccl_rank0.json.gz"
 BLOCK_EVENTS = 3000
@@ -78,14 +77,12 @@ def write_trace(path: Path, block: Block, size: float) -> int:
 
 def import_checked(profd: Profd, trace: Path, events: int) -> tuple[float, float]:
     """Give the seconds and the peak resident MiB."""
-    session, peak = profd.file("imported"), trace.with_name("peak")
+    session = profd.file("imported")
     session.parent.mkdir(exist_ok=True)
     session.unlink(missing_ok=True)
-    start = time.perf_counter()
-    call("time", "-f", "%M", "-o", peak, profd.profctl, "import", trace, "-o", session)
-    seconds = time.perf_counter() - start
+    cost = cost_of(profd.profctl, "import", trace, "-o", session)
     require_count("profd", profd.query("imported", "SELECT sum(events) FROM chunks")[0], events)
-    return seconds, int(peak.read_text()) / 1024
+    return cost.seconds, cost.peak_mib
 
 
 def speed(profd: Profd, trace: Path, what: str, block: Block, size: float, rounds: int) -> Row:

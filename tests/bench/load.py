@@ -9,14 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from report import Row, target
-from tools import Profd, call, peak_mib, require_count, wait_until
-
-NO_RECENT = "[recent]\nenabled = no\n"
-
-
-def cpu_seconds(pid: int) -> float:
-    """Of all its threads, to the nanosecond."""
-    return time.clock_gettime((~pid << 3) | 2)
+from tools import NO_RECENT, Profd, call, cpu_seconds, peak_mib, require_count, wait_until
 
 
 def wakeups(pid: int) -> int:
@@ -52,14 +45,17 @@ def spans_in_recent(profd: Profd) -> int:
 
 def many_processes(profd: Profd, processes: int, seconds: int) -> list[Row]:
     with profd.service("") as pid:
+        start = time.monotonic()
         with paced(profd, "plain", processes, 2000, seconds) as work:
             emitted = emitted_by(work)
+        elapsed = time.monotonic() - start
         lost = emitted - spans_in_recent(profd)
         memory = peak_mib(pid)
     what = f"{processes} processes at 2,000 spans/s"
     return [
         target(f"{what}: lost", lost, f"of {emitted:,}", "at most", 0),
         target(f"{what}: daemon memory", memory, "MiB", "at most", 256),
+        (f"{what}: {seconds} s of work take", f"{elapsed:.3g} s", "", ""),
     ]
 
 
@@ -95,9 +91,8 @@ def idle(profd: Profd, seconds: int) -> list[Row]:
 
 def bytes_per_span(profd: Profd, rate: int, seconds: int) -> float:
     """Of the chunks with their rows and indexes, which leaves out the empty file's 150 KiB."""
-    profd.file("paced").unlink(missing_ok=True)
-    work = (profd.build / "bench/work_paced", "model", 1, rate, seconds)
-    emitted = int(call(profd.profctl, "run", "-s", "paced", *work))
+    emitted = int(call(*profd.run("paced", "work_paced", "model", 1, rate, seconds)))
+    profd.require("paced", "spans", emitted)
     sql = "SELECT sum(pgsize - unused) FROM dbstat WHERE name LIKE '%chunks%'"
     return profd.query("paced", sql)[0] / emitted
 
@@ -114,5 +109,5 @@ def measure(profd: Profd, is_quick: bool) -> list[Row]:
     if is_quick:
         rows = many_processes(profd, 32, 2) + training_host(profd, 3)
         return rows + idle(profd, 1) + slow_producer(profd, 2)
-    rows = many_processes(profd, 512, 20) + training_host(profd, 60)
-    return rows + idle(profd, 20) + slow_producer(profd, 40)
+    rows = many_processes(profd, 512, 20) + training_host(profd, 36)
+    return rows + idle(profd, 10) + slow_producer(profd, 30)

@@ -16,6 +16,13 @@ LTTNG_UST_TRACEPOINT_EVENT(bench, begin, LTTNG_UST_TP_ARGS(int, name),
 LTTNG_UST_TRACEPOINT_EVENT(bench, begin_with, LTTNG_UST_TP_ARGS(int, name, long, value),
     LTTNG_UST_TP_FIELDS(lttng_ust_field_integer(int, name, name)
                         lttng_ust_field_integer(long, value, value)))
+LTTNG_UST_TRACEPOINT_EVENT(bench, begin_with_shape,
+    LTTNG_UST_TP_ARGS(int, name, long, value, const char *, shape),
+    LTTNG_UST_TP_FIELDS(lttng_ust_field_integer(int, name, name)
+                        lttng_ust_field_integer(long, value, value)
+                        lttng_ust_field_string(shape, shape)))
+LTTNG_UST_TRACEPOINT_EVENT(bench, step, LTTNG_UST_TP_ARGS(long, number),
+    LTTNG_UST_TP_FIELDS(lttng_ust_field_integer(long, number, number)))
 LTTNG_UST_TRACEPOINT_EVENT(bench, end, LTTNG_UST_TP_ARGS(), LTTNG_UST_TP_FIELDS())
 /* clang-format on */
 

@@ -5,9 +5,8 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from load import NO_RECENT
 from report import Row, print_table, target
-from tools import Profd, call, require_count
+from tools import NO_RECENT, Profd, call, require_count
 
 HERE = Path(__file__).parent
 PYTHON = HERE.parent.parent / "build/tools/frameworks/bin/python"
@@ -73,8 +72,8 @@ def measure(profd: Profd, is_quick: bool) -> list[Row]:
     with profd.service(NO_RECENT):
         rows = spans(profd, 200_000, 2 if is_quick else 41)
         mlp = slow_downs(profd, "mlp", 30, 2 if is_quick else 151)
-        transformer = slow_downs(profd, "transformer", 1, 2 if is_quick else 201)
-        resnet = slow_downs(profd, "resnet", 1, 2 if is_quick else 101)
+        transformer = slow_downs(profd, "transformer", 1, 2 if is_quick else 121)
+        resnet = slow_downs(profd, "resnet", 1, 2 if is_quick else 61)
         early, late = record(profd, "memory", "work_torch.py", "memory", few, many)
     print_slow_downs({"MLP": mlp, "Transformer": transformer, "ResNet": resnet})
     share, unit = mlp["profd"] / mlp["torch.profiler"], "x torch.profiler's"

@@ -1,10 +1,12 @@
-"""How each tool records the benchmark's work, and how a recording is checked and exported."""
+"""Running and timing programs, and driving profd."""
 
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +15,9 @@ from pathlib import Path
 from typing import Any
 
 Word = str | int | Path
+
+NO_RECENT = "[recent]\nenabled = no\n"
+BLOCKING = {"PROFD_BLOCK": "1"}
 
 
 def call(*words: Word, env: dict[str, str] | None = None, cwd: Path | None = None) -> str:
@@ -37,13 +42,15 @@ def succeeds(*words: Word) -> bool:
     return subprocess.run([str(w) for w in words], capture_output=True, check=False).returncode == 0
 
 
-def sync_and_measure(path: Path) -> int:
-    """Force the files at `path` to the disk, and return their size."""
-    files = [path] if path.is_file() else [file for file in path.rglob("*") if file.is_file()]
-    for file in files:
-        with file.open("rb") as opened:
-            os.fsync(opened.fileno())
-    return sum(file.stat().st_size for file in files)
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, user and system, to the nanosecond."""
+    return time.clock_gettime((~pid << 3) | 2)
+
+
+def children_cpu_seconds() -> float:
+    """Of all the descendants that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def peak_mib(pid: int | str) -> float:
@@ -57,17 +64,20 @@ def require_count(tool: str, stored: int, emitted: int) -> None:
 
 
 @dataclass
-class Recording:
-    emit_ns: float
+class Cost:
     seconds: float
-    size: int
+    cpu_seconds: float
+    peak_mib: float
+    output: str
 
 
-def timed_recording(record: Callable[[], str], path: Path) -> Recording:
-    start = time.perf_counter()
-    emit_ns = float(record().split()[0])
-    size = sync_and_measure(path)
-    return Recording(emit_ns, time.perf_counter() - start, size)
+def cost_of(*words: Word, env: dict[str, str] | None = None) -> Cost:
+    """GNU time gives the peak, since a child of this process would start with the peak of this."""
+    with tempfile.NamedTemporaryFile("r") as peak:
+        start, cpu = time.perf_counter(), children_cpu_seconds()
+        output = call("time", "-f", "%M", "-o", peak.name, *words, env=env)
+        seconds, cpu = time.perf_counter() - start, children_cpu_seconds() - cpu
+        return Cost(seconds, cpu, int(peak.read()) / 1024, output)
 
 
 def timed_to_file(output: Path, *words: Word) -> float:
@@ -84,7 +94,8 @@ def timed_to_file(output: Path, *words: Word) -> float:
 class Profd:
     def __init__(self, build: Path, scratch: Path) -> None:
         self.build = build
-        self.work = build / "bench/work_profd"
+        self.scratch = scratch
+        self.fake_cupti = build / "programs/cupti-13/libcupti.so.13"
         self.profctl = build / "bin/profctl"
         self.folder = scratch / "sessions"
         os.environ["PROFD_SOCKET"] = str(scratch / "profd.sock")
@@ -119,93 +130,21 @@ class Profd:
         rows = call(self.profctl, "query", "-s", self.file(name), "--format", "csv", sql)
         return [int(row) for row in rows.splitlines()[1:]]
 
-    def record(self, name: str, spans: int, *mode: str) -> Recording:
+    def run(self, name: str, program: str, *words: Word) -> tuple[Word, ...]:
+        """The command that records one of the benchmark's programs in a new session."""
         self.file(name).unlink(missing_ok=True)
-        command: tuple[Word, ...] = (self.profctl, "run", "-s", name, self.work, spans, *mode)
-        recording = timed_recording(
-            lambda: call(*command, env={"PROFD_BLOCK": "1"}), self.file(name)
-        )
-        stored = self.query(name, "SELECT count(*) - 1 FROM spans")[0]
-        require_count("profd", stored, spans)
-        return recording
+        return self.profctl, "run", "-s", name, "--", self.build / "bench" / program, *words
 
+    def require(self, name: str, rows: str, emitted: int) -> None:
+        """Stop unless the session has no loss, and so many `rows`, which is what follows FROM."""
+        require_count("profd", self.query(name, f"SELECT count(*) FROM {rows}")[0], emitted)
+        if self.query(name, "SELECT count(*) FROM losses") != [0]:
+            sys.exit(f"profd's session {name} has losses, so its figures would mean nothing")
 
-class Lttng:
-    """Uses a session daemon of its own, with a blocking channel of 8 x 1 MiB and the thread id."""
-
-    def __init__(self, build: Path, scratch: Path) -> None:
-        self.work = build / "bench/work_lttng"
-        self.output = scratch / "lttng"
-        self.home = scratch / "lttng-home"
-        self.home.mkdir()
-        # Root's session daemon is the host's, whatever LTTNG_HOME says.
-        self.wrapper: tuple[Word, ...] = ("env", f"LTTNG_HOME={self.home}")
-        if os.geteuid() == 0:
-            self.wrapper += ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
-            self.work = Path(shutil.copy(self.work, self.home))
-            self.output = self.home / "trace"
-            scratch.chmod(0o711)
-            os.chown(self.home, 65534, 65534)
-
-    def lttng(self, *words: Word) -> str:
-        return call(*self.wrapper, "lttng", "--no-sessiond", *words)
-
-    @contextmanager
-    def daemon(self) -> Iterator[None]:
-        command = [str(word) for word in (*self.wrapper, "lttng-sessiond", "--no-kernel")]
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-            try:
-                probe = (*self.wrapper, "lttng", "--no-sessiond", "list")
-                wait_until(lambda: succeeds(*probe), "lttng-sessiond")
-                yield
-            finally:
-                process.terminate()
-
-    def idle(self, spans: int) -> float:
-        return float(call(*self.wrapper, self.work, spans))
-
-    def record(self, spans: int, *mode: str, check: bool) -> Recording:
-        shutil.rmtree(self.output, ignore_errors=True)
-        self.lttng("create", "bench", f"--output={self.output}")
-        sizes = ("--subbuf-size=1M", "--num-subbuf=8", "--blocking-timeout=inf")
-        self.lttng("enable-channel", "--userspace", *sizes, "spans")
-        self.lttng("add-context", "--userspace", "--type=vtid")
-        self.lttng("enable-event", "--userspace", "--channel=spans", "bench:*")
-        self.lttng("start")
-
-        def run() -> str:
-            allowed = {"LTTNG_UST_ALLOW_BLOCKING": "1"}
-            printed = call(*self.wrapper, self.work, spans, *mode, env=allowed)
-            self.lttng("destroy")
-            return printed
-
-        recording = timed_recording(run, self.output)
-        if check:
-            counts = call("babeltrace2", self.output, "-c", "sink.utils.counter", "-p", "step=+0")
-            require_count("LTTng-UST", int(counts.split()[0]), 2 * spans)
-        return recording
-
-
-class Uftrace:
-    def __init__(self, build: Path, scratch: Path) -> None:
-        self.work = build / "bench/work_uftrace"
-        self.scratch = scratch
-        self.output = scratch / "uftrace"
-
-    def idle(self, spans: int) -> float:
-        return float(call(self.work, spans, cwd=self.scratch))
-
-    def run(self, *words: Word) -> str:
-        shutil.rmtree(self.output, ignore_errors=True)
-        quiet = ("--no-libcall", "--no-event")
-        return call("uftrace", "record", "-d", self.output, *quiet, *words, cwd=self.scratch)
-
-    def record(self, spans: int, *mode: str, check: bool) -> Recording:
-        shutil.rmtree(self.output, ignore_errors=True)
-        arguments = ("-A", "operation_.*@arg1") if mode else ()
-        recording = timed_recording(lambda: self.run(*arguments, self.work, spans), self.output)
-        if check:
-            report = call("uftrace", "report", "-d", self.output, "-f", "call").splitlines()
-            calls = sum(int(line.split()[0]) for line in report if "operation_" in line)
-            require_count("uftrace", calls, spans)
-        return recording
+    def record_ranks(self, name: str, ranks: int, steps: int, operators: int) -> int:
+        """Give the number of spans."""
+        call(*self.run(name, "work_ranks", ranks, steps, operators), env=BLOCKING)
+        spans = ranks * steps * (4 * operators + 5)
+        self.require(name, "spans", spans)
+        self.require(name, "steps", ranks * steps)
+        return spans

@@ -5,11 +5,7 @@
  * time for each span, in nanoseconds. */
 #pragma once
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <time.h>
-
-#define UNTRACED __attribute__((no_instrument_function))
+#include "tests/bench/program.h"
 
 #ifndef PAIR
 #define PAIR(outer, inner)                                                                         \
@@ -49,13 +45,6 @@ UNTRACED __attribute__((noinline)) static void emit_with_integer(long rounds)
     }
 }
 
-UNTRACED static double thread_nanoseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
-}
-
 UNTRACED static int do_work(int count, char **arguments)
 {
     long spans = count > 1 ? strtol(arguments[1], NULL, 10) : 0;
@@ -63,8 +52,8 @@ UNTRACED static int do_work(int count, char **arguments)
         fputs("the count of spans must be a multiple of 50\n", stderr);
         return 2;
     }
-    double start = thread_nanoseconds();
+    long long start = nanoseconds_of(CLOCK_THREAD_CPUTIME_ID);
     (count > 2 ? emit_with_integer : emit_plain)(spans / 50);
-    printf("%.3f\n", (thread_nanoseconds() - start) / (double)spans);
+    printf("%.3f\n", (double)(nanoseconds_of(CLOCK_THREAD_CPUTIME_ID) - start) / (double)spans);
     return 0;
 }

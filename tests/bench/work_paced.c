@@ -8,15 +8,11 @@
  */
 #include <profd.h>
 
-#include <err.h>
+#include "tests/bench/program.h"
+
 #include <pthread.h>
 #include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <time.h>
-#include <unistd.h>
 
 #define SECOND 1000000000LL
 #define NAP (SECOND / 50)
@@ -33,12 +29,12 @@ static char shapes[SHAPES][48];
 static bool is_model;
 static bool churns;
 static long long serial;
+static long long groups;
+static long long duration;
 
 static long long now(void)
 {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * SECOND + time.tv_nsec;
+    return nanoseconds_of(CLOCK_MONOTONIC);
 }
 
 static void sleep_until(long long time)
@@ -92,9 +88,9 @@ static void emit_next(long long group)
         emit_group(NULL);
 }
 
-static void work(long long groups, long long duration)
+static void work(long process)
 {
-    srandom((unsigned)getpid());
+    srandom((unsigned)process + 1);
     for (int index = 0; index < NAMES; index++) {
         char name[32];
         snprintf(name, sizeof name, "aten::operator_%d", index);
@@ -121,22 +117,11 @@ int main(int count, char **arguments)
         errx(2, "usage: work_paced plain|model|churn PROCESSES RATE SECONDS");
     churns = strcmp(arguments[1], "churn") == 0;
     is_model = churns || strcmp(arguments[1], "model") == 0;
-    long long processes = strtoll(arguments[2], NULL, 10);
+    long processes = positive_number(arguments[2]);
     long long seconds = strtoll(arguments[4], NULL, 10);
-    long long groups = strtoll(arguments[3], NULL, 10) * seconds / GROUP;
-    for (long long index = 0; index < processes; index++) {
-        pid_t child = fork();
-        if (child < 0)
-            err(1, "fork");
-        if (child == 0) {
-            work(groups, seconds * SECOND);
-            return 0;
-        }
-    }
-    for (int status = 0; wait(&status) > 0;) {
-        if (status != 0)
-            errx(1, "a process ended with status %d", status);
-    }
+    groups = strtoll(arguments[3], NULL, 10) * seconds / GROUP;
+    duration = seconds * SECOND;
+    in_processes(processes, work);
     printf("%lld\n", processes * groups * GROUP);
     return 0;
 }

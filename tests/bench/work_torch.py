@@ -1,4 +1,9 @@
-"""Train a small model in turns with each tool and with none, and print the times as JSON."""
+"""Train a small model, and print figures as JSON.
+
+MODEL STEPS ROUNDS  in turns with each tool and with none; gives the times
+memory FEW MANY     gives the peak memory after each number of steps
+shapes MODEL STEPS  only trains, with shapes recorded
+"""
 
 import contextlib
 import ctypes
@@ -102,13 +107,17 @@ def peak_mib_after(step: Callable[[], None], steps: int) -> float:
 
 def main() -> None:
     torch.set_num_threads(1)
-    what, steps, more = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-    if what == "memory":
-        profd.torch.enable()
-        step = make_step("mlp")
-        print(json.dumps([peak_mib_after(step, steps), peak_mib_after(step, more - steps)]))
-    else:
-        print(json.dumps(compare(make_step(what), steps, more)))
+    match sys.argv[1:]:
+        case ["memory", few, many]:
+            profd.torch.enable()
+            step = make_step("mlp")
+            counts = int(few), int(many) - int(few)
+            print(json.dumps([peak_mib_after(step, count) for count in counts]))
+        case ["shapes", model, steps]:
+            profd.torch.enable(shapes=True)
+            print(json.dumps(peak_mib_after(make_step(model), int(steps))))
+        case [model, steps, rounds]:
+            print(json.dumps(compare(make_step(model), int(steps), int(rounds))))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,92 @@
+"""Measure whether time and memory grow faster than the work, at ten times the size."""
+
+import statistics
+from dataclasses import dataclass
+
+from report import Row, print_table, target
+from tools import BLOCKING, NO_RECENT, Profd, cost_of, cpu_seconds, peak_mib
+
+PROGRAMS = ("job", "daemon", "export", "query")
+
+# Ten, and a fifth for the noise of two measurements.
+LIMIT = 12
+
+
+@dataclass
+class Kind:
+    """One of work_growth.c's, which leaves `rows_each` in `table` for each of its things."""
+
+    name: str
+    count: int
+    table: str
+    rows_each: int
+    query: str
+
+
+BY_THREAD = "SELECT thread_id, sum(dur) FROM spans GROUP BY 1"
+KINDS = (
+    Kind("spans", 300_000, "spans", 1, "SELECT sum(dur), max(args) FROM spans"),
+    Kind("names", 20_000, "spans", 1, "SELECT name, sum(dur) FROM spans GROUP BY 1"),
+    Kind("threads in turn", 1000, "spans", 100, BY_THREAD),
+    Kind("threads at once", 200, "spans", 100, BY_THREAD),
+    Kind("processes", 50, "spans", 100, "SELECT pid, sum(dur) FROM spans GROUP BY process_id"),
+    Kind(
+        "counters",
+        10_000,
+        "counters WHERE category = 'bench'",
+        4,
+        "SELECT name, max(value) FROM counters GROUP BY 1",
+    ),
+    Kind("live allocations", 100_000, "allocations", 2, "SELECT max(live_bytes) FROM allocations"),
+)
+
+Figures = dict[tuple[str, str], float]
+
+
+def take(profd: Profd, kind: Kind, count: int) -> Figures:
+    with profd.service(NO_RECENT) as pid:
+        before = cpu_seconds(pid)
+        job = cost_of(*profd.run("grown", "work_growth", kind.name, count), env=BLOCKING)
+        figures = {("daemon", "ms"): 1000 * (cpu_seconds(pid) - before)}
+        figures["daemon", "MiB"] = peak_mib(pid)
+    profd.require("grown", kind.table, count * kind.rows_each)
+    export = cost_of(profd.profctl, "export", profd.file("grown"), "-o", "/dev/null")
+    query = cost_of(profd.profctl, "query", "-s", profd.file("grown"), "--format=csv", kind.query)
+    for program, cost in (("job", job), ("export", export), ("query", query)):
+        figures[program, "ms"] = 1000 * cost.cpu_seconds
+        figures[program, "MiB"] = cost.peak_mib
+    return figures
+
+
+def compare(profd: Profd, kind: Kind, count: int, rounds: int) -> list[Figures]:
+    """The medians at the smaller size and at the larger."""
+    turns = [[take(profd, kind, size) for size in (count, 10 * count)] for _ in range(rounds)]
+    return [
+        {key: statistics.median(figures[key] for figures in column) for key in column[0]}
+        for column in zip(*turns, strict=True)
+    ]
+
+
+def describe(small: Figures, large: Figures, program: str) -> str:
+    return ", ".join(
+        f"{small[program, unit]:.0f} to {large[program, unit]:.0f} {unit}" for unit in ("ms", "MiB")
+    )
+
+
+def steepest(what: str, small: Figures, large: Figures) -> Row:
+    ratio, (program, unit) = max((large[key] / small[key], key) for key in small)
+    figure = "time" if unit == "ms" else "memory"
+    return target(what, ratio, f"x, the {program}'s {figure}", "at most", LIMIT)
+
+
+def measure(profd: Profd, is_quick: bool) -> list[Row]:
+    table: list[Row] = [("CPU time and peak memory", *PROGRAMS)]
+    rows = []
+    for kind in KINDS:
+        count, rounds = (kind.count // 10, 1) if is_quick else (kind.count, 3)
+        small, large = compare(profd, kind, count, rounds)
+        sizes = f"{count:,} to {10 * count:,} {kind.name}"
+        table.append((sizes, *(describe(small, large, program) for program in PROGRAMS)))
+        rows.append(steepest(f"Ten times the {kind.name}: the steepest growth", small, large))
+    print_table(table)
+    return rows
