@@ -122,13 +122,21 @@ static struct pollfd socket_wait(void)
     return (struct pollfd){link->socket.number, POLLIN | (link_has_unsent(link) ? POLLOUT : 0), 0};
 }
 
-/* Another thread may take the bytes that this one polls for, so the wait is short. */
-static void wait_unlocked(int64_t deadline)
+/* Another thread may take the bytes that this one polls for, so the wait is short. It grows with
+ * the time waited, or hundreds of waiting processes would starve the daemon that they wait for. */
+static void wait_longer_unlocked(int64_t since, int64_t deadline)
 {
+    int64_t now = monotonic_now();
+    int64_t pause = CLAMP((now - since) / 4, MILLISECOND / 2, RECORDING_PERIOD);
     struct pollfd wait = socket_wait();
     sender_unlock();
-    poll(&wait, 1, MIN(milliseconds_until(deadline), 1));
+    poll(&wait, 1, milliseconds_until(MIN(deadline, now + pause)));
     sender_lock();
+}
+
+static void wait_unlocked(int64_t deadline)
+{
+    wait_longer_unlocked(monotonic_now(), deadline);
 }
 
 static bool can_be_salvaged(const struct link *link)
@@ -296,7 +304,7 @@ static int flush_locked(int64_t deadline)
         if (monotonic_now() >= deadline)
             return -ETIMEDOUT;
         if (!has_more)
-            wait_unlocked(deadline);
+            wait_longer_unlocked(wanted, deadline);
     }
 }
 

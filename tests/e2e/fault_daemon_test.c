@@ -4,6 +4,7 @@
 #include "tests/support/serial_job.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <sys/resource.h>
 
 FOLDER_SUITE(fault_daemon);
@@ -135,6 +136,28 @@ Test(fault_daemon, a_stalled_disk_holds_up_neither_the_job_nor_status)
     assert_contains(profctl("status").output, "recording");
     faults->first_stalled_write = 0;
     check_recovery(&job);
+}
+
+static int64_t number_after(const char *text, const char *label)
+{
+    const char *found = strstr(text, label);
+    REQUIRE(found);
+    return strtoll(found + strlen(label), NULL, 10);
+}
+
+Test(fault_daemon, a_flush_that_waits_long_seldom_wakes)
+{
+    daemon_start();
+    struct process job = start_recorded_job(0);
+    process_freeze(&daemon_process);
+    const char *status = format("/proc/%d/status", job.pid);
+    const char *label = "\nvoluntary_ctxt_switches:";
+    int64_t before = number_after(read_file(status, NULL), label);
+    cr_assert_eq(puppet_do(&job, "flush 1000"), -ETIMEDOUT);
+    cr_assert_lt(number_after(read_file(status, NULL), label) - before, 200);
+    kill(daemon_process.pid, SIGCONT);
+    serial_job_settle(&job);
+    puppet_finish(&job);
 }
 
 /* ---- Short of descriptors ---- */
