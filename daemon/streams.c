@@ -42,6 +42,14 @@ static bool is_running(const struct stream *stream)
            status.state != 'Z';
 }
 
+/* Each socket can hold megabytes, and many processes can end at once. The region has the same
+ * batches, and the store thread takes them from there one at a time. */
+static bool can_leave_to_salvage(const struct stream *stream)
+{
+    return stream->daemon->is_throttled && !stream->end.is_daemon_leaving && stream->region >= 0 &&
+           salvage_is_enough(stream->region);
+}
+
 void stream_end(struct stream *stream)
 {
     if (stream->is_ending)
@@ -50,8 +58,9 @@ void stream_end(struct stream *stream)
     list_remove(&stream->link);
     struct connection *connection = stream->connection;
     if (connection) {
+        if (!can_leave_to_salvage(stream))
+            connection_read_the_rest(connection);
         /* A child may have kept the socket open. */
-        connection_read_the_rest(connection);
         connection_close(connection);
     }
     if (stream->pidfd >= 0)

@@ -63,6 +63,13 @@ static bool header_is_sound(struct region_header *header)
            is_time(header->exit_time) && is_time(state->origin.time) && is_time(state->cut.time);
 }
 
+bool salvage_is_enough(int region)
+{
+    struct region_header header;
+    return pread(region, &header, sizeof header, 0) == (ssize_t)sizeof header &&
+           header_is_sound(&header) && !header.has_private_slots;
+}
+
 /* ---- The queue ---- */
 
 static bool read_queue(const struct copy *copy, char *destination, size_t size, uint64_t position)

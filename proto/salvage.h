@@ -10,6 +10,9 @@ bool salvage_accepts(int region, uint32_t version);
 /* True once nobody has the region mapped, after an exit or an exec. It then never changes. */
 bool salvage_try_seal(int region);
 
+/* Whether salvage can do without what the ended process has left unread in its socket. */
+bool salvage_is_enough(int region);
+
 struct salvage {
     int region;
     uint64_t last_received; /* the sequence number after which batches are wanted */

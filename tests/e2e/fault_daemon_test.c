@@ -145,6 +145,41 @@ static int64_t number_after(const char *text, const char *label)
     return strtoll(found + strlen(label), NULL, 10);
 }
 
+static int64_t queued_bytes(void)
+{
+    return number_after(profctl("status", "--format", "prometheus").output,
+                        "\nprofd_queued_bytes ");
+}
+
+Test(fault_daemon, jobs_that_end_while_it_is_behind_add_nothing_to_its_queue)
+{
+    struct faults *faults = daemon_start_with_shim();
+    setenv("PROFD_BLOCK", "1", 1);
+    struct process flood = start_recorded_job(LONG_SERIAL);
+    struct process jobs[4];
+    for (size_t index = 0; index < COUNT_OF(jobs); index++) {
+        jobs[index] = serial_job_start(2, LONG_SERIAL);
+        serial_job_settle(&jobs[index]);
+    }
+    faults->first_stalled_write = faults->writes + 1;
+    puppet_do(&flood, "emit 10");
+    puppet_do(&flood, "flush 0");
+    wait_until(faults->writes >= faults->first_stalled_write);
+    int64_t emitted = puppet_do(&flood, "emit 3000");
+    wait_until(queued_bytes() > (int64_t)(8 * MIB));
+
+    int64_t before = queued_bytes();
+    for (size_t index = 0; index < COUNT_OF(jobs); index++) {
+        emitted += puppet_do(&jobs[index], "emit 500");
+        puppet_finish(&jobs[index]);
+    }
+    cr_assert_eq(queued_bytes(), before);
+    faults->first_stalled_write = 0;
+    puppet_finish(&flood);
+    profctl("stop");
+    assert_all_stored(ANY_PROCESS, emitted);
+}
+
 Test(fault_daemon, a_flush_that_waits_long_seldom_wakes)
 {
     daemon_start();
