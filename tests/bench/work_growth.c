@@ -65,6 +65,7 @@ static void emit_threads_in_turn(long count)
         pthread_join(start_thread(NULL), NULL);
 }
 
+/* Without the flush, so many rings would be salvaged out of order, which counts as a loss. */
 static void emit_threads_at_once(long count)
 {
     pthread_t *threads = calloc((size_t)count, sizeof *threads);
@@ -76,6 +77,7 @@ static void emit_threads_at_once(long count)
     for (long index = 0; index < count; index++)
         pthread_join(threads[index], NULL);
     free(threads);
+    profd_flush(60000);
 }
 
 /* None leaves before the last has been stored, which then lets all go. */

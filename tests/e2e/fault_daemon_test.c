@@ -173,8 +173,9 @@ Test(fault_daemon, jobs_that_end_while_it_is_behind_add_nothing_to_its_queue)
         emitted += puppet_do(&jobs[index], "emit 500");
         puppet_finish(&jobs[index]);
     }
-    cr_assert_eq(queued_bytes(), before);
+    int64_t after = queued_bytes();
     faults->first_stalled_write = 0;
+    cr_assert_eq(after, before);
     puppet_finish(&flood);
     profctl("stop");
     assert_all_stored(ANY_PROCESS, emitted);
@@ -188,9 +189,10 @@ Test(fault_daemon, a_flush_that_waits_long_seldom_wakes)
     const char *status = format("/proc/%d/status", job.pid);
     const char *label = "\nvoluntary_ctxt_switches:";
     int64_t before = number_after(read_file(status, NULL), label);
-    cr_assert_eq(puppet_do(&job, "flush 1000"), -ETIMEDOUT);
-    cr_assert_lt(number_after(read_file(status, NULL), label) - before, 200);
+    int64_t result = puppet_do(&job, "flush 1000");
     kill(daemon_process.pid, SIGCONT);
+    cr_assert_eq(result, -ETIMEDOUT);
+    cr_assert_lt(number_after(read_file(status, NULL), label) - before, 200);
     serial_job_settle(&job);
     puppet_finish(&job);
 }
