@@ -6,6 +6,8 @@
 enum {
     BATCH_RING_WORDS = 60 << 10,
     LEAST_SHARE_WORDS = 8,
+    MANY_BUSY_RINGS = 16,
+    FIRST_STRIDE_TICKS = 4096,
 };
 
 static double rate_between(struct anchor from, struct anchor to)
@@ -54,6 +56,39 @@ static uint32_t pending_words(const struct ring_reader *reader, const struct dra
     return ring_cursor_pending(&ring);
 }
 
+/* In all the rings. It stops counting once they are too many for a batch. */
+static size_t words_before(const struct ring_reader *reader, const struct drain *drain, int64_t cut)
+{
+    size_t total = 0;
+    for (size_t index = 0; index < reader->slot_count && total <= BATCH_RING_WORDS; index++) {
+        struct ring_cursor ring = slot_unread_records(reader->slots[index], drain);
+        for (int words; total <= BATCH_RING_WORDS && (words = ring_cursor_peek(&ring)) > 0;) {
+            int64_t ticks = record_ticks(ring.ring + ring.at, &drain->scale);
+            if (record_is_timed(record_kind(ring.ring + ring.at)) &&
+                ticks_are_plausible(ticks, &drain->scale) && ticks >= cut)
+                break;
+            ring.at += (uint32_t)words;
+            total += (size_t)words;
+        }
+    }
+    return total;
+}
+
+/* Where many threads ran one after another, only the earliest uses its share. Without this, each
+ * pass over all the rings would take a few events, and the cost would grow with their square. */
+static void raise_cut(const struct ring_reader *reader, struct drain *drain)
+{
+    struct tick_scale *scale = &drain->scale;
+    for (int64_t stride = FIRST_STRIDE_TICKS; scale->cut < scale->now; stride *= 2) {
+        int64_t cut = MIN(scale->cut + stride, scale->now);
+        size_t words = words_before(reader, drain, cut);
+        if (words <= BATCH_RING_WORDS)
+            scale->cut = cut;
+        if (words > BATCH_RING_WORDS / 4)
+            return;
+    }
+}
+
 /* Quiet threads are read whole, and the busy ones share what that leaves. */
 static void choose_cut(const struct ring_reader *reader, struct drain *drain)
 {
@@ -71,6 +106,8 @@ static void choose_cut(const struct ring_reader *reader, struct drain *drain)
         if (ring_cursor_pending(&ring) > share)
             fit_cut_to_share(ring, share, &drain->scale);
     }
+    if (busy_count >= MANY_BUSY_RINGS)
+        raise_cut(reader, drain);
 }
 
 static void read_slots(struct ring_reader *reader, struct drain *drain, bool *has_news)
