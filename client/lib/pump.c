@@ -118,6 +118,8 @@ int pump_open(struct pump *pump, bool is_forked)
     }
     /* The program may be over before the daemon says whether anyone is interested. */
     set_recording(pump, true);
+    /* However long connecting took, the first event waited for it, so there is no gap to report. */
+    pump->start = region_current_state(header)->origin.time;
     say_hello(pump);
     link_send(&pump->link);
     return 0;
