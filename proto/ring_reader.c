@@ -7,7 +7,7 @@ enum {
     BATCH_RING_WORDS = 60 << 10,
     LEAST_SHARE_WORDS = 8,
     MANY_BUSY_RINGS = 16,
-    FIRST_STRIDE_TICKS = 4096,
+    FIRST_STRIDE_TICKS = 1 << 16,
 };
 
 static double rate_between(struct anchor from, struct anchor to)
@@ -84,7 +84,7 @@ static void raise_cut(const struct ring_reader *reader, struct drain *drain)
         size_t words = words_before(reader, drain, cut);
         if (words <= BATCH_RING_WORDS)
             scale->cut = cut;
-        if (words > BATCH_RING_WORDS / 4)
+        if (words > BATCH_RING_WORDS / 2)
             return;
     }
 }
