@@ -10,6 +10,7 @@
 
 /* The caches start over past these. */
 #define NAME_CACHE_BYTES (8 * MIB)
+#define NAMES_READ_AHEAD 64
 #define LABEL_CACHE_COUNT (64 * KIB)
 
 void reader_init(struct reader *reader, sqlite3 *db)
@@ -200,16 +201,39 @@ static struct name *make_name(struct reader *reader, struct text category, struc
     return name;
 }
 
+static const struct name *remember_name(struct reader *reader, sqlite3_stmt *row)
+{
+    int64_t name_id = sqlite3_column_int64(row, 0);
+    reader->next_name_id = name_id < INT64_MAX ? name_id + 1 : 0;
+    struct name **known = hash_map_get(&reader->names, MAP_KEY(name_id, 0));
+    if (known)
+        return *known;
+    struct name *name = make_name(reader, sql_column_text(row, 1), sql_column_text(row, 2));
+    struct name **entry = name ? hash_map_put(&reader->names, MAP_KEY(name_id, 0)) : NULL;
+    if (!entry) {
+        sql_check_memory(&reader->sql, false);
+        free(name);
+        return NULL;
+    }
+    *entry = name;
+    return name;
+}
+
+/* Names are numbered as they first appear, so more than the cache holds tend to be asked for in
+ * order. Reading ahead spares them a transaction each. */
 static NOINLINE const struct name *load_name(struct reader *reader, int64_t name_id)
 {
     static const struct name placeholder = {{"", 0}, {"", 0}, {"", 0}, false};
     if (reader->name_bytes > NAME_CACHE_BYTES)
         forget_names(reader);
-    SQL_ROWS row = SQL_QUERY(
-        &reader->sql, "SELECT category, name FROM main.names WHERE name_id = ?", sql_int(name_id));
+    int ahead = name_id == reader->next_name_id ? NAMES_READ_AHEAD : 0;
+    SQL_ROWS row = SQL_QUERY(&reader->sql,
+                             "SELECT name_id, category, name FROM main.names"
+                             " WHERE name_id BETWEEN ?1 AND ?1 + ?2 ORDER BY name_id",
+                             sql_int(name_id), sql_int(ahead));
     static const struct name expired = {
         {"profd", 5}, {"(expired)", 9}, {"\"cat\":\"profd\",\"name\":\"(expired)\"", 32}, true};
-    bool is_there = sql_next(&reader->sql, row);
+    bool is_there = sql_next(&reader->sql, row) && sqlite3_column_int64(row, 0) == name_id;
     if (!is_there && reader_reach_now(reader).detail_ts > reader->reach.detail_ts) {
         reader->expired_while_read = -1;
         return &expired;
@@ -218,15 +242,10 @@ static NOINLINE const struct name *load_name(struct reader *reader, int64_t name
         sql_fail(&reader->sql, -EBADMSG, "the file is damaged (a name is gone); use another copy");
         return &placeholder;
     }
-    struct name *name = make_name(reader, sql_column_text(row, 0), sql_column_text(row, 1));
-    struct name **entry = name ? hash_map_put(&reader->names, MAP_KEY(name_id, 0)) : NULL;
-    if (!entry) {
-        sql_check_memory(&reader->sql, false);
-        free(name);
-        return &placeholder;
-    }
-    *entry = name;
-    return name;
+    const struct name *name = remember_name(reader, row);
+    while (name && reader->name_bytes <= NAME_CACHE_BYTES && sql_next(&reader->sql, row))
+        remember_name(reader, row);
+    return name ? name : &placeholder;
 }
 
 const struct name *reader_find_name(struct reader *reader, int64_t name_id)

@@ -51,6 +51,7 @@ struct reader {
         const struct name *name;
     } recent_names[512];
     size_t name_bytes;
+    int64_t next_name_id; /* the one after the last that was loaded */
     struct hash_map labels;
     struct hash_map stacks;
     size_t stack_bytes;
