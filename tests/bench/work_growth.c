@@ -5,10 +5,12 @@
 
 #include <pthread.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum {
     SPANS_EACH = 100,
     SAMPLES_EACH = 4,
+    BLOCK_SIZE = 512,
     STACK_SIZE = 256 << 10,
 };
 
@@ -111,11 +113,14 @@ static void emit_counters(long count)
 /* All are live before the first is freed. */
 static void emit_allocations(long count)
 {
-    const char *base = (const char *)&gate;
+    const char *base = mmap(NULL, (size_t)count * BLOCK_SIZE, PROT_NONE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (base == MAP_FAILED)
+        err(1, "mmap");
     for (long index = 0; index < count; index++)
-        profd_alloc("pool", (const void *)((uintptr_t)base + 512 * (uintptr_t)index), 512);
+        profd_alloc("pool", base + index * BLOCK_SIZE, BLOCK_SIZE);
     for (long index = 0; index < count; index++)
-        profd_free("pool", (const void *)((uintptr_t)base + 512 * (uintptr_t)index));
+        profd_free("pool", base + index * BLOCK_SIZE);
 }
 
 int main(int count, char **arguments)
