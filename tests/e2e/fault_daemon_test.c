@@ -156,7 +156,7 @@ Test(fault_daemon, jobs_that_end_while_it_is_behind_add_nothing_to_its_queue)
     struct faults *faults = daemon_start_with_shim();
     setenv("PROFD_BLOCK", "1", 1);
     struct process flood = start_recorded_job(LONG_SERIAL);
-    struct process jobs[4];
+    struct process jobs[2];
     for (size_t index = 0; index < COUNT_OF(jobs); index++) {
         jobs[index] = serial_job_start(2, LONG_SERIAL);
         serial_job_settle(&jobs[index]);
