@@ -132,8 +132,8 @@ uint32_t batch_builder_uncached_handle(struct batch_builder *builder, uint32_t h
         name = batch_builder_name(
             builder, text_of("profd"),
             text_of(handle == NAME_OVERFLOW ? "(too many names)" : "(invalid name)"));
-    builder->handle_cache[handle % BATCH_HANDLE_CACHE_SIZE].handle = handle;
-    builder->handle_cache[handle % BATCH_HANDLE_CACHE_SIZE].name_plus_one = name + 1;
+    builder->handle_cache[handle_cache_place(handle)].handle = handle;
+    builder->handle_cache[handle_cache_place(handle)].name_plus_one = name + 1;
     return name;
 }
 

@@ -15,7 +15,7 @@ enum {
     BATCH_MAX_STRINGS = 40 << 10,
     BATCH_MAX_THREADS = 8 << 10,
     BATCH_MAX_LOSSES = 1 << 10,
-    BATCH_HANDLE_CACHE_SIZE = 1 << 10,
+    BATCH_HANDLE_CACHE_SIZE = 1 << 12,
     BATCH_KEY_CACHE_BITS = 6,
 };
 
@@ -113,9 +113,15 @@ uint32_t batch_builder_add_point(struct batch_builder *builder, const struct bat
 /* Valid until the next reset. */
 Profd__Batch *batch_builder_finish(struct batch_builder *builder);
 
+/* Handles of names that are not empty are at least two apart. */
+static inline size_t handle_cache_place(uint32_t handle)
+{
+    return handle / 2 % BATCH_HANDLE_CACHE_SIZE;
+}
+
 static inline uint32_t batch_builder_handle(struct batch_builder *builder, uint32_t handle)
 {
-    size_t place = handle % BATCH_HANDLE_CACHE_SIZE;
+    size_t place = handle_cache_place(handle);
     if (LIKELY(builder->handle_cache[place].handle == handle &&
                builder->handle_cache[place].name_plus_one))
         return builder->handle_cache[place].name_plus_one - 1;

@@ -112,11 +112,10 @@ static uint32_t read_point(struct reading *reading, const struct record *record,
     return batch_builder_add_point(builder, &point);
 }
 
-static void read_arg(struct reading *reading, const struct record *record, uint32_t owner)
+static void read_arg(struct batch_builder *builder, const struct record *record, uint32_t owner)
 {
     if (owner == NO_OWNER || record->first > PROFD__ARG_TYPE__STRING)
         return;
-    struct batch_builder *builder = reading->builder;
     int64_t value = record->first == PROFD__ARG_TYPE__STRING
                         ? batch_builder_string(builder, record_second_text(record))
                         : (int64_t)record->second;
@@ -210,7 +209,7 @@ static NOINLINE uint32_t read_record(struct reading *reading, const uint64_t *wo
         return NO_OWNER;
     case RECORD_ARG:
         if (reading->cursor->depth > 0)
-            read_arg(reading, record, (innermost_span_plus_one(reading) - 1) * 2);
+            read_arg(reading->builder, record, (innermost_span_plus_one(reading) - 1) * 2);
         return NO_OWNER;
     case RECORD_NUMBER:
         if (reading->cursor->depth > 0)
@@ -228,7 +227,7 @@ static void read_waiting_args(struct reading *reading, struct ring_cursor args, 
         if (record_kind(args.ring + args.at) != RECORD_NEXT_ARG)
             break;
         if (batch_builder_has_room(reading->builder))
-            read_arg(reading, (const void *)(args.ring + args.at), owner);
+            read_arg(reading->builder, (const void *)(args.ring + args.at), owner);
         else
             lost++;
     }
@@ -297,6 +296,13 @@ static inline uint32_t run_through(struct run *run, const uint64_t *ring, uint32
         } else if (kind == RECORD_NUMBER && number_words(stamp) <= end - at && run->depth > 0) {
             read_number(builder, stamp, ring + at, run->index_at_depth[run->depth - 1]);
             at += number_words(stamp);
+        } else if (kind == RECORD_ARG && run->depth > 0) {
+            struct ring_cursor rest = {ring, end + 1, end, at};
+            int words = ring_cursor_peek(&rest);
+            if (words < 0)
+                break;
+            read_arg(builder, (const void *)(ring + at), run->index_at_depth[run->depth - 1] * 2);
+            at += (uint32_t)words;
         } else {
             break;
         }
@@ -306,7 +312,8 @@ static inline uint32_t run_through(struct run *run, const uint64_t *ring, uint32
     return at;
 }
 
-/* Reads plain begins, ends and numbers, nearly all of a busy ring, up to the first other thing. */
+/* Reads plain begins, ends and arguments, nearly all of a busy ring, up to the first other thing.
+ */
 static void read_plain_spans(struct reading *reading)
 {
     struct batch_builder *builder = reading->builder;
@@ -361,7 +368,8 @@ bool reading_take_records(struct reading *reading)
         if (event.at != reading->ring.at)
             read_waiting_args(reading, reading->ring, owner);
         reading->ring.at = event.at + (uint32_t)words;
-        if ((record_kind(record) <= RECORD_BEGIN || record_kind(record) == RECORD_NUMBER) &&
+        unsigned kind = record_kind(record);
+        if ((kind <= RECORD_BEGIN || kind == RECORD_NUMBER || kind == RECORD_ARG) &&
             batch_builder_has_room(reading->builder))
             read_plain_spans(reading);
     }

@@ -18,7 +18,35 @@ void chunk_encode_name_ids(uint64_t *ids, size_t count, struct buffer *name_ids)
     }
 }
 
-int chunk_encode_names(const struct event_list *list, struct buffer *name_ids)
+/* Ids are given in order, so a chunk's are nearly always this close to each other. */
+enum {
+    CLOSE_IDS = 1 << 15
+};
+
+static void encode_close_names(const struct event_list *list, uint64_t lowest, uint64_t highest,
+                               struct buffer *name_ids)
+{
+    uint64_t present[CLOSE_IDS / 64];
+    size_t word_count = (highest - lowest) / 64 + 1;
+    memset(present, 0, word_count * sizeof *present);
+    for (size_t index = 0; index < list->count; index++) {
+        uint64_t place = (uint64_t)list->events[index].name_id - lowest;
+        /* NOLINTNEXTLINE(clang-analyzer-core.*): no id is over the highest */
+        present[place / 64] |= (uint64_t)1 << place % 64;
+    }
+    buffer_clear(name_ids);
+    uint64_t previous = 0;
+    for (size_t word = 0; word < word_count; word++) {
+        for (uint64_t bits = present[word]; bits != 0; bits &= bits - 1) {
+            uint64_t id = lowest + word * 64 + (uint64_t)__builtin_ctzll(bits);
+            if (id != previous)
+                varint_append(name_ids, id - previous);
+            previous = id;
+        }
+    }
+}
+
+static int encode_scattered_names(const struct event_list *list, struct buffer *name_ids)
 {
     AUTO_FREE uint64_t *ids = malloc((list->count + 1) * sizeof *ids);
     if (!ids)
@@ -32,6 +60,21 @@ int chunk_encode_names(const struct event_list *list, struct buffer *name_ids)
             ids[count++] = *seen = id;
     }
     chunk_encode_name_ids(ids, count, name_ids);
+    return 0;
+}
+
+int chunk_encode_names(const struct event_list *list, struct buffer *name_ids)
+{
+    uint64_t lowest = UINT64_MAX;
+    uint64_t highest = 0;
+    for (size_t index = 0; index < list->count; index++) {
+        lowest = MIN(lowest, (uint64_t)list->events[index].name_id);
+        highest = MAX(highest, (uint64_t)list->events[index].name_id);
+    }
+    if (list->count > 0 && highest - lowest < CLOSE_IDS)
+        encode_close_names(list, lowest, highest, name_ids);
+    else if (encode_scattered_names(list, name_ids) < 0)
+        return -ENOMEM;
     return name_ids->failed ? -ENOMEM : 0;
 }
 
