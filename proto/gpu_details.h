@@ -33,8 +33,6 @@ enum {
     ALLOCATION_DETAILS,
 };
 
-#define GPU_NO_STREAM UINT32_MAX
-
 /* It ran on a device, or waited for one. */
 static inline bool gpu_kind_is_work(unsigned kind)
 {

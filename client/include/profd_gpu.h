@@ -15,7 +15,6 @@
 enum {
     PROFD_GPU_INTERFACE = 1,
     PROFD_GPU_MAX_DETAILS = 11,
-    PROFD_GPU_NO_STREAM = -1,
 };
 
 enum profd_gpu_level {

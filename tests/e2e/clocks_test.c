@@ -48,7 +48,7 @@ static int64_t true_correction(void)
 static void assert_recovered(const char *basis, const char *steps)
 {
 #define SECOND_HOST(column)                                                                        \
-    BOTH, "--align", "--steps", steps, "SELECT " column " FROM sessions WHERE path GLOB 'other*'"
+    BOTH, "--align", "--steps", steps, ("SELECT " column " FROM sessions WHERE path GLOB 'other*'")
     cr_assert_str_eq(query_many(SECOND_HOST("aligned_by")), basis);
     int64_t error = number_from(SECOND_HOST("correction")) - true_correction();
     int64_t uncertainty = number_from(SECOND_HOST("uncertainty"));
@@ -83,8 +83,8 @@ Test(clocks, a_shift_is_recovered_from_collectives_within_the_uncertainty)
     cr_assert_eq(trace_count(trace, "X", "step 5"), 2);
     cr_assert_str_eq(
         query_many(BOTH, "--align",
-                   "SELECT count(*) FROM (SELECT max(ts) <= min(ts + dur) AS meets FROM spans"
-                   " WHERE name = 'all_reduce' GROUP BY step) WHERE meets"),
+                   ("SELECT count(*) FROM (SELECT max(ts) <= min(ts + dur) AS meets FROM spans"
+                    " WHERE name = 'all_reduce' GROUP BY step) WHERE meets")),
         "300");
 }
 

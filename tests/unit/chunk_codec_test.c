@@ -124,6 +124,20 @@ Test(chunk_codec, a_row_lists_exactly_its_names)
                      id == 2 || id == 44 || id == 258 || id == 300);
 }
 
+Test(chunk_codec, names_are_listed_alike_however_far_apart_they_are)
+{
+    for (int64_t distance = 32766; distance < 32770; distance++) {
+        event_list_clear(&original);
+        event_list_append(&original)->name_id = 7 + distance;
+        event_list_append(&original)->name_id = 7;
+        chunk_encode_names(&original, &chunk);
+        struct byte_reader listed = byte_reader_of(buffer_text(&chunk));
+        cr_assert_eq(varint_read(&listed), 7);
+        cr_assert_eq(varint_read(&listed), (uint64_t)distance);
+        cr_assert_eq(listed.at, listed.end);
+    }
+}
+
 Test(chunk_codec, a_damaged_name_id_hides_no_other_name)
 {
     static const int64_t ids[] = {5, -3, INT64_MAX, INT64_MIN};

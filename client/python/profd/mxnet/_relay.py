@@ -16,6 +16,14 @@ def _is_own(link: socket.socket) -> bool:
     return bool(struct.unpack("iII", credentials)[1] == os.geteuid())
 
 
+def _user_socket() -> str:
+    """Where libprofd looks, which passes over a runtime folder that is someone else's."""
+    runtime = os.environ.get("XDG_RUNTIME_DIR", "")
+    if os.path.isdir(runtime) and os.stat(runtime).st_uid == os.geteuid():
+        return f"{runtime}/profd/profd.sock"
+    return f"/tmp/profd-{os.geteuid()}/profd.sock"
+
+
 def _connect(link: socket.socket) -> str:
     """To the daemon that libprofd feeds. It knows a stream's process by who connected."""
     link.settimeout(1)
@@ -26,8 +34,7 @@ def _connect(link: socket.socket) -> str:
     except OSError:
         if named:
             raise
-        runtime = os.environ.get("XDG_RUNTIME_DIR")
-        path = (f"{runtime}/profd" if runtime else f"/tmp/profd-{os.geteuid()}") + "/profd.sock"
+        path = _user_socket()
         link.connect(path)
         if not _is_own(link):
             raise PermissionError(f"{path} is another user's") from None
