@@ -196,3 +196,16 @@ Test(sql, a_session_of_format_version_1_opens_whole)
     cr_assert(json_equal(json_at(trace, "traceEvents"), json_at(expected, "traceEvents")));
     assert_query_in(path, "SELECT kind, size, live_bytes FROM allocations", "alloc,4,4 free,4,0");
 }
+
+Test(sql, a_new_session_has_the_tables_of_the_kept_one_of_its_version)
+{
+    profctl("start", "s");
+    profctl("stop");
+    const char *kept =
+        in_source(format("tests/data/format-%s.db", query_in("s", "PRAGMA user_version")));
+    const char *columns = "SELECT t.name, c.name, c.type, c.pk FROM main.sqlite_master t,"
+                          " pragma_table_info(t.name, 'main') c"
+                          " WHERE t.type = 'table' ORDER BY t.name, c.cid";
+    assert_contains(query_in(kept, columns), "name_stats,histogram,BLOB");
+    assert_query(columns, query_in(kept, columns));
+}

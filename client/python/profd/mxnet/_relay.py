@@ -19,7 +19,11 @@ def _is_own(link: socket.socket) -> bool:
 def _user_socket() -> str:
     """Where libprofd looks, which passes over a runtime folder that is someone else's."""
     runtime = os.environ.get("XDG_RUNTIME_DIR", "")
-    if runtime.startswith("/") and os.path.isdir(runtime) and os.stat(runtime).st_uid == os.geteuid():
+    if (
+        runtime.startswith("/")
+        and os.path.isdir(runtime)
+        and os.stat(runtime).st_uid == os.geteuid()
+    ):
         return f"{runtime}/profd/profd.sock"
     return f"/tmp/profd-{os.geteuid()}/profd.sock"
 
