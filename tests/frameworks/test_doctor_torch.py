@@ -96,6 +96,6 @@ def test_a_straggler_that_then_never_enters_the_collective(torch_box):
     check_hang()
     (finding,) = findings(box, "straggler", "--steps", "20..39")
     assert finding["evidence"]["rank"] == 1
-    assert '"augment"' in finding["summary"]
+    assert "'augment'" in finding["summary"]
     assert findings(box, "straggler", "--steps", "2..19") == []
     assert findings(box, "hang", "--steps", "2..19") == []

@@ -142,7 +142,7 @@ def test_the_rank_that_the_others_wait_for_is_named(box, style):
     (finding,) = findings(box, "straggler")
     assert finding["evidence"]["rank"] == 1
     assert finding["evidence"]["delay_dur"] > 20 * MS
-    assert style == "stepless" or '"augment"' in finding["summary"]
+    assert style == "stepless" or "'augment'" in finding["summary"]
     last = "SELECT last_rank FROM collective_waits GROUP BY 1 ORDER BY count(*) DESC"
     assert box.column(last)[0] == 1
 

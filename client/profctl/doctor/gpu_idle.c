@@ -73,7 +73,7 @@ static void describe(struct sql *sql, struct finding *finding, sqlite3_stmt *gpu
                   format_duration(row_int(gpu, "dur")).text,
                   percent(row_int(gpu, "idle_dur"), row_int(gpu, "dur")), cause->phrase);
     if (row_int(top, "stands_out") && row_text(top, "span")[0])
-        buffer_printf(&finding->summary, " in \"%s\"", row_text(top, "span"));
+        buffer_printf(&finding->summary, " in '%s'", row_text(top, "span"));
     if (row_int(top, "stands_out") && row_text(top, "call")[0])
         buffer_printf(&finding->summary, " (following %s)", row_text(top, "call"));
     buffer_append_string(&finding->advice, cause->advice);

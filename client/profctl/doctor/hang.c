@@ -130,7 +130,7 @@ static void report(struct reader *reader, struct finding *finding, sqlite3_stmt 
     finding->is_fatal = row_int(span, "is_final");
     finding->cost = age;
     finding->window = (struct time_range){ts - MAX(2 * history->step, SECOND), ts + age};
-    buffer_printf(&finding->summary, "%s %s in \"%s\" for %s", row_text(span, "who"),
+    buffer_printf(&finding->summary, "%s %s in '%s' for %s", row_text(span, "who"),
                   row_int(span, "is_current") ? "has been" : "was", row_text(span, "span"),
                   format_duration(age).text);
     bool has_history = history->count >= LEAST_HISTORY;

@@ -105,7 +105,7 @@ static bool describe_absent(struct sql *sql, struct finding *finding)
     if (row_text(absent, "end_reason")[0])
         buffer_append_string(&finding->summary, "has ended");
     else if (row_text(absent, "span")[0])
-        buffer_printf(&finding->summary, "is in \"%s\"", row_text(absent, "span"));
+        buffer_printf(&finding->summary, "is in '%s'", row_text(absent, "span"));
     else
         buffer_append_string(&finding->summary, "is in no span");
     finding_add_cell(finding, "missing_rank", cell_number(CELL_INTEGER, row_int(absent, "rank")));

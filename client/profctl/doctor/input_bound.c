@@ -170,7 +170,7 @@ static void report(struct sql *sql, struct findings *findings)
     int64_t ts = row_int(row, "ts");
     finding->cost = row_int(row, "cost");
     finding->window = (struct time_range){ts - step, ts + row_int(row, "period") + step};
-    buffer_printf(&finding->summary, "%s waits for input in \"%s\" for %s of each %s step (%.0f%%)",
+    buffer_printf(&finding->summary, "%s waits for input in '%s' for %s of each %s step (%.0f%%)",
                   row_text(row, "who"), row_text(row, "span"), format_duration(wait).text,
                   format_duration(step).text, percent(wait, step));
     if (row_int(row, "waiting_processes") > 1)

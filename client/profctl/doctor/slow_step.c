@@ -97,7 +97,7 @@ static void describe(struct finding *finding, sqlite3_stmt *row)
     if (is_outside)
         buffer_append_string(&finding->summary, "outside any span");
     else
-        buffer_printf(&finding->summary, "in \"%s\"", span);
+        buffer_printf(&finding->summary, "in '%s'", span);
     bool is_scattered = !row_text(row, "cause")[0];
     if (row_int(row, "alike") > 1)
         buffer_printf(&finding->summary, "; it is the worst of at least %lld slow steps %s",

@@ -93,14 +93,14 @@ static void add_cause(struct sql *sql, struct finding *finding, sqlite3_stmt *st
     int64_t ts = row_int(round, "ts");
     int64_t period = row_int(round, "period");
     finding->window = (struct time_range){ts - 2 * period, ts + period};
-    buffer_printf(&finding->summary, " at \"%.120s\"", row_text(round, "name"));
+    buffer_printf(&finding->summary, " at '%.120s'", row_text(round, "name"));
     if (row_int(round, "peer_id") == 0)
         return;
     SQL_ROWS grown =
         step_growth(sql, (struct step_place){process_id, row_int(round, "step_ts")},
                     (struct step_place){row_int(round, "peer_id"), row_int(round, "peer_ts")});
     if (sql_next(sql, grown) && strcmp(row_text(grown, "span"), OUTSIDE_SPANS) != 0)
-        buffer_printf(&finding->summary, ", as it spends %s more in \"%s\"",
+        buffer_printf(&finding->summary, ", as it spends %s more in '%s'",
                       format_duration(row_int(grown, "more_dur")).text, row_text(grown, "span"));
     sqlite3_reset(grown);
     finding_add_rows(finding, "longer_than_on_a_waiting_rank", sql, grown);
