@@ -6,6 +6,8 @@
 #include <math.h>
 
 #define EACH_OF(column) "json_each(iif(json_valid(" column "), " column ", '{}'))"
+#define EACH_PROPERTY EACH_OF("properties")
+#define EACH_VARIABLE EACH_OF("environment")
 
 static int compare_facts(const void *first, const void *second)
 {
@@ -171,14 +173,12 @@ void side_find_facts(struct diff *diff, struct side *side)
     struct sql *sql = &side->view.reader.sql;
     add_rows(diff, side, SECTION_LIBRARY,
              SQL_QUERY(sql, "SELECT process_id, path, build_id FROM modules"));
-    add_rows(
-        diff, side, SECTION_VERSION,
-        SQL_QUERY(sql,
-                  "SELECT process_id, key, value FROM processes, " EACH_OF(
-                      "properties") " WHERE key NOT GLOB 'missing_*' AND key NOT GLOB 'exit_*'"));
+    add_rows(diff, side, SECTION_VERSION,
+             SQL_QUERY(sql, "SELECT process_id, key, value FROM processes, " EACH_PROPERTY
+                            " WHERE key NOT GLOB 'missing_*' AND key NOT GLOB 'exit_*'"));
     add_rows(diff, side, SECTION_ENVIRONMENT,
-             SQL_QUERY(sql, "SELECT process_id, key, value FROM processes LEFT JOIN " EACH_OF(
-                                "environment") " WHERE environment NOTNULL"));
+             SQL_QUERY(sql, "SELECT process_id, key, value FROM processes LEFT JOIN " EACH_VARIABLE
+                            " WHERE environment NOTNULL"));
     add_gpus(diff, side);
     add_commands(diff, side);
     add_census(diff, side, "processes", "brief processes for each step",

@@ -19,6 +19,7 @@ static struct sql_value text_arg(const struct import_record *record, const char 
 
 #define ARGS_OR_NONE(parameter)                                                                    \
     "iif(json_valid(" parameter ") AND " parameter " LIKE '{%', " parameter ", '{}')"
+#define ERROR_ARGS ARGS_OR_NONE("?4")
 
 bool plain_rows_add(struct import *import, struct imported_thread *thread,
                     const struct import_record *record)
@@ -37,12 +38,11 @@ bool plain_rows_add(struct import *import, struct imported_thread *thread,
     }
     if (record->role == ROLE_OWN_ERROR && record->kind == RECORD_OF_INSTANT) {
         const struct event *span = spans_innermost(thread, ts);
-        SQL_RUN(
-            import->sql,
-            "INSERT INTO errors SELECT ?1, name, coalesce(?2, ''), NULL, NULL, ?3, " ARGS_OR_NONE(
-                "?4") ", ?5, ?6 FROM names WHERE name_id = ?7",
-            sql_int(ts), text_arg(record, "message"), sql_int_or_null(span ? span->id : 0),
-            text_arg(record, "args"), process, sql_int(thread->id), sql_int(record->name_id));
+        SQL_RUN(import->sql,
+                "INSERT INTO errors SELECT ?1, name, coalesce(?2, ''), NULL, NULL, ?3, " ERROR_ARGS
+                ", ?5, ?6 FROM names WHERE name_id = ?7",
+                sql_int(ts), text_arg(record, "message"), sql_int_or_null(span ? span->id : 0),
+                text_arg(record, "args"), process, sql_int(thread->id), sql_int(record->name_id));
         places_use_thread(thread, ts, ts);
         return true;
     }
