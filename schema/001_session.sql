@@ -292,6 +292,7 @@ INSERT INTO readme VALUES
     ('what', 'A profd session. Times (ts) are nanoseconds since 1970; durations (dur) are nanoseconds.'),
     ('plain tables', 'op_stats, steps, processes, threads, modules, errors, losses, gpus, gpu_status and meta work in any SQLite.'),
     ('event tables', 'spans, instants, counters, async_spans, flows, allocations, thread_births, kernels, gpu_work and gpu_calls are compressed. Reach them in one of three ways.'),
+    ('analyses', 'step_times, step_ops, gpu_time, gpu_steps, gpu_gaps, collectives, collective_waits, thread_churn, bad_frees, deaths and sessions are computed, and reached in the same ways.'),
     ('way 1', 'profctl query -s THIS_FILE "SELECT name, dur FROM spans LIMIT 10"'),
     ('way 2', 'profctl shell THIS_FILE, or in any sqlite3: .load PREFIX/lib/profd/profd'),
     ('way 3', 'profctl export THIS_FILE --format sqlite -o plain.db, for tools that load no extension');
