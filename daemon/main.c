@@ -40,9 +40,10 @@ static const char usage[] =
     "  --version             print the version\n"
     "  -h, --help            print this\n"
     "\n"
-    "Example:\n"
-    "  profd --service --socket /tmp/mine/profd.sock --dir /scratch/sessions &\n"
-    "  export PROFD_SOCKET=/tmp/mine/profd.sock\n"
+    "Examples:\n"
+    "  profd --service --socket ~/mine.sock --dir ~/mine &\n"
+    "  export PROFD_SOCKET=~/mine.sock\n"
+    "  until profctl status; do sleep 1; done\n"
     "  ./train; profctl export recent --last 5m -o trace.json\n";
 
 static bool should_only_check;
