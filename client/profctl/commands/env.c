@@ -91,7 +91,7 @@ static int print_environment(const struct arguments *arguments)
         return EXIT_USAGE;
     AUTO_BUFFER own_socket = {0};
     struct job_settings settings = {.socket = choose_socket(arguments, &own_socket),
-                                    .job = option_value(arguments, OPTION_JOB),
+                                    .job = option_value(arguments, OPTION_JOB_ID),
                                     .torch = torch,
                                     .is_for_image = format == ENV_PLAIN,
                                     .is_without_gpu =
@@ -112,12 +112,10 @@ const struct command command_env = {
     .description =
         "Prints the variables that make a job feed the service with every collector. It opens no\n"
         "session, and neither starts a daemon nor waits for one. With no socket named, it gives\n"
-        "the service's, or your own daemon's if only that exists. Here --job gives the job its "
-        "id.\n"
-        "The format sh is for eval, slurm for a TaskProlog, and plain for a container's env "
-        "file.\n",
+        "the service's, or your own daemon's if only that exists. The format sh is for eval,\n"
+        "slurm for a TaskProlog, and plain for a container's env file.\n",
     .examples = "  eval \"$(profctl env --job nightly)\" && ./train\n"
                 "  profctl env --format plain > profd.env\n",
-    .options = TAKES(ENV_FORMAT) | TAKES(JOB) | TAKES(NO_GPU) | TAKES(TORCH),
+    .options = TAKES(ENV_FORMAT) | TAKES(JOB_ID) | TAKES(NO_GPU) | TAKES(TORCH),
     .run = print_environment,
 };

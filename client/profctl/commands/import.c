@@ -71,7 +71,7 @@ static int write_session(struct output *output, const struct sources *sources)
 
 static int import(const struct arguments *arguments)
 {
-    const char *path = option_value(arguments, OPTION_OUTPUT);
+    const char *path = option_value(arguments, OPTION_SESSION_OUTPUT);
     if (!path || !ends_with(path, SESSION_SUFFIX))
         return SAY_USAGE("say where to write the session, with a name such as -o imported.db");
     AUTO_SOURCES sources = {0};
@@ -93,7 +93,7 @@ const struct command command_import = {
     .examples =
         "  profctl import trace.json.gz -o trace.db\n"
         "  profctl import ranks/ -o job.db && profctl export job.db --rank 3 -o rank3.json\n",
-    .options = TAKES(OUTPUT),
+    .options = TAKES(SESSION_OUTPUT),
     .least_operands = 1,
     .most_operands = SIZE_MAX,
     .run = import,

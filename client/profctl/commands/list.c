@@ -99,7 +99,7 @@ const struct command command_list = {
     .summary = "list the stored sessions",
     .description = "Lists the stored sessions, oldest first. It needs no daemon.\n",
     .examples = "  profctl list\n"
-                "  profctl list --dir /scratch/sessions --format csv\n",
+                "  profctl list --dir hosts/ --format csv\n",
     .options = TAKES(TABLE_FORMAT) | TAKES(DIR),
     .run = list_sessions,
 };

@@ -7,9 +7,11 @@
 #include <unistd.h>
 
 #define TABLE_NAMES                                                                                \
-    "spans, instants, counters, async_spans, flows, allocations, op_stats, steps, processes, "     \
-    "threads, modules, errors, losses, meta, kernels, gpu_work, gpu_calls, gpus, gpu_status, "     \
-    "sessions"
+    "spans, instants, counters, async_spans, flows, allocations,\n"                                \
+    "thread_births, kernels, gpu_work, gpu_calls, op_stats, steps, processes, threads,\n"          \
+    "modules, errors, losses, gpus, gpu_status, meta, sessions, step_times, step_ops,\n"           \
+    "gpu_time, gpu_steps, gpu_gaps, collectives, collective_waits, thread_churn, bad_frees\n"      \
+    "and deaths"
 
 enum {
     STEPS_BETWEEN_PROGRESS = 100000
@@ -27,7 +29,7 @@ static int report_bad_sql(sqlite3 *db)
     const char *message = sqlite3_errmsg(db);
     say("the query is not valid: %s", message);
     if (starts_with(message, "no such table"))
-        say_more("the tables are " TABLE_NAMES);
+        fputs("  the tables are " TABLE_NAMES "\n", stderr);
     else if (starts_with(message, "no such column"))
         say_more("to see a table's columns: profctl query \"PRAGMA table_info(spans)\"");
     return EXIT_FAILURE;
@@ -144,9 +146,7 @@ const struct command command_query = {
         "Runs one read-only SQL statement; - reads it from standard input. Times and durations\n"
         "are nanoseconds. With a window or filters, the tables hold only the rows that overlap.\n"
         "\n"
-        "Tables: spans, instants, counters, async_spans, flows, allocations, op_stats, steps,\n"
-        "processes, threads, modules, errors, losses, meta, kernels, gpu_work, gpu_calls, gpus,\n"
-        "gpu_status and sessions.\n",
+        "The tables are " TABLE_NAMES ".\n",
     .examples =
         "  profctl query \"SELECT * FROM op_stats ORDER BY total DESC LIMIT 10\"\n"
         "  profctl query -s baseline --format csv \"SELECT step, dur FROM steps\"\n"

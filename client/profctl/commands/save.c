@@ -135,7 +135,7 @@ static int save_as(struct view *view, const struct arguments *arguments, const c
 static int save(const struct arguments *arguments)
 {
     const char *name = option_value(arguments, OPTION_AS);
-    const char *path = option_value(arguments, OPTION_OUTPUT);
+    const char *path = option_value(arguments, OPTION_SESSION_OUTPUT);
     struct failure failure;
     if (!name == !path)
         return SAY_USAGE("say where to save: either --as NAME for a session, or -o FILE");
@@ -164,8 +164,8 @@ const struct command command_save = {
         "service's group, -o FILE saves your own processes from `recent` or a triggered session.\n",
     .examples = "  profctl save recent --last 10m --as stall\n"
                 "  profctl save recent --around 03:12:40 --width 2m --job 881234 -o stall.db\n",
-    .options =
-        TAKES(AS) | TAKES(OUTPUT) | TAKES(SESSION) | TAKES(DIR) | TAKES_WINDOW | TAKES_PROCESSES,
+    .options = TAKES(AS) | TAKES(SESSION_OUTPUT) | TAKES(SESSION) | TAKES(DIR) | TAKES_WINDOW |
+               TAKES_PROCESSES,
     .most_operands = 1,
     .run = save,
 };

@@ -69,10 +69,9 @@ const struct command command_stats = {
         "Gives count, total, self, mean, min, max, p50 and p99 for each name. A span counts with\n"
         "the part of it that is in the window, and self leaves out its children. Percentiles are\n"
         "exact for up to 4,096 spans of a name, and within 0.4% beyond. Past 2 million spans the\n"
-        "stored statistics are used: percentiles are then within 7%, and the other figures are "
-        "the\n"
-        "same. --exact reads every span. --sort takes a column: figures go from the largest down,\n"
-        "and name goes alphabetically.\n",
+        "stored statistics are used: percentiles are then within 7%, and the other figures are\n"
+        "the same. --exact reads every span. --sort takes a column: figures go from the largest\n"
+        "down, and name goes alphabetically.\n",
     .examples = "  profctl stats\n"
                 "  profctl stats baseline --steps 100..110 --sort self --limit 10\n"
                 "  profctl stats --last 5m --format csv\n",
