@@ -13,6 +13,7 @@ import textwrap
 import time
 from pathlib import Path
 
+import doc_examples
 import pytest
 
 SOURCE = Path(__file__).parent.parent
@@ -134,3 +135,14 @@ def box():
     yield sandbox
     sandbox.stop_daemons()
     shutil.rmtree(sandbox.folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def prepared():
+    """What the examples in the docs name, for `doc_examples.move_in`."""
+    with tempfile.TemporaryDirectory(prefix="profd-test-", dir="/tmp") as folder:
+        sandbox = Sandbox(Path(folder))
+        try:
+            yield sandbox.folder, doc_examples.prepare(sandbox)
+        finally:
+            sandbox.stop_daemons()

@@ -91,16 +91,3 @@ Test(install, each_command_has_help_with_examples_and_a_place_in_the_manual)
     cr_assert_eq(count, 25);
     assert_fails(2, "there is no command 'exprot'", "exprot");
 }
-
-Test(install, the_manual_s_sql_recipes_run)
-{
-    daemon_start();
-    profctl("run", "-s", "s", PROGRAM("static_user"));
-    size_t count = 0;
-    for (char *block = (char *)read_file(in_source("docs/sql.md"), NULL);
-         (block = strstr(block, "```sql\n")); count++) {
-        block += strlen("```sql\n");
-        profctl("query", "--", format("%.*s", (int)(strstr(block, "```") - block), block));
-    }
-    cr_assert_geq(count, 5);
-}
