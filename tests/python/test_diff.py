@@ -364,3 +364,12 @@ def test_wrong_usage_names_its_cause(box, words, status, message):
     done = box.profctl("diff", *words.split(), status=status)
     assert message in done.stderr
     assert done.stdout == ""
+
+
+def test_a_library_that_one_side_lacks_is_null_there(box, prepared):
+    sides = (prepared[0] / "sessions" / name for name in ("die.db", "baseline.db"))
+    rows = json.loads(box.profctl("diff", *sides, "--format", "json").stdout)
+    lacking = [
+        row["b"] for row in rows if (row["kind"], row["verdict"]) == ("library", "only in A")
+    ]
+    assert lacking and set(lacking) == {None}

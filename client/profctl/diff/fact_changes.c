@@ -159,8 +159,8 @@ static void weigh_library(const struct diff *diff, struct row *row, const struct
         row->verdict = "moved";
         return;
     }
-    const char *a = buffer_string(&row->values[0]);
-    const char *b = buffer_string(&row->values[1]);
+    const char *a = row->values[0].data ? buffer_string(&row->values[0]) : "";
+    const char *b = row->values[1].data ? buffer_string(&row->values[1]) : "";
     size_t folder_size = strrchr(a, '/') ? (size_t)(strrchr(a, '/') - a) + 1 : 0;
     row->weight += strstr(a, ".cpython-") || strstr(b, ".cpython-") ? 0 : 2;
     row->weight += a[0] && b[0] && strncmp(a, b, folder_size) != 0;
