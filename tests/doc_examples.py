@@ -114,13 +114,14 @@ def trace_of(rank, steps, start):
     events = []
     for step in range(steps):
         own = {"ph": "X", "cat": "model", "pid": 100 + rank, "tid": 100 + rank, "ts": 5000 * step}
-        link = {"args": {"correlation": step + 1, "device": 0, "stream": 7}}
+        link = {"args": {"correlation": step + 1}}
         on_gpu = {"pid": 0, "tid": 7, "ts": 5000 * step + 100}
+        on_gpu["args"] = link["args"] | {"device": 0, "stream": 7}
         events += [
             own | {"name": f"ProfilerStep#{step}", "dur": 4900},
             own | {"name": "linear", "dur": 3000},
             own | link | {"name": "cudaLaunchKernel", "cat": "cuda_runtime", "dur": 10},
-            own | link | on_gpu | {"name": "gemm", "cat": "kernel", "dur": 2000},
+            own | on_gpu | {"name": "gemm", "cat": "kernel", "dur": 2000},
         ]
     facts = {"host_name": f"node{4 + rank}", "distributedInfo": {"rank": rank}}
     return json.dumps(facts | {"baseTimeNanoseconds": start * 10**9, "traceEvents": events})

@@ -38,6 +38,13 @@ def test_no_command_hides_in_a_block_that_is_not_run():
         assert not re.search(r"^(\$ |profctl |profd )", example.text, re.M), example.place
 
 
+def test_a_failure_anywhere_in_an_example_is_seen(box):
+    example = doc_examples.Example("here", "sh", "profctl stats none && true\nprofctl list")
+    doc_examples.at_home(box)
+    with pytest.raises(AssertionError, match="there is no session 'none'"):
+        doc_examples.run_shell(box, example)
+
+
 def prose_of(page):
     return BLOCK.sub("", page.read_text())
 
