@@ -76,7 +76,7 @@ def test_a_straggler_that_then_never_enters_the_collective(torch_box):
     def check_hang():
         (finding,) = findings(box, "hang")
         assert finding["evidence"]["span"] == "gloo:all_reduce"
-        assert 'rank 1 never entered the collective, and is in "write log"' in finding["summary"]
+        assert "rank 1 never entered the collective, and is in 'write log'" in finding["summary"]
         assert finding["fatal"]
 
     try:

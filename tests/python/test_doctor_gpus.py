@@ -81,7 +81,7 @@ def test_the_span_that_keeps_the_gpu_waiting_is_named(box):
     record(box, steps)
     (finding,) = findings(box, "gpu_idle")
     assert (finding["evidence"]["device"], finding["evidence"]["cause"]) == (0, "host")
-    assert 'waiting for the host in "decode"' in finding["summary"]
+    assert "waiting for the host in 'decode'" in finding["summary"]
     sums = "SELECT device, sum(dur), sum(busy), sum(kernels) FROM {} GROUP BY 1"
     assert box.query(sums.format("gpu_steps")) == box.query(sums.format("gpu_time"))
 

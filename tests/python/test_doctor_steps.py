@@ -199,7 +199,7 @@ def test_a_hang_names_the_rank_that_never_entered(box, launch, style, fault):
         absent, waiting = finding["evidence"]["ranks"]
         assert (absent["ranks"], absent["state"]) == ("2", "never entered")
         assert (waiting["ranks"], waiting["state"]) == ("0 1", "entered")
-        assert ('is in "write log"' if fault == "stuck" else "has ended") in finding["summary"]
+        assert ("is in 'write log'" if fault == "stuck" else "has ended") in finding["summary"]
         assert waiting["span"] in shown_spans(box, finding)
 
     check()
