@@ -124,6 +124,48 @@ def test_one_slow_step_is_not_taken_for_a_slower_run(box):
     assert [row["verdict"] for row in diff(box, "a.db", "b.db")] == ["within noise"]
 
 
+@pytest.mark.parametrize("stalled", ["a", "b", "ab"])
+def test_a_stall_does_not_hide_that_every_step_is_slower(box, stalled):
+    for side, usual in (("a", 1), ("b", 40)):
+        stall = 800 * (side in stalled)
+        make(box, f"{side}.db", lambda step, u=usual, s=stall: {"work": u + s * (step == 30)})
+    assert [row["verdict"] for row in diff(box, "a.db", "b.db")] == ["slower"] * 2
+    assert [row["verdict"] for row in diff(box, "b.db", "a.db")] == ["faster"] * 2
+
+
+def test_a_stall_that_outweighs_slower_steps_is_said(box):
+    make(box, "a.db", lambda step: {"work": 5000 if step == 30 else 10})
+    output = box.profctl("diff", "a.db", make(box, "b.db", steady(work=20))).stdout
+    assert "within noise" in output
+    assert "Most of B's steps are slower" in output
+
+
+def test_runs_on_a_loaded_host_are_alike(box):
+    for seed in range(6):
+        dice = random.Random(seed)
+        costs = [10 + seed / 3 + 50 * (dice.random() < 0.2) for _ in range(40)]
+        make(box, f"{seed}.db", lambda step, costs=costs: {"work": costs[step]})
+        assert [row["verdict"] for row in diff(box, "0.db", f"{seed}.db")] == ["within noise"]
+
+
+def test_work_between_steps_counts(box):
+    for name, load in (("a.db", 1), ("b.db", 40)):
+        make(box, name, steady(load_data=load, work=10))
+        change(box, name, f"UPDATE steps SET ts = ts + {load * MS}, dur = dur - {load * MS}")
+    for window in ([], ["--steps", "10..20"]):
+        rows = diff(box, "a.db", "b.db", *window)
+        assert pick(rows, "step", "a", "b", "verdict") == [(11 * MS, 50 * MS, "slower")]
+        assert pick(rows, "operation", "name", "a", "b") == [("load_data", MS, 40 * MS)]
+    assert "includes a mean of 40.0 ms between" in box.profctl("diff", "a.db", "b.db").stdout
+
+
+def test_steps_that_were_not_recorded_are_no_time_between_steps(box):
+    make(box, "a.db", steady(work=10))
+    make(box, "b.db", steady(work=10))
+    change(box, "b.db", "DELETE FROM steps WHERE step BETWEEN 10 AND 19")
+    assert pick(diff(box, "a.db", "b.db"), "step", "a", "b") == [(10 * MS, 10 * MS)]
+
+
 def test_operations_and_kernels_are_ranked_by_their_change_for_each_step(box):
     make(box, "a.db", steady(load=2, forward=10, old=1, same=5, kernel_a=3), steps=30)
     make(box, "b.db", steady(load=8, forward=7, new=2, same=5, kernel_a=4), steps=60)

@@ -37,7 +37,16 @@ struct timing {
     double count;
     float variance; /* of that mean */
     int key;
+    float fastest; /* these three are means of blocks */
+    float upper_quartile;
+    float slowest;
 };
+
+/* How many blocks are no slower than the upper quartile. */
+static inline int blocks_to_upper_quartile(int blocks)
+{
+    return blocks - blocks / 4;
+}
 
 /* Something that is true of a rank, which may have several values for one key. */
 struct fact {
@@ -49,6 +58,8 @@ struct step {
     int64_t from;
     int64_t to;
     int64_t number;
+    int64_t gap;    /* since its process's step before ended; `from` comes to include it */
+    int64_t stride; /* from that step's number */
     int block;
     bool is_warmup;
 };
@@ -82,7 +93,9 @@ struct side {
     size_t rank_count;
     size_t rank_capacity;
     struct hash_map rank_of_process;
-    size_t step_count; /* these three are over all ranks */
+    size_t step_count; /* these are over all ranks */
+    double step_time;
+    double gap_time; /* a part of that */
     size_t warmup_count;
     size_t sampled_count;
 };

@@ -1,5 +1,5 @@
 /* How long each rank's steps and operations took, and how much that varies. An event belongs to
- * the step in which it began, and GPU work to the step that launched it. */
+ * the step in or before which it began, and GPU work to the step that launched it. */
 #include "client/profctl/diff/diff.h"
 
 #include "client/profctl/gap_report.h"
@@ -42,6 +42,11 @@ struct measurement {
     struct hash_map place_of_key;
 };
 
+static int compare_floats(const void *first, const void *second)
+{
+    return COMPARE(*(const float *)first, *(const float *)second);
+}
+
 static struct timing timing_of(const struct sums *sums, const double *sizes, int blocks)
 {
     double total = 0;
@@ -52,10 +57,21 @@ static struct timing timing_of(const struct sums *sums, const double *sizes, int
     }
     double mean = total / steps;
     double squares = 0;
-    for (int block = 0; block < blocks; block++)
+    float means[MOST_BLOCKS];
+    for (int block = 0; block < blocks; block++) {
         squares += sizes[block] * pow(sums->times[block] / sizes[block] - mean, 2);
-    return (struct timing){mean, sums->count / steps, (float)(squares / MAX(blocks - 1, 1) / steps),
-                           sums->key};
+        means[block] = (float)(sums->times[block] / sizes[block]);
+    }
+    qsort(means, (size_t)blocks, sizeof *means, compare_floats);
+    return (struct timing){
+        .time = mean,
+        .count = sums->count / steps,
+        .variance = (float)(squares / MAX(blocks - 1, 1) / steps),
+        .key = sums->key,
+        .fastest = means[0],
+        .upper_quartile = means[blocks_to_upper_quartile(blocks) - 1],
+        .slowest = means[blocks - 1],
+    };
 }
 
 /* ---- Steps ---- */
@@ -265,11 +281,16 @@ static size_t measure_rank(struct measurement *measurement, struct rank *rank, d
 }
 
 /* Gives the number of events. */
-static double make_plans(struct measurement *measurement)
+static double make_plans(struct measurement *measurement, const struct side *side)
 {
     struct reader *reader = measurement->reader;
     SQL_ROWS pin = reader_pin(reader);
+    int64_t from = reader->selection.from;
     int64_t to = reader->selection.to;
+    for (const struct rank *rank = side->ranks; rank < side->ranks + side->rank_count; rank++) {
+        if (measurement->diff->is_by_step && rank->step_count > 0)
+            reader->selection.from = MIN(reader->selection.from, rank->steps[0].from);
+    }
     double events = 0;
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
         struct plan *plan = &measurement->plans[kind];
@@ -279,6 +300,7 @@ static double make_plans(struct measurement *measurement)
         for (size_t index = 0; index < plan->count; index++)
             events += plan->chunks[index].events;
     }
+    reader->selection.from = from;
     reader->selection.to = to;
     return events;
 }
@@ -289,12 +311,15 @@ void side_measure(struct diff *diff, struct side *side)
                                       .reader = &side->view.reader,
                                       .place_of_name = HASH_MAP_OF(size_t),
                                       .place_of_key = HASH_MAP_OF(size_t)};
-    double fraction = MOST_EVENTS / fmax(make_plans(&measurement), MOST_EVENTS);
+    double fraction = MOST_EVENTS / fmax(make_plans(&measurement, side), MOST_EVENTS);
     for (size_t index = 0; index < side->rank_count; index++) {
         progress_show(side->letter == 'A' ? "reading A" : "reading B", index, side->rank_count);
         side->sampled_count += measure_rank(&measurement, &side->ranks[index], fraction);
     }
     gaps_report_unread(measurement.reader);
+    if (diff->is_by_step && side->gap_time > side->step_time / 100)
+        diff_note(diff, "%c's step time includes a mean of %s between steps.", side->letter,
+                  format_duration(llround(side->gap_time / (double)side->step_count)).text);
     if (diff->is_by_step && side->sampled_count < side->step_count)
         diff_note(diff,
                   "%c's operations are from %s of its %s steps, %s; its step time is from all.",

@@ -102,12 +102,16 @@ static void find_steps(struct diff *diff, struct side *side)
 {
     struct reader *reader = &side->view.reader;
     const struct window_options *window = &side->window;
-    SQL_ROWS rows = SQL_QUERY(&reader->sql,
-                              "SELECT process_id, ts, ts + dur, step, warmup FROM step_times"
-                              " WHERE +step BETWEEN ? AND ? AND +ts >= ? AND ts + dur <= ?",
-                              sql_int(window->has_steps ? window->first_step : INT64_MIN),
-                              sql_int(window->has_steps ? window->last_step : INT64_MAX),
-                              sql_int(reader->selection.from), sql_int(reader->selection.to));
+    SQL_ROWS rows = SQL_QUERY(
+        &reader->sql,
+        "SELECT own.process_id, own.ts, own.ts + own.dur, own.step, warmup,"
+        " own.ts - prior.ts - prior.dur, own.step - prior.step FROM step_times AS own"
+        " LEFT JOIN main.steps AS prior ON prior.process_id = own.process_id AND prior.ts ="
+        "  (SELECT max(ts) FROM main.steps WHERE process_id = own.process_id AND ts < own.ts)"
+        " WHERE +own.step BETWEEN ? AND ? AND +own.ts >= ? AND own.ts + own.dur <= ?",
+        sql_int(window->has_steps ? window->first_step : INT64_MIN),
+        sql_int(window->has_steps ? window->last_step : INT64_MAX), sql_int(reader->selection.from),
+        sql_int(reader->selection.to));
     int64_t process_id = 0;
     int64_t steady_ts = 0;
     while (sql_next(&reader->sql, rows)) {
@@ -118,7 +122,8 @@ static void find_steps(struct diff *diff, struct side *side)
                 sql_int(sqlite3_column_int64(rows, 0)), sql_int(diff->warmup));
         process_id = sqlite3_column_int64(rows, 0);
         struct step step = {sqlite3_column_int64(rows, 1), sqlite3_column_int64(rows, 2),
-                            sqlite3_column_int64(rows, 3)};
+                            sqlite3_column_int64(rows, 3), sqlite3_column_int64(rows, 5),
+                            sqlite3_column_int64(rows, 6)};
         step.is_warmup = diff->warmup >= 0 ? step.from < steady_ts : sqlite3_column_int(rows, 4);
         struct rank *rank = side_rank_of(side, process_id);
         if (!rank || !diff_check_memory(diff, ARRAY_RESERVE(rank->steps, rank->step_capacity,
@@ -151,6 +156,25 @@ static size_t keep_steps(struct rank *rank, bool keeps_warmup)
     return overlapping;
 }
 
+/* What a loop does between steps, such as loading, counts for the step after it. Where the numbers
+ * skip more than they usually do, steps went unrecorded, and that time is no one step's. */
+static void include_gaps(struct side *side, struct rank *rank)
+{
+    int64_t least_stride = INT64_MAX;
+    for (size_t index = 0; index < rank->step_count; index++) {
+        if (rank->steps[index].stride > 0)
+            least_stride = MIN(least_stride, rank->steps[index].stride);
+    }
+    for (size_t index = 0; index < rank->step_count; index++) {
+        struct step *step = &rank->steps[index];
+        int64_t room = index > 0 ? step->from - step[-1].to : INT64_MAX;
+        step->gap = step->stride > least_stride ? 0 : CLAMP(step->gap, 0, room);
+        step->from -= step->gap;
+        side->gap_time += (double)step->gap;
+        side->step_time += (double)(step->to - step->from);
+    }
+}
+
 int side_choose_steps(struct diff *diff, struct side *side)
 {
     find_steps(diff, side);
@@ -168,6 +192,7 @@ int side_choose_steps(struct diff *diff, struct side *side)
     side->step_count = 0;
     for (size_t index = 0; index < side->rank_count; index++) {
         overlapping += keep_steps(&side->ranks[index], keeps_warmup);
+        include_gaps(side, &side->ranks[index]);
         side->step_count += side->ranks[index].step_count;
     }
     if (overlapping > 0)

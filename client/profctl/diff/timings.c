@@ -17,6 +17,9 @@
 /* A whole run can be as far off as one block of its steps, as when the host is busy throughout. */
 #define LEAST_DEVIATIONS 2
 
+/* The order of blocks says nothing of how far apart they are, so a test by it needs this factor. */
+#define LEAST_FACTOR_BY_ORDER 1.25
+
 enum judgement {
     WITHIN_NOISE,
     TOO_SMALL,
@@ -46,7 +49,7 @@ static double amount_of(const struct change *change)
 }
 
 /* Welch's test, with a bound on the tails of Student's distribution. */
-static bool is_beyond_noise(const struct change *change, int a_blocks, int b_blocks, double chance)
+static bool means_differ(const struct change *change, int a_blocks, int b_blocks, double chance)
 {
     double a = change->a.variance;
     double b = change->b.variance;
@@ -57,6 +60,40 @@ static bool is_beyond_noise(const struct change *change, int a_blocks, int b_blo
         return false;
     double freedom = pow(a + b, 2) / (a * a / (a_blocks - 1) + b * b / (b_blocks - 1));
     return pow(1 + pow(amount_of(change), 2) / (a + b) / freedom, -freedom / 2) < chance;
+}
+
+/* That the `count` fastest blocks of both sides are all of one, if the sides are alike. */
+static double chance_of_leading(int count, int own_blocks, int other_blocks)
+{
+    double chance = 2;
+    for (int block = 0; block < count; block++)
+        chance *= (double)(own_blocks - block) / (own_blocks + other_blocks - block);
+    return chance;
+}
+
+/* A precedence test: all of one side's blocks, or all but its slowest quarter, are faster than any
+ * of the other's. A stall only ever adds time, so it cannot hide that, as it does in a variance. */
+static bool precedes(const struct timing *fast, const struct timing *slow, int fast_blocks,
+                     int slow_blocks, double chance)
+{
+    double limit = slow->fastest / LEAST_FACTOR_BY_ORDER;
+    int count = fast->slowest < limit          ? fast_blocks
+                : fast->upper_quartile < limit ? blocks_to_upper_quartile(fast_blocks)
+                                               : 0;
+    return chance_of_leading(count, fast_blocks, slow_blocks) < chance;
+}
+
+/* Positive if B is slower in most of its blocks, negative if A is, and else 0. */
+static int usual_direction(const struct change *change, int a_blocks, int b_blocks, double chance)
+{
+    return precedes(&change->a, &change->b, a_blocks, b_blocks, chance) -
+           precedes(&change->b, &change->a, b_blocks, a_blocks, chance);
+}
+
+static bool is_beyond_noise(const struct change *change, int a_blocks, int b_blocks, double chance)
+{
+    return means_differ(change, a_blocks, b_blocks, chance) ||
+           usual_direction(change, a_blocks, b_blocks, chance) * amount_of(change) > 0;
 }
 
 static void judge(const struct diff *diff, struct change *change, int a_blocks, int b_blocks,
@@ -158,6 +195,7 @@ static void compare_steps(struct comparison *comparison)
     struct diff *diff = comparison->diff;
     size_t count = 0;
     bool knows_noise = true;
+    int outweighed = 0;
     for (size_t index = 0; index < diff->pair_count; index++) {
         struct pair pair = diff->pairs[index];
         int a_blocks = blocks_of_steps(diff, pair.a);
@@ -170,7 +208,12 @@ static void compare_steps(struct comparison *comparison)
         judge(diff, change, a_blocks, b_blocks, least * change->a.time);
         comparison->has_changed_step[index] = change->judgement == CHANGED;
         knows_noise &= change->error >= 0;
+        int usual = usual_direction(change, a_blocks, b_blocks, CHANCE / (double)diff->pair_count);
+        outweighed = usual * amount_of(change) < 0 ? usual : outweighed;
     }
+    if (outweighed != 0)
+        diff_note(diff, "Most of %c's steps are slower, but a few long ones of %c outweigh that.",
+                  outweighed > 0 ? 'B' : 'A', outweighed > 0 ? 'A' : 'B');
     if (diff->is_by_step && !knows_noise)
         diff_note(diff, "With fewer than %d steps the noise is unknown, so a change may be chance.",
                   LEAST_BLOCKS);
