@@ -64,6 +64,21 @@ def test_operations_agree_with_stats_and_the_flame_graph_adds_up(box, cuts_spans
     assert not data["flamePruned"]
 
 
+def test_spans_between_steps_are_parts_and_the_time_between_is_given(box):
+    events = []
+    for step in range(20):
+        ts = 1000 + step * 52_000
+        events += [
+            span("load_data", ts, 40_000),
+            span(f"ProfilerStep#{step}", ts + 41_000, 11_000, cat="user_annotation"),
+            span("work", ts + 41_500, 10_000),
+        ]
+    steps = report(box, imported(box, events))["steps"]
+    assert steps["partNames"] == ["load_data", "work"]
+    assert steps["parts"] == [40_000_000, 10_000_000, 0, 1_000_000]
+    assert [steps["median"], steps["medianGap"]] == pytest.approx([11e6, 41e6], rel=0.01)
+
+
 def test_each_step_is_made_of_its_outermost_spans(box):
     box.record(JOB)
     data = report(box, "s")

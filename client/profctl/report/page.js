@@ -16,6 +16,8 @@ function summary() {
     steps.count > 0 && [
       tile("Median step", duration(steps.median),
         `${counted(steps.count, "step")}${steps.rankCount > 1 ? ` on ${count(steps.rankCount)} ranks` : ""}`),
+      steps.medianGap > steps.median / 100 &&
+        tile("Between steps", duration(steps.medianGap), "median; not in the step time"),
       tile("Slowest step", duration(steps.max), `step ${steps.slowest}; p99 ${duration(steps.p99)}`)],
     gpus.length > 0 && tile("GPU busy", gpuShare("busy"), `${gpuShare("compute")} computing`),
     resident.count > 0 && tile("Peak memory", size(resident.series[0].peak), resident.series[0].owner),

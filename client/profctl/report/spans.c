@@ -16,6 +16,7 @@ struct step_cursor {
     int64_t usual_dur;
     int64_t next_ts;
     int64_t busy_until; /* the end of the last span that was a part */
+    bool has_passed_step;
     size_t column;
     size_t at;
     size_t count;
@@ -41,16 +42,22 @@ static void read_page(struct step_cursor *cursor)
         cursor->process = NULL;
 }
 
+static void pass_step(struct step_cursor *cursor)
+{
+    cursor->at++;
+    cursor->has_passed_step = true;
+}
+
 /* The first step that ends after `ts`, or NULL. */
 static const struct time_range *step_reaching(struct step_cursor *cursor, int64_t ts)
 {
     while (cursor->process) {
         if (cursor->at == cursor->count)
             read_page(cursor);
-        else if (cursor->page[cursor->at].to <= ts)
-            cursor->at++;
-        else
+        else if (cursor->page[cursor->at].to > ts)
             return &cursor->page[cursor->at];
+        else
+            pass_step(cursor);
     }
     return NULL;
 }
@@ -76,8 +83,9 @@ static bool is_frame(const struct event *span, int64_t inside, int64_t step_dur,
            (step_dur - inside < MIN(step_dur, usual_dur) / 50 && span->child_dur > span->dur / 2);
 }
 
-static void add_part(struct step_sums *sums, uint32_t part, int64_t dur)
+static void add_part(struct step_sums *sums, uint32_t part, int64_t dur, bool is_between)
 {
+    sums->detailed_total = saturating_add(sums->detailed_total, is_between ? dur : 0);
     sums->parts[part] = saturating_add(sums->parts[part], dur);
 }
 
@@ -86,10 +94,13 @@ static void add_to_step(struct step_cursor *cursor, const struct event *span,
 {
     struct steps *steps = cursor->steps;
     const struct time_range *step = step_reaching(cursor, span->ts);
-    if (!step || span->ts < step->from)
+    if (!step)
+        return;
+    bool is_between = span->ts < step->from;
+    if (is_between && (!cursor->has_passed_step || span->dur > step->from - span->ts))
         return;
     int64_t inside = MIN(span->dur, step->to - span->ts);
-    if (is_frame(span, inside, step->to - step->from, cursor->usual_dur))
+    if (!is_between && is_frame(span, inside, step->to - step->from, cursor->usual_dur))
         return;
     cursor->busy_until = span->ts + inside;
     if (node->part == 0)
@@ -97,13 +108,13 @@ static void add_to_step(struct step_cursor *cursor, const struct event *span,
     while (cursor->column + 1 < steps->column_count &&
            steps->columns[cursor->column + 1].ts <= step->from)
         cursor->column++;
-    add_part(&steps->columns[cursor->column].sums, node->part - 1, inside);
+    add_part(&steps->columns[cursor->column].sums, node->part - 1, inside, is_between);
     const struct stepping_process *process = cursor->process;
     if (!process->steady_ts || step->from < process->steady_ts)
         return;
-    add_part(&steps->all.sums, node->part - 1, inside);
+    add_part(&steps->all.sums, node->part - 1, inside, is_between);
     if (process->rank)
-        add_part(&process->rank->sums, node->part - 1, inside);
+        add_part(&process->rank->sums, node->part - 1, inside, is_between);
 }
 
 /* Steps belong to no thread. Take the process's first, unless another has ten times its spans. */
@@ -159,6 +170,7 @@ static void begin_thread(struct pass *pass, const struct chunk_ref *chunk)
     cursor->process = chunk->thread_id == pass->stepping_thread ? process : NULL;
     cursor->process_id = chunk->process_id;
     cursor->next_ts = cursor->busy_until = pass->from;
+    cursor->has_passed_step = false;
     cursor->column = cursor->at = cursor->count = 0;
 }
 

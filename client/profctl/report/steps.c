@@ -42,9 +42,14 @@ static bool add_to_process(struct steps *steps, const struct step *step, bool is
         hash_map_put(&steps->by_process, MAP_KEY(step->process_id, 0));
     if (!process)
         return false;
+    int64_t last_end = process->last_end;
     process->last_ts = step->ts;
+    process->last_end = step->ts + step->dur;
     if (is_warmup)
         return true;
+    steps->gap_count += last_end != 0;
+    if (last_end != 0 && !percentiles_add(&steps->gaps, MAX(step->ts - last_end, 0)))
+        return false;
     if (!process->steady_ts) {
         process->steady_ts = step->ts;
         steps->steady_processes++;
@@ -103,6 +108,7 @@ void steps_free(struct steps *steps)
     for (size_t index = 0; index < steps->rank_count; index++)
         percentiles_free(&steps->ranks[index].durations);
     percentiles_free(&steps->all.durations);
+    percentiles_free(&steps->gaps);
     free(steps->columns);
     free(steps->ranks);
     hash_map_free(&steps->by_process);
@@ -222,6 +228,7 @@ void steps_write(struct steps *steps)
     struct shown_parts shown = choose_parts(steps);
     data_open(data, "steps", '{');
     write_figures(report, &steps->all, &shown);
+    data_integer(data, "medianGap", steps->gap_count > 0 ? percentiles_get(&steps->gaps, 50) : 0);
     data_integer(data, "rankCount", steps->steady_processes);
     data_open(data, "partNames", '[');
     for (size_t index = 0; index < shown.count; index++)

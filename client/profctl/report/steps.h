@@ -1,5 +1,6 @@
 /* The steps that lie wholly in the window: their times over the run and by rank, and the parts of
- * which they are made. A part is the outermost spans of one name, on one thread of each process. */
+ * which they are made. A part is the outermost spans of one name, on one thread of each process.
+ * Those between two steps count for the later one. */
 #pragma once
 
 #include "client/profctl/percentiles.h"
@@ -24,7 +25,7 @@ struct step_sums {
     int64_t min;
     struct step slowest;
     int64_t detailed_count; /* these three are of the steps whose spans have not expired */
-    int64_t detailed_total;
+    int64_t detailed_total; /* with the parts that lie between steps */
     int64_t parts[MOST_PARTS];
 };
 
@@ -51,6 +52,8 @@ struct steps {
     struct step_column *columns;
     size_t column_count;
     struct rank_steps all;
+    struct percentiles gaps; /* from the end of a step to the next, after warm-up */
+    int64_t gap_count;
     struct rank_steps *ranks;
     size_t rank_count;
     int64_t steady_processes;
@@ -63,6 +66,7 @@ struct stepping_process {
     struct rank_steps *rank; /* NULL if it found no room */
     int64_t steady_ts;       /* 0 if it has only warm-up */
     int64_t last_ts;
+    int64_t last_end;
 };
 
 /* Start it with the first member. Failures are left in the reader. */

@@ -49,7 +49,8 @@ function bars(x, y, reach, attributes) {
 // Warm-up can take a thousand times as long as a step, so it may run off the top, under an arrow.
 function stepChart(title, heightOf, marks, describe) {
   const all = largest(steps.columns.map(heightOf));
-  const steady = largest(steps.columns.map((column) => Math.min(heightOf(column), column.steadyMax)));
+  const steady = largest(steps.columns.map((column) =>
+    Math.min(heightOf(column), column.warmup ? column.steadyMax : Infinity)));
   const top = 1.05 * (steady > 0 && all > 1.5 * steady ? steady : all);
   const arrows = (x, y) => steps.columns.flatMap((column, index) => (heightOf(column) <= top ? [] :
     [svg("path", { d: `M${x(index + 0.5)} ${y(top) - 9}l4 6h-8z`, fill: "var(--soft)" })]));
@@ -104,7 +105,8 @@ function partsCard() {
     ? stepParts.map(({ name, colour }, index) => [name, duration(parts[index]), colour]).reverse()
     : [["Its spans have expired", ""]]);
   return card(
-    html("div", {}, html("h3", {}, title), note("The outermost spans of each rank's main thread.")),
+    html("div", {}, html("h3", {}, title),
+      note("The outermost spans of each rank's main thread, with those since the step before.")),
     stepChart(title, (column) => below(column, stepParts.length), marks, describe),
     partsLegend());
 }
