@@ -55,6 +55,61 @@ def test_slow_steps_with_one_cause_are_one_finding(box):
     assert findings(box, "slow_step", "s", "--steps", "8..11") == []
 
 
+def import_checkpoints(box, saves_between_steps=False):
+    """Rank 0 saves for 400 ms after every tenth all-reduce, and the others wait in their next."""
+    for rank in range(3):
+        events, now = [], 1000
+        for step in range(200):
+            saves = rank == 0 and step % 10 == 5
+            waits = rank > 0 and step % 10 == 6
+            parts = [("forward", 20_000), ("all_reduce", 200 + 400_000 * waits)]
+            parts += [("save", 400_000)] * saves
+            dur = sum(dur for _, dur in parts) - 400_000 * (saves and saves_between_steps)
+            events.append((f"ProfilerStep#{step}", now, dur))
+            for name, dur in parts:
+                events.append((name, now, dur))
+                now += dur
+        common = {"ph": "X", "cat": "user_annotation", "pid": 1, "tid": 1}
+        spans = [common | {"name": name, "ts": ts, "dur": dur} for name, ts, dur in events]
+        trace = {"distributedInfo": {"rank": rank}, "traceEvents": spans}
+        (box.folder / f"{rank}.json").write_text(json.dumps(trace))
+    box.profctl("import", "0.json", "1.json", "2.json", "-o", "job.db")
+
+
+def test_ranks_that_wait_in_their_next_step_are_not_blamed_or_counted_again(box):
+    import_checkpoints(box)
+    for rank in range(3):
+        box.profctl("save", "job.db", "--rank", rank, "-o", f"host{rank}.db")
+    skewed = ["./host0.db", "./host1.db", "./host2.db", "--offset", "./host0.db=300s"]
+    for sessions in (["job.db"], skewed):
+        (finding,) = findings(box, "slow_step", *sessions)
+        evidence = finding["evidence"]
+        assert (evidence["rank"], evidence["span"], evidence["slow_processes"]) == (0, "save", 3)
+        assert finding["cost"] == 18 * 400 * MS
+        assert "waited" not in finding["summary"]
+
+
+@pytest.mark.parametrize(("saves_between_steps", "words"), [(True, []), (False, ["--rank", 1])])
+def test_growth_in_a_collective_is_called_waiting(box, saves_between_steps, words):
+    import_checkpoints(box, saves_between_steps)
+    (finding,) = findings(box, "slow_step", "job.db", *words)
+    assert '"all_reduce", where it waited for other ranks' in finding["summary"]
+    assert "less often" not in json.dumps(finding)
+
+
+def test_a_slow_step_is_found_in_a_narrow_window_and_in_the_one_that_is_printed(box):
+    import_checkpoints(box)
+    (finding,) = findings(box, "slow_step", "job.db", "--steps", "40..49")
+    words = shlex.split(finding["command"])
+    printed = words[words.index("--from") :][:4]
+    for window in (printed, ["--steps", "44..46"], ["--steps", "45..45", "--rank", 0]):
+        (finding,) = findings(box, "slow_step", "job.db", *window)
+        evidence = finding["evidence"]
+        assert (evidence["step"], evidence["typical_dur"]) == (45, 20_200_000)
+        assert [(row["span"], row["more_dur"]) for row in evidence["grown"]] == [("save", 400 * MS)]
+    assert findings(box, "slow_step", "job.db", "--steps", "41..43") == []
+
+
 def test_warm_up_an_open_last_step_an_idle_worker_and_a_frame_are_no_faults(box):
     box.record(CHECKPOINTS)
     assert findings(box, "hang") == []

@@ -2,7 +2,9 @@
 #include "client/profctl/doctor/step_checks.h"
 
 enum {
-    AFFORDABLE_SPANS = 2000000
+    AFFORDABLE_SPANS = 2000000,
+    ENOUGH_STEPS = 20,
+    STEPS_AROUND = 100, /* on each side; so many that warm-up stays below a quarter of them */
 };
 
 /* The other losses leave no hole in time. One without a process is its whole host's. */
@@ -34,21 +36,42 @@ static void list_steps(struct sql *sql, const struct selection *window)
     SQL_RUN(sql, "CREATE INDEX temp.doctor_steps_by_number ON doctor_steps (process_id, step)");
 }
 
+#define PACES_OF(steps)                                                                            \
+    "SELECT process_id, count, total(dur) AS total, min(ts) AS from_ts, max(ts + dur) AS to_ts,"   \
+    " max(iif(place = count / 2, dur, NULL)) AS median,"                                           \
+    " max(iif(place = count / 2, ts, NULL)) AS median_ts,"                                         \
+    " max(iif(place = (count - 1) * 3 / 4, dur, 0))"                                               \
+    "  - max(iif(place = count / 4, dur, 0)) AS spread"                                            \
+    " FROM (SELECT process_id, ts, dur,"                                                           \
+    "  row_number() OVER (PARTITION BY process_id ORDER BY dur) - 1 AS place FROM " steps ")"      \
+    " JOIN (SELECT process_id, count(*) AS count FROM " steps " GROUP BY 1)"                       \
+    " USING (process_id) GROUP BY 1"
+
 static void list_paces(struct sql *sql)
+{
+    SQL_RUN(sql, "CREATE TEMP TABLE doctor_paces AS " PACES_OF("doctor_steps"));
+    SQL_RUN(sql, "CREATE INDEX temp.doctor_paces_by_process ON doctor_paces (process_id)");
+}
+
+/* A few steps cannot say what is typical, least of all if they were chosen for a slow one. */
+static void list_norms(struct sql *sql, const struct selection *window)
 {
     SQL_RUN(
         sql,
-        "CREATE TEMP TABLE doctor_paces AS SELECT process_id, count, total(dur) AS total,"
-        " min(ts) AS from_ts, max(ts + dur) AS to_ts,"
-        " max(iif(place = count / 2, dur, NULL)) AS median,"
-        " max(iif(place = count / 2, ts, NULL)) AS median_ts,"
-        " max(iif(place = (count - 1) * 3 / 4, dur, 0)) - max(iif(place = count / 4, dur, 0)) AS "
-        "spread"
-        " FROM (SELECT process_id, ts, dur,"
-        "  row_number() OVER (PARTITION BY process_id ORDER BY dur) - 1 AS place FROM doctor_steps)"
-        " JOIN (SELECT process_id, count(*) AS count FROM doctor_steps GROUP BY 1)"
-        " USING (process_id) GROUP BY 1");
-    SQL_RUN(sql, "CREATE INDEX temp.doctor_paces_by_process ON doctor_paces (process_id)");
+        "CREATE TEMP TABLE doctor_norms AS WITH"
+        " few AS (SELECT process_id FROM doctor_paces WHERE count < ?3),"
+        " around AS (SELECT process_id, ts, dur FROM few CROSS JOIN doctor_steps USING (process_id)"
+        "  UNION ALL SELECT few.process_id, ts, dur FROM few CROSS JOIN main.steps AS near"
+        "  WHERE near.process_id = few.process_id AND NOT open AND near.ts IN"
+        "   (SELECT ts FROM main.steps WHERE process_id = few.process_id AND ts < ?1"
+        "    ORDER BY ts DESC LIMIT ?4)"
+        "  UNION ALL SELECT few.process_id, ts, dur FROM few CROSS JOIN main.steps AS near"
+        "  WHERE near.process_id = few.process_id AND NOT open AND near.ts IN"
+        "   (SELECT ts FROM main.steps WHERE process_id = few.process_id AND ts >= ?2"
+        "    ORDER BY ts LIMIT ?4))"
+        " SELECT * FROM doctor_paces WHERE count >= ?3 UNION ALL " PACES_OF("around"),
+        sql_int(window->from), sql_int(window->to), sql_int(ENOUGH_STEPS), sql_int(STEPS_AROUND));
+    SQL_RUN(sql, "CREATE INDEX temp.doctor_norms_by_process ON doctor_norms (process_id)");
 }
 
 static void list_gpus(struct sql *sql)
@@ -72,10 +95,12 @@ void steady_state_prepare(struct view *view, struct findings *findings)
     struct sql *sql = &view->reader.sql;
     sql_script(sql,
                "DROP TABLE IF EXISTS temp.doctor_losses; DROP TABLE IF EXISTS temp.doctor_steps;"
-               "DROP TABLE IF EXISTS temp.doctor_paces; DROP TABLE IF EXISTS temp.doctor_gpus");
+               "DROP TABLE IF EXISTS temp.doctor_paces; DROP TABLE IF EXISTS temp.doctor_gpus;"
+               "DROP TABLE IF EXISTS temp.doctor_norms");
     list_losses(sql);
     list_steps(sql, &view->reader.selection);
     list_paces(sql);
+    list_norms(sql, &view->reader.selection);
     list_gpus(sql);
 }
 

@@ -17,6 +17,7 @@ doctor_check check_straggler;
  * doctor_losses  the stretches that each process's recording misses
  * doctor_steps   the steps that are whole within the window, each with its `period` up to the next
  * doctor_paces   for each process with such steps, their count, extent and median
+ * doctor_norms   the same, but with the steps around the window, warm-up or not, where it has few
  * doctor_gpus    `gpu_time` over that extent, or over the window for a process without steps
  */
 doctor_check steady_state_prepare;
