@@ -48,17 +48,32 @@ static void join_episodes(struct sql *sql)
              " step) WHERE rank NOTNULL");
 }
 
-static int64_t time_in_collectives(struct sql *sql, struct step_place place)
+/* A typical step may lie outside the user's window, so each query is given one of its own. */
+static void look_at(struct reader *reader, int64_t from, int64_t to)
 {
-    return SQL_INT(sql, 0,
-                   "SELECT sum(part.dur) FROM main.steps AS own CROSS JOIN collectives AS part"
-                   " WHERE own.process_id = ?1 AND own.ts = ?2 AND part.process_id = ?1"
-                   " AND part.step = own.step AND part.ts BETWEEN ?2 AND ?2 + own.dur",
+    reader->selection.from = from;
+    reader->selection.to = to;
+}
+
+static sqlite3_stmt *growth_of(struct reader *reader, struct step_place slow,
+                               struct step_place usual)
+{
+    look_at(reader, INT64_MIN, INT64_MAX);
+    return step_growth(&reader->sql, slow, usual);
+}
+
+static int64_t time_in_collectives(struct reader *reader, struct step_place place, int64_t dur)
+{
+    look_at(reader, place.ts, place.ts + dur);
+    return SQL_INT(&reader->sql, 0,
+                   "SELECT sum(dur) FROM collectives WHERE process_id = ?1 AND +ts >= ?2",
                    sql_int(place.process_id), sql_int(place.ts));
 }
 
-static void measure_waits(struct sql *sql, sqlite3_stmt *episode)
+static void measure_waits(struct reader *reader, sqlite3_stmt *episode)
 {
+    struct sql *sql = &reader->sql;
+    look_at(reader, row_int(episode, "from_ts"), row_int(episode, "to_ts"));
     sql_script(sql, "DELETE FROM doctor_parts");
     SQL_RUN(sql,
             "INSERT INTO doctor_parts SELECT process_id, part.ts, part.dur FROM"
@@ -75,21 +90,23 @@ static void measure_waits(struct sql *sql, sqlite3_stmt *episode)
 
 /* Where ranks are slow together, most were waiting. The cause is on the one that waited least, and
  * if even that one waited, it is on a rank whose steps do not show it. */
-static void examine_episode(struct sql *sql, sqlite3_stmt *episode)
+static void examine_episode(struct reader *reader, sqlite3_stmt *episode)
 {
+    struct sql *sql = &reader->sql;
     if (row_int(episode, "processes") > 1)
-        measure_waits(sql, episode);
-    SQL_ROWS culprit =
-        SQL_QUERY(sql,
-                  "SELECT rowid AS id, process_id, ts, median_ts, excess FROM doctor_slow"
-                  " WHERE episode = ? AND job = ? ORDER BY excess - waited DESC",
-                  sql_int(row_int(episode, "episode")), sql_string(row_text(episode, "job")));
+        measure_waits(reader, episode);
+    SQL_ROWS culprit = SQL_QUERY(
+        sql,
+        "SELECT rowid AS id, process_id, ts, dur, median, median_ts, excess FROM doctor_slow"
+        " WHERE episode = ? AND job = ? ORDER BY excess - waited DESC",
+        sql_int(row_int(episode, "episode")), sql_string(row_text(episode, "job")));
     if (!sql_next(sql, culprit))
         return;
     struct step_place slow = {row_int(culprit, "process_id"), row_int(culprit, "ts")};
     struct step_place usual = {slow.process_id, row_int(culprit, "median_ts")};
-    int64_t more_waiting = time_in_collectives(sql, slow) - time_in_collectives(sql, usual);
-    SQL_ROWS grown = step_growth(sql, slow, usual);
+    int64_t more_waiting = time_in_collectives(reader, slow, row_int(culprit, "dur")) -
+                           time_in_collectives(reader, usual, row_int(culprit, "median"));
+    SQL_ROWS grown = growth_of(reader, slow, usual);
     bool has_grown = sql_next(sql, grown);
     SQL_RUN(sql, "INSERT INTO doctor_causes VALUES (?1, ?2, ?2, ?3, ?4, ?5)",
             sql_int(row_int(culprit, "id")),
@@ -99,18 +116,20 @@ static void examine_episode(struct sql *sql, sqlite3_stmt *episode)
             sql_int(more_waiting > row_int(culprit, "excess") / 2));
 }
 
-static void examine_worst(struct sql *sql)
+static void examine_worst(struct reader *reader)
 {
+    struct sql *sql = &reader->sql;
     sql_script(sql, "CREATE TEMP TABLE doctor_causes (id, cause, span, more, processes, is_wait);"
                     "CREATE TEMP TABLE doctor_parts (process_id INTEGER, ts INTEGER, dur INTEGER);"
                     "CREATE INDEX temp.doctor_parts_by_process ON doctor_parts (process_id, ts)");
     SQL_ROWS episodes =
         SQL_QUERY(sql,
-                  "SELECT job, episode, count(DISTINCT process_id) AS processes"
+                  "SELECT job, episode, count(DISTINCT process_id) AS processes,"
+                  " min(ts) AS from_ts, max(ts + dur) AS to_ts"
                   " FROM doctor_slow GROUP BY 1, 2 ORDER BY max(excess) DESC LIMIT ?",
                   sql_int(MOST_EXAMINED));
     while (sql_next(sql, episodes))
-        examine_episode(sql, episodes);
+        examine_episode(reader, episodes);
 }
 
 /* Delays that fall in another span each time have one cause, which is none of those spans. */
@@ -163,8 +182,9 @@ static void describe(struct finding *finding, sqlite3_stmt *row)
     buffer_append_string(&finding->advice, advice_for(is_scattered, is_wait, is_outside));
 }
 
-static void report(struct sql *sql, struct finding *finding, sqlite3_stmt *row)
+static void report(struct reader *reader, struct finding *finding, sqlite3_stmt *row)
 {
+    struct sql *sql = &reader->sql;
     int64_t ts = row_int(row, "ts");
     int64_t typical = row_int(row, "typical_dur");
     finding->cost = row_int(row, "cost");
@@ -172,8 +192,8 @@ static void report(struct sql *sql, struct finding *finding, sqlite3_stmt *row)
     describe(finding, row);
     finding_add_row_from(finding, row, "step");
     int64_t process_id = row_int(row, "process_id");
-    SQL_ROWS grown = step_growth(sql, (struct step_place){process_id, ts},
-                                 (struct step_place){process_id, row_int(row, "median_ts")});
+    SQL_ROWS grown = growth_of(reader, (struct step_place){process_id, ts},
+                               (struct step_place){process_id, row_int(row, "median_ts")});
     finding_add_rows(finding, "grown", sql, grown);
     SQL_ROWS steps = SQL_QUERY(sql,
                                "SELECT step, rank, dur, span FROM " EXAMINED
@@ -183,8 +203,9 @@ static void report(struct sql *sql, struct finding *finding, sqlite3_stmt *row)
 }
 
 /* The steps that were not examined are supposed to have the same causes, in proportion. */
-static void report_causes(struct sql *sql, struct findings *findings)
+static void report_causes(struct reader *reader, struct findings *findings)
 {
+    struct sql *sql = &reader->sql;
     SQL_ROWS causes = SQL_QUERY(
         sql,
         "SELECT " WHO
@@ -196,23 +217,19 @@ static void report_causes(struct sql *sql, struct findings *findings)
         "  (SELECT max(excess) AS most FROM doctor_slow GROUP BY job, episode))"
         " GROUP BY cause ORDER BY cost DESC");
     while (sql_next(sql, causes))
-        report(sql, findings_add(findings, "slow_step"), causes);
+        report(reader, findings_add(findings, "slow_step"), causes);
 }
 
 void check_slow_step(struct view *view, struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
+    struct reader *reader = &view->reader;
+    struct sql *sql = &reader->sql;
+    struct time_range window = {reader->selection.from, reader->selection.to};
     list_outliers(sql);
     join_episodes(sql);
-    /* The typical step may lie outside the window, and from here on only single steps are read. */
-    struct selection *selection = &view->reader.selection;
-    struct time_range window = {selection->from, selection->to};
-    selection->from = INT64_MIN;
-    selection->to = INT64_MAX;
-    examine_worst(sql);
+    examine_worst(reader);
     merge_scattered(sql);
-    report_causes(sql, findings);
-    selection->from = window.from;
-    selection->to = window.to;
+    report_causes(reader, findings);
+    look_at(reader, window.from, window.to);
     sql_script(sql, "DROP TABLE doctor_slow; DROP TABLE doctor_causes; DROP TABLE doctor_parts");
 }
