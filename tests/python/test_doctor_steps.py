@@ -171,6 +171,10 @@ RANKS = """
                 with profd.span("augment"):
                     is_late = rank == {"late": 1, "turns": step % 3}.get(fault)
                     time.sleep(0.06 if is_late else 0)
+                if fault == "killed" and (rank, step) == (2, 9):
+                    with profd.span("backward"):
+                        time.sleep(0.1)
+                        os.kill(os.getpid(), 9)
                 if fault in ("stuck", "gone") and (rank, step) == (2, 9):
                     if fault == "gone":
                         return
@@ -265,6 +269,16 @@ def test_a_hang_names_the_rank_that_never_entered(box, launch, style, fault):
         assert findings(box, "hang", "s", "--steps", "2..6") == []
 
 
+def test_a_death_comes_before_the_hang_that_it_caused(box, launch):
+    launch(RANKS, "numbered", "killed")
+    box.wait_until(lambda: any("has ended" in each["summary"] for each in findings(box, "hang")))
+    death, hang = json.loads(box.profctl("doctor", "s", "--format", "json").stdout)[:2]
+    assert (death["kind"], death["evidence"]["rank"]) == ("error", 2)
+    assert (hang["kind"], hang["evidence"]["missing_rank"]) == ("hang", 2)
+    assert "why that rank ended" in hang["advice"]
+    assert "py-spy" not in hang["advice"]
+
+
 def test_a_span_that_is_stuck_in_one_process_is_a_hang(box, launch):
     launch("""
         import profd, time
@@ -293,6 +307,8 @@ def test_a_wait_that_timed_out_and_ended_the_job_is_a_hang(box):
     box.record(script, status=1, expected="")
     (finding,) = findings(box, "hang")
     assert (finding["evidence"]["span"], finding["fatal"]) == ("barrier", True)
+    first, second = json.loads(box.profctl("doctor", "s", "--format", "json").stdout)[:2]
+    assert (first["kind"], second["kind"]) == ("hang", "error")
 
 
 def test_a_forked_worker_that_was_slow_once_and_went_on_is_no_hang(box):
@@ -307,4 +323,34 @@ def test_a_forked_worker_that_was_slow_once_and_went_on_is_no_hang(box):
         worker.join()
     """)
     assert "abrupt" in box.column("SELECT end_reason FROM processes")
+    assert findings(box, "hang") == []
+
+
+FIRST_CHECKPOINT = """
+    import os, profd, sys, time
+    for step in range(10):
+        profd.step(step)
+        with profd.span("train_step"):
+            time.sleep(0.002)
+            if step == 9 and sys.argv[1] == "stuck":
+                with profd.span("save_checkpoint"):
+                    time.sleep(600)
+    with profd.span("save_checkpoint"):
+        time.sleep(6)
+    profd.flush()
+    os._exit(0)
+"""
+
+
+def test_a_live_hang_names_the_innermost_span(box, launch):
+    launch(FIRST_CHECKPOINT, "stuck")
+    box.wait_until(lambda: findings(box, "hang"))
+    (finding,) = findings(box, "hang")
+    assert finding["evidence"]["innermost_span"] == "save_checkpoint"
+    assert '"save_checkpoint"' in finding["summary"]
+
+
+def test_a_last_checkpoint_that_ended_is_no_hang(box):
+    box.record(FIRST_CHECKPOINT, "healthy")
+    assert box.column("SELECT end_reason FROM processes") == ["abrupt"]
     assert findings(box, "hang") == []

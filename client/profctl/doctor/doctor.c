@@ -8,6 +8,8 @@ static int compare_findings(const void *first, const void *second)
     const struct finding *b = *(const struct finding *const *)second;
     if (a->is_fatal != b->is_fatal)
         return a->is_fatal ? -1 : 1;
+    if (a->is_fatal && a->fatal_ts != b->fatal_ts)
+        return COMPARE(a->fatal_ts, b->fatal_ts);
     if (a->cost != b->cost)
         return COMPARE(b->cost, a->cost);
     return a->window.from != b->window.from ? COMPARE(a->window.from, b->window.from)

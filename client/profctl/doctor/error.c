@@ -93,6 +93,7 @@ static void add_open_spans(struct finding *finding, struct view *view, const str
 static void add_place(struct finding *finding, struct view *view, const struct moment *moment,
                       const char *advice)
 {
+    finding->fatal_ts = moment->ts;
     finding->window = window_leading_to(moment->ts);
     add_open_spans(finding, view, moment);
     bool is_wait = finding_add_awaited_work(finding, view, moment->span_id, moment->ts);

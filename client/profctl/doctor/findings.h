@@ -9,6 +9,7 @@ struct finding {
     const char *kind;
     int64_t cost; /* the time of the job that it wastes or puts at risk, as well as that is known */
     bool is_fatal;            /* it ended or stopped the job, and so comes before any cost */
+    int64_t fatal_ts;         /* when; of fatal findings, the earliest is taken for the cause */
     struct time_range window; /* one that shows it */
     struct buffer summary;    /* one sentence */
     struct buffer advice;
@@ -21,7 +22,8 @@ struct findings {
     struct finding **items;
     size_t count;
     size_t capacity;
-    struct finding spare; /* takes what is added after memory ran out */
+    struct finding spare;      /* takes what is added after memory ran out */
+    bool lacks_memory_samples; /* no process with steps had enough to judge its resident memory */
     bool failed;
 };
 

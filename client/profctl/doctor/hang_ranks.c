@@ -89,14 +89,31 @@ static void mark_by_name(struct sql *sql, sqlite3_stmt *stuck)
             sql_string(row_text(stuck, "name")));
 }
 
-/* Returns whether there is one. */
-static bool describe_absent(struct sql *sql, struct finding *finding)
+enum absence {
+    NONE_ABSENT,
+    ABSENT_ALIVE,
+    ABSENT_ENDED,
+};
+
+/* A rank that ended early in the wait is its cause, though the others began to wait before. */
+static void place_after_end(struct sql *sql, struct finding *finding)
 {
-    SQL_ROWS absent =
-        SQL_QUERY(sql, "SELECT rank, span, end_reason, count(*) OVER () AS count"
-                       " FROM doctor_ranks WHERE state = 'never entered' ORDER BY rank");
+    int64_t end_ts = SQL_INT(sql, INT64_MAX,
+                             "SELECT end_ts FROM doctor_ranks AS absent JOIN main.processes"
+                             " USING (process_id) WHERE state = 'never entered'"
+                             " AND absent.end_reason NOTNULL ORDER BY 1");
+    if (end_ts >= finding->fatal_ts && end_ts < finding->fatal_ts + finding->cost / 2)
+        finding->fatal_ts = end_ts + 1;
+}
+
+/* One that has ended says most. */
+static enum absence describe_absent(struct sql *sql, struct finding *finding)
+{
+    SQL_ROWS absent = SQL_QUERY(sql, "SELECT rank, span, end_reason, count(*) OVER () AS count"
+                                     " FROM doctor_ranks WHERE state = 'never entered' "
+                                     " ORDER BY end_reason ISNULL, rank");
     if (!sql_next(sql, absent))
-        return false;
+        return NONE_ABSENT;
     buffer_printf(&finding->summary, "; rank %lld", (long long)row_int(absent, "rank"));
     if (row_int(absent, "count") > 1)
         buffer_printf(&finding->summary, ", like %lld more,",
@@ -110,12 +127,15 @@ static bool describe_absent(struct sql *sql, struct finding *finding)
         buffer_append_string(&finding->summary, "is in no span");
     finding_add_cell(finding, "missing_rank", cell_number(CELL_INTEGER, row_int(absent, "rank")));
     finding_add_cell(finding, "missing_ranks", cell_number(CELL_COUNT, row_int(absent, "count")));
-    return true;
+    return row_text(absent, "end_reason")[0] ? ABSENT_ENDED : ABSENT_ALIVE;
 }
 
-static const char *advice_for(bool has_absent, bool is_collective)
+static const char *advice_for(enum absence absence, bool is_collective)
 {
-    if (has_absent)
+    if (absence == ABSENT_ENDED)
+        return "find why that rank ended, from its `error` finding or its last output; the others "
+               "only wait for it, so have the launcher end the job when a rank ends";
+    if (absence == ABSENT_ALIVE)
         return "look at the rank that never entered, not at those that wait: a branch or an "
                "exception that only it took, a loader that ran out sooner, or what it is stuck in; "
                "py-spy dump or gdb -p shows its stack";
@@ -140,6 +160,7 @@ void hang_add_ranks(struct reader *reader, struct finding *finding, sqlite3_stmt
         mark_by_number(sql, finding, stuck);
     buffer_append_string(&finding->advice,
                          advice_for(describe_absent(sql, finding), is_collective));
+    place_after_end(sql, finding);
     SQL_ROWS ranks = SQL_QUERY(
         sql,
         "SELECT group_concat(iif(place <= 8, rank, iif(place = 9, '...', NULL)), ' ') AS ranks,"

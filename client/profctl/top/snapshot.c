@@ -1,5 +1,6 @@
 #include "client/profctl/top/snapshot.h"
 
+#include "client/profctl/doctor/hang_rule.h"
 #include "client/profctl/span_tally.h"
 #include "client/profctl/top/whereabouts.h"
 
@@ -67,6 +68,35 @@ static int64_t find_steps(struct reader *reader, struct top_process *process)
     return latest_ts;
 }
 
+static bool is_collective(struct reader *reader, int64_t process_id,
+                          const struct whereabouts *place)
+{
+    struct selection window = reader->selection;
+    reader->selection = (struct selection){place->moment - 1, place->moment, window.processes};
+    bool is_found =
+        SQL_INT(&reader->sql, 0,
+                "SELECT 1 FROM collectives WHERE process_id = ? AND thread_id = ? AND ts = ?",
+                sql_int(process_id), sql_int(place->thread_id), sql_int(place->since));
+    reader->selection = window;
+    return is_found;
+}
+
+static bool is_stuck(struct reader *reader, struct top_process *process,
+                     const struct whereabouts *place)
+{
+    const char *name = buffer_string(&process->span);
+    struct running_span span = {.process_id = process->id,
+                                .thread_id = place->thread_id,
+                                .name = name,
+                                .innermost = name,
+                                .ts = place->since,
+                                .moment = place->moment,
+                                .is_on_main_thread = reader_tid(reader, place->thread_id) ==
+                                                     reader_pid(reader, process->id),
+                                .is_collective = is_collective(reader, process->id, place)};
+    return span_is_stuck(reader, &span, &(struct usual_times){0});
+}
+
 static void add_process(struct snapshot *snapshot, struct reader *reader, const struct plan *spans,
                         sqlite3_stmt *row)
 {
@@ -91,14 +121,13 @@ static void add_process(struct snapshot *snapshot, struct reader *reader, const 
     if (place.name_id != 0)
         keep_text(reader, &process->span, reader_name(reader, place.name_id)->text);
     process->span_age = moment - place.since;
-    int64_t patience = MAX(TOP_WINDOW, MIN(process->step_time, DAY) * 3);
     if (sqlite3_column_int(row, COLUMN_HAS_ENDED))
         process->state =
             sqlite3_column_int(row, COLUMN_IS_ABRUPT) ? PROCESS_ENDED_ABRUPTLY : PROCESS_ENDED;
     else if (process->silence > TOP_WINDOW)
         process->state = PROCESS_SILENT;
-    else if (place.name_id != 0 && moment - patience > MAX(place.since, step_ts) &&
-             whereabouts_are_quiet(reader, spans, &place, moment - TOP_WINDOW))
+    else if (place.name_id != 0 && moment - TOP_WINDOW > MAX(place.since, step_ts) &&
+             is_stuck(reader, process, &place))
         process->state = PROCESS_STUCK;
 }
 
@@ -132,13 +161,11 @@ static struct top_process *find_process(struct snapshot *snapshot, int64_t id)
 }
 
 /* GPU work comes late, so the share is of the time that it has reached. */
-static void add_gpu_use(struct snapshot *snapshot, struct view *view)
+static void add_gpu_use(struct snapshot *snapshot, struct reader *reader)
 {
-    struct reader *reader = &view->reader;
     if (!SQL_INT(&reader->sql, 0, "SELECT 1 FROM main.chunks WHERE kind = ?",
                  sql_int(EVENT_GPU_WORK)))
         return;
-    view_enable_sql(view);
     SQL_ROWS rows = SQL_QUERY(
         &reader->sql,
         "SELECT process_id, max(busy), max(start_ts, ?1), min(iif(gap IS NULL, ?2, until_ts), ?2)"
@@ -199,10 +226,11 @@ void snapshot_take(struct snapshot *snapshot, struct view *view, int64_t losses_
                                   .ts = reader->selection.to,
                                   .wall_time = reader_wall_time_at(reader, reader->selection.to),
                                   .dur = reader->selection.to - reader->selection.from};
+    view_enable_sql(view);
     add_processes(snapshot, reader);
     add_losses(snapshot, reader, losses_from);
     add_busiest_spans(snapshot, reader);
-    add_gpu_use(snapshot, view);
+    add_gpu_use(snapshot, reader);
 }
 
 void snapshot_free(struct snapshot *snapshot)

@@ -31,22 +31,3 @@ struct whereabouts whereabouts_find(struct reader *reader, const struct plan *sp
     }
     return place;
 }
-
-bool whereabouts_are_quiet(struct reader *reader, const struct plan *spans,
-                           const struct whereabouts *place, int64_t from)
-{
-    for (size_t index = 0; index < spans->count; index++) {
-        const struct chunk_ref *ref = &spans->chunks[index];
-        if (ref->thread_id != place->thread_id || !touches(ref, from, place->moment))
-            continue;
-        CLEANUP(loaded_chunk_release)
-        struct loaded_chunk *chunk = plan_load(reader, spans, index, false);
-        for (size_t at = 0; chunk && at < chunk->list.count; at++) {
-            const struct event *span = &chunk->list.events[at];
-            if (span->ts + span->dur >= from && span->ts <= place->moment &&
-                !span_is_running_at(span, place->moment))
-                return false;
-        }
-    }
-    return true;
-}

@@ -13,7 +13,3 @@ struct whereabouts {
 /* The innermost span of its main thread, or of the first thread that is in one. */
 struct whereabouts whereabouts_find(struct reader *reader, const struct plan *spans,
                                     int64_t process_id, int64_t moment);
-
-/* Whether that thread ended no span between `from` and the moment. */
-bool whereabouts_are_quiet(struct reader *reader, const struct plan *spans,
-                           const struct whereabouts *place, int64_t from);
