@@ -148,6 +148,17 @@ def test_resident_memory_that_rises_is_growth(box):
     assert ail(box, "swell", "well") == []
 
 
+def test_no_findings_says_when_memory_could_not_be_judged(box):
+    box.record("""
+        import profd, time
+        for step in range(12):
+            profd.step(step)
+            time.sleep(0.5)
+    """)
+    assert "too brief" in box.profctl("doctor", "s", "--steps", "3..5").stdout
+    assert "too brief" not in box.profctl("doctor", "s").stdout
+
+
 @pytest.mark.parametrize("words", [(), ("no flow back",)])
 def test_an_error_in_a_wait_names_the_work_waited_for(box, words):
     finding = only(ail(box, "wait", "sick", *words), "error")

@@ -83,6 +83,8 @@ static int doctor(const struct arguments *arguments)
     const struct selection *window = &view.reader.selection;
     if (findings.count == 0)
         printf("No findings in %s.\n", format_duration(window->to - window->from).text);
+    if (findings.count == 0 && findings.lacks_memory_samples)
+        puts("The steps are too few or too brief to tell whether resident memory grows.");
     for (size_t index = 0; index < findings.count; index++)
         print_finding(index + 1, findings.items[index], &view);
     return 0;

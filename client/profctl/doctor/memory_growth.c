@@ -85,16 +85,22 @@ static void take_sample(void *context, const struct counter_sample *sample)
     floors->is_sampled[part] = true;
 }
 
-/* A cache that fills levels off, and one large block is a single jump. So most parts must bring a
- * fair share of the rise, and one of the last two must. */
-static bool rises_steadily(const struct floors *floors, bool is_resident, struct growth *growth)
+static size_t list_sampled(const struct floors *floors, size_t parts[PARTS])
 {
-    size_t parts[PARTS];
     size_t count = 0;
     for (size_t part = 0; part < PARTS; part++) {
         if (floors->is_sampled[part])
             parts[count++] = part;
     }
+    return count;
+}
+
+/* A cache that fills levels off, and one large block is a single jump. So most parts must bring a
+ * fair share of the rise, and one of the last two must. */
+static bool rises_steadily(const struct floors *floors, bool is_resident, struct growth *growth)
+{
+    size_t parts[PARTS];
+    size_t count = list_sampled(floors, parts);
     if (count < LEAST_SAMPLED_PARTS)
         return false;
     double first = floors->values[parts[0]];
@@ -301,6 +307,23 @@ static void report_all(struct view *view, struct findings *findings, const struc
         report(view, findings, survey, resident);
 }
 
+/* Only changes are stored, so few samples in a long run mean that memory was level. */
+static bool has_judged_resident_memory(const struct survey *survey)
+{
+    size_t position = 0;
+    struct map_key key;
+    for (const struct steps *steps; (steps = hash_map_next(&survey->steps, &position, &key));) {
+        const struct floors *floors =
+            hash_map_get(&survey->floors, MAP_KEY(key.first, survey->resident_id));
+        size_t parts[PARTS];
+        bool is_long = steps->starts[PARTS] - steps->starts[0] >= LEAST_SAMPLED_PARTS * SECOND;
+        if (steps->count >= PARTS &&
+            (is_long || (floors && list_sampled(floors, parts) >= LEAST_SAMPLED_PARTS)))
+            return true;
+    }
+    return false;
+}
+
 void check_memory_growth(struct view *view, struct findings *findings)
 {
     struct sql *sql = &view->reader.sql;
@@ -319,6 +342,8 @@ void check_memory_growth(struct view *view, struct findings *findings)
         counters_visit(&view->reader, names, take_sample, &survey);
     find_growths(&survey, &growths);
     report_all(view, findings, &survey, &growths);
+    findings->lacks_memory_samples =
+        survey.resident_id != 0 && survey.steps.count > 0 && !has_judged_resident_memory(&survey);
     hash_map_free(&survey.steps);
     hash_map_free(&survey.floors);
 }
