@@ -17,7 +17,7 @@ function summary() {
       tile("Median step", duration(steps.median),
         `${counted(steps.count, "step")}${steps.rankCount > 1 ? ` on ${count(steps.rankCount)} ranks` : ""}`),
       steps.medianGap > steps.median / 100 &&
-        tile("Between steps", duration(steps.medianGap), "median; not in the step time"),
+        tile("Between steps", duration(steps.medianGap), "median, on top"),
       tile("Slowest step", duration(steps.max), `step ${steps.slowest}; p99 ${duration(steps.p99)}`)],
     gpus.length > 0 && tile("GPU busy", gpuShare("busy"), `${gpuShare("compute")} computing`),
     resident.count > 0 && tile("Peak memory", size(resident.series[0].peak), resident.series[0].owner),
