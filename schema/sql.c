@@ -149,6 +149,20 @@ void sql_insert_rows(struct sql *out, sqlite3_stmt *insert, struct sql *in, sqli
     sqlite3_reset(rows);
 }
 
+void sql_result_text(sqlite3_context *result, struct text text)
+{
+    /* Given a size, SQLite leaves out the NUL, and reallocates its copy to add one at first use. */
+    char terminated[256];
+    int size = (int)text.size;
+    if (text.size > 0 && text.size < sizeof terminated && !memchr(text.data, 0, text.size)) {
+        *(char *)mempcpy(terminated, text.data, text.size) = 0;
+        text.data = terminated;
+        size = -1;
+    }
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): that is how SQLite defines SQLITE_TRANSIENT */
+    sqlite3_result_text(result, text.data, size, SQLITE_TRANSIENT);
+}
+
 void sql_result(sqlite3_context *result, struct sql_value value)
 {
     if (value.type == SQLITE_INTEGER)
@@ -156,8 +170,7 @@ void sql_result(sqlite3_context *result, struct sql_value value)
     else if (value.type == SQLITE_FLOAT)
         sqlite3_result_double(result, value.real);
     else if (value.type == SQLITE_TEXT)
-        /* NOLINTNEXTLINE(performance-no-int-to-ptr): that is how SQLite defines SQLITE_TRANSIENT */
-        sqlite3_result_text(result, value.text.data, (int)value.text.size, SQLITE_TRANSIENT);
+        sql_result_text(result, value.text);
 }
 
 struct text sql_column_text(sqlite3_stmt *row, int column)

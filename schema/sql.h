@@ -98,6 +98,7 @@ void sql_insert_rows(struct sql *out, sqlite3_stmt *insert, struct sql *in, sqli
 
 /* For a function or a virtual table. Text is copied. */
 void sql_result(sqlite3_context *result, struct sql_value value);
+void sql_result_text(sqlite3_context *result, struct text text);
 
 /* Empty for NULL. Good until the next row. */
 struct text sql_column_text(sqlite3_stmt *row, int column);

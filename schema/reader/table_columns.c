@@ -190,12 +190,6 @@ void event_table_append_columns(struct buffer *sql, const struct event_table *ta
     buffer_append_byte(sql, ')');
 }
 
-static void result_text(sqlite3_context *result, struct text text)
-{
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): that is how SQLite defines SQLITE_TRANSIENT */
-    sqlite3_result_text(result, text.data, (int)text.size, SQLITE_TRANSIENT);
-}
-
 /* A result that is not set is NULL. */
 static void result_label(sqlite3_context *result, int64_t label)
 {
@@ -212,18 +206,22 @@ static void result_reference(sqlite3_context *result, int64_t id)
 static void result_text_or_null(sqlite3_context *result, struct text text)
 {
     if (text.size > 0)
-        result_text(result, text);
+        sql_result_text(result, text);
 }
 
 static void result_args(sqlite3_context *result, struct reader *reader, struct row_context *row,
                         const struct loaded_chunk *chunk, const struct event *event)
 {
+    if (event->arg_count == 0) {
+        sqlite3_result_text(result, "{}", -1, NULL);
+        return;
+    }
     buffer_clear(&row->json);
     buffer_append_byte(&row->json, '{');
     event_append_args(&row->json, &chunk->list, event, ARGS_FOR_SQL, &row->escaped);
     buffer_append_byte(&row->json, '}');
     if (sql_check_memory(&reader->sql, !row->json.failed))
-        result_text(result, buffer_text(&row->json));
+        sql_result_text(result, buffer_text(&row->json));
 }
 
 void row_context_free(struct row_context *row)
@@ -247,7 +245,7 @@ static void result_gpu_uuid(sqlite3_context *result, struct reader *reader, stru
         row->gpu_id = gpu_id;
     }
     if (row->gpu_uuid.size > 0)
-        result_text(result, buffer_text(&row->gpu_uuid));
+        sql_result_text(result, buffer_text(&row->gpu_uuid));
 }
 
 static void result_about_launch(sqlite3_context *result, struct reader *reader,
@@ -264,9 +262,9 @@ static void result_about_launch(sqlite3_context *result, struct reader *reader,
         if (span && source == COLUMN_CALLER_ID)
             sqlite3_result_int64(result, span->id);
         else if (span)
-            result_text(result, reader_name(reader, span->name_id)->text);
+            sql_result_text(result, reader_name(reader, span->name_id)->text);
     } else if (has_launch && source == COLUMN_LAUNCH_NAME) {
-        result_text(result, reader_name(reader, event->gpu.launch_name_id)->text);
+        sql_result_text(result, reader_name(reader, event->gpu.launch_name_id)->text);
     } else if (has_launch) {
         sqlite3_result_int64(result, source == COLUMN_LAUNCH_TS ? ts : event->gpu.launch_latency);
     }
@@ -296,10 +294,10 @@ void table_column_result(sqlite3_context *result, struct reader *reader, struct 
         result_reference(result, event->span_id);
         break;
     case COLUMN_NAME:
-        result_text(result, reader_name(reader, event->name_id)->text);
+        sql_result_text(result, reader_name(reader, event->name_id)->text);
         break;
     case COLUMN_CATEGORY:
-        result_text(result, reader_name(reader, event->name_id)->category);
+        sql_result_text(result, reader_name(reader, event->name_id)->category);
         break;
     case COLUMN_PID:
         result_label(result, reader_label(reader, LABEL_PID, chunk->ref.process_id));
