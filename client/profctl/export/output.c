@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -122,7 +123,10 @@ static int write_all(struct output *output, struct text bytes)
 {
     for (size_t done = 0; done < bytes.size;) {
         ssize_t written = write(output->file, bytes.data + done, bytes.size - done);
-        if (written < 0 && errno != EINTR)
+        /* Whoever made the pipe may have left it non-blocking. */
+        if (written < 0 && errno == EAGAIN)
+            poll(&(struct pollfd){output->file, POLLOUT}, 1, -1);
+        else if (written < 0 && errno != EINTR)
             return errno;
         done += (size_t)MAX(written, 0);
         output->file_size += MAX(written, 0);
