@@ -149,9 +149,13 @@ install: all
 		*) install -D -m 644 $(BUILD)/$$file "$$target" ;; \
 		esac || exit 1; \
 	done
+	@[ -n "$(DESTDIR)" ] || echo "C programs find libprofd after ldconfig, or if linked with -Wl,-rpath,$(PREFIX)/lib"
 
 uninstall:
 	for file in $(PRODUCTS); do rm -f "$(DESTDIR)$(PREFIX)/$$file"; done
+	for folder in "$(DESTDIR)$(PREFIX)/lib/profd" "$(DESTDIR)$(PREFIX)/lib/cmake/profd"; do \
+		[ ! -d "$$folder" ] || find "$$folder" \( -name '*.pyc' -o -type d -empty \) -delete; \
+	done
 
 clean:
 	rm -rf $(BUILD)

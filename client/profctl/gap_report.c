@@ -21,8 +21,9 @@ const char *gap_explain(const char *reason)
         {"no_ring", "a thread could not get a ring: over 4,096 threads, or no memory"},
         {"too_many_open", "too many blocks, async spans or threads were live at once"},
         {"damaged", "the program overwrote its own ring"},
-        {"unordered", "a process ended with over 32 MiB unsent; its last flows, async spans and "
-                      "frees may not pair up"},
+        {"unordered",
+         "a process ended with over 32 MiB, or about 1,300 threads' events, unsent; its last "
+         "flows, async spans and frees may not pair up"},
         {"paused", "the session was paused"},
         {"not_connected", "a process had not found the daemon yet"},
         {"threads", "starts, ends or creating stacks of threads found no room"},

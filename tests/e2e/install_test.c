@@ -25,6 +25,13 @@ Test(install, an_installed_tree_works_after_being_moved)
     cr_assert_str_eq(shell("second/bin/profctl run ./program;"
                            "echo 'SELECT count(*) AS n FROM spans;' | second/bin/profctl shell"),
                      "2 0\nn\n4\n");
+    cr_assert_str_eq(
+        shell(format("mkdir -p second/lib/profd/python/profd/__pycache__;"
+                     "touch second/lib/profd/python/profd/__pycache__/left.pyc;"
+                     "MAKEFLAGS= make -s -C '%s' uninstall BUILD='%s' PREFIX=\"$PWD/second\";"
+                     "find second ! -type d -o -name profd",
+                     in_source(""), built(""))),
+        "");
 }
 
 Test(install, the_library_exports_its_interface_and_needs_only_libc)
