@@ -93,7 +93,7 @@ def test_ranks_that_wait_in_their_next_step_are_not_blamed_or_counted_again(box)
 def test_growth_in_a_collective_is_called_waiting(box, saves_between_steps, words):
     import_checkpoints(box, saves_between_steps)
     (finding,) = findings(box, "slow_step", "job.db", *words)
-    assert '"all_reduce", where it waited for other ranks' in finding["summary"]
+    assert "'all_reduce', where it waited for other ranks" in finding["summary"]
     assert "less often" not in json.dumps(finding)
 
 
@@ -347,7 +347,7 @@ def test_a_live_hang_names_the_innermost_span(box, launch):
     box.wait_until(lambda: findings(box, "hang"))
     (finding,) = findings(box, "hang")
     assert finding["evidence"]["innermost_span"] == "save_checkpoint"
-    assert '"save_checkpoint"' in finding["summary"]
+    assert "'save_checkpoint'" in finding["summary"]
 
 
 def test_a_last_checkpoint_that_ended_is_no_hang(box):
