@@ -5,7 +5,8 @@
  * with 200 names.
  *
  * The file that includes this defines the three functions that are declared below. Usage of the
- * program: MIX SPANS. It prints its emitting threads' CPU time for each span, in nanoseconds.
+ * program: MIX SPANS. It prints its emitting threads' CPU time for each span, in nanoseconds, and
+ * then how many spans had arguments, the sum of their integers and that of their shapes' lengths.
  */
 #pragma once
 
@@ -14,6 +15,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 enum {
     THREADS = 4,
@@ -99,6 +101,25 @@ UNTRACED static void *run_steps(void *result)
     return NULL;
 }
 
+/* A span's integer is its place among all those of its thread. */
+UNTRACED static void print_arguments(void)
+{
+    long long count = 0;
+    long long integers = 0;
+    long long lengths = 0;
+    for (int thread = 0; thread < THREADS; thread++) {
+        for (int index = 0; index < STEP_SPANS; index++) {
+            const char *shape = plans[thread][index].shape;
+            if (!shape)
+                continue;
+            count += steps;
+            integers += steps * index + STEP_SPANS * steps * (steps - 1) / 2;
+            lengths += steps * (long)strlen(shape);
+        }
+    }
+    printf("%lld %lld %lld\n", count, integers, lengths);
+}
+
 UNTRACED static int do_mix(int count, char **arguments)
 {
     long spans = count > 1 ? positive_number(arguments[1]) : 0;
@@ -117,5 +138,6 @@ UNTRACED static int do_mix(int count, char **arguments)
         total += spent[thread];
     }
     printf("%.3f\n", (double)total / (double)spans);
+    print_arguments();
     return 0;
 }

@@ -22,7 +22,7 @@ Recorders = dict[str, ProfdRecorder | Lttng | Uftrace]
 
 
 def floor_ns(build: Path, work: Work) -> float:
-    return float(call(build / f"bench/{work.family}_floor", *work.words))
+    return float(call(build / f"bench/{work.family}_floor", *work.words).split()[0])
 
 
 def take_round(profd: Profd, recorders: Recorders, work: Work, samples: Samples) -> None:

@@ -56,6 +56,7 @@ class Recording:
     seconds: float
     cpu_seconds: float
     size: int
+    arguments: list[int]  # what mix.h prints of them
 
 
 def sync_and_measure(path: Path) -> int:
@@ -83,9 +84,10 @@ def timed_recording(record: Callable[[], str], path: Path, daemons: list[int]) -
         return children_cpu_seconds() + time.process_time() + sum(map(cpu_seconds, daemons))
 
     start, cpu = time.perf_counter(), cpu_so_far()
-    emit_ns = float(record().split()[0])
+    emit_ns, *arguments = record().split()
     size = sync_and_measure(path)
-    return Recording(emit_ns, time.perf_counter() - start, cpu_so_far() - cpu, size)
+    seconds, cpu = time.perf_counter() - start, cpu_so_far() - cpu
+    return Recording(float(emit_ns), seconds, cpu, size, [int(word) for word in arguments])
 
 
 class ProfdRecorder:
@@ -106,7 +108,22 @@ class ProfdRecorder:
         profd.require("s", "spans WHERE name != 'whole run'", work.spans)
         profd.require("s", "kernels", work.kernels)
         profd.require("s", "steps", work.steps)
+        if work.is_mix:
+            shapes = "sum(length(json_extract(args, '$.shapes')))"
+            self.require_arguments("sequence", [shapes], recording.arguments)
+        elif work.has_integer:
+            # Each is the number of its round of 50 spans.
+            self.require_arguments("value", [], [work.spans, 50 * sum(range(work.spans // 50))])
         return recording
+
+    def require_arguments(self, key: str, further: list[str], emitted: list[int]) -> None:
+        """Stop unless the integers' count, their sum and the `further` sums are as emitted."""
+        integer = f"json_extract(args, '$.{key}')"
+        sums = [f"count({integer})", f"sum({integer})", *further]
+        columns = ", ".join(f"ifnull({column}, 0)" for column in sums)
+        stored = self.profd.query("s", f"SELECT {columns} FROM spans")
+        for column, found, expected in zip(sums, stored, emitted, strict=True):
+            require_count(f"profd, by {column},", found, expected)
 
     def export(self, output: Path) -> float:
         return timed_to_file(output, self.profd.profctl, "export", "s", "-o", "-")
@@ -177,6 +194,7 @@ class Lttng:
 
 class Uftrace:
     MIX_ARGUMENTS = "operation_shaped_.*@arg1,arg2/s;launch_kernel@arg1,arg2;begin_step@arg1"
+    BYTES_WITH_INTEGER = 16 + 8 + 16  # an entry, its argument and an exit
 
     def __init__(self, build: Path, scratch: Path) -> None:
         self.programs = build / "bench"
@@ -199,6 +217,8 @@ class Uftrace:
         require_count("uftrace", calls["operation"], work.spans)
         require_count("uftrace", calls["launch"], work.kernels)
         require_count("uftrace", calls["begin"], work.steps)
+        if work.has_integer and recording.size < self.BYTES_WITH_INTEGER * work.spans:
+            sys.exit("uftrace stored too little to hold the integers")
         return recording
 
     def export(self, output: Path) -> float:

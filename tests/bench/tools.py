@@ -128,7 +128,7 @@ class Profd:
 
     def query(self, name: str, sql: str) -> list[int]:
         rows = call(self.profctl, "query", "-s", self.file(name), "--format", "csv", sql)
-        return [int(row) for row in rows.splitlines()[1:]]
+        return [int(cell) for row in rows.splitlines()[1:] for cell in row.split(",")]
 
     def run(self, name: str, program: str, *words: Word) -> tuple[Word, ...]:
         """The command that records one of the benchmark's programs in a new session."""
