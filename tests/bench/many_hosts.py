@@ -35,8 +35,9 @@ def compare(profd: Profd, count: int, rounds: int) -> list[Row]:
     stored = call(profd.profctl, "query", hosts, "--format=csv", "SELECT count(*) FROM spans")
     require_count("The folder", int(stored.split()[-1]), count * spans)
     export = (*LIMITED, profd.profctl, "export", "-o", "-")
+    sources, holds = (profd.file("whole"), hosts), {'"cat":"cpu_op"': count * STEPS * 4 * OPERATORS}
     turns = [
-        [timed_to_file(output, *export, source) for source in (profd.file("whole"), hosts)]
+        [timed_to_file(output, *export, source, holds=holds) for source in sources]
         for _ in range(rounds)
     ]
     one, many = (statistics.median(turn[index] for turn in turns) for index in (0, 1))

@@ -34,7 +34,7 @@ def take_round(profd: Profd, recorders: Recorders, work: Work, samples: Samples)
         samples[RATE, tool].append(work.spans / recording.seconds / 1e6)
         samples[SIZE, tool].append(recording.size / work.spans)
         if not isinstance(recorder, Lttng):
-            seconds = recorder.export(profd.scratch / "trace.json")
+            seconds = recorder.export(profd.scratch / "trace.json", work, recording)
             samples[EXPORT, tool].append(work.spans / seconds / 1e6)
 
 

@@ -20,6 +20,13 @@ SCANS = {
     "an argument": "SELECT sum(json_extract(args, '$.n')) FROM spans",
 }
 SPANS_PER_SECOND = 40_000  # as in long_session.c
+NAMES = 200  # likewise
+
+# The lines that each must write. The export has the span that lasts throughout as well.
+WINDOWS = {
+    "A query on": {f",{SPANS_PER_SECOND // NAMES},": NAMES},
+    "An export of": {'"name":"operator_': SPANS_PER_SECOND + 1},
+}
 
 
 def scans(profd: Profd, steps: int, rounds: int) -> list[Row]:
@@ -59,7 +66,7 @@ def window_commands(profd: Profd, seconds: int) -> list[tuple[str | Path, ...]]:
     sql = f"SELECT name, count(*), sum(dur) FROM {within} GROUP BY name"
     window = ("--from", f"@{start}", "--to", f"@{start + 1}")
     return [
-        (profd.profctl, "query", "-s", profd.file(name), sql),
+        (profd.profctl, "query", "-s", profd.file(name), "--format=csv", sql),
         (profd.profctl, "export", profd.file(name), *window, "-o", "-"),
     ]
 
@@ -68,8 +75,11 @@ def windows(profd: Profd, seconds: int, rounds: int) -> list[Row]:
     pairs = zip(window_commands(profd, seconds), window_commands(profd, 100 * seconds), strict=True)
     spans, output = seconds * SPANS_PER_SECOND, profd.scratch / "window"
     rows = []
-    for what, pair in zip(("A query on", "An export of"), pairs, strict=True):
-        turns = [[timed_to_file(output, *command) for command in pair] for _ in range(rounds)]
+    for (what, holds), pair in zip(WINDOWS.items(), pairs, strict=True):
+        turns = [
+            [timed_to_file(output, *command, holds=holds) for command in pair]
+            for _ in range(rounds)
+        ]
         small, large = (1000 * statistics.median(column) for column in zip(*turns, strict=True))
         title = f"{what} 1 s of {100 * spans:,} spans"
         unit = f"x that of {spans:,} ({large:.1f} and {small:.1f} ms)"

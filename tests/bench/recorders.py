@@ -125,8 +125,11 @@ class ProfdRecorder:
         for column, found, expected in zip(sums, stored, emitted, strict=True):
             require_count(f"profd, by {column},", found, expected)
 
-    def export(self, output: Path) -> float:
-        return timed_to_file(output, self.profd.profctl, "export", "s", "-o", "-")
+    def export(self, output: Path, work: Work, recording: Recording) -> float:
+        holds = {'"cat":"bench","name":"operation_': work.spans}
+        if work.is_mix:
+            holds = {'"cat":"bench"': work.spans, '"shapes":"[[': recording.arguments[0]}
+        return timed_to_file(output, self.profd.profctl, "export", "s", "-o", "-", holds=holds)
 
 
 class Lttng:
@@ -221,5 +224,8 @@ class Uftrace:
             sys.exit("uftrace stored too little to hold the integers")
         return recording
 
-    def export(self, output: Path) -> float:
-        return timed_to_file(output, "uftrace", "dump", "--chrome", "-d", self.output)
+    def export(self, output: Path, work: Work, recording: Recording) -> float:
+        holds = {'"name":"operation_': 2 * work.spans}  # a begin and an end
+        if work.is_mix:
+            holds[', \\"[['] = recording.arguments[0]
+        return timed_to_file(output, "uftrace", "dump", "--chrome", "-d", self.output, holds=holds)

@@ -80,13 +80,21 @@ def cost_of(*words: Word, env: dict[str, str] | None = None) -> Cost:
         return Cost(seconds, cpu, int(peak.read()) / 1024, output)
 
 
-def timed_to_file(output: Path, *words: Word) -> float:
-    """Seconds that the command takes, with its standard output going to a new file."""
+def lines_with(text: str, path: Path) -> int:
+    command = ["grep", "--count", "--fixed-strings", text, str(path)]
+    return int(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
+
+
+def timed_to_file(output: Path, *words: Word, holds: dict[str, int]) -> float:
+    """Seconds that the command takes to write a file, which holds so many lines with each text."""
     output.unlink(missing_ok=True)
     with output.open("wb") as file:
         start = time.perf_counter()
         subprocess.run([str(w) for w in words], stdout=file, stderr=subprocess.DEVNULL, check=True)
         seconds = time.perf_counter() - start
+    for text, count in holds.items():
+        what = f"By its lines with {text}, {' '.join(map(str, words))}"
+        require_count(what, lines_with(text, output), count)
     output.unlink()
     return seconds
 
