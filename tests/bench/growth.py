@@ -11,6 +11,9 @@ PROGRAMS = ("job", "daemon", "export", "query")
 # Ten, and a fifth for the noise of two measurements.
 LIMIT = 12
 
+# A smaller difference between two runs is noise, and counts as this much.
+RESOLUTION = {"ms": 2, "MiB": 1}
+
 
 @dataclass
 class Kind:
@@ -59,22 +62,27 @@ def take(profd: Profd, kind: Kind, count: int) -> Figures:
 
 
 def compare(profd: Profd, kind: Kind, count: int, rounds: int) -> list[Figures]:
-    """The medians at the smaller size and at the larger."""
-    turns = [[take(profd, kind, size) for size in (count, 10 * count)] for _ in range(rounds)]
+    """The medians for one thing, which is the cost of starting, and for so many more."""
+    sizes = (1, 1 + count, 1 + 10 * count)
+    turns = [[take(profd, kind, size) for size in sizes] for _ in range(rounds)]
     return [
         {key: statistics.median(figures[key] for figures in column) for key in column[0]}
         for column in zip(*turns, strict=True)
     ]
 
 
-def describe(small: Figures, large: Figures, program: str) -> str:
-    return ", ".join(
-        f"{small[program, unit]:.0f} to {large[program, unit]:.0f} {unit}" for unit in ("ms", "MiB")
+def describe(runs: list[Figures], program: str) -> str:
+    return "; ".join(
+        ", ".join(f"{figures[program, unit]:.0f}" for figures in runs) + f" {unit}"
+        for unit in RESOLUTION
     )
 
 
-def steepest(what: str, small: Figures, large: Figures) -> Row:
-    ratio, (program, unit) = max((large[key] / small[key], key) for key in small)
+def steepest(what: str, start: Figures, small: Figures, large: Figures) -> Row:
+    def added(figures: Figures, key: tuple[str, str]) -> float:
+        return max(figures[key] - start[key], RESOLUTION[key[1]])
+
+    ratio, (program, unit) = max((added(large, key) / added(small, key), key) for key in start)
     figure = "time" if unit == "ms" else "memory"
     return target(what, ratio, f"x, the {program}'s {figure}", "at most", LIMIT)
 
@@ -84,9 +92,9 @@ def measure(profd: Profd, is_quick: bool) -> list[Row]:
     rows = []
     for kind in KINDS:
         count, rounds = (kind.count // 10, 1) if is_quick else (kind.count, 3)
-        small, large = compare(profd, kind, count, rounds)
-        sizes = f"{count:,} to {10 * count:,} {kind.name}"
-        table.append((sizes, *(describe(small, large, program) for program in PROGRAMS)))
-        rows.append(steepest(f"Ten times the {kind.name}: the steepest growth", small, large))
+        runs = compare(profd, kind, count, rounds)
+        sizes = f"1, {count:,} and {10 * count:,} {kind.name}"
+        table.append((sizes, *(describe(runs, program) for program in PROGRAMS)))
+        rows.append(steepest(f"Ten times the {kind.name}: the steepest growth", *runs))
     print_table(table)
     return rows
