@@ -18,6 +18,10 @@ SCANS = {
     " GROUP BY rank, step ORDER BY rank, step",
     "the ten longest": "SELECT id, name, ts, dur FROM spans ORDER BY dur DESC, id LIMIT 10",
     "an argument": "SELECT sum(json_extract(args, '$.n')) FROM spans",
+    "a filter on text": "SELECT sum(dur) FROM spans WHERE name LIKE '%7'",
+    "many columns": "SELECT sum(id % 7 + ifnull(parent_id, 0) % 7 + ts % 7 + dur + self_dur + depth"
+    " + step + rank + pid + tid + process_id + thread_id + open + length(name) + length(category))"
+    " FROM spans",
 }
 SPANS_PER_SECOND = 40_000  # as in long_session.c
 NAMES = 200  # likewise
