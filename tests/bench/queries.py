@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from load import emitted_by, paced, spans_in_recent
-from report import Row, spread, target
+from report import Row, target
 from tools import NO_RECENT, Profd, call, cost_of, require_count, timed_to_file
 
 SCANS = {
@@ -115,8 +115,10 @@ def freshness(profd: Profd, rounds: int) -> list[Row]:
         emitted = emitted_by(work)
         require_count("profd", spans_in_recent(profd), emitted + rounds)
     what = "From emitting an event to seeing it in `profctl query`"
-    title, _, limit, result = target(what, statistics.median(delays), "ms", "at most", 50)
-    return [(title, f"{spread(delays)} ms", limit, result)]
+    return [
+        target(f"{what}: the median", statistics.median(delays), "ms", "at most", 50),
+        target(f"{what}: the slowest", max(delays), "ms", "at most", 50),
+    ]
 
 
 def measure(profd: Profd, is_quick: bool) -> list[Row]:
