@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 
 from report import Row, print_table, target
-from tools import BLOCKING, NO_RECENT, Profd, cost_of, cpu_seconds, peak_mib
+from tools import BLOCKING, NO_RECENT, Profd, cost_of, cpu_seconds, noting_peak, peak_mib
 
 PROGRAMS = ("job", "daemon", "export", "query")
 
@@ -47,9 +47,13 @@ Figures = dict[tuple[str, str], float]
 
 
 def take(profd: Profd, kind: Kind, count: int) -> Figures:
+    peak = profd.scratch / "peak"
     with profd.service(NO_RECENT) as pid:
+        command = profd.run("grown", "work_growth", kind.name, count, under=noting_peak(peak))
         before = cpu_seconds(pid)
-        job = cost_of(*profd.run("grown", "work_growth", kind.name, count), env=BLOCKING)
+        job = cost_of(*command, env=BLOCKING)
+        # `profctl run` is larger than a small program, and would hide what that starts from.
+        job.peak_mib = int(peak.read_text()) / 1024
         figures = {("daemon", "ms"): 1000 * (cpu_seconds(pid) - before)}
         figures["daemon", "MiB"] = peak_mib(pid)
     profd.require("grown", kind.table, count * kind.rows_each)

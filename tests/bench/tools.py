@@ -71,11 +71,16 @@ class Cost:
     output: str
 
 
+def noting_peak(path: Word) -> tuple[Word, ...]:
+    """Goes before a command, whose largest process's peak is then written to `path`, in KiB."""
+    return "time", "-f", "%M", "-o", path
+
+
 def cost_of(*words: Word, env: dict[str, str] | None = None) -> Cost:
     """GNU time gives the peak, since a child of this process would start with the peak of this."""
     with tempfile.NamedTemporaryFile("r") as peak:
         start, cpu = time.perf_counter(), children_cpu_seconds()
-        output = call("time", "-f", "%M", "-o", peak.name, *words, env=env)
+        output = call(*noting_peak(peak.name), *words, env=env)
         seconds, cpu = time.perf_counter() - start, children_cpu_seconds() - cpu
         return Cost(seconds, cpu, int(peak.read()) / 1024, output)
 
@@ -138,10 +143,13 @@ class Profd:
         rows = call(self.profctl, "query", "-s", self.file(name), "--format", "csv", sql)
         return [int(cell) for row in rows.splitlines()[1:] for cell in row.split(",")]
 
-    def run(self, name: str, program: str, *words: Word) -> tuple[Word, ...]:
+    def run(
+        self, name: str, program: str, *words: Word, under: tuple[Word, ...] = ()
+    ) -> tuple[Word, ...]:
         """The command that records one of the benchmark's programs in a new session."""
         self.file(name).unlink(missing_ok=True)
-        return self.profctl, "run", "-s", name, "--", self.build / "bench" / program, *words
+        path = self.build / "bench" / program
+        return self.profctl, "run", "-s", name, "--", *under, path, *words
 
     def require(self, name: str, rows: str, emitted: int) -> None:
         """Stop unless the session has no loss, and so many `rows`, which is what follows FROM."""
