@@ -293,7 +293,7 @@ def test_pandas_reads_a_session(job):
     job.record(TRAIN)
     done = job.script("""
         import pandas, profd
-        query = "SELECT step, dur FROM spans WHERE name = 'forward'"
+        query = "SELECT step, dur FROM spans WHERE name = 'forward' ORDER BY ts"
         table = pandas.read_sql(query, profd.connect())
         print(table.step.tolist(), table.dur.dtype)
     """)

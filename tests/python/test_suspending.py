@@ -28,7 +28,9 @@ def test_a_decorator_keeps_the_function_as_it_was(box):
         assert bare.__doc__ == "Its text." and str(inspect.signature(bare)) == "(a, b=2)"
         assert pickle.loads(pickle.dumps(bare)) is bare
     """)
-    assert box.query("SELECT name, category, args FROM spans WHERE category <> 'gc'") == [
+    assert box.query(
+        "SELECT name, category, args FROM spans WHERE category <> 'gc' ORDER BY ts"
+    ) == [
         ("bare", "python", "{}"),
         ("named", "model", '{"size":1}'),
         ("Model.static", "python", "{}"),
