@@ -5,6 +5,7 @@
 #include "client/profctl/import/import.h"
 #include "common/utf8.h"
 #include "schema/chunk_codec.h"
+#include "schema/histogram.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -78,6 +79,7 @@ void fuzz_one(struct text input)
     REQUIRE(sqlite3_open(":memory:", &db) == SQLITE_OK);
     CLEANUP(sql_close) struct sql sql;
     sql_init(&sql, db);
+    histogram_functions_register(&sql);
     CLEANUP(import_free) struct import *import = import_begin(&sql, "/tmp");
     struct tally tally = {0};
     struct failure failure;
