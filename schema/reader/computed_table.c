@@ -13,8 +13,7 @@ enum {
 };
 
 struct table {
-    sqlite3_vtab base;
-    struct reader *reader;
+    struct table_head head;
     const struct computed_table *definition;
     int own_columns;
     int step_column; /* -1 for none */
@@ -56,17 +55,10 @@ static int connect_table(sqlite3 *db, void *registration, int argument_count,
     struct table *table = code == SQLITE_OK ? calloc(1, sizeof *table) : NULL;
     if (!table)
         return code == SQLITE_OK ? SQLITE_NOMEM : code;
-    *table = (struct table){.reader = ((struct registration *)registration)->reader,
+    *table = (struct table){.head.reader = ((struct registration *)registration)->reader,
                             .definition = *definition};
     count_columns(table);
-    *result = &table->base;
-    return SQLITE_OK;
-}
-
-static int disconnect_table(sqlite3_vtab *base)
-{
-    sql_forget_statements(&((struct table *)base)->reader->sql);
-    free(base);
+    *result = &table->head.base;
     return SQLITE_OK;
 }
 
@@ -129,7 +121,7 @@ static int next_row(sqlite3_vtab_cursor *base)
     struct cursor *cursor = (struct cursor *)base;
     struct table *table = table_of(cursor);
     cursor->has_row = table->definition->next(cursor->state, &cursor->row);
-    return tables_outcome(&table->base, table->reader);
+    return tables_outcome(&table->head.base, table->head.reader);
 }
 
 static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice, int value_count,
@@ -154,7 +146,7 @@ static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice,
     cursor->state = calloc(1, table->definition->state_size);
     if (!cursor->state)
         return SQLITE_NOMEM;
-    table->definition->start(cursor->state, table->reader, &filter);
+    table->definition->start(cursor->state, table->head.reader, &filter);
     return next_row(base);
 }
 
@@ -171,11 +163,12 @@ static int read_column(sqlite3_vtab_cursor *base, sqlite3_context *result, int c
         sql_result(result, cursor->row.values[column]);
         return SQLITE_OK;
     }
-    const struct origin *origin = origin_of(&cursor->origin, table->reader, cursor->row.process_id);
+    const struct origin *origin =
+        origin_of(&cursor->origin, table->head.reader, cursor->row.process_id);
     const struct sql_value values[] = {origin->pid, origin->id, origin->host, origin->rank,
                                        origin->session};
     sql_result(result, values[column - table->own_columns]);
-    return tables_outcome(&table->base, table->reader);
+    return tables_outcome(&table->head.base, table->head.reader);
 }
 
 /* SQLite tells rows apart by this when it runs the sides of an OR separately. */
@@ -195,7 +188,7 @@ static int read_rowid(sqlite3_vtab_cursor *base, sqlite3_int64 *rowid)
 const sqlite3_module computed_module = {
     .xConnect = connect_table,
     .xBestIndex = choose_index,
-    .xDisconnect = disconnect_table,
+    .xDisconnect = tables_disconnect,
     .xOpen = open_cursor,
     .xClose = close_cursor,
     .xFilter = start_scan,

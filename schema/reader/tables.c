@@ -8,8 +8,7 @@
 #include <errno.h>
 
 struct table {
-    sqlite3_vtab base;
-    struct reader *reader;
+    struct table_head head;
     const struct event_table *definition;
 };
 
@@ -40,7 +39,7 @@ int tables_report_error(sqlite3_vtab *table, struct reader *reader)
 
 static inline int outcome(struct table *table)
 {
-    return tables_outcome(&table->base, table->reader);
+    return tables_outcome(&table->head.base, table->head.reader);
 }
 
 static void check_format(struct sql *sql)
@@ -85,15 +84,15 @@ static int connect_table(sqlite3 *db, void *context, int argument_count,
     struct table *table = code == SQLITE_OK ? calloc(1, sizeof *table) : NULL;
     if (!table)
         return code == SQLITE_OK ? SQLITE_NOMEM : code;
-    *table = (struct table){.reader = reader, .definition = definition};
-    *result = &table->base;
+    *table = (struct table){.head.reader = reader, .definition = definition};
+    *result = &table->head.base;
     return SQLITE_OK;
 }
 
 /* sqlite3_close refuses to close while a statement exists, but disconnects tables first. */
-static int disconnect_table(sqlite3_vtab *base)
+int tables_disconnect(sqlite3_vtab *base)
 {
-    sql_forget_statements(&((struct table *)base)->reader->sql);
+    sql_forget_statements(&((struct table_head *)base)->reader->sql);
     free(base);
     return SQLITE_OK;
 }
@@ -134,7 +133,7 @@ static inline bool passes(const struct cursor *cursor, const struct event *event
            event->ts <= filter->plan.to &&
            (filter->parent_id == 0 || event->span_id == filter->parent_id) &&
            (cursor->chunk->kind != EVENT_FLOW || event->flags != FLOW_OUT) &&
-           reader_selects(table_of(cursor)->reader, cursor->chunk->kind, event);
+           reader_selects(table_of(cursor)->head.reader, cursor->chunk->kind, event);
 }
 
 /* SQLite checks the query's own conditions again, so only those on a name are worth checking twice.
@@ -142,7 +141,7 @@ static inline bool passes(const struct cursor *cursor, const struct event *event
 static bool can_take_whole(const struct cursor *cursor, const struct chunk_ref *ref)
 {
     const struct table *table = table_of(cursor);
-    const struct selection *selection = &table->reader->selection;
+    const struct selection *selection = &table->head.reader->selection;
     return cursor->filter.plan.name_count == 0 && cursor->filter.parent_id == 0 &&
            ref->kind != EVENT_FLOW && !table->definition->only_with_flag &&
            selection->category_count == 0 && selection->least_dur == 0 &&
@@ -155,7 +154,7 @@ static void enter_next_chunk(struct cursor *cursor)
     /* A narrow scan is likely to be the inner loop of a join. */
     bool is_narrow = cursor->plan.count <= 8;
     cursor->chunk =
-        plan_load(table_of(cursor)->reader, &cursor->plan, cursor->next_chunk++, is_narrow);
+        plan_load(table_of(cursor)->head.reader, &cursor->plan, cursor->next_chunk++, is_narrow);
     if (!cursor->chunk)
         return;
     cursor->takes_whole_chunk = can_take_whole(cursor, &cursor->chunk->ref);
@@ -172,7 +171,7 @@ static void enter_next_chunk(struct cursor *cursor)
 static int settle(struct cursor *cursor)
 {
     struct table *table = table_of(cursor);
-    while (!table->reader->sql.error) {
+    while (!table->head.reader->sql.error) {
         while (cursor->chunk && cursor->event < cursor->end && !passes(cursor, cursor->event))
             cursor->event++;
         if (cursor->chunk && cursor->event < cursor->end)
@@ -219,7 +218,7 @@ static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice,
     (void)number;
     struct cursor *cursor = (struct cursor *)base;
     struct table *table = table_of(cursor);
-    struct reader *reader = table->reader;
+    struct reader *reader = table->head.reader;
     loaded_chunk_release(&cursor->chunk);
     cursor->plan.count = cursor->next_chunk = 0;
     cursor->filter = table_filter_make(reader, choice, value_count, values);
@@ -248,8 +247,8 @@ static int read_column(sqlite3_vtab_cursor *base, sqlite3_context *result, int c
 {
     struct cursor *cursor = (struct cursor *)base;
     struct table *table = table_of(cursor);
-    table_column_result(result, table->reader, &cursor->row, &table->definition->columns[column],
-                        cursor->chunk, cursor->event);
+    table_column_result(result, table->head.reader, &cursor->row,
+                        &table->definition->columns[column], cursor->chunk, cursor->event);
     return outcome(table);
 }
 
@@ -268,7 +267,7 @@ static int read_rowid(sqlite3_vtab_cursor *base, sqlite3_int64 *rowid)
 static const sqlite3_module module = {
     .xConnect = connect_table,
     .xBestIndex = choose_index,
-    .xDisconnect = disconnect_table,
+    .xDisconnect = tables_disconnect,
     .xOpen = open_cursor,
     .xClose = close_cursor,
     .xFilter = start_scan,

@@ -16,8 +16,17 @@ struct registration {
     size_t module_count;
 };
 
+/* Each module's table begins with this. */
+struct table_head {
+    sqlite3_vtab base;
+    struct reader *reader;
+};
+
 /* For xConnect, with "(name TYPE, …)". It refuses a database that is no session. */
 int tables_declare(sqlite3 *db, const char *columns, char **message);
+
+/* For xDisconnect. */
+int tables_disconnect(sqlite3_vtab *base);
 
 int tables_report_error(sqlite3_vtab *table, struct reader *reader);
 
