@@ -25,7 +25,7 @@ CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes \
 	-Wformat=2 -Wno-format-nonliteral -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 SANITIZE_address := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-SANITIZE_thread := -fsanitize=thread
+SANITIZE_thread := -fsanitize=thread -include tests/support/tsan_first_wait.h
 SANITIZERS := $(SANITIZE_$(SANITIZE))
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -I$(BUILD)/generated
 COMPILE = $(CC) $(LANGUAGE) $(WITH_CUDA_HEADERS) $(WARNINGS) $(SANITIZERS) -pthread -fPIC -fvisibility=hidden \

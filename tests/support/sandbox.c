@@ -78,8 +78,7 @@ static bool is_listening(const char *path)
     snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
     int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     bool is_up = connect(probe, (struct sockaddr *)&address, sizeof address) == 0;
-    /* ThreadSanitizer can lose a signal that comes as a thread first begins to wait. Once the
-     * daemon has hung up, its loop is past that. */
+    /* Once the daemon has hung up, its loop is running. */
     if (is_up && shutdown(probe, SHUT_WR) == 0)
         poll(&(struct pollfd){probe, POLLIN}, 1, 5000);
     close(probe);
