@@ -15,12 +15,13 @@
  *   0       zigzag
  *   1       the zigzag difference from the one before
  *   2       XORed with the one before and its bytes reversed, which suits doubles
+ *   3       a class and low bits, not varints; see time_coding.h
  *
  * Sections come in the order of their tags. Unknown tags are skipped. All arithmetic wraps.
  *
  * Spans are in order of start, then id, and may overlap in any way. Three of their fields are
  * stored as the difference from what nesting predicts; span_prediction.h has the rule. Their `id`
- * has coding 1, and their other fields coding 0.
+ * has coding 1, and their other fields coding 0, except that `ts` and `dur` may both have coding 3.
  *
  * `chunks.name_ids` lists the distinct names of a chunk in ascending order, as differences.
  */
@@ -38,7 +39,8 @@ enum {
 
 /* Zeroed memory is ready for use. */
 struct chunk_codec {
-    int level; /* zstd's; 0 for the quickest */
+    int level;              /* zstd's; 0 for the quickest */
+    bool has_rounded_times; /* their low bits may be no noise, as in another tool's trace */
     struct ZSTD_CCtx_s *compressor;
     struct ZSTD_DCtx_s *decompressor;
     struct buffer plain;

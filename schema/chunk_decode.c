@@ -1,5 +1,6 @@
 #include "schema/chunk_format.h"
 #include "schema/span_prediction.h"
+#include "schema/time_coding.h"
 
 #include <errno.h>
 #include <zstd.h>
@@ -12,7 +13,7 @@ static int decompress(struct chunk_codec *codec, struct text chunk)
     if (!codec->decompressor)
         codec->decompressor = ZSTD_createDCtx();
     buffer_clear(&codec->plain);
-    if (!codec->decompressor || !buffer_reserve(&codec->plain, size))
+    if (!codec->decompressor || !buffer_reserve(&codec->plain, size + TIME_SLACK))
         return -ENOMEM;
     if (ZSTD_decompressDCtx(codec->decompressor, codec->plain.data, size, chunk.data, chunk.size) !=
         size)
@@ -23,11 +24,12 @@ static int decompress(struct chunk_codec *codec, struct text chunk)
 
 /* ---- Fields ---- */
 
-/* Each is known to hold exactly one value for each event. */
+/* Each is known to hold exactly one value for each event, or with CODING_TIME one class. */
 struct columns {
     const uint8_t *starts[FIELD_COUNT]; /* NULL for one that is absent */
+    size_t sizes[FIELD_COUNT];
     enum coding codings[FIELD_COUNT];
-    bool has_overlong_value;
+    bool has_bad_value;
     bool has_only_usual_times; /* so that they need no closer look */
 };
 
@@ -37,7 +39,7 @@ static inline void read_column(struct columns *columns, struct event_list *list,
     const uint8_t *at = columns->starts[field];
     uint64_t previous = 0;
     for (struct event *event = list->events, *end = event + list->count; event < end; event++) {
-        uint64_t stored = varint_take(&at, &columns->has_overlong_value);
+        uint64_t stored = varint_take(&at, &columns->has_bad_value);
         uint64_t value = coding == CODING_DOUBLE ? __builtin_bswap64(stored) ^ previous
                                                  : unzigzag(stored) + previous;
         event->fields[field] = (int64_t)value;
@@ -65,10 +67,13 @@ static const uint8_t *take_column(struct columns *columns, enum event_field fiel
 }
 
 /* A chunk's spans do not fit the nearest cache, so their usual columns are read in one pass. */
-static void read_span_columns(struct columns *columns, struct event *restrict spans, size_t count)
+static ALWAYS_INLINE void read_span_columns(struct columns *columns, struct event *restrict spans,
+                                            size_t count, bool has_time_coding)
 {
     const uint8_t *ts = take_column(columns, FIELD_TS);
     const uint8_t *dur = take_column(columns, FIELD_DUR);
+    struct time_reader ts_times = time_reader_of(ts, columns->sizes[FIELD_TS], count);
+    struct time_reader dur_times = time_reader_of(dur, columns->sizes[FIELD_DUR], count);
     const uint8_t *id = take_column(columns, FIELD_ID);
     const uint8_t *parent = take_column(columns, FIELD_SPAN_ID);
     const uint8_t *name = take_column(columns, FIELD_NAME_ID);
@@ -83,8 +88,13 @@ static void read_span_columns(struct columns *columns, struct event *restrict sp
         struct event *span = &spans[index];
         span->depth = (int64_t)unzigzag(varint_take(&depth, &is_overlong));
         struct prediction prediction = span_predict(&nesting, spans, index, span->depth);
-        span->ts = (int64_t)(prediction.ts + unzigzag(varint_take(&ts, &is_overlong)));
-        span->dur = (int64_t)unzigzag(varint_take(&dur, &is_overlong));
+        if (has_time_coding) {
+            span->ts = (int64_t)(prediction.ts + time_read(&ts_times));
+            span->dur = (int64_t)time_read(&dur_times);
+        } else {
+            span->ts = (int64_t)(prediction.ts + unzigzag(varint_take(&ts, &is_overlong)));
+            span->dur = (int64_t)unzigzag(varint_take(&dur, &is_overlong));
+        }
         span->id = (int64_t)(last_id += unzigzag(varint_take(&id, &is_overlong)));
         span->span_id =
             (int64_t)(prediction.parent_id + unzigzag(varint_take(&parent, &is_overlong)));
@@ -100,7 +110,20 @@ static void read_span_columns(struct columns *columns, struct event *restrict sp
         }
     }
     columns->has_only_usual_times = time_bits <= CHUNK_MAX_TIME;
-    columns->has_overlong_value = is_overlong;
+    columns->has_bad_value =
+        is_overlong ||
+        (has_time_coding && !(time_reader_is_done(&ts_times) && time_reader_is_done(&dur_times)));
+}
+
+static bool is_column(enum event_kind kind, enum event_field field, uint64_t coding,
+                      struct text section, size_t count)
+{
+    if (coding == CODING_TIME)
+        return is_span_time(kind, field) && section.size >= count;
+    return coding <= CODING_DOUBLE &&
+           (kind != EVENT_SPAN || coding == choose_coding(kind, field)) &&
+           varint_count(section) == count &&
+           (section.size == 0 || (uint8_t)section.data[section.size - 1] < 0x80);
 }
 
 /* Moves the input on to the first section that is no field's. */
@@ -111,16 +134,16 @@ static bool find_columns(struct byte_reader *input, enum event_kind kind, size_t
         uint64_t tag = varint_read(input);
         uint64_t coding = varint_read(input);
         struct text section = sized_bytes_read(input);
-        if (input->failed || tag < least_tag || coding > CODING_DOUBLE ||
-            (kind == EVENT_SPAN && coding != choose_coding(kind, (enum event_field)tag)) ||
-            varint_count(section) != count ||
-            (section.size > 0 && (uint8_t)section.data[section.size - 1] >= 0x80))
+        if (input->failed || tag < least_tag ||
+            !is_column(kind, (enum event_field)tag, coding, section, count))
             return false;
         columns->starts[tag] = (const uint8_t *)section.data;
+        columns->sizes[tag] = section.size;
         columns->codings[tag] = (enum coding)coding;
         least_tag = tag + 1;
     }
-    return true;
+    return (columns->codings[FIELD_TS] == CODING_TIME) ==
+           (columns->codings[FIELD_DUR] == CODING_TIME);
 }
 
 static bool times_are_sound(const struct event_list *list, enum event_kind kind)
@@ -142,13 +165,15 @@ static int decode_fields(struct byte_reader *input, enum event_kind kind, struct
     struct columns columns = {0};
     if (!find_columns(input, kind, list->count, &columns))
         return -EBADMSG;
-    if (kind == EVENT_SPAN)
-        read_span_columns(&columns, list->events, list->count);
+    if (columns.codings[FIELD_TS] == CODING_TIME)
+        read_span_columns(&columns, list->events, list->count, true);
+    else if (kind == EVENT_SPAN)
+        read_span_columns(&columns, list->events, list->count, false);
     else
         memset(list->events, 0, list->count * sizeof *list->events);
     read_columns(&columns, list);
     bool is_sound = columns.has_only_usual_times || times_are_sound(list, kind);
-    return is_sound && !columns.has_overlong_value ? 0 : -EBADMSG;
+    return is_sound && !columns.has_bad_value ? 0 : -EBADMSG;
 }
 
 /* ---- Arguments ---- */

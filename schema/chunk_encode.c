@@ -1,11 +1,19 @@
 #include "schema/chunk_format.h"
 #include "schema/span_prediction.h"
+#include "schema/time_coding.h"
 
 #include <errno.h>
 #include <zstd.h>
 
 enum {
-    COMPRESSION_LEVEL = 1
+    COMPRESSION_LEVEL = 1,
+    LEAST_NOISE_APART = 512, /* bytes; fewer are not worth a block of their own */
+};
+
+/* The places in the plain text where a zstd block ends. Each block has its own Huffman code. */
+struct cuts {
+    size_t places[4];
+    size_t count;
 };
 
 static void append_section(struct chunk_codec *codec, unsigned tag, enum coding coding,
@@ -94,9 +102,12 @@ static inline uint64_t surprise(int64_t value, uint64_t predicted)
 }
 
 /* A chunk's spans do not fit the nearest cache, so their usual columns are written in one pass. */
-static void write_span_columns(struct span_columns *columns, const struct event *restrict spans,
-                               size_t count, uint64_t *restrict unexplained)
+static ALWAYS_INLINE void write_span_columns(struct span_columns *columns,
+                                             const struct event *restrict spans, size_t count,
+                                             uint64_t *restrict unexplained, bool has_time_coding)
 {
+    struct time_writer ts_times = time_writer_of(columns->starts[FIELD_TS], count);
+    struct time_writer dur_times = time_writer_of(columns->starts[FIELD_DUR], count);
     uint8_t *restrict ts = columns->starts[FIELD_TS];
     uint8_t *restrict dur = columns->starts[FIELD_DUR];
     uint8_t *restrict id = columns->starts[FIELD_ID];
@@ -112,8 +123,13 @@ static void write_span_columns(struct span_columns *columns, const struct event 
         unexplained[index] = (uint64_t)span->child_dur;
         if (is_predicted_child(spans, prediction, span->span_id))
             unexplained[prediction.above] -= (uint64_t)span->dur;
-        ts = varint_write_wide(ts, surprise(span->ts, prediction.ts));
-        dur = varint_write_wide(dur, surprise(span->dur, 0));
+        if (has_time_coding) {
+            time_write(&ts_times, (uint64_t)span->ts - prediction.ts);
+            time_write(&dur_times, (uint64_t)span->dur);
+        } else {
+            ts = varint_write_wide(ts, surprise(span->ts, prediction.ts));
+            dur = varint_write_wide(dur, surprise(span->dur, 0));
+        }
         id = varint_write(id, surprise(span->id, index > 0 ? (uint64_t)span[-1].id : 0));
         parent = varint_write(parent, surprise(span->span_id, prediction.parent_id));
         name = varint_write_wide(name, surprise(span->name_id, 0));
@@ -123,8 +139,8 @@ static void write_span_columns(struct span_columns *columns, const struct event 
     uint8_t *child = columns->starts[FIELD_VALUE];
     for (size_t index = 0; index < count; index++)
         child = varint_write(child, zigzag(unexplained[index]));
-    columns->ends[FIELD_TS] = ts;
-    columns->ends[FIELD_DUR] = dur;
+    columns->ends[FIELD_TS] = has_time_coding ? time_writer_end(&ts_times) : ts;
+    columns->ends[FIELD_DUR] = has_time_coding ? time_writer_end(&dur_times) : dur;
     columns->ends[FIELD_ID] = id;
     columns->ends[FIELD_SPAN_ID] = parent;
     columns->ends[FIELD_NAME_ID] = name;
@@ -133,14 +149,31 @@ static void write_span_columns(struct span_columns *columns, const struct event 
     columns->has_rare_fields = rare != 0;
 }
 
-static void encode_spans(struct chunk_codec *codec, const struct event_list *list)
+static void append_times(struct chunk_codec *codec, const struct span_columns *columns,
+                         enum event_field field, size_t count, struct cuts *cuts)
+{
+    append_section(codec, field, CODING_TIME, columns->starts[field], columns->ends[field]);
+    size_t noise = (size_t)(columns->ends[field] - columns->starts[field]) - count;
+    if (noise >= LEAST_NOISE_APART) {
+        cuts->places[cuts->count++] = codec->plain.size - noise;
+        cuts->places[cuts->count++] = codec->plain.size;
+    }
+}
+
+static void encode_spans(struct chunk_codec *codec, const struct event_list *list,
+                         struct cuts *cuts)
 {
     struct span_columns columns = {0};
     for (size_t field = 0; field < FIELD_COUNT; field++)
         columns.starts[field] = (uint8_t *)codec->section.data + field * column_room(list->count);
-    write_span_columns(&columns, list->events, list->count, codec->unexplained);
+    if (codec->has_rounded_times)
+        write_span_columns(&columns, list->events, list->count, codec->unexplained, false);
+    else
+        write_span_columns(&columns, list->events, list->count, codec->unexplained, true);
     for (enum event_field field = 0; field < FIELD_COUNT; field++) {
-        if (columns.ends[field])
+        if (is_span_time(EVENT_SPAN, field) && !codec->has_rounded_times)
+            append_times(codec, &columns, field, list->count, cuts);
+        else if (columns.ends[field])
             append_column(codec, EVENT_SPAN, field, columns.starts[field], columns.ends[field]);
         else if (columns.has_rare_fields)
             encode_field(codec, EVENT_SPAN, list, field, columns.starts[field]);
@@ -198,7 +231,7 @@ static void encode_args(struct chunk_codec *codec, const struct event_list *list
 
 /* ---- The whole ---- */
 
-static int compress(struct chunk_codec *codec, struct buffer *chunk)
+static int compress(struct chunk_codec *codec, const struct cuts *cuts, struct buffer *chunk)
 {
     if (!codec->compressor) {
         codec->compressor = ZSTD_createCCtx();
@@ -206,16 +239,24 @@ static int compress(struct chunk_codec *codec, struct buffer *chunk)
             return -ENOMEM;
         ZSTD_CCtx_setParameter(codec->compressor, ZSTD_c_checksumFlag, 1);
     }
+    ZSTD_CCtx_reset(codec->compressor, ZSTD_reset_session_only);
     ZSTD_CCtx_setParameter(codec->compressor, ZSTD_c_compressionLevel,
                            codec->level ? codec->level : COMPRESSION_LEVEL);
+    ZSTD_CCtx_setPledgedSrcSize(codec->compressor, codec->plain.size);
     buffer_clear(chunk);
-    if (codec->plain.failed || !buffer_reserve(chunk, ZSTD_compressBound(codec->plain.size)))
+    size_t room = ZSTD_compressBound(codec->plain.size) + cuts->count * ZSTD_compressBound(0);
+    if (codec->plain.failed || !buffer_reserve(chunk, room))
         return -ENOMEM;
-    size_t size = ZSTD_compress2(codec->compressor, chunk->data, chunk->capacity, codec->plain.data,
-                                 codec->plain.size);
-    if (ZSTD_isError(size))
-        return -ENOMEM;
-    chunk->size = size;
+    ZSTD_inBuffer input = {codec->plain.data, 0, 0};
+    ZSTD_outBuffer output = {chunk->data, chunk->capacity, 0};
+    for (size_t index = 0; index <= cuts->count; index++) {
+        bool is_last = index == cuts->count;
+        input.size = is_last ? codec->plain.size : cuts->places[index];
+        if (ZSTD_compressStream2(codec->compressor, &output, &input,
+                                 is_last ? ZSTD_e_end : ZSTD_e_flush) != 0)
+            return -ENOMEM;
+    }
+    chunk->size = output.pos;
     return 0;
 }
 
@@ -233,8 +274,9 @@ int chunk_encode(struct chunk_codec *codec, enum event_kind kind, const struct e
         return -ENOMEM;
     buffer_clear(&codec->plain);
     varint_append(&codec->plain, list->count);
+    struct cuts cuts = {0};
     if (kind == EVENT_SPAN)
-        encode_spans(codec, list);
+        encode_spans(codec, list, &cuts);
     else
         encode_fields(codec, kind, list);
     if (list->arg_count > 0) {
@@ -243,5 +285,5 @@ int chunk_encode(struct chunk_codec *codec, enum event_kind kind, const struct e
     }
     if (list->count > CHUNK_MAX_EVENTS || codec->plain.size > MAX_PLAIN_SIZE)
         return -E2BIG;
-    return compress(codec, chunk);
+    return compress(codec, &cuts, chunk);
 }

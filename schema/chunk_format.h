@@ -17,8 +17,16 @@ enum coding {
     CODING_PLAIN,
     CODING_DIFFERENCE,
     CODING_DOUBLE,
+    CODING_TIME,
 };
 
+/* Both of these have CODING_TIME, or neither has. */
+static inline bool is_span_time(enum event_kind kind, enum event_field field)
+{
+    return kind == EVENT_SPAN && (field == FIELD_TS || field == FIELD_DUR);
+}
+
+/* Unless it is CODING_TIME. */
 static inline enum coding choose_coding(enum event_kind kind, enum event_field field)
 {
     if (kind == EVENT_SPAN)

@@ -133,6 +133,7 @@ void fuzz_one(struct text input)
         return;
     }
     AUTO_EVENTS again = {0};
+    codec.has_rounded_times = input.size % 2;
     REQUIRE(chunk_encode(&codec, kind, &decoded, &chunk) == 0);
     REQUIRE(chunk_decode(&codec, kind, buffer_text(&chunk), &again) == 0);
     check_same(&decoded, &again);

@@ -49,6 +49,7 @@ Test(chunk_codec, any_events_come_back_the_same)
 {
     for (unsigned seed = 0; seed < 60; seed++) {
         enum event_kind kind = 1 + seed % (EVENT_KIND_END - 1);
+        codec.has_rounded_times = seed / (EVENT_KIND_END - 1) % 2;
         fill_randomly(seed, (size_t)seed * 7);
         for (size_t index = 0; kind == EVENT_GPU_WORK && index < original.count; index++)
             original.events[index].gpu.launch_latency /= 8;
@@ -82,6 +83,62 @@ Test(chunk_codec, regular_nesting_costs_almost_nothing)
     cr_assert_lt(chunk.size, 200);
 }
 
+Test(chunk_codec, times_of_every_length_come_back_the_same)
+{
+    unsigned seed = 1;
+    for (int index = 0; index < 62 * 8; index++) {
+        int64_t least = (int64_t)1 << index % 62;
+        int64_t dur = index < 62    ? least
+                      : index < 124 ? 2 * least - 1
+                                    : random_bits(&seed, 1 + index % 62);
+        *event_list_append(&original) =
+            (struct event){.ts = random_bits(&seed, 1 + index % 61), .dur = dur, .id = index + 1};
+    }
+    cr_assert_eq(chunk_encode(&codec, EVENT_SPAN, &original, &chunk), 0);
+    cr_assert_eq(chunk_decode(&codec, EVENT_SPAN, buffer_text(&chunk), &decoded), 0);
+    cr_assert_eq(decoded.count, original.count);
+    cr_assert_arr_eq(decoded.events, original.events, original.count * sizeof *original.events);
+}
+
+/* Each duration has 17 bits of chance: one for its length, and 16 below its first on average. */
+Test(chunk_codec, noisy_times_take_little_more_than_their_noise)
+{
+    unsigned seed = 1;
+    int64_t ts = 0;
+    for (int64_t id = 1; id <= 4096; id++) {
+        int bits = rand_r(&seed) < RAND_MAX / 2 ? 11 : 21;
+        int64_t dur = (int64_t)1 << bits | random_bits(&seed, bits);
+        *event_list_append(&original) = (struct event){.ts = ts, .dur = dur, .id = id};
+        ts += dur;
+    }
+    cr_assert_eq(chunk_encode(&codec, EVENT_SPAN, &original, &chunk), 0);
+    cr_assert_lt(chunk.size, 4096 * 18 / 8, "%zu", chunk.size);
+}
+
+static int decode_plain(const uint8_t *plain, size_t size)
+{
+    char frame[8192];
+    return chunk_decode(&codec, EVENT_SPAN,
+                        (struct text){frame, ZSTD_compress(frame, sizeof frame, plain, size, 1)},
+                        &decoded);
+}
+
+/* Files hold these bytes, so their meaning can never change. */
+Test(chunk_codec, the_coding_of_times_is_as_documented)
+{
+    uint8_t plain[] = {2, FIELD_TS, 3, 3, 128, 5, 1, FIELD_DUR, 3, 4, 133, 129, 0xe8, 0x3f};
+    cr_assert_eq(decode_plain(plain, sizeof plain), 0);
+    cr_assert(decoded.events[0].ts == 129 && decoded.events[0].dur == 1000);
+    cr_assert(decoded.events[1].ts == 1134 && decoded.events[1].dur == 255);
+    static const uint8_t wrong[][2] = {{4, 127}, {10, 140}, {10, 255}, {2, 0}};
+    for (size_t index = 0; index < COUNT_OF(wrong); index++) {
+        uint8_t right = plain[wrong[index][0]];
+        plain[wrong[index][0]] = wrong[index][1];
+        cr_assert_eq(decode_plain(plain, sizeof plain), -EBADMSG, "change %zu", index);
+        plain[wrong[index][0]] = right;
+    }
+}
+
 Test(chunk_codec, a_cut_chunk_is_refused)
 {
     fill_randomly(1, 20);
@@ -101,9 +158,7 @@ Test(chunk_codec, any_changed_byte_is_survived)
     size_t refused = 0;
     for (size_t bit = 0; bit < size * 8; bit++) {
         plain[bit / 8] ^= (uint8_t)(1 << bit % 8);
-        char frame[8192];
-        struct text damaged = {frame, ZSTD_compress(frame, sizeof frame, plain, size, 1)};
-        refused += chunk_decode(&codec, EVENT_SPAN, damaged, &decoded) == -EBADMSG;
+        refused += decode_plain(plain, size) == -EBADMSG;
         for (size_t index = 0; index < decoded.count; index++) {
             AUTO_BUFFER json = {0};
             args_of(&decoded, index, &json);

@@ -129,6 +129,7 @@ static void choose_shift(struct import *import)
 static void store_events(struct import *import)
 {
     struct sorter *sorter = &import->sorter;
+    import->chunks.codec.has_rounded_times = true;
     import->chunks.codec.level = sorter->bytes < SMALL_FILE_BYTES ? TIGHT_LEVEL : 0;
     sorter_sort(sorter);
     uint64_t done = 0;
