@@ -7,9 +7,6 @@
 /* A process hears of a new session within this, which `start` waits for. */
 #define USUAL_START_DELAY (250 * MILLISECOND)
 
-#define NAME_CACHE_BYTES (2 * MIB)
-#define NAME_CACHE_COUNT (64 * KIB)
-
 /* Past this, events that wait for a full chunk are written as they are. */
 #define MAX_BUFFERED_BYTES (12 * MIB)
 
@@ -63,55 +60,9 @@ void batch_work_free(struct batch_work *work)
     free(work->spans);
     free(work->points);
     event_list_free(&work->spare);
-    buffer_free(&work->name_key);
 }
 
 /* ---- Names ---- */
-
-static int64_t stored_name_id(struct writer *writer, struct text category, struct text name)
-{
-    struct sql *sql = &writer->sql;
-    int64_t id = SQL_INT(sql, 0, "SELECT name_id FROM names WHERE name = ? AND category = ?",
-                         sql_text(name), sql_text(category));
-    if (id != 0)
-        return id;
-    const struct batch_work *work = &writer->work;
-    bool is_rolling = writer->retention.is_rolling;
-    int64_t first_ts = work->batch ? work->from_ts : writer->last_ts;
-    int64_t used_ts = uses_set_ahead(writer, work->batch ? (int64_t)work->batch->until + work->shift
-                                                         : writer->last_ts);
-    SQL_RUN(sql, "INSERT INTO names VALUES (NULL, ?, ?, ?, ?, 0)", sql_text(category),
-            sql_text(name), is_rolling ? sql_int(first_ts) : sql_null(),
-            is_rolling ? sql_int(used_ts) : sql_null());
-    id = sqlite3_last_insert_rowid(sql->db);
-    if (is_rolling)
-        uses_note_new_name(writer, id, used_ts);
-    return id;
-}
-
-int64_t writer_name_id(struct writer *writer, struct text category, struct text name)
-{
-    struct string_table *cache = &writer->name_cache;
-    if (cache->bytes.size > NAME_CACHE_BYTES || cache->count >= NAME_CACHE_COUNT)
-        string_table_clear(cache);
-    /* Both are valid UTF-8, which never holds this byte. */
-    struct buffer *key = &writer->work.name_key;
-    buffer_clear(key);
-    buffer_append(key, category.data, category.size);
-    buffer_append_byte(key, (char)0xff);
-    buffer_append(key, name.data, name.size);
-    size_t known = cache->count;
-    bool has_room = !key->failed &&
-                    ARRAY_RESERVE(writer->cached_name_ids, writer->cached_name_capacity, known + 1);
-    int index = has_room ? string_table_intern(cache, buffer_text(key)) : -ENOMEM;
-    if (index < 0) {
-        sql_check_memory(&writer->sql, false);
-        return 0;
-    }
-    if ((size_t)index == known)
-        writer->cached_name_ids[index] = stored_name_id(writer, category, name);
-    return writer->cached_name_ids[index];
-}
 
 /* Looked up only when an event that is kept needs it. */
 int64_t batch_name_id(struct writer *writer, uint32_t name)

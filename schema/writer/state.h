@@ -180,7 +180,6 @@ struct batch_work {
     size_t point_capacity;
     struct event_list spare;
     uint64_t last_stamp;
-    struct buffer name_key;
     struct {
         int64_t events;
         int64_t start;
@@ -209,6 +208,14 @@ struct stretches {
     int64_t crowded_until; /* the detail up to here makes commits too large for the log */
     bool has_dropped_rows; /* from before `outline_ts`, which are yet to be cleared away */
     bool is_catching_up;
+};
+
+struct name_cache {
+    struct string_table keys; /* each is a category, 0xff and a name */
+    int64_t *ids;
+    size_t capacity;
+    size_t misses_while_full;
+    struct buffer key;
 };
 
 struct writer {
@@ -260,9 +267,7 @@ struct writer {
     size_t thread_count;
     size_t block_count;
     size_t buffered_bytes;
-    struct string_table name_cache;
-    int64_t *cached_name_ids;
-    size_t cached_name_capacity;
+    struct name_cache name_cache;
 
     struct batch_work work;
     struct event_list shelved[8]; /* empty, but with their memory */
@@ -338,9 +343,12 @@ void process_row_note_end(struct writer *writer, const struct process_state *pro
 void process_row_add_modules(struct writer *writer, const struct process_state *process,
                              Profd__Module *const *modules, size_t count, int64_t shift);
 
+/* names.c */
+int64_t writer_name_id(struct writer *writer, struct text category, struct text name);
+void names_forget(struct name_cache *cache);
+
 /* batch.c */
 int64_t batch_name_id(struct writer *writer, uint32_t name);
-int64_t writer_name_id(struct writer *writer, struct text category, struct text name);
 void batch_add_args(struct writer *writer, struct event_list *list, struct arg_chain chain);
 struct text batch_args_as_json(struct writer *writer, struct arg_chain chain);
 void batch_note_own_loss(struct writer *writer, enum own_loss loss, int64_t ts);

@@ -110,7 +110,7 @@ static bool recover(struct writer *writer, struct stretches before)
     writer->space.step_bytes /= may_retry ? 2 : 1;
     writer_undo(writer);
     uses_forget(writer);
-    string_table_clear(&writer->name_cache);
+    names_forget(&writer->name_cache);
     writer->reach = before;
     LIST_FOR_EACH (struct process_state, process, &writer->processes)
         memory_doubt_checkpoint(&process->memory);

@@ -264,7 +264,7 @@ static void sweep_names(struct writer *writer, int64_t detail_floor, int64_t out
     if (bytes > 0)
         expiry_add_to_outline(writer, 0, bytes);
     if (writer->uses.has_removed_names)
-        string_table_clear(&writer->name_cache);
+        names_forget(&writer->name_cache);
     writer->uses.has_removed_names = false;
 }
 

@@ -34,7 +34,7 @@ void writer_forget_state(struct writer *writer)
 {
     LIST_FOR_EACH (struct process_state, process, &writer->processes)
         process_free(writer, process);
-    string_table_free(&writer->name_cache);
+    names_forget(&writer->name_cache);
     uses_forget(writer);
 }
 
@@ -47,7 +47,6 @@ void writer_free(struct writer *writer)
     hash_map_free(&writer->streams);
     free(writer->pauses);
     free(writer->ends);
-    free(writer->cached_name_ids);
     batch_work_free(&writer->work);
     while (writer->shelved_count > 0)
         event_list_free(&writer->shelved[--writer->shelved_count]);

@@ -233,6 +233,15 @@ Test(events, names_past_a_million_overflow_and_are_counted)
     assert_query("SELECT reason, sum(events) FROM losses", "name_overflow,5");
 }
 
+Test(events, more_names_than_the_daemon_remembers_stay_apart)
+{
+    setenv("PROFD_BLOCK", "1", 1);
+    record_scenario("names_in_turn");
+    assert_query("SELECT count(*), sum(CAST(name AS INTEGER) = value) FROM counters",
+                 "48000,48000");
+    assert_query("SELECT count(*) FROM names WHERE category = 'many'", "12000");
+}
+
 /* `clock_ahead` is how far the recorded programs' clock is ahead of the host's. */
 static void check_times(int64_t clock_ahead)
 {

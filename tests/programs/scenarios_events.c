@@ -131,6 +131,18 @@ static void limits(const char *word)
     PROFD_SCOPE("test", "after");
 }
 
+/* They are long, so that the daemon cannot remember half of them. */
+static void names_in_turn(const char *word)
+{
+    (void)word;
+    char text[512];
+    for (int index = 0; index < 4 * 12000; index++) {
+        snprintf(text, sizeof text, "%0400d", index % 12000);
+        profd_counter(profd_name("many", text), index % 12000);
+    }
+    CHECK(profd_flush(300000) == 0);
+}
+
 static void many_names(const char *word)
 {
     (void)word;
@@ -272,6 +284,7 @@ const struct scenario event_scenarios[] = {
     {"nulls_and_errno", nulls_and_errno},
     {"limits", limits},
     {"many_names", many_names},
+    {"names_in_turn", names_in_turn},
     {"flood", flood},
     {"clocks", clocks},
     {"handovers", handovers},
