@@ -23,20 +23,23 @@ enum {
     CLOSE_IDS = 1 << 15
 };
 
-static void encode_close_names(const struct event_list *list, uint64_t lowest, uint64_t highest,
-                               struct buffer *name_ids)
+/* False if they are not all close to the first. */
+static bool encode_close_names(const struct event_list *list, struct buffer *name_ids)
 {
-    uint64_t present[CLOSE_IDS / 64];
-    size_t word_count = (highest - lowest) / 64 + 1;
-    memset(present, 0, word_count * sizeof *present);
+    uint64_t first = list->count > 0 ? (uint64_t)list->events[0].name_id : 0;
+    uint64_t lowest = CLAMP(first, CLOSE_IDS / 2, UINT64_MAX - CLOSE_IDS) - CLOSE_IDS / 2;
+    uint64_t present[CLOSE_IDS / 64] = {0};
     for (size_t index = 0; index < list->count; index++) {
         uint64_t place = (uint64_t)list->events[index].name_id - lowest;
-        /* NOLINTNEXTLINE(clang-analyzer-core.*): no id is over the highest */
-        present[place / 64] |= (uint64_t)1 << place % 64;
+        if (UNLIKELY(place >= CLOSE_IDS))
+            return false;
+        /* Testing first keeps each event from waiting for the store of the one before. */
+        if (UNLIKELY(!(present[place / 64] >> place % 64 & 1)))
+            present[place / 64] |= (uint64_t)1 << place % 64;
     }
     buffer_clear(name_ids);
     uint64_t previous = 0;
-    for (size_t word = 0; word < word_count; word++) {
+    for (size_t word = 0; word < COUNT_OF(present); word++) {
         for (uint64_t bits = present[word]; bits != 0; bits &= bits - 1) {
             uint64_t id = lowest + word * 64 + (uint64_t)__builtin_ctzll(bits);
             if (id != previous)
@@ -44,6 +47,7 @@ static void encode_close_names(const struct event_list *list, uint64_t lowest, u
             previous = id;
         }
     }
+    return true;
 }
 
 static int encode_scattered_names(const struct event_list *list, struct buffer *name_ids)
@@ -65,15 +69,7 @@ static int encode_scattered_names(const struct event_list *list, struct buffer *
 
 int chunk_encode_names(const struct event_list *list, struct buffer *name_ids)
 {
-    uint64_t lowest = UINT64_MAX;
-    uint64_t highest = 0;
-    for (size_t index = 0; index < list->count; index++) {
-        lowest = MIN(lowest, (uint64_t)list->events[index].name_id);
-        highest = MAX(highest, (uint64_t)list->events[index].name_id);
-    }
-    if (list->count > 0 && highest - lowest < CLOSE_IDS)
-        encode_close_names(list, lowest, highest, name_ids);
-    else if (encode_scattered_names(list, name_ids) < 0)
+    if (!encode_close_names(list, name_ids) && encode_scattered_names(list, name_ids) < 0)
         return -ENOMEM;
     return name_ids->failed ? -ENOMEM : 0;
 }

@@ -181,10 +181,10 @@ Test(chunk_codec, a_row_lists_exactly_its_names)
 
 Test(chunk_codec, names_are_listed_alike_however_far_apart_they_are)
 {
-    for (int64_t distance = 32766; distance < 32770; distance++) {
+    for (int64_t distance = 32758; distance < 32770; distance++) {
         event_list_clear(&original);
-        event_list_append(&original)->name_id = 7 + distance;
         event_list_append(&original)->name_id = 7;
+        event_list_append(&original)->name_id = 7 + distance;
         chunk_encode_names(&original, &chunk);
         struct byte_reader listed = byte_reader_of(buffer_text(&chunk));
         cr_assert_eq(varint_read(&listed), 7);
