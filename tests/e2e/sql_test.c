@@ -195,17 +195,31 @@ Test(sql, a_session_of_format_version_1_opens_whole)
     json_t *expected = trace_parse(in_source("tests/data/format-1.json"));
     cr_assert(json_equal(json_at(trace, "traceEvents"), json_at(expected, "traceEvents")));
     assert_query_in(path, "SELECT kind, size, live_bytes FROM allocations", "alloc,4,4 free,4,0");
+    assert_query_in(path, "SELECT name FROM op_stats ORDER BY 1", "call macro scope text");
+    profctl("export", path, "--format", "sqlite", "-o", "plain.db");
+    assert_query_in("plain.db", "SELECT count(*) FROM spans", "4");
 }
 
-Test(sql, a_new_session_has_the_tables_of_the_kept_one_of_its_version)
+Test(sql, every_view_of_a_plain_export_works_where_the_file_is_not_trusted)
+{
+    profctl("export", in_source("tests/data/format-1.db"), "--format", "sqlite", "-o", "plain.db");
+    const char *queries =
+        run_ok(
+            WORDS(
+                "sqlite3", "plain.db",
+                "SELECT 'SELECT * FROM ' || name || ';' FROM sqlite_master WHERE type != 'index'"))
+            .output;
+    assert_contains(queries, "FROM deaths;");
+    run_ok(WORDS("sqlite3", "plain.db", "PRAGMA trusted_schema = 0", queries));
+}
+
+Test(sql, a_new_session_has_the_schema_of_the_kept_one_of_its_version)
 {
     profctl("start", "s");
     profctl("stop");
     const char *kept =
         in_source(format("tests/data/format-%s.db", query_in("s", "PRAGMA user_version")));
-    const char *columns = "SELECT t.name, c.name, c.type, c.pk FROM main.sqlite_master t,"
-                          " pragma_table_info(t.name, 'main') c"
-                          " WHERE t.type = 'table' ORDER BY t.name, c.cid";
-    assert_contains(query_in(kept, columns), "name_stats,histogram,BLOB");
-    assert_query(columns, query_in(kept, columns));
+    const char *schema = "SELECT name, sql FROM main.sqlite_master ORDER BY name";
+    assert_contains(query_in(kept, schema), "CREATE VIEW op_stats");
+    assert_query(schema, query_in(kept, schema));
 }

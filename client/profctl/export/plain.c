@@ -9,9 +9,10 @@
 #include "schema/reader/table_columns.h"
 #include "schema/session_file.h"
 
-static const char *const plain_tables[] = {"meta",     "wall_clock", "processes",  "threads",
-                                           "modules",  "steps",      "errors",     "losses",
-                                           "op_stats", "gpus",       "gpu_status", "sessions"};
+/* `deaths` cannot stay a view: SQLite 3.40 allows no JSON function in one of an untrusted file. */
+static const char *const plain_tables[] = {
+    "meta",   "wall_clock", "processes", "threads",    "modules",  "steps", "errors",
+    "losses", "op_stats",   "gpus",      "gpu_status", "sessions", "deaths"};
 
 static const char finishing_script[] =
     "CREATE UNIQUE INDEX spans_by_id ON spans (id);"
@@ -59,7 +60,8 @@ static const char *type_of_computed(const char *table, const char *column)
     if (strcmp(table, "meta") == 0)
         return "BLOB";
     bool is_text = strcmp(column, "host") == 0 || strcmp(column, "session") == 0 ||
-                   strcmp(column, "path") == 0 || strcmp(column, "aligned_by") == 0;
+                   strcmp(column, "path") == 0 || strcmp(column, "aligned_by") == 0 ||
+                   strcmp(column, "span") == 0;
     return is_text ? "TEXT" : "INTEGER";
 }
 
