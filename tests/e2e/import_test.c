@@ -396,6 +396,16 @@ Test(import, an_end_or_a_base_time_out_of_range_is_counted)
     assert_imported(LOSSES, "import_time,2");
 }
 
+Test(import, a_zstd_file_may_start_with_any_frame_to_skip)
+{
+    write_trace("in.json", "[" A "]");
+    for (const char *const *first = WORDS("P", "^"); *first; first++) {
+        shell(format("{ printf '%s*M\\030\\001\\0\\0\\0x'; zstd < in.json; } > in.zst", *first));
+        profctl("import", "in.zst", "-o", format("%s.db", *first));
+        assert_query_in(format("%s.db", *first), NAMES, "a");
+    }
+}
+
 Test(import, a_zstd_window_that_is_too_large_gets_its_remedy)
 {
     write_trace("in.json", "[" A "]");

@@ -102,11 +102,16 @@ static bool has_magic(const struct input *input, const char *magic)
     return starts_with(input->at, magic);
 }
 
+/* pzstd starts with one. The low four bits of its magic number are free. */
+static bool has_zstd_frame_to_skip(const struct input *input)
+{
+    return (input->at[0] & 0xf0) == 0x50 && starts_with(input->at + 1, "\x2a\x4d\x18");
+}
+
 /* What was read to find out becomes the first of the packed bytes. */
 static bool start_unpacking(struct input *input)
 {
-    /* The second kind of frame is one to skip, as pzstd starts with. */
-    if (has_magic(input, "\x28\xb5\x2f\xfd") || has_magic(input, "\x50\x2a\x4d\x18")) {
+    if (has_magic(input, "\x28\xb5\x2f\xfd") || has_zstd_frame_to_skip(input)) {
         input->zstd = ZSTD_createDCtx();
     } else if (has_magic(input, "\x1f\x8b")) {
         input->gzip = calloc(1, sizeof *input->gzip);
