@@ -1,7 +1,8 @@
 # The collectors, which record programs that were never instrumented, and NVIDIA's files.
 #
 # Headers are looked for in CUDA_INCLUDE, which by default has the toolkit's folders and then those
-# that `make nvidia` fetches. A part whose headers are missing is left out, with a message.
+# that `make nvidia` fetches. One from before CUDA 12 is passed over. A part whose headers are missing
+# is left out, with a message.
 
 .PHONY: nvidia
 
@@ -11,13 +12,21 @@ NVIDIA_12 := build/tools/cuda-12/nvidia
 
 CUDA_HOME ?= /usr/local/cuda
 CUDA_INCLUDE ?= $(CUDA_HOME)/include $(CUDA_HOME)/extras/CUPTI/include $(NVIDIA_13)/include
-WITH_CUDA_HEADERS = $(addprefix -idirafter ,$(wildcard $(CUDA_INCLUDE)))
+
+# $(call lacking,HEADER,NAME) lists the folders whose HEADER does not know NAME.
+CUDA_FOLDERS := $(wildcard $(CUDA_INCLUDE)) /usr/include
+lacking = $(patsubst %/$(1),%,$(shell grep -L $(2) $(wildcard $(CUDA_FOLDERS:=/$(1))) </dev/null))
+CUDA_FOLDERS := $(filter-out $(call lacking,nvml.h,NVML_ERROR_ARGUMENT_VERSION_MISMATCH) \
+	$(call lacking,cupti_activity.h,CUpti_ActivityKernel9),$(CUDA_FOLDERS))
 
 # $(call has_header,NAME)
-has_header = $(wildcard $(addsuffix /$(1),$(CUDA_INCLUDE) /usr/include))
+has_header = $(wildcard $(addsuffix /$(1),$(CUDA_FOLDERS)))
+
+WITH_CUDA_HEADERS := $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_FOLDERS))) \
+	$(if $(call has_header,nvml.h),-DHAS_NVML_HEADER)
 
 # $(call without,WHAT,HEADER,PACKAGE)
-without = echo "Built without $(1), as $(2) was not found. Install the CUDA toolkit, or run" \
+without = echo "Built without $(1), as no $(2) of CUDA 12 or later was found. Install the CUDA toolkit, or run" \
 	"\`make nvidia\` to fetch NVIDIA's $(3) package, or set CUDA_INCLUDE."
 
 $(PYTHON_TOOLS)/bin/pip:

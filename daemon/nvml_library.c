@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#if __has_include(<nvml.h>)
+#ifdef HAS_NVML_HEADER
 
 #include <dlfcn.h>
 #include <math.h>

@@ -152,7 +152,7 @@ int library_load(struct failure *failure)
     if (result < 0)
         return result;
     if (!found.GetVersion || found.GetVersion(&found.version) != CUPTI_SUCCESS ||
-        found.version < CUPTI_OF_CUDA_12_0)
+        found.version < OLDEST_CUPTI)
         return FAIL(failure, -ENOTSUP, "this libcupti has version %u; profd needs CUDA 12 or later",
                     found.version);
     cupti = found;

@@ -12,7 +12,7 @@
 
 /* The numbers that cuptiGetVersion gives. */
 enum {
-    CUPTI_OF_CUDA_12_0 = 18,
+    OLDEST_CUPTI = 18, /* that of CUDA 11.8, as 12.0 may report it too */
     CUPTI_OF_CUDA_12_4 = 22,
 };
 

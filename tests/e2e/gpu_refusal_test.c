@@ -171,15 +171,21 @@ Test(gpu_refusal, a_library_on_the_path_is_loaded_if_the_job_has_none)
     puppet_finish(&host);
 }
 
-Test(gpu_refusal, make_without_the_headers_says_how_to_get_them)
+Test(gpu_refusal, make_without_the_headers_or_with_old_ones_says_how_to_get_them)
 {
-    if (access("/usr/include/cupti_activity.h", F_OK) == 0)
-        SKIP_TEST("the system has CUPTI's headers");
+    if (access("/usr/include/cupti_activity.h", F_OK) == 0 ||
+        access("/usr/include/nvml.h", F_OK) == 0)
+        SKIP_TEST("the system has NVIDIA's headers");
     unsetenv("MAKEFLAGS");
-    const char *plan = run_ok(WORDS("make", "-n", "-C", in_source("."), "CUDA_INCLUDE=/nowhere",
-                                    format("BUILD=%s/build", getenv("HOME"))))
-                           .output;
-    assert_contains(plan, "nvidia-cuda-cupti");
-    assert_contains(plan, "bin/profd");
-    cr_assert_null(strstr(plan, "libprofd_cupti.so"));
+    run_ok(WORDS("sh", "-c", "mkdir old && touch old/nvml.h old/cupti_activity.h"));
+    for (const char *const *folder = WORDS("absent", "old"); *folder; folder++) {
+        const char *plan = run_ok(WORDS("make", "-n", "-C", in_source("."),
+                                        format("CUDA_INCLUDE=%s/%s", getenv("HOME"), *folder),
+                                        format("BUILD=%s/build", getenv("HOME"))))
+                               .output;
+        assert_contains(plan, "nvidia-cuda-cupti");
+        assert_contains(plan, "nvidia-nvml-dev");
+        assert_contains(plan, "bin/profd");
+        cr_assert(!strstr(plan, "libprofd_cupti.so") && !strstr(plan, "HAS_NVML_HEADER"));
+    }
 }
