@@ -32,7 +32,8 @@ void access_take_up_group(struct daemon *daemon)
         (folder.st_mode & 07777) | S_IRGRP | S_IXGRP | (getegid() == daemon->group ? 0 : S_ISGID);
     if ((folder.st_gid != daemon->group && chown(daemon->folder, (uid_t)-1, daemon->group) < 0) ||
         (mode != (folder.st_mode & 07777) && chmod(daemon->folder, mode) < 0))
-        log_message("cannot let the group '%s' read %s: %m; run the daemon in that group",
+        log_message("cannot let the group '%s' read %s: %m; run the daemon in that group, under "
+                    "systemd with Group= in `systemctl edit profd`",
                     daemon->config.group, daemon->folder);
 }
 
