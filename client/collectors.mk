@@ -1,8 +1,8 @@
 # The collectors, which record programs that were never instrumented, and NVIDIA's files.
 #
 # Headers are looked for in CUDA_INCLUDE, which by default has the toolkit's folders and then those
-# that `make nvidia` fetches. One from before CUDA 12 is passed over. A part whose headers are missing
-# is left out, with a message.
+# that `make nvidia` fetches. One whose headers are too old is passed over. A part whose headers
+# are missing is left out, with a message.
 
 .PHONY: nvidia
 
@@ -14,16 +14,19 @@ CUDA_HOME ?= /usr/local/cuda
 CUDA_INCLUDE ?= $(CUDA_HOME)/include $(CUDA_HOME)/extras/CUPTI/include $(NVIDIA_13)/include
 
 # $(call lacking,HEADER,NAME) lists the folders whose HEADER does not know NAME.
-CUDA_FOLDERS := $(wildcard $(CUDA_INCLUDE)) /usr/include
-lacking = $(patsubst %/$(1),%,$(shell grep -L $(2) $(wildcard $(CUDA_FOLDERS:=/$(1))) </dev/null))
-CUDA_FOLDERS := $(filter-out $(call lacking,nvml.h,NVML_ERROR_ARGUMENT_VERSION_MISMATCH) \
-	$(call lacking,cupti_activity.h,CUpti_ActivityKernel9),$(CUDA_FOLDERS))
+lacking = $(patsubst %/$(1),%,$(filter %/$(1),$(shell grep -L $(2) /dev/null \
+	$(wildcard $(addsuffix /$(1),$(CUDA_INCLUDE) /usr/include)))))
+OLD_CUDA := $(strip $(call lacking,nvml.h,NVML_ERROR_ARGUMENT_VERSION_MISMATCH) \
+	$(call lacking,cupti_activity.h,CUpti_ActivityKernel9))
+CUDA_FOLDERS = $(filter-out $(OLD_CUDA),$(wildcard $(CUDA_INCLUDE)) /usr/include)
 
 # $(call has_header,NAME)
 has_header = $(wildcard $(addsuffix /$(1),$(CUDA_FOLDERS)))
 
-WITH_CUDA_HEADERS := $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_FOLDERS))) \
-	$(if $(call has_header,nvml.h),-DHAS_NVML_HEADER)
+# They come last, as a conda folder has its own sqlite3.h, unless they must hide the system's old ones.
+CUDA_PLACE := $(if $(filter /usr/include,$(OLD_CUDA)),-isystem,-idirafter)
+WITH_CUDA_HEADERS = $(addprefix $(CUDA_PLACE) ,$(filter-out /usr/include,$(CUDA_FOLDERS))) \
+	$(if $(OLD_CUDA),$(if $(call has_header,nvml.h),,-DWITHOUT_NVML))
 
 # $(call without,WHAT,HEADER,PACKAGE)
 without = echo "Built without $(1), as no $(2) of CUDA 12 or later was found. Install the CUDA toolkit, or run" \

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#ifdef HAS_NVML_HEADER
+#if __has_include(<nvml.h>) && !defined WITHOUT_NVML
 
 #include <dlfcn.h>
 #include <math.h>

@@ -186,6 +186,7 @@ Test(gpu_refusal, make_without_the_headers_or_with_old_ones_says_how_to_get_them
         assert_contains(plan, "nvidia-cuda-cupti");
         assert_contains(plan, "nvidia-nvml-dev");
         assert_contains(plan, "bin/profd");
-        cr_assert(!strstr(plan, "libprofd_cupti.so") && !strstr(plan, "HAS_NVML_HEADER"));
+        cr_assert_null(strstr(plan, "libprofd_cupti.so"));
+        cr_assert_null(strstr(plan, format("-idirafter %s", getenv("HOME"))));
     }
 }
