@@ -8,6 +8,9 @@
 /* GPU work in the window may have been launched in a span, and a step, from this long before. */
 #define LAUNCH_MARGIN MINUTE
 
+/* So many give a process the longest warm-up of `step_times`, even if one of them is open. */
+#define STEPS_THAT_SETTLE_WARM_UP 201
+
 /* An event may refer to a later span than any that its session holds. */
 #define SPAN_ID_SLACK ((int64_t)1 << 32)
 
@@ -38,6 +41,12 @@ void gather_begin(struct gather *gather)
                " aligned_by TEXT, skipped INTEGER)");
 }
 
+static bool has_whole_session(const struct addition *addition)
+{
+    return addition->from <= addition->request->session->first_ts &&
+           addition->to >= addition->request->session->last_ts;
+}
+
 /* ---- Plain rows ---- */
 
 /* Each statement that reads a member may use these parameters, by number. */
@@ -50,6 +59,9 @@ void gather_begin(struct gather *gather)
 #define HOST_ID "?7"
 #define LABEL "?8"
 #define HOST "?9"
+#define FIRST_STEPS "?10"
+#define STEPS_AROUND "?11"
+#define IS_IN_WINDOW "process.start_ts <= " TO " AND coalesce(process.end_ts >= " FROM ", 1)"
 #define PROCESS_OR_HOST "coalesce(nullif(process_id, 0) + " PROCESS ", " HOST_ID ")"
 
 static sqlite3_stmt *read_rows(struct addition *addition, const char *statement)
@@ -57,11 +69,18 @@ static sqlite3_stmt *read_rows(struct addition *addition, const char *statement)
     const struct gather_request *request = addition->request;
     const struct id_offsets *offsets = &addition->member->offsets;
     struct sql_value values[] = {
-        sql_int(addition->member->shift), sql_int(offsets->process),
-        sql_int(offsets->thread),         sql_int(offsets->span),
-        sql_int(addition->from),          sql_int(addition->to),
-        sql_int(request->host_id),        sql_string(request->label),
-        sql_string(request->host),        {0},
+        sql_int(addition->member->shift),
+        sql_int(offsets->process),
+        sql_int(offsets->thread),
+        sql_int(offsets->span),
+        sql_int(addition->from),
+        sql_int(addition->to),
+        sql_int(request->host_id),
+        sql_string(request->label),
+        sql_string(request->host),
+        sql_int(MAX(request->margins.first_steps, STEPS_THAT_SETTLE_WARM_UP)),
+        sql_int(request->margins.steps_around),
+        {0},
     };
     sqlite3_stmt *unbound = sql_bind(addition->in, statement, &values[COUNT_OF(values) - 1]);
     values[sqlite3_bind_parameter_count(unbound)] = (struct sql_value){0};
@@ -104,18 +123,34 @@ static void add_processes(struct addition *addition)
             sql_string(request->label));
 }
 
+#define INSERT_STEPS "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+#define SELECT_STEPS                                                                               \
+    "SELECT step.job, step.rank, step.pid, step, ts + " SHIFT ", dur, open, args,"                 \
+    " process_id + " PROCESS " FROM main.processes AS process"                                     \
+    " CROSS JOIN main.steps AS step USING (process_id)"
+#define OWN_STEPS "main.steps WHERE process_id = process.process_id"
+
 /* For each process, from the step that it was in at `from`. */
 static void add_steps(struct addition *addition, int64_t from, int64_t to)
 {
     struct addition narrowed = *addition;
     narrowed.from = from;
     narrowed.to = to;
-    copy_rows(&narrowed, "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-              "SELECT step.job, step.rank, step.pid, step, ts + " SHIFT ", dur, open, args,"
-              " process_id + " PROCESS " FROM main.processes AS process"
-              " CROSS JOIN main.steps AS step USING (process_id) WHERE ts <= " TO
-              " AND ts >= coalesce((SELECT max(ts) FROM main.steps WHERE process_id ="
-              " process.process_id AND ts <= " FROM "), " FROM ")",
+    copy_rows(&narrowed, INSERT_STEPS,
+              SELECT_STEPS " WHERE ts <= " TO " AND ts >= coalesce((SELECT max(ts) FROM " OWN_STEPS
+                           " AND ts <= " FROM "), " FROM ")",
+              false);
+}
+
+/* A process's first steps say which are warm-up, and its last says where it died. */
+static void add_first_and_last_steps(struct addition *addition)
+{
+    copy_rows(addition, INSERT_STEPS,
+              SELECT_STEPS " WHERE " IS_IN_WINDOW " AND ts <= (SELECT max(ts) FROM"
+                           " (SELECT ts FROM " OWN_STEPS " ORDER BY ts LIMIT " FIRST_STEPS "))",
+              false);
+    copy_rows(addition, INSERT_STEPS,
+              SELECT_STEPS " WHERE " IS_IN_WINDOW " AND ts = (SELECT max(ts) FROM " OWN_STEPS ")",
               false);
 }
 
@@ -185,15 +220,13 @@ static void add_statistics(struct addition *addition)
 {
     struct addition narrowed = *addition;
     struct minutes outline = reader_outline_minutes(addition->source, 0);
-    bool is_whole = addition->from <= addition->request->session->first_ts &&
-                    addition->to >= addition->request->session->last_ts;
     bool has_histograms = histograms_are_stored(addition->in);
     narrowed.from = outline.from;
     narrowed.to = outline.to;
     copy_rows(&narrowed, INSERT_SUMS,
               has_histograms ? SELECT_OUTLINE_SUMS("histogram") : SELECT_OUTLINE_SUMS("NULL"),
               true);
-    if (is_whole)
+    if (has_whole_session(addition))
         copy_rows(&narrowed, INSERT_SUMS,
                   has_histograms ? SELECT_OTHER_SUMS("histogram") : SELECT_OTHER_SUMS("NULL"),
                   true);
@@ -364,9 +397,27 @@ static void make_plans(struct addition *addition, int64_t launches_from)
     selection->from = addition->from;
 }
 
+static void widen_to_steps_around(struct addition *addition)
+{
+    SQL_ROWS row =
+        read_rows(addition, "SELECT min((SELECT min(ts) FROM (SELECT ts FROM " OWN_STEPS
+                            " AND ts < " FROM "  ORDER BY ts DESC LIMIT " STEPS_AROUND "))),"
+                            " max((SELECT max(ts + dur) FROM (SELECT ts, dur FROM " OWN_STEPS
+                            " AND ts >= " TO "  ORDER BY ts LIMIT " STEPS_AROUND
+                            "))) FROM main.processes AS process WHERE " IS_IN_WINDOW);
+    if (!sql_next(addition->in, row))
+        return;
+    if (sqlite3_column_type(row, 0) != SQLITE_NULL)
+        addition->from = MIN(addition->from, sqlite3_column_int64(row, 0));
+    if (sqlite3_column_type(row, 1) != SQLITE_NULL)
+        addition->to = MAX(addition->to, sqlite3_column_int64(row, 1));
+}
+
 static void add_window(struct addition *addition)
 {
     enum gather_depth depth = addition->request->depth;
+    if (depth == GATHER_ALL && addition->request->margins.steps_around > 0)
+        widen_to_steps_around(addition);
     int64_t from = addition->from;
     int64_t launches_from = depth == GATHER_ALL ? saturating_add(from, -LAUNCH_MARGIN) : from;
     add_processes(addition);
@@ -382,6 +433,8 @@ static void add_window(struct addition *addition)
     if (depth == GATHER_ALL) {
         for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++)
             add_early_steps(addition, &addition->plans[kind], launches_from);
+        if (!has_whole_session(addition))
+            add_first_and_last_steps(addition);
         add_statistics(addition);
         copy_rows(addition, "INSERT INTO modules VALUES (?, ?, ?, ?, ?, ?, ?)",
                   "SELECT process_id + " PROCESS ", address, path, build_id, size, ts + " SHIFT

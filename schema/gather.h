@@ -15,6 +15,12 @@ enum gather_depth {
     GATHER_ALL,
 };
 
+/* What a reader looks at outside its window, beyond what the SQL views do. */
+struct gather_margins {
+    int64_t steps_around; /* of each process, on each side, with their events */
+    int64_t first_steps;  /* of each process, without their events */
+};
+
 /* Zeroed memory is ready for use, once `out` is set to an empty database. */
 struct gather {
     struct sql *out;
@@ -32,6 +38,7 @@ struct gather_request {
     int64_t from;                          /* on the index's */
     int64_t to;
     enum gather_depth depth;
+    struct gather_margins margins;
     bool wants_steps;
 };
 

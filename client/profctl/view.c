@@ -154,7 +154,7 @@ static int open_listed(struct view *view, const struct arguments *arguments,
     view->is_open = true;
     reader_init(&view->reader, NULL);
     status = gathering_open(gathering, &view->link, arguments, &narrowing->window,
-                            &narrowing->filter, view->is_for_trace, &view->reader);
+                            &narrowing->filter, view->needs, &view->reader);
     if (status == 0)
         reader_summarise(&view->reader, &view->session);
     return status != 0 ? status : view_check(view);

@@ -13,11 +13,11 @@ struct view {
     struct buffer path;
     struct reader reader;
     struct session_summary session;
-    struct gathering gathering; /* empty for one session */
+    struct gathering gathering;   /* empty for one session */
+    struct gathering_needs needs; /* of many sessions; set it before opening */
     struct hash_map processes;
     FILE *private_copy;  /* a guest's own events, from the service */
     bool wants_a_moment; /* rather than a stretch of time; set it before opening */
-    bool is_for_trace;   /* and so needs few plain rows; set it before opening */
     bool skips_flush;    /* to leave the daemon and the job alone; set it before opening */
     bool is_open;
     bool is_narrowed;

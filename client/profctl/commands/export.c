@@ -12,7 +12,7 @@ static int export(const struct arguments *arguments)
     AUTO_OUTPUT output = {0};
     AUTO_VIEW view = {0};
     int status = export_prepare(arguments, &format, &output);
-    view.is_for_trace = format != EXPORT_SQLITE;
+    view.needs.is_for_trace = format != EXPORT_SQLITE;
     if (status == 0)
         status = view_open_named(&view, arguments);
     return status == 0 ? export_view(&view, format, &output) : status;

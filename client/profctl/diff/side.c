@@ -61,6 +61,7 @@ static void report_losses(struct side *side)
 int side_open(struct diff *diff, struct side *side, const char *wanted)
 {
     side->rank_of_process = HASH_MAP_OF(size_t);
+    side->view.needs.margins.first_steps = diff->warmup + 1;
     int status = view_open(&side->view, &side->arguments, wanted);
     status = status != 0 ? status : view_require_session(&side->view);
     if (status != 0)

@@ -3,6 +3,12 @@
 
 #include "client/profctl/doctor/findings.h"
 
+enum {
+    /* What is usual comes from up to so many steps on each side of a window. That is enough for
+     * warm-up to stay below a quarter of them. */
+    DOCTOR_STEPS_AROUND = 100
+};
+
 /* The view must have its SQL enabled. Failures are left in its reader. */
 void doctor_examine(struct view *view, struct findings *findings);
 

@@ -4,7 +4,6 @@
 enum {
     AFFORDABLE_SPANS = 2000000,
     ENOUGH_STEPS = 20,
-    STEPS_AROUND = 100, /* on each side; so many that warm-up stays below a quarter of them */
 };
 
 /* The other losses leave no hole in time. One without a process is its whole host's. */
@@ -70,7 +69,8 @@ static void list_norms(struct sql *sql, const struct selection *window)
         "   (SELECT ts FROM main.steps WHERE process_id = few.process_id AND ts >= ?2"
         "    ORDER BY ts LIMIT ?4))"
         " SELECT * FROM doctor_paces WHERE count >= ?3 UNION ALL " PACES_OF("around"),
-        sql_int(window->from), sql_int(window->to), sql_int(ENOUGH_STEPS), sql_int(STEPS_AROUND));
+        sql_int(window->from), sql_int(window->to), sql_int(ENOUGH_STEPS),
+        sql_int(DOCTOR_STEPS_AROUND));
     SQL_RUN(sql, "CREATE INDEX temp.doctor_norms_by_process ON doctor_norms (process_id)");
 }
 

@@ -180,7 +180,7 @@ static int check_options(const struct arguments *arguments)
 
 int export_ranks(const struct arguments *arguments, const char *path)
 {
-    AUTO_VIEW view = {.is_for_trace = true};
+    AUTO_VIEW view = {.needs.is_for_trace = true};
     CLEANUP(roster_free) struct roster roster = {0};
     CLEANUP(folder_free) struct folder folder = {.path = path};
     int status = check_options(arguments);

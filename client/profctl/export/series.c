@@ -202,7 +202,7 @@ int export_series(const struct arguments *arguments)
     int status = split_parse(arguments, &split);
     if (status == 0)
         status = check_output(&series, arguments);
-    view.is_for_trace = series.format != EXPORT_SQLITE && split.unit != SPLIT_BY_STEPS;
+    view.needs.is_for_trace = series.format != EXPORT_SQLITE && split.unit != SPLIT_BY_STEPS;
     if (status == 0)
         status = view_open_named(&view, arguments);
     if (status != 0)

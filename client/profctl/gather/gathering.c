@@ -280,7 +280,8 @@ static int index_member(struct opening *opening, size_t index, struct gather_req
     return 0;
 }
 
-static int index_members(struct opening *opening, bool is_for_trace)
+static int index_members(struct opening *opening, enum gather_depth depth,
+                         struct gather_margins margins)
 {
     struct gathering *gathering = opening->gathering;
     size_t count = gathering->members.count;
@@ -293,8 +294,8 @@ static int index_members(struct opening *opening, bool is_for_trace)
     struct time_range times = typed_times(opening);
     struct time_range range =
         opening->window->has_steps ? find_steps(opening, wanted, times) : times;
-    struct gather_request request = {.depth = is_for_trace ? GATHER_FOR_TRACE : GATHER_ALL,
-                                     .wants_steps = opening->window->has_steps};
+    struct gather_request request = {
+        .depth = depth, .margins = margins, .wants_steps = opening->window->has_steps};
     if (!has_wanted || (opening->window->has_steps && range.from > range.to)) {
         request.depth = GATHER_STEPS;
         range = has_wanted ? times : (struct time_range){INT64_MIN, INT64_MIN};
@@ -371,7 +372,8 @@ static int settle_clocks(struct opening *opening)
 
 int gathering_open(struct gathering *gathering, struct daemon_link *link,
                    const struct arguments *arguments, const struct window_options *window,
-                   const struct process_filter *filter, bool is_for_trace, struct reader *reader)
+                   const struct process_filter *filter, struct gathering_needs needs,
+                   struct reader *reader)
 {
     struct opening opening = {gathering,
                               arguments,
@@ -380,6 +382,7 @@ int gathering_open(struct gathering *gathering, struct daemon_link *link,
                               reader,
                               .gather = {&reader->sql},
                               .recorded = HASH_MAP_OF(struct recorded)};
+    enum gather_depth depth = needs.is_for_trace ? GATHER_FOR_TRACE : GATHER_ALL;
     pool_init(gathering);
     gathering->members.skip = option_value(arguments, OPTION_SKIP_UNREADABLE) ? say_skipped : NULL;
     /* Without a name, it is in memory until it outgrows its cache, and then in TMPDIR. */
@@ -395,10 +398,10 @@ int gathering_open(struct gathering *gathering, struct daemon_link *link,
     if (status == 0)
         status = settle_clocks(&opening);
     if (status == 0)
-        status = index_members(&opening, is_for_trace);
+        status = index_members(&opening, depth, needs.margins);
     if (status == 0)
         status = describe_whole(&opening);
-    gather_finish(&opening.gather, is_for_trace ? GATHER_FOR_TRACE : GATHER_ALL);
+    gather_finish(&opening.gather, depth);
     gather_free(&opening.gather);
     hash_map_free(&opening.recorded);
     reader->members = &gathering->members;

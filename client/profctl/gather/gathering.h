@@ -68,10 +68,16 @@ int gathering_list(struct gathering *gathering, struct daemon_link *link,
 
 /* ---- gathering.c ---- */
 
+struct gathering_needs {
+    bool is_for_trace; /* and so needs few plain rows */
+    struct gather_margins margins;
+};
+
 /* Makes the reader read them all, through an index of what the window and filter may need. */
 int gathering_open(struct gathering *gathering, struct daemon_link *link,
                    const struct arguments *arguments, const struct window_options *window,
-                   const struct process_filter *filter, bool is_for_trace, struct reader *reader);
+                   const struct process_filter *filter, struct gathering_needs needs,
+                   struct reader *reader);
 
 /* After a failure in a member's reader: names it, and gives 0 if it is to be skipped. */
 int gathering_give_up(struct gathering *gathering, size_t index, const char *reason);
