@@ -1,30 +1,15 @@
 #include "schema/gather.h"
 
 #include "common/clock.h"
+#include "schema/gather_addition.h"
 #include "schema/histogram.h"
-#include "schema/reader/scan.h"
 #include "schema/session_file.h"
 
 /* GPU work in the window may have been launched in a span, and a step, from this long before. */
 #define LAUNCH_MARGIN MINUTE
 
-/* So many give a process the longest warm-up of `step_times`, even if one of them is open. */
-#define STEPS_THAT_SETTLE_WARM_UP 201
-
 /* An event may refer to a later span than any that its session holds. */
 #define SPAN_ID_SLACK ((int64_t)1 << 32)
-
-struct addition {
-    struct gather *gather;
-    const struct gather_request *request;
-    struct member *member;
-    struct reader *source;
-    struct sql *in;
-    struct sql *out;
-    int64_t from; /* on the member's own clock */
-    int64_t to;
-    struct plan plans[EVENT_KIND_END];
-};
 
 void gather_begin(struct gather *gather)
 {
@@ -49,71 +34,18 @@ static bool has_whole_session(const struct addition *addition)
 
 /* ---- Plain rows ---- */
 
-/* Each statement that reads a member may use these parameters, by number. */
-#define SHIFT "?1"
-#define PROCESS "?2"
-#define THREAD "?3"
-#define SPAN "?4"
-#define FROM "?5"
-#define TO "?6"
-#define HOST_ID "?7"
-#define LABEL "?8"
-#define HOST "?9"
-#define FIRST_STEPS "?10"
-#define STEPS_AROUND "?11"
-#define IS_IN_WINDOW "process.start_ts <= " TO " AND coalesce(process.end_ts >= " FROM ", 1)"
-#define PROCESS_OR_HOST "coalesce(nullif(process_id, 0) + " PROCESS ", " HOST_ID ")"
-
-static sqlite3_stmt *read_rows(struct addition *addition, const char *statement)
-{
-    const struct gather_request *request = addition->request;
-    const struct id_offsets *offsets = &addition->member->offsets;
-    struct sql_value values[] = {
-        sql_int(addition->member->shift),
-        sql_int(offsets->process),
-        sql_int(offsets->thread),
-        sql_int(offsets->span),
-        sql_int(addition->from),
-        sql_int(addition->to),
-        sql_int(request->host_id),
-        sql_string(request->label),
-        sql_string(request->host),
-        sql_int(MAX(request->margins.first_steps, STEPS_THAT_SETTLE_WARM_UP)),
-        sql_int(request->margins.steps_around),
-        {0},
-    };
-    sqlite3_stmt *unbound = sql_bind(addition->in, statement, &values[COUNT_OF(values) - 1]);
-    values[sqlite3_bind_parameter_count(unbound)] = (struct sql_value){0};
-    return sql_bind(addition->in, statement, values);
-}
-
-/* With `has_name`, the first column is a name's id. */
-static void copy_rows(struct addition *addition, const char *insert, const char *select,
-                      bool has_name)
-{
-    SQL_ROWS rows = read_rows(addition, select);
-    sqlite3_stmt *statement = sql_bind(addition->out, insert, &(struct sql_value){0});
-    while (statement && sql_next(addition->in, rows)) {
-        sql_bind_row(addition->out, statement, rows);
-        if (has_name)
-            sqlite3_bind_int64(
-                statement, 1,
-                renumbering_get(&addition->member->names, sqlite3_column_int64(rows, 0)));
-        sql_first_int(addition->out, statement, 0);
-    }
-}
-
 static void add_processes(struct addition *addition)
 {
     const struct gather_request *request = addition->request;
-    copy_rows(addition,
-              "INSERT INTO processes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,"
-              " ?, ?, ?, ?, ?, ?, ?)",
-              "SELECT process_id + " PROCESS ", pid, ppid, own_pid, uid, user, name, executable,"
-              " command, argv, coalesce(host, " HOST "), job, rank, local_rank, world_size,"
-              " attempt, environment, start_ts + " SHIFT ", last_ts + " SHIFT ", end_ts + " SHIFT
-              ", end_reason, NULL, NULL, properties, " LABEL " FROM main.processes",
-              false);
+    addition_copy_rows(
+        addition,
+        "INSERT INTO processes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,"
+        " ?, ?, ?, ?, ?, ?, ?)",
+        "SELECT process_id + " PROCESS ", pid, ppid, own_pid, uid, user, name, executable,"
+        " command, argv, coalesce(host, " HOST "), job, rank, local_rank, world_size,"
+        " attempt, environment, start_ts + " SHIFT ", last_ts + " SHIFT ", end_ts + " SHIFT
+        ", end_reason, NULL, NULL, properties, " LABEL " FROM main.processes",
+        false);
     int64_t last_ts = request->session->last_ts + addition->member->shift;
     SQL_RUN(addition->out,
             "INSERT INTO processes (process_id, name, host, start_ts, last_ts, end_ts, session)"
@@ -123,80 +55,34 @@ static void add_processes(struct addition *addition)
             sql_string(request->label));
 }
 
-#define INSERT_STEPS "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-#define SELECT_STEPS                                                                               \
-    "SELECT step.job, step.rank, step.pid, step, ts + " SHIFT ", dur, open, args,"                 \
-    " process_id + " PROCESS " FROM main.processes AS process"                                     \
-    " CROSS JOIN main.steps AS step USING (process_id)"
-#define OWN_STEPS "main.steps WHERE process_id = process.process_id"
-
-/* For each process, from the step that it was in at `from`. */
-static void add_steps(struct addition *addition, int64_t from, int64_t to)
-{
-    struct addition narrowed = *addition;
-    narrowed.from = from;
-    narrowed.to = to;
-    copy_rows(&narrowed, INSERT_STEPS,
-              SELECT_STEPS " WHERE ts <= " TO " AND ts >= coalesce((SELECT max(ts) FROM " OWN_STEPS
-                           " AND ts <= " FROM "), " FROM ")",
-              false);
-}
-
-/* A process's first steps say which are warm-up, and its last says where it died. */
-static void add_first_and_last_steps(struct addition *addition)
-{
-    copy_rows(addition, INSERT_STEPS,
-              SELECT_STEPS " WHERE " IS_IN_WINDOW " AND ts <= (SELECT max(ts) FROM"
-                           " (SELECT ts FROM " OWN_STEPS " ORDER BY ts LIMIT " FIRST_STEPS "))",
-              false);
-    copy_rows(addition, INSERT_STEPS,
-              SELECT_STEPS " WHERE " IS_IN_WINDOW " AND ts = (SELECT max(ts) FROM " OWN_STEPS ")",
-              false);
-}
-
-/* A long event has the step in which it began. */
-static void add_early_steps(struct addition *addition, const struct plan *plan, int64_t before)
-{
-    for (size_t index = 0; index < plan->count; index++) {
-        if (plan->chunks[index].first_ts >= before)
-            continue;
-        CLEANUP(loaded_chunk_release)
-        struct loaded_chunk *chunk = plan_load(addition->source, plan, index, false);
-        for (size_t at = 0; chunk && at < chunk->list.count; at++) {
-            const struct event *event = &chunk->list.events[at];
-            if (event->ts < before && event->ts + event->dur >= before)
-                add_steps(addition, event->ts, event->ts);
-        }
-    }
-}
-
 static void add_small_tables(struct addition *addition)
 {
-    copy_rows(addition,
-              "INSERT INTO threads (thread_id, process_id, pid, tid, name, start_ts, end_ts)"
-              " VALUES (?, ?, ?, ?, ?, ?, ?)",
-              "SELECT thread_id + " THREAD ", process_id + " PROCESS ", pid, tid, name,"
-              " start_ts + " SHIFT ", end_ts + " SHIFT " FROM main.threads",
-              false);
-    copy_rows(addition, "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-              "SELECT ts + " SHIFT ", kind, message, pid, tid, span_id + " SPAN ", args,"
-              " process_id + " PROCESS ", thread_id + " THREAD
-              " FROM main.errors WHERE ts BETWEEN " FROM " AND " TO,
-              false);
-    copy_rows(addition, "INSERT INTO losses VALUES (?, ?, ?, ?, ?, ?)",
-              "SELECT ts + " SHIFT ", dur, pid, events, reason, " PROCESS_OR_HOST
-              " FROM main.losses WHERE ts <= " TO " AND ts + dur >= " FROM,
-              false);
-    copy_rows(addition, "INSERT INTO gpu_status VALUES (?, ?, ?, ?, ?, ?)",
-              "SELECT process_id + " PROCESS ", pid, state, detail, until_ts + " SHIFT
-              ", gap FROM main.gpu_status",
-              false);
+    addition_copy_rows(
+        addition,
+        "INSERT INTO threads (thread_id, process_id, pid, tid, name, start_ts, end_ts)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        "SELECT thread_id + " THREAD ", process_id + " PROCESS ", pid, tid, name,"
+        " start_ts + " SHIFT ", end_ts + " SHIFT " FROM main.threads",
+        false);
+    addition_copy_rows(addition, "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                       "SELECT ts + " SHIFT ", kind, message, pid, tid, span_id + " SPAN ", args,"
+                       " process_id + " PROCESS ", thread_id + " THREAD
+                       " FROM main.errors WHERE ts BETWEEN " FROM " AND " TO,
+                       false);
+    addition_copy_rows(addition, "INSERT INTO losses VALUES (?, ?, ?, ?, ?, ?)",
+                       "SELECT ts + " SHIFT ", dur, pid, events, reason, " PROCESS_OR_HOST
+                       " FROM main.losses WHERE ts <= " TO " AND ts + dur >= " FROM,
+                       false);
+    addition_copy_rows(addition, "INSERT INTO gpu_status VALUES (?, ?, ?, ?, ?, ?)",
+                       "SELECT process_id + " PROCESS ", pid, state, detail, until_ts + " SHIFT
+                       ", gap FROM main.gpu_status",
+                       false);
     if (strcmp(addition->request->session->state, "stopped") != 0)
-        copy_rows(addition,
-                  "INSERT INTO sources (stream_id, process_id, last_sequence, until_ts, ended)"
-                  " VALUES (?1, ?1, 0, 0, 0)",
-                  "SELECT DISTINCT process_id + " PROCESS " FROM main.sources WHERE NOT ended",
-                  false);
+        addition_copy_rows(
+            addition,
+            "INSERT INTO sources (stream_id, process_id, last_sequence, until_ts, ended)"
+            " VALUES (?1, ?1, 0, 0, 0)",
+            "SELECT DISTINCT process_id + " PROCESS " FROM main.sources WHERE NOT ended", false);
 }
 
 #define INSERT_SUMS                                                                                \
@@ -223,13 +109,13 @@ static void add_statistics(struct addition *addition)
     bool has_histograms = histograms_are_stored(addition->in);
     narrowed.from = outline.from;
     narrowed.to = outline.to;
-    copy_rows(&narrowed, INSERT_SUMS,
-              has_histograms ? SELECT_OUTLINE_SUMS("histogram") : SELECT_OUTLINE_SUMS("NULL"),
-              true);
+    addition_copy_rows(
+        &narrowed, INSERT_SUMS,
+        has_histograms ? SELECT_OUTLINE_SUMS("histogram") : SELECT_OUTLINE_SUMS("NULL"), true);
     if (has_whole_session(addition))
-        copy_rows(&narrowed, INSERT_SUMS,
-                  has_histograms ? SELECT_OTHER_SUMS("histogram") : SELECT_OTHER_SUMS("NULL"),
-                  true);
+        addition_copy_rows(
+            &narrowed, INSERT_SUMS,
+            has_histograms ? SELECT_OTHER_SUMS("histogram") : SELECT_OTHER_SUMS("NULL"), true);
 }
 
 /* ---- Names and GPUs, which members share ---- */
@@ -271,9 +157,10 @@ static void store_names(struct gather *gather)
 static void add_gpus(struct addition *addition)
 {
     struct member *member = addition->member;
-    SQL_ROWS rows = read_rows(addition, "SELECT uuid, name, number, memory, multiprocessors,"
-                                        " capability, is_sampled, " HOST ", " LABEL
-                                        ", gpu_id FROM main.gpus ORDER BY gpu_id");
+    SQL_ROWS rows =
+        addition_read_rows(addition, "SELECT uuid, name, number, memory, multiprocessors,"
+                                     " capability, is_sampled, " HOST ", " LABEL
+                                     ", gpu_id FROM main.gpus ORDER BY gpu_id");
     while (sql_next(addition->in, rows)) {
         sqlite3_stmt *insert = SQL_QUERY(
             addition->out, "INSERT INTO gpus SELECT NULL, ?, ?, ?, ?, ?, ?, ?, ?, ? WHERE ?"
@@ -352,10 +239,11 @@ static void add_chunks(struct addition *addition)
                 add_chunk(addition, &plan->chunks[index], &name_ids);
         }
     }
-    copy_rows(addition, "INSERT INTO open_chunks VALUES (?, ?, ?, ?, ?)",
-              "SELECT process_id + " PROCESS ", iif(thread_id, thread_id + " THREAD ", 0), kind,"
-              " first_ts + " SHIFT ", data FROM main.open_chunks",
-              false);
+    addition_copy_rows(addition, "INSERT INTO open_chunks VALUES (?, ?, ?, ?, ?)",
+                       "SELECT process_id + " PROCESS ", iif(thread_id, thread_id + " THREAD
+                       ", 0), kind,"
+                       " first_ts + " SHIFT ", data FROM main.open_chunks",
+                       false);
 }
 
 static void add_counter_values(struct addition *addition)
@@ -377,11 +265,12 @@ static void add_counter_values(struct addition *addition)
     for (size_t index = 0; index < plan->count; index++)
         widened.to = MAX(widened.to, plan->chunks[index].last_ts);
     if (plan->count > 0)
-        copy_rows(&widened,
-                  "INSERT INTO counter_marks (name_id, process_id, ts, value) VALUES (?, ?, ?, ?)",
-                  "SELECT name_id, " PROCESS_OR_HOST ", ts + " SHIFT
-                  ", value FROM main.counter_marks WHERE ts BETWEEN " FROM " AND " TO,
-                  true);
+        addition_copy_rows(
+            &widened,
+            "INSERT INTO counter_marks (name_id, process_id, ts, value) VALUES (?, ?, ?, ?)",
+            "SELECT name_id, " PROCESS_OR_HOST ", ts + " SHIFT
+            ", value FROM main.counter_marks WHERE ts BETWEEN " FROM " AND " TO,
+            true);
 }
 
 /* ---- A member ---- */
@@ -397,32 +286,16 @@ static void make_plans(struct addition *addition, int64_t launches_from)
     selection->from = addition->from;
 }
 
-static void widen_to_steps_around(struct addition *addition)
-{
-    SQL_ROWS row =
-        read_rows(addition, "SELECT min((SELECT min(ts) FROM (SELECT ts FROM " OWN_STEPS
-                            " AND ts < " FROM "  ORDER BY ts DESC LIMIT " STEPS_AROUND "))),"
-                            " max((SELECT max(ts + dur) FROM (SELECT ts, dur FROM " OWN_STEPS
-                            " AND ts >= " TO "  ORDER BY ts LIMIT " STEPS_AROUND
-                            "))) FROM main.processes AS process WHERE " IS_IN_WINDOW);
-    if (!sql_next(addition->in, row))
-        return;
-    if (sqlite3_column_type(row, 0) != SQLITE_NULL)
-        addition->from = MIN(addition->from, sqlite3_column_int64(row, 0));
-    if (sqlite3_column_type(row, 1) != SQLITE_NULL)
-        addition->to = MAX(addition->to, sqlite3_column_int64(row, 1));
-}
-
 static void add_window(struct addition *addition)
 {
     enum gather_depth depth = addition->request->depth;
     if (depth == GATHER_ALL && addition->request->margins.steps_around > 0)
-        widen_to_steps_around(addition);
+        addition_widen_to_steps_around(addition);
     int64_t from = addition->from;
     int64_t launches_from = depth == GATHER_ALL ? saturating_add(from, -LAUNCH_MARGIN) : from;
     add_processes(addition);
     if (depth != GATHER_FOR_TRACE || addition->request->wants_steps)
-        add_steps(addition, launches_from, addition->to);
+        addition_add_steps(addition, launches_from, addition->to);
     if (depth == GATHER_STEPS)
         return;
     add_names(addition);
@@ -432,14 +305,14 @@ static void add_window(struct addition *addition)
     add_counter_values(addition);
     if (depth == GATHER_ALL) {
         for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++)
-            add_early_steps(addition, &addition->plans[kind], launches_from);
+            addition_add_early_steps(addition, &addition->plans[kind], launches_from);
         if (!has_whole_session(addition))
-            add_first_and_last_steps(addition);
+            addition_add_first_and_last_steps(addition);
         add_statistics(addition);
-        copy_rows(addition, "INSERT INTO modules VALUES (?, ?, ?, ?, ?, ?, ?)",
-                  "SELECT process_id + " PROCESS ", address, path, build_id, size, ts + " SHIFT
-                  ", pid FROM main.modules",
-                  false);
+        addition_copy_rows(addition, "INSERT INTO modules VALUES (?, ?, ?, ?, ?, ?, ?)",
+                           "SELECT process_id + " PROCESS
+                           ", address, path, build_id, size, ts + " SHIFT ", pid FROM main.modules",
+                           false);
     }
     add_chunks(addition);
 }
