@@ -5,13 +5,18 @@
 #include "client/profctl/view.h"
 #include "schema/session_file.h"
 
+enum {
+    LABEL_WIDTH = 12
+};
+
 static void print_facts(const char *const *names, const struct cell *cells, size_t count)
 {
     for (size_t index = 0; index < count; index++) {
         AUTO_BUFFER value = {0};
         cell_append_shown(&value, &cells[index]);
         if (value.size > 0)
-            printf("%-12s%s\n", names[index], buffer_string(&value));
+            printf("%s:%*s%s\n", names[index], LABEL_WIDTH - (int)strlen(names[index]), "",
+                   buffer_string(&value));
     }
 }
 
