@@ -289,8 +289,6 @@ static void make_plans(struct addition *addition, int64_t launches_from)
 static void add_window(struct addition *addition)
 {
     enum gather_depth depth = addition->request->depth;
-    if (depth == GATHER_ALL && addition->request->margins.steps_around > 0)
-        addition_widen_to_steps_around(addition);
     int64_t from = addition->from;
     int64_t launches_from = depth == GATHER_ALL ? saturating_add(from, -LAUNCH_MARGIN) : from;
     add_processes(addition);
@@ -344,14 +342,9 @@ void gather_add(struct gather *gather, const struct gather_request *request)
 {
     struct member *member = request->member;
     struct reader *source = request->source;
-    struct addition addition = {gather,
-                                request,
-                                member,
-                                source,
-                                &source->sql,
-                                gather->out,
-                                saturating_add(request->from, -member->shift),
-                                saturating_add(request->to, -member->shift)};
+    struct addition addition = addition_of(request);
+    addition.gather = gather;
+    addition.out = gather->out;
     member->offsets = gather->next;
     SQL_ROWS pin = reader_pin(source);
     member->reach = source->reach;

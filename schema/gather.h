@@ -17,7 +17,7 @@ enum gather_depth {
 
 /* What a reader looks at outside its window, beyond what the SQL views do. */
 struct gather_margins {
-    int64_t steps_around; /* of each process, on each side, with their events */
+    int64_t steps_around; /* of each process, on each side, with their events; see gather_widen */
     int64_t first_steps;  /* of each process, without their events */
 };
 
@@ -41,6 +41,10 @@ struct gather_request {
     struct gather_margins margins;
     bool wants_steps;
 };
+
+/* Moves `from` and `to` out to what the request's member needs for its `steps_around`. Each member
+ * is then added with the widest of these, as one rank's hang is explained by the others' past. */
+void gather_widen(const struct gather_request *request, int64_t *from, int64_t *to);
 
 /* Failures are left in `out`, or else in the source's reader. After one of those the index is as it
  * was. */

@@ -3,6 +3,16 @@
 /* So many give a process the longest warm-up of `step_times`, even if one of them is open. */
 #define STEPS_THAT_SETTLE_WARM_UP 201
 
+struct addition addition_of(const struct gather_request *request)
+{
+    return (struct addition){.request = request,
+                             .member = request->member,
+                             .source = request->source,
+                             .in = &request->source->sql,
+                             .from = saturating_add(request->from, -request->member->shift),
+                             .to = saturating_add(request->to, -request->member->shift)};
+}
+
 sqlite3_stmt *addition_read_rows(struct addition *addition, const char *statement)
 {
     const struct gather_request *request = addition->request;

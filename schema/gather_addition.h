@@ -30,7 +30,14 @@ struct addition {
 #define STEPS_AROUND "?11"
 #define PROCESS_OR_HOST "coalesce(nullif(process_id, 0) + " PROCESS ", " HOST_ID ")"
 
+/* For a row of `processes` that is called `process`. */
+#define IS_IN_WINDOW "process.start_ts <= " TO " AND coalesce(process.end_ts >= " FROM ", 1)"
+#define OWN_STEPS "main.steps WHERE process_id = process.process_id"
+
 /* ---- gather_addition.c ---- */
+
+/* Without `gather` and `out`, so far it can only read. */
+struct addition addition_of(const struct gather_request *request);
 
 sqlite3_stmt *addition_read_rows(struct addition *addition, const char *statement);
 
@@ -48,5 +55,3 @@ void addition_add_first_and_last_steps(struct addition *addition);
 
 /* A long event has the step in which it began. */
 void addition_add_early_steps(struct addition *addition, const struct plan *plan, int64_t before);
-
-void addition_widen_to_steps_around(struct addition *addition);

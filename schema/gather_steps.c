@@ -1,13 +1,11 @@
 /* Which of a member's steps the index holds. */
 #include "schema/gather_addition.h"
 
-#define IS_IN_WINDOW "process.start_ts <= " TO " AND coalesce(process.end_ts >= " FROM ", 1)"
 #define INSERT_STEPS "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 #define SELECT_STEPS                                                                               \
     "SELECT step.job, step.rank, step.pid, step, ts + " SHIFT ", dur, open, args,"                 \
     " process_id + " PROCESS " FROM main.processes AS process"                                     \
     " CROSS JOIN main.steps AS step USING (process_id)"
-#define OWN_STEPS "main.steps WHERE process_id = process.process_id"
 
 void addition_add_steps(struct addition *addition, int64_t from, int64_t to)
 {
@@ -46,20 +44,4 @@ void addition_add_early_steps(struct addition *addition, const struct plan *plan
                 addition_add_steps(addition, event->ts, event->ts);
         }
     }
-}
-
-void addition_widen_to_steps_around(struct addition *addition)
-{
-    SQL_ROWS row = addition_read_rows(
-        addition, "SELECT min((SELECT min(ts) FROM (SELECT ts FROM " OWN_STEPS " AND ts < " FROM
-                  "  ORDER BY ts DESC LIMIT " STEPS_AROUND "))),"
-                  " max((SELECT max(ts + dur) FROM (SELECT ts, dur FROM " OWN_STEPS " AND ts >= " TO
-                  "  ORDER BY ts LIMIT " STEPS_AROUND
-                  "))) FROM main.processes AS process WHERE " IS_IN_WINDOW);
-    if (!sql_next(addition->in, row))
-        return;
-    if (sqlite3_column_type(row, 0) != SQLITE_NULL)
-        addition->from = MIN(addition->from, sqlite3_column_int64(row, 0));
-    if (sqlite3_column_type(row, 1) != SQLITE_NULL)
-        addition->to = MAX(addition->to, sqlite3_column_int64(row, 1));
 }

@@ -8,34 +8,45 @@ SECOND = 1_000_000
 HOSTS = "./hosts"
 
 
+def span(name, ts, dur, **args):
+    common = {"ph": "X", "cat": "user_annotation", "pid": 1, "tid": 1}
+    return common | {"name": name, "ts": ts * SECOND, "dur": dur * SECOND, "args": args}
+
+
+def import_ranks(box, *ranks):
+    """Each rank's events go into a session of their own in HOSTS, and all into job.db."""
+    (box.folder / HOSTS).mkdir()
+    for rank, events in enumerate(ranks):
+        trace = {"distributedInfo": {"rank": rank, "world_size": len(ranks)}, "traceEvents": events}
+        (box.folder / f"{rank}.json").write_text(json.dumps(trace))
+        box.profctl("import", f"{rank}.json", "-o", f"{HOSTS}/{rank}.db")
+    box.profctl("import", *(f"{rank}.json" for rank in range(len(ranks))), "-o", "job.db")
+
+
 def import_job(box, last_backward=80):
     """Two ranks with 300 steps of 120 s. Step 250 saves for 900 s more, and the last has so many
     spans that it shares no chunk with an earlier one."""
-    (box.folder / HOSTS).mkdir()
-    for rank in range(2):
-        events, now = [], 1000
-        for step in range(300):
-            parts = [("forward", 40), ("backward", 80)]
-            if step == 299:
-                parts = [("shard", 1 / 256)] * 10_240 + [("backward", last_backward)]
-            parts += [("save", 900)] * (step == 250)
-            events.append((f"ProfilerStep#{step}", now, sum(dur for _, dur in parts)))
-            for name, dur in parts:
-                events.append((name, now, dur))
-                now += dur
-        common = {"ph": "X", "cat": "user_annotation", "pid": 1, "tid": 1}
-        spans = [
-            common | {"name": name, "ts": ts * SECOND, "dur": dur * SECOND}
-            for name, ts, dur in events
-        ]
-        trace = {"distributedInfo": {"rank": rank}, "traceEvents": spans}
-        (box.folder / f"{rank}.json").write_text(json.dumps(trace))
-        box.profctl("import", f"{rank}.json", "-o", f"{HOSTS}/{rank}.db")
-    box.profctl("import", "0.json", "1.json", "-o", "job.db")
+    events, now = [], 1000
+    for step in range(300):
+        parts = [("forward", 40), ("backward", 80)]
+        if step == 299:
+            parts = [("shard", 1 / 256)] * 10_240 + [("backward", last_backward)]
+        parts += [("save", 900)] * (step == 250)
+        events.append(span(f"ProfilerStep#{step}", now, sum(dur for _, dur in parts)))
+        for name, dur in parts:
+            events.append(span(name, now, dur))
+            now += dur
+    import_ranks(box, events, events)
 
 
 def answer(box, *words):
     return json.loads(box.profctl(*words, "--format", "json").stdout)
+
+
+def hang_at_the_end(box, sessions):
+    found = answer(box, "doctor", sessions, "--last", "30s")
+    (evidence,) = [each["evidence"] for each in found if each["kind"] == "hang"]
+    return evidence
 
 
 @pytest.mark.parametrize("sessions", ["job.db", HOSTS])
@@ -61,9 +72,49 @@ def test_one_slow_step_is_judged_by_those_around_it(box, sessions):
 @pytest.mark.parametrize("sessions", ["job.db", HOSTS])
 def test_a_hang_is_judged_by_the_spans_before_the_window(box, sessions):
     import_job(box, last_backward=3600)
-    found = answer(box, "doctor", sessions, "--last", "30s")
-    (evidence,) = [each["evidence"] for each in found if each["kind"] == "hang"]
+    evidence = hang_at_the_end(box, sessions)
     assert (evidence["span"], evidence["usual_dur"]) == ("backward", 80 * 10**9)
+
+
+@pytest.mark.parametrize("sessions", ["job.db", HOSTS])
+def test_a_hang_names_the_rank_that_ended_long_before_the_window(box, sessions):
+    past = []
+    for step in range(300):
+        past.append(span(f"ProfilerStep#{step}", 1000 + step, 1))
+        past.append(span("all_reduce", 1000.5 + step, 0.5, group="dp", seq=step))
+
+    def entering_for(dur):
+        last = span("all_reduce", 1300.5, dur, group="dp", seq=300)
+        return [*past, span("ProfilerStep#300", 1300, 0.5 + dur), last]
+
+    absent = [*past, span("ProfilerStep#300", 1300, 0.5)]
+    import_ranks(box, entering_for(600), entering_for(0.25), absent)
+    evidence = hang_at_the_end(box, sessions)
+    assert (evidence["missing_rank"], evidence["missing_ranks"]) == (2, 1)
+
+
+def async_span(name, ts, dur, **args):
+    common = {"cat": "work", "name": name, "pid": 1, "tid": 1, "id": int(ts * SECOND)}
+    begin = common | {"ph": "b", "ts": ts * SECOND, "args": args}
+    return [begin, common | {"ph": "e", "ts": (ts + dur) * SECOND}]
+
+
+@pytest.mark.parametrize("sessions", ["job.db", HOSTS])
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("age", [40, 600])
+def test_a_hang_without_steps_is_judged_by_the_spans_before_it(box, sessions, is_async, age):
+    def made(*fields, **args):
+        return async_span(*fields, **args) if is_async else [span(*fields, **args)]
+
+    events = []
+    for seq in range(50):
+        events += made("all_reduce", 1000 + seq / 2, 0.25, group="dp", seq=seq)
+    for shard in range(20_000):  # so that the last shares no chunk with its namesakes
+        events += made("shard", 1025 + shard / 4096, 1 / 8192)
+    events += made("all_reduce", 1030, age, group="dp", seq=50)
+    import_ranks(box, events, events)
+    evidence = hang_at_the_end(box, sessions)
+    assert (evidence["span"], evidence["usual_dur"]) == ("all_reduce", 250 * 10**6)
 
 
 @pytest.mark.parametrize("sessions", ["job.db", HOSTS])

@@ -202,6 +202,19 @@ static struct time_range find_steps(struct opening *opening, const bool *wanted,
     return all;
 }
 
+static void widen_by_margins(struct gathering *gathering, const bool *wanted,
+                             struct gather_request *request)
+{
+    struct gather_request window = *request;
+    for (size_t index = 0; index < gathering->members.count; index++) {
+        if (!wanted[index])
+            continue;
+        window.source = pool_open(&gathering->members, index);
+        window.member = &gathering->members.items[index];
+        gather_widen(&window, &request->from, &request->to);
+    }
+}
+
 /* ---- The index ---- */
 
 /* Overlapping sessions of one host each have their own copy of its events. */
@@ -303,6 +316,8 @@ static int index_members(struct opening *opening, enum gather_depth depth,
     /* A window outside the sessions is moved to their edge. */
     request.from = MIN(range.from, opening->whole.last_ts);
     request.to = MAX(MAX(range.to, request.from), opening->whole.start_ts);
+    if (request.depth == GATHER_ALL && margins.steps_around > 0 && opening->window->is_given)
+        widen_by_margins(gathering, wanted, &request);
     int status = 0;
     for (size_t index = 0; index < count && status == 0 && !opening->reader->sql.error; index++) {
         gathering->members.items[index].offsets = opening->gather.next;
