@@ -198,6 +198,13 @@ def test_a_deep_stack_is_cut_and_says_so(box):
     assert data["operations"]["rows"][0]["count"] == 1024
 
 
+def test_many_sessions_are_called_imported_only_if_each_is(box):
+    box.record(JOB)
+    paths = [imported(box, [span("f", 0, 1)], name) for name in "ab"]
+    assert report(box, *paths)["imported"]
+    assert not report(box, *paths, "s")["imported"]
+
+
 def test_gpu_figures_agree_with_sql(box):
     trace = Path(os.environ.get("PROFD_TEST_TRACES", "/none"), "kineto_nccl_rank0.json.gz")
     if not trace.exists():

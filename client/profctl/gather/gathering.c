@@ -354,8 +354,11 @@ static int describe_whole(struct opening *opening)
     const struct session_summary *whole = &opening->whole;
     size_t count = opening->gathering->members.count;
     size_t skipped = 0;
+    bool is_all_imported = true;
     for (size_t index = 0; index < count; index++) {
-        skipped += opening->gathering->sources[index].is_skipped;
+        const struct source *source = &opening->gathering->sources[index];
+        skipped += source->is_skipped;
+        is_all_imported &= source->is_skipped || source->is_imported;
         describe_member(opening, index);
     }
     if (skipped > 0)
@@ -365,6 +368,8 @@ static int describe_whole(struct opening *opening)
     SQL_SET_META(sql, "release", sql_string(PROFD_RELEASE));
     SQL_SET_META(sql, "start_ts", sql_int(whole->start_ts));
     SQL_SET_META(sql, "last_ts", sql_int(whole->last_ts));
+    if (is_all_imported)
+        SQL_SET_META(sql, "imported", sql_int(1));
     if (whole->first_ts > whole->start_ts)
         SQL_SET_META(sql, "outline_ts", sql_int(whole->first_ts));
     return skipped < count ? 0 : SAY_FAILURE("none of the sessions can be read");
