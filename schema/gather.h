@@ -17,8 +17,9 @@ enum gather_depth {
 
 /* What a reader looks at outside its window, beyond what the SQL views do. */
 struct gather_margins {
-    int64_t steps_around; /* of each process, on each side, with their events; see gather_widen */
-    int64_t first_steps;  /* of each process, without their events */
+    int64_t steps_around;   /* of each process, on each side, with their events; see gather_widen */
+    int64_t running_before; /* spans that ran so long before the window are judged too */
+    int64_t first_steps;    /* of each process, without their events */
 };
 
 /* Zeroed memory is ready for use, once `out` is set to an empty database. */

@@ -1,6 +1,8 @@
 """What lies outside a window says the same of it, whether the ranks are in one session or many."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -43,8 +45,8 @@ def answer(box, *words):
     return json.loads(box.profctl(*words, "--format", "json").stdout)
 
 
-def hang_at_the_end(box, sessions):
-    found = answer(box, "doctor", sessions, "--last", "30s")
+def hang_at_the_end(box, sessions, last="30s"):
+    found = answer(box, "doctor", sessions, "--last", last)
     (evidence,) = [each["evidence"] for each in found if each["kind"] == "hang"]
     return evidence
 
@@ -99,10 +101,9 @@ def async_span(name, ts, dur, **args):
     return [begin, common | {"ph": "e", "ts": (ts + dur) * SECOND}]
 
 
-@pytest.mark.parametrize("sessions", ["job.db", HOSTS])
-@pytest.mark.parametrize("is_async", [False, True])
-@pytest.mark.parametrize("age", [40, 600])
-def test_a_hang_without_steps_is_judged_by_the_spans_before_it(box, sessions, is_async, age):
+def collectives_until(last_dur, is_async=False):
+    """Fifty of 250 ms, and one more at 1030 s unless `last_dur` is None."""
+
     def made(*fields, **args):
         return async_span(*fields, **args) if is_async else [span(*fields, **args)]
 
@@ -111,10 +112,53 @@ def test_a_hang_without_steps_is_judged_by_the_spans_before_it(box, sessions, is
         events += made("all_reduce", 1000 + seq / 2, 0.25, group="dp", seq=seq)
     for shard in range(20_000):  # so that the last shares no chunk with its namesakes
         events += made("shard", 1025 + shard / 4096, 1 / 8192)
-    events += made("all_reduce", 1030, age, group="dp", seq=50)
+    return events + (made("all_reduce", 1030, last_dur, group="dp", seq=50) if last_dur else [])
+
+
+@pytest.mark.parametrize("sessions", ["job.db", HOSTS])
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("age", [40, 600])
+def test_a_hang_without_steps_is_judged_by_the_spans_before_it(box, sessions, is_async, age):
+    events = collectives_until(age, is_async)
     import_ranks(box, events, events)
     evidence = hang_at_the_end(box, sessions)
     assert (evidence["span"], evidence["usual_dur"]) == ("all_reduce", 250 * 10**6)
+
+
+def assert_rank_2_is_blamed(box, sessions, last="30s"):
+    evidence = hang_at_the_end(box, sessions, last)
+    assert (evidence["missing_rank"], evidence["missing_ranks"]) == (2, 1)
+    assert evidence["usual_dur"] == 250 * 10**6
+
+
+def import_hang(box, more_of_rank_0):
+    """Rank 0 waits until 1630 s, rank 1 has entered, and rank 2 has not."""
+    ranks = [collectives_until(dur, is_async=True) for dur in (600, 0.25, None)]
+    import_ranks(box, ranks[0] + more_of_rank_0, *ranks[1:])
+
+
+@pytest.mark.parametrize("sessions", ["job.db", HOSTS])
+def test_a_hang_that_timed_out_before_the_window_has_its_past(box, sessions):
+    import_hang(box, [span("teardown", 1639, 1)])
+    for path in ("job.db", f"{HOSTS}/0.db"):
+        with closing(sqlite3.connect(box.folder / path)) as db, db:
+            db.execute(
+                "UPDATE processes SET end_reason = 'abrupt', end_ts = last_ts WHERE rank = 0"
+            )
+    assert_rank_2_is_blamed(box, sessions, last="5s")
+
+
+@pytest.mark.parametrize("sessions", ["job.db", HOSTS])
+def test_the_steps_of_a_stranger_do_not_cut_a_hang_s_past_short(box, sessions):
+    steps = [span(f"ProfilerStep#{step}", 990 + step / 2, 0.5) for step in range(1280)]
+    import_hang(box, [step | {"pid": 2, "tid": 2} for step in steps])
+    assert_rank_2_is_blamed(box, sessions)
+
+
+@pytest.mark.parametrize("sessions", ["job.db", HOSTS])
+def test_a_hang_in_the_first_step_has_the_past_before_that(box, sessions):
+    import_hang(box, [span("ProfilerStep#0", 1030, 600)])
+    assert_rank_2_is_blamed(box, sessions)
 
 
 @pytest.mark.parametrize("sessions", ["job.db", HOSTS])

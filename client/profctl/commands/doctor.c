@@ -65,7 +65,7 @@ static int print_json(const struct findings *findings, const struct view *view)
 static int doctor(const struct arguments *arguments)
 {
     enum table_format format = TABLE_ALIGNED;
-    AUTO_VIEW view = {.needs.margins.steps_around = DOCTOR_STEPS_AROUND};
+    AUTO_VIEW view = {.needs.margins = DOCTOR_MARGINS};
     CLEANUP(findings_free) struct findings findings = {0};
     int status = table_format_of(arguments, &format);
     if (status == 0)

@@ -39,7 +39,7 @@ static int report(const struct arguments *arguments)
     if (!path)
         return SAY_USAGE("say where to write: -o report.html, or -o - for standard output");
     AUTO_OUTPUT output = {0};
-    AUTO_VIEW view = {.needs.margins.steps_around = DOCTOR_STEPS_AROUND};
+    AUTO_VIEW view = {.needs.margins = DOCTOR_MARGINS};
     int status = output_open(&output, path, false);
     if (status == 0)
         status = view_open_named(&view, arguments);

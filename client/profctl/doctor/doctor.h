@@ -2,12 +2,22 @@
 #pragma once
 
 #include "client/profctl/doctor/findings.h"
+#include "common/clock.h"
 
 enum {
     /* What is usual comes from up to so many steps on each side of a window. That is enough for
      * warm-up to stay below a quarter of them. */
     DOCTOR_STEPS_AROUND = 100
 };
+
+/* A process that failed may have hung up to so long before its end. */
+#define DOCTOR_LONGEST_DYING (16 * SECOND)
+
+/* What a view of many sessions must hold beyond its window to be examined. */
+#define DOCTOR_MARGINS                                                                             \
+    {                                                                                              \
+        .steps_around = DOCTOR_STEPS_AROUND, .running_before = DOCTOR_LONGEST_DYING                \
+    }
 
 /* The view must have its SQL enabled. Failures are left in its reader. */
 void doctor_examine(struct view *view, struct findings *findings);

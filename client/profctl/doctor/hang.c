@@ -8,8 +8,6 @@ enum {
     MOST_JOBS = 5,
 };
 
-#define LONGEST_DYING (16 * SECOND)
-
 void hang_look_inside(struct reader *reader, int64_t process_id, int64_t moment, int64_t until)
 {
     struct selection whole = reader->selection;
@@ -47,7 +45,7 @@ static void look_inside_all(struct reader *reader)
         int64_t until = row_int(rows, "until");
         hang_look_inside(reader, process_id, until, until);
         for (int64_t back = SECOND / 2;
-             back <= LONGEST_DYING && until - back > row_int(rows, "earliest"); back *= 2)
+             back <= DOCTOR_LONGEST_DYING && until - back > row_int(rows, "earliest"); back *= 2)
             hang_look_inside(reader, process_id, until - back, until);
     }
 }
@@ -132,7 +130,7 @@ static void list_suspects(struct sql *sql, const struct selection *window)
         " AND NOT EXISTS (SELECT 1 FROM doctor_losses AS lost WHERE process_id = own.process_id"
         "  AND reason IN ('paused', 'stopped') AND lost.end_ts > own.ts AND lost.ts < own.moment)"
         " GROUP BY job, own.name, is_collective, is_main",
-        sql_int(HANG_LEAST_AGE), sql_int(LONGEST_DYING), sql_int(window->to));
+        sql_int(HANG_LEAST_AGE), sql_int(DOCTOR_LONGEST_DYING), sql_int(window->to));
 }
 
 static void examine_suspects(struct reader *reader, struct findings *findings)
