@@ -131,6 +131,13 @@ static int find_symbols(void *handle, struct cupti *found, struct failure *failu
     return 0;
 }
 
+void library_forget_misses(void)
+{
+    /* glibc frees its record only at the call after the one that gives the message. */
+    while (dlerror())
+        continue;
+}
+
 int library_load(struct failure *failure)
 {
     if (cupti.version != 0)
@@ -147,8 +154,7 @@ int library_load(struct failure *failure)
                       "or set PROFD_CUPTI to the library's path");
     else
         result = find_symbols(handle, &found, failure);
-    /* The program must not find our misses in dlerror. */
-    dlerror();
+    library_forget_misses();
     if (result < 0)
         return result;
     if (!found.GetVersion || found.GetVersion(&found.version) != CUPTI_SUCCESS ||

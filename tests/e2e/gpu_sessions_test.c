@@ -242,3 +242,24 @@ CUDA_TEST(gpu_sessions, a_forked_child_never_calls_cupti)
     assert_query(KERNEL_NAMES, "before");
     assert_query("SELECT count(*) FROM processes UNION ALL SELECT count(*) FROM gpu_status", "2 1");
 }
+
+/* LeakSanitizer stops looking at a thread's own storage before glibc has emptied it, and the
+ * collector's thread ends with the program. Told never to look there, it reports without a race. */
+CUDA_TEST(gpu_sessions, the_loader_s_errors_leave_nothing_for_a_leak_checker)
+{
+#ifndef __SANITIZE_ADDRESS__
+    SKIP_TEST("it needs LeakSanitizer, which `make test SANITIZE=address` has");
+#endif
+    daemon_start();
+    profctl("start", "s");
+    /* That option also makes it forget that the loader keeps what it allocates. */
+    const char *loader = "leak:ld-linux\n";
+    write_file("suppressions", loader, strlen(loader));
+    setenv("LSAN_OPTIONS", "use_tls=0:suppressions=suppressions:print_suppressions=0", 1);
+    struct process host = gpu_host_start(cuda);
+    unsetenv("LSAN_OPTIONS");
+    puppet_do(&host, "kernel k 5");
+    puppet_finish(&host);
+    profctl("stop", "s");
+    assert_query(KERNEL_NAMES, "k");
+}
