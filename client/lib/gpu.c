@@ -95,7 +95,7 @@ static struct profd_gpu_wish take_wish(void)
     struct profd_gpu_wish wish = {.is_switched_off = settings.gpu == GPU_SETTING_OFF};
     int64_t requested = LOAD_ACQUIRE(gpu.flush_requested);
     wish.flush_until = requested > gpu.flush_answered ? requested : 0;
-    wish.is_exiting = LOAD_ACQUIRE(gpu.is_exit_wanted);
+    wish.is_exiting = gpu_is_ending();
     wish.wants_report = __atomic_exchange_n(&gpu.wants_report, false, __ATOMIC_ACQ_REL);
     wish.level = wanted_level();
     return wish;
@@ -162,6 +162,11 @@ void gpu_end_thread(void)
 {
     STORE_RELEASE(gpu.is_exit_wanted, true);
     profd_collector_gpu_wake();
+}
+
+bool gpu_is_ending(void)
+{
+    return LOAD_ACQUIRE(gpu.is_exit_wanted);
 }
 
 void profd_collector_gpu_finish(void)

@@ -17,5 +17,8 @@ bool gpu_has_flushed(void);
 /* The program's own threads are gone. */
 void gpu_end_thread(void);
 
+/* Whether the collector has been told to finish. */
+bool gpu_is_ending(void);
+
 /* For a forked child, which has no such thread. */
 void gpu_drop(void);

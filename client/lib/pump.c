@@ -17,6 +17,9 @@
 #define HEARTBEAT_PERIOD SECOND
 #define REFRESH_PERIOD (2 * SECOND)
 
+/* More than the frame's header, the use of the disk and the tag of a report take. */
+#define FIELDS_OF_THE_PUMP KIB
+
 /* Keeps the modules in a batch within the room that a frame has beyond a batch's events. */
 enum {
     MODULES_PER_BATCH = 128
@@ -240,7 +243,8 @@ static bool drain(struct pump *pump)
     struct anchor now = now_on_both_clocks(pump);
     struct drained drained = ring_reader_drain(&pump->reader, now);
     Profd__Batch *batch = drained.batch;
-    bool has_all_modules = add_process_news(pump, batch, name);
+    bool has_all_modules =
+        queue_free_size() >= MAX_FRAME_SIZE && add_process_news(pump, batch, name);
     bool ends_flush = pump->flush_time > pump->flushed_time && has_all_modules &&
                       (int64_t)batch->until >= pump->flush_time;
     bool is_due = link_is_open(&pump->link) && now.time >= pump->next_heartbeat;
@@ -275,6 +279,15 @@ static void answer_flush(struct pump *pump)
     link_send(&pump->link);
 }
 
+/* A GPU collector's last report has the count of what found no room, and no later one could carry
+ * that. It is small, and goes without the process's news, so it needs less than a frame. */
+static size_t room_needed(const struct pump *pump)
+{
+    if (!pump->gpu || pump->gpu->kind.len > 0 || !gpu_is_ending())
+        return MAX_FRAME_SIZE;
+    return BATCH_MAX_PACKED_SIZE + profd__gpu__get_packed_size(pump->gpu) + FIELDS_OF_THE_PUMP;
+}
+
 bool pump_run(struct pump *pump)
 {
     obey_daemon(pump);
@@ -282,7 +295,7 @@ bool pump_run(struct pump *pump)
     bool has_more = false;
     if (!pump_is_recording(pump))
         note_flushed(pump);
-    else if (queue_free_size() >= MAX_FRAME_SIZE)
+    else if (queue_free_size() >= room_needed(pump))
         has_more = drain(pump);
     link_send(&pump->link);
     answer_flush(pump);

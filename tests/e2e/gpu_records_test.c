@@ -182,12 +182,21 @@ CUDA_TEST(gpu_records, dropped_and_untimed_records_are_counted_exactly)
     puppet_finish(&host);
 }
 
+/* Each kernel has a record of its launch too. */
+static void assert_stored_or_counted(int64_t kernels)
+{
+    int64_t lost = query_int("SELECT sum(events) FROM losses WHERE reason = 'gpu_overflow'");
+    int64_t stored = query_int("SELECT sum(count) FROM (SELECT count(*) AS count FROM kernels"
+                               " UNION ALL SELECT count(*) FROM gpu_calls)");
+    cr_assert_eq(stored + lost, 2 * kernels, "%" PRId64 " + %" PRId64, stored, lost);
+}
+
 CUDA_TEST(gpu_records, a_flood_that_cannot_be_sent_is_counted_in_bounded_memory)
 {
     enum {
         KERNELS = IS_SANITIZED ? 250000 : 1000000
     };
-    setenv("PROFD_QUEUE_SIZE", "4M", 1);
+    setenv("PROFD_QUEUE_SIZE", "8M", 1);
     profctl("start", "s");
     struct process host = gpu_host_start(cuda);
     process_freeze(&daemon_process);
@@ -195,11 +204,24 @@ CUDA_TEST(gpu_records, a_flood_that_cannot_be_sent_is_counted_in_bounded_memory)
     kill(daemon_process.pid, SIGCONT);
     cr_assert(IS_SANITIZED || peak_kib_of(host.pid) < 128 * 1024, "%" PRId64,
               peak_kib_of(host.pid));
-    wait_until(puppet_do(&host, "flush 1000") == 0);
+    gpu_await_delivery(&host);
     puppet_finish(&host);
     profctl("stop", "s");
-    int64_t lost = query_int("SELECT sum(events) FROM losses WHERE reason = 'gpu_overflow'");
-    int64_t stored = query_int("SELECT sum(count) FROM (SELECT count(*) AS count FROM kernels"
-                               " UNION ALL SELECT count(*) FROM gpu_calls)");
-    cr_assert_eq(stored + lost, 2 * KERNELS, "%" PRId64 " + %" PRId64, stored, lost);
+    assert_stored_or_counted(KERNELS);
+}
+
+CUDA_TEST(gpu_records, an_exit_with_a_full_queue_leaves_the_count_of_what_was_lost)
+{
+    setenv("PROFD_QUEUE_SIZE", "8M", 1);
+    profctl("start", "s");
+    struct process host = gpu_host_start(cuda);
+    process_freeze(&daemon_process);
+    /* Long names fill the queue with so few records that the exit has time for them all. */
+    for (int index = 0; index < 1500; index++)
+        puppet_do(&host, format("kernel k%d_%04000d 5", index, 0));
+    puppet_finish(&host);
+    kill(daemon_process.pid, SIGCONT);
+    profctl("stop", "s");
+    assert_query("SELECT DISTINCT reason FROM losses WHERE events > 0", "gpu_overflow");
+    assert_stored_or_counted(1500);
 }

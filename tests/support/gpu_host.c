@@ -54,14 +54,19 @@ int64_t gpu_record(int cuda, const char *commands)
     return result;
 }
 
+void gpu_await_delivery(struct process *host)
+{
+    puppet_do(host, "begin all_launched; end");
+    wait_until(query_int("SELECT count(*) FROM gpu_status, spans"
+                         " WHERE name = 'all_launched' AND until_ts >= ts") == 1);
+}
+
 void gpu_record_many(int cuda, const char *commands)
 {
     profctl("start", "s");
     struct process host = gpu_host_start(cuda);
     puppet_do(&host, commands);
-    puppet_do(&host, "begin all_launched; end");
-    wait_until(query_int("SELECT count(*) FROM gpu_status, spans"
-                         " WHERE name = 'all_launched' AND until_ts >= ts") == 1);
+    gpu_await_delivery(&host);
     puppet_finish(&host);
     profctl("stop", "s");
 }

@@ -32,6 +32,9 @@ struct process gpu_host_load(const char *library);
 /* On a fake, and past `init`. */
 struct process gpu_host_start(int cuda);
 
+/* Until the session "s" has all that the host has launched, or the count of what was lost. */
+void gpu_await_delivery(struct process *host);
+
 /* Records a whole run of these commands as the session "s". Returns the last one's result. */
 int64_t gpu_record(int cuda, const char *commands);
 

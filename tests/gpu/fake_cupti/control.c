@@ -8,7 +8,7 @@
 
 #define WITH_LOCK(statement) (fake_lock(), (void)(statement), fake_unlock())
 
-static char names[256][4096];
+static char names[2048][4096];
 static size_t name_count;
 
 static void enter(enum fake_phase phase)
