@@ -109,7 +109,9 @@ class Visit:
             " UNION SELECT 'step 1', dur FROM steps WHERE step = 1 ORDER BY name"
         )
         assert [name for name, _ in expected] == ["<b>naïve</b>", "forward 1", "step 1"]
-        assert [tuple(row) for row in slices] == expected
+        # This UI reads microseconds as doubles and truncates, so 2079.633 becomes 2079632 ns.
+        as_read = [(name, int(dur / 1000 * 1000)) for name, dur in expected]
+        assert [tuple(row) for row in slices] == as_read
 
 
 @pytest.fixture
