@@ -103,3 +103,15 @@ struct cut_text utf8_cut(struct text text, size_t limit)
         kept--;
     return (struct cut_text){{text.data, kept}, kept + UTF8_CUT_MARK_SIZE};
 }
+
+void utf8_copy_repaired(char *destination, size_t size, struct text text)
+{
+    destination[0] = '\0';
+    if (size <= UTF8_CUT_MARK_SIZE)
+        return;
+    AUTO_BUFFER repaired = {0};
+    utf8_append_repaired(&repaired, (struct text){text.data, MIN(text.size, size)});
+    struct cut_text cut = utf8_cut(buffer_text(&repaired), size - 1);
+    utf8_copy_cut(destination, cut);
+    destination[cut.size] = '\0';
+}

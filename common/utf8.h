@@ -15,6 +15,9 @@ bool utf8_is_valid(struct text text);
 /* Appends the text with U+FFFD in place of each byte that is not part of a character. */
 void utf8_append_repaired(struct buffer *output, struct text text);
 
+/* The same into `size` bytes with a NUL, cut and marked if it does not fit. */
+void utf8_copy_repaired(char *destination, size_t size, struct text text);
+
 /* Appends the text with escapes for whatever a terminal would act on instead of showing. */
 void utf8_append_printable(struct buffer *output, struct text text);
 

@@ -5,6 +5,7 @@
 #include "daemon/dispatch.h"
 #include "daemon/log.h"
 #include "daemon/streams.h"
+#include "daemon/utf8_frame.h"
 
 #include <stdalign.h>
 #include <stdarg.h>
@@ -113,7 +114,8 @@ void connection_send(struct connection *connection, const Profd__FromDaemon *mes
         return;
     size_t limit =
         connection->role == ROLE_PRODUCER ? MAX_UNREAD_PRODUCER_OUTPUT : MAX_UNREAD_OUTPUT;
-    if (frame_append(&connection->output, &message->base) < 0 || connection->output.size > limit) {
+    if (utf8_frame_append(&connection->output, &message->base) < 0 ||
+        connection->output.size > limit) {
         log_limited("closed the connection of pid %d, which does not read", connection->peer.pid);
         connection_close(connection);
         return;

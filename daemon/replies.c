@@ -1,5 +1,6 @@
 #include "daemon/replies.h"
 
+#include "common/utf8.h"
 #include "daemon/connection.h"
 #include "daemon/store.h"
 #include "daemon/streams.h"
@@ -37,8 +38,9 @@ void process_list_add(struct process_list *list, const struct stream *stream)
     if (!item)
         return;
     const Profd__Process *process = stream->source.hello->process;
-    snprintf(item->name, sizeof item->name, "%s", process->name);
-    snprintf(item->job, sizeof item->job, "%s", process->job);
+    /* Repaired before they are cut, so that a list of all processes still fits in a frame. */
+    utf8_copy_repaired(item->name, sizeof item->name, text_of(process->name));
+    utf8_copy_repaired(item->job, sizeof item->job, text_of(process->job));
     Profd__ProcessStatus *status = &item->status;
     profd__process_status__init(status);
     status->pid = (uint32_t)stream->source.pid;

@@ -221,11 +221,19 @@ static struct save_time time_of(const Profd__Time *time)
     return (struct save_time){true, {(enum time_base)time->origin, time->nanoseconds}, time->shift};
 }
 
+static bool has_known_origin(const Profd__Time *time)
+{
+    return !time || (unsigned)time->origin <= PROFD__TIME_BASE__STORED;
+}
+
 static int check_request(const struct connection *connection, const Profd__Request *request,
                          struct failure *failure)
 {
     if (!request->save)
         return FAIL(failure, -EINVAL, "the request does not say what to save");
+    if (!has_known_origin(request->save->from) || !has_known_origin(request->save->to))
+        return FAIL(failure, -EINVAL,
+                    "profd " PROFD_RELEASE " does not know that time's origin; upgrade the daemon");
     if (connection->is_guest && (session_is_users(request->session) || request->save->name[0]))
         return FAIL(failure, -EACCES,
                     "outside the group %s, you may save only from " SESSION_RECENT " and triggered "

@@ -155,6 +155,7 @@ static void describe_daemon(const struct connection *viewer, struct parts *parts
     profd__status__init(status);
     status->pid = (uint32_t)getpid();
     status->folder = (char *)daemon->folder;
+    status->exact_folder = bytes_of_text(text_of(daemon->folder));
     status->uptime = (uint64_t)(daemon_now(daemon) - daemon->started);
     status->is_guest = viewer->is_guest;
     status->disk = &parts->disk;

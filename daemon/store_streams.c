@@ -1,6 +1,7 @@
 /* The store thread's work on streams: their batches, their joining a session, and their end. */
 #include "daemon/jobs.h"
 
+#include "common/utf8.h"
 #include "daemon/deaths.h"
 #include "daemon/log.h"
 #include "proto/batch_check.h"
@@ -49,7 +50,7 @@ static void note_gpu(struct store *store, struct stream *stream, const Profd__Gp
         return;
     uv_mutex_lock(&store->lock);
     stream->gpu.state = gpu_state_name(report->state);
-    snprintf(stream->gpu.detail, sizeof stream->gpu.detail, "%s", report->detail);
+    utf8_copy_repaired(stream->gpu.detail, sizeof stream->gpu.detail, text_of(report->detail));
     uv_mutex_unlock(&store->lock);
 }
 

@@ -30,15 +30,6 @@ static struct open_session *watching(const struct store *store, const struct str
                : NULL;
 }
 
-static void copy_text(char *destination, size_t size, struct text text)
-{
-    AUTO_BUFFER repaired = {0};
-    utf8_append_repaired(&repaired, (struct text){text.data, MIN(text.size, size)});
-    struct cut_text cut = utf8_cut(buffer_text(&repaired), size - 1);
-    utf8_copy_cut(destination, cut);
-    destination[cut.size] = '\0';
-}
-
 /* ---- Rate limits ---- */
 
 /* Processes without a job are told apart by their names. */
@@ -97,14 +88,14 @@ static struct firing *fire(struct store *store, const struct stream *stream, con
                               .to = writer_ts_of(writer, time + config->after + 1)};
     trigger.focus = trigger.ts;
     snprintf(trigger.kind, sizeof trigger.kind, "%s", kind);
-    copy_text(trigger.process_name, sizeof trigger.process_name, text_of(process->name));
-    copy_text(trigger.job, sizeof trigger.job, text_of(process->job));
+    utf8_copy_repaired(trigger.process_name, sizeof trigger.process_name, text_of(process->name));
+    utf8_copy_repaired(trigger.job, sizeof trigger.job, text_of(process->job));
     if (books->count >= MAX_FIRINGS || !is_within_limits(store, &trigger) ||
         !ARRAY_RESERVE(books->firings, books->capacity, books->count + 1)) {
         count_held_back(store);
         return NULL;
     }
-    copy_text(trigger.detail, sizeof trigger.detail - sizeof TRIGGER_SHORTENED, detail);
+    utf8_copy_repaired(trigger.detail, sizeof trigger.detail - sizeof TRIGGER_SHORTENED, detail);
     int64_t now = daemon_now(store->daemon);
     int64_t due = monotonic_now() + MAX(time + config->after - now, REAPING_TIME);
     books->next_due = books->next_due ? MIN(books->next_due, due) : due;

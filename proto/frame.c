@@ -81,6 +81,14 @@ void *message_arena_allocate(struct message_arena *arena, size_t size)
     return arena_allocate(arena, size);
 }
 
+char *message_arena_string(struct message_arena *arena, struct text text)
+{
+    char *string = arena_allocate(arena, text.size + 1);
+    if (string)
+        *(char *)mempcpy(string, text.data, text.size) = '\0';
+    return string;
+}
+
 static void arena_keep(void *context, void *memory)
 {
     (void)context;

@@ -32,6 +32,10 @@ void *frame_unpack(struct message_arena *arena, const ProtobufCMessageDescriptor
                    struct text body);
 
 void *message_arena_allocate(struct message_arena *arena, size_t size);
+
+/* A copy with a NUL after it, or NULL. */
+char *message_arena_string(struct message_arena *arena, struct text text);
+
 void message_arena_free(struct message_arena *arena);
 
 static inline struct text text_of_bytes(ProtobufCBinaryData bytes)

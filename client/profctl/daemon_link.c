@@ -112,6 +112,15 @@ const Profd__Reply *daemon_link_exchange_slowly(struct daemon_link *link,
     return ask(link, request, DAY, memory);
 }
 
+static void use_exact_folder(struct daemon_link *link, Profd__Status *status)
+{
+    if (status->exact_folder.len == 0)
+        return;
+    char *folder = message_arena_string(&link->replies, text_of_bytes(status->exact_folder));
+    if (folder)
+        status->folder = folder;
+}
+
 static void greet(struct daemon_link *link)
 {
     AUTO_BUFFER own_path = {0};
@@ -130,7 +139,9 @@ static void greet(struct daemon_link *link)
     Profd__Request request = PROFD__REQUEST__INIT;
     const Profd__Reply *reply = daemon_link_exchange(link, &request);
     link->status = reply ? reply->status : NULL;
-    if (reply && !reply->status)
+    if (link->status)
+        use_exact_folder(link, reply->status);
+    else if (reply)
         disconnect(link, "does not let this user control it");
 }
 

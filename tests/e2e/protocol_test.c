@@ -63,6 +63,75 @@ Test(protocol, a_client_that_breaks_the_rules_harms_only_itself)
     puppet_finish(&puppet);
 }
 
+static const Profd__Reply *ask_once(Profd__Request *request)
+{
+    Profd__Hello hello = PROFD__HELLO__INIT;
+    hello.oldest_version = hello.newest_version = 1;
+    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
+    message.message_case = PROFD__TO_DAEMON__MESSAGE_HELLO;
+    message.hello = &hello;
+    int link = connect_to_daemon();
+    send_message(link, &message.base);
+    message.message_case = PROFD__TO_DAEMON__MESSAGE_REQUEST;
+    message.request = request;
+    send_message(link, &message.base);
+    const Profd__Reply *reply = await(link, PROFD__FROM_DAEMON__MESSAGE_REPLY)->reply;
+    close(link);
+    return reply;
+}
+
+Test(protocol, every_string_from_the_daemon_is_utf8)
+{
+    profctl("start", "s", "--job", "caf\xc3");
+    setenv("PROFD_JOB", "caf\xc3", 1);
+    struct process puppet = puppet_start();
+    puppet_do(&puppet, "begin seen");
+    Profd__Request request = PROFD__REQUEST__INIT;
+    wait_until(ask_once(&request)->status->n_processes == 1);
+    const Profd__Status *status = ask_once(&request)->status;
+    cr_assert_str_eq(status->processes[0]->job, "caf\ufffd");
+    cr_assert_str_eq(status->sessions[0]->filter->job, "caf\ufffd");
+    assert_query("SELECT name FROM spans", "seen");
+
+    request.command = PROFD__COMMAND__START;
+    request.session = "\xff";
+    assert_contains(ask_once(&request)->error, "'\ufffd' cannot name a session");
+    puppet_finish(&puppet);
+}
+
+Test(protocol, sessions_are_found_in_a_folder_whose_name_is_not_utf8)
+{
+    daemon_stop();
+    daemon_process =
+        process_start(WORDS(built("bin/profd"), "--dir", "caf\xe9", "--config", "profd.conf"));
+    wait_until(run(WORDS(built("bin/profctl"), "status")).status == 0);
+    Profd__Request request = PROFD__REQUEST__INIT;
+    assert_contains(ask_once(&request)->status->folder, "/caf\ufffd");
+    profctl("start", "s");
+    struct process puppet = puppet_start();
+    puppet_do(&puppet, "begin seen");
+    assert_query("SELECT name FROM spans", "seen");
+    puppet_finish(&puppet);
+}
+
+Test(protocol, a_time_of_an_unknown_origin_is_refused)
+{
+    profctl("start", "s");
+    Profd__Time time = PROFD__TIME__INIT;
+    time.origin = (Profd__TimeBase)(PROFD__TIME_BASE__STORED + 1);
+    Profd__Save save = PROFD__SAVE__INIT;
+    save.name = "copy";
+    Profd__Request request = PROFD__REQUEST__INIT;
+    request.command = PROFD__COMMAND__SAVE;
+    request.session = "s";
+    request.save = &save;
+    save.from = &time;
+    assert_contains(ask_once(&request)->error, "does not know that time's origin");
+    save.from = NULL;
+    save.to = &time;
+    assert_contains(ask_once(&request)->error, "does not know that time's origin");
+}
+
 static int listen_in_place_of_daemon(void)
 {
     unlink("socket");
