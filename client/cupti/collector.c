@@ -6,6 +6,7 @@
 #include "client/cupti/subscription.h"
 #include "common/clock.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 
 #define FLUSH_PERIOD (500 * MILLISECOND)
@@ -312,7 +313,7 @@ static bool is_busy(void)
             (monotonic_now() < collector.lingers_until && buffers_oldest_withheld() != INT64_MAX));
 }
 
-static int64_t tend(const struct profd_gpu_wish *wish)
+static int64_t work_one_round(const struct profd_gpu_wish *wish)
 {
     enum profd_gpu_state state_before = collector.state;
     check_ownership();
@@ -338,6 +339,16 @@ static int64_t tend(const struct profd_gpu_wish *wish)
         return MAX(collector.next_flush - monotonic_now(), MILLISECOND);
     buffers_trim();
     return 0;
+}
+
+/* Neither the program's dlerror nor its leak checker may find a dlopen or dlsym that failed here or
+ * in CUPTI. glibc frees its record only at the call after the one that gives the message. */
+static int64_t tend(const struct profd_gpu_wish *wish)
+{
+    int64_t pause = work_one_round(wish);
+    while (dlerror())
+        continue;
+    return pause;
 }
 
 /* The driver calls this from cuInit. Whatever goes wrong here, the program carries on. */

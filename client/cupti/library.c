@@ -131,13 +131,6 @@ static int find_symbols(void *handle, struct cupti *found, struct failure *failu
     return 0;
 }
 
-void library_forget_misses(void)
-{
-    /* glibc frees its record only at the call after the one that gives the message. */
-    while (dlerror())
-        continue;
-}
-
 int library_load(struct failure *failure)
 {
     if (cupti.version != 0)
@@ -154,7 +147,6 @@ int library_load(struct failure *failure)
                       "or set PROFD_CUPTI to the library's path");
     else
         result = find_symbols(handle, &found, failure);
-    library_forget_misses();
     if (result < 0)
         return result;
     if (!found.GetVersion || found.GetVersion(&found.version) != CUPTI_SUCCESS ||

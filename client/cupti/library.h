@@ -47,7 +47,4 @@ extern struct cupti cupti;
 /* Fills in `cupti`. Only after the driver has injected the collector. */
 int library_load(struct failure *failure);
 
-/* After dlopen or dlsym. Neither the program's dlerror nor its leak checker may find our misses. */
-void library_forget_misses(void);
-
 const char *library_result_name(CUptiResult result);

@@ -1,6 +1,5 @@
 #include "client/cupti/names.h"
 
-#include "client/cupti/library.h"
 #include "common/string_table.h"
 
 #include <dlfcn.h>
@@ -43,7 +42,6 @@ static demangler *find_demangler(void)
     void *library = dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_LOCAL);
     void *address = dlsym(library ? library : RTLD_DEFAULT, "__cxa_demangle");
     memcpy(&found, &address, sizeof address);
-    library_forget_misses();
     return found;
 }
 

@@ -243,6 +243,16 @@ CUDA_TEST(gpu_sessions, a_forked_child_never_calls_cupti)
     assert_query("SELECT count(*) FROM processes UNION ALL SELECT count(*) FROM gpu_status", "2 1");
 }
 
+CUDA_TEST(gpu_sessions, the_program_s_dlerror_has_none_of_cupti_s_misses)
+{
+    daemon_start();
+    profctl("start", "s");
+    struct process host = gpu_host_start(cuda);
+    cr_assert_eq(puppet_do(&host, "dlerror"), 0);
+    cr_assert_eq(puppet_do(&host, "ask subscribed"), 1);
+    puppet_finish(&host);
+}
+
 /* LeakSanitizer stops looking at a thread's own storage before glibc has emptied it, and the
  * collector's thread ends with the program. Told never to look there, it reports without a race. */
 CUDA_TEST(gpu_sessions, the_loader_s_errors_leave_nothing_for_a_leak_checker)
@@ -251,15 +261,15 @@ CUDA_TEST(gpu_sessions, the_loader_s_errors_leave_nothing_for_a_leak_checker)
     SKIP_TEST("it needs LeakSanitizer, which `make test SANITIZE=address` has");
 #endif
     daemon_start();
-    profctl("start", "s");
     /* That option also makes it forget that the loader keeps what it allocates. */
     const char *loader = "leak:ld-linux\n";
     write_file("suppressions", loader, strlen(loader));
     setenv("LSAN_OPTIONS", "use_tls=0:suppressions=suppressions:print_suppressions=0", 1);
     struct process host = gpu_host_start(cuda);
     unsetenv("LSAN_OPTIONS");
-    puppet_do(&host, "kernel k 5");
+    /* Refused, the collector has no exit handler, so its thread is still there to be checked. */
+    puppet_do(&host, "refuse 39");
+    profctl("start", "s");
+    wait_until(query_int("SELECT count(*) FROM gpu_status WHERE state = 'held'") == 1);
     puppet_finish(&host);
-    profctl("stop", "s");
-    assert_query(KERNEL_NAMES, "k");
 }

@@ -3,6 +3,7 @@
 
 #include "common/clock.h"
 
+#include <dlfcn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -139,6 +140,9 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFun
                            void *userdata)
 {
     check_caller(__func__);
+    /* The real one looks for libraries here, and leaves a miss for the next dlerror. */
+    if (dlopen("libfake_cupti_absent.so", RTLD_NOW))
+        fake_abort("a library that must be absent is there");
     fake_lock();
     CUptiResult result =
         fake.is_subscribed ? CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED : fake.refusal;

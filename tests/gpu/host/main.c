@@ -155,6 +155,11 @@ static int64_t own_pid(void)
     return getpid();
 }
 
+static int64_t has_loader_error(void)
+{
+    return dlerror() != NULL;
+}
+
 static int64_t ask(void)
 {
     return cupti()->ask(word());
@@ -178,6 +183,7 @@ static const struct command program_commands[] = {
     {"collector_cpu", collector_cpu},
     {"flush", flush},
     {"pid", own_pid},
+    {"dlerror", has_loader_error},
     {"ask", ask},
     {0},
 };
