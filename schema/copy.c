@@ -227,7 +227,7 @@ static void store_meta(struct copy *copy, const struct session_summary *source)
     struct sql *out = copy->out;
     COPY_ROWS(copy, "INSERT INTO meta VALUES (?, ?)",
               "SELECT key, value FROM main.meta WHERE key IN ('host', 'boot_id', 'clock_offset', "
-              "'gpu_driver')");
+              "'gpu_driver', 'imported')");
     COPY_ROWS(copy, "INSERT INTO wall_clock VALUES (?, ?)",
               "SELECT * FROM main.wall_clock WHERE ts <= max(?2, (SELECT min(ts) FROM"
               " main.wall_clock)) AND ts >= coalesce((SELECT max(ts) FROM main.wall_clock"

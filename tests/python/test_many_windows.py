@@ -137,21 +137,28 @@ def import_hang(box, more_of_rank_0):
     import_ranks(box, ranks[0] + more_of_rank_0, *ranks[1:])
 
 
+def change(path, sql):
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(sql)
+
+
 @pytest.mark.parametrize("sessions", ["job.db", HOSTS])
 def test_a_hang_that_timed_out_before_the_window_has_its_past(box, sessions):
     import_hang(box, [span("teardown", 1639, 1)])
     for path in ("job.db", f"{HOSTS}/0.db"):
-        with closing(sqlite3.connect(box.folder / path)) as db, db:
-            db.execute(
-                "UPDATE processes SET end_reason = 'abrupt', end_ts = last_ts WHERE rank = 0"
-            )
+        dying = "UPDATE processes SET end_reason = 'abrupt', end_ts = last_ts WHERE rank = 0"
+        change(box.folder / path, dying)
     assert_rank_2_is_blamed(box, sessions, last="5s")
 
 
 @pytest.mark.parametrize("sessions", ["job.db", HOSTS])
-def test_the_steps_of_a_stranger_do_not_cut_a_hang_s_past_short(box, sessions):
+@pytest.mark.parametrize("job", ["NULL", "'77'"])
+@pytest.mark.parametrize("own_steps", [[], [span("ProfilerStep#0", 1030, 600)]])
+def test_another_process_s_steps_do_not_cut_a_hang_s_past_short(box, sessions, job, own_steps):
     steps = [span(f"ProfilerStep#{step}", 990 + step / 2, 0.5) for step in range(1280)]
-    import_hang(box, [step | {"pid": 2, "tid": 2} for step in steps])
+    import_hang(box, own_steps + [step | {"pid": 2, "tid": 2} for step in steps])
+    for path in (box.folder / "job.db", *(box.folder / HOSTS).glob("*.db")):
+        change(path, f"UPDATE processes SET job = {job}")
     assert_rank_2_is_blamed(box, sessions)
 
 
@@ -183,3 +190,11 @@ def test_a_death_after_the_window_has_its_step(box):
     for sessions in (["a"], ["a", "b"]):
         rows = answer(box, "query", *sessions, "--steps", "1..2", "SELECT step FROM deaths")
         assert rows == [{"step": 500}]
+
+
+def test_a_saved_part_of_an_import_is_imported_too(box):
+    import_ranks(box, [span("work", 1000, 1)], [span("work", 1100, 1)])
+    box.profctl("save", f"{HOSTS}/0.db", "-o", "part.db")
+    both = ("part.db", f"{HOSTS}/1.db")
+    assert answer(box, "query", *both, "SELECT reason FROM losses") == []
+    assert answer(box, "query", *both, "SELECT key FROM meta WHERE key = 'imported'")
