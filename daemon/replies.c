@@ -2,6 +2,7 @@
 
 #include "common/utf8.h"
 #include "daemon/connection.h"
+#include "daemon/lineage.h"
 #include "daemon/store.h"
 #include "daemon/streams.h"
 
@@ -11,7 +12,7 @@ struct process_item {
     Profd__ProcessStatus status;
     Profd__Number numbers[3];
     char name[64];
-    char job[256];
+    char job[SHOWN_JOB_SIZE];
     struct gpu_news gpu;
 };
 

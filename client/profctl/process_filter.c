@@ -2,6 +2,7 @@
 
 #include "client/profctl/messages.h"
 #include "common/json.h"
+#include "common/utf8.h"
 #include "schema/reader/members.h"
 
 enum {
@@ -54,6 +55,9 @@ void process_filter_free(struct process_filter *filter)
 void process_filter_select(const struct process_filter *filter, struct reader *reader,
                            struct hash_map *processes)
 {
+    AUTO_BUFFER job = {0}; /* as it is stored */
+    utf8_append_repaired(&job, text_of(filter->job ? filter->job : ""));
+    sql_check_memory(&reader->sql, !job.failed);
     /* The host's own counters are those of process 0. */
     SQL_ROWS rows = SQL_QUERY(
         &reader->sql,
@@ -62,7 +66,7 @@ void process_filter_select(const struct process_filter *filter, struct reader *r
         " WHERE (?1 IS NULL OR job = ?1) AND (?2 = '' OR rank IN (SELECT value FROM json_each(?2)))"
         " AND (?3 = '' OR pid IN (SELECT value FROM json_each(?3)))"
         " AND (?4 = '' OR host IN (SELECT value FROM json_each(?4)))",
-        sql_string(filter->job), sql_text(buffer_text(&filter->ranks)),
+        sql_string(filter->job ? buffer_string(&job) : NULL), sql_text(buffer_text(&filter->ranks)),
         sql_text(buffer_text(&filter->pids)), sql_text(buffer_text(&filter->hosts)));
     while (sql_next(&reader->sql, rows))
         selection_add_process(reader, processes, sqlite3_column_int64(rows, 0));

@@ -99,6 +99,25 @@ Test(protocol, every_string_from_the_daemon_is_utf8)
     puppet_finish(&puppet);
 }
 
+Test(protocol, a_job_is_chosen_by_its_own_id_and_by_the_one_that_is_shown)
+{
+    static const char *const ids[] = {"caf\xe9", "caf\ufffd"};
+    for (size_t index = 0; index < COUNT_OF(ids); index++)
+        profctl("start", format("s%zu", index), "--job", ids[index]);
+    for (size_t index = 0; index < COUNT_OF(ids); index++) {
+        setenv("PROFD_JOB", ids[index], 1);
+        struct process puppet = puppet_start();
+        puppet_do(&puppet, "begin seen");
+        puppet_finish(&puppet);
+    }
+    for (size_t index = 0; index < COUNT_OF(ids); index++) {
+        assert_contains(profctl("query", format("s%zu", index), "--job", ids[index],
+                                "SELECT count(*) || ' spans' FROM spans")
+                            .output,
+                        "2 spans");
+    }
+}
+
 Test(protocol, sessions_are_found_in_a_folder_whose_name_is_not_utf8)
 {
     daemon_stop();
