@@ -53,8 +53,8 @@ static bool is_in_collective(struct addition *window, int64_t process_id)
 }
 
 /* The time just before the window may be nothing but the hang. A worker has no steps and no
- * collectives, and goes by the steps of its job. Processes without a job's id may have nothing in
- * common. */
+ * recent collective, and goes by the steps of its job. Processes without a job's id may have
+ * nothing in common. */
 static void widen_to_past_with_few_steps(struct addition *window, struct selection *wide)
 {
     SQL_ROWS rows = addition_read_rows(

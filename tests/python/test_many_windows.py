@@ -196,5 +196,16 @@ def test_a_saved_part_of_an_import_is_imported_too(box):
     import_ranks(box, [span("work", 1000, 1)], [span("work", 1100, 1)])
     box.profctl("save", f"{HOSTS}/0.db", "-o", "part.db")
     both = ("part.db", f"{HOSTS}/1.db")
-    assert answer(box, "query", *both, "SELECT reason FROM losses") == []
     assert answer(box, "query", *both, "SELECT key FROM meta WHERE key = 'imported'")
+
+
+def test_the_time_that_a_saved_part_of_an_import_leaves_out_is_missing(box):
+    events = [span("work", 1000 + second, 1) for second in range(100)]
+    import_ranks(box, events, [*events, span("work", 990, 1), span("work", 1110, 1)])
+    sql = "SELECT reason, dur / 1000000000 AS seconds FROM losses ORDER BY ts"
+    assert answer(box, "query", HOSTS, sql) == []
+    box.profctl("save", f"{HOSTS}/0.db", "--from", "+5s", "--to", "+10s", "-o", "part.db")
+    assert answer(box, "query", "part.db", f"{HOSTS}/1.db", sql) == [
+        {"reason": "not_recorded", "seconds": 5},
+        {"reason": "not_recorded", "seconds": 101},
+    ]

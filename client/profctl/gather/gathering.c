@@ -284,7 +284,7 @@ static int index_member(struct opening *opening, size_t index, struct gather_req
     gather_add(&opening->gather, &request);
     if (request.source->sql.error)
         return gathering_give_up(gathering, index, request.source->sql.failure.message);
-    if (!source->is_imported && request.depth != GATHER_STEPS) {
+    if (request.depth != GATHER_STEPS) {
         note_doubled_processes(opening, index, &request);
         add_unrecorded_time(opening, &request);
     }
