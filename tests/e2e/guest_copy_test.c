@@ -170,7 +170,11 @@ static int connect_as(enum user guest)
 }
 
 #define assert_outcome(expected, ...)                                                              \
-    cr_assert_eq(request(__VA_ARGS__)->outcome, PROFD__OUTCOME__##expected)
+    do {                                                                                           \
+        const Profd__Reply *reply = request(__VA_ARGS__);                                          \
+        cr_assert_eq(reply->outcome, PROFD__OUTCOME__##expected, "outcome %d: %s", reply->outcome, \
+                     reply->error);                                                                \
+    } while (0)
 
 Test(guest_copy, asking_for_the_processes_of_others_gives_their_own)
 {
@@ -218,7 +222,7 @@ Test(guest_copy, times_at_their_limits_do_no_harm)
     Profd__Time time = PROFD__TIME__INIT;
     Profd__Save save = PROFD__SAVE__INIT;
     save.from = save.to = &time;
-    for (int round = 0; round < 10; round++) {
+    for (int round = 0; round / 2 <= PROFD__TIME_BASE__STORED; round++) {
         time.origin = round / 2;
         time.nanoseconds = time.shift = round % 2 ? INT64_MAX : INT64_MIN;
         assert_outcome(DONE, link, PROFD__COMMAND__SAVE, "recent", &save);
