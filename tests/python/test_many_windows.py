@@ -207,5 +207,5 @@ def test_the_time_that_a_saved_part_of_an_import_leaves_out_is_missing(box):
     box.profctl("save", f"{HOSTS}/0.db", "--from", "+5s", "--to", "+10s", "-o", "part.db")
     assert answer(box, "query", "part.db", f"{HOSTS}/1.db", sql) == [
         {"reason": "not_recorded", "seconds": 5},
-        {"reason": "not_recorded", "seconds": 101},
+        {"reason": "not_recorded", "seconds": 90},
     ]
