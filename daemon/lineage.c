@@ -1,6 +1,6 @@
 #include "daemon/lineage.h"
 
-#include "common/utf8.h"
+#include "common/job_id.h"
 
 static void add(struct stream *stream, struct ancestor ancestor)
 {
@@ -51,23 +51,10 @@ static bool has_run_token(const Profd__Process *process, const char *token)
     return false;
 }
 
-static bool is_shown_as(const char *job, const char *wanted)
-{
-    char shown[SHOWN_JOB_SIZE];
-    utf8_copy_repaired(shown, sizeof shown, text_of(job));
-    return strcmp(shown, wanted) == 0;
-}
-
-/* Users and `profctl relay` take a job's id from a status. */
-static bool is_same_job(const char *one, const char *other)
-{
-    return strcmp(one, other) == 0 || is_shown_as(one, other) || is_shown_as(other, one);
-}
-
 bool lineage_matches(const struct stream *stream, const struct session_filter *filter)
 {
     const Profd__Process *process = stream->source.hello->process;
-    if (filter->job[0] && !is_same_job(filter->job, process->job))
+    if (filter->job[0] && !job_ids_match(filter->job, process->job))
         return false;
     if (filter->pid == 0 && !filter->run_token[0])
         return true;

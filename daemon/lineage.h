@@ -3,10 +3,6 @@
 
 #include "daemon/daemon.h"
 
-enum {
-    SHOWN_JOB_SIZE = 256 /* of a job's id in a status, where it is repaired and cut */
-};
-
 /* Fills in the stream's ancestors and its parent. */
 void lineage_trace(struct stream *stream);
 

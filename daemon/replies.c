@@ -1,8 +1,8 @@
 #include "daemon/replies.h"
 
+#include "common/job_id.h"
 #include "common/utf8.h"
 #include "daemon/connection.h"
-#include "daemon/lineage.h"
 #include "daemon/store.h"
 #include "daemon/streams.h"
 

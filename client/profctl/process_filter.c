@@ -1,6 +1,7 @@
 #include "client/profctl/process_filter.h"
 
 #include "client/profctl/messages.h"
+#include "common/job_id.h"
 #include "common/json.h"
 #include "common/utf8.h"
 #include "schema/reader/members.h"
@@ -61,15 +62,17 @@ void process_filter_select(const struct process_filter *filter, struct reader *r
     /* The host's own counters are those of process 0. */
     SQL_ROWS rows = SQL_QUERY(
         &reader->sql,
-        "SELECT process_id FROM (SELECT process_id, job, rank, pid, host FROM main.processes"
+        "SELECT process_id, job FROM (SELECT process_id, job, rank, pid, host FROM main.processes"
         " UNION ALL SELECT 0, NULL, NULL, NULL, value FROM main.meta WHERE key = 'host')"
-        " WHERE (?1 IS NULL OR job = ?1) AND (?2 = '' OR rank IN (SELECT value FROM json_each(?2)))"
+        " WHERE (NOT ?1 OR job NOT NULL) AND (?2 = '' OR rank IN (SELECT value FROM json_each(?2)))"
         " AND (?3 = '' OR pid IN (SELECT value FROM json_each(?3)))"
         " AND (?4 = '' OR host IN (SELECT value FROM json_each(?4)))",
-        sql_string(filter->job ? buffer_string(&job) : NULL), sql_text(buffer_text(&filter->ranks)),
+        sql_int(filter->job != NULL), sql_text(buffer_text(&filter->ranks)),
         sql_text(buffer_text(&filter->pids)), sql_text(buffer_text(&filter->hosts)));
-    while (sql_next(&reader->sql, rows))
-        selection_add_process(reader, processes, sqlite3_column_int64(rows, 0));
+    while (sql_next(&reader->sql, rows)) {
+        if (!filter->job || job_ids_match(buffer_string(&job), sql_column_text(rows, 1).data))
+            selection_add_process(reader, processes, sqlite3_column_int64(rows, 0));
+    }
 }
 
 int process_filter_report_no_match(struct reader *reader, const char *session)

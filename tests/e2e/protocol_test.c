@@ -1,6 +1,7 @@
 /* A client that speaks the socket protocol alone, as one in another language would. */
 #include "common/locations.h"
 #include "tests/support/raw_client.h"
+#include "tests/support/service.h"
 #include "tests/support/trace.h"
 
 #include <sys/socket.h>
@@ -116,6 +117,22 @@ Test(protocol, a_job_is_chosen_by_its_own_id_and_by_the_one_that_is_shown)
                             .output,
                         "2 spans");
     }
+}
+
+Test(protocol, a_long_job_is_read_by_the_cut_id_that_is_shown)
+{
+    const char *id = format("%0300d", 7);
+    profctl("start", "s");
+    setenv("PROFD_JOB", id, 1);
+    struct process puppet = puppet_start();
+    puppet_do(&puppet, "begin seen");
+    const char *shown = column_of(profctl_json("jobs"), "job");
+    assert_contains(shown, "[cut]");
+    const char *sql = "SELECT count(*) || ' spans' FROM spans";
+    assert_contains(profctl("query", "s", "--job", id, sql).output, "1 spans");
+    assert_contains(profctl("query", "s", "--job", shown, sql).output, "1 spans");
+    assert_fails(1, "no process", "query", "s", "--job", format("%0300d", 8), sql);
+    puppet_finish(&puppet);
 }
 
 Test(protocol, sessions_are_found_in_a_folder_whose_name_is_not_utf8)
