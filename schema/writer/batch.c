@@ -1,5 +1,5 @@
 /* Taking a batch apart: its strings, names, arguments and losses. */
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 #include "common/clock.h"
 #include "common/utf8.h"

@@ -1,5 +1,5 @@
 /* Births of threads. The creator tells where it was, and then the thread that it has started. */
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 /* A creation that failed is never answered, and is forgotten after this many others. */
 #define MAX_CREATIONS (16 * KIB)

@@ -1,7 +1,7 @@
 /* The writer's access to stored chunks. */
 #pragma once
 
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 enum {
     CHUNK_ROW_BYTES = 200 /* with its index entries, beyond its data */

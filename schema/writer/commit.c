@@ -1,5 +1,5 @@
 /* Transactions, and turning one that cannot be committed into a counted loss. */
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 void writer_undo(struct writer *writer)
 {

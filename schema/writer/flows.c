@@ -1,5 +1,5 @@
 /* Binds each flow's in to the latest out of its id. */
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 /* An in finds any of a process's last so many outs, and up to twice as many. */
 enum {

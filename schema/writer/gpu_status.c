@@ -1,5 +1,5 @@
 /* A process's GPU collector: its state, how far its data reaches, what it lost, and its devices. */
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 #include "common/utf8.h"
 #include "proto/gpu_details.h"

@@ -1,6 +1,6 @@
 /* Tracks blocks by pool and address. A pool's live bytes are the sum of the blocks that are known
  * to be live, so no free can take them below zero. */
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 #include <inttypes.h>
 

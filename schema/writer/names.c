@@ -1,5 +1,5 @@
 /* The ids of a session's names, with the recent ones kept in memory. */
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 #define CACHE_BYTES (2 * MIB)
 #define CACHE_COUNT (128 * KIB)

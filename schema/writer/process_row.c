@@ -1,5 +1,5 @@
 /* The rows that say what a process is, from what its Hello and its batches claim. */
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 #include "common/json.h"
 #include "common/utf8.h"

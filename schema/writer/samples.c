@@ -1,6 +1,6 @@
 /* Counters that the daemon measures itself. They are not counted among the events, stored or lost.
  */
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 void samples_init(struct process_state *process)
 {

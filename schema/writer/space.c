@@ -2,7 +2,7 @@
  * A session's room on disk. Its budget and a tenth are split between the file, which SQLite holds
  * to a number of pages, and the write-ahead log, which no transaction is let into unless it fits.
  */
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 #include <errno.h>
 

@@ -1,5 +1,5 @@
 /* A process's sums by name, which wait in one row until it is worth writing a row for each. */
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 #define WAITING_TIME (10 * SECOND)
 

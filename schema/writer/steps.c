@@ -1,5 +1,5 @@
 /* A process's steps. The running one has a row from its start, which grows at each commit. */
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 void steps_begin(struct writer *writer, struct process_state *process, int64_t number, int64_t ts,
                  struct text args)

@@ -1,5 +1,5 @@
 /* Which times a session records: from its start to its stop, less its pauses. */
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 #include "common/clock.h"
 

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 /* What the rows of the plain tables take, roughly, beyond their texts. */
 enum {

@@ -1,5 +1,5 @@
 /* A writer's life: creating, resuming and finishing. */
-#include "schema/writer/state.h"
+#include "schema/writer/parts.h"
 
 #include "schema/session_file.h"
 
