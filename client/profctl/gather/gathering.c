@@ -263,12 +263,13 @@ static void add_unrecorded_time(struct opening *opening, const struct gather_req
     int64_t earliest = SQL_INT(sql, own->start_ts, "SELECT min(start_ts) FROM main.processes");
     add_loss(opening, MAX(saturating_add(earliest, shift), opening->whole.start_ts),
              own->start_ts + shift, "not_recorded", request->host_id);
+    if (strcmp(own->state, "stopped") != 0)
+        return;
     int64_t latest = SQL_INT(sql, own->last_ts, "SELECT max(ifnull(end_ts, ?)) FROM main.processes",
                              sql_int(INT64_MAX));
-    if (strcmp(own->state, "stopped") == 0)
-        add_loss(opening, own->last_ts + shift,
-                 MIN(saturating_add(latest, shift), opening->whole.last_ts), "not_recorded",
-                 request->host_id);
+    add_loss(opening, own->last_ts + shift,
+             MIN(saturating_add(latest, shift), opening->whole.last_ts), "not_recorded",
+             request->host_id);
 }
 
 static int index_member(struct opening *opening, size_t index, struct gather_request request)
