@@ -178,7 +178,19 @@ static void prepare_for_recording(struct sql *sql)
                     "PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = OFF");
 }
 
-int session_file_open(struct sql *sql, const char *path, bool for_writing)
+/* An empty database has version 0. */
+static void migrate(struct sql *sql)
+{
+    int64_t version = SQL_INT(sql, 0, "PRAGMA user_version");
+    if (version < 0 || version >= SESSION_FORMAT_VERSION)
+        return;
+    sql_script(sql, "BEGIN");
+    for (const char *const *script = schema_migrations + version; *script; script++)
+        sql_script(sql, *script);
+    sql_script(sql, "COMMIT");
+}
+
+static int open_once(struct sql *sql, const char *path, bool for_writing)
 {
     sql_init(sql, NULL);
     int result = session_file_identify(path, &sql->failure);
@@ -189,8 +201,29 @@ int session_file_open(struct sql *sql, const char *path, bool for_writing)
     if (!sql->error)
         sqlite3_busy_timeout(sql->db, READER_PATIENCE_MS);
     SQL_RUN(sql, "SELECT count(*) FROM meta");
-    if (for_writing)
+    return sql->error;
+}
+
+bool session_file_has_moved(struct sql *sql)
+{
+    int has_moved = 0;
+    if (sql->db)
+        sqlite3_file_control(sql->db, "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
+    return has_moved;
+}
+
+int session_file_open(struct sql *sql, const char *path, bool for_writing)
+{
+    open_once(sql, path, for_writing);
+    /* The daemon has put a new file in its place meanwhile, and the log may be that one's. */
+    if (session_file_has_moved(sql)) {
+        sql_close(sql);
+        open_once(sql, path, for_writing);
+    }
+    if (for_writing) {
+        migrate(sql);
         prepare_for_recording(sql);
+    }
     return sql->error;
 }
 
@@ -203,18 +236,10 @@ int session_file_open_own(struct sql *sql, const char *path)
     return sql->error;
 }
 
-static void create_tables(struct sql *sql)
-{
-    sql_script(sql, "BEGIN");
-    for (const char *const *script = schema_migrations; *script; script++)
-        sql_script(sql, *script);
-    sql_script(sql, "COMMIT");
-}
-
 void session_file_fill(struct sql *sql)
 {
     sql_script(sql, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF");
-    create_tables(sql);
+    migrate(sql);
     sql_script(sql, "PRAGMA synchronous = NORMAL");
 }
 
@@ -242,7 +267,7 @@ int session_file_create(struct sql *sql, const char *path)
     /* Before WAL mode: auto_vacuum is ignored after it, and the header must hold our ids. An empty
      * session is not worth a dozen waits for the disk; its first checkpoint syncs it. */
     sql_script(sql, "PRAGMA synchronous = OFF; PRAGMA auto_vacuum = INCREMENTAL");
-    create_tables(sql);
+    migrate(sql);
     prepare_for_recording(sql);
     if (sql->error)
         session_file_remove(path);

@@ -16,7 +16,7 @@
 enum {
     SESSION_APPLICATION_ID = 0x70726664,      /* "prfd" */
     PLAIN_EXPORT_APPLICATION_ID = 0x70726678, /* "prfx" */
-    SESSION_FORMAT_VERSION = 1,
+    SESSION_FORMAT_VERSION = 2,
     SESSION_NAME_MAX_SIZE = 100,
 };
 
@@ -49,8 +49,12 @@ int session_file_identify(const char *path, struct failure *failure);
 /* Opens any SQLite file, into an initialised `sql`. */
 void session_file_connect(struct sql *sql, const char *path, int flags);
 
-/* These leave the reason for a failure in `sql`, which the caller closes either way. */
+/* These leave the reason for a failure in `sql`, which the caller closes either way. A file
+ * that is opened for writing is first brought up to the present format. */
 int session_file_open(struct sql *sql, const char *path, bool for_writing);
+
+/* Whether its path now leads to another file, or to none. */
+bool session_file_has_moved(struct sql *sql);
 
 /* For reading a session in the daemon's folder, where a plain export is none. */
 int session_file_open_own(struct sql *sql, const char *path);
