@@ -1,5 +1,6 @@
 #include "client/profctl/catalog.h"
 
+#include "client/profctl/default_session.h"
 #include "client/profctl/messages.h"
 #include "common/locations.h"
 #include "schema/session_file.h"
@@ -121,55 +122,10 @@ int catalog_report_unknown(const char *folder, const char *name)
     return EXIT_FAILURE;
 }
 
-/* The newest of those that are recording; `count` gets how many are. */
-static const char *newest_recording(const Profd__Status *status, size_t *count)
-{
-    const Profd__SessionStatus *newest = NULL;
-    *count = 0;
-    for (size_t index = 0; status && index < status->n_sessions; index++) {
-        const Profd__SessionStatus *session = status->sessions[index];
-        if (strcmp(session->name, SESSION_RECENT) == 0)
-            continue;
-        ++*count;
-        if (!newest || session->age < newest->age)
-            newest = session;
-    }
-    return newest ? newest->name : NULL;
-}
-
-static void choose_newest(const char *folder, bool only_unfinished, struct buffer *name)
-{
-    AUTO_BUFFER names = {0};
-    session_list(folder, &names);
-    int64_t newest_start = INT64_MIN;
-    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
-        if (starts_with(names.data + at, SESSION_TRIGGER_PREFIX))
-            continue;
-        AUTO_BUFFER path = {0};
-        session_path(&path, folder, names.data + at);
-        CLEANUP(catalog_close) struct reader reader;
-        struct session_summary summary;
-        if (!catalog_open(&reader, buffer_string(&path), &summary)) {
-            say("passing over %s: %s", buffer_string(&path), reader.sql.failure.message);
-            continue;
-        }
-        int64_t start = strcmp(names.data + at, SESSION_RECENT) == 0 ? 0 : summary.start_ts;
-        if (start > newest_start && !(only_unfinished && strcmp(summary.state, "stopped") == 0)) {
-            newest_start = start;
-            buffer_clear(name);
-            buffer_append_string(name, names.data + at);
-        }
-    }
-}
-
 static int choose_default(struct daemon_link *link, const char *folder, struct buffer *name)
 {
-    size_t count = 0;
-    const char *recording = newest_recording(link->status, &count);
-    if (count == 1 && is_same_file(folder, link->status->folder))
-        buffer_append_string(name, recording);
-    else
-        choose_newest(folder, false, name);
+    bool is_served = link->status && is_same_file(folder, link->status->folder);
+    default_session_in(folder, is_served ? link : NULL, name);
     if (name->size == 0)
         return SAY_FAILURE("there are no sessions in %s; `profctl run -- COMMAND` or `profctl "
                            "start` records one",
@@ -183,15 +139,6 @@ bool catalog_is_path(const char *wanted)
     return strchr(wanted, '/') || ends_with(wanted, SESSION_SUFFIX);
 }
 
-static bool has_own_sessions(void)
-{
-    AUTO_BUFFER folder = {0};
-    AUTO_BUFFER names = {0};
-    location_user_folder(&folder);
-    session_list(buffer_string(&folder), &names);
-    return names.size > 0;
-}
-
 bool catalog_is_for_guest(struct daemon_link *link, const struct arguments *arguments,
                           const char **wanted)
 {
@@ -201,7 +148,9 @@ bool catalog_is_for_guest(struct daemon_link *link, const struct arguments *argu
     link->guest_policy = GUEST_FIRST;
     if (!daemon_link_try(link, arguments) || !link->status->is_guest)
         return false;
-    if (!*wanted && strcmp(buffer_string(&link->path), SERVICE_SOCKET) == 0 && has_own_sessions()) {
+    bool may_mean_own = !option_value(arguments, OPTION_SOCKET) &&
+                        strcmp(buffer_string(&link->path), SERVICE_SOCKET) == 0;
+    if (!*wanted && may_mean_own && !default_session_is_guests_recent(link, arguments)) {
         daemon_link_close(link);
         return false;
     }
@@ -247,10 +196,8 @@ static int connect_for_control(struct daemon_link *link, const struct arguments 
     if (daemon_link_try(link, arguments) || link->is_named)
         return daemon_link_require(link, arguments);
     AUTO_BUFFER folder = {0};
-    AUTO_BUFFER unfinished = {0};
     location_user_folder(&folder);
-    choose_newest(buffer_string(&folder), true, &unfinished);
-    if (unfinished.size == 0 && link->is_absent)
+    if (link->is_absent && !default_session_any_unfinished(buffer_string(&folder)))
         return SAY_FAILURE("no daemon is running, so no session is recording; `profctl start` "
                            "starts one");
     return daemon_link_bring_up(link, arguments);
@@ -285,7 +232,7 @@ int catalog_find_recording(struct daemon_link *link, const struct arguments *arg
         return 0;
     }
     size_t count = 0;
-    const char *newest = newest_recording(link->status, &count);
+    const char *newest = default_session_recording(link->status, &count);
     if (!newest && daemon_link_find_session(link, SESSION_RECENT))
         return SAY_FAILURE("no session is recording but the service's, which must be named; "
                            "`profctl start` starts one");

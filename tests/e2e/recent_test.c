@@ -23,25 +23,6 @@ Test(recent, can_be_exported_with_no_earlier_command)
     puppet_finish(&job);
 }
 
-Test(recent, is_the_default_only_when_no_user_has_made_a_session)
-{
-    struct process job = trainee_start("j");
-    trainee_do(&job, "error oops");
-    trigger_await("error", "j");
-    assert_contains(profctl("show").errors, "using session recent");
-    profctl("start", "older");
-    profctl("start", "newer");
-    assert_contains(profctl("show").errors, "using session newer");
-    profctl("stop", "newer");
-    assert_contains(profctl("show").errors, "using session older");
-    profctl("stop");
-    profctl("stop", "recent");
-    profctl("start", "recent");
-    assert_contains(profctl("show").errors, "using session newer");
-    profctl("rm", "older", "newer");
-    assert_contains(profctl("show").errors, "using session recent");
-}
-
 Test(recent, stop_pause_and_rm_touch_it_only_when_it_is_named)
 {
     assert_fails(1, "must be named", "stop");

@@ -190,3 +190,22 @@ Test(users, a_guests_run_falls_back_to_a_daemon_of_their_own)
     cr_assert_eq(count_files(SERVICE_FOLDER "/*.db"), 1);
     show_the_hosts_paths();
 }
+
+Test(users, a_guests_left_out_name_means_their_live_or_latest_job)
+{
+    hide_the_hosts_paths();
+    const char *own_run = "echo 'span private' | profctl run -s $NAME -- trainee > /dev/null;"
+                          "profctl doctor";
+    struct process bobs = trainee_start_as(BOB, "bobs");
+    setenv("NAME", "first", 1);
+    assert_contains(script_as_alice(own_run).errors, "using session first");
+    struct process alices = trainee_start_as(ALICE, "alices");
+    trainee_do(&alices, "begin stuck");
+    assert_text(column_of(profctl_json_as(ALICE, "stacks"), "name"), "stuck");
+    trainee_kill(&alices, SIGKILL);
+    assert_contains(profctl_as(ALICE, "doctor").errors, "using session recent");
+    setenv("NAME", "second", 1);
+    assert_contains(script_as_alice(own_run).errors, "using session second");
+    trainee_kill(&bobs, SIGKILL);
+    show_the_hosts_paths();
+}
