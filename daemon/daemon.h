@@ -88,6 +88,19 @@ struct step_history {
     bool has_stalled;
 };
 
+/* What else they know of its process. Times are the host's, and 0 for never. */
+struct conduct {
+    int64_t last_span_end;
+    int64_t last_error; /* since its latest step began */
+    int64_t rank;       /* -1 for none */
+    int64_t world_size;
+    int64_t first_rank; /* which a worker inherits */
+    bool has_made_span;
+    bool has_made_step;
+    bool came_as_worker;
+    bool has_begun;
+};
+
 struct stream {
     struct list link;
     struct daemon *daemon;
@@ -103,6 +116,7 @@ struct stream {
     int pidfd;
     uv_poll_t death_watch;
     int64_t goodbye_time;
+    int goodbye_status; /* -1 if it gave none */
     size_t session_count;
     uint64_t flush_token;
     uint64_t flushed_token;
@@ -143,6 +157,7 @@ struct stream {
         struct reading disk_use;
         struct reading last_reading;
         struct step_history steps;
+        struct conduct conduct;
     } store;
 };
 

@@ -1,6 +1,7 @@
 #include "daemon/deaths.h"
 
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* The first form of the kernel's `struct pidfd_info`, which older headers lack. */
@@ -46,4 +47,9 @@ int death_status(const struct stream *stream)
 {
     int status = stream->end.wait_status;
     return status == WAIT_STATUS_UNKNOWN ? death_status_from_pidfd(stream->pidfd) : status;
+}
+
+bool death_awaits_reaping(int pidfd)
+{
+    return pidfd >= 0 && (syscall(SYS_pidfd_send_signal, pidfd, 0, NULL, 0) == 0 || errno == EPERM);
 }

@@ -12,3 +12,6 @@ int death_status_from_pidfd(int pidfd);
 
 /* By whichever of those works, for a stream that has ended. */
 int death_status(const struct stream *stream);
+
+/* Whether a process that has ended is still a zombie. */
+bool death_awaits_reaping(int pidfd);

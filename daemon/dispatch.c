@@ -70,7 +70,7 @@ void dispatch_frame(struct connection *connection, struct text body)
     else if (connection->stream && kind == PROFD__TO_DAEMON__MESSAGE_FLUSHED)
         stream_flushed(connection->stream, message->flushed->token);
     else if (connection->stream && kind == PROFD__TO_DAEMON__MESSAGE_GOODBYE)
-        stream_said_goodbye(connection->stream, message->goodbye->time);
+        stream_said_goodbye(connection->stream, message->goodbye);
     else if (connection->role == ROLE_CONTROLLER && kind == PROFD__TO_DAEMON__MESSAGE_REQUEST &&
              !connection->operation && !save_is_busy(connection->save))
         requests_handle(connection, message->request);

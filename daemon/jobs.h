@@ -89,6 +89,7 @@ struct store {
     int64_t closed_bytes; /* of the folder's files that are not open sessions */
     struct reading host_reading;
     struct trigger_books triggers;
+    struct end_books ends;
     bool is_urgent;
     bool is_short_of_space;
     bool write_failed;
@@ -150,9 +151,25 @@ void sampling_begin(struct store *store, struct stream *stream);
 void sampling_take(struct store *store);
 void sampling_collect_gpus(struct store *store);
 
+/* conduct.c */
+void conduct_begin(struct store *store, struct stream *stream);
+void conduct_see_batch(struct stream *stream, const Profd__Batch *batch);
+bool conduct_is_worker(const struct store *store, const struct stream *stream);
+
+/* ends.c */
+void ends_add(struct store *store, const struct stream *stream, const struct stream_end *end);
+void ends_learn(struct store *store, pid_t pid, int wait_status);
+void ends_tick(struct store *store);
+int64_t ends_next_look(const struct store *store);
+void ends_close_all(struct store *store);
+
 /* triggers.c */
 void triggers_see_batch(struct store *store, struct stream *stream, const Profd__Batch *batch);
-void triggers_see_death(struct store *store, struct stream *stream, int64_t time);
+
+/* All but the manner. False if no trigger watches the stream. */
+bool triggers_describe_death(struct store *store, const struct stream *stream, int64_t time,
+                             struct death *death);
+void triggers_see_death(struct store *store, const struct death *death);
 void triggers_tick(struct store *store, bool is_on_time);
 void triggers_hand_over_all(struct store *store);
 int64_t triggers_next_due(const struct store *store);

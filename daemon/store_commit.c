@@ -132,6 +132,7 @@ void store_commit_all(struct store *store)
 
 void store_quit(struct store *store)
 {
+    ends_close_all(store);
     store_commit_all(store);
     while (store->sessions) {
         writer_suspend(store->sessions->writer);
@@ -182,6 +183,7 @@ static bool is_sampling(const struct store *store)
 int64_t store_next_duty(const struct store *store)
 {
     int64_t duty = MIN(next_tick(store), triggers_next_due(store));
+    duty = MIN(duty, ends_next_look(store));
     return is_sampling(store) ? MIN(duty, store->next_sample) : duty;
 }
 
@@ -202,6 +204,8 @@ void store_do_duties(struct store *store)
     sampling_collect_gpus(store);
     if (is_sampling(store) && now >= store->next_sample)
         sampling_take(store);
+    if (now >= ends_next_look(store))
+        ends_tick(store);
     if (now >= next_tick(store))
         tick(store);
     else if (now >= triggers_next_due(store))

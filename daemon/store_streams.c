@@ -10,6 +10,7 @@
 #include "proto/salvage.h"
 
 #include <pwd.h>
+#include <sys/wait.h>
 
 #define COMMIT_BYTES (4 * MIB)
 #define MEMORY_PATIENCE SECOND
@@ -76,6 +77,7 @@ static void note_batch(struct store *store, struct stream *stream, const Profd__
         note_gpu(store, stream, batch->gpu);
     if (batch->disk)
         reading_set_disk(&stream->store.disk_use, batch->disk->read, batch->disk->written);
+    conduct_see_batch(stream, batch);
     triggers_see_batch(store, stream, batch);
 }
 
@@ -186,6 +188,7 @@ void store_do_join(struct store *store, const struct join_job *job)
         !remember(&store->streams, stream) || !remember(&open->streams, stream);
     stream->store.last_heard = daemon_now(store->daemon);
     sampling_begin(store, stream);
+    conduct_begin(store, stream);
     store_schedule_commit(store, COMMIT_PERIOD);
 }
 
@@ -206,8 +209,10 @@ static bool deliver_salvaged(void *context, Profd__Batch *batch)
     return apply_batch(stream->daemon->store, stream, batch) == NULL;
 }
 
-static struct stream_end conclude(struct stream *stream)
+/* `exit_status` is what the process itself said, or -1. */
+static struct stream_end conclude(struct stream *stream, int *exit_status)
 {
+    *exit_status = stream->goodbye_status;
     int64_t offset = stream->source.hello->time_namespace_offset;
     struct stream_end end = {.reason = stream->end.process_lives_on ? "exec" : "abrupt",
                              .noticed = stream->end.noticed};
@@ -229,18 +234,34 @@ static struct stream_end conclude(struct stream *stream)
         end.is_whole = result == 0;
         end.time = salvage.end ? salvage.end - offset : 0;
         end.reason = salvage.has_exited ? "exit" : end.reason;
+        *exit_status = salvage.exit_status;
     }
     return end;
 }
 
+/* The kernel has the last word, as a process may yet crash on its way out. */
+static int settle_manner(const struct stream *stream, int exit_status, struct stream_end *end)
+{
+    int status = death_status(stream);
+    if (status == WAIT_STATUS_UNKNOWN && exit_status >= 0)
+        status = W_EXITCODE(exit_status, 0);
+    if (status == 0)
+        end->reason = "exit";
+    else if (status != WAIT_STATUS_UNKNOWN && WIFSIGNALED(status))
+        end->reason = "abrupt";
+    return status;
+}
+
 static void end_in_sessions(struct store *store, struct stream *stream)
 {
-    struct stream_end end = conclude(stream);
-    bool is_abrupt = strcmp(end.reason, "abrupt") == 0;
-    int status = is_abrupt ? death_status(stream) : WAIT_STATUS_UNKNOWN;
+    int exit_status = -1;
+    struct stream_end end = conclude(stream, &exit_status);
+    bool has_ended = strcmp(end.reason, "abrupt") == 0 || strcmp(end.reason, "exit") == 0;
+    int status = has_ended ? settle_manner(stream, exit_status, &end) : WAIT_STATUS_UNKNOWN;
     end.wait_status = status != WAIT_STATUS_UNKNOWN ? &status : NULL;
-    if (is_abrupt)
-        triggers_see_death(store, stream, end.time ? end.time : end.noticed);
+    /* A client may say Goodbye and live on. */
+    if (end.wait_status || (has_ended && !stream->goodbye_time))
+        ends_add(store, stream, &end);
     for (struct open_session *open = store->sessions; open; open = open->next) {
         if (store_follows(open, stream))
             writer_end_stream(open->writer, &stream->source, &end);

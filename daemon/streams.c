@@ -107,9 +107,11 @@ void stream_disconnected(struct stream *stream)
     daemon_check_absent_soon(stream->daemon);
 }
 
-void stream_said_goodbye(struct stream *stream, uint64_t time)
+void stream_said_goodbye(struct stream *stream, const Profd__Goodbye *goodbye)
 {
-    stream->goodbye_time = (int64_t)CLAMP(time, 1, MAX_MONOTONIC_TIME);
+    stream->goodbye_time = (int64_t)CLAMP(goodbye->time, 1, MAX_MONOTONIC_TIME);
+    if (goodbye->exit_status)
+        stream->goodbye_status = (uint8_t)goodbye->exit_status->value;
     connection_close(stream->connection);
 }
 
@@ -242,6 +244,7 @@ static struct stream *new_stream(struct connection *connection, const Profd__Str
     stream->hello_memory = *memory;
     *memory = (struct message_arena){0};
     stream->region = -1;
+    stream->goodbye_status = -1;
     stream->shown.until = stream->source.connected;
     lineage_trace(stream);
     watch_for_death(stream);

@@ -21,7 +21,7 @@ void stream_leave(struct stream *stream);
 void stream_request_flush(struct stream *stream, uint64_t token);
 
 void stream_flushed(struct stream *stream, uint64_t token);
-void stream_said_goodbye(struct stream *stream, uint64_t time);
+void stream_said_goodbye(struct stream *stream, const Profd__Goodbye *goodbye);
 void stream_disconnected(struct stream *stream);
 void stream_end(struct stream *stream);
 

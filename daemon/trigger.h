@@ -1,6 +1,7 @@
 /* Trouble that is worth saving, from when it is noticed to the session that it leaves. */
 #pragma once
 
+#include "schema/process_end.h"
 #include "schema/session_file.h"
 
 #include <sys/types.h>
@@ -28,13 +29,40 @@ struct triggered_session {
     bool is_present; /* while the folder is being looked through */
 };
 
+/* The end of a process, which may be a failure. Times are the host's, and 0 for never. */
+struct death {
+    struct trigger subject;
+    struct process_end end;
+    int64_t rank; /* -1 for none */
+    int64_t time;
+    int64_t start_of_work;
+    int64_t last_span_end;
+    int64_t last_error;
+};
+
+/* One that waits for its manner to be known, or for its parent's. */
+struct open_end {
+    struct death death;
+    bool is_watched; /* it has yet to be told to the triggers */
+    pid_t parent;
+    int pidfd;
+    int64_t noticed; /* on the monotonic clock, like `next_look` */
+};
+
+struct end_books {
+    struct open_end *items; /* oldest first */
+    size_t count;
+    size_t capacity;
+    int64_t next_look;
+};
+
 /* One that has fired within the rate limits' memory. Its time is the host's. */
 struct firing {
     struct trigger trigger;
     int64_t time;
-    int64_t due;      /* when it is to be saved, on the monotonic clock; 0 once it has been */
-    int pidfd;        /* of a death whose manner is not known yet, or -1 */
-    bool needs_proof; /* it stands only if that manner proves to be trouble */
+    int64_t due;        /* when it is to be saved, on the monotonic clock; 0 once it has been */
+    int64_t death_time; /* these two are of the process that a death names */
+    int64_t last_error;
 };
 
 struct trigger_books {

@@ -3,18 +3,14 @@
 
 #include "common/units.h"
 #include "common/utf8.h"
-#include "daemon/deaths.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 /* A process that is not frozen sends a batch every second. */
 #define SILENCE (2500 * MILLISECOND)
 
-/* The least time for a dead process's parent to reap it, after which its manner can be known. */
-#define REAPING_TIME (200 * MILLISECOND)
+/* The least time for the other ends of the same moment to come in. */
+#define SETTLING_TIME (200 * MILLISECOND)
 
 enum {
     STEPS_FOR_A_MEDIAN = 5,
@@ -42,12 +38,9 @@ static bool is_same_trouble(const struct trigger *a, const struct trigger *b)
 static void remove_firing(struct trigger_books *books, size_t index)
 {
     struct firing *firing = &books->firings[index];
-    if (firing->pidfd >= 0)
-        close(firing->pidfd);
     memmove(firing, firing + 1, (--books->count - index) * sizeof *firing);
 }
 
-/* A death that may yet prove ordinary must not keep a real one from being saved. */
 static bool is_within_limits(struct store *store, const struct trigger *trigger)
 {
     const struct trigger_config *config = &store->config.triggers;
@@ -56,8 +49,6 @@ static bool is_within_limits(struct store *store, const struct trigger *trigger)
     int64_t in_last_hour = 0;
     for (const struct firing *other = books->firings; other < books->firings + books->count;
          other++) {
-        if (&other->trigger == trigger || other->pidfd >= 0 || other->needs_proof)
-            continue;
         if (now - other->time < config->cooldown && is_same_trouble(&other->trigger, trigger))
             return false;
         in_last_hour += other->trigger.uid == trigger->uid && now - other->time < HOUR &&
@@ -73,34 +64,50 @@ static void count_held_back(struct store *store)
     uv_mutex_unlock(&store->lock);
 }
 
-/* The trouble began at `since`, and showed itself at `time`. NULL if it is held back. */
-static struct firing *fire(struct store *store, const struct stream *stream, const char *kind,
-                           struct text detail, int64_t since, int64_t time)
+static struct trigger subject_of(const struct stream *stream, const char *kind)
 {
-    const struct trigger_config *config = &store->config.triggers;
-    struct trigger_books *books = &store->triggers;
     const Profd__Process *process = stream->source.hello->process;
-    const struct writer *writer = store_find_recent(store)->writer;
-    struct trigger trigger = {.uid = (uid_t)stream->source.uid,
-                              .pid = (pid_t)stream->source.pid,
-                              .ts = writer_ts_of(writer, time),
-                              .from = writer_ts_of(writer, MIN(since, time) - config->before),
-                              .to = writer_ts_of(writer, time + config->after + 1)};
-    trigger.focus = trigger.ts;
+    struct trigger trigger = {.uid = (uid_t)stream->source.uid, .pid = (pid_t)stream->source.pid};
     snprintf(trigger.kind, sizeof trigger.kind, "%s", kind);
     utf8_copy_repaired(trigger.process_name, sizeof trigger.process_name, text_of(process->name));
     utf8_copy_repaired(trigger.job, sizeof trigger.job, text_of(process->job));
-    if (books->count >= MAX_FIRINGS || !is_within_limits(store, &trigger) ||
+    return trigger;
+}
+
+/* The trouble began at `since`, and showed itself at `time`. */
+static void describe(const struct store *store, struct trigger *trigger, struct text detail,
+                     int64_t since, int64_t time)
+{
+    const struct trigger_config *config = &store->config.triggers;
+    const struct writer *writer = store_find_recent(store)->writer;
+    trigger->focus = trigger->ts = writer_ts_of(writer, time);
+    trigger->from = writer_ts_of(writer, MIN(since, time) - config->before);
+    trigger->to = writer_ts_of(writer, time + config->after + 1);
+    utf8_copy_repaired(trigger->detail, sizeof trigger->detail - sizeof TRIGGER_SHORTENED, detail);
+}
+
+/* NULL if it is held back. */
+static struct firing *add_firing(struct store *store, const struct trigger *trigger, int64_t time)
+{
+    struct trigger_books *books = &store->triggers;
+    if (books->count >= MAX_FIRINGS || !is_within_limits(store, trigger) ||
         !ARRAY_RESERVE(books->firings, books->capacity, books->count + 1)) {
         count_held_back(store);
         return NULL;
     }
-    utf8_copy_repaired(trigger.detail, sizeof trigger.detail - sizeof TRIGGER_SHORTENED, detail);
     int64_t now = daemon_now(store->daemon);
-    int64_t due = monotonic_now() + MAX(time + config->after - now, REAPING_TIME);
+    int64_t due = monotonic_now() + MAX(time + store->config.triggers.after - now, SETTLING_TIME);
     books->next_due = books->next_due ? MIN(books->next_due, due) : due;
-    books->firings[books->count] = (struct firing){trigger, now, due, -1, false};
+    books->firings[books->count] = (struct firing){.trigger = *trigger, .time = now, .due = due};
     return &books->firings[books->count++];
+}
+
+static struct firing *fire(struct store *store, const struct stream *stream, const char *kind,
+                           struct text detail, int64_t since, int64_t time)
+{
+    struct trigger trigger = subject_of(stream, kind);
+    describe(store, &trigger, detail, since, time);
+    return add_firing(store, &trigger, time);
 }
 
 /* ---- Steps and errors ---- */
@@ -230,61 +237,87 @@ static void check_stall(struct store *store, struct stream *stream, bool is_on_t
 
 /* ---- Deaths ---- */
 
-/* Schedulers and launchers end a job with these signals, and workers leave through _exit(0). */
-static bool is_ordinary(int wait_status)
+bool triggers_describe_death(struct store *store, const struct stream *stream, int64_t time,
+                             struct death *death)
 {
-    int number = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
-    return wait_status == 0 || number == SIGTERM || number == SIGINT || number == SIGHUP;
-}
-
-static void describe_death(struct trigger *trigger, int wait_status)
-{
-    if (WIFSIGNALED(wait_status))
-        snprintf(trigger->detail, sizeof trigger->detail, "killed by signal %d (%s)",
-                 WTERMSIG(wait_status), strsignal(WTERMSIG(wait_status)));
-    else
-        snprintf(trigger->detail, sizeof trigger->detail, "left through _exit(%d)",
-                 WEXITSTATUS(wait_status));
-}
-
-void triggers_see_death(struct store *store, struct stream *stream, int64_t time)
-{
+    const struct conduct *conduct = &stream->store.conduct;
+    const Profd__Stream *hello = stream->source.hello;
     struct open_session *recent = watching(store, stream);
-    if (!recent || !store->config.triggers.on_death)
-        return;
-    int status = death_status(stream);
-    bool is_known = status != WAIT_STATUS_UNKNOWN;
-    struct stream_activity activity = writer_activity(recent->writer, &stream->source);
-    if ((!activity.is_in_span && !activity.is_in_step) || (is_known && is_ordinary(status)))
-        return;
-    struct firing *firing = fire(store, stream, "death", text_of("ended abruptly inside a span"),
-                                 start_of_work(stream, time), time);
-    if (!firing)
-        return;
-    /* Few programs end their last step, so an open one is no sign of trouble by itself. */
-    firing->needs_proof = !is_known && !activity.is_in_span;
-    if (is_known)
-        describe_death(&firing->trigger, status);
-    else if (stream->pidfd >= 0)
-        firing->pidfd = fcntl(stream->pidfd, F_DUPFD_CLOEXEC, 0);
+    struct stream_activity activity =
+        recent ? writer_activity(recent->writer, &stream->source) : (struct stream_activity){0};
+    *death = (struct death){
+        .subject = subject_of(stream, "death"),
+        .end = {.lifetime = time - ((int64_t)hello->start - hello->time_namespace_offset),
+                .is_in_span = activity.is_in_span,
+                .is_in_step = activity.is_in_step,
+                .has_made_span = conduct->has_made_span,
+                .has_made_step = conduct->has_made_step || activity.is_in_step,
+                .is_worker = conduct_is_worker(store, stream)},
+        .rank = conduct->rank,
+        .time = time,
+        .start_of_work = start_of_work(stream, time),
+        .last_span_end = conduct->last_span_end,
+        .last_error = conduct->last_error};
+    return recent != NULL;
 }
 
-static bool still_stands(struct store *store, struct firing *firing)
+static void append_manner(struct buffer *detail, const struct death *death)
 {
-    if (firing->pidfd < 0)
-        return !firing->needs_proof;
-    int status = death_status_from_pidfd(firing->pidfd);
-    close(firing->pidfd);
-    firing->pidfd = -1;
-    if (status == WAIT_STATUS_UNKNOWN ? firing->needs_proof : is_ordinary(status))
-        return false;
-    firing->needs_proof = false;
-    if (status != WAIT_STATUS_UNKNOWN)
-        describe_death(&firing->trigger, status);
-    if (is_within_limits(store, &firing->trigger))
-        return true;
-    count_held_back(store);
-    return false;
+    const struct process_end *end = &death->end;
+    if (death->rank >= 0)
+        buffer_printf(detail, "rank %" PRId64 " ", death->rank);
+    if (!end->is_known)
+        buffer_append_string(detail, "ended abruptly inside a span");
+    else if (end->exit_signal)
+        buffer_printf(detail, "killed by signal %d (%s)", end->exit_signal,
+                      strsignal(end->exit_signal));
+    else
+        buffer_printf(detail, "exited with status %d", end->exit_status);
+}
+
+/* A rank that leaves breaks the others' collectives, and may then take longer than they do to exit.
+ * Their errors tell when they knew of it. */
+static bool failed_earlier(const struct death *death, const struct firing *other)
+{
+    if (other->last_error && death->last_error)
+        return death->last_error < other->last_error;
+    if (other->last_error && !death->end.exit_signal && !death->end.is_in_span)
+        return death->last_span_end < other->last_error;
+    return death->time < other->death_time;
+}
+
+/* The one that holds this trouble back, if it has yet to be saved. */
+static struct firing *find_waiting(struct store *store, const struct trigger *trigger)
+{
+    struct trigger_books *books = &store->triggers;
+    int64_t since = daemon_now(store->daemon) - store->config.triggers.cooldown;
+    for (struct firing *other = books->firings; other < books->firings + books->count; other++) {
+        if (other->due != 0 && other->time > since && is_same_trouble(&other->trigger, trigger))
+            return other;
+    }
+    return NULL;
+}
+
+void triggers_see_death(struct store *store, const struct death *death)
+{
+    if (!store_find_recent(store) || !store->config.triggers.on_death)
+        return;
+    AUTO_BUFFER detail = {0};
+    append_manner(&detail, death);
+    struct trigger trigger = death->subject;
+    describe(store, &trigger, buffer_text(&detail), death->start_of_work, death->time);
+    struct firing *waiting = find_waiting(store, &trigger);
+    struct firing *firing = add_firing(store, &trigger, death->time);
+    if (!firing && waiting && failed_earlier(death, waiting)) {
+        firing = waiting;
+        trigger.from = MIN(trigger.from, waiting->trigger.from);
+        trigger.to = waiting->trigger.to;
+        firing->trigger = trigger;
+    }
+    if (firing) {
+        firing->death_time = death->time;
+        firing->last_error = death->last_error;
+    }
 }
 
 /* ---- Handing over ---- */
@@ -307,7 +340,7 @@ static void go_through_firings(struct store *store)
     for (size_t index = 0; index < books->count;) {
         struct firing *firing = &books->firings[index];
         bool is_due = firing->due != 0 && monotonic_now() >= firing->due;
-        if (is_due ? !still_stands(store, firing) : firing->due == 0 && firing->time < forgotten) {
+        if (firing->due == 0 && firing->time < forgotten) {
             remove_firing(books, index);
             continue;
         }
@@ -342,7 +375,5 @@ int64_t triggers_next_due(const struct store *store)
 
 void triggers_free(struct trigger_books *books)
 {
-    while (books->count > 0)
-        remove_firing(books, books->count - 1);
     free(books->firings);
 }

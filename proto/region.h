@@ -17,7 +17,8 @@
  * - A slot outlives its thread. The next thread carries on in the same ring.
  *
  * A daemon reads the regions of libraries older than itself, so this layout is part of the
- * protocol: change it only with a new REGION_VERSION.
+ * protocol: change it only with a new REGION_VERSION. The header may grow at its end, where an
+ * older library leaves zeros.
  */
 #pragma once
 
@@ -255,9 +256,15 @@ struct region_header {
     struct region_state states[2];
     struct step_state latest_step; /* kept up to date even while nothing records */
     struct loss_counter losses[COUNTED_LOSS_REASONS];
+    uint64_t exit_note; /* EXIT_NOTED and the status, once the process has said how it will end */
 };
 
-_Static_assert(sizeof(struct region_header) == 1000, "the layout is part of the protocol");
+enum {
+    EXIT_STATUS_MASK = 0xff,
+    EXIT_NOTED = 0x100,
+};
+
+_Static_assert(sizeof(struct region_header) == 1008, "the layout is part of the protocol");
 _Static_assert(sizeof(struct slot) == 136320, "the layout is part of the protocol");
 
 static inline size_t region_slot_offset(const struct region_header *header, size_t index)

@@ -289,6 +289,7 @@ int salvage_run(struct salvage *salvage)
 {
     salvage->end = 0;
     salvage->has_exited = false;
+    salvage->exit_status = -1;
     AUTO_FREE struct copy *copy = calloc(1, sizeof *copy);
     if (!copy)
         return -ENOMEM;
@@ -301,6 +302,8 @@ int salvage_run(struct salvage *salvage)
     salvage->has_exited = header->exit_time != 0;
     salvage->end = salvage->has_exited ? header->exit_time : header->alive_time + ALIVE_PERIOD;
     salvage->end = CLAMP(salvage->noticed, 0, salvage->end);
+    if (header->exit_note & EXIT_NOTED)
+        salvage->exit_status = (int)(header->exit_note & EXIT_STATUS_MASK);
 
     int result = salvage_queue(copy);
     if (result == 0 && header->epoch != 0)

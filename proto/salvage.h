@@ -26,6 +26,7 @@ struct salvage {
     /* Results. */
     int64_t end;
     bool has_exited; /* it ran its exit handlers */
+    int exit_status; /* that it said it would end with, or -1 */
 };
 
 /* Fails if the region is damaged or incomplete, after delivering what it could. */

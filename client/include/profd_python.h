@@ -36,6 +36,10 @@ PROFD_FUNCTION_ void profd_collector_name_process(const char *name);
 PROFD_FUNCTION_ bool profd_collector_dismiss_thread(void);
 PROFD_FUNCTION_ void profd_collector_recall_thread(void);
 
+/* Says that the process is about to call _exit with this status. It is async-signal-safe, and does
+ * nothing in a process that has not emitted or in the child of a vfork. */
+PROFD_FUNCTION_ void profd_note_exit(int status);
+
 #ifdef __cplusplus
 }
 #endif

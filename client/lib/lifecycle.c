@@ -125,10 +125,31 @@ static void after_fork_in_child(void)
     after_fork_in_parent();
 }
 
+/* ---- Loading and exiting ---- */
+
+static bool is_started_here(void)
+{
+    return LOAD_ACQUIRE(phase) == PHASE_RUNNING && getpid() == started_pid;
+}
+
+void profd_note_exit(int status)
+{
+    if (is_started_here())
+        STORE_RELAXED(shared_memory.header->exit_note,
+                      EXIT_NOTED | ((unsigned)status & EXIT_STATUS_MASK));
+}
+
+static void note_exit(int status, void *unused)
+{
+    (void)unused;
+    profd_note_exit(status);
+}
+
 static void install_handlers(void)
 {
     has_handlers = pthread_key_create(&thread_exit_key, on_thread_exit) == 0 &&
-                   pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) == 0;
+                   pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) == 0 &&
+                   on_exit(note_exit, NULL) == 0;
 }
 
 /* Installing early puts the program's own fork handlers outside ours, where they may emit. */
@@ -142,7 +163,7 @@ __attribute__((constructor)) static void on_load(void)
 /* Nothing is torn down: other threads may emit until the very end, and the daemon salvages it. */
 __attribute__((destructor)) static void on_process_exit(void)
 {
-    if (LOAD_ACQUIRE(phase) != PHASE_RUNNING || getpid() != started_pid)
+    if (!is_started_here())
         return;
     GUEST_SECTION(guest);
     sender_at_exit();
@@ -163,6 +184,10 @@ static enum phase start(void)
     }
     names_copy_to(shared_memory.header);
     started_pid = getpid();
+    /* A handler from before main runs after the destructor, too late for a Goodbye. A forked child
+     * may find the lock of the handlers taken. */
+    if (!forking.has_forked)
+        on_exit(note_exit, NULL);
     return PHASE_RUNNING;
 }
 

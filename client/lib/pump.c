@@ -306,6 +306,10 @@ void pump_say_goodbye(struct pump *pump)
 {
     Profd__Goodbye goodbye = PROFD__GOODBYE__INIT;
     goodbye.time = (uint64_t)monotonic_now();
+    uint64_t note = LOAD_RELAXED(pump->reader.header->exit_note);
+    Profd__Number status = PROFD__NUMBER__INIT;
+    status.value = (int64_t)(note & EXIT_STATUS_MASK);
+    goodbye.exit_status = note & EXIT_NOTED ? &status : NULL;
     Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
     message.message_case = PROFD__TO_DAEMON__MESSAGE_GOODBYE;
     message.goodbye = &goodbye;

@@ -3,6 +3,7 @@
 
 #include "common/json.h"
 #include "common/utf8.h"
+#include "schema/writer/ends.h"
 
 #include <inttypes.h>
 
@@ -156,16 +157,38 @@ void process_row_update(struct writer *writer, const struct process_state *proce
                 sql_int(process->id));
 }
 
-void process_row_note_end(struct writer *writer, const struct process_state *process,
-                          int wait_status)
+static void note_end(struct sql *sql, int64_t id, int wait_status)
 {
     bool is_killed = WIFSIGNALED(wait_status);
-    SQL_RUN(&writer->sql,
+    SQL_RUN(sql,
             "UPDATE processes SET properties = json_set(properties, ?, CAST(? AS TEXT))"
             " WHERE process_id = ? AND json_valid(properties)",
             sql_string(is_killed ? "$.exit_signal" : "$.exit_status"),
-            sql_int(is_killed ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status)),
-            sql_int(process->id));
+            sql_int(is_killed ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status)), sql_int(id));
+}
+
+void process_row_note_end(struct writer *writer, const struct process_state *process,
+                          int wait_status)
+{
+    note_end(&writer->sql, process->id, wait_status);
+}
+
+void writer_note_late_end(struct writer *writer, int64_t pid, int wait_status)
+{
+    if (writer->is_finished)
+        return;
+    writer_begin(writer);
+    int64_t id =
+        SQL_INT(&writer->sql, 0,
+                "UPDATE processes SET end_reason = iif(?2 = 0 OR ?3 AND end_reason = 'exit', "
+                "'exit', 'abrupt')"
+                " WHERE process_id = (SELECT max(process_id) FROM processes WHERE pid = ?1)"
+                " AND end_reason IN ('exit', 'abrupt', 'unknown') AND"
+                " json_extract(properties, '$.exit_signal', '$.exit_status') = '[null,null]'"
+                " RETURNING process_id",
+                sql_int(pid), sql_int(wait_status), sql_int(WIFEXITED(wait_status)));
+    if (id != 0)
+        note_end(&writer->sql, id, wait_status);
 }
 
 void process_row_add_modules(struct writer *writer, const struct process_state *process,

@@ -73,8 +73,8 @@ static void record_twins(void)
     wait_until(start_twins(twins));
     for (int turn = 0; turn < 4; turn++)
         puppet_do(&twins[turn % 2], "emit 500");
-    fputs("_exit 0\n", twins[0].input);
-    puppet_finish(&twins[0]);
+    fputs("_exit 1\n", twins[0].input);
+    process_finish(&twins[0]);
     wait_until(query_int("SELECT count(end_ts) FROM processes") == 1);
     puppet_do(&twins[1], "emit 500");
     puppet_finish(&twins[1]);

@@ -97,7 +97,7 @@ Test(guest, blocking_ends_when_the_daemon_dies)
 Test(guest, a_brief_program_is_recorded_whole_however_it_ends)
 {
     static const char *const endings[][2] = {
-        {"return", "exit"}, {"_exit", "abrupt"}, {"kill", "abrupt"}};
+        {"return", "exit"}, {"_exit", "exit"}, {"kill", "abrupt"}};
     for (size_t index = 0; index < 3 * COUNT_OF(endings); index++) {
         const char *const *ending = endings[index % COUNT_OF(endings)];
         run(PROFCTL("run", "-s", "s", PROGRAM("scenarios"), "brief", ending[0]));

@@ -131,11 +131,11 @@ Test(triggers, a_frozen_job_stalls)
 
 /* ---- What is ordinary ---- */
 
-Test(triggers, exits_and_exec_fire_none)
+Test(triggers, successes_and_exec_fire_none)
 {
     daemon_start_service(RECENT_CONFIG);
-    static const char *const endings[] = {"step 1", "step 1; begin a; exit 0", "begin a; exit 1",
-                                          "step 1; begin a; exec cat", "_exit 1"};
+    static const char *const endings[] = {"step 1", "step 1; begin a; exit 0", "begin a; exit 256",
+                                          "step 1; begin a; exec cat", "_exit 0"};
     for (size_t index = 0; index < COUNT_OF(endings); index++) {
         struct process job = trainee_start(format("%zu", index));
         fprintf(job.input, "%s\n", endings[index]);
@@ -148,11 +148,11 @@ Test(triggers, exits_and_exec_fire_none)
 }
 
 /* Before Linux 6.15, the daemon learns how a process ended only while it is not reaped. */
-Test(triggers, a_workers_clean_end_and_a_schedulers_signals_fire_none)
+Test(triggers, a_workers_clean_end_an_interrupt_and_a_broken_pipe_fire_none)
 {
     daemon_start_service(RECENT_CONFIG);
-    static const int signals[] = {0, SIGTERM, SIGINT, SIGHUP};
-    signal(SIGHUP, SIG_DFL);
+    static const int signals[] = {0, SIGINT, SIGPIPE};
+    signal(SIGPIPE, SIG_DFL);
     for (size_t index = 0; index < COUNT_OF(signals); index++) {
         struct process job = trainee_start(format("%zu", index));
         puppet_do(&job, "step 1; begin work");
@@ -174,7 +174,7 @@ Test(triggers, ordinary_ends_fire_none_though_they_are_reaped_before_the_daemon_
     struct process job = trainee_start("j");
     trainee_do(&job, "worker 0; step 1; begin work");
     process_freeze(&daemon_process);
-    trainee_kill(&job, SIGTERM);
+    trainee_kill(&job, SIGINT);
     kill(daemon_process.pid, SIGCONT);
     await_ends(2);
     assert_fired_before_the_next("");

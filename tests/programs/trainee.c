@@ -15,6 +15,9 @@
 
 #define MIB ((size_t)1 << 20)
 
+/* Of profd_python.h, which is not installed. */
+void profd_note_exit(int status);
+
 static sem_t has_begun;
 
 static size_t number(const char *text)
@@ -177,6 +180,25 @@ static void run_worker(int status)
     waitpid(worker, NULL, 0);
 }
 
+/* As they are when their parent is about to dismiss them. Returns the pid. */
+static pid_t start_busy_worker(const char *step)
+{
+    int ready[2];
+    pid_t worker = pipe(ready) == 0 ? fork() : -1;
+    if (worker == 0) {
+        if (step[0])
+            profd_step((int64_t)number(step));
+        profd_begin_text("test", "worker");
+        while (profd_flush(1000) != 0)
+            nap(1);
+        close(ready[1]);
+        sleep(100);
+        _exit(0);
+    }
+    close(ready[1]);
+    return read(ready[0], &(char){0}, 1) == 0 ? worker : -1;
+}
+
 static long long obey(const char *verb, const char *text)
 {
     if (strcmp(verb, "flush") == 0)
@@ -187,7 +209,11 @@ static long long obey(const char *verb, const char *text)
         _exit((int)number(text));
     if (strcmp(verb, "exec") == 0)
         execlp(text, text, NULL);
-    if (strcmp(verb, "worker") == 0) {
+    if (strcmp(verb, "busy_worker") == 0)
+        return start_busy_worker(text);
+    if (strcmp(verb, "note_exit") == 0) {
+        profd_note_exit((int)number(text));
+    } else if (strcmp(verb, "worker") == 0) {
         run_worker((int)number(text));
     } else if (!emit(verb, text) && !work(verb, text)) {
         fprintf(stderr, "trainee: cannot %s %s\n", verb, text);
