@@ -30,6 +30,7 @@ static const struct {
                       0, false},
     [OPTION_PER_RANK] = {"per-rank", "DIR", "a file for each rank, for HolisticTraceAnalysis", 0,
                          false},
+    [OPTION_DRY_RUN] = {"dry-run", "", "only check FILE's name and folder", 0, false},
     [OPTION_KEEP] = {"keep", "DURATION", "let events expire after this long, such as 2h", 0, false},
     [OPTION_MAX_SIZE] = {"max-size", "SIZE",
                          "let the oldest events expire at this size, such as 10G", 0, false},

@@ -17,6 +17,7 @@ enum option {
     OPTION_AS,
     OPTION_SPLIT,
     OPTION_PER_RANK,
+    OPTION_DRY_RUN,
     OPTION_FOR,
     OPTION_KEEP,
     OPTION_MAX_SIZE,

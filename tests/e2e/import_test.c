@@ -297,7 +297,8 @@ Test(import, what_is_no_trace_gets_an_error_and_no_output)
         assert_fails(1, cases[index][1], "import", "good.json", "in.json", "-o", "s.db");
     }
     assert_fails(1, "cannot read absent.json", "import", "absent.json", "-o", "s.db");
-    assert_fails(2, "such as -o imported.db", "import", "good.json", "-o", "good.json");
+    assert_fails(2, "use -o good.db", "import", "good.json", "-o", "good.json");
+    assert_fails(2, "such as -o imported.db", "import", "good.json", "-o", "good");
     cr_assert_str_eq(run_ok(WORDS("ls", "-A")).output, "good.json\nin.json\n");
     profctl("import", "good.json", "-o", "s.db");
     profctl("export", "s.db", "-o", "empty.json");

@@ -1,9 +1,13 @@
 #include "client/profctl/export/export.h"
 #include "client/profctl/commands/commands.h"
+#include "client/profctl/messages.h"
 
 static int export(const struct arguments *arguments)
 {
     const char *folder = option_value(arguments, OPTION_PER_RANK);
+    bool is_dry_run = option_value(arguments, OPTION_DRY_RUN) != NULL;
+    if (is_dry_run && (folder || option_value(arguments, OPTION_SPLIT)))
+        return SAY_USAGE("--dry-run checks one file; leave out --per-rank and --split");
     if (folder)
         return export_ranks(arguments, folder);
     if (option_value(arguments, OPTION_SPLIT))
@@ -12,9 +16,10 @@ static int export(const struct arguments *arguments)
     AUTO_OUTPUT output = {0};
     AUTO_VIEW view = {0};
     int status = export_prepare(arguments, &format, &output);
+    if (status != 0 || is_dry_run)
+        return status;
     view.needs.is_for_trace = format != EXPORT_SQLITE;
-    if (status == 0)
-        status = view_open_named(&view, arguments);
+    status = view_open_named(&view, arguments);
     return status == 0 ? export_view(&view, format, &output) : status;
 }
 
@@ -36,7 +41,8 @@ const struct command command_export = {
                 "  profctl export --split 100steps -o run.pftrace\n"
                 "  profctl export --steps 100..110 --per-rank traces\n"
                 "  profctl export --from +10s --to +20s --format sqlite -o window.db\n",
-    .options = TAKES(OUTPUT) | TAKES(TRACE_FORMAT) | TAKES(SPLIT) | TAKES(PER_RANK) | TAKES_READING,
+    .options = TAKES(OUTPUT) | TAKES(TRACE_FORMAT) | TAKES(SPLIT) | TAKES(PER_RANK) |
+               TAKES(DRY_RUN) | TAKES_READING,
     .most_operands = SIZE_MAX,
     .run = export,
 };

@@ -1,5 +1,6 @@
 #include "client/profctl/commands/commands.h"
 
+#include "client/profctl/export/file_type.h"
 #include "client/profctl/export/output.h"
 #include "client/profctl/import/import.h"
 #include "client/profctl/import/sources.h"
@@ -72,6 +73,8 @@ static int write_session(struct output *output, const struct sources *sources)
 static int import(const struct arguments *arguments)
 {
     const char *path = option_value(arguments, OPTION_SESSION_OUTPUT);
+    if (path && file_type_check(path, FILE_SQLITE, false) != 0)
+        return EXIT_USAGE;
     if (!path || !ends_with(path, SESSION_SUFFIX))
         return SAY_USAGE("say where to write the session, with a name such as -o imported.db");
     AUTO_SOURCES sources = {0};

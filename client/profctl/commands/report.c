@@ -1,6 +1,7 @@
 #include "client/profctl/report/report.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/doctor/doctor.h"
+#include "client/profctl/export/file_type.h"
 #include "client/profctl/export/output.h"
 #include "client/profctl/messages.h"
 
@@ -38,6 +39,8 @@ static int report(const struct arguments *arguments)
     const char *path = option_value(arguments, OPTION_OUTPUT);
     if (!path)
         return SAY_USAGE("say where to write: -o report.html, or -o - for standard output");
+    if (file_type_check(path, FILE_HTML, false) != 0)
+        return EXIT_USAGE;
     AUTO_OUTPUT output = {0};
     AUTO_VIEW view = {.needs.margins = DOCTOR_MARGINS};
     int status = output_open(&output, path, false);

@@ -1,4 +1,5 @@
 #include "client/profctl/commands/commands.h"
+#include "client/profctl/export/file_type.h"
 #include "client/profctl/export/output.h"
 #include "client/profctl/gap_report.h"
 #include "client/profctl/nameless_database.h"
@@ -141,9 +142,8 @@ static int save(const struct arguments *arguments)
         return SAY_USAGE("say where to save: either --as NAME for a session, or -o FILE");
     if (name && session_name_check_new(name, &failure) < 0)
         return SAY_USAGE("%s", failure.message);
-    if (path && (ends_with(path, ".gz") || ends_with(path, ".json")))
-        return SAY_USAGE("a saved session is an SQLite file, such as stall.db; `profctl export` "
-                         "writes traces");
+    if (path && file_type_check(path, FILE_SQLITE, false) != 0)
+        return EXIT_USAGE;
     AUTO_OUTPUT output = {0};
     AUTO_VIEW view = {0};
     int status = path ? output_open(&output, path, true) : 0;

@@ -11,27 +11,17 @@
 #define VIEWER_BYTES ((int64_t)500 * 1000 * 1000)
 #define VIEWER_EVENTS ((int64_t)4 * 1000 * 1000)
 
-static enum export_format format_by_ending(const char *path)
-{
-    if (ends_with(path, ".db") || ends_with(path, ".sqlite") || ends_with(path, ".sqlite3"))
-        return EXPORT_SQLITE;
-    if (ends_with(path, ".pftrace") || ends_with(path, ".pftrace.gz"))
-        return EXPORT_PERFETTO;
-    return EXPORT_CHROME;
-}
-
 int export_choose_format(const struct arguments *arguments, enum export_format *format)
 {
     const char *path = option_value(arguments, OPTION_OUTPUT);
     if (!path)
         return SAY_USAGE("say where to write: -o trace.json, or -o - for standard output");
-    int index = (int)format_by_ending(path);
+    int index = (int)file_type_for_export(path);
     if (option_choice(arguments, OPTION_TRACE_FORMAT, &index) != 0)
         return EXIT_USAGE;
     *format = (enum export_format)index;
-    if (ends_with(path, *format == EXPORT_SQLITE ? ".gz" : ".db.gz"))
-        return SAY_USAGE("SQLite cannot read a compressed file; name one such as out.db");
-    return 0;
+    return file_type_check(path, (enum file_type)index,
+                           option_value(arguments, OPTION_TRACE_FORMAT) != NULL);
 }
 
 int export_prepare(const struct arguments *arguments, enum export_format *format,

@@ -1,13 +1,14 @@
 /* Writing a view to a file. Each int is an exit status. */
 #pragma once
 
+#include "client/profctl/export/file_type.h"
 #include "client/profctl/export/output.h"
 #include "client/profctl/view.h"
 
 enum export_format {
-    EXPORT_CHROME,
-    EXPORT_PERFETTO,
-    EXPORT_SQLITE,
+    EXPORT_CHROME = FILE_CHROME,
+    EXPORT_PERFETTO = FILE_PERFETTO,
+    EXPORT_SQLITE = FILE_SQLITE,
 };
 
 /* Chooses the format from the arguments, and opens their output, before any long work. */

@@ -1,5 +1,6 @@
 #include "client/profctl/export/output.h"
 
+#include "client/profctl/export/file_type.h"
 #include "client/profctl/messages.h"
 #include "schema/session_file.h"
 
@@ -115,7 +116,7 @@ int output_open(struct output *output, const char *path, bool is_database)
     if (output->file < 0)
         return SAY_FAILURE("cannot write %s: %m; choose a folder that exists and is yours", path);
     output->is_open = true;
-    return ends_with(path, ".gz") ? start_gzip(output) : 0;
+    return file_is_gzipped(path) ? start_gzip(output) : 0;
 }
 
 /* These give an errno. */

@@ -38,7 +38,7 @@ static const char *next_path(struct series *series)
 {
     const char *pattern = series->pattern;
     const char *name = strrchr(pattern, '/') ? strrchr(pattern, '/') + 1 : pattern;
-    const char *end = name + strlen(name) - (ends_with(name, ".gz") ? strlen(".gz") : 0);
+    const char *end = name + strlen(name) - (file_is_gzipped(name) ? strlen(".gz") : 0);
     const char *dot = memrchr(name, '.', (size_t)(end - name));
     const char *ending = dot && dot > name ? dot : end;
     buffer_clear(&series->path);
