@@ -41,7 +41,8 @@ SCHEMA := $(filter-out schema/extension.c,$(wildcard schema/*.c schema/*/*.c)) \
 	$(BUILD)/generated/migrations.c $(BUILD)/generated/views.c
 LIBRARY := $(wildcard client/lib/*.c) $(COMMON) $(PROTO)
 EXTENSION := schema/extension.c $(wildcard schema/reader/*.c) schema/sql.c schema/event.c schema/args_json.c \
-	schema/chunk_decode.c schema/chunk_summary.c schema/lease.c $(BUILD)/generated/views.c $(COMMON)
+	schema/chunk_decode.c schema/chunk_summary.c schema/lease.c schema/redacted_args.c \
+	schema/redacted_rows.c $(BUILD)/generated/views.c $(COMMON)
 CORE := $(call objects,objects,$(COMMON) $(PROTO) $(SCHEMA))
 CORE_LIBRARIES := -lsqlite3 -lzstd -lprotobuf-c -ldw -ldl -lm
 GENERATED := $(BUILD)/generated/proto/profd.pb-c.h

@@ -1,5 +1,7 @@
 #include "daemon/saves.h"
 
+#include "common/redact.h"
+#include "common/utf8.h"
 #include "daemon/connection.h"
 #include "daemon/log.h"
 #include "daemon/operation.h"
@@ -200,6 +202,10 @@ void saves_start_triggered(struct daemon *daemon, const struct trigger *trigger)
     struct save_work *work = &save->work;
     work->is_triggered = true;
     work->trigger = *trigger;
+    AUTO_BUFFER detail = {0};
+    redact(&detail, text_of(trigger->detail), FORM_TEXT);
+    utf8_copy_repaired(work->trigger.detail, sizeof trigger->detail - sizeof TRIGGER_SHORTENED,
+                       buffer_text(&detail));
     work->from = (struct save_time){true, {TIME_STORED, trigger->from}, 0};
     work->to = (struct save_time){true, {TIME_STORED, trigger->to}, 0};
     name_after_trigger(daemon, work);

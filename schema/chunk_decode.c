@@ -1,4 +1,5 @@
 #include "schema/chunk_format.h"
+#include "schema/redacted_args.h"
 #include "schema/span_prediction.h"
 #include "schema/time_coding.h"
 
@@ -280,6 +281,20 @@ static int decode_sections(struct chunk_codec *codec, struct byte_reader *input,
 
 /* ---- The whole ---- */
 
+/* Format 1 stored secrets as they came. */
+static int redact_args(struct event_list *list)
+{
+    CLEANUP(event_list_free) struct event_list redacted = {0};
+    int result = event_list_redact_args(list, &redacted);
+    if (result <= 0)
+        return result;
+    memcpy(list->args, redacted.args, list->arg_count * sizeof *list->args);
+    struct string_table stored = list->strings;
+    list->strings = redacted.strings;
+    redacted.strings = stored;
+    return 0;
+}
+
 int chunk_decode(struct chunk_codec *codec, enum event_kind kind, struct text chunk,
                  struct event_list *list)
 {
@@ -297,6 +312,8 @@ int chunk_decode(struct chunk_codec *codec, enum event_kind kind, struct text ch
     result = decode_fields(&input, kind, list);
     if (result == 0)
         result = decode_sections(codec, &input, list);
+    if (result == 0)
+        result = redact_args(list);
     if (result < 0)
         event_list_clear(list);
     return result;

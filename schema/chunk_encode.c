@@ -1,4 +1,5 @@
 #include "schema/chunk_format.h"
+#include "schema/redacted_args.h"
 #include "schema/span_prediction.h"
 #include "schema/time_coding.h"
 
@@ -260,8 +261,8 @@ static int compress(struct chunk_codec *codec, const struct cuts *cuts, struct b
     return 0;
 }
 
-int chunk_encode(struct chunk_codec *codec, enum event_kind kind, const struct event_list *list,
-                 struct buffer *chunk)
+static int encode(struct chunk_codec *codec, enum event_kind kind, const struct event_list *list,
+                  struct buffer *chunk)
 {
     const struct string_table *strings = &list->strings;
     buffer_clear(&codec->section);
@@ -286,4 +287,17 @@ int chunk_encode(struct chunk_codec *codec, enum event_kind kind, const struct e
     if (list->count > CHUNK_MAX_EVENTS || codec->plain.size > MAX_PLAIN_SIZE)
         return -E2BIG;
     return compress(codec, &cuts, chunk);
+}
+
+int chunk_encode(struct chunk_codec *codec, enum event_kind kind, const struct event_list *list,
+                 struct buffer *chunk)
+{
+    CLEANUP(event_list_free) struct event_list redacted = {0};
+    int result = event_list_redact_args(list, &redacted);
+    if (result <= 0)
+        return result < 0 ? result : encode(codec, kind, list, chunk);
+    struct event_list whole = redacted;
+    whole.events = list->events;
+    whole.count = list->count;
+    return encode(codec, kind, &whole, chunk);
 }

@@ -2,6 +2,7 @@
 
 #include "schema/chunk_rows.h"
 #include "schema/reader/scan.h"
+#include "schema/redacted_rows.h"
 #include "schema/session_file.h"
 
 #include <errno.h>
@@ -38,13 +39,19 @@ static bool is_going_well(const struct copy *copy)
 
 static void insert_row(struct copy *copy, sqlite3_stmt *insert, sqlite3_stmt *row)
 {
-    sql_bind_row(copy->out, insert, row);
+    redacted_rows_bind(copy->out, insert, row);
     sql_first_int(copy->out, insert, 0);
 }
 
+static void insert_rows(struct copy *copy, sqlite3_stmt *insert, sqlite3_stmt *rows)
+{
+    while (!copy->out->error && sql_next(&copy->reader->sql, rows))
+        insert_row(copy, insert, rows);
+    sqlite3_reset(rows);
+}
+
 #define COPY_ROWS(copy, insert, ...)                                                               \
-    sql_insert_rows((copy)->out, SQL_QUERY((copy)->out, insert), &(copy)->reader->sql,             \
-                    SQL_QUERY(&(copy)->reader->sql, __VA_ARGS__))
+    insert_rows(copy, SQL_QUERY((copy)->out, insert), SQL_QUERY(&(copy)->reader->sql, __VA_ARGS__))
 
 static bool is_new(struct copy *copy, enum row_kind kind, int64_t id)
 {

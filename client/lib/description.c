@@ -3,6 +3,7 @@
 #include "client/include/profd_python.h"
 #include "client/lib/guest.h"
 #include "client/lib/sender.h"
+#include "common/redact.h"
 #include "common/utf8.h"
 
 enum {
@@ -63,7 +64,9 @@ void description_after_fork_in_child(void)
 
 static void copy_string(char *destination, const char *string, size_t most)
 {
-    struct cut_text cut = utf8_cut_string(string ? string : "", most);
+    AUTO_BUFFER redacted = {0};
+    redact(&redacted, text_of(string), FORM_TEXT);
+    struct cut_text cut = utf8_cut(buffer_text(&redacted), most);
     utf8_copy_cut(destination, cut);
     destination[cut.size] = '\0';
 }

@@ -1,10 +1,11 @@
 #include "client/lib/identity.h"
 
 #include "client/lib/environment.h"
+#include "common/command_line.h"
 #include "common/locations.h"
 #include "common/procfs.h"
+#include "common/redact.h"
 #include "common/units.h"
-#include "common/utf8.h"
 #include "proto/wire_limits.h"
 
 #include <limits.h>
@@ -73,21 +74,12 @@ static void append_job(struct buffer *job)
     }
 }
 
-static void append_arguments(struct buffer *arguments)
-{
-    buffer_read_file(arguments, "/proc/self/cmdline", MAX_STRING_SIZE + 1);
-    struct cut_text cut = utf8_cut(buffer_text(arguments), MAX_STRING_SIZE);
-    arguments->size = cut.kept.size;
-    if (cut.size > cut.kept.size)
-        buffer_append_string(arguments, UTF8_CUT_MARK);
-}
-
 static void append_variables(struct buffer *variables)
 {
     for (char **variable = environ; variable && *variable; variable++) {
         if (environment_may_store(*variable) &&
             variables->size + strlen(*variable) < MAX_VARIABLE_BYTES)
-            buffer_append(variables, *variable, strlen(*variable) + 1);
+            redact(variables, (struct text){*variable, strlen(*variable) + 1}, FORM_TEXT);
     }
 }
 
@@ -120,7 +112,7 @@ Profd__Process *identity_collect(void)
     gethostname(identity->host, sizeof identity->host - 1);
     procfs_executable(&identity->executable);
     append_job(&identity->job);
-    append_arguments(&identity->arguments);
+    command_line_read(&identity->arguments, 0, MAX_STRING_SIZE);
     append_variables(&identity->variables);
     append_run_tokens(&identity->run_tokens);
 

@@ -26,7 +26,7 @@ def test_a_session_has_all_its_tables_and_cannot_be_changed(box, session, setup)
     connection = profd.connect(sys.argv[1])
     {EVERY_TABLE}
     print(connection.execute("SELECT name FROM spans WHERE depth = ? AND category = 'python'", [1]).fetchall())
-    try: connection.execute("DELETE FROM meta")
+    try: connection.execute("DELETE FROM main.meta")
     except sqlite3.OperationalError as error: print(error)
     connection.close()
     print(sqlite3.connect(":memory:").execute("PRAGMA module_list").fetchall().count(("spans",)))

@@ -222,7 +222,8 @@ def test_gpu_figures_agree_with_sql(box):
 def test_a_failure_leaves_the_old_file(box):
     path = imported(box, [span("f", 0, 1)])
     assert "-o report.html" in box.profctl("report", path, status=2).stderr
-    assert "is a session" in box.profctl("report", path, "-o", path, status=1).stderr
+    (box.folder / "link").symlink_to(path)
+    assert "is a session" in box.profctl("report", path, "-o", "link", status=1).stderr
     (box.folder / "old.html").write_text("old")
     command = f"ulimit -f 8; exec {box.programs}/profctl report {path} -o old.html"
     assert "it is as it was" in box.run("sh", "-c", command, status=1).stderr

@@ -4,6 +4,7 @@
 #include "client/profctl/export/file_type.h"
 #include "client/profctl/export/output.h"
 #include "client/profctl/messages.h"
+#include "common/redact.h"
 
 static void gather(struct report *report)
 {
@@ -24,7 +25,7 @@ static int write_report(struct view *view, struct output *output)
     struct report report = {view, &view->reader, .from = window->from, .to = window->to};
     gather(&report);
     buffer_append_string(&output->pending, report_page[0]);
-    buffer_append(&output->pending, report.data.data, report.data.size);
+    redact(&output->pending, buffer_text(&report.data), FORM_JSON);
     buffer_append_string(&output->pending, report_page[1]);
     buffer_free(&report.data);
     if (view_check(view) != 0 || output_commit(output) != 0)

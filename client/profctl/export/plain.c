@@ -7,6 +7,7 @@
 #include "schema/reader/plain_views.h"
 #include "schema/reader/scan.h"
 #include "schema/reader/table_columns.h"
+#include "schema/redacted_rows.h"
 #include "schema/session_file.h"
 
 /* `deaths` cannot stay a view: SQLite 3.40 allows no JSON function in one of an untrusted file. */
@@ -61,7 +62,7 @@ static const char *type_of_computed(const char *table, const char *column)
         return "BLOB";
     bool is_text = strcmp(column, "host") == 0 || strcmp(column, "session") == 0 ||
                    strcmp(column, "path") == 0 || strcmp(column, "aligned_by") == 0 ||
-                   strcmp(column, "span") == 0;
+                   strcmp(column, "span") == 0 || redacted_rows_has_column(column);
     return is_text ? "TEXT" : "INTEGER";
 }
 
@@ -172,6 +173,7 @@ int export_sqlite(struct view *view, struct output *output, struct export_result
     /* The stored statistics leave out spans that are still open. */
     view->is_narrowed |= strcmp(view->session.state, "stopped") != 0;
     view_enable_sql(view);
+    redacted_rows_cover_tables(&reader->sql);
     {
         SQL_ROWS pin = reader_pin(reader);
         result->gaps = gaps_find(reader, &result->gap_count);

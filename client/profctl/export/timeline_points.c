@@ -1,6 +1,8 @@
 /* The instants, errors, counters and async spans of a trace. */
 #include "client/profctl/export/timeline.h"
 
+#include "common/redact.h"
+
 #include <math.h>
 
 #define SCAN_OF(timeline, kind)                                                                    \
@@ -40,8 +42,13 @@ static void write_error(struct timeline *timeline, sqlite3_stmt *row)
     struct track track = tracks_find(&timeline->tracks, sqlite3_column_int64(row, 2), thread_id);
     struct name name = timeline_name("profd.error", sql_column_text(row, 4));
     timeline->encoding.begin_instant(timeline->encoder, track, &name, sqlite3_column_int64(row, 0));
-    timeline_add_text(timeline, "message", sql_column_text(row, 5));
-    timeline_add_stored_args(timeline, sql_column_text(row, 6));
+    AUTO_BUFFER message = {0};
+    AUTO_BUFFER args = {0};
+    redact(&message, sql_column_text(row, 5), FORM_TEXT);
+    redact(&args, sql_column_text(row, 6), FORM_JSON);
+    sql_check_memory(&timeline->reader->sql, !message.failed && !args.failed);
+    timeline_add_text(timeline, "message", buffer_text(&message));
+    timeline_add_stored_args(timeline, buffer_text(&args));
     timeline_add_true_thread(timeline, thread_id);
     timeline_end_event(timeline);
     timeline->result->events++;

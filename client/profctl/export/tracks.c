@@ -1,5 +1,7 @@
 #include "client/profctl/export/tracks.h"
 
+#include "common/redact.h"
+
 #include "schema/reader/members.h"
 
 #include <inttypes.h>
@@ -57,8 +59,7 @@ static int64_t read_label(struct sql *sql, sqlite3_stmt *row, struct buffer *nam
 {
     if (!sql_next(sql, row))
         return 0;
-    struct text text = sql_column_text(row, 1);
-    buffer_append(name, text.data, text.size);
+    redact(name, sql_column_text(row, 1), FORM_TEXT);
     return sqlite3_column_int64(row, 0);
 }
 

@@ -1,6 +1,7 @@
 /* A trace's processes, threads and GPUs. Their names may come anywhere, so their rows come last. */
 #include "client/profctl/import/state.h"
 
+#include "common/redact.h"
 #include "common/utf8.h"
 
 #include <ctype.h>
@@ -18,9 +19,11 @@ static uint32_t label_of(struct import *import, struct text text)
 {
     struct string_table *labels = &import->places.labels;
     int index = labels->count == 0 ? string_table_intern(labels, text_of("")) : 0;
+    AUTO_BUFFER label = {0};
+    redact(&label, text, FORM_TEXT);
     if (index == 0 && labels->bytes.size < MAX_LABEL_BYTES)
-        index = string_table_intern(labels, utf8_cut(text, MAX_LABEL_SIZE).kept);
-    return import_has_memory(import, index >= 0) ? (uint32_t)index : 0;
+        index = string_table_intern(labels, utf8_cut(buffer_text(&label), MAX_LABEL_SIZE).kept);
+    return import_has_memory(import, index >= 0 && !label.failed) ? (uint32_t)index : 0;
 }
 
 static struct imported_process *process_of(struct import *import, struct text pid)

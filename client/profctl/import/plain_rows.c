@@ -1,6 +1,8 @@
 /* Steps, and the gaps and errors of profd's own traces. */
 #include "client/profctl/import/state.h"
 
+#include "common/redact.h"
+
 static bool find_arg(const struct import_record *record, const char *key, struct trace_arg *arg)
 {
     struct record_args args = record_args_of(record);
@@ -11,10 +13,14 @@ static bool find_arg(const struct import_record *record, const char *key, struct
     return false;
 }
 
-static struct sql_value text_arg(const struct import_record *record, const char *key)
+static struct sql_value text_arg(const struct import_record *record, const char *key,
+                                 enum text_form form, struct buffer *storage)
 {
     struct trace_arg arg;
-    return find_arg(record, key, &arg) && arg.type == ARG_STRING ? sql_text(arg.text) : sql_null();
+    if (!find_arg(record, key, &arg) || arg.type != ARG_STRING)
+        return sql_null();
+    redact(storage, arg.text, form);
+    return sql_text(buffer_text(storage));
 }
 
 #define ARGS_OR_NONE(parameter)                                                                    \
@@ -27,6 +33,8 @@ bool plain_rows_add(struct import *import, struct imported_thread *thread,
     int64_t ts = record->ts + import->shift;
     struct sql_value process = sql_int(thread->process->id);
     struct trace_arg arg;
+    AUTO_BUFFER message = {0};
+    AUTO_BUFFER args = {0};
     bool is_own = record->role != ROLE_STEP;
     if (record->role == ROLE_OWN_GAP && record->kind == RECORD_OF_SPAN) {
         SQL_RUN(
@@ -41,8 +49,9 @@ bool plain_rows_add(struct import *import, struct imported_thread *thread,
         SQL_RUN(import->sql,
                 "INSERT INTO errors SELECT ?1, name, coalesce(?2, ''), NULL, NULL, ?3, " ERROR_ARGS
                 ", ?5, ?6 FROM names WHERE name_id = ?7",
-                sql_int(ts), text_arg(record, "message"), sql_int_or_null(span ? span->id : 0),
-                text_arg(record, "args"), process, sql_int(thread->id), sql_int(record->name_id));
+                sql_int(ts), text_arg(record, "message", FORM_TEXT, &message),
+                sql_int_or_null(span ? span->id : 0), text_arg(record, "args", FORM_JSON, &args),
+                process, sql_int(thread->id), sql_int(record->name_id));
         places_use_thread(thread, ts, ts);
         return true;
     }
@@ -53,7 +62,7 @@ bool plain_rows_add(struct import *import, struct imported_thread *thread,
             " VALUES (?1, ?2, ?3, ?4, " ARGS_OR_NONE("?5") ", ?6)",
             sql_int(record->id), sql_int(ts), sql_int(record->dur),
             sql_int(is_own && find_arg(record, "open", &arg)),
-            is_own ? text_arg(record, "args") : sql_null(), process);
+            is_own ? text_arg(record, "args", FORM_JSON, &args) : sql_null(), process);
     places_use_process(thread->process, ts, ts + record->dur);
     return is_own;
 }

@@ -2,6 +2,7 @@
 
 #include "client/profctl/messages.h"
 #include "common/clock.h"
+#include "common/command_line.h"
 #include "common/locations.h"
 #include "common/procfs.h"
 
@@ -117,8 +118,7 @@ void job_stream_greet(struct job_stream *stream, const char *job)
     if (readlink(path, executable, sizeof executable - 1) < 0)
         executable[0] = '\0';
     struct word_list arguments = {0};
-    snprintf(path, sizeof path, "/proc/%d/cmdline", pid);
-    buffer_read_file(&arguments.text, path, MAX_STRING_SIZE);
+    command_line_read(&arguments.text, pid, MAX_STRING_SIZE);
     struct word_list tokens = {0};
     const char *runs = environment_value("PROFD_RUN");
     buffer_append_string(&tokens.text, runs ? runs : "");

@@ -21,7 +21,10 @@ _TABLES = (
     *("processes", "threads", "modules", "errors", "losses", "meta", "wall_clock", "collectives"),
 )
 _ARROW_TYPES = {"INTEGER": pa.int64(), "REAL": pa.float64(), "TEXT": pa.string()}
-_UNDECLARED_TEXT = ("host", "session", "path", "aligned_by", "value")
+_UNDECLARED_TEXT = (
+    *("host", "session", "path", "aligned_by", "value", "name", "message", "args"),
+    *("command", "argv", "environment", "properties"),
+)
 
 # An id's upper bits are its session's number in the folder.
 _ID_ENDINGS = ("process_id", "thread_id", "span_id", "parent_id", "gpu_id")
