@@ -6,6 +6,7 @@
 #include "daemon/log.h"
 #include "daemon/operation.h"
 #include "daemon/replies.h"
+#include "daemon/save_turns.h"
 #include "daemon/save_work.h"
 #include "daemon/sessions.h"
 #include "daemon/signals.h"
@@ -14,24 +15,38 @@
 #include <dirent.h>
 #include <unistd.h>
 
+/* A guest who fetches more slowly than this would keep others waiting. */
 #define FETCH_PATIENCE MINUTE
+#define PATIENCE_FOR_A_PIECE SECOND
+
+/* Until the store has measured the folder without a copy that was removed. */
+#define MEASURING_TIME (200 * MILLISECOND)
+
+#define STOPPING "the daemon is stopping; try again once it is back"
 
 enum {
-    MAX_SAVES = 64,
-    MAX_GUEST_SAVES = 8,
-    MAX_SAVES_OF_A_GUEST = 2,
+    MAX_TRIGGERED_SAVES_OF_A_USER = 256, /* a request has a connection, and those are limited */
+    GUESTS_PART_OF_FOLDER = 8,
 };
 
 struct save {
-    struct list link;
+    struct turn turn; /* first, as the daemon's list is of these */
     struct daemon *daemon;
     struct connection *requester;
     uv_work_t request;
-    bool is_busy; /* then `work` is the worker's, or soon will be */
-    bool has_ended;
-    int64_t last_fetch;
+    bool is_busy; /* then `work` is the worker's, or will be */
+    int64_t fetch_deadline;
+    int64_t fetch_start;
+    int64_t alone_since;
     struct save_work work;
 };
+
+static void start_due(struct daemon *daemon);
+
+static struct save *save_of(struct turn *turn)
+{
+    return (struct save *)turn;
+}
 
 bool save_is_busy(const struct save *save)
 {
@@ -53,14 +68,26 @@ static void clean_up(uv_work_t *request)
     save_work_clean_up(&((struct save *)request->data)->work);
 }
 
+static void note_room_freed(struct daemon *daemon)
+{
+    store_refresh(daemon->store);
+    LIST_FOR_EACH (struct turn, turn, &daemon->saves)
+        save_of(turn)->alone_since = daemon_now(daemon);
+    start_due(daemon);
+}
+
 static void on_cleaned_up(uv_work_t *request, int status)
 {
     (void)status;
     struct save *save = request->data;
     struct daemon *daemon = save->daemon;
-    list_remove(&save->link);
+    bool had_room = save->turn.state == TURN_HELD;
+    list_remove(&save->turn.link);
     free(save);
-    store_refresh(daemon->store);
+    if (had_room)
+        note_room_freed(daemon);
+    else
+        start_due(daemon);
     daemon_check_shutdown(daemon);
 }
 
@@ -69,7 +96,9 @@ static void end(struct save *save)
     if (save->requester)
         save->requester->save = NULL;
     save->requester = NULL;
-    save->is_busy = save->has_ended = true;
+    save->is_busy = true;
+    if (save->turn.state == TURN_AWAITED)
+        save->turn.state = TURN_NOT_WANTED;
     give_to_worker(save, clean_up, on_cleaned_up);
 }
 
@@ -77,7 +106,7 @@ void save_lose_requester(struct save *save)
 {
     save->requester->save = NULL;
     save->requester = NULL;
-    if (save->is_busy)
+    if (save->is_busy && save->turn.state != TURN_AWAITED)
         STORE_RELAXED(save->work.is_called_off, true);
     else
         end(save);
@@ -93,9 +122,15 @@ static void answer(struct save *save, Profd__Reply *reply, bool has_more)
     else if (save->requester)
         reply_send(save->requester, reply);
     save->is_busy = false;
-    save->last_fetch = daemon_now(save->daemon);
     if (!has_more || work->result < 0 || !save->requester || save->daemon->is_shutting_down)
         end(save);
+}
+
+static void turn_away(struct save *save)
+{
+    save->turn.state = TURN_NOT_WANTED;
+    save->work.result = FAIL(&save->work.failure, -ECANCELED, STOPPING);
+    answer(save, NULL, false);
 }
 
 /* ---- Copying ---- */
@@ -110,6 +145,13 @@ static void on_copied(uv_work_t *request, int status)
     (void)status;
     struct save *save = request->data;
     struct save_work *work = &save->work;
+    if (work->result == -ENOSPC && !work->is_triggered && !save->turn.must_be_alone &&
+        !LOAD_RELAXED(work->is_called_off)) {
+        save->turn.must_be_alone = true;
+        save->turn.state = TURN_AWAITED;
+        note_room_freed(save->daemon);
+        return;
+    }
     if (work->is_triggered && work->result < 0) {
         log_message("cannot save session %s: %s", work->name, work->failure.message);
         store_count_lost_trigger(save->daemon->store);
@@ -120,7 +162,39 @@ static void on_copied(uv_work_t *request, int status)
     Profd__Reply reply = PROFD__REPLY__INIT;
     reply.session = work->name;
     reply.size = (uint64_t)MAX(work->size, 0);
+    save->fetch_deadline = daemon_now(save->daemon) + FETCH_PATIENCE;
     answer(save, &reply, work->file >= 0);
+}
+
+/* Those that run together divide the room. One that finds its part too small tries again alone. */
+static int64_t room_for(const struct save *save)
+{
+    struct disk_report disk = store_report(save->daemon->store).disk;
+    int64_t trigger_budget = save->daemon->config.triggers.max_size;
+    if (save->turn.kind == TURN_OF_TRIGGER)
+        return trigger_budget > 0 ? MIN(disk.spare, trigger_budget / 2) : disk.spare;
+    int64_t room = save->turn.must_be_alone ? disk.spare : disk.spare / (2 * TURNS_OF_A_KIND);
+    if (save->turn.kind == TURN_OF_MEMBER)
+        return room;
+    /* A guest's copy may push out only a little of the history that everyone shares. */
+    int64_t unused = disk.free - disk.min_free;
+    if (disk.max_size > 0)
+        unused = MIN(unused, disk.max_size - disk.used);
+    int64_t part = MAX(MAX(disk.spare, disk.used) / GUESTS_PART_OF_FOLDER, MIN_SESSION_BUDGET);
+    return MIN(room, MAX(unused, part));
+}
+
+static void start_due(struct daemon *daemon)
+{
+    for (struct turn *turn; (turn = turns_choose(&daemon->saves));) {
+        struct save *save = save_of(turn);
+        if (turn->must_be_alone && daemon_now(daemon) - save->alone_since < MEASURING_TIME)
+            return;
+        turn->state = TURN_HELD;
+        int64_t room = room_for(save);
+        save->work.max_size = MAX(room, 1);
+        give_to_worker(save, copy, on_copied);
+    }
 }
 
 static void on_flushed(void *context, int64_t ts, bool is_stored)
@@ -128,10 +202,16 @@ static void on_flushed(void *context, int64_t ts, bool is_stored)
     struct save *save = context;
     save->work.is_source_behind = ts != 0 && !is_stored;
     save->work.complete_until = ts;
-    give_to_worker(save, copy, on_copied);
+    if (LOAD_RELAXED(save->work.is_called_off)) {
+        turn_away(save);
+        return;
+    }
+    save->turn.state = TURN_AWAITED;
+    start_due(save->daemon);
 }
 
-static struct save *save_new(struct daemon *daemon, const char *source)
+static struct save *save_new(struct daemon *daemon, const char *source, enum turn_kind kind,
+                             uid_t user)
 {
     struct save *save = calloc(1, sizeof *save);
     if (!save)
@@ -142,13 +222,12 @@ static struct save *save_new(struct daemon *daemon, const char *source)
     save->work.folder = daemon->folder;
     save->work.file = -1;
     save->work.processes = HASH_MAP_OF(bool);
-    int64_t spare = store_report(daemon->store).disk.spare;
-    save->work.max_size = MAX(spare, 1);
     snprintf(save->work.source, sizeof save->work.source, "%s", source);
-    list_append(&daemon->saves, &save->link);
+    turns_add(&daemon->saves, &save->turn, kind, user);
     return save;
 }
 
+/* The flush comes before the wait, so that a window ends when it was asked for. */
 static void begin(struct save *save)
 {
     struct session *recording = sessions_find(save->daemon, save->work.source);
@@ -158,26 +237,9 @@ static void begin(struct save *save)
         on_flushed(save, 0, false);
 }
 
-static bool has_room(struct daemon *daemon, const struct connection *requester)
-{
-    size_t all = 0;
-    size_t guests = 0;
-    size_t own = 0;
-    LIST_FOR_EACH (struct save, save, &daemon->saves) {
-        bool is_guests = save->work.is_for_guest && !save->has_ended;
-        all++;
-        guests += is_guests;
-        own += is_guests && requester && save->work.guest == requester->peer.uid;
-    }
-    bool is_guest = requester && requester->is_guest;
-    return !(requester && daemon->is_shutting_down) &&
-           all < (is_guest ? MAX_SAVES / 2 : MAX_SAVES) &&
-           (!is_guest || (guests < MAX_GUEST_SAVES && own < MAX_SAVES_OF_A_GUEST));
-}
-
 /* ---- For a trigger ---- */
 
-static void name_after_trigger(struct daemon *daemon, struct save_work *work)
+static void name_after_trigger(struct save_work *work)
 {
     time_t now = time(NULL);
     struct tm fields;
@@ -185,14 +247,14 @@ static void name_after_trigger(struct daemon *daemon, struct save_work *work)
     strftime(stamp, sizeof stamp, "%Y%m%d-%H%M%S", localtime_r(&now, &fields));
     snprintf(work->name, sizeof work->name, SESSION_TRIGGER_PREFIX "%s-%s", stamp,
              work->trigger.kind);
-    int64_t budget = daemon->config.triggers.max_size;
-    if (budget > 0)
-        work->max_size = MIN(work->max_size, budget / 2);
 }
 
 void saves_start_triggered(struct daemon *daemon, const struct trigger *trigger)
 {
-    struct save *save = has_room(daemon, NULL) ? save_new(daemon, SESSION_RECENT) : NULL;
+    bool has_room =
+        turns_count(&daemon->saves, TURN_OF_TRIGGER, trigger->uid) < MAX_TRIGGERED_SAVES_OF_A_USER;
+    struct save *save =
+        has_room ? save_new(daemon, SESSION_RECENT, TURN_OF_TRIGGER, trigger->uid) : NULL;
     if (!save) {
         log_limited("cannot save the %s of pid %d now; it is still in " SESSION_RECENT,
                     trigger->kind, trigger->pid);
@@ -208,7 +270,7 @@ void saves_start_triggered(struct daemon *daemon, const struct trigger *trigger)
                        buffer_text(&detail));
     work->from = (struct save_time){true, {TIME_STORED, trigger->from}, 0};
     work->to = (struct save_time){true, {TIME_STORED, trigger->to}, 0};
-    name_after_trigger(daemon, work);
+    name_after_trigger(work);
     begin(save);
 }
 
@@ -248,8 +310,8 @@ static int check_request(const struct connection *connection, const Profd__Reque
     int result = session_name_check(request->session, failure);
     if (result == 0 && request->save->name[0])
         result = session_name_check_new(request->save->name, failure);
-    if (result == 0 && !has_room(connection->daemon, connection))
-        return FAIL(failure, -EBUSY, "the daemon is making too many copies; try again shortly");
+    if (result == 0 && connection->daemon->is_shutting_down)
+        return FAIL(failure, -ECANCELED, STOPPING);
     return result;
 }
 
@@ -281,7 +343,9 @@ void saves_handle_request(struct connection *connection, const Profd__Request *r
                       "%s", failure.message);
         return;
     }
-    struct save *save = save_new(daemon, request->session);
+    struct save *save =
+        save_new(daemon, request->session, connection->is_guest ? TURN_OF_GUEST : TURN_OF_MEMBER,
+                 connection->peer.uid);
     if (save) {
         save->work.is_for_guest = connection->is_guest;
         save->work.guest = connection->peer.uid;
@@ -291,12 +355,6 @@ void saves_handle_request(struct connection *connection, const Profd__Request *r
             end(save);
         reply_failure(connection, PROFD__OUTCOME__FAILED, "the daemon is out of memory");
         return;
-    }
-    /* A guest's copy must not push out the history that everyone shares. */
-    if (connection->is_guest) {
-        struct disk_report disk = store_report(daemon->store).disk;
-        int64_t share = MAX(MAX(disk.spare, disk.used) / MAX_GUEST_SAVES, MIN_SESSION_BUDGET);
-        save->work.max_size = MIN(save->work.max_size, share);
     }
     save->requester = connection;
     connection->save = save;
@@ -314,6 +372,7 @@ static void on_fetched(uv_work_t *request, int status)
     struct save *save = request->data;
     Profd__Reply reply = PROFD__REPLY__INIT;
     reply.data = bytes_of_text(buffer_text(&save->work.piece));
+    save->fetch_deadline += daemon_now(save->daemon) + PATIENCE_FOR_A_PIECE - save->fetch_start;
     answer(save, &reply, reply.data.len > 0);
 }
 
@@ -326,6 +385,7 @@ void saves_handle_fetch(struct connection *connection)
         return;
     }
     save->is_busy = true;
+    save->fetch_start = daemon_now(save->daemon);
     give_to_worker(save, fetch, on_fetched);
 }
 
@@ -333,18 +393,25 @@ void saves_handle_fetch(struct connection *connection)
 
 void saves_keep_house(struct daemon *daemon)
 {
-    LIST_FOR_EACH (struct save, save, &daemon->saves) {
-        if (!save->is_busy && daemon_now(daemon) - save->last_fetch > FETCH_PATIENCE)
+    LIST_FOR_EACH (struct turn, turn, &daemon->saves) {
+        struct save *save = save_of(turn);
+        if (!save->is_busy && daemon_now(daemon) > save->fetch_deadline)
             end(save);
     }
+    start_due(daemon);
 }
 
 void saves_call_off(struct daemon *daemon)
 {
-    LIST_FOR_EACH (struct save, save, &daemon->saves) {
+    LIST_FOR_EACH (struct turn, turn, &daemon->saves) {
+        struct save *save = save_of(turn);
+        if (save->work.is_triggered)
+            continue;
         if (!save->is_busy)
             end(save);
-        else if (!save->work.is_triggered)
+        else if (turn->state == TURN_AWAITED)
+            turn_away(save);
+        else
             STORE_RELAXED(save->work.is_called_off, true);
     }
 }

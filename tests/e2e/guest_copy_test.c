@@ -241,14 +241,13 @@ Test(guest_copy, one_that_is_abandoned_or_fetched_too_soon_leaves_nothing)
     request_send(links[0], PROFD__COMMAND__SAVE, source, &save);
     request_send(links[1], PROFD__COMMAND__SAVE, source, &save);
     wait_until(count_files("sessions/.saving*") == 2);
-    assert_contains(request(links[2], PROFD__COMMAND__SAVE, source, &save)->error, "too many");
+    request_send(links[2], PROFD__COMMAND__SAVE, source, &save);
     close(links[0]);
     request_send(links[1], PROFD__COMMAND__FETCH, "", NULL);
     assert_contains(await_refusal(links[1]), "out of turn");
     process_finish(&holder);
-    wait_until(count_files("sessions/.saving*") == 0);
-    wait_until(request(links[2], PROFD__COMMAND__SAVE, source, &save)->outcome ==
-               PROFD__OUTCOME__DONE);
+    assert_text(await(links[2], PROFD__FROM_DAEMON__MESSAGE_REPLY)->reply->error, "");
+    wait_until(count_files("sessions/.saving*") == 1);
     close(links[2]);
     wait_until(count_files("sessions/.saving*") == 0);
 }
