@@ -1,18 +1,32 @@
--- The processes whose abrupt end was no ordinary one. Workers leave through _exit(0), and jobs are ended
--- with SIGHUP, SIGINT, SIGPIPE and SIGTERM. A crash always counts. Idle helpers are often killed, so any
--- other failure counts only in a span, in a step, or for a process whose parent is not recorded. An end
--- of which nothing is known counts only in a span.
+-- The processes whose end was a failure. This is process_end_is_failure of schema/process_end.h, which
+-- has the reasons, from what a session stores.
 CREATE VIEW deaths AS
 SELECT end_ts AS ts, exit_signal, exit_status, span, step, name, pid, process_id, host, rank, session
 FROM (SELECT *,
              (SELECT name FROM spans WHERE process_id = ended.process_id AND open
               ORDER BY ts DESC, depth DESC) AS span,
-             (SELECT step FROM main.steps WHERE process_id = ended.process_id AND open) AS step
+             (SELECT step FROM main.steps WHERE process_id = ended.process_id AND open) AS step,
+             EXISTS (SELECT 1 FROM main.steps WHERE process_id = ended.process_id) AS has_made_step,
+             end_ts - start_ts < 10000000000 AND NOT EXISTS
+                 (SELECT 1 FROM main.chunks WHERE outline IN (0, 1) AND last_ts BETWEEN ended.start_ts
+                  AND ended.end_ts AND +kind = 1 AND process_id = ended.process_id) AS is_brief_and_spanless,
+             -- NULL unless it is a worker.
+             (SELECT json_extract(parent.properties, '$.exit_status') IS NOT NULL
+                     AND CAST(json_extract(parent.properties, '$.exit_status') AS INTEGER) = 0
+              FROM main.processes AS parent
+              WHERE parent.pid = ended.ppid AND parent.host IS ended.host AND json_valid(parent.properties)
+                AND parent.start_ts <= ended.end_ts AND ifnull(parent.end_ts >= ended.start_ts, 1)
+                AND (ended.rank IS NULL OR parent.rank = ended.rank)
+              ORDER BY parent.start_ts DESC) AS has_parent_succeeded
       FROM (SELECT *, CAST(json_extract(properties, '$.exit_signal') AS INTEGER) AS exit_signal,
                    CAST(json_extract(properties, '$.exit_status') AS INTEGER) AS exit_status
-            FROM processes WHERE end_reason = 'abrupt' AND json_valid(properties)) AS ended
-      WHERE exit_status IS NOT 0 AND ifnull(exit_signal, 0) NOT IN (1, 2, 13, 15)) AS failed
-WHERE span IS NOT NULL OR exit_signal IN (4, 5, 6, 7, 8, 11, 31)
-   OR (ifnull(exit_signal, exit_status) IS NOT NULL
-       AND (step IS NOT NULL OR host || ' ' || ppid NOT IN
-            (SELECT host || ' ' || pid FROM main.processes WHERE host || pid IS NOT NULL)));
+            FROM processes WHERE end_reason IN ('exit', 'abrupt') AND json_valid(properties)) AS ended)
+WHERE CASE
+    WHEN exit_status = 0 OR exit_signal IN (2, 13) THEN 0
+    WHEN exit_status IS NOT NULL THEN has_made_step OR NOT is_brief_and_spanless OR span IS NOT NULL
+    WHEN exit_signal IS NULL THEN end_reason = 'abrupt' AND span IS NOT NULL
+    WHEN exit_signal IN (1, 15) THEN (step IS NOT NULL OR span IS NOT NULL)
+        AND (has_parent_succeeded IS NULL OR has_made_step AND NOT has_parent_succeeded)
+    ELSE exit_signal IN (4, 5, 6, 7, 8, 11, 31) OR has_made_step OR span IS NOT NULL
+        OR NOT is_brief_and_spanless AND has_parent_succeeded IS NULL
+END;

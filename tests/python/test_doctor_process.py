@@ -231,6 +231,21 @@ def test_a_loss_comes_with_its_remedy(box):
     assert ail(box, "nest", "well") == []
 
 
+def test_a_loss_of_one_process_is_not_taken_for_anothers(box):
+    program = box.build / "programs/ailments"
+    run(box, "s", "sh", "-c", f"RANK=0 {program} nest well; RANK=1 {program} nest well")
+    add = "INSERT INTO losses SELECT start_ts, 1, {}, 'no_space', {} FROM processes WHERE rank = {}"
+    own, hosts = add.format("pid, 7", "process_id", 0), add.format("NULL, 0", "NULL", 1)
+    copy = copy_of(box, "s", "copy.db", own, hosts)
+
+    def losses(*words):
+        found = findings(box, copy, *words)
+        return [(each["evidence"].get("rank"), each["evidence"]["events"]) for each in found]
+
+    assert set(losses()) == {(None, 0), (0, 7)}
+    assert losses("--rank", 1) == [(None, 0)]
+
+
 @pytest.mark.parametrize(
     ("case", "query", "rows"),
     [

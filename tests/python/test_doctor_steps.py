@@ -322,7 +322,7 @@ def test_a_forked_worker_that_was_slow_once_and_went_on_is_no_hang(box):
         worker.start()
         worker.join()
     """)
-    assert "abrupt" in box.column("SELECT end_reason FROM processes")
+    assert box.column("SELECT end_reason FROM processes") == ["exit", "exit"]
     assert findings(box, "hang") == []
 
 
@@ -352,5 +352,5 @@ def test_a_live_hang_names_the_innermost_span(box, launch):
 
 def test_a_last_checkpoint_that_ended_is_no_hang(box):
     box.record(FIRST_CHECKPOINT, "healthy")
-    assert box.column("SELECT end_reason FROM processes") == ["abrupt"]
+    assert box.column("SELECT end_reason FROM processes") == ["exit"]
     assert findings(box, "hang") == []

@@ -22,9 +22,13 @@ static void print_facts(const char *const *names, const struct cell *cells, size
 
 static int print_processes(struct view *view)
 {
-    SQL_ROWS rows = SQL_QUERY(&view->reader.sql,
-                              "SELECT pid, ppid, name, job, rank, end_reason AS ended, command"
-                              " FROM processes ORDER BY start_ts LIMIT 50");
+    SQL_ROWS rows = SQL_QUERY(
+        &view->reader.sql,
+        "SELECT pid, ppid, name, job, rank, coalesce('signal ' || json_extract(manner,"
+        " '$.exit_signal'), 'exit ' || json_extract(manner, '$.exit_status'),"
+        " iif(end_reason = 'abrupt', 'unknown', end_reason)) AS ended, command FROM (SELECT *,"
+        " iif(json_valid(properties), properties, '{}') AS manner FROM processes)"
+        " ORDER BY start_ts LIMIT 50");
     putchar('\n');
     return rows ? sql_table_print(rows, TABLE_ALIGNED) : 0;
 }

@@ -103,7 +103,9 @@ static void measure_steps(struct rank *rank)
  * and could keep missing what is done every so many. */
 static void sample_steps(struct measurement *measurement, struct rank *rank, double fraction)
 {
-    int64_t detail_ts = reader_detail_ts(measurement->reader, rank->processes[0]);
+    int64_t detail_ts = 0;
+    for (size_t index = 0; index < rank->process_count; index++)
+        detail_ts = MAX(detail_ts, reader_detail_ts(measurement->reader, rank->processes[index]));
     size_t first = 0;
     while (first < rank->step_count && rank->steps[first].from < detail_ts)
         first++;

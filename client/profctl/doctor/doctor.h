@@ -13,6 +13,9 @@ enum {
 /* A process that failed may have hung up to so long before its end. */
 #define DOCTOR_LONGEST_DYING (16 * SECOND)
 
+/* A process that is not frozen reports every second. */
+#define DOCTOR_SILENCE (3 * SECOND)
+
 /* What a view of many sessions must hold beyond its window to be examined. */
 #define DOCTOR_MARGINS                                                                             \
     {                                                                                              \

@@ -4,11 +4,6 @@
 #include <inttypes.h>
 #include <signal.h>
 
-/* An error is a process's last word if it ended soon after, and began no step between. */
-#define IS_LAST_WORD(error_ts, process_id, end_ts)                                                 \
-    "(" end_ts " - " error_ts " <= 10000000000 AND NOT EXISTS (SELECT 1 FROM main.steps WHERE"     \
-    " process_id = " process_id " AND ts > " error_ts "))"
-
 /* Messages that differ only in their numbers have one cause. */
 #define WITHOUT_DIGITS(text)                                                                       \
     "replace(replace(replace(replace(replace(replace(replace(replace(replace(replace(" text        \
@@ -18,12 +13,15 @@
     "look at the work that it waited for, not at the wait; CUDA_LAUNCH_BLOCKING=1 or "             \
     "MXNET_ENGINE_TYPE=NaiveEngine makes work fail where it is started"
 
+#define FAILED_JOBS "SELECT job_key, max(ts) AS job_ts FROM doctor_failures GROUP BY 1"
+
 /* Both queries begin with these. */
 enum {
     PROCESS_ID,
     PROCESSES,
     EXIT_SIGNAL,
     EXIT_STATUS,
+    IS_CAUSE,
     SHARED_COLUMNS,
 };
 
@@ -51,11 +49,6 @@ static void move_to_raising_span(struct view *view, struct moment *moment, const
         return;
     moment->span_id = integer_at(row, 0);
     moment->ts = integer_at(row, 1);
-}
-
-static struct time_range last_moments(int64_t end_ts)
-{
-    return (struct time_range){end_ts - MILLISECOND, end_ts + 1};
 }
 
 static void move_to_last_span(struct view *view, struct moment *moment, const char *name)
@@ -90,12 +83,34 @@ static void add_open_spans(struct finding *finding, struct view *view, const str
     finding_add_rows(finding, "open_spans", sql, rows);
 }
 
+/* An inferred step begins as the update before it ends, so the loop may still be in that one. */
+static void add_step(struct finding *finding, struct view *view, const struct moment *moment)
+{
+    struct sql *sql = &view->reader.sql;
+    SQL_ROWS row = SQL_QUERY(sql,
+                             "SELECT step, open OR ts + dur >= ?2, args GLOB '*\"inferred\"*'"
+                             " FROM main.steps WHERE process_id = ?1 AND ts <= ?2 ORDER BY ts DESC",
+                             sql_int(moment->process_id), sql_int(moment->ts));
+    if (!sql_next(sql, row)) {
+        finding_add_cell(finding, "step", (struct cell){0});
+        return;
+    }
+    int64_t step = integer_at(row, 0);
+    finding_add_cell(finding, "step", cell_number(CELL_INTEGER, step));
+    buffer_printf(&finding->summary, " %s step %" PRId64, integer_at(row, 1) ? "in" : "after",
+                  step);
+    if (integer_at(row, 1) && integer_at(row, 2) && step > 0 && moment->span_id == 0)
+        buffer_printf(&finding->summary, ", after step %" PRId64 " had ended", step - 1);
+}
+
 static void add_place(struct finding *finding, struct view *view, const struct moment *moment,
                       const char *advice)
 {
-    finding->fatal_ts = moment->ts;
+    finding->fatal.process_id = moment->process_id;
+    finding->fatal.ts = moment->ts;
     finding->window = window_leading_to(moment->ts);
     add_open_spans(finding, view, moment);
+    add_step(finding, view, moment);
     bool is_wait = finding_add_awaited_work(finding, view, moment->span_id, moment->ts);
     buffer_append_string(&finding->advice, is_wait ? ADVICE_FOR_WAIT : advice);
 }
@@ -107,7 +122,7 @@ static void append_end(struct finding *finding, sqlite3_stmt *row)
         buffer_printf(&finding->summary, " %s killed by signal %d (%s)",
                       integer_at(row, PROCESSES) > 1 ? "were" : "was", number, strsignal(number));
     else if (integer_at(row, EXIT_STATUS) != 0)
-        buffer_printf(&finding->summary, " left through _exit(%s)", string_at(row, EXIT_STATUS));
+        buffer_printf(&finding->summary, " exited with status %s", string_at(row, EXIT_STATUS));
     else
         buffer_append_string(&finding->summary, " ended abruptly");
 }
@@ -134,6 +149,7 @@ static void add_error(struct view *view, struct findings *findings, sqlite3_stmt
     if (string_at(row, EXCEPTION)[0])
         move_to_raising_span(view, &moment, string_at(row, EXCEPTION));
     finding->is_fatal = integer_at(row, IS_FATAL);
+    finding->fatal.is_effect = !integer_at(row, IS_CAUSE);
     finding_name_process(finding, view, moment.process_id, integer_at(row, PROCESSES));
     if (integer_at(row, HAS_DIED)) {
         append_end(finding, row);
@@ -154,29 +170,30 @@ static void add_error(struct view *view, struct findings *findings, sqlite3_stmt
               "goes, compare the libraries with those of a good run with `profctl diff`");
 }
 
-/* A group is shown by its earliest fatal error, or else by its earliest. */
+/* A group is shown by its earliest fatal error, or else by its earliest. Fatal ones of different
+ * jobs are kept apart, and of too many the latest job's stay. */
 static void add_errors(struct view *view, struct findings *findings)
 {
     struct sql *sql = &view->reader.sql;
     /* clang-format off */
     SQL_ROWS rows = SQL_QUERY(sql,
-        "SELECT process_id, processes, exit_signal, exit_status, thread_id, span_id, has_died,"
-        " is_fatal, count(*) OVER (), substr(message, 1, 2000) AS message, count, ts,"
+        "SELECT process_id, processes, exit_signal, exit_status, is_cause, thread_id, span_id,"
+        " is_fatal AND died_ts NOTNULL, is_fatal, count(*) OVER (),"
+        " substr(message, 1, 2000) AS message, count, ts,"
         " json_extract(args, '$.exception') AS exception,"
-        " substr(json_extract(args, '$.traceback'), -2000) AS traceback FROM"
+        " substr(json_extract(args, '$.traceback'), -2000) AS traceback,"
+        " iif(is_fatal, exit_signal, NULL) AS exit_signal,"
+        " iif(is_fatal, exit_status, NULL) AS exit_status FROM"
         " (SELECT *, count(*) AS count, count(DISTINCT process_id) AS processes,"
         " min(ts - is_fatal * 4000000000000000000) FROM"
-        " (SELECT *, is_last AND is_death AS has_died, is_last AND (is_death OR is_uncaught)"
-        " AS is_fatal FROM"
         " (SELECT error.process_id, thread_id, span_id, message, error.ts, args, exit_signal,"
-        " exit_status, death.ts NOT NULL AS is_death, tid IS own_pid AND args GLOB"
-        " '*\"traceback\":*' AS is_uncaught,"
-        " ifnull(" IS_LAST_WORD("error.ts", "error.process_id", "end_ts") ", 0) AS is_last"
-        " FROM errors AS error CROSS JOIN main.processes AS process USING (process_id)"
-        " LEFT JOIN temp.known_deaths AS death USING (process_id)"
-        " WHERE kind = 'error'))"
-        " GROUP BY " WITHOUT_DIGITS("substr(message, 1, 120)") ")"
-        " ORDER BY is_fatal DESC, ts LIMIT " MOST_FINDINGS);
+        " exit_status, is_cause, died_ts, ifnull(error.ts >= error_ts, 0) AS is_fatal, failed.*"
+        " FROM errors AS error LEFT JOIN doctor_failures USING (process_id)"
+        " LEFT JOIN doctor_jobs AS job USING (process_id)"
+        " LEFT JOIN (" FAILED_JOBS ") AS failed ON failed.job_key = job.job_key"
+        " WHERE kind = 'error')"
+        " GROUP BY job_key, " WITHOUT_DIGITS("substr(message, 1, 120)") ")"
+        " ORDER BY is_fatal DESC, job_ts DESC, is_cause DESC, ts LIMIT " MOST_FINDINGS);
     /* clang-format on */
     while (sql_next(sql, rows))
         add_error(view, findings, rows);
@@ -191,6 +208,9 @@ enum {
 
 static const char *advice_for_death(int number)
 {
+    if (number == SIGTERM || number == SIGHUP)
+        return "something ended it on purpose: look in the launcher's and the scheduler's logs for "
+               "a time limit, a preemption, a cancellation or another rank's failure";
     if (number == SIGKILL)
         return "look for the out-of-memory killer in `dmesg` and at the counter `memory bytes`, "
                "and "
@@ -209,51 +229,31 @@ static void add_death(struct view *view, struct findings *findings, sqlite3_stmt
     struct moment moment = {integer_at(row, PROCESS_ID), .ts = integer_at(row, DEATH_TS)};
     move_to_last_span(view, &moment, string_at(row, LAST_SPAN));
     finding->is_fatal = true;
+    finding->fatal.is_effect = !integer_at(row, IS_CAUSE);
     finding_name_process(finding, view, moment.process_id, integer_at(row, PROCESSES));
     append_end(finding, row);
     finding_add_columns(finding, row, DEATH_TS);
     add_place(finding, view, &moment, advice_for_death(sqlite3_column_int(row, EXIT_SIGNAL)));
 }
 
-/* Those that ended alike are shown by the first, as it often took the others with it. */
+/* Those of a job that ended alike are shown by the one that took the others with it. */
 static void add_deaths(struct view *view, struct findings *findings)
 {
     struct sql *sql = &view->reader.sql;
     /* clang-format off */
     SQL_ROWS rows = SQL_QUERY(sql,
-        "SELECT process_id, count(*), exit_signal, exit_status, span, min(ts) AS ts, step,"
-        " exit_signal, exit_status FROM temp.known_deaths AS death WHERE NOT EXISTS"
-        " (SELECT 1 FROM errors AS error WHERE kind = 'error' AND error.ts BETWEEN"
-        " death.ts - 10000000000 AND death.ts AND error.process_id = death.process_id"
-        " AND " IS_LAST_WORD("error.ts", "death.process_id", "death.ts") ")"
-        " GROUP BY exit_signal, exit_status ORDER BY 6 LIMIT " MOST_FINDINGS);
+        "SELECT process_id, count, exit_signal, exit_status, is_cause, span, ts, exit_signal,"
+        " exit_status FROM (SELECT *, count(*) AS count, min(ts - is_cause * 4000000000000000000)"
+        " FROM doctor_failures WHERE error_ts ISNULL GROUP BY job_key, exit_signal, exit_status)"
+        " JOIN (" FAILED_JOBS ") USING (job_key)"
+        " ORDER BY job_ts DESC, is_cause DESC, ts LIMIT " MOST_FINDINGS);
     /* clang-format on */
     while (sql_next(sql, rows))
         add_death(view, findings, rows);
 }
 
-/* Asked for all at once, the view would read every span of each dead process. */
-static void find_deaths(struct view *view)
-{
-    struct sql *sql = &view->reader.sql;
-    sql_script(sql, "CREATE TEMP TABLE IF NOT EXISTS known_deaths (process_id INTEGER PRIMARY KEY,"
-                    " ts, exit_signal, exit_status, span, step); DELETE FROM temp.known_deaths");
-    SQL_ROWS rows = SQL_QUERY(sql,
-                              "SELECT process_id, end_ts FROM processes"
-                              " WHERE end_reason = 'abrupt' AND end_ts <= ?",
-                              sql_int(view->reader.selection.to));
-    while (sql_next(sql, rows)) {
-        LOOK_AT(view, last_moments(integer_at(rows, 1)));
-        SQL_RUN(sql,
-                "INSERT INTO temp.known_deaths SELECT process_id, ts, exit_signal, exit_status,"
-                " span, step FROM deaths WHERE process_id = ?",
-                sql_int(integer_at(rows, 0)));
-    }
-}
-
 void check_error(struct view *view, struct findings *findings)
 {
-    find_deaths(view);
     add_errors(view, findings);
     add_deaths(view, findings);
 }

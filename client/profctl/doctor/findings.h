@@ -4,12 +4,20 @@
 #include "client/profctl/table.h"
 #include "client/profctl/view.h"
 
+/* What puts fatal findings in order. */
+struct fatality {
+    int64_t process_id;
+    int64_t ts;     /* in a job, the earliest is taken for the cause */
+    bool is_effect; /* of another process's failure, and so never the cause */
+    size_t place;   /* in the order; the examination sets it last */
+};
+
 /* The evidence is kept in both of the forms in which it is shown. */
 struct finding {
     const char *kind;
     int64_t cost; /* the time of the job that it wastes or puts at risk, as well as that is known */
-    bool is_fatal;            /* it ended or stopped the job, and so comes before any cost */
-    int64_t fatal_ts;         /* when; of fatal findings, the earliest is taken for the cause */
+    bool is_fatal; /* it ended or stopped the job, and so comes before any cost */
+    struct fatality fatal;
     struct time_range window; /* one that shows it */
     struct buffer summary;    /* one sentence */
     struct buffer advice;

@@ -29,7 +29,7 @@ static int64_t usual_step(struct sql *sql, const struct running_span *span)
 }
 
 /* As in `step_times`, which has no rows from before the window. */
-static int64_t end_of_warm_up(struct sql *sql, int64_t process_id)
+int64_t end_of_warm_up(struct sql *sql, int64_t process_id)
 {
     return SQL_INT(sql, NO_STEP,
                    "SELECT ts FROM main.steps WHERE process_id = ?1 ORDER BY ts LIMIT 1 OFFSET"
@@ -66,7 +66,7 @@ static bool read_namesakes(struct reader *reader, const struct running_span *spa
 
 /* What is usual is not for the window to say, which may hold nothing but the hang. Warm-up counts
  * only for a name that has not ended since. Without steps it is the first span. */
-static struct usual_times usual_times_of(struct reader *reader, const struct running_span *span)
+struct usual_times usual_times_of(struct reader *reader, const struct running_span *span)
 {
     struct usual_times usual = {.step = usual_step(&reader->sql, span)};
     int64_t steady_ts = end_of_warm_up(&reader->sql, span->process_id);
@@ -92,6 +92,28 @@ static int64_t patience_with(const struct running_span *span, const struct usual
         return MAX(least, LEAST_AGE_IF_ALL_IS_NEW);
     least = MAX(least, times(TIMES_THE_STEP_IF_NEW, usual->step));
     return span->is_collective ? least : MAX(least, LEAST_AGE_IF_NEW);
+}
+
+int64_t stall_trigger_ts(struct sql *sql, int64_t process_id)
+{
+    return SQL_INT(sql, 0,
+                   "SELECT (SELECT value FROM main.meta WHERE key = 'trigger_ts') FROM main.meta,"
+                   " main.processes WHERE key = 'trigger' AND value = 'stall' AND process_id = ?"
+                   " AND pid = (SELECT value FROM main.meta WHERE key = 'trigger_pid')",
+                   sql_int(process_id));
+}
+
+/* A rendezvous never comes twice, so only the service's trigger or a timeout can shorten the wait.
+ */
+static bool is_overdue_rendezvous(struct sql *sql, const struct running_span *span)
+{
+    return strcmp(span->name, RENDEZVOUS_SPAN) == 0 &&
+           (stall_trigger_ts(sql, span->process_id) > span->ts ||
+            SQL_INT(sql, 0,
+                    "SELECT 1 FROM errors WHERE process_id = ? AND ts >= ? AND (message LIKE"
+                    " '%timed out%' OR message LIKE '%timeout%') AND ts < ?",
+                    sql_int(span->process_id), sql_int(span->moment),
+                    sql_int(span->moment + DOCTOR_LONGEST_DYING)));
 }
 
 /* ---- What happened in it ---- */
@@ -154,7 +176,7 @@ bool span_is_stuck(struct reader *reader, const struct running_span *span,
     *usual = usual_times_of(reader, span);
     int64_t patience = patience_with(span, usual);
     if (age < patience)
-        return false;
+        return is_overdue_rendezvous(&reader->sql, span);
     /* A collective's thread may poll, or do other work meanwhile. */
     if (span->is_collective)
         return true;

@@ -28,6 +28,15 @@ struct usual_times {
     bool is_known; /* whether its name has ended often enough for a median */
 };
 
+/* It looks only at the span's process, name and start. */
+struct usual_times usual_times_of(struct reader *reader, const struct running_span *span);
+
+/* When the process's first steady step began; INT64_MIN if it has none. */
+int64_t end_of_warm_up(struct sql *sql, int64_t process_id);
+
+/* When the `stall` trigger that saved this session fired for the process; 0 if none did. */
+int64_t stall_trigger_ts(struct sql *sql, int64_t process_id);
+
 /* Needs view_enable_sql. `usual` is whole only if the span is stuck. */
 bool span_is_stuck(struct reader *reader, const struct running_span *span,
                    struct usual_times *usual);

@@ -116,19 +116,43 @@ static void add_collectors(struct view *view, struct findings *findings)
     }
 }
 
-void check_loss(struct view *view, struct findings *findings)
+static void add_reasons(struct view *view, struct findings *findings, const struct gap *gaps,
+                        size_t count)
 {
     enum {
         MOST_REASONS = 64
     };
-    size_t count = 0;
-    AUTO_FREE struct gap *gaps = gaps_find(&view->reader, &count);
     CLEANUP(string_table_free) struct string_table reasons = {0};
     for (size_t index = 0; index < count && reasons.count < MOST_REASONS; index++) {
         size_t known = reasons.count;
         struct text reason = {gaps[index].reason, strlen(gaps[index].reason)};
         if (string_table_intern(&reasons, reason) == (int)known)
             add_reason(view, findings, gaps + index, count - index);
+    }
+}
+
+/* The whole host's first, and each kind in order of time. */
+static int compare_gaps(const void *first, const void *second)
+{
+    const struct gap *a = first;
+    const struct gap *b = second;
+    if ((a->process_id != 0) != (b->process_id != 0))
+        return a->process_id != 0 ? 1 : -1;
+    return a->from != b->from ? COMPARE(a->from, b->from) : COMPARE(a->process_id, b->process_id);
+}
+
+/* What some processes lost is not added to what all did. */
+void check_loss(struct view *view, struct findings *findings)
+{
+    size_t count = 0;
+    AUTO_FREE struct gap *gaps = gaps_find(&view->reader, &count);
+    if (count > 0) {
+        qsort(gaps, count, sizeof *gaps, compare_gaps);
+        size_t of_host = 0;
+        while (of_host < count && gaps[of_host].process_id == 0)
+            of_host++;
+        add_reasons(view, findings, gaps, of_host);
+        add_reasons(view, findings, gaps + of_host, count - of_host);
     }
     add_collectors(view, findings);
 }

@@ -125,7 +125,8 @@ static bool rises_steadily(const struct floors *floors, bool is_resident, struct
 static bool may_have_lost_frees(struct sql *sql, int64_t process_id, const struct steps *steps)
 {
     return SQL_INT(sql, 0,
-                   "SELECT 1 FROM losses WHERE ifnull(process_id, ?1) = ?1 AND ts < ?3 AND"
+                   "SELECT 1 FROM losses WHERE ifnull(process_id = ?1, host IS (SELECT host"
+                   " FROM main.processes WHERE process_id = ?1)) AND ts < ?3 AND"
                    " ts + dur >= ?2 AND reason IN ('ring_full', 'no_ring', 'damaged', 'paused',"
                    " 'write_failed', 'no_space', 'over_budget', 'reader_blocking', 'gpu_dropped',"
                    " 'gpu_overflow')",

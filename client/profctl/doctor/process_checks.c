@@ -1,5 +1,7 @@
 #include "client/profctl/doctor/process_checks.h"
 
+#include "client/profctl/doctor/failures.h"
+#include "client/profctl/doctor/jobs.h"
 #include "client/profctl/messages.h"
 #include "common/utf8.h"
 
@@ -9,7 +11,9 @@ enum {
     MOST_QUOTED_BYTES = 200
 };
 
-doctor_check *const process_checks[] = {check_error,
+doctor_check *const process_checks[] = {jobs_prepare,
+                                        failures_prepare,
+                                        check_error,
                                         check_bad_free,
                                         check_library_conflict,
                                         check_memory_growth,

@@ -39,6 +39,12 @@ void append_quoted(struct buffer *text, const char *before, const char *name);
 /* What led up to a moment, and a little of what followed. */
 struct time_range window_leading_to(int64_t ts);
 
+/* Has the spans that a process was in when it ended. */
+static inline struct time_range last_moments(int64_t end_ts)
+{
+    return (struct time_range){end_ts - MILLISECOND, end_ts + 1};
+}
+
 /* A cause may lie before the window. To the end of the block, this gives the event tables another
  * one; the plain tables keep the user's. */
 #define LOOK_AT(view, range)                                                                       \

@@ -6,16 +6,14 @@ enum {
     ENOUGH_STEPS = 20,
 };
 
-/* The other losses leave no hole in time. One without a process is its whole host's. */
+/* A loss without a process is its whole host's. */
 static void list_losses(struct sql *sql)
 {
     SQL_RUN(sql, "CREATE TEMP TABLE doctor_losses AS"
                  " SELECT processes.process_id, ts, ts + dur AS end_ts, reason FROM losses"
                  " JOIN processes ON processes.process_id = losses.process_id"
                  "  OR losses.process_id IS NULL AND processes.host IS losses.host"
-                 " WHERE reason NOT IN ('arguments', 'bad_value', 'unmatched_end', 'name_overflow',"
-                 "  'threads', 'too_deep', 'too_many_open', 'gpu_partial')"
-                 " AND reason NOT GLOB 'import_*'");
+                 " WHERE " LOSS_LEAVES_HOLE);
     SQL_RUN(sql, "CREATE INDEX temp.doctor_losses_by_process ON doctor_losses (process_id, ts)");
 }
 

@@ -22,6 +22,11 @@ doctor_check check_straggler;
  */
 doctor_check steady_state_prepare;
 
+/* SQL for whether a loss's `reason` means that events of any kind may be missing from its time. */
+#define LOSS_LEAVES_HOLE                                                                           \
+    "reason NOT IN ('arguments', 'bad_value', 'unmatched_end', 'name_overflow', 'threads',"        \
+    " 'too_deep', 'too_many_open', 'gpu_partial') AND reason NOT GLOB 'import_*'"
+
 /* The share of the window, at most 1, that a check can afford to read span by span. */
 double steady_state_affordable_share(struct view *view);
 
@@ -31,7 +36,7 @@ double steady_state_affordable_share(struct view *view);
 /* SQL for whether a `tid` is the first thread of a row of `processes`. */
 #define IS_MAIN_THREAD "coalesce(tid IN (processes.pid, own_pid), 0)"
 
-/* A row's columns by their names. Text is empty for NULL. */
+/* A row's columns by their names. Text is empty for NULL, and for a column that it lacks. */
 int64_t row_int(sqlite3_stmt *row, const char *name);
 const char *row_text(sqlite3_stmt *row, const char *name);
 
@@ -60,3 +65,6 @@ sqlite3_stmt *step_growth(struct sql *sql, struct step_place step, struct step_p
 /* name_words.c: what a span's name says of it. */
 bool name_is_input(struct text name, struct text category);
 bool name_is_idle(struct text name);
+
+/* The span in which ranks wait for each other before they have any collective. */
+#define RENDEZVOUS_SPAN "init_process_group"

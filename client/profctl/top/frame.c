@@ -94,12 +94,10 @@ static void describe_doing(struct buffer *doing, const struct top_process *proce
     if (process->state != PROCESS_RUNNING)
         buffer_append_string(doing, process_state_name(process->state));
     if (process->state == PROCESS_STUCK || process->state == PROCESS_SILENT)
-        buffer_printf(
-            doing, " %s",
-            format_duration(process->state == PROCESS_STUCK ? process->span_age : process->silence)
-                .text);
+        buffer_printf(doing, " %s", format_duration(process->trouble_dur).text);
     buffer_append_string(doing, has_span && process->state != PROCESS_RUNNING ? " in " : "");
     buffer_append(doing, process->span.data, process->span.size);
+    buffer_append_string(doing, !has_span && process->state == PROCESS_STUCK ? " in no span" : "");
 }
 
 static void add_process_row(struct grid *grid, const struct top_process *process, bool shows_job)

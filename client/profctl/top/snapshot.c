@@ -1,6 +1,9 @@
 #include "client/profctl/top/snapshot.h"
 
+#include "client/profctl/doctor/failures.h"
 #include "client/profctl/doctor/hang_rule.h"
+#include "client/profctl/doctor/stall_rule.h"
+#include "client/profctl/doctor/step_checks.h"
 #include "client/profctl/span_tally.h"
 #include "client/profctl/top/whereabouts.h"
 
@@ -19,12 +22,14 @@ enum process_column {
     COLUMN_NAME,
     COLUMN_LAST_TS,
     COLUMN_HAS_ENDED,
-    COLUMN_IS_ABRUPT,
+    COLUMN_HAS_ENDED_BADLY,
+    COLUMN_HAS_STATUS,
 };
 
 const char *process_state_name(enum process_state state)
 {
-    static const char *const names[] = {"ended", "running", "ended abruptly", "silent", "stuck"};
+    static const char *const names[] = {"ended",          "running", "failed",
+                                        "ended abruptly", "silent",  "stuck"};
     return names[state];
 }
 
@@ -93,13 +98,42 @@ static bool is_stuck(struct reader *reader, struct top_process *process,
                                 .moment = place->moment,
                                 .is_on_main_thread = reader_tid(reader, place->thread_id) ==
                                                      reader_pid(reader, process->id),
-                                .is_collective = is_collective(reader, process->id, place)};
+                                .is_collective = strcmp(name, RENDEZVOUS_SPAN) == 0 ||
+                                                 is_collective(reader, process->id, place)};
     return span_is_stuck(reader, &span, &(struct usual_times){0});
 }
 
-static void add_process(struct snapshot *snapshot, struct reader *reader, const struct plan *spans,
+static enum process_state state_of_ended(struct view *view, sqlite3_stmt *row)
+{
+    if (!sqlite3_column_int(row, COLUMN_HAS_ENDED_BADLY) ||
+        !process_has_died(view, sqlite3_column_int64(row, COLUMN_ID),
+                          sqlite3_column_int64(row, COLUMN_LAST_TS)))
+        return PROCESS_ENDED;
+    return sqlite3_column_int(row, COLUMN_HAS_STATUS) ? PROCESS_FAILED : PROCESS_ENDED_ABRUPTLY;
+}
+
+static void judge_living(struct view *view, struct top_process *process,
+                         const struct whereabouts *place, int64_t step_ts)
+{
+    int64_t silence = view->reader.selection.to - place->moment;
+    struct stall stall;
+    if (silence > TOP_WINDOW) {
+        process->state = PROCESS_SILENT;
+        process->trouble_dur = silence;
+    } else if (place->name_id != 0 && place->moment - TOP_WINDOW > MAX(place->since, step_ts) &&
+               is_stuck(&view->reader, process, place)) {
+        process->state = PROCESS_STUCK;
+        process->trouble_dur = process->span_age;
+    } else if (process_is_stalled(view, process->id, &stall)) {
+        process->state = PROCESS_STUCK;
+        process->trouble_dur = stall.until - stall.step_ts;
+    }
+}
+
+static void add_process(struct snapshot *snapshot, struct view *view, const struct plan *spans,
                         sqlite3_stmt *row)
 {
+    struct reader *reader = &view->reader;
     if (!ARRAY_RESERVE(snapshot->processes, snapshot->process_capacity,
                        snapshot->process_count + 1)) {
         sql_check_memory(&reader->sql, false);
@@ -112,8 +146,7 @@ static void add_process(struct snapshot *snapshot, struct reader *reader, const 
                                     .rank = label_in(row, COLUMN_RANK),
                                     .step = NO_LABEL,
                                     .gpu_share = -1,
-                                    .state = PROCESS_RUNNING,
-                                    .silence = snapshot->ts - moment};
+                                    .state = PROCESS_RUNNING};
     keep_text(reader, &process->job, sql_column_text(row, COLUMN_JOB));
     keep_text(reader, &process->name, sql_column_text(row, COLUMN_NAME));
     int64_t step_ts = find_steps(reader, process);
@@ -122,17 +155,14 @@ static void add_process(struct snapshot *snapshot, struct reader *reader, const 
         keep_text(reader, &process->span, reader_name(reader, place.name_id)->text);
     process->span_age = moment - place.since;
     if (sqlite3_column_int(row, COLUMN_HAS_ENDED))
-        process->state =
-            sqlite3_column_int(row, COLUMN_IS_ABRUPT) ? PROCESS_ENDED_ABRUPTLY : PROCESS_ENDED;
-    else if (process->silence > TOP_WINDOW)
-        process->state = PROCESS_SILENT;
-    else if (place.name_id != 0 && moment - TOP_WINDOW > MAX(place.since, step_ts) &&
-             is_stuck(reader, process, &place))
-        process->state = PROCESS_STUCK;
+        process->state = state_of_ended(view, row);
+    else
+        judge_living(view, process, &place, step_ts);
 }
 
-static void add_processes(struct snapshot *snapshot, struct reader *reader)
+static void add_processes(struct snapshot *snapshot, struct view *view)
 {
+    struct reader *reader = &view->reader;
     struct selection window = reader->selection;
     CLEANUP(plan_free) struct plan spans = {0};
     reader->selection.from = MIN(window.from, window.to - TOP_WINDOW);
@@ -140,14 +170,15 @@ static void add_processes(struct snapshot *snapshot, struct reader *reader)
     reader->selection = window;
     SQL_ROWS rows = SQL_QUERY(&reader->sql,
                               "SELECT process_id, pid, rank, job, name, last_ts, end_ts <= ?2,"
-                              " end_reason = 'abrupt' FROM main.processes WHERE start_ts <= ?2"
+                              " " HAS_ENDED_BADLY ", properties GLOB '*\"exit_status\"*'"
+                              " FROM main.processes WHERE start_ts <= ?2"
                               " AND (end_ts IS NULL OR (end_ts >= ?1 AND"
                               " (end_reason IS NOT 'exec' OR end_ts > ?2)))"
                               " ORDER BY job, rank IS NULL, rank, pid, process_id",
                               sql_int(MIN(window.from, window.to - LINGERING)), sql_int(window.to));
     while (sql_next(&reader->sql, rows)) {
         if (selection_has_process(&window, sqlite3_column_int64(rows, COLUMN_ID)))
-            add_process(snapshot, reader, &spans, rows);
+            add_process(snapshot, view, &spans, rows);
     }
 }
 
@@ -226,8 +257,11 @@ void snapshot_take(struct snapshot *snapshot, struct view *view, int64_t losses_
                                   .ts = reader->selection.to,
                                   .wall_time = reader_wall_time_at(reader, reader->selection.to),
                                   .dur = reader->selection.to - reader->selection.from};
+    /* So that `deaths` has those that linger. */
+    reader->selection.from = MIN(reader->selection.from, snapshot->ts - LINGERING);
     view_enable_sql(view);
-    add_processes(snapshot, reader);
+    reader->selection.from = snapshot->ts - snapshot->dur;
+    add_processes(snapshot, view);
     add_losses(snapshot, reader, losses_from);
     add_busiest_spans(snapshot, reader);
     add_gpu_use(snapshot, reader);

@@ -15,6 +15,7 @@ enum {
 enum process_state {
     PROCESS_ENDED,
     PROCESS_RUNNING,
+    PROCESS_FAILED,
     PROCESS_ENDED_ABRUPTLY,
     PROCESS_SILENT,
     PROCESS_STUCK,
@@ -34,7 +35,7 @@ struct top_process {
     double gpu_share;  /* how much of the time its busiest GPU had its work; negative for no GPU */
     struct lost lost;
     enum process_state state;
-    int64_t silence;
+    int64_t trouble_dur; /* for how long it has been silent or stuck */
     struct buffer job;
     struct buffer name;
     struct buffer span; /* the innermost that is open; empty for none */
