@@ -17,7 +17,7 @@ AUTOLOAD_FACTS := $(AUTOLOAD)/profd_autoload-$(RELEASE).dist-info
 ifneq ($(wildcard $(PYTHON_INCLUDE)/Python.h),)
 PRODUCTS += $(PACKAGE)/_native.abi3.so $(PACKAGE_SOURCES:client/python/profd/%=$(PACKAGE)/%) \
 	$(TORCH_SOURCES:%=$(PACKAGE)/torch/sources/%) $(AUTOLOAD)/_profd_autoload.py \
-	$(AUTOLOAD_FACTS)/METADATA $(AUTOLOAD_FACTS)/entry_points.txt
+	$(AUTOLOAD_FACTS)/METADATA $(AUTOLOAD_FACTS)/entry_points.txt lib/profd/pyvenv.cfg
 else
 MISSING_PARTS += echo "Built without Python and PyTorch, as $(PYTHON) is not 3.11 or later with" \
 	"its headers. Install python3-dev, or set PYTHON.";
@@ -41,6 +41,10 @@ $(BUILD)/$(PACKAGE)/torch/sources/client/%: client/%
 
 $(BUILD)/$(AUTOLOAD)/%.py: client/python/%.py
 	@install -D -m 644 $< $@
+
+$(BUILD)/lib/profd/pyvenv.cfg:
+	@mkdir -p $(@D)
+	@echo '# With this file here, coverage.py does not take profd for the code of a job.' > $@
 
 $(BUILD)/$(AUTOLOAD_FACTS)/METADATA:
 	@mkdir -p $(@D)

@@ -35,6 +35,13 @@ def test_a_run_has_its_operators_steps_and_workers(job, method):
         "SELECT processes.name, count(*) FROM spans JOIN processes USING (process_id)"
         " WHERE spans.name = 'aten::stack' GROUP BY 1"
     ) == [("DataLoader worker 0", 6), ("DataLoader worker 1", 6)]
+    assert (
+        job.query(
+            "SELECT end_reason, CAST(properties ->> 'exit_status' AS INTEGER) FROM processes"
+            " WHERE name LIKE 'DataLoader worker %'"
+        )
+        == [("exit", 0)] * 2
+    )
     assert job.query("SELECT * FROM losses") == job.query("SELECT * FROM errors") == []
     assert job.trace("trace.json")["profd"]["left_out"]["flows"] == 0
 
@@ -166,20 +173,68 @@ def test_a_counter_changes_nothing_of_an_exported_program(job):
     assert job.query("SELECT reason, sum(events) FROM losses GROUP BY 1") == [("bad_value", 2)]
 
 
-def test_a_compiled_optimizer_works_and_its_steps_are_found(job):
+def test_a_span_in_compiled_code_lets_the_graph_break_and_resume(job):
+    done = job.record("""
+        import profd, torch
+        def plain(inputs):
+            inputs = inputs.sin()
+            torch._dynamo.graph_break()
+            return inputs.cos()
+        def block(inputs):
+            with profd.span("block") as span:
+                inputs = inputs.sin()
+                torch._dynamo.graph_break()
+                span.set(more=1)
+                return inputs.cos()
+        def kept(inputs):
+            span = profd.span("kept")
+            with span: span.set(more=1)
+            return plain(inputs)
+        def uncompiled(inputs):
+            torch._dynamo.skip_frame()
+            profd.counter("sum", inputs.sum())
+            profd.instant("seen", inputs=inputs)
+            return plain(inputs)
+        for function in (plain, block, kept, profd.span(plain), uncompiled):
+            torch._dynamo.reset()
+            calls = []
+            def backend(graph, _):
+                calls.append([node.target for node in graph.graph.nodes if "call" in node.op])
+                return graph
+            compiled = torch.compile(function, backend=backend)
+            for _ in range(2): compiled(torch.ones(2))
+            print(calls)
+    """)
+    assert done.stdout == "[['sin'], ['cos']]\n" * 5
+    assert job.column("SELECT count(*) FROM instants") == [2]
+
+
+def test_every_compiled_optimizer_has_its_steps(job):
     job.record(
         """
-        import torch
-        weight = torch.ones(3, requires_grad=True)
-        optimizer = torch.optim.Adam([weight])
-        update = torch.compile(lambda: optimizer.step(), backend="eager")
-        for _ in range(4):
-            weight.sum().backward(); update()
-        assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
-    """,
-        expected="Profiler record function",
+        import profd, torch
+        from torch import optim
+        class Own(optim.Optimizer):
+            def __init__(self, weights): super().__init__(weights, {})
+            @torch.no_grad()
+            def step(self, closure): weight.sub_(weight.grad)
+        class Child(optim.SGD):
+            def step(self, closure): super().step(closure)
+        def backward():
+            weight.grad = torch.ones(2, 2)
+            if kind is optim.SparseAdam: weight.grad = weight.grad.to_sparse()
+        kinds = optim.SGD, optim.Adam, optim.Adafactor, optim.LBFGS, optim.Muon, optim.SparseAdam
+        for kind in (*kinds, Own, Child):
+            weight = torch.ones(2, 2, requires_grad=True)
+            optimizer = kind([weight])
+            update = torch.compile(lambda: optimizer.step(lambda: 1.0), backend="eager")
+            for _ in range(3):
+                backward(); profd.instant(kind.__name__); update()
+            torch._dynamo.reset()
+        """,
+        expected="",
     )
-    assert job.column("SELECT count(*) FROM steps WHERE NOT open") == [4]
+    assert job.column("SELECT step FROM instants ORDER BY ts") == list(range(24))
 
 
 def test_a_custom_optimizer_still_compiles_as_one_graph(job):
@@ -198,6 +253,7 @@ def test_a_custom_optimizer_still_compiles_as_one_graph(job):
     """,
         expected="Profiler record function",
     )
+    assert job.column("SELECT count(*) FROM steps WHERE NOT open") == [2]
 
 
 @pytest.mark.parametrize(
@@ -221,6 +277,20 @@ def test_steps_follow_rounds_of_optimizers_until_the_script_marks_its_own(job, b
         for n in range(3): {body}
     """)
     assert job.query(STEPS) == expected
+
+
+def test_an_optimizer_that_takes_over_or_joins_later_leaves_one_step_a_round(job):
+    job.record("""
+        import profd, torch
+        weight = torch.ones(3, requires_grad=True)
+        optimizers = {name: torch.optim.SGD([weight]) for name in "abcde"}
+        for names in "a a a b b b bc bc bc de de de d d de d".split():
+            profd.instant(names)
+            for name in names: optimizers[name].step()
+    """)
+    steps = job.column("SELECT step FROM instants ORDER BY ts")
+    # The first update of `c` cannot be told from a takeover, so one step ends early.
+    assert steps == [*range(7), 8, *range(8, 16)]
 
 
 def test_a_range_that_ends_out_of_order_or_elsewhere_leaves_the_stack_whole(job):

@@ -1,8 +1,7 @@
 /* Any helper may be interrupted by a signal's handler, and what that raises is the job's. */
 #include "client/python/native/native.h"
 
-/* Clears the error, and gives it with its traceback. */
-static PyObject *take_error(void)
+PyObject *take_error(void)
 {
     AUTO_OBJECT type = NULL;
     AUTO_OBJECT traceback = NULL;
@@ -14,8 +13,7 @@ static PyObject *take_error(void)
     return error;
 }
 
-/* It takes the reference. */
-static int raise_again(void *taken)
+int raise_again(void *taken)
 {
     PyObject *error = taken;
     PyErr_Restore(PyObject_Type(error), error, PyException_GetTraceback(error));
@@ -27,7 +25,7 @@ bool forget_error(void)
     if (!PyErr_ExceptionMatches(PyExc_Exception))
         return !PyErr_Occurred();
     AUTO_OBJECT error = take_error();
-    AUTO_OBJECT answer = PyObject_CallFunctionObjArgs(helpers.is_interruption, error, NULL);
+    AUTO_OBJECT answer = call_unseen(helpers.is_interruption, PyTuple_Pack(1, error));
     if (answer == Py_True)
         raise_again(Py_NewRef(error));
     else if (PyErr_ExceptionMatches(PyExc_Exception))

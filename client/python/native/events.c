@@ -51,9 +51,9 @@ FAST_CALL(counter)
     AUTO_OBJECT args = parameters.args;
     PyObject *given_value = parameters.values[1];
     bool is_number = PyFloat_Check(given_value) || PyLong_Check(given_value);
-    AUTO_OBJECT number =
-        is_number ? Py_NewRef(given_value)
-                  : PyObject_CallFunctionObjArgs(helpers.plain_number, given_value, NULL);
+    AUTO_OBJECT number = is_number
+                             ? Py_NewRef(given_value)
+                             : call_unseen(helpers.plain_number, PyTuple_Pack(1, given_value));
     double value = number ? PyFloat_AsDouble(number) : 0;
     if (PyErr_Occurred())
         return count_bad_value();

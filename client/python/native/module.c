@@ -19,6 +19,7 @@ static bool find_helpers(void)
         {&helpers.will_suspend, "profd._frames", "will_suspend"},
         {&helpers.decorate, "profd._decorator", "decorate"},
         {&helpers.remake, "profd._decorator", "remake"},
+        {&helpers.decorator_globals, "profd._decorator", "__dict__"},
     };
     for (size_t index = 0; index < COUNT_OF(wanted); index++) {
         AUTO_OBJECT module = PyImport_ImportModule(wanted[index].module);
@@ -36,7 +37,7 @@ PyMODINIT_FUNC PyInit__native(void)
     static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "profd._native", NULL, -1};
     AUTO_OBJECT module = find_helpers() ? PyModule_Create(&definition) : NULL;
     if (!module || span_add_to(module) < 0 || events_add_to(module) < 0 ||
-        runtime_add_to(module) < 0 ||
+        runtime_add_to(module) < 0 || unseen_add_to(module) < 0 || wrapper_add_to(module) < 0 ||
         PyModule_AddStringConstant(module, "RELEASE", PROFD_RELEASE) < 0)
         return NULL;
     return Py_NewRef(module);

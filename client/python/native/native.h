@@ -30,9 +30,16 @@ extern struct helpers {
     PyObject *will_suspend;
     PyObject *decorate;
     PyObject *remake;
+    PyObject *decorator_globals;
 } helpers;
 
 /* ---- errors.c ---- */
+
+/* Clears the error, and gives it with its traceback. */
+PyObject *take_error(void);
+
+/* Sets it again, and takes the reference. It has the form of a pending call. */
+int raise_again(void *taken);
 
 /* Forgets an error of ours. One that a signal's handler raised, such as Ctrl-C, is left set, and
  * then this returns false. */
@@ -40,6 +47,14 @@ bool forget_error(void);
 
 /* For a caller that cannot fail: a handler's error is raised again in the next Python code. */
 void forget_or_put_off_error(void);
+
+/* ---- unseen.c ---- */
+
+/* Takes the reference to the tuple, which may be NULL with an error set. */
+PyObject *call_unseen(PyObject *function, PyObject *given);
+
+/* An unseen call that gives None if it fails. NULL only for what a signal's handler raised. */
+PyObject *call_hook(PyObject *hook, PyObject *arguments);
 
 /* ---- values.c ---- */
 
@@ -85,8 +100,10 @@ void args_emit_for_next(PyObject *prepared);
 profd_name_t names_handle_if_usual(PyObject *category, PyObject *name);
 profd_name_t names_handle(PyObject *category, PyObject *name);
 
-/* ---- span.c, events.c, runtime.c ---- */
+/* ---- Each file's part of the module ---- */
 
 int span_add_to(PyObject *module);
 int events_add_to(PyObject *module);
 int runtime_add_to(PyObject *module);
+int unseen_add_to(PyObject *module);
+int wrapper_add_to(PyObject *module);

@@ -1,4 +1,5 @@
-/* The interpreter's own doings, collections and forks, and what is said about the process. */
+/* The interpreter's collections, forks and uncaught exceptions, and what is said about the process.
+ */
 #include "client/python/native/native.h"
 
 enum {
@@ -73,6 +74,35 @@ static PyObject *after_fork_in_parent(PyObject *module, PyObject *unused)
     Py_RETURN_NONE;
 }
 
+/* ---- Uncaught exceptions ---- */
+
+/* Public since 3.8, though outside the limited API. */
+int PySys_AddAuditHook(int (*hook)(const char *event, PyObject *details, void *data), void *data);
+
+static PyInterpreterState *own_interpreter;
+
+static int on_audit_event(const char *event, PyObject *details, void *report)
+{
+    if (UNLIKELY(strcmp(event, "sys.excepthook") == 0) &&
+        PyInterpreterState_Get() == own_interpreter) {
+        Py_XDECREF(call_hook(report, details));
+        /* An error from here would keep the job's traceback from being printed. */
+        PyErr_Clear();
+    }
+    return 0;
+}
+
+/* This event comes whichever sys.excepthook the job has, so that stays the job's own. A hook in
+ * Python would slow every audited call, such as id(). */
+static PyObject *on_uncaught(PyObject *module, PyObject *report)
+{
+    (void)module;
+    own_interpreter = PyInterpreterState_Get();
+    if (PySys_AddAuditHook(on_audit_event, Py_NewRef(report)) < 0 && !forget_error())
+        return NULL;
+    Py_RETURN_NONE;
+}
+
 /* ---- The process ---- */
 
 static PyObject *has_started(PyObject *module, PyObject *unused)
@@ -124,16 +154,28 @@ static PyObject *infer_step(PyObject *module, PyObject *given)
     Py_RETURN_NONE;
 }
 
+static PyObject *note_exit(PyObject *module, PyObject *given)
+{
+    (void)module;
+    int status = 0;
+    if (!PyArg_ParseTuple(given, "i", &status))
+        return NULL;
+    profd_note_exit(status);
+    Py_RETURN_NONE;
+}
+
 int runtime_add_to(PyObject *module)
 {
     static PyMethodDef functions[] = {
         {"on_collection", AS_METHOD(on_collection), METH_FASTCALL, NULL},
         {"before_fork", before_fork, METH_NOARGS, NULL},
         {"after_fork_in_parent", after_fork_in_parent, METH_NOARGS, NULL},
+        {"on_uncaught", on_uncaught, METH_O, NULL},
         {"has_started", has_started, METH_NOARGS, NULL},
         {"set_property", set_property, METH_VARARGS, NULL},
         {"set_rank", set_rank, METH_VARARGS, NULL},
         {"name_process", name_process, METH_O, NULL},
+        {"note_exit", note_exit, METH_VARARGS, NULL},
         {"infer_step", infer_step, METH_O, NULL},
         {0},
     };

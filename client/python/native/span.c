@@ -32,7 +32,7 @@ static PyObject *other_code[CODE_CACHE_SIZE];
 
 static int ask(PyObject *helper, PyObject *object)
 {
-    AUTO_OBJECT answer = PyObject_CallFunctionObjArgs(helper, object, NULL);
+    AUTO_OBJECT answer = call_unseen(helper, PyTuple_Pack(1, object));
     return answer ? answer == Py_True : forget_error() ? 1 : -1;
 }
 
@@ -134,8 +134,9 @@ static PyObject *closing_args(struct span *span, PyObject *exception)
     span->late_args = NULL;
     if (exception != Py_None && profd_collector_is_recording()) {
         AUTO_OBJECT late = args;
-        args = PyObject_CallFunction(helpers.describe_exception, "OOKK", late ? late : Py_None,
-                                     exception, span->exceptions_at_entry, ++exceptions_seen);
+        args = call_unseen(helpers.describe_exception,
+                           Py_BuildValue("OOKK", late ? late : Py_None, exception,
+                                         span->exceptions_at_entry, ++exceptions_seen));
         if (!args) {
             forget_or_put_off_error();
             profd_collector_lose_args(EXCEPTION_ARGS + (late ? (uint64_t)PyDict_Size(late) : 0));
@@ -144,8 +145,21 @@ static PyObject *closing_args(struct span *span, PyObject *exception)
     return args && PyDict_Check(args) ? args_prepare(args) : NULL;
 }
 
+/* The traceback of a decorated function is that of the plain one. */
+static void drop_decorator_frame(PyObject *exception)
+{
+    if (!PyExceptionInstance_Check(exception) || PyEval_GetGlobals() != helpers.decorator_globals)
+        return;
+    AUTO_OBJECT own = PyException_GetTraceback(exception);
+    AUTO_OBJECT inner = own ? PyObject_GetAttrString(own, "tb_next") : NULL;
+    if (inner)
+        PyException_SetTraceback(exception, inner);
+    PyErr_Clear();
+}
+
 static NOINLINE void leave_slowly(struct span *span, PyObject *exception)
 {
+    drop_decorator_frame(exception);
     AUTO_OBJECT args = closing_args(span, exception);
     profd_name_t handle = span->suspended ? names_handle(span->category, span->name) : 0;
     Py_ssize_t index = find_suspended(span);
@@ -223,9 +237,20 @@ static PyObject *reduce(PyObject *self, PyObject *unused)
                          span->args ? span->args : Py_None);
 }
 
+/* An object that holds a span may be its name or one of its arguments. */
+static int traverse(PyObject *self, visitproc visit, void *arg)
+{
+    struct span *span = (struct span *)self;
+    Py_VISIT(span->name);
+    Py_VISIT(span->category);
+    Py_VISIT(span->args);
+    return 0;
+}
+
 static void release(PyObject *self)
 {
     struct span *span = (struct span *)self;
+    PyObject_GC_UnTrack(self);
     /* The next object at this address must not take over its ranges. */
     for (; UNLIKELY(span->ranges > 0); span->ranges--)
         profd_collector_pop_anywhere((uintptr_t)span);
@@ -234,18 +259,22 @@ static void release(PyObject *self)
     Py_XDECREF(span->args);
     Py_XDECREF(span->late_args);
     Py_XDECREF(span->suspended);
-    PyObject_Free(self);
+    PyObject_GC_Del(self);
     Py_DECREF(span_type);
 }
 
 static PyObject *new_span(PyObject *name, PyObject *category, PyObject *args)
 {
-    struct span *span = PyObject_Malloc(sizeof *span);
+    struct span *span = PyObject_GC_New(struct span, span_type);
     if (!span)
-        return PyErr_NoMemory();
-    *span = (struct span){
-        .name = Py_NewRef(name), .category = Py_XNewRef(category), .args = Py_XNewRef(args)};
-    return PyObject_Init(&span->base, span_type);
+        return NULL;
+    *span = (struct span){.base = span->base,
+                          .name = Py_NewRef(name),
+                          .category = Py_XNewRef(category),
+                          .args = Py_XNewRef(args)};
+    if (UNLIKELY(args || category || !PyUnicode_CheckExact(name)))
+        PyObject_GC_Track(span);
+    return &span->base;
 }
 
 static PyObject *make_span(PyObject *module, PyObject *const *given, Py_ssize_t count,
@@ -281,13 +310,14 @@ int span_add_to(PyObject *module)
     static PyType_Slot slots[] = {
         {Py_tp_methods, methods},
         {Py_tp_call, decorate},
+        {Py_tp_traverse, traverse},
         {Py_tp_dealloc, release},
         {Py_tp_doc, "What profd.span gives: a context manager, and a decorator."},
         {0},
     };
-    static PyType_Spec specification = {"profd.Span", sizeof(struct span), 0,
-                                        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-                                        slots};
+    static PyType_Spec specification = {
+        "profd.Span", sizeof(struct span), 0,
+        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     static PyMethodDef functions[] = {
         {"span", AS_METHOD(make_span), METH_FASTCALL | METH_KEYWORDS,
          "span($module, name=None, category='python', **args)\n--\n\n"

@@ -14,7 +14,7 @@ static const char *clean_bytes(PyObject *object)
 
 static PyObject *call_helper(PyObject *helper, PyObject *object)
 {
-    PyObject *result = PyObject_CallFunctionObjArgs(helper, object, NULL);
+    PyObject *result = call_unseen(helper, PyTuple_Pack(1, object));
     if (!result)
         forget_or_put_off_error();
     return result;

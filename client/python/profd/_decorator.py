@@ -7,6 +7,10 @@ from typing import Any
 
 Function = Callable[..., Any]
 
+# `warnings` and `logging` pass over the frames of a file with these two words in its name, so that
+# `stacklevel` still reaches the caller of a decorated function.
+_WRAPPER_FILE = "<profd.span, skipped like importlib._bootstrap>"
+
 
 def remake(name: Any, category: Any, args: dict[str, object] | None) -> Any:
     """A copied or unpickled span, which is not open."""
@@ -95,5 +99,5 @@ def decorate(function: Any, name: Any, category: Any, args: dict[str, object] | 
     elif inspect.isasyncgenfunction(function):
         wrapper = async_generator
     # torch.compile allows each code object only a few variants.
-    wrapper.__code__ = wrapper.__code__.replace(co_name="span")
+    wrapper.__code__ = wrapper.__code__.replace(co_name="span", co_filename=_WRAPPER_FILE)
     return functools.wraps(function)(wrapper)

@@ -1,13 +1,24 @@
 """Running code once a module has been imported, without importing it."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
+
+from profd import _native
 
 Action = Callable[[Any], None]
+
+
+def unseen(function: Callable[..., Any]) -> functools.partial[Any]:
+    """A hook that no tool sees run, and whose failure gives None.
+
+    A profiler is told of each call of a built-in function, but not of one through `partial`.
+    """
+    return functools.partial(_native.hook(function))
 
 
 def _run(action: Action, module: ModuleType) -> None:
@@ -17,10 +28,11 @@ def _run(action: Action, module: ModuleType) -> None:
 
 class _Watcher:
     def __init__(self) -> None:
-        self.actions: dict[str, Action] = {}
+        self.actions: dict[str, list[Action]] = {}
         self.sought: set[str] = set()
+        self.find_spec = unseen(self._find_spec)
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+    def _find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         # Another finder may ask all the others in its turn, and so this one again.
         if name not in self.actions or name in self.sought or self not in sys.meta_path:
             return None
@@ -43,15 +55,14 @@ class _Watcher:
         # Only a loader of that one module can be changed without touching others.
         if getattr(loader, "name", None) != spec.name:
             return
-        execute = loader.exec_module
 
-        def execute_and_act(module: ModuleType) -> None:
+        def act(outcome: object) -> None:
             vars(loader).pop("exec_module", None)
-            execute(module)
-            if action := self.actions.pop(spec.name, None):
-                _run(action, module)
+            if not isinstance(outcome, BaseException) and (module := sys.modules.get(spec.name)):
+                for action in self.actions.pop(spec.name, []):
+                    _run(action, module)
 
-        loader.exec_module = execute_and_act
+        loader.exec_module = _native.wrap(loader.exec_module, after=act)
 
 
 _watcher = _Watcher()
@@ -62,6 +73,6 @@ def when_imported(name: str, action: Action) -> None:
     if module := sys.modules.get(name):
         _run(action, module)
         return
-    _watcher.actions[name] = action
+    _watcher.actions.setdefault(name, []).append(action)
     if _watcher not in sys.meta_path:
-        sys.meta_path.insert(0, _watcher)
+        sys.meta_path.insert(0, cast(Any, _watcher))

@@ -1,8 +1,5 @@
 """What `import profd` hooks into: collections, forks, uncaught exceptions and worker processes."""
 
-import atexit
-import contextlib
-import functools
 import gc
 import os
 import sys
@@ -13,52 +10,33 @@ from profd._exceptions import type_name
 from profd._imports import when_imported
 from profd._values import plain_text
 
-_last_reported: BaseException | None = None
 
-
-def _report_uncaught(exception: BaseException | None) -> None:
-    if exception is None or isinstance(exception, KeyboardInterrupt | SystemExit):
+def _report_uncaught(exception: object) -> None:
+    if not isinstance(exception, BaseException) or isinstance(
+        exception, KeyboardInterrupt | SystemExit
+    ):
         return
-    with contextlib.suppress(Exception):
-        import traceback
+    import traceback
 
-        name, message = type_name(exception), plain_text(exception)
-        frames = traceback.format_tb(exception.__traceback__, limit=-30)
-        text = f"{name}: {message}" if message else name
-        _native.error(text, exception=name, traceback="".join(frames))
+    name, message = type_name(exception), plain_text(exception)
+    frames = traceback.format_tb(exception.__traceback__, limit=-30)
+    text = f"{name}: {message}" if message else name
+    _native.error(text, exception=name, traceback="".join(frames))
 
 
-def _report_from_main(exception: BaseException | None) -> None:
-    global _last_reported
-    if exception is not _last_reported and not hasattr(sys, "ps1"):
-        _last_reported = exception
+def _report_from_main(hook: Any, kind: Any, exception: BaseException, traceback: Any) -> None:
+    if not hasattr(sys, "ps1"):
         _report_uncaught(exception)
-
-
-def _hook_main_thread() -> None:
-    earlier = sys.excepthook
-
-    def excepthook(kind: type[BaseException], exception: BaseException, traceback: Any) -> None:
-        _report_from_main(exception)
-        earlier(kind, exception, traceback)
-
-    def at_exit() -> None:
-        """For a script that has since put in a hook of its own."""
-        if sys.excepthook is not excepthook:
-            _report_from_main(getattr(sys, "last_value", None))
-
-    sys.excepthook = excepthook
-    atexit.register(at_exit)
 
 
 def _hook_threads(threading: Any) -> None:
     earlier = threading.excepthook
-
-    def excepthook(details: Any) -> None:
-        _report_uncaught(details.exc_value)
-        earlier(details)
-
-    threading.excepthook = excepthook
+    threading.excepthook = _native.wrap(
+        earlier, before=lambda details: _report_uncaught(details.exc_value)
+    )
+    # Libraries compare the two, to learn whether the job has a hook of its own.
+    if earlier is threading.__excepthook__:
+        threading.__excepthook__ = threading.excepthook
 
 
 def _worker_name(process: Any) -> str:
@@ -69,37 +47,29 @@ def _worker_name(process: Any) -> str:
     return str(process.name)
 
 
-def _report_from_run(process: Any) -> None:
+def _follow_worker(process: Any, *_: Any) -> None:
     run, is_its_own = process.run, "run" in vars(process)
 
-    def run_and_report() -> None:
-        # The worker may pickle itself for workers of its own.
+    def restore() -> None:
+        """The worker may pickle itself for workers of its own."""
         del process.run
         if is_its_own:
             process.run = run
-        try:
-            run()
-        except BaseException as exception:
-            # What multiprocessing prints has no frame of profd's.
-            exception.__traceback__ = exception.__traceback__ and exception.__traceback__.tb_next
-            _report_uncaught(exception)
-            raise
 
-    process.run = run_and_report
+    process.run = _native.wrap(run, before=restore, after=_report_uncaught)
+    _native.name_process(_worker_name(process))
+
+
+def _note_worker_exit(status: int) -> None:
+    """A forked worker goes straight to os._exit. A spawned one has its shutdown still to come."""
+    if sys.modules["multiprocessing"].get_start_method(allow_none=True) in ("fork", "forkserver"):
+        _native.note_exit(status)
 
 
 def _hook_workers(module: Any) -> None:
     """Every start method goes through _bootstrap, which catches what `run` raises."""
-    bootstrap = module.BaseProcess._bootstrap
-
-    @functools.wraps(bootstrap)
-    def named_bootstrap(process: Any, *values: Any, **keywords: Any) -> Any:
-        with contextlib.suppress(Exception):
-            _native.name_process(_worker_name(process))
-            _report_from_run(process)
-        return bootstrap(process, *values, **keywords)
-
-    module.BaseProcess._bootstrap = named_bootstrap
+    base = module.BaseProcess
+    base._bootstrap = _native.wrap(base._bootstrap, before=_follow_worker, after=_note_worker_exit)
     if module.parent_process() is not None:
         _native.name_process(_worker_name(module.current_process()))
 
@@ -132,7 +102,7 @@ def install() -> None:
         os.register_at_fork(
             before=_native.before_fork, after_in_parent=_native.after_fork_in_parent
         )
-    _hook_main_thread()
+    _native.on_uncaught(_report_from_main)
     when_imported("threading", _hook_threads)
     when_imported("multiprocessing.process", _hook_workers)
     when_imported("torch._dynamo", _hook_compiler)

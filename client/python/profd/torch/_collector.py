@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 
 from profd import _native
+from profd._imports import unseen
 from profd.torch import _build, _modules, _steps
 
 _WHAT = {
@@ -65,22 +66,13 @@ def _note_rank() -> None:
         _native.set_rank(torch.distributed.get_rank(), torch.distributed.get_world_size())
 
 
-def _follow_process_group() -> None:
-    """The rank and the collectives matter from init_process_group on, which calls this function."""
-    module: Any = torch.distributed.distributed_c10d
-    update = module._update_default_pg
-
-    @functools.wraps(update)
-    def update_and_follow(group: Any) -> None:
-        update(group)
-        if _is_on and group is not None:
-            try:
-                _native.set_rank(group.rank(), group.size())
-                _configure_operators()
-            except Exception as error:
-                _note_missing("collectives", error)
-
-    module._update_default_pg = update_and_follow
+def _follow_process_group(_: object) -> None:
+    if _is_on and _is_distributed():
+        try:
+            _note_rank()
+            _configure_operators()
+        except Exception as error:
+            _note_missing("collectives", error)
 
 
 @functools.cache
@@ -88,10 +80,13 @@ def _install() -> None:
     _native.set_property("torch", torch.__version__)
     if torch.version.cuda:
         _native.set_property("cuda", torch.version.cuda)
-    _steps.install()
     try:
         if torch.distributed.is_available():
-            _follow_process_group()
+            # init_process_group has no hook, and calls this once the group is there.
+            c10d: Any = torch.distributed.distributed_c10d
+            c10d._update_default_pg = _native.wrap(
+                c10d._update_default_pg, after=_follow_process_group
+            )
     except AttributeError as error:
         _note_missing("collectives", error)
 
@@ -104,7 +99,7 @@ def _apply() -> Literal["operators", "modules"]:
     if torch.version.cuda and (_wants_memory or "cuda_memory" in _libraries):
         # Now if CUDA is initialised, and else when it is.
         cuda: Any = torch.cuda
-        cuda._lazy_call(lambda: _configure_memory("cuda_memory"))
+        cuda._lazy_call(unseen(lambda: _configure_memory("cuda_memory")))
     return "operators" if has_operators else "modules"
 
 

@@ -1,17 +1,15 @@
 """Steps from the optimizer: step 0 begins when one is made, and each ends with an update.
 
 Of several optimizers one leads, and only its updates end steps. That is the last to update in the
-first round, until it is gone or another updates twice without it.
+first round, until it is gone or another updates twice without it. One that first updates later
+has most likely replaced the leader, and takes the lead until the old one shows otherwise.
 """
 
-import contextlib
-import functools
 import gc
-import inspect
 import weakref
+from types import ModuleType
 from typing import Any
 
-import torch
 from torch.optim.optimizer import (
     Optimizer,
     register_optimizer_step_post_hook,
@@ -19,6 +17,7 @@ from torch.optim.optimizer import (
 )
 
 from profd import _native
+from profd.torch import _compiled
 
 _MOST_OPTIMIZERS = 1024
 
@@ -26,8 +25,9 @@ _hooks: list[Any] = []
 _number: int | None = None
 # No references, as an optimizer would keep its model alive.
 _leader: weakref.ref[Optimizer] | None = None
+_replaced: weakref.ref[Optimizer] | None = None
 _followers: set[int] = set()
-_first_round: set[int] = set()
+_seen: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
 _updating: set[int] = set()
 
 
@@ -38,62 +38,63 @@ def _begin(number: int) -> None:
 
 
 def _before_update(optimizer: Optimizer, *_: Any) -> None:
-    if not torch.compiler.is_compiling():
-        _updating.add(id(optimizer))
+    _updating.add(id(optimizer))
 
 
 def _after_update(optimizer: Optimizer, *_: Any) -> None:
-    global _leader
-    if torch.compiler.is_compiling():
-        return
+    global _leader, _replaced
     address = id(optimizer)
     # A subclass's step that calls its parent's gets here twice.
     if address not in _updating:
         return
     _updating.discard(address)
-    is_new = _number in (None, 0, 1) and address not in _first_round
-    if is_new and len(_first_round) < _MOST_OPTIMIZERS:
-        _first_round.add(address)
+    is_new = address not in _seen
+    _seen[address] = optimizer
     is_led_by_another = _leader is not None and _leader() not in (None, optimizer)
-    if not is_led_by_another or address in _followers or len(_followers) > _MOST_OPTIMIZERS:
+    if is_led_by_another and is_new and _number == 1:
         _leader = weakref.ref(optimizer)
+    elif _replaced is not None and _replaced() is optimizer:
+        # The newcomer has ended this round's step already.
+        _leader, _replaced = _replaced, None
+        _followers.clear()
+    elif (
+        not is_led_by_another
+        or (is_new and _replaced is None)
+        or address in _followers
+        or len(_followers) > _MOST_OPTIMIZERS
+    ):
+        _leader, _replaced = weakref.ref(optimizer), _leader if is_new else None
         _followers.clear()
         _begin((_number or 0) + 1)
-    elif is_new:
-        _leader = weakref.ref(optimizer)
     else:
         _followers.add(address)
 
 
-def _note_compiled_update(optimizer: Optimizer) -> None:
+def _replay(name: str, optimizer: Optimizer) -> None:
     if _hooks:
-        _before_update(optimizer)
-        _after_update(optimizer)
+        (_before_update if name == "updating" else _after_update)(optimizer)
 
 
-def _breaks_graph(step: Any) -> bool:
-    return "graph_break" in getattr(getattr(step, "__code__", None), "co_names", ())
+class _Assignments(ModuleType):
+    """Compiled code cannot call out without a graph break, but it does make each assignment that
+    was traced, once its graph has run."""
+
+    __setattr__ = _native.hook(_replay)  # type: ignore[assignment, misc]
 
 
-def _follow_compiled_updates(optimizer_class: Any) -> None:
-    """torch.compile leaves the hooks out. A step that breaks its graph anyway can do so again."""
-    classes = [each for each in vars(torch.optim).values() if isinstance(each, type)]
-    breaking = tuple(
-        each
-        for each in classes
-        if _breaks_graph(inspect.unwrap(getattr(each, "step", len), stop=_breaks_graph))
-    )
-    # This one waits for its first call to import the compiler.
-    note_uncompiled = torch._compile._disable_dynamo(_note_compiled_update)
-    after_step = optimizer_class._optimizer_step_code
+_compiled_code: Any = _Assignments("profd_steps")
 
-    @functools.wraps(after_step)
-    def after_step_and_note(optimizer: Optimizer) -> None:
-        after_step(optimizer)
-        if torch.compiler.is_compiling() and type(optimizer) in breaking:
-            note_uncompiled(optimizer)
 
-    optimizer_class._optimizer_step_code = after_step_and_note
+def _traced_before_update(optimizer: Optimizer, *_: Any) -> None:
+    _compiled_code.updating = optimizer
+
+
+def _traced_after_update(optimizer: Optimizer, *_: Any) -> None:
+    _compiled_code.updated = optimizer
+
+
+_pre_hook = _compiled.hook(_before_update, _traced_before_update)
+_post_hook = _compiled.hook(_after_update, _traced_after_update)
 
 
 def begin_if_training() -> None:
@@ -102,24 +103,25 @@ def begin_if_training() -> None:
         _begin(0)
 
 
-def install() -> None:
-    optimizer_class: Any = Optimizer
-    initialise = optimizer_class.__init__
+def _await_first_optimizer() -> None:
+    """Making one has no hook. So a function that it calls is wrapped, until that first call."""
+    base: Any = Optimizer
+    original = base._patch_step_function
 
-    @functools.wraps(initialise)
-    def initialise_and_begin(*values: Any, **keywords: Any) -> None:
-        initialise(*values, **keywords)
+    def begin(*_: Any) -> None:
+        if base._patch_step_function is wrapper:
+            base._patch_step_function = original
         if _number is None and _hooks:
             _begin(0)
 
-    optimizer_class.__init__ = initialise_and_begin
-    with contextlib.suppress(AttributeError):
-        _follow_compiled_updates(optimizer_class)
+    base._patch_step_function = wrapper = _native.wrap(original, before=begin)
 
 
 def switch(is_on: bool) -> None:
     if is_on and not _hooks:
-        _hooks.append(register_optimizer_step_pre_hook(_before_update))
-        _hooks.append(register_optimizer_step_post_hook(_after_update))
+        _hooks.append(register_optimizer_step_pre_hook(_pre_hook))
+        _hooks.append(register_optimizer_step_post_hook(_post_hook))
+        if _number is None and hasattr(Optimizer, "_patch_step_function"):
+            _await_first_optimizer()
     while _hooks and not is_on:
         _hooks.pop().remove()
