@@ -1,4 +1,4 @@
-# The collector of thread births, which is loaded into every program of a job.
+# The collector of thread births and exit statuses, which is loaded into every program of a job.
 
 PRODUCTS += lib/profd/libprofd_preload.so
 PRELOAD_OBJECTS := $(call objects,objects,$(wildcard client/preload/*.c))

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -38,6 +39,65 @@ def test_workers_are_named_processes_with_all_their_spans(box, method):
     assert box.column("SELECT message FROM errors") == ["ValueError: in a worker"]
     assert "_runtime.py" not in done.stderr
     assert box.query("SELECT * FROM losses") == []
+
+
+def ends_after(box, script, *words, count, **options):
+    """The daemon meets the processes too late to ask the kernel how they ended."""
+    box.start_daemon()
+    box.profctl("start", "s")
+    box.daemon.send_signal(signal.SIGSTOP)
+    try:
+        box.script(script, *words, **options)
+    finally:
+        box.daemon.send_signal(signal.SIGCONT)
+    ends = (
+        "SELECT instants.name, end_reason, coalesce(properties ->> 'exit_status', 'unknown')"
+        " FROM instants JOIN processes USING (process_id) WHERE end_reason NOTNULL ORDER BY 1"
+    )
+    box.wait_until(lambda: len(box.query(ends)) == count)
+    return [(name, reason, str(status)) for name, reason, status in box.query(ends)]
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_worker_tells_its_exit_status(box, method):
+    script = """
+        import multiprocessing, profd, sys
+        def work(code):
+            profd.instant(code)
+            eval(code)
+        if __name__ == "__main__":
+            multiprocessing.set_start_method(sys.argv[1])
+            for code in ("0", "1 / 0", "sys.exit(7)"):
+                worker = multiprocessing.Process(target=work, args=(code,))
+                worker.start(); worker.join()
+    """
+    failure = "exit" if method == "spawn" else "abrupt"
+    assert ends_after(box, script, method, count=3) == [
+        ("0", "exit", "0"),
+        ("1 / 0", failure, "1"),
+        ("sys.exit(7)", failure, "7"),
+    ]
+
+
+def test_the_preloaded_collector_tells_the_status_of_any_exit_but_a_vfork_childs(box):
+    script = """
+        import ctypes, os, profd, subprocess
+        def failed_vfork(_):
+            try: subprocess.run("/nowhere")
+            finally: os.kill(os.getpid(), 9)
+        ways = {"a": (os._exit, 0), "b": (ctypes.CDLL(None)._Exit, 5), "c": (failed_vfork, -9)}
+        for name, (leave, status) in ways.items():
+            if os.fork() == 0:
+                profd.instant(name)
+                leave(status)
+            assert os.waitstatus_to_exitcode(os.wait()[1]) == status
+    """
+    preload = {"LD_PRELOAD": str(box.build / "lib/profd/libprofd_preload.so")}
+    assert ends_after(box, script, count=3, env=preload) == [
+        ("a", "exit", "0"),
+        ("b", "abrupt", "5"),
+        ("c", "abrupt", "unknown"),
+    ]
 
 
 def test_a_forked_child_may_leave_the_blocks_of_its_parent(box):
