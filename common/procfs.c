@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -60,6 +61,14 @@ int procfs_process_status(pid_t pid, struct process_status *status)
     if (pid != 0)
         snprintf(path, sizeof path, "/proc/%d/stat", pid);
     return read_status(path, status);
+}
+
+bool procfs_has_ended(pid_t pid)
+{
+    struct process_status status;
+    if (procfs_process_status(pid, &status) == 0)
+        return status.state == 'Z' && status.thread_count <= 1;
+    return kill(pid, 0) < 0 && errno == ESRCH;
 }
 
 int procfs_thread_name(pid_t tid, char name[TASK_NAME_SIZE])

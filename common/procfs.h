@@ -25,6 +25,9 @@ struct process_status {
 /* A `pid` of 0 means the calling process. */
 int procfs_process_status(pid_t pid, struct process_status *status);
 
+/* True for a zombie too. It works where /proc hides the process. */
+bool procfs_has_ended(pid_t pid);
+
 /* For a thread of the calling process. */
 int procfs_thread_name(pid_t tid, char name[TASK_NAME_SIZE]);
 

@@ -52,19 +52,17 @@ static void shut_down(struct daemon *daemon)
     saves_call_off(daemon);
     uv_close((uv_handle_t *)&daemon->listener_poll, NULL);
     LIST_FOR_EACH (struct session, session, &daemon->sessions) {
-        if (session->phase == SESSION_RECORDING && session_is_recent(session))
+        if (session->phase == SESSION_RECORDING)
             operation_flush(session, NULL);
-        else if (session->phase == SESSION_RECORDING)
-            operation_stop(session, NULL);
     }
     daemon_check_shutdown(daemon);
 }
 
-/* `recent` is not stopped, but left for the next daemon to carry on. */
-static bool has_sessions_to_stop(struct daemon *daemon)
+/* Those that are recording are left for the next daemon to carry on. */
+static bool has_sessions_in_transit(struct daemon *daemon)
 {
     LIST_FOR_EACH (struct session, session, &daemon->sessions) {
-        if (session->phase != SESSION_RECORDING || !session_is_recent(session))
+        if (session->phase != SESSION_RECORDING)
             return true;
     }
     return false;
@@ -72,7 +70,7 @@ static bool has_sessions_to_stop(struct daemon *daemon)
 
 void daemon_check_shutdown(struct daemon *daemon)
 {
-    if (!daemon->is_shutting_down || has_sessions_to_stop(daemon) ||
+    if (!daemon->is_shutting_down || has_sessions_in_transit(daemon) ||
         !list_is_empty(&daemon->operations) || !list_is_empty(&daemon->saves) ||
         daemon->is_store_stopping)
         return;

@@ -29,6 +29,10 @@ enum {
 /* How far ahead of the daemon's clock a client's times may be. */
 #define CLOCK_TOLERANCE (100 * MILLISECOND)
 
+/* Processes that outlived the last daemon find this one within this long, even with an old library.
+ */
+#define RETURNING_TIME (1300 * MILLISECOND)
+
 enum job_kind {
     JOB_REQUEST,
     JOB_BATCH,
@@ -78,12 +82,19 @@ struct connection {
     struct save *save;
 };
 
+/* The latest few of something. */
+struct durations {
+    int64_t latest[REMEMBERED_STEPS];
+    size_t count; /* of all that there have been */
+};
+
 /* What the triggers know of a stream's steps. Times are the host's. */
 struct step_history {
-    int64_t durations[REMEMBERED_STEPS];
-    size_t count;
+    struct durations durations;
+    struct durations periods; /* from one start to the next */
     int64_t number;
     int64_t start; /* of the latest; 0 if there is none */
+    int64_t known_until;
     bool is_open;
     bool has_stalled;
 };
@@ -91,8 +102,9 @@ struct step_history {
 /* What else they know of its process. Times are the host's, and 0 for never. */
 struct conduct {
     int64_t last_span_end;
-    int64_t last_error; /* since its latest step began */
-    int64_t rank;       /* -1 for none */
+    int64_t last_progress; /* that, or when it connected */
+    int64_t last_error;    /* since its latest step began */
+    int64_t rank;          /* -1 for none */
     int64_t world_size;
     int64_t first_rank; /* which a worker inherits */
     bool has_made_span;
@@ -167,6 +179,12 @@ enum session_phase {
     SESSION_STOPPING,
 };
 
+/* What `profctl run` knows of its child. The pid is 0 until it has said. */
+struct command_end {
+    pid_t pid;
+    int wait_status;
+};
+
 struct session {
     struct list link;
     struct daemon *daemon;
@@ -175,12 +193,14 @@ struct session {
     enum session_phase phase;
     bool is_closed_to_streams;
     uv_timer_t deadline;
+    struct command_end command_end;
 
     /* Written by the store, under its lock. */
     struct session_report {
         struct writer_status writer;
         int64_t size;
         struct failure problem;
+        bool has_absent;        /* processes that the last daemon followed may yet come back */
         bool must_start_afresh; /* it is `recent`, and a write has found its file damaged */
     } report;
 };

@@ -39,9 +39,9 @@ static bool depends_on_parent(struct process_end end)
 
 static void judge(struct store *store, struct open_end *open)
 {
-    if (!open->is_watched || !process_end_is_failure(&open->death.end))
+    if (!open->death.is_watched || !process_end_is_failure(&open->death.end))
         return;
-    open->is_watched = false;
+    open->death.is_watched = false;
     triggers_see_death(store, &open->death);
 }
 
@@ -79,7 +79,8 @@ static bool look_at(struct store *store, struct open_end *open)
     int64_t waited = monotonic_now() - open->noticed;
     if (end->is_known)
         return !depends_on_parent(*end) || waited > PARENT_PATIENCE;
-    if (waited < REAPING_TIME)
+    /* `profctl run` may know, and says so when the others have come back. */
+    if (waited < REAPING_TIME + (end->was_unwatched ? RETURNING_TIME : 0))
         return false;
     judge(store, open);
     return waited > ZOMBIE_PATIENCE || !death_awaits_reaping(open->pidfd);
@@ -102,19 +103,14 @@ int64_t ends_next_look(const struct store *store)
     return store->ends.count > 0 ? store->ends.next_look : INT64_MAX;
 }
 
-void ends_add(struct store *store, const struct stream *stream, const struct stream_end *end)
+void ends_add(struct store *store, const struct death *death, int pidfd, int wait_status)
 {
     struct end_books *books = &store->ends;
-    struct open_end added = {
-        .parent = (pid_t)stream->source.parent_pid, .noticed = monotonic_now(), .pidfd = -1};
-    int wait_status = end->wait_status ? *end->wait_status : WAIT_STATUS_UNKNOWN;
-    added.is_watched =
-        triggers_describe_death(store, stream, end->time ? end->time : end->noticed, &added.death);
-    added.death.end.has_called_exit = strcmp(end->reason, "exit") == 0;
+    struct open_end added = {.death = *death, .noticed = monotonic_now(), .pidfd = -1};
     take_status(&added.death.end, wait_status);
     for (size_t index = 0; index < books->count && wait_status == 0; index++) {
         struct open_end *child = &books->items[index];
-        child->death.end.has_parent_succeeded |= child->parent == stream->source.pid;
+        child->death.end.has_parent_succeeded |= child->death.parent == death->subject.pid;
     }
     bool is_clear = added.death.end.is_known && !depends_on_parent(added.death.end);
     if (!is_clear && books->count == MAX_OPEN_ENDS)
@@ -123,9 +119,37 @@ void ends_add(struct store *store, const struct stream *stream, const struct str
         judge(store, &added);
         return;
     }
-    if (!added.death.end.is_known && stream->pidfd >= 0)
-        added.pidfd = fcntl(stream->pidfd, F_DUPFD_CLOEXEC, 0);
+    if (!added.death.end.is_known && pidfd >= 0)
+        added.pidfd = fcntl(pidfd, F_DUPFD_CLOEXEC, 0);
     books->items[books->count++] = added;
+}
+
+void ends_see_stream(struct store *store, const struct stream *stream, const struct stream_end *end)
+{
+    const struct conduct *conduct = &stream->store.conduct;
+    const Profd__Stream *hello = stream->source.hello;
+    struct open_session *recent = triggers_watching(store, stream);
+    struct stream_activity activity =
+        recent ? writer_activity(recent->writer, &stream->source) : (struct stream_activity){0};
+    int64_t time = end->time ? end->time : end->noticed;
+    struct death death = {
+        .subject = trigger_subject_of(stream),
+        .end = {.has_called_exit = strcmp(end->reason, "exit") == 0,
+                .lifetime = time - ((int64_t)hello->start - hello->time_namespace_offset),
+                .is_in_span = activity.is_in_span,
+                .is_in_step = activity.is_in_step,
+                .has_made_span = conduct->has_made_span,
+                .has_made_step = conduct->has_made_step || activity.is_in_step,
+                .is_worker = conduct_is_worker(store, stream)},
+        .is_watched = recent != NULL,
+        .parent = (pid_t)stream->source.parent_pid,
+        .rank = conduct->rank,
+        .time = time,
+        .start_of_work = start_of_work(stream, time),
+        .last_span_end = conduct->last_span_end,
+        .last_error = conduct->last_error};
+    ends_add(store, &death, stream->pidfd,
+             end->wait_status ? *end->wait_status : WAIT_STATUS_UNKNOWN);
 }
 
 void ends_close_all(struct store *store)

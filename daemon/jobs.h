@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/store.h"
+#include "schema/writer/ends.h"
 
 #define COMMIT_PERIOD (250 * MILLISECOND)
 
@@ -90,6 +91,7 @@ struct store {
     struct reading host_reading;
     struct trigger_books triggers;
     struct end_books ends;
+    struct absent_books absent;
     bool is_urgent;
     bool is_short_of_space;
     bool write_failed;
@@ -151,24 +153,57 @@ void sampling_begin(struct store *store, struct stream *stream);
 void sampling_take(struct store *store);
 void sampling_collect_gpus(struct store *store);
 
+/* absentees.c */
+void absentees_load(struct store *store, struct open_session *open);
+void absentees_see_join(struct store *store, struct stream *stream);
+void absentees_tick(struct store *store);
+int64_t absentees_next_look(const struct store *store);
+void absentees_free(struct absent_books *books);
+
 /* conduct.c */
 void conduct_begin(struct store *store, struct stream *stream);
 void conduct_see_batch(struct stream *stream, const Profd__Batch *batch);
+bool conduct_is_meant_to_step(const struct store *store, const struct stream *stream);
 bool conduct_is_worker(const struct store *store, const struct stream *stream);
 
 /* ends.c */
-void ends_add(struct store *store, const struct stream *stream, const struct stream_end *end);
+void ends_add(struct store *store, const struct death *death, int pidfd, int wait_status);
+void ends_see_stream(struct store *store, const struct stream *stream,
+                     const struct stream_end *end);
 void ends_learn(struct store *store, pid_t pid, int wait_status);
 void ends_tick(struct store *store);
 int64_t ends_next_look(const struct store *store);
 void ends_close_all(struct store *store);
 
-/* triggers.c */
-void triggers_see_batch(struct store *store, struct stream *stream, const Profd__Batch *batch);
+/* pace.c */
+void pace_recall(struct step_history *steps, const struct recalled_step *recalled, size_t count);
+void pace_see_batch(struct store *store, struct stream *stream, const Profd__Batch *batch);
+void pace_check_stream(struct store *store, struct stream *stream, bool is_on_time);
+void pace_check_absentee(struct store *store, struct absentee *absentee);
 
-/* All but the manner. False if no trigger watches the stream. */
-bool triggers_describe_death(struct store *store, const struct stream *stream, int64_t time,
-                             struct death *death);
+/* Trouble in a step may have begun anywhere in it. */
+static inline int64_t start_of_work(const struct stream *stream, int64_t time)
+{
+    return stream->store.steps.is_open ? stream->store.steps.start : time;
+}
+
+/* pending_triggers.c */
+void pending_triggers_write(struct store *store);
+void pending_triggers_read(struct store *store);
+
+/* triggers.c */
+struct trigger trigger_subject(int64_t uid, int64_t pid, const char *name, const char *job);
+struct trigger trigger_subject_of(const struct stream *stream);
+
+/* `recent`, if it follows the stream and is not paused. */
+struct open_session *triggers_watching(const struct store *store, const struct stream *stream);
+
+/* The trouble began at `since`, and showed itself at `time`. NULL if it is held back. */
+struct firing *triggers_fire(struct store *store, struct trigger subject, const char *kind,
+                             struct text detail, int64_t since, int64_t time);
+
+/* One that the last daemon had not saved. */
+void triggers_take_over(struct store *store, const struct trigger *trigger);
 void triggers_see_death(struct store *store, const struct death *death);
 void triggers_tick(struct store *store, bool is_on_time);
 void triggers_hand_over_all(struct store *store);

@@ -12,7 +12,8 @@
 
 /* Leaves time for the commit within the two seconds that a silent process may cost. */
 enum {
-    FLUSH_PATIENCE_MS = 1800
+    FLUSH_PATIENCE_MS = 1800,
+    RETURNS_PERIOD_MS = 10,
 };
 
 struct operation {
@@ -135,6 +136,7 @@ static void on_session_closed(struct store_request *request)
 static void close_session(struct operation *operation)
 {
     session_close_to_streams(operation->session);
+    operation->request.command_end = operation->session->command_end;
     ask_store(operation, STORE_CLOSE, on_session_closed);
 }
 
@@ -181,9 +183,28 @@ void operations_stream_answered(struct daemon *daemon, const struct stream *stre
     }
 }
 
+/* Just after a restart, processes that have not come back yet hold what they emitted meanwhile. */
+static bool awaits_returns(const struct session *session)
+{
+    struct daemon *daemon = session->daemon;
+    return !daemon->is_shutting_down && daemon_now(daemon) - daemon->started < RETURNING_TIME &&
+           store_session_report(daemon->store, session).has_absent;
+}
+
+static void flush_streams(struct operation *operation);
+
+static void on_time_to_look_again(uv_timer_t *timer)
+{
+    flush_streams(timer->data);
+}
+
 static void flush_streams(struct operation *operation)
 {
     struct daemon *daemon = operation->daemon;
+    if (awaits_returns(operation->session)) {
+        uv_timer_start(&operation->timer, on_time_to_look_again, RETURNS_PERIOD_MS, 0);
+        return;
+    }
     operation->token = ++daemon->last_token;
     LIST_FOR_EACH (struct stream, stream, &daemon->streams) {
         if (!lineage_matches(stream, &operation->session->settings.filter))
@@ -219,8 +240,6 @@ static void on_session_created(struct store_request *request)
     log_message("started session %s", session->name);
     session_begin_recording(session);
     flush_streams(operation);
-    if (operation->daemon->is_shutting_down)
-        operation_stop(session, NULL);
 }
 
 static void create_and_join(struct operation *operation)

@@ -138,8 +138,14 @@ static void remove_session(struct connection *connection, const char *name)
         operation_remove(connection, name);
 }
 
-static void stop(struct connection *connection, struct session *session)
+static void stop(struct connection *connection, struct session *session,
+                 const Profd__ChildEnd *child)
 {
+    /* The filter has a pid only if the requester counts them as the daemon does. */
+    if (child && child->pid <= INT32_MAX && connection->peer.pid > 0 &&
+        session->settings.filter.pid == connection->peer.pid)
+        session->command_end =
+            (struct command_end){(pid_t)child->pid, (uint16_t)child->wait_status};
     connection->daemon->recent.was_stopped |= session_is_recent(session);
     operation_stop(session, connection);
 }
@@ -155,7 +161,7 @@ static void handle_for_session(struct connection *connection, const Profd__Reque
     else if (is_about_pause)
         operation_set_paused(session, connection, request->command == PROFD__COMMAND__PAUSE);
     else if (request->command == PROFD__COMMAND__STOP)
-        stop(connection, session);
+        stop(connection, session, request->child_end);
     else
         operation_flush(session, connection);
 }

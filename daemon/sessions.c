@@ -56,7 +56,7 @@ static void on_deadline(uv_timer_t *timer)
     int64_t left = session->settings.stop - daemon_now(session->daemon);
     if (left > 0)
         uv_timer_start(timer, on_deadline, (uint64_t)(left / MILLISECOND + 1), 0);
-    else if (session->phase == SESSION_RECORDING)
+    else if (session->phase == SESSION_RECORDING && !session->daemon->is_shutting_down)
         operation_stop(session, NULL);
 }
 
@@ -121,9 +121,6 @@ static void adopt(struct daemon *daemon, const char *name, const struct session_
         writer_free(writer);
         return;
     }
-    /* On the service manager's socket, a process that has died may be waiting to be salvaged. */
-    if (!daemon->is_activated)
-        writer_close_absent(writer, daemon_now(daemon));
     store_adopt(daemon->store, session, writer);
     session_begin_recording(session);
 }

@@ -343,6 +343,7 @@ int store_start(struct store *store)
 {
     store_refresh_now(store);
     store_do_duties(store);
+    pending_triggers_read(store);
     store_commit_all(store);
     return uv_thread_create(&store->thread, run_thread, store);
 }
@@ -357,6 +358,7 @@ void store_free(struct store *store)
     uv_cond_destroy(&store->has_jobs);
     uv_mutex_destroy(&store->lock);
     hash_map_free(&store->streams);
+    absentees_free(&store->absent);
     triggers_free(&store->triggers);
     free(store->triggered);
     free(store);

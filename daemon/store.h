@@ -22,6 +22,7 @@ struct store_request {
     bool flag;
     struct session_clock clock;
     struct session_settings settings; /* STORE_CREATE, which may change them */
+    struct command_end command_end;   /* STORE_CLOSE */
     struct writer *writer;
     char name[SESSION_NAME_MAX_SIZE + 1];
 

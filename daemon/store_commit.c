@@ -11,9 +11,6 @@
 /* Upkeep and batches take turns of about this long. */
 #define UPKEEP_TURN (20 * MILLISECOND)
 
-/* Processes that outlived the last daemon find this one within a second. */
-#define RETURNING_TIME (2 * SECOND)
-
 void store_schedule_commit(struct store *store, int64_t delay)
 {
     int64_t deadline = monotonic_now() + delay;
@@ -28,6 +25,7 @@ void store_publish(struct store *store, struct open_session *open)
     if (!open->session)
         return;
     struct session_report report = {writer_status(open->writer), MAX(open->size, 0), {""}};
+    report.has_absent = writer_has_absent(open->writer);
     report.must_start_afresh = store->is_recent_damaged && open == store_find_recent(store);
     if (open->error < 0)
         report.problem = open->failure;
@@ -161,7 +159,7 @@ static void tick(struct store *store)
     work_out_rates(store, elapsed);
     triggers_tick(store, elapsed < 2 * TICK_PERIOD);
     for (struct open_session *open = store->sessions; open; open = open->next) {
-        if (open->session && now - store->daemon->started > RETURNING_TIME && open->error == 0)
+        if (open->session && now - store->daemon->started > 2 * RETURNING_TIME && open->error == 0)
             store_close_absent(store, open);
         /* Its events expire even when no new ones come. */
         if (open->session && writer_status(open->writer).retention.is_rolling)
@@ -183,7 +181,7 @@ static bool is_sampling(const struct store *store)
 int64_t store_next_duty(const struct store *store)
 {
     int64_t duty = MIN(next_tick(store), triggers_next_due(store));
-    duty = MIN(duty, ends_next_look(store));
+    duty = MIN(duty, MIN(ends_next_look(store), absentees_next_look(store)));
     return is_sampling(store) ? MIN(duty, store->next_sample) : duty;
 }
 
@@ -204,10 +202,12 @@ void store_do_duties(struct store *store)
     sampling_collect_gpus(store);
     if (is_sampling(store) && now >= store->next_sample)
         sampling_take(store);
+    if (now >= absentees_next_look(store))
+        absentees_tick(store);
     if (now >= ends_next_look(store))
         ends_tick(store);
     if (now >= next_tick(store))
         tick(store);
-    else if (now >= triggers_next_due(store))
+    if (now >= triggers_next_due(store))
         triggers_tick(store, false);
 }

@@ -58,6 +58,7 @@ static struct open_session *add_session(struct store *store, struct session *ses
     snprintf(open->name, sizeof open->name, "%s", name);
     store->sessions = open;
     store->next_scan = 0;
+    absentees_load(store, open);
     store_publish(store, open);
     return open;
 }
@@ -167,6 +168,8 @@ static int change_session(struct store *store, struct open_session *open,
     int result = 0;
     if (request->task == STORE_CLOSE) {
         store_close_absent(store, open);
+        if (request->command_end.pid > 0)
+            ends_learn(store, request->command_end.pid, request->command_end.wait_status);
         open->session = NULL;
         hash_map_free(&open->streams);
         result = store_try_to_finish(store, open, &cause);

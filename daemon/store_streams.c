@@ -78,7 +78,7 @@ static void note_batch(struct store *store, struct stream *stream, const Profd__
     if (batch->disk)
         reading_set_disk(&stream->store.disk_use, batch->disk->read, batch->disk->written);
     conduct_see_batch(stream, batch);
-    triggers_see_batch(store, stream, batch);
+    pace_see_batch(store, stream, batch);
 }
 
 static const char *apply_batch(struct store *store, struct stream *stream,
@@ -189,6 +189,7 @@ void store_do_join(struct store *store, const struct join_job *job)
     stream->store.last_heard = daemon_now(store->daemon);
     sampling_begin(store, stream);
     conduct_begin(store, stream);
+    absentees_see_join(store, stream);
     store_schedule_commit(store, COMMIT_PERIOD);
 }
 
@@ -261,7 +262,7 @@ static void end_in_sessions(struct store *store, struct stream *stream)
     end.wait_status = status != WAIT_STATUS_UNKNOWN ? &status : NULL;
     /* A client may say Goodbye and live on. */
     if (end.wait_status || (has_ended && !stream->goodbye_time))
-        ends_add(store, stream, &end);
+        ends_see_stream(store, stream, &end);
     for (struct open_session *open = store->sessions; open; open = open->next) {
         if (store_follows(open, stream))
             writer_end_stream(open->writer, &stream->source, &end);

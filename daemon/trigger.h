@@ -1,6 +1,7 @@
 /* Trouble that is worth saving, from when it is noticed to the session that it leaves. */
 #pragma once
 
+#include "daemon/daemon.h"
 #include "schema/process_end.h"
 #include "schema/session_file.h"
 
@@ -33,6 +34,8 @@ struct triggered_session {
 struct death {
     struct trigger subject;
     struct process_end end;
+    bool is_watched; /* by the triggers, which have yet to be told */
+    pid_t parent;
     int64_t rank; /* -1 for none */
     int64_t time;
     int64_t start_of_work;
@@ -43,8 +46,6 @@ struct death {
 /* One that waits for its manner to be known, or for its parent's. */
 struct open_end {
     struct death death;
-    bool is_watched; /* it has yet to be told to the triggers */
-    pid_t parent;
     int pidfd;
     int64_t noticed; /* on the monotonic clock, like `next_look` */
 };
@@ -56,6 +57,22 @@ struct end_books {
     int64_t next_look;
 };
 
+/* A process that the last daemon followed, and that has not come back. */
+struct absentee {
+    struct death death; /* if it never does */
+    struct step_history steps;
+    uint8_t stream_id[STREAM_ID_SIZE];
+    int pidfd;
+    bool is_gone;
+};
+
+struct absent_books {
+    struct absentee *items;
+    size_t count;
+    size_t capacity;
+    int64_t next_look; /* on the monotonic clock */
+};
+
 /* One that has fired within the rate limits' memory. Its time is the host's. */
 struct firing {
     struct trigger trigger;
@@ -63,6 +80,7 @@ struct firing {
     int64_t due;        /* when it is to be saved, on the monotonic clock; 0 once it has been */
     int64_t death_time; /* these two are of the process that a death names */
     int64_t last_error;
+    bool is_pending; /* its session has not been seen yet */
 };
 
 struct trigger_books {
@@ -70,4 +88,5 @@ struct trigger_books {
     size_t count;
     size_t capacity;
     int64_t next_due; /* 0 for none */
+    bool has_changed; /* in what is pending */
 };

@@ -14,6 +14,7 @@ struct process_end {
     int exit_signal; /* 0 if it exited */
     int exit_status;
     bool has_called_exit; /* which may be known when the status is not */
+    bool was_unwatched;   /* no daemon had it when it ended, so the rest is from some time before */
     int64_t lifetime;
     bool is_in_span;
     bool is_in_step;
@@ -33,6 +34,8 @@ static inline bool process_end_is_failure(const struct process_end *end)
 {
     bool is_helper = !end->is_in_span && !end->has_made_span && !end->has_made_step &&
                      end->lifetime < HELPER_LIFETIME;
+    if (!end->is_known && end->was_unwatched)
+        return end->has_made_step || (!end->is_worker && !is_helper);
     /* Few programs end their last step, so an open one is no sign of trouble by itself. */
     if (!end->is_known)
         return end->is_in_span && !end->has_called_exit;

@@ -13,6 +13,9 @@
 #include <unistd.h>
 
 #define RECONNECT_PERIOD SECOND
+#define RESTART_TIME (10 * SECOND)
+#define RESTART_RECONNECT_PERIOD (20 * MILLISECOND)
+#define RECORDING_RECONNECT_PERIOD (100 * MILLISECOND)
 #define REFUSED_PERIOD (10 * SECOND)
 #define HEARTBEAT_PERIOD SECOND
 #define REFRESH_PERIOD (2 * SECOND)
@@ -28,6 +31,20 @@ enum {
 bool pump_is_recording(const struct pump *pump)
 {
     return pump->reader.header->epoch != 0;
+}
+
+bool pump_expects_daemon(const struct pump *pump)
+{
+    return pump_is_recording(pump) && !link_is_open(&pump->link) &&
+           pump->next_connect != INT64_MAX && monotonic_now() - pump->last_served < RESTART_TIME;
+}
+
+/* Until it has connected, a process that ends takes its last events with it. */
+static int64_t reconnect_period(const struct pump *pump)
+{
+    if (pump_expects_daemon(pump))
+        return RESTART_RECONNECT_PERIOD;
+    return pump_is_recording(pump) ? RECORDING_RECONNECT_PERIOD : RECONNECT_PERIOD;
 }
 
 static struct anchor now_on_both_clocks(struct pump *pump)
@@ -114,17 +131,22 @@ int pump_open(struct pump *pump, bool is_forked)
         !buffer_reserve(&pump->frame, MAX_FRAME_SIZE + BATCH_PACK_SLACK))
         return -ENOMEM;
     choose_stream_id(pump);
-    pump->next_connect = pump->start + RECONNECT_PERIOD;
-    if (!link_connect(&pump->link)) {
+    pump->last_served = INT64_MIN / 2;
+    bool is_connected = link_connect(&pump->link);
+    /* Under `profctl run` a session wants it, and the daemon is only being restarted. */
+    if (!is_connected && pump->process->n_run_tokens == 0) {
         guest_debug("no daemon; trying again every second");
+        pump->next_connect = pump->start + RECONNECT_PERIOD;
         return 0;
     }
     /* The program may be over before the daemon says whether anyone is interested. */
     set_recording(pump, true);
     /* However long connecting took, the first event waited for it, so there is no gap to report. */
     pump->start = region_current_state(header)->origin.time;
-    say_hello(pump);
-    link_send(&pump->link);
+    if (is_connected) {
+        say_hello(pump);
+        link_send(&pump->link);
+    }
     return 0;
 }
 
@@ -149,8 +171,10 @@ void pump_request_flush(struct pump *pump)
 static void obey_daemon(struct pump *pump)
 {
     struct link *link = &pump->link;
-    link_receive(link);
     int64_t now = monotonic_now();
+    if (link_is_open(link) && link->has_control)
+        pump->last_served = now;
+    link_receive(link);
     if (link->was_refused) {
         link->was_refused = false;
         link_close(link);
@@ -159,8 +183,9 @@ static void obey_daemon(struct pump *pump)
         pump->next_connect = now + REFUSED_PERIOD;
     }
     if (!link_is_open(link) && now >= pump->next_connect) {
-        pump->next_connect = now + RECONNECT_PERIOD;
-        if (link_connect(link))
+        bool is_connected = link_connect(link);
+        pump->next_connect = now + reconnect_period(pump);
+        if (is_connected)
             say_hello(pump);
     }
     if (!link_is_open(link) || !link->has_control)

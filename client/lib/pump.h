@@ -20,6 +20,7 @@ struct pump {
     size_t reported_modules;
     char reported_name[MAX_GIVEN_NAME_SIZE + 1];
     uint64_t reported_description;
+    int64_t last_served; /* by a daemon */
     int64_t next_connect;
     int64_t next_heartbeat;
     int64_t next_refresh;
@@ -48,4 +49,8 @@ bool pump_run(struct pump *pump);
 void pump_request_flush(struct pump *pump);
 
 bool pump_is_recording(const struct pump *pump);
+
+/* Its daemon went away a moment ago, and is probably being restarted. */
+bool pump_expects_daemon(const struct pump *pump);
+
 void pump_say_goodbye(struct pump *pump);

@@ -16,8 +16,10 @@
 #define RECORDING_PERIOD (100 * MILLISECOND)
 #define IDLE_PERIOD SECOND
 
-/* The longest that exit is held up. It waits for the daemon only if that cannot salvage. */
+/* The longest that exit is held up. It waits for the daemon only if that cannot salvage, or has
+ * just gone away; and then not to the last, so as to leave time for connecting. */
 #define EXIT_PATIENCE (200 * MILLISECOND)
+#define RESTART_MARGIN (50 * MILLISECOND)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* "pump": after modules, before slots */
 
@@ -156,6 +158,10 @@ static void prepare_for_exit(void)
     pump->is_exiting = true;
     pump_request_flush(pump);
     run_pump();
+    for (; pump_expects_daemon(pump) && monotonic_now() < deadline - RESTART_MARGIN; run_pump()) {
+        wait_longer_unlocked(deadline - EXIT_PATIENCE, deadline - RESTART_MARGIN);
+        pump->next_connect = 0;
+    }
     while (link_is_open(&pump->link) && !can_be_salvaged(&pump->link) &&
            monotonic_now() < deadline) {
         if (pump->flushed_time >= pump->flush_time && !link_has_unsent(&pump->link))
@@ -209,6 +215,9 @@ static void *run_sender(void *unused)
         bool is_recording = pump_is_recording(&sender.pump);
         if (is_recording && queue_free_size() < MAX_FRAME_SIZE)
             STORE_RELEASE(sender.is_asleep, false);
+        int64_t next_round = monotonic_now() + (is_recording ? RECORDING_PERIOD : IDLE_PERIOD);
+        if (pump_expects_daemon(&sender.pump))
+            next_round = MIN(next_round, sender.pump.next_connect);
         struct pollfd waits[] = {socket_wait(), {bell.listening.number, POLLIN, 0}};
         sender_unlock();
 
@@ -225,8 +234,7 @@ static void *run_sender(void *unused)
             continue;
         if (program_has_ended())
             break;
-        poll(waits, COUNT_OF(waits),
-             (int)((is_recording ? RECORDING_PERIOD : IDLE_PERIOD) / MILLISECOND));
+        poll(waits, COUNT_OF(waits), milliseconds_until(next_round));
     }
     gpu_end_thread();
     prepare_for_exit();

@@ -250,9 +250,20 @@ int daemon_link_bring_up(struct daemon_link *link, const struct arguments *argum
             return EXIT_FAILURE;
         attempts += has_exited;
     }
+    link->has_started_daemon = true;
     say("started a daemon for you at %s; sessions are kept in %s", buffer_string(&own),
         link->status->folder);
     return 0;
+}
+
+bool daemon_link_reconnect(struct daemon_link *link)
+{
+    AUTO_BUFFER path = {0};
+    buffer_append_string(&path, buffer_string(&link->path));
+    disconnect(link, "");
+    link->status = NULL;
+    return connect_to(link, buffer_string(&path),
+                      !link->is_named && strcmp(buffer_string(&path), SERVICE_SOCKET) != 0);
 }
 
 int daemon_link_report(struct daemon_link *link, const Profd__Reply *reply)

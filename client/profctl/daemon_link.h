@@ -18,6 +18,7 @@ struct daemon_link {
     bool is_connected;
     bool is_named;  /* the user chose the socket */
     bool is_absent; /* nothing listens there, as opposed to something that does not work */
+    bool has_started_daemon;
     int socket;
     struct buffer path;
     struct buffer problem; /* why it is not connected */
@@ -35,6 +36,9 @@ int daemon_link_require(struct daemon_link *link, const struct arguments *argume
 
 /* Starts a daemon for the user if no socket is named and none is running. */
 int daemon_link_bring_up(struct daemon_link *link, const struct arguments *arguments);
+
+/* To the same socket. Says nothing. */
+bool daemon_link_reconnect(struct daemon_link *link);
 
 /* NULL if no answer came, with the reason in `problem`. Replies last as long as the link. */
 const Profd__Reply *daemon_link_exchange(struct daemon_link *link, const Profd__Request *request);

@@ -47,17 +47,15 @@ void session_describe_gpu(struct reader *reader, struct buffer *text)
         buffer_append_string(text, driver);
 }
 
-int session_stop_and_report(struct daemon_link *link, const char *name, struct session_facts *facts)
+void session_report_stopped(const char *folder, const char *name, struct session_facts *facts)
 {
-    if (!daemon_link_ask(link, PROFD__COMMAND__STOP, name))
-        return EXIT_FAILURE;
     AUTO_BUFFER path = {0};
-    session_path(&path, link->status->folder, name);
+    session_path(&path, folder, name);
     CLEANUP(catalog_close) struct reader reader;
     struct session_summary summary;
     if (!catalog_open(&reader, buffer_string(&path), &summary)) {
         say("stopped session %s, but cannot read it: %s", name, reader.sql.failure.message);
-        return 0;
+        return;
     }
     *facts = session_facts_of(&reader);
     say("stopped session %s: %s %s from %s %s in %s", name, format_count(facts->spans).text,
@@ -67,5 +65,4 @@ int session_stop_and_report(struct daemon_link *link, const char *name, struct s
     if (SQL_INT(&reader.sql, 0, "SELECT journal_mode = 'wal' FROM pragma_journal_mode"))
         say("another program has the file open; until it closes it, a copy would lose events");
     gaps_report_for(&reader);
-    return 0;
 }

@@ -15,6 +15,5 @@ struct session_facts session_facts_of(struct reader *reader);
 /* Appends whether the session has GPU data and, where it has none, why. */
 void session_describe_gpu(struct reader *reader, struct buffer *text);
 
-/* Stops the session, and says what it holds and what it misses. Gives an exit status. */
-int session_stop_and_report(struct daemon_link *link, const char *name,
-                            struct session_facts *facts);
+/* Says what it holds and what it misses. Leaves `facts` alone if it cannot be read. */
+void session_report_stopped(const char *folder, const char *name, struct session_facts *facts);

@@ -180,7 +180,7 @@ void writer_note_late_end(struct writer *writer, int64_t pid, int wait_status)
     writer_begin(writer);
     int64_t id =
         SQL_INT(&writer->sql, 0,
-                "UPDATE processes SET end_reason = iif(?2 = 0 OR ?3 AND end_reason = 'exit', "
+                "UPDATE processes SET end_reason = iif(?2 = 0 OR ?3 AND end_reason != 'abrupt', "
                 "'exit', 'abrupt')"
                 " WHERE process_id = (SELECT max(process_id) FROM processes WHERE pid = ?1)"
                 " AND end_reason IN ('exit', 'abrupt', 'unknown') AND"

@@ -1,10 +1,6 @@
 /* The streams that a session follows, and the processes that they belong to. */
+#include "schema/writer/streams.h"
 #include "schema/writer/chunks.h"
-
-#include <signal.h>
-
-/* How long a process that cannot be looked for has to come back to a new daemon. */
-#define UNSEEN_PATIENCE MINUTE
 
 static struct map_key key_of(struct text stream_id)
 {
@@ -147,6 +143,17 @@ int writer_add_stream(struct writer *writer, const struct stream_source *source)
     return is_impostor(writer, source) ? -EPERM : 0;
 }
 
+bool stream_is_in_span(const struct stream_state *stream)
+{
+    size_t position = 0;
+    for (struct thread_state **thread;
+         (thread = hash_map_next(&stream->threads, &position, NULL));) {
+        if ((*thread)->open.count > 0)
+            return true;
+    }
+    return false;
+}
+
 struct stream_activity writer_activity(const struct writer *writer,
                                        const struct stream_source *source)
 {
@@ -156,10 +163,7 @@ struct stream_activity writer_activity(const struct writer *writer,
     if (!stream)
         return activity;
     activity.is_in_step = (*stream)->process->step.is_open;
-    size_t position = 0;
-    for (struct thread_state **thread;
-         !activity.is_in_span && (thread = hash_map_next(&(*stream)->threads, &position, NULL));)
-        activity.is_in_span = (*thread)->open.count > 0;
+    activity.is_in_span = stream_is_in_span(*stream);
     return activity;
 }
 
@@ -315,51 +319,4 @@ void writer_end_stream(struct writer *writer, const struct stream_source *source
         writer->ends[writer->end_count++] = pending;
     if (stream)
         apply_end(writer, stream, &pending);
-}
-
-/* ---- Streams that were there before the writer started over ---- */
-
-static bool is_absent(const struct process_state *process)
-{
-    LIST_FOR_EACH (struct stream_state, stream, &process->streams) {
-        if (stream->is_attached)
-            return false;
-    }
-    return !list_is_empty(&process->streams);
-}
-
-bool writer_has_absent(const struct writer *writer)
-{
-    LIST_FOR_EACH (struct process_state, process, &writer->processes) {
-        if (is_absent(process))
-            return true;
-    }
-    return false;
-}
-
-static bool is_gone(const struct writer *writer, const struct process_state *process)
-{
-    if (process->pid <= 0)
-        return writer->last_ts > writer->resumed_ts + UNSEEN_PATIENCE;
-    return kill((pid_t)process->pid, 0) < 0 && errno == ESRCH;
-}
-
-void streams_close_absent(struct writer *writer, bool has_rebooted)
-{
-    LIST_FOR_EACH (struct process_state, process, &writer->processes) {
-        if (!is_absent(process) || (!has_rebooted && !is_gone(writer, process)))
-            continue;
-        writer_record_loss(writer, process, "not_salvaged", process->last_ts, writer->last_ts, 0);
-        LIST_FOR_EACH (struct stream_state, stream, &process->streams)
-            stream_close(writer, stream, "unknown");
-        process_free(writer, process);
-    }
-}
-
-void writer_close_absent(struct writer *writer, int64_t time)
-{
-    if (writer->is_finished || !writer_has_absent(writer))
-        return;
-    writer_advance(writer, time);
-    streams_close_absent(writer, false);
 }

@@ -1,5 +1,6 @@
 /* `profctl run`, and the daemon that it brings up for a user who has none. */
 #include "common/locations.h"
+#include "common/procfs.h"
 #include "tests/support/trace.h"
 
 DAEMON_SUITE(run);
@@ -131,6 +132,37 @@ Test(own_daemon, run_brings_one_up_and_later_commands_find_its_sessions)
     stop_own_daemon();
     assert_query("SELECT count(*) FROM spans", "101");
     profctl("rm", "s");
+}
+
+Test(own_daemon, run_brings_it_back_while_the_command_runs)
+{
+    skip_beside_a_service();
+    struct process runner = process_start(PROFCTL("run", "-s", "s", PROGRAM("puppet")));
+    puppet_do(&runner, "burst 500");
+    note_own_daemon();
+    kill(own_daemon, SIGTERM);
+    wait_until(procfs_has_ended(own_daemon));
+    puppet_do(&runner, "burst 500");
+    wait_until(puppet_do(&runner, "flush 1000") == 0);
+    note_own_daemon();
+    cr_assert_eq(process_finish(&runner).status, 0);
+    assert_query("SELECT count(*) FROM spans", "2000");
+}
+
+Test(own_daemon, stop_brings_one_up_for_a_session_that_waits)
+{
+    skip_beside_a_service();
+    profctl("start", "s");
+    note_own_daemon();
+    struct process puppet = puppet_start();
+    puppet_do(&puppet, "span before");
+    stop_own_daemon();
+    puppet_do(&puppet, "span meanwhile");
+    struct outcome stopped = run(PROFCTL("stop"));
+    note_own_daemon();
+    cr_assert_eq(stopped.status, 0, "%s", stopped.errors);
+    assert_query("SELECT name FROM spans ORDER BY ts", "before meanwhile");
+    puppet_finish(&puppet);
 }
 
 Test(own_daemon, start_finds_a_process_that_was_running_before_it)

@@ -160,7 +160,7 @@ static bool is_in_wal_mode(const char *path)
     return read_file(path, NULL)[18] == 2;
 }
 
-Test(sessions, sigterm_stops_them_with_everything_emitted)
+Test(sessions, sigterm_leaves_them_whole_with_everything_emitted)
 {
     profctl("start", "s");
     struct process puppet = puppet_start();
@@ -168,7 +168,7 @@ Test(sessions, sigterm_stops_them_with_everything_emitted)
     daemon_stop();
     cr_assert(access("socket", F_OK) < 0 && !is_in_wal_mode("sessions/s.db"));
     assert_query_in("sessions/s.db", "SELECT count(*), sum(open) FROM spans", "2001,1");
-    assert_contains(profctl("list", "--dir", "sessions").output, "stopped");
+    assert_contains(profctl("list", "--dir", "sessions").output, "interrupted");
     puppet_finish(&puppet);
 }
 

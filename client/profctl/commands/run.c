@@ -1,7 +1,9 @@
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/export/export.h"
 #include "client/profctl/job_environment.h"
+#include "client/profctl/restarts.h"
 #include "client/profctl/session_facts.h"
+#include "client/profctl/waiting_session.h"
 #include "common/clock.h"
 #include "common/locations.h"
 #include "schema/session_file.h"
@@ -17,6 +19,17 @@ enum {
     EXIT_CANNOT_RUN = 126,
     EXIT_NOT_FOUND = 127,
     EXIT_SIGNAL_BASE = 128,
+};
+
+#define TENDING_PERIOD (100 * MILLISECOND)
+#define RESTART_PATIENCE (10 * SECOND)
+
+struct recording {
+    const char *name;
+    int64_t started;
+    struct restart_watch daemon;
+    Profd__ChildEnd child; /* its pid is 0 if the command could not be run */
+    bool is_left_waiting;  /* for a daemon to stop it */
 };
 
 static bool was_interrupted;
@@ -51,18 +64,23 @@ static const char *start_session(struct daemon_link *link, const char *name, cha
     return daemon_link_report(link, reply) == 0 ? reply->session : NULL;
 }
 
-static int wait_and_forward(pid_t child, const sigset_t *signals)
+static int wait_and_forward(struct recording *recording, pid_t child, const sigset_t *signals)
 {
     int status = 0;
     while (waitpid(child, &status, WNOHANG) == 0) {
         siginfo_t received;
-        int number = sigwaitinfo(signals, &received);
+        int number = recording->daemon.may_start
+                         ? sigtimedwait(signals, &received, &(struct timespec){0, TENDING_PERIOD})
+                         : sigwaitinfo(signals, &received);
         /* What the terminal sends has reached the command already, if it is in our group. */
         if (number > 0 && number != SIGCHLD &&
             (received.si_code != SI_KERNEL || getpgid(child) != getpgrp() ||
              (number == SIGHUP && getsid(0) == getpid())))
             kill(child, number);
+        restarts_tend(&recording->daemon);
     }
+    recording->child.pid = (uint32_t)child;
+    recording->child.wait_status = (uint32_t)status;
     if (!WIFSIGNALED(status))
         return WEXITSTATUS(status);
     was_interrupted = WTERMSIG(status) == SIGINT;
@@ -71,7 +89,7 @@ static int wait_and_forward(pid_t child, const sigset_t *signals)
 }
 
 /* These signals stay blocked afterwards, so that a second Ctrl-C cannot cost the recording. */
-static int run_command(char **words, bool *has_run, sigset_t *original)
+static int run_command(struct recording *recording, char **words, sigset_t *original)
 {
     static const int forwarded[] = {SIGINT,  SIGTERM, SIGHUP,  SIGQUIT,
                                     SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD};
@@ -89,9 +107,8 @@ static int run_command(char **words, bool *has_run, sigset_t *original)
     pid_t child = 0;
     int error = posix_spawnp(&child, words[0], NULL, &attributes, words, environ);
     posix_spawnattr_destroy(&attributes);
-    *has_run = error == 0;
     if (error == 0)
-        return wait_and_forward(child, &signals);
+        return wait_and_forward(recording, child, &signals);
     say("cannot run %s: %s%s", words[0], strerror(error),
         error == ENOENT && !strchr(words[0], '/') ? "; for a program in this folder, write ./NAME"
                                                   : "");
@@ -115,35 +132,79 @@ static void report_refusals(const Profd__Status *status, int64_t age)
     }
 }
 
-/* On a new connection, as the daemon may have been restarted, or have died, in the meantime. */
-static int stop_session(const struct arguments *arguments, const char *name, int64_t started)
+static int stop_without_daemon(struct recording *recording)
 {
-    AUTO_DAEMON_LINK link = {0};
-    if (daemon_link_bring_up(&link, arguments) != 0)
-        return SAY_FAILURE("session %s keeps what was stored before that", name);
-    report_refusals(link.status, monotonic_now() - started);
-    if (!daemon_link_find_session(&link, name)) {
-        say("session %s was stopped before the command ended", name);
-        return 0;
-    }
+    say("%s", buffer_string(&recording->daemon.link->problem));
+    struct failure failure;
+    const char *folder = recording->daemon.folder;
+    recording->is_left_waiting =
+        waiting_session_stop(folder, recording->name, &recording->child, &failure) < 0;
+    if (recording->is_left_waiting)
+        say("session %s misses all that was emitted since its daemon went away, and the next "
+            "daemon will stop it: %s",
+            recording->name, failure.message);
+    else
+        session_report_stopped(folder, recording->name, &(struct session_facts){0});
+    return EXIT_FAILURE;
+}
+
+static void report_stopped(const struct arguments *arguments, const struct recording *recording)
+{
     struct session_facts facts = {.processes = -1};
-    int status = session_stop_and_report(&link, name, &facts);
+    session_report_stopped(recording->daemon.folder, recording->name, &facts);
     if (facts.processes == 0)
         say("no process sent events; to be recorded, a program must call libprofd (see profd.h), "
             "create a thread, or use PyTorch, %s",
             option_value(arguments, OPTION_NO_GPU) ? "or NVTX, as --no-gpu was given"
                                                    : "CUDA or NVTX");
+}
+
+/* On a new connection, as the daemon may have been restarted in the meantime, or be restarted now.
+ */
+static int stop_session(const struct arguments *arguments, struct recording *recording)
+{
+    struct daemon_link *link = recording->daemon.link;
+    Profd__Request request = PROFD__REQUEST__INIT;
+    request.command = PROFD__COMMAND__STOP;
+    request.session = (char *)recording->name;
+    request.child_end = &recording->child;
+    const Profd__Reply *reply = NULL;
+    for (int64_t deadline = monotonic_now() + RESTART_PATIENCE; !reply;) {
+        if (monotonic_now() > deadline || !restarts_reconnect(&recording->daemon, deadline))
+            return stop_without_daemon(recording);
+        /* The new daemon may keep its sessions elsewhere. */
+        if (strcmp(link->status->folder, recording->daemon.folder) != 0) {
+            buffer_printf(&link->problem, "the daemon now keeps its sessions in %s",
+                          link->status->folder);
+            return stop_without_daemon(recording);
+        }
+        reply = daemon_link_exchange(link, &request);
+    }
+    report_refusals(link->status, monotonic_now() - recording->started);
+    if (reply->outcome == PROFD__OUTCOME__NO_SUCH_SESSION) {
+        say("session %s was stopped before the command ended", recording->name);
+        return 0;
+    }
+    int status = daemon_link_report(link, reply);
+    if (status == 0)
+        report_stopped(arguments, recording);
     return status;
 }
 
-static int export_session(const struct arguments *arguments, const char *path)
+static int export_session(const struct arguments *arguments, const struct recording *recording)
 {
     enum export_format format = EXPORT_CHROME;
     AUTO_OUTPUT output = {0};
     AUTO_VIEW view = {0};
+    AUTO_BUFFER path = {0};
+    session_path(&path, recording->daemon.folder, recording->name);
     int status = export_prepare(arguments, &format, &output);
     if (status == 0)
-        status = view_open(&view, arguments, path);
+        status = view_open(&view, arguments, buffer_string(&path));
+    /* The trace then shows the rest of the run as not delivered. */
+    if (status == 0 && recording->is_left_waiting)
+        view.reader.selection.to = MAX(
+            view.reader.selection.to, view.session.start_ts + monotonic_now() - recording->started);
     return status == 0 ? export_view(&view, format, &output) : status;
 }
 
@@ -186,28 +247,25 @@ static int run(const struct arguments *arguments)
     if (!name)
         return EXIT_FAILURE;
 
-    bool has_run = false;
+    struct recording recording = {name, started, restarts_watch(&link), PROFD__CHILD_END__INIT};
     sigset_t original;
     int exit_status = pass_on(&(struct job_settings){.socket = buffer_string(&link.path),
                                                      .torch = torch,
                                                      .is_without_gpu = is_without_gpu},
                               token, name);
     if (exit_status == 0)
-        exit_status = run_command(arguments->operands.items, &has_run, &original);
-    if (!has_run) {
+        exit_status = run_command(&recording, arguments->operands.items, &original);
+    if (recording.child.pid == 0) {
         daemon_link_ask(&link, PROFD__COMMAND__STOP, name);
         daemon_link_ask(&link, PROFD__COMMAND__REMOVE, name);
         return exit_status;
     }
     if (!link.is_named)
         unsetenv("PROFD_SOCKET");
-    AUTO_BUFFER path = {0};
-    session_path(&path, link.status->folder, name);
-    status = stop_session(arguments, name, started);
+    status = stop_session(arguments, &recording);
     discard_pending_signals(&original);
     /* Whatever went wrong, what was stored is worth having. */
-    if (option_value(arguments, OPTION_OUTPUT) &&
-        export_session(arguments, buffer_string(&path)) != 0)
+    if (option_value(arguments, OPTION_OUTPUT) && export_session(arguments, &recording) != 0)
         status = EXIT_FAILURE;
     /* A shell leaves its loop only if the interrupt is what ended us. */
     if (was_interrupted) {
