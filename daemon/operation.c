@@ -210,6 +210,8 @@ static void flush_streams(struct operation *operation)
         if (!lineage_matches(stream, &operation->session->settings.filter))
             continue;
         operation->process_count++;
+        if (stream->source.hello->is_mute)
+            continue;
         hash_map_put(&operation->awaited, MAP_KEY((uintptr_t)stream, 0));
         stream_request_flush(stream, operation->token);
     }

@@ -175,7 +175,8 @@ void pace_check_stream(struct store *store, struct stream *stream, bool is_on_ti
     struct step_history *steps = &stream->store.steps;
     const struct conduct *conduct = &stream->store.conduct;
     int64_t now = daemon_now(store->daemon);
-    bool is_frozen = is_on_time && now - stream->store.last_heard > SILENCE;
+    bool is_frozen =
+        is_on_time && !stream->source.hello->is_mute && now - stream->store.last_heard > SILENCE;
     int64_t until = is_frozen ? now : steps->known_until;
     int64_t since = steps->start ? steps->start : conduct->last_progress;
     struct open_session *recent =

@@ -226,6 +226,7 @@ static struct stream_end conclude(struct stream *stream, int *exit_status)
                                   .last_received = stream->store.last_sequence,
                                   .noticed = end.noticed + offset,
                                   .clock_ahead = offset - stream->daemon->time_namespace_offset,
+                                  .is_mute = stream->source.hello->is_mute,
                                   .deliver = deliver_salvaged,
                                   .context = stream};
         int result = salvage_run(&salvage);

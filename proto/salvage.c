@@ -301,6 +301,8 @@ int salvage_run(struct salvage *salvage)
     /* If the daemon was slow to notice, the process's own last sign of life is the better bound. */
     salvage->has_exited = header->exit_time != 0;
     salvage->end = salvage->has_exited ? header->exit_time : header->alive_time + ALIVE_PERIOD;
+    if (salvage->is_mute && !salvage->has_exited)
+        salvage->end = salvage->noticed;
     salvage->end = CLAMP(salvage->noticed, 0, salvage->end);
     if (header->exit_note & EXIT_NOTED)
         salvage->exit_status = (int)(header->exit_note & EXIT_STATUS_MASK);

@@ -18,6 +18,7 @@ struct salvage {
     uint64_t last_received; /* the sequence number after which batches are wanted */
     int64_t noticed;        /* when the end was seen, on the process's clock */
     int64_t clock_ahead;    /* how far that clock is ahead of the caller's */
+    bool is_mute;           /* it had no sender to give signs of life */
 
     /* Batches come in order and unchecked. Return false to give up. */
     bool (*deliver)(void *context, Profd__Batch *batch);

@@ -2,9 +2,11 @@
 
 #include "client/include/profd_threads.h"
 
+#include "client/lib/allowance.h"
 #include "client/lib/settings.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -40,15 +42,30 @@ void guest_leave(const struct guest *guest)
     errno = guest->saved_errno;
 }
 
+/* Its stack does not follow `ulimit -s`, which may be tiny or huge. */
+static int create_thread(pthread_t *thread, void *(*run)(void *unused))
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is a mark, and is never followed */
+    void *mark = (void *)PROFD_OWN_THREAD_ARGUMENT;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, allowance.stack);
+    int error = pthread_create(thread, &attributes, run, mark);
+    pthread_attr_destroy(&attributes);
+    /* The program's thread-local variables do not fit in it. */
+    return error == EINVAL ? pthread_create(thread, NULL, run, mark) : error;
+}
+
 int guest_start_thread(void *(*run)(void *unused))
 {
+    if (allowance.must_share_heap)
+        mallopt(M_ARENA_MAX, 1);
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is a mark, and is never followed */
-    int error = pthread_create(&thread, NULL, run, (void *)PROFD_OWN_THREAD_ARGUMENT);
+    int error = create_thread(&thread, run);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error == 0)
         pthread_detach(thread);

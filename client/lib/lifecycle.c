@@ -1,6 +1,7 @@
 #include "client/lib/lifecycle.h"
 
 #include "client/include/profd_python.h"
+#include "client/lib/allowance.h"
 #include "client/lib/births.h"
 #include "client/lib/description.h"
 #include "client/lib/modules.h"
@@ -176,8 +177,10 @@ static enum phase start(void)
     settings_read();
     if (settings.disabled)
         return PHASE_OFF;
-    if (!has_handlers || shared_memory_create() < 0 || sender_start(forking.has_forked) < 0) {
-        guest_debug("out of memory or threads; this process will not be recorded");
+    allowance_work_out();
+    if (!has_handlers || shared_memory_create(names_limit(allowance.names)) < 0 ||
+        sender_start(forking.has_forked) < 0) {
+        guest_debug("out of memory; this process will not be recorded");
         sender_drop();
         shared_memory_drop();
         return PHASE_OFF;
@@ -260,7 +263,8 @@ bool profd_collector_has_started(void)
 bool profd_collector_is_recording(void)
 {
     const struct slot_writer *writer = (const struct slot_writer *)profd_thread_v1;
-    return LOAD_RELAXED(writer->epoch) != 0 || writer == &guest_new_thread;
+    return LOAD_RELAXED(writer->epoch) != 0 || writer == &guest_new_thread ||
+           (writer == &ringless_thread && LOAD_RELAXED(shared_memory.header->epoch) != 0);
 }
 
 bool profd_collector_dismiss_thread(void)

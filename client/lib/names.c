@@ -1,5 +1,6 @@
 #include "client/lib/names.h"
 
+#include "client/lib/allowance.h"
 #include "client/lib/shared_memory.h"
 #include "common/string_table.h"
 #include "common/utf8.h"
@@ -15,13 +16,14 @@ enum {
 
 struct name_memory {
     uint32_t buckets[BUCKET_COUNT];
-    alignas(NAME_ALIGNMENT) char entries[REGION_NAMES_SIZE];
+    alignas(NAME_ALIGNMENT) char entries[];
 };
 
 /* Lookups take no lock: an entry is whole before a bucket points at it, and never changes. */
 static struct {
     pthread_mutex_t lock; /* the innermost lock */
     struct name_memory *memory;
+    size_t capacity; /* 0 until it is first needed */
     uint32_t size;
     uint32_t count;
     uint64_t uncounted_overflows;
@@ -52,6 +54,15 @@ static void update_copy(void)
         shared_memory_count_loss(&header->losses[PROFD__LOSS_REASON__NAME_OVERFLOW],
                                  table.uncounted_overflows, 0);
     table.uncounted_overflows = 0;
+}
+
+size_t names_limit(size_t most)
+{
+    names_lock();
+    table.capacity = table.capacity ? CLAMP(most, table.size, table.capacity) : most;
+    size_t capacity = table.capacity;
+    names_unlock();
+    return capacity;
 }
 
 void names_copy_to(struct region_header *header)
@@ -85,7 +96,7 @@ static uint32_t find(struct name_memory *memory, uint32_t category, struct cut_t
 static uint32_t add(uint32_t category, struct cut_text text, uint32_t bucket)
 {
     size_t size = sizeof(struct name_entry) + (size_t)words_for(text.size) * NAME_ALIGNMENT;
-    if (table.count >= MAX_NAMES || size > REGION_NAMES_SIZE - table.size)
+    if (table.count >= MAX_NAMES || size > table.capacity - table.size)
         return 0;
     uint32_t handle = table.size / NAME_ALIGNMENT;
     struct name_entry *entry = entry_of(table.memory, handle);
@@ -101,8 +112,11 @@ static uint32_t add(uint32_t category, struct cut_text text, uint32_t bucket)
 
 static bool map_memory(void)
 {
+    if (table.capacity == 0)
+        table.capacity = allowance_for_names();
     if (!table.memory)
-        STORE_RELEASE(table.memory, (struct name_memory *)guest_map(-1, 0, sizeof *table.memory));
+        STORE_RELEASE(table.memory, (struct name_memory *)guest_map(
+                                        -1, 0, sizeof *table.memory + table.capacity));
     return table.memory != NULL;
 }
 

@@ -9,3 +9,6 @@ void names_copy_to(struct region_header *header);
 
 void names_lock(void);
 void names_unlock(void);
+
+/* Holds the table to this many bytes, or to those that it has if they are more. Returns which. */
+size_t names_limit(size_t most);

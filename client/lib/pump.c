@@ -79,6 +79,7 @@ static void say_hello(struct pump *pump)
     stream.is_recording = pump_is_recording(pump);
     stream.region_version = REGION_VERSION;
     stream.is_forked = pump->is_forked;
+    stream.is_mute = pump_is_mute(pump);
     description_add_to_process(pump->process);
     stream.process = pump->process;
     stream.modules = modules_list(&stream.n_modules);
@@ -118,45 +119,63 @@ int pump_open(struct pump *pump, bool is_forked)
     struct region_header *header = shared_memory.header;
     *pump = (struct pump){
         .link = {.socket = NO_DESCRIPTOR},
-        .reader = {.header = header,
-                   .slots = slots,
-                   .names = (char *)header + REGION_NAMES_OFFSET,
-                   .builder = batch_builder_new()},
+        .reader = {.header = header, .slots = slots, .names = (char *)header + REGION_NAMES_OFFSET},
         .process = identity_collect(),
         .is_forked = is_forked,
         .start = monotonic_now(),
         .time_namespace_offset = procfs_monotonic_offset(),
     };
-    if (!pump->reader.builder || !pump->process ||
-        !buffer_reserve(&pump->frame, MAX_FRAME_SIZE + BATCH_PACK_SLACK))
-        return -ENOMEM;
     choose_stream_id(pump);
     pump->last_served = INT64_MIN / 2;
+    return pump->process ? 0 : -ENOMEM;
+}
+
+bool pump_take_memory(struct pump *pump)
+{
+    pump->reader.builder = batch_builder_new();
+    return pump->reader.builder &&
+           buffer_reserve(&pump->frame, MAX_FRAME_SIZE + BATCH_PACK_SLACK) &&
+           shared_memory_map_queue();
+}
+
+void pump_drop_memory(struct pump *pump)
+{
+    batch_builder_free(pump->reader.builder);
+    pump->reader.builder = NULL;
+    buffer_free(&pump->frame);
+    shared_memory_drop_queue();
+}
+
+void pump_connect(struct pump *pump)
+{
     bool is_connected = link_connect(&pump->link);
+    /* The region may have taken the last descriptor. */
+    if (!is_connected && errno == EMFILE && pump_is_mute(pump)) {
+        descriptor_close(&shared_memory.memfd);
+        is_connected = link_connect(&pump->link);
+    }
     /* Under `profctl run` a session wants it, and the daemon is only being restarted. */
     if (!is_connected && pump->process->n_run_tokens == 0) {
         guest_debug("no daemon; trying again every second");
         pump->next_connect = pump->start + RECONNECT_PERIOD;
-        return 0;
+        return;
     }
     /* The program may be over before the daemon says whether anyone is interested. */
     set_recording(pump, true);
     /* However long connecting took, the first event waited for it, so there is no gap to report. */
-    pump->start = region_current_state(header)->origin.time;
+    pump->start = region_current_state(pump->reader.header)->origin.time;
     if (is_connected) {
         say_hello(pump);
         link_send(&pump->link);
     }
-    return 0;
 }
 
 void pump_close(struct pump *pump)
 {
     if (pump->reader.header)
         link_close(&pump->link);
-    batch_builder_free(pump->reader.builder);
+    pump_drop_memory(pump);
     identity_free(pump->process);
-    buffer_free(&pump->frame);
     *pump = (struct pump){0};
 }
 
@@ -315,6 +334,8 @@ static size_t room_needed(const struct pump *pump)
 
 bool pump_run(struct pump *pump)
 {
+    if (pump_is_mute(pump))
+        return false;
     obey_daemon(pump);
     STORE_RELAXED(pump->reader.header->alive_time, monotonic_now());
     bool has_more = false;

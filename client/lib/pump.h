@@ -37,8 +37,20 @@ struct pump {
     bool is_exiting; /* nobody waits for this flush */
 };
 
-/* Makes the first attempt to connect, so that even the first event is recorded. */
 int pump_open(struct pump *pump, bool is_forked);
+
+/* What batches need. Without it the pump is mute: it says Hello and nothing more, and the daemon
+ * reads the rings when the process ends. */
+bool pump_take_memory(struct pump *pump);
+void pump_drop_memory(struct pump *pump);
+
+static inline bool pump_is_mute(const struct pump *pump)
+{
+    return !pump->reader.builder;
+}
+
+/* The first attempt, which comes before the first event so that even that is recorded. */
+void pump_connect(struct pump *pump);
 
 void pump_close(struct pump *pump);
 

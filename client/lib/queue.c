@@ -5,8 +5,7 @@
 
 static char *byte_at(uint64_t position)
 {
-    struct region_header *header = shared_memory.header;
-    return (char *)header + REGION_QUEUE_OFFSET + position % header->queue_size;
+    return shared_memory.queue + position % shared_memory.header->queue_size;
 }
 
 static size_t size_before_wrap(uint64_t position, size_t wanted)

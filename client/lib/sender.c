@@ -1,5 +1,7 @@
 #include "client/lib/sender.h"
 
+#include "client/include/profd_python.h"
+#include "client/lib/allowance.h"
 #include "client/lib/gpu.h"
 #include "client/lib/modules.h"
 #include "client/lib/pump.h"
@@ -9,11 +11,13 @@
 #include <dirent.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #define RECORDING_PERIOD (100 * MILLISECOND)
+#define PERIOD_WITHOUT_BELL (5 * MILLISECOND)
 #define IDLE_PERIOD SECOND
 
 /* The longest that exit is held up. It waits for the daemon only if that cannot salvage, or has
@@ -27,6 +31,7 @@ enum duty {
     DUTY_WORKING,
     DUTY_DISMISSED,
     DUTY_AWAY,
+    DUTY_NONE, /* the process has no room for it */
 };
 
 static struct {
@@ -77,7 +82,8 @@ static void renew_bell(void)
     pthread_mutex_lock(&bell.lock);
     close_bell();
     int pair[2];
-    if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) == 0) {
+    if (allowance.may_have_bell &&
+        socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) == 0) {
         bell.listening = descriptor_adopt(pair[0]);
         bell.ringing = descriptor_adopt(pair[1]);
     }
@@ -216,6 +222,8 @@ static void *run_sender(void *unused)
         if (is_recording && queue_free_size() < MAX_FRAME_SIZE)
             STORE_RELEASE(sender.is_asleep, false);
         int64_t next_round = monotonic_now() + (is_recording ? RECORDING_PERIOD : IDLE_PERIOD);
+        if (is_recording && bell.listening.number < 0)
+            next_round = monotonic_now() + PERIOD_WITHOUT_BELL;
         if (pump_expects_daemon(&sender.pump))
             next_round = MIN(next_round, sender.pump.next_connect);
         struct pollfd waits[] = {socket_wait(), {bell.listening.number, POLLIN, 0}};
@@ -243,15 +251,51 @@ static void *run_sender(void *unused)
     return unused;
 }
 
+/* Returns what kept it from starting, or NULL. */
+static const char *start_sending(void)
+{
+    if (!pump_take_memory(&sender.pump))
+        return "a shortage of memory";
+    sender_lock();
+    bool has_thread = guest_start_thread(run_sender) == 0;
+    if (has_thread) {
+        pump_connect(&sender.pump);
+        renew_bell();
+        STORE_RELAXED(sender.is_draining, link_is_open(&sender.pump.link));
+    }
+    sender_unlock();
+    return has_thread ? NULL : "a limit on threads (ulimit -u, or the cgroup's)";
+}
+
+static void say_hello_only(const char *obstacle)
+{
+    char gap[256];
+    snprintf(gap, sizeof gap,
+             "%s left a process no room to send its events; those that fit its rings are stored "
+             "when it ends, and the rest are lost; raise that limit",
+             obstacle);
+    guest_debug("%s", gap);
+    profd_collector_set_property("missing_sender", gap);
+    sender.duty = DUTY_NONE;
+    pump_drop_memory(&sender.pump);
+    pump_connect(&sender.pump);
+    link_close(&sender.pump.link);
+    if (!allowance.may_keep_descriptors) {
+        slots_add_spare();
+        descriptor_close(&shared_memory.memfd);
+    }
+}
+
 int sender_start(bool is_forked)
 {
     modules_scan(true);
     int result = pump_open(&sender.pump, is_forked);
     if (result < 0)
         return result;
-    renew_bell();
-    sender.is_draining = link_is_open(&sender.pump.link);
-    return guest_start_thread(run_sender);
+    const char *obstacle = allowance.obstacle ? allowance.obstacle : start_sending();
+    if (obstacle)
+        say_hello_only(obstacle);
+    return 0;
 }
 
 static int64_t count_threads(void)
@@ -373,7 +417,7 @@ void sender_at_exit(void)
     /* The work is the sender's: exit may have been called by a signal handler, on a thread that
      * holds malloc's lock or one of ours. */
     if (LOAD_ACQUIRE(header->epoch) != 0 && !LOAD_ACQUIRE(sender.has_ended) &&
-        LOAD_ACQUIRE(sender.duty) != DUTY_AWAY) {
+        LOAD_ACQUIRE(sender.duty) < DUTY_AWAY) {
         int64_t deadline = monotonic_now() + EXIT_PATIENCE;
         STORE_RELEASE(sender.is_exit_wanted, true);
         ring_bell();

@@ -1,6 +1,6 @@
 #include "client/lib/shared_memory.h"
 
-#include "client/lib/settings.h"
+#include "client/lib/allowance.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -11,17 +11,16 @@ struct shared_memory shared_memory = {.memfd = {.number = -1}};
 
 static size_t fixed_part_size(void)
 {
-    return REGION_QUEUE_OFFSET + settings.queue_size;
+    return REGION_QUEUE_OFFSET + allowance.queue;
 }
 
 static void create_memfd(void)
 {
     /* Growing a file past the limit would kill the program with SIGXFSZ. */
     struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) < 0 ||
-        limit.rlim_cur < fixed_part_size() + settings.slot_size)
+    if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur < fixed_part_size() + allowance.slot)
         return;
-    size_t size = MIN(fixed_part_size() + REGION_MAX_SLOTS * settings.slot_size, limit.rlim_cur);
+    size_t size = MIN(fixed_part_size() + REGION_MAX_SLOTS * allowance.slot, limit.rlim_cur);
     struct descriptor memfd =
         descriptor_adopt(memfd_create("profd", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (memfd.number < 0 || ftruncate(memfd.number, (off_t)size) < 0 ||
@@ -33,13 +32,15 @@ static void create_memfd(void)
     shared_memory.file_size = size;
 }
 
-int shared_memory_create(void)
+int shared_memory_create(size_t names_capacity)
 {
     create_memfd();
     bool is_shared = shared_memory.memfd.number >= 0;
     if (!is_shared)
         guest_debug("cannot share memory with the daemon; a crash will lose the last events");
-    struct region_header *header = guest_map(shared_memory.memfd.number, 0, fixed_part_size());
+    shared_memory.head_size = REGION_NAMES_OFFSET + names_capacity;
+    struct region_header *header =
+        guest_map(shared_memory.memfd.number, 0, shared_memory.head_size);
     if (!header) {
         descriptor_close(&shared_memory.memfd);
         return -ENOMEM;
@@ -48,8 +49,8 @@ int shared_memory_create(void)
         .magic = REGION_MAGIC,
         .version = REGION_VERSION,
         .use_tsc = ticks_can_use_tsc(),
-        .queue_size = settings.queue_size,
-        .slot_size = settings.slot_size,
+        .queue_size = allowance.queue,
+        .slot_size = allowance.slot,
         .has_private_slots = !is_shared,
         .alive_time = monotonic_now(),
     };
@@ -58,12 +59,29 @@ int shared_memory_create(void)
     return 0;
 }
 
+bool shared_memory_map_queue(void)
+{
+    shared_memory.queue =
+        guest_map(shared_memory.memfd.number, REGION_QUEUE_OFFSET, allowance.queue);
+    return shared_memory.queue != NULL;
+}
+
+void shared_memory_drop_queue(void)
+{
+    if (shared_memory.queue)
+        munmap(shared_memory.queue, allowance.queue);
+    shared_memory.queue = NULL;
+}
+
 struct slot *shared_memory_map_slot(size_t index)
 {
     struct region_header *header = shared_memory.header;
     size_t offset = region_slot_offset(header, index);
     bool is_shared = offset + header->slot_size <= shared_memory.file_size &&
                      descriptor_is_ours(&shared_memory.memfd);
+    /* Without a sender, nobody would ever read a private one. */
+    if (index >= allowance.slot_count || (!is_shared && !shared_memory.queue))
+        return NULL;
     struct slot *slot =
         guest_map(is_shared ? shared_memory.memfd.number : -1, offset, header->slot_size);
     if (slot && is_shared)
@@ -76,7 +94,8 @@ struct slot *shared_memory_map_slot(size_t index)
 void shared_memory_drop(void)
 {
     if (shared_memory.header)
-        munmap(shared_memory.header, fixed_part_size());
+        munmap(shared_memory.header, shared_memory.head_size);
+    shared_memory_drop_queue();
     descriptor_close(&shared_memory.memfd);
     shared_memory = (struct shared_memory){.memfd = NO_DESCRIPTOR};
 }

@@ -6,13 +6,17 @@
 struct shared_memory {
     struct region_header *header; /* NULL until the first event */
     struct descriptor memfd;      /* none if the region had to be private */
+    char *queue;                  /* NULL in a process without a sender */
+    size_t head_size;             /* of the header and the names, as they are mapped */
     size_t file_size;
     uint32_t ring_words;
 };
 
 extern struct shared_memory shared_memory;
 
-int shared_memory_create(void);
+int shared_memory_create(size_t names_capacity);
+bool shared_memory_map_queue(void);
+void shared_memory_drop_queue(void);
 
 /* NULL if memory ran out. */
 struct slot *shared_memory_map_slot(size_t index);

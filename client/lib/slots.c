@@ -1,7 +1,7 @@
 #include "client/lib/slots.h"
 
+#include "client/lib/allowance.h"
 #include "client/lib/ranges.h"
-#include "client/lib/settings.h"
 #include "client/lib/shared_memory.h"
 #include "common/procfs.h"
 
@@ -112,6 +112,15 @@ static struct slot *add_slot(void)
         STORE_RELEASE(pool.count, pool.count + 1);
     }
     return slot;
+}
+
+void slots_add_spare(void)
+{
+    slots_lock();
+    struct slot *slot = add_slot();
+    if (slot)
+        pool.free[pool.free_count++] = slot;
+    slots_unlock();
 }
 
 struct slot *slots_take(const struct thread_identity *known)
@@ -230,7 +239,7 @@ void slots_refresh(void)
 void slots_drop(void)
 {
     for (size_t index = 0; index < pool.count; index++)
-        munmap(slots[index], settings.slot_size);
+        munmap(slots[index], allowance.slot);
     pool.count = 0;
     pool.free_count = 0;
     pool.before_shared = 0;

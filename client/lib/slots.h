@@ -40,3 +40,6 @@ void slots_unlock(void);
 
 /* For a forked child: unmaps the parent's slots. */
 void slots_drop(void);
+
+/* Maps one for the next thread, while the region still has its descriptor. */
+void slots_add_spare(void);

@@ -148,6 +148,15 @@ static void write_to_disk(size_t mebibytes)
     close(file);
 }
 
+/* As many as it can. */
+static long long open_files(void)
+{
+    long long count = 0;
+    while (dup(STDIN_FILENO) >= 0)
+        count++;
+    return count;
+}
+
 static bool work(const char *verb, const char *text)
 {
     if (strcmp(verb, "nap") == 0)
@@ -160,6 +169,8 @@ static bool work(const char *verb, const char *text)
         start_thread(burn, NULL);
     else if (strcmp(verb, "touch") == 0)
         touch_memory(number(text) * MIB);
+    else if (strcmp(verb, "lock_memory") == 0)
+        mlockall(MCL_FUTURE);
     else if (strcmp(verb, "write") == 0)
         write_to_disk(number(text));
     else
@@ -209,6 +220,8 @@ static long long obey(const char *verb, const char *text)
         _exit((int)number(text));
     if (strcmp(verb, "exec") == 0)
         execlp(text, text, NULL);
+    if (strcmp(verb, "open_files") == 0)
+        return open_files();
     if (strcmp(verb, "busy_worker") == 0)
         return start_busy_worker(text);
     if (strcmp(verb, "note_exit") == 0) {
