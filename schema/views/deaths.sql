@@ -20,10 +20,14 @@ FROM (SELECT *,
               ORDER BY parent.start_ts DESC) AS has_parent_succeeded
       FROM (SELECT *, CAST(json_extract(properties, '$.exit_signal') AS INTEGER) AS exit_signal,
                    CAST(json_extract(properties, '$.exit_status') AS INTEGER) AS exit_status
-            FROM processes WHERE end_reason IN ('exit', 'abrupt') AND json_valid(properties)) AS ended)
+            FROM processes WHERE json_valid(properties) AND
+                -- An imported process has no user, and no known end.
+                (end_reason IN ('exit', 'abrupt') OR end_reason = 'unknown' AND uid IS NOT NULL)) AS ended)
 WHERE CASE
     WHEN exit_status = 0 OR exit_signal IN (2, 13) THEN 0
     WHEN exit_status IS NOT NULL THEN has_made_step OR NOT is_brief_and_spanless OR span IS NOT NULL
+    WHEN exit_signal IS NULL AND end_reason = 'unknown'
+        THEN has_made_step OR has_parent_succeeded IS NULL AND (NOT is_brief_and_spanless OR span IS NOT NULL)
     WHEN exit_signal IS NULL THEN end_reason = 'abrupt' AND span IS NOT NULL
     WHEN exit_signal IN (1, 15) THEN (step IS NOT NULL OR span IS NOT NULL)
         AND (has_parent_succeeded IS NULL OR has_made_step AND NOT has_parent_succeeded)

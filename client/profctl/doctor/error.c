@@ -115,7 +115,7 @@ static void add_place(struct finding *finding, struct view *view, const struct m
     buffer_append_string(&finding->advice, is_wait ? ADVICE_FOR_WAIT : advice);
 }
 
-static void append_end(struct finding *finding, sqlite3_stmt *row)
+static void append_end(struct view *view, struct finding *finding, sqlite3_stmt *row)
 {
     int number = sqlite3_column_int(row, EXIT_SIGNAL);
     if (number != 0)
@@ -123,6 +123,10 @@ static void append_end(struct finding *finding, sqlite3_stmt *row)
                       integer_at(row, PROCESSES) > 1 ? "were" : "was", number, strsignal(number));
     else if (integer_at(row, EXIT_STATUS) != 0)
         buffer_printf(&finding->summary, " exited with status %s", string_at(row, EXIT_STATUS));
+    else if (SQL_INT(&view->reader.sql, 0,
+                     "SELECT end_reason = 'unknown' FROM main.processes WHERE process_id = ?",
+                     sql_int(integer_at(row, PROCESS_ID))))
+        buffer_append_string(&finding->summary, " ended while no daemon ran, and was last seen");
     else
         buffer_append_string(&finding->summary, " ended abruptly");
 }
@@ -152,7 +156,7 @@ static void add_error(struct view *view, struct findings *findings, sqlite3_stmt
     finding->fatal.is_effect = !integer_at(row, IS_CAUSE);
     finding_name_process(finding, view, moment.process_id, integer_at(row, PROCESSES));
     if (integer_at(row, HAS_DIED)) {
-        append_end(finding, row);
+        append_end(view, finding, row);
         buffer_append_string(&finding->summary, " after");
     } else {
         buffer_append_string(&finding->summary, finding->is_fatal ? " ended with" : " had");
@@ -231,7 +235,7 @@ static void add_death(struct view *view, struct findings *findings, sqlite3_stmt
     finding->is_fatal = true;
     finding->fatal.is_effect = !integer_at(row, IS_CAUSE);
     finding_name_process(finding, view, moment.process_id, integer_at(row, PROCESSES));
-    append_end(finding, row);
+    append_end(view, finding, row);
     finding_add_columns(finding, row, DEATH_TS);
     add_place(finding, view, &moment, advice_for_death(sqlite3_column_int(row, EXIT_SIGNAL)));
 }

@@ -4,10 +4,11 @@
 #include "client/profctl/doctor/doctor.h"
 
 /* SQL for whether a row of `processes` has ended, and not in a way that is known to be good. Unlike
- * a death, that takes in a Ctrl-C. */
+ * a death, that takes in a Ctrl-C. An imported process has no user, and no known end. */
 #define HAS_ENDED_BADLY                                                                            \
     "(end_ts NOTNULL AND json_valid(properties) AND ifnull(CAST(json_extract(properties,"          \
-    " '$.exit_status') AS INTEGER) <> 0, end_reason = 'abrupt'))"
+    " '$.exit_status') AS INTEGER) <> 0, end_reason = 'abrupt' OR end_reason = 'unknown'"          \
+    " AND uid NOTNULL))"
 
 /* SQL for whether a row of `errors`, joined with `processes`, is an exception that left the main
  * thread. */

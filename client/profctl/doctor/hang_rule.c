@@ -103,17 +103,24 @@ int64_t stall_trigger_ts(struct sql *sql, int64_t process_id)
                    sql_int(process_id));
 }
 
-/* A rendezvous never comes twice, so only the service's trigger or a timeout can shorten the wait.
- */
+/* A rendezvous never comes twice, so only a timeout can shorten the wait, or the service's trigger,
+ * which may have fired for any of the ranks. */
 static bool is_overdue_rendezvous(struct sql *sql, const struct running_span *span)
 {
-    return strcmp(span->name, RENDEZVOUS_SPAN) == 0 &&
-           (stall_trigger_ts(sql, span->process_id) > span->ts ||
-            SQL_INT(sql, 0,
-                    "SELECT 1 FROM errors WHERE process_id = ? AND ts >= ? AND (message LIKE"
-                    " '%timed out%' OR message LIKE '%timeout%') AND ts < ?",
-                    sql_int(span->process_id), sql_int(span->moment),
-                    sql_int(span->moment + DOCTOR_LONGEST_DYING)));
+    if (strcmp(span->name, RENDEZVOUS_SPAN) != 0)
+        return false;
+    int64_t peer_id = SQL_INT(
+        sql, 0,
+        "SELECT peer.process_id FROM main.processes AS own, main.processes AS peer"
+        " WHERE own.process_id = ? AND peer.job IS own.job AND peer.world_size IS"
+        " own.world_size AND peer.pid = (SELECT value FROM main.meta WHERE key = 'trigger_pid')",
+        sql_int(span->process_id));
+    return stall_trigger_ts(sql, peer_id) > span->ts ||
+           SQL_INT(sql, 0,
+                   "SELECT 1 FROM errors WHERE process_id = ? AND ts >= ? AND (message LIKE"
+                   " '%timed out%' OR message LIKE '%timeout%') AND ts < ?",
+                   sql_int(span->process_id), sql_int(span->moment),
+                   sql_int(span->moment + DOCTOR_LONGEST_DYING));
 }
 
 /* ---- What happened in it ---- */

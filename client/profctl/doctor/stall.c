@@ -6,16 +6,18 @@
 static void list_stalls(struct view *view)
 {
     struct sql *sql = &view->reader.sql;
-    SQL_ROWS rows = SQL_QUERY(sql, "SELECT process_id, job_key FROM processes JOIN doctor_jobs"
-                                   " USING (process_id) WHERE has_steps"
-                                   " AND job_key NOT IN (SELECT job_key FROM doctor_hung)");
+    SQL_ROWS rows = SQL_QUERY(sql,
+                              "SELECT process_id, job_key FROM processes JOIN doctor_jobs"
+                              " USING (process_id) WHERE (has_steps OR pid = ?)"
+                              " AND job_key NOT IN (SELECT job_key FROM doctor_hung)",
+                              sql_int(SQL_META(sql, "trigger_pid", -1)));
     while (sql_next(sql, rows)) {
         struct stall stall;
         if (process_is_stalled(view, integer_at(rows, 0), &stall))
             SQL_RUN(sql, "INSERT INTO doctor_stalls VALUES (?, ?, ?, ?, ?, ?, ?)",
                     sql_int(integer_at(rows, 0)), sql_string(string_at(rows, 1)),
-                    sql_int(stall.step), sql_int(stall.step_ts), sql_int(stall.until),
-                    sql_int_or_null(stall.usual), sql_int(stall.is_frozen));
+                    stall.step == NO_LABEL ? sql_null() : sql_int(stall.step), sql_int(stall.since),
+                    sql_int(stall.until), sql_int_or_null(stall.usual), sql_int(stall.is_frozen));
     }
 }
 
@@ -47,9 +49,13 @@ static void report(struct view *view, struct finding *finding, sqlite3_stmt *sta
     finding->fatal = (struct fatality){row_int(stall, "process_id"), ts};
     finding->cost = row_int(stall, "open_dur");
     finding->window = (struct time_range){ts - MAX(2 * usual, SECOND), ts + finding->cost};
-    buffer_printf(&finding->summary, "%s %s no step for %s since step %lld", row_text(stall, "who"),
+    buffer_printf(&finding->summary, "%s %s no step for %s since ", row_text(stall, "who"),
                   row_int(stall, "is_current") ? "has begun" : "began",
-                  format_duration(finding->cost).text, (long long)row_int(stall, "step"));
+                  format_duration(finding->cost).text);
+    if (row_text(stall, "step")[0])
+        buffer_printf(&finding->summary, "step %s", row_text(stall, "step"));
+    else
+        buffer_append_string(&finding->summary, "it last did any work, nor any before");
     if (usual > 0)
         buffer_printf(&finding->summary, ", against one every %s", format_duration(usual).text);
     add_place(view, finding, stall);

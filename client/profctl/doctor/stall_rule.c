@@ -52,7 +52,7 @@ static bool thread_ends_spans(const struct suspect *suspect, int64_t thread_id,
 static bool another_thread_works(const struct suspect *suspect, struct time_range range)
 {
     struct sql *sql = &suspect->view->reader.sql;
-    struct time_range steps = {suspect->regular_ts, suspect->stall->step_ts};
+    struct time_range steps = {suspect->regular_ts, suspect->stall->since};
     bool main_made_steps = thread_ends_spans(suspect, suspect->main_thread_id, steps);
     LOOK_AT(suspect->view, range);
     SQL_ROWS rows = SQL_QUERY(sql,
@@ -107,7 +107,7 @@ static int64_t start_of_hole(const struct suspect *suspect, struct time_range ra
 /* The latest recorded stretch of that length since the last step, and all after it, has no work. */
 static bool is_quiet_for(const struct suspect *suspect, int64_t patience, int64_t until)
 {
-    for (int64_t to = until; to - suspect->stall->step_ts >= patience;) {
+    for (int64_t to = until; to - suspect->stall->since >= patience;) {
         int64_t hole = start_of_hole(suspect, (struct time_range){to - patience, to});
         if (hole == to)
             return !works(suspect, (struct time_range){to - patience, until});
@@ -132,7 +132,7 @@ static int64_t usual_period(struct suspect *suspect)
             22) " SELECT min(ts), count(period) >= ?3, (SELECT period FROM latest WHERE period "
                 "NOTNULL"
                 "  ORDER BY 1 LIMIT 1 OFFSET (SELECT count(period) / 2 FROM latest)) FROM latest",
-        sql_int(suspect->process_id), sql_int(suspect->stall->step_ts), sql_int(LEAST_PERIODS));
+        sql_int(suspect->process_id), sql_int(suspect->stall->since), sql_int(LEAST_PERIODS));
     if (!sql_next(sql, row))
         return 0;
     suspect->regular_ts = integer_at(row, 0);
@@ -146,7 +146,7 @@ static int64_t longest_pause(const struct suspect *suspect, int64_t least)
     SQL_ROWS rows = SQL_QUERY(
         sql,
         "SELECT * FROM " PERIODS(100000) " WHERE ts >= ?3 AND period > ?4 ORDER BY 2 DESC LIMIT ?5",
-        sql_int(suspect->process_id), sql_int(suspect->stall->step_ts),
+        sql_int(suspect->process_id), sql_int(suspect->stall->since),
         sql_int(end_of_warm_up(sql, suspect->process_id)), sql_int(least),
         sql_int(PAUSES_EXAMINED));
     while (sql_next(sql, rows)) {
@@ -167,15 +167,14 @@ static int64_t longest_namesake(const struct suspect *suspect, int64_t moment)
     SQL_ROWS row =
         SQL_QUERY(&reader->sql,
                   "SELECT name, ts FROM spans WHERE thread_id = ? AND ts >= ? ORDER BY depth DESC",
-                  sql_int(suspect->main_thread_id), sql_int(suspect->stall->step_ts));
+                  sql_int(suspect->main_thread_id), sql_int(suspect->stall->since));
     if (!sql_next(&reader->sql, row))
         return 0;
     struct running_span span = {
         .process_id = suspect->process_id, .name = string_at(row, 0), .ts = integer_at(row, 1)};
     int64_t longest = usual_times_of(reader, &span).longest;
     return SQL_INT(&reader->sql, 0, "SELECT ?3 FROM " PERIODS(100000) " WHERE period >= ?3",
-                   sql_int(suspect->process_id), sql_int(suspect->stall->step_ts),
-                   sql_int(longest));
+                   sql_int(suspect->process_id), sql_int(suspect->stall->since), sql_int(longest));
 }
 
 static bool is_quiet_beyond_usual(const struct suspect *suspect, int64_t least, int64_t until)
@@ -198,7 +197,7 @@ static bool is_quiet_since_trigger(const struct suspect *suspect, int64_t until)
 {
     struct sql *sql = &suspect->view->reader.sql;
     int64_t fired_ts = stall_trigger_ts(sql, suspect->process_id);
-    int64_t quiet = MIN(fired_ts, until) - suspect->stall->step_ts;
+    int64_t quiet = MIN(fired_ts, until) - suspect->stall->since;
     int64_t saved_until = MIN(fired_ts, suspect->view->session.last_ts);
     return fired_ts != 0 && quiet > 0 && until >= saved_until - DOCTOR_SILENCE &&
            is_quiet_for(suspect, quiet / 2, until);
@@ -266,27 +265,44 @@ static bool has_stalled(const struct suspect *suspect, sqlite3_stmt *process)
                : was_quiet_before_failing(suspect, process);
 }
 
+/* The service also fires for a rank that never gets as far as a step. */
+static bool has_stalled_at_start(struct suspect *suspect, sqlite3_stmt *process)
+{
+    struct sql *sql = &suspect->view->reader.sql;
+    int64_t fired_ts = stall_trigger_ts(sql, suspect->process_id);
+    if (fired_ts == 0)
+        return false;
+    suspect->stall->step = NO_LABEL;
+    suspect->regular_ts = suspect->stall->since =
+        SQL_INT(sql, 0, "SELECT ifnull(max(ts + dur), ?4) FROM spans" ENDED_IN_WINDOW,
+                sql_int(suspect->process_id), sql_int(0), sql_int(fired_ts),
+                sql_int(row_int(process, "start_ts")));
+    return has_stalled(suspect, process);
+}
+
 /* One that later made another step, or ended well, was only slow. */
 bool process_is_stalled(struct view *view, int64_t process_id, struct stall *stall)
 {
     struct sql *sql = &view->reader.sql;
     SQL_ROWS process = SQL_QUERY(
         sql,
-        "SELECT step, last.ts, last_ts, end_ts, used_ts, end_ts <= ?2 AS has_ended,"
+        "SELECT step, last.ts, start_ts, last_ts, end_ts, used_ts, end_ts <= ?2 AS has_ended,"
         " json_extract(properties, '$.exit_signal') AS exit_signal,"
         " json_extract(properties, '$.exit_status') AS exit_status,"
         " (SELECT thread_id FROM main.threads WHERE process_id = ?1 AND " IS_MAIN_THREAD
         "  ORDER BY start_ts DESC) AS main_thread_id,"
-        " (SELECT min(ts) FROM main.errors WHERE ts BETWEEN last.ts AND ?2 AND process_id = ?1"
-        "  AND " IS_UNCAUGHT ") AS error_ts"
-        " FROM main.processes, (SELECT step, ts FROM main.steps WHERE process_id = ?1"
-        "  ORDER BY ts DESC LIMIT 1) AS last WHERE process_id = ?1 AND last.ts < ?2"
+        " (SELECT min(ts) FROM main.errors WHERE ts BETWEEN ifnull(last.ts, start_ts) AND ?2"
+        "  AND process_id = ?1 AND " IS_UNCAUGHT ") AS error_ts"
+        " FROM main.processes LEFT JOIN (SELECT step, ts FROM main.steps WHERE process_id = ?1"
+        "  ORDER BY ts DESC LIMIT 1) AS last WHERE process_id = ?1 AND ifnull(last.ts, 0) < ?2"
         " AND json_valid(properties) AND (end_ts ISNULL OR " HAS_ENDED_BADLY ")",
         sql_int(process_id), sql_int(view->reader.selection.to));
     if (!sql_next(sql, process))
         return false;
-    *stall = (struct stall){.step = row_int(process, "step"), .step_ts = row_int(process, "ts")};
+    *stall = (struct stall){.step = row_int(process, "step"), .since = row_int(process, "ts")};
     struct suspect suspect = {view, process_id, row_int(process, "main_thread_id"), .stall = stall};
+    if (!row_text(process, "step")[0])
+        return has_stalled_at_start(&suspect, process);
     stall->usual = usual_period(&suspect);
     return has_stalled(&suspect, process);
 }

@@ -4,8 +4,8 @@
 #include "client/profctl/doctor/doctor.h"
 
 struct stall {
-    int64_t step; /* the last that it began */
-    int64_t step_ts;
+    int64_t step;  /* the last that it began; NO_LABEL for none */
+    int64_t since; /* when it began that, or without one when it last did any work */
     int64_t until; /* it was still stalled then */
     int64_t usual; /* from one step's start to the next; 0 if it is not known */
     bool is_frozen;

@@ -126,7 +126,7 @@ static void judge_living(struct view *view, struct top_process *process,
         process->trouble_dur = process->span_age;
     } else if (process_is_stalled(view, process->id, &stall)) {
         process->state = PROCESS_STUCK;
-        process->trouble_dur = stall.until - stall.step_ts;
+        process->trouble_dur = stall.until - stall.since;
     }
 }
 
