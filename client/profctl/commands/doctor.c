@@ -62,6 +62,24 @@ static int print_json(const struct findings *findings, const struct view *view)
     return 0;
 }
 
+static void print_no_findings(struct view *view, const struct findings *findings)
+{
+    struct sql *sql = &view->reader.sql;
+    const struct selection *window = &view->reader.selection;
+    struct short_text dur = format_duration(window->to - window->from);
+    if (!SQL_INT(sql, 0, "SELECT 1 FROM processes")) {
+        printf("Nothing to examine: no process was recorded in %s.\n", dur.text);
+        return;
+    }
+    printf("No findings in %s.\n", dur.text);
+    if (!SQL_INT(sql, 0, "SELECT 1 FROM steps"))
+        puts(
+            "There are no steps, so slow steps, waits for input, growing memory and stalls outside "
+            "spans were not looked for.");
+    else if (findings->lacks_memory_samples)
+        puts("The steps are too few or too brief to tell whether resident memory grows.");
+}
+
 static int doctor(const struct arguments *arguments)
 {
     enum table_format format = TABLE_ALIGNED;
@@ -80,11 +98,8 @@ static int doctor(const struct arguments *arguments)
     progress_clear();
     if (format != TABLE_ALIGNED)
         return (format == TABLE_JSON ? print_json : print_csv)(&findings, &view);
-    const struct selection *window = &view.reader.selection;
     if (findings.count == 0)
-        printf("No findings in %s.\n", format_duration(window->to - window->from).text);
-    if (findings.count == 0 && findings.lacks_memory_samples)
-        puts("The steps are too few or too brief to tell whether resident memory grows.");
+        print_no_findings(&view, &findings);
     for (size_t index = 0; index < findings.count; index++)
         print_finding(index + 1, findings.items[index], &view);
     return 0;

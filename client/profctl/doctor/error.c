@@ -247,7 +247,8 @@ static void add_deaths(struct view *view, struct findings *findings)
     /* clang-format off */
     SQL_ROWS rows = SQL_QUERY(sql,
         "SELECT process_id, count, exit_signal, exit_status, is_cause, span, ts, exit_signal,"
-        " exit_status FROM (SELECT *, count(*) AS count, min(ts - is_cause * 4000000000000000000)"
+        " exit_status, count(*) OVER () AS distinct_deaths FROM"
+        " (SELECT *, count(*) AS count, min(ts - is_cause * 4000000000000000000)"
         " FROM doctor_failures WHERE error_ts ISNULL GROUP BY job_key, exit_signal, exit_status)"
         " JOIN (" FAILED_JOBS ") USING (job_key)"
         " ORDER BY job_ts DESC, is_cause DESC, ts LIMIT " MOST_FINDINGS);

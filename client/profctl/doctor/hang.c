@@ -6,7 +6,7 @@
 
 enum {
     MOST_TRIED = 200,
-    MOST_JOBS = 5,
+    MOST_JOBS = 10,
 };
 
 void hang_look_inside(struct reader *reader, int64_t process_id, int64_t moment, int64_t until)

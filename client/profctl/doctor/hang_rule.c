@@ -9,6 +9,7 @@ enum {
     TIMES_THE_LONGEST = 2,
     TIMES_THE_STEP = 3,
     TIMES_THE_STEP_IF_NEW = 20,
+    MOST_PEERS = 16,
 };
 
 #define LEAST_AGE_IF_NEW (5 * SECOND)
@@ -155,7 +156,8 @@ static bool may_be_frame(const struct running_span *span, struct latest_step ste
     return step.ts == NO_STEP || step.ts > span->ts || strcmp(span->name, span->innermost) != 0;
 }
 
-#define ENDED_BETWEEN "SELECT 1 FROM spans WHERE NOT open AND ts + dur > ?1 AND ts + dur < ?2"
+#define ENDED_BETWEEN                                                                              \
+    "SELECT 1 FROM spans WHERE NOT open AND ts + dur > ?1 AND ts + dur < ?2 AND category <> 'gc'"
 
 static bool has_ended_a_span(struct reader *reader, const struct running_span *span, int64_t from,
                              bool on_any_thread)
@@ -172,6 +174,49 @@ static bool has_ended_a_span(struct reader *reader, const struct running_span *s
     return has_ended;
 }
 
+/* A rank that is being ended closes its spans once, so it must do so in both halves of the time. */
+static bool works_outside_collectives(struct reader *reader, sqlite3_stmt *peer, int64_t from,
+                                      int64_t to)
+{
+    int64_t middle = from + (to - from) / 2;
+    struct running_span earlier = {.thread_id = row_int(peer, "thread_id"), .moment = middle};
+    struct running_span later = {.thread_id = earlier.thread_id, .moment = to};
+    if (!has_ended_a_span(reader, &earlier, from, false) ||
+        !has_ended_a_span(reader, &later, middle, false))
+        return false;
+    struct selection whole = reader->selection;
+    reader->selection = (struct selection){to - 1, to, whole.processes};
+    bool is_waiting =
+        SQL_INT(&reader->sql, 0, "SELECT 1 FROM collectives WHERE process_id = ? AND ts < ?",
+                sql_int(row_int(peer, "process_id")), sql_int(middle));
+    reader->selection = whole;
+    return !is_waiting;
+}
+
+bool peer_works_alone(struct reader *reader, int64_t process_id, int64_t since, int64_t moment)
+{
+    SQL_ROWS peers = SQL_QUERY(
+        &reader->sql,
+        "SELECT processes.process_id, thread_id, min(processes.last_ts, ?3) AS until"
+        " FROM (SELECT job, attempt, world_size, rank FROM main.processes WHERE process_id = ?1)"
+        " AS own CROSS JOIN main.processes CROSS JOIN main.threads USING (process_id)"
+        " WHERE processes.job IS own.job AND processes.attempt IS own.attempt"
+        " AND processes.world_size IS own.world_size AND processes.rank <> own.rank"
+        " AND processes.last_ts > ?3 - ?4 AND " IS_MAIN_THREAD
+        " AND (SELECT max(ts) FROM main.steps"
+        "  WHERE process_id = processes.process_id AND ts < ?3) < ?2 ORDER BY processes.rank LIMIT "
+        "?5",
+        sql_int(process_id), sql_int(since + (moment - since) / 2), sql_int(moment),
+        sql_int(DOCTOR_SILENCE), sql_int(MOST_PEERS));
+    while (sql_next(&reader->sql, peers)) {
+        int64_t until = row_int(peers, "until");
+        int64_t from = MAX(since, until - 2 * LEAST_AGE_IF_NEW);
+        if (from < until && works_outside_collectives(reader, peers, from, until))
+            return true;
+    }
+    return false;
+}
+
 bool span_is_stuck(struct reader *reader, const struct running_span *span,
                    struct usual_times *usual)
 {
@@ -186,10 +231,11 @@ bool span_is_stuck(struct reader *reader, const struct running_span *span,
         return is_overdue_rendezvous(&reader->sql, span);
     /* A collective's thread may poll, or do other work meanwhile. */
     if (span->is_collective)
-        return true;
+        return !peer_works_alone(reader, span->process_id, span->ts, span->moment);
     if (!usual->is_known && may_be_frame(span, step))
         return false;
     /* A new span on another thread may be a background task, for as long as the process works. */
     bool may_be_background = !usual->is_known && !span->is_on_main_thread;
-    return !has_ended_a_span(reader, span, span->moment - patience, may_be_background);
+    return !has_ended_a_span(reader, span, span->moment - patience, may_be_background) &&
+           !peer_works_alone(reader, span->process_id, span->ts, span->moment);
 }

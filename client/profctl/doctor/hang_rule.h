@@ -37,6 +37,10 @@ int64_t end_of_warm_up(struct sql *sql, int64_t process_id);
 /* When the `stall` trigger that saved this session fired for the process; 0 if none did. */
 int64_t stall_trigger_ts(struct sql *sql, int64_t process_id);
 
+/* Whether another rank of its job works without stepping, as in an evaluation that the rest wait
+ * for. That is judged by the end of the process's wait. */
+bool peer_works_alone(struct reader *reader, int64_t process_id, int64_t since, int64_t moment);
+
 /* Needs view_enable_sql. `usual` is whole only if the span is stuck. */
 bool span_is_stuck(struct reader *reader, const struct running_span *span,
                    struct usual_times *usual);

@@ -229,7 +229,11 @@ static bool was_frozen_when_killed(const struct suspect *suspect, sqlite3_stmt *
 static bool is_quiet_at(const struct suspect *suspect, int64_t least, int64_t until)
 {
     suspect->stall->until = until;
-    return is_quiet_since_trigger(suspect, until) || is_quiet_beyond_usual(suspect, least, until);
+    return (is_quiet_since_trigger(suspect, until) ||
+            is_quiet_beyond_usual(suspect, least, until)) &&
+           (suspect->stall->is_frozen ||
+            !peer_works_alone(&suspect->view->reader, suspect->process_id, suspect->stall->since,
+                              until));
 }
 
 /* A handler or a timeout ends spans shortly before the end. A process that failed by itself may
