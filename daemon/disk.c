@@ -5,6 +5,8 @@
  */
 #include "daemon/jobs.h"
 
+#include "common/fair_share.h"
+#include "common/string_table.h"
 #include "daemon/log.h"
 
 #include <dirent.h>
@@ -102,7 +104,9 @@ void disk_scan(struct store *store)
         if (fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
             !S_ISREG(status.st_mode))
             continue;
-        total += status.st_size;
+        /* A copy is about to take the place of a file that is counted. */
+        total +=
+            ends_with(entry->d_name, SESSION_SUFFIX SESSION_REWRITE_SUFFIX) ? 0 : status.st_size;
         if (starts_with(entry->d_name, SESSION_TRIGGER_PREFIX) &&
             ends_with(entry->d_name, SESSION_SUFFIX))
             note_triggered(store, entry->d_name, status.st_size);
@@ -123,27 +127,38 @@ static int64_t triggered_bytes(const struct store *store)
     return total;
 }
 
-/* The oldest of the kind that takes most room, so that routine slow steps leave a death alone. */
+static uint64_t job_of(const struct trigger *trigger)
+{
+    return (uint64_t)text_hash(text_of(trigger->job[0] ? trigger->job : trigger->process_name)) + 1;
+}
+
+/* The largest user pays, with their largest job, and that with the oldest of its largest kind, so
+ * that routine slow steps leave a death alone. Jobs that have one each go together, or a new one
+ * could never stay beside smaller old ones. */
 static size_t choose_triggered(const struct store *store)
 {
-    const struct triggered_session *all = store->triggered;
-    CLEANUP(hash_map_free) struct hash_map seen = HASH_MAP_OF(bool);
-    size_t chosen = 0;
-    int64_t most = 0;
-    for (size_t index = 0; index < store->triggered_count; index++) {
-        struct map_key kind;
-        _Static_assert(sizeof kind == sizeof all->trigger.kind, "a kind is its own key");
-        memcpy(&kind, all[index].trigger.kind, sizeof kind);
-        size_t kinds = seen.count;
-        if (!hash_map_put(&seen, kind) || seen.count == kinds)
-            continue;
-        int64_t size = 0;
-        for (size_t other = index; other < store->triggered_count; other++)
-            size += strcmp(all[other].trigger.kind, all[index].trigger.kind) ? 0 : all[other].size;
-        chosen = size > most ? index : chosen;
-        most = MAX(most, size);
+    size_t count = store->triggered_count;
+    AUTO_FREE struct consumer *all = calloc(count, sizeof *all);
+    CLEANUP(hash_map_free) struct hash_map counts = HASH_MAP_OF(size_t);
+    for (size_t index = 0; index < count; index++) {
+        const struct trigger *trigger = &store->triggered[index].trigger;
+        size_t *of_job = hash_map_put(&counts, MAP_KEY(trigger->uid, job_of(trigger)));
+        if (!all || !of_job)
+            return 0;
+        ++*of_job;
     }
-    return chosen;
+    for (size_t index = 0; index < count; index++) {
+        const struct trigger *trigger = &store->triggered[index].trigger;
+        const size_t *of_job = hash_map_get(&counts, MAP_KEY(trigger->uid, job_of(trigger)));
+        all[index] = (struct consumer){
+            {trigger->uid, *of_job > 1 ? job_of(trigger) : 0, text_hash(text_of(trigger->kind))},
+            store->triggered[index].size,
+            trigger->ts,
+            (int64_t)index};
+    }
+    consumers_sort(all, count);
+    const struct consumer *payer = consumers_choose_payer(all, count);
+    return payer ? (size_t)payer->id : 0;
 }
 
 /* Returns its size. */
@@ -189,9 +204,15 @@ static int64_t room_of(const struct disk_report *disk)
     return disk->max_size > 0 ? MIN(on_disk, disk->max_size - disk->used) : on_disk;
 }
 
+/* What a file that is needed for a short time may take. */
+static int64_t spare_disk(const struct disk_report *disk)
+{
+    return disk->free - disk->min_free / 2;
+}
+
 /* It stays a little short of the room, so that other sessions can grow while it shrinks. Returns
  * how much it could give up. */
-static int64_t fit_recent(struct store *store, int64_t room, int64_t capacity)
+static int64_t fit_recent(struct store *store, const struct disk_report *disk, int64_t capacity)
 {
     struct open_session *recent = store_find_recent(store);
     if (!recent)
@@ -200,14 +221,18 @@ static int64_t fit_recent(struct store *store, int64_t room, int64_t capacity)
     int64_t most = config->recent.max_size > 0 ? config->recent.max_size : NO_LIMIT;
     int64_t least = MIN(CLAMP(capacity / 16, MIN_SESSION_BUDGET, LEAST_RECENT), most);
     int64_t size = MAX(recent->size, 0);
-    int64_t budget = CLAMP((size + room) / 6 * 5, least, most);
+    int64_t budget = (size + room_of(disk)) / 6 * 5;
     struct writer_status status = writer_status(recent->writer);
+    /* Shrinking takes about as much of the log as is left to copy afterwards. */
+    if (status.rewrite.lacks_room)
+        budget = MIN(MIN(budget, status.retention.max_size), spare_disk(disk) / 2);
+    budget = CLAMP(budget, least, most);
     struct retention wanted = {true, config->recent.keep, budget, config->recent.outline};
     int64_t change = llabs(budget - status.retention.max_size);
     if (change > budget / 32 || (change > 0 && (budget == most || budget == least)) ||
         wanted.keep != status.retention.keep || wanted.outline != status.retention.outline)
         writer_set_retention(recent->writer, &wanted);
-    bool can_shrink = !status.is_log_held && !status.is_upkeep_failing;
+    bool can_shrink = !status.rewrite.failure.message[0] && !status.is_upkeep_failing;
     return can_shrink ? MAX(size - least - least / 10, 0) : 0;
 }
 
@@ -218,18 +243,19 @@ void disk_enforce(struct store *store)
         remove_oldest_triggered(store, "as triggered sessions are over their budget");
     struct disk_report disk;
     int64_t capacity = measure(store, &disk);
-    int64_t room = room_of(&disk);
-    room += fit_recent(store, room, capacity);
+    int64_t room = room_of(&disk) + fit_recent(store, &disk, capacity);
     while (room < 0 && store->triggered_count > 0) {
         room += remove_oldest_triggered(store, "as the folder or its disk is full");
         store_count_lost_trigger(store);
     }
     /* Without some slack, recording would stop and start with every commit. */
     store->is_short_of_space = room < (store->is_short_of_space ? MIN_SESSION_BUDGET / 4 : 0);
-    for (struct open_session *open = store->sessions; open; open = open->next)
+    for (struct open_session *open = store->sessions; open; open = open->next) {
         writer_set_short_of_space(open->writer,
                                   store->is_short_of_space && session_is_users(open->name));
-    disk.spare = MIN(room + triggered_bytes(store), disk.free - disk.min_free / 2);
+        writer_set_spare_disk(open->writer, spare_disk(&disk));
+    }
+    disk.spare = MIN(room + triggered_bytes(store), spare_disk(&disk));
     uv_mutex_lock(&store->lock);
     store->disk = disk;
     uv_mutex_unlock(&store->lock);

@@ -51,6 +51,7 @@ struct open_session {
     int64_t size; /* -1 if its file is gone */
     int error;    /* of the last commit */
     struct failure failure;
+    uint64_t rewrites; /* that the log has told of */
 };
 
 struct store {

@@ -20,21 +20,39 @@ void store_schedule_commit(struct store *store, int64_t delay)
 
 /* ---- Committing ---- */
 
+/* A process that several sessions record has lost what the worst of them has. */
+static void publish_losses(struct store *store)
+{
+    size_t position = 0;
+    for (struct stream *stream; (stream = store_next_stream(&store->streams, &position));) {
+        uint64_t most = 0;
+        for (struct open_session *open = store->sessions; open; open = open->next) {
+            uint64_t lost = writer_lost_of(open->writer, &stream->source);
+            most = MAX(most, lost);
+        }
+        STORE_RELAXED(stream->shown.lost, most);
+    }
+}
+
 void store_publish(struct store *store, struct open_session *open)
 {
+    struct session_report report = {writer_status(open->writer), MAX(open->size, 0), {""}};
+    const struct rewrite_status *rewrite = &report.writer.rewrite;
+    if (rewrite->count != open->rewrites)
+        log_limited("session %s: %s, so it carries on in a new file, with all that it had",
+                    open->name, rewrite_cause_text(rewrite->last_cause));
+    open->rewrites = rewrite->count;
     if (!open->session)
         return;
-    struct session_report report = {writer_status(open->writer), MAX(open->size, 0), {""}};
+    if (report.writer.totals.lost > 0)
+        publish_losses(store);
     report.has_absent = writer_has_absent(open->writer);
     report.must_start_afresh = store->is_recent_damaged && open == store_find_recent(store);
     if (open->error < 0)
         report.problem = open->failure;
-    else if (open->size < 0)
-        failure_describe(&report.problem,
-                         "its file was deleted or moved; stop the session, and start it again");
-    else if (report.writer.is_log_held)
-        failure_describe(&report.problem,
-                         "a reader is holding a transaction, so the write-ahead log grows");
+    else if (rewrite->failure.message[0])
+        failure_describe(&report.problem, "%s, and it cannot carry on in a new file: %s",
+                         rewrite_cause_text(rewrite->cause), rewrite->failure.message);
     uv_mutex_lock(&store->lock);
     open->session->report = report;
     uv_mutex_unlock(&store->lock);

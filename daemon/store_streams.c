@@ -43,10 +43,6 @@ static size_t count_open_spans(const Profd__Thread *thread)
 static void note_gpu(struct store *store, struct stream *stream, const Profd__Gpu *report)
 {
     stream->store.events += report->kind.len;
-    uint64_t lost = LOAD_RELAXED(stream->shown.lost);
-    for (size_t index = 0; index < report->n_losses; index++)
-        lost += report->losses[index]->records;
-    STORE_RELAXED(stream->shown.lost, lost);
     if (stream->gpu.state == gpu_state_name(report->state))
         return;
     uv_mutex_lock(&store->lock);
@@ -61,15 +57,11 @@ static void note_batch(struct store *store, struct stream *stream, const Profd__
         stream->store.events += batch->threads[index]->n_span_start -
                                 count_open_spans(batch->threads[index]) +
                                 batch->threads[index]->n_point_time;
-    uint64_t lost = LOAD_RELAXED(stream->shown.lost);
     bool is_damaged = false;
-    for (size_t index = 0; index < batch->n_losses; index++) {
-        lost += batch->losses[index]->events;
+    for (size_t index = 0; index < batch->n_losses; index++)
         is_damaged |= batch->losses[index]->reason == PROFD__LOSS_REASON__DAMAGED;
-    }
     if (is_damaged)
         log_limited("pid %d overwrote its ring, and lost events", (int)stream->source.pid);
-    STORE_RELAXED(stream->shown.lost, lost);
     STORE_RELAXED(stream->shown.until,
                   (int64_t)batch->until - stream->source.hello->time_namespace_offset);
     stream->store.last_heard = daemon_now(store->daemon);

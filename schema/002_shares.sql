@@ -1,3 +1,49 @@
--- Format version 2: jobs have fair shares of a rolling session's budget.
+-- Format version 2: each job has a share of a rolling session's budget, and expires on its own.
+-- All of this is storage, for the writer's own use.
 
 PRAGMA user_version = 2;
+
+-- A user's job, or a process without one. Share 0 has the host's counters. Its times are like the
+-- session's own in `meta`, and count only where they are later.
+CREATE TABLE shares (
+    share_id INTEGER PRIMARY KEY,
+    uid INTEGER NOT NULL,
+    job TEXT,
+    first_ts INTEGER NOT NULL,
+    detail_ts INTEGER NOT NULL,
+    outline_ts INTEGER NOT NULL,
+    cleared_ts INTEGER NOT NULL, -- the rows from here to `outline_ts` are yet to be removed
+    detail_bytes INTEGER NOT NULL DEFAULT 0, -- in a rolling session, triggers keep these two
+    lasting_bytes INTEGER NOT NULL DEFAULT 0 -- what is outline, or will be
+);
+
+CREATE INDEX shares_by_job ON shares (job, uid) WHERE job IS NOT NULL;
+
+CREATE TABLE share_processes (
+    process_id INTEGER PRIMARY KEY,
+    share_id INTEGER NOT NULL REFERENCES shares
+);
+
+CREATE INDEX processes_by_share ON share_processes (share_id);
+
+-- In a rolling session, a name goes with its last row here.
+CREATE TABLE name_uses (
+    name_id INTEGER NOT NULL REFERENCES names,
+    share_id INTEGER NOT NULL, -- -1 for a use from before the file had shares
+    first_ts INTEGER NOT NULL,
+    used_ts INTEGER NOT NULL, -- none of the share's chunks that has the name ends later
+    outline INTEGER NOT NULL, -- 1 if the share's outline refers to it
+    PRIMARY KEY (name_id, share_id)
+) WITHOUT ROWID;
+
+CREATE INDEX name_uses_by_time ON name_uses (outline, used_ts);
+CREATE INDEX name_uses_by_share ON name_uses (share_id, outline, used_ts);
+
+-- It takes the place of the last three columns of `names`.
+INSERT INTO name_uses SELECT name_id, -1, first_ts, used_ts, 1 FROM names WHERE used_ts IS NOT NULL;
+DROP INDEX names_by_use;
+
+CREATE INDEX sources_by_process ON sources (process_id);
+CREATE INDEX chunks_by_process ON chunks (process_id, outline, last_ts);
+CREATE INDEX ended_threads ON threads (process_id, outline, max(end_ts, used_ts)) WHERE end_ts IS NOT NULL;
+CREATE INDEX expiry_by_process ON losses (process_id) WHERE reason IN ('outline_only', 'expired', 'evicted');

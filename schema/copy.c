@@ -179,7 +179,8 @@ static void copy_outline_statistics(struct copy *copy)
                       sql_int(minute));
         while (!copy->out->error && sql_next(&copy->reader->sql, rows)) {
             int64_t process_id = sqlite3_column_int64(rows, 2);
-            if (!has_process(copy, process_id))
+            if (!has_process(copy, process_id) ||
+                !minutes_hold(reader_outline_minutes(copy->reader, process_id), minute))
                 continue;
             copy_name(copy, sqlite3_column_int64(rows, 1));
             /* If the source has no histograms, the last parameter stays NULL. */
@@ -250,8 +251,13 @@ static void store_meta(struct copy *copy, const struct session_summary *source)
     SQL_SET_META(out, "last_ts", sql_int(window->to));
     struct reach reach = copy->reader->expired_while_read != 0 ? reader_reach_now(copy->reader)
                                                                : copy->reader->reach;
-    if (reach.detail_ts > window->from)
-        SQL_SET_META(out, "detail_ts", sql_int(MIN(reach.detail_ts, window->to)));
+    /* Only the processes that the copy has count, or it would tell a guest of other users' jobs. */
+    int64_t shared = reach.detail_ts > window->from ? MIN(reach.detail_ts, window->to) : 0;
+    int64_t own = SQL_INT(out, 0, "SELECT max(ts + dur) FROM losses WHERE reason = 'outline_only'");
+    if (MAX(shared, own) > window->from)
+        SQL_SET_META(out, "detail_ts", sql_int(MAX(shared, own)));
+    if (own > shared)
+        SQL_SET_META(out, "first_detail_ts", sql_int(shared));
     for (size_t index = 0; index < copy->request->fact_count; index++)
         SQL_SET_META(out, copy->request->facts[index].key, copy->request->facts[index].value);
 }
@@ -272,9 +278,9 @@ static void write_list(struct copy *copy, const struct chunk_lane *lane)
         copy_thread(copy, lane->thread_id);
     chunk_insert(&copy->chunks, lane, list, false);
     if (lane->kind == EVENT_SPAN) {
-        const struct minutes *minutes = &copy->outline_minutes;
-        size_t before = spans_first_from(list, minutes->from);
-        size_t after = spans_first_from(list, minutes->to);
+        struct minutes minutes = reader_outline_minutes(copy->reader, lane->process_id);
+        size_t before = spans_first_from(list, minutes.from);
+        size_t after = spans_first_from(list, minutes.to);
         sql_check_memory(
             copy->out, span_stats_add(&copy->stats, list->events, before) &&
                            span_stats_add(&copy->stats, list->events + after, list->count - after));

@@ -245,7 +245,7 @@ void session_file_fill(struct sql *sql)
 
 static void remove_side_files(const char *path)
 {
-    static const char *const suffixes[] = {"-wal", "-shm", "-journal"};
+    static const char *const suffixes[] = {"-wal", "-shm", "-journal", SESSION_REWRITE_SUFFIX};
     for (size_t index = 0; index < COUNT_OF(suffixes); index++) {
         AUTO_BUFFER side = {0};
         buffer_printf(&side, "%s%s", path, suffixes[index]);

@@ -5,6 +5,10 @@
 #include "schema/sql.h"
 
 #define SESSION_SUFFIX ".db"
+
+/* After a session's path, it names the copy that is about to take its place. */
+#define SESSION_REWRITE_SUFFIX "-new"
+
 #define SESSION_FOLDER_LOCK "/profd.lock"
 
 /* The service's own session, which users cannot create and which is never a default target. */

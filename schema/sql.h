@@ -90,6 +90,12 @@ bool sql_next(struct sql *sql, sqlite3_stmt *rows);
 void sql_reset(sqlite3_stmt **rows);
 int64_t sql_first_int(struct sql *sql, sqlite3_stmt *rows, int64_t otherwise);
 
+/* How many rows the last statement itself has changed; 0 after an error. */
+static inline int64_t sql_changes(const struct sql *sql)
+{
+    return sql->error ? 0 : sqlite3_changes(sql->db);
+}
+
 /* The statement has a parameter for each of the row's columns. */
 void sql_bind_row(struct sql *sql, sqlite3_stmt *statement, sqlite3_stmt *row);
 

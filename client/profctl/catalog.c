@@ -84,6 +84,13 @@ bool catalog_bring_up_to_date(struct daemon_link *link, const struct arguments *
     request.command = PROFD__COMMAND__FLUSH;
     request.session = recording ? recording->name : "";
     const Profd__Reply *reply = recording ? daemon_link_exchange(link, &request) : NULL;
+    /* What the flush has stored is then in the new file alone. */
+    if (recording && session_file_has_moved(&reader->sql)) {
+        sql_close(&reader->sql);
+        session_file_open(&reader->sql, path, false);
+        lease_release(&reader->lease);
+        lease_take_for_reading(&reader->lease, path);
+    }
     reader_summarise(reader, session);
     label = label ? label : session->name;
     bool has_stopped = strcmp(session->state, "stopped") == 0;

@@ -33,7 +33,8 @@ const char *gap_explain(const char *reason)
         {"daemon_down", "the daemon was not running; processes that lived on have caught up"},
         {"write_failed", "the daemon could not write the file; check its disk"},
         {"no_space", "the folder was at its budget, or the disk at its floor of free space"},
-        {"reader_blocking", "a reader held a transaction until the session's budget was used up"},
+        {"reader_blocking", "a reader held a transaction, and the disk had no room for a new file"},
+        {"replaced", "the session went on in a new file; open it again by its name"},
         {"not_stored", "the session that this was saved from could not be written at that time"},
         {"over_budget", "a burst was too large for the session's budget; raise --max-size"},
         {"gpu_not_delivered", "GPU data reaches no further; CUPTI holds records back while any "
@@ -51,6 +52,8 @@ const char *gap_explain(const char *reason)
         {"gpu_failed", "no GPU data, as CUPTI failed; `profctl show` says how"},
         {"stopped", "the session was stopped, and later started again"},
         {"expired", "they are older than what the session keeps"},
+        {"evicted",
+         "processes that had ended made room, whole; those that are here lack nothing by it"},
         {"outline_only", "the detail has expired, and only an outline is left: steps, errors, "
                          "statistics, coarse counters and spans over 100 ms"},
         {"not_recorded", "a host's session began later or stopped sooner than others; `profctl "
@@ -74,9 +77,10 @@ struct gap_sums gaps_sum(const struct gap *gaps, size_t count, const char *reaso
             continue;
         sums.events = saturating_add(sums.events, MAX(gap->events, 0));
         sums.has_unknown |= gap->events < 0;
-        /* Those two are counted as a whole, and so say nothing of a window within them. */
+        /* These are counted as a whole, and so say nothing of a window within them. */
         sums.is_uncounted |=
-            gap->is_cut && (strcmp(reason, "expired") == 0 || strcmp(reason, "outline_only") == 0);
+            gap->is_cut && (strcmp(reason, "expired") == 0 || strcmp(reason, "outline_only") == 0 ||
+                            strcmp(reason, "evicted") == 0);
         sums.duration += MAX(gap->to - MAX(gap->from, reached), 0);
         reached = MAX(reached, gap->to);
     }

@@ -66,7 +66,7 @@ static void append_daemon(struct buffer *text, const Profd__Status *status)
 static const struct metric session_metrics[] = {
     {"session_processes", "Processes that the session follows."},
     {"session_events_total", "Events stored since the daemon started."},
-    {"session_lost_events_total", "Events lost since the daemon started."},
+    {"session_lost_events_total", "Events lost since the session began."},
     {"session_events_per_second", "Events received in the last second."},
     {"session_lag_seconds", "How far the slowest process is behind."},
     {"session_bytes", "The file and its write-ahead log."},

@@ -4,9 +4,10 @@
 #include "client/profctl/gap_report.h"
 #include "client/profctl/messages.h"
 #include "common/units.h"
+#include "schema/loss_reasons.h"
 #include "schema/session_file.h"
 
-struct session_facts session_facts_of(struct reader *reader)
+struct session_facts session_facts_of(struct reader *reader, bool is_whole)
 {
     struct sql *sql = &reader->sql;
     return (struct session_facts){
@@ -15,10 +16,16 @@ struct session_facts session_facts_of(struct reader *reader)
                 "SELECT total(count) FROM (SELECT process_id, count FROM name_stats"
                 " UNION ALL SELECT process_id, count FROM main.waiting_name_stats)"
                 " WHERE process_id IN (SELECT process_id FROM processes)"),
-        SQL_INT(sql, 0,
-                "SELECT total(events) FROM losses"
-                " WHERE reason NOT IN ('paused', 'expired', 'outline_only')"),
+        SQL_INT(sql, 0, SELECT_LOST_EVENTS, sql_int(is_whole)),
     };
+}
+
+void session_facts_update(struct session_facts *facts, struct daemon_link *link,
+                          const struct arguments *arguments, const char *path)
+{
+    const Profd__SessionStatus *recording = catalog_recording_of(link, arguments, path);
+    if (recording)
+        facts->lost = MAX(facts->lost, (int64_t)recording->lost);
 }
 
 void session_describe_gpu(struct reader *reader, struct buffer *text)
@@ -57,7 +64,7 @@ void session_report_stopped(const char *folder, const char *name, struct session
         say("stopped session %s, but cannot read it: %s", name, reader.sql.failure.message);
         return;
     }
-    *facts = session_facts_of(&reader);
+    *facts = session_facts_of(&reader, true);
     say("stopped session %s: %s %s from %s %s in %s", name, format_count(facts->spans).text,
         plural(facts->spans, "span", "spans"), format_count(facts->processes).text,
         plural(facts->processes, "process", "processes"),

@@ -10,7 +10,12 @@ struct session_facts {
     int64_t lost;  /* as far as they could be counted, and not paused or expired */
 };
 
-struct session_facts session_facts_of(struct reader *reader);
+/* `is_whole` is false if the tables are narrowed to a window or to some processes. */
+struct session_facts session_facts_of(struct reader *reader, bool is_whole);
+
+/* A daemon that cannot write a session knows of losses that the file does not have yet. */
+void session_facts_update(struct session_facts *facts, struct daemon_link *link,
+                          const struct arguments *arguments, const char *path);
 
 /* Appends whether the session has GPU data and, where it has none, why. */
 void session_describe_gpu(struct reader *reader, struct buffer *text);

@@ -235,7 +235,7 @@ sqlite3_stmt *chunk_find_stored(struct reader *reader, const struct chunk_ref *r
     if (sql_next(&reader->sql, row))
         return row;
     sqlite3_reset(row);
-    if (ref->last_ts >= reader_reach_now(reader).detail_ts)
+    if (ref->last_ts >= reader_reach_now(reader).whole_detail_ts)
         sql_fail(&reader->sql, -ESTALE, "events were moved while they were being read; try again");
     return NULL;
 }

@@ -1,7 +1,6 @@
 #include "schema/reader/reader.h"
 
 #include "common/json.h"
-#include "schema/chunk_rows.h"
 #include "schema/reader/birth_stacks.h"
 #include "schema/reader/members.h"
 
@@ -47,22 +46,17 @@ void reader_release(struct reader *reader)
 {
     sql_forget_statements(&reader->sql);
     reader_shed_memory(reader);
+    hash_map_free(&reader->own_reaches);
     birth_stacks_forget(reader);
     symbols_close(&reader->symbols);
     lease_release(&reader->lease);
-}
-
-struct reach reader_reach_now(struct reader *reader)
-{
-    int64_t outline_ts = SQL_META(&reader->sql, "outline_ts", 0);
-    return (struct reach){outline_ts, SQL_META(&reader->sql, "detail_ts", 0)};
 }
 
 sqlite3_stmt *reader_pin(struct reader *reader)
 {
     sqlite3_stmt *pin = SQL_QUERY(&reader->sql, "SELECT 1 FROM main.meta");
     sql_next(&reader->sql, pin);
-    reader->reach = reader_reach_now(reader);
+    reader_note_reach(reader);
     return pin;
 }
 
@@ -81,7 +75,7 @@ void reader_summarise(struct reader *reader, struct session_summary *summary)
         else if (strcmp(key, "last_ts") == 0)
             summary->last_ts = sqlite3_column_int64(rows, 1);
     }
-    reader->reach = reader_reach_now(reader);
+    reader_note_reach(reader);
     summary->first_ts = CLAMP(reader->reach.outline_ts, summary->start_ts, summary->last_ts);
     if (summary->start_ts < 0 || summary->last_ts < summary->start_ts)
         sql_fail(&reader->sql, -EBADMSG,
@@ -118,42 +112,6 @@ int64_t reader_resolve_time(struct reader *reader, const struct session_summary 
         return saturating_add(session->last_ts, -MAX(time.nanoseconds, -INT64_MAX));
     return time.base == TIME_WALL_CLOCK ? reader_ts_at_wall_time(reader, time.nanoseconds)
                                         : time.nanoseconds;
-}
-
-static struct minutes outline_minutes(const struct selection *selection, struct reach reach,
-                                      int64_t shift)
-{
-    int64_t from = MAX(saturating_add(selection->from, -shift), 0);
-    int64_t to = MIN(saturating_add(selection->to, -shift), reach.detail_ts);
-    if (from >= to || selection->least_dur > 0)
-        return (struct minutes){0};
-    return (struct minutes){stats_bucket_of(from) + shift,
-                            stats_bucket_of(to - 1) + STATS_BUCKET + shift};
-}
-
-struct minutes reader_outline_minutes(const struct reader *reader, int64_t process_id)
-{
-    const struct members *members = reader->members;
-    if (!members)
-        return outline_minutes(&reader->selection, reader->reach, 0);
-    const struct member *member = process_id ? members_find(members, process_id) : members->items;
-    const struct member *end = process_id ? member + 1 : member + members->count;
-    struct minutes all = {0};
-    for (; member < end; member++) {
-        struct minutes own = outline_minutes(&reader->selection, member->reach, member->shift);
-        if (own.from < own.to)
-            all = all.from < all.to ? (struct minutes){MIN(all.from, own.from), MAX(all.to, own.to)}
-                                    : own;
-    }
-    return all;
-}
-
-int64_t reader_detail_ts(const struct reader *reader, int64_t process_id)
-{
-    const struct member *member =
-        reader->members ? members_find(reader->members, process_id) : NULL;
-    return member && member->reach.detail_ts ? member->reach.detail_ts + member->shift
-                                             : reader->reach.detail_ts;
 }
 
 void selection_add_process(struct reader *reader, struct hash_map *processes, int64_t process_id)
@@ -234,7 +192,7 @@ static NOINLINE const struct name *load_name(struct reader *reader, int64_t name
     static const struct name expired = {
         {"profd", 5}, {"(expired)", 9}, {"\"cat\":\"profd\",\"name\":\"(expired)\"", 32}, true};
     bool is_there = sql_next(&reader->sql, row) && sqlite3_column_int64(row, 0) == name_id;
-    if (!is_there && reader_reach_now(reader).detail_ts > reader->reach.detail_ts) {
+    if (!is_there && reader_reach_now(reader).expiries != reader->reach.expiries) {
         reader->expired_while_read = -1;
         return &expired;
     }

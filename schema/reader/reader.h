@@ -23,19 +23,22 @@ struct selection {
     int64_t least_dur;
 };
 
-/* A rolling session has nothing before `outline_ts`, and only an outline before `detail_ts`. Both
- * are 0 if nothing has expired. */
+/* A rolling session has nothing before `outline_ts`, and only an outline before `detail_ts`. A job
+ * that had to make room has later times of its own. All are 0 if nothing has expired. */
 struct reach {
     int64_t outline_ts;
     int64_t detail_ts;
+    int64_t whole_detail_ts; /* from here on, no job's detail has expired */
+    int64_t expiries;        /* it changes whenever anything does */
 };
 
 struct reader {
     struct sql sql;
     struct members *members; /* NULL unless the file is an index of many sessions */
     struct lease lease;
-    struct reach reach;         /* as of the last reader_pin */
-    int64_t expired_while_read; /* events that were planned and then gone; -1 if unknown */
+    struct reach reach;          /* as of the last reader_pin */
+    struct hash_map own_reaches; /* likewise, by process; 0 has what was evicted */
+    int64_t expired_while_read;  /* events that were planned and then gone; -1 if unknown */
     struct selection selection;
     bool omits_origins; /* from its SQL tables: host, rank and session, where they are not stored */
     int64_t known_until; /* spans that are still open reach no further */
@@ -71,6 +74,10 @@ void reader_release(struct reader *reader);
 sqlite3_stmt *reader_pin(struct reader *reader);
 
 struct reach reader_reach_now(struct reader *reader);
+void reader_note_reach(struct reader *reader);
+
+/* Whether steps or errors of the selection may have expired since the last reader_pin. */
+bool reader_has_lost_rows(struct reader *reader);
 
 struct session_summary {
     char name[128];
@@ -96,7 +103,7 @@ struct minutes {
     int64_t to;
 };
 
-/* Of many sessions, each has its own; process 0 gives bounds for them all. */
+/* Each process has its own; process 0 gives bounds for them all. */
 struct minutes reader_outline_minutes(const struct reader *reader, int64_t process_id);
 
 static inline bool minutes_hold(struct minutes minutes, int64_t ts)

@@ -280,10 +280,11 @@ void gaps_add_unread(struct reader *reader, struct gap **gaps, size_t *count)
                                   members->skipped.events, "unreadable"});
     struct reach now = reader_reach_now(reader);
     /* Steps and errors are read as they are needed, and go with the outline. */
-    bool has_lost_rows = now.outline_ts > MAX(reader->reach.outline_ts, reader->selection.from);
+    bool has_lost_rows = reader_has_lost_rows(reader);
     if (reader->expired_while_read != 0 || has_lost_rows)
-        put_in_front(
-            reader, gaps, count,
-            (struct gap){reader->selection.from, members ? members->expired_until : now.detail_ts,
-                         0, has_lost_rows ? -1 : reader->expired_while_read, "expired_while_read"});
+        put_in_front(reader, gaps, count,
+                     (struct gap){reader->selection.from,
+                                  members ? members->expired_until : now.whole_detail_ts, 0,
+                                  has_lost_rows ? -1 : reader->expired_while_read,
+                                  "expired_while_read"});
 }

@@ -39,6 +39,7 @@ static bool prepare(struct batch_work *work, const Profd__Batch *batch)
 {
     work->arg_count = 0;
     work->point_count = 0;
+    work->refuses_blocks = false;
     if (!ARRAY_RESERVE(work->strings, work->string_capacity, batch->n_strings) ||
         !ARRAY_RESERVE(work->name_ids, work->name_capacity, batch->n_name_text))
         return false;
@@ -69,9 +70,9 @@ int64_t batch_name_id(struct writer *writer, uint32_t name)
 {
     struct batch_work *work = &writer->work;
     if (UNLIKELY(work->name_ids[name] == 0))
-        work->name_ids[name] =
-            writer_name_id(writer, work->strings[work->batch->name_category[name]].text,
-                           work->strings[work->batch->name_text[name]].text);
+        work->name_ids[name] = writer_name_id(writer, work->stream->process,
+                                              work->strings[work->batch->name_category[name]].text,
+                                              work->strings[work->batch->name_text[name]].text);
     return work->name_ids[name];
 }
 
@@ -248,13 +249,9 @@ static void add_gpu_part(struct writer *writer, struct stream_state *stream,
     gpu_add_report(writer, stream->process, batch->gpu);
 }
 
-void writer_add_batch(struct writer *writer, const struct stream_source *source,
-                      const Profd__Batch *batch)
+static void add_batch(struct writer *writer, struct stream_state *stream, const Profd__Batch *batch)
 {
-    if (writer->is_finished)
-        return;
     struct batch_work *work = &writer->work;
-    struct stream_state *stream = stream_state_for(writer, source);
     if (stream && batch->sequence <= stream->last_sequence)
         return;
     if (batch->gpu)
@@ -290,4 +287,15 @@ void writer_add_batch(struct writer *writer, const struct stream_source *source,
     work->batch = NULL;
     if (writer->buffered_bytes > MAX_BUFFERED_BYTES)
         write_buffered_events(writer);
+}
+
+void writer_add_batch(struct writer *writer, const struct stream_source *source,
+                      const Profd__Batch *batch)
+{
+    if (writer->is_finished)
+        return;
+    struct stream_state *stream = stream_state_for(writer, source);
+    struct writer_totals before = writer->uncommitted;
+    add_batch(writer, stream, batch);
+    tallies_add(writer, source, before);
 }

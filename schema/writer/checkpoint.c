@@ -53,25 +53,16 @@ void memory_checkpoint_if_due(struct writer *writer, struct process_state *proce
         checkpoint(writer, process);
 }
 
-static struct process_state *running_process(struct writer *writer, int64_t process_id)
-{
-    LIST_FOR_EACH (struct process_state, process, &writer->processes) {
-        if (process->id == process_id)
-            return process;
-    }
-    return NULL;
-}
-
 void memory_cover(struct writer *writer, int64_t process_id, int64_t ts)
 {
-    struct process_state *process = running_process(writer, process_id);
+    struct process_state *process = process_find(writer, process_id);
     if (process && process->memory.checkpoint_ts < MIN(ts, process->memory.last_ts))
         checkpoint(writer, process);
 }
 
 int64_t memory_covered_until(struct writer *writer, int64_t process_id)
 {
-    const struct process_state *process = running_process(writer, process_id);
+    const struct process_state *process = process_find(writer, process_id);
     return process ? process->memory.checkpoint_ts : INT64_MAX;
 }
 
@@ -80,7 +71,7 @@ void memory_doubt_checkpoint(struct memory_state *memory)
     memory->checkpoint_ts = 0;
 }
 
-static void replay(struct writer *writer, struct memory_state *memory, sqlite3_stmt *rows,
+static void replay(struct writer *writer, struct process_state *process, sqlite3_stmt *rows,
                    int64_t after_ts)
 {
     CLEANUP(event_list_free) struct event_list list = {0};
@@ -88,9 +79,9 @@ static void replay(struct writer *writer, struct memory_state *memory, sqlite3_s
            chunks_decode(writer, EVENT_ALLOCATION, sql_column_blob(rows, 0), &list)) {
         for (size_t index = 0; index < list.count; index++) {
             if (list.events[index].ts > after_ts)
-                memory_replay(writer, memory, &list.events[index]);
+                memory_replay(writer, process, &list.events[index]);
         }
-        memory->chunks_since_checkpoint += after_ts >= 0;
+        process->memory.chunks_since_checkpoint += after_ts >= 0;
     }
 }
 
@@ -104,12 +95,12 @@ void memory_reload(struct writer *writer, struct process_state *process)
         return;
     SQL_ROWS parts =
         SQL_QUERY(sql, "SELECT data FROM live_blocks WHERE process_id = ?", sql_int(process->id));
-    replay(writer, memory, parts, -1);
+    replay(writer, process, parts, -1);
     SQL_ROWS later =
         SQL_QUERY(sql,
                   "SELECT data FROM chunks WHERE chunk_id IN (SELECT chunk_id FROM"
                   " chunks INDEXED BY chunks_by_end WHERE outline = 0 AND last_ts > ?"
                   " AND kind = ? AND process_id = ?) ORDER BY chunk_id",
                   sql_int(memory->checkpoint_ts), sql_int(EVENT_ALLOCATION), sql_int(process->id));
-    replay(writer, memory, later, memory->checkpoint_ts);
+    replay(writer, process, later, memory->checkpoint_ts);
 }

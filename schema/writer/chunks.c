@@ -97,6 +97,27 @@ void chunks_list(struct writer *writer, sqlite3_stmt *rows, size_t most_bytes,
     sqlite3_reset(rows);
 }
 
+int64_t chunks_list_oldest(struct writer *writer, const struct share *share, bool is_outline,
+                           int64_t before_ts, struct stored_chunks *chunks)
+{
+    /* A share's come from one index for each process, and are sorted before the first is given. */
+    const size_t most_sorted = 256;
+    struct sql *sql = &writer->sql;
+    sqlite3_stmt *rows =
+        share ? SQL_QUERY(sql,
+                          STORED_CHUNKS " WHERE chunk_id IN (SELECT chunk_id FROM share_processes"
+                                        " CROSS JOIN chunks INDEXED BY chunks_by_process"
+                                        " USING (process_id) WHERE outline = ? AND last_ts < ? AND"
+                                        " share_id = ? ORDER BY last_ts LIMIT ?) ORDER BY last_ts",
+                          sql_int(is_outline), sql_int(before_ts), sql_int(share->id),
+                          sql_int((int64_t)most_sorted))
+              : SQL_QUERY(sql, STORED_CHUNKS " WHERE outline = ? AND last_ts < ? ORDER BY last_ts",
+                          sql_int(is_outline), sql_int(before_ts));
+    chunks_list(writer, rows, writer->space.step_bytes, chunks);
+    bool has_more = chunks->is_cut_short || (share && chunks->count == most_sorted);
+    return has_more ? chunks->items[chunks->count - 1].last_ts + 1 : before_ts;
+}
+
 void stored_chunks_free(struct stored_chunks *chunks)
 {
     free(chunks->items);

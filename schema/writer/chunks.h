@@ -31,6 +31,12 @@ struct stored_chunks {
 
 void chunks_list(struct writer *writer, sqlite3_stmt *rows, size_t most_bytes,
                  struct stored_chunks *chunks);
+
+/* Lists as many of those that end before the time as one step of upkeep takes on, of a share or,
+ * for NULL, of all. Returns the time up to which that is all of them. */
+int64_t chunks_list_oldest(struct writer *writer, const struct share *share, bool is_outline,
+                           int64_t before_ts, struct stored_chunks *chunks);
+
 void stored_chunks_free(struct stored_chunks *chunks);
 void chunks_insert(struct writer *writer, const struct chunk_lane *lane,
                    const struct event_list *list, bool is_loose);

@@ -142,8 +142,8 @@ static int commit(struct writer *writer, bool is_only_a_note, struct failure *fa
     if (writer->owed.is_due)
         store_owed_loss(writer);
     int64_t log_bytes = writer->space.log_bytes;
-    enum transaction kind = is_only_a_note ? TRANSACTION_LOSS : TRANSACTION_USUAL;
-    space_commit(writer, writer->is_finished ? TRANSACTION_END : kind);
+    space_commit(writer,
+                 is_only_a_note || writer->is_finished ? TRANSACTION_ESSENTIAL : TRANSACTION_USUAL);
 
     int result = writer->sql.error;
     bool is_too_large = result == -EDQUOT && !writer->is_short_of_space;
@@ -155,6 +155,7 @@ static int commit(struct writer *writer, bool is_only_a_note, struct failure *fa
     } else {
         settle(writer, is_only_a_note);
     }
+    tallies_settle(writer, result == 0);
     writer->uncommitted = (struct writer_totals){0};
     writer->uncommitted_from = INT64_MAX;
     writer->is_in_transaction = false;

@@ -78,7 +78,8 @@ static int64_t name_id_of(const struct cursor *cursor, unsigned kind, uint32_t s
                                              "overhead",  "memory",       "memory"};
     int64_t *id = &cursor->name_ids[string][kind];
     if (UNLIKELY(*id == 0))
-        *id = writer_name_id(cursor->writer, text_of(categories[kind]), string_at(cursor, string));
+        *id = writer_name_id(cursor->writer, cursor->writer->work.stream->process,
+                             text_of(categories[kind]), string_at(cursor, string));
     return *id;
 }
 

@@ -6,6 +6,7 @@
 
 enum {
     MAX_BLOCKS = 3 << 20, /* in one session */
+    FORGOTTEN_FRACTION = 8,
     REMEMBERED_FREES = 48 << 10,
 };
 
@@ -36,13 +37,14 @@ void memory_release(struct writer *writer, struct memory_state *memory)
     hash_map_free(&memory->pools);
 }
 
-void memory_hold_names(struct writer *writer, const struct memory_state *memory)
+void memory_hold_names(struct writer *writer, const struct process_state *process)
 {
+    const struct memory_state *memory = &process->memory;
     size_t position = 0;
     struct map_key key;
     for (const struct pool *pool; (pool = hash_map_next(&memory->pools, &position, &key));) {
-        uses_hold_name(writer, (int64_t)key.first);
-        uses_hold_name(writer, pool->counter_name_id);
+        uses_hold_name(writer, process, (int64_t)key.first);
+        uses_hold_name(writer, process, pool->counter_name_id);
     }
 }
 
@@ -66,14 +68,70 @@ static bool remove_block(struct writer *writer, struct memory_state *memory, str
     return true;
 }
 
+/* ---- When the session has no room for another block ---- */
+
+static struct process_state *largest_holder(struct writer *writer)
+{
+    AUTO_FREE struct consumer *all = NULL;
+    size_t count = 0;
+    size_t capacity = 0;
+    LIST_FOR_EACH (struct process_state, process, &writer->processes) {
+        if (!sql_check_memory(&writer->sql, ARRAY_RESERVE(all, capacity, count + 1)))
+            return NULL;
+        all[count++] = (struct consumer){
+            {(uint64_t)process->share.uid, (uint64_t)process->share.id, (uint64_t)process->id},
+            (int64_t)process->memory.blocks.count,
+            .id = process->id};
+    }
+    consumers_sort(all, count);
+    const struct consumer *payer = consumers_choose_payer(all, count);
+    return payer ? process_find(writer, payer->id) : NULL;
+}
+
+/* From here on they are like blocks from before the recording. */
+static void forget_some_blocks(struct writer *writer, struct process_state *process)
+{
+    struct memory_state *memory = &process->memory;
+    size_t wanted = memory->blocks.count / FORGOTTEN_FRACTION + 1;
+    size_t forgotten = 0;
+    struct map_key key;
+    for (size_t position = 0; forgotten < wanted && hash_map_next(&memory->blocks, &position, &key);
+         forgotten++) {
+        struct block block;
+        remove_block(writer, memory, hash_map_get(&memory->pools, MAP_KEY(key.first, 0)), key,
+                     &block);
+    }
+    process->is_seen_whole = false;
+    /* The copy in the file would bring them back. */
+    memory->chunks_since_checkpoint = SIZE_MAX / 2;
+    process->has_changed = true;
+    if (writer->work.batch)
+        tallies_record_loss(writer, process, "too_many_open", (int64_t)forgotten);
+}
+
+static bool make_room_for_block(struct writer *writer, const struct process_state *process)
+{
+    struct batch_work *work = &writer->work;
+    if (work->batch && work->refuses_blocks)
+        return false;
+    struct process_state *holder = largest_holder(writer);
+    work->refuses_blocks = !holder || holder == process;
+    if (!work->refuses_blocks)
+        forget_some_blocks(writer, holder);
+    return !work->refuses_blocks;
+}
+
+/* ---- Allocating and freeing ---- */
+
 /* An allocation at a live address means that the free was missed. */
-static bool add_block(struct writer *writer, struct memory_state *memory, struct pool *pool,
+static bool add_block(struct writer *writer, struct process_state *process, struct pool *pool,
                       struct map_key key, struct block added)
 {
+    struct memory_state *memory = &process->memory;
     struct block replaced;
     remove_block(writer, memory, pool, key, &replaced);
     recent_map_remove(&memory->freed, key);
-    if (writer->block_count >= MAX_BLOCKS)
+    if (writer->block_count >= MAX_BLOCKS && !make_room_for_block(writer, process))
         return false;
     struct block *block = hash_map_put(&memory->blocks, key);
     sql_check_memory(&writer->sql, block);
@@ -85,14 +143,15 @@ static bool add_block(struct writer *writer, struct memory_state *memory, struct
     return true;
 }
 
-void memory_replay(struct writer *writer, struct memory_state *memory, const struct event *event)
+void memory_replay(struct writer *writer, struct process_state *process, const struct event *event)
 {
+    struct memory_state *memory = &process->memory;
     struct pool *pool = pool_of(writer, memory, event->name_id);
     struct map_key key = MAP_KEY(event->name_id, event->id);
     struct block block = {event->value, event->span_id};
     memory->last_ts = MAX(memory->last_ts, event->ts);
     if (pool && event->flags == ALLOCATION_ALLOC)
-        add_block(writer, memory, pool, key, block);
+        add_block(writer, process, pool, key, block);
     else if (pool)
         remove_block(writer, memory, pool, key, &block);
 }
@@ -120,7 +179,8 @@ static void record(struct writer *writer, const struct point *point, struct pool
         buffer_append(&counter, name.text.data, name.text.size);
         buffer_append_string(&counter, " live bytes");
         sql_check_memory(&writer->sql, !counter.failed);
-        pool->counter_name_id = writer_name_id(writer, text_of("memory"), buffer_text(&counter));
+        pool->counter_name_id = writer_name_id(writer, writer->work.stream->process,
+                                               text_of("memory"), buffer_text(&counter));
     }
     struct point sample = {.ts = point->ts, .thread_id = point->thread_id};
     points_add_counter(writer, &sample, pool->counter_name_id, (double)live_bytes);
@@ -137,7 +197,7 @@ void memory_alloc(struct writer *writer, const struct point *point, struct pool_
     const struct freed_block *freed =
         recent_map_get(&process->memory.freed, MAP_KEY(name.id, address));
     bool is_already_freed = point->is_unordered && freed && freed->ts > point->ts;
-    if (!is_already_freed && !add_block(writer, &process->memory, pool, MAP_KEY(name.id, address),
+    if (!is_already_freed && !add_block(writer, process, pool, MAP_KEY(name.id, address),
                                         (struct block){size, point->span_id})) {
         batch_note_own_loss(writer, OWN_LOSS_TOO_MANY_OPEN, point->ts);
         process->is_seen_whole = false;

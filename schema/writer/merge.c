@@ -2,8 +2,6 @@
  * as a fast producer's. */
 #include "schema/writer/upkeep.h"
 
-#include "schema/writer/chunks.h"
-
 enum {
     MERGED_EVENTS = CHUNK_EVENTS / 2, /* a merged chunk with this many is left alone */
     LANES_PER_STEP = 32,
@@ -57,18 +55,30 @@ int64_t counters_thin(struct writer *writer, struct event_list *samples)
 /* ---- Merging ---- */
 
 /* A chunk expires only as a whole, so it must be short beside the time for which it is kept. */
-static int64_t longest_extent(const struct writer *writer, const struct chunk_lane *lane)
+static int64_t longest_extent(struct writer *writer, const struct chunk_lane *lane)
 {
+    struct share share = share_of_process(writer, lane->process_id);
     if (lane->is_outline) {
         int64_t kept = writer->retention.outline;
-        if (writer->reach.outline_ts > writer->start_ts)
-            kept = MIN(kept, writer->last_ts - writer->reach.outline_ts);
+        if (share.outline_ts > share.first_ts)
+            kept = MIN(kept, writer->last_ts - share.outline_ts);
         return MIN(kept / 16, 6 * HOUR);
     }
     int64_t kept = writer->retention.keep > 0 ? writer->retention.keep : INT64_MAX;
-    if (writer->reach.detail_ts > writer->start_ts)
-        kept = MIN(kept, writer->last_ts - writer->reach.detail_ts);
+    if (share.detail_ts > share.first_ts)
+        kept = MIN(kept, writer->last_ts - share.detail_ts);
     return MIN(kept / 8, 10 * MINUTE);
+}
+
+static void thin_outline_counters(struct writer *writer, int64_t process_id,
+                                  struct event_list *samples)
+{
+    int64_t until = chunk_bounds_of(samples).last_ts + 1;
+    int64_t events = counters_thin(writer, samples);
+    if (until > writer->reach.detail_ts && process_id != 0)
+        share_note_thinned(writer, process_id, (struct gone){events, until});
+    else
+        expiry_add_to_outline(writer, events, 0);
 }
 
 static bool absorb(struct writer *writer, const struct stored_chunk *chunk,
@@ -110,7 +120,7 @@ static size_t merge_run(struct writer *writer, const struct stored_chunk *chunks
     if (kind_is_slice(lane->kind) || lane->kind == EVENT_COUNTER)
         sql_check_memory(&writer->sql, event_list_sort(&merged, lane->kind));
     if (lane->kind == EVENT_COUNTER && lane->is_outline)
-        expiry_add_to_outline(writer, counters_thin(writer, &merged), 0);
+        thin_outline_counters(writer, lane->process_id, &merged);
     bool may_grow = taken == count && (merged.count < MERGED_EVENTS || !are_all);
     chunks_insert(writer, lane, &merged, may_grow && !chunk_is_full(&merged));
     return taken;
@@ -120,7 +130,8 @@ static size_t merge_run(struct writer *writer, const struct stored_chunk *chunks
 static bool is_past_merging(struct writer *writer, const struct stored_chunk *chunk)
 {
     const struct chunk_lane *lane = &chunk->lane;
-    int64_t now = lane->is_outline ? writer->reach.detail_ts : writer->last_ts;
+    int64_t now =
+        lane->is_outline ? share_of_process(writer, lane->process_id).detail_ts : writer->last_ts;
     return now > chunk->first_ts + longest_extent(writer, lane) + MINUTE ||
            SQL_INT(&writer->sql, 0,
                    "SELECT 1 FROM threads WHERE thread_id = ?1 AND end_ts < ?3 UNION ALL"

@@ -1,8 +1,9 @@
 /* The ids of a session's names, with the recent ones kept in memory. */
 #include "schema/writer/parts.h"
 
-#define CACHE_BYTES (2 * MIB)
-#define CACHE_COUNT (128 * KIB)
+/* A name weighs its bytes, but no less than this. One process may fill half of the cache. */
+#define LEAST_WEIGHT ((size_t)16)
+#define CACHE_WEIGHT (4 * MIB)
 
 /* Emptying a full cache at once would make every use a miss for a job that goes through a few more
  * names than it holds, again and again. So it stays for this many misses to each name in it. */
@@ -10,50 +11,47 @@ enum {
     MISSES_PER_KEPT_NAME = 2
 };
 
-static int64_t stored_name_id(struct writer *writer, struct text category, struct text name)
+int64_t names_find_or_add(struct writer *writer, struct text category, struct text name)
 {
     struct sql *sql = &writer->sql;
     int64_t id = SQL_INT(sql, 0, "SELECT name_id FROM names WHERE name = ? AND category = ?",
                          sql_text(name), sql_text(category));
     if (id != 0)
         return id;
-    const struct batch_work *work = &writer->work;
-    bool is_rolling = writer->retention.is_rolling;
-    int64_t first_ts = work->batch ? work->from_ts : writer->last_ts;
-    int64_t used_ts = uses_set_ahead(writer, work->batch ? (int64_t)work->batch->until + work->shift
-                                                         : writer->last_ts);
-    SQL_RUN(sql, "INSERT INTO names VALUES (NULL, ?, ?, ?, ?, 0)", sql_text(category),
-            sql_text(name), is_rolling ? sql_int(first_ts) : sql_null(),
-            is_rolling ? sql_int(used_ts) : sql_null());
-    id = sqlite3_last_insert_rowid(sql->db);
-    if (is_rolling)
-        uses_note_new_name(writer, id, used_ts);
-    return id;
+    SQL_RUN(sql, "INSERT INTO names (category, name) VALUES (?, ?)", sql_text(category),
+            sql_text(name));
+    return sqlite3_last_insert_rowid(sql->db);
 }
 
-void names_forget(struct name_cache *cache)
+void names_forget(struct writer *writer)
 {
+    struct name_cache *cache = &writer->name_cache;
     string_table_free(&cache->keys);
     buffer_free(&cache->key);
     free(cache->ids);
     *cache = (struct name_cache){0};
-}
-
-static bool is_full(const struct name_cache *cache)
-{
-    return cache->keys.bytes.size > CACHE_BYTES || cache->keys.count >= CACHE_COUNT;
+    LIST_FOR_EACH (struct process_state, process, &writer->processes)
+        process->cached_name_weight = 0;
 }
 
 /* Without memory, the name is only looked up again. */
-static void remember(struct name_cache *cache, int64_t id)
+static void remember(struct writer *writer, struct process_state *user, int64_t id)
 {
+    struct name_cache *cache = &writer->name_cache;
     size_t index = cache->keys.count;
-    if (ARRAY_RESERVE(cache->ids, cache->capacity, index + 1) &&
-        string_table_intern(&cache->keys, buffer_text(&cache->key)) >= 0)
+    if (cache->weight > CACHE_WEIGHT || user->cached_name_weight > CACHE_WEIGHT / 2) {
+        if (++cache->refusals > MISSES_PER_KEPT_NAME * index)
+            names_forget(writer);
+    } else if (ARRAY_RESERVE(cache->ids, cache->capacity, index + 1) &&
+               string_table_intern(&cache->keys, buffer_text(&cache->key)) >= 0) {
         cache->ids[index] = id;
+        cache->weight += MAX(cache->key.size, LEAST_WEIGHT);
+        user->cached_name_weight += MAX(cache->key.size, LEAST_WEIGHT);
+    }
 }
 
-int64_t writer_name_id(struct writer *writer, struct text category, struct text name)
+int64_t writer_name_id(struct writer *writer, struct process_state *user, struct text category,
+                       struct text name)
 {
     struct name_cache *cache = &writer->name_cache;
     /* Both are valid UTF-8, which never holds this byte. */
@@ -64,12 +62,14 @@ int64_t writer_name_id(struct writer *writer, struct text category, struct text 
     if (!sql_check_memory(&writer->sql, !cache->key.failed))
         return 0;
     int index = string_table_find(&cache->keys, buffer_text(&cache->key));
-    if (index >= 0)
+    /* A name that expires stays in the cache, so that one job's expiry does not slow the others. */
+    if (index >= 0 && uses_note_name(writer, user, cache->ids[index]))
         return cache->ids[index];
-    int64_t id = stored_name_id(writer, category, name);
-    if (!is_full(cache))
-        remember(cache, id);
-    else if (++cache->misses_while_full > MISSES_PER_KEPT_NAME * cache->keys.count)
-        names_forget(cache);
+    int64_t id = names_find_or_add(writer, category, name);
+    uses_note_name(writer, user, id);
+    if (index >= 0)
+        cache->ids[index] = id;
+    else
+        remember(writer, user, id);
     return id;
 }

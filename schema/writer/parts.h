@@ -38,7 +38,12 @@ static inline bool timeline_keeps(struct writer *writer, int64_t ts, int64_t dur
 }
 
 /* streams.c */
+struct map_key stream_key(struct text stream_id);
 struct process_state *process_state_new(struct writer *writer, int64_t id, int64_t pid);
+
+/* NULL unless the session is following it. */
+struct process_state *process_find(struct writer *writer, int64_t id);
+
 struct stream_state *stream_state_new(struct writer *writer, struct process_state *process,
                                       struct text stream_id);
 struct stream_state *stream_state_for(struct writer *writer, const struct stream_source *source);
@@ -64,8 +69,13 @@ void process_row_add_modules(struct writer *writer, const struct process_state *
                              Profd__Module *const *modules, size_t count, int64_t shift);
 
 /* names.c */
-int64_t writer_name_id(struct writer *writer, struct text category, struct text name);
-void names_forget(struct name_cache *cache);
+int64_t writer_name_id(struct writer *writer, struct process_state *user, struct text category,
+                       struct text name);
+
+/* The same without the cache, and without noting a use. */
+int64_t names_find_or_add(struct writer *writer, struct text category, struct text name);
+
+void names_forget(struct writer *writer);
 
 /* batch.c */
 int64_t batch_name_id(struct writer *writer, uint32_t name);
@@ -138,9 +148,9 @@ void memory_alloc(struct writer *writer, const struct point *point, struct pool_
                   uint64_t address, int64_t size);
 void memory_free(struct writer *writer, const struct point *point, struct pool_name name,
                  uint64_t address);
-void memory_replay(struct writer *writer, struct memory_state *memory, const struct event *event);
+void memory_replay(struct writer *writer, struct process_state *process, const struct event *event);
 void memory_release(struct writer *writer, struct memory_state *memory);
-void memory_hold_names(struct writer *writer, const struct memory_state *memory);
+void memory_hold_names(struct writer *writer, const struct process_state *process);
 
 /* checkpoint.c */
 void memory_checkpoint_if_due(struct writer *writer, struct process_state *process);
@@ -181,7 +191,21 @@ int64_t gpu_thread_adopt(struct writer *writer, struct process_state *process, i
 /* samples.c */
 void samples_init(struct process_state *process);
 
+/* rewrite.c */
+void rewrite_watch_files(struct writer *writer);
+
+/* True if there is more to do. */
+bool rewrite_if_needed(struct writer *writer, int64_t patience);
+
+/* Fails if what is stored would go with the writer. */
+int rewrite_before_leaving(struct writer *writer, struct failure *failure);
+
+/* Drops a copy that is under way. */
+void rewrite_end(struct writer *writer);
+
 /* space.c */
+#define PAGE_BYTES ((int64_t)4096)
+
 struct file_use {
     int64_t size;
     int64_t used;
@@ -189,8 +213,7 @@ struct file_use {
 
 enum transaction {
     TRANSACTION_USUAL,
-    TRANSACTION_LOSS, /* it only puts one on record */
-    TRANSACTION_END,
+    TRANSACTION_ESSENTIAL, /* it only puts a loss or the session's end on record */
 };
 
 void space_set_budget(struct writer *writer, int64_t budget);
@@ -198,7 +221,8 @@ struct file_use space_measure(struct writer *writer);
 void space_shrink(struct writer *writer, int64_t bytes);
 void space_begin(struct writer *writer);
 
-/* Fails with -EDEADLK if a reader keeps the log too full for it, and -EDQUOT if it is too large. */
+/* Fails with -EDEADLK if a held log has no room even on the disk, and -EDQUOT if it is too large.
+ */
 void space_commit(struct writer *writer, enum transaction kind);
 
 void space_note_commit(struct writer *writer, int64_t log_bytes);
@@ -208,16 +232,53 @@ int64_t space_expected_for(const Profd__Batch *batch);
 
 /* upkeep.c */
 void upkeep_load_reach(struct writer *writer);
+
+/* After any step of expiry, with the times to which it has brought the session or a share. */
+void upkeep_store_reach(struct writer *writer, int64_t detail_ts, int64_t outline_ts);
+
 void upkeep_finish(struct writer *writer);
 
 /* uses.c */
 void uses_forget(struct writer *writer);
-int64_t uses_set_ahead(const struct writer *writer, int64_t ts);
-void uses_note_new_name(struct writer *writer, int64_t name_id, int64_t until);
+
+/* Of the batch that is being written, or of now. False if the name has expired. */
+bool uses_note_name(struct writer *writer, const struct process_state *user, int64_t name_id);
+
 void uses_note_chunk(struct writer *writer, const struct chunk_lane *lane,
                      const struct event_list *list, int64_t last_ts);
 void uses_note_error(struct writer *writer, int64_t thread_id, int64_t ts);
-void uses_hold_name(struct writer *writer, int64_t name_id);
+void uses_hold_name(struct writer *writer, const struct process_state *user, int64_t name_id);
+
+/* shares.c */
+#define HOST_SHARE 0
+
+/* Gives a new file, or one of format 1, its shares. */
+void shares_begin(struct writer *writer);
+
+struct share shares_join(struct writer *writer, int64_t process_id);
+struct share share_read(struct writer *writer, int64_t id);
+struct share share_of_process(struct writer *writer, int64_t process_id);
+
+/* How far back the share's detail reaches. */
+static inline int64_t share_detail_extent(const struct writer *writer, const struct share *share)
+{
+    return MAX(writer->last_ts - MAX(share->detail_ts, writer->reach.detail_ts), 0);
+}
+
+/* tallies.c */
+void tallies_init(struct writer *writer);
+void tallies_resume(struct writer *writer);
+
+/* Puts what has been added to the uncommitted totals since `before` down to the stream. */
+void tallies_add(struct writer *writer, const struct stream_source *source,
+                 struct writer_totals before);
+
+/* A loss that the batch being written causes to another process, as of now. */
+void tallies_record_loss(struct writer *writer, const struct process_state *process,
+                         const char *reason, int64_t events);
+
+void tallies_settle(struct writer *writer, bool was_committed);
+void tallies_forget(struct writer *writer, const struct stream_source *source);
 
 /* reload.c */
 void reload_state(struct writer *writer);

@@ -12,8 +12,9 @@ static void add_sample(struct writer *writer, struct process_state *process, int
                        const struct sample *sample)
 {
     const char *usual = process->id ? "profd.process" : "profd.host";
-    int64_t name_id = writer_name_id(writer, text_of(sample->category ? sample->category : usual),
-                                     text_of(sample->name));
+    int64_t name_id =
+        writer_name_id(writer, process, text_of(sample->category ? sample->category : usual),
+                       text_of(sample->name));
     struct map_key key = MAP_KEY(name_id, 0);
     const int64_t *known = hash_map_get(&process->sampled, key);
     if (known && *known == double_to_bits(sample->value))

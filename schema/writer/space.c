@@ -2,11 +2,10 @@
  * A session's room on disk. Its budget and a tenth are split between the file, which SQLite holds
  * to a number of pages, and the write-ahead log, which no transaction is let into unless it fits.
  */
-#include "schema/writer/parts.h"
+#include "schema/writer/upkeep.h"
 
 #include <errno.h>
 
-#define PAGE_BYTES ((int64_t)4096)
 #define FRAME_BYTES (PAGE_BYTES + 24)
 #define USUAL_LOG_BYTES ((int64_t)(4 * MIB))
 #define KEPT_LOG_BYTES ((int64_t)(16 * MIB))
@@ -21,17 +20,6 @@ enum {
     READER_PATIENCE_MS = 100,
     BLOCKED_PATIENCE_MS = 5,
 };
-
-/* What a transaction must leave of the log for those that matter more. While no reader holds it, a
- * small log cannot afford much. */
-static int64_t spare_log_bytes(const struct space *space, enum transaction kind)
-{
-    if (kind == TRANSACTION_END)
-        return 0;
-    if (kind == TRANSACTION_LOSS)
-        return OVERHEAD_BYTES + OVERHEAD_BYTES / 4;
-    return space->is_log_held ? 2 * OVERHEAD_BYTES : MIN(2 * OVERHEAD_BYTES, space->log_limit / 6);
-}
 
 static int note_log_size(void *context, sqlite3 *db, const char *name, int frames)
 {
@@ -57,13 +45,15 @@ void space_set_budget(struct writer *writer, int64_t budget)
     int64_t log_index_bytes = space->log_limit / 256 + (int64_t)(32 * KIB);
     space->file_limit = budget + budget / 10 - space->log_limit - log_index_bytes;
     space->reserve = MIN(MAX(space->file_limit / 32, space->log_limit / 4), MOST_HELD_BYTES * 8);
-    space->outline_share = space->file_limit / 4;
+    space->outline_share = space->file_limit / OUTLINE_FRACTION;
     space->step_bytes = (size_t)MIN(space->log_limit / 8, (int64_t)MIB);
     if (writer->sql.error)
         return;
     sqlite3_wal_hook(writer->sql.db, note_log_size, writer);
     limit_file(writer);
     sql_set_pragma(&writer->sql, "journal_size_limit", MIN(space->log_limit, KEPT_LOG_BYTES));
+    /* A statement with a trigger keeps a journal of its own, which is not worth a file. */
+    sql_script(&writer->sql, "PRAGMA temp_store = MEMORY");
     /* In KiB, as SQLite takes a number of pages that is a multiple of 256 for "never". */
     sql_set_pragma(&writer->sql, "cache_spill", -MOST_HELD_BYTES / (int64_t)KIB);
 }
@@ -127,9 +117,19 @@ void space_begin(struct writer *writer)
     SQL_RUN(&writer->sql, "BEGIN IMMEDIATE");
 }
 
-static bool fits_in_log(struct writer *writer, int64_t spare)
+/* No reader may cost an event, so until there is a new file, a held log may outgrow its limit. */
+static int64_t room_beyond_limit(const struct space *space, enum transaction kind)
 {
-    int64_t room = writer->space.log_limit - writer->space.log_bytes - spare -
+    if (!space->is_log_held)
+        return INT64_MIN;
+    int64_t most_of_floor = kind == TRANSACTION_USUAL ? 0 : (int64_t)MIB;
+    return MIN(saturating_add(space->spare_disk, most_of_floor), space->log_limit);
+}
+
+static bool fits_in_log(struct writer *writer, enum transaction kind)
+{
+    const struct space *space = &writer->space;
+    int64_t room = MAX(space->log_limit - space->log_bytes, room_beyond_limit(space, kind)) -
                    status_of(writer, SQLITE_DBSTATUS_CACHE_SPILL, false) * FRAME_BYTES;
     if (status_of(writer, SQLITE_DBSTATUS_CACHE_USED, false) <= room)
         return true;
@@ -152,11 +152,11 @@ void space_commit(struct writer *writer, enum transaction kind)
         sql->error = 0;
         fail_as_too_large(sql);
     }
-    if (!sql->error && !fits_in_log(writer, spare_log_bytes(&writer->space, kind))) {
-        if (writer->space.is_log_held)
+    if (!sql->error && !fits_in_log(writer, kind)) {
+        if (writer->space.is_log_held && writer->space.spare_disk < writer->space.log_limit)
             sql_fail(sql, -EDEADLK,
-                     "a reader is holding a transaction, and the write-ahead log has used up the "
-                     "session's budget; end that reader");
+                     "a reader is holding a transaction, and the disk has no room to carry on "
+                     "beside it; end that reader, or free some space");
         else
             fail_as_too_large(sql);
     }
@@ -172,8 +172,7 @@ void space_note_commit(struct writer *writer, int64_t log_bytes)
     if (!writer->retention.is_rolling || log_bytes < space->log_limit / 2 ||
         log_bytes < 2 * space->expected_bytes)
         return;
-    struct stretches *reach = &writer->reach;
-    reach->crowded_until = reach->detail_ts + (writer->last_ts - reach->detail_ts) / 8;
+    writer->reach.is_crowded = true;
 }
 
 /* ---- Foreseeing what a batch takes ---- */
@@ -201,8 +200,16 @@ bool writer_has_room(const struct writer *writer, const Profd__Batch *batch)
         return true;
     int64_t expected = space->expected_bytes + space_expected_for(batch) + OVERHEAD_BYTES;
     int64_t in_log = MAX(expected, space->last_commit_bytes + space->last_commit_bytes / 4);
-    int64_t log_room =
-        space->log_limit - space->log_bytes - spare_log_bytes(space, TRANSACTION_USUAL);
-    /* Committing more often would only fill a log that is held the sooner. */
-    return expected <= space->room && (space->is_log_held || in_log <= log_room);
+    int64_t log_room = space->log_limit - space->log_bytes;
+    /* Page splits can double a commit, which is reason enough to empty a small log first. */
+    in_log = MAX(in_log, MIN(2 * space->last_commit_bytes, space->log_limit));
+    /* Committing more often would only fill a log that stays held the sooner. */
+    if (writer->rewrite.status.cause == REWRITE_LOG_HELD)
+        log_room = space->log_limit / 2;
+    return expected <= space->room && in_log <= log_room;
+}
+
+void writer_set_spare_disk(struct writer *writer, int64_t bytes)
+{
+    writer->space.spare_disk = bytes;
 }

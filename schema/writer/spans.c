@@ -96,7 +96,9 @@ static struct thread_state *thread_for(struct writer *writer, const Profd__Threa
     if (start_ts >= writer->stop_ts ||
         (message->end && (int64_t)message->end + work->shift < writer->start_ts))
         return NULL;
-    if (writer->thread_count < MAX_THREADS) {
+    /* However many the others have, each stream may have an equal part. */
+    if (writer->thread_count < MAX_THREADS ||
+        work->stream->threads.count < MAX_THREADS / writer->streams.count) {
         struct thread_state *thread = thread_state_new(writer, work->stream, message->serial);
         if (!thread)
             spans_count_untaken(writer, work->stream, message);

@@ -1,6 +1,7 @@
 /* The writer's state. Times here are `ts` values. */
 #pragma once
 
+#include "common/fair_share.h"
 #include "common/list.h"
 #include "common/procfs.h"
 #include "proto/frame.h"
@@ -64,11 +65,25 @@ struct gpu_state {
     int64_t until_ts;
 };
 
+/* A job's part of the file. Its times are never earlier than the session's own. */
+struct share {
+    int64_t id;
+    int64_t uid;
+    int64_t first_ts;
+    int64_t detail_ts;
+    int64_t outline_ts;
+    int64_t cleared_ts;
+    int64_t detail_bytes;
+    int64_t lasting_bytes;
+};
+
 struct process_state {
     struct list link;
     struct list streams;
     int64_t id;
     int64_t pid;
+    struct share share; /* as it was last read */
+    size_t cached_name_weight;
     int64_t first_ts; /* since when the session has followed it */
     int64_t last_ts;
     bool has_changed;
@@ -157,8 +172,9 @@ struct span_work {
 struct batch_work {
     const Profd__Batch *batch; /* NULL between batches */
     struct stream_state *stream;
-    int64_t from_ts; /* how far the stream had come before it */
-    int64_t shift;   /* from the batch's times to `ts` */
+    int64_t from_ts;     /* how far the stream had come before it */
+    bool refuses_blocks; /* its process has the most of a session that has no room for more */
+    int64_t shift;       /* from the batch's times to `ts` */
     struct batch_string *strings;
     size_t string_capacity;
     int64_t *name_ids;
@@ -193,21 +209,50 @@ struct space {
     int64_t expected_bytes;    /* of the open transaction */
     int64_t last_commit_bytes; /* what it took of the log */
     bool is_log_held;          /* by a reader, so that it cannot start over */
+    int64_t spare_disk;        /* for a new file, or for a held log beyond its limit */
+};
+
+struct rewrite {
+    struct rewrite_status status;
+    uint64_t inodes[3];
+    int64_t next_attempt; /* on the monotonic clock */
+
+    /* While the copy is being made. */
+    struct buffer path;
+    int file;
+    struct sql copy;
+    sqlite3_backup *backup;
 };
 
 struct stretches {
     int64_t detail_ts;
     int64_t outline_ts;
-    int64_t crowded_until; /* the detail up to here makes commits too large for the log */
+    int64_t whole_detail_ts; /* these two are the latest of the session's and any share's */
+    int64_t whole_outline_ts;
+    int64_t untidy_share;  /* its times have moved on, and it has rows to remove; 0 for none */
+    bool is_crowded;       /* commits have become too large for the log */
+    int64_t crowded_share; /* whose detail is giving way for that; 0 for the session's */
+    int64_t crowded_until;
     bool has_dropped_rows; /* from before `outline_ts`, which are yet to be cleared away */
     bool is_catching_up;
+};
+
+/* The shares, as they were when they were last listed. */
+struct payers {
+    struct consumer *all;
+    size_t count;
+    size_t capacity;
+    size_t last_chosen;
+    int64_t bytes;
+    int64_t listed_ts;
 };
 
 struct name_cache {
     struct string_table keys; /* each is a category, 0xff and a name */
     int64_t *ids;
     size_t capacity;
-    size_t misses_while_full;
+    size_t weight;
+    size_t refusals;
     struct buffer key;
 };
 
@@ -235,6 +280,7 @@ struct writer {
 
     struct retention retention;
     struct space space;
+    struct rewrite rewrite;
     int64_t upkeep_resumes; /* on the monotonic clock, like the next */
     struct {
         int64_t next_start;
@@ -242,12 +288,11 @@ struct writer {
         bool is_under_way;
     } merging;
     struct stretches reach;
+    struct payers payers;
     struct {
         struct hash_map known;
         int64_t new_outline_bytes; /* of names and threads, and not yet in `outline_parts` */
-        int64_t quota_minute;
-        int64_t quota_used;
-        bool has_removed_names;
+        struct hash_map quotas;    /* of short-lived names, by share */
     } uses;
 
     int64_t next_span_id;
@@ -269,6 +314,7 @@ struct writer {
     struct buffer text;
 
     struct writer_totals totals;
+    struct hash_map tallies;
     /* What a failed commit would lose, and then has lost. It is owed until it is on record. */
     struct writer_totals uncommitted;
     int64_t uncommitted_since;

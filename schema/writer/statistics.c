@@ -20,11 +20,11 @@ void statistics_settle(struct writer *writer, struct process_state *process)
 
 /* Expiry knows only of the settled sums, so they must not wait for longer than their detail lasts.
  */
-static int64_t waiting_time(const struct writer *writer)
+static int64_t waiting_time(const struct writer *writer, const struct process_state *process)
 {
     if (!writer->retention.is_rolling)
         return WAITING_TIME;
-    return MIN((writer->last_ts - writer->reach.detail_ts) / 4, WAITING_TIME);
+    return MIN(share_detail_extent(writer, &process->share) / 4, WAITING_TIME);
 }
 
 void statistics_store(struct writer *writer, struct process_state *process)
@@ -32,7 +32,7 @@ void statistics_store(struct writer *writer, struct process_state *process)
     size_t count = process->stats.count;
     int64_t since = process->stats_waiting_since ? process->stats_waiting_since : writer->last_ts;
     if (count < LEAST_WAITING || count > MOST_WAITING ||
-        writer->last_ts - since >= waiting_time(writer)) {
+        writer->last_ts - since >= waiting_time(writer, process)) {
         statistics_settle(writer, process);
         return;
     }

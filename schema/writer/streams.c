@@ -2,7 +2,7 @@
 #include "schema/writer/streams.h"
 #include "schema/writer/chunks.h"
 
-static struct map_key key_of(struct text stream_id)
+struct map_key stream_key(struct text stream_id)
 {
     struct map_key key = {0};
     memcpy(&key, stream_id.data, MIN(stream_id.size, sizeof key));
@@ -23,6 +23,7 @@ struct process_state *process_state_new(struct writer *writer, int64_t id, int64
     }
     process->id = id;
     process->pid = pid;
+    process->share = shares_join(writer, id);
     process->step.ts = INT64_MIN;
     process->async.latest = HASH_MAP_OF(size_t);
     list_init(&process->streams);
@@ -44,14 +45,15 @@ struct stream_state *stream_state_new(struct writer *writer, struct process_stat
     bool has_room_for_end = ARRAY_RESERVE(writer->ends, writer->end_capacity,
                                           writer->end_count + writer->streams.count + 1);
     struct stream_state *stream = has_room_for_end ? calloc(1, sizeof *stream) : NULL;
-    struct stream_state **entry = stream ? hash_map_put(&writer->streams, key_of(stream_id)) : NULL;
+    struct stream_state **entry =
+        stream ? hash_map_put(&writer->streams, stream_key(stream_id)) : NULL;
     if (!entry) {
         sql_check_memory(&writer->sql, false);
         free(stream);
         return NULL;
     }
     stream->process = process;
-    stream->key = key_of(stream_id);
+    stream->key = stream_key(stream_id);
     stream->threads = HASH_MAP_OF(struct thread_state *);
     stream->last_ts = stream->until = process->last_ts;
     list_append(&process->streams, &stream->link);
@@ -59,15 +61,23 @@ struct stream_state *stream_state_new(struct writer *writer, struct process_stat
     return stream;
 }
 
+struct process_state *process_find(struct writer *writer, int64_t id)
+{
+    LIST_FOR_EACH (struct process_state, process, &writer->processes) {
+        if (process->id == id)
+            return process;
+    }
+    return NULL;
+}
+
 static struct process_state *process_for(struct writer *writer, const struct stream_source *source,
                                          int64_t start_ts)
 {
     int64_t id = process_row_find_or_add(writer, source, start_ts);
-    LIST_FOR_EACH (struct process_state, process, &writer->processes) {
-        if (id != 0 && process->id == id)
-            return process;
-    }
-    struct process_state *process = process_state_new(writer, id, source->pid);
+    struct process_state *process = id != 0 ? process_find(writer, id) : NULL;
+    if (process)
+        return process;
+    process = process_state_new(writer, id, source->pid);
     if (process) {
         process->first_ts = process->last_ts = MAX(start_ts, writer->follows_from);
         process->last_gap_ts = INT64_MIN;
@@ -121,7 +131,7 @@ struct stream_state *stream_state_for(struct writer *writer, const struct stream
     writer_begin(writer);
     writer->work.shift = shift_of(writer, source);
     struct stream_state **known =
-        hash_map_get(&writer->streams, key_of(text_of_bytes(source->hello->id)));
+        hash_map_get(&writer->streams, stream_key(text_of_bytes(source->hello->id)));
     if (LIKELY(known && (*known)->is_attached))
         return *known;
     if (is_impostor(writer, source))
@@ -159,7 +169,7 @@ struct stream_activity writer_activity(const struct writer *writer,
 {
     struct stream_activity activity = {0};
     struct stream_state **stream =
-        hash_map_get(&writer->streams, key_of(text_of_bytes(source->hello->id)));
+        hash_map_get(&writer->streams, stream_key(text_of_bytes(source->hello->id)));
     if (!stream)
         return activity;
     activity.is_in_step = (*stream)->process->step.is_open;
@@ -307,12 +317,13 @@ void writer_end_stream(struct writer *writer, const struct stream_source *source
     if (writer->is_finished)
         return;
     struct stream_state *stream = stream_state_for(writer, source);
+    tallies_forget(writer, source);
     if (stream && !end->is_whole && stream->until < writer->stop_ts)
         writer_record_loss(writer, stream->process, "not_salvaged", stream->until,
                            writer_advance(writer, end->noticed), 0);
     if (stream && end->wait_status)
         process_row_note_end(writer, stream->process, *end->wait_status);
-    struct pending_end pending = {key_of(text_of_bytes(source->hello->id)),
+    struct pending_end pending = {stream_key(text_of_bytes(source->hello->id)),
                                   end->time ? end->time + writer->clock_offset : 0, end->reason};
     if ((stream || writer->sql.error) &&
         ARRAY_RESERVE(writer->ends, writer->end_capacity, writer->end_count + 1))

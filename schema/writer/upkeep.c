@@ -13,13 +13,35 @@
 
 void upkeep_load_reach(struct writer *writer)
 {
-    writer->reach.detail_ts = SQL_META(&writer->sql, "detail_ts", writer->start_ts);
-    writer->reach.outline_ts = SQL_META(&writer->sql, "outline_ts", writer->start_ts);
-    writer->reach.has_dropped_rows = writer->reach.outline_ts > writer->start_ts;
+    struct stretches *reach = &writer->reach;
+    reach->whole_detail_ts = SQL_META(&writer->sql, "detail_ts", writer->start_ts);
+    reach->whole_outline_ts = SQL_META(&writer->sql, "outline_ts", writer->start_ts);
+    reach->detail_ts = SQL_META(&writer->sql, "first_detail_ts", reach->whole_detail_ts);
+    reach->outline_ts = SQL_META(&writer->sql, "first_outline_ts", reach->whole_outline_ts);
+    reach->has_dropped_rows = reach->outline_ts > writer->start_ts;
 }
 
-static bool expire_by_size(struct writer *writer)
+void upkeep_store_reach(struct writer *writer, int64_t detail_ts, int64_t outline_ts)
 {
+    struct sql *sql = &writer->sql;
+    struct stretches *reach = &writer->reach;
+    reach->whole_detail_ts = MAX(reach->whole_detail_ts, detail_ts);
+    reach->whole_outline_ts = MAX(reach->whole_outline_ts, outline_ts);
+    SQL_SET_META(sql, "detail_ts", sql_int(reach->whole_detail_ts));
+    SQL_SET_META(sql, "outline_ts", sql_int(reach->whole_outline_ts));
+    SQL_SET_META(sql, "first_detail_ts", sql_int(reach->detail_ts));
+    SQL_SET_META(sql, "first_outline_ts", sql_int(reach->outline_ts));
+    SQL_SET_META(sql, "expiries", sql_int(SQL_META(sql, "expiries", 0) + 1));
+}
+
+static bool expire_by_size(struct writer *writer, int64_t used)
+{
+    for (struct consumer *payer;
+         !writer->sql.error && (payer = shares_choose_payer(writer, used));) {
+        if (share_pay(writer, payer->id))
+            return true;
+        payer->amount = 0;
+    }
     if (expiry_outline_bytes(writer) > writer->space.outline_share)
         return expiry_drop_outline_part(writer, INT64_MAX);
     /* Steps and errors can fill a file that has hardly any chunks, so time moves on gradually. */
@@ -55,14 +77,32 @@ static bool expire_by_time(struct writer *writer)
     return writer->reach.is_catching_up;
 }
 
+static bool relieve_crowding(struct writer *writer, int64_t used)
+{
+    struct stretches *reach = &writer->reach;
+    if (reach->is_crowded) {
+        const struct consumer *payer = shares_choose_payer(writer, used);
+        reach->crowded_share = payer ? payer->id : HOST_SHARE;
+        int64_t from = share_read(writer, reach->crowded_share).detail_ts;
+        reach->crowded_until = from + (writer->last_ts - from) / 8;
+        reach->is_crowded = false;
+    }
+    bool has_thinned =
+        reach->crowded_until != 0 &&
+        (reach->crowded_share == HOST_SHARE
+             ? expiry_thin_detail(writer, reach->crowded_until)
+             : share_thin_detail(writer, reach->crowded_share, reach->crowded_until));
+    if (!has_thinned)
+        reach->crowded_until = 0;
+    return has_thinned;
+}
+
 static bool expire(struct writer *writer, int64_t used, int64_t wanted_room)
 {
     bool has_expired = writer->reach.detail_ts > writer->start_ts;
-    if (expiry_clear_dropped(writer) || (has_expired && uses_sweep(writer)))
-        return true;
-    if (writer->reach.detail_ts < writer->reach.crowded_until)
-        return expiry_thin_detail(writer, writer->reach.crowded_until);
-    return (used > writer->space.file_limit - wanted_room && expire_by_size(writer)) ||
+    return expiry_clear_dropped(writer) || (has_expired && uses_sweep(writer, NULL)) ||
+           share_tidy(writer) || relieve_crowding(writer, used) ||
+           (used > writer->space.file_limit - wanted_room && expire_by_size(writer, used)) ||
            expire_by_time(writer);
 }
 
@@ -110,7 +150,8 @@ static bool recover(struct writer *writer, struct stretches before)
     writer->space.step_bytes /= may_retry ? 2 : 1;
     writer_undo(writer);
     uses_forget(writer);
-    names_forget(&writer->name_cache);
+    names_forget(writer);
+    writer->payers.listed_ts = 0;
     writer->reach = before;
     LIST_FOR_EACH (struct process_state, process, &writer->processes)
         memory_doubt_checkpoint(&process->memory);
@@ -131,6 +172,8 @@ static bool run_step(struct writer *writer, int64_t wanted_room)
         return recover(writer, before);
     lease_release(&lease);
     space_tend_log(writer);
+    if (writer->space.is_log_held)
+        rewrite_if_needed(writer, 0);
     return has_worked;
 }
 
@@ -152,11 +195,14 @@ static bool run_steps(struct writer *writer, int64_t wanted_room, int64_t patien
 
 bool writer_upkeep(struct writer *writer, int64_t patience)
 {
+    if (writer->rewrite.status.cause == REWRITE_LOG_HELD && !writer->is_in_transaction)
+        space_empty_log(writer);
+    bool is_rewriting = rewrite_if_needed(writer, patience);
     bool is_due = writer->retention.is_rolling || writer->merging.is_under_way ||
                   monotonic_now() >= writer->merging.next_start;
     if (writer->is_finished || !is_due || monotonic_now() < writer->upkeep_resumes)
-        return false;
-    return run_steps(writer, writer->space.reserve, patience);
+        return is_rewriting;
+    return run_steps(writer, writer->space.reserve, patience) || is_rewriting;
 }
 
 void writer_make_room(struct writer *writer, const Profd__Batch *batch)
@@ -167,6 +213,8 @@ void writer_make_room(struct writer *writer, const Profd__Batch *batch)
         run_steps(writer, wanted, ROOM_PATIENCE);
     if (!writer->is_in_transaction && !writer_has_room(writer, batch))
         space_empty_log(writer);
+    if (space->is_log_held)
+        rewrite_if_needed(writer, 0);
 }
 
 void upkeep_finish(struct writer *writer)

@@ -20,10 +20,12 @@ static struct writer *writer_new(const char *path, const struct session_clock *c
     writer->output.sql = &writer->sql;
     writer->uncommitted_from = INT64_MAX;
     uses_forget(writer);
+    tallies_init(writer);
     snprintf(writer->boot_id, sizeof writer->boot_id, "%s", clock->boot_id);
     writer->clock_offset = clock->offset;
     writer->stop_ts = WRITER_NEVER;
     writer->wall_drift = INT64_MIN;
+    writer->space.spare_disk = INT64_MAX;
     writer->next_span_id = 1;
     writer->streams = HASH_MAP_OF(struct stream_state *);
     list_init(&writer->processes);
@@ -34,7 +36,8 @@ void writer_forget_state(struct writer *writer)
 {
     LIST_FOR_EACH (struct process_state, process, &writer->processes)
         process_free(writer, process);
-    names_forget(&writer->name_cache);
+    names_forget(writer);
+    writer->payers.listed_ts = 0;
     uses_forget(writer);
 }
 
@@ -43,8 +46,12 @@ void writer_free(struct writer *writer)
     if (!writer)
         return;
     writer_forget_state(writer);
+    rewrite_end(writer);
     sql_close(&writer->sql);
     hash_map_free(&writer->streams);
+    hash_map_free(&writer->tallies);
+    hash_map_free(&writer->uses.quotas);
+    free(writer->payers.all);
     free(writer->pauses);
     free(writer->ends);
     batch_work_free(&writer->work);
@@ -61,9 +68,9 @@ struct writer_status writer_status(const struct writer *writer)
     return (struct writer_status){
         .totals = writer->totals,
         .retention = writer->retention,
-        .detail_from = writer->reach.detail_ts - writer->clock_offset,
-        .outline_from = writer->reach.outline_ts - writer->clock_offset,
-        .is_log_held = writer->space.is_log_held,
+        .detail_from = writer->reach.whole_detail_ts - writer->clock_offset,
+        .outline_from = writer->reach.whole_outline_ts - writer->clock_offset,
+        .rewrite = writer->rewrite.status,
         .is_upkeep_failing = monotonic_now() < writer->upkeep_resumes,
         .is_paused = timeline_is_paused(writer),
     };
@@ -104,6 +111,7 @@ static int hand_over(struct writer *writer, struct writer **result, struct failu
     }
     writer->merging.next_start = monotonic_now() + SECOND;
     sqlite3_busy_timeout(writer->sql.db, WRITER_PATIENCE_MS);
+    rewrite_watch_files(writer);
     *result = writer;
     return 0;
 }
@@ -140,8 +148,10 @@ int writer_create(const char *path, const char *name, const struct session_setti
         return FAIL(failure, -ENOMEM, "out of memory");
     bool was_created = session_file_create(&writer->sql, path) == 0;
     writer->start_ts = writer->last_ts = writer->plain_from = settings->start + clock->offset;
-    writer->follows_from = writer->reach.detail_ts = writer->reach.outline_ts = writer->start_ts;
+    writer->follows_from = writer->start_ts;
+    upkeep_load_reach(writer);
     writer_set_retention(writer, &settings->retention);
+    shares_begin(writer);
     writer_stop_at(writer, settings->stop);
     store_settings(writer, name, &settings->filter);
     writer->wants_gpu = settings->wants_gpu;
@@ -221,6 +231,8 @@ static void resume(struct writer *writer, const struct session_clock *clock, boo
     load_settings(writer, settings);
     writer_set_retention(writer, &settings->retention);
     store_clock(writer);
+    shares_begin(writer);
+    tallies_resume(writer);
     reload_state(writer);
     writer_advance(writer, clock->now);
     if (has_rebooted)
@@ -310,12 +322,14 @@ int writer_finish(struct writer *writer, struct failure *failure)
     int error = writer_commit(writer, failure);
     if (error == 0 && !writer->is_stopping)
         upkeep_finish(writer);
+    if (error == 0)
+        error = rewrite_before_leaving(writer, failure);
     return error < 0 ? error : leave_wal_mode(writer, failure);
 }
 
 void writer_suspend(struct writer *writer)
 {
     struct failure ignored;
-    if (!writer_has_uncommitted(writer))
+    if (rewrite_before_leaving(writer, &ignored) == 0 && !writer_has_uncommitted(writer))
         leave_wal_mode(writer, &ignored);
 }

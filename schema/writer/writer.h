@@ -64,15 +64,34 @@ struct stream_end {
 
 struct writer_totals {
     uint64_t events;
-    uint64_t lost;
+    uint64_t lost; /* since the session began */
 };
+
+enum rewrite_cause {
+    REWRITE_NOT_NEEDED,
+    REWRITE_LOG_HELD,
+    REWRITE_FILE_DELETED,
+    REWRITE_LOG_DELETED,
+};
+
+/* Of the session's carrying on in a new file. */
+struct rewrite_status {
+    enum rewrite_cause cause; /* for which it needs one now */
+    bool lacks_room;
+    struct failure failure; /* empty unless it cannot have one */
+    uint64_t count;
+    enum rewrite_cause last_cause;
+    int64_t last_time; /* on the writer's own monotonic clock */
+};
+
+const char *rewrite_cause_text(enum rewrite_cause cause);
 
 struct writer_status {
     struct writer_totals totals;
     struct retention retention;
-    int64_t detail_from;
+    int64_t detail_from; /* from these two on, each is whole for every job */
     int64_t outline_from;
-    bool is_log_held; /* by a reader, so that it grows */
+    struct rewrite_status rewrite;
     bool is_upkeep_failing;
     bool is_paused;
 };
@@ -148,6 +167,9 @@ void writer_set_retention(struct writer *writer, const struct retention *retenti
 /* While it is, every commit fails on purpose. */
 void writer_set_short_of_space(struct writer *writer, bool is_short);
 
+/* What the session may take beyond its budget while a reader holds its log. No limit at first. */
+void writer_set_spare_disk(struct writer *writer, int64_t bytes);
+
 void writer_set_paused(struct writer *writer, bool is_paused, int64_t time);
 
 /* Nothing at or after this time is stored. It can only move earlier. */
@@ -165,8 +187,8 @@ int writer_commit(struct writer *writer, struct failure *failure);
 /* After a failed commit, tries to put the loss alone on record. */
 void writer_note_loss(struct writer *writer);
 
-/* Expires, merges and shrinks for about this long, if nothing is uncommitted. True if there is more
- * to do. */
+/* Expires, merges, shrinks and moves to a new file for about this long, if nothing is uncommitted.
+ * True if there is more to do. */
 bool writer_upkeep(struct writer *writer, int64_t patience);
 
 /* After a commit, makes the file stand alone but leaves it for another writer to carry on. */
@@ -177,4 +199,5 @@ void writer_suspend(struct writer *writer);
 int writer_finish(struct writer *writer, struct failure *failure);
 
 struct writer_status writer_status(const struct writer *writer);
+uint64_t writer_lost_of(const struct writer *writer, const struct stream_source *source);
 int64_t writer_ts_of(const struct writer *writer, int64_t time);

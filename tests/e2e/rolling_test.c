@@ -4,7 +4,6 @@
 #include "tests/support/status.h"
 
 #include <pthread.h>
-#include <sqlite3.h>
 #include <stdatomic.h>
 
 DAEMON_SUITE(rolling);
@@ -109,69 +108,4 @@ Test(rolling, its_settings_and_live_blocks_outlive_the_daemon)
     assert_json(trace_find(trace, "C", "level", 0), "args.value", "7.0");
     cr_assert_eq(trace_count(trace, "X", "main"), 1);
     puppet_finish(&puppet);
-}
-
-/* ---- A reader that holds a transaction ---- */
-
-static sqlite3 *begin_reading(void)
-{
-    sqlite3 *db = NULL;
-    cr_assert_eq(sqlite3_open("sessions/s.db", &db), SQLITE_OK);
-    sqlite3_busy_timeout(db, 60000);
-    cr_assert_eq(sqlite3_exec(db, "BEGIN; SELECT * FROM meta", NULL, NULL, NULL), SQLITE_OK);
-    return db;
-}
-
-static bool emits_into_loss(struct process *job)
-{
-    puppet_do(job, "emit 3000");
-    puppet_do(job, "flush 60000");
-    return status_number("s", "lost") > 0;
-}
-
-static sqlite3 *block_until_loss(struct process *job)
-{
-    puppet_do(job, "emit 100");
-    serial_job_settle(job);
-    sqlite3 *reader = begin_reading();
-    wait_until(emits_into_loss(job));
-    emits_into_loss(job);
-    assert_contains(status_error("s"), "a reader is holding a transaction");
-    return reader;
-}
-
-static void check_blocked_session(int64_t emitted)
-{
-    assert_stayed_within(1);
-    assert_query("SELECT DISTINCT reason FROM losses WHERE events", "reader_blocking");
-    cr_assert_gt(assert_accounted_for(ANY_PROCESS, emitted), 0);
-}
-
-Test(rolling, the_budget_wins_over_a_reader_and_recording_resumes_after_it)
-{
-    start_watched(1);
-    struct process job = serial_job_start(2, 0);
-    sqlite3_close(block_until_loss(&job));
-    wait_until(status_error("s")[0] == '\0');
-    int64_t emitted = puppet_do(&job, "emit 100");
-    puppet_finish(&job);
-    profctl("stop");
-    assert_query(
-        format("SELECT count(*) FROM spans WHERE args ->> 'serial' >= %" PRId64, emitted - 200),
-        "200");
-    check_blocked_session(emitted);
-}
-
-Test(rolling, stop_works_while_a_reader_blocks_the_session)
-{
-    start_watched(1);
-    struct process job = serial_job_start(2, 0);
-    sqlite3 *reader = block_until_loss(&job);
-    int64_t emitted = puppet_do(&job, "emit 3000");
-    profctl("stop");
-    assert_query("SELECT value FROM meta WHERE key = 'state'", "stopped");
-    sqlite3_close(reader);
-    wait_until(access("sessions/s.db-wal", F_OK) < 0);
-    puppet_finish(&job);
-    check_blocked_session(emitted);
 }

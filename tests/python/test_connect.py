@@ -62,3 +62,35 @@ def test_several_sessions_are_one_database_in_which_no_ids_clash(box):
         " WHERE span.category = 'python' ORDER BY 1").fetchall())
     """)
     assert done.stdout == "[('a', 'in a', 'outer'), ('b', 'in b', 'outer')]\n"
+
+
+def test_a_half_read_cursor_costs_no_event_and_its_connection_does_not_go_stale_in_silence(box):
+    box.start_daemon()
+    done = box.script(
+        """
+    import os, profd, sqlite3
+
+    def emit():
+        for number in range(2000):
+            with profd.span("work", number=number): pass
+        assert profd.flush(60)
+        return 2000
+
+    profd.start("s", max_size="4M")
+    emitted = emit()
+    connection = profd.connect("s")
+    cursor = connection.execute("SELECT name FROM spans WHERE name = 'work'")
+    cursor.fetchone()
+    first = os.stat("sessions/s.db")
+    while os.path.samestat(first, os.stat("sessions/s.db")):
+        emitted += emit()
+    emitted += emit()
+    print(1 + len(cursor.fetchall()))
+    try: connection.execute("SELECT count(*) FROM spans")
+    except sqlite3.OperationalError as error: print("profd.connect again" in str(error))
+    stored = profd.connect("s").execute("SELECT count FROM op_stats WHERE name = 'work'")
+    print(stored.fetchone()[0] - emitted)
+    """
+    )
+    assert done.stdout.split() == ["2000", "True", "0"]
+    assert box.column("SELECT count(*) FROM losses WHERE events") == [0]

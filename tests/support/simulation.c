@@ -149,7 +149,7 @@ static void commit(void)
     measure();
 }
 
-static void job_init(struct simulated_job *job)
+void simulation_add_job(struct simulated_job *job, int64_t uid, const char *id)
 {
     static Profd__Module library = PROFD__MODULE__INIT;
     static Profd__Module *modules[] = {&library};
@@ -159,6 +159,7 @@ static void job_init(struct simulated_job *job)
     *job = (struct simulated_job){PROFD__PROCESS__INIT, PROFD__STREAM__INIT};
     snprintf(job->id, sizeof job->id, "%016d", ++process_count);
     job->process.name = "job";
+    job->process.job = (char *)(id ? id : "");
     job->process.own_pid = job->process.start_tick = process_count;
     job->hello.id = bytes_of_text(text_of(job->id));
     job->hello.start = simulation.now;
@@ -167,11 +168,11 @@ static void job_init(struct simulated_job *job)
     job->hello.modules = modules;
     job->hello.n_modules = COUNT_OF(modules);
     job->source = (struct stream_source){
-        .hello = &job->hello, .pid = process_count, .connected = simulation.now};
+        .hello = &job->hello, .pid = process_count, .uid = uid, .connected = simulation.now};
     writer_add_stream(simulation.writer, &job->source);
 }
 
-static void send_batch_of(struct simulated_job *job, void (*load)(void))
+void simulation_send(struct simulated_job *job, void (*load)(void))
 {
     static const uint32_t no_names = 0;
     batch_builder_reset(simulation.batch, "", &no_names);
@@ -192,13 +193,18 @@ static void send_batch_of(struct simulated_job *job, void (*load)(void))
     writer_add_batch(simulation.writer, &job->source, batch);
 }
 
+void simulation_end_job(struct simulated_job *job)
+{
+    writer_end_stream(simulation.writer, &job->source,
+                      &(struct stream_end){.reason = "exit", .is_whole = true});
+}
+
 void simulation_brief_process(void (*load)(void))
 {
     struct simulated_job job;
-    job_init(&job);
-    send_batch_of(&job, load);
-    writer_end_stream(simulation.writer, &job.source,
-                      &(struct stream_end){.reason = "exit", .is_whole = true});
+    simulation_add_job(&job, 0, NULL);
+    simulation_send(&job, load);
+    simulation_end_job(&job);
 }
 
 void simulation_upkeep(void)
@@ -221,7 +227,7 @@ void simulation_merge(void)
 
 void simulation_tick(void (*load)(void))
 {
-    send_batch_of(&simulation.job, load);
+    simulation_send(&simulation.job, load);
     simulation.now += simulation.tick;
     commit();
     if (simulation.is_upkeep_off)
@@ -274,7 +280,7 @@ void simulation_start(struct retention retention, int64_t tick)
     struct failure failure;
     cr_assert_eq(writer_create(SIMULATED, "s", &settings, &clock, &simulation.writer, &failure), 0,
                  "%s", failure.message);
-    job_init(&simulation.job);
+    simulation_add_job(&simulation.job, 0, NULL);
 }
 
 void simulation_restart(void)

@@ -96,5 +96,10 @@ void emit_end(const char *name, int64_t start);
 /* Another process, which lives for this one batch. */
 void simulation_brief_process(void (*load)(void));
 
+/* Another process that lives on. Its id may be NULL. It sends before each tick, if at all. */
+void simulation_add_job(struct simulated_job *job, int64_t uid, const char *id);
+void simulation_send(struct simulated_job *job, void (*load)(void));
+void simulation_end_job(struct simulated_job *job);
+
 /* The same series in every session. */
 int64_t simulation_random(int64_t bound);

@@ -67,4 +67,7 @@ void simulation_check(void)
     assert_simulated("SELECT " ORPHANS("steps", "process_id", "processes"), "0");
     assert_simulated("SELECT " ORPHANS("sources", "process_id", "processes"), "0");
     assert_simulated("SELECT " ORPHANS("modules", "process_id", "processes"), "0");
+    assert_simulated("SELECT " ORPHANS("losses", "process_id", "processes"), "0");
+    assert_simulated("SELECT " ORPHANS("name_uses", "name_id", "names"), "0");
+    assert_simulated("SELECT count(*) FROM shares WHERE min(detail_bytes, lasting_bytes) < 0", "0");
 }

@@ -1,7 +1,7 @@
 /* What a session's file needs of SQLite, and could lose without a sign. */
 #include "schema/session_file.h"
 #include "schema/writer/state.h"
-#include "tests/support/simulation.h"
+#include "tests/support/floods.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -54,4 +54,25 @@ Test(session_file, a_path_that_is_too_long_for_sqlite_is_said_to_be)
     assert_contains(sql.failure.message, "under 500 bytes");
     struct failure failure;
     cr_assert_eq(session_file_identify(path, &failure), SESSION_APPLICATION_ID);
+}
+
+Test(session_file, a_large_one_is_written_again_in_turns_between_commits)
+{
+    simulation_start((struct retention){.is_rolling = true, .max_size = 1 << 30}, SECOND);
+    sql_script(&simulation.writer->sql,
+               "CREATE TABLE ballast AS WITH RECURSIVE rows (n) AS (SELECT 1 UNION ALL"
+               " SELECT n + 1 FROM rows WHERE n < 40) SELECT zeroblob(1000000) FROM rows");
+    simulation.is_upkeep_off = true;
+    flood_rate = 1000;
+    unlink(SIMULATED);
+    int turns = 0;
+    for (; writer_status(simulation.writer).rewrite.count == 0; turns++) {
+        cr_assert_lt(turns, 100);
+        simulation_tick(flood_spans);
+        writer_upkeep(simulation.writer, 0);
+    }
+    cr_assert_gt(turns, 3);
+    simulation_tick(flood_spans);
+    assert_simulated("SELECT count(*) FROM spans", format("%d", 1000 * (turns + 1)));
+    simulation_check();
 }

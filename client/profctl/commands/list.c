@@ -28,7 +28,9 @@ static void describe(struct entry *entry, struct daemon_link *link,
         snprintf(entry->state, sizeof entry->state, "plain export");
         return;
     }
-    entry->facts = session_facts_of(&reader);
+    entry->facts = session_facts_of(&reader, true);
+    if (strcmp(summary.state, "stopped") != 0)
+        session_facts_update(&entry->facts, link, arguments, buffer_string(&path));
     entry->is_readable = !reader.sql.error;
     if (!entry->is_readable)
         say("cannot read %s: %s", buffer_string(&path), reader.sql.failure.message);

@@ -42,7 +42,9 @@ static int print_summary(struct view *view, const struct arguments *arguments,
         "errors", "lost",      "detail_from", "trigger", "gpu",        "versions"};
     struct sql *sql = &view->reader.sql;
     view_enable_sql(view);
-    struct session_facts facts = session_facts_of(&view->reader);
+    struct session_facts facts = session_facts_of(&view->reader, !view->is_narrowed);
+    if (!view->is_narrowed && strcmp(view->session.state, "stopped") != 0)
+        session_facts_update(&facts, &view->link, arguments, buffer_string(&view->path));
     SQL_ROWS row = SQL_QUERY(
         sql,
         "SELECT (SELECT value FROM meta WHERE key = 'host'),"
@@ -73,8 +75,8 @@ static int print_summary(struct view *view, const struct arguments *arguments,
         sql_table_cell(row, 3),
         cell_number(CELL_COUNT, sqlite3_column_int64(row, 4)),
         cell_number(CELL_COUNT, facts.lost),
-        cell_number(view->reader.reach.detail_ts ? CELL_TIME : CELL_NULL,
-                    view->reader.reach.detail_ts),
+        cell_number(view->reader.reach.whole_detail_ts ? CELL_TIME : CELL_NULL,
+                    view->reader.reach.whole_detail_ts),
         sql_table_cell(row, 5),
         cell_string(buffer_string(&gpu)),
         sql_table_cell(row, 6),

@@ -2,6 +2,7 @@
 #include "client/profctl/daemon_link.h"
 #include "client/profctl/prometheus.h"
 #include "client/profctl/table.h"
+#include "common/clock.h"
 #include "common/string_table.h"
 #include "common/units.h"
 #include "common/utf8.h"
@@ -112,6 +113,13 @@ static void report_problems(const Profd__Status *status)
         say("%s ago, the daemon refused %s",
             format_duration((int64_t)status->refusals[index]->age).text,
             status->refusals[index]->reason);
+    for (size_t index = 0; index < status->n_sessions; index++) {
+        const Profd__SessionStatus *session = status->sessions[index];
+        if (session->new_file_cause[0] && session->new_file_age < DAY)
+            say("%s ago, session %s went on in a new file, with all that it had: %s",
+                format_duration((int64_t)session->new_file_age).text, session->name,
+                session->new_file_cause);
+    }
     if (status->config_error[0])
         say("the last reload was refused: %s", status->config_error);
     if (status->recent_error[0])

@@ -24,6 +24,7 @@ static const char *remedy_for(const char *reason)
         {"no_space", "free space with `profctl rm`"},
         {"reader_blocking", "end long queries on a live session, or run them on a saved copy"},
         {"expired", "raise --keep and --max-size, or `profctl save` in time"},
+        {"evicted", "raise --max-size, or `profctl save` in time"},
         {"outline_only", "raise --keep and --max-size, or `profctl save` in time"},
         {"stopped", "leave the session recording"},
         {"gpu_late", "PROFD_GPU=device or full collects from the job's start"},

@@ -25,7 +25,7 @@ doctor_check steady_state_prepare;
 /* SQL for whether a loss's `reason` means that events of any kind may be missing from its time. */
 #define LOSS_LEAVES_HOLE                                                                           \
     "reason NOT IN ('arguments', 'bad_value', 'unmatched_end', 'name_overflow', 'threads',"        \
-    " 'too_deep', 'too_many_open', 'gpu_partial') AND reason NOT GLOB 'import_*'"
+    " 'too_deep', 'too_many_open', 'gpu_partial', 'evicted') AND reason NOT GLOB 'import_*'"
 
 /* The share of the window, at most 1, that a check can afford to read span by span. */
 double steady_state_affordable_share(struct view *view);

@@ -6,6 +6,7 @@
 #include "client/profctl/doctor/step_checks.h"
 #include "client/profctl/span_tally.h"
 #include "client/profctl/top/whereabouts.h"
+#include "schema/loss_reasons.h"
 
 /* A process that has ended stays in view for this long. */
 #define LINGERING MINUTE
@@ -217,7 +218,7 @@ static void add_losses(struct snapshot *snapshot, struct reader *reader, int64_t
     SQL_ROWS rows = SQL_QUERY(&reader->sql,
                               "SELECT process_id, total(events), max(events IS NULL) FROM"
                               " main.losses WHERE ts <= ? AND ts + dur >= ?"
-                              " AND reason NOT IN ('paused', 'outline_only') GROUP BY 1",
+                              " AND " LOSS_IS_FAULT " GROUP BY 1",
                               sql_int(reader->selection.to), sql_int(from));
     while (sql_next(&reader->sql, rows)) {
         int64_t process_id = sqlite3_column_int64(rows, 0);

@@ -19,7 +19,12 @@ def _open(path: str) -> "Connection":
     import sqlite3
     from urllib.parse import quote
 
-    return sqlite3.connect(f"file://{quote(os.fsencode(path))}?mode=ro", uri=True)
+    from profd._connection import SessionConnection
+
+    uri = f"file://{quote(os.fsencode(path))}?mode=ro"
+    connection = sqlite3.connect(uri, uri=True, factory=SessionConnection)
+    connection.watch(path)
+    return connection
 
 
 def _open_through_library(path: str) -> "Connection":

@@ -1,0 +1,235 @@
+/* Which job each process belongs to, how much of the file each job takes, and which must make room.
+ */
+#include "schema/writer/upkeep.h"
+
+/* What an empty session takes, roughly. */
+#define FIXED_BYTES ((int64_t)(256 * KIB))
+
+/* The list of consumers is read again after this long for each of them, which bounds its cost. */
+#define LIST_LIFE_PER_SHARE (200 * MICROSECOND)
+
+/* ---- Shares ---- */
+
+struct share share_read(struct writer *writer, int64_t id)
+{
+    const struct stretches *reach = &writer->reach;
+    struct share share = {.id = id,
+                          .first_ts = writer->start_ts,
+                          .detail_ts = reach->detail_ts,
+                          .outline_ts = reach->outline_ts,
+                          .cleared_ts = reach->outline_ts};
+    SQL_ROWS row = SQL_QUERY(&writer->sql,
+                             "SELECT uid, first_ts, detail_ts, outline_ts, cleared_ts,"
+                             " detail_bytes, lasting_bytes FROM shares WHERE share_id = ?",
+                             sql_int(id));
+    if (!sql_next(&writer->sql, row))
+        return share;
+    share.uid = sqlite3_column_int64(row, 0);
+    share.first_ts = sqlite3_column_int64(row, 1);
+    share.detail_ts = MAX(sqlite3_column_int64(row, 2), reach->detail_ts);
+    share.outline_ts = MAX(sqlite3_column_int64(row, 3), reach->outline_ts);
+    share.cleared_ts = sqlite3_column_int64(row, 4);
+    share.detail_bytes = sqlite3_column_int64(row, 5);
+    share.lasting_bytes = sqlite3_column_int64(row, 6);
+    return share;
+}
+
+struct share share_of_process(struct writer *writer, int64_t process_id)
+{
+    return share_read(writer, SQL_INT(&writer->sql, HOST_SHARE,
+                                      "SELECT share_id FROM share_processes WHERE process_id = ?",
+                                      sql_int(process_id)));
+}
+
+struct share shares_join(struct writer *writer, int64_t process_id)
+{
+    struct sql *sql = &writer->sql;
+    if (process_id == 0 ||
+        SQL_INT(sql, 0, "SELECT 1 FROM share_processes WHERE process_id = ?", sql_int(process_id)))
+        return share_of_process(writer, process_id);
+    int64_t id = SQL_INT(sql, 0,
+                         "SELECT share_id FROM processes CROSS JOIN shares USING (job, uid)"
+                         " WHERE process_id = ? AND shares.job IS NOT NULL",
+                         sql_int(process_id));
+    if (id == 0) {
+        SQL_RUN(sql,
+                "INSERT INTO shares (uid, job, first_ts, detail_ts, outline_ts, cleared_ts)"
+                " SELECT coalesce(uid, 0), nullif(job, ''), ts, ts, ts, ts FROM"
+                " (SELECT uid, job, max(start_ts, ?) AS ts FROM processes WHERE process_id = ?)",
+                sql_int(writer->start_ts), sql_int(process_id));
+        id = sqlite3_last_insert_rowid(sql->db);
+    }
+    SQL_RUN(sql, "INSERT INTO share_processes VALUES (?, ?)", sql_int(process_id), sql_int(id));
+    return share_read(writer, id);
+}
+
+void share_remove_if_unused(struct writer *writer, int64_t id)
+{
+    SQL_RUN(&writer->sql,
+            "DELETE FROM shares WHERE share_id = ?1"
+            " AND NOT EXISTS (SELECT 1 FROM share_processes WHERE share_id = ?1)"
+            " AND NOT EXISTS (SELECT 1 FROM name_uses WHERE share_id = ?1)",
+            sql_int(id));
+}
+
+/* ---- What each takes ---- */
+
+#define SHARE_OF_ROW "(SELECT share_id FROM share_processes WHERE process_id = $.process_id)"
+
+/* In these expressions, $ stands for the row. */
+static const struct charge {
+    const char *table;
+    const char *share;
+    const char *is_lasting;
+    const char *text_bytes;
+    int row_bytes;
+    bool may_become_lasting;
+} charges[] = {
+    {"chunks", SHARE_OF_ROW, "$.outline", "length($.data) + length($.name_ids)", CHUNK_ROW_BYTES},
+    {"steps", SHARE_OF_ROW, "1", "length($.args) + coalesce(length($.job), 0)", STEP_ROW_BYTES},
+    {"errors", SHARE_OF_ROW, "1", "length($.message) + length($.args)", SMALL_ROW_BYTES},
+    {"losses", SHARE_OF_ROW, "1", "0", SMALL_ROW_BYTES},
+    {"name_stats", SHARE_OF_ROW, "1", "0", SMALL_ROW_BYTES},
+    {"counter_marks", SHARE_OF_ROW, "1", "0", SMALL_ROW_BYTES / 2},
+    {"modules", SHARE_OF_ROW, "1", "length($.path) + length($.build_id)", SMALL_ROW_BYTES},
+    {"threads", SHARE_OF_ROW, "$.outline", "0", 2 * SMALL_ROW_BYTES, true},
+    {"name_uses", "$.share_id", "$.outline",
+     "(SELECT 2 * total(length(name) + length(category)) FROM names WHERE name_id = $.name_id)",
+     2 * SMALL_ROW_BYTES, true},
+    {"share_processes", "$.share_id", "1",
+     "(SELECT total(length(command) + length(argv) + length(environment)) FROM processes"
+     " WHERE process_id = $.process_id)",
+     PROCESS_ROW_BYTES},
+};
+
+static void append_for_row(struct buffer *script, const char *expression, const char *row)
+{
+    for (const char *at = expression; *at; at++) {
+        if (*at == '$')
+            buffer_append_string(script, row);
+        else
+            buffer_append_byte(script, *at);
+    }
+}
+
+/* Selects a row's share, and its bytes of each kind. */
+static void append_bytes(struct buffer *script, const struct charge *charge, const char *row)
+{
+    AUTO_BUFFER columns = {0};
+    buffer_printf(&columns, "%s AS id, %s AS is_lasting, %d + %s AS bytes", charge->share,
+                  charge->is_lasting, charge->row_bytes, charge->text_bytes);
+    append_for_row(script, buffer_string(&columns), row);
+    script->failed |= columns.failed;
+}
+
+static void append_change(struct buffer *script, const struct charge *charge, const char *row,
+                          char sign)
+{
+    AUTO_BUFFER change = {0};
+    buffer_printf(&change,
+                  "UPDATE shares SET detail_bytes = detail_bytes %c iif(%s, 0, %d + %s),"
+                  " lasting_bytes = lasting_bytes %c iif(%s, %d + %s, 0) WHERE share_id = %s;",
+                  sign, charge->is_lasting, charge->row_bytes, charge->text_bytes, sign,
+                  charge->is_lasting, charge->row_bytes, charge->text_bytes, charge->share);
+    append_for_row(script, buffer_string(&change), row);
+    script->failed |= change.failed;
+}
+
+/* Triggers keep the sums, so that no way of adding or removing a row can miss them. */
+static void begin_charging(struct sql *sql, const struct charge *charge)
+{
+    const char *table = charge->table;
+    AUTO_BUFFER script = {0};
+    buffer_append_string(&script,
+                         "UPDATE shares SET detail_bytes = detail_bytes + detail,"
+                         " lasting_bytes = lasting_bytes + lasting FROM (SELECT id, total(bytes *"
+                         " (NOT is_lasting)) AS detail, total(bytes * is_lasting) AS lasting"
+                         " FROM (SELECT ");
+    append_bytes(&script, charge, "own");
+    buffer_printf(&script, " FROM %s AS own) GROUP BY id) WHERE share_id = id;", table);
+    buffer_printf(&script, "CREATE TRIGGER %s_added AFTER INSERT ON %s BEGIN ", table, table);
+    append_change(&script, charge, "NEW", '+');
+    buffer_printf(&script, " END; CREATE TRIGGER %s_removed AFTER DELETE ON %s BEGIN ", table,
+                  table);
+    append_change(&script, charge, "OLD", '-');
+    if (charge->may_become_lasting) {
+        buffer_printf(&script,
+                      " END; CREATE TRIGGER %s_kept AFTER UPDATE OF outline ON %s"
+                      " WHEN NEW.outline != OLD.outline BEGIN ",
+                      table, table);
+        append_change(&script, charge, "OLD", '-');
+        append_change(&script, charge, "NEW", '+');
+    }
+    buffer_append_string(&script, " END");
+    if (sql_check_memory(sql, !script.failed))
+        sql_script(sql, buffer_string(&script));
+}
+
+void shares_begin(struct writer *writer)
+{
+    struct sql *sql = &writer->sql;
+    if (SQL_INT(sql, 0, "SELECT 1 FROM shares WHERE share_id = ?", sql_int(HOST_SHARE)))
+        return;
+    SQL_RUN(sql, "INSERT INTO shares VALUES (?1, -1, NULL, ?2, ?2, ?2, ?2, 0, 0)",
+            sql_int(HOST_SHARE), sql_int(writer->start_ts));
+    SQL_RUN(sql, "INSERT INTO share_processes VALUES (0, ?)", sql_int(HOST_SHARE));
+    SQL_ROWS rows = SQL_QUERY(sql, "SELECT process_id FROM processes ORDER BY 1");
+    while (sql_next(sql, rows))
+        shares_join(writer, sqlite3_column_int64(rows, 0));
+    for (size_t index = 0; writer->retention.is_rolling && index < COUNT_OF(charges); index++)
+        begin_charging(sql, &charges[index]);
+}
+
+/* ---- Who pays ---- */
+
+/*
+ * A user's ended jobs are one consumer beside each running one, or the more of them there were, the
+ * less room a running job would have. Among them, jobs of about the same size go together, so that
+ * a stream of short ones pays as the one flood that it is, and with its oldest.
+ */
+static void list_consumers(struct writer *writer)
+{
+    CLEANUP(hash_map_free) struct hash_map running = HASH_MAP_OF(bool);
+    LIST_FOR_EACH (struct process_state, process, &writer->processes)
+        sql_check_memory(&writer->sql, hash_map_put(&running, MAP_KEY(process->share.id, 0)));
+    struct payers *payers = &writer->payers;
+    payers->count = 0;
+    payers->bytes = 0;
+    payers->listed_ts = writer->last_ts;
+    SQL_ROWS rows = SQL_QUERY(
+        &writer->sql, "SELECT share_id, uid, detail_bytes + lasting_bytes, detail_ts FROM shares");
+    while (sql_next(&writer->sql, rows) &&
+           sql_check_memory(&writer->sql,
+                            ARRAY_RESERVE(payers->all, payers->capacity, payers->count + 1))) {
+        int64_t id = sqlite3_column_int64(rows, 0);
+        int64_t bytes = MAX(sqlite3_column_int64(rows, 2), 1);
+        payers->all[payers->count++] =
+            (struct consumer){{(uint64_t)sqlite3_column_int64(rows, 1),
+                               hash_map_get(&running, MAP_KEY(id, 0)) ? (uint64_t)id : 0,
+                               (uint64_t)__builtin_clzll((uint64_t)bytes) / 2},
+                              bytes,
+                              sqlite3_column_int64(rows, 3),
+                              id};
+        payers->bytes += bytes;
+    }
+    consumers_sort(payers->all, payers->count);
+}
+
+struct consumer *shares_choose_payer(struct writer *writer, int64_t used)
+{
+    struct payers *payers = &writer->payers;
+    if (writer->last_ts - payers->listed_ts > (int64_t)payers->count * LIST_LIFE_PER_SHARE) {
+        list_consumers(writer);
+    } else if (payers->last_chosen < payers->count) {
+        struct consumer *last = &payers->all[payers->last_chosen];
+        struct share share = share_read(writer, last->id);
+        last->amount = MIN(last->amount, share.detail_bytes + share.lasting_bytes);
+    }
+    bool has_one_job = payers->count <= 2;
+    bool is_mostly_unowned = used - FIXED_BYTES > 4 * payers->bytes;
+    struct consumer *payer = consumers_choose_payer(payers->all, payers->count);
+    if (has_one_job || is_mostly_unowned || !payer || payer->id == HOST_SHARE)
+        return NULL;
+    payers->last_chosen = (size_t)(payer - payers->all);
+    return payer;
+}
