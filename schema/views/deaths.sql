@@ -16,21 +16,24 @@ FROM (SELECT *,
               FROM main.processes AS parent
               WHERE parent.pid = ended.ppid AND parent.host IS ended.host AND json_valid(parent.properties)
                 AND parent.start_ts <= ended.end_ts AND ifnull(parent.end_ts >= ended.start_ts, 1)
-                AND (ended.rank IS NULL OR parent.rank = ended.rank)
-              ORDER BY parent.start_ts DESC) AS has_parent_succeeded
+                AND (ended.rank IS NULL OR parent.rank = ended.rank)) AS has_parent_succeeded
       FROM (SELECT *, CAST(json_extract(properties, '$.exit_signal') AS INTEGER) AS exit_signal,
                    CAST(json_extract(properties, '$.exit_status') AS INTEGER) AS exit_status
             FROM processes WHERE json_valid(properties) AND
                 -- An imported process has no user, and no known end.
                 (end_reason IN ('exit', 'abrupt') OR end_reason = 'unknown' AND uid IS NOT NULL)) AS ended)
+-- Each WHEN spares the lookups below it, of which the parent's is the slowest.
 WHERE CASE
     WHEN exit_status = 0 OR exit_signal IN (2, 13) THEN 0
-    WHEN exit_status IS NOT NULL THEN has_made_step OR NOT is_brief_and_spanless OR span IS NOT NULL
-    WHEN exit_signal IS NULL AND end_reason = 'unknown'
-        THEN has_made_step OR has_parent_succeeded IS NULL AND (NOT is_brief_and_spanless OR span IS NOT NULL)
-    WHEN exit_signal IS NULL THEN end_reason = 'abrupt' AND span IS NOT NULL
-    WHEN exit_signal IN (1, 15) THEN (step IS NOT NULL OR span IS NOT NULL)
-        AND (has_parent_succeeded IS NULL OR has_made_step AND NOT has_parent_succeeded)
-    ELSE exit_signal IN (4, 5, 6, 7, 8, 11, 31) OR has_made_step OR span IS NOT NULL
-        OR NOT is_brief_and_spanless AND has_parent_succeeded IS NULL
+    WHEN exit_signal IN (4, 5, 6, 7, 8, 11, 31) THEN 1
+    WHEN exit_signal IN (1, 15) THEN CASE
+        WHEN step IS NULL AND span IS NULL THEN 0
+        WHEN has_made_step THEN has_parent_succeeded IS NOT 1
+        ELSE has_parent_succeeded IS NULL END
+    WHEN ifnull(exit_signal, exit_status) IS NULL AND end_reason <> 'unknown'
+        THEN end_reason = 'abrupt' AND span IS NOT NULL
+    WHEN has_made_step THEN 1
+    WHEN span IS NULL AND is_brief_and_spanless THEN 0
+    WHEN exit_status IS NOT NULL OR exit_signal IS NOT NULL AND span IS NOT NULL THEN 1
+    ELSE has_parent_succeeded IS NULL
 END;
