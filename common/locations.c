@@ -131,3 +131,16 @@ bool location_is_served_by(int socket, uid_t user)
     socklen_t size = sizeof peer;
     return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == user;
 }
+
+bool location_is_listening(const char *path)
+{
+    struct sockaddr_un address;
+    int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (probe < 0)
+        return false;
+    bool is_listening =
+        location_socket_address(path, &address) == 0 &&
+        (connect(probe, (struct sockaddr *)&address, sizeof address) == 0 || errno == EAGAIN);
+    close(probe);
+    return is_listening;
+}

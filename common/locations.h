@@ -38,3 +38,6 @@ int location_socket_address(const char *path, struct sockaddr_un *address);
 /* Of a connected socket. The user's own may be under /tmp, where another could have put one first.
  */
 bool location_is_served_by(int socket, uid_t user);
+
+/* Whether anything accepts connections there, or would if it were not so busy. */
+bool location_is_listening(const char *path);

@@ -1,6 +1,7 @@
 #include "daemon/access.h"
 
 #include "daemon/log.h"
+#include "daemon/shares.h"
 
 #include <grp.h>
 #include <sys/stat.h>
@@ -60,7 +61,7 @@ static size_t connection_limit(const struct daemon *daemon)
     return MIN(MAX_CONNECTIONS, daemon->producer_limit + daemon->producer_limit / 8 + 4);
 }
 
-static bool has_room_for_guest(const struct connection *connection)
+static bool has_room_for_guest(struct connection *connection)
 {
     const struct daemon *daemon = connection->daemon;
     size_t limit = connection_limit(daemon);
@@ -69,7 +70,9 @@ static bool has_room_for_guest(const struct connection *connection)
         return true;
     LIST_FOR_EACH (struct connection, other, &daemon->connections)
         own += !other->is_closed && other->peer.uid == connection->peer.uid;
-    return own <= limit / 2 && daemon->connection_count <= limit - MIN(limit / 8, KEPT_FROM_GUESTS);
+    return own <= limit / 2 &&
+           (daemon->connection_count <= limit - MIN(limit / 8, KEPT_FROM_GUESTS) ||
+            shares_make_room_for_connection(connection, true));
 }
 
 int access_admit(struct connection *connection, struct failure *failure)
@@ -81,11 +84,12 @@ int access_admit(struct connection *connection, struct failure *failure)
         return FAIL(failure, -EACCES, "this daemon serves only user %u; run your own", geteuid());
     connection->is_guest =
         !is_owner && !(daemon->has_group && is_in_group(connection, daemon->group));
-    if (daemon->connection_count > MAX_CONNECTIONS)
-        return FAIL(failure, -EMFILE, "the daemon has its limit of %d connections",
-                    MAX_CONNECTIONS);
     if (connection->is_guest && !has_room_for_guest(connection))
         return FAIL(failure, -EMFILE, "the daemon has no more connections for user %u", uid);
+    if (daemon->connection_count > MAX_CONNECTIONS &&
+        !shares_make_room_for_connection(connection, false))
+        return FAIL(failure, -EMFILE, "the daemon has its limit of %d connections",
+                    MAX_CONNECTIONS);
     return 0;
 }
 

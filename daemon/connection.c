@@ -4,9 +4,11 @@
 #include "daemon/access.h"
 #include "daemon/dispatch.h"
 #include "daemon/log.h"
+#include "daemon/shares.h"
 #include "daemon/streams.h"
 #include "daemon/utf8_frame.h"
 
+#include <fcntl.h>
 #include <stdalign.h>
 #include <stdarg.h>
 #include <unistd.h>
@@ -26,7 +28,8 @@ static void on_ready(uv_poll_t *poll, int status, int events);
 
 static void update_watch(struct connection *connection)
 {
-    bool may_read = connection->role != ROLE_PRODUCER || !connection->daemon->is_throttled;
+    bool may_read = !connection->stream || (connection->daemon->throttle != THROTTLE_ALL &&
+                                            !connection->stream->is_held_back);
     int events = (may_read ? UV_READABLE : 0) | (connection->output.size > 0 ? UV_WRITABLE : 0);
     if (connection->is_closed || events == connection->watched_events)
         return;
@@ -34,11 +37,15 @@ static void update_watch(struct connection *connection)
     uv_poll_start(&connection->poll, events, on_ready);
 }
 
-void connections_set_throttled(struct daemon *daemon, bool is_throttled)
+void connections_set_throttle(struct daemon *daemon, enum throttle throttle)
 {
-    if (daemon->is_throttled == is_throttled)
+    if (daemon->throttle == throttle && throttle != THROTTLE_LARGEST)
         return;
-    daemon->is_throttled = is_throttled;
+    daemon->throttle = throttle;
+    if (throttle == THROTTLE_LARGEST)
+        shares_hold_back_largest(daemon);
+    LIST_FOR_EACH (struct stream, stream, &daemon->streams)
+        stream->is_held_back &= throttle != THROTTLE_NONE;
     LIST_FOR_EACH (struct connection, connection, &daemon->connections)
         update_watch(connection);
 }
@@ -69,6 +76,13 @@ void connection_close(struct connection *connection)
     dispatch_closed(connection);
 }
 
+struct refusal *connections_add_refusal(struct daemon *daemon, uid_t uid)
+{
+    struct refusal *kept = &daemon->refusals[daemon->refusal_count++ % KEPT_REFUSALS];
+    *kept = (struct refusal){daemon_now(daemon), uid};
+    return kept;
+}
+
 void connection_refuse(struct connection *connection, const char *format, ...)
 {
     if (connection->is_closed)
@@ -79,9 +93,7 @@ void connection_refuse(struct connection *connection, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
-    struct refusal *kept = &daemon->refusals[daemon->refusal_count++ % KEPT_REFUSALS];
-    kept->time = daemon_now(daemon);
-    kept->uid = connection->peer.uid;
+    struct refusal *kept = connections_add_refusal(daemon, connection->peer.uid);
     failure_describe(&kept->reason, "pid %d: %s", connection->peer.pid, reason);
     log_limited("refused %s", kept->reason.message);
 
@@ -182,16 +194,10 @@ static void handle_frames(struct connection *connection)
         frame_consume(input, input->size - rest.size);
 }
 
-/* Whoever has sat on a partial frame for longest gives way. */
 static void enforce_partial_budget(struct daemon *daemon)
 {
     while (daemon->partial_bytes > PARTIAL_FRAME_BUDGET) {
-        struct connection *stalest = NULL;
-        LIST_FOR_EACH (struct connection, connection, &daemon->connections) {
-            if (connection->counted_input > 0 &&
-                (!stalest || connection->last_whole_frame < stalest->last_whole_frame))
-                stalest = connection;
-        }
+        struct connection *stalest = shares_choose_partial_frame(daemon);
         if (!stalest)
             return;
         log_limited("closed the connection of pid %d: unfinished frames are over their budget",
@@ -305,6 +311,16 @@ void connections_listen(struct daemon *daemon)
 {
     uv_poll_init(&daemon->loop, &daemon->listener_poll, daemon->listener);
     daemon->listener_poll.data = daemon;
+    uv_poll_start(&daemon->listener_poll, UV_READABLE, on_listener_ready);
+}
+
+void connections_replace_listener(struct daemon *daemon, int listener)
+{
+    accept_all(daemon);
+    /* The handle keeps its number, and so need not be closed and opened again. */
+    uv_poll_stop(&daemon->listener_poll);
+    dup3(listener, daemon->listener, O_CLOEXEC);
+    close(listener);
     uv_poll_start(&daemon->listener_poll, UV_READABLE, on_listener_ready);
 }
 

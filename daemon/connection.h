@@ -11,8 +11,15 @@ void connections_catch_up(struct daemon *daemon);
 
 void connections_keep_house(struct daemon *daemon);
 
-/* While the store is behind, producers are not read, and their own queues take the strain. */
-void connections_set_throttled(struct daemon *daemon, bool is_throttled);
+/* Takes over the new listening socket. */
+void connections_replace_listener(struct daemon *daemon, int listener);
+
+/* While the store is behind, producers are not read, and their own queues take the strain. Each
+ * call with THROTTLE_LARGEST holds back one more job. */
+void connections_set_throttle(struct daemon *daemon, enum throttle throttle);
+
+/* A place among those that `status` shows, for the caller to give its reason. */
+struct refusal *connections_add_refusal(struct daemon *daemon, uid_t uid);
 
 void connection_send(struct connection *connection, const Profd__FromDaemon *message);
 

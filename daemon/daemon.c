@@ -2,6 +2,7 @@
 #include "daemon/daemon.h"
 
 #include "common/clock.h"
+#include "daemon/claim.h"
 #include "daemon/connection.h"
 #include "daemon/log.h"
 #include "daemon/operation.h"
@@ -11,8 +12,6 @@
 #include "daemon/signals.h"
 #include "daemon/store.h"
 #include "daemon/streams.h"
-
-#include <unistd.h>
 
 enum {
     HOUSEKEEPING_PERIOD_MS = 1000
@@ -47,8 +46,7 @@ static void shut_down(struct daemon *daemon)
     connections_catch_up(daemon);
     daemon->is_shutting_down = true;
     service_notify("STOPPING=1");
-    if (!daemon->is_activated)
-        unlink(daemon->socket_path);
+    claims_give_up_socket(daemon);
     saves_call_off(daemon);
     uv_close((uv_handle_t *)&daemon->listener_poll, NULL);
     LIST_FOR_EACH (struct session, session, &daemon->sessions) {
@@ -104,6 +102,8 @@ static void keep_house(uv_timer_t *timer)
 {
     struct daemon *daemon = timer->data;
     int64_t now = daemon_now(daemon);
+    if (!daemon->is_shutting_down)
+        claims_keep(daemon);
     connections_keep_house(daemon);
     streams_check_absent(daemon);
     sessions_stop_abandoned(daemon);
@@ -152,7 +152,7 @@ int daemon_run(struct daemon *daemon, int listener, struct failure *failure)
     list_init(&daemon->saves);
     procfs_boot_id(daemon->boot_id);
     daemon->time_namespace_offset = procfs_monotonic_offset();
-    daemon->started = daemon->last_busy = daemon_now(daemon);
+    daemon->started = daemon->last_busy = daemon->claims.reachable_until = daemon_now(daemon);
     daemon->listener = listener;
 
     int result = uv_loop_init(&daemon->loop);

@@ -133,6 +133,8 @@ struct stream {
     uint64_t flush_token;
     uint64_t flushed_token;
     uint64_t join_token;
+    size_t queued_bytes; /* its part of what waits for the store */
+    bool is_held_back;   /* it is not read while the daemon is throttled */
     bool is_rejected;
     bool is_ending;
     struct {
@@ -140,6 +142,7 @@ struct stream {
         int64_t noticed;
         bool process_lives_on;
         bool is_daemon_leaving;
+        bool is_evicted;
         int wait_status;
     } end;
 
@@ -205,10 +208,34 @@ struct session {
     } report;
 };
 
+#define EVERY_USER ((uid_t)-1)
+
 struct refusal {
     int64_t time;
-    uid_t uid;
+    uid_t uid; /* EVERY_USER if it concerns all */
     struct failure reason;
+};
+
+enum throttle {
+    THROTTLE_NONE,
+    THROTTLE_LARGEST,
+    THROTTLE_ALL,
+};
+
+/* Which file a path led to. */
+struct file_identity {
+    dev_t device;
+    ino_t inode;
+};
+
+/* The files by which others find the daemon, or know that it runs. The locks are -1 until taken. */
+struct claims {
+    struct file_identity socket;
+    int socket_lock;
+    int folder_lock;
+    bool is_socket_default;
+    int64_t reachable_until;
+    struct failure problem; /* why one that is gone could not be made again */
 };
 
 struct daemon {
@@ -237,6 +264,7 @@ struct daemon {
     int64_t time_namespace_offset;
     int64_t started;
 
+    struct claims claims;
     int listener;
     uv_poll_t listener_poll;
     uv_timer_t housekeeping;
@@ -248,7 +276,7 @@ struct daemon {
     int64_t last_busy;
     bool is_shutting_down;
     bool is_store_stopping; /* it takes no more jobs */
-    bool is_throttled;
+    enum throttle throttle;
 
     struct list connections;
     size_t connection_count;

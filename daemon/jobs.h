@@ -59,7 +59,8 @@ struct store {
     uv_thread_t thread;
     uv_async_t wake_loop;
     struct job quit;
-    size_t queued_bytes; /* the loop's */
+    size_t queued_bytes; /* these two are the loop's */
+    size_t next_throttle;
 
     uv_mutex_t lock;
     uv_cond_t has_jobs;

@@ -2,10 +2,44 @@
 
 #include "common/job_id.h"
 
+#include <unistd.h>
+
 static void add(struct stream *stream, struct ancestor ancestor)
 {
     if (stream->ancestor_count < MAX_ANCESTORS)
         stream->ancestors[stream->ancestor_count++] = ancestor;
+}
+
+/* Its parent has exited, and init or a subreaper has taken it over. It has stayed in its group. */
+static bool is_orphan(pid_t pid, pid_t parent)
+{
+    return getpgid(pid) != pid && getpgid(pid) != getpgid(parent) &&
+           (parent == 1 || getsid(pid) != getsid(parent));
+}
+
+static void add_if_possible_ancestor(struct stream *stream, struct ancestor orphan,
+                                     struct ancestor other)
+{
+    if (other.pid > 0 && other.start_tick <= orphan.start_tick &&
+        getpgid(other.pid) == getpgid(orphan.pid))
+        add(stream, other);
+}
+
+/* The kernel no longer knows whom an orphan descends from. It counts as a descendant of its group's
+ * leader, and of the earlier processes of its group that a session names. */
+static void add_lost_ancestors(struct stream *stream, struct ancestor orphan)
+{
+    LIST_FOR_EACH (struct session, session, &stream->daemon->sessions) {
+        const struct session_filter *filter = &session->settings.filter;
+        if (!filter->run_token[0])
+            add_if_possible_ancestor(
+                stream, orphan,
+                (struct ancestor){(pid_t)filter->pid, (uint64_t)filter->pid_start_tick});
+    }
+    struct process_status leader;
+    pid_t group = getpgid(orphan.pid);
+    if (group > 0 && procfs_process_status(group, &leader) == 0)
+        add(stream, (struct ancestor){group, leader.start_tick});
 }
 
 void lineage_trace(struct stream *stream)
@@ -25,11 +59,17 @@ void lineage_trace(struct stream *stream)
     if ((pid_t)claimed->own_pid == pid)
         parent = (pid_t)claimed->parent_pid;
     stream->source.parent_pid = parent;
+    struct ancestor orphan = {0};
     while (parent > 0 && stream->ancestor_count < MAX_ANCESTORS &&
            procfs_process_status(parent, &status) == 0) {
+        struct ancestor child = stream->ancestors[stream->ancestor_count - 1];
+        if (orphan.pid == 0 && is_orphan(child.pid, parent))
+            orphan = child;
         add(stream, (struct ancestor){parent, status.start_tick});
         parent = status.parent;
     }
+    if (orphan.pid > 0)
+        add_lost_ancestors(stream, orphan);
 }
 
 static bool descends_from(const struct stream *stream, const struct session_filter *filter)

@@ -347,6 +347,15 @@ void operation_set_paused(struct session *session, struct connection *requester,
     ask_store(operation, STORE_SET_PAUSED, finish_with_own_outcome);
 }
 
+void operation_note_unreachable(struct daemon *daemon, int64_t since)
+{
+    struct operation *operation = operation_new(daemon, NULL, NULL, PROFD__COMMAND__STATUS);
+    if (!operation)
+        return;
+    operation->request.time = since;
+    ask_store(operation, STORE_NOTE_UNREACHABLE, finish_with_own_outcome);
+}
+
 void operation_remove(struct connection *requester, const char *name)
 {
     struct operation *operation =

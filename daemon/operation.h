@@ -20,6 +20,10 @@ void operation_flush_then(struct session *session,
                           void (*then)(void *context, int64_t ts, bool is_stored), void *context);
 
 void operation_set_paused(struct session *session, struct connection *requester, bool is_paused);
+
+/* Puts on record in each session that no new process could connect from then until now. */
+void operation_note_unreachable(struct daemon *daemon, int64_t since);
+
 void operation_remove(struct connection *requester, const char *name);
 
 /* Call it when a stream has flushed or is ending. */

@@ -110,7 +110,8 @@ void pace_see_batch(struct store *store, struct stream *stream, const Profd__Bat
     /* Where steps were dropped, the one before them would seem slow or stalled. */
     bool are_steps_whole = true;
     for (size_t index = 0; index < batch->n_losses; index++)
-        are_steps_whole &= batch->losses[index]->reason != PROFD__LOSS_REASON__RING_FULL;
+        are_steps_whole &= batch->losses[index]->reason != PROFD__LOSS_REASON__RING_FULL &&
+                           batch->losses[index]->reason != PROFD__LOSS_REASON__DAMAGED;
     int64_t offset = stream->source.hello->time_namespace_offset;
     steps->known_until = (int64_t)batch->until - offset;
     if (steps->start == 0 && batch->open_step)

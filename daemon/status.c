@@ -108,7 +108,7 @@ static void add_refusals(const struct connection *viewer, struct parts *parts)
     status->refusals = parts->refusal_pointers;
     for (size_t back = 1; back <= MIN(daemon->refusal_count, KEPT_REFUSALS); back++) {
         struct refusal *kept = &daemon->refusals[(daemon->refusal_count - back) % KEPT_REFUSALS];
-        if (!may_see(viewer, kept->uid))
+        if (kept->uid != EVERY_USER && !may_see(viewer, kept->uid))
             continue;
         Profd__RefusalStatus *refusal = &parts->refusals[status->n_refusals];
         profd__refusal_status__init(refusal);

@@ -8,8 +8,11 @@
 #include "daemon/streams.h"
 #include "proto/batch_unpack.h"
 
-/* Producers are not read while more than this waits for the thread. */
+/* While more than the first waits for the thread, the largest job is not read. Each further step
+ * holds back another, and past the last none is read. */
 #define THROTTLE_BYTES (8 * MIB)
+#define THROTTLE_STEP (256 * KIB)
+#define THROTTLE_ALL_BYTES (12 * MIB)
 
 /* Up to this much waits for the thread's next commit without waking it. Taking many batches in one
  * go, stream by stream, saves the wakings and finds each stream's state in the cache. */
@@ -156,10 +159,11 @@ static void run_thread(void *context)
 static void finish_batch(struct store *store, struct batch_job *job)
 {
     store->queued_bytes -= job->size + sizeof *job;
+    job->stream->queued_bytes -= job->size + sizeof *job;
     if (job->broken_rule)
         stream_reject(job->stream, job->broken_rule);
     if (store->queued_bytes <= THROTTLE_BYTES / 2)
-        connections_set_throttled(store->daemon, false);
+        connections_set_throttle(store->daemon, THROTTLE_NONE);
     free(job);
 }
 
@@ -232,6 +236,17 @@ void store_submit(struct store *store, struct store_request *request)
     give(store, &request->job, JOB_REQUEST);
 }
 
+static void throttle(struct store *store)
+{
+    if (store->queued_bytes > THROTTLE_ALL_BYTES) {
+        connections_set_throttle(store->daemon, THROTTLE_ALL);
+    } else if (store->queued_bytes > store->next_throttle &&
+               store->daemon->throttle != THROTTLE_ALL) {
+        store->next_throttle = store->queued_bytes + THROTTLE_STEP;
+        connections_set_throttle(store->daemon, THROTTLE_LARGEST);
+    }
+}
+
 void store_add_batch(struct store *store, struct stream *stream, struct text frame_body)
 {
     struct batch_job *job = malloc(sizeof *job);
@@ -247,10 +262,15 @@ void store_add_batch(struct store *store, struct stream *stream, struct text fra
                               .size = frame_body.size,
                               .body = memcpy(body, frame_body.data, frame_body.size)};
     store->queued_bytes += job->size + sizeof *job;
+    stream->queued_bytes += job->size + sizeof *job;
     job->is_pressing = store->queued_bytes > QUIET_BYTES || batch_is_urgent(frame_body);
     enqueue(store, &job->job, JOB_BATCH, job->is_pressing);
-    if (store->queued_bytes > THROTTLE_BYTES)
-        connections_set_throttled(store->daemon, true);
+    /* What a job sends in the turn in which it is held back must not cost another. */
+    if (store->daemon->throttle == THROTTLE_NONE)
+        store->next_throttle = THROTTLE_BYTES;
+    else if (stream->is_held_back)
+        store->next_throttle += frame_body.size;
+    throttle(store);
 }
 
 void store_join(struct store *store, struct session *session, struct stream *stream)

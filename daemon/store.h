@@ -12,6 +12,7 @@ enum store_task {
     STORE_COMMIT,
     STORE_CLOSE, /* after a failed STORE_CREATE, it leaves that failure in place */
     STORE_REMOVE,
+    STORE_NOTE_UNREACHABLE, /* since `time`, in all sessions */
 };
 
 struct store_request {

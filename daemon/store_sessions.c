@@ -187,6 +187,15 @@ static int change_session(struct store *store, struct open_session *open,
                       : 0;
 }
 
+static void note_unreachable(struct store *store, int64_t since)
+{
+    for (struct open_session *open = store->sessions; open; open = open->next) {
+        if (open->session)
+            writer_note_unreachable(open->writer, since, daemon_now(store->daemon));
+    }
+    store_schedule_commit(store, 0);
+}
+
 void store_do_request(struct store *store, struct store_request *request)
 {
     struct open_session *open = request->session ? store_find(store, request->session) : NULL;
@@ -196,6 +205,8 @@ void store_do_request(struct store *store, struct store_request *request)
         request->result = resume(store, request);
     else if (request->task == STORE_REMOVE)
         request->result = remove_file(store, request);
+    else if (request->task == STORE_NOTE_UNREACHABLE)
+        note_unreachable(store, request->time);
     else if (open)
         request->result = change_session(store, open, request);
 }

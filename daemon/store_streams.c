@@ -112,6 +112,31 @@ static const Profd__ToDaemon *unpack_patiently(struct message_arena *memory, str
     }
 }
 
+/* A client with a region keeps its queue there, where the job can overwrite it, and would send the
+ * same batch again after each refusal. */
+static bool may_skip(const struct stream *stream, const Profd__Batch *batch)
+{
+    uint64_t last = stream->store.last_sequence;
+    return stream->source.hello->region_version != 0 && (last == 0 || batch->sequence <= last + 1);
+}
+
+static const char *skip_batch(struct store *store, struct stream *stream, uint64_t sequence,
+                              const char *broken_rule)
+{
+    log_limited("dropped a bad batch of pid %d: %s", (int)stream->source.pid, broken_rule);
+    int64_t offset = stream->source.hello->time_namespace_offset;
+    Profd__Loss loss = PROFD__LOSS__INIT;
+    loss.reason = PROFD__LOSS_REASON__DAMAGED;
+    loss.start = (uint64_t)(LOAD_RELAXED(stream->shown.until) + offset);
+    loss.end = MAX((uint64_t)(daemon_now(store->daemon) + offset), loss.start);
+    Profd__Batch empty = PROFD__BATCH__INIT;
+    empty.sequence = sequence;
+    empty.until = loss.start;
+    empty.n_losses = 1;
+    empty.losses = (Profd__Loss *[]){&loss};
+    return apply_batch(store, stream, &empty);
+}
+
 static const char *take_batch(struct store *store, struct stream *stream, struct text body)
 {
     CLEANUP(message_arena_free) struct message_arena memory = {0};
@@ -121,6 +146,8 @@ static const char *take_batch(struct store *store, struct stream *stream, struct
     if (!message || message->message_case != PROFD__TO_DAEMON__MESSAGE_BATCH)
         return "it cannot be decoded";
     const char *broken_rule = apply_batch(store, stream, message->batch);
+    if (broken_rule && may_skip(stream, message->batch))
+        broken_rule = skip_batch(store, stream, message->batch->sequence, broken_rule);
     if (broken_rule)
         return broken_rule;
     if (stream->store.unacknowledged == 0) {
@@ -209,7 +236,7 @@ static struct stream_end conclude(struct stream *stream, int *exit_status)
     int64_t offset = stream->source.hello->time_namespace_offset;
     struct stream_end end = {.reason = stream->end.process_lives_on ? "exec" : "abrupt",
                              .noticed = stream->end.noticed};
-    if (stream->store.is_broken) {
+    if (stream->store.is_broken || stream->end.is_evicted) {
         end.reason = "refused";
     } else if (stream->goodbye_time) {
         end = (struct stream_end){MIN(stream->goodbye_time - offset, end.noticed), "exit", true, 0};

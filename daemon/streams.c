@@ -5,6 +5,7 @@
 #include "daemon/deaths.h"
 #include "daemon/lineage.h"
 #include "daemon/operation.h"
+#include "daemon/shares.h"
 #include "daemon/store.h"
 #include "proto/salvage.h"
 
@@ -14,6 +15,9 @@
 
 /* What a Hello may take in memory for as long as its process lives. */
 #define MAX_HELLO_MEMORY (4 * MIB)
+
+#define NO_DESCRIPTORS                                                                             \
+    "the daemon has no descriptors for more processes; raise its limit of open files"
 
 /* ---- Ending ---- */
 
@@ -46,8 +50,8 @@ static bool is_running(const struct stream *stream)
  * batches, and the store thread takes them from there one at a time. */
 static bool can_leave_to_salvage(const struct stream *stream)
 {
-    return stream->daemon->is_throttled && !stream->end.is_daemon_leaving && stream->region >= 0 &&
-           salvage_is_enough(stream->region);
+    return stream->daemon->throttle != THROTTLE_NONE && !stream->end.is_daemon_leaving &&
+           stream->region >= 0 && salvage_is_enough(stream->region);
 }
 
 void stream_end(struct stream *stream)
@@ -120,6 +124,14 @@ void stream_reject(struct stream *stream, const char *reason)
     stream->is_rejected = true;
     if (stream->connection)
         connection_refuse(stream->connection, "it sent a bad batch: %s", reason);
+}
+
+void stream_evict(struct stream *stream)
+{
+    stream->end.is_evicted = true;
+    if (stream->connection)
+        connection_refuse(stream->connection, NO_DESCRIPTORS);
+    stream_end(stream);
 }
 
 void stream_free(struct stream *stream)
@@ -290,10 +302,11 @@ void streams_greet(struct connection *connection, const Profd__Stream *hello,
     if (stream &&
         (stream->source.pid != connection->peer.pid || stream->source.uid != connection->peer.uid))
         problem = "its stream id is another process's";
-    if (!problem && !stream && count >= daemon->producer_limit)
-        problem = "the daemon has no descriptors for more processes; raise its limit of open files";
     if (!problem && !stream && !access_allows_another_stream(connection))
         problem = "its user has too many processes connected";
+    if (!problem && !stream && count >= daemon->producer_limit &&
+        !shares_make_room_for_stream(connection, hello->process))
+        problem = NO_DESCRIPTORS;
     if (!problem && !stream)
         stream = new_stream(connection, hello, memory);
     if (problem || !stream) {

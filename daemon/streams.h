@@ -25,6 +25,9 @@ void stream_said_goodbye(struct stream *stream, const Profd__Goodbye *goodbye);
 void stream_disconnected(struct stream *stream);
 void stream_end(struct stream *stream);
 
+/* Ends it to make room for another. Its process asks again later. */
+void stream_evict(struct stream *stream);
+
 /* At a shutdown. If its process lives on, the stream is left open for the next daemon. */
 void stream_let_go(struct stream *stream);
 

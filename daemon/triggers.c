@@ -2,6 +2,7 @@
 #include "daemon/jobs.h"
 
 #include "common/utf8.h"
+#include "daemon/shares.h"
 
 #include <inttypes.h>
 
@@ -21,6 +22,16 @@ struct open_session *triggers_watching(const struct store *store, const struct s
     return recent && store_follows(recent, stream) && !writer_status(recent->writer).is_paused
                ? recent
                : NULL;
+}
+
+static void hand_over(struct store *store, struct firing *firing)
+{
+    firing->due = 0;
+    struct trigger_job *job = malloc(sizeof *job);
+    if (!job)
+        return;
+    *job = (struct trigger_job){{NULL, JOB_TRIGGER}, firing->trigger};
+    store_return(store, &job->job);
 }
 
 /* ---- Rate limits ---- */
@@ -52,6 +63,33 @@ static bool is_within_limits(struct store *store, const struct trigger *trigger)
                         strcmp(other->trigger.kind, trigger->kind) == 0;
     }
     return config->max_per_hour == 0 || in_last_hour < config->max_per_hour;
+}
+
+static struct consumer consumer_of(const struct trigger *trigger, int64_t since, int64_t id)
+{
+    return (struct consumer){
+        {trigger->uid, job_key(trigger->job, trigger->process_name)}, 1, since, id};
+}
+
+/* The largest job's oldest is forgotten, or saved early. That job itself gets no more. */
+static bool make_room(struct store *store, const struct trigger *trigger)
+{
+    struct trigger_books *books = &store->triggers;
+    AUTO_FREE struct consumer *all = calloc(books->count + 1, sizeof *all);
+    if (!all)
+        return false;
+    for (size_t index = 0; index < books->count; index++)
+        all[index] =
+            consumer_of(&books->firings[index].trigger, books->firings[index].time, (int64_t)index);
+    all[books->count] = consumer_of(trigger, INT64_MIN, -1);
+    consumers_sort(all, books->count + 1);
+    int64_t payer = consumers_choose_payer(all, books->count + 1)->id;
+    if (payer < 0)
+        return false;
+    if (books->firings[payer].due != 0)
+        hand_over(store, &books->firings[payer]);
+    remove_firing(books, (size_t)payer);
+    return true;
 }
 
 static void count_held_back(struct store *store)
@@ -91,7 +129,8 @@ static void describe(const struct store *store, struct trigger *trigger, const c
 static struct firing *add_firing(struct store *store, const struct trigger *trigger, int64_t wait)
 {
     struct trigger_books *books = &store->triggers;
-    if (books->count >= MAX_FIRINGS || !is_within_limits(store, trigger) ||
+    if (!is_within_limits(store, trigger) ||
+        (books->count >= MAX_FIRINGS && !make_room(store, trigger)) ||
         !ARRAY_RESERVE(books->firings, books->capacity, books->count + 1)) {
         count_held_back(store);
         return NULL;
@@ -202,16 +241,6 @@ void triggers_see_death(struct store *store, const struct death *death)
 }
 
 /* ---- Handing over ---- */
-
-static void hand_over(struct store *store, struct firing *firing)
-{
-    firing->due = 0;
-    struct trigger_job *job = malloc(sizeof *job);
-    if (!job)
-        return;
-    *job = (struct trigger_job){{NULL, JOB_TRIGGER}, firing->trigger};
-    store_return(store, &job->job);
-}
 
 static void go_through_firings(struct store *store)
 {

@@ -16,7 +16,7 @@
 #define START_PATIENCE (20 * SECOND)
 
 enum {
-    START_ATTEMPTS = 5
+    START_ATTEMPTS = 7
 };
 
 static void disconnect(struct daemon_link *link, const char *problem)
@@ -236,7 +236,8 @@ int daemon_link_bring_up(struct daemon_link *link, const struct arguments *argum
         return daemon_link_require(link, arguments);
     AUTO_BUFFER own = {0};
     location_user_socket(&own);
-    /* Ours may lose to another that is starting, or to one that is still shutting down. */
+    /* Ours may lose to another that is starting, to one that is still shutting down, or to one
+     * that is about to make its deleted socket again. */
     int64_t deadline = monotonic_now() + START_PATIENCE;
     pid_t daemon = 0;
     for (int attempts = 0; !connect_to(link, buffer_string(&own), true);) {

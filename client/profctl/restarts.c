@@ -5,11 +5,8 @@
 #include "common/clock.h"
 #include "common/locations.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 /* Whoever started a daemon by hand gets this long to start the next. */
 #define OTHERS_TURN (3 * SECOND)
@@ -26,17 +23,6 @@ struct restart_watch restarts_watch(struct daemon_link *link)
     bool is_plain = !link->is_named && !link->status->config_path[0] && folder &&
                     strcmp(folder, link->status->folder) == 0;
     return (struct restart_watch){link, link->status->folder, is_plain};
-}
-
-static bool is_listening(const char *path)
-{
-    struct sockaddr_un address;
-    location_socket_address(path, &address);
-    int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    bool is_absent = connect(probe, (struct sockaddr *)&address, sizeof address) < 0 &&
-                     (errno == ENOENT || errno == ECONNREFUSED);
-    close(probe);
-    return !is_absent;
 }
 
 static void start_if_due(struct restart_watch *watch)
@@ -60,7 +46,7 @@ void restarts_tend(struct restart_watch *watch)
     struct pollfd hang_up = {link->socket, POLLIN, 0};
     if (!watch->may_start || (link->is_connected && poll(&hang_up, 1, 0) == 0))
         return;
-    if (is_listening(buffer_string(&link->path)))
+    if (location_is_listening(buffer_string(&link->path)))
         watch->absent_since = 0;
     else
         start_if_due(watch);

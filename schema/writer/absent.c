@@ -105,3 +105,9 @@ void writer_visit_absent(struct writer *writer,
         visit(context, &absent);
     }
 }
+
+void writer_note_unreachable(struct writer *writer, int64_t from, int64_t to)
+{
+    writer_record_loss(writer, NULL, "not_connected", writer_ts_of(writer, from),
+                       writer_advance(writer, to), 0);
+}

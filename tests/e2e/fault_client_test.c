@@ -131,6 +131,19 @@ Test(fault_client, a_flood_of_batches_from_one_that_never_reads_is_stored)
     assert_query(format("SELECT count(*) FROM spans WHERE %s", WITH_PID(getpid())), "20000");
 }
 
+Test(fault_client, a_batch_that_the_job_overwrote_is_a_loss_and_the_next_is_stored)
+{
+    int link = say_hello_like_libprofd();
+    for (uint64_t sequence = 1; sequence <= 3; sequence++)
+        send_batch(link, sequence, sequence == 2 ? 7 : 0);
+    say_goodbye(link);
+    check_log("dropped a bad batch");
+    wait_until(!strstr(profctl("jobs").output, "foreign"));
+    check_neighbour();
+    assert_query(format("SELECT count(*) FROM spans WHERE %s", WITH_PID(getpid())), "2");
+    assert_query("SELECT reason FROM losses", "damaged");
+}
+
 Test(fault_client, a_flood_of_events_costs_only_the_flooder)
 {
     struct process flooder = puppet_start();

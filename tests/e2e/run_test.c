@@ -42,6 +42,21 @@ Test(run, it_records_descendants_even_orphans_and_nobody_else)
     puppet_finish(&bystander);
 }
 
+Test(run, start_with_a_pid_records_orphans_too)
+{
+    const char *script = "exec 3<&0; \"$0\" <&3 & until [ -e go ]; do sleep 0.01; done;"
+                         " \"$1\" orphan; touch done; wait";
+    struct process shell =
+        process_start(WORDS("setsid", "sh", "-c", script, PROGRAM("puppet"), PROGRAM("scenarios")));
+    puppet_do(&shell, "flush 60000");
+    profctl("start", "s", "--pid", format("%d", shell.pid));
+    run_ok(WORDS(PROGRAM("scenarios"), "orphan"));
+    write_file("go", "", 0);
+    wait_until(access("done", F_OK) == 0);
+    assert_query("SELECT name FROM instants", "orphaned");
+    puppet_finish(&shell);
+}
+
 Test(run, mistakes_are_found_before_the_command_runs)
 {
     assert_fails(127, "cannot run no-such-program", "run", "no-such-program");

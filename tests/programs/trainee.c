@@ -101,6 +101,19 @@ static void emit_spans(size_t count)
     }
 }
 
+static void *fail(void *unused)
+{
+    profd_error("oops");
+    return unused;
+}
+
+/* Of one thread's errors in a batch, only the first fires a trigger. */
+static void fail_in_threads(size_t count)
+{
+    for (pthread_t thread; count > 0 && pthread_create(&thread, NULL, fail, NULL) == 0; count--)
+        pthread_join(thread, NULL);
+}
+
 static bool emit(const char *verb, const char *text)
 {
     if (strcmp(verb, "begin") == 0) {
@@ -116,6 +129,8 @@ static bool emit(const char *verb, const char *text)
         profd_step_end();
     } else if (strcmp(verb, "error") == 0) {
         profd_error(text);
+    } else if (strcmp(verb, "errors") == 0) {
+        fail_in_threads(number(text));
     } else if (strcmp(verb, "error_from") == 0) {
         profd_error(getenv(text));
     } else if (strcmp(verb, "everything") == 0) {

@@ -43,7 +43,7 @@ const char *await_refusal(int link)
     return await(link, PROFD__FROM_DAEMON__MESSAGE_REFUSAL)->refusal->reason;
 }
 
-int say_hello(uint32_t oldest_version, uint32_t newest_version)
+static int greet(uint32_t oldest_version, uint32_t newest_version, uint32_t region_version)
 {
     Profd__Process process = PROFD__PROCESS__INIT;
     process.name = "foreign";
@@ -51,6 +51,7 @@ int say_hello(uint32_t oldest_version, uint32_t newest_version)
     stream.id = bytes_of_text(text_of("0123456789abcdef"));
     stream.start = (uint64_t)monotonic_now();
     stream.is_recording = true;
+    stream.region_version = region_version;
     stream.process = &process;
     Profd__Hello hello = PROFD__HELLO__INIT;
     hello.oldest_version = oldest_version;
@@ -64,6 +65,16 @@ int say_hello(uint32_t oldest_version, uint32_t newest_version)
     int link = connect_to_daemon();
     send_message(link, &message.base);
     return link;
+}
+
+int say_hello(uint32_t oldest_version, uint32_t newest_version)
+{
+    return greet(oldest_version, newest_version, 0);
+}
+
+int say_hello_like_libprofd(void)
+{
+    return greet(1, 1, 1);
 }
 
 void send_batch(int link, uint64_t sequence, uint32_t name)
