@@ -77,8 +77,9 @@ struct absent_books {
 struct firing {
     struct trigger trigger;
     int64_t time;
-    int64_t due;        /* when it is to be saved, on the monotonic clock; 0 once it has been */
-    int64_t death_time; /* these two are of the process that a death names */
+    int64_t due;  /* when it is to be saved, on the monotonic clock; 0 once it has been */
+    pid_t parent; /* these three are of the process that a death names */
+    int64_t death_time;
     int64_t last_error;
     bool is_pending; /* its session has not been seen yet */
 };

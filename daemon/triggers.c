@@ -213,10 +213,28 @@ static struct firing *find_waiting(struct store *store, const struct trigger *tr
     return NULL;
 }
 
+/* A launcher fails because its rank did, and often has no job id to tie them together. */
+static bool follows_a_child(const struct store *store, const struct death *death)
+{
+    const struct trigger_books *books = &store->triggers;
+    int64_t since = daemon_now(store->daemon) - store->config.triggers.cooldown;
+    for (size_t index = 0; index < books->count && !death->end.has_made_step; index++) {
+        const struct firing *other = &books->firings[index];
+        if (other->parent > 0 && other->parent == death->subject.pid && other->time > since &&
+            other->trigger.uid == death->subject.uid)
+            return true;
+    }
+    return false;
+}
+
 void triggers_see_death(struct store *store, const struct death *death)
 {
     if (!store_find_recent(store) || !store->config.triggers.on_death)
         return;
+    if (follows_a_child(store, death)) {
+        count_held_back(store);
+        return;
+    }
     AUTO_BUFFER detail = {0};
     append_manner(&detail, death);
     struct trigger trigger = death->subject;
@@ -235,6 +253,7 @@ void triggers_see_death(struct store *store, const struct death *death)
         store->triggers.has_changed = true;
     }
     if (firing) {
+        firing->parent = death->parent;
         firing->death_time = death->time;
         firing->last_error = death->last_error;
     }
