@@ -1,5 +1,7 @@
 /* How a process ended is recorded, and a failure fires a trigger that names it. */
-#include "tests/support/service.h"
+#include "tests/support/users.h"
+
+#include <sys/utsname.h>
 
 FOLDER_SUITE(exits);
 
@@ -144,4 +146,31 @@ Test(exits, the_trigger_names_the_rank_that_failed_first)
     assert_text(triggers_fired(), "death:j");
     daemon_start();
     assert_text(detail_of("j"), "rank 1 exited with status 3");
+}
+
+Test(exits, a_launcher_that_fails_after_its_rank_fires_no_second_one)
+{
+    daemon_start_service(RECENT_CONFIG);
+    struct process launcher = trainee_start("launcher");
+    puppet_do(&launcher, "job_of_workers j; worker 3");
+    await_ends(1);
+    end_with(&launcher, "exit 1");
+    await_ends(2);
+    daemon_stop();
+    assert_text(triggers_fired(), "death:j");
+}
+
+Test(exits, a_daemon_without_privileges_learns_of_a_signal_once_the_process_is_reaped)
+{
+    struct utsname system;
+    if (uname(&system) < 0 || strverscmp(system.release, "6.15") < 0)
+        SKIP_TEST("the kernel forgets how a process ended once it is reaped");
+    shared_daemon_start(SHARED_CONFIG);
+    struct process job = trainee_start_as(ALICE, "j");
+    kill(job.pid, SIGKILL);
+    await_ends(1);
+    assert_query_in("recent", MANNERS, "abrupt,");
+    process_finish(&job);
+    assert_text(detail_of("j"), "killed by signal 9 (Killed)");
+    assert_query_in("recent", MANNERS, "abrupt,signal 9");
 }

@@ -13,17 +13,18 @@ Test(loop_shares, a_job_that_has_every_place_gives_one_up)
     daemon_process = process_start(WORDS("prlimit", "--nofile=96", built("bin/profd"), "--dir",
                                          "sessions", "--config", "profd.conf"));
     wait_until(strstr(daemon_log(), "listening on"));
-    struct process ranks[16];
-    for (size_t index = 0; index < COUNT_OF(ranks); index++)
-        ranks[index] = trainee_start("large");
+    struct process first = trainee_start("large");
+    pid_t last = 0;
+    for (int count = 1; count < 16; count++)
+        last = trainee_start("large").pid;
     struct process extra = process_start(WORDS("env", "PROFD_JOB=large", PROGRAM("trainee")));
     cr_assert_neq(puppet_do(&extra, "flush 60000"), 0);
     struct process small = trainee_start("small");
-    trainee_do(&ranks[0], "span still");
+    trainee_do(&first, "span still");
     assert_query_in(
         "recent",
         "SELECT pid, end_reason, reason FROM processes JOIN losses USING (process_id, pid)",
-        format("%d,refused,not_salvaged", ranks[COUNT_OF(ranks) - 1].pid));
+        format("%d,refused,not_salvaged", last));
     puppet_finish(&small);
 }
 

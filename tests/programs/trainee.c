@@ -184,6 +184,8 @@ static bool work(const char *verb, const char *text)
         start_thread(burn, NULL);
     else if (strcmp(verb, "touch") == 0)
         touch_memory(number(text) * MIB);
+    else if (strcmp(verb, "job_of_workers") == 0)
+        setenv("PROFD_JOB", text, 1);
     else if (strcmp(verb, "lock_memory") == 0)
         mlockall(MCL_FUTURE);
     else if (strcmp(verb, "write") == 0)
