@@ -42,9 +42,9 @@ SCHEMA := $(filter-out schema/extension.c,$(wildcard schema/*.c schema/*/*.c)) \
 LIBRARY := $(wildcard client/lib/*.c) $(COMMON) $(PROTO)
 EXTENSION := schema/extension.c $(wildcard schema/reader/*.c) schema/sql.c schema/event.c schema/args_json.c \
 	schema/chunk_decode.c schema/chunk_summary.c schema/lease.c schema/redacted_args.c \
-	schema/redacted_rows.c $(BUILD)/generated/views.c $(COMMON)
+	schema/redacted_rows.c schema/page_seal.c schema/sealed_file.c $(BUILD)/generated/views.c $(COMMON)
 CORE := $(call objects,objects,$(COMMON) $(PROTO) $(SCHEMA))
-CORE_LIBRARIES := -lsqlite3 -lzstd -lprotobuf-c -ldw -ldl -lm
+CORE_LIBRARIES := -lsqlite3 -lz -lzstd -lprotobuf-c -ldw -ldl -lm
 GENERATED := $(BUILD)/generated/proto/profd.pb-c.h
 
 PRODUCTS := bin/profd bin/profctl include/profd.h lib/libprofd.so.1 lib/libprofd.so \
@@ -102,7 +102,7 @@ $(BUILD)/bin/profd: $(call objects,objects,$(wildcard daemon/*.c)) $(CORE)
 $(BUILD)/bin/profctl: $(call objects,objects,$(wildcard client/profctl/*.c client/profctl/*/*.c)) $(CORE)
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
-	@$(LINK) $^ -lz -lelf $(CORE_LIBRARIES) -o $@
+	@$(LINK) $^ -lelf $(CORE_LIBRARIES) -o $@
 
 $(BUILD)/lib/libprofd.so.1: $(call objects,objects,$(LIBRARY)) client/lib/libprofd.map
 	@mkdir -p $(@D)
@@ -127,7 +127,7 @@ $(BUILD)/lib/libprofd.a: $(call objects,static,$(wildcard client/lib/*.c)) \
 $(BUILD)/lib/profd/profd.so: $(call objects,extension,$(EXTENSION))
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
-	@$(LINK) -shared $^ -lzstd -ldw -ldl -lm -o $@
+	@$(LINK) -shared $^ -lz -lzstd -ldw -ldl -lm -o $@
 
 $(BUILD)/include/profd.h: client/include/profd.h
 	@install -D -m 644 $< $@

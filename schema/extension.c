@@ -2,6 +2,7 @@
 #include "schema/reader/plain_views.h"
 #include "schema/reader/tables.h"
 #include "schema/redacted_rows.h"
+#include "schema/sealed_file.h"
 #include "schema/session_file.h"
 
 SQLITE_EXTENSION_INIT1
@@ -34,6 +35,7 @@ int sqlite3_profd_init(sqlite3 *db, char **message, const sqlite3_api_routines *
     /* Without a session there is nothing to hide; the event tables then say what is wrong. */
     if (SQL_INT(&reader->sql, 0, "SELECT application_id FROM pragma_application_id") ==
         SESSION_APPLICATION_ID) {
+        sealed_file_attach(&reader->sql);
         plain_views_create(reader, false);
         redacted_rows_cover_tables(&reader->sql);
         analysis_views_create(&reader->sql, false);

@@ -2,6 +2,8 @@
 
 #include "schema/histogram.h"
 #include "schema/migrations.h"
+#include "schema/page_seal.h"
+#include "schema/sealed_file.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -15,7 +17,6 @@
 
 /* Offsets in SQLite's file header. */
 enum {
-    HEADER_SIZE = 100,
     HEADER_USER_VERSION = 60,
     HEADER_APPLICATION_ID = 68,
     READER_PATIENCE_MS = 5000,
@@ -112,8 +113,8 @@ static int read_header(struct buffer *header, const char *path)
     sqlite3_file *file = NULL;
     if (sql.error ||
         sqlite3_file_control(sql.db, "main", SQLITE_FCNTL_FILE_POINTER, &file) != SQLITE_OK)
-        return buffer_read_file(header, path, HEADER_SIZE);
-    char bytes[HEADER_SIZE];
+        return buffer_read_file(header, path, FILE_HEADER_SIZE);
+    char bytes[FILE_HEADER_SIZE];
     int code = file->pMethods->xRead(file, bytes, sizeof bytes, 0);
     if (code != SQLITE_OK)
         return code == SQLITE_IOERR_SHORT_READ ? 0 : -EIO;
@@ -130,7 +131,7 @@ int session_file_identify(const char *path, struct failure *failure)
     int result = read_header(&header, path);
     if (result < 0)
         return FAIL(failure, result, "%s", strerror(-result));
-    if (header.size < HEADER_SIZE || memcmp(header.data, "SQLite format 3", 16) != 0)
+    if (header.size < FILE_HEADER_SIZE || memcmp(header.data, "SQLite format 3", 16) != 0)
         return FAIL(failure, -EINVAL,
                     "it is not a profd session, nor any SQLite file; `profctl list` shows the "
                     "sessions, and `profctl path NAME` their files");
@@ -168,6 +169,7 @@ void session_file_connect(struct sql *sql, const char *path, int flags)
         sql_note_error(sql);
     if (!sql->error)
         sqlite3_db_config(sql->db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
+    sealed_file_attach(sql);
     histogram_functions_register(sql);
 }
 
@@ -238,6 +240,7 @@ int session_file_open_own(struct sql *sql, const char *path)
 
 void session_file_fill(struct sql *sql)
 {
+    sealed_file_make_room(sql);
     sql_script(sql, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF");
     migrate(sql);
     sql_script(sql, "PRAGMA synchronous = NORMAL");
@@ -264,6 +267,7 @@ int session_file_create(struct sql *sql, const char *path)
     close(file);
     remove_side_files(path);
     session_file_connect(sql, path, SQLITE_OPEN_READWRITE);
+    sealed_file_make_room(sql);
     /* Before WAL mode: auto_vacuum is ignored after it, and the header must hold our ids. An empty
      * session is not worth a dozen waits for the disk; its first checkpoint syncs it. */
     sql_script(sql, "PRAGMA synchronous = OFF; PRAGMA auto_vacuum = INCREMENTAL");

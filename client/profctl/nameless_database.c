@@ -1,6 +1,7 @@
 #include "client/profctl/nameless_database.h"
 
 #include "schema/histogram.h"
+#include "schema/sealed_file.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -17,7 +18,7 @@ static sqlite3_vfs *usual_vfs;
 struct nameless_file {
     sqlite3_file base;
     int descriptor;
-    uint32_t exchanges;
+    bool was_exchanged;
 };
 
 static int descriptor_of(const sqlite3_file *file)
@@ -31,9 +32,11 @@ static int read_part(sqlite3_file *file, void *data, int size, sqlite3_int64 off
     if (got < 0)
         return SQLITE_IOERR_READ;
     memset((char *)data + got, 0, (size_t)(size - got));
-    uint32_t exchanges = ((const struct nameless_file *)file)->exchanges;
-    if (exchanges > 0 && offset <= CHANGE_COUNTER && offset + size >= CHANGE_COUNTER + 4)
-        memcpy((char *)data + CHANGE_COUNTER - offset, &exchanges, sizeof exchanges);
+    struct nameless_file *own = (struct nameless_file *)file;
+    if (own->was_exchanged && offset == CHANGE_COUNTER) {
+        memset(data, 0xff, (size_t)size);
+        own->was_exchanged = false;
+    }
     return got == size ? SQLITE_OK : SQLITE_IOERR_SHORT_READ;
 }
 
@@ -142,6 +145,7 @@ void nameless_database_connect(struct sql *sql, int file)
     if (sqlite3_open_v2(name, &sql->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, VFS_NAME) !=
         SQLITE_OK)
         sql_note_error(sql);
+    sealed_file_attach(sql);
     histogram_functions_register(sql);
     sql_script(sql, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF");
 }
@@ -152,7 +156,7 @@ bool nameless_database_exchange(struct sql *sql, int file)
     if (sqlite3_file_control(sql->db, "main", SQLITE_FCNTL_FILE_POINTER, &own) != SQLITE_OK || !own)
         return false;
     own->descriptor = file;
-    own->exchanges++;
+    own->was_exchanged = true;
     sqlite3_db_release_memory(sql->db);
     return true;
 }

@@ -45,7 +45,6 @@ $(FUZZ)/core.a: $(FUZZ_OBJECTS)
 $(FUZZ)/config: $(FUZZ)/daemon/config.o
 $(FUZZ)/import: $(call objects,fuzz,$(wildcard client/profctl/import/*.c) \
 	client/profctl/messages.c client/profctl/temporary_file.c)
-$(FUZZ)/import: private CORE_LIBRARIES += -lz
 
 $(FUZZ_PROGRAMS): $(FUZZ)/%: $(FUZZ)/tests/fuzz/%_fuzz.o $(FUZZ)/tests/fuzz/fuzz.o $(FUZZ)/core.a
 	@echo "  LD  $@"

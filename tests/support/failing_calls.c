@@ -101,9 +101,15 @@ static struct file_methods {
     const sqlite3_io_methods *real;
 } file_methods[4];
 
-static const sqlite3_io_methods *real_methods_of(const sqlite3_file *file)
+/* They are noted after the real file, as profd puts methods of its own in front of these. */
+static const sqlite3_io_methods **place_of_real_methods(sqlite3_file *file)
 {
-    return ((const struct file_methods *)file->pMethods)->real;
+    return (const sqlite3_io_methods **)((char *)file + real_vfs->szOsFile);
+}
+
+static const sqlite3_io_methods *real_methods_of(sqlite3_file *file)
+{
+    return *place_of_real_methods(file);
 }
 
 static int write_part(sqlite3_file *file, const void *data, int size, sqlite3_int64 offset)
@@ -141,6 +147,7 @@ static int open_file(sqlite3_vfs *vfs, const char *name, sqlite3_file *file, int
     methods->failing.xWrite = write_part;
     methods->failing.xTruncate = truncate_file;
     methods->failing.xSync = sync_file;
+    *place_of_real_methods(file) = file->pMethods;
     file->pMethods = &methods->failing;
     return SQLITE_OK;
 }
@@ -158,6 +165,7 @@ void failing_calls_install(void)
     real_vfs = sqlite3_vfs_find(NULL);
     vfs = *real_vfs;
     vfs.zName = "failing";
+    vfs.szOsFile += sizeof(void *);
     vfs.xOpen = open_file;
     cr_assert_eq(sqlite3_vfs_register(&vfs, true), SQLITE_OK);
 }

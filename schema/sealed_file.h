@@ -1,0 +1,14 @@
+/*
+ * Seals each page that a connection writes to its main file, and checks each that it reads there.
+ * Damage is SQLITE_CORRUPT. SQLite itself sees zeros in a seal's place, so none reaches the log,
+ * which has checksums of its own.
+ */
+#pragma once
+
+#include "schema/sql.h"
+
+/* For a connection that is open already, whatever its VFS. */
+void sealed_file_attach(struct sql *sql);
+
+/* Before an empty database gets its first table. */
+void sealed_file_make_room(struct sql *sql);
