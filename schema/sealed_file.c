@@ -111,7 +111,7 @@ static int read_checked(sqlite3_file *file, void *data, int amount, sqlite3_int6
     int code = sealed->inner->xRead(file, data, amount, offset);
     if (code == SQLITE_OK && offset == 0 && size >= FILE_HEADER_SIZE)
         note_header(sealed, data);
-    if (size != sealed->page_size)
+    if (sealed->page_size == 0 || size != sealed->page_size)
         return code;
     if (code != SQLITE_OK)
         return code == SQLITE_IOERR_SHORT_READ && ends_in_page(file, offset) ? SQLITE_CORRUPT
@@ -144,7 +144,7 @@ static int write_sealed(sqlite3_file *file, const void *data, int amount, sqlite
         note_header(sealed, data);
     sealed->is_writing = true;
     sealed->has_written_before_header |= sealed->page_size == 0;
-    if (!sealed->has_room || size != sealed->page_size)
+    if (!sealed->has_room || sealed->page_size == 0 || size != sealed->page_size)
         return sealed->inner->xWrite(file, data, amount, offset);
     if (!buffer_reserve(&sealed->other_page, size))
         return SQLITE_IOERR_NOMEM;

@@ -89,6 +89,12 @@ def test_none_leaves_an_older_session(box):
         assert json.loads(*started) == {"argv": REDACTED_WORDS, "key": "a"}
 
 
+def test_nor_the_last_of_a_long_series(box):
+    names = box.profctl("export", old_session(box), "--split=200ns", "-o", "x.db").stdout.split()
+    assert len(names) > 40
+    assert_clean(box, names[-1])
+
+
 def test_the_extension_shows_none(box):
     script = """
         import profd, sys
