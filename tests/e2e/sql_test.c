@@ -186,18 +186,35 @@ Test(sql, a_damaged_newer_or_foreign_file_is_refused_and_left_untouched)
     cr_assert_str_eq(run_ok(WORDS("sh", "-c", "cksum sessions/*")).output, sums);
 }
 
-Test(sql, a_session_of_format_version_1_opens_whole)
+static void check_kept_session(const char *version)
 {
-    const char *path = in_source("tests/data/format-1.db");
-    assert_query_in(path, "PRAGMA user_version", "1");
+    const char *path = in_source(format("tests/data/format-%s.db", version));
+    assert_query_in(path, "PRAGMA user_version", version);
     profctl("export", path, "-o", "trace.json");
     json_t *trace = trace_load("trace.json");
-    json_t *expected = trace_parse(in_source("tests/data/format-1.json"));
+    json_t *expected = trace_parse(in_source(format("tests/data/format-%s.json", version)));
     cr_assert(json_equal(json_at(trace, "traceEvents"), json_at(expected, "traceEvents")));
     assert_query_in(path, "SELECT kind, size, live_bytes FROM allocations", "alloc,4,4 free,4,0");
     assert_query_in(path, "SELECT name FROM op_stats ORDER BY 1", "call macro scope text");
     profctl("export", path, "--format", "sqlite", "-o", "plain.db");
     assert_query_in("plain.db", "SELECT count(*) FROM spans", "4");
+}
+
+Test(sql, a_session_of_format_version_1_opens_whole)
+{
+    check_kept_session("1");
+}
+
+Test(sql, a_session_of_format_version_2_opens_whole_and_its_checksums_count)
+{
+    check_kept_session("2");
+    size_t size = 0;
+    char *bytes = (char *)read_file(in_source("tests/data/format-2.db"), &size);
+    char *path = memmem(bytes, size, "/opt/every_call", strlen("/opt/every_call"));
+    REQUIRE(path);
+    *path ^= 1;
+    write_file("flipped.db", bytes, size);
+    assert_fails(1, "is damaged", "export", "flipped.db", "-o", "flipped.sqlite");
 }
 
 Test(sql, every_view_of_a_plain_export_works_where_the_file_is_not_trusted)
