@@ -114,6 +114,9 @@ Test(exits, a_schedulers_signal_is_a_failure_only_in_the_midst_of_work)
 
 Test(exits, workers_that_their_parent_dismisses_fire_none)
 {
+#ifdef RUNS_THREAD_SANITIZER
+    SKIP_TEST("ThreadSanitizer cannot start a thread in the child of a threaded process");
+#endif
     daemon_start_service(RECENT_CONFIG);
     struct process job = start_rank(0);
     pid_t workers[] = {(pid_t)puppet_do(&job, "busy_worker"),
@@ -150,6 +153,9 @@ Test(exits, the_trigger_names_the_rank_that_failed_first)
 
 Test(exits, a_launcher_that_fails_after_its_rank_fires_no_second_one)
 {
+#ifdef RUNS_THREAD_SANITIZER
+    SKIP_TEST("ThreadSanitizer cannot start a thread in the child of a threaded process");
+#endif
     daemon_start_service(RECENT_CONFIG);
     struct process launcher = trainee_start("launcher");
     puppet_do(&launcher, "job_of_workers j; worker 3");

@@ -48,7 +48,7 @@ Test(install, the_library_exports_its_interface_and_needs_only_libc)
         "profd_collector_push profd_collector_push_text profd_collector_recall_thread "
         "profd_collector_set_property profd_collector_set_rank profd_collector_stray_end "
         "profd_counter profd_end profd_error profd_flow_in profd_flow_out profd_flush profd_free "
-        "profd_instant profd_name profd_step profd_step_end profd_thread_v1 ";
+        "profd_instant profd_name profd_note_exit profd_step profd_step_end profd_thread_v1 ";
     static const char listing[] =
         "| awk 'NF == 3 && $2 != \"A\" { sub(/@.*/, \"\", $3); print $3 }'"
         "| LC_ALL=C sort | tr '\\n' ' '";

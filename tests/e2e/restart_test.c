@@ -104,6 +104,9 @@ Test(restart, a_waiting_session_can_be_stopped_by_its_path)
 
 Test(restart, a_job_that_dies_meanwhile_leaves_a_trigger_and_a_loss)
 {
+#ifdef RUNS_THREAD_SANITIZER
+    SKIP_TEST("ThreadSanitizer cannot start a thread in the child of a threaded process");
+#endif
     daemon_start_service(RECENT_CONFIG);
     struct process job = trainee_start("j");
     trainee_do(&job, "step 1; step_end");
