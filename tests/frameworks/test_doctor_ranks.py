@@ -1,0 +1,101 @@
+"""The doctor on real PyTorch jobs that exit, stall or never start, under the service."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+TRAINING = """
+    import os, sys, time, torch, torch.distributed as dist
+    case, rank = sys.argv[1], int(os.environ.get("RANK", 0))
+    model = torch.nn.Linear(4, 1)
+    if "RANK" in os.environ:
+        dist.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.SGD(model.parameters())
+    for step, batch in enumerate(torch.utils.data.DataLoader(torch.ones(80, 4), num_workers=1)):
+        model(batch).sum().backward()
+        optimizer.step()
+        if (case, step) == ("hang", 30):
+            time.sleep(900)
+        if (rank, step) == (1, 30):
+            import atexit
+            if case == "closes first":
+                dist.destroy_process_group()
+                del model
+            if case == "slow exit":
+                atexit.register(time.sleep, 6)
+            sys.exit(1)
+"""
+
+
+@pytest.fixture
+def launch(box):
+    """Starts a command that feeds the service."""
+    jobs = []
+    frameworks = os.environ.get("PROFD_TEST_FRAMEWORKS", box.source / "build/tools/frameworks")
+    box.python = f"{frameworks}/bin/python"
+    box.env |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    box.start_daemon("--config", box.folder / box.write("[disk]\nmin_free = 0\n", "conf"))
+    box.write(TRAINING, "train.py")
+
+    def start(*words):
+        command = ["sh", "-c", f'eval "$({box.programs}/profctl env)"; exec "$@"', "sh", *words]
+        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        jobs.append(subprocess.Popen(command, cwd=box.folder, env=box.env, **options))
+        return jobs[-1]
+
+    yield start
+    for job in jobs:
+        job.terminate()
+        job.communicate()
+
+
+def torchrun(box, case):
+    options = ("--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2")
+    return box.python, "-m", "torch.distributed.run", *options, "train.py", case
+
+
+def table(box, *words):
+    return json.loads(box.profctl(*words, "--format", "json").stdout)
+
+
+def test_the_first_finding_is_the_rank_that_exited_whatever_else_recent_holds(box, launch):
+    trainee = box.build / "programs/trainee"
+    launch(trainee).communicate("step 1; flush 1000; exit 1\n")
+    flood = launch(trainee)
+    print("begin flood; " + "noise 200000; nap 100; " * 100, file=flood.stdin, flush=True)
+    box.daemon.kill()
+    box.daemon.wait()
+    box.start_daemon("--config", box.folder / "conf")
+    for case in ("plain", "closes first", "slow exit"):
+        assert launch(*torchrun(box, case)).wait() == 1
+        latest = (
+            "SELECT pid FROM processes WHERE rank = 1 AND name NOT GLOB 'Data*' ORDER BY start_ts"
+        )
+        first = table(box, "doctor")[0]
+        assert (first["kind"], first["fatal"]) == ("error", True), first
+        assert first["evidence"]["pid"] == box.column(latest, "recent")[-1], first
+        assert "rank 1" in first["summary"] and "after step 30" in first["summary"]
+        # On a busy host torchrun may end it while it is still exiting, once rank 0 has failed.
+        assert "exited with status 1" in first["summary"] or case == "closes first"
+    assert "daemon_down" in box.column("SELECT reason FROM losses", "recent")
+    assert box.query("SELECT * FROM deaths WHERE name GLOB 'DataLoader*'", "recent") == []
+
+
+def test_a_hang_in_an_open_step_is_found_and_its_workers_are_not_blamed(box, launch):
+    job = launch(box.python, "train.py", "hang")
+    while not (stuck := [row for row in table(box, "top") if row["state"] == "stuck"]):
+        with pytest.raises(subprocess.TimeoutExpired):
+            job.wait(0.5)
+    assert [(row["pid"], row["step"]) for row in stuck] == [(job.pid, 31)]
+    (worker,) = box.column("SELECT pid FROM processes WHERE name GLOB 'DataLoader*'", "recent")
+    job.terminate()
+    job.wait()
+    os.kill(worker, signal.SIGTERM)
+    box.wait_until(lambda: box.query("SELECT 1 FROM deaths", "recent"))
+    hang, death = (each for each in table(box, "doctor") if each["fatal"])
+    assert (hang["kind"], hang["evidence"]["step"]) == ("hang", 31)
+    assert (death["evidence"]["pid"], death["evidence"]["exit_signal"]) == (job.pid, signal.SIGTERM)
