@@ -373,3 +373,20 @@ def test_without_pyarrow_it_gives_the_remedy(box):
     done = box.run(PYTHON, "-S", "-m", "profd.parquet", "s", "-o", "fleet", status=1)
     assert "pip install 'profd[parquet]'" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_the_secrets_of_an_older_session_stay_behind(box):
+    old = shutil.copy(HERE.parent / "data/format-1-secrets.db", box.folder / "old.db")
+    edit(old, ["UPDATE processes SET command = 'train --token hunter2'"])
+    convert(box, old)
+    queries = ("command, name FROM processes", "message FROM errors", "args FROM spans")
+    for rows in ask_duckdb(box, *(f"SELECT {query}" for query in queries)):
+        assert "hunter2" not in repr(rows)
+        assert "REDACTED" in repr(rows)
+
+
+def test_a_flipped_bit_in_a_name_is_refused(box):
+    box.record(EVERYTHING, "3")
+    data = (box.folder / "sessions/s.db").read_bytes()
+    (box.folder / "flipped.db").write_bytes(data.replace(b"inner", b"innes"))
+    assert "damaged" in convert(box, "flipped.db", status=1).stderr
