@@ -59,8 +59,8 @@ class Sandbox:
     def profctl(self, *words, **options):
         return self.run(self.programs / "profctl", *words, **options)
 
-    def wait_until(self, condition):
-        deadline = time.monotonic() + 60
+    def wait_until(self, condition, patience=60):
+        deadline = time.monotonic() + patience
         while not condition():
             assert time.monotonic() < deadline, "waited in vain"
             time.sleep(0.01)

@@ -209,3 +209,16 @@ Test(users, a_guests_left_out_name_means_their_live_or_latest_job)
     trainee_kill(&bobs, SIGKILL);
     show_the_hosts_paths();
 }
+
+Test(users, one_users_crashes_do_not_push_out_anothers_triggers)
+{
+    shared_daemon_start(SHARED_CONFIG "max_size = 2M\n");
+    for (int round = 0; round < 12; round++) {
+        struct process job = trainee_start_as(round == 0 ? ALICE : BOB, format("job%d", round));
+        trainee_do(&job, "begin work");
+        trainee_kill(&job, SIGKILL);
+        trigger_await("death", format("job%d", round));
+    }
+    wait_until(!strstr(triggers_fired(), "death:job2 "));
+    assert_contains(triggers_fired(), "death:job0 ");
+}
