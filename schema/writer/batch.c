@@ -267,8 +267,7 @@ static void add_batch(struct writer *writer, struct stream_state *stream, const 
     work->stream = stream;
     work->from_ts = stream->until;
     writer->uncommitted_from = MIN(writer->uncommitted_from, stream->until);
-    if (writer->retention.is_rolling)
-        writer->space.expected_bytes += space_expected_for(batch);
+    space_expect(writer, batch);
     stream->last_sequence = batch->sequence;
     int64_t since = (int64_t)batch->recording_since + work->shift;
     if (batch->recording_since && since > stream->until + USUAL_START_DELAY)

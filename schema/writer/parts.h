@@ -229,6 +229,7 @@ void space_note_commit(struct writer *writer, int64_t log_bytes);
 void space_tend_log(struct writer *writer);
 void space_empty_log(struct writer *writer);
 int64_t space_expected_for(const Profd__Batch *batch);
+void space_expect(struct writer *writer, const Profd__Batch *batch);
 
 /* upkeep.c */
 void upkeep_load_reach(struct writer *writer);

@@ -110,7 +110,7 @@ void space_begin(struct writer *writer)
 {
     if (writer->sql.db)
         status_of(writer, SQLITE_DBSTATUS_CACHE_SPILL, true);
-    writer->space.expected_bytes = 0;
+    writer->space.expected_bytes = writer->space.largest_batch_bytes = 0;
     /* Without memory, even the rolling back of a step of upkeep can fail. */
     if (!writer->sql.error && !sqlite3_get_autocommit(writer->sql.db))
         writer_undo(writer);
@@ -177,6 +177,17 @@ void space_note_commit(struct writer *writer, int64_t log_bytes)
 
 /* ---- Foreseeing what a batch takes ---- */
 
+/* A value may be all noise, which does not compress. */
+static size_t argument_bytes(const Profd__Thread *thread)
+{
+    size_t bits = 0;
+    for (size_t index = 0; index < thread->n_arg_value; index++) {
+        int64_t value = thread->arg_value[index];
+        bits += (size_t)(64 - __builtin_clrsbll(value));
+    }
+    return 2 * thread->n_arg_value + bits / 8;
+}
+
 int64_t space_expected_for(const Profd__Batch *batch)
 {
     size_t bytes = batch->n_name_text * 160 + batch->n_threads * 400 + batch->n_modules * 200;
@@ -184,7 +195,7 @@ int64_t space_expected_for(const Profd__Batch *batch)
         bytes += 3 * batch->strings[index].len;
     for (size_t index = 0; index < batch->n_threads; index++) {
         const Profd__Thread *thread = batch->threads[index];
-        bytes += 6 * thread->n_span_start + 4 * thread->n_arg_owner;
+        bytes += 6 * thread->n_span_start + argument_bytes(thread);
         for (size_t point = 0; point < thread->point_kind.len; point++)
             bytes += thread->point_kind.data[point] >= PROFD__POINT_KIND__STEP ? 160 : 12;
     }
@@ -193,12 +204,24 @@ int64_t space_expected_for(const Profd__Batch *batch)
     return (int64_t)(bytes + (batch->gpu ? 24 * batch->gpu->kind.len : 0));
 }
 
+void space_expect(struct writer *writer, const Profd__Batch *batch)
+{
+    struct space *space = &writer->space;
+    int64_t bytes = writer->retention.is_rolling ? space_expected_for(batch) : 0;
+    space->expected_bytes += bytes;
+    space->largest_batch_bytes = MAX(space->largest_batch_bytes, bytes);
+}
+
 bool writer_has_room(const struct writer *writer, const Profd__Batch *batch)
 {
     const struct space *space = &writer->space;
     if (!writer->retention.is_rolling)
         return true;
-    int64_t expected = space->expected_bytes + space_expected_for(batch) + OVERHEAD_BYTES;
+    int64_t own = space_expected_for(batch);
+    /* A batch that may prove too large has a commit to itself, so that no other job fails with it. */
+    if (writer->is_in_transaction && MAX(own, space->largest_batch_bytes) > space->log_limit / 8)
+        return false;
+    int64_t expected = space->expected_bytes + own + OVERHEAD_BYTES;
     int64_t in_log = MAX(expected, space->last_commit_bytes + space->last_commit_bytes / 4);
     int64_t log_room = space->log_limit - space->log_bytes;
     /* Page splits can double a commit, which is reason enough to empty a small log first. */

@@ -92,6 +92,40 @@ Test(fair_share, two_floods_of_the_same_names_pay_for_them)
     flood_beside_quiet_job(numbered_names, 0, 2);
 }
 
+static void noisy_arguments(void)
+{
+    for (int count = 0; count < 1000; count++) {
+        uint32_t span = emit_span("work", 1000);
+        emit_argument(span, simulation_random(INT32_MAX) << 32 | simulation_random(INT32_MAX));
+    }
+}
+
+Test(fair_share, many_batches_of_noise_between_two_commits_make_room_in_time)
+{
+    start();
+    for (size_t index = 0; index < COUNT_OF(others); index++)
+        simulation_add_job(&others[index], 0, "flood");
+    simulation.is_upkeep_off = true;
+    while (quiet_ticks < 40)
+        tick_beside(noisy_arguments, COUNT_OF(others));
+    assert_quiet_job_is_whole();
+}
+
+Test(fair_share, a_burst_that_cannot_fit_costs_no_other_job_an_event)
+{
+    start();
+    simulation_add_job(&others[0], 0, "before");
+    simulation_add_job(&others[1], 0, "burst");
+    simulation_tick(NULL);
+    simulation_send(&others[0], one_span);
+    flood_rate = 15000;
+    simulation_send(&others[1], flood_names);
+    simulation_tick(one_span);
+    assert_simulated("SELECT reason, events FROM losses", "over_budget,15000");
+    assert_simulated("SELECT pid FROM spans ORDER BY 1", "1 2");
+    cr_assert_eq(writer_lost_of(simulation.writer, &others[1].source), 15000);
+}
+
 static int64_t spans_of(const char *condition)
 {
     return simulation_int(format("SELECT count(*) FROM spans JOIN (SELECT process_id, uid, job"
