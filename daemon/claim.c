@@ -168,13 +168,18 @@ static int choose_socket(struct daemon *daemon, struct buffer *path, struct fail
     return claim_socket(daemon, failure);
 }
 
+static mode_t folder_mode(const struct daemon *daemon)
+{
+    return daemon->is_shared ? 0750 : 0700;
+}
+
 static int claim_folder(struct daemon *daemon, struct buffer *real_path, struct failure *failure)
 {
     AUTO_BUFFER own = {0};
     location_user_folder(&own);
     const char *named = daemon->folder || !daemon->is_shared ? daemon->folder : SERVICE_FOLDER;
     const char *folder = named ? named : buffer_string(&own);
-    int result = prepare_folder(folder, daemon->is_shared ? 0750 : 0700,
+    int result = prepare_folder(folder, folder_mode(daemon),
                                 !named && !environment_value("PROFD_DIR"), failure);
     if (result < 0)
         return result;
@@ -237,6 +242,18 @@ static int make_socket_again(struct daemon *daemon, struct failure *failure)
     return 0;
 }
 
+/* The sessions that are recording then write their files again. */
+static void keep_folder(struct daemon *daemon, struct failure *failure)
+{
+    if (access(daemon->folder, F_OK) < 0) {
+        if (prepare_folder(daemon->folder, folder_mode(daemon), false, failure) < 0)
+            return;
+        log_message("%s was deleted or moved; it has been made again", daemon->folder);
+        access_take_up_group(daemon);
+    }
+    lock_folder(daemon, failure);
+}
+
 void claims_keep(struct daemon *daemon)
 {
     struct claims *claims = &daemon->claims;
@@ -248,12 +265,11 @@ void claims_keep(struct daemon *daemon)
         claims->reachable_until = daemon_now(daemon);
         if (!daemon->is_activated)
             lock_socket(daemon, &failure);
-        if (access(daemon->folder, F_OK) == 0)
-            lock_folder(daemon, &failure);
+        keep_folder(daemon, &failure);
     }
     if (failure.message[0] && strcmp(failure.message, claims->problem.message) != 0)
         log_message("%s was deleted or replaced, and cannot be made again yet%s: %s",
-                    is_reachable ? "a lock file" : "the socket",
+                    is_reachable ? "the folder or a lock file" : "the socket",
                     !is_reachable && daemon->is_activated
                         ? " (`systemctl restart profd.socket` makes it)"
                         : "",

@@ -26,10 +26,11 @@ enum {
 
 static void on_ready(uv_poll_t *poll, int status, int events);
 
-static void update_watch(struct connection *connection)
+void connection_update_watch(struct connection *connection)
 {
-    bool may_read = !connection->stream || (connection->daemon->throttle != THROTTLE_ALL &&
-                                            !connection->stream->is_held_back);
+    bool may_read = !connection->stream ||
+                    (connection->daemon->throttle != THROTTLE_ALL &&
+                     !connection->stream->is_held_back && !connection->stream->has_long_backlog);
     int events = (may_read ? UV_READABLE : 0) | (connection->output.size > 0 ? UV_WRITABLE : 0);
     if (connection->is_closed || events == connection->watched_events)
         return;
@@ -47,7 +48,7 @@ void connections_set_throttle(struct daemon *daemon, enum throttle throttle)
     LIST_FOR_EACH (struct stream, stream, &daemon->streams)
         stream->is_held_back &= throttle != THROTTLE_NONE;
     LIST_FOR_EACH (struct connection, connection, &daemon->connections)
-        update_watch(connection);
+        connection_update_watch(connection);
 }
 
 /* ---- Closing ---- */
@@ -117,7 +118,7 @@ static void write_output(struct connection *connection)
         frame_consume(output, (size_t)size);
     else if (errno != EAGAIN && errno != EINTR)
         buffer_clear(output);
-    update_watch(connection);
+    connection_update_watch(connection);
 }
 
 void connection_send(struct connection *connection, const Profd__FromDaemon *message)
@@ -235,7 +236,7 @@ static void read_input(struct connection *connection, int most_reads)
     connection->is_reading = false;
     if (!connection->is_closed)
         count_partial_frame(connection);
-    update_watch(connection);
+    connection_update_watch(connection);
 }
 
 void connection_read_the_rest(struct connection *connection)
@@ -280,7 +281,7 @@ static void adopt(struct daemon *daemon, int socket)
     struct failure failure;
     if (access_admit(connection, &failure) < 0)
         connection_refuse(connection, "%s", failure.message);
-    update_watch(connection);
+    connection_update_watch(connection);
 }
 
 static void accept_all(struct daemon *daemon)

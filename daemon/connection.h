@@ -30,4 +30,7 @@ void connection_read_the_rest(struct connection *connection);
 void connection_refuse(struct connection *connection, const char *format, ...) PRINTF_LIKE(2);
 
 /* The memory lasts until the loop's next turn. */
+/* After a change to whether its stream may be read. */
+void connection_update_watch(struct connection *connection);
+
 void connection_close(struct connection *connection);

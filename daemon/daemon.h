@@ -133,8 +133,9 @@ struct stream {
     uint64_t flush_token;
     uint64_t flushed_token;
     uint64_t join_token;
-    size_t queued_bytes; /* its part of what waits for the store */
-    bool is_held_back;   /* it is not read while the daemon is throttled */
+    size_t queued_bytes;   /* its part of what waits for the store */
+    bool is_held_back;     /* it is not read while the daemon is throttled */
+    bool has_long_backlog; /* nor while its own batches would keep the store busy for long */
     bool is_rejected;
     bool is_ending;
     struct {
@@ -150,7 +151,8 @@ struct stream {
     struct {
         uint64_t rate;
         uint64_t lost;
-        int64_t until; /* on the host's clock */
+        int64_t cost_per_kib; /* of its batches, in the store's CPU time */
+        int64_t until;        /* on the host's clock */
     } shown;
 
     /* Written by the store, under its lock. */
@@ -166,6 +168,8 @@ struct stream {
         struct stream *next_unacknowledged;
         bool is_broken;
         bool is_impostor;
+        int64_t cost; /* of the batch at hand, without the commits that it happens to set off */
+        bool is_slow; /* its latest batch took long */
         char user[64];
         int64_t last_heard;
         uint64_t events; /* since the rate was last worked out */

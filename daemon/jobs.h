@@ -81,6 +81,7 @@ struct store {
 
     /* The thread's own. Deadlines are on the monotonic clock. */
     struct config config;
+    struct job_queue taken;
     struct open_session *sessions;
     struct hash_map streams; /* by address, those that a session has followed */
     struct stream *unacknowledged;
@@ -114,6 +115,12 @@ static inline struct stream *store_next_stream(const struct hash_map *streams, s
 
 /* store.c, for the thread. */
 void store_return(struct store *store, struct job *job);
+
+/* After a batch of that size, or of 0 if it is not known. */
+void store_note_cost(struct stream *stream, size_t size);
+
+/* Does the waiting batches of streams that are not slow, and a commit if one is due. */
+void store_let_others_pass(struct store *store);
 
 /* store_sessions.c */
 struct open_session *store_find(const struct store *store, const struct session *session);

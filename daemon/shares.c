@@ -100,18 +100,24 @@ struct connection *shares_choose_partial_frame(struct daemon *daemon)
     return payer_of(&tally);
 }
 
+/* Two scripts that are both called python must not be held back together. */
+static uint64_t sender_of(const struct stream *stream)
+{
+    return stream->source.hello->process->job[0] ? job_of(stream) : (uint64_t)stream->source.pid;
+}
+
 void shares_hold_back_largest(struct daemon *daemon)
 {
     CLEANUP(tally_free) struct tally tally = {0};
     LIST_FOR_EACH (struct stream, other, &daemon->streams) {
         if (!other->is_held_back && other->queued_bytes > 0)
             add(&tally,
-                (struct consumer){{(uint64_t)other->source.uid, job_of(other)},
+                (struct consumer){{(uint64_t)other->source.uid, sender_of(other)},
                                   (int64_t)other->queued_bytes},
                 other);
     }
     const struct stream *payer = payer_of(&tally);
     LIST_FOR_EACH (struct stream, other, &daemon->streams)
         other->is_held_back |=
-            payer && other->source.uid == payer->source.uid && job_of(other) == job_of(payer);
+            payer && other->source.uid == payer->source.uid && sender_of(other) == sender_of(payer);
 }

@@ -18,6 +18,15 @@
  * go, stream by stream, saves the wakings and finds each stream's state in the cache. */
 #define QUIET_BYTES (2 * MIB)
 
+/* Some events cost a thousand times as much as others, such as those with new names. A stream is
+ * not read while its batches in the queue would take longer than the first of these, and after a
+ * batch that took the second, those of other streams go first. */
+#define LONGEST_BACKLOG (500 * MILLISECOND)
+#define SLOW_BATCH (50 * MILLISECOND)
+
+/* The time of a smaller batch says little about that of a byte. */
+#define LEAST_MEASURED_BYTES (32 * KIB)
+
 enum {
     LOOK_AHEAD = 64
 };
@@ -42,20 +51,32 @@ static struct job *queue_pop(struct job_queue *queue)
     return job;
 }
 
+static struct job *queue_remove(struct job_queue *queue, struct job **link)
+{
+    struct job *job = *link;
+    *link = job->next;
+    if (!job->next)
+        queue->last_link = link;
+    return job;
+}
+
+static void queue_move_all(struct job_queue *to, struct job_queue *from)
+{
+    if (!from->first)
+        return;
+    *to->last_link = from->first;
+    to->last_link = from->last_link;
+    queue_init(from);
+}
+
 /* Batches of different streams may pass each other, but nothing passes any other job. */
 static struct job *queue_pop_preferring(struct job_queue *queue, const struct stream *stream)
 {
     struct job **link = &queue->first;
     for (int passed = 0; passed < LOOK_AHEAD && *link && (*link)->kind == JOB_BATCH; passed++) {
-        struct job *job = *link;
-        if (((struct batch_job *)job)->stream != stream) {
-            link = &job->next;
-            continue;
-        }
-        *link = job->next;
-        if (!job->next)
-            queue->last_link = link;
-        return job;
+        if (((struct batch_job *)*link)->stream == stream)
+            return queue_remove(queue, link);
+        link = &(*link)->next;
     }
     return queue_pop(queue);
 }
@@ -77,13 +98,24 @@ void store_return(struct store *store, struct job *job)
     hand_back(store, job, true);
 }
 
+void store_note_cost(struct stream *stream, size_t size)
+{
+    int64_t cost = stream->store.cost;
+    stream->store.cost = 0;
+    stream->store.is_slow = cost > SLOW_BATCH;
+    if (size >= LEAST_MEASURED_BYTES)
+        STORE_RELAXED(stream->shown.cost_per_kib, cost / (int64_t)(size / KIB));
+}
+
 static void do_job(struct store *store, struct job *job)
 {
     bool should_wake = true;
     if (job->kind == JOB_BATCH) {
         struct batch_job *batch = (struct batch_job *)job;
         store_do_batch(store, batch);
-        should_wake = batch->is_pressing || batch->broken_rule || batch->stream->store.is_broken;
+        store_note_cost(batch->stream, batch->size);
+        should_wake = batch->is_pressing || batch->stream->store.is_slow || batch->broken_rule ||
+                      batch->stream->store.is_broken;
     } else if (job->kind == JOB_JOIN) {
         store_do_join(store, (struct join_job *)job);
     } else if (job->kind == JOB_END_STREAM) {
@@ -94,6 +126,41 @@ static void do_job(struct store *store, struct job *job)
     hand_back(store, job, should_wake);
 }
 
+static bool is_commit_due(const struct store *store)
+{
+    return store->is_urgent ||
+           (store->commit_deadline && monotonic_now() >= store->commit_deadline);
+}
+
+/* A commit does not mind what is stored before it. Any other request changes what follows. */
+static bool may_be_passed(const struct store *store, const struct job *job)
+{
+    return job != &store->quit &&
+           (job->kind != JOB_REQUEST || ((const struct store_request *)job)->task == STORE_COMMIT);
+}
+
+static bool may_pass(const struct job *job)
+{
+    if (job->kind == JOB_BATCH)
+        return !((const struct batch_job *)job)->stream->store.is_slow;
+    return job->kind == JOB_JOIN && !((const struct join_job *)job)->stream->store.is_slow;
+}
+
+void store_let_others_pass(struct store *store)
+{
+    uv_mutex_lock(&store->lock);
+    queue_move_all(&store->taken, &store->to_do);
+    uv_mutex_unlock(&store->lock);
+    for (struct job **link = &store->taken.first; *link && may_be_passed(store, *link);) {
+        if (may_pass(*link))
+            do_job(store, queue_remove(&store->taken, link));
+        else
+            link = &(*link)->next;
+    }
+    if (is_commit_due(store))
+        store_commit_all(store);
+}
+
 static int64_t next_deadline(const struct store *store)
 {
     int64_t duty = store_next_duty(store);
@@ -101,19 +168,16 @@ static int64_t next_deadline(const struct store *store)
 }
 
 /* Waits for jobs or for the time of some other work, and takes all the jobs that there are. */
-static bool take_jobs(struct store *store, struct job_queue *taken)
+static bool take_jobs(struct store *store)
 {
     int64_t deadline = next_deadline(store);
     uv_mutex_lock(&store->lock);
     store->is_commit_coming = store->commit_deadline != 0;
-    while (!store->is_wanted && monotonic_now() < deadline &&
+    while (!store->is_wanted && !store->taken.first && monotonic_now() < deadline &&
            (store->is_commit_coming || !store->to_do.first))
         uv_cond_timedwait(&store->has_jobs, &store->lock,
                           (uint64_t)milliseconds_until(deadline) * MILLISECOND);
-    queue_init(taken);
-    if (store->to_do.first)
-        *taken = store->to_do;
-    queue_init(&store->to_do);
+    queue_move_all(&store->taken, &store->to_do);
     bool should_refresh = store->wants_refresh;
     if (should_refresh)
         store->config = store->wanted_config;
@@ -122,15 +186,19 @@ static bool take_jobs(struct store *store, struct job_queue *taken)
     return should_refresh;
 }
 
-/* False once it has come to the last job. */
-static bool do_jobs(struct store *store, struct job_queue *jobs)
+/* It stops after a slow batch, so that duties are not kept waiting. False after the last job. */
+static bool do_jobs(struct store *store)
 {
     const struct stream *last = NULL;
-    for (struct job *job; (job = queue_pop_preferring(jobs, last));) {
+    for (struct job *job; (job = queue_pop_preferring(&store->taken, last));) {
         if (job == &store->quit)
             return false;
         last = job->kind == JOB_BATCH ? ((struct batch_job *)job)->stream : NULL;
         do_job(store, job);
+        if (last && last->store.is_slow) {
+            store_let_others_pass(store);
+            break;
+        }
     }
     return true;
 }
@@ -139,15 +207,12 @@ static void run_thread(void *context)
 {
     struct store *store = context;
     for (;;) {
-        struct job_queue jobs;
-        bool should_refresh = take_jobs(store, &jobs);
-        if (should_refresh)
+        if (take_jobs(store))
             store_refresh_now(store);
-        if (!do_jobs(store, &jobs))
+        if (!do_jobs(store))
             break;
         store_do_duties(store);
-        if (store->is_urgent ||
-            (store->commit_deadline && monotonic_now() >= store->commit_deadline))
+        if (is_commit_due(store))
             store_commit_all(store);
     }
     store_quit(store);
@@ -156,10 +221,20 @@ static void run_thread(void *context)
 
 /* ---- On the loop ---- */
 
+static void weigh_backlog(struct stream *stream)
+{
+    int64_t backlog =
+        (int64_t)(stream->queued_bytes / KIB) * LOAD_RELAXED(stream->shown.cost_per_kib);
+    stream->has_long_backlog = backlog > LONGEST_BACKLOG;
+    if (stream->connection)
+        connection_update_watch(stream->connection);
+}
+
 static void finish_batch(struct store *store, struct batch_job *job)
 {
     store->queued_bytes -= job->size + sizeof *job;
     job->stream->queued_bytes -= job->size + sizeof *job;
+    weigh_backlog(job->stream);
     if (job->broken_rule)
         stream_reject(job->stream, job->broken_rule);
     if (store->queued_bytes <= THROTTLE_BYTES / 2)
@@ -263,7 +338,9 @@ void store_add_batch(struct store *store, struct stream *stream, struct text fra
                               .body = memcpy(body, frame_body.data, frame_body.size)};
     store->queued_bytes += job->size + sizeof *job;
     stream->queued_bytes += job->size + sizeof *job;
-    job->is_pressing = store->queued_bytes > QUIET_BYTES || batch_is_urgent(frame_body);
+    weigh_backlog(stream);
+    job->is_pressing = store->queued_bytes > QUIET_BYTES || stream->has_long_backlog ||
+                       batch_is_urgent(frame_body);
     enqueue(store, &job->job, JOB_BATCH, job->is_pressing);
     /* What a job sends in the turn in which it is held back must not cost another. */
     if (store->daemon->throttle == THROTTLE_NONE)
@@ -352,6 +429,7 @@ int store_new(struct daemon *daemon, struct store **result)
     store->wake_loop.data = store;
     queue_init(&store->to_do);
     queue_init(&store->done);
+    queue_init(&store->taken);
     *result = store;
     int error = uv_mutex_init(&store->lock);
     if (error == 0)

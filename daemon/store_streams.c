@@ -22,7 +22,9 @@ static void write_batch(struct store *store, struct open_session *open, struct s
         store_commit(store, open);
         writer_make_room(open->writer, batch);
     }
+    int64_t started = clock_read(CLOCK_THREAD_CPUTIME_ID);
     writer_add_batch(open->writer, &stream->source, batch);
+    stream->store.cost += clock_read(CLOCK_THREAD_CPUTIME_ID) - started;
 }
 
 static size_t count_open_spans(const Profd__Thread *thread)
@@ -226,7 +228,11 @@ void store_close_absent(struct store *store, struct open_session *open)
 static bool deliver_salvaged(void *context, Profd__Batch *batch)
 {
     struct stream *stream = context;
-    return apply_batch(stream->daemon->store, stream, batch) == NULL;
+    const char *broken_rule = apply_batch(stream->daemon->store, stream, batch);
+    store_note_cost(stream, 0);
+    if (stream->store.is_slow)
+        store_let_others_pass(stream->daemon->store);
+    return broken_rule == NULL;
 }
 
 /* `exit_status` is what the process itself said, or -1. */

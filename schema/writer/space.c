@@ -218,7 +218,8 @@ bool writer_has_room(const struct writer *writer, const Profd__Batch *batch)
     if (!writer->retention.is_rolling)
         return true;
     int64_t own = space_expected_for(batch);
-    /* A batch that may prove too large has a commit to itself, so that no other job fails with it. */
+    /* A batch that may prove too large has a commit to itself, so that no other job fails with it.
+     */
     if (writer->is_in_transaction && MAX(own, space->largest_batch_bytes) > space->log_limit / 8)
         return false;
     int64_t expected = space->expected_bytes + own + OVERHEAD_BYTES;

@@ -116,6 +116,8 @@ struct pending_end {
     struct map_key key;
     int64_t ts;
     const char *reason;
+    bool has_status;
+    int wait_status;
 };
 
 struct pause {
@@ -206,7 +208,7 @@ struct space {
     size_t step_bytes;     /* what one step of upkeep takes on */
     int64_t room;          /* in the file, when it was last measured */
     int64_t log_bytes;
-    int64_t expected_bytes;    /* of the open transaction */
+    int64_t expected_bytes; /* of the open transaction */
     int64_t largest_batch_bytes;
     int64_t last_commit_bytes; /* what it took of the log */
     bool is_log_held;          /* by a reader, so that it cannot start over */

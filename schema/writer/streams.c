@@ -291,6 +291,8 @@ static void apply_end(struct writer *writer, struct stream_state *stream,
                       const struct pending_end *end)
 {
     struct process_state *process = stream->process;
+    if (end->has_status)
+        process_row_note_end(writer, process, end->wait_status);
     stream_advance(writer, stream, end->ts);
     stream_close(writer, stream, stream->last_ts < writer->stop_ts ? end->reason : NULL);
     if (list_is_empty(&process->streams))
@@ -321,10 +323,10 @@ void writer_end_stream(struct writer *writer, const struct stream_source *source
     if (stream && !end->is_whole && stream->until < writer->stop_ts)
         writer_record_loss(writer, stream->process, "not_salvaged", stream->until,
                            writer_advance(writer, end->noticed), 0);
-    if (stream && end->wait_status)
-        process_row_note_end(writer, stream->process, *end->wait_status);
     struct pending_end pending = {stream_key(text_of_bytes(source->hello->id)),
-                                  end->time ? end->time + writer->clock_offset : 0, end->reason};
+                                  end->time ? end->time + writer->clock_offset : 0, end->reason,
+                                  end->wait_status != NULL,
+                                  end->wait_status ? *end->wait_status : 0};
     if ((stream || writer->sql.error) &&
         ARRAY_RESERVE(writer->ends, writer->end_capacity, writer->end_count + 1))
         writer->ends[writer->end_count++] = pending;

@@ -77,6 +77,38 @@ Test(loop_shares, a_quiet_job_is_still_read_while_a_flood_is_held_back)
               before, after);
 }
 
+static int64_t stored_names(void)
+{
+    const char *count = "SELECT max(name_id) FROM names";
+    return strtoll(run_ok(WORDS("sqlite3", "-readonly", "sessions/recent.db", count)).output, NULL,
+                   10);
+}
+
+static void check_passing_new_names(bool has_flood_ended)
+{
+    daemon_start_service(RECENT_CONFIG);
+    setenv("PROFD_BLOCK", "1", 1);
+    struct process quiet = trainee_start("quiet");
+    struct process flood = trainee_start("flood");
+    puppet_do(&flood, "names 400000");
+    if (has_flood_ended)
+        trainee_kill(&flood, SIGTERM);
+    int64_t before = stored_names();
+    trainee_do(&quiet, "span alive");
+    cr_assert_lt(stored_names() - before, 200000);
+    daemon_kill();
+}
+
+Test(loop_shares, a_quiet_job_does_not_wait_for_anothers_new_names)
+{
+    check_passing_new_names(false);
+}
+
+Test(loop_shares, a_quiet_job_does_not_wait_while_those_are_salvaged)
+{
+    check_passing_new_names(true);
+}
+
 Test(loop_shares, one_jobs_errors_do_not_use_up_the_firings_of_another)
 {
     daemon_start_service(

@@ -88,7 +88,6 @@ def test_a_failing_rank_is_found_beside_a_flood_a_stalled_reader_and_a_restart(j
         (job.folder / "enough").touch()
         assert flood.wait(60) == 0
 
-    os.system(f"rm -rf /tmp/keep; cp -r {job.folder} /tmp/keep")  # DEBUG
     for rank in (0, 1):
         steps = f"SELECT step FROM steps WHERE rank = {rank} AND NOT open ORDER BY ts"
         assert job.column(steps, "recent") == list(range(STEPS))

@@ -101,6 +101,17 @@ static void emit_spans(size_t count)
     }
 }
 
+static void emit_names(size_t count)
+{
+    for (uint64_t noise = 1; count > 0; count--) {
+        char name[32];
+        noise = noise * 6364136223846793005U + 1442695040888963407U;
+        snprintf(name, sizeof name, "%llx", (unsigned long long)noise);
+        profd_begin_text("test", name);
+        profd_end();
+    }
+}
+
 static void *fail(void *unused)
 {
     profd_error("oops");
@@ -135,6 +146,8 @@ static bool emit(const char *verb, const char *text)
         profd_error(getenv(text));
     } else if (strcmp(verb, "everything") == 0) {
         emit_everything(text);
+    } else if (strcmp(verb, "names") == 0) {
+        emit_names(number(text));
     } else if (strcmp(verb, "noise") == 0) {
         emit_spans(number(text));
     } else {
