@@ -12,6 +12,8 @@ TRAINING = """
     case, rank = sys.argv[1], int(os.environ.get("RANK", 0))
     model = torch.nn.Linear(4, 1)
     if "RANK" in os.environ:
+        if (case, rank) == ("late", 1):
+            time.sleep(900)
         dist.init_process_group("gloo")
         model = torch.nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.SGD(model.parameters())
@@ -99,3 +101,29 @@ def test_a_hang_in_an_open_step_is_found_and_its_workers_are_not_blamed(box, lau
     hang, death = (each for each in table(box, "doctor") if each["fatal"])
     assert (hang["kind"], hang["evidence"]["step"]) == ("hang", 31)
     assert (death["evidence"]["pid"], death["evidence"]["exit_signal"]) == (job.pid, signal.SIGTERM)
+
+
+def test_a_hang_in_init_process_group_names_the_rank_that_did_not_arrive(box, launch):
+    job = launch(*torchrun(box, "late"))
+    while not (found := [each for each in table(box, "doctor") if each["kind"] == "hang"]):
+        with pytest.raises(subprocess.TimeoutExpired):
+            job.wait(1)
+    words = "rank 1 did not arrive, and is in no span"
+    assert found[0]["summary"].startswith("rank 0 has been in 'init_process_group'")
+    assert words in found[0]["summary"]
+    assert [row["rank"] for row in table(box, "top") if row["state"] == "stuck"] == [0]
+    job.terminate()
+    job.wait()
+    first = table(box, "doctor")[0]
+    assert first["fatal"] and words in first["summary"]
+
+
+def test_a_rank_that_times_out_alone_is_known_by_the_rank_that_it_gave(box, launch):
+    script = """
+        import datetime, os, torch.distributed as dist
+        store, timeout = f"file://{os.getcwd()}/store", datetime.timedelta(seconds=3)
+        dist.init_process_group("gloo", store, timeout, world_size=2, rank=1)
+    """
+    assert launch(box.python, box.write(script)).wait() == 1
+    first = table(box, "doctor")[0]
+    assert (first["kind"], first["evidence"]["missing_rank"]) == ("hang", 0)

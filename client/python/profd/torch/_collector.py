@@ -75,6 +75,26 @@ def _follow_process_group(_: object) -> None:
             _note_missing("collectives", error)
 
 
+def _begin_rendezvous(*_: object) -> _native.Span | None:
+    """The span ends when the wrapper lets go of it."""
+    return _native.span("init_process_group", "distributed").__enter__() if _is_on else None
+
+
+def _note_given_rank(_url: str, rank: int = -1, world_size: int = -1) -> None:
+    if _is_on and rank >= 0 and world_size > 0:
+        _native.set_rank(rank, world_size)
+
+
+def _follow_rendezvous(c10d: Any) -> None:
+    """So that the doctor can tell the ranks that have arrived from those that they wait for."""
+    original = c10d.init_process_group
+    wrapped = _native.wrap(original, before=_begin_rendezvous)
+    for module in (c10d, torch.distributed, torch.distributed.device_mesh):
+        if vars(module).get("init_process_group") is original:
+            vars(module)["init_process_group"] = wrapped
+    c10d.rendezvous = _native.wrap(c10d.rendezvous, before=_note_given_rank)
+
+
 @functools.cache
 def _install() -> None:
     _native.set_property("torch", torch.__version__)
@@ -87,6 +107,7 @@ def _install() -> None:
             c10d._update_default_pg = _native.wrap(
                 c10d._update_default_pg, after=_follow_process_group
             )
+            _follow_rendezvous(c10d)
     except AttributeError as error:
         _note_missing("collectives", error)
 
