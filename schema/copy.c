@@ -118,6 +118,11 @@ static void copy_process(struct copy *copy, int64_t id)
               " AND (ts >= ?2 OR ts + dur > ?2 OR open) AND ts >= coalesce((SELECT max(ts)"
               " FROM main.steps WHERE process_id = ?1 AND ts <= ?2), ?2)",
               sql_int(id), sql_int(window->from), sql_int(window->to));
+    /* Of a process that has stopped stepping, only its last steps tell that it has stalled. */
+    COPY_ROWS(copy, "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+              "SELECT * FROM main.steps WHERE process_id = ?1 AND NOT EXISTS (SELECT 1 FROM"
+              " main.steps WHERE process_id = ?1 AND ts >= ?2) ORDER BY ts DESC LIMIT 22",
+              sql_int(id), sql_int(window->from));
 }
 
 /* Calls `visit` with the id in the first column of each row whose process, in the second, is

@@ -19,3 +19,11 @@ Test(top, a_guest_watches_only_their_own_processes)
     assert_contains(frame, "recent: recording");
     cr_assert_null(strstr(frame, "secret"));
 }
+
+Test(top, a_guest_sees_their_job_stall_between_steps)
+{
+    shared_daemon_start(SHARED_CONFIG);
+    struct process alice = trainee_start_as(ALICE, "alices");
+    trainee_do(&alice, "step 1; step 2; step 3; step 4; step_end");
+    wait_until(strstr(profctl_as(ALICE, "top").output, "1 stuck"));
+}
