@@ -36,9 +36,10 @@ static inline bool process_end_is_failure(const struct process_end *end)
                      end->lifetime < HELPER_LIFETIME;
     if (!end->is_known && end->was_unwatched)
         return end->has_made_step || (!end->is_worker && !is_helper);
-    /* Few programs end their last step, so an open one is no sign of trouble by itself. */
+    /* A process tells its own exits, so this is nearly always a signal, on a kernel that hides it.
+     */
     if (!end->is_known)
-        return end->is_in_span && !end->has_called_exit;
+        return !end->has_called_exit && (end->is_in_span || (end->is_in_step && !end->is_worker));
     switch (end->exit_signal) {
     case 0:
         return end->exit_status != 0 && !is_helper;

@@ -31,7 +31,7 @@ WHERE CASE
         WHEN has_made_step THEN has_parent_succeeded IS NOT 1
         ELSE has_parent_succeeded IS NULL END
     WHEN ifnull(exit_signal, exit_status) IS NULL AND end_reason <> 'unknown'
-        THEN end_reason = 'abrupt' AND span IS NOT NULL
+        THEN end_reason = 'abrupt' AND (span IS NOT NULL OR step IS NOT NULL AND has_parent_succeeded IS NULL)
     WHEN has_made_step THEN 1
     WHEN span IS NULL AND is_brief_and_spanless THEN 0
     WHEN exit_status IS NOT NULL OR exit_signal IS NOT NULL AND span IS NOT NULL THEN 1

@@ -98,6 +98,16 @@ def test_the_triggers_the_view_the_doctor_and_top_agree(box, service):
     assert {str(box.column(job, path)[0]) for path in triggered} == failed
 
 
+def test_a_signal_in_mid_step_is_a_death_also_where_the_kernel_does_not_tell_it(box, service):
+    for commands in ("step 30", "step 30; step_end"):
+        service.end(service.start(commands), signal.SIGTERM)
+    box.profctl("save", "recent", "-o", "old-kernel.db")
+    box.run("sqlite3", "old-kernel.db", "UPDATE processes SET properties = '{}'")
+    assert box.query("SELECT pid, step FROM deaths", "old-kernel.db") == [(service.jobs[0].pid, 30)]
+    (finding,) = service.fatal("old-kernel.db")
+    assert "in step 30" in finding["summary"]
+
+
 def test_a_job_that_ends_while_no_daemon_runs_is_a_death_of_unknown_cause(box, service):
     job = service.start("step 7; flush 1000")
     box.wait_until(lambda: box.query("SELECT 1 FROM steps", "recent"))
