@@ -151,7 +151,7 @@ struct stream {
     struct {
         uint64_t rate;
         uint64_t lost;
-        int64_t cost_per_kib; /* of its batches, in the store's CPU time */
+        int64_t cost_per_kib; /* of its latest batch if that was slow, in the store's CPU time */
         int64_t until;        /* on the host's clock */
     } shown;
 

@@ -22,10 +22,7 @@
  * not read while its batches in the queue would take longer than the first of these, and after a
  * batch that took the second, those of other streams go first. */
 #define LONGEST_BACKLOG (500 * MILLISECOND)
-#define SLOW_BATCH (50 * MILLISECOND)
-
-/* The time of a smaller batch says little about that of a byte. */
-#define LEAST_MEASURED_BYTES (32 * KIB)
+#define SLOW_BATCH (20 * MILLISECOND)
 
 enum {
     LOOK_AHEAD = 64
@@ -103,8 +100,8 @@ void store_note_cost(struct stream *stream, size_t size)
     int64_t cost = stream->store.cost;
     stream->store.cost = 0;
     stream->store.is_slow = cost > SLOW_BATCH;
-    if (size >= LEAST_MEASURED_BYTES)
-        STORE_RELAXED(stream->shown.cost_per_kib, cost / (int64_t)(size / KIB));
+    int64_t kib = (int64_t)(size / KIB) + 1;
+    STORE_RELAXED(stream->shown.cost_per_kib, stream->store.is_slow ? cost / kib : 0);
 }
 
 static void do_job(struct store *store, struct job *job)

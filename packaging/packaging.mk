@@ -3,7 +3,7 @@
 .PHONY: deb aarch64 test-shipping
 
 DEB_SOURCE = $(BUILD)/deb/source
-DEB_INPUTS := Makefile README.md client common daemon docs examples packaging proto schema scripts \
+DEB_INPUTS := Makefile README.md CHANGELOG.md client common daemon docs examples packaging proto schema scripts \
 	systemd tests packaging/debian
 DEB_MAINTAINER := $(shell sed -n 's/^Maintainer: //p' packaging/debian/control)
 DEB_VERSION ?= $(RELEASE)

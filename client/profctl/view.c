@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "schema/reader/plain_views.h"
 #include "schema/reader/tables.h"
+#include "schema/redacted_rows.h"
 #include "schema/session_file.h"
 
 void view_close(struct view *view)
@@ -38,6 +39,7 @@ void view_enable_sql(struct view *view)
     if (tables_register(&view->reader, NULL) != SQLITE_OK)
         sql_note_error(&view->reader.sql);
     plain_views_create(&view->reader, view->is_narrowed);
+    redacted_rows_cover_tables(&view->reader.sql);
 }
 
 /* ---- Narrowing ---- */

@@ -1,4 +1,5 @@
 /* Events of no length. They are taken in time order across threads, as many answer each other. */
+#include "common/redact.h"
 #include "schema/writer/chunks.h"
 
 /* A counter that was set while the session was not recording. */
@@ -83,11 +84,15 @@ void points_add_error(struct writer *writer, const struct point *point, const ch
                       struct text message)
 {
     const struct process_state *process = writer->work.stream->process;
+    AUTO_BUFFER text = {0};
+    AUTO_BUFFER args = {0};
+    redact(&text, message, FORM_TEXT);
+    redact(&args, batch_args_as_json(writer, point->args), FORM_JSON);
+    sql_check_memory(&writer->sql, !text.failed && !args.failed);
     SQL_RUN(&writer->sql, "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            sql_int(point->ts), sql_string(kind), sql_text(message), sql_int(process->pid),
-            sql_int(point->tid), sql_int_or_null(point->span_id),
-            sql_text(batch_args_as_json(writer, point->args)), sql_int(process->id),
-            sql_int(point->thread_id));
+            sql_int(point->ts), sql_string(kind), sql_text(buffer_text(&text)),
+            sql_int(process->pid), sql_int(point->tid), sql_int_or_null(point->span_id),
+            sql_text(buffer_text(&args)), sql_int(process->id), sql_int(point->thread_id));
     uses_note_error(writer, point->thread_id, point->ts);
 }
 

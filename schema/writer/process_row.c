@@ -2,6 +2,7 @@
 #include "schema/writer/parts.h"
 
 #include "common/json.h"
+#include "common/redact.h"
 #include "common/utf8.h"
 #include "schema/writer/ends.h"
 
@@ -12,6 +13,15 @@ static struct sql_value repaired(struct sql *sql, struct buffer *storage, const 
     utf8_append_repaired(storage, text_of(string));
     sql_check_memory(sql, !storage->failed);
     return sql_text(buffer_text(storage));
+}
+
+/* An older client sends its secrets. */
+static void redact_in_place(struct buffer *text, enum text_form form)
+{
+    struct buffer redacted = {.failed = text->failed};
+    redact(&redacted, buffer_text(text), form);
+    buffer_free(text);
+    *text = redacted;
 }
 
 static struct sql_value optional_number(const Profd__Number *number)
@@ -107,6 +117,9 @@ int64_t process_row_find_or_add(struct writer *writer, const struct stream_sourc
     buffer_printf(&identity, "%s %" PRId64 " %" PRId64 " %" PRIu64 " %08x%08x", writer->boot_id,
                   source->uid, source->pid, process->start_tick, text_hash(buffer_text(&argv)),
                   text_hash(text_of(process->executable)));
+    redact_in_place(&command, FORM_COMMAND);
+    redact_in_place(&argv, FORM_JSON_ARGUMENTS);
+    redact_in_place(&environment, FORM_JSON);
     /* The daemon sees every process outside its own pid namespace as pid 0. */
     if (source->pid == 0)
         buffer_printf(&identity, " %" PRIu64 " %" PRIu32, process->pid_namespace, process->own_pid);

@@ -155,6 +155,8 @@ Test(fault_daemon, jobs_that_end_while_it_is_behind_add_nothing_to_its_queue)
 {
     struct faults *faults = daemon_start_with_shim();
     setenv("PROFD_BLOCK", "1", 1);
+    /* Another job's processes would still be read. */
+    setenv("PROFD_JOB", "flood", 1);
     struct process flood = start_recorded_job(LONG_SERIAL);
     struct process jobs[2];
     for (size_t index = 0; index < COUNT_OF(jobs); index++) {

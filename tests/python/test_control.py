@@ -39,7 +39,7 @@ def test_record_exports_when_its_block_fails_and_refuses_a_bad_path_first(box):
         """,
         status=1,
     )
-    assert done.stdout.startswith(f"cannot write {box.folder}/nowhere/trace.json; name a file")
+    assert done.stdout.startswith(f"cannot write {box.folder}/nowhere/trace.json: No such file")
     assert done.stderr.endswith("KeyError: 'mine'\n")
     assert names_in(box.trace("trace.json")) == ["x"]
 

@@ -106,3 +106,9 @@ def test_a_dry_run_needs_no_session_and_writes_nothing(box):
     box.profctl("export", "--dry-run", "-o", "x.json")
     assert "cannot write" in box.profctl("export", "--dry-run", "-o", "no/x.json", status=1).stderr
     assert not list(box.folder.iterdir())
+
+
+def test_python_refuses_before_the_block(box):
+    done = box.script("import profd\nwith profd.record('x.csv'): print('ran')", status=1)
+    assert "profctl query --format csv" in done.stderr
+    assert done.stdout == ""

@@ -115,3 +115,26 @@ def test_a_trigger_says_none(box):
     box.script(f"import profd; profd.flush(); profd.error('cannot reach {URL}'); profd.flush()")
     box.wait_until(lambda: list(box.folder.glob("sessions/trigger-*.db")))
     assert_clean(box, next(box.folder.glob("sessions/trigger-*.db")))
+
+
+def test_an_exceptions_message_is_stored_without(box):
+    job = f"""
+        import contextlib, profd
+        with contextlib.suppress(OSError), profd.span("get"): raise OSError("no {URL}")
+    """
+    box.record(job)
+    assert_clean(box, "sessions/s.db")
+
+
+def test_no_table_shows_one_of_an_older_session(box):
+    old = old_session(box)
+    box.profctl("import", box.write(json.dumps(TRACE), "t.json"), "-o", "new.db")
+    box.run("sqlite3", "new.db", "UPDATE processes SET command = 'other'")
+    for words in (
+        ("show",),
+        ("diff", "new.db"),
+        ("query", "SELECT * FROM processes, errors, meta"),
+    ):
+        shown = box.profctl(words[0], old, *words[1:], "--format=json").stdout
+        assert SECRET not in shown
+        assert "REDACTED" in shown

@@ -87,7 +87,7 @@ static int64_t add_spans(struct finding *finding, struct view *view, struct buff
     LOOK_AT(view, ALL_TIME);
     SQL_ROWS rows = SQL_QUERY(
         sql,
-        "SELECT name, id AS span_id, tid, ts, dur, (SELECT substr(message, 1, 200) FROM main.errors"
+        "SELECT name, id AS span_id, tid, ts, dur, (SELECT substr(message, 1, 200) FROM errors"
         " WHERE errors.ts BETWEEN span.ts AND span.ts + span.dur AND span_id = span.id) AS error,"
         " nullif(substr(args, 1, 200), '{}') AS args FROM (SELECT DISTINCT value FROM"
         " json_each('[' || ? || ']')) CROSS JOIN spans AS span ON id = value"

@@ -173,7 +173,6 @@ int export_sqlite(struct view *view, struct output *output, struct export_result
     /* The stored statistics leave out spans that are still open. */
     view->is_narrowed |= strcmp(view->session.state, "stopped") != 0;
     view_enable_sql(view);
-    redacted_rows_cover_tables(&reader->sql);
     {
         SQL_ROWS pin = reader_pin(reader);
         result->gaps = gaps_find(reader, &result->gap_count);

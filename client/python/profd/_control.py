@@ -162,18 +162,12 @@ def stats(
     return rows
 
 
-def _check_writable(path: str) -> None:
-    folder = os.path.dirname(path)
-    if os.path.isdir(path) or not os.access(folder, os.W_OK) or not os.path.isdir(folder):
-        raise Error(f"cannot write {path}; name a file in a folder that exists and is writable")
-
-
 @contextlib.contextmanager
 def record(path: Path | None = None, name: str | None = None, *, gpu: bool = True) -> Iterator[str]:
     """Record the block in a session, whose name it gives, and export that however it ends."""
     output = None if path is None else os.path.abspath(path)
     if output:
-        _check_writable(output)
+        _profctl.run("export", "--dry-run", f"--output={output}")
     session, pid = start(name, gpu=gpu), os.getpid()
 
     def finish() -> None:

@@ -116,7 +116,7 @@ class Recorder:
         until = self._now()
         window: Any = {"from_": _time_option(self._file_from)} if self._file_from else {}
         end = _time_option(max(until, self._file_from))
-        profd.export(self._config.filename, self._session, to=end, **window)
+        profd.export(self._config.filename, self._session, format="chrome", to=end, **window)
         return until
 
     def dump(self, is_finished: bool) -> None:
