@@ -180,6 +180,20 @@ static int64_t remove_oldest_triggered(struct store *store, const char *why)
     return size;
 }
 
+/* A session's new file was given its room when it began, and nothing must give way for it again. */
+static int64_t copied_bytes(const struct store *store)
+{
+    int64_t total = 0;
+    for (const struct open_session *open = store->sessions; open; open = open->next) {
+        AUTO_BUFFER path = {0};
+        session_path(&path, store->daemon->folder, open->name);
+        buffer_append_string(&path, SESSION_REWRITE_SUFFIX);
+        struct stat status;
+        total += stat(buffer_string(&path), &status) == 0 ? status.st_size : 0;
+    }
+    return total;
+}
+
 /* Returns what the folder may hold at most, as far as its disk and its budget go. */
 static int64_t measure(struct store *store, struct disk_report *disk)
 {
@@ -191,7 +205,8 @@ static int64_t measure(struct store *store, struct disk_report *disk)
     *disk = (struct disk_report){
         .used = store->closed_bytes + measure_open_sessions(store),
         .max_size = config->disk.max_size,
-        .free = is_known ? (int64_t)(system.f_bavail * system.f_frsize) : NO_LIMIT,
+        .free = is_known ? (int64_t)(system.f_bavail * system.f_frsize) + copied_bytes(store)
+                         : NO_LIMIT,
         .min_free = config->disk.min_free == CONFIG_AUTOMATIC ? MIN(whole / 20, usual_floor)
                                                               : config->disk.min_free,
     };
@@ -204,10 +219,9 @@ static int64_t room_of(const struct disk_report *disk)
     return disk->max_size > 0 ? MIN(on_disk, disk->max_size - disk->used) : on_disk;
 }
 
-/* What a file that is needed for a short time may take. */
-static int64_t spare_disk(const struct disk_report *disk)
+static struct spare_disk spare_disk(const struct disk_report *disk)
 {
-    return disk->free - disk->min_free / 2;
+    return (struct spare_disk){disk->free - disk->min_free, disk->free - disk->min_free / 2};
 }
 
 /* It stays a little short of the room, so that other sessions can grow while it shrinks. Returns
@@ -225,7 +239,7 @@ static int64_t fit_recent(struct store *store, const struct disk_report *disk, i
     struct writer_status status = writer_status(recent->writer);
     /* Shrinking takes about as much of the log as is left to copy afterwards. */
     if (status.rewrite.lacks_room)
-        budget = MIN(MIN(budget, status.retention.max_size), spare_disk(disk) / 2);
+        budget = MIN(MIN(budget, status.retention.max_size), spare_disk(disk).lasting / 2);
     budget = CLAMP(budget, least, most);
     struct retention wanted = {true, config->recent.keep, budget, config->recent.outline};
     int64_t change = llabs(budget - status.retention.max_size);
@@ -255,7 +269,7 @@ void disk_enforce(struct store *store)
                                   store->is_short_of_space && session_is_users(open->name));
         writer_set_spare_disk(open->writer, spare_disk(&disk));
     }
-    disk.spare = MIN(room + triggered_bytes(store), spare_disk(&disk));
+    disk.spare = MIN(room + triggered_bytes(store), spare_disk(&disk).brief);
     uv_mutex_lock(&store->lock);
     store->disk = disk;
     uv_mutex_unlock(&store->lock);

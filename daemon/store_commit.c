@@ -47,6 +47,7 @@ void store_publish(struct store *store, struct open_session *open)
     if (report.writer.totals.lost > 0)
         publish_losses(store);
     report.has_absent = writer_has_absent(open->writer);
+    store->is_recent_damaged |= rewrite->is_damaged && open == store_find_recent(store);
     report.must_start_afresh = store->is_recent_damaged && open == store_find_recent(store);
     if (open->error < 0)
         report.problem = open->failure;

@@ -7,6 +7,7 @@
  * One that edits a page leaves the old seal on it, but also raises the header's change counter. So
  * the first page's seal has a copy of that in place of its number, which tells an edit from damage.
  * Its CRC is inverted if no page is without a seal, so that zeros are damage too.
+ * In WAL mode an edit need not raise the counter, and then cannot be told from damage.
  */
 #pragma once
 

@@ -12,8 +12,7 @@ struct sealed_file {
     const sqlite3_io_methods *inner;
     size_t page_size; /* these two as the latest header had them */
     bool has_room;
-    bool is_writing;                /* until its commit, the file may have holes */
-    bool has_written_before_header; /* as a backup does, and those pages have no seal yet */
+    bool is_writing; /* until its commit, the file may have holes */
     struct buffer first_page;
     struct buffer other_page;
 };
@@ -143,7 +142,6 @@ static int write_sealed(sqlite3_file *file, const void *data, int amount, sqlite
     if (is_first)
         note_header(sealed, data);
     sealed->is_writing = true;
-    sealed->has_written_before_header |= sealed->page_size == 0;
     if (!sealed->has_room || sealed->page_size == 0 || size != sealed->page_size)
         return sealed->inner->xWrite(file, data, amount, offset);
     if (!buffer_reserve(&sealed->other_page, size))
@@ -178,11 +176,10 @@ static int complete(sqlite3_file *file)
         code = load(file, &sealed->first_page, 0, &first);
     if (code != SQLITE_OK || page_read_sealing(first) != SEALING_PARTIAL)
         return code;
-    bool is_final = !header_is_in_wal_mode(first.bytes);
-    if (!sealed->has_written_before_header && !(is_final && size <= MOST_TO_COMPLETE))
+    if (header_is_in_wal_mode(first.bytes) || size > MOST_TO_COMPLETE)
         return SQLITE_OK;
     code = seal_the_rest(file, size);
-    return code == SQLITE_OK && is_final ? seal_and_store(file, first, SEALING_COMPLETE) : code;
+    return code == SQLITE_OK ? seal_and_store(file, first, SEALING_COMPLETE) : code;
 }
 
 /* SQLITE_FCNTL_SYNC comes after the last page of a commit outside WAL mode, under its lock. */
@@ -191,7 +188,7 @@ static int control(sqlite3_file *file, int operation, void *argument)
     struct sealed_file *sealed = sealed_of(file);
     if (operation == SQLITE_FCNTL_SYNC && sealed->is_writing) {
         int code = sealed->has_room ? complete(file) : SQLITE_OK;
-        sealed->is_writing = sealed->has_written_before_header = false;
+        sealed->is_writing = false;
         if (code != SQLITE_OK)
             return code;
     }
@@ -210,13 +207,25 @@ static int detach_and_close(sqlite3_file *file)
     return file->pMethods->xClose(file);
 }
 
-void sealed_file_attach(struct sql *sql)
+/* NULL for a database in memory, which has no methods. */
+static sqlite3_file *file_of(struct sql *sql)
 {
     sqlite3_file *file = NULL;
     if (!sql->error)
         sqlite3_file_control(sql->db, "main", SQLITE_FCNTL_FILE_POINTER, &file);
-    /* A database in memory has no methods. */
-    if (!file || !file->pMethods || file->pMethods->xRead == read_checked)
+    return file && file->pMethods ? file : NULL;
+}
+
+static struct sealed_file *attached_to(struct sql *sql)
+{
+    sqlite3_file *file = file_of(sql);
+    return file && file->pMethods->xRead == read_checked ? sealed_of(file) : NULL;
+}
+
+void sealed_file_attach(struct sql *sql)
+{
+    sqlite3_file *file = file_of(sql);
+    if (!file || attached_to(sql))
         return;
     struct sealed_file *sealed = calloc(1, sizeof *sealed);
     if (!sealed) {
@@ -235,6 +244,16 @@ void sealed_file_attach(struct sql *sql)
     read_checked(file, header, sizeof header, 0);
     /* What it has read so far is read again. */
     sqlite3_db_release_memory(sql->db);
+}
+
+void sealed_file_expect_copy(struct sql *copy, struct sql *source)
+{
+    struct sealed_file *to = attached_to(copy);
+    const struct sealed_file *from = attached_to(source);
+    if (to && from) {
+        to->page_size = from->page_size;
+        to->has_room = from->has_room;
+    }
 }
 
 void sealed_file_make_room(struct sql *sql)

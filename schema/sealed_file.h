@@ -10,5 +10,8 @@
 /* For a connection that is open already, whatever its VFS. */
 void sealed_file_attach(struct sql *sql);
 
+/* Before a backup, which writes the header that describes its pages last. */
+void sealed_file_expect_copy(struct sql *copy, struct sql *source);
+
 /* Before an empty database gets its first table. */
 void sealed_file_make_room(struct sql *sql);

@@ -92,14 +92,15 @@ static struct process_state *largest_holder(struct writer *writer)
 static void forget_some_blocks(struct writer *writer, struct process_state *process)
 {
     struct memory_state *memory = &process->memory;
-    size_t wanted = memory->blocks.count / FORGOTTEN_FRACTION + 1;
     size_t forgotten = 0;
+    size_t position = 0;
     struct map_key key;
-    for (size_t position = 0; forgotten < wanted && hash_map_next(&memory->blocks, &position, &key);
-         forgotten++) {
+    /* They come from all over the map, as emptying one end of it would crowd the other. */
+    for (size_t seen = 0; hash_map_next(&memory->blocks, &position, &key); seen++) {
         struct block block;
-        remove_block(writer, memory, hash_map_get(&memory->pools, MAP_KEY(key.first, 0)), key,
-                     &block);
+        if (seen % FORGOTTEN_FRACTION == 0)
+            forgotten += remove_block(
+                writer, memory, hash_map_get(&memory->pools, MAP_KEY(key.first, 0)), key, &block);
     }
     process->is_seen_whole = false;
     /* The copy in the file would bring them back. */

@@ -9,6 +9,7 @@
 #include "schema/writer/parts.h"
 
 #include "common/clock.h"
+#include "schema/sealed_file.h"
 #include "schema/session_file.h"
 
 #include <fcntl.h>
@@ -18,6 +19,7 @@
 #include <unistd.h>
 
 #define RETRY_PERIOD SECOND
+#define DAMAGE_RETRY_PERIOD MINUTE
 
 /* A log is not worth a new file before it has this size, if the budget lets it get there. */
 #define TOLERATED_LOG_BYTES ((int64_t)(64 * MIB))
@@ -115,6 +117,7 @@ static void begin_copy(struct writer *writer)
     /* The lock keeps readers out from when the copy has the name until the old log is gone. */
     sql_script(copy, "PRAGMA journal_mode = OFF; PRAGMA synchronous = NORMAL;"
                      "PRAGMA locking_mode = EXCLUSIVE");
+    sealed_file_expect_copy(copy, &writer->sql);
     if (!copy->error &&
         !(rewrite->backup = sqlite3_backup_init(copy->db, "main", writer->sql.db, "main")))
         sql_note_error(copy);
@@ -130,7 +133,8 @@ static bool copy_until(struct rewrite *rewrite, int64_t deadline)
         sync_file_range(rewrite->file, 0, 0, SYNC_FILE_RANGE_WRITE);
     } while (code == SQLITE_OK && monotonic_now() < deadline);
     if (code != SQLITE_OK && code != SQLITE_DONE)
-        sql_fail(&rewrite->copy, -EIO, "%s", sqlite3_errstr(code));
+        sql_fail(&rewrite->copy, code == SQLITE_CORRUPT ? -EBADMSG : -EIO, "%s",
+                 sqlite3_errstr(code));
     return code == SQLITE_DONE;
 }
 
@@ -184,10 +188,18 @@ static void change_over(struct writer *writer)
     space_measure(writer);
     rewrite_watch_files(writer);
     writer->upkeep_resumes = 0;
+    rewrite->status.failure.message[0] = '\0';
     rewrite->status.count++;
     rewrite->status.last_time = monotonic_now();
     rewrite->status.last_cause = rewrite->status.cause;
     rewrite->status.cause = REWRITE_NOT_NEEDED;
+}
+
+/* A reader keeps the old file afterwards, so the two must fit above the floor for good. */
+static int64_t room_for_copy(const struct writer *writer)
+{
+    const struct spare_disk *disk = &writer->space.disk;
+    return writer->rewrite.status.cause == REWRITE_LOG_HELD ? disk->lasting : disk->brief;
 }
 
 bool rewrite_if_needed(struct writer *writer, int64_t patience)
@@ -198,7 +210,7 @@ bool rewrite_if_needed(struct writer *writer, int64_t patience)
         return false;
     status->cause = find_cause(writer);
     status->lacks_room = status->cause != REWRITE_NOT_NEEDED && !rewrite->backup &&
-                         space_measure(writer).size > writer->space.spare_disk;
+                         space_measure(writer).size > room_for_copy(writer);
     if (status->cause == REWRITE_NOT_NEEDED || status->lacks_room) {
         failure_describe(&status->failure, "%s", status->lacks_room ? "the disk has no room" : "");
         rewrite_end(writer);
@@ -212,19 +224,25 @@ bool rewrite_if_needed(struct writer *writer, int64_t patience)
     }
     if (!rewrite->copy.error && copy_until(rewrite, saturating_add(monotonic_now(), patience)))
         change_over(writer);
-    status->failure = rewrite->copy.failure;
     if (rewrite->copy.error) {
+        status->failure = rewrite->copy.failure;
+        status->is_damaged = rewrite->copy.error == -EBADMSG;
         rewrite_end(writer);
-        rewrite->next_attempt = monotonic_now() + RETRY_PERIOD;
+        rewrite->next_attempt =
+            monotonic_now() + (status->is_damaged ? DAMAGE_RETRY_PERIOD : RETRY_PERIOD);
     }
     return rewrite->backup != NULL;
 }
 
 int rewrite_before_leaving(struct writer *writer, struct failure *failure)
 {
+    if (!is_gone(writer, 0) && !is_gone(writer, 1) && !is_gone(writer, 2)) {
+        rewrite_end(writer);
+        return 0;
+    }
     rewrite_if_needed(writer, INT64_MAX);
     const struct rewrite_status *status = &writer->rewrite.status;
-    if (status->cause == REWRITE_NOT_NEEDED || status->cause == REWRITE_LOG_HELD)
+    if (status->cause == REWRITE_NOT_NEEDED)
         return 0;
     return FAIL(failure, -EIO, "%s, and it cannot be written again: %s",
                 rewrite_cause_text(status->cause), status->failure.message);

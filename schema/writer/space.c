@@ -123,7 +123,7 @@ static int64_t room_beyond_limit(const struct space *space, enum transaction kin
     if (!space->is_log_held)
         return INT64_MIN;
     int64_t most_of_floor = kind == TRANSACTION_USUAL ? 0 : (int64_t)MIB;
-    return MIN(saturating_add(space->spare_disk, most_of_floor), space->log_limit);
+    return MIN(saturating_add(space->disk.brief, most_of_floor), space->log_limit);
 }
 
 static bool fits_in_log(struct writer *writer, enum transaction kind)
@@ -153,7 +153,7 @@ void space_commit(struct writer *writer, enum transaction kind)
         fail_as_too_large(sql);
     }
     if (!sql->error && !fits_in_log(writer, kind)) {
-        if (writer->space.is_log_held && writer->space.spare_disk < writer->space.log_limit)
+        if (writer->space.is_log_held && writer->space.disk.brief < writer->space.log_limit)
             sql_fail(sql, -EDEADLK,
                      "a reader is holding a transaction, and the disk has no room to carry on "
                      "beside it; end that reader, or free some space");
@@ -233,7 +233,7 @@ bool writer_has_room(const struct writer *writer, const Profd__Batch *batch)
     return expected <= space->room && in_log <= log_room;
 }
 
-void writer_set_spare_disk(struct writer *writer, int64_t bytes)
+void writer_set_spare_disk(struct writer *writer, struct spare_disk disk)
 {
-    writer->space.spare_disk = bytes;
+    writer->space.disk = disk;
 }

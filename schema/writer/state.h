@@ -212,7 +212,7 @@ struct space {
     int64_t largest_batch_bytes;
     int64_t last_commit_bytes; /* what it took of the log */
     bool is_log_held;          /* by a reader, so that it cannot start over */
-    int64_t spare_disk;        /* for a new file, or for a held log beyond its limit */
+    struct spare_disk disk;
 };
 
 struct rewrite {

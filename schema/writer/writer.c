@@ -25,7 +25,7 @@ static struct writer *writer_new(const char *path, const struct session_clock *c
     writer->clock_offset = clock->offset;
     writer->stop_ts = WRITER_NEVER;
     writer->wall_drift = INT64_MIN;
-    writer->space.spare_disk = INT64_MAX;
+    writer->space.disk = (struct spare_disk){INT64_MAX, INT64_MAX};
     writer->next_span_id = 1;
     writer->streams = HASH_MAP_OF(struct stream_state *);
     list_init(&writer->processes);

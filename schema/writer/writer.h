@@ -78,6 +78,7 @@ enum rewrite_cause {
 struct rewrite_status {
     enum rewrite_cause cause; /* for which it needs one now */
     bool lacks_room;
+    bool is_damaged;
     struct failure failure; /* empty unless it cannot have one */
     uint64_t count;
     enum rewrite_cause last_cause;
@@ -167,8 +168,14 @@ void writer_set_retention(struct writer *writer, const struct retention *retenti
 /* While it is, every commit fails on purpose. */
 void writer_set_short_of_space(struct writer *writer, bool is_short);
 
-/* What the session may take beyond its budget while a reader holds its log. No limit at first. */
-void writer_set_spare_disk(struct writer *writer, int64_t bytes);
+/* What a new file, or a log that a reader holds, may take beyond the session's budget. */
+struct spare_disk {
+    int64_t lasting;
+    int64_t brief;
+};
+
+/* There is no limit at first. */
+void writer_set_spare_disk(struct writer *writer, struct spare_disk disk);
 
 void writer_set_paused(struct writer *writer, bool is_paused, int64_t time);
 

@@ -95,7 +95,7 @@ static void check_passing_new_names(bool has_flood_ended)
         trainee_kill(&flood, SIGTERM);
     int64_t before = stored_names();
     trainee_do(&quiet, "span alive");
-    cr_assert_lt(stored_names() - before, 200000);
+    cr_assert_lt(stored_names() - before, (400000 - before) * 3 / 4);
     daemon_kill();
 }
 

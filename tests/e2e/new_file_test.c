@@ -222,3 +222,20 @@ Test(new_file, recent_shrinks_until_its_copy_fits)
                     format("%" PRId64 ".0", emitted));
     puppet_finish(&job);
 }
+
+Test(new_file, a_copy_that_would_cross_the_floor_is_not_made_and_the_log_grows_instead)
+{
+    small_disk_mount("sessions", 32 * MIB);
+    daemon_start_service(
+        "[recent]\nenabled = no\n[sampling]\nperiod = 0\n[disk]\nmin_free = 24M\n");
+    struct process job = start_job("4M");
+    wait_until((emit(&job), status_number("s", "detail") < status_number("s", "outline")));
+    run_ok(WORDS("fallocate", "-l", "2M", "sessions/other"));
+    sqlite3 *reader = begin_reading();
+    wait_until((emit(&job), status_error("s")[0] != '\0'));
+    assert_contains(status_error("s"), "the disk has no room");
+    assert_lacks(daemon_log(), NEW_FILE);
+    sqlite3_close(reader);
+    wait_until(status_error("s")[0] == '\0');
+    assert_nothing_is_lost(&job);
+}

@@ -249,8 +249,17 @@ Test(fair_share, a_job_with_too_many_blocks_leaves_anothers_counter_right)
         simulation_send(&others[0], allocate);
         simulation_tick(NULL);
     }
+    /* The hoarder fills the room again each time. */
+    for (int round = 0; round < 5; round++) {
+        flood_rate = 20;
+        simulation_tick(allocate);
+        flood_rate = 20000;
+        for (int tick = 0; tick < 20; tick++) {
+            simulation_send(&others[0], allocate);
+            simulation_tick(NULL);
+        }
+    }
     flood_rate = 100;
-    simulation_tick(allocate);
     simulation_restart();
     simulation_tick(allocate);
     assert_simulated("SELECT max(value) FROM counters WHERE process_id = 1", "1600.0");

@@ -1,3 +1,4 @@
+#include "schema/sealed_file.h"
 #include "schema/session_file.h"
 #include "tests/support/sandbox.h"
 
@@ -37,6 +38,7 @@ Test(sealed_file, a_backup_of_a_live_session_is_sealed)
     sql_init(&copy, NULL);
     session_file_connect(&copy, "copy.db", SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE);
     sql_script(&copy, "PRAGMA cache_size = 10");
+    sealed_file_expect_copy(&copy, &live);
     sqlite3_backup *backup = sqlite3_backup_init(copy.db, "main", live.db, "main");
     cr_assert_eq(sqlite3_backup_step(backup, -1), SQLITE_DONE);
     sqlite3_backup_finish(backup);

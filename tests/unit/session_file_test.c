@@ -76,3 +76,19 @@ Test(session_file, a_large_one_is_written_again_in_turns_between_commits)
     assert_simulated("SELECT count(*) FROM spans", format("%d", 1000 * (turns + 1)));
     simulation_check();
 }
+
+Test(session_file, damage_that_keeps_it_from_being_written_again_is_reported)
+{
+    simulation_start((struct retention){0}, SECOND);
+    flood_rate = 20000;
+    simulation_run(10 * SECOND, flood_spans);
+    sql_script(&simulation.writer->sql, "PRAGMA wal_checkpoint(TRUNCATE); PRAGMA shrink_memory");
+    int file = open(SIMULATED, O_WRONLY | O_CLOEXEC);
+    cr_assert_eq(pwrite(file, "damage", 6, MIB + 100), 6);
+    unlink(SIMULATED "-wal");
+    simulation_run(2 * SECOND, one_span);
+    struct writer_status status = writer_status(simulation.writer);
+    cr_assert(status.rewrite.is_damaged);
+    assert_contains(status.rewrite.failure.message, "malformed");
+    close(file);
+}
