@@ -33,10 +33,10 @@ static size_t find(const struct hash_map *map, struct map_key key)
     return index;
 }
 
-static bool grow(struct hash_map *map)
+static bool grow(struct hash_map *map, size_t capacity)
 {
     struct hash_map grown = *map;
-    grown.capacity = MAX(map->capacity * 2, 8);
+    grown.capacity = capacity;
     grown.entries = calloc(grown.capacity, entry_size(map) + sizeof(bool));
     if (!grown.entries)
         return false;
@@ -53,6 +53,14 @@ static bool grow(struct hash_map *map)
     return true;
 }
 
+bool hash_map_reserve(struct hash_map *map, size_t count)
+{
+    size_t capacity = 8;
+    while (capacity / 4 * 3 < count)
+        capacity *= 2;
+    return capacity <= map->capacity || grow(map, capacity);
+}
+
 void *hash_map_get(const struct hash_map *map, struct map_key key)
 {
     if (map->count == 0)
@@ -66,7 +74,7 @@ void *hash_map_put(struct hash_map *map, struct map_key key)
     void *value = hash_map_get(map, key);
     if (value)
         return value;
-    if (map->count * 4 >= map->capacity * 3 && !grow(map))
+    if (map->count * 4 >= map->capacity * 3 && !grow(map, MAX(map->capacity * 2, 8)))
         return NULL;
     size_t index = find(map, key);
     map->occupied[index] = true;

@@ -25,6 +25,9 @@ void *hash_map_get(const struct hash_map *map, struct map_key key);
 /* The key's value, zeroed if it is new. NULL if memory ran out. */
 void *hash_map_put(struct hash_map *map, struct map_key key);
 
+/* Keys that come in the order of another map's walk pile up in one that grows meanwhile. */
+bool hash_map_reserve(struct hash_map *map, size_t count);
+
 void hash_map_remove(struct hash_map *map, struct map_key key);
 
 /* Start `position` at 0; NULL ends the walk. `key` may be NULL. */

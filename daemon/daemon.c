@@ -147,6 +147,7 @@ int daemon_run(struct daemon *daemon, int listener, struct failure *failure)
 {
     list_init(&daemon->connections);
     list_init(&daemon->streams);
+    list_init(&daemon->ending_streams);
     list_init(&daemon->sessions);
     list_init(&daemon->operations);
     list_init(&daemon->saves);

@@ -207,8 +207,7 @@ struct session {
         struct writer_status writer;
         int64_t size;
         struct failure problem;
-        bool has_absent;        /* processes that the last daemon followed may yet come back */
-        bool must_start_afresh; /* it is `recent`, and a write has found its file damaged */
+        bool has_absent; /* processes that the last daemon followed may yet come back */
     } report;
 };
 
@@ -287,6 +286,7 @@ struct daemon {
     size_t producer_limit; /* so that descriptors are left for controllers and sessions */
     size_t partial_bytes;
     struct list streams;
+    struct list ending_streams; /* whose last events the store has yet to take */
     struct list sessions;
     struct buffer unresumed; /* names of sessions, each followed by a NUL */
     struct list operations;

@@ -51,6 +51,8 @@ struct open_session {
     int64_t size; /* -1 if its file is gone */
     int error;    /* of the last commit */
     struct failure failure;
+    struct session_settings settings; /* as they were at first */
+    bool must_start_afresh;
     uint64_t rewrites; /* that the log has told of */
 };
 
@@ -98,7 +100,6 @@ struct store {
     bool is_urgent;
     bool is_short_of_space;
     bool write_failed;
-    bool is_recent_damaged;
 };
 
 static inline bool store_follows(const struct open_session *open, const struct stream *stream)
@@ -127,6 +128,9 @@ struct open_session *store_find(const struct store *store, const struct session 
 
 /* NULL unless it is recording. */
 struct open_session *store_find_recent(const struct store *store);
+
+/* If its file was emptied or, for `recent`, found damaged. */
+void store_start_afresh_if_needed(struct store *store, struct open_session *open);
 
 void store_forget(struct store *store, struct open_session *open);
 void store_do_request(struct store *store, struct store_request *request);

@@ -138,9 +138,6 @@ void service_tend_recent(struct daemon *daemon)
         daemon->recent.problem.message[0] = '\0';
         if (recent && recent->phase == SESSION_RECORDING)
             operation_stop(recent, NULL);
-    } else if (recent && recent->phase == SESSION_RECORDING &&
-               store_session_report(daemon->store, recent).must_start_afresh) {
-        operation_stop(recent, NULL);
     } else if (!daemon->recent.was_stopped && daemon_now(daemon) >= daemon->recent.next_attempt) {
         service_start_recent(daemon, NULL);
     }

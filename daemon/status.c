@@ -39,15 +39,15 @@ static bool may_see(const struct connection *viewer, int64_t uid)
 }
 
 static void add_streams(const struct connection *viewer, const struct session *session,
-                        Profd__SessionStatus *status)
+                        const struct list *streams, Profd__SessionStatus *status)
 {
-    LIST_FOR_EACH (struct stream, stream, &viewer->daemon->streams) {
+    LIST_FOR_EACH (struct stream, stream, streams) {
         if (!may_see(viewer, stream->source.uid) ||
             !lineage_matches(stream, &session->settings.filter))
             continue;
         uint64_t lag = stream_lag(stream);
-        status->process_count++;
-        status->rate += LOAD_RELAXED(stream->shown.rate);
+        status->process_count += !stream->is_ending;
+        status->rate += stream->is_ending ? 0 : LOAD_RELAXED(stream->shown.rate);
         status->lag = MAX(status->lag, lag);
     }
 }
@@ -84,7 +84,8 @@ static void describe_session(const struct connection *viewer, struct session *se
     status->outline_reach = (uint64_t)MAX(now - writer->outline_from, 0);
     status->new_file_cause = (char *)rewrite_cause_text(writer->rewrite.last_cause);
     status->new_file_age = (uint64_t)(monotonic_now() - writer->rewrite.last_time);
-    add_streams(viewer, session, status);
+    add_streams(viewer, session, &session->daemon->streams, status);
+    add_streams(viewer, session, &session->daemon->ending_streams, status);
 }
 
 static void add_sessions(const struct connection *viewer, struct parts *parts)

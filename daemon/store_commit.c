@@ -39,16 +39,14 @@ void store_publish(struct store *store, struct open_session *open)
     struct session_report report = {writer_status(open->writer), MAX(open->size, 0), {""}};
     const struct rewrite_status *rewrite = &report.writer.rewrite;
     if (rewrite->count != open->rewrites)
-        log_limited("session %s: %s, so it carries on in a new file, with all that it had",
-                    open->name, rewrite_cause_text(rewrite->last_cause));
+        log_limited("session %s: %s, so it carries on in a new file", open->name,
+                    rewrite_cause_text(rewrite->last_cause));
     open->rewrites = rewrite->count;
     if (!open->session)
         return;
     if (report.writer.totals.lost > 0)
         publish_losses(store);
     report.has_absent = writer_has_absent(open->writer);
-    store->is_recent_damaged |= rewrite->is_damaged && open == store_find_recent(store);
-    report.must_start_afresh = store->is_recent_damaged && open == store_find_recent(store);
     if (open->error < 0)
         report.problem = open->failure;
     else if (rewrite->failure.message[0])
@@ -69,7 +67,7 @@ static void note_outcome(struct store *store, struct open_session *open, int res
     if (result < 0 && open->error == 0)
         writer_note_loss(open->writer);
     open->error = result;
-    store->is_recent_damaged |= result == -EBADMSG && open == store_find_recent(store);
+    open->must_start_afresh |= result == -EBADMSG && open == store_find_recent(store);
     store->write_failed |= result < 0;
     if (result < 0)
         store_schedule_commit(store, RETRY_PERIOD);
@@ -141,6 +139,7 @@ void store_commit_all(struct store *store)
     bool has_more = false;
     for (struct open_session *open = store->sessions; open; open = open->next) {
         has_more |= open->session && writer_upkeep(open->writer, UPKEEP_TURN);
+        store_start_afresh_if_needed(store, open);
         store_publish(store, open);
     }
     if (has_more)

@@ -3,6 +3,8 @@
 
 #include "daemon/recent_file.h"
 
+#include <unistd.h>
+
 enum {
     MAX_NAME_ATTEMPTS = 1000
 };
@@ -29,6 +31,25 @@ struct open_session *store_find_recent(const struct store *store)
     return open && open->session ? open : NULL;
 }
 
+void store_start_afresh_if_needed(struct store *store, struct open_session *open)
+{
+    struct rewrite_status rewrite = writer_status(open->writer).rewrite;
+    bool is_recent = open == store_find_recent(store);
+    open->must_start_afresh |= rewrite.was_cut_short || (is_recent && rewrite.is_damaged);
+    if (!open->session || !open->must_start_afresh)
+        return;
+    AUTO_BUFFER path = {0};
+    session_path(&path, store->daemon->folder, open->name);
+    if (is_recent && access(buffer_string(&path), F_OK) == 0)
+        recent_file_set_aside(store->daemon->folder, "it was emptied, or found damaged");
+    else
+        session_file_remove(buffer_string(&path));
+    open->error = writer_start_afresh(&open->writer, open->name, open->settings,
+                                      daemon_now(store->daemon), &open->failure);
+    open->must_start_afresh = open->error < 0;
+    store_schedule_commit(store, COMMIT_PERIOD);
+}
+
 void store_forget(struct store *store, struct open_session *open)
 {
     struct open_session **link = &store->sessions;
@@ -52,6 +73,7 @@ static struct open_session *add_session(struct store *store, struct session *ses
     *open = (struct open_session){.next = store->sessions,
                                   .session = session,
                                   .writer = writer,
+                                  .settings = session->settings,
                                   .streams = HASH_MAP_OF(struct stream *)};
     if (!store->sessions)
         sampling_begin(store, NULL);
@@ -73,9 +95,6 @@ static int open_recent(struct store *store, struct store_request *request, struc
     struct open_session *unfinished = find_named(store, SESSION_RECENT);
     if (unfinished)
         store_forget(store, unfinished);
-    if (store->is_recent_damaged)
-        recent_file_set_aside(store->daemon->folder, "a write found it damaged");
-    store->is_recent_damaged = false;
     return recent_file_open(store->daemon->folder, &request->clock, &request->settings, writer,
                             &request->failure);
 }
@@ -168,8 +187,10 @@ static int change_session(struct store *store, struct open_session *open,
     int result = 0;
     if (request->task == STORE_CLOSE) {
         store_close_absent(store, open);
-        if (request->command_end.pid > 0)
+        if (request->command_end.pid > 0) {
             ends_learn(store, request->command_end.pid, request->command_end.wait_status);
+            writer_note_command_end(open->writer, request->command_end.wait_status);
+        }
         open->session = NULL;
         hash_map_free(&open->streams);
         result = store_try_to_finish(store, open, &cause);

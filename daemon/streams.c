@@ -60,6 +60,7 @@ void stream_end(struct stream *stream)
         return;
     stream->is_ending = true;
     list_remove(&stream->link);
+    list_append(&stream->daemon->ending_streams, &stream->link);
     struct connection *connection = stream->connection;
     if (connection) {
         if (!can_leave_to_salvage(stream))
@@ -136,6 +137,7 @@ void stream_evict(struct stream *stream)
 
 void stream_free(struct stream *stream)
 {
+    list_remove(&stream->link);
     message_arena_free(&stream->hello_memory);
     if (stream->region >= 0)
         close(stream->region);

@@ -17,6 +17,7 @@ struct trigger {
     char job[256];
     uid_t uid;
     pid_t pid;
+    bool has_run_long;
     int64_t ts; /* on the scale of `recent`, like the next three */
     int64_t from;
     int64_t to;

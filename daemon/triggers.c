@@ -12,6 +12,9 @@
 /* The least time for the other ends of the same moment to come in. */
 #define SETTLING_TIME (200 * MILLISECOND)
 
+/* The trouble of a process that has run for this long is not one of a crowd. */
+#define LONG_RUN (10 * MINUTE)
+
 enum {
     MAX_FIRINGS = 4096,
 };
@@ -49,20 +52,28 @@ static void remove_firing(struct trigger_books *books, size_t index)
     memmove(firing, firing + 1, (--books->count - index) * sizeof *firing);
 }
 
+/* Past the hourly limit, a sweep of jobs that fail alike must not hide another job's first. */
 static bool is_within_limits(struct store *store, const struct trigger *trigger)
 {
     const struct trigger_config *config = &store->config.triggers;
     const struct trigger_books *books = &store->triggers;
     int64_t now = daemon_now(store->daemon);
     int64_t in_last_hour = 0;
+    bool stands_out = true;
     for (const struct firing *other = books->firings; other < books->firings + books->count;
          other++) {
         if (now - other->time < config->cooldown && is_same_trouble(&other->trigger, trigger))
             return false;
-        in_last_hour += other->trigger.uid == trigger->uid && now - other->time < HOUR &&
-                        strcmp(other->trigger.kind, trigger->kind) == 0;
+        if (other->trigger.uid != trigger->uid || now - other->time >= HOUR ||
+            strcmp(other->trigger.kind, trigger->kind) != 0)
+            continue;
+        in_last_hour++;
+        bool is_alike = strcmp(other->trigger.process_name, trigger->process_name) == 0 &&
+                        strcmp(other->trigger.detail, trigger->detail) == 0;
+        stands_out &=
+            !is_same_trouble(&other->trigger, trigger) && (trigger->has_run_long || !is_alike);
     }
-    return config->max_per_hour == 0 || in_last_hour < config->max_per_hour;
+    return config->max_per_hour == 0 || in_last_hour / (stands_out ? 2 : 1) < config->max_per_hour;
 }
 
 static struct consumer consumer_of(const struct trigger *trigger, int64_t since, int64_t id)
@@ -110,7 +121,12 @@ struct trigger trigger_subject(int64_t uid, int64_t pid, const char *name, const
 struct trigger trigger_subject_of(const struct stream *stream)
 {
     const Profd__Process *process = stream->source.hello->process;
-    return trigger_subject(stream->source.uid, stream->source.pid, process->name, process->job);
+    struct trigger trigger =
+        trigger_subject(stream->source.uid, stream->source.pid, process->name, process->job);
+    int64_t start =
+        (int64_t)stream->source.hello->start - stream->source.hello->time_namespace_offset;
+    trigger.has_run_long = daemon_now(stream->daemon) - start > LONG_RUN;
+    return trigger;
 }
 
 static void describe(const struct store *store, struct trigger *trigger, const char *kind,
@@ -182,7 +198,8 @@ static void append_manner(struct buffer *detail, const struct death *death)
     if (!end->is_known && end->was_unwatched)
         buffer_append_string(detail, "ended while no daemon was watching");
     else if (!end->is_known)
-        buffer_append_string(detail, "ended abruptly inside a span");
+        buffer_append_string(detail, end->is_in_span ? "ended abruptly inside a span"
+                                                     : "ended abruptly inside a step");
     else if (end->exit_signal)
         buffer_printf(detail, "killed by signal %d (%s)", end->exit_signal,
                       strsignal(end->exit_signal));

@@ -129,10 +129,11 @@ int catalog_report_unknown(const char *folder, const char *name)
     return EXIT_FAILURE;
 }
 
-static int choose_default(struct daemon_link *link, const char *folder, struct buffer *name)
+static int choose_default(struct daemon_link *link, const struct command *command,
+                          const char *folder, struct buffer *name)
 {
     bool is_served = link->status && is_same_file(folder, link->status->folder);
-    default_session_in(folder, is_served ? link : NULL, name);
+    default_session_in(folder, is_served ? link : NULL, command, name);
     if (name->size == 0)
         return SAY_FAILURE("there are no sessions in %s; `profctl run -- COMMAND` or `profctl "
                            "start` records one",
@@ -184,7 +185,7 @@ int catalog_find_file(struct daemon_link *link, const struct arguments *argument
     int status = catalog_folder(link, arguments, &folder);
     if (status == 0 && !wanted) {
         daemon_link_try(link, arguments);
-        status = choose_default(link, buffer_string(&folder), &name);
+        status = choose_default(link, arguments->command, buffer_string(&folder), &name);
     }
     if (status != 0)
         return status;

@@ -10,7 +10,7 @@
 
 #include <unistd.h>
 
-/* For so long after a `run`, a command is taken to be about it. */
+/* For so long after a session has stopped, a command is taken to be about it. */
 #define FRESH_TIME MINUTE
 
 /* A job's helpers may outlive it by this much. */
@@ -56,7 +56,7 @@ struct stored {
     char name[sizeof(struct session_summary){0}.name];
     int64_t start;
     int64_t end;
-    bool is_fresh_run;
+    bool is_fresh;
     bool is_unfinished;
 };
 
@@ -68,7 +68,8 @@ static bool is_own_run(struct sql *sql)
                    sql_int(geteuid()));
 }
 
-static bool describe(const char *folder, const char *name, struct stored *stored)
+static bool describe(const char *folder, const char *name, bool must_be_own_run,
+                     struct stored *stored)
 {
     AUTO_BUFFER path = {0};
     session_path(&path, folder, name);
@@ -81,8 +82,8 @@ static bool describe(const char *folder, const char *name, struct stored *stored
     snprintf(stored->name, sizeof stored->name, "%s", name);
     stored->start = summary.start_ts;
     stored->end = reader_wall_time_at(&reader, summary.last_ts);
-    stored->is_fresh_run =
-        clock_read(CLOCK_REALTIME) - stored->end < FRESH_TIME && is_own_run(&reader.sql);
+    stored->is_fresh = clock_read(CLOCK_REALTIME) - stored->end < FRESH_TIME &&
+                       (!must_be_own_run || is_own_run(&reader.sql));
     stored->is_unfinished = strcmp(summary.state, "stopped") != 0;
     return true;
 }
@@ -90,20 +91,21 @@ static bool describe(const char *folder, const char *name, struct stored *stored
 /* A long run has just ended, though others were made while it ran. */
 static bool is_newer(const struct stored *a, const struct stored *b)
 {
-    return a->is_fresh_run && a->start < b->start   ? a->end > b->end
-           : b->is_fresh_run && b->start < a->start ? a->end >= b->end
-                                                    : a->start > b->start;
+    return a->is_fresh && a->start < b->start   ? a->end > b->end
+           : b->is_fresh && b->start < a->start ? a->end >= b->end
+                                                : a->start > b->start;
 }
 
 /* Of those that users made. Its name is empty if there is none. */
-static struct stored newest_stored(const char *folder)
+static struct stored newest_stored(const char *folder, const struct command *command)
 {
     AUTO_BUFFER names = {0};
     session_list(folder, &names);
     struct stored newest = {0};
     for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
         struct stored stored;
-        if (session_is_users(names.data + at) && describe(folder, names.data + at, &stored) &&
+        if (session_is_users(names.data + at) &&
+            describe(folder, names.data + at, command->prefers_live, &stored) &&
             (!newest.name[0] || is_newer(&stored, &newest)))
             newest = stored;
     }
@@ -116,7 +118,7 @@ bool default_session_any_unfinished(const char *folder)
     session_list(folder, &names);
     for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
         struct stored stored;
-        if (describe(folder, names.data + at, &stored) && stored.is_unfinished)
+        if (describe(folder, names.data + at, false, &stored) && stored.is_unfinished)
             return true;
     }
     return false;
@@ -124,7 +126,8 @@ bool default_session_any_unfinished(const char *folder)
 
 /* ---- `recent` against that ---- */
 
-/* A fresh run gives way only to a job that began after it, and not to an older job's new worker. */
+/* A fresh session gives way only to a job that began after it, and not to an older job's new
+ * worker. */
 static bool has_later_job(struct reader *recent, const struct stored *stored)
 {
     int64_t end = reader_ts_at_wall_time(recent, stored->end);
@@ -132,7 +135,7 @@ static bool has_later_job(struct reader *recent, const struct stored *stored)
                    "SELECT 1 FROM main.processes WHERE name <> '" OWN_NAME "' AND (last_ts > ?2"
                    " OR start_ts > ?1 AND ifnull(ppid NOT IN (SELECT pid FROM main.processes"
                    "  WHERE start_ts <= ?1 AND ifnull(end_ts, ?1) >= ?1 AND pid NOTNULL), 1))",
-                   sql_int(end), sql_int(stored->is_fresh_run ? INT64_MAX : end + WINDING_UP));
+                   sql_int(end), sql_int(stored->is_fresh ? INT64_MAX : end + WINDING_UP));
 }
 
 /* A job that has only just connected is not in the file yet. */
@@ -151,7 +154,7 @@ static bool prefers_recent(const char *folder, struct daemon_link *link,
     session_path(&path, folder, SESSION_RECENT);
     if (access(buffer_string(&path), F_OK) < 0)
         return false;
-    if (!stored->name[0] || (link && !stored->is_fresh_run && recent_has_live_job(link->status)))
+    if (!stored->name[0] || (link && !stored->is_fresh && recent_has_live_job(link->status)))
         return true;
     if (link)
         flush_recent(link);
@@ -160,7 +163,8 @@ static bool prefers_recent(const char *folder, struct daemon_link *link,
     return catalog_open(&recent, buffer_string(&path), &summary) && has_later_job(&recent, stored);
 }
 
-void default_session_in(const char *folder, struct daemon_link *link, struct buffer *name)
+void default_session_in(const char *folder, struct daemon_link *link, const struct command *command,
+                        struct buffer *name)
 {
     size_t count = 0;
     const char *recording = link ? default_session_recording(link->status, &count) : NULL;
@@ -168,7 +172,7 @@ void default_session_in(const char *folder, struct daemon_link *link, struct buf
         buffer_append_string(name, recording);
         return;
     }
-    struct stored stored = newest_stored(folder);
+    struct stored stored = newest_stored(folder, command);
     buffer_append_string(name,
                          prefers_recent(folder, link, &stored) ? SESSION_RECENT : stored.name);
 }
@@ -210,8 +214,8 @@ bool default_session_is_guests_recent(struct daemon_link *service,
         return false;
     AUTO_BUFFER folder = {0};
     location_user_folder(&folder);
-    struct stored stored = newest_stored(buffer_string(&folder));
-    if (!stored.name[0] || (!stored.is_fresh_run && recent_has_live_job(service->status)))
+    struct stored stored = newest_stored(buffer_string(&folder), arguments->command);
+    if (!stored.name[0] || (!stored.is_fresh && recent_has_live_job(service->status)))
         return true;
     return daemon_link_find_session(service, SESSION_RECENT) &&
            copy_has_later_job(service, &stored);

@@ -7,7 +7,8 @@
 const char *default_session_recording(const Profd__Status *status, size_t *count);
 
 /* Leaves `name` empty if the folder has no session. `link` is to the folder's daemon, or NULL. */
-void default_session_in(const char *folder, struct daemon_link *link, struct buffer *name);
+void default_session_in(const char *folder, struct daemon_link *link, const struct command *command,
+                        struct buffer *name);
 
 /* Whether a guest of the service means its `recent`, and not a session of their own. */
 bool default_session_is_guests_recent(struct daemon_link *service,

@@ -34,6 +34,8 @@ const char *gap_explain(const char *reason)
         {"write_failed", "the daemon could not write the file; check its disk"},
         {"no_space", "the folder was at its budget, or the disk at its floor of free space"},
         {"reader_blocking", "a reader held a transaction, and the disk had no room for a new file"},
+        {"file_damaged",
+         "the session's file was emptied or damaged, and it began again in a new one"},
         {"replaced", "the session went on in a new file; open it again by its name"},
         {"not_stored", "the session that this was saved from could not be written at that time"},
         {"over_budget", "a burst was too large for the session's budget; raise --max-size"},

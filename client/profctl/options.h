@@ -90,6 +90,7 @@ struct command {
     size_t least_operands;
     size_t most_operands;
     bool operands_end_options; /* as they are another program's command line */
+    bool prefers_live;         /* even to a session that has only just been stopped */
     int (*run)(const struct arguments *arguments);
 };
 

@@ -23,8 +23,10 @@ static int stop_file(const char *path, const Profd__ChildEnd *child, struct fail
     if (result < 0)
         return result;
     writer_close_absent(writer, now);
-    if (child)
+    if (child && child->pid > 0) {
         writer_note_late_end(writer, child->pid, (int)child->wait_status);
+        writer_note_command_end(writer, (int)child->wait_status);
+    }
     writer_stop_at(writer, now + 1);
     result = writer_finish(writer, failure);
     writer_free(writer);

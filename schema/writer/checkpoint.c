@@ -93,6 +93,10 @@ void memory_reload(struct writer *writer, struct process_state *process)
         SQL_INT(sql, 0, "SELECT ts FROM live_blocks WHERE process_id = ?", sql_int(process->id));
     if (memory->checkpoint_ts == 0)
         return;
+    int64_t part_count = SQL_INT(sql, 0, "SELECT count(*) FROM live_blocks WHERE process_id = ?",
+                                 sql_int(process->id));
+    sql_check_memory(sql, part_count < 2 ||
+                              hash_map_reserve(&memory->blocks, (size_t)part_count * CHUNK_EVENTS));
     SQL_ROWS parts =
         SQL_QUERY(sql, "SELECT data FROM live_blocks WHERE process_id = ?", sql_int(process->id));
     replay(writer, process, parts, -1);

@@ -41,5 +41,8 @@ void writer_visit_absent(struct writer *writer,
 /* For the process that last had the pid, unless the manner of its end is on record. */
 void writer_note_late_end(struct writer *writer, int64_t pid, int wait_status);
 
+/* Of the command of `profctl run`, which may be a script that was not recorded itself. */
+void writer_note_command_end(struct writer *writer, int wait_status);
+
 /* No process could connect between these times, so any may have come and gone unseen. */
 void writer_note_unreachable(struct writer *writer, int64_t from, int64_t to);

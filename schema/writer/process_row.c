@@ -186,6 +186,17 @@ void process_row_note_end(struct writer *writer, const struct process_state *pro
     note_end(&writer->sql, process->id, wait_status);
 }
 
+void writer_note_command_end(struct writer *writer, int wait_status)
+{
+    if (writer->is_finished)
+        return;
+    writer_begin(writer);
+    if (WIFSIGNALED(wait_status))
+        SQL_SET_META(&writer->sql, "exit_signal", sql_int(WTERMSIG(wait_status)));
+    else
+        SQL_SET_META(&writer->sql, "exit_status", sql_int(WEXITSTATUS(wait_status)));
+}
+
 void writer_note_late_end(struct writer *writer, int64_t pid, int wait_status)
 {
     if (writer->is_finished)

@@ -71,6 +71,8 @@ void space_shrink(struct writer *writer, int64_t bytes)
     sql_set_pragma(&writer->sql, "incremental_vacuum",
                    CLAMP(bytes, PAGE_BYTES, (int64_t)writer->space.step_bytes) / PAGE_BYTES);
     limit_file(writer);
+    int64_t size = space_measure(writer).size;
+    writer->space.least_shrunk_size = MIN(writer->space.least_shrunk_size, MAX(size, PAGE_BYTES));
 }
 
 /* ---- The log ---- */

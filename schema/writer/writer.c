@@ -25,6 +25,7 @@ static struct writer *writer_new(const char *path, const struct session_clock *c
     writer->clock_offset = clock->offset;
     writer->stop_ts = WRITER_NEVER;
     writer->wall_drift = INT64_MIN;
+    writer->space.least_shrunk_size = INT64_MAX;
     writer->space.disk = (struct spare_disk){INT64_MAX, INT64_MAX};
     writer->next_span_id = 1;
     writer->streams = HASH_MAP_OF(struct stream_state *);
@@ -160,6 +161,33 @@ int writer_create(const char *path, const char *name, const struct session_setti
     if (error < 0 && was_created)
         session_file_remove(path);
     return error;
+}
+
+int writer_start_afresh(struct writer **writer, const char *name, struct session_settings settings,
+                        int64_t now, struct failure *failure)
+{
+    struct writer *old = *writer;
+    settings.retention = old->retention;
+    settings.start = old->reach.outline_ts - old->clock_offset;
+    settings.stop = old->stop_ts == WRITER_NEVER ? WRITER_NEVER : old->stop_ts - old->clock_offset;
+    struct session_clock clock = {old->boot_id, now, old->clock_offset};
+    struct writer *fresh = NULL;
+    int error = writer_create(old->path, name, &settings, &clock, &fresh, failure);
+    if (error < 0)
+        return error;
+    fresh->follows_from = writer_advance(fresh, now);
+    fresh->next_span_id = old->next_span_id;
+    uint64_t lost = old->totals.events + old->totals.lost + old->uncommitted.events;
+    writer_record_loss(fresh, NULL, "file_damaged", fresh->start_ts,
+                       MIN(fresh->follows_from, fresh->stop_ts), (int64_t)lost);
+    if (timeline_is_paused(old))
+        writer_set_paused(fresh, true, now);
+    fresh->rewrite.status = (struct rewrite_status){.count = old->rewrite.status.count + 1,
+                                                    .last_cause = REWRITE_FILE_DAMAGED,
+                                                    .last_time = monotonic_now()};
+    writer_free(old);
+    *writer = fresh;
+    return 0;
 }
 
 static void load_timeline(struct writer *writer, bool is_paused)

@@ -72,6 +72,7 @@ enum rewrite_cause {
     REWRITE_LOG_HELD,
     REWRITE_FILE_DELETED,
     REWRITE_LOG_DELETED,
+    REWRITE_FILE_DAMAGED, /* see writer_start_afresh */
 };
 
 /* Of the session's carrying on in a new file. */
@@ -79,6 +80,7 @@ struct rewrite_status {
     enum rewrite_cause cause; /* for which it needs one now */
     bool lacks_room;
     bool is_damaged;
+    bool was_cut_short;
     struct failure failure; /* empty unless it cannot have one */
     uint64_t count;
     enum rewrite_cause last_cause;
@@ -118,6 +120,11 @@ int writer_create(const char *path, const char *name, const struct session_setti
 int writer_resume(const char *path, const struct session_clock *clock, bool even_if_stopped,
                   struct session_settings *settings, struct writer **result,
                   struct failure *failure);
+
+/* Replaces the writer with one that has a new, empty file, and counts all that was stored as lost.
+ * The old file must be out of the way. */
+int writer_start_afresh(struct writer **writer, const char *name, struct session_settings settings,
+                        int64_t now, struct failure *failure);
 
 /* Drops what is not committed. */
 void writer_free(struct writer *writer);

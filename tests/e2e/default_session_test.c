@@ -3,7 +3,7 @@
 
 SERVICE_SUITE(default_session);
 
-#define assert_default(name) assert_contains(profctl("show").errors, "using session " name "\n")
+#define assert_default(name) assert_contains(profctl("stacks").errors, "using session " name "\n")
 
 static void record_run(const char *name)
 {
@@ -41,6 +41,17 @@ Test(default_session, a_recording_session_comes_first_and_a_triggered_one_never)
     assert_default("recent");
     profctl("stop", "recent");
     assert_default("stopped");
+    puppet_finish(&job);
+}
+
+Test(default_session, what_has_just_been_stopped_is_exported_beside_the_job_that_it_recorded)
+{
+    struct process job = trainee_start("j");
+    profctl("start", "s");
+    trainee_do(&job, "span work");
+    profctl("stop");
+    assert_contains(profctl("export", "-o", "t.json").errors, "using session s\n");
+    assert_default("recent");
     puppet_finish(&job);
 }
 

@@ -169,6 +169,23 @@ Test(new_file, a_session_that_is_deleted_just_before_the_daemon_stops_is_kept)
     puppet_finish(&job);
 }
 
+Test(new_file, a_file_that_is_emptied_is_counted_as_lost_and_recording_goes_on)
+{
+    daemon_start_service(RECENT_CONFIG);
+    struct process job = start_job(NULL);
+    run_ok(WORDS("truncate", "-s", "0", "sessions/s.db", "sessions/recent.db"));
+    wait_until(count_occurrences(daemon_log(), NEW_FILE) == 2);
+    assert_contains(profctl("status").errors, "its file was emptied");
+    int64_t emitted = puppet_do(&job, "emit 100");
+    puppet_finish(&job);
+    for (const char *const *session = WORDS("s", "recent"); *session; session++) {
+        assert_query_in(*session, "SELECT reason, events FROM losses",
+                        format("file_damaged,%" PRId64, emitted - 200));
+        assert_query_in(*session, "SELECT count(*) FROM spans", "202");
+        cr_assert_eq(status_number(*session, "lost"), emitted - 200);
+    }
+}
+
 /* ---- When the disk has no room for it ---- */
 
 static int64_t lost_by(const char *command)
@@ -221,21 +238,4 @@ Test(new_file, recent_shrinks_until_its_copy_fits)
                     " 'outline_only') FROM spans WHERE name = 'work'",
                     format("%" PRId64 ".0", emitted));
     puppet_finish(&job);
-}
-
-Test(new_file, a_copy_that_would_cross_the_floor_is_not_made_and_the_log_grows_instead)
-{
-    small_disk_mount("sessions", 32 * MIB);
-    daemon_start_service(
-        "[recent]\nenabled = no\n[sampling]\nperiod = 0\n[disk]\nmin_free = 24M\n");
-    struct process job = start_job("4M");
-    wait_until((emit(&job), status_number("s", "detail") < status_number("s", "outline")));
-    run_ok(WORDS("fallocate", "-l", "2M", "sessions/other"));
-    sqlite3 *reader = begin_reading();
-    wait_until((emit(&job), status_error("s")[0] != '\0'));
-    assert_contains(status_error("s"), "the disk has no room");
-    assert_lacks(daemon_log(), NEW_FILE);
-    sqlite3_close(reader);
-    wait_until(status_error("s")[0] == '\0');
-    assert_nothing_is_lost(&job);
 }

@@ -84,6 +84,23 @@ Test(status, lag_grows_while_a_job_is_frozen)
     wait_until(first("status", "lag") < SECOND);
 }
 
+Test(status, lag_takes_in_a_job_that_has_ended_before_all_of_it_is_stored)
+{
+    daemon_stop();
+    struct faults *faults = shim_begin();
+    daemon_start_service(RECENT_CONFIG);
+    shim_end();
+    struct process job = trainee_start("j");
+    faults->first_stalled_write = faults->writes + 1;
+    wait_until(faults->writes >= faults->first_stalled_write);
+    puppet_do(&job, "span last");
+    puppet_finish(&job);
+    wait_until(first("status", "processes") == 0);
+    int64_t lag = first("status", "lag");
+    faults->first_stalled_write = 0;
+    cr_assert_gt(lag, 0);
+}
+
 Test(status, losses_and_refusals_are_counted)
 {
     struct process job = trainee_start("j");

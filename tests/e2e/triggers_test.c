@@ -293,6 +293,32 @@ Test(triggers, a_stall_that_is_shortened_keeps_its_beginning)
     assert_query_in(session, "SELECT sum(name = 'cause'), count(*) < 150000 FROM spans", "1,1");
 }
 
+Test(triggers, a_sweep_that_fails_alike_does_not_use_up_another_jobs_first)
+{
+    daemon_start_service(RECENT_CONFIG "max_per_hour = 2\n");
+    for (int round = 0; round < 5; round++) {
+        struct process job = trainee_start(format("%d", round));
+        trainee_do(&job, "step 1");
+        trainee_kill(&job, round == 4 ? SIGKILL : SIGTERM);
+        if (round < 2 || round == 4)
+            trigger_await("death", format("%d", round));
+    }
+    assert_text(triggers_fired(), "death:0 death:1 death:4");
+}
+
+Test(triggers, a_step_across_a_gap_in_recent_is_not_slow)
+{
+    daemon_start_service(RECENT_CONFIG "slow_step_min = 1s\n");
+    struct process job = trainee_start("j");
+    trainee_do(&job, "step 1; step 2; step 3; step 4; step 5; step 6; step 7");
+    profctl("stop", "recent");
+    puppet_do(&job, "nap 1100; step 8");
+    profctl("start", "recent");
+    trainee_do(&job, "step 9; error last");
+    trigger_await("error", "j");
+    assert_text(triggers_fired(), "error:j");
+}
+
 Test(triggers, frequent_errors_neither_hold_back_nor_push_out_a_death)
 {
     daemon_start_service(RECENT_CONFIG "max_size = 1M\nmax_per_hour = 8\n");

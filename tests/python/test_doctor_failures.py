@@ -98,6 +98,23 @@ def test_the_triggers_the_view_the_doctor_and_top_agree(box, service):
     assert {str(box.column(job, path)[0]) for path in triggered} == failed
 
 
+@pytest.mark.parametrize(
+    ("script", "status", "summaries"),
+    [
+        ("echo 'step 1' | $0; exit 3", 3, ["the command exited with status 3"]),
+        ("exit 1", 1, ["the command exited with status 1"]),
+        ("echo 'step 1; exit 2' | $0", 2, ["exited with status 2 in step 1"]),
+        ("echo 'step 1' | $0; exit 130", 130, []),
+    ],
+)
+def test_a_run_that_fails_is_a_finding_whatever_failed(box, service, script, status, summaries):
+    trainee = box.build / "programs/trainee"
+    box.profctl("run", "-s", "s", "--", "sh", "-c", script, trainee, status=status)
+    found = service.fatal("s")
+    assert len(found) == len(summaries)
+    assert all(part in each["summary"] for part, each in zip(summaries, found, strict=True))
+
+
 def test_a_signal_in_mid_step_is_a_death_also_where_the_kernel_does_not_tell_it(box, service):
     for commands in ("step 30", "step 30; step_end"):
         service.end(service.start(commands), signal.SIGTERM)

@@ -92,3 +92,21 @@ Test(session_file, damage_that_keeps_it_from_being_written_again_is_reported)
     assert_contains(status.rewrite.failure.message, "malformed");
     close(file);
 }
+
+Test(session_file, a_held_log_grows_past_its_limit_until_a_copy_fits_above_the_floor)
+{
+    simulation_start((struct retention){true, 0, 2 * MIB, DAY}, SECOND);
+    writer_set_spare_disk(simulation.writer, (struct spare_disk){100 * KIB, 100 * MIB});
+    CLEANUP(sql_close) struct sql reader;
+    session_file_open(&reader, SIMULATED, false);
+    sql_script(&reader, "BEGIN; SELECT * FROM meta");
+    flood_rate = 1000;
+    while (simulation.peak_bytes < (int64_t)(3 * MIB))
+        simulation_tick(flood_spans);
+    cr_assert(writer_status(simulation.writer).rewrite.lacks_room);
+    writer_set_spare_disk(simulation.writer, (struct spare_disk){100 * MIB, 100 * MIB});
+    simulation_tick(flood_spans);
+    cr_assert_eq(writer_status(simulation.writer).rewrite.count, 1);
+    cr_assert_eq(simulation.failed_commits, 0);
+    simulation_check();
+}

@@ -119,5 +119,6 @@ const struct command command_doctor = {
                 "  profctl doctor hosts/ --format json\n",
     .options = TAKES(TABLE_FORMAT) | TAKES_MANY | TAKES(DIR) | TAKES_WINDOW | TAKES_PROCESSES,
     .most_operands = SIZE_MAX,
+    .prefers_live = true,
     .run = doctor,
 };

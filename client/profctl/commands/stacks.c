@@ -168,5 +168,6 @@ const struct command command_stacks = {
     .options = TAKES(AT) | TAKES(TABLE_FORMAT) | TAKES_MANY | TAKES(DIR) |
                (TAKES_WINDOW & ~TAKES(WIDTH)) | TAKES_PROCESSES,
     .most_operands = SIZE_MAX,
+    .prefers_live = true,
     .run = show_stacks,
 };

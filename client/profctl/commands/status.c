@@ -116,7 +116,7 @@ static void report_problems(const Profd__Status *status)
     for (size_t index = 0; index < status->n_sessions; index++) {
         const Profd__SessionStatus *session = status->sessions[index];
         if (session->new_file_cause[0] && session->new_file_age < DAY)
-            say("%s ago, session %s went on in a new file, with all that it had: %s",
+            say("%s ago, session %s went on in a new file: %s",
                 format_duration((int64_t)session->new_file_age).text, session->name,
                 session->new_file_cause);
     }

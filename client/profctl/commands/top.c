@@ -124,5 +124,6 @@ const struct command command_top = {
     .options = TAKES(SESSION) | TAKES(INTERVAL) | TAKES(FRAMES) | TAKES(TABLE_FORMAT) | TAKES(DIR) |
                TAKES_WINDOW | TAKES_PROCESSES,
     .most_operands = 1,
+    .prefers_live = true,
     .run = top,
 };

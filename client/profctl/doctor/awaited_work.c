@@ -1,5 +1,7 @@
 #include "client/profctl/doctor/awaited_work.h"
 
+#include "common/redact.h"
+
 /* How long before a wait its work may have been handed over. */
 #define LONGEST_QUEUE (10 * SECOND)
 
@@ -87,12 +89,14 @@ static int64_t add_spans(struct finding *finding, struct view *view, struct buff
     LOOK_AT(view, ALL_TIME);
     SQL_ROWS rows = SQL_QUERY(
         sql,
-        "SELECT name, id AS span_id, tid, ts, dur, (SELECT substr(message, 1, 200) FROM errors"
+        "SELECT name, id AS span_id, tid, ts, dur, (SELECT substr(profd_redact(message, ?2), 1, "
+        "200)"
+        " FROM main.errors"
         " WHERE errors.ts BETWEEN span.ts AND span.ts + span.dur AND span_id = span.id) AS error,"
         " nullif(substr(args, 1, 200), '{}') AS args FROM (SELECT DISTINCT value FROM"
-        " json_each('[' || ? || ']')) CROSS JOIN spans AS span ON id = value"
+        " json_each('[' || ?1 || ']')) CROSS JOIN spans AS span ON id = value"
         " ORDER BY span.error DESC, ts + dur DESC LIMIT 5",
-        sql_text(buffer_text(ids)));
+        sql_text(buffer_text(ids)), sql_int(FORM_TEXT));
     if (!sql_next(sql, rows))
         return 0;
     int64_t first = integer_at(rows, 1);

@@ -1,5 +1,6 @@
 #include "client/profctl/doctor/doctor.h"
 
+#include "client/profctl/doctor/process_checks.h"
 #include "client/profctl/messages.h"
 
 #include <signal.h>
@@ -71,6 +72,7 @@ void doctor_examine(struct view *view, struct findings *findings)
 {
     run_checks(process_checks, view, findings);
     run_checks(step_checks, view, findings);
+    check_failed_command(view, findings);
     sql_check_memory(&view->reader.sql, !findings->failed);
     if (findings->count < 2)
         return;

@@ -7,6 +7,9 @@
 doctor_check check_thread_churn, check_oversubscription, check_library_conflict, check_bad_free,
     check_memory_growth, check_error, check_loss;
 
+/* It looks at the findings of all the others, and so comes last. */
+doctor_check check_failed_command;
+
 /* The most findings of one kind, as SQL. */
 #define MOST_FINDINGS "10"
 

@@ -89,9 +89,15 @@ enum file_type file_type_for_export(const char *path)
 static int refuse(const char *path, enum file_type type, const char *advice)
 {
     const char *right = own_types[type].extensions;
+    size_t right_size = strcspn(right, " ");
+    size_t stem_size = (size_t)(extension_of(path).data - path);
+    /* As in trace.json.zst. */
+    if (stem_size > right_size &&
+        strncasecmp(path + stem_size - right_size, right, right_size) == 0)
+        stem_size -= right_size;
     say("%s would hold %s, which its name does not say; use -o %.*s%.*s%s%s", path,
-        own_types[type].contents, (int)(extension_of(path).data - path), path,
-        (int)strcspn(right, " "), right, advice ? "; " : "", advice ? advice : "");
+        own_types[type].contents, (int)stem_size, path, (int)right_size, right, advice ? "; " : "",
+        advice ? advice : "");
     return EXIT_USAGE;
 }
 
