@@ -72,11 +72,8 @@ def test_an_image_can_be_given_every_part_ahead_of_time(job):
     code += "print(profd.torch.enable(memory=True))"
     without_compiler = {"PATH": "/nowhere", "PROFD_CACHE": str(image)}
     assert job.record(code, env=without_compiler).stdout == "operators\n"
-    assert set(json.loads(job.column("SELECT properties FROM processes")[0])) - {"packages"} == {
-        "python",
-        "torch",
-        "cuda",
-    }
+    properties = json.loads(job.column("SELECT properties FROM processes")[0])
+    assert set(properties) - {"packages"} == {"python", "torch", "cuda", "exit_status"}
     # A folder that anyone may write to could hold anyone's code.
     image.chmod(0o777)
     refused = job.script("import profd; print(profd.torch.enable())", env=without_compiler)

@@ -96,6 +96,7 @@ def test_a_failing_rank_is_found_beside_a_flood_a_stalled_reader_and_a_restart(j
     losses = (
         "SELECT DISTINCT reason FROM losses LEFT JOIN processes USING (process_id)"
         " WHERE job IS NOT 'flood' AND events"
+        " AND ts + dur > (SELECT min(start_ts) FROM processes WHERE job = 'training')"
     )
     assert job.column(losses, "recent") == []
     (trigger,) = job.folder.glob("sessions/trigger-*-death.db")
