@@ -219,7 +219,7 @@ static void note_unreachable(struct store *store, int64_t since)
 
 void store_do_request(struct store *store, struct store_request *request)
 {
-    struct open_session *open = request->session ? store_find(store, request->session) : NULL;
+    struct open_session *open = NULL;
     if (request->task == STORE_CREATE)
         request->result = create(store, request);
     else if (request->task == STORE_RESUME)
@@ -228,6 +228,6 @@ void store_do_request(struct store *store, struct store_request *request)
         request->result = remove_file(store, request);
     else if (request->task == STORE_NOTE_UNREACHABLE)
         note_unreachable(store, request->time);
-    else if (open)
+    else if (request->session && (open = store_find(store, request->session)))
         request->result = change_session(store, open, request);
 }

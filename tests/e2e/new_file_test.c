@@ -94,11 +94,10 @@ Test(new_file, a_query_whose_output_nobody_reads_costs_nothing)
 {
     daemon_start();
     struct process job = start_job("8M");
-    struct process query = process_start(
-        WORDS("sh", "-c",
-              "\"$0\" query -s s --format csv 'SELECT * FROM spans' |"
-              " (read heading; touch stalled; until [ -e go ]; do sleep 0.1; done; wc -l)",
-              built("bin/profctl")));
+    const char *script =
+        "\"$0\" query -s s --format csv 'SELECT * FROM spans' |"
+        " (read heading; touch stalled; until [ -e go ]; do sleep 0.1; done; wc -l)";
+    struct process query = process_start(WORDS("sh", "-c", script, built("bin/profctl")));
     wait_until(access("stalled", F_OK) == 0);
     emit_until_new_files(&job, 1);
     assert_nothing_is_lost(&job);
