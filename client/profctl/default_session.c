@@ -57,6 +57,7 @@ struct stored {
     int64_t start;
     int64_t end;
     bool is_fresh;
+    bool is_fresh_run;
     bool is_unfinished;
 };
 
@@ -82,8 +83,9 @@ static bool describe(const char *folder, const char *name, bool must_be_own_run,
     snprintf(stored->name, sizeof stored->name, "%s", name);
     stored->start = summary.start_ts;
     stored->end = reader_wall_time_at(&reader, summary.last_ts);
-    stored->is_fresh = clock_read(CLOCK_REALTIME) - stored->end < FRESH_TIME &&
-                       (!must_be_own_run || is_own_run(&reader.sql));
+    bool has_just_ended = clock_read(CLOCK_REALTIME) - stored->end < FRESH_TIME;
+    stored->is_fresh_run = has_just_ended && is_own_run(&reader.sql);
+    stored->is_fresh = must_be_own_run ? stored->is_fresh_run : has_just_ended;
     stored->is_unfinished = strcmp(summary.state, "stopped") != 0;
     return true;
 }
@@ -91,9 +93,9 @@ static bool describe(const char *folder, const char *name, bool must_be_own_run,
 /* A long run has just ended, though others were made while it ran. */
 static bool is_newer(const struct stored *a, const struct stored *b)
 {
-    return a->is_fresh && a->start < b->start   ? a->end > b->end
-           : b->is_fresh && b->start < a->start ? a->end >= b->end
-                                                : a->start > b->start;
+    return a->is_fresh_run && a->start < b->start   ? a->end > b->end
+           : b->is_fresh_run && b->start < a->start ? a->end >= b->end
+                                                    : a->start > b->start;
 }
 
 /* Of those that users made. Its name is empty if there is none. */

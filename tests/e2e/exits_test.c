@@ -71,6 +71,9 @@ Test(exits, the_process_itself_tells_its_status)
 
 Test(exits, one_that_cannot_share_memory_tells_it_in_its_goodbye)
 {
+#ifdef RUNS_THREAD_SANITIZER
+    SKIP_TEST("ThreadSanitizer writes a file as it starts, which the limit forbids");
+#endif
     daemon_start_service(RECENT_CONFIG);
     struct process job = trainee_start_with(WORDS("prlimit", "--fsize=0", PROGRAM("trainee")));
     end_with(&job, "exit 4");

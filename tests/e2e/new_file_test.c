@@ -215,26 +215,29 @@ Test(new_file, without_room_every_command_shows_the_same_loss)
     puppet_finish(&job);
 }
 
-static bool recent_grows_past(struct process *job, int64_t bytes)
+static int64_t emit_noise(struct process *job)
 {
-    puppet_do(job, "emit 100000");
-    serial_job_settle(job);
-    return bytes_on_disk("recent") > bytes;
+    trainee_do(job, "noise 20000");
+    return 20000;
 }
 
 Test(new_file, recent_shrinks_until_its_copy_fits)
 {
-    small_disk_mount("sessions", 24 * MIB);
+    small_disk_mount("sessions", 12 * MIB);
     setenv("PROFD_BLOCK", "1", 1);
-    daemon_start_service("[sampling]\nperiod = 0\n[disk]\nmin_free = 0\n");
-    struct process job = serial_job_start(2, 200);
-    wait_until(recent_grows_past(&job, 15 * MIB));
+    daemon_start_service(RECENT_CONFIG);
+    struct process job = trainee_start("j");
+    int64_t emitted = strtoll(query_in("recent", "SELECT count(*) FROM spans"), NULL, 10);
+    while (query_in("recent", "SELECT page_count * 4096 > 6e6 FROM pragma_page_count")[0] != '1' &&
+           emitted < 2000000)
+        emitted += emit_noise(&job);
     unlink("sessions/recent.db");
     wait_until(strstr(daemon_log(), NEW_FILE));
-    int64_t emitted = puppet_do(&job, "emit 100");
+    cr_assert_lt(bytes_on_disk("recent"), 5 * MIB);
+    emitted += emit_noise(&job);
     assert_query_in("recent",
                     "SELECT count(*) + (SELECT total(events) FROM losses WHERE reason ="
-                    " 'outline_only') FROM spans WHERE name = 'work'",
+                    " 'outline_only') FROM spans",
                     format("%" PRId64 ".0", emitted));
     puppet_finish(&job);
 }
