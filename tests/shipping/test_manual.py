@@ -39,7 +39,7 @@ def test_the_configuration_s_page_has_each_setting_and_comment(box):
     text = shown(box, "profd.conf.5")
     for line in (box.source / "systemd/profd.conf").read_text().splitlines():
         assert words(line.removeprefix("#")).lower() in text.lower()
-    assert "stall = 2m A process that is inside a step" in text
+    assert "stall = 2m A process begins no new step" in text
 
 
 def test_the_library_s_page_has_each_call(box):
