@@ -21,7 +21,7 @@ static const char innocent_kinds[] =
 
 /* At the end of a name, these say that its value is about the secret, and is not the secret. */
 static const char about_words[] = "file path dir env var name id stdin len length size type url "
-                                  "ttl dim count limit mode ";
+                                  "ttl dim count limit mode error exception warning ";
 
 static bool is_upper(char letter)
 {

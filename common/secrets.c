@@ -292,19 +292,57 @@ static struct range find_assigned(const struct secret_search *search, struct ran
                               sign > name.to ? skip(search, sign + 1, " ") : sign + 1);
 }
 
+static size_t count_of(const struct secret_search *search, struct range range, char least,
+                       char most)
+{
+    size_t count = 0;
+    for (size_t position = range.from; position < range.to; position++)
+        count += at(search, position) >= least && at(search, position) <= most;
+    return count;
+}
+
+static size_t count_letters(const struct secret_search *search, struct range range)
+{
+    return count_of(search, range, 'a', 'z') + count_of(search, range, 'A', 'Z');
+}
+
+/* As in "botocore.errorfactory.NoSuchKey: The specified key does not exist". */
+static bool is_type_before_sentence(const struct secret_search *search, struct range name)
+{
+    const char *dot = memrchr(search->text.data + name.from, '.', name.to - name.from);
+    struct range type = {dot ? (size_t)(dot + 1 - search->text.data) : name.from, name.to};
+    struct range word = until(search, name.to + strlen(": "), SPACES);
+    return has(search, name.to, ": ") && count_of(search, type, 'A', 'Z') > 1 &&
+           count_of(search, type, 'a', 'z') > 0 &&
+           count_letters(search, type) == type.to - type.from &&
+           count_letters(search, word) == word.to - word.from &&
+           word.to - word.from < SHORTEST_TOKEN && at(search, word.to) == ' ';
+}
+
+static bool looks_like_token(const struct secret_search *search, struct range value)
+{
+    size_t digits = count_of(search, value, '0', '9');
+    return digits > 0 && digits + count_letters(search, value) >= SHORTEST_TOKEN;
+}
+
 static struct range find_in_field(const struct secret_search *search, struct range name,
                                   size_t colon)
 {
     if (has(search, colon, "://"))
         return find_in_url(search, colon + strlen("://"));
-    if (at(search, colon + 1) == ':' || at(search, name.from - 1) == '/')
+    if (at(search, colon + 1) == ':' || at(search, name.from - 1) == '/' ||
+        is_type_before_sentence(search, name))
         return nothing;
     /* In "unexpected token: x", the word is no field's name. */
     bool is_field = colon > name.to || at(search, name.from - 1) == '\0' ||
                     is_in(at(search, name.from - 1), QUOTES "{,") ||
                     is_in(at(search, name.from - 2), "{,");
-    if (secrecy_of_name(text_in(search, name)) >= (is_field ? NAME_MAY_BE_SECRET : NAME_IS_SECRET))
-        return value_after_colon(search, name, colon + 1);
+    enum secrecy secrecy = secrecy_of_name(text_in(search, name));
+    if (secrecy != NAME_IS_INNOCENT) {
+        struct range value = value_after_colon(search, name, colon + 1);
+        if (is_field || secrecy == NAME_IS_SECRET || looks_like_token(search, value))
+            return value;
+    }
     return find_after_user(search, colon + 1);
 }
 
@@ -342,8 +380,23 @@ static struct range find_named(const struct secret_search *search, size_t from)
     return is_one_of(text_in(search, value), "true false none null ") ? nothing : value;
 }
 
+/* As in --api-keys a b. */
+static bool takes_list(const struct secret_search *search, size_t from, struct range value)
+{
+    size_t end = value.from - 1;
+    return search->is_of_arguments && at(search, from) == '-' && at(search, end) == '\0' &&
+           (has(search, end - strlen("keys"), "keys") ||
+            has(search, end - strlen("tokens"), "tokens") ||
+            has(search, end - strlen("passwords"), "passwords"));
+}
+
 struct text secrets_next(struct secret_search *search)
 {
+    struct range item = search->is_in_list ? until(search, search->position + 1, "") : nothing;
+    if (item.to > item.from && at(search, item.from) != '-') {
+        search->position = item.to;
+        return text_in(search, item);
+    }
     for (size_t from = search->position; from < search->text.size; from++) {
         if (!is_of_name(at(search, from)) || is_alphanumeric(at(search, from - 1)))
             continue;
@@ -355,6 +408,7 @@ struct text secrets_next(struct secret_search *search)
             found = find_named(search, from);
         if (found.to > found.from) {
             search->position = found.to;
+            search->is_in_list = takes_list(search, from, found);
             return text_in(search, found);
         }
     }

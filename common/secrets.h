@@ -7,6 +7,7 @@ struct secret_search {
     struct text text;
     bool is_of_arguments; /* NULs separate them, and a value may then hold spaces */
     size_t position;
+    bool is_in_list;
 };
 
 /* Gives the next one as a part of the text, or an empty text after the last. */

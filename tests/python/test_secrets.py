@@ -132,6 +132,10 @@ def test_no_table_shows_one_of_an_older_session(box):
     box.run("sqlite3", "new.db", "UPDATE processes SET command = 'other'")
     for words in (
         ("show",),
+        ("doctor",),
+        ("doctor", "new.db"),
+        ("stacks", "--at", "+2us"),
+        ("top",),
         ("diff", "new.db"),
         ("query", "SELECT * FROM processes, errors, meta"),
     ):

@@ -3,6 +3,7 @@
 #include "client/profctl/sql_table.h"
 #include "client/profctl/view.h"
 #include "common/clock.h"
+#include "common/redact.h"
 #include "schema/session_file.h"
 
 /* A process that is not frozen reports at least this often. */
@@ -25,6 +26,13 @@ enum process_column {
     PROCESS_HOST,
 };
 
+static struct cell redacted_cell(struct buffer *storage, sqlite3_stmt *row, int column)
+{
+    return redact(storage, sql_column_text(row, column), FORM_TEXT)
+               ? cell_text(buffer_text(storage))
+               : sql_table_cell(row, column);
+}
+
 static void add_row(struct stacks *stacks, sqlite3_stmt *process, const struct loaded_chunk *chunk,
                     const struct event *span, int64_t ts)
 {
@@ -42,12 +50,14 @@ static void add_row(struct stacks *stacks, sqlite3_stmt *process, const struct l
     AUTO_BUFFER args = {0};
     if (span->arg_count > 0 || !stacks->is_indented)
         event_append_args_object(&args, &chunk->list, span);
+    AUTO_BUFFER process_name = {0};
+    AUTO_BUFFER thread_name = {0};
     struct cell cells[] = {
         sql_table_cell(process, PROCESS_PID),
         sql_table_cell(process, PROCESS_RANK),
-        sql_table_cell(process, PROCESS_NAME),
+        redacted_cell(&process_name, process, PROCESS_NAME),
         has_thread ? sql_table_cell(thread, 0) : (struct cell){0},
-        has_thread ? sql_table_cell(thread, 1) : (struct cell){0},
+        has_thread ? redacted_cell(&thread_name, thread, 1) : (struct cell){0},
         cell_number(is_in_step ? CELL_INTEGER : CELL_NULL, step.number),
         cell_number(CELL_INTEGER, span->depth),
         cell_text(buffer_text(&shown)),

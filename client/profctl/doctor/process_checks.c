@@ -3,6 +3,7 @@
 #include "client/profctl/doctor/failures.h"
 #include "client/profctl/doctor/jobs.h"
 #include "client/profctl/messages.h"
+#include "common/redact.h"
 #include "common/utf8.h"
 
 #include <inttypes.h>
@@ -26,10 +27,11 @@ void finding_name_process(struct finding *finding, struct view *view, int64_t pr
                           int64_t process_count)
 {
     struct sql *sql = &view->reader.sql;
-    SQL_ROWS row = SQL_QUERY(sql,
-                             "SELECT name AS process, pid, rank, host, ?2 AS processes"
-                             " FROM main.processes WHERE process_id = ?1",
-                             sql_int(process_id), sql_int(process_count));
+    SQL_ROWS row =
+        SQL_QUERY(sql,
+                  "SELECT profd_redact(name, ?3) AS process, pid, rank, host, ?2 AS processes"
+                  " FROM main.processes WHERE process_id = ?1",
+                  sql_int(process_id), sql_int(process_count), sql_int(FORM_TEXT));
     if (!sql_next(sql, row))
         return;
     struct buffer *text = &finding->summary;

@@ -6,6 +6,7 @@
 #include "client/profctl/doctor/step_checks.h"
 #include "client/profctl/span_tally.h"
 #include "client/profctl/top/whereabouts.h"
+#include "common/redact.h"
 #include "schema/loss_reasons.h"
 
 /* A process that has ended stays in view for this long. */
@@ -149,7 +150,8 @@ static void add_process(struct snapshot *snapshot, struct view *view, const stru
                                     .gpu_share = -1,
                                     .state = PROCESS_RUNNING};
     keep_text(reader, &process->job, sql_column_text(row, COLUMN_JOB));
-    keep_text(reader, &process->name, sql_column_text(row, COLUMN_NAME));
+    redact(&process->name, sql_column_text(row, COLUMN_NAME), FORM_TEXT);
+    sql_check_memory(&reader->sql, !process->name.failed);
     int64_t step_ts = find_steps(reader, process);
     struct whereabouts place = whereabouts_find(reader, spans, process->id, moment);
     if (place.name_id != 0)
