@@ -247,6 +247,9 @@ static void store_meta(struct copy *copy, const struct session_summary *source)
               " WHERE ts <= ?1), 0)",
               sql_int(window->from), sql_int(window->to));
     copy_trigger(copy);
+    if (!window->processes && window->to >= source->last_ts)
+        COPY_ROWS(copy, "INSERT INTO meta VALUES (?, ?)",
+                  "SELECT key, value FROM main.meta WHERE key IN ('exit_status', 'exit_signal')");
     SQL_SET_META(out, "name", sql_string(copy->request->name));
     SQL_SET_META(out, "saved_from", sql_string(source->name));
     SQL_SET_META(out, "state", sql_string("stopped"));

@@ -115,6 +115,19 @@ def test_a_run_that_fails_is_a_finding_whatever_failed(box, service, script, sta
     assert all(part in each["summary"] for part, each in zip(summaries, found, strict=True))
 
 
+def test_a_failed_run_is_a_finding_in_its_copy_and_among_other_sessions(box, service):
+    trainee = box.build / "programs/trainee"
+    box.profctl("run", "-s", "bad", "--", "sh", "-c", "echo step 1 | $0; exit 3", trainee, status=3)
+    box.profctl("run", "-s", "good", "--", "sh", "-c", "echo step 1 | $0", trainee)
+    box.profctl("save", "bad", "-o", "copy.db")
+    box.profctl("save", "bad", "--to", "+1ms", "-o", "start.db")
+    (finding,) = service.fatal("copy.db")
+    assert "the command exited with status 3" in finding["summary"]
+    assert service.fatal("start.db") == []
+    (finding,) = service.table("doctor", "good", "bad")
+    assert "the command of bad exited with status 3" in finding["summary"]
+
+
 def test_a_signal_in_mid_step_is_a_death_also_where_the_kernel_does_not_tell_it(box, service):
     for commands in ("step 30", "step 30; step_end"):
         service.end(service.start(commands), signal.SIGTERM)
