@@ -152,7 +152,6 @@ Test(triggers, a_workers_clean_end_an_interrupt_and_a_broken_pipe_fire_none)
 {
     daemon_start_service(RECENT_CONFIG);
     static const int signals[] = {0, SIGINT, SIGPIPE};
-    signal(SIGPIPE, SIG_DFL);
     for (size_t index = 0; index < COUNT_OF(signals); index++) {
         struct process job = trainee_start(format("%zu", index));
         puppet_do(&job, "step 1; begin work");
