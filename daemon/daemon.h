@@ -97,6 +97,7 @@ struct step_history {
     int64_t known_until;
     bool is_open;
     bool has_stalled;
+    bool were_unseen; /* up to `start`, which is then no step's own */
 };
 
 /* What else they know of its process. Times are the host's, and 0 for never. */

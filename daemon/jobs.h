@@ -190,6 +190,9 @@ void ends_close_all(struct store *store);
 
 /* pace.c */
 void pace_recall(struct step_history *steps, const struct recalled_step *recalled, size_t count);
+
+/* For when `recent` was stopped or paused. A stall then counts from that time. */
+void pace_skip_to(struct step_history *steps, int64_t time);
 void pace_see_batch(struct store *store, struct stream *stream, const Profd__Batch *batch);
 void pace_check_stream(struct store *store, struct stream *stream, bool is_on_time);
 void pace_check_absentee(struct store *store, struct absentee *absentee);

@@ -58,12 +58,13 @@ static void end_step(struct store *store, struct stream *stream, int64_t time)
 
 static void begin_step(struct step_history *steps, int64_t number, int64_t time)
 {
-    if (steps->start != 0 && time > steps->start)
+    if (steps->start != 0 && time > steps->start && !steps->were_unseen)
         remember(&steps->periods, time - steps->start);
     steps->number = number;
     steps->start = time;
     steps->is_open = true;
     steps->has_stalled = false;
+    steps->were_unseen = false;
 }
 
 void pace_recall(struct step_history *steps, const struct recalled_step *recalled, size_t count)
@@ -99,12 +100,21 @@ static void see_thread(struct store *store, struct stream *stream, const Profd__
     }
 }
 
+void pace_skip_to(struct step_history *steps, int64_t time)
+{
+    steps->is_open = false;
+    steps->were_unseen = true;
+    if (steps->start != 0)
+        steps->start = time;
+}
+
 void pace_see_batch(struct store *store, struct stream *stream, const Profd__Batch *batch)
 {
     struct step_history *steps = &stream->store.steps;
+    int64_t offset = stream->source.hello->time_namespace_offset;
+    steps->known_until = (int64_t)batch->until - offset;
     if (!triggers_watching(store, stream)) {
-        steps->start = 0;
-        steps->is_open = false;
+        pace_skip_to(steps, steps->known_until);
         return;
     }
     /* Where steps were dropped, the one before them would seem slow or stalled. */
@@ -112,9 +122,7 @@ void pace_see_batch(struct store *store, struct stream *stream, const Profd__Bat
     for (size_t index = 0; index < batch->n_losses; index++)
         are_steps_whole &= batch->losses[index]->reason != PROFD__LOSS_REASON__RING_FULL &&
                            batch->losses[index]->reason != PROFD__LOSS_REASON__DAMAGED;
-    int64_t offset = stream->source.hello->time_namespace_offset;
-    steps->known_until = (int64_t)batch->until - offset;
-    if (steps->start == 0 && batch->open_step)
+    if ((steps->start == 0 || steps->were_unseen) && batch->open_step)
         begin_step(steps, batch->open_step->number, (int64_t)batch->open_step->start - offset);
     for (size_t index = 0; index < batch->n_threads; index++)
         see_thread(store, stream, batch, batch->threads[index], are_steps_whole);

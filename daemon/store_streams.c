@@ -209,11 +209,8 @@ void store_do_join(struct store *store, const struct join_job *job)
         !remember(&store->streams, stream) || !remember(&open->streams, stream);
     stream->store.last_heard = daemon_now(store->daemon);
     sampling_begin(store, stream);
-    /* Its steps went unseen while `recent` was stopped. */
-    if (open == store_find_recent(store)) {
-        stream->store.steps.start = 0;
-        stream->store.steps.is_open = false;
-    }
+    if (open == store_find_recent(store))
+        pace_skip_to(&stream->store.steps, daemon_now(store->daemon));
     conduct_begin(store, stream);
     absentees_see_join(store, stream);
     store_schedule_commit(store, COMMIT_PERIOD);

@@ -27,6 +27,28 @@ Test(stalls, one_between_steps_and_outside_any_span_fires)
     assert_stall("j", "since step 5");
 }
 
+static void assert_stall_after(const char *leave, const char *come_back)
+{
+    daemon_start_service(RECENT_CONFIG "slow_step = off\nstall = off\n");
+    struct process job = trainee_start("j");
+    trainee_do(&job, WHOLE_STEPS);
+    profctl(leave, "recent");
+    puppet_do(&job, "span unseen; flush 1000");
+    profctl(come_back, "recent");
+    service_reconfigure(STALL_CONFIG);
+    assert_stall("j", "since step 5");
+}
+
+Test(stalls, one_fires_after_recent_was_stopped_and_started)
+{
+    assert_stall_after("stop", "start");
+}
+
+Test(stalls, one_fires_after_recent_was_paused_and_resumed)
+{
+    assert_stall_after("pause", "resume");
+}
+
 Test(stalls, a_rank_that_never_gets_to_step_fires_but_not_one_whose_job_steps)
 {
     daemon_start_service(RECENT_CONFIG "slow_step = off\nstall = off\n");
