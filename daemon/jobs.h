@@ -130,7 +130,9 @@ struct open_session *store_find(const struct store *store, const struct session 
 struct open_session *store_find_recent(const struct store *store);
 
 /* If its file was emptied or, for `recent`, found damaged. */
-void store_start_afresh_if_needed(struct store *store, struct open_session *open);
+
+/* True if the session is now in an empty file. */
+bool store_start_afresh_if_needed(struct store *store, struct open_session *open);
 
 void store_forget(struct store *store, struct open_session *open);
 void store_do_request(struct store *store, struct store_request *request);

@@ -8,9 +8,6 @@ int recent_file_open(const char *folder, const struct session_clock *clock,
                      struct session_settings *settings, struct writer **result,
                      struct failure *failure);
 
-/* Renames a damaged file, which no writer may have open. */
-void recent_file_set_aside(const char *folder, const char *why);
-
 /* Unless there is a file, leaves one as if a daemon had stopped that long ago. */
 void recent_file_create_earlier(const char *folder, struct session_clock clock,
                                 struct session_settings settings, int64_t age);

@@ -93,6 +93,8 @@ void store_commit(struct store *store, struct open_session *open)
 int store_try_to_finish(struct store *store, struct open_session *open, struct failure *failure)
 {
     int result = writer_finish(open->writer, &open->failure);
+    if (result < 0 && store_start_afresh_if_needed(store, open))
+        result = writer_finish(open->writer, &open->failure);
     *failure = open->failure;
     note_outcome(store, open, result == -EAGAIN ? 0 : result);
     if (result == 0)

@@ -1,9 +1,8 @@
 /* The store thread's work on sessions: creating, changing and removing them. */
 #include "daemon/jobs.h"
 
+#include "daemon/damaged_file.h"
 #include "daemon/recent_file.h"
-
-#include <unistd.h>
 
 enum {
     MAX_NAME_ATTEMPTS = 1000
@@ -31,23 +30,19 @@ struct open_session *store_find_recent(const struct store *store)
     return open && open->session ? open : NULL;
 }
 
-void store_start_afresh_if_needed(struct store *store, struct open_session *open)
+bool store_start_afresh_if_needed(struct store *store, struct open_session *open)
 {
     struct rewrite_status rewrite = writer_status(open->writer).rewrite;
     bool is_recent = open == store_find_recent(store);
     open->must_start_afresh |= rewrite.was_cut_short || (is_recent && rewrite.is_damaged);
-    if (!open->session || !open->must_start_afresh)
-        return;
-    AUTO_BUFFER path = {0};
-    session_path(&path, store->daemon->folder, open->name);
-    if (is_recent && access(buffer_string(&path), F_OK) == 0)
-        recent_file_set_aside(store->daemon->folder, "it was emptied, or found damaged");
-    else
-        session_file_remove(buffer_string(&path));
+    if (!open->must_start_afresh)
+        return false;
+    damaged_file_set_aside(store->daemon->folder, open->name, "it was cut short, or found damaged");
     open->error = writer_start_afresh(&open->writer, open->name, open->settings,
                                       daemon_now(store->daemon), &open->failure);
     open->must_start_afresh = open->error < 0;
     store_schedule_commit(store, COMMIT_PERIOD);
+    return open->error == 0;
 }
 
 void store_forget(struct store *store, struct open_session *open)

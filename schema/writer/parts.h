@@ -191,8 +191,12 @@ int64_t gpu_thread_adopt(struct writer *writer, struct process_state *process, i
 /* samples.c */
 void samples_init(struct process_state *process);
 
+/* truncation.c */
+bool truncation_is_found(struct writer *writer);
+
 /* rewrite.c */
 void rewrite_watch_files(struct writer *writer);
+bool rewrite_has_log_index(const struct writer *writer);
 
 /* True if there is more to do. */
 bool rewrite_if_needed(struct writer *writer, int64_t patience);
@@ -205,6 +209,7 @@ void rewrite_end(struct writer *writer);
 
 /* space.c */
 #define PAGE_BYTES ((int64_t)4096)
+#define FRAME_BYTES (PAGE_BYTES + 24) /* a page in the log */
 
 struct file_use {
     int64_t size;
@@ -269,6 +274,7 @@ static inline int64_t share_detail_extent(const struct writer *writer, const str
 /* tallies.c */
 void tallies_init(struct writer *writer);
 void tallies_resume(struct writer *writer);
+void tallies_carry_over_as_lost(struct writer *fresh, struct writer *old);
 
 /* Puts what has been added to the uncommitted totals since `before` down to the stream. */
 void tallies_add(struct writer *writer, const struct stream_source *source,

@@ -49,26 +49,18 @@ void rewrite_watch_files(struct writer *writer)
 {
     for (size_t file = 0; file < COUNT_OF(suffixes); file++)
         writer->rewrite.inodes[file] = inode_of(writer, file, 0);
-    writer->rewrite.file_size = PAGE_BYTES;
+    writer->rewrite.least_size = PAGE_BYTES;
+}
+
+bool rewrite_has_log_index(const struct writer *writer)
+{
+    return writer->rewrite.inodes[2] != 0;
 }
 
 static bool is_gone(const struct writer *writer, size_t file)
 {
     uint64_t own = writer->rewrite.inodes[file];
     return own != 0 && inode_of(writer, file, own) != own;
-}
-
-/* Only the writer's own shrinking may make the file shorter. */
-static bool was_cut_short(struct writer *writer)
-{
-    struct rewrite *rewrite = &writer->rewrite;
-    struct stat status;
-    if (stat(writer->path, &status) < 0 || status.st_ino != rewrite->inodes[0])
-        return false;
-    if (status.st_size < MIN(rewrite->file_size, writer->space.least_shrunk_size))
-        return true;
-    rewrite->file_size = status.st_size;
-    return false;
 }
 
 static enum rewrite_cause find_cause(struct writer *writer)
@@ -91,7 +83,8 @@ const char *rewrite_cause_text(enum rewrite_cause cause)
         [REWRITE_NOT_NEEDED] = "",
         [REWRITE_LOG_HELD] = "a reader is holding a transaction",
         [REWRITE_FILE_DELETED] = "its file was deleted or moved",
-        [REWRITE_FILE_DAMAGED] = "its file was emptied or damaged, and what it held is lost",
+        [REWRITE_FILE_DAMAGED] =
+            "its file or log was cut short or damaged, and what it held is lost",
         [REWRITE_LOG_DELETED] = "its write-ahead log was deleted",
     };
     return texts[cause];
@@ -223,8 +216,7 @@ bool rewrite_if_needed(struct writer *writer, int64_t patience)
     struct rewrite_status *status = &rewrite->status;
     if (writer->is_in_transaction || writer->sql.error)
         return false;
-    status->was_cut_short |= was_cut_short(writer);
-    status->cause = status->was_cut_short ? REWRITE_NOT_NEEDED : find_cause(writer);
+    status->cause = truncation_is_found(writer) ? REWRITE_NOT_NEEDED : find_cause(writer);
     status->lacks_room = status->cause != REWRITE_NOT_NEEDED && !rewrite->backup &&
                          space_measure(writer).size > room_for_copy(writer);
     if (status->cause == REWRITE_NOT_NEEDED || status->lacks_room) {

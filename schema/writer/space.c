@@ -6,7 +6,6 @@
 
 #include <errno.h>
 
-#define FRAME_BYTES (PAGE_BYTES + 24)
 #define USUAL_LOG_BYTES ((int64_t)(4 * MIB))
 #define KEPT_LOG_BYTES ((int64_t)(16 * MIB))
 
@@ -71,8 +70,7 @@ void space_shrink(struct writer *writer, int64_t bytes)
     sql_set_pragma(&writer->sql, "incremental_vacuum",
                    CLAMP(bytes, PAGE_BYTES, (int64_t)writer->space.step_bytes) / PAGE_BYTES);
     limit_file(writer);
-    int64_t size = space_measure(writer).size;
-    writer->space.least_shrunk_size = MIN(writer->space.least_shrunk_size, MAX(size, PAGE_BYTES));
+    space_measure(writer);
 }
 
 /* ---- The log ---- */
@@ -162,6 +160,8 @@ void space_commit(struct writer *writer, enum transaction kind)
         else
             fail_as_too_large(sql);
     }
+    if (truncation_is_found(writer))
+        sql_fail(sql, -EBADMSG, "its file or log was cut short");
     SQL_RUN(sql, "COMMIT");
 }
 

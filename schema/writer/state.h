@@ -212,14 +212,13 @@ struct space {
     int64_t largest_batch_bytes;
     int64_t last_commit_bytes; /* what it took of the log */
     bool is_log_held;          /* by a reader, so that it cannot start over */
-    int64_t least_shrunk_size;
     struct spare_disk disk;
 };
 
 struct rewrite {
     struct rewrite_status status;
     uint64_t inodes[3];
-    int64_t file_size;
+    int64_t least_size;   /* of the file, unless a commit makes it smaller */
     int64_t next_attempt; /* on the monotonic clock */
 
     /* While the copy is being made. */

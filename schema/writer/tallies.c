@@ -7,6 +7,7 @@
 struct tally {
     struct writer_totals uncommitted;
     uint64_t lost;
+    uint64_t stored;
 };
 
 void tallies_init(struct writer *writer)
@@ -27,6 +28,17 @@ void tallies_resume(struct writer *writer)
             tally->lost = (uint64_t)sqlite3_column_int64(rows, 1);
         sql_check_memory(&writer->sql, tally);
     }
+}
+
+void tallies_carry_over_as_lost(struct writer *fresh, struct writer *old)
+{
+    tallies_settle(old, false);
+    hash_map_free(&fresh->tallies);
+    fresh->tallies = old->tallies;
+    tallies_init(old);
+    size_t position = 0;
+    for (struct tally *tally; (tally = hash_map_next(&fresh->tallies, &position, NULL));)
+        *tally = (struct tally){.lost = tally->lost + tally->stored};
 }
 
 static struct map_key key_of(const struct stream_source *source)
@@ -65,6 +77,7 @@ void tallies_settle(struct writer *writer, bool was_committed)
     size_t position = 0;
     for (struct tally *tally; (tally = hash_map_next(&writer->tallies, &position, NULL));) {
         tally->lost += tally->uncommitted.lost + (was_committed ? 0 : tally->uncommitted.events);
+        tally->stored += was_committed ? tally->uncommitted.events : 0;
         tally->uncommitted = (struct writer_totals){0};
     }
 }

@@ -25,7 +25,6 @@ static struct writer *writer_new(const char *path, const struct session_clock *c
     writer->clock_offset = clock->offset;
     writer->stop_ts = WRITER_NEVER;
     writer->wall_drift = INT64_MIN;
-    writer->space.least_shrunk_size = INT64_MAX;
     writer->space.disk = (struct spare_disk){INT64_MAX, INT64_MAX};
     writer->next_span_id = 1;
     writer->streams = HASH_MAP_OF(struct stream_state *);
@@ -180,6 +179,7 @@ int writer_start_afresh(struct writer **writer, const char *name, struct session
     uint64_t lost = old->totals.events + old->totals.lost + old->uncommitted.events;
     writer_record_loss(fresh, NULL, "file_damaged", fresh->start_ts,
                        MIN(fresh->follows_from, fresh->stop_ts), (int64_t)lost);
+    tallies_carry_over_as_lost(fresh, old);
     if (timeline_is_paused(old))
         writer_set_paused(fresh, true, now);
     fresh->rewrite.status = (struct rewrite_status){.count = old->rewrite.status.count + 1,

@@ -174,7 +174,7 @@ Test(new_file, a_file_that_is_emptied_is_counted_as_lost_and_recording_goes_on)
     struct process job = start_job(NULL);
     run_ok(WORDS("truncate", "-s", "0", "sessions/s.db", "sessions/recent.db"));
     wait_until(count_occurrences(daemon_log(), NEW_FILE) == 2);
-    assert_contains(profctl("status").errors, "its file was emptied");
+    assert_contains(profctl("status").errors, "was cut short");
     int64_t emitted = puppet_do(&job, "emit 100");
     puppet_finish(&job);
     for (const char *const *session = WORDS("s", "recent"); *session; session++) {
@@ -185,12 +185,69 @@ Test(new_file, a_file_that_is_emptied_is_counted_as_lost_and_recording_goes_on)
     }
 }
 
-/* ---- When the disk has no room for it ---- */
-
 static int64_t lost_by(const char *command)
 {
     return strtoll(column_of(profctl_json(command), "lost"), NULL, 10);
 }
+
+static void run_in_stock_sqlite(const char *script)
+{
+    sqlite3 *db = begin_reading();
+    cr_assert_eq(sqlite3_exec(db, format("COMMIT; %s", script), NULL, NULL, NULL), SQLITE_OK, "%s",
+                 sqlite3_errmsg(db));
+    sqlite3_close(db);
+}
+
+Test(new_file, a_file_that_is_cut_short_is_kept_and_every_command_counts_the_loss)
+{
+    daemon_start_service("[recent]\nenabled = no\n[sampling]\nperiod = 0\n");
+    struct process job = start_job(NULL);
+    run_in_stock_sqlite("PRAGMA wal_checkpoint(FULL)");
+    emit(&job);
+    run_ok(WORDS("truncate", "-s", "8192", "sessions/s.db"));
+    wait_until(status_number("s", "lost") > 40000);
+    cr_assert_eq(count_files("sessions/s.damaged"), 1);
+    int64_t lost = status_number("s", "lost");
+    cr_assert_eq(lost_by("list"), lost);
+    cr_assert_eq(lost_by("jobs"), lost);
+    puppet_finish(&job);
+}
+
+Test(new_file, a_log_that_is_emptied_under_a_busy_job_is_counted_as_lost)
+{
+    daemon_start();
+    struct process job = start_job(NULL);
+    run_ok(WORDS("truncate", "-s", "0", "sessions/s.db-wal"));
+    emit_until_new_files(&job, 1);
+    puppet_finish(&job);
+    profctl("stop");
+    assert_query("SELECT events > 40000 FROM losses WHERE reason = 'file_damaged'", "1");
+    assert_query("PRAGMA integrity_check", "ok");
+}
+
+Test(new_file, a_log_that_is_emptied_just_before_the_stop_is_too)
+{
+    daemon_start();
+    struct process job = start_job(NULL);
+    puppet_finish(&job);
+    run_ok(WORDS("truncate", "-s", "0", "sessions/s.db-wal"));
+    assert_contains(profctl("stop").errors, "file_damaged");
+    assert_query("SELECT value FROM meta WHERE key = 'state'", "stopped");
+    assert_query("SELECT events > 40000 FROM losses WHERE reason = 'file_damaged'", "1");
+}
+
+Test(new_file, a_vacuum_or_checkpoint_by_another_program_is_no_damage)
+{
+    daemon_start();
+    struct process job = start_job(NULL);
+    run_in_stock_sqlite("CREATE TABLE own AS SELECT zeroblob(1e6); PRAGMA wal_checkpoint(FULL)");
+    emit(&job);
+    run_in_stock_sqlite("DROP TABLE own; VACUUM; PRAGMA wal_checkpoint(TRUNCATE)");
+    emit(&job);
+    assert_nothing_is_lost(&job);
+}
+
+/* ---- When the disk has no room for it ---- */
 
 Test(new_file, without_room_every_command_shows_the_same_loss)
 {

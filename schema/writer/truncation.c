@@ -1,0 +1,61 @@
+/*
+ * Noticing that another program has cut the session's file or its log short. SQLite would carry on
+ * writing past the gap. A VACUUM or a checkpoint by another program also shortens them, rightly,
+ * and the header of the log's index tells the two apart.
+ */
+#include "schema/writer/parts.h"
+
+/* From SQLite's description of its "WAL-mode file format". */
+enum {
+    INDEX_REGION_BYTES = 32768,
+    LOG_HEADER_BYTES = 32,
+    WORD_FRAMES = 4,
+    WORD_PAGES = 5,
+    WORD_SALT = 8, /* it changes when the log starts over */
+    WORD_FRAMES_IN_FILE = 24,
+};
+
+static sqlite3_file *file_of(struct writer *writer, int which)
+{
+    sqlite3_file *file = NULL;
+    sqlite3_file_control(writer->sql.db, "main", which, &file);
+    return file && file->pMethods ? file : NULL;
+}
+
+static int64_t size_of(sqlite3_file *file)
+{
+    sqlite3_int64 size = 0;
+    return file->pMethods->xFileSize(file, &size) == SQLITE_OK ? size : INT64_MAX;
+}
+
+/* Only a checkpoint makes the file shorter, and then to the pages of a commit. */
+static bool is_file_short(struct writer *writer, sqlite3_file *file, const volatile uint32_t *index)
+{
+    int64_t size = size_of(file);
+    int64_t committed = index[WORD_PAGES] > 0 ? index[WORD_PAGES] * PAGE_BYTES : size;
+    bool is_short = size < MIN(writer->rewrite.least_size, committed);
+    writer->rewrite.least_size = MIN(size, committed);
+    return is_short;
+}
+
+static bool is_log_short(sqlite3_file *log, const volatile uint32_t *index)
+{
+    uint32_t salt = index[WORD_SALT];
+    uint32_t frames = index[WORD_FRAMES];
+    return frames > index[WORD_FRAMES_IN_FILE] &&
+           size_of(log) < LOG_HEADER_BYTES + frames * FRAME_BYTES && index[WORD_SALT] == salt;
+}
+
+bool truncation_is_found(struct writer *writer)
+{
+    bool *was_cut_short = &writer->rewrite.status.was_cut_short;
+    if (*was_cut_short || !rewrite_has_log_index(writer))
+        return *was_cut_short;
+    sqlite3_file *file = file_of(writer, SQLITE_FCNTL_FILE_POINTER);
+    sqlite3_file *log = file_of(writer, SQLITE_FCNTL_JOURNAL_POINTER);
+    volatile void *index = NULL;
+    if (file && log)
+        file->pMethods->xShmMap(file, 0, INDEX_REGION_BYTES, false, &index);
+    *was_cut_short = index && (is_file_short(writer, file, index) || is_log_short(log, index));
+    return *was_cut_short;
+}
