@@ -19,6 +19,7 @@ enum used {
 
 struct use {
     int64_t until;
+    int32_t lead_ms; /* by which it was last set ahead */
     bool is_in_outline;
 };
 
@@ -77,6 +78,16 @@ static int64_t bytes_beyond_outline(struct writer *writer, enum used what, int64
     return size < 0 ? 0 : uses_name_bytes(size);
 }
 
+/* Each job has its own row for a name, so one that stays in use is set ahead ever further. */
+static int64_t lead_for(struct writer *writer, const struct user *user, enum used what,
+                        const struct use *use)
+{
+    int64_t lead = share_detail_extent(writer, user->share) / 16;
+    if (what == USED_NAME && use->until < user->ts)
+        lead = MAX(lead, 2 * (use->lead_ms * MILLISECOND));
+    return MIN(lead, MINUTE);
+}
+
 /* False if there is no such name any more. */
 static bool note(struct writer *writer, const struct user *user, enum used what, int64_t id)
 {
@@ -85,9 +96,9 @@ static bool note(struct writer *writer, const struct user *user, enum used what,
         return true;
     if (user->is_in_outline && !use->is_in_outline)
         writer->uses.new_outline_bytes += bytes_beyond_outline(writer, what, id);
-    int64_t ahead = MIN(share_detail_extent(writer, user->share) / 16, MINUTE);
-    *use =
-        (struct use){MAX(use->until, user->ts + ahead), use->is_in_outline || user->is_in_outline};
+    int64_t lead = lead_for(writer, user, what, use);
+    *use = (struct use){MAX(use->until, user->ts + lead), (int32_t)(lead / MILLISECOND),
+                        use->is_in_outline || user->is_in_outline};
     struct sql *sql = &writer->sql;
     if (what == USED_THREAD) {
         SQL_RUN(sql,
