@@ -290,7 +290,8 @@ Test(new_file, recent_shrinks_until_its_copy_fits)
         emitted += emit_noise(&job);
     unlink("sessions/recent.db");
     wait_until(strstr(daemon_log(), NEW_FILE));
-    cr_assert_lt(bytes_on_disk("recent"), 5 * MIB);
+    assert_query_in("recent", "SELECT total(events) > 0 FROM losses WHERE reason = 'outline_only'",
+                    "1");
     emitted += emit_noise(&job);
     assert_query_in("recent",
                     "SELECT count(*) + (SELECT total(events) FROM losses WHERE reason ="

@@ -104,8 +104,12 @@ Test(save_turns, a_guest_who_never_fetches_holds_up_no_other_and_no_trigger)
         }
     }
     wait_until(count_answered(links, COUNT_OF(links)) == 2);
+    /* The daemon reads its connections in no set order. */
+    const int *waiting = links;
+    while (*waiting < 0 || count_answered(waiting, 1) > 0)
+        waiting++;
     daemon_stop();
-    assert_contains(reply_of(links[19])->error, "is stopping");
+    assert_contains(reply_of(*waiting)->error, "is stopping");
     cr_assert_eq(count_files("sessions/.saving*"), 0);
 }
 
