@@ -193,8 +193,9 @@ static void assert_stored_or_counted(int64_t kernels)
 
 CUDA_TEST(gpu_records, a_flood_that_cannot_be_sent_is_counted_in_bounded_memory)
 {
+    /* More than the queue and the 32 MiB of buffers hold together. */
     enum {
-        KERNELS = IS_SANITIZED ? 250000 : 1000000
+        KERNELS = IS_SANITIZED ? 500000 : 1000000
     };
     setenv("PROFD_QUEUE_SIZE", "8M", 1);
     profctl("start", "s");

@@ -178,8 +178,10 @@ Test(nvtx, a_pop_never_ends_or_cuts_the_program_s_span)
 {
     record_commands("push - a; push x b; begin c; pop -; push - d; pop -; mark m; end; pop x");
     assert_query(TREE, "a! b<a c<b d<c b+");
-    assert_query("SELECT ts + dur - (args ->> 'overrun_ns') < (SELECT ts FROM instants),"
-                 " ts + dur > (SELECT ts FROM instants) FROM spans WHERE name = 'a'",
+    /* The pop came between the starts of c and d, and the range ended after the mark. */
+    assert_query("SELECT a.args ->> 'overrun_ns' BETWEEN m.ts - d.ts AND a.ts + a.dur - c.ts,"
+                 " a.ts + a.dur > m.ts FROM spans a, spans c, spans d, instants m"
+                 " WHERE a.name = 'a' AND c.name = 'c' AND d.name = 'd'",
                  "1,1");
 }
 
