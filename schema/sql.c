@@ -4,6 +4,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+enum {
+    MOST_RETRIES = 3000 /* a millisecond apart */
+};
+
 void sql_init(struct sql *sql, sqlite3 *db)
 {
     *sql = (struct sql){.db = db, .statements = HASH_MAP_OF(sqlite3_stmt *)};
@@ -59,10 +63,48 @@ bool sql_check_memory(struct sql *sql, bool is_ok)
     return is_ok;
 }
 
+/* Someone who may not write the log's index can find it in the middle of the writer's change.
+ * SQLite then fails at once, before the statement has done anything, and does not call the busy
+ * handler. */
+static bool should_retry(sqlite3 *db, int code, int *retries)
+{
+    if ((code & 0xff) != SQLITE_READONLY || ++*retries > MOST_RETRIES)
+        return false;
+    int cause = sqlite3_extended_errcode(db);
+    if (cause != SQLITE_READONLY_CANTINIT && cause != SQLITE_READONLY_RECOVERY)
+        return false;
+    sqlite3_sleep(1);
+    return true;
+}
+
+static int prepare(sqlite3 *db, const char *text, sqlite3_stmt **statement, const char **rest)
+{
+    for (int retries = 0;;) {
+        int code = sqlite3_prepare_v2(db, text, -1, statement, rest);
+        if (!should_retry(db, code, &retries))
+            return code;
+    }
+}
+
+int sql_step(sqlite3_stmt *rows)
+{
+    for (int retries = 0;; sqlite3_reset(rows)) {
+        int code = sqlite3_step(rows);
+        if (code == SQLITE_ROW || !should_retry(sqlite3_db_handle(rows), code, &retries))
+            return code;
+    }
+}
+
 void sql_script(struct sql *sql, const char *script)
 {
-    if (!sql->error && sqlite3_exec(sql->db, script, NULL, NULL, NULL) != SQLITE_OK)
-        sql_note_error(sql);
+    while (!sql->error && *script) {
+        sqlite3_stmt *statement = NULL;
+        if (prepare(sql->db, script, &statement, &script) != SQLITE_OK)
+            sql_note_error(sql);
+        while (sql_next(sql, statement))
+            continue;
+        sqlite3_finalize(statement);
+    }
 }
 
 void sql_set_pragma(struct sql *sql, const char *name, int64_t value)
@@ -97,7 +139,7 @@ sqlite3_stmt *sql_bind(struct sql *sql, const char *statement, const struct sql_
         sql_check_memory(sql, false);
         return NULL;
     }
-    int code = *cached ? SQLITE_OK : sqlite3_prepare_v2(sql->db, statement, -1, cached, NULL);
+    int code = *cached ? SQLITE_OK : prepare(sql->db, statement, cached, NULL);
     for (int index = 0; code == SQLITE_OK && values[index].type; index++)
         code = bind_value(*cached, index + 1, &values[index]);
     if (code != SQLITE_OK) {
@@ -111,7 +153,7 @@ bool sql_next(struct sql *sql, sqlite3_stmt *rows)
 {
     if (!rows || sql->error)
         return false;
-    int code = sqlite3_step(rows);
+    int code = sql_step(rows);
     if (code != SQLITE_ROW && code != SQLITE_DONE)
         sql_note_error(sql);
     return code == SQLITE_ROW;

@@ -86,6 +86,9 @@ void sql_set_pragma(struct sql *sql, const char *name, int64_t value);
 /* `statement` must be a literal, as it is cached by address. Text parameters are not copied. */
 sqlite3_stmt *sql_bind(struct sql *sql, const char *statement, const struct sql_value *values);
 
+/* sqlite3_step, but it waits out a race that a read-only user has with the daemon. */
+int sql_step(sqlite3_stmt *rows);
+
 bool sql_next(struct sql *sql, sqlite3_stmt *rows);
 void sql_reset(sqlite3_stmt **rows);
 int64_t sql_first_int(struct sql *sql, sqlite3_stmt *rows, int64_t otherwise);

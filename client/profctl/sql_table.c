@@ -20,7 +20,7 @@ struct cell sql_table_cell(sqlite3_stmt *row, int column)
 
 int sql_table_print(sqlite3_stmt *rows, enum table_format format)
 {
-    int code = sqlite3_step(rows);
+    int code = sql_step(rows);
     int count = sqlite3_column_count(rows);
     AUTO_FREE const char **names = calloc((size_t)count + 1, sizeof *names);
     AUTO_FREE struct cell *cells = calloc((size_t)count + 1, sizeof *cells);

@@ -222,3 +222,21 @@ Test(users, one_users_crashes_do_not_push_out_anothers_triggers)
     wait_until(!strstr(triggers_fired(), "death:job2 "));
     assert_contains(triggers_fired(), "death:job0 ");
 }
+
+/* A member cannot set a read mark in the log's index, and may find none that fits for a moment. */
+Test(users, a_member_waits_for_the_daemon_to_set_a_read_mark)
+{
+    enum {
+        READ_MARKS_OFFSET = 104
+    };
+    static const uint32_t unused[] = {UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX};
+    shared_daemon_start(SHARED_CONFIG);
+    struct process job = trainee_start_as(ALICE, "alices");
+    int file = open("sessions/recent.db-shm", O_WRONLY | O_CLOEXEC);
+    for (int round = 0; round < 3; round++) {
+        cr_assert_eq(pwrite(file, unused, sizeof unused, READ_MARKS_OFFSET), sizeof unused);
+        assert_json(profctl_json_as(PRIMARY_MEMBER, "show", "recent"), "0.spans", "1");
+    }
+    close(file);
+    puppet_finish(&job);
+}
