@@ -36,13 +36,16 @@ LINK = $(CC) $(SANITIZERS) -pthread -Wl,--gc-sections,--build-id,-z,relro,-z,now
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 
 COMMON := $(wildcard common/*.c)
-PROTO := $(wildcard proto/*.c) $(BUILD)/generated/proto/profd.pb-c.c
-SCHEMA := $(filter-out schema/extension.c,$(wildcard schema/*.c schema/*/*.c)) \
-	$(BUILD)/generated/migrations.c $(BUILD)/generated/views.c
+PROTO := $(wildcard proto/*/*.c) $(BUILD)/generated/proto/profd.pb-c.c
+SCHEMA := $(wildcard schema/*/*.c) $(BUILD)/generated/migrations.c
+DAEMON := $(wildcard daemon/*.c daemon/*/*.c)
 LIBRARY := $(wildcard client/lib/*.c) $(COMMON) $(PROTO)
-EXTENSION := schema/extension.c $(wildcard schema/reader/*.c) schema/sql.c schema/event.c schema/args_json.c \
-	schema/chunk_decode.c schema/chunk_summary.c schema/lease.c schema/redacted_args.c \
-	schema/redacted_rows.c schema/page_seal.c schema/sealed_file.c $(BUILD)/generated/views.c $(COMMON)
+ANALYSIS := $(filter-out %/extension.c,$(wildcard client/analysis/*/*.c)) $(BUILD)/generated/views.c
+FORMATS := $(wildcard client/formats/*/*.c client/formats/*/*/*.c)
+PROFCTL := $(wildcard client/profctl/*.c client/profctl/*/*.c client/web/*/*.c) $(FORMATS) $(ANALYSIS)
+# The linker drops what the event tables do not use.
+EXTENSION := $(wildcard client/analysis/tables/*.c) $(BUILD)/generated/views.c $(COMMON) \
+	$(filter-out schema/writer/%,$(SCHEMA))
 CORE := $(call objects,objects,$(COMMON) $(PROTO) $(SCHEMA))
 CORE_LIBRARIES := -lsqlite3 -lz -lzstd -lprotobuf-c -ldw -ldl -lm
 GENERATED := $(BUILD)/generated/proto/profd.pb-c.h
@@ -55,14 +58,14 @@ PRODUCTS := bin/profd bin/profctl include/profd.h lib/libprofd.so.1 lib/libprofd
 AS_USER = -Wall -Wextra $(if $(WERROR),-Werror) $(SANITIZERS) -D_GNU_SOURCE -pthread \
 	-I$(BUILD)/include $(CFLAGS)
 WITH_LIBPROFD = -L$(BUILD)/lib -lprofd '-Wl,-rpath,$$ORIGIN/../lib'
-SDK := $(BUILD)/include/profd.h $(BUILD)/lib/libprofd.so
+SDK := $(BUILD)/flags $(BUILD)/include/profd.h $(BUILD)/lib/libprofd.so
 
 .PHONY: all install uninstall clean demo prerequisites
 .DELETE_ON_ERROR:
 .SUFFIXES:
 
 .DEFAULT_GOAL := all
-include client/collectors.mk packaging/manual.mk
+include client/collectors/collectors.mk packaging/manual.mk
 
 all: $(addprefix $(BUILD)/,$(PRODUCTS))
 	@$(MISSING_PARTS) true
@@ -74,32 +77,46 @@ $(BUILD)/generated/proto/profd.pb-c.c $(GENERATED) &: proto/profd.proto | prereq
 	@mkdir -p $(BUILD)/generated
 	protoc-c --c_out=$(BUILD)/generated $<
 
-# Each of these files becomes a string of an array.
-$(BUILD)/generated/migrations.c: $(sort $(wildcard schema/*.sql))
-$(BUILD)/generated/views.c: $(sort $(wildcard schema/views/*.sql))
-$(BUILD)/generated/migrations.c $(BUILD)/generated/views.c: $(BUILD)/generated/%.c:
+# $(call embed,HEADER,ARRAY) makes each .sql file a string of an array.
+define embed
 	@mkdir -p $(@D)
-	@{ echo '#include "schema/$*.h"'; echo 'const char *const schema_$*[] = {'; \
+	@{ echo '#include "$(1)"'; echo 'const char *const $(2)[] = {'; \
 	  for file in $(filter %.sql,$^); do sed 's/[\\"?]/\\&/g; s/.*/"&\\n"/' $$file; echo ','; done; echo '0};'; } > $@
+endef
+
+$(BUILD)/generated/migrations.c: $(sort $(wildcard schema/*.sql))
+	$(call embed,schema/session/migrations.h,schema_migrations)
+
+include client/analysis/analysis.mk
+
+# All that is compiled depends on this record of the flags. `make install` takes what was built.
+FLAGS := $(BUILD)/flags
+FLAGS_NOW := $(COMPILE) $(LINK) $(CXX) $(WITH_PYTHON_HEADERS)
+ifneq ($(FLAGS_NOW),$(if $(filter install,$(MAKECMDGOALS)),$(FLAGS_NOW),$(file <$(FLAGS))))
+.PHONY: $(FLAGS)
+endif
+$(FLAGS):
+	@mkdir -p $(@D)
+	@printf '%s\n' '$(subst ','\'',$(FLAGS_NOW))' > $@
 
 # The same sources are compiled three ways. A static copy of the library exports nothing, so that
 # it cannot mix with a shared one in the same process.
 FLAVOUR_static := '-DPROFD_EXPORT_=__attribute__((visibility("hidden")))'
 FLAVOUR_extension := -DPROFD_SQLITE_EXTENSION
 define COMPILE_RULE
-$(BUILD)/$(1)/%.o: %.c | $(GENERATED)
+$(BUILD)/$(1)/%.o: %.c $(FLAGS) | $(GENERATED)
 	@mkdir -p $$(@D)
 	@echo "  CC  $$<"
 	@$$(COMPILE) $(FLAVOUR_$(1)) -c $$< -o $$@
 endef
 $(foreach flavour,objects static extension,$(eval $(call COMPILE_RULE,$(flavour))))
 
-$(BUILD)/bin/profd: $(call objects,objects,$(wildcard daemon/*.c)) $(CORE)
+$(BUILD)/bin/profd: $(call objects,objects,$(DAEMON)) $(CORE)
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
 	@$(LINK) $^ -luv -lsystemd $(CORE_LIBRARIES) -o $@
 
-$(BUILD)/bin/profctl: $(call objects,objects,$(wildcard client/profctl/*.c client/profctl/*/*.c)) $(CORE)
+$(BUILD)/bin/profctl: $(call objects,objects,$(PROFCTL)) $(CORE)
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
 	@$(LINK) $^ -lelf $(CORE_LIBRARIES) -o $@
@@ -172,6 +189,6 @@ demo:
 	@examples/demo $(BUILD)
 
 include systemd/systemd.mk packaging/packaging.mk
--include client/profctl/report/report.mk
+-include client/web/report/report.mk
 -include tests/tests.mk tests/bench/bench.mk tests/fuzz/fuzz.mk scripts/lint.mk
 -include $(shell find $(addprefix $(BUILD)/,objects static extension runner) -name '*.d' 2>/dev/null)

@@ -3,7 +3,7 @@
 
 #include "common/failure.h"
 #include "common/text.h"
-#include "proto/wire_limits.h"
+#include "proto/wire/wire_limits.h"
 
 enum {
     CONFIG_AUTOMATIC = -1

@@ -10,8 +10,8 @@
 #include "common/procfs.h"
 #include "daemon/config.h"
 #include "daemon/readings.h"
-#include "proto/frame.h"
-#include "schema/session_file.h"
+#include "proto/wire/frame.h"
+#include "schema/session/session_file.h"
 #include "schema/writer/writer.h"
 
 #include <sys/socket.h>

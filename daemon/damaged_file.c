@@ -1,7 +1,7 @@
 #include "daemon/damaged_file.h"
 
 #include "daemon/log.h"
-#include "schema/session_file.h"
+#include "schema/session/session_file.h"
 
 #include <stdio.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 #include "daemon/recent_file.h"
 
 #include "daemon/damaged_file.h"
-#include "schema/session_file.h"
+#include "schema/session/session_file.h"
 
 #include <errno.h>
 

@@ -1,6 +1,6 @@
 #include "daemon/save_work.h"
 
-#include "schema/copy.h"
+#include "schema/session/copy.h"
 
 #include <errno.h>
 #include <fcntl.h>

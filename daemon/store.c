@@ -6,7 +6,7 @@
 #include "daemon/saves.h"
 #include "daemon/sessions.h"
 #include "daemon/streams.h"
-#include "proto/batch_unpack.h"
+#include "proto/wire/batch_unpack.h"
 
 /* While more than the first waits for the thread, the largest job is not read. Each further step
  * holds back another, and past the last none is read. */

@@ -4,10 +4,10 @@
 #include "common/utf8.h"
 #include "daemon/deaths.h"
 #include "daemon/log.h"
-#include "proto/batch_check.h"
-#include "proto/batch_unpack.h"
-#include "proto/gpu_details.h"
-#include "proto/salvage.h"
+#include "proto/shm/salvage.h"
+#include "proto/wire/batch_check.h"
+#include "proto/wire/batch_unpack.h"
+#include "proto/wire/gpu_details.h"
 
 #include <pwd.h>
 #include <sys/wait.h>

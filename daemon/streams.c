@@ -7,7 +7,7 @@
 #include "daemon/operation.h"
 #include "daemon/shares.h"
 #include "daemon/store.h"
-#include "proto/salvage.h"
+#include "proto/shm/salvage.h"
 
 #include <poll.h>
 #include <sys/syscall.h>

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "daemon/daemon.h"
-#include "schema/process_end.h"
-#include "schema/session_file.h"
+#include "schema/rows/process_end.h"
+#include "schema/session/session_file.h"
 
 #include <sys/types.h>
 

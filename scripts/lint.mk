@@ -11,10 +11,10 @@ $(RUFF): | $(PYTHON_TOOLS)/bin/pip
 	$(PYTHON_TOOLS)/bin/pip install --quiet --disable-pip-version-check ruff==0.8.4
 
 TIDY_FLAGS = $(LANGUAGE) $(WITH_CUDA_HEADERS) $(WITH_PYTHON_HEADERS) -Iclient/include
-$(BUILD)/tidy/schema/extension.c.ok: TIDY_FLAGS += $(FLAVOUR_extension)
+$(BUILD)/tidy/client/analysis/tables/extension.c.ok: TIDY_FLAGS += $(FLAVOUR_extension)
 $(BUILD)/tidy/tests/programs/part.c.ok: TIDY_FLAGS += -DBUILD=1
 $(BUILD)/tidy/%.cpp.ok: TIDY_FLAGS = -std=c++11 $(WITH_CUDA_HEADERS) -Iclient/include
-WITH_TORCH := $(patsubst %,$(BUILD)/tidy/%.ok,$(wildcard client/python/torch/*.cpp tests/bench/*.cpp))
+WITH_TORCH := $(patsubst %,$(BUILD)/tidy/%.ok,$(wildcard client/collectors/torch/*.cpp tests/bench/*.cpp))
 $(WITH_TORCH): TIDY_FLAGS = $(WITH_TORCH_HEADERS) $(WITH_CUDA_HEADERS) -I.
 $(WITH_TORCH): | $(FRAMEWORKS)/installed
 

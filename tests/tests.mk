@@ -14,9 +14,10 @@ FLAVOUR_runner := -fno-sanitize=all -DRUNS_THREAD_SANITIZER
 $(eval $(call COMPILE_RULE,runner))
 
 RUNNER_OBJECTS := $(call objects,$(RUNNER_FLAVOUR),$(COMMON) $(PROTO) $(SCHEMA) \
+	$(filter client/analysis/tables/% %/views.c,$(ANALYSIS)) \
 	$(wildcard tests/support/*.c tests/unit/*.c tests/e2e/*.c) daemon/config.c \
-	client/lib/environment.c client/profctl/percentiles.c client/profctl/export/tracks.c \
-	client/profctl/export/sharing.c)
+	client/lib/environment.c client/analysis/stats/percentiles.c client/formats/export/tracks.c \
+	client/formats/export/sharing.c)
 TEST_PROGRAMS := $(addprefix $(BUILD)/programs/,puppet scenarios cplusplus static_user disabled \
 	plugin_host shared_plugin.so static_plugin.so random_program lockstep) $(BUILD)/examples/train
 

@@ -2,7 +2,7 @@
 
 #include "client/lib/settings.h"
 #include "common/procfs.h"
-#include "proto/batch_builder.h"
+#include "proto/shm/batch_builder.h"
 
 #include <dirent.h>
 #include <errno.h>

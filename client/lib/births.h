@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "proto/region.h"
+#include "proto/shm/region.h"
 
 struct tracked_thread;
 

@@ -7,7 +7,7 @@
 #include "client/lib/ring_writer.h"
 #include "client/lib/shared_memory.h"
 #include "proto/profd.pb-c.h"
-#include "proto/stack_text.h"
+#include "proto/shm/stack_text.h"
 
 #undef profd_begin
 #undef profd_end

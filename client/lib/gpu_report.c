@@ -8,7 +8,7 @@
 #include "common/hash_map.h"
 #include "common/procfs.h"
 #include "common/utf8.h"
-#include "proto/gpu_details.h"
+#include "proto/wire/gpu_details.h"
 
 #define MAX_STRING_BYTES (128 * KIB)
 

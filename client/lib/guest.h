@@ -7,7 +7,7 @@
 #pragma once
 
 #include "client/include/profd.h"
-#include "proto/region.h"
+#include "proto/shm/region.h"
 
 #include <sys/types.h>
 

@@ -6,7 +6,7 @@
 #include "common/procfs.h"
 #include "common/redact.h"
 #include "common/units.h"
-#include "proto/wire_limits.h"
+#include "proto/wire/wire_limits.h"
 
 #include <limits.h>
 #include <sys/stat.h>

@@ -3,7 +3,7 @@
 
 #include "client/lib/guest.h"
 #include "client/lib/queue.h"
-#include "proto/frame.h"
+#include "proto/wire/frame.h"
 
 struct link {
     struct descriptor socket;

@@ -2,7 +2,7 @@
  * holds a copy for the reader. */
 #pragma once
 
-#include "proto/region.h"
+#include "proto/shm/region.h"
 
 /* Starts or, with NULL, stops copying names into a region. */
 void names_copy_to(struct region_header *header);

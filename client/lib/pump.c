@@ -6,7 +6,7 @@
 #include "client/lib/modules.h"
 #include "client/lib/shared_memory.h"
 #include "client/lib/slots.h"
-#include "proto/batch_pack.h"
+#include "proto/wire/batch_pack.h"
 
 #include <sys/random.h>
 #include <sys/resource.h>

@@ -5,7 +5,7 @@
 #include "client/lib/description.h"
 #include "client/lib/link.h"
 #include "common/procfs.h"
-#include "proto/ring_reader.h"
+#include "proto/shm/ring_reader.h"
 
 struct pump {
     struct link link;

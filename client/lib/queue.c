@@ -1,7 +1,7 @@
 #include "client/lib/queue.h"
 
 #include "client/lib/shared_memory.h"
-#include "proto/frame.h"
+#include "proto/wire/frame.h"
 
 static char *byte_at(uint64_t position)
 {

@@ -8,7 +8,7 @@
 #include "client/lib/shared_memory.h"
 #include "client/lib/slots.h"
 #include "proto/profd.pb-c.h"
-#include "proto/stack_text.h"
+#include "proto/shm/stack_text.h"
 
 /* The latest pops that found no range on their own thread. Writers hold the names' lock. */
 static struct range strays[1024];

@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "proto/region.h"
+#include "proto/shm/region.h"
 
 /* An entry is all zeros for a span of the program's, and above the top of the stack. A held one is
  * never at the top. */

@@ -5,7 +5,7 @@
 #include "client/lib/settings.h"
 #include "client/lib/shared_memory.h"
 #include "proto/profd.pb-c.h"
-#include "proto/stack_text.h"
+#include "proto/shm/stack_text.h"
 
 #include <sys/prctl.h>
 

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "common/utf8.h"
-#include "proto/region.h"
+#include "proto/shm/region.h"
 
 /* Where the texts are empty, `.kept.data` may be NULL. */
 struct record_parts {

@@ -1,4 +1,4 @@
-/* The process's own region: creating and mapping what proto/region.h lays out. */
+/* The process's own region: creating and mapping what proto/shm/region.h lays out. */
 #pragma once
 
 #include "client/lib/guest.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/lib/thread_names.h"
-#include "proto/region.h"
+#include "proto/shm/region.h"
 
 /* Only ever appended to. */
 extern struct slot *slots[REGION_MAX_SLOTS];

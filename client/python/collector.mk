@@ -9,7 +9,7 @@ PACKAGE := lib/profd/python/profd
 PACKAGE_SOURCES := $(wildcard $(addprefix client/python/profd/,*.py *.pyi py.typed torch/*.py \
 	mxnet/*.py parquet/*.py))
 # These are compiled in the job, for its own PyTorch.
-TORCH_SOURCES := $(wildcard client/python/torch/*) \
+TORCH_SOURCES := $(wildcard client/collectors/torch/*) \
 	$(patsubst %,client/include/%.h,profd profd_nvtx profd_python)
 AUTOLOAD := lib/profd/autoload
 AUTOLOAD_FACTS := $(AUTOLOAD)/profd_autoload-$(RELEASE).dist-info

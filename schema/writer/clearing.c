@@ -1,7 +1,7 @@
 /* Removing the rows that are older than the outline of a session, or of one share of it. */
 #include "schema/writer/upkeep.h"
 
-#include "schema/loss_reasons.h"
+#include "schema/rows/loss_reasons.h"
 
 enum {
     MOST_OPENINGS = 16384,

@@ -1,8 +1,8 @@
 /* The ends of processes that the daemon learns of late, or did not see. Times are the host's. */
 #pragma once
 
-#include "proto/wire_limits.h"
-#include "schema/process_end.h"
+#include "proto/wire/wire_limits.h"
+#include "schema/rows/process_end.h"
 #include "schema/writer/writer.h"
 
 /* How long a process that cannot be looked for has to come back to a new daemon. */

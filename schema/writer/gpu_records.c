@@ -3,7 +3,7 @@
 
 #include "common/json.h"
 #include "common/utf8.h"
-#include "proto/gpu_details.h"
+#include "proto/wire/gpu_details.h"
 
 enum {
     MAX_LANES = 4096

@@ -2,7 +2,7 @@
 #include "schema/writer/parts.h"
 
 #include "common/utf8.h"
-#include "proto/gpu_details.h"
+#include "proto/wire/gpu_details.h"
 
 /* `start` waits for collection to begin, which takes this long when all is well. */
 #define USUAL_START_DELAY (250 * MILLISECOND)

@@ -9,8 +9,8 @@
 #include "schema/writer/parts.h"
 
 #include "common/clock.h"
-#include "schema/sealed_file.h"
-#include "schema/session_file.h"
+#include "schema/session/session_file.h"
+#include "schema/sqlite/sealed_file.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -1,7 +1,7 @@
 /* Moving on the two times of one job. What that costs is counted in rows of its own processes. */
 #include "schema/writer/upkeep.h"
 
-#include "schema/loss_reasons.h"
+#include "schema/rows/loss_reasons.h"
 
 /* A job gives up at least one part in so many of a stretch at a time. */
 enum {

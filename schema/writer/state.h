@@ -4,9 +4,9 @@
 #include "common/fair_share.h"
 #include "common/list.h"
 #include "common/procfs.h"
-#include "proto/frame.h"
-#include "schema/args_json.h"
-#include "schema/chunk_rows.h"
+#include "proto/wire/frame.h"
+#include "schema/codec/args_json.h"
+#include "schema/rows/chunk_rows.h"
 #include "schema/writer/writer.h"
 
 struct thread_state {

@@ -2,7 +2,7 @@
  */
 #include "schema/writer/parts.h"
 
-#include "schema/loss_reasons.h"
+#include "schema/rows/loss_reasons.h"
 
 struct tally {
     struct writer_totals uncommitted;

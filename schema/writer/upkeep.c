@@ -1,7 +1,7 @@
 /* Choosing the next step of upkeep, and running it. */
 #include "schema/writer/upkeep.h"
 
-#include "schema/lease.h"
+#include "schema/session/lease.h"
 
 #define MERGE_PERIOD (10 * SECOND)
 #define RETRY_PERIOD SECOND

@@ -1,7 +1,7 @@
 /* A writer's life: creating, resuming and finishing. */
 #include "schema/writer/parts.h"
 
-#include "schema/session_file.h"
+#include "schema/session/session_file.h"
 
 #include <limits.h>
 #include <stdio.h>

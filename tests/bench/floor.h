@@ -1,7 +1,7 @@
 /* The least that a span can cost: two clock reads, each stored in a ring. */
 #pragma once
 
-#include "proto/ticks.h"
+#include "proto/shm/ticks.h"
 
 enum {
     RING_WORDS = 1 << 17

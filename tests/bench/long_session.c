@@ -4,7 +4,7 @@
  * clock of its own, with a commit for each 250 ms, because 100 million spans would take 42 minutes.
  */
 #include "common/clock.h"
-#include "proto/batch_check.h"
+#include "proto/wire/batch_check.h"
 #include "schema/writer/writer.h"
 #include "tests/bench/program.h"
 

@@ -1,5 +1,5 @@
 /* A client misbehaves beside a healthy job, which must lose nothing. */
-#include "proto/region.h"
+#include "proto/shm/region.h"
 #include "tests/support/faults.h"
 #include "tests/support/raw_client.h"
 #include "tests/support/serial_job.h"

@@ -1,12 +1,12 @@
 /* The chunk decoder. An input is a byte for the kind of event, and then what zstd would give: a
  * mutated frame would hardly ever get past the checksum. */
-#include "schema/args_json.h"
+#include "schema/codec/args_json.h"
 #include "tests/fuzz/fuzz.h"
 
 #include "common/utf8.h"
 #include "common/varint.h"
-#include "schema/chunk_codec.h"
-#include "schema/sql.h"
+#include "schema/codec/chunk_codec.h"
+#include "schema/sqlite/sql.h"
 
 #include <errno.h>
 #include <zstd.h>

@@ -5,10 +5,10 @@
  */
 #include "tests/fuzz/fuzz.h"
 
-#include "proto/batch_check.h"
-#include "proto/batch_unpack.h"
-#include "schema/chunk_codec.h"
-#include "schema/session_file.h"
+#include "proto/wire/batch_check.h"
+#include "proto/wire/batch_unpack.h"
+#include "schema/codec/chunk_codec.h"
+#include "schema/session/session_file.h"
 #include "schema/writer/writer.h"
 #include "tests/fuzz/message_mutator.h"
 #include "tests/fuzz/sample_batch.h"

@@ -34,7 +34,7 @@ $(eval $(call COMPILE_RULE,fuzz))
 $(FUZZ)/%: override CC := $(FUZZ_CC)
 $(FUZZ)/%: SANITIZERS := $(SANITIZE_address)
 
-FUZZ_OBJECTS := $(call objects,fuzz,$(COMMON) $(PROTO) $(filter-out schema/reader/%,$(SCHEMA)) \
+FUZZ_OBJECTS := $(call objects,fuzz,$(COMMON) $(PROTO) $(SCHEMA) \
 	$(filter-out %_fuzz.c,$(wildcard tests/fuzz/*.c)))
 FUZZ_PROGRAMS := $(addprefix $(FUZZ)/,$(FUZZ_TARGETS))
 
@@ -43,8 +43,7 @@ $(FUZZ)/core.a: $(FUZZ_OBJECTS)
 	@rm -f $@ && $(AR) rcs $@ $^
 
 $(FUZZ)/config: $(FUZZ)/daemon/config.o
-$(FUZZ)/import: $(call objects,fuzz,$(wildcard client/profctl/import/*.c) \
-	client/profctl/messages.c client/profctl/temporary_file.c)
+$(FUZZ)/import: $(call objects,fuzz,$(wildcard client/formats/import/*.c) client/profctl/cli/messages.c)
 
 $(FUZZ_PROGRAMS): $(FUZZ)/%: $(FUZZ)/tests/fuzz/%_fuzz.o $(FUZZ)/tests/fuzz/fuzz.o $(FUZZ)/core.a
 	@echo "  LD  $@"

@@ -1,11 +1,11 @@
 /* The importer, from a trace's text to its chunks. An input is the whole file. */
-#include "schema/args_json.h"
+#include "schema/codec/args_json.h"
 #include "tests/fuzz/fuzz.h"
 
-#include "client/profctl/import/import.h"
+#include "client/formats/import/import.h"
 #include "common/utf8.h"
-#include "schema/chunk_codec.h"
-#include "schema/histogram.h"
+#include "schema/codec/chunk_codec.h"
+#include "schema/rows/histogram.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

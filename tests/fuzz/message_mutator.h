@@ -2,7 +2,7 @@
  * leaves columns of different lengths, and the input is then refused at the door. */
 #pragma once
 
-#include "proto/frame.h"
+#include "proto/wire/frame.h"
 
 /* libFuzzer's own mutations, in place. Returns the new size. */
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max_size);

@@ -4,9 +4,9 @@
  */
 #include "tests/fuzz/fuzz.h"
 
-#include "proto/batch_builder.h"
-#include "proto/batch_check.h"
-#include "proto/salvage.h"
+#include "proto/shm/batch_builder.h"
+#include "proto/shm/salvage.h"
+#include "proto/wire/batch_check.h"
 #include "tests/fuzz/sample_batch.h"
 
 #include <errno.h>

@@ -1,8 +1,8 @@
 #include "tests/fuzz/sample_batch.h"
 
-#include "proto/batch_builder.h"
-#include "proto/batch_check.h"
-#include "proto/gpu_details.h"
+#include "proto/shm/batch_builder.h"
+#include "proto/wire/batch_check.h"
+#include "proto/wire/gpu_details.h"
 #include "tests/fuzz/fuzz.h"
 
 static void add_points(struct batch_builder *builder, int64_t time, uint32_t name)

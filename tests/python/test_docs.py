@@ -87,7 +87,7 @@ def test_every_list_of_tables_has_the_same_ones_and_they_exist(box, prepared):
     tables = set(re.findall(r"\w+", listed)) - {"and"}
     for table in tables:
         box.query(f"SELECT * FROM {table} LIMIT 1", session)
-    views = {path.stem for path in box.source.glob("schema/views/*.sql")}
+    views = {path.stem for path in box.source.glob("client/analysis/sql/*.sql")}
     assert views | {"spans", "step_ops", "thread_births"} <= tables
     error = box.profctl("query", session, "SELECT * FROM none", status=1).stderr
     readme = " ".join(box.column("SELECT text FROM readme", session))

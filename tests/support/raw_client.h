@@ -1,7 +1,7 @@
 /* Speaking the socket protocol to the test's daemon without libprofd. */
 #pragma once
 
-#include "proto/frame.h"
+#include "proto/wire/frame.h"
 
 int connect_to_daemon(void);
 void send_message(int link, const ProtobufCMessage *message);

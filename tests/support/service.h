@@ -1,7 +1,7 @@
 /* A daemon that records `recent`, jobs for it, and ways to see what it made of them. */
 #pragma once
 
-#include "proto/frame.h"
+#include "proto/wire/frame.h"
 #include "tests/support/faults.h"
 #include "tests/support/trace.h"
 

@@ -1,7 +1,7 @@
 #include "tests/support/simulation.h"
 
-#include "proto/batch_check.h"
-#include "schema/session_file.h"
+#include "proto/wire/batch_check.h"
+#include "schema/session/session_file.h"
 #include "schema/writer/state.h"
 #include "tests/support/failing_calls.h"
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proto/batch_builder.h"
+#include "proto/shm/batch_builder.h"
 #include "schema/writer/writer.h"
 #include "tests/support/sandbox.h"
 

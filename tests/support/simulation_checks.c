@@ -1,8 +1,8 @@
 /* Reading a simulated session. */
 #include "tests/support/simulation.h"
 
-#include "schema/reader/tables.h"
-#include "schema/session_file.h"
+#include "client/analysis/tables/tables.h"
+#include "schema/session/session_file.h"
 
 const char *simulation_query(const char *sql)
 {

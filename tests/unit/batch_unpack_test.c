@@ -1,5 +1,5 @@
-#include "proto/batch_pack.h"
-#include "proto/batch_unpack.h"
+#include "proto/wire/batch_pack.h"
+#include "proto/wire/batch_unpack.h"
 
 #include <criterion/criterion.h>
 

@@ -1,5 +1,5 @@
-#include "schema/args_json.h"
-#include "schema/chunk_codec.h"
+#include "schema/codec/args_json.h"
+#include "schema/codec/chunk_codec.h"
 
 #include <criterion/criterion.h>
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* When a session is full, the largest user pays, and with their largest job. */
-#include "schema/session_file.h"
+#include "schema/session/session_file.h"
 #include "tests/support/floods.h"
 
 SIMULATION_SUITE(fair_share);

@@ -1,5 +1,5 @@
 /* The verdict on ends that a kernel from 6.15 on never leaves unknown. */
-#include "schema/process_end.h"
+#include "schema/rows/process_end.h"
 
 #include <criterion/criterion.h>
 

@@ -1,6 +1,6 @@
 /* The parts of profctl that a recording of today's library cannot reach. */
-#include "client/profctl/export/tracks.h"
-#include "client/profctl/percentiles.h"
+#include "client/analysis/stats/percentiles.h"
+#include "client/formats/export/tracks.h"
 
 #include <criterion/criterion.h>
 

@@ -1,7 +1,7 @@
 /* The ring reader on rings that are written by hand, with ticks that equal nanoseconds. */
-#include "proto/batch_check.h"
-#include "proto/ring_cursor.h"
-#include "proto/ring_reader.h"
+#include "proto/shm/ring_cursor.h"
+#include "proto/shm/ring_reader.h"
+#include "proto/wire/batch_check.h"
 
 #include <criterion/criterion.h>
 #include <sys/mman.h>

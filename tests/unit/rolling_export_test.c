@@ -1,5 +1,5 @@
 /* Exports of a session that has expired in part, or expires under them. */
-#include "schema/session_file.h"
+#include "schema/session/session_file.h"
 #include "tests/support/mixed_load.h"
 #include "tests/support/simulation.h"
 #include "tests/support/trace.h"

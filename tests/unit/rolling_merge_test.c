@@ -1,5 +1,5 @@
 /* Merging changes the size of a session, and nothing that a reader sees. */
-#include "schema/session_file.h"
+#include "schema/session/session_file.h"
 #include "tests/support/mixed_load.h"
 #include "tests/support/simulation.h"
 #include "tests/support/trace.h"

@@ -1,5 +1,5 @@
-#include "schema/sealed_file.h"
-#include "schema/session_file.h"
+#include "schema/session/session_file.h"
+#include "schema/sqlite/sealed_file.h"
 #include "tests/support/sandbox.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* What a session's file needs of SQLite, and could lose without a sign. */
-#include "schema/session_file.h"
+#include "schema/session/session_file.h"
 #include "schema/writer/state.h"
 #include "tests/support/floods.h"
 

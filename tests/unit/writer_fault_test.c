@@ -1,8 +1,8 @@
 /* The Nth write or allocation fails, for every N, while the writer stores a series of batches. */
-#include "proto/batch_builder.h"
-#include "proto/batch_check.h"
-#include "schema/reader/tables.h"
-#include "schema/session_file.h"
+#include "client/analysis/tables/tables.h"
+#include "proto/shm/batch_builder.h"
+#include "proto/wire/batch_check.h"
+#include "schema/session/session_file.h"
 #include "schema/writer/writer.h"
 #include "tests/support/failing_calls.h"
 #include "tests/support/sandbox.h"

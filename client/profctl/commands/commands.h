@@ -1,8 +1,8 @@
 /* Each command is defined in the file of its name. */
 #pragma once
 
-#include "client/profctl/messages.h"
-#include "client/profctl/options.h"
+#include "client/profctl/cli/messages.h"
+#include "client/profctl/cli/options.h"
 
 extern const struct command command_run;
 extern const struct command command_start;

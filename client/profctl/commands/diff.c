@@ -1,7 +1,7 @@
-#include "client/profctl/diff/diff.h"
+#include "client/analysis/diff/diff.h"
 
+#include "client/profctl/cli/messages.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/messages.h"
 
 enum {
     USUAL_LIMIT = 10

@@ -1,6 +1,6 @@
-#include "client/profctl/doctor/doctor.h"
+#include "client/analysis/doctor/doctor.h"
+#include "client/profctl/cli/gap_report.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/gap_report.h"
 #include "common/utf8.h"
 
 static void print_line(const char *label, struct text text)

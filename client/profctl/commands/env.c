@@ -1,5 +1,5 @@
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/job_environment.h"
+#include "client/profctl/control/job_environment.h"
 #include "common/locations.h"
 
 #include <sys/stat.h>

@@ -1,6 +1,6 @@
-#include "client/profctl/export/export.h"
+#include "client/formats/export/export.h"
+#include "client/profctl/cli/messages.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/messages.h"
 
 static int export(const struct arguments *arguments)
 {

@@ -1,12 +1,12 @@
 #include "client/profctl/commands/commands.h"
 
-#include "client/profctl/export/file_type.h"
-#include "client/profctl/export/output.h"
-#include "client/profctl/import/import.h"
-#include "client/profctl/import/sources.h"
-#include "client/profctl/nameless_database.h"
+#include "client/formats/files/file_type.h"
+#include "client/formats/files/output.h"
+#include "client/formats/import/import.h"
+#include "client/formats/import/sources.h"
 #include "common/units.h"
-#include "schema/session_file.h"
+#include "schema/session/session_file.h"
+#include "schema/sqlite/nameless_database.h"
 
 #include <errno.h>
 #include <libgen.h>

@@ -1,6 +1,6 @@
+#include "client/profctl/cli/table.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/daemon_link.h"
-#include "client/profctl/table.h"
+#include "client/profctl/control/daemon_link.h"
 
 #include <inttypes.h>
 #include <pwd.h>

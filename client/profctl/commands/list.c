@@ -1,8 +1,8 @@
-#include "client/profctl/catalog.h"
+#include "client/analysis/stats/session_facts.h"
+#include "client/profctl/cli/table.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/session_facts.h"
-#include "client/profctl/table.h"
-#include "schema/session_file.h"
+#include "client/profctl/control/catalog.h"
+#include "schema/session/session_file.h"
 
 struct entry {
     const char *name;

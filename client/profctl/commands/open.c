@@ -1,10 +1,10 @@
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/open/browser.h"
-#include "client/profctl/open/forward.h"
-#include "client/profctl/open/page.h"
-#include "client/profctl/open/server.h"
-#include "client/profctl/open/trace_file.h"
-#include "client/profctl/open/ui_address.h"
+#include "client/web/open/browser.h"
+#include "client/web/open/forward.h"
+#include "client/web/open/page.h"
+#include "client/web/open/server.h"
+#include "client/web/open/trace_file.h"
+#include "client/web/open/ui_address.h"
 
 enum {
     BROWSER_CHECK_MILLISECONDS = 100

@@ -1,5 +1,5 @@
-#include "client/profctl/catalog.h"
 #include "client/profctl/commands/commands.h"
+#include "client/profctl/control/catalog.h"
 
 static int print_path(const struct arguments *arguments)
 {

@@ -1,6 +1,6 @@
 /* `pause`, and its mirror image `resume`. */
-#include "client/profctl/catalog.h"
 #include "client/profctl/commands/commands.h"
+#include "client/profctl/control/catalog.h"
 
 static int set_paused(const struct arguments *arguments, bool is_paused)
 {

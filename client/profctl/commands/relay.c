@@ -1,6 +1,6 @@
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/daemon_link.h"
-#include "client/profctl/relay/engine_batches.h"
+#include "client/profctl/control/daemon_link.h"
+#include "client/profctl/control/engine_batches.h"
 #include "common/clock.h"
 #include "common/units.h"
 

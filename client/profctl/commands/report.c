@@ -1,9 +1,9 @@
-#include "client/profctl/report/report.h"
+#include "client/web/report/report.h"
+#include "client/analysis/doctor/doctor.h"
+#include "client/formats/files/file_type.h"
+#include "client/formats/files/output.h"
+#include "client/profctl/cli/messages.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/doctor/doctor.h"
-#include "client/profctl/export/file_type.h"
-#include "client/profctl/export/output.h"
-#include "client/profctl/messages.h"
 #include "common/redact.h"
 
 static void gather(struct report *report)

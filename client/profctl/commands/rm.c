@@ -1,6 +1,6 @@
-#include "client/profctl/catalog.h"
 #include "client/profctl/commands/commands.h"
-#include "schema/session_file.h"
+#include "client/profctl/control/catalog.h"
+#include "schema/session/session_file.h"
 
 #include <unistd.h>
 

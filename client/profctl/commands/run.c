@@ -1,12 +1,12 @@
+#include "client/analysis/stats/session_facts.h"
+#include "client/formats/export/export.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/export/export.h"
-#include "client/profctl/job_environment.h"
-#include "client/profctl/restarts.h"
-#include "client/profctl/session_facts.h"
-#include "client/profctl/waiting_session.h"
+#include "client/profctl/control/job_environment.h"
+#include "client/profctl/control/restarts.h"
+#include "client/profctl/control/waiting_session.h"
 #include "common/clock.h"
 #include "common/locations.h"
-#include "schema/session_file.h"
+#include "schema/session/session_file.h"
 
 #include <errno.h>
 #include <inttypes.h>

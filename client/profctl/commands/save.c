@@ -1,12 +1,12 @@
+#include "client/formats/files/file_type.h"
+#include "client/formats/files/output.h"
+#include "client/profctl/cli/gap_report.h"
+#include "client/profctl/cli/window.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/export/file_type.h"
-#include "client/profctl/export/output.h"
-#include "client/profctl/gap_report.h"
-#include "client/profctl/nameless_database.h"
-#include "client/profctl/view.h"
-#include "client/profctl/window.h"
-#include "schema/copy.h"
-#include "schema/session_file.h"
+#include "client/profctl/control/view.h"
+#include "schema/session/copy.h"
+#include "schema/session/session_file.h"
+#include "schema/sqlite/nameless_database.h"
 
 #include <errno.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
+#include "client/profctl/cli/gap_report.h"
+#include "client/profctl/cli/installation.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/gap_report.h"
-#include "client/profctl/installation.h"
-#include "client/profctl/view.h"
+#include "client/profctl/control/view.h"
 
 #include <unistd.h>
 

@@ -1,9 +1,9 @@
+#include "client/analysis/stats/session_facts.h"
+#include "client/profctl/cli/gap_report.h"
+#include "client/profctl/cli/sql_table.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/gap_report.h"
-#include "client/profctl/session_facts.h"
-#include "client/profctl/sql_table.h"
-#include "client/profctl/view.h"
-#include "schema/session_file.h"
+#include "client/profctl/control/view.h"
+#include "schema/session/session_file.h"
 
 enum {
     LABEL_WIDTH = 12

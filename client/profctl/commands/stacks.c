@@ -1,10 +1,10 @@
+#include "client/profctl/cli/gap_report.h"
+#include "client/profctl/cli/sql_table.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/gap_report.h"
-#include "client/profctl/sql_table.h"
-#include "client/profctl/view.h"
+#include "client/profctl/control/view.h"
 #include "common/clock.h"
 #include "common/redact.h"
-#include "schema/session_file.h"
+#include "schema/session/session_file.h"
 
 /* A process that is not frozen reports at least this often. */
 #define USUAL_SILENCE (2 * SECOND)

@@ -1,8 +1,8 @@
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/daemon_link.h"
+#include "client/profctl/control/daemon_link.h"
 #include "common/clock.h"
 #include "common/units.h"
-#include "schema/session_file.h"
+#include "schema/session/session_file.h"
 
 #include <errno.h>
 #include <unistd.h>

@@ -1,8 +1,8 @@
+#include "client/analysis/stats/span_tally.h"
+#include "client/profctl/cli/gap_report.h"
+#include "client/profctl/cli/table.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/gap_report.h"
-#include "client/profctl/span_tally.h"
-#include "client/profctl/table.h"
-#include "client/profctl/view.h"
+#include "client/profctl/control/view.h"
 
 static int print_rows(struct span_tally *tally, enum table_format format, size_t limit)
 {

@@ -1,9 +1,9 @@
-#include "client/profctl/catalog.h"
+#include "client/analysis/stats/session_facts.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/session_facts.h"
-#include "client/profctl/waiting_session.h"
+#include "client/profctl/control/catalog.h"
+#include "client/profctl/control/waiting_session.h"
 #include "common/locations.h"
-#include "schema/session_file.h"
+#include "schema/session/session_file.h"
 
 /* No daemon is brought up on a socket that the user has named. The file is known by its path, or
  * through PROFD_DIR. */

@@ -1,7 +1,7 @@
+#include "client/profctl/cli/messages.h"
+#include "client/profctl/cli/terminal.h"
+#include "client/profctl/cli/top_frame.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/messages.h"
-#include "client/profctl/top/frame.h"
-#include "client/profctl/top/terminal.h"
 
 #include <signal.h>
 #include <stdio_ext.h>

@@ -20,7 +20,7 @@ import torch
 from profd._profctl import PREFIX
 
 _SOURCES = Path(__file__).parent / "sources"
-_PARTS = _SOURCES / "client/python/torch"
+_PARTS = _SOURCES / "client/collectors/torch"
 _TORCH = Path(torch.__file__).parent
 _PATIENCE_SECONDS = 300
 # The ranks that waited for a failed build do not each try again.

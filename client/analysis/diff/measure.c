@@ -1,0 +1,334 @@
+/* How long each rank's steps and operations took, and how much that varies. An event belongs to
+ * the step in or before which it began, and GPU work to the step that launched it. */
+#include "client/analysis/diff/diff.h"
+
+#include "client/profctl/cli/gap_report.h"
+#include "client/profctl/cli/messages.h"
+#include "common/clock.h"
+
+#include <ctype.h>
+#include <math.h>
+
+enum {
+    MOST_EVENTS = 16 * 1000 * 1000, /* of a side, beyond which its steps are sampled */
+    LEAST_STEPS_OF_BLOCK = 2,
+    MOST_KEYS = 100 * 1000,
+};
+
+/* GPU work may run this long after its launch. */
+#define LAUNCH_MARGIN MINUTE
+
+static const enum event_kind kinds[] = {EVENT_SPAN, EVENT_ASYNC, EVENT_GPU_CALL, EVENT_GPU_WORK};
+
+struct sums {
+    double times[MOST_BLOCKS];
+    double count;
+    int key;
+};
+
+struct measurement {
+    struct diff *diff;
+    struct reader *reader;
+    struct plan plans[COUNT_OF(kinds)];
+    /* The rest is of one rank. */
+    struct step *steps; /* those that are sampled */
+    size_t step_count;
+    size_t last_step;
+    double block_sizes[MOST_BLOCKS];
+    struct sums *sums;
+    size_t sum_count;
+    size_t sum_capacity;
+    struct hash_map place_of_name; /* these give a place in `sums`, plus one */
+    struct hash_map place_of_key;
+};
+
+static int compare_floats(const void *first, const void *second)
+{
+    return COMPARE(*(const float *)first, *(const float *)second);
+}
+
+static struct timing timing_of(const struct sums *sums, const double *sizes, int blocks)
+{
+    double total = 0;
+    double steps = 0;
+    for (int block = 0; block < blocks; block++) {
+        total += sums->times[block];
+        steps += sizes[block];
+    }
+    double mean = total / steps;
+    double squares = 0;
+    float means[MOST_BLOCKS];
+    for (int block = 0; block < blocks; block++) {
+        squares += sizes[block] * pow(sums->times[block] / sizes[block] - mean, 2);
+        means[block] = (float)(sums->times[block] / sizes[block]);
+    }
+    qsort(means, (size_t)blocks, sizeof *means, compare_floats);
+    return (struct timing){
+        .time = mean,
+        .count = sums->count / steps,
+        .variance = (float)(squares / MAX(blocks - 1, 1) / steps),
+        .key = sums->key,
+        .fastest = means[0],
+        .upper_quartile = means[blocks_to_upper_quartile(blocks) - 1],
+        .slowest = means[blocks - 1],
+    };
+}
+
+/* ---- Steps ---- */
+
+/* Gives the number of blocks. */
+static int divide_into_blocks(struct step *steps, size_t count)
+{
+    size_t blocks = MIN(count, MOST_BLOCKS);
+    for (size_t index = 0; index < count; index++)
+        steps[index].block = (int)(index * blocks / count);
+    return (int)blocks;
+}
+
+static void measure_steps(struct rank *rank)
+{
+    int blocks = divide_into_blocks(rank->steps, rank->step_count);
+    struct sums sums = {0};
+    double sizes[MOST_BLOCKS] = {0};
+    for (const struct step *step = rank->steps; step < rank->steps + rank->step_count; step++) {
+        sums.times[step->block] += (double)(step->to - step->from);
+        sizes[step->block]++;
+    }
+    rank->whole = timing_of(&sums, sizes, blocks);
+    rank->whole.count = (double)rank->step_count;
+    rank->extent = (struct time_range){rank->steps[0].from, rank->steps[rank->step_count - 1].to};
+}
+
+/* Each block gives a run of steps. Single steps at a stride would save no chunk from being decoded,
+ * and could keep missing what is done every so many. */
+static void sample_steps(struct measurement *measurement, struct rank *rank, double fraction)
+{
+    int64_t detail_ts = 0;
+    for (size_t index = 0; index < rank->process_count; index++)
+        detail_ts = MAX(detail_ts, reader_detail_ts(measurement->reader, rank->processes[index]));
+    size_t first = 0;
+    while (first < rank->step_count && rank->steps[first].from < detail_ts)
+        first++;
+    size_t count = rank->step_count - first;
+    rank->blocks = divide_into_blocks(rank->steps + first, count);
+    double most = MAX(ceil(fraction * ceil((double)count / MOST_BLOCKS)), LEAST_STEPS_OF_BLOCK);
+    for (size_t index = first; index < rank->step_count; index++) {
+        double *size = &measurement->block_sizes[rank->steps[index].block];
+        if (*size >= most)
+            continue;
+        ++*size;
+        measurement->steps[measurement->step_count++] = rank->steps[index];
+    }
+}
+
+/* The first sampled step that ends after `ts`; NULL if none does. */
+static const struct step *step_after(struct measurement *measurement, int64_t ts)
+{
+    const struct step *last = &measurement->steps[measurement->last_step];
+    if (LIKELY(ts >= last->from && ts < last->to))
+        return last;
+    size_t low = 0;
+    for (size_t high = measurement->step_count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (measurement->steps[middle].to <= ts)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    if (low == measurement->step_count)
+        return NULL;
+    measurement->last_step = low;
+    return &measurement->steps[low];
+}
+
+/* ---- Events ---- */
+
+/* ProfilerStep#17 is the same operation as ProfilerStep#18. */
+static struct text without_serial_number(struct text name)
+{
+    size_t size = name.size;
+    while (size > 0 && isdigit((unsigned char)name.data[size - 1]))
+        size--;
+    bool has_one = size > 1 && size < name.size && name.data[size - 1] == '#';
+    return has_one ? (struct text){name.data, size - 1} : name;
+}
+
+static size_t place_for_name(struct measurement *measurement, enum section section, int64_t name_id)
+{
+    struct diff *diff = measurement->diff;
+    const struct name *name = reader_name(measurement->reader, name_id);
+    struct key parts = {section, name->category, without_serial_number(name->text)};
+    if (diff->keys.count >= MOST_KEYS && diff_find_key(diff, parts) < 0)
+        parts = (struct key){section, text_of(""), text_of("(too many names)")};
+    int key = diff_key(diff, parts);
+    size_t *place = key >= 0 ? hash_map_put(&measurement->place_of_key, MAP_KEY(key, 0)) : NULL;
+    if (!place ||
+        !ARRAY_RESERVE(measurement->sums, measurement->sum_capacity, measurement->sum_count + 1))
+        return 0;
+    if (*place == 0) {
+        measurement->sums[measurement->sum_count] = (struct sums){.key = key};
+        *place = ++measurement->sum_count;
+    }
+    return *place;
+}
+
+static struct sums *sums_for(struct measurement *measurement, enum section section, int64_t name_id)
+{
+    size_t *place = hash_map_put(&measurement->place_of_name, MAP_KEY(name_id, section));
+    if (place && *place == 0)
+        *place = place_for_name(measurement, section, name_id);
+    return place && *place > 0 ? &measurement->sums[*place - 1] : NULL;
+}
+
+static void add_event(struct measurement *measurement, struct rank *rank, enum event_kind kind,
+                      const struct event *event)
+{
+    bool is_on_gpu = kind == EVENT_GPU_WORK;
+    bool has_launch = is_on_gpu && (event->flags & GPU_HAS_LAUNCH);
+    int64_t ts = has_launch ? event->ts - event->gpu.launch_latency : event->ts;
+    const struct step *step = step_after(measurement, ts);
+    if (!step || ts < step->from || !reader_passes_filters(measurement->reader, kind, event))
+        return;
+    enum section section = is_on_gpu ? SECTION_GPU_WORK : SECTION_OPERATION;
+    struct sums *sums = sums_for(measurement, section, event->name_id);
+    if (!diff_check_memory(measurement->diff, sums))
+        return;
+    int64_t time = kind == EVENT_SPAN ? event->dur - event->child_dur : event->dur;
+    sums->times[step->block] += (double)CLAMP(time, 0, is_on_gpu ? time : rank->extent.to - ts);
+    sums->count++;
+    rank->recorded |= 1U << section;
+}
+
+/* A wait on the GPU is no work of its own. */
+static bool is_worth_loading(struct measurement *measurement, const struct chunk_ref *ref)
+{
+    if (ref->kind == EVENT_GPU_WORK)
+        return !GPU_LANE_IS_SYNC(ref->thread_id);
+    const struct step *step = step_after(measurement, ref->first_ts);
+    return step && step->from <= ref->last_ts;
+}
+
+static size_t first_chunk_of(const struct plan *plan, int64_t process_id)
+{
+    size_t low = 0;
+    for (size_t high = plan->count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (plan->chunks[middle].process_id < process_id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void add_process(struct measurement *measurement, struct rank *rank, const struct plan *plan,
+                        int64_t process_id)
+{
+    for (size_t index = first_chunk_of(plan, process_id);
+         index < plan->count && plan->chunks[index].process_id == process_id; index++) {
+        if (!is_worth_loading(measurement, &plan->chunks[index]))
+            continue;
+        CLEANUP(loaded_chunk_release)
+        struct loaded_chunk *chunk = plan_load(measurement->reader, plan, index, false);
+        for (size_t at = 0; chunk && at < chunk->list.count; at++)
+            add_event(measurement, rank, plan->kind, &chunk->list.events[at]);
+    }
+}
+
+/* ---- Ranks ---- */
+
+static int compare_timings(const void *first, const void *second)
+{
+    return COMPARE(((const struct timing *)first)->key, ((const struct timing *)second)->key);
+}
+
+static void measure_operations(struct measurement *measurement, struct rank *rank)
+{
+    for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
+        for (size_t index = 0; index < rank->process_count; index++)
+            add_process(measurement, rank, &measurement->plans[kind], rank->processes[index]);
+    }
+    rank->timings = calloc(measurement->sum_count + 1, sizeof *rank->timings);
+    if (!diff_check_memory(measurement->diff, rank->timings))
+        return;
+    for (size_t index = 0; index < measurement->sum_count; index++)
+        rank->timings[rank->timing_count++] =
+            timing_of(&measurement->sums[index], measurement->block_sizes, rank->blocks);
+    qsort(rank->timings, rank->timing_count, sizeof *rank->timings, compare_timings);
+}
+
+/* Gives the number of steps that were sampled. */
+static size_t measure_rank(struct measurement *measurement, struct rank *rank, double fraction)
+{
+    AUTO_FREE struct step *steps = calloc(rank->step_count + 1, sizeof *steps);
+    if (!diff_check_memory(measurement->diff, steps))
+        return 0;
+    measurement->steps = steps;
+    measurement->step_count = measurement->last_step = measurement->sum_count = 0;
+    memset(measurement->block_sizes, 0, sizeof measurement->block_sizes);
+    if (!measurement->diff->is_by_step) {
+        steps[measurement->step_count++] = (struct step){rank->extent.from, rank->extent.to + 1};
+        measurement->block_sizes[rank->blocks++] = 1;
+        rank->whole.time = (double)(rank->extent.to - rank->extent.from);
+    } else if (rank->step_count > 0) {
+        measure_steps(rank);
+        sample_steps(measurement, rank, fraction);
+    }
+    if (rank->blocks > 0)
+        measure_operations(measurement, rank);
+    hash_map_free(&measurement->place_of_name);
+    hash_map_free(&measurement->place_of_key);
+    measurement->steps = NULL;
+    return measurement->step_count;
+}
+
+/* Gives the number of events. */
+static double make_plans(struct measurement *measurement, const struct side *side)
+{
+    struct reader *reader = measurement->reader;
+    SQL_ROWS pin = reader_pin(reader);
+    int64_t from = reader->selection.from;
+    int64_t to = reader->selection.to;
+    for (const struct rank *rank = side->ranks; rank < side->ranks + side->rank_count; rank++) {
+        if (measurement->diff->is_by_step && rank->step_count > 0)
+            reader->selection.from = MIN(reader->selection.from, rank->steps[0].from);
+    }
+    double events = 0;
+    for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
+        struct plan *plan = &measurement->plans[kind];
+        reader->selection.to =
+            saturating_add(to, kinds[kind] == EVENT_GPU_WORK ? LAUNCH_MARGIN : 0);
+        plan_make(reader, kinds[kind], &PLAN_EVERYTHING, plan);
+        for (size_t index = 0; index < plan->count; index++)
+            events += plan->chunks[index].events;
+    }
+    reader->selection.from = from;
+    reader->selection.to = to;
+    return events;
+}
+
+void side_measure(struct diff *diff, struct side *side)
+{
+    struct measurement measurement = {.diff = diff,
+                                      .reader = &side->view.reader,
+                                      .place_of_name = HASH_MAP_OF(size_t),
+                                      .place_of_key = HASH_MAP_OF(size_t)};
+    double fraction = MOST_EVENTS / fmax(make_plans(&measurement, side), MOST_EVENTS);
+    for (size_t index = 0; index < side->rank_count; index++) {
+        progress_show(side->letter == 'A' ? "reading A" : "reading B", index, side->rank_count);
+        side->sampled_count += measure_rank(&measurement, &side->ranks[index], fraction);
+    }
+    gaps_report_unread(measurement.reader);
+    if (diff->is_by_step && side->gap_time > side->step_time / 100)
+        diff_note(diff, "%c's step time includes a mean of %s between steps.", side->letter,
+                  format_duration(llround(side->gap_time / (double)side->step_count)).text);
+    if (diff->is_by_step && side->sampled_count < side->step_count)
+        diff_note(diff,
+                  "%c's operations are from %s of its %s steps, %s; its step time is from all.",
+                  side->letter, format_count((int64_t)side->sampled_count).text,
+                  format_count((int64_t)side->step_count).text,
+                  fraction < 1 ? "sampled evenly" : "as the detail of the rest has expired");
+    for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
+        plan_free(&measurement.plans[kind]);
+    free(measurement.sums);
+}

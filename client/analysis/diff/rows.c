@@ -1,0 +1,134 @@
+/* The keys, rows and notes of a comparison. */
+#include "client/analysis/diff/diff.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+
+/* A key is stored as its section, the size of its category, the category and the name. */
+static struct text encode_key(struct buffer *bytes, struct key key)
+{
+    buffer_append_byte(bytes, (char)key.section);
+    buffer_append(bytes, &key.category.size, sizeof key.category.size);
+    buffer_append(bytes, key.category.data, key.category.size);
+    buffer_append(bytes, key.name.data, key.name.size);
+    return buffer_text(bytes);
+}
+
+int diff_key(struct diff *diff, struct key key)
+{
+    AUTO_BUFFER bytes = {0};
+    struct text encoded = encode_key(&bytes, key);
+    int index = bytes.failed ? -1 : string_table_intern(&diff->keys, encoded);
+    diff_check_memory(diff, index >= 0);
+    return index;
+}
+
+int diff_find_key(const struct diff *diff, struct key key)
+{
+    AUTO_BUFFER bytes = {0};
+    return string_table_find(&diff->keys, encode_key(&bytes, key));
+}
+
+struct key diff_key_parts(const struct diff *diff, int key)
+{
+    struct text bytes = string_table_get(&diff->keys, (size_t)key);
+    struct text category = {bytes.data + 1 + sizeof category.size};
+    memcpy(&category.size, bytes.data + 1, sizeof category.size);
+    const char *name = category.data + category.size;
+    return (struct key){
+        (enum section)bytes.data[0], category, {name, (size_t)(bytes.data + bytes.size - name)}};
+}
+
+static void append_ranks(struct buffer *text, const int64_t *ranks, size_t count)
+{
+    for (size_t first = 0, last = 0; first < count; first = ++last) {
+        while (last + 1 < count && ranks[last + 1] - 1 == ranks[last] && ranks[last + 1] != NO_RANK)
+            last++;
+        buffer_append_string(text, first > 0 ? "," : "");
+        if (ranks[first] == NO_RANK)
+            buffer_append_string(text, "none");
+        else
+            buffer_printf(text, "%" PRId64, ranks[first]);
+        if (last > first)
+            buffer_printf(text, "..%" PRId64, ranks[last]);
+    }
+}
+
+/* A launcher has no rank, and is not missed among "all". */
+static bool are_all_ranks(const struct diff *diff, const int64_t *ranks, size_t count)
+{
+    if (count == 0 || diff->pair_count == 0)
+        return false;
+    size_t ranked = diff->pair_count - (diff->pairs[diff->pair_count - 1].a->number == NO_RANK);
+    return count - (ranks[count - 1] == NO_RANK) == ranked;
+}
+
+struct row *diff_add_row(struct diff *diff, int key, int64_t *ranks, size_t count)
+{
+    if (key < 0 || !diff_check_memory(
+                       diff, ARRAY_RESERVE(diff->rows, diff->row_capacity, diff->row_count + 1)))
+        return NULL;
+    qsort(ranks, count, sizeof *ranks, compare_int64);
+    enum section section = diff_key_parts(diff, key).section;
+    struct row *row = &diff->rows[diff->row_count++];
+    *row = (struct row){
+        .section = section,
+        .key = key,
+        .is_difference = true,
+        .rank_count = count,
+        .is_of_all_ranks = section != SECTION_RANK && are_all_ranks(diff, ranks, count),
+    };
+    append_ranks(&row->ranks, ranks, count);
+    diff_check_memory(diff, !row->ranks.failed);
+    return row;
+}
+
+void diff_note(struct diff *diff, const char *format, ...)
+{
+    char note[512];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(note, sizeof note, format, values);
+    va_end(values);
+    buffer_append(&diff->notes, note, strlen(note) + 1);
+    diff_check_memory(diff, !diff->notes.failed);
+}
+
+static int compare_rows(const void *first, const void *second, void *diff)
+{
+    const struct row *a = first;
+    const struct row *b = second;
+    if (a->section != b->section)
+        return COMPARE(a->section, b->section);
+    if (a->weight != b->weight)
+        return COMPARE(b->weight, a->weight);
+    struct text a_name = diff_key_parts(diff, a->key).name;
+    struct text b_name = diff_key_parts(diff, b->key).name;
+    int order = memcmp(a_name.data, b_name.data, MIN(a_name.size, b_name.size));
+    if (order == 0)
+        order = COMPARE(a_name.size, b_name.size);
+    return order != 0 ? order : COMPARE(b->rank_count, a->rank_count);
+}
+
+void diff_sort_rows(struct diff *diff)
+{
+    if (diff->rows)
+        qsort_r(diff->rows, diff->row_count, sizeof *diff->rows, compare_rows, diff);
+}
+
+void diff_free_rows(struct diff *diff)
+{
+    for (size_t index = 0; index < diff->row_count; index++) {
+        struct row *row = &diff->rows[index];
+        buffer_free(&row->ranks);
+        for (size_t side = 0; side < 2; side++) {
+            buffer_free(&row->values[side]);
+            buffer_free(&row->build_ids[side]);
+            buffer_free(&row->versions[side]);
+        }
+    }
+    free(diff->rows);
+    string_table_free(&diff->keys);
+    string_table_free(&diff->values);
+    buffer_free(&diff->notes);
+}

@@ -1,0 +1,296 @@
+/* Which times changed by more than their noise, and on which ranks. */
+#include "client/analysis/diff/diff.h"
+
+#include "client/profctl/cli/messages.h"
+
+#include <math.h>
+
+/* How often noise alone may pass for a change, over all ranks. */
+#define CHANCE 0.01
+
+/* Two runs differ by more than their steps do, as when they get other cores. One run cannot show
+ * how much, so a change must also reach these shares. */
+#define LEAST_OF_STEP 0.03
+#define LEAST_OPERATION_OF_STEP 0.01
+#define LEAST_OF_OPERATION 0.10
+
+/* A whole run can be as far off as one block of its steps, as when the host is busy throughout. */
+#define LEAST_DEVIATIONS 2
+
+/* The order of blocks says nothing of how far apart they are, so a test by it needs this factor. */
+#define LEAST_FACTOR_BY_ORDER 1.25
+
+enum judgement {
+    WITHIN_NOISE,
+    TOO_SMALL,
+    CHANGED,
+};
+
+/* One rank's change in one timing. */
+struct change {
+    int64_t rank;
+    struct timing a;
+    struct timing b;
+    double error; /* negative if it is unknown */
+    enum judgement judgement;
+};
+
+struct comparison {
+    struct diff *diff;
+    struct change *changes; /* these have room for every pair */
+    int64_t *ranks;
+    size_t *next[2]; /* each pair's first timings that are still to be compared */
+    bool *has_changed_step;
+};
+
+static double amount_of(const struct change *change)
+{
+    return change->b.time - change->a.time;
+}
+
+/* Welch's test, with a bound on the tails of Student's distribution. */
+static bool means_differ(const struct change *change, int a_blocks, int b_blocks, double chance)
+{
+    double a = change->a.variance;
+    double b = change->b.variance;
+    if (a + b == 0)
+        return amount_of(change) != 0;
+    double block_deviation = sqrt((a * a_blocks + b * b_blocks) / 2);
+    if (fabs(amount_of(change)) < LEAST_DEVIATIONS * block_deviation)
+        return false;
+    double freedom = pow(a + b, 2) / (a * a / (a_blocks - 1) + b * b / (b_blocks - 1));
+    return pow(1 + pow(amount_of(change), 2) / (a + b) / freedom, -freedom / 2) < chance;
+}
+
+/* That the `count` fastest blocks of both sides are all of one, if the sides are alike. */
+static double chance_of_leading(int count, int own_blocks, int other_blocks)
+{
+    double chance = 2;
+    for (int block = 0; block < count; block++)
+        chance *= (double)(own_blocks - block) / (own_blocks + other_blocks - block);
+    return chance;
+}
+
+/* A precedence test: all of one side's blocks, or all but its slowest quarter, are faster than any
+ * of the other's. A stall only ever adds time, so it cannot hide that, as it does in a variance. */
+static bool precedes(const struct timing *fast, const struct timing *slow, int fast_blocks,
+                     int slow_blocks, double chance)
+{
+    double limit = slow->fastest / LEAST_FACTOR_BY_ORDER;
+    int count = fast->slowest < limit          ? fast_blocks
+                : fast->upper_quartile < limit ? blocks_to_upper_quartile(fast_blocks)
+                                               : 0;
+    return chance_of_leading(count, fast_blocks, slow_blocks) < chance;
+}
+
+/* Positive if B is slower in most of its blocks, negative if A is, and else 0. */
+static int usual_direction(const struct change *change, int a_blocks, int b_blocks, double chance)
+{
+    return precedes(&change->a, &change->b, a_blocks, b_blocks, chance) -
+           precedes(&change->b, &change->a, b_blocks, a_blocks, chance);
+}
+
+static bool is_beyond_noise(const struct change *change, int a_blocks, int b_blocks, double chance)
+{
+    return means_differ(change, a_blocks, b_blocks, chance) ||
+           usual_direction(change, a_blocks, b_blocks, chance) * amount_of(change) > 0;
+}
+
+static void judge(const struct diff *diff, struct change *change, int a_blocks, int b_blocks,
+                  double least)
+{
+    bool knows_noise = MIN(a_blocks, b_blocks) >= LEAST_BLOCKS;
+    change->error = knows_noise ? sqrt((double)change->a.variance + change->b.variance) : -1;
+    if (knows_noise &&
+        !is_beyond_noise(change, a_blocks, b_blocks, CHANCE / (double)diff->pair_count))
+        change->judgement = WITHIN_NOISE;
+    else
+        change->judgement = fabs(amount_of(change)) > least ? CHANGED : TOO_SMALL;
+}
+
+/* ---- Ranks that changed alike ---- */
+
+static const char *verdict_of(const struct row *row, enum judgement judgement)
+{
+    if (judgement != CHANGED)
+        return judgement == WITHIN_NOISE ? "within noise" : "too small to tell";
+    if (row->section != SECTION_STEP && (row->timings[0].count == 0 || row->timings[1].count == 0))
+        return row->timings[1].count == 0 ? "only in A" : "only in B";
+    return row->timings[1].time > row->timings[0].time ? "slower" : "faster";
+}
+
+/* Ranks wait for each other, so their mean is taken to be no surer than each of them. */
+static void add_mean(struct comparison *comparison, int key, const struct change *changes,
+                     size_t count, enum judgement judgement)
+{
+    for (size_t index = 0; index < count; index++)
+        comparison->ranks[index] = changes[index].rank;
+    struct row *row = diff_add_row(comparison->diff, key, comparison->ranks, count);
+    if (!row)
+        return;
+    double share = 1 / (double)count;
+    for (const struct change *change = changes; change < changes + count; change++) {
+        for (size_t side = 0; side < 2; side++) {
+            row->timings[side].time += share * (side ? change->b : change->a).time;
+            row->timings[side].count += share * (side ? change->b : change->a).count;
+        }
+        row->error = MIN(row->error, change->error) < 0 ? -1 : row->error + share * change->error;
+    }
+    row->is_difference = judgement == CHANGED;
+    row->weight = row->is_difference ? fabs(row->timings[1].time - row->timings[0].time) : 0;
+    row->verdict = verdict_of(row, judgement);
+}
+
+static bool is_like(const struct change *change, double amount)
+{
+    return amount_of(change) / amount >= 0.5 && amount_of(change) / amount <= 2;
+}
+
+/* Moves the largest change, and those like it, to the front, and gives their number. If most of
+ * them are clear, the rest have most likely changed too, and only have more noise. */
+static size_t gather_alike(struct change *changes, size_t count)
+{
+    double largest = 0;
+    for (size_t index = 0; index < count; index++) {
+        if (changes[index].judgement == CHANGED && fabs(amount_of(&changes[index])) > fabs(largest))
+            largest = amount_of(&changes[index]);
+    }
+    if (largest == 0)
+        return 0;
+    int majority = 0;
+    for (size_t index = 0; index < count; index++) {
+        if (is_like(&changes[index], largest))
+            majority += changes[index].judgement == CHANGED ? 1 : -1;
+    }
+    size_t gathered = 0;
+    for (size_t index = 0; index < count; index++) {
+        struct change change = changes[index];
+        if (is_like(&change, largest) && (majority >= 0 || change.judgement == CHANGED)) {
+            changes[index] = changes[gathered];
+            changes[gathered++] = change;
+        }
+    }
+    return gathered;
+}
+
+/* Gives the number of changes, from the front, that went into rows. */
+static size_t add_changed(struct comparison *comparison, int key, size_t count)
+{
+    size_t done = 0;
+    for (size_t alike; (alike = gather_alike(comparison->changes + done, count - done)) > 0;
+         done += alike)
+        add_mean(comparison, key, comparison->changes + done, alike, CHANGED);
+    return done;
+}
+
+/* ---- Steps ---- */
+
+static int blocks_of_steps(const struct diff *diff, const struct rank *rank)
+{
+    return diff->is_by_step ? (int)MIN(rank->step_count, MOST_BLOCKS) : 1;
+}
+
+static void compare_steps(struct comparison *comparison)
+{
+    struct diff *diff = comparison->diff;
+    size_t count = 0;
+    bool knows_noise = true;
+    int outweighed = 0;
+    for (size_t index = 0; index < diff->pair_count; index++) {
+        struct pair pair = diff->pairs[index];
+        int a_blocks = blocks_of_steps(diff, pair.a);
+        int b_blocks = blocks_of_steps(diff, pair.b);
+        if (a_blocks == 0 || b_blocks == 0)
+            continue;
+        struct change *change = &comparison->changes[count++];
+        *change = (struct change){pair.a->number, pair.a->whole, pair.b->whole};
+        double least = diff->is_by_step ? LEAST_OF_STEP : LEAST_OF_OPERATION;
+        judge(diff, change, a_blocks, b_blocks, least * change->a.time);
+        comparison->has_changed_step[index] = change->judgement == CHANGED;
+        knows_noise &= change->error >= 0;
+        int usual = usual_direction(change, a_blocks, b_blocks, CHANCE / (double)diff->pair_count);
+        outweighed = usual * amount_of(change) < 0 ? usual : outweighed;
+    }
+    if (outweighed != 0)
+        diff_note(diff, "Most of %c's steps are slower, but a few long ones of %c outweigh that.",
+                  outweighed > 0 ? 'B' : 'A', outweighed > 0 ? 'A' : 'B');
+    if (diff->is_by_step && !knows_noise)
+        diff_note(diff, "With fewer than %d steps the noise is unknown, so a change may be chance.",
+                  LEAST_BLOCKS);
+    int key = diff_key(diff, (struct key){SECTION_STEP, text_of(""),
+                                          text_of(diff->is_by_step ? "step time" : "duration")});
+    size_t done = add_changed(comparison, key, count);
+    enum judgement judgement = WITHIN_NOISE;
+    for (size_t index = done; index < count; index++)
+        judgement = MAX(judgement, comparison->changes[index].judgement);
+    if (done < count)
+        add_mean(comparison, key, comparison->changes + done, count - done, judgement);
+}
+
+/* ---- Operations ---- */
+
+/* Keys must come in rising order. One that the rank never ran took no time. */
+static struct timing take_timing(const struct rank *rank, size_t *next, int key)
+{
+    if (*next < rank->timing_count && rank->timings[*next].key == key)
+        return rank->timings[(*next)++];
+    return (struct timing){0};
+}
+
+/* A side without any GPU work has more likely not recorded it than not done it. */
+static bool can_compare(struct pair pair, enum section section)
+{
+    return pair.a->blocks > 0 && pair.b->blocks > 0 &&
+           (section != SECTION_GPU_WORK || (pair.a->recorded & pair.b->recorded & 1U << section));
+}
+
+/* Gives the number of ranks that ran it. */
+static size_t find_changes(struct comparison *comparison, int key)
+{
+    struct diff *diff = comparison->diff;
+    enum section section = diff_key_parts(diff, key).section;
+    size_t count = 0;
+    for (size_t index = 0; index < diff->pair_count; index++) {
+        struct pair pair = diff->pairs[index];
+        struct change change = {pair.a->number,
+                                take_timing(pair.a, &comparison->next[0][index], key),
+                                take_timing(pair.b, &comparison->next[1][index], key)};
+        if (change.a.count + change.b.count == 0 || !can_compare(pair, section))
+            continue;
+        /* A step that has changed wants an explanation, however small a part of an operation. */
+        double least = comparison->has_changed_step[index] ? 0 : LEAST_OF_OPERATION * change.a.time;
+        judge(diff, &change, pair.a->blocks, pair.b->blocks,
+              fmax(least, LEAST_OPERATION_OF_STEP * pair.a->whole.time));
+        comparison->changes[count++] = change;
+    }
+    return count;
+}
+
+static void compare_operations(struct comparison *comparison)
+{
+    struct diff *diff = comparison->diff;
+    int64_t unchanged = 0;
+    for (int key = 0; key < (int)diff->keys.count; key++) {
+        size_t count = find_changes(comparison, key);
+        unchanged += count > 0 && add_changed(comparison, key, count) == 0;
+    }
+    if (unchanged > 0)
+        diff_note(diff, "Left out: %s %s whose change is %s.", format_count(unchanged).text,
+                  plural(unchanged, "operation", "operations"),
+                  diff->is_by_step ? "within the noise, or too small to tell"
+                                   : "too small to tell");
+}
+
+void diff_compare_timings(struct diff *diff)
+{
+    size_t room = diff->pair_count + 1;
+    AUTO_FREE struct change *changes = calloc(room, sizeof *changes);
+    AUTO_FREE int64_t *ranks = calloc(room, sizeof *ranks);
+    AUTO_FREE size_t *next = calloc(2 * room, sizeof *next);
+    AUTO_FREE bool *has_changed_step = calloc(room, sizeof *has_changed_step);
+    if (!diff_check_memory(diff, changes && ranks && next && has_changed_step))
+        return;
+    struct comparison comparison = {diff, changes, ranks, {next, next + room}, has_changed_step};
+    compare_steps(&comparison);
+    compare_operations(&comparison);
+}

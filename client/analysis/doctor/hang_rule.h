@@ -1,0 +1,46 @@
+/* Whether a span is stuck: the one rule behind the doctor's `hang` and top's `stuck`. */
+#pragma once
+
+#include "common/clock.h"
+#include "schema/session/reader.h"
+
+/* No younger span is stuck. */
+#define HANG_LEAST_AGE SECOND
+
+/* A span, and a moment at which it was running. */
+struct running_span {
+    int64_t process_id;
+    int64_t thread_id;
+    const char *name;
+    const char *innermost; /* of its thread */
+    int64_t ts;
+    int64_t moment;
+    bool is_on_main_thread;
+    bool is_collective;
+    bool is_async;
+};
+
+/* What came before the span. Each is 0 if too little did. */
+struct usual_times {
+    int64_t median;
+    int64_t longest;
+    int64_t step;
+    bool is_known; /* whether its name has ended often enough for a median */
+};
+
+/* It looks only at the span's process, name and start. */
+struct usual_times usual_times_of(struct reader *reader, const struct running_span *span);
+
+/* When the process's first steady step began; INT64_MIN if it has none. */
+int64_t end_of_warm_up(struct sql *sql, int64_t process_id);
+
+/* When the `stall` trigger that saved this session fired for the process; 0 if none did. */
+int64_t stall_trigger_ts(struct sql *sql, int64_t process_id);
+
+/* Whether another rank of its job works without stepping, as in an evaluation that the rest wait
+ * for. That is judged by the end of the process's wait. */
+bool peer_works_alone(struct reader *reader, int64_t process_id, int64_t since, int64_t moment);
+
+/* Needs view_enable_sql. `usual` is whole only if the span is stuck. */
+bool span_is_stuck(struct reader *reader, const struct running_span *span,
+                   struct usual_times *usual);

@@ -1,0 +1,153 @@
+#include "client/analysis/session/step_window.h"
+
+#include "client/profctl/cli/messages.h"
+#include "client/profctl/cli/window.h"
+
+#include <inttypes.h>
+
+enum {
+    CANDIDATES_TO_LIST = 10
+};
+
+#define NO_RANK INT64_MIN
+
+/* One process's way through the range, with the step numbers rising. */
+struct pass {
+    int64_t process_id;
+    int64_t pid;
+    int64_t rank;
+    int job;
+    int64_t first;
+    int64_t last;
+    int64_t from;
+    int64_t to;
+};
+
+struct passes {
+    struct pass *items;
+    size_t count;
+    size_t capacity;
+    struct string_table jobs;
+};
+
+static void passes_free(struct passes *passes)
+{
+    free(passes->items);
+    string_table_free(&passes->jobs);
+}
+
+static void add_step(struct reader *reader, struct passes *passes, sqlite3_stmt *row)
+{
+    bool has_rank = sqlite3_column_type(row, 2) != SQLITE_NULL;
+    int64_t number = sqlite3_column_int64(row, 4);
+    struct pass step = {sqlite3_column_int64(row, 0),
+                        sqlite3_column_int64(row, 1),
+                        has_rank ? sqlite3_column_int64(row, 2) : NO_RANK,
+                        string_table_intern(&passes->jobs, sql_column_text(row, 3)),
+                        number,
+                        number,
+                        sqlite3_column_int64(row, 5),
+                        sqlite3_column_int64(row, 6)};
+    struct pass *latest = passes->count > 0 ? &passes->items[passes->count - 1] : NULL;
+    if (latest && latest->process_id == step.process_id && latest->last < number) {
+        latest->last = number;
+        latest->to = step.to;
+    } else if (step.job >= 0 && ARRAY_RESERVE(passes->items, passes->capacity, passes->count + 1)) {
+        passes->items[passes->count++] = step;
+    } else {
+        sql_check_memory(&reader->sql, false);
+    }
+}
+
+static void find_passes(struct reader *reader, int64_t first, int64_t last, struct passes *passes)
+{
+    const struct selection *selection = &reader->selection;
+    SQL_ROWS rows =
+        SQL_QUERY(&reader->sql,
+                  "SELECT process_id, pid, rank, job, step, ts, ts + dur FROM main.steps"
+                  " WHERE step BETWEEN ?1 AND ?2 AND ts < ?4 AND (ts >= ?3 OR ts + dur > ?3)"
+                  " ORDER BY process_id, ts",
+                  sql_int(first), sql_int(last), sql_int(selection->from), sql_int(selection->to));
+    while (sql_next(&reader->sql, rows)) {
+        if (selection_has_process(selection, sqlite3_column_int64(rows, 0)))
+            add_step(reader, passes, rows);
+    }
+}
+
+/* Ranks of a job, and processes that work side by side, go through the same steps together. */
+static bool is_repeat(const struct pass *a, const struct pass *b)
+{
+    bool share_numbers = a->first <= b->last && b->first <= a->last;
+    bool share_time = a->from < b->to && b->from < a->to;
+    return a->process_id == b->process_id || (share_numbers && a->rank == b->rank && !share_time);
+}
+
+static bool is_ambiguous(const struct passes *passes)
+{
+    for (size_t later = 1; later < passes->count; later++) {
+        for (size_t earlier = 0; earlier < later; earlier++) {
+            if (is_repeat(&passes->items[earlier], &passes->items[later]))
+                return true;
+        }
+    }
+    return passes->jobs.count > 1;
+}
+
+static int report_candidates(const struct passes *passes)
+{
+    say("those steps occur more than once; choose with --job or --pid, or with --from and --to:");
+    for (size_t index = 0; index < MIN(passes->count, CANDIDATES_TO_LIST); index++) {
+        const struct pass *pass = &passes->items[index];
+        struct text job = string_table_get(&passes->jobs, (size_t)pass->job);
+        say_more("steps %" PRId64 "..%" PRId64 ": %s%.*s%s--pid %" PRId64 " --from %s --to %s",
+                 pass->first, pass->last, job.size ? "--job " : "", (int)job.size, job.data,
+                 job.size ? " " : "", pass->pid, format_ts(pass->from).text,
+                 format_ts(pass->to).text);
+    }
+    if (passes->count > CANDIDATES_TO_LIST)
+        say_more("and %zu more; the `steps` table has them all",
+                 passes->count - CANDIDATES_TO_LIST);
+    return EXIT_FAILURE;
+}
+
+static struct pass union_of(const struct passes *passes)
+{
+    struct pass all = passes->items[0];
+    for (const struct pass *pass = passes->items; pass < passes->items + passes->count; pass++) {
+        all.first = MIN(all.first, pass->first);
+        all.last = MAX(all.last, pass->last);
+        all.from = MIN(all.from, pass->from);
+        all.to = MAX(all.to, pass->to);
+    }
+    return all;
+}
+
+static int report_no_steps(struct reader *reader)
+{
+    CLEANUP(passes_free) struct passes others = {0};
+    find_passes(reader, INT64_MIN, INT64_MAX, &others);
+    if (others.count == 0)
+        return SAY_FAILURE("there are no steps here; a program marks them with profd_step(number)");
+    struct pass all = union_of(&others);
+    return SAY_FAILURE("none of those steps was recorded; the steps here are %" PRId64 "..%" PRId64,
+                       all.first, all.last);
+}
+
+int step_window_narrow(struct reader *reader, int64_t first, int64_t last)
+{
+    CLEANUP(passes_free) struct passes passes = {0};
+    find_passes(reader, first, last, &passes);
+    if (reader->sql.error)
+        return 0;
+    if (passes.count == 0)
+        return report_no_steps(reader);
+    if (is_ambiguous(&passes))
+        return report_candidates(&passes);
+    struct pass all = union_of(&passes);
+    if ((first != INT64_MIN && first < all.first) || (last != INT64_MAX && last > all.last))
+        say("of those steps, only %" PRId64 "..%" PRId64 " were recorded", all.first, all.last);
+    struct selection *selection = &reader->selection;
+    selection->from = MAX(selection->from, all.from);
+    selection->to = CLAMP(all.to, selection->from, selection->to);
+    return 0;
+}

@@ -1,0 +1,48 @@
+/*
+ * Which of a window's spans need not be read, because `name_stats` says the same of them.
+ *
+ * A process's sums for a minute will do if the window holds the whole of every span that started in
+ * that minute, and the histograms have them all. The other minutes are read span by span, and so
+ * are open spans and the children of a span that the window cuts. An index of many sessions has
+ * only one row for all of a process's minutes, so they stand or fall together.
+ */
+#pragma once
+
+#include "schema/rows/span_stats.h"
+#include "schema/session/plan.h"
+
+/* Zeroed memory holds no minute. */
+struct summed_minutes {
+    struct minutes range;
+    bool is_one_row;
+    struct hash_map exceptions; /* by process and minute */
+};
+
+enum sums_column {
+    SUMS_BUCKET,
+    SUMS_NAME_ID,
+    SUMS_PROCESS_ID,
+    SUMS_COUNT,
+    SUMS_TOTAL,
+    SUMS_SELF,
+    SUMS_MIN,
+    SUMS_MAX,
+    SUMS_HISTOGRAM,
+};
+
+/* The settled and the waiting sums of the minutes from `from` to `to`, both included. */
+sqlite3_stmt *stored_sums_query(struct reader *reader, int64_t from, int64_t to);
+
+/* Whether the row's histogram has all of its spans. */
+bool stored_sums_have_histogram(sqlite3_stmt *row);
+
+/* Takes the chunks that need not be read out of the window's plan of spans, unless it is so small
+ * that it may as well be read. Call it under the pin under which the plan was made. */
+void summed_minutes_find(struct summed_minutes *summed, struct reader *reader, struct plan *plan);
+
+/* The sums of the minutes that it may hold. */
+sqlite3_stmt *summed_minutes_query(const struct summed_minutes *summed, struct reader *reader);
+
+bool summed_minutes_hold(const struct summed_minutes *summed, int64_t process_id, int64_t ts);
+
+void summed_minutes_free(struct summed_minutes *summed);

@@ -1,0 +1,72 @@
+/* What `top` shows of one window. It owns its text, so that the session can be closed meanwhile. */
+#pragma once
+
+#include "client/profctl/control/view.h"
+#include "common/clock.h"
+
+/* How much of a live session's end is shown, and how long a process may be quiet unremarked. */
+#define TOP_WINDOW (5 * SECOND)
+
+enum {
+    BUSIEST_SPANS = 10
+};
+
+/* From the least worrying to the most. */
+enum process_state {
+    PROCESS_ENDED,
+    PROCESS_RUNNING,
+    PROCESS_FAILED,
+    PROCESS_ENDED_ABRUPTLY,
+    PROCESS_SILENT,
+    PROCESS_STUCK,
+};
+
+struct lost {
+    int64_t events;
+    bool has_uncounted;
+};
+
+struct top_process {
+    int64_t id;
+    int64_t pid; /* NO_LABEL for none, as are `rank` and `step` */
+    int64_t rank;
+    int64_t step;
+    int64_t step_time; /* the mean of its latest steps; 0 if none has ended */
+    double gpu_share;  /* how much of the time its busiest GPU had its work; negative for no GPU */
+    struct lost lost;
+    enum process_state state;
+    int64_t trouble_dur; /* for how long it has been silent or stuck */
+    struct buffer job;
+    struct buffer name;
+    struct buffer span; /* the innermost that is open; empty for none */
+    int64_t span_age;
+};
+
+struct top_span {
+    struct buffer name;
+    int64_t count;
+    int64_t total;
+    int64_t self;
+};
+
+/* Zeroed memory is empty. */
+struct snapshot {
+    struct session_summary session;
+    int64_t ts; /* the window's end */
+    int64_t wall_time;
+    int64_t dur;
+    struct lost lost; /* by all, and by no process in particular */
+    struct top_process *processes;
+    size_t process_count;
+    size_t process_capacity;
+    struct top_span spans[BUSIEST_SPANS];
+    size_t span_count;
+    int64_t all_self;
+};
+
+/* Losses count from `losses_from`. Failures are left in the view's reader. */
+void snapshot_take(struct snapshot *snapshot, struct view *view, int64_t losses_from);
+
+void snapshot_free(struct snapshot *snapshot);
+
+const char *process_state_name(enum process_state state);

@@ -1,0 +1,283 @@
+#include "client/analysis/tables/collectives.h"
+
+#include <ctype.h>
+
+enum {
+    MOST_ANCESTORS = 4
+};
+
+static const enum event_kind kinds[COLLECTIVE_PARTS] = {EVENT_SPAN, EVENT_ASYNC, EVENT_GPU_WORK};
+
+/* ---- Names ---- */
+
+static bool only_queues(const char *name)
+{
+    return starts_with(name, "c10d::") || starts_with(name, "nccl:") ||
+           strcmp(name, "record_param_comms") == 0;
+}
+
+bool is_nccl_kernel(const char *name)
+{
+    return starts_with(name, "nccl") && strstr(name, "Kernel");
+}
+
+struct letters {
+    char text[96];
+};
+
+static struct letters letters_of(struct text name)
+{
+    struct letters letters = {""};
+    size_t count = 0;
+    for (size_t at = 0; at < name.size && name.data[at] != '(' && count + 1 < sizeof letters.text;
+         at++) {
+        if (isalpha((unsigned char)name.data[at]))
+            letters.text[count++] = (char)tolower((unsigned char)name.data[at]);
+    }
+    return letters;
+}
+
+static bool involves_all(const struct letters *letters)
+{
+    static const char *const words[] = {"allreduce", "allgather", "reducescatter", "alltoall",
+                                        "barrier"};
+    for (size_t index = 0; index < COUNT_OF(words); index++) {
+        if (strstr(letters->text, words[index]))
+            return true;
+    }
+    return false;
+}
+
+/* Operators and NCCL's own ranges only queue the work, and OpenMP's barriers are among threads. */
+static bool is_named_as_one(struct text name)
+{
+    struct letters letters = letters_of(name);
+    return involves_all(&letters) && !strstr(name.data, "::") && !strstr(letters.text, "nccl") &&
+           !starts_with(letters.text, "omp") && !strstr(letters.text, "thread");
+}
+
+static bool has_a_root(struct text name)
+{
+    struct letters letters = letters_of(name);
+    if (involves_all(&letters))
+        return false;
+    static const char *const rooted[] = {"broadcast", "bcast", "reduce", "gather",
+                                         "scatter",   "send",  "recv"};
+    for (size_t index = 0; index < COUNT_OF(rooted); index++) {
+        if (strstr(letters.text, rooted[index]))
+            return true;
+    }
+    return false;
+}
+
+/* ---- Arguments ---- */
+
+static void take_group(struct buffer *group, const struct event_list *list, const struct arg *arg)
+{
+    buffer_clear(group);
+    if (arg->type == ARG_INT) {
+        buffer_printf(group, "%lld", (long long)arg->value);
+    } else if (arg_is_text(arg->type)) {
+        struct text text = string_table_get(&list->strings, (size_t)arg->value);
+        buffer_append(group, text.data, text.size);
+    }
+}
+
+/* By profd's keys, or by those of PyTorch's own traces. Returns whether it is now identified. */
+static bool take_arguments(struct collective *collective, const struct event_list *list,
+                           const struct event *event)
+{
+    for (size_t index = 0; index < event->arg_count; index++) {
+        const struct arg *arg = &list->args[event->first_arg + index];
+        struct text key = string_table_get(&list->strings, arg->key);
+        if (text_equal(key, text_of("group")) || text_equal(key, text_of("Process Group Name")))
+            take_group(&collective->group, list, arg);
+        else if (arg->type != ARG_INT)
+            continue;
+        else if (text_equal(key, text_of("seq")) || text_equal(key, text_of("Seq")))
+            collective->sequence = arg->value;
+        else if (text_equal(key, text_of("group_size")) || text_equal(key, text_of("Group size")))
+            collective->group_size = arg->value;
+        else if (text_equal(key, text_of("bytes")))
+            collective->bytes = arg->value;
+    }
+    return collective->group.size > 0 && collective->sequence != COLLECTIVE_UNKNOWN;
+}
+
+static bool describe(struct collective *collective, const struct event_list *list,
+                     const struct event *event)
+{
+    buffer_clear(&collective->group);
+    collective->sequence = collective->group_size = collective->bytes = COLLECTIVE_UNKNOWN;
+    return event->arg_count > 1 && take_arguments(collective, list, event);
+}
+
+/* The call that a kernel belongs to is the span that launched it, or one a little further out. */
+static void describe_by_launch(struct collective_scan *scan, const struct event *kernel)
+{
+    const struct event *launcher = span_finder_innermost(
+        &scan->launches, scan->reader, kernel->thread_id, kernel->ts - kernel->gpu.launch_latency);
+    int64_t span_id = launcher ? launcher->id : 0;
+    for (size_t level = 0; span_id != 0 && level < MOST_ANCESTORS; level++) {
+        size_t index = 0;
+        CLEANUP(loaded_chunk_release)
+        struct loaded_chunk *chunk = reader_load_span(scan->reader, span_id, &index);
+        if (!chunk || take_arguments(&scan->current, &chunk->list, &chunk->list.events[index]))
+            return;
+        span_id = chunk->list.events[index].span_id;
+    }
+}
+
+/* ---- Choosing chunks ---- */
+
+struct known_name {
+    bool is_collective;
+    bool needs_no_arguments;
+};
+
+static struct known_name *learn_name(struct collective_scan *scan, int64_t name_id)
+{
+    struct map_key key = MAP_KEY(name_id, scan->current.part);
+    struct known_name *known = hash_map_get(&scan->names, key);
+    if (known)
+        return known;
+    known = hash_map_put(&scan->names, key);
+    if (!known) {
+        sql_check_memory(&scan->reader->sql, false);
+        return NULL;
+    }
+    struct text name = reader_name(scan->reader, name_id)->text;
+    bool is_kernel = scan->current.part == COLLECTIVE_KERNEL;
+    known->needs_no_arguments =
+        is_kernel ? is_nccl_kernel(name.data) : scan->goes_by_names && is_named_as_one(name);
+    known->is_collective = known->needs_no_arguments || (!is_kernel && only_queues(name.data));
+    return known;
+}
+
+struct extent {
+    int64_t from;
+    int64_t to;
+};
+
+static void find_extents(struct collective_scan *scan)
+{
+    struct sql *sql = &scan->reader->sql;
+    SQL_ROWS rows = SQL_QUERY(sql,
+                              "SELECT process_id, min(ts), max(ts + dur) FROM main.steps"
+                              " WHERE step BETWEEN ? AND ? GROUP BY +process_id",
+                              sql_int(scan->steps.first), sql_int(scan->steps.last));
+    while (sql_next(sql, rows)) {
+        struct extent *extent =
+            hash_map_put(&scan->extents, MAP_KEY(sqlite3_column_int64(rows, 0), 0));
+        if (extent)
+            *extent = (struct extent){sqlite3_column_int64(rows, 1), sqlite3_column_int64(rows, 2)};
+        sql_check_memory(sql, extent);
+    }
+}
+
+/* A kernel belongs to the step that launched it, and may run any time later. */
+static bool is_in_steps(const struct collective_scan *scan, const struct chunk_ref *ref)
+{
+    if (!scan->steps.are_given)
+        return true;
+    const struct extent *extent = hash_map_get(&scan->extents, MAP_KEY(ref->process_id, 0));
+    return extent && ref->last_ts >= extent->from &&
+           (ref->first_ts <= extent->to || scan->current.part == COLLECTIVE_KERNEL);
+}
+
+/* Any name may be a collective's. One that is not in the first chunk that has it, is taken for
+ * none, which spares decoding most chunks. */
+static bool is_worth_loading(struct collective_scan *scan, const struct chunk_ref *ref)
+{
+    struct reader *reader = scan->reader;
+    if (!is_in_steps(scan, ref))
+        return false;
+    SQL_ROWS row = SQL_QUERY(&reader->sql, "SELECT name_ids FROM main.chunks WHERE chunk_id = ?",
+                             sql_int(ref->id));
+    bool is_worth = !sql_next(&reader->sql, row);
+    scan->may_lack_arguments = is_worth;
+    if (is_worth)
+        return true;
+    size_t known_before = scan->names.count;
+    struct chunk_names names = chunk_names_of(sql_column_blob(row, 0));
+    for (int64_t id; (id = chunk_names_next(&names)) != 0;) {
+        const struct known_name *known = learn_name(scan, id);
+        is_worth |= known && known->is_collective;
+        scan->may_lack_arguments |= known && known->needs_no_arguments;
+    }
+    return is_worth ||
+           (scan->names.count > known_before && scan->current.part != COLLECTIVE_KERNEL);
+}
+
+static bool enter_next_chunk(struct collective_scan *scan)
+{
+    loaded_chunk_release(&scan->chunk);
+    scan->next_event = 0;
+    while (!scan->chunk && !scan->reader->sql.error) {
+        if (scan->next_chunk < scan->plan.count) {
+            size_t index = scan->next_chunk++;
+            if (is_worth_loading(scan, &scan->plan.chunks[index]))
+                scan->chunk = plan_load(scan->reader, &scan->plan, index, false);
+        } else if (scan->parts_begun < COLLECTIVE_PARTS) {
+            scan->current.part = (enum collective_part)scan->parts_begun++;
+            scan->next_chunk = 0;
+            plan_make(scan->reader, kinds[scan->current.part],
+                      &(struct plan_filter){INT64_MIN, INT64_MAX, scan->process_id}, &scan->plan);
+        } else {
+            break;
+        }
+    }
+    return scan->chunk;
+}
+
+/* ---- The scan ---- */
+
+static bool take_event(struct collective_scan *scan, const struct event *event)
+{
+    struct collective *current = &scan->current;
+    const struct selection *window = &scan->reader->selection;
+    bool is_kernel = current->part == COLLECTIVE_KERNEL;
+    struct known_name *known = learn_name(scan, event->name_id);
+    if (!known || (!known->needs_no_arguments && (is_kernel || event->arg_count < 2)))
+        return false;
+    bool is_identified = describe(current, &scan->chunk->list, event);
+    known->is_collective |= is_identified;
+    if ((!is_identified && !known->needs_no_arguments) ||
+        !overlaps_window(event->ts, event->dur, window->from, window->to))
+        return false;
+    if (!is_identified && is_kernel && (event->flags & GPU_HAS_LAUNCH))
+        describe_by_launch(scan, event);
+    struct text name = reader_name(scan->reader, event->name_id)->text;
+    current->waits_for_all = !has_a_root(name) && !only_queues(name.data);
+    current->chunk = scan->chunk;
+    current->event = event;
+    return sql_check_memory(&scan->reader->sql, !current->group.failed);
+}
+
+const struct collective *collective_scan_next(struct collective_scan *scan)
+{
+    if (scan->parts_begun == 0) {
+        scan->names = HASH_MAP_OF(struct known_name);
+        scan->extents = HASH_MAP_OF(struct extent);
+        if (scan->steps.are_given)
+            find_extents(scan);
+    }
+    do {
+        while (scan->chunk && scan->next_event < scan->chunk->list.count) {
+            const struct event *event = &scan->chunk->list.events[scan->next_event++];
+            if ((event->arg_count > 1 || scan->may_lack_arguments) && take_event(scan, event))
+                return &scan->current;
+        }
+    } while (enter_next_chunk(scan));
+    return NULL;
+}
+
+void collective_scan_end(struct collective_scan *scan)
+{
+    loaded_chunk_release(&scan->chunk);
+    span_finder_free(&scan->launches);
+    plan_free(&scan->plan);
+    hash_map_free(&scan->names);
+    hash_map_free(&scan->extents);
+    buffer_free(&scan->current.group);
+}

@@ -1,0 +1,59 @@
+/* The parts of collectives: whatever has a group and a sequence number, and NCCL's kernels. */
+#pragma once
+
+#include "schema/session/span_finder.h"
+
+enum collective_part {
+    COLLECTIVE_CALL, /* a span */
+    COLLECTIVE_WORK, /* an async span */
+    COLLECTIVE_KERNEL,
+    COLLECTIVE_PARTS,
+};
+
+#define COLLECTIVE_UNKNOWN INT64_MIN
+
+struct collective {
+    enum collective_part part;
+    const struct loaded_chunk *chunk;
+    const struct event *event;
+    struct buffer group;
+    int64_t sequence; /* these three may be COLLECTIVE_UNKNOWN */
+    int64_t group_size;
+    int64_t bytes;
+
+    /* It cannot end before every rank of the group has begun it. That holds neither for a
+     * broadcast and its like, nor for a call that only queues the work. */
+    bool waits_for_all;
+};
+
+/* Chunks outside these steps are passed over. Other steps' collectives may still come. */
+struct collective_steps {
+    bool are_given;
+    int64_t first;
+    int64_t last;
+};
+
+/* Start it with up to the first four members. It keeps to the reader's window and processes. */
+struct collective_scan {
+    struct reader *reader;
+    int64_t process_id; /* 0 for all */
+    bool goes_by_names; /* it also takes spans such as `all_reduce` that have no arguments */
+    struct collective_steps steps;
+    struct collective current;
+    size_t parts_begun;
+    struct plan plan;
+    size_t next_chunk;
+    struct loaded_chunk *chunk;
+    size_t next_event;
+    bool may_lack_arguments; /* one in this chunk */
+    struct hash_map names;   /* whether each that was seen is a collective's */
+    struct hash_map extents; /* of those steps in each process */
+    struct span_finder launches;
+};
+
+/* Both ncclKernel_… and ncclDevKernel_… */
+bool is_nccl_kernel(const char *name);
+
+/* Good until the next call. NULL at the end. */
+const struct collective *collective_scan_next(struct collective_scan *scan);
+void collective_scan_end(struct collective_scan *scan);

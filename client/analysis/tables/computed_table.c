@@ -1,0 +1,199 @@
+#include "client/analysis/tables/computed_table.h"
+
+#include "client/analysis/tables/table_filter.h"
+#include "client/analysis/tables/tables.h"
+
+const struct computed_table *const computed_tables[] = {
+    &collectives_table, &gpu_gaps_table, &gpu_steps_table, &gpu_time_table, &step_ops_table, NULL};
+
+#define ORIGIN_COLUMNS "pid INTEGER, process_id INTEGER, host TEXT, rank INTEGER, session TEXT"
+
+enum {
+    ORIGIN_PROCESS_ID = 1
+};
+
+struct table {
+    struct table_head head;
+    const struct computed_table *definition;
+    int own_columns;
+    int step_column; /* -1 for none */
+};
+
+struct cursor {
+    sqlite3_vtab_cursor base;
+    void *state;
+    bool has_row;
+    struct computed_row row;
+    struct origin origin;
+};
+
+static struct table *table_of(const struct cursor *cursor)
+{
+    return (struct table *)cursor->base.pVtab;
+}
+
+static void count_columns(struct table *table)
+{
+    table->step_column = -1;
+    for (const char *at = table->definition->columns; at; at = strchr(at + 1, ',')) {
+        if (starts_with(at + strspn(at, ", "), "step "))
+            table->step_column = table->own_columns;
+        table->own_columns++;
+    }
+}
+
+static int connect_table(sqlite3 *db, void *registration, int argument_count,
+                         const char *const *arguments, sqlite3_vtab **result, char **message)
+{
+    (void)argument_count;
+    const struct computed_table *const *definition = computed_tables;
+    while (sqlite3_stricmp((*definition)->name, arguments[0]) != 0)
+        definition++;
+    AUTO_BUFFER columns = {0};
+    buffer_printf(&columns, "(%s, " ORIGIN_COLUMNS ")", (*definition)->columns);
+    int code = tables_declare(db, buffer_string(&columns), message);
+    struct table *table = code == SQLITE_OK ? calloc(1, sizeof *table) : NULL;
+    if (!table)
+        return code == SQLITE_OK ? SQLITE_NOMEM : code;
+    *table = (struct table){.head.reader = ((struct registration *)registration)->reader,
+                            .definition = *definition};
+    count_columns(table);
+    *result = &table->head.base;
+    return SQLITE_OK;
+}
+
+/* `p` for the process, and for the step how it is bounded. */
+static char letter_for(const struct table *table, const struct sqlite3_index_constraint *condition)
+{
+    bool is_equal = condition->op == SQLITE_INDEX_CONSTRAINT_EQ;
+    if (condition->iColumn == table->own_columns + ORIGIN_PROCESS_ID)
+        return is_equal ? 'p' : 0;
+    if (table->step_column < 0 || condition->iColumn != table->step_column)
+        return 0;
+    return table_filter_letter(condition->op);
+}
+
+static int choose_index(sqlite3_vtab *base, sqlite3_index_info *index)
+{
+    char choice[8] = "";
+    size_t count = 0;
+    index->estimatedCost = 1e9;
+    for (int at = 0; at < index->nConstraint && count + 1 < sizeof choice; at++) {
+        const struct sqlite3_index_constraint *condition = &index->aConstraint[at];
+        if (!condition->usable || !(choice[count] = letter_for((struct table *)base, condition)))
+            continue;
+        index->estimatedCost /= choice[count] == '=' ? 1e4 : 10;
+        index->aConstraintUsage[at].argvIndex = (int)++count;
+    }
+    index->estimatedRows = (sqlite3_int64)(index->estimatedCost / 1000) + 1;
+    index->idxStr = sqlite3_mprintf("%s", choice);
+    index->needToFreeIdxStr = 1;
+    return index->idxStr ? SQLITE_OK : SQLITE_NOMEM;
+}
+
+static int open_cursor(sqlite3_vtab *base, sqlite3_vtab_cursor **result)
+{
+    (void)base;
+    struct cursor *cursor = calloc(1, sizeof *cursor);
+    *result = (sqlite3_vtab_cursor *)cursor;
+    return cursor ? SQLITE_OK : SQLITE_NOMEM;
+}
+
+static void end_scan(struct cursor *cursor)
+{
+    if (cursor->state)
+        table_of(cursor)->definition->end(cursor->state);
+    free(cursor->state);
+    cursor->state = NULL;
+}
+
+static int close_cursor(sqlite3_vtab_cursor *base)
+{
+    struct cursor *cursor = (struct cursor *)base;
+    end_scan(cursor);
+    origin_free(&cursor->origin);
+    free(cursor);
+    return SQLITE_OK;
+}
+
+static int next_row(sqlite3_vtab_cursor *base)
+{
+    struct cursor *cursor = (struct cursor *)base;
+    struct table *table = table_of(cursor);
+    cursor->has_row = table->definition->next(cursor->state, &cursor->row);
+    return tables_outcome(&table->head.base, table->head.reader);
+}
+
+static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice, int value_count,
+                      sqlite3_value **values)
+{
+    (void)number;
+    struct computed_filter filter = {0, INT64_MIN, INT64_MAX};
+    for (int index = 0; index < value_count; index++) {
+        int64_t value = sqlite3_value_int64(values[index]);
+        if (sqlite3_value_type(values[index]) != SQLITE_INTEGER)
+            continue;
+        if (choice[index] == 'p')
+            filter.process_id = value;
+        if (choice[index] == '=' || choice[index] == '>')
+            filter.first_step = MAX(filter.first_step, value);
+        if (choice[index] == '=' || choice[index] == '<')
+            filter.last_step = MIN(filter.last_step, value);
+    }
+    struct cursor *cursor = (struct cursor *)base;
+    struct table *table = table_of(cursor);
+    end_scan(cursor);
+    cursor->state = calloc(1, table->definition->state_size);
+    if (!cursor->state)
+        return SQLITE_NOMEM;
+    table->definition->start(cursor->state, table->head.reader, &filter);
+    return next_row(base);
+}
+
+static int is_at_end(sqlite3_vtab_cursor *base)
+{
+    return !((struct cursor *)base)->has_row;
+}
+
+static int read_column(sqlite3_vtab_cursor *base, sqlite3_context *result, int column)
+{
+    struct cursor *cursor = (struct cursor *)base;
+    struct table *table = table_of(cursor);
+    if (column < table->own_columns) {
+        sql_result(result, cursor->row.values[column]);
+        return SQLITE_OK;
+    }
+    const struct origin *origin =
+        origin_of(&cursor->origin, table->head.reader, cursor->row.process_id);
+    const struct sql_value values[] = {origin->pid, origin->id, origin->host, origin->rank,
+                                       origin->session};
+    sql_result(result, values[column - table->own_columns]);
+    return tables_outcome(&table->head.base, table->head.reader);
+}
+
+/* SQLite tells rows apart by this when it runs the sides of an OR separately. */
+static int read_rowid(sqlite3_vtab_cursor *base, sqlite3_int64 *rowid)
+{
+    const struct cursor *cursor = (struct cursor *)base;
+    uint64_t hash = (uint64_t)cursor->row.process_id;
+    for (int column = 0; column < table_of(cursor)->own_columns; column++) {
+        const struct sql_value *value = &cursor->row.values[column];
+        hash = (hash ^ hash >> 29) * 0x9e3779b97f4a7c15 + (uint64_t)value->integer +
+               (value->type == SQLITE_TEXT ? text_hash(value->text) : 0);
+    }
+    *rowid = (int64_t)hash;
+    return SQLITE_OK;
+}
+
+const sqlite3_module computed_module = {
+    .xConnect = connect_table,
+    .xBestIndex = choose_index,
+    .xDisconnect = tables_disconnect,
+    .xOpen = open_cursor,
+    .xClose = close_cursor,
+    .xFilter = start_scan,
+    .xNext = next_row,
+    .xEof = is_at_end,
+    .xColumn = read_column,
+    .xRowid = read_rowid,
+};

@@ -1,0 +1,175 @@
+#include "client/analysis/tables/plain_views.h"
+
+#include "client/analysis/tables/views.h"
+#include "schema/session/members.h"
+#include "schema/session/scan.h"
+
+#include <inttypes.h>
+
+#define FOREVER "9223372036854775807"
+#define META_HOST "(SELECT value FROM main.meta WHERE key = 'host')"
+#define META_NAME "(SELECT value FROM main.meta WHERE key = 'name')"
+#define OF_PROCESS " FROM main.processes WHERE process_id = own.process_id)"
+#define SUM_OF_TOTAL SQL_EXACT_SUM("total")
+#define SUM_OF_SELF SQL_EXACT_SUM("self")
+
+enum {
+    WITH_HOST = 1,
+    WITH_RANK = 2,
+    WITH_SESSION = 4,
+    WITH_ALL = WITH_HOST | WITH_RANK | WITH_SESSION,
+};
+
+static const struct plain_view {
+    const char *name;
+    unsigned additions;
+    const char *start;
+    const char *end;
+} views[] = {
+    {"steps", WITH_HOST | WITH_SESSION, "ts", "ts + dur"},
+    {"errors", WITH_ALL, "ts", "ts"},
+    {"losses", WITH_ALL, "ts", LOSS_END},
+    {"processes", WITH_SESSION, "start_ts", "coalesce(end_ts + 1, " FOREVER ")"},
+    {"threads", WITH_ALL, "0", FOREVER},
+    {"name_stats", 0, "0", FOREVER},
+    {"gpu_status", WITH_ALL, "0", FOREVER},
+    {"modules", WITH_ALL, "ts", FOREVER},
+};
+
+static void is_selected(sqlite3_context *context, int count, sqlite3_value **values)
+{
+    (void)count;
+    sqlite3_result_int(
+        context, selection_concerns(sqlite3_user_data(context), sqlite3_value_int64(values[0])));
+}
+
+static void is_name_selected(sqlite3_context *context, int count, sqlite3_value **values)
+{
+    (void)count;
+    struct reader *reader = sqlite3_user_data(context);
+    sqlite3_result_int(context, reader_name(reader, sqlite3_value_int64(values[0]))->is_selected);
+}
+
+static void is_outline(sqlite3_context *context, int count, sqlite3_value **values)
+{
+    (void)count;
+    struct minutes minutes =
+        reader_outline_minutes(sqlite3_user_data(context), sqlite3_value_int64(values[0]));
+    sqlite3_result_int(context, minutes_hold(minutes, sqlite3_value_int64(values[1])));
+}
+
+static void create_functions(struct reader *reader)
+{
+    const int flags = SQLITE_UTF8 | SQLITE_INNOCUOUS;
+    sqlite3 *db = reader->sql.db;
+    sqlite3_create_function(db, "profd_is_selected", 1, flags, &reader->selection, is_selected,
+                            NULL, NULL);
+    sqlite3_create_function(db, "profd_is_name_selected", 1, flags, reader, is_name_selected, NULL,
+                            NULL);
+    sqlite3_create_function(db, "profd_is_outline", 2, flags, reader, is_outline, NULL, NULL);
+}
+
+/* Where only the outline is left, the sums come from the statistics, by whole minutes. */
+static void append_op_stats(struct buffer *script, const struct reader *reader)
+{
+    struct minutes minutes = reader_outline_minutes(reader, 0);
+    buffer_append_string(script,
+                         "CREATE TEMP VIEW op_stats AS SELECT name, category, sum(count) AS count,"
+                         " " SUM_OF_TOTAL " AS total, " SUM_OF_SELF " AS self, min(min) AS min,"
+                         " max(max) AS max FROM (SELECT name, category, 1 AS count, dur AS total,"
+                         " self_dur AS self, dur AS min, dur AS max FROM spans");
+    if (minutes.from < minutes.to)
+        buffer_printf(
+            script,
+            " WHERE NOT profd_is_outline(process_id, ts) UNION ALL SELECT name, category,"
+            " count, total, self, min, max FROM name_stats JOIN main.names USING (name_id)"
+            " WHERE bucket_ts >= %" PRId64 " AND bucket_ts < %" PRId64
+            " AND profd_is_outline(process_id, bucket_ts)"
+            " AND profd_is_name_selected(name_id)",
+            minutes.from, minutes.to);
+    buffer_append_string(script, ") GROUP BY 1, 2;");
+}
+
+static void append_columns(struct buffer *script, const struct plain_view *view,
+                           const struct reader *reader)
+{
+    bool is_gathered = reader->members;
+    if (is_gathered && strcmp(view->name, "losses") == 0)
+        buffer_printf(script,
+                      "ts, dur, pid, events, reason, (SELECT process_id FROM main.processes WHERE"
+                      " process_id = own.process_id AND process_id < %" PRId64 ") AS process_id",
+                      FIRST_HOST_ID);
+    else
+        buffer_append_byte(script, '*');
+    if (reader->omits_origins && strcmp(view->name, "processes") != 0)
+        return;
+    if (view->additions & WITH_HOST)
+        buffer_append_string(script,
+                             ", coalesce((SELECT host" OF_PROCESS ", " META_HOST ") AS host");
+    if (view->additions & WITH_RANK)
+        buffer_append_string(script, ", (SELECT rank" OF_PROCESS " AS rank");
+    if (!is_gathered && (view->additions & WITH_SESSION))
+        buffer_append_string(script, ", " META_NAME " AS session");
+    else if (view->additions & WITH_HOST)
+        buffer_append_string(script, ", (SELECT session" OF_PROCESS " AS session");
+}
+
+static void append_view(struct buffer *script, const struct plain_view *view,
+                        const struct reader *reader, bool is_narrowed)
+{
+    const struct selection *window = &reader->selection;
+    buffer_printf(script, "DROP VIEW IF EXISTS temp.%s; CREATE TEMP VIEW %s AS SELECT ", view->name,
+                  view->name);
+    append_columns(script, view, reader);
+    buffer_printf(script, " FROM main.%s AS own WHERE 1", view->name);
+    if (reader->members && strcmp(view->name, "processes") == 0)
+        buffer_printf(script, " AND process_id < %" PRId64, FIRST_HOST_ID);
+    if (is_narrowed)
+        buffer_printf(script,
+                      " AND profd_is_selected(own.process_id) AND %s < %" PRId64
+                      " AND (%s >= %" PRId64 " OR %s > %" PRId64 ")",
+                      view->start, window->to, view->start, window->from, view->end, window->from);
+    buffer_append_byte(script, ';');
+}
+
+/* The index of many sessions has these as tables. */
+static const char views_of_one_session[] =
+    "CREATE TEMP VIEW IF NOT EXISTS gpus AS SELECT *, " META_HOST " AS host,"
+    " " META_NAME " AS session FROM main.gpus;"
+    "CREATE TEMP VIEW IF NOT EXISTS sessions AS SELECT " META_NAME " AS session,"
+    " (SELECT nullif(file, '') FROM pragma_database_list WHERE name = 'main') AS path,"
+    " coalesce(" META_HOST ", (SELECT min(host) FROM main.processes)) AS host,"
+    " (SELECT value FROM main.meta WHERE key = 'start_ts') AS start_ts,"
+    " (SELECT value FROM main.meta WHERE key = 'last_ts') AS last_ts, 0 AS offset,"
+    " 0 AS correction, NULL AS uncertainty, NULL AS aligned_by, 0 AS skipped;";
+
+void plain_views_create(struct reader *reader, bool is_narrowed)
+{
+    AUTO_BUFFER script = {0};
+    buffer_append_string(&script, "DROP VIEW IF EXISTS temp.op_stats;");
+    for (size_t index = 0; index < COUNT_OF(views); index++)
+        append_view(&script, &views[index], reader, is_narrowed);
+    if (!reader->members)
+        buffer_append_string(&script, views_of_one_session);
+    if (is_narrowed) {
+        create_functions(reader);
+        append_op_stats(&script, reader);
+    }
+    sql_check_memory(&reader->sql, !script.failed);
+    sql_script(&reader->sql, buffer_string(&script));
+}
+
+void analysis_views_create(struct sql *sql, bool are_stored)
+{
+    static const char creation[] = "CREATE VIEW ";
+    AUTO_BUFFER script = {0};
+    for (const char *const *file = schema_views; *file; file++) {
+        const char *rest = *file;
+        for (const char *found; (found = strstr(rest, creation)); rest = found + strlen(creation))
+            buffer_printf(&script, "%.*sCREATE %sVIEW IF NOT EXISTS ", (int)(found - rest), rest,
+                          are_stored ? "" : "TEMP ");
+        buffer_append_string(&script, rest);
+    }
+    sql_check_memory(sql, !script.failed);
+    sql_script(sql, buffer_string(&script));
+}

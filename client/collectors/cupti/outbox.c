@@ -1,0 +1,233 @@
+#include "client/collectors/cupti/outbox.h"
+
+#include "client/collectors/cupti/records.h"
+#include "common/clock.h"
+#include "common/text.h"
+
+/* Work can seem to start before its launch, but only by the error of its clock. */
+#define MOST_EARLY SECOND
+#define MOST_LATE HOUR
+
+enum {
+    READY_RECORDS = 4096,
+    WAITING_RECORDS = 16384,
+
+    /* Ids count up, so a table by their low bits holds the latest so many calls. */
+    LAUNCH_SETS = 1 << 16,
+    LAUNCHES_IN_A_SET = 2,
+
+    THREAD_SETS = 509,
+
+    /* The table is larger than a core's cache, so its places are fetched this far ahead. */
+    FETCH_AHEAD = 16,
+};
+
+struct launch {
+    int64_t start;
+    int64_t end;
+    const char *name;
+    uint32_t correlation;
+    uint32_t tid;
+};
+
+struct waiting {
+    struct profd_gpu_record record;
+    int64_t arrived;
+    uint32_t preferred;
+};
+
+static struct {
+    void (*send)(const struct profd_gpu_record *records, size_t count);
+    struct profd_gpu_record *ready;
+    size_t ready_count;
+    struct waiting *waiting;
+    size_t waiting_count;
+    struct launch (*launches)[LAUNCHES_IN_A_SET];
+    size_t launches_since_join;
+    struct launch arriving[FETCH_AHEAD];
+    size_t arriving_count;
+
+    /* The start of each thread's latest call: so far, and in the buffers that were read whole. */
+    int64_t latest_call[THREAD_SETS];
+    int64_t settled_call[THREAD_SETS];
+} outbox;
+
+bool outbox_init(void (*send)(const struct profd_gpu_record *records, size_t count))
+{
+    outbox.send = send;
+    outbox.ready = outbox.ready ? outbox.ready : calloc(READY_RECORDS, sizeof *outbox.ready);
+    outbox.waiting =
+        outbox.waiting ? outbox.waiting : calloc(WAITING_RECORDS, sizeof *outbox.waiting);
+    outbox.launches =
+        outbox.launches ? outbox.launches : calloc(LAUNCH_SETS, sizeof *outbox.launches);
+    return outbox.ready && outbox.waiting && outbox.launches;
+}
+
+static void send_ready(void)
+{
+    if (outbox.ready_count > 0)
+        outbox.send(outbox.ready, outbox.ready_count);
+    outbox.ready_count = 0;
+}
+
+static struct profd_gpu_record *next_ready(void)
+{
+    if (outbox.ready_count == READY_RECORDS)
+        send_ready();
+    return &outbox.ready[outbox.ready_count++];
+}
+
+/* ---- Launches ---- */
+
+static void place_launches(void)
+{
+    for (size_t index = 0; index < outbox.arriving_count; index++) {
+        const struct launch *launch = &outbox.arriving[index];
+        struct launch *set = outbox.launches[launch->correlation % LAUNCH_SETS];
+        set[set[1].start < set[0].start] = *launch;
+    }
+    outbox.arriving_count = 0;
+}
+
+static void fetch_set(uint32_t correlation)
+{
+    const struct launch *set = outbox.launches[correlation % LAUNCH_SETS];
+    __builtin_prefetch(set);
+    __builtin_prefetch(&set[LAUNCHES_IN_A_SET - 1].tid);
+}
+
+void outbox_note_launch(const struct profd_gpu_record *call)
+{
+    if (outbox.arriving_count == FETCH_AHEAD)
+        place_launches();
+    fetch_set(call->correlation);
+    int64_t *latest = &outbox.latest_call[call->tid % THREAD_SETS];
+    *latest = MAX(*latest, call->start);
+    outbox.launches_since_join++;
+    outbox.arriving[outbox.arriving_count++] = (struct launch){
+        .start = call->start,
+        .end = call->end,
+        .name = call->name,
+        .correlation = call->correlation,
+        .tid = call->tid,
+    };
+}
+
+void outbox_end_buffer(void)
+{
+    memcpy(outbox.settled_call, outbox.latest_call, sizeof outbox.settled_call);
+}
+
+/* The runtime call around a driver call ends later, and so may come in a later buffer. */
+static bool may_be_inside_another(const struct launch *launch)
+{
+    return !starts_with(launch->name, "cuda") &&
+           outbox.settled_call[launch->tid % THREAD_SETS] < launch->end;
+}
+
+static bool contains(const struct launch *outer, const struct launch *inner)
+{
+    return outer->start <= inner->start && outer->end >= inner->end;
+}
+
+/* A runtime call is preferred to the driver call inside it. */
+static const struct launch *find_launch(uint32_t correlation, int64_t start)
+{
+    const struct launch *set = outbox.launches[correlation % LAUNCH_SETS];
+    const struct launch *best = NULL;
+    for (const struct launch *launch = set; launch < set + LAUNCHES_IN_A_SET; launch++) {
+        int64_t latency = start - launch->start;
+        if (!launch->name || launch->correlation != correlation || latency < -MOST_EARLY ||
+            latency > MOST_LATE || (best && contains(best, launch)))
+            continue;
+        if (!best || contains(launch, best) || llabs(latency) < llabs(start - best->start))
+            best = launch;
+    }
+    return best;
+}
+
+static bool join(struct waiting *waiting, bool is_overdue)
+{
+    struct profd_gpu_record *record = &waiting->record;
+    const struct launch *launch =
+        waiting->preferred ? find_launch(waiting->preferred, record->start) : NULL;
+    if (!launch && (!waiting->preferred || is_overdue))
+        launch = find_launch(record->correlation, record->start);
+    if (launch && !is_overdue && may_be_inside_another(launch))
+        return false;
+    record->launch_name = launch ? launch->name : NULL;
+    record->tid = launch ? launch->tid : 0;
+    if (!launch)
+        return false;
+    record->launch_start = launch->start;
+    record->launch_end = launch->end;
+    record->correlation = launch->correlation;
+    return true;
+}
+
+/* The first `forced` go in any case. */
+static void release(int64_t overdue, size_t forced)
+{
+    int64_t now = monotonic_now();
+    size_t kept = 0;
+    place_launches();
+    for (size_t index = 0; index < outbox.waiting_count; index++) {
+        struct waiting *waiting = &outbox.waiting[index];
+        if (index + FETCH_AHEAD < outbox.waiting_count)
+            fetch_set(waiting[FETCH_AHEAD].record.correlation);
+        waiting->arrived = waiting->arrived ? waiting->arrived : now;
+        bool is_overdue = index < forced || waiting->arrived < overdue;
+        if (!join(waiting, is_overdue) && !is_overdue) {
+            outbox.waiting[kept++] = *waiting;
+            continue;
+        }
+        if (waiting->record.kind == PROFD_GPU_SYNC)
+            waiting->record.device =
+                records_device_of_context((uint32_t)waiting->record.details[0]);
+        *next_ready() = waiting->record;
+    }
+    outbox.waiting_count = kept;
+    outbox.launches_since_join = 0;
+}
+
+/* ---- Adding ---- */
+
+struct profd_gpu_record *outbox_add(void)
+{
+    /* Waiting work must find its launch before later calls take that one's place. */
+    if (outbox.launches_since_join >= LAUNCH_SETS / 2)
+        release(0, 0);
+    return next_ready();
+}
+
+struct profd_gpu_record *outbox_add_work(void)
+{
+    if (outbox.waiting_count == WAITING_RECORDS) {
+        release(0, 0);
+        if (outbox.waiting_count > WAITING_RECORDS - WAITING_RECORDS / 8)
+            release(0, WAITING_RECORDS / 8);
+    }
+    struct waiting *waiting = &outbox.waiting[outbox.waiting_count++];
+    waiting->arrived = 0;
+    waiting->preferred = 0;
+    return &waiting->record;
+}
+
+void outbox_prefer_launch(struct profd_gpu_record *work, uint32_t correlation)
+{
+    ((struct waiting *)work)->preferred = correlation == work->correlation ? 0 : correlation;
+}
+
+void outbox_flush(int64_t overdue)
+{
+    release(overdue, 0);
+    send_ready();
+}
+
+int64_t outbox_earliest_waiting(void)
+{
+    int64_t earliest = INT64_MAX;
+    for (size_t index = 0; index < outbox.waiting_count; index++)
+        earliest = MIN(earliest, outbox.waiting[index].record.start);
+    return earliest;
+}

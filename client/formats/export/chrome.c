@@ -1,0 +1,386 @@
+/* Chrome trace JSON: one object, with an event on each line of its `traceEvents`. */
+#include "client/formats/export/encoder.h"
+
+#include "common/clock.h"
+#include "common/json.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+/* What the end of an event has to do, beyond closing it. */
+enum {
+    CLOSE_ARGUMENTS = 1,
+    END_ASYNC = 2,
+};
+
+struct chrome {
+    struct encoder encoder;
+    struct buffer *json;
+    bool has_events;
+    unsigned duties;
+
+    struct track slice_track;
+    char slice_prefix[64]; /* an `X` event on that track, up to its name */
+    size_t slice_prefix_size;
+
+    /* `,"ts":` and the whole milliseconds of the last slice, which the next is likely to share */
+    int64_t millisecond;
+    char millisecond_text[32];
+    size_t millisecond_size;
+
+    struct escaped_strings escaped;
+    struct buffer names; /* of an event whose name came without JSON */
+    const struct name *async_name;
+    struct passage async;
+    uint64_t async_id;
+};
+
+static inline struct chrome *chrome_of(struct encoder *encoder)
+{
+    return (struct chrome *)encoder;
+}
+
+static inline char *put(char *place, const char *text, size_t size)
+{
+    return (char *)memcpy(place, text, size) + size;
+}
+
+#define PUT_LITERAL(place, text) put(place, text, sizeof(text) - 1)
+
+/* Three digits and a spare byte for each number below 1,000, so that each is copied as one word. */
+static char triples[1001][4];
+
+__attribute__((constructor)) static void fill_triples(void)
+{
+    for (size_t number = 0; number < 1000; number++)
+        snprintf(triples[number], sizeof triples[number], "%03zu", number);
+}
+
+static inline char *put_triple(char *place, uint64_t number)
+{
+    return (char *)memcpy(place, triples[number], sizeof triples[number]) + 3;
+}
+
+/* With three decimals, from integers so that no nanosecond is lost. It may write a few bytes more.
+ */
+static inline char *put_microseconds(char *place, int64_t nanoseconds)
+{
+    uint64_t size = nanoseconds < 0 ? -(uint64_t)nanoseconds : (uint64_t)nanoseconds;
+    if (UNLIKELY(nanoseconds < 0))
+        *place++ = '-';
+    uint64_t whole = size / 1000;
+    if (LIKELY(whole < 1000)) {
+        size_t zeros = (size_t)(whole < 100) + (whole < 10);
+        place = (char *)memcpy(place, (const char *)triples + 4 * whole + zeros, 4) + 3 - zeros;
+    } else {
+        place = decimal_write(place, whole);
+    }
+    *place++ = '.';
+    return put_triple(place, size % 1000);
+}
+
+void append_microseconds(struct buffer *json, const char *before, int64_t nanoseconds)
+{
+    char digits[2 * DECIMAL_MAX_SIZE];
+    buffer_append_string(json, before);
+    buffer_append(json, digits, (size_t)(put_microseconds(digits, nanoseconds) - digits));
+}
+
+/* ---- The file ---- */
+
+static void start(struct encoder *encoder, struct text rank)
+{
+    struct buffer *json = chrome_of(encoder)->json = &encoder->output->pending;
+    buffer_printf(json, "{\"displayTimeUnit\":\"ns\",\"baseTimeNanoseconds\":%" PRId64,
+                  encoder->base);
+    /* HolisticTraceAnalysis finds a file's rank by a pattern that needs the space. */
+    if (rank.size > 0)
+        buffer_printf(json, ",\"distributedInfo\": %.*s", (int)rank.size, rank.data);
+    buffer_append_string(json, ",\"traceEvents\":[");
+}
+
+static void finish(struct encoder *encoder, struct text summary)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    buffer_append_string(chrome->json, "\n],\n\"profd\":");
+    buffer_append(chrome->json, summary.data, summary.size);
+    buffer_append_string(chrome->json, "}\n");
+    buffer_free(&chrome->names);
+    escaped_strings_free(&chrome->escaped);
+}
+
+/* Every other event is on a track that has been named, so only this can be the first. */
+static void name_track(struct encoder *encoder, struct track track, struct text name)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    buffer_printf(
+        chrome->json,
+        "%s\n{\"ph\":\"M\",\"pid\":%d,\"tid\":%d,\"name\":\"%s_name\",\"args\":{\"name\":",
+        chrome->has_events ? "," : "", track.pid, track.tid ? track.tid : track.pid,
+        track.tid ? "thread" : "process");
+    json_append_string(chrome->json, name);
+    buffer_append_string(chrome->json, "}}");
+    chrome->has_events = true;
+}
+
+/* ---- Events ---- */
+
+static NOINLINE struct text escape_names(struct chrome *chrome, const struct name *name)
+{
+    struct buffer *names = &chrome->names;
+    buffer_clear(names);
+    buffer_append_string(names, "\"cat\":");
+    json_append_string(names, name->category);
+    buffer_append_string(names, ",\"name\":");
+    json_append_string(names, name->text);
+    chrome->json->failed |= names->failed;
+    return buffer_text(names);
+}
+
+static inline struct text names_of(struct chrome *chrome, const struct name *name)
+{
+    return LIKELY(name->json.size > 0) ? name->json : escape_names(chrome, name);
+}
+
+static NOINLINE void enter_track(struct chrome *chrome, struct track track)
+{
+    chrome->slice_track = track;
+    chrome->slice_prefix_size =
+        (size_t)snprintf(chrome->slice_prefix, sizeof chrome->slice_prefix,
+                         ",\n{\"ph\":\"X\",\"pid\":%d,\"tid\":%d,", track.pid, track.tid);
+}
+
+static NOINLINE void enter_millisecond(struct chrome *chrome, int64_t millisecond)
+{
+    char *text = chrome->millisecond_text;
+    chrome->millisecond = millisecond;
+    chrome->millisecond_size =
+        (size_t)(decimal_write(PUT_LITERAL(text, ",\"ts\":"), (uint64_t)millisecond) - text);
+}
+
+static inline char *put_start(struct chrome *chrome, char *place, int64_t nanoseconds)
+{
+    if (UNLIKELY(nanoseconds < MILLISECOND))
+        return put_microseconds(PUT_LITERAL(place, ",\"ts\":"), nanoseconds);
+    uint64_t rest = (uint64_t)(nanoseconds - chrome->millisecond * MILLISECOND);
+    if (UNLIKELY(rest >= MILLISECOND)) {
+        enter_millisecond(chrome, nanoseconds / MILLISECOND);
+        rest = (uint64_t)(nanoseconds % MILLISECOND);
+    }
+    memcpy(place, chrome->millisecond_text, sizeof chrome->millisecond_text);
+    place = put_triple(place + chrome->millisecond_size, (uint32_t)rest / 1000);
+    *place++ = '.';
+    return put_triple(place, (uint32_t)rest % 1000);
+}
+
+static inline size_t slice_room(const struct chrome *chrome, struct text names)
+{
+    return names.size + sizeof chrome->slice_prefix + 6 * DECIMAL_MAX_SIZE;
+}
+
+static inline char *put_slice(struct chrome *chrome, char *place, struct text names, int64_t start,
+                              int64_t dur)
+{
+    memcpy(place, chrome->slice_prefix, sizeof chrome->slice_prefix);
+    place = put(place + chrome->slice_prefix_size, names.data, names.size);
+    place = put_start(chrome, place, start - chrome->encoder.base);
+    return put_microseconds(PUT_LITERAL(place, ",\"dur\":"), dur);
+}
+
+static void begin_slice(struct encoder *encoder, struct track track, const struct name *name,
+                        int64_t start, int64_t end)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    if (UNLIKELY(memcmp(&track, &chrome->slice_track, sizeof track) != 0))
+        enter_track(chrome, track);
+    struct text names = names_of(chrome, name);
+    struct buffer *json = chrome->json;
+    if (buffer_reserve(json, slice_room(chrome, names)))
+        json->size =
+            (size_t)(put_slice(chrome, json->data + json->size, names, start, end - start) -
+                     json->data);
+}
+
+static void write_bare_spans(struct encoder *encoder, struct track track, struct reader *reader,
+                             const struct event *spans, size_t count)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    if (UNLIKELY(memcmp(&track, &chrome->slice_track, sizeof track) != 0))
+        enter_track(chrome, track);
+    struct buffer *json = chrome->json;
+    for (const struct event *span = spans; span < spans + count; span++) {
+        struct text names = names_of(chrome, reader_name(reader, span->name_id));
+        if (!buffer_reserve(json, slice_room(chrome, names)))
+            return;
+        char *end = put_slice(chrome, json->data + json->size, names, span->ts, span->dur);
+        *end = '}';
+        json->size = (size_t)(end + 1 - json->data);
+    }
+}
+
+/* Writes an event up to its time. */
+static void begin_point(struct chrome *chrome, char phase, struct track track,
+                        const struct name *name, int64_t ts)
+{
+    struct text names = names_of(chrome, name);
+    struct buffer *json = chrome->json;
+    if (!buffer_reserve(json, names.size + 8 * DECIMAL_MAX_SIZE))
+        return;
+    char *place = PUT_LITERAL(json->data + json->size, ",\n{\"ph\":\"");
+    *place++ = phase;
+    place = decimal_write(PUT_LITERAL(place, "\",\"pid\":"), (uint64_t)track.pid);
+    if (track.tid != 0)
+        place = decimal_write(PUT_LITERAL(place, ",\"tid\":"), (uint64_t)track.tid);
+    place = put(PUT_LITERAL(place, ","), names.data, names.size);
+    place = put_microseconds(PUT_LITERAL(place, ",\"ts\":"), ts - chrome->encoder.base);
+    json->size = (size_t)(place - json->data);
+}
+
+static void write_sample(struct encoder *encoder, const struct name *name,
+                         const struct sample *sample)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    begin_point(chrome, 'C', (struct track){sample->pid, 0}, name, sample->ts);
+    if (sample->shares_name) {
+        buffer_append_string(chrome->json, ",\"id\":");
+        json_append_string(chrome->json, name->category);
+    }
+    buffer_append_string(chrome->json, ",\"args\":{\"value\":");
+    /* A sample must be a number, and Perfetto cannot read a subnormal one. */
+    json_append_double(chrome->json, isnormal(sample->value) ? sample->value : 0);
+    buffer_append_string(chrome->json, "}}");
+}
+
+static void begin_instant(struct encoder *encoder, struct track track, const struct name *name,
+                          int64_t ts)
+{
+    begin_point(chrome_of(encoder), 'i', track, name, ts);
+    buffer_append_string(chrome_of(encoder)->json, ",\"s\":\"t\"");
+}
+
+/* Programs reuse ids, so each span's own gets a number that is unique in the trace. */
+static void begin_async_edge(struct chrome *chrome, char phase, struct track track, int64_t ts)
+{
+    begin_point(chrome, phase, track, chrome->async_name, ts);
+    buffer_printf(chrome->json, ",\"id2\":{\"local\":\"0x%" PRIx64 ".%" PRId64 "\"}",
+                  chrome->async_id, chrome->async.serial);
+}
+
+static void begin_async(struct encoder *encoder, const struct name *name,
+                        const struct passage *passage, uint64_t id)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    chrome->async_name = name;
+    chrome->async = *passage;
+    chrome->async_id = id;
+    begin_async_edge(chrome, 'b', passage->start_track, passage->start);
+    buffer_append_string(chrome->json, ",\"args\":{");
+    chrome->duties = CLOSE_ARGUMENTS | END_ASYNC;
+}
+
+static void begin_flow(struct encoder *encoder, const struct name *name,
+                       const struct passage *passage)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    begin_point(chrome, 's', passage->start_track, name, passage->start);
+    buffer_append_string(chrome->json, ",\"id\":");
+    json_append_integer(chrome->json, passage->serial);
+    buffer_append_byte(chrome->json, '}');
+    begin_point(chrome, 'f', passage->end_track, name, passage->end);
+    buffer_append_string(chrome->json, ",\"id\":");
+    json_append_integer(chrome->json, passage->serial);
+    buffer_append_string(chrome->json, ",\"bp\":\"e\"");
+}
+
+static inline void open_arguments(struct chrome *chrome)
+{
+    if (!(chrome->duties & CLOSE_ARGUMENTS))
+        buffer_append_string(chrome->json, ",\"args\":{");
+    chrome->duties |= CLOSE_ARGUMENTS;
+}
+
+/* profd's own keys need no escapes. */
+static inline void append_key(struct buffer *json, struct text key)
+{
+    if (!buffer_reserve(json, key.size + sizeof ",\"\":"))
+        return;
+    char *place = json->data + json->size;
+    if (json->size > 0 && place[-1] != '{')
+        *place++ = ',';
+    place = put(PUT_LITERAL(place, "\""), key.data, key.size);
+    json->size = (size_t)(PUT_LITERAL(place, "\":") - json->data);
+}
+
+static void add_value(struct encoder *encoder, struct text key, const struct value *value)
+{
+    struct buffer *json = chrome_of(encoder)->json;
+    open_arguments(chrome_of(encoder));
+    append_key(json, key);
+    switch (value->type) {
+    case VALUE_TRUE:
+        buffer_append_string(json, "true");
+        break;
+    case VALUE_INTEGER:
+        json_append_safe_integer(json, value->integer);
+        break;
+    case VALUE_TIME:
+        append_microseconds(json, "", value->integer - encoder->base);
+        break;
+    case VALUE_DURATION:
+        append_microseconds(json, "", value->integer);
+        break;
+    case VALUE_REAL:
+        json_append_safe_double(json, value->real);
+        break;
+    case VALUE_TEXT:
+        json_append_string(json, value->text);
+        break;
+    }
+}
+
+static void add_arguments(struct encoder *encoder, const struct event_list *list,
+                          const struct event *event)
+{
+    open_arguments(chrome_of(encoder));
+    event_append_args(chrome_of(encoder)->json, list, event, ARGS_FOR_TRACE,
+                      &chrome_of(encoder)->escaped);
+}
+
+static NOINLINE void end_event_slowly(struct chrome *chrome)
+{
+    if (chrome->duties & CLOSE_ARGUMENTS)
+        buffer_append_byte(chrome->json, '}');
+    if (chrome->duties & END_ASYNC) {
+        buffer_append_byte(chrome->json, '}');
+        begin_async_edge(chrome, 'e', chrome->async.end_track, chrome->async.end);
+    }
+    buffer_append_byte(chrome->json, '}');
+    chrome->duties = 0;
+}
+
+static void end_event(struct encoder *encoder)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    struct buffer *json = chrome->json;
+    if (LIKELY(chrome->duties == 0 && json->size < json->capacity))
+        json->data[json->size++] = '}';
+    else
+        end_event_slowly(chrome);
+}
+
+const struct encoding chrome_encoding = {
+    .state_size = sizeof(struct chrome),
+    .start = start,
+    .finish = finish,
+    .name_track = name_track,
+    .write_sample = write_sample,
+    .begin_slice = begin_slice,
+    .write_bare_spans = write_bare_spans,
+    .begin_instant = begin_instant,
+    .begin_async = begin_async,
+    .begin_flow = begin_flow,
+    .add_value = add_value,
+    .add_arguments = add_arguments,
+    .end_event = end_event,
+};

@@ -1,0 +1,40 @@
+/* A file that appears whole or not at all. Each int is an exit status. */
+#pragma once
+
+#include "client/formats/files/output_thread.h"
+
+/* Zeroed memory may be discarded. */
+struct output {
+    const char *shown_path;
+    char *target;            /* NULL when writing straight to a pipe or a device */
+    struct buffer temporary; /* empty while the file has no name */
+    int file;
+    bool is_open;
+    bool is_finished;
+    struct courier courier; /* until the finish, it alone touches `gzip` and `file_size` */
+    struct z_stream_s *gzip;
+    struct buffer pending; /* append here, and call output_drain now and then */
+    int64_t plain_size;    /* before compression */
+    int64_t file_size;
+    int error;
+};
+
+#define AUTO_OUTPUT CLEANUP(output_discard) struct output
+
+/* "-" is standard output, and a name that ends in .gz is compressed. With `is_database`, it must
+ * be a regular file, for SQLite to write through `file`. */
+int output_open(struct output *output, const char *path, bool is_database);
+
+void output_write_pending(struct output *output);
+
+static inline void output_drain(struct output *output)
+{
+    if (UNLIKELY(output->pending.size >= 256 * KIB))
+        output_write_pending(output);
+}
+
+/* Writes the last bytes, after which `file_size` is known. Committing does it too. */
+void output_finish(struct output *output);
+
+int output_commit(struct output *output);
+void output_discard(struct output *output);

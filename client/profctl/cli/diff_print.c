@@ -1,0 +1,315 @@
+/* A comparison in sections for reading, or as one table for programs. */
+#include "client/analysis/diff/diff.h"
+
+#include "client/profctl/cli/messages.h"
+#include "common/utf8.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum {
+    MOST_NAME_BYTES = 120,
+    MOST_VALUE_BYTES = 2000,
+    MOST_RANK_BYTES = 32,
+};
+
+static const struct {
+    const char *kind;
+    const char *title;
+} sections[SECTION_COUNT] = {
+    [SECTION_STEP] = {"step", "Step time"},
+    [SECTION_RANK] = {"rank", "Ranks"},
+    [SECTION_LIBRARY] = {"library", "Libraries"},
+    [SECTION_VERSION] = {"version", "Versions"},
+    [SECTION_DRIVER] = {"driver", "Driver"},
+    [SECTION_GPU] = {"gpu", "GPUs"},
+    [SECTION_THREADS] = {"threads", "Threads and processes"},
+    [SECTION_ENVIRONMENT] = {"environment", "Environment"},
+    [SECTION_COMMAND] = {"command", "Command"},
+    [SECTION_OPERATION] = {"operation", "Operations, by self time"},
+    [SECTION_GPU_WORK] = {"kernel", "Kernels and copies, by time"},
+    [SECTION_MOVED_LIBRARY] = {"library", "Libraries of the same build at another path"},
+};
+
+static bool is_timed(enum section section)
+{
+    return section == SECTION_STEP || section == SECTION_OPERATION || section == SECTION_GPU_WORK;
+}
+
+static bool has_no_rank(const struct row *row)
+{
+    return text_equal(buffer_text(&row->ranks), text_of("none"));
+}
+
+static size_t count_in_section(const struct diff *diff, size_t first)
+{
+    size_t end = first;
+    while (end < diff->row_count && diff->rows[end].section == diff->rows[first].section)
+        end++;
+    return end - first;
+}
+
+static int64_t nanoseconds_of(double time)
+{
+    return llround(fmin(time, 0x1p62));
+}
+
+static int64_t change_of(const struct row *row)
+{
+    return nanoseconds_of(row->timings[1].time) - nanoseconds_of(row->timings[0].time);
+}
+
+static struct cell time_cell(double time)
+{
+    return cell_number(time < 0 ? CELL_NULL : CELL_DURATION, nanoseconds_of(time));
+}
+
+/* ---- For reading ---- */
+
+static void append_cut(struct buffer *line, struct text text, size_t most)
+{
+    struct text kept = text.size > most ? utf8_cut(text, most).kept : text;
+    buffer_append(line, kept.data, kept.size);
+    buffer_append_string(line, kept.size < text.size ? "..." : "");
+}
+
+static void print_line(struct buffer *line)
+{
+    AUTO_BUFFER safe = {0};
+    utf8_append_printable(&safe, buffer_text(line));
+    puts(buffer_string(&safe));
+    buffer_clear(line);
+}
+
+static void append_ranks(struct buffer *line, const struct row *row)
+{
+    struct text ranks = buffer_text(&row->ranks);
+    if (row->is_of_all_ranks) {
+        buffer_append_string(line, "all");
+    } else if (ranks.size <= MOST_RANK_BYTES) {
+        buffer_append(line, ranks.data, ranks.size);
+    } else {
+        const char *comma = memrchr(ranks.data, ',', MOST_RANK_BYTES);
+        buffer_append(line, ranks.data, comma ? (size_t)(comma - ranks.data) : 0);
+        buffer_printf(line, ",... (%zu)", row->rank_count);
+    }
+}
+
+static void append_steps(struct buffer *line, const struct side *side)
+{
+    int64_t first = INT64_MAX;
+    int64_t last = INT64_MIN;
+    for (const struct rank *rank = side->ranks; rank < side->ranks + side->rank_count; rank++) {
+        for (size_t index = 0; index < rank->step_count; index++) {
+            first = MIN(first, rank->steps[index].number);
+            last = MAX(last, rank->steps[index].number);
+        }
+    }
+    buffer_printf(line, ", steps %" PRId64 "..%" PRId64 "%s", first, last,
+                  side->warmup_count > 0 ? " (after warm-up)" : "");
+}
+
+static void print_side(const struct diff *diff, const struct side *side)
+{
+    AUTO_BUFFER line = {0};
+    buffer_printf(&line, "%c: %s", side->letter, side->view.named.data);
+    size_t ranks = side->rank_count - (side->ranks[side->rank_count - 1].number == NO_RANK);
+    if (ranks == 1)
+        buffer_printf(&line, ", rank %" PRId64, side->ranks[0].number);
+    else if (ranks > 1)
+        buffer_printf(&line, ", %s ranks", format_count((int64_t)ranks).text);
+    if (diff->is_by_step)
+        append_steps(&line, side);
+    print_line(&line);
+}
+
+static void append_count(struct buffer *text, double count)
+{
+    buffer_printf(text, "%.*f", count >= 100 || fabs(count - round(count)) < 0.001 ? 0 : 2, count);
+}
+
+static void add_timing(const struct diff *diff, struct table *table, const struct row *row)
+{
+    AUTO_BUFFER change = {0};
+    AUTO_BUFFER counts = {0};
+    AUTO_BUFFER ranks = {0};
+    AUTO_BUFFER name = {0};
+    buffer_printf(&change, "%s%s", change_of(row) < 0 ? "-" : "+",
+                  format_duration(llabs(change_of(row))).text);
+    if (row->timings[0].time > 0)
+        buffer_printf(&change, " (%+.1f%%)", 100 * (double)change_of(row) / row->timings[0].time);
+    append_count(&counts, row->timings[0].count);
+    AUTO_BUFFER later = {0};
+    append_count(&later, row->timings[1].count);
+    if (!text_equal(buffer_text(&counts), buffer_text(&later)))
+        buffer_printf(&counts, " -> %s", buffer_string(&later));
+    append_ranks(&ranks, row);
+    bool is_step = row->section == SECTION_STEP;
+    append_cut(&name, is_step ? text_of(row->verdict) : diff_key_parts(diff, row->key).name,
+               MOST_NAME_BYTES);
+    struct cell cells[] = {
+        cell_text(buffer_text(&ranks)),
+        time_cell(row->timings[0].time),
+        time_cell(row->timings[1].time),
+        cell_text(buffer_text(&change)),
+        row->error < 0 ? cell_string("unknown") : time_cell(row->error),
+        is_step && !diff->is_by_step ? cell_string("-") : cell_text(buffer_text(&counts)),
+        cell_text(buffer_text(&name)),
+    };
+    table_add_row(table, cells + COUNT_OF(cells) - table->column_count);
+}
+
+static int print_timings(const struct diff *diff, const struct row *rows, size_t count)
+{
+    bool is_step = rows->section == SECTION_STEP;
+    const char *columns[] = {"ranks",
+                             "A",
+                             "B",
+                             "change",
+                             "noise",
+                             is_step ? "steps" : "calls",
+                             is_step ? "verdict" : "name"};
+    size_t skipped = diff->pair_count == 1;
+    CLEANUP(table_free) struct table table = {0};
+    if (table_begin(&table, TABLE_ALIGNED, columns + skipped, COUNT_OF(columns) - skipped) != 0)
+        return EXIT_FAILURE;
+    for (size_t index = 0; index < count; index++)
+        add_timing(diff, &table, &rows[index]);
+    return table_end(&table);
+}
+
+static void print_value(const struct row *row, size_t side)
+{
+    AUTO_BUFFER line = {0};
+    const struct buffer *value = &row->values[side];
+    buffer_printf(&line, "  %c: %s", (int)('A' + side),
+                  !value->data       ? "(none)"
+                  : value->size == 0 ? "(empty)"
+                                     : "");
+    append_cut(&line, buffer_text(value), MOST_VALUE_BYTES);
+    const struct buffer *details[] = {&row->versions[side], &row->build_ids[side]};
+    for (size_t index = 0; index < COUNT_OF(details); index++) {
+        if (details[index]->size > 0)
+            buffer_append_string(&line, index == 0 ? "  version " : "  build ");
+        append_cut(&line, buffer_text(details[index]), MOST_VALUE_BYTES);
+    }
+    print_line(&line);
+}
+
+static void print_fact(const struct diff *diff, const struct row *row)
+{
+    AUTO_BUFFER line = {0};
+    append_cut(&line, diff_key_parts(diff, row->key).name, MOST_NAME_BYTES);
+    if (has_no_rank(row) && !row->is_of_all_ranks) {
+        buffer_append_string(&line, " without a rank");
+    } else if (diff->pair_count > 1 || row->section == SECTION_RANK) {
+        buffer_append_string(&line, row->is_of_all_ranks ? " of "
+                                                         : plural((int64_t)row->rank_count,
+                                                                  " of rank ", " of ranks "));
+        append_ranks(&line, row);
+        buffer_append_string(&line, row->is_of_all_ranks ? " ranks" : "");
+    }
+    buffer_printf(&line, ": %s", row->verdict);
+    print_line(&line);
+    for (size_t side = 0; side < 2 && row->section != SECTION_RANK; side++)
+        print_value(row, side);
+}
+
+static int print_section(const struct diff *diff, const struct row *rows, size_t count,
+                         size_t limit)
+{
+    enum section section = rows->section;
+    if (section == SECTION_STEP)
+        printf("\n%s\n", diff->is_by_step ? sections[section].title : "Duration");
+    else if (is_timed(section))
+        printf("\n%s %s\n", sections[section].title, diff->is_by_step ? "for each step" : "in all");
+    else
+        printf("\n%s\n", sections[section].title);
+    int status = is_timed(section) ? print_timings(diff, rows, MIN(count, limit)) : 0;
+    for (size_t index = 0; !is_timed(section) && index < MIN(count, limit); index++)
+        print_fact(diff, &rows[index]);
+    if (count > limit)
+        printf("and %zu more; --limit %zu shows all\n", count - limit, count);
+    return status;
+}
+
+int diff_print_for_reading(struct diff *diff, size_t limit)
+{
+    progress_clear();
+    print_side(diff, &diff->sides[0]);
+    print_side(diff, &diff->sides[1]);
+    for (size_t first = 0, count; (count = count_in_section(diff, first)) > 0; first += count) {
+        if (print_section(diff, &diff->rows[first], count, limit) != 0)
+            return EXIT_FAILURE;
+    }
+    bool differs = false;
+    for (size_t index = 0; index < diff->row_count; index++)
+        differs |= diff->rows[index].is_difference;
+    printf("%s", !differs ? "\nNo difference was found.\n" : diff->notes.size > 0 ? "\n" : "");
+    for (size_t at = 0; at < diff->notes.size; at += strlen(diff->notes.data + at) + 1)
+        puts(diff->notes.data + at);
+    return 0;
+}
+
+/* ---- As data ---- */
+
+static struct cell buffer_cell(const struct buffer *buffer)
+{
+    return buffer->size > 0 ? cell_text(buffer_text(buffer)) : (struct cell){0};
+}
+
+static struct cell value_cell(const struct row *row, size_t side)
+{
+    if (is_timed(row->section))
+        return time_cell(row->timings[side].time);
+    return row->values[side].data ? cell_text(buffer_text(&row->values[side])) : (struct cell){0};
+}
+
+static struct cell count_cell(const struct row *row, size_t side)
+{
+    double count = row->timings[side].count;
+    bool has_one = is_timed(row->section) && (row->section != SECTION_STEP || count > 0);
+    return (struct cell){has_one ? CELL_REAL : CELL_NULL, .real = round(count * 1e6) / 1e6};
+}
+
+static void add_data_row(const struct diff *diff, struct table *table, const struct row *row)
+{
+    struct key key = diff_key_parts(diff, row->key);
+    bool is_duration = row->section == SECTION_STEP && !diff->is_by_step;
+    struct cell cells[] = {
+        cell_string(is_duration ? "duration" : sections[row->section].kind),
+        cell_text(key.name),
+        key.category.size > 0 ? cell_text(key.category) : (struct cell){0},
+        has_no_rank(row) ? (struct cell){0} : buffer_cell(&row->ranks),
+        cell_string(row->verdict),
+        value_cell(row, 0),
+        value_cell(row, 1),
+        cell_number(is_timed(row->section) ? CELL_DURATION : CELL_NULL, change_of(row)),
+        time_cell(is_timed(row->section) ? row->error : -1),
+        count_cell(row, 0),
+        count_cell(row, 1),
+        buffer_cell(&row->versions[0]),
+        buffer_cell(&row->versions[1]),
+        buffer_cell(&row->build_ids[0]),
+        buffer_cell(&row->build_ids[1]),
+    };
+    table_add_row(table, cells);
+}
+
+int diff_print_as_data(struct diff *diff, enum table_format format, size_t limit)
+{
+    static const char *const columns[] = {"kind",      "name",       "category",  "ranks",
+                                          "verdict",   "a",          "b",         "change",
+                                          "noise",     "a_count",    "b_count",   "a_version",
+                                          "b_version", "a_build_id", "b_build_id"};
+    for (size_t at = 0; at < diff->notes.size; at += strlen(diff->notes.data + at) + 1)
+        say("%s", diff->notes.data + at);
+    CLEANUP(table_free) struct table table = {0};
+    if (table_begin(&table, format, columns, COUNT_OF(columns)) != 0)
+        return EXIT_FAILURE;
+    for (size_t first = 0, count; (count = count_in_section(diff, first)) > 0; first += count) {
+        for (size_t index = 0; index < MIN(count, limit); index++)
+            add_data_row(diff, &table, &diff->rows[first + index]);
+    }
+    return table_end(&table);
+}

@@ -1,0 +1,97 @@
+/* Prints rows as an aligned table, CSV or JSON, in bounded memory. */
+#pragma once
+
+#include "client/profctl/cli/options.h"
+#include "common/buffer.h"
+
+enum table_format {
+    TABLE_ALIGNED,
+    TABLE_CSV,
+    TABLE_JSON,
+};
+
+/* In CSV and JSON the kinds from CELL_COUNT on are plain integers: nanoseconds, or bytes. */
+enum cell_kind {
+    CELL_NULL,
+    CELL_TEXT,
+    CELL_BLOB,
+    CELL_REAL,
+    CELL_BOOLEAN,
+    CELL_INTEGER,
+    CELL_COUNT,
+    CELL_DURATION,
+    CELL_SIZE,
+    CELL_TIME,
+};
+
+struct cell {
+    enum cell_kind kind;
+    int64_t integer;
+    double real;
+    struct text text;
+};
+
+static inline struct cell cell_text(struct text text)
+{
+    return (struct cell){.kind = CELL_TEXT, .text = text};
+}
+
+/* The empty string is NULL. */
+static inline struct cell cell_string(const char *string)
+{
+    return string && string[0] ? cell_text(text_of(string)) : (struct cell){0};
+}
+
+static inline struct cell cell_number(enum cell_kind kind, int64_t value)
+{
+    return (struct cell){.kind = kind, .integer = value};
+}
+
+struct table_column_state {
+    struct buffer key; /* for JSON: quoted, and unlike any other column's */
+    size_t width;
+    bool is_numeric;
+};
+
+struct table {
+    enum table_format format;
+    struct table_column_state *columns;
+    size_t column_count;
+    size_t row_count;
+    struct buffer held; /* the first rows of an aligned table, which decide its widths */
+    struct buffer line;
+    bool is_streaming;
+};
+
+int table_format_of(const struct arguments *arguments, enum table_format *format);
+
+/* These give an exit status. The names are copied. */
+int table_begin(struct table *table, enum table_format format, const char *const *names,
+                size_t count);
+int table_end(struct table *table);
+
+void table_add_row(struct table *table, const struct cell *cells);
+
+/* Prints the rows so far. */
+void table_flush(struct table *table);
+
+/* Prints nothing more, so that JSON which was cut short by an error does not parse. */
+void table_free(struct table *table);
+
+/* Appends the cell as an aligned table would show it. */
+void cell_append_shown(struct buffer *output, const struct cell *cell);
+
+void cell_append_json(struct buffer *line, const struct cell *cell);
+
+/* As much of printable text's start as fits in that many columns of a terminal. */
+struct shown_part {
+    size_t size;
+    size_t width;
+};
+
+struct shown_part shown_part_of(const char *text, size_t most_width);
+
+static inline size_t shown_width(const char *text)
+{
+    return shown_part_of(text, SIZE_MAX).width;
+}

@@ -1,0 +1,276 @@
+#include "client/profctl/cli/top_frame.h"
+
+#include "client/profctl/cli/messages.h"
+#include "common/utf8.h"
+
+enum {
+    LEAST_SPANS = 3,      /* that are shown though processes must make room for them */
+    SPAN_TABLE_LINES = 2, /* besides its rows */
+    LEAST_LINES_FOR_BOTH = 12,
+};
+
+static struct cell label_cell(int64_t label)
+{
+    return cell_number(label == NO_LABEL ? CELL_NULL : CELL_INTEGER, label);
+}
+
+static struct cell kept_cell(const struct buffer *text)
+{
+    return text->size > 0 ? cell_text(buffer_text(text)) : (struct cell){0};
+}
+
+static struct short_text format_share(double share)
+{
+    struct short_text shown = {""};
+    if (share >= 0)
+        snprintf(shown.text, sizeof shown.text, "%.0f%%", 100 * share);
+    return shown;
+}
+
+static struct short_text format_lost(struct lost lost)
+{
+    struct short_text shown = {"some"};
+    if (lost.events > 0 || !lost.has_uncounted)
+        snprintf(shown.text, sizeof shown.text, "%.40s%s", format_count(lost.events).text,
+                 lost.has_uncounted ? "+" : "");
+    return shown;
+}
+
+static bool has_lost(struct lost lost)
+{
+    return lost.events > 0 || lost.has_uncounted;
+}
+
+/* ---- The heading ---- */
+
+static void draw_heading(const struct watch *watch, struct page *page)
+{
+    const struct snapshot *snapshot = &watch->snapshot;
+    AUTO_BUFFER line = {0};
+    utf8_append_printable(&line, text_of(snapshot->session.name));
+    buffer_append_string(&line, ": ");
+    utf8_append_printable(&line, text_of(watch_state(watch)));
+    struct short_text time = format_time(snapshot->wall_time);
+    const char *time_of_day = time.text + strcspn(time.text, "T ");
+    time_of_day += time_of_day[0] != '\0';
+    buffer_printf(&line, ", %s up to %.8s", format_duration(snapshot->dur).text, time_of_day);
+    page_add_line(page, LINE_HEADING, buffer_string(&line));
+}
+
+static void draw_summary(const struct snapshot *snapshot, struct page *page)
+{
+    size_t counts[PROCESS_STUCK + 1] = {0};
+    for (size_t index = 0; index < snapshot->process_count; index++)
+        counts[snapshot->processes[index].state]++;
+    AUTO_BUFFER line = {0};
+    for (int state = PROCESS_STUCK; state >= 0; state--) {
+        if (counts[state] > 0)
+            buffer_printf(&line, "%s%zu %s", line.size > 0 ? ", " : "", counts[state],
+                          process_state_name((enum process_state)state));
+    }
+    buffer_append_string(&line, line.size > 0 ? "; " : "no processes; ");
+    buffer_printf(&line, "%s %s lost",
+                  has_lost(snapshot->lost) ? format_lost(snapshot->lost).text : "no",
+                  plural(snapshot->lost.events, "event", "events"));
+    page_add_line(page, LINE_PLAIN, buffer_string(&line));
+}
+
+/* The line is empty if there is none. */
+static void draw_problem(const struct watch *watch, struct page *page)
+{
+    AUTO_BUFFER line = {0};
+    if (watch->problem.size > 0)
+        buffer_printf(&line, "not up to date: %.*s", (int)watch->problem.size, watch->problem.data);
+    else if (watch->is_interrupted)
+        buffer_append_string(&line, "not up to date: no daemon is recording this session");
+    page_add_line(page, line.size > 0 ? LINE_ALARMING : LINE_PLAIN, buffer_string(&line));
+}
+
+/* ---- Processes ---- */
+
+static void describe_doing(struct buffer *doing, const struct top_process *process)
+{
+    bool has_span = process->span.size > 0;
+    if (process->state != PROCESS_RUNNING)
+        buffer_append_string(doing, process_state_name(process->state));
+    if (process->state == PROCESS_STUCK || process->state == PROCESS_SILENT)
+        buffer_printf(doing, " %s", format_duration(process->trouble_dur).text);
+    buffer_append_string(doing, has_span && process->state != PROCESS_RUNNING ? " in " : "");
+    buffer_append(doing, process->span.data, process->span.size);
+    buffer_append_string(doing, !has_span && process->state == PROCESS_STUCK ? " in no span" : "");
+}
+
+static void add_process_row(struct grid *grid, const struct top_process *process, bool shows_job)
+{
+    AUTO_BUFFER doing = {0};
+    describe_doing(&doing, process);
+    struct short_text gpu = format_share(process->gpu_share);
+    struct short_text lost = format_lost(process->lost);
+    struct cell cells[] = {
+        shows_job ? kept_cell(&process->job) : (struct cell){0},
+        label_cell(process->rank),
+        label_cell(process->pid),
+        kept_cell(&process->name),
+        label_cell(process->step),
+        cell_number(process->step_time > 0 ? CELL_DURATION : CELL_NULL, process->step_time),
+        cell_string(gpu.text),
+        cell_string(lost.text),
+        kept_cell(&doing),
+    };
+    grid_add_row(grid, process->state > PROCESS_RUNNING ? LINE_ALARMING : LINE_PLAIN, cells);
+}
+
+static int compare_places(const void *first, const void *second)
+{
+    return COMPARE(*(const size_t *)first, *(const size_t *)second);
+}
+
+/* Those in trouble first, then those that are behind, then the slowest. */
+static int compare_by_concern(const void *first, const void *second, void *processes)
+{
+    const struct top_process *a = (struct top_process *)processes + *(const size_t *)first;
+    const struct top_process *b = (struct top_process *)processes + *(const size_t *)second;
+    int orders[] = {
+        COMPARE(b->state, a->state),
+        COMPARE(has_lost(b->lost), has_lost(a->lost)),
+        COMPARE(a->step == NO_LABEL, b->step == NO_LABEL),
+        COMPARE(a->step, b->step),
+        COMPARE(b->step_time, a->step_time),
+    };
+    for (size_t index = 0; index < COUNT_OF(orders); index++) {
+        if (orders[index] != 0)
+            return orders[index];
+    }
+    return compare_places(first, second);
+}
+
+static void draw_the_rest(const struct snapshot *snapshot, const size_t *places, size_t count,
+                          struct page *page)
+{
+    int64_t first_step = INT64_MAX;
+    int64_t last_step = NO_LABEL;
+    int64_t slowest = 0;
+    for (size_t index = 0; index < count; index++) {
+        const struct top_process *process = &snapshot->processes[places[index]];
+        first_step = process->step == NO_LABEL ? first_step : MIN(first_step, process->step);
+        last_step = MAX(last_step, process->step);
+        slowest = MAX(slowest, process->step_time);
+    }
+    AUTO_BUFFER line = {0};
+    buffer_printf(&line, "and %zu more", count);
+    if (last_step == first_step)
+        buffer_printf(&line, ", at step %lld", (long long)last_step);
+    else if (last_step != NO_LABEL)
+        buffer_printf(&line, ", at steps %lld..%lld", (long long)first_step, (long long)last_step);
+    if (slowest > 0)
+        buffer_printf(&line, ", with step times up to %s", format_duration(slowest).text);
+    page_add_line(page, LINE_PLAIN, buffer_string(&line));
+}
+
+static void draw_processes(const struct snapshot *snapshot, size_t lines, struct page *page)
+{
+    size_t count = snapshot->process_count;
+    size_t *places = calloc(count + 1, sizeof *places);
+    if (!places) {
+        page->text.failed = true;
+        return;
+    }
+    bool has_ranks = false;
+    bool has_jobs = false;
+    for (size_t index = 0; index < count; index++) {
+        const struct top_process *process = &snapshot->processes[places[index] = index];
+        has_ranks |= process->rank != NO_LABEL;
+        has_jobs |= !text_equal(buffer_text(&process->job), buffer_text(&snapshot->processes->job));
+    }
+    size_t shown = count < lines ? count : MAX(lines, 3U) - 2;
+    shown = MIN(shown, count);
+    qsort_r(places, count, sizeof *places, compare_by_concern, snapshot->processes);
+    qsort(places, shown, sizeof *places, compare_places);
+    const struct grid_column columns[] = {
+        {"job", 3, 8},      {"rank", 9, 0}, {"pid", has_ranks ? 2 : 9, 0},
+        {"process", 1, 10}, {"step", 7, 0}, {"step time", 6, 0},
+        {"GPU", 5, 0},      {"lost", 4, 0}, {"in", 8, 14},
+    };
+    CLEANUP(grid_free) struct grid grid = {columns, COUNT_OF(columns)};
+    for (size_t index = 0; index < shown; index++)
+        add_process_row(&grid, &snapshot->processes[places[index]], has_jobs);
+    grid_draw(&grid, page);
+    if (shown < count)
+        draw_the_rest(snapshot, places + shown, count - shown, page);
+    free(places);
+}
+
+/* ---- Spans ---- */
+
+static void draw_spans(const struct snapshot *snapshot, size_t lines, struct page *page)
+{
+    static const struct grid_column columns[] = {
+        {"share", 4, 0}, {"self", 3, 0}, {"count", 2, 0}, {"mean", 1, 0}, {"busiest spans", 5, 16}};
+    if (lines <= SPAN_TABLE_LINES || snapshot->span_count == 0)
+        return;
+    CLEANUP(grid_free) struct grid grid = {columns, COUNT_OF(columns)};
+    for (size_t index = 0; index < MIN(snapshot->span_count, lines - SPAN_TABLE_LINES); index++) {
+        const struct top_span *span = &snapshot->spans[index];
+        struct short_text share =
+            format_share((double)span->self / (double)MAX(snapshot->all_self, 1));
+        struct cell cells[] = {cell_string(share.text), cell_number(CELL_DURATION, span->self),
+                               cell_number(CELL_COUNT, span->count),
+                               cell_number(CELL_DURATION, span->total / MAX(span->count, 1)),
+                               kept_cell(&span->name)};
+        grid_add_row(&grid, LINE_PLAIN, cells);
+    }
+    page_add_line(page, LINE_PLAIN, "");
+    grid_draw(&grid, page);
+}
+
+static size_t lines_left(const struct page *page)
+{
+    return page->height - MIN(page->line_count, page->height);
+}
+
+void frame_draw(const struct watch *watch, struct page *page)
+{
+    const struct snapshot *snapshot = &watch->snapshot;
+    draw_heading(watch, page);
+    draw_summary(snapshot, page);
+    draw_problem(watch, page);
+    size_t lines = lines_left(page);
+    if (lines >= LEAST_LINES_FOR_BOTH && snapshot->span_count > 0)
+        lines -= SPAN_TABLE_LINES + MIN(snapshot->span_count, (size_t)LEAST_SPANS);
+    draw_processes(snapshot, lines, page);
+    draw_spans(snapshot, lines_left(page), page);
+}
+
+/* ---- For programs ---- */
+
+int frame_begin_table(struct table *table, enum table_format format)
+{
+    static const char *const columns[] = {"ts",    "job",       "rank",    "pid",  "process",
+                                          "step",  "step_time", "gpu",     "lost", "lost_uncounted",
+                                          "state", "span",      "span_dur"};
+    return table_begin(table, format, columns, COUNT_OF(columns));
+}
+
+void frame_add_to_table(const struct snapshot *snapshot, struct table *table)
+{
+    for (size_t index = 0; index < snapshot->process_count; index++) {
+        const struct top_process *process = &snapshot->processes[index];
+        struct cell cells[] = {
+            cell_number(CELL_INTEGER, snapshot->ts),
+            kept_cell(&process->job),
+            label_cell(process->rank),
+            label_cell(process->pid),
+            kept_cell(&process->name),
+            label_cell(process->step),
+            cell_number(process->step_time > 0 ? CELL_DURATION : CELL_NULL, process->step_time),
+            {.kind = process->gpu_share >= 0 ? CELL_REAL : CELL_NULL, .real = process->gpu_share},
+            cell_number(CELL_COUNT, process->lost.events),
+            cell_number(CELL_BOOLEAN, process->lost.has_uncounted),
+            cell_string(process_state_name(process->state)),
+            kept_cell(&process->span),
+            cell_number(process->span.size > 0 ? CELL_DURATION : CELL_NULL, process->span_age),
+        };
+        table_add_row(table, cells);
+    }
+    table_flush(table);
+}

@@ -1,0 +1,224 @@
+#include "client/profctl/control/default_session.h"
+
+#include "client/profctl/cli/messages.h"
+#include "client/profctl/control/catalog.h"
+#include "client/profctl/control/private_copy.h"
+#include "common/clock.h"
+#include "common/locations.h"
+#include "schema/session/session_file.h"
+#include "schema/sqlite/nameless_database.h"
+
+#include <unistd.h>
+
+/* For so long after a session has stopped, a command is taken to be about it. */
+#define FRESH_TIME MINUTE
+
+/* A job's helpers may outlive it by this much. */
+#define WINDING_UP (2 * SECOND)
+
+/* Under `profctl env` it is recorded like any program that makes a thread, but it is no job. */
+#define OWN_NAME "profctl"
+
+/* ---- What is recording ---- */
+
+const char *default_session_recording(const Profd__Status *status, size_t *count)
+{
+    const Profd__SessionStatus *newest = NULL;
+    *count = 0;
+    for (size_t index = 0; status && index < status->n_sessions; index++) {
+        const Profd__SessionStatus *session = status->sessions[index];
+        if (strcmp(session->name, SESSION_RECENT) == 0)
+            continue;
+        ++*count;
+        if (!newest || session->age < newest->age)
+            newest = session;
+    }
+    return newest ? newest->name : NULL;
+}
+
+static bool recent_has_live_job(const Profd__Status *status)
+{
+    bool is_recording = false;
+    for (size_t index = 0; status && index < status->n_sessions; index++)
+        is_recording |= strcmp(status->sessions[index]->name, SESSION_RECENT) == 0 &&
+                        !status->sessions[index]->is_paused;
+    for (size_t index = 0; is_recording && index < status->n_processes; index++) {
+        if (strcmp(status->processes[index]->name, OWN_NAME) != 0)
+            return true;
+    }
+    return false;
+}
+
+/* ---- What is stored ---- */
+
+/* Times are the wall clock's, as two daemons may have made the sessions. */
+struct stored {
+    char name[sizeof(struct session_summary){0}.name];
+    int64_t start;
+    int64_t end;
+    bool is_fresh;
+    bool is_fresh_run;
+    bool is_unfinished;
+};
+
+static bool is_own_run(struct sql *sql)
+{
+    return SQL_INT(sql, 0,
+                   "SELECT 1 FROM main.meta, main.processes WHERE key = 'filter_run'"
+                   " AND value NOTNULL AND uid = ?",
+                   sql_int(geteuid()));
+}
+
+static bool describe(const char *folder, const char *name, bool must_be_own_run,
+                     struct stored *stored)
+{
+    AUTO_BUFFER path = {0};
+    session_path(&path, folder, name);
+    CLEANUP(catalog_close) struct reader reader;
+    struct session_summary summary;
+    if (!catalog_open(&reader, buffer_string(&path), &summary)) {
+        say("passing over %s: %s", buffer_string(&path), reader.sql.failure.message);
+        return false;
+    }
+    snprintf(stored->name, sizeof stored->name, "%s", name);
+    stored->start = summary.start_ts;
+    stored->end = reader_wall_time_at(&reader, summary.last_ts);
+    bool has_just_ended = clock_read(CLOCK_REALTIME) - stored->end < FRESH_TIME;
+    stored->is_fresh_run = has_just_ended && is_own_run(&reader.sql);
+    stored->is_fresh = must_be_own_run ? stored->is_fresh_run : has_just_ended;
+    stored->is_unfinished = strcmp(summary.state, "stopped") != 0;
+    return true;
+}
+
+/* A long run has just ended, though others were made while it ran. */
+static bool is_newer(const struct stored *a, const struct stored *b)
+{
+    return a->is_fresh_run && a->start < b->start   ? a->end > b->end
+           : b->is_fresh_run && b->start < a->start ? a->end >= b->end
+                                                    : a->start > b->start;
+}
+
+/* Of those that users made. Its name is empty if there is none. */
+static struct stored newest_stored(const char *folder, const struct command *command)
+{
+    AUTO_BUFFER names = {0};
+    session_list(folder, &names);
+    struct stored newest = {0};
+    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
+        struct stored stored;
+        if (session_is_users(names.data + at) &&
+            describe(folder, names.data + at, command->prefers_live, &stored) &&
+            (!newest.name[0] || is_newer(&stored, &newest)))
+            newest = stored;
+    }
+    return newest;
+}
+
+bool default_session_any_unfinished(const char *folder)
+{
+    AUTO_BUFFER names = {0};
+    session_list(folder, &names);
+    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
+        struct stored stored;
+        if (describe(folder, names.data + at, false, &stored) && stored.is_unfinished)
+            return true;
+    }
+    return false;
+}
+
+/* ---- `recent` against that ---- */
+
+/* A fresh session gives way only to a job that began after it, and not to an older job's new
+ * worker. */
+static bool has_later_job(struct reader *recent, const struct stored *stored)
+{
+    int64_t end = reader_ts_at_wall_time(recent, stored->end);
+    return SQL_INT(&recent->sql, 0,
+                   "SELECT 1 FROM main.processes WHERE name <> '" OWN_NAME "' AND (last_ts > ?2"
+                   " OR start_ts > ?1 AND ifnull(ppid NOT IN (SELECT pid FROM main.processes"
+                   "  WHERE start_ts <= ?1 AND ifnull(end_ts, ?1) >= ?1 AND pid NOTNULL), 1))",
+                   sql_int(end), sql_int(stored->is_fresh ? INT64_MAX : end + WINDING_UP));
+}
+
+/* A job that has only just connected is not in the file yet. */
+static void flush_recent(struct daemon_link *link)
+{
+    Profd__Request request = PROFD__REQUEST__INIT;
+    request.command = PROFD__COMMAND__FLUSH;
+    request.session = SESSION_RECENT;
+    daemon_link_exchange(link, &request);
+}
+
+static bool prefers_recent(const char *folder, struct daemon_link *link,
+                           const struct stored *stored)
+{
+    AUTO_BUFFER path = {0};
+    session_path(&path, folder, SESSION_RECENT);
+    if (access(buffer_string(&path), F_OK) < 0)
+        return false;
+    if (!stored->name[0] || (link && !stored->is_fresh && recent_has_live_job(link->status)))
+        return true;
+    if (link)
+        flush_recent(link);
+    CLEANUP(catalog_close) struct reader recent;
+    struct session_summary summary;
+    return catalog_open(&recent, buffer_string(&path), &summary) && has_later_job(&recent, stored);
+}
+
+void default_session_in(const char *folder, struct daemon_link *link, const struct command *command,
+                        struct buffer *name)
+{
+    size_t count = 0;
+    const char *recording = link ? default_session_recording(link->status, &count) : NULL;
+    if (recording) {
+        buffer_append_string(name, recording);
+        return;
+    }
+    struct stored stored = newest_stored(folder, command);
+    buffer_append_string(name,
+                         prefers_recent(folder, link, &stored) ? SESSION_RECENT : stored.name);
+}
+
+/* ---- Guests ---- */
+
+static bool own_daemon_is_recording(const struct arguments *arguments)
+{
+    AUTO_DAEMON_LINK own = {0};
+    size_t count = 0;
+    return daemon_link_try(&own, arguments) && default_session_recording(own.status, &count);
+}
+
+/* A copy fails for its size, which only a later job gives it. */
+static bool copy_has_later_job(struct daemon_link *service, const struct stored *stored)
+{
+    struct window_options window = {.from = {TIME_WALL_CLOCK, stored->end},
+                                    .to = {TIME_BEFORE_END, 0}};
+    FILE *file = NULL;
+    AUTO_BUFFER unsaid = {0};
+    messages_divert(&unsaid);
+    bool has_job = private_copy_fetch(service, SESSION_RECENT, &window, &file) != 0;
+    messages_divert(NULL);
+    if (!has_job) {
+        CLEANUP(catalog_close) struct reader copy;
+        reader_init(&copy, NULL);
+        nameless_database_connect(&copy.sql, fileno(file));
+        has_job = has_later_job(&copy, stored);
+    }
+    if (file)
+        fclose(file);
+    return has_job;
+}
+
+bool default_session_is_guests_recent(struct daemon_link *service,
+                                      const struct arguments *arguments)
+{
+    if (own_daemon_is_recording(arguments))
+        return false;
+    AUTO_BUFFER folder = {0};
+    location_user_folder(&folder);
+    struct stored stored = newest_stored(buffer_string(&folder), arguments->command);
+    if (!stored.name[0] || (!stored.is_fresh && recent_has_live_job(service->status)))
+        return true;
+    return daemon_link_find_session(service, SESSION_RECENT) &&
+           copy_has_later_job(service, &stored);
+}

@@ -1,0 +1,55 @@
+#include "client/profctl/control/export_command.h"
+
+#include "common/clock.h"
+
+#include <inttypes.h>
+
+void shell_append_word(struct buffer *line, const char *word)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                "0123456789_-+=.,:/@%";
+    bool needs_quotes = !word[0] || word[strspn(word, plain)];
+    buffer_append_string(line, needs_quotes ? " '" : " ");
+    for (; *word; word++) {
+        if (*word == '\'')
+            buffer_append_string(line, "'\\''");
+        else
+            buffer_append_byte(line, *word);
+    }
+    buffer_append_string(line, needs_quotes ? "'" : "");
+}
+
+static void append_option(struct buffer *line, const struct arguments *arguments,
+                          enum option option)
+{
+    for (size_t index = 0; index < arguments->values[option].count; index++) {
+        buffer_printf(line, " --%s", option_name(option));
+        if (option != OPTION_SKIP_UNREADABLE && option != OPTION_ALIGN)
+            shell_append_word(line, arguments->values[option].items[index]);
+    }
+}
+
+void export_command_begin(struct buffer *line, const struct view *view)
+{
+    static const enum option kept[] = {
+        OPTION_SOCKET, OPTION_DIR,  OPTION_ALIGN, OPTION_OFFSET, OPTION_SKIP_UNREADABLE,
+        OPTION_JOB,    OPTION_RANK, OPTION_PID,   OPTION_HOST};
+    buffer_append_string(line, "profctl export");
+    for (size_t at = 0; at < view->named.size; at += strlen(view->named.data + at) + 1) {
+        buffer_append_string(line, view->named.data[at] == '-' ? " -s" : "");
+        shell_append_word(line, view->named.data + at);
+    }
+    for (size_t index = 0; index < COUNT_OF(kept); index++)
+        append_option(line, view->arguments, kept[index]);
+}
+
+void export_command_append(struct buffer *line, const struct view *view, struct time_range window,
+                           const char *file)
+{
+    const struct session_summary *session = &view->session;
+    int64_t from = CLAMP(window.from, session->first_ts, session->last_ts);
+    export_command_begin(line, view);
+    buffer_printf(line, " --from %s --to %s -o", format_ts(from).text,
+                  format_ts(CLAMP(window.to, from, session->last_ts)).text);
+    shell_append_word(line, file);
+}

@@ -1,0 +1,115 @@
+#include "client/profctl/control/top_watch.h"
+
+#include "client/profctl/cli/messages.h"
+#include "client/profctl/control/catalog.h"
+#include "schema/session/session_file.h"
+
+#define CHECK_PERIOD (2 * SECOND)
+
+/* A guest's copy has always stopped, whatever its source does. */
+static bool is_live(const struct view *view)
+{
+    return view->private_copy ? strcmp(view->session.name, SESSION_RECENT) == 0
+                              : strcmp(view->session.state, "stopped") != 0;
+}
+
+static bool is_interrupted(struct view *view)
+{
+    return !view->private_copy && is_live(view) &&
+           !catalog_recording_of(&view->link, view->arguments, buffer_string(&view->path));
+}
+
+/* A guest's copy has only the window, in which a slow process may not have ended a step. */
+static void keep_step_times(struct snapshot *snapshot, const struct snapshot *earlier)
+{
+    for (size_t index = 0; index < snapshot->process_count; index++) {
+        struct top_process *process = &snapshot->processes[index];
+        for (size_t at = 0; process->step_time == 0 && at < earlier->process_count; at++) {
+            if (earlier->processes[at].id == process->id)
+                process->step_time = earlier->processes[at].step_time;
+        }
+    }
+}
+
+/* The daemon is asked only while the session does not grow. */
+static void check_daemon(struct watch *watch, struct view *view)
+{
+    bool has_grown = watch->snapshot.ts != 0 && view->session.last_ts > watch->snapshot.ts;
+    if (!has_grown && monotonic_now() < watch->next_check)
+        return;
+    watch->is_interrupted = !has_grown && is_interrupted(view);
+    watch->next_check = monotonic_now() + CHECK_PERIOD;
+}
+
+static int look_at_end(struct watch *watch)
+{
+    struct short_text last;
+    snprintf(last.text, sizeof last.text, "%llds", (long long)(TOP_WINDOW / SECOND));
+    struct arguments arguments = *watch->arguments;
+    arguments.values[OPTION_LAST] = (struct words){(char *[]){last.text, NULL}, 1};
+    AUTO_VIEW view = {.skips_flush = true};
+    int status = view_open(&view, &arguments, buffer_string(&watch->session));
+    if (status != 0)
+        return status;
+    struct snapshot snapshot;
+    snapshot_take(&snapshot, &view, INT64_MIN);
+    status = view_check(&view);
+    if (status != 0) {
+        snapshot_free(&snapshot);
+        return status;
+    }
+    check_daemon(watch, &view);
+    watch->is_live = is_live(&view);
+    keep_step_times(&snapshot, &watch->snapshot);
+    snapshot_free(&watch->snapshot);
+    watch->snapshot = snapshot;
+    return 0;
+}
+
+void watch_look_again(struct watch *watch)
+{
+    messages_divert(&watch->problem);
+    if (look_at_end(watch) == 0)
+        buffer_clear(&watch->problem);
+    messages_divert(NULL);
+}
+
+static int choose_session(struct watch *watch)
+{
+    bool is_fixed = arguments_have_any(watch->arguments, TAKES_WINDOW);
+    AUTO_VIEW view = {.wants_a_moment = !is_fixed};
+    int status = view_open_named(&view, watch->arguments);
+    if (status != 0)
+        return status;
+    buffer_append_string(&watch->session, buffer_string(&view.path));
+    watch->is_live = is_live(&view) && !is_fixed;
+    watch->is_interrupted = is_interrupted(&view);
+    if (!watch->is_live)
+        snapshot_take(&watch->snapshot, &view, view.reader.selection.from);
+    return view_check(&view);
+}
+
+int watch_begin(struct watch *watch, const struct arguments *arguments)
+{
+    watch->arguments = arguments;
+    int status = choose_session(watch);
+    if (status != 0 || !watch->is_live)
+        return status;
+    watch_look_again(watch);
+    return watch->problem.size == 0 ? 0 : SAY_FAILURE("%s", buffer_string(&watch->problem));
+}
+
+const char *watch_state(const struct watch *watch)
+{
+    const char *stored = watch->snapshot.session.state;
+    if (watch->is_interrupted)
+        return "interrupted";
+    return watch->is_live && strcmp(stored, "stopped") == 0 ? "recording" : stored;
+}
+
+void watch_free(struct watch *watch)
+{
+    buffer_free(&watch->session);
+    buffer_free(&watch->problem);
+    snapshot_free(&watch->snapshot);
+}

@@ -1,0 +1,48 @@
+/* What every reading command starts from: a session or many, brought up to date, with a window and
+ * filters. Each int is an exit status. */
+#pragma once
+
+#include "client/analysis/merge/merge.h"
+
+/* Zeroed memory may be closed. */
+struct view {
+    struct daemon_link link;
+    const struct arguments *arguments;
+    struct buffer
+        named; /* the sessions as a command line would name them, each followed by a NUL */
+    struct buffer path;
+    struct reader reader;
+    struct session_summary session;
+    struct gathering gathering;   /* empty for one session */
+    struct gathering_needs needs; /* of many sessions; set it before opening */
+    struct hash_map processes;
+    FILE *private_copy;  /* a guest's own events, from the service */
+    bool wants_a_moment; /* rather than a stretch of time; set it before opening */
+    bool skips_flush;    /* to leave the daemon and the job alone; set it before opening */
+    bool is_open;
+    bool is_narrowed;
+    bool is_plain_export;
+};
+
+#define AUTO_VIEW CLEANUP(view_close) struct view
+
+/* `wanted` is a name, a path or NULL. */
+int view_open(struct view *view, const struct arguments *arguments, const char *wanted);
+
+/* The same for any number of names, files and folders. */
+int view_open_many(struct view *view, const struct arguments *arguments,
+                   const struct words *wanted);
+
+/* The same, with what the command line names, and only for real sessions. */
+int view_open_named(struct view *view, const struct arguments *arguments);
+
+int view_require_session(struct view *view);
+
+/* Gives the connection the event tables. If the view is narrowed, so are they and the
+ * rest. */
+void view_enable_sql(struct view *view);
+
+/* Says what went wrong in the reader, if anything did. */
+int view_check(struct view *view);
+
+void view_close(struct view *view);

@@ -1,7 +1,0 @@
-/* Where the Perfetto UI is. */
-#pragma once
-
-#include "client/profctl/options.h"
-
-/* --ui, else PROFD_UI, else the public one. Returns an exit status. */
-int ui_address_choose(const struct arguments *arguments, const char **address);

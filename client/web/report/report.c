@@ -1,0 +1,111 @@
+/* What surrounds the figures: the heading, the findings, and what is missing. */
+#include "client/web/report/report.h"
+
+#include "client/analysis/doctor/doctor.h"
+#include "client/profctl/cli/gap_report.h"
+#include "client/profctl/control/export_command.h"
+#include "schema/session/members.h"
+
+enum {
+    MOST_FINDINGS = 50,
+    MOST_SENTENCE_SIZE = 1500,
+    MOST_EVIDENCE_SIZE = 7500,
+    MOST_COMMAND_SIZE = 128 * 1024,
+    MOST_MISSING = 60,
+};
+
+void report_plan(struct report *report, enum event_kind kind, struct plan *plan)
+{
+    SQL_ROWS pin = reader_pin(report->reader);
+    plan_make(report->reader, kind, &PLAN_EVERYTHING, plan);
+}
+
+void report_add_process_label(struct report *report, const char *key, int64_t process_id)
+{
+    struct sql *sql = &report->reader->sql;
+    SQL_ROWS row = SQL_QUERY(
+        sql,
+        "SELECT CASE WHEN ?2 THEN host WHEN rank IS NULL THEN"
+        " coalesce(name, 'process') || coalesce(' (pid ' || pid || ')', '')"
+        " WHEN ppid IN (SELECT pid FROM main.processes WHERE rank = own.rank AND host IS own.host)"
+        " THEN 'rank ' || rank || ', ' || coalesce(name, pid) ELSE 'rank ' || rank END"
+        " FROM main.processes AS own WHERE process_id = ?1",
+        sql_int(process_id), sql_int(process_is_host(process_id)));
+    data_text(&report->data, key, sql_next(sql, row) ? sql_column_text(row, 0) : text_of(""),
+              MOST_LABEL_SIZE);
+}
+
+void report_add_heading(struct report *report)
+{
+    struct buffer *data = &report->data;
+    struct sql *sql = &report->reader->sql;
+    const struct session_summary *session = &report->view->session;
+    AUTO_BUFFER command = {0};
+    export_command_begin(&command, report->view);
+    data->failed |= command.failed;
+    data_text(data, "command", buffer_text(&command), MOST_COMMAND_SIZE);
+    data_text(data, "name", text_of(session->name), MOST_NAME_SIZE);
+    data_text(data, "state", text_of(session->state), MOST_LABEL_SIZE);
+    data_text(data, "release", text_of(PROFD_RELEASE), MOST_LABEL_SIZE);
+    data_text(data, "from", text_of(format_ts(report->from).text), MOST_LABEL_SIZE);
+    data_text(data, "began",
+              text_of(format_time(reader_wall_time_at(report->reader, report->from)).text),
+              MOST_LABEL_SIZE);
+    data_integer(data, "dur", report->to - report->from);
+    data_integer(data, "offset", report->from - session->start_ts);
+    data_integer(data, "imported",
+                 SQL_INT(sql, 0, "SELECT 1 FROM main.meta WHERE key = 'imported'"));
+    data_integer(data, "processes", SQL_INT(sql, 0, "SELECT count(*) FROM processes"));
+    data_integer(data, "jobs", SQL_INT(sql, 0, "SELECT count(DISTINCT job) FROM steps"));
+    data_integer(data, "hosts", SQL_INT(sql, 0, "SELECT count(DISTINCT host) FROM processes"));
+}
+
+/* All commands begin alike, so each finding has only the rest of its own. */
+static void add_finding(struct report *report, const struct finding *finding)
+{
+    struct buffer *data = &report->data;
+    AUTO_BUFFER command = {0};
+    export_command_begin(&command, report->view);
+    size_t common = command.size;
+    command.size = 0;
+    finding_append_command(&command, finding, report->view);
+    if (!sql_check_memory(&report->reader->sql, !command.failed))
+        return;
+    data_open(data, NULL, '{');
+    data_text(data, "kind", text_of(finding->kind), MOST_LABEL_SIZE);
+    data_integer(data, "fatal", finding->is_fatal);
+    data_integer(data, "cost", finding->cost);
+    data_text(data, "summary", buffer_text(&finding->summary), MOST_SENTENCE_SIZE);
+    data_text(data, "advice", buffer_text(&finding->advice), MOST_SENTENCE_SIZE);
+    data_text(data, "evidence", buffer_text(&finding->text), MOST_EVIDENCE_SIZE);
+    data_text(data, "window", text_of(buffer_string(&command) + common), MOST_NAME_SIZE);
+    data_close(data, '}');
+}
+
+void report_add_findings(struct report *report)
+{
+    CLEANUP(findings_free) struct findings findings = {0};
+    doctor_examine(report->view, &findings);
+    data_integer(&report->data, "findingCount", (int64_t)findings.count);
+    data_open(&report->data, "findings", '[');
+    for (size_t index = 0; index < MIN(findings.count, MOST_FINDINGS); index++)
+        add_finding(report, findings.items[index]);
+    data_close(&report->data, ']');
+}
+
+void report_add_missing(struct report *report)
+{
+    struct reader *reader = report->reader;
+    size_t count = 0;
+    AUTO_FREE struct gap *gaps = gaps_find(reader, &count);
+    gaps_add_unread(reader, &gaps, &count);
+    gaps_report(gaps, count);
+    gaps_report_collectors(reader);
+    CLEANUP(string_table_free) struct string_table sentences = {0};
+    gaps_describe(gaps, count, &sentences);
+    gaps_find_in_collectors(reader, &sentences);
+    data_open(&report->data, "missing", '[');
+    for (uint32_t index = 0; index < MIN(sentences.count, MOST_MISSING); index++)
+        data_text(&report->data, NULL, string_table_get(&sentences, index), MOST_SENTENCE_SIZE);
+    data_close(&report->data, ']');
+}

@@ -1,0 +1,215 @@
+/* The one pass over the spans, which fills the call tree and the parts of the steps. */
+#include "client/profctl/cli/messages.h"
+#include "client/web/report/call_tree.h"
+#include "client/web/report/steps.h"
+
+enum {
+    STEPS_AT_ONCE = 1024
+};
+
+/* Follows the steps of one thread's process. They are read in pages, so that no transaction stays
+ * open on a live session. */
+struct step_cursor {
+    struct steps *steps;
+    const struct stepping_process *process; /* NULL if the thread does not count, or no more */
+    int64_t process_id;
+    int64_t usual_dur;
+    int64_t next_ts;
+    int64_t busy_until; /* the end of the last span that was a part */
+    bool has_passed_step;
+    size_t column;
+    size_t at;
+    size_t count;
+    struct time_range page[STEPS_AT_ONCE];
+};
+
+static void read_page(struct step_cursor *cursor)
+{
+    struct report *report = cursor->steps->report;
+    struct sql *sql = &report->reader->sql;
+    SQL_ROWS rows = SQL_QUERY(sql,
+                              "SELECT ts, ts + dur FROM main.steps WHERE process_id = ?"
+                              " AND ts BETWEEN ? AND ? AND NOT open ORDER BY ts",
+                              sql_int(cursor->process_id), sql_int(cursor->next_ts),
+                              sql_int(cursor->process->last_ts));
+    cursor->at = cursor->count = 0;
+    while (cursor->count < STEPS_AT_ONCE && sql_next(sql, rows)) {
+        cursor->page[cursor->count++] =
+            (struct time_range){sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1)};
+        cursor->next_ts = sqlite3_column_int64(rows, 0) + 1;
+    }
+    if (cursor->count == 0)
+        cursor->process = NULL;
+}
+
+static void pass_step(struct step_cursor *cursor)
+{
+    cursor->at++;
+    cursor->has_passed_step = true;
+}
+
+/* The first step that ends after `ts`, or NULL. */
+static const struct time_range *step_reaching(struct step_cursor *cursor, int64_t ts)
+{
+    while (cursor->process) {
+        if (cursor->at == cursor->count)
+            read_page(cursor);
+        else if (cursor->page[cursor->at].to > ts)
+            return &cursor->page[cursor->at];
+        else
+            pass_step(cursor);
+    }
+    return NULL;
+}
+
+/* Names of the form "family: member", such as autograd's, make one part. */
+static uint32_t part_of(struct steps *steps, int64_t name_id)
+{
+    struct text name = reader_name(steps->report->reader, name_id)->text;
+    const char *colon = memmem(name.data, name.size, ": ", 2);
+    name.size =
+        MIN(colon && colon > name.data ? (size_t)(colon - name.data) : name.size, MOST_NAME_SIZE);
+    int64_t index = steps->part_names.count < MOST_PARTS - 1
+                        ? string_table_intern(&steps->part_names, name)
+                        : string_table_find(&steps->part_names, name);
+    return index < 0 ? 0 : (uint32_t)index + 1;
+}
+
+/* Whether the span is around the step or many, so that its children are the parts. What it
+ * leaves of the step is set against a usual one, or a part that stalls would pass for a frame. */
+static bool is_frame(const struct event *span, int64_t inside, int64_t step_dur, int64_t usual_dur)
+{
+    return inside < span->dur / 2 || inside == step_dur ||
+           (step_dur - inside < MIN(step_dur, usual_dur) / 50 && span->child_dur > span->dur / 2);
+}
+
+static void add_part(struct step_sums *sums, uint32_t part, int64_t dur, bool is_between)
+{
+    sums->detailed_total = saturating_add(sums->detailed_total, is_between ? dur : 0);
+    sums->parts[part] = saturating_add(sums->parts[part], dur);
+}
+
+static void add_to_step(struct step_cursor *cursor, const struct event *span,
+                        struct call_node *node)
+{
+    struct steps *steps = cursor->steps;
+    const struct time_range *step = step_reaching(cursor, span->ts);
+    if (!step)
+        return;
+    bool is_between = span->ts < step->from;
+    if (is_between && (!cursor->has_passed_step || span->dur > step->from - span->ts))
+        return;
+    int64_t inside = MIN(span->dur, step->to - span->ts);
+    if (!is_between && is_frame(span, inside, step->to - step->from, cursor->usual_dur))
+        return;
+    cursor->busy_until = span->ts + inside;
+    if (node->part == 0)
+        node->part = part_of(steps, span->name_id) + 1;
+    while (cursor->column + 1 < steps->column_count &&
+           steps->columns[cursor->column + 1].ts <= step->from)
+        cursor->column++;
+    add_part(&steps->columns[cursor->column].sums, node->part - 1, inside, is_between);
+    const struct stepping_process *process = cursor->process;
+    if (!process->steady_ts || step->from < process->steady_ts)
+        return;
+    add_part(&steps->all.sums, node->part - 1, inside, is_between);
+    if (process->rank)
+        add_part(&process->rank->sums, node->part - 1, inside, is_between);
+}
+
+/* Steps belong to no thread. Take the process's first, unless another has ten times its spans. */
+static int64_t stepping_thread(struct reader *reader, const struct plan *plan, size_t *at,
+                               int64_t process_id)
+{
+    while (*at < plan->count && plan->chunks[*at].process_id != process_id)
+        ++*at;
+    int64_t main_thread =
+        SQL_INT(&reader->sql, 0,
+                "SELECT thread_id FROM main.threads JOIN main.processes USING (process_id)"
+                " WHERE process_id = ? AND tid IN (processes.pid, own_pid)",
+                sql_int(process_id));
+    int64_t best = 0;
+    int64_t best_weight = -1;
+    int64_t weight = 0;
+    for (int64_t last = 0; *at < plan->count && plan->chunks[*at].process_id == process_id; ++*at) {
+        const struct chunk_ref *chunk = &plan->chunks[*at];
+        weight = chunk->thread_id == last ? weight : 0;
+        last = chunk->thread_id;
+        weight += (int64_t)chunk->events * (last == main_thread ? 10 : 1);
+        if (weight > best_weight) {
+            best = last;
+            best_weight = weight;
+        }
+    }
+    return best;
+}
+
+struct pass {
+    struct report *report;
+    struct plan plan;
+    struct call_tree *tree;
+    struct step_cursor cursor;
+    size_t next_process; /* in the plan */
+    int64_t stepping_thread;
+    int64_t thread_id;
+    int64_t from; /* before it the process has only an outline, which would distort the sums */
+};
+
+static void begin_thread(struct pass *pass, const struct chunk_ref *chunk)
+{
+    struct reader *reader = pass->report->reader;
+    struct step_cursor *cursor = &pass->cursor;
+    const struct stepping_process *process =
+        hash_map_get(&cursor->steps->by_process, MAP_KEY(chunk->process_id, 0));
+    if (process && chunk->process_id != cursor->process_id)
+        pass->stepping_thread =
+            stepping_thread(reader, &pass->plan, &pass->next_process, chunk->process_id);
+    pass->thread_id = chunk->thread_id;
+    pass->from = MAX(pass->report->from, reader_detail_ts(reader, chunk->process_id));
+    call_tree_begin_thread(pass->tree, chunk->thread_id);
+    cursor->process = chunk->thread_id == pass->stepping_thread ? process : NULL;
+    cursor->process_id = chunk->process_id;
+    cursor->next_ts = cursor->busy_until = pass->from;
+    cursor->has_passed_step = false;
+    cursor->column = cursor->at = cursor->count = 0;
+}
+
+static void walk_spans(struct pass *pass)
+{
+    struct report *report = pass->report;
+    CLEANUP(span_walk_end) struct span_walk walk = {.reader = report->reader, .plan = &pass->plan};
+    size_t count = 0;
+    for (const struct event *span; (span = span_walk_next(&walk));) {
+        if (UNLIKELY(walk.chunk->ref.thread_id != pass->thread_id))
+            begin_thread(pass, &walk.chunk->ref);
+        if (!overlaps_window(span->ts, span->dur, pass->from, report->to))
+            continue;
+        int64_t dur = MIN(span->ts + span->dur, report->to) - MAX(span->ts, pass->from);
+        struct call_node *node = call_tree_add(pass->tree, span, dur);
+        if (span->ts >= pass->cursor.busy_until && pass->cursor.process)
+            add_to_step(&pass->cursor, span, node);
+        if (++count % 65536 == 0)
+            progress_show("summing", walk.next_chunk, pass->plan.count);
+    }
+}
+
+void report_add_spans(struct report *report)
+{
+    CLEANUP(steps_free) struct steps steps = {.report = report};
+    CLEANUP(call_tree_free) struct call_tree *tree = call_tree_new(report);
+    steps_read(&steps);
+    sql_check_memory(&report->reader->sql, tree);
+    if (!tree || report->reader->sql.error)
+        return;
+    struct pass pass = {.report = report, .tree = tree, .cursor.steps = &steps};
+    pass.cursor.usual_dur =
+        steps.all.sums.count > 0 ? percentiles_get(&steps.all.durations, 50) : INT64_MAX;
+    report_plan(report, EVENT_SPAN, &pass.plan);
+    walk_spans(&pass);
+    plan_free(&pass.plan);
+    if (report->reader->sql.error)
+        return;
+    call_tree_write(tree);
+    steps_write(&steps);
+    steps_write_waits(&steps, tree->operations.all.count);
+}

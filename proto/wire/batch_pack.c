@@ -1,0 +1,96 @@
+/* protobuf-c measures each number twice before it writes it. Here a size gets room for the largest
+ * that it could be, and is padded to that afterwards, which the encoding allows. */
+#include "proto/wire/batch_pack.h"
+
+#include "common/varint.h"
+
+#include <endian.h>
+
+enum {
+    WIRE_SIZED = 2,
+    LARGEST_SIZE_BYTES = 4,
+};
+
+static size_t open_field(struct buffer *frame, uint32_t number, size_t size_bytes)
+{
+    varint_append(frame, (uint64_t)number << 3 | WIRE_SIZED);
+    buffer_append(frame, (char[LARGEST_SIZE_BYTES]){0}, size_bytes);
+    return frame->size;
+}
+
+static void close_field(struct buffer *frame, size_t start, size_t size_bytes)
+{
+    size_t size = frame->size - start;
+    for (size_t at = start - size_bytes; at < start && !frame->failed; at++, size >>= 7)
+        frame->data[at] = (char)((size & 0x7f) | (at + 1 < start ? 0x80 : 0));
+}
+
+static uint8_t *write_values(uint8_t *output, ProtobufCType type, const void *values, size_t count)
+{
+    if (type == PROTOBUF_C_TYPE_UINT32) {
+        for (const uint32_t *value = values, *end = value + count; value < end; value++)
+            output = varint_write(output, *value);
+    } else if (type == PROTOBUF_C_TYPE_UINT64) {
+        for (const uint64_t *value = values, *end = value + count; value < end; value++)
+            output = varint_write_wide(output, *value);
+    } else {
+        for (const uint64_t *value = values, *end = value + count; value < end; value++)
+            output = varint_write(output, zigzag(*value));
+    }
+    return output;
+}
+
+static void append_column(struct buffer *frame, const ProtobufCFieldDescriptor *field,
+                          const void *values, size_t count)
+{
+    size_t most = count * VARINT_MAX_SIZE;
+    size_t size_bytes = most < 1 << 7 ? 1 : most < 1 << 14 ? 2 : LARGEST_SIZE_BYTES;
+    size_t start = open_field(frame, field->id, size_bytes);
+    if (!buffer_reserve(frame, most + 1))
+        return;
+    uint8_t *first = (uint8_t *)frame->data + start;
+    frame->size += (size_t)(write_values(first, field->type, values, count) - first);
+    close_field(frame, start, size_bytes);
+}
+
+static void append_rest(struct buffer *frame, const ProtobufCMessage *message)
+{
+    if (buffer_reserve(frame, protobuf_c_message_get_packed_size(message)))
+        frame->size += protobuf_c_message_pack(message, (uint8_t *)frame->data + frame->size);
+}
+
+static void append_thread(struct buffer *frame, uint32_t number, Profd__Thread thread)
+{
+    size_t start = open_field(frame, number, LARGEST_SIZE_BYTES);
+    const ProtobufCMessageDescriptor *type = &profd__thread__descriptor;
+    for (const ProtobufCFieldDescriptor *field = type->fields;
+         field < type->fields + type->n_fields; field++) {
+        if (!field_is_column(field))
+            continue;
+        size_t *count = (size_t *)(void *)((char *)&thread + field->quantifier_offset);
+        if (*count > 0)
+            append_column(frame, field, *(void **)(void *)((char *)&thread + field->offset),
+                          *count);
+        *count = 0;
+    }
+    append_rest(frame, &thread.base);
+    close_field(frame, start, LARGEST_SIZE_BYTES);
+}
+
+void batch_pack(struct buffer *frame, const Profd__Batch *batch)
+{
+    size_t header = frame->size;
+    buffer_append(frame, (char[FRAME_HEADER_SIZE]){0}, FRAME_HEADER_SIZE);
+    size_t start = open_field(frame, PROFD__TO_DAEMON__MESSAGE_BATCH, LARGEST_SIZE_BYTES);
+    Profd__Batch rest = *batch;
+    rest.n_threads = 0;
+    append_rest(frame, &rest.base);
+    uint32_t number =
+        protobuf_c_message_descriptor_get_field_by_name(&profd__batch__descriptor, "threads")->id;
+    for (size_t index = 0; index < batch->n_threads; index++)
+        append_thread(frame, number, *batch->threads[index]);
+    close_field(frame, start, LARGEST_SIZE_BYTES);
+    uint32_t size = htole32((uint32_t)(frame->size - header - FRAME_HEADER_SIZE));
+    if (!frame->failed)
+        memcpy(frame->data + header, &size, sizeof size);
+}

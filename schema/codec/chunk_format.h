@@ -1,0 +1,48 @@
+/* What chunk_encode.c and chunk_decode.c agree on. chunk_codec.h has the layout. */
+#pragma once
+
+#include "schema/codec/chunk_codec.h"
+
+#define MAX_PLAIN_SIZE (64 * MIB)
+
+enum {
+    TAG_STRINGS = 32,
+    TAG_ARG_COUNTS,
+    TAG_ARG_KEYS,
+    TAG_ARG_VALUES,
+    ARG_TYPE_BITS = 2,
+};
+
+enum coding {
+    CODING_PLAIN,
+    CODING_DIFFERENCE,
+    CODING_DOUBLE,
+    CODING_TIME,
+};
+
+/* Both of these have CODING_TIME, or neither has. */
+static inline bool is_span_time(enum event_kind kind, enum event_field field)
+{
+    return kind == EVENT_SPAN && (field == FIELD_TS || field == FIELD_DUR);
+}
+
+/* Unless it is CODING_TIME. */
+static inline enum coding choose_coding(enum event_kind kind, enum event_field field)
+{
+    if (kind == EVENT_SPAN)
+        return field == FIELD_ID ? CODING_DIFFERENCE : CODING_PLAIN;
+    if (kind == EVENT_GPU_WORK && (field == FIELD_SPAN_ID || field == FIELD_OTHER_THREAD_ID))
+        return CODING_PLAIN;
+    if (field == FIELD_VALUE)
+        return kind == EVENT_COUNTER ? CODING_DOUBLE : CODING_PLAIN;
+    bool is_plain = field == FIELD_DUR || field == FIELD_NAME_ID || field == FIELD_FLAGS;
+    return is_plain ? CODING_PLAIN : CODING_DIFFERENCE;
+}
+
+static inline bool clear_last_of_key(struct chunk_codec *codec, size_t string_count)
+{
+    if (!ARRAY_RESERVE(codec->last_of_key, codec->key_capacity, string_count))
+        return false;
+    memset(codec->last_of_key, 0, string_count * sizeof *codec->last_of_key);
+    return true;
+}

@@ -1,0 +1,89 @@
+/* What a chunk's row says about it: its names, and its reach. */
+#include "schema/codec/chunk_codec.h"
+
+/* Unsigned, as chunk_has_name reads them: a chunk that was decoded may hold any id. */
+static int compare_ids(const void *first, const void *second)
+{
+    return COMPARE(*(const uint64_t *)first, *(const uint64_t *)second);
+}
+
+void chunk_encode_name_ids(uint64_t *ids, size_t count, struct buffer *name_ids)
+{
+    qsort(ids, count, sizeof *ids, compare_ids);
+    buffer_clear(name_ids);
+    uint64_t previous = 0;
+    for (size_t index = 0; index < count; previous = ids[index++]) {
+        if (ids[index] != previous)
+            varint_append(name_ids, ids[index] - previous);
+    }
+}
+
+/* Ids are given in order, so a chunk's are nearly always this close to each other. */
+enum {
+    CLOSE_IDS = 1 << 15
+};
+
+/* False if they are not all close to the first. */
+static bool encode_close_names(const struct event_list *list, struct buffer *name_ids)
+{
+    uint64_t first = list->count > 0 ? (uint64_t)list->events[0].name_id : 0;
+    uint64_t lowest = CLAMP(first, CLOSE_IDS / 2, UINT64_MAX - CLOSE_IDS) - CLOSE_IDS / 2;
+    uint64_t present[CLOSE_IDS / 64] = {0};
+    for (size_t index = 0; index < list->count; index++) {
+        uint64_t place = (uint64_t)list->events[index].name_id - lowest;
+        if (UNLIKELY(place >= CLOSE_IDS))
+            return false;
+        /* Testing first keeps each event from waiting for the store of the one before. */
+        if (UNLIKELY(!(present[place / 64] >> place % 64 & 1)))
+            present[place / 64] |= (uint64_t)1 << place % 64;
+    }
+    buffer_clear(name_ids);
+    uint64_t previous = 0;
+    for (size_t word = 0; word < COUNT_OF(present); word++) {
+        for (uint64_t bits = present[word]; bits != 0; bits &= bits - 1) {
+            uint64_t id = lowest + word * 64 + (uint64_t)__builtin_ctzll(bits);
+            if (id != previous)
+                varint_append(name_ids, id - previous);
+            previous = id;
+        }
+    }
+    return true;
+}
+
+static int encode_scattered_names(const struct event_list *list, struct buffer *name_ids)
+{
+    AUTO_FREE uint64_t *ids = malloc((list->count + 1) * sizeof *ids);
+    if (!ids)
+        return -ENOMEM;
+    uint64_t recently_seen[256] = {0};
+    size_t count = 0;
+    for (size_t index = 0; index < list->count; index++) {
+        uint64_t id = (uint64_t)list->events[index].name_id;
+        uint64_t *seen = &recently_seen[id % COUNT_OF(recently_seen)];
+        if (*seen != id)
+            ids[count++] = *seen = id;
+    }
+    chunk_encode_name_ids(ids, count, name_ids);
+    return 0;
+}
+
+int chunk_encode_names(const struct event_list *list, struct buffer *name_ids)
+{
+    if (!encode_close_names(list, name_ids) && encode_scattered_names(list, name_ids) < 0)
+        return -ENOMEM;
+    return name_ids->failed ? -ENOMEM : 0;
+}
+
+bool chunk_has_name(struct text name_ids, int64_t name_id)
+{
+    struct byte_reader input = byte_reader_of(name_ids);
+    uint64_t id = 0;
+    while (input.at < input.end && id < (uint64_t)name_id)
+        id += varint_read(&input);
+    return id == (uint64_t)name_id;
+}
+
+int chunk_reach(int64_t extent)
+{
+    return extent > 0 ? (65 - __builtin_clzll((uint64_t)extent)) / 2 : 0;
+}

@@ -1,0 +1,69 @@
+/* Putting a list of events in a file as a chunk, with the plain rows that summarise it. */
+#pragma once
+
+#include "schema/codec/chunk_codec.h"
+#include "schema/rows/span_stats.h"
+
+enum {
+    CHUNK_EVENTS = 4096,
+    SMALL_CHUNK_EVENTS = 400, /* under this, a row costs about as much as its events */
+};
+
+/* Zeroed memory is ready for use, once `sql` is set. Failures are left there. */
+struct chunk_output {
+    struct sql *sql;
+    struct chunk_codec codec;
+    struct buffer data;
+    struct buffer name_ids; /* of the chunk that was inserted last */
+};
+
+/* Only chunks of one lane can be merged. */
+struct chunk_lane {
+    int64_t process_id;
+    int64_t thread_id;
+    enum event_kind kind;
+    bool is_outline;
+};
+
+struct chunk_bounds {
+    int64_t first_ts;
+    int64_t last_ts;
+    int64_t first_id;
+    int64_t last_id;
+    int64_t longest;
+    int64_t flags; /* of all events together */
+};
+
+static inline bool chunk_is_full(const struct event_list *list)
+{
+    return list->count >= CHUNK_EVENTS || list->strings.bytes.size >= MIB ||
+           list->arg_count >= (size_t)16 * CHUNK_EVENTS;
+}
+
+/* Whether a span or an async span stays when its time's detail expires. */
+static inline bool span_is_outline(int64_t dur, int64_t flags)
+{
+    return dur >= 100 * MILLISECOND || (flags & (EVENT_OPEN | EVENT_ERROR));
+}
+
+struct chunk_bounds chunk_bounds_of(const struct event_list *list);
+
+/* Leaves the chunk in `output->data`. */
+bool chunk_output_encode(struct chunk_output *output, enum event_kind kind,
+                         const struct event_list *list);
+
+/* The list must not be empty. Returns the chunk's `last_ts`. */
+int64_t chunk_insert(struct chunk_output *output, const struct chunk_lane *lane,
+                     const struct event_list *list, bool is_loose);
+
+void chunk_output_free(struct chunk_output *output);
+
+enum mark_change {
+    MARKS_ADD,
+    MARKS_REMOVE,
+    MARKS_BECOME_OPENINGS,
+};
+
+/* Acts on the last sample of each counter in a chunk. */
+void counter_marks_change(struct sql *sql, int64_t process_id, const struct event_list *samples,
+                          enum mark_change change);

@@ -1,0 +1,80 @@
+/*
+ * Log-linear histograms of durations, as `name_stats` stores them.
+ *
+ * Each duration under 16 ns has a bin of its own, and each doubling after that has 8 bins. So a
+ * bin's middle is within 6.3% of all that is in it.
+ *
+ * Stored, a histogram is a varint count for each bin in turn. A count of 0 stands for a run of
+ * empty bins, and is followed by their number.
+ */
+#pragma once
+
+#include "common/varint.h"
+#include "schema/sqlite/sql.h"
+
+enum {
+    HISTOGRAM_STEP_BITS = 3,
+    HISTOGRAM_BINS = (64 - HISTOGRAM_STEP_BITS) << HISTOGRAM_STEP_BITS,
+};
+
+/* The daemon has one for each name of each process, so it covers only the bins from the lowest to
+ * the highest in use, with a byte for each. Zeroed memory is empty. */
+struct histogram {
+    uint16_t first_bin;
+    uint16_t bin_count;
+    uint8_t *counts;
+    uint64_t *carries; /* 256 for each time that a count wrapped; NULL until one does */
+};
+
+static inline unsigned histogram_bin_of(int64_t dur)
+{
+    unsigned shift = 63 - HISTOGRAM_STEP_BITS -
+                     (unsigned)__builtin_clzll((uint64_t)dur | 1U << HISTOGRAM_STEP_BITS);
+    return (shift << HISTOGRAM_STEP_BITS) + (unsigned)((uint64_t)dur >> shift);
+}
+
+int64_t histogram_middle_of(unsigned bin);
+
+bool histogram_add_slowly(struct histogram *histogram, unsigned bin);
+
+/* False if memory ran out. */
+static inline bool histogram_add(struct histogram *histogram, int64_t dur)
+{
+    unsigned bin = histogram_bin_of(dur);
+    unsigned place = bin - histogram->first_bin;
+    if (UNLIKELY(place >= histogram->bin_count || histogram->counts[place] == UINT8_MAX))
+        return histogram_add_slowly(histogram, bin);
+    histogram->counts[place]++;
+    return true;
+}
+
+void histogram_free(struct histogram *histogram);
+
+struct stored_histogram {
+    size_t size;
+    uint8_t bytes[(HISTOGRAM_BINS + 1) * VARINT_MAX_SIZE];
+};
+
+struct text histogram_encode(const struct histogram *histogram, struct stored_histogram *stored);
+
+/* Goes through the bins of a stored histogram that are in use. */
+struct histogram_walk {
+    struct byte_reader input;
+    unsigned next_bin;
+    unsigned bin;
+    uint64_t count;
+};
+
+static inline struct histogram_walk histogram_walk_of(struct text stored)
+{
+    return (struct histogram_walk){.input = byte_reader_of(stored)};
+}
+
+/* Damaged bytes end the walk early. */
+bool histogram_walk_next(struct histogram_walk *walk);
+
+/* Gives the connection `profd_add_histograms(a, b)` and the aggregate `profd_sum_histograms(a)`. */
+void histogram_functions_register(struct sql *sql);
+
+/* False for a session from before `name_stats` had them. */
+bool histograms_are_stored(struct sql *sql);

@@ -1,0 +1,126 @@
+#include "schema/rows/span_stats.h"
+
+#include "common/json.h"
+#include "schema/rows/histogram.h"
+
+struct name_stats {
+    int64_t count;
+    int64_t total;
+    int64_t self;
+    int64_t min;
+    int64_t max;
+    struct histogram histogram;
+};
+
+struct hash_map span_stats_new(void)
+{
+    return HASH_MAP_OF(struct name_stats);
+}
+
+void span_stats_free(struct hash_map *map)
+{
+    size_t position = 0;
+    for (struct name_stats *stats; (stats = hash_map_next(map, &position, NULL));)
+        histogram_free(&stats->histogram);
+    hash_map_free(map);
+}
+
+bool span_stats_add(struct hash_map *map, const struct event *spans, size_t count)
+{
+    /* Good until the map next grows. */
+    struct {
+        int64_t name_id;
+        struct name_stats *stats;
+    } recent[256];
+    int64_t bucket = 0;
+    size_t capacity = SIZE_MAX;
+    for (const struct event *span = spans; span < spans + count; span++) {
+        if (UNLIKELY(capacity != map->capacity || span->ts >= bucket + STATS_BUCKET)) {
+            bucket = stats_bucket_of(span->ts);
+            capacity = map->capacity;
+            memset(recent, 0, sizeof recent);
+        }
+        __typeof__(recent[0]) *entry = &recent[(uint64_t)span->name_id % COUNT_OF(recent)];
+        if (UNLIKELY(!entry->stats || entry->name_id != span->name_id)) {
+            entry->name_id = span->name_id;
+            entry->stats = hash_map_put(map, MAP_KEY(span->name_id, bucket));
+        }
+        struct name_stats *stats = entry->stats;
+        if (UNLIKELY(!stats || !histogram_add(&stats->histogram, span->dur)))
+            return false;
+        stats->min = stats->count++ ? MIN(stats->min, span->dur) : span->dur;
+        stats->max = MAX(stats->max, span->dur);
+        stats->total = saturating_add(stats->total, span->dur);
+        stats->self = saturating_add(stats->self, MAX(span->dur - span->child_dur, 0));
+    }
+    return true;
+}
+
+void span_stats_store(struct sql *sql, int64_t process_id, struct hash_map *map)
+{
+    size_t position = 0;
+    struct map_key key;
+    struct stored_histogram stored;
+    for (const struct name_stats *stats; (stats = hash_map_next(map, &position, &key));)
+        SQL_RUN(sql, "INSERT INTO name_stats VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)" SPAN_STATS_ADD_UP,
+                sql_int((int64_t)key.second), sql_int((int64_t)key.first), sql_int(process_id),
+                sql_int(stats->count), sql_int(stats->total), sql_int(stats->self),
+                sql_int(stats->min), sql_int(stats->max),
+                sql_blob(histogram_encode(&stats->histogram, &stored)));
+    span_stats_free(map);
+}
+
+enum {
+    PACKED_NUMBERS = 7
+};
+
+size_t span_stats_pack(struct buffer *sums, const struct hash_map *map)
+{
+    uint64_t largest = 0;
+    size_t position = 0;
+    struct map_key key;
+    for (const struct name_stats *stats; (stats = hash_map_next(map, &position, &key));)
+        largest |= key.second / STATS_BUCKET | key.first | (uint64_t)(stats->count | stats->total);
+    char digits[DECIMAL_MAX_SIZE];
+    size_t width = (size_t)(decimal_write(digits, largest) - digits);
+    size_t size = map->count * PACKED_NUMBERS * width;
+    buffer_clear(sums);
+    if (!buffer_reserve(sums, size + DECIMAL_MAX_SIZE))
+        return width;
+    char *place = memset(sums->data, ' ', size);
+    position = 0;
+    for (const struct name_stats *stats; (stats = hash_map_next(map, &position, &key));) {
+        const int64_t numbers[PACKED_NUMBERS] = {(int64_t)key.second / STATS_BUCKET,
+                                                 (int64_t)key.first,
+                                                 stats->count,
+                                                 stats->total,
+                                                 stats->self,
+                                                 stats->min,
+                                                 stats->max};
+        for (size_t index = 0; index < PACKED_NUMBERS; index++, place += width) {
+            size_t count = (size_t)(decimal_write(digits, (uint64_t)numbers[index]) - digits);
+            memcpy(place, digits, MIN(count, width));
+        }
+    }
+    sums->size = size;
+    return width;
+}
+
+bool span_stats_unpack(struct hash_map *map, struct text sums, size_t width)
+{
+    const char *place = sums.data;
+    size_t count = width > 0 && width < DECIMAL_MAX_SIZE ? sums.size / width / PACKED_NUMBERS : 0;
+    while (count-- > 0) {
+        int64_t numbers[PACKED_NUMBERS];
+        for (size_t index = 0; index < PACKED_NUMBERS; index++, place += width) {
+            char digits[DECIMAL_MAX_SIZE] = "";
+            numbers[index] = strtoll(memcpy(digits, place, width), NULL, 10);
+        }
+        struct name_stats *stats =
+            hash_map_put(map, MAP_KEY(numbers[1], (uint64_t)numbers[0] * STATS_BUCKET));
+        if (!stats)
+            return false;
+        *stats = (struct name_stats){numbers[2], numbers[3], numbers[4], numbers[5], numbers[6]};
+    }
+    return true;
+}

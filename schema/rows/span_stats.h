@@ -1,0 +1,33 @@
+/* Sums and histograms of spans by name and minute, on their way to `name_stats`. */
+#pragma once
+
+#include "common/clock.h"
+#include "schema/codec/event.h"
+#include "schema/sqlite/sql.h"
+
+#define STATS_BUCKET MINUTE
+
+/* Ends an INSERT into `name_stats`. */
+#define SPAN_STATS_ADD_UP                                                                          \
+    " ON CONFLICT DO UPDATE SET count = count + excluded.count, total = total + excluded.total,"   \
+    " self = self + excluded.self, min = min(min, excluded.min), max = max(max, excluded.max),"    \
+    " histogram = profd_add_histograms(histogram, excluded.histogram)"
+
+static inline int64_t stats_bucket_of(int64_t ts)
+{
+    return ts - ts % STATS_BUCKET;
+}
+
+struct hash_map span_stats_new(void);
+void span_stats_free(struct hash_map *map);
+
+/* The spans must be in order of start. False if memory ran out. */
+bool span_stats_add(struct hash_map *map, const struct event *spans, size_t count);
+
+/* Empties the map. */
+void span_stats_store(struct sql *sql, int64_t process_id, struct hash_map *map);
+
+/* To and from `waiting_stats.sums`, which has no histograms. Packing returns the width, and the map
+ * to unpack into is empty. */
+size_t span_stats_pack(struct buffer *sums, const struct hash_map *map);
+bool span_stats_unpack(struct hash_map *map, struct text sums, size_t width);

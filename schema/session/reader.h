@@ -1,0 +1,197 @@
+/*
+ * The window reader, which feeds every export format, the SQL tables and the statistics.
+ *
+ * Failures stick in `reader->sql`. After one, lookups give placeholders and scans end early, so
+ * check `reader->sql.error` before trusting a result.
+ */
+#pragma once
+
+#include "common/units.h"
+#include "schema/codec/args_json.h"
+#include "schema/codec/chunk_codec.h"
+#include "schema/session/lease.h"
+#include "schema/session/symbols.h"
+#include "schema/sqlite/sql.h"
+
+/* The part of a session that is wanted. */
+struct selection {
+    int64_t from;
+    int64_t to;
+    const struct hash_map *processes; /* see selection_add_process; NULL for all */
+    char *const *categories;          /* none for all */
+    size_t category_count;
+    int64_t least_dur;
+};
+
+/* A rolling session has nothing before `outline_ts`, and only an outline before `detail_ts`. A job
+ * that had to make room has later times of its own. All are 0 if nothing has expired. */
+struct reach {
+    int64_t outline_ts;
+    int64_t detail_ts;
+    int64_t whole_detail_ts; /* from here on, no job's detail has expired */
+    int64_t expiries;        /* it changes whenever anything does */
+};
+
+struct reader {
+    struct sql sql;
+    struct members *members; /* NULL unless the file is an index of many sessions */
+    struct lease lease;
+    struct reach reach;          /* as of the last reader_pin */
+    struct hash_map own_reaches; /* likewise, by process; 0 has what was evicted */
+    int64_t expired_while_read;  /* events that were planned and then gone; -1 if unknown */
+    struct selection selection;
+    bool omits_origins; /* from its SQL tables: host, rank and session, where they are not stored */
+    int64_t known_until; /* spans that are still open reach no further */
+    struct chunk_codec codec;
+    struct loaded_chunk **loaded;
+    size_t loaded_count;
+    size_t loaded_capacity;
+    uint64_t use_count;
+    uint64_t decode_count;
+    struct hash_map names;
+    struct recent_name {
+        int64_t id;
+        const struct name *name;
+    } recent_names[512];
+    size_t name_bytes;
+    int64_t next_name_id; /* the one after the last that was loaded */
+    struct hash_map labels;
+    struct hash_map stacks;
+    size_t stack_bytes;
+    struct symbols symbols;
+};
+
+/* Reads through `db`, which may be NULL if the caller goes on to open `reader->sql` itself. */
+void reader_init(struct reader *reader, sqlite3 *db);
+
+/* Empties the caches. No chunk may be in use. */
+void reader_shed_memory(struct reader *reader);
+
+/* Leaves the connection open. */
+void reader_release(struct reader *reader);
+
+/* Until it is reset, all reads see the file as it is now. Keep it short: the WAL cannot shrink. */
+sqlite3_stmt *reader_pin(struct reader *reader);
+
+struct reach reader_reach_now(struct reader *reader);
+void reader_note_reach(struct reader *reader);
+
+/* Whether steps or errors of the selection may have expired since the last reader_pin. */
+bool reader_has_lost_rows(struct reader *reader);
+
+struct session_summary {
+    char name[128];
+    char state[16];
+    int64_t start_ts;
+    int64_t first_ts; /* later than the start, once a rolling session has dropped its oldest part */
+    int64_t last_ts;
+};
+
+void reader_summarise(struct reader *reader, struct session_summary *summary);
+
+/* Between the wall clock and `ts`, which differ only if the wall clock was set. */
+int64_t reader_ts_at_wall_time(struct reader *reader, int64_t wall_time);
+int64_t reader_wall_time_at(struct reader *reader, int64_t ts);
+
+int64_t reader_resolve_time(struct reader *reader, const struct session_summary *session,
+                            struct typed_time time);
+
+/* The minutes of the window whose spans are known only from `name_stats`. Empty if there are none,
+ * or if the selection has a least duration. */
+struct minutes {
+    int64_t from;
+    int64_t to;
+};
+
+/* Each process has its own; process 0 gives bounds for them all. */
+struct minutes reader_outline_minutes(const struct reader *reader, int64_t process_id);
+
+static inline bool minutes_hold(struct minutes minutes, int64_t ts)
+{
+    return ts >= minutes.from && ts < minutes.to;
+}
+
+/* From when the process's detail is whole. */
+int64_t reader_detail_ts(const struct reader *reader, int64_t process_id);
+
+struct name {
+    struct text category;
+    struct text text;
+    struct text json; /* "cat":…,"name":… */
+    bool is_selected;
+};
+
+const struct name *reader_find_name(struct reader *reader, int64_t name_id);
+
+/* Good until the next call. */
+static inline const struct name *reader_name(struct reader *reader, int64_t name_id)
+{
+    const struct recent_name *recent =
+        &reader->recent_names[(uint64_t)name_id % COUNT_OF(reader->recent_names)];
+    return LIKELY(recent->id == name_id && recent->name) ? recent->name
+                                                         : reader_find_name(reader, name_id);
+}
+
+enum label_kind {
+    LABEL_PID,
+    LABEL_TID,
+    LABEL_PROCESS, /* of a thread */
+};
+
+/* An imported pid or tid may be 0, or be text and so have no number. */
+#define NO_LABEL INT64_MIN
+
+int64_t reader_label(struct reader *reader, enum label_kind kind, int64_t id);
+
+/* These give 0 for none. */
+int64_t reader_pid(struct reader *reader, int64_t process_id);
+int64_t reader_tid(struct reader *reader, int64_t thread_id);
+
+/* 0 if the session does not have that process. */
+int64_t reader_process_of_thread(struct reader *reader, int64_t thread_id);
+
+/* Remembers the last step that it found. Start it zeroed. */
+struct step_finder {
+    int64_t process_id;
+    int64_t from;
+    int64_t to;
+    int64_t number;
+    bool is_step;
+};
+
+/* Whether the process was in a step at `ts`; if so the finder has its number. */
+bool reader_find_step(struct reader *reader, struct step_finder *finder, int64_t process_id,
+                      int64_t ts);
+
+static inline bool selection_has_process(const struct selection *selection, int64_t process_id)
+{
+    return !selection->processes || hash_map_get(selection->processes, MAP_KEY(process_id, 0));
+}
+
+/* Whether a loss matters to the selection. That of a process's host does. */
+static inline bool selection_concerns(const struct selection *selection, int64_t process_id)
+{
+    return process_id == 0 || selection_has_process(selection, process_id) ||
+           hash_map_get(selection->processes, MAP_KEY(process_id, 1));
+}
+
+/* Adds to a map of booleans, for a selection's `processes`. */
+void selection_add_process(struct reader *reader, struct hash_map *processes, int64_t process_id);
+
+/* Whether the event passes the selection's category and least duration. */
+static inline bool reader_passes_filters(struct reader *reader, enum event_kind kind,
+                                         const struct event *event)
+{
+    const struct selection *selection = &reader->selection;
+    if (event->dur < selection->least_dur && (kind_is_slice(kind) || kind == EVENT_ASYNC))
+        return false;
+    return selection->category_count == 0 || kind == EVENT_FLOW ||
+           reader_name(reader, event->name_id)->is_selected;
+}
+
+static inline bool reader_selects(struct reader *reader, enum event_kind kind,
+                                  const struct event *event)
+{
+    return overlaps_window(event->ts, event->dur, reader->selection.from, reader->selection.to) &&
+           reader_passes_filters(reader, kind, event);
+}

@@ -1,0 +1,264 @@
+#include "schema/sqlite/sealed_file.h"
+
+#include "common/buffer.h"
+#include "schema/sqlite/page_seal.h"
+
+/* Completing a file reads all of it, which must not hold up the daemon's other sessions. */
+#define MOST_TO_COMPLETE ((int64_t)(64 * MIB))
+
+/* The file's methods are exchanged for these. A VFS would be too late for the extension. */
+struct sealed_file {
+    sqlite3_io_methods methods; /* first, so that the file leads here */
+    const sqlite3_io_methods *inner;
+    size_t page_size; /* these two as the latest header had them */
+    bool has_room;
+    bool is_writing; /* until its commit, the file may have holes */
+    struct buffer first_page;
+    struct buffer other_page;
+};
+
+static struct sealed_file *sealed_of(sqlite3_file *file)
+{
+    return (struct sealed_file *)file->pMethods;
+}
+
+static void note_header(struct sealed_file *sealed, const uint8_t *header)
+{
+    sealed->page_size = header_page_size(header);
+    sealed->has_room = sealed->page_size > 0 && header_has_room_for_seals(header);
+}
+
+static struct page page_at(const struct sealed_file *sealed, void *bytes, int64_t offset)
+{
+    return (struct page){bytes, sealed->page_size,
+                         (uint32_t)(offset / (int64_t)sealed->page_size + 1)};
+}
+
+static int64_t offset_of(struct page page)
+{
+    return (int64_t)(page.number - 1) * (int64_t)page.size;
+}
+
+static int load(sqlite3_file *file, struct buffer *storage, int64_t offset, struct page *page)
+{
+    struct sealed_file *sealed = sealed_of(file);
+    if (!buffer_reserve(storage, sealed->page_size))
+        return SQLITE_IOERR_NOMEM;
+    *page = page_at(sealed, storage->data, offset);
+    return sealed->inner->xRead(file, page->bytes, (int)page->size, offset_of(*page));
+}
+
+static int seal_and_store(sqlite3_file *file, struct page page, enum sealing sealing)
+{
+    page_seal(page, sealing);
+    return sealed_of(file)->inner->xWrite(file, page.bytes, (int)page.size, offset_of(page));
+}
+
+/* It is read afresh, as it is seldom needed and another process may have changed it. */
+static enum sealing sealing_of(sqlite3_file *file)
+{
+    struct page first;
+    return load(file, &sealed_of(file)->first_page, 0, &first) == SQLITE_OK
+               ? page_read_sealing(first)
+               : SEALING_DAMAGED;
+}
+
+/* ---- Reading ---- */
+
+static int check_and_unseal(sqlite3_file *file, struct page page)
+{
+    bool is_damaged = false;
+    if (page.number == 1) {
+        is_damaged = page_read_sealing(page) == SEALING_DAMAGED;
+    } else if (!page_has_seal(page)) {
+        is_damaged = !sealed_of(file)->is_writing && sealing_of(file) == SEALING_COMPLETE;
+    } else if (!page_is_intact(page)) {
+        enum sealing sealing = sealing_of(file);
+        is_damaged = sealing != SEALING_EDITED && sealing != SEALING_UNKNOWN;
+    }
+    page_unseal(page);
+    return is_damaged ? SQLITE_CORRUPT : SQLITE_OK;
+}
+
+/* Newer versions of SQLite read a long value's bytes without the rest of their page. */
+static int read_part_of_page(sqlite3_file *file, void *data, size_t size, int64_t offset)
+{
+    struct page page;
+    int code = load(file, &sealed_of(file)->other_page, offset, &page);
+    if (code == SQLITE_OK)
+        code = check_and_unseal(file, page);
+    if (code == SQLITE_OK)
+        memcpy(data, page.bytes + (offset - offset_of(page)), size);
+    return code == SQLITE_IOERR_SHORT_READ ? SQLITE_CORRUPT : code;
+}
+
+/* SQLite takes zeros for what the file lacks, which is right only for a whole page that is new. */
+static bool ends_in_page(sqlite3_file *file, int64_t offset)
+{
+    sqlite3_int64 size = 0;
+    return sealed_of(file)->inner->xFileSize(file, &size) == SQLITE_OK && size > offset &&
+           size < offset + (int64_t)sealed_of(file)->page_size;
+}
+
+static int read_checked(sqlite3_file *file, void *data, int amount, sqlite3_int64 offset)
+{
+    struct sealed_file *sealed = sealed_of(file);
+    size_t size = (size_t)amount;
+    if (sealed->has_room && (size_t)offset >= sealed->page_size && size < sealed->page_size &&
+        (size_t)offset % sealed->page_size + size <= sealed->page_size)
+        return read_part_of_page(file, data, size, offset);
+    int code = sealed->inner->xRead(file, data, amount, offset);
+    if (code == SQLITE_OK && offset == 0 && size >= FILE_HEADER_SIZE)
+        note_header(sealed, data);
+    if (sealed->page_size == 0 || size != sealed->page_size)
+        return code;
+    if (code != SQLITE_OK)
+        return code == SQLITE_IOERR_SHORT_READ && ends_in_page(file, offset) ? SQLITE_CORRUPT
+                                                                             : code;
+    struct page page = page_at(sealed, data, offset);
+    if (!sealed->has_room)
+        return page.number == 1 && page_has_lost_its_room(page) ? SQLITE_CORRUPT : code;
+    return check_and_unseal(file, page);
+}
+
+/* A page that is mapped would pass unchecked. Without one, SQLite reads it. */
+static int decline_to_map(sqlite3_file *file, sqlite3_int64 offset, int amount, void **mapped)
+{
+    (void)file;
+    (void)offset;
+    (void)amount;
+    *mapped = NULL;
+    return SQLITE_OK;
+}
+
+/* ---- Writing ---- */
+
+static int write_sealed(sqlite3_file *file, const void *data, int amount, sqlite3_int64 offset)
+{
+    struct sealed_file *sealed = sealed_of(file);
+    size_t size = (size_t)amount;
+    bool is_first = offset == 0 && size >= FILE_HEADER_SIZE;
+    bool was_edited = is_first && sealed->has_room && sealing_of(file) == SEALING_EDITED;
+    if (is_first)
+        note_header(sealed, data);
+    sealed->is_writing = true;
+    if (!sealed->has_room || sealed->page_size == 0 || size != sealed->page_size)
+        return sealed->inner->xWrite(file, data, amount, offset);
+    if (!buffer_reserve(&sealed->other_page, size))
+        return SQLITE_IOERR_NOMEM;
+    return seal_and_store(file,
+                          page_at(sealed, memcpy(sealed->other_page.data, data, size), offset),
+                          was_edited ? SEALING_EDITED : SEALING_PARTIAL);
+}
+
+static int seal_the_rest(sqlite3_file *file, int64_t size)
+{
+    struct sealed_file *sealed = sealed_of(file);
+    int64_t step = (int64_t)sealed->page_size;
+    int code = SQLITE_OK;
+    for (int64_t offset = step; code == SQLITE_OK && offset + step <= size; offset += step) {
+        struct page page;
+        code = load(file, &sealed->other_page, offset, &page);
+        if (code == SQLITE_OK && !page_has_seal(page))
+            code = seal_and_store(file, page, SEALING_PARTIAL);
+    }
+    return code;
+}
+
+/* In WAL mode any program may checkpoint, so only a file that has left it can be complete. */
+static int complete(sqlite3_file *file)
+{
+    struct sealed_file *sealed = sealed_of(file);
+    sqlite3_int64 size = 0;
+    struct page first;
+    int code = sealed->inner->xFileSize(file, &size);
+    if (code == SQLITE_OK)
+        code = load(file, &sealed->first_page, 0, &first);
+    if (code != SQLITE_OK || page_read_sealing(first) != SEALING_PARTIAL)
+        return code;
+    if (header_is_in_wal_mode(first.bytes) || size > MOST_TO_COMPLETE)
+        return SQLITE_OK;
+    code = seal_the_rest(file, size);
+    return code == SQLITE_OK ? seal_and_store(file, first, SEALING_COMPLETE) : code;
+}
+
+/* SQLITE_FCNTL_SYNC comes after the last page of a commit outside WAL mode, under its lock. */
+static int control(sqlite3_file *file, int operation, void *argument)
+{
+    struct sealed_file *sealed = sealed_of(file);
+    if (operation == SQLITE_FCNTL_SYNC && sealed->is_writing) {
+        int code = sealed->has_room ? complete(file) : SQLITE_OK;
+        sealed->is_writing = false;
+        if (code != SQLITE_OK)
+            return code;
+    }
+    return sealed->inner->xFileControl(file, operation, argument);
+}
+
+/* ---- Attaching ---- */
+
+static int detach_and_close(sqlite3_file *file)
+{
+    struct sealed_file *sealed = sealed_of(file);
+    file->pMethods = sealed->inner;
+    buffer_free(&sealed->first_page);
+    buffer_free(&sealed->other_page);
+    free(sealed);
+    return file->pMethods->xClose(file);
+}
+
+/* NULL for a database in memory, which has no methods. */
+static sqlite3_file *file_of(struct sql *sql)
+{
+    sqlite3_file *file = NULL;
+    if (!sql->error)
+        sqlite3_file_control(sql->db, "main", SQLITE_FCNTL_FILE_POINTER, &file);
+    return file && file->pMethods ? file : NULL;
+}
+
+static struct sealed_file *attached_to(struct sql *sql)
+{
+    sqlite3_file *file = file_of(sql);
+    return file && file->pMethods->xRead == read_checked ? sealed_of(file) : NULL;
+}
+
+void sealed_file_attach(struct sql *sql)
+{
+    sqlite3_file *file = file_of(sql);
+    if (!file || attached_to(sql))
+        return;
+    struct sealed_file *sealed = calloc(1, sizeof *sealed);
+    if (!sealed) {
+        sql_check_memory(sql, false);
+        return;
+    }
+    sealed->inner = file->pMethods;
+    sealed->methods = *file->pMethods;
+    sealed->methods.xRead = read_checked;
+    sealed->methods.xWrite = write_sealed;
+    sealed->methods.xFetch = decline_to_map;
+    sealed->methods.xFileControl = control;
+    sealed->methods.xClose = detach_and_close;
+    file->pMethods = &sealed->methods;
+    uint8_t header[FILE_HEADER_SIZE];
+    read_checked(file, header, sizeof header, 0);
+    /* What it has read so far is read again. */
+    sqlite3_db_release_memory(sql->db);
+}
+
+void sealed_file_expect_copy(struct sql *copy, struct sql *source)
+{
+    struct sealed_file *to = attached_to(copy);
+    const struct sealed_file *from = attached_to(source);
+    if (to && from) {
+        to->page_size = from->page_size;
+        to->has_room = from->has_room;
+    }
+}
+
+void sealed_file_make_room(struct sql *sql)
+{
+    int size = PAGE_SEAL_SIZE;
+    if (!sql->error)
+        sqlite3_file_control(sql->db, "main", SQLITE_FCNTL_RESERVE_BYTES, &size);
+}

@@ -1,4 +1,0 @@
-/* The scripts in schema/views/, each of which has CREATE VIEW statements. Ended by NULL. */
-#pragma once
-
-extern const char *const schema_views[];
