@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -53,6 +54,8 @@ class Sandbox:
             timeout=900,
             **options,
         )
+        # A program that is expected to fail must not hide a sanitizer's report behind that.
+        assert not re.search("Sanitizer|: runtime error: ", done.stderr), done.stderr[:10000]
         assert status is None or done.returncode == status, done.stderr[-5000:]
         return done
 

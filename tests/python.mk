@@ -29,8 +29,8 @@ wheel: | $(PYTHON_TOOLS)/bin/pip
 	$(PYTHON_TOOLS)/bin/pip wheel --quiet --disable-pip-version-check --no-deps -w build/wheel .
 
 python-tests: all $(PYTEST) $(PERFETTO)/viztracer
-	@$(if $(SANITIZE),echo "skipped tests/python: a plain Python cannot load a sanitized libprofd", \
-		$(RUN_PYTEST) tests/python)
+	@$(if $(SANITIZE),echo "skipped tests/python: a plain Python cannot load a sanitized libprofd")
+	@$(RUN_PYTEST) $(wildcard tests/verdicts) $(if $(SANITIZE),,tests/python)
 
 framework-tests: $(HTA)/installed
 framework-tests: all wheel $(FRAMEWORKS)/installed $(PYTEST) $(PERFETTO)/viztracer

@@ -13,20 +13,26 @@ RUNNER_FLAVOUR := $(if $(filter thread,$(SANITIZE)),runner,objects)
 FLAVOUR_runner := -fno-sanitize=all -DRUNS_THREAD_SANITIZER
 $(eval $(call COMPILE_RULE,runner))
 
-RUNNER_OBJECTS := $(call objects,$(RUNNER_FLAVOUR),$(COMMON) $(PROTO) $(SCHEMA) \
-	$(filter client/analysis/tables/% %/views.c,$(ANALYSIS)) \
-	$(wildcard tests/support/*.c tests/unit/*.c tests/e2e/*.c) daemon/config.c \
-	client/lib/environment.c client/analysis/stats/percentiles.c client/formats/export/tracks.c \
-	client/formats/export/sharing.c)
+RUNNER_OBJECTS := $(call objects,$(RUNNER_FLAVOUR),$(wildcard tests/support/*.c tests/unit/*.c tests/e2e/*.c))
 TEST_PROGRAMS := $(addprefix $(BUILD)/programs/,puppet scenarios cplusplus static_user disabled \
 	plugin_host shared_plugin.so static_plugin.so random_program lockstep) $(BUILD)/examples/train
 
 # Criterion's macros convert freely between integer types.
-$(filter $(BUILD)/$(RUNNER_FLAVOUR)/tests/%,$(RUNNER_OBJECTS)): WARNINGS += -Wno-conversion
+$(RUNNER_OBJECTS): WARNINGS += -Wno-conversion
 
-$(BUILD)/run-tests: $(RUNNER_OBJECTS)
+# A test links with this archive, and so takes whatever part of the product it calls.
+PARTS = $(COMMON) $(PROTO) $(SCHEMA) $(filter-out %/main.c,$(PROFCTL) $(DAEMON)) client/lib/environment.c
+PART_LIBRARIES := -Wl,--as-needed -luv -lsystemd -lelf $(CORE_LIBRARIES)
+
+define ARCHIVE_RULE
+$(BUILD)/$(1)/parts.a: $(call objects,$(1),$(PARTS))
+	@rm -f $$@ && $$(AR) rcsT $$@ $$^
+endef
+$(foreach flavour,objects runner,$(eval $(call ARCHIVE_RULE,$(flavour))))
+
+$(BUILD)/run-tests: $(RUNNER_OBJECTS) $(BUILD)/$(RUNNER_FLAVOUR)/parts.a
 	@echo "  LD  $@"
-	@$(LINK) $(FLAVOUR_$(RUNNER_FLAVOUR)) -Wl,--no-gc-sections $^ -lcriterion -ljansson $(CORE_LIBRARIES) -o $@
+	@$(LINK) $(FLAVOUR_$(RUNNER_FLAVOUR)) -Wl,--no-gc-sections $^ -lcriterion -ljansson $(PART_LIBRARIES) -o $@
 
 define BUILD_PROGRAM
 	@mkdir -p $(@D)
@@ -87,5 +93,4 @@ include tests/parquet.mk
 include tests/faults.mk
 include tests/service.mk
 include tests/gpu/gpu.mk
-include tests/doctor-process.mk
-include tests/diff.mk
+-include tests/doctor-process.mk tests/diff.mk $(wildcard tests/verdicts/*.mk)

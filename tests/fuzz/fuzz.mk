@@ -34,16 +34,13 @@ $(eval $(call COMPILE_RULE,fuzz))
 $(FUZZ)/%: override CC := $(FUZZ_CC)
 $(FUZZ)/%: SANITIZERS := $(SANITIZE_address)
 
-FUZZ_OBJECTS := $(call objects,fuzz,$(COMMON) $(PROTO) $(SCHEMA) \
-	$(filter-out %_fuzz.c,$(wildcard tests/fuzz/*.c)))
+FUZZ_OBJECTS := $(call objects,fuzz,$(COMMON) $(PROTO) $(SCHEMA) $(filter %/config.c,$(DAEMON)) \
+	$(filter client/formats/import/%,$(FORMATS)) client/profctl/cli/messages.c $(filter-out %_fuzz.c,$(wildcard tests/fuzz/*.c)))
 FUZZ_PROGRAMS := $(addprefix $(FUZZ)/,$(FUZZ_TARGETS))
 
 # From an archive, a fuzzer takes only the code that it uses, and has fewer counters to scan.
 $(FUZZ)/core.a: $(FUZZ_OBJECTS)
 	@rm -f $@ && $(AR) rcs $@ $^
-
-$(FUZZ)/config: $(FUZZ)/daemon/config.o
-$(FUZZ)/import: $(call objects,fuzz,$(wildcard client/formats/import/*.c) client/profctl/cli/messages.c)
 
 $(FUZZ_PROGRAMS): $(FUZZ)/%: $(FUZZ)/tests/fuzz/%_fuzz.o $(FUZZ)/tests/fuzz/fuzz.o $(FUZZ)/core.a
 	@echo "  LD  $@"
