@@ -31,3 +31,8 @@ static inline bool ends_with(const char *string, const char *suffix)
     size_t suffix_size = strlen(suffix);
     return size >= suffix_size && strcmp(string + size - suffix_size, suffix) == 0;
 }
+
+static inline const char *plural(int64_t count, const char *one, const char *many)
+{
+    return count == 1 ? one : many;
+}

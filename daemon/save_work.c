@@ -134,7 +134,7 @@ static int copy_window(struct save_work *work, struct reader *reader,
                                    .fact_count = work->is_triggered ? COUNT_OF(facts) : 0,
                                    .should_go_on = should_go_on,
                                    .context = work};
-    return session_copy(reader, source, &request, &work->failure);
+    return session_copy(reader, &reader->selection, source, &request, &work->failure);
 }
 
 static void note_shortening(struct trigger *trigger)

@@ -1,5 +1,35 @@
-/* Conditions on a row of `losses`, in SQL. */
+/* Why events are missing. loss_reasons_table.h has a line for each reason. */
 #pragma once
+
+enum loss_trait {
+    LOSS_NO_HOLE = 1,      /* other events of its time are all there */
+    LOSS_UNPAIRS = 2,      /* a later free or end may lack its partner */
+    LOSS_KEEPS_EVENTS = 4, /* what it counts was stored, with a flaw */
+    LOSS_AT_EDGES = 8,     /* a little of it is normal where a recording starts or ends */
+    LOSS_EXPIRY = 16,      /* stored events made way; the count is of the whole row, not a window */
+    LOSS_OF_GPU = 32,
+};
+
+enum loss_id {
+#define LOSS(id, ...) LOSS_##id,
+#include "schema/rows/loss_reasons_table.h"
+#undef LOSS
+    LOSS_REASON_COUNT
+};
+
+struct loss_reason {
+    const char *name;
+    unsigned traits;
+    const char *explanation;
+    const char *remedy; /* NULL if the explanation has it, or there is none */
+};
+
+extern const struct loss_reason loss_reasons[LOSS_REASON_COUNT];
+
+/* That of `other` for a name that is not known. */
+const struct loss_reason *loss_reason_named(const char *name);
+
+/* ---- Conditions on a row of `losses`, in SQL ---- */
 
 /* The index `expiry_by_process` serves only a query that has these very words. */
 #define LOSS_IS_EXPIRY "reason IN ('outline_only', 'expired', 'evicted')"
@@ -14,3 +44,7 @@
     "SELECT total(events) + ? * (SELECT total(value) FROM main.meta WHERE key = "                  \
     "'lost_and_expired')"                                                                          \
     " FROM losses WHERE " LOSS_IS_FAULT
+
+/* SQL for the first time after a loss. Most include their end, as that is when an event was lost.
+ */
+#define LOSS_END "ts + dur + (reason NOT IN ('paused', 'outline_only', 'gpu_late'))"

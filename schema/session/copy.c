@@ -2,6 +2,8 @@
 
 #include "schema/rows/chunk_rows.h"
 #include "schema/rows/redacted_rows.h"
+#include "schema/session/counter_openings.h"
+#include "schema/session/gaps.h"
 #include "schema/session/scan.h"
 #include "schema/session/session_file.h"
 
@@ -16,6 +18,7 @@ enum row_kind {
 
 struct copy {
     struct reader *reader;
+    const struct selection *selection;
     const struct copy_request *request;
     struct sql *out;
     struct chunk_output chunks;
@@ -101,7 +104,7 @@ static void copy_process(struct copy *copy, int64_t id)
 {
     if (id == 0 || has_process(copy, id))
         return;
-    const struct selection *window = &copy->reader->selection;
+    const struct selection *window = copy->selection;
     COPY_ROWS(copy,
               "INSERT INTO processes VALUES"
               " (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -131,7 +134,7 @@ static void visit_rows(struct copy *copy, sqlite3_stmt *rows,
                        void (*visit)(struct copy *copy, int64_t id))
 {
     while (!copy->out->error && sql_next(&copy->reader->sql, rows)) {
-        if (selection_has_process(&copy->reader->selection, sqlite3_column_int64(rows, 1)))
+        if (selection_has_process(copy->selection, sqlite3_column_int64(rows, 1)))
             visit(copy, sqlite3_column_int64(rows, 0));
     }
     sqlite3_reset(rows);
@@ -140,8 +143,8 @@ static void visit_rows(struct copy *copy, sqlite3_stmt *rows,
 static void copy_the_living(struct copy *copy)
 {
     struct sql *in = &copy->reader->sql;
-    struct sql_value from = sql_int(copy->reader->selection.from);
-    struct sql_value to = sql_int(copy->reader->selection.to);
+    struct sql_value from = sql_int(copy->selection->from);
+    struct sql_value to = sql_int(copy->selection->to);
     visit_rows(copy,
                SQL_QUERY(in,
                          "SELECT process_id, process_id FROM main.processes"
@@ -158,7 +161,7 @@ static void copy_the_living(struct copy *copy)
 
 static void copy_errors(struct copy *copy)
 {
-    const struct selection *selection = &copy->reader->selection;
+    const struct selection *selection = copy->selection;
     SQL_ROWS rows =
         SQL_QUERY(&copy->reader->sql, "SELECT * FROM main.errors WHERE ts >= ? AND ts < ?",
                   sql_int(selection->from), sql_int(selection->to));
@@ -185,7 +188,8 @@ static void copy_outline_statistics(struct copy *copy)
         while (!copy->out->error && sql_next(&copy->reader->sql, rows)) {
             int64_t process_id = sqlite3_column_int64(rows, 2);
             if (!has_process(copy, process_id) ||
-                !minutes_hold(reader_outline_minutes(copy->reader, process_id), minute))
+                !minutes_hold(reader_outline_minutes(copy->reader, copy->selection, process_id),
+                              minute))
                 continue;
             copy_name(copy, sqlite3_column_int64(rows, 1));
             /* If the source has no histograms, the last parameter stays NULL. */
@@ -199,12 +203,11 @@ static void copy_outline_statistics(struct copy *copy)
 
 static void store_gaps(struct copy *copy)
 {
-    gaps_add_unread(copy->reader, &copy->gaps, &copy->gap_count);
+    gaps_add_unread(copy->reader, copy->selection, &copy->gaps, &copy->gap_count);
     for (size_t index = 0; index < copy->gap_count; index++) {
         const struct gap *gap = &copy->gaps[index];
-        bool is_counted =
-            gap->events >= 0 && !gap->is_cut &&
-            (gap->process_id != 0 || !copy->reader->selection.processes || gap->events == 0);
+        bool is_counted = gap->events >= 0 && !gap->is_cut &&
+                          (gap->process_id != 0 || !copy->selection->processes || gap->events == 0);
         copy_process(copy, gap->process_id);
         SQL_RUN(copy->out,
                 "INSERT INTO losses VALUES (?1, ?2, (SELECT pid FROM processes"
@@ -217,7 +220,7 @@ static void store_gaps(struct copy *copy)
 
 static void store_unwritten_time(struct copy *copy)
 {
-    const struct selection *window = &copy->reader->selection;
+    const struct selection *window = copy->selection;
     int64_t from = MAX(copy->request->stored_until, window->from);
     if (copy->request->stored_until != 0 && from < window->to)
         SQL_RUN(copy->out, "INSERT INTO losses (ts, dur, reason) VALUES (?, ?, 'not_stored')",
@@ -236,7 +239,7 @@ static void copy_trigger(struct copy *copy)
 
 static void store_meta(struct copy *copy, const struct session_summary *source)
 {
-    const struct selection *window = &copy->reader->selection;
+    const struct selection *window = copy->selection;
     struct sql *out = copy->out;
     COPY_ROWS(copy, "INSERT INTO meta VALUES (?, ?)",
               "SELECT key, value FROM main.meta WHERE key IN ('host', 'boot_id', 'clock_offset', "
@@ -257,10 +260,12 @@ static void store_meta(struct copy *copy, const struct session_summary *source)
     SQL_SET_META(out, "start_ts", sql_int(window->from));
     SQL_SET_META(out, "stop_ts", sql_int(window->to));
     SQL_SET_META(out, "last_ts", sql_int(window->to));
-    struct reach reach = copy->reader->expired_while_read != 0 ? reader_reach_now(copy->reader)
-                                                               : copy->reader->reach;
-    /* Only the processes that the copy has count, or it would tell a guest of other users' jobs. */
-    int64_t shared = reach.detail_ts > window->from ? MIN(reach.detail_ts, window->to) : 0;
+    struct retained retained = copy->reader->expired_while_read != 0
+                                   ? reader_retained_now(copy->reader)
+                                   : copy->reader->retained;
+    /* Only the processes that the copy has count, or it would tell an unprivileged user of other
+     * users' jobs. */
+    int64_t shared = retained.detail_ts > window->from ? MIN(retained.detail_ts, window->to) : 0;
     int64_t own = SQL_INT(out, 0, "SELECT max(ts + dur) FROM losses WHERE reason = 'outline_only'");
     if (MAX(shared, own) > window->from)
         SQL_SET_META(out, "detail_ts", sql_int(MAX(shared, own)));
@@ -286,7 +291,8 @@ static void write_list(struct copy *copy, const struct chunk_lane *lane)
         copy_thread(copy, lane->thread_id);
     chunk_insert(&copy->chunks, lane, list, false);
     if (lane->kind == EVENT_SPAN) {
-        struct minutes minutes = reader_outline_minutes(copy->reader, lane->process_id);
+        struct minutes minutes =
+            reader_outline_minutes(copy->reader, copy->selection, lane->process_id);
         size_t before = spans_first_from(list, minutes.from);
         size_t after = spans_first_from(list, minutes.to);
         sql_check_memory(
@@ -310,7 +316,7 @@ static void take_chunk(struct copy *copy, const struct loaded_chunk *chunk)
     const struct event_list *from = &chunk->list;
     bool has_two_threads = kind_has_two_threads(chunk->kind);
     for (const struct event *event = from->events; event < from->events + from->count; event++) {
-        if (!belongs(&copy->reader->selection, chunk, event))
+        if (!belongs(copy->selection, chunk, event))
             continue;
         sql_check_memory(copy->out, event_list_copy(&copy->list, from, event));
         copy_name(copy, event->name_id);
@@ -345,7 +351,7 @@ static void copy_events(struct copy *copy, const struct plan *plan)
 static void copy_openings(struct copy *copy)
 {
     CLEANUP(hash_map_free) struct hash_map openings = HASH_MAP_OF(struct counter_opening);
-    counters_find_openings(copy->reader, &copy->plans[EVENT_COUNTER], &openings);
+    counters_find_openings(copy->reader, copy->selection, &copy->plans[EVENT_COUNTER], &openings);
     size_t position = 0;
     struct map_key key;
     for (const struct counter_opening *opening;
@@ -361,11 +367,11 @@ static void take_snapshot(struct copy *copy)
 {
     SQL_ROWS pin = reader_pin(copy->reader);
     for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++) {
-        plan_make(copy->reader, kind, &PLAN_EVERYTHING, &copy->plans[kind]);
+        plan_make(copy->reader, copy->selection, kind, &PLAN_EVERYTHING, &copy->plans[kind]);
         copy->chunk_count += copy->plans[kind].count;
     }
-    copy->gaps = gaps_find(copy->reader, &copy->gap_count);
-    copy->outline_minutes = reader_outline_minutes(copy->reader, 0);
+    copy->gaps = gaps_find(copy->reader, copy->selection, &copy->gap_count);
+    copy->outline_minutes = reader_outline_minutes(copy->reader, copy->selection, 0);
     copy_openings(copy);
 }
 
@@ -380,11 +386,13 @@ static void copy_free(struct copy *copy)
     free(copy->gaps);
 }
 
-int session_copy(struct reader *reader, const struct session_summary *source,
-                 const struct copy_request *request, struct failure *failure)
+int session_copy(struct reader *reader, const struct selection *selection,
+                 const struct session_summary *source, const struct copy_request *request,
+                 struct failure *failure)
 {
     CLEANUP(copy_free)
     struct copy copy = {.reader = reader,
+                        .selection = selection,
                         .request = request,
                         .out = request->out,
                         .chunks = {.sql = request->out},
@@ -397,7 +405,7 @@ int session_copy(struct reader *reader, const struct session_summary *source,
     sql_script(copy.out, "BEGIN");
     take_snapshot(&copy);
     copy_the_living(&copy);
-    if (!reader->selection.processes)
+    if (!selection->processes)
         copy_gpus(&copy, 0);
     copy_errors(&copy);
     copy_outline_statistics(&copy);

@@ -23,8 +23,9 @@ struct copy_request {
     void *context;
 };
 
-/* Takes the reader's window and processes. Events keep their whole extent and their ids. With
+/* Takes the selection's window and processes. Events keep their whole extent and their ids. With
  * some processes only, nothing of the others comes along: no name, and no count. Fails with
  * -ENOSPC if the copy does not fit. A failure to read is also left in the reader. */
-int session_copy(struct reader *reader, const struct session_summary *source,
-                 const struct copy_request *request, struct failure *failure);
+int session_copy(struct reader *reader, const struct selection *selection,
+                 const struct session_summary *source, const struct copy_request *request,
+                 struct failure *failure);

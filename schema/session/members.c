@@ -148,11 +148,12 @@ struct home reader_home_of(struct reader *reader, int64_t process_id)
                          member->shift, index};
 }
 
-void reader_leave_home(struct reader *reader, const struct home *home)
+void reader_leave_home(struct reader *reader, const struct selection *selection,
+                       const struct home *home)
 {
     if (!reader->members || !home->sql->error)
         return;
-    struct chunk_ref window = {.first_ts = reader->selection.from, .last_ts = reader->selection.to};
+    struct chunk_ref window = {.first_ts = selection->from, .last_ts = selection->to};
     blame(reader, home->member, &window, home->sql->failure.message);
     home->sql->error = 0;
 }

@@ -40,8 +40,8 @@ struct id_offsets {
 
 struct member {
     char *path;
-    int64_t shift;      /* what is added to its times */
-    struct reach reach; /* before that */
+    int64_t shift;            /* what is added to its times */
+    struct retained retained; /* before that */
     struct id_offsets offsets;
     struct renumbering names;
     struct renumbering gpus;
@@ -91,6 +91,7 @@ struct home {
 struct home reader_home_of(struct reader *reader, int64_t process_id);
 
 /* Takes over any failure there. */
-void reader_leave_home(struct reader *reader, const struct home *home);
+void reader_leave_home(struct reader *reader, const struct selection *selection,
+                       const struct home *home);
 
 void member_free(struct member *member);

@@ -32,10 +32,10 @@ static struct chunk_ref ref_of(sqlite3_stmt *row, enum event_kind kind)
                               kind};
 }
 
-static bool is_wanted(const struct reader *reader, const struct plan_filter *filter,
+static bool is_wanted(const struct selection *selection, const struct plan_filter *filter,
                       const struct chunk_ref *ref)
 {
-    return selection_has_process(&reader->selection, ref->process_id) &&
+    return selection_has_process(selection, ref->process_id) &&
            (filter->process_id == 0 || filter->process_id == ref->process_id) &&
            (filter->thread_id == 0 || filter->thread_id == ref->thread_id);
 }
@@ -57,8 +57,8 @@ static void add_ref(struct reader *reader, struct plan *plan, struct chunk_ref r
         sql_check_memory(&reader->sql, false);
 }
 
-static void add_chunks_of_reach(struct reader *reader, const struct plan_filter *filter,
-                                int64_t reach, struct plan *plan)
+static void add_chunks_of_extent(struct reader *reader, const struct selection *selection,
+                                 const struct plan_filter *filter, int64_t reach, struct plan *plan)
 {
     int64_t earliest =
         reach < MAX_REACH ? saturating_add(filter->from, -((int64_t)1 << 2 * reach)) : INT64_MIN;
@@ -71,20 +71,20 @@ static void add_chunks_of_reach(struct reader *reader, const struct plan_filter 
                   sql_int(filter->from), sql_int(filter->process_id));
     while (sql_next(&reader->sql, rows)) {
         struct chunk_ref ref = ref_of(rows, plan->kind);
-        if (ref.id > 0 && is_wanted(reader, filter, &ref) && has_wanted_name(filter, rows))
+        if (ref.id > 0 && is_wanted(selection, filter, &ref) && has_wanted_name(filter, rows))
             add_ref(reader, plan, ref);
     }
 }
 
-static void add_open_chunks(struct reader *reader, const struct plan_filter *filter,
-                            struct plan *plan)
+static void add_open_chunks(struct reader *reader, const struct selection *selection,
+                            const struct plan_filter *filter, struct plan *plan)
 {
     SQL_ROWS rows =
         SQL_QUERY(&reader->sql, OPEN_CHUNKS " AND first_ts <= ?3", sql_int(reader->known_until),
                   sql_int(plan->kind), sql_int(filter->to));
     while (sql_next(&reader->sql, rows)) {
         struct chunk_ref ref = ref_of(rows, plan->kind);
-        if (!is_wanted(reader, filter, &ref))
+        if (!is_wanted(selection, filter, &ref))
             continue;
         struct text data = sql_column_blob(rows, COLUMN_AFTER_REF);
         ref.id = -1 - (int64_t)plan->open_data.size;
@@ -106,18 +106,19 @@ static int compare_refs(const void *first, const void *second)
     return a->first_ts != b->first_ts ? COMPARE(a->first_ts, b->first_ts) : COMPARE(a->id, b->id);
 }
 
-void plan_make(struct reader *reader, enum event_kind kind, const struct plan_filter *filter,
-               struct plan *plan)
+void plan_make(struct reader *reader, const struct selection *selection, enum event_kind kind,
+               const struct plan_filter *filter, struct plan *plan)
 {
     struct plan_filter narrowed = *filter;
-    narrowed.from = MAX(filter->from, reader->selection.from);
-    narrowed.to = MIN(filter->to, reader->selection.to);
+    narrowed.from = MAX(filter->from, selection->from);
+    narrowed.to = MIN(filter->to, selection->to);
     /* An event can touch two windows that do not touch each other. */
     if (narrowed.from > narrowed.to) {
         narrowed.from = filter->from;
         narrowed.to = filter->to;
     }
     plan->kind = kind;
+    plan->window = (struct time_range){selection->from, selection->to};
     plan->count = 0;
     buffer_clear(&plan->open_data);
     int64_t reach = -1;
@@ -125,8 +126,8 @@ void plan_make(struct reader *reader, enum event_kind kind, const struct plan_fi
                             "SELECT min(reach) FROM main.chunks WHERE kind = ? AND reach > ?"
                             " AND reach <= 32",
                             sql_int(kind), sql_int(reach))) >= 0)
-        add_chunks_of_reach(reader, &narrowed, reach, plan);
-    add_open_chunks(reader, &narrowed, plan);
+        add_chunks_of_extent(reader, selection, &narrowed, reach, plan);
+    add_open_chunks(reader, selection, &narrowed, plan);
     if (plan->count > 1)
         qsort(plan->chunks, plan->count, sizeof *plan->chunks, compare_refs);
 }
@@ -235,7 +236,7 @@ sqlite3_stmt *chunk_find_stored(struct reader *reader, const struct chunk_ref *r
     if (sql_next(&reader->sql, row))
         return row;
     sqlite3_reset(row);
-    if (ref->last_ts >= reader_reach_now(reader).whole_detail_ts)
+    if (ref->last_ts >= reader_retained_now(reader).whole_detail_ts)
         sql_fail(&reader->sql, -ESTALE, "events were moved while they were being read; try again");
     return NULL;
 }

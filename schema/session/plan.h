@@ -22,13 +22,14 @@ struct chunk_ref {
 /* In order of process, thread and first event. Zeroed memory is an empty plan. */
 struct plan {
     enum event_kind kind;
+    struct time_range window; /* of its selection */
     struct chunk_ref *chunks;
     size_t count;
     size_t capacity;
     struct buffer open_data;
 };
 
-/* Narrows a plan beyond the reader's selection. A 0 or an empty list narrows nothing. */
+/* Narrows a plan beyond its selection. A 0 or an empty list narrows nothing. */
 struct plan_filter {
     int64_t from;
     int64_t to;
@@ -41,8 +42,8 @@ struct plan_filter {
 #define PLAN_EVERYTHING ((struct plan_filter){.from = INT64_MIN, .to = INT64_MAX})
 
 /* Takes in the chunks with an event that touches [from, to], ends included. */
-void plan_make(struct reader *reader, enum event_kind kind, const struct plan_filter *filter,
-               struct plan *plan);
+void plan_make(struct reader *reader, const struct selection *selection, enum event_kind kind,
+               const struct plan_filter *filter, struct plan *plan);
 
 /* Adds the other's chunks, none of which may be open, and empties it. */
 void plan_absorb(struct reader *reader, struct plan *plan, struct plan *other);

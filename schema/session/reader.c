@@ -46,7 +46,7 @@ void reader_release(struct reader *reader)
 {
     sql_forget_statements(&reader->sql);
     reader_shed_memory(reader);
-    hash_map_free(&reader->own_reaches);
+    hash_map_free(&reader->retained_by_process);
     birth_stacks_forget(reader);
     symbols_close(&reader->symbols);
     lease_release(&reader->lease);
@@ -56,7 +56,7 @@ sqlite3_stmt *reader_pin(struct reader *reader)
 {
     sqlite3_stmt *pin = SQL_QUERY(&reader->sql, "SELECT 1 FROM main.meta");
     sql_next(&reader->sql, pin);
-    reader_note_reach(reader);
+    reader_note_retained(reader);
     return pin;
 }
 
@@ -75,8 +75,8 @@ void reader_summarise(struct reader *reader, struct session_summary *summary)
         else if (strcmp(key, "last_ts") == 0)
             summary->last_ts = sqlite3_column_int64(rows, 1);
     }
-    reader_note_reach(reader);
-    summary->first_ts = CLAMP(reader->reach.outline_ts, summary->start_ts, summary->last_ts);
+    reader_note_retained(reader);
+    summary->first_ts = CLAMP(reader->retained.outline_ts, summary->start_ts, summary->last_ts);
     if (summary->start_ts < 0 || summary->last_ts < summary->start_ts)
         sql_fail(&reader->sql, -EBADMSG,
                  "the file is damaged, or is a copy of a session that was still recording; copy "
@@ -122,13 +122,14 @@ void selection_add_process(struct reader *reader, struct hash_map *processes, in
                                        (!members || hash_map_put(processes, MAP_KEY(host_id, 1))));
 }
 
-static bool has_category(const struct selection *selection, struct text category)
+bool reader_selects_name(struct reader *reader, const struct selection *selection, int64_t name_id)
 {
+    const struct name *name = reader_name(reader, name_id);
     for (size_t index = 0; index < selection->category_count; index++) {
-        if (text_equal(category, text_of(selection->categories[index])))
+        if (text_equal(name->category, text_of(selection->categories[index])))
             return true;
     }
-    return selection->category_count == 0;
+    return selection->category_count == 0 || name->is_expired;
 }
 
 static struct text copy_to(char **place, struct text text)
@@ -154,7 +155,7 @@ static struct name *make_name(struct reader *reader, struct text category, struc
     name->category = copy_to(&place, category);
     name->text = copy_to(&place, text);
     name->json = copy_to(&place, buffer_text(&json));
-    name->is_selected = has_category(&reader->selection, category);
+    name->is_expired = false;
     reader->name_bytes += size + 64;
     return name;
 }
@@ -192,7 +193,7 @@ static NOINLINE const struct name *load_name(struct reader *reader, int64_t name
     static const struct name expired = {
         {"profd", 5}, {"(expired)", 9}, {"\"cat\":\"profd\",\"name\":\"(expired)\"", 32}, true};
     bool is_there = sql_next(&reader->sql, row) && sqlite3_column_int64(row, 0) == name_id;
-    if (!is_there && reader_reach_now(reader).expiries != reader->reach.expiries) {
+    if (!is_there && reader_retained_now(reader).expiries != reader->retained.expiries) {
         reader->expired_while_read = -1;
         return &expired;
     }

@@ -10,22 +10,13 @@
 #include "schema/codec/args_json.h"
 #include "schema/codec/chunk_codec.h"
 #include "schema/session/lease.h"
+#include "schema/session/selection.h"
 #include "schema/session/symbols.h"
 #include "schema/sqlite/sql.h"
 
-/* The part of a session that is wanted. */
-struct selection {
-    int64_t from;
-    int64_t to;
-    const struct hash_map *processes; /* see selection_add_process; NULL for all */
-    char *const *categories;          /* none for all */
-    size_t category_count;
-    int64_t least_dur;
-};
-
 /* A rolling session has nothing before `outline_ts`, and only an outline before `detail_ts`. A job
  * that had to make room has later times of its own. All are 0 if nothing has expired. */
-struct reach {
+struct retained {
     int64_t outline_ts;
     int64_t detail_ts;
     int64_t whole_detail_ts; /* from here on, no job's detail has expired */
@@ -36,9 +27,9 @@ struct reader {
     struct sql sql;
     struct members *members; /* NULL unless the file is an index of many sessions */
     struct lease lease;
-    struct reach reach;          /* as of the last reader_pin */
-    struct hash_map own_reaches; /* likewise, by process; 0 has what was evicted */
-    int64_t expired_while_read;  /* events that were planned and then gone; -1 if unknown */
+    struct retained retained;            /* as of the last reader_pin */
+    struct hash_map retained_by_process; /* likewise, by process; 0 has what was evicted */
+    int64_t expired_while_read;          /* events that were planned and then gone; -1 if unknown */
     struct selection selection;
     bool omits_origins; /* from its SQL tables: host, rank and session, where they are not stored */
     int64_t known_until; /* spans that are still open reach no further */
@@ -73,11 +64,11 @@ void reader_release(struct reader *reader);
 /* Until it is reset, all reads see the file as it is now. Keep it short: the WAL cannot shrink. */
 sqlite3_stmt *reader_pin(struct reader *reader);
 
-struct reach reader_reach_now(struct reader *reader);
-void reader_note_reach(struct reader *reader);
+struct retained reader_retained_now(struct reader *reader);
+void reader_note_retained(struct reader *reader);
 
 /* Whether steps or errors of the selection may have expired since the last reader_pin. */
-bool reader_has_lost_rows(struct reader *reader);
+bool reader_has_lost_rows(struct reader *reader, const struct selection *selection);
 
 struct session_summary {
     char name[128];
@@ -104,7 +95,8 @@ struct minutes {
 };
 
 /* Each process has its own; process 0 gives bounds for them all. */
-struct minutes reader_outline_minutes(const struct reader *reader, int64_t process_id);
+struct minutes reader_outline_minutes(const struct reader *reader,
+                                      const struct selection *selection, int64_t process_id);
 
 static inline bool minutes_hold(struct minutes minutes, int64_t ts)
 {
@@ -118,7 +110,7 @@ struct name {
     struct text category;
     struct text text;
     struct text json; /* "cat":…,"name":… */
-    bool is_selected;
+    bool is_expired;  /* while it was read, so its category is not known */
 };
 
 const struct name *reader_find_name(struct reader *reader, int64_t name_id);
@@ -163,35 +155,25 @@ struct step_finder {
 bool reader_find_step(struct reader *reader, struct step_finder *finder, int64_t process_id,
                       int64_t ts);
 
-static inline bool selection_has_process(const struct selection *selection, int64_t process_id)
-{
-    return !selection->processes || hash_map_get(selection->processes, MAP_KEY(process_id, 0));
-}
-
-/* Whether a loss matters to the selection. That of a process's host does. */
-static inline bool selection_concerns(const struct selection *selection, int64_t process_id)
-{
-    return process_id == 0 || selection_has_process(selection, process_id) ||
-           hash_map_get(selection->processes, MAP_KEY(process_id, 1));
-}
-
 /* Adds to a map of booleans, for a selection's `processes`. */
 void selection_add_process(struct reader *reader, struct hash_map *processes, int64_t process_id);
 
+/* Whether the name is of one of the selection's categories. */
+bool reader_selects_name(struct reader *reader, const struct selection *selection, int64_t name_id);
+
 /* Whether the event passes the selection's category and least duration. */
-static inline bool reader_passes_filters(struct reader *reader, enum event_kind kind,
-                                         const struct event *event)
+static inline bool reader_passes_filters(struct reader *reader, const struct selection *selection,
+                                         enum event_kind kind, const struct event *event)
 {
-    const struct selection *selection = &reader->selection;
     if (event->dur < selection->least_dur && (kind_is_slice(kind) || kind == EVENT_ASYNC))
         return false;
     return selection->category_count == 0 || kind == EVENT_FLOW ||
-           reader_name(reader, event->name_id)->is_selected;
+           reader_selects_name(reader, selection, event->name_id);
 }
 
-static inline bool reader_selects(struct reader *reader, enum event_kind kind,
-                                  const struct event *event)
+static inline bool reader_selects(struct reader *reader, const struct selection *selection,
+                                  enum event_kind kind, const struct event *event)
 {
-    return overlaps_window(event->ts, event->dur, reader->selection.from, reader->selection.to) &&
-           reader_passes_filters(reader, kind, event);
+    return overlaps_window(event->ts, event->dur, selection->from, selection->to) &&
+           reader_passes_filters(reader, selection, kind, event);
 }

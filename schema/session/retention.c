@@ -1,31 +1,31 @@
-/* How far back a rolling session reaches, for all and for each process. */
+/* How much of its past a rolling session retains, for all and for each process. */
 #include "schema/session/reader.h"
 
 #include "schema/rows/chunk_rows.h"
 #include "schema/rows/loss_reasons.h"
 #include "schema/session/members.h"
 
-struct reach reader_reach_now(struct reader *reader)
+struct retained reader_retained_now(struct reader *reader)
 {
     struct sql *sql = &reader->sql;
     SQL_ROWS one_moment = SQL_QUERY(sql, "SELECT value FROM main.meta WHERE key = 'detail_ts'");
     int64_t whole_detail_ts = sql_next(sql, one_moment) ? sqlite3_column_int64(one_moment, 0) : 0;
     int64_t whole_outline_ts = SQL_META(sql, "outline_ts", 0);
-    return (struct reach){SQL_META(sql, "first_outline_ts", whole_outline_ts),
-                          SQL_META(sql, "first_detail_ts", whole_detail_ts), whole_detail_ts,
-                          SQL_META(sql, "expiries", whole_detail_ts)};
+    return (struct retained){SQL_META(sql, "first_outline_ts", whole_outline_ts),
+                             SQL_META(sql, "first_detail_ts", whole_detail_ts), whole_detail_ts,
+                             SQL_META(sql, "expiries", whole_detail_ts)};
 }
 
-static void read_own_reaches(struct reader *reader, struct hash_map *reaches)
+static void read_retained_by_process(struct reader *reader, struct hash_map *by_process)
 {
-    hash_map_free(reaches);
-    *reaches = HASH_MAP_OF(struct reach);
+    hash_map_free(by_process);
+    *by_process = HASH_MAP_OF(struct retained);
     SQL_ROWS rows =
         SQL_QUERY(&reader->sql, "SELECT process_id, reason = 'outline_only', ts + dur, events FROM"
                                 " main.losses WHERE " LOSS_IS_EXPIRY
                                 " AND (process_id IS NOT NULL OR reason = 'evicted')");
     while (sql_next(&reader->sql, rows)) {
-        struct reach *own = hash_map_put(reaches, MAP_KEY(sqlite3_column_int64(rows, 0), 0));
+        struct retained *own = hash_map_put(by_process, MAP_KEY(sqlite3_column_int64(rows, 0), 0));
         if (!own) {
             sql_check_memory(&reader->sql, false);
             return;
@@ -36,33 +36,32 @@ static void read_own_reaches(struct reader *reader, struct hash_map *reaches)
     }
 }
 
-void reader_note_reach(struct reader *reader)
+void reader_note_retained(struct reader *reader)
 {
-    reader->reach = reader_reach_now(reader);
-    read_own_reaches(reader, &reader->own_reaches);
+    reader->retained = reader_retained_now(reader);
+    read_retained_by_process(reader, &reader->retained_by_process);
 }
 
-static struct reach own_reach(const struct reader *reader, int64_t process_id)
+static struct retained retained_of(const struct reader *reader, int64_t process_id)
 {
-    const struct reach *own = hash_map_get(&reader->own_reaches, MAP_KEY(process_id, 0));
-    return own ? *own : (struct reach){0};
+    const struct retained *own = hash_map_get(&reader->retained_by_process, MAP_KEY(process_id, 0));
+    return own ? *own : (struct retained){0};
 }
 
-bool reader_has_lost_rows(struct reader *reader)
+bool reader_has_lost_rows(struct reader *reader, const struct selection *selection)
 {
-    const struct selection *selection = &reader->selection;
-    struct reach now = reader_reach_now(reader);
-    if (now.outline_ts > MAX(reader->reach.outline_ts, selection->from))
+    struct retained now = reader_retained_now(reader);
+    if (now.outline_ts > MAX(reader->retained.outline_ts, selection->from))
         return true;
-    if (now.expiries == reader->reach.expiries)
+    if (now.expiries == reader->retained.expiries)
         return false;
-    CLEANUP(hash_map_free) struct hash_map reaches = {0};
-    read_own_reaches(reader, &reaches);
+    CLEANUP(hash_map_free) struct hash_map by_process = {0};
+    read_retained_by_process(reader, &by_process);
     size_t position = 0;
     struct map_key key;
-    for (const struct reach *own; (own = hash_map_next(&reaches, &position, &key));) {
+    for (const struct retained *own; (own = hash_map_next(&by_process, &position, &key));) {
         int64_t process_id = (int64_t)key.first;
-        struct reach before = own_reach(reader, process_id);
+        struct retained before = retained_of(reader, process_id);
         bool has_moved =
             process_id ? own->outline_ts > before.outline_ts : own->expiries != before.expiries;
         if (has_moved && own->outline_ts > selection->from &&
@@ -76,9 +75,10 @@ int64_t reader_detail_ts(const struct reader *reader, int64_t process_id)
 {
     const struct member *member =
         reader->members ? members_find(reader->members, process_id) : NULL;
-    int64_t shared = member && member->reach.detail_ts ? member->reach.detail_ts + member->shift
-                                                       : reader->reach.detail_ts;
-    return MAX(shared, own_reach(reader, process_id).detail_ts);
+    int64_t shared = member && member->retained.detail_ts
+                         ? member->retained.detail_ts + member->shift
+                         : reader->retained.detail_ts;
+    return MAX(shared, retained_of(reader, process_id).detail_ts);
 }
 
 /* `detail_ts` is on the session's own clock, which is `shift` behind the reader's. */
@@ -93,25 +93,26 @@ static struct minutes outline_minutes(const struct selection *selection, int64_t
                             stats_bucket_of(to - 1) + STATS_BUCKET + shift};
 }
 
-static struct minutes minutes_of(const struct reader *reader, struct reach reach, int64_t shift,
-                                 int64_t process_id)
+static struct minutes minutes_of(const struct reader *reader, const struct selection *selection,
+                                 struct retained retained, int64_t shift, int64_t process_id)
 {
-    int64_t own = own_reach(reader, process_id).detail_ts;
-    int64_t detail_ts = MAX(reach.detail_ts, own ? own - shift : 0);
-    return outline_minutes(&reader->selection, process_id ? detail_ts : reach.whole_detail_ts,
-                           shift);
+    int64_t own = retained_of(reader, process_id).detail_ts;
+    int64_t detail_ts = MAX(retained.detail_ts, own ? own - shift : 0);
+    return outline_minutes(selection, process_id ? detail_ts : retained.whole_detail_ts, shift);
 }
 
-struct minutes reader_outline_minutes(const struct reader *reader, int64_t process_id)
+struct minutes reader_outline_minutes(const struct reader *reader,
+                                      const struct selection *selection, int64_t process_id)
 {
     const struct members *members = reader->members;
     if (!members)
-        return minutes_of(reader, reader->reach, 0, process_id);
+        return minutes_of(reader, selection, reader->retained, 0, process_id);
     const struct member *member = process_id ? members_find(members, process_id) : members->items;
     const struct member *end = process_id ? member + 1 : member + members->count;
     struct minutes all = {0};
     for (; member < end; member++) {
-        struct minutes own = minutes_of(reader, member->reach, member->shift, process_id);
+        struct minutes own =
+            minutes_of(reader, selection, member->retained, member->shift, process_id);
         if (own.from < own.to)
             all = all.from < all.to ? (struct minutes){MIN(all.from, own.from), MAX(all.to, own.to)}
                                     : own;

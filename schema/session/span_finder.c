@@ -21,19 +21,14 @@ void span_finder_free(struct span_finder *finder)
         stretch_free(&finder->stretches[index]);
 }
 
-/* A launch may be before the reader's window, so the plan is not narrowed to that. */
 static void plan_stretch(struct stretch *stretch, struct reader *reader, int64_t thread_id,
                          int64_t ts)
 {
     stretch_free(stretch);
     *stretch = (struct stretch){thread_id, saturating_add(ts, -BEFORE), saturating_add(ts, AFTER)};
-    struct selection selection = reader->selection;
-    reader->selection.from = INT64_MIN;
-    reader->selection.to = INT64_MAX;
-    plan_make(reader, EVENT_SPAN,
+    plan_make(reader, &SELECT_ALL, EVENT_SPAN,
               &(struct plan_filter){stretch->from, stretch->to, .thread_id = thread_id},
               &stretch->plan);
-    reader->selection = selection;
     stretch->chunks = calloc(stretch->plan.count + 1, sizeof(struct loaded_chunk *));
     sql_check_memory(&reader->sql, stretch->chunks);
 }

@@ -75,7 +75,7 @@ static void add_rows(struct diff *diff, struct side *side, enum section section,
                      sqlite3_stmt *query)
 {
     SQL_ROWS rows = query;
-    while (sql_next(&side->view.reader.sql, rows)) {
+    while (sql_next(&side->view.session.reader.sql, rows)) {
         struct rank *rank = side_rank_of(side, sqlite3_column_int64(rows, 0));
         struct text name = sql_column_text(rows, 1);
         struct text value = sql_column_text(rows, 2);
@@ -123,7 +123,7 @@ static void add_census(struct diff *diff, struct side *side, const char *lasting
     AUTO_FREE struct census *censuses = calloc(side->rank_count, sizeof *censuses);
     if (!diff_check_memory(diff, censuses))
         return;
-    while (sql_next(&side->view.reader.sql, rows)) {
+    while (sql_next(&side->view.session.reader.sql, rows)) {
         const struct rank *rank = side_rank_of(side, sqlite3_column_int64(rows, 0));
         if (!rank)
             continue;
@@ -148,7 +148,7 @@ static void add_gpus(struct diff *diff, struct side *side)
 {
     add_rows(
         diff, side, SECTION_GPU,
-        SQL_QUERY(&side->view.reader.sql,
+        SQL_QUERY(&side->view.session.reader.sql,
                   "WITH models AS (SELECT session, iif(uuid NOTNULL, host, NULL) AS host,"
                   " count(*) || ' x ' || coalesce(name, 'GPU') || coalesce(', ' ||"
                   " CAST(round(max(memory) / 1073741824.0) AS INTEGER) || ' GiB', '') AS model"
@@ -162,7 +162,7 @@ static void add_gpus(struct diff *diff, struct side *side)
 static void add_commands(struct diff *diff, struct side *side)
 {
     add_rows(diff, side, SECTION_COMMAND,
-             SQL_QUERY(&side->view.reader.sql,
+             SQL_QUERY(&side->view.session.reader.sql,
                        "SELECT process_id, 'command', command FROM processes WHERE command <> ''"
                        " AND json_array(host, rank, ppid) NOT IN"
                        " (SELECT json_array(host, rank, pid) FROM main.processes)"));
@@ -170,7 +170,7 @@ static void add_commands(struct diff *diff, struct side *side)
 
 void side_find_facts(struct diff *diff, struct side *side)
 {
-    struct sql *sql = &side->view.reader.sql;
+    struct sql *sql = &side->view.session.reader.sql;
     add_rows(diff, side, SECTION_LIBRARY,
              SQL_QUERY(sql, "SELECT process_id, path, build_id FROM modules"));
     add_rows(diff, side, SECTION_VERSION,

@@ -2,6 +2,7 @@
  * the step in or before which it began, and GPU work to the step that launched it. */
 #include "client/analysis/diff/diff.h"
 
+#include "client/analysis/session/gap_notices.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/messages.h"
 #include "common/clock.h"
@@ -187,7 +188,8 @@ static void add_event(struct measurement *measurement, struct rank *rank, enum e
     bool has_launch = is_on_gpu && (event->flags & GPU_HAS_LAUNCH);
     int64_t ts = has_launch ? event->ts - event->gpu.launch_latency : event->ts;
     const struct step *step = step_after(measurement, ts);
-    if (!step || ts < step->from || !reader_passes_filters(measurement->reader, kind, event))
+    if (!step || ts < step->from ||
+        !reader_passes_filters(measurement->reader, &measurement->reader->selection, kind, event))
         return;
     enum section section = is_on_gpu ? SECTION_GPU_WORK : SECTION_OPERATION;
     struct sums *sums = sums_for(measurement, section, event->name_id);
@@ -298,7 +300,7 @@ static double make_plans(struct measurement *measurement, const struct side *sid
         struct plan *plan = &measurement->plans[kind];
         reader->selection.to =
             saturating_add(to, kinds[kind] == EVENT_GPU_WORK ? LAUNCH_MARGIN : 0);
-        plan_make(reader, kinds[kind], &PLAN_EVERYTHING, plan);
+        plan_make(reader, &reader->selection, kinds[kind], &PLAN_EVERYTHING, plan);
         for (size_t index = 0; index < plan->count; index++)
             events += plan->chunks[index].events;
     }
@@ -310,7 +312,7 @@ static double make_plans(struct measurement *measurement, const struct side *sid
 void side_measure(struct diff *diff, struct side *side)
 {
     struct measurement measurement = {.diff = diff,
-                                      .reader = &side->view.reader,
+                                      .reader = &side->view.session.reader,
                                       .place_of_name = HASH_MAP_OF(size_t),
                                       .place_of_key = HASH_MAP_OF(size_t)};
     double fraction = MOST_EVENTS / fmax(make_plans(&measurement, side), MOST_EVENTS);
@@ -318,7 +320,7 @@ void side_measure(struct diff *diff, struct side *side)
         progress_show(side->letter == 'A' ? "reading A" : "reading B", index, side->rank_count);
         side->sampled_count += measure_rank(&measurement, &side->ranks[index], fraction);
     }
-    gaps_report_unread(measurement.reader);
+    say_gaps(measurement.reader, &measurement.reader->selection, gaps_report_unread);
     if (diff->is_by_step && side->gap_time > side->step_time / 100)
         diff_note(diff, "%c's step time includes a mean of %s between steps.", side->letter,
                   format_duration(llround(side->gap_time / (double)side->step_count)).text);

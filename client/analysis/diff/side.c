@@ -1,8 +1,10 @@
 /* One side's sessions, its ranks and the steps that count; and pairing the ranks of two. */
 #include "client/analysis/diff/diff.h"
 
+#include "client/analysis/session/gap_notices.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/messages.h"
+#include "schema/session/gaps.h"
 
 #include <inttypes.h>
 
@@ -25,7 +27,7 @@ static void add_process(struct diff *diff, struct side *side, sqlite3_stmt *row)
         return;
     *place = side->rank_count - 1;
     rank->processes[rank->process_count++] = process_id;
-    const struct selection *window = &side->view.reader.selection;
+    const struct selection *window = &side->view.session.reader.selection;
     int64_t from = CLAMP(sqlite3_column_int64(row, 2), window->from, window->to);
     int64_t to = CLAMP(sqlite3_column_int64(row, 3), from, window->to);
     rank->extent = (struct time_range){MIN(rank->extent.from, from), MAX(rank->extent.to, to)};
@@ -33,7 +35,7 @@ static void add_process(struct diff *diff, struct side *side, sqlite3_stmt *row)
 
 static void find_ranks(struct diff *diff, struct side *side)
 {
-    struct sql *sql = &side->view.reader.sql;
+    struct sql *sql = &side->view.session.reader.sql;
     SQL_ROWS rows = SQL_QUERY(sql,
                               "SELECT process_id, coalesce(CAST(rank AS INTEGER), ?), start_ts,"
                               " coalesce(end_ts, last_ts) FROM processes ORDER BY 2, 1",
@@ -44,18 +46,22 @@ static void find_ranks(struct diff *diff, struct side *side)
 
 static void report_losses(struct side *side)
 {
-    struct reader *reader = &side->view.reader;
+    struct reader *reader = &side->view.session.reader;
     SQL_ROWS pin = reader_pin(reader);
     size_t count = 0;
-    AUTO_FREE struct gap *gaps = gaps_find(reader, &count);
+    AUTO_FREE struct gap *gaps = gaps_find(reader, &reader->selection, &count);
     CLEANUP(string_table_free) struct string_table sentences = {0};
-    gaps_find_in_collectors(reader, &sentences);
+    gaps_find_in_collectors(reader, &reader->selection, &sentences);
     if (count == 0 && sentences.count == 0)
         return;
     say("%c (%s) is incomplete, so its operations may seem to take less than they did:",
         side->letter, side->view.named.data);
-    gaps_report(gaps, count);
-    gaps_report_collectors(reader);
+    {
+        AUTO_NOTICES(notices);
+        gaps_report(gaps, count, &notices);
+        say_notices(&notices, 0);
+    }
+    say_gaps(reader, &reader->selection, gaps_report_collectors);
 }
 
 int side_open(struct diff *diff, struct side *side, const char *wanted)
@@ -71,7 +77,7 @@ int side_open(struct diff *diff, struct side *side, const char *wanted)
     view_enable_sql(&side->view);
     report_losses(side);
     find_ranks(diff, side);
-    if (side->rank_count == 0 && !side->view.reader.sql.error)
+    if (side->rank_count == 0 && !side->view.session.reader.sql.error)
         return SAY_FAILURE("there is nothing to compare: no process was recorded in %s%s",
                            side->window.is_given ? "that window of " : "", side->view.named.data);
     return view_check(&side->view);
@@ -101,7 +107,7 @@ void side_free(struct side *side)
 /* Only those that are whole in the window. */
 static void find_steps(struct diff *diff, struct side *side)
 {
-    struct reader *reader = &side->view.reader;
+    struct reader *reader = &side->view.session.reader;
     const struct window_options *window = &side->window;
     SQL_ROWS rows = SQL_QUERY(
         &reader->sql,

@@ -32,7 +32,7 @@ static bool names_a_wait(const char *name)
 
 static struct place place_of(struct view *view, int64_t span_id)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     LOOK_AT(view, ALL_TIME);
     SQL_ROWS row = SQL_QUERY(
         sql,
@@ -52,7 +52,7 @@ static struct place place_of(struct view *view, int64_t span_id)
  * that it was waited for. */
 static bool find_sources(struct view *view, const struct place *span, struct buffer *ids)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     LOOK_AT(view, ((struct time_range){span->time.from - 1, span->time.to}));
     SQL_ROWS row = SQL_QUERY(sql,
                              "SELECT group_concat(from_span_id), max(ts) FROM (SELECT from_span_id,"
@@ -69,7 +69,7 @@ static bool find_sources(struct view *view, const struct place *span, struct buf
  * thread had handed work, if they failed or were still running. */
 static void find_handed_over(struct view *view, const struct place *wait, struct buffer *ids)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     LOOK_AT(view, ((struct time_range){wait->time.from - LONGEST_QUEUE, wait->time.to}));
     SQL_ROWS row = SQL_QUERY(
         sql,
@@ -85,7 +85,7 @@ static void find_handed_over(struct view *view, const struct place *wait, struct
 static int64_t add_spans(struct finding *finding, struct view *view, struct buffer *ids,
                          const char *key, const char *lead_in)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     LOOK_AT(view, ALL_TIME);
     SQL_ROWS rows = SQL_QUERY(
         sql,
@@ -109,7 +109,7 @@ static int64_t add_spans(struct finding *finding, struct view *view, struct buff
 
 static bool add_gpu_work(struct finding *finding, struct view *view, const struct place *wait)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     LOOK_AT(view, wait->time);
     SQL_ROWS rows = SQL_QUERY(sql,
                               "SELECT name, span_name AS launched_in, device, stream, ts, dur FROM"

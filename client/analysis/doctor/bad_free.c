@@ -41,7 +41,7 @@ static struct finding *begin_finding(struct view *view, struct findings *finding
 
 static size_t add_causes(struct view *view, struct findings *findings, bool is_partial)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     LOOK_AT(view, ALL_TIME);
     SQL_ROWS rows = SQL_QUERY(
         sql,
@@ -67,7 +67,7 @@ static size_t add_causes(struct view *view, struct findings *findings, bool is_p
 /* An outline, or an imported trace, has the errors without the allocations. */
 static void add_from_errors(struct view *view, struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     SQL_ROWS rows = SQL_QUERY(
         sql, "SELECT process_id, count(DISTINCT process_id), kind, count(*) AS count, message,"
              " (SELECT name FROM spans WHERE id = span_id) AS freed_in, min(ts) AS first_ts"
@@ -79,7 +79,7 @@ static void add_from_errors(struct view *view, struct findings *findings)
 
 void check_bad_free(struct view *view, struct findings *findings)
 {
-    int64_t count = SQL_INT(&view->reader.sql, 0,
+    int64_t count = SQL_INT(&view->session.reader.sql, 0,
                             "SELECT count(*) FROM errors"
                             " WHERE kind IN ('double_free', 'unknown_free')");
     if (count > 0 && add_causes(view, findings, count > MOST_EXAMINED) == 0)

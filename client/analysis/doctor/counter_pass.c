@@ -1,5 +1,6 @@
 #include "client/analysis/doctor/counter_pass.h"
 
+#include "schema/session/counter_openings.h"
 #include "schema/session/members.h"
 
 #include <math.h>
@@ -20,7 +21,7 @@ static void offer(const struct pass *pass, struct counter_sample sample)
 static void offer_openings(const struct pass *pass, struct reader *reader, const struct plan *plan)
 {
     CLEANUP(hash_map_free) struct hash_map openings = HASH_MAP_OF(struct counter_opening);
-    counters_find_openings(reader, plan, &openings);
+    counters_find_openings(reader, &reader->selection, plan, &openings);
     size_t position = 0;
     struct map_key key;
     for (const struct counter_opening *opening;
@@ -43,7 +44,7 @@ void counters_visit(struct reader *reader, sqlite3_stmt *names, counter_visitor 
     if (pass.names.count == 0)
         return;
     CLEANUP(plan_free) struct plan plan = {0};
-    plan_make(reader, EVENT_COUNTER, &filter, &plan);
+    plan_make(reader, &reader->selection, EVENT_COUNTER, &filter, &plan);
     offer_openings(&pass, reader, &plan);
     CLEANUP(scan_end) struct scan scan = {reader, &plan};
     for (const struct event *event; (event = scan_next(&scan));) {

@@ -62,7 +62,7 @@ static int compare_findings(const void *first, const void *second)
 
 static void run_checks(doctor_check *const *checks, struct view *view, struct findings *findings)
 {
-    for (; *checks && !view->reader.sql.error; checks++) {
+    for (; *checks && !view->session.reader.sql.error; checks++) {
         progress_show("examining", 0, 0);
         (*checks)(view, findings);
     }
@@ -73,9 +73,9 @@ void doctor_examine(struct view *view, struct findings *findings)
     run_checks(process_checks, view, findings);
     run_checks(step_checks, view, findings);
     check_failed_command(view, findings);
-    sql_check_memory(&view->reader.sql, !findings->failed);
+    sql_check_memory(&view->session.reader.sql, !findings->failed);
     if (findings->count < 2)
         return;
-    place_fatal(&view->reader.sql, findings);
+    place_fatal(&view->session.reader.sql, findings);
     qsort(findings->items, findings->count, sizeof(struct finding *), compare_findings);
 }

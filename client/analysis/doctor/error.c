@@ -37,7 +37,7 @@ struct moment {
 /* An exception has left its spans by the time that it is an error, and has marked the first. */
 static void move_to_raising_span(struct view *view, struct moment *moment, const char *exception)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     LOOK_AT(view, ((struct time_range){moment->ts - 5 * SECOND, moment->ts}));
     SQL_ROWS row =
         SQL_QUERY(sql,
@@ -53,7 +53,7 @@ static void move_to_raising_span(struct view *view, struct moment *moment, const
 
 static void move_to_last_span(struct view *view, struct moment *moment, const char *name)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     LOOK_AT(view, last_moments(moment->ts));
     SQL_ROWS row = SQL_QUERY(sql,
                              "SELECT id, thread_id FROM spans WHERE process_id = ? AND name = ? AND"
@@ -67,7 +67,7 @@ static void move_to_last_span(struct view *view, struct moment *moment, const ch
 
 static void add_open_spans(struct finding *finding, struct view *view, const struct moment *moment)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     LOOK_AT(view, ((struct time_range){moment->ts - 1, moment->ts + 1}));
     SQL_ROWS own =
         SQL_QUERY(sql, "SELECT name AS span FROM spans WHERE id = ?", sql_int(moment->span_id));
@@ -86,7 +86,7 @@ static void add_open_spans(struct finding *finding, struct view *view, const str
 /* An inferred step begins as the update before it ends, so the loop may still be in that one. */
 static void add_step(struct finding *finding, struct view *view, const struct moment *moment)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     SQL_ROWS row = SQL_QUERY(sql,
                              "SELECT step, open OR ts + dur >= ?2, args GLOB '*\"inferred\"*'"
                              " FROM main.steps WHERE process_id = ?1 AND ts <= ?2 ORDER BY ts DESC",
@@ -123,7 +123,7 @@ static void append_end(struct view *view, struct finding *finding, sqlite3_stmt 
                       integer_at(row, PROCESSES) > 1 ? "were" : "was", number, strsignal(number));
     else if (integer_at(row, EXIT_STATUS) != 0)
         buffer_printf(&finding->summary, " exited with status %s", string_at(row, EXIT_STATUS));
-    else if (SQL_INT(&view->reader.sql, 0,
+    else if (SQL_INT(&view->session.reader.sql, 0,
                      "SELECT end_reason = 'unknown' FROM main.processes WHERE process_id = ?",
                      sql_int(integer_at(row, PROCESS_ID))))
         buffer_append_string(&finding->summary, " ended while no daemon ran, and was last seen");
@@ -178,7 +178,7 @@ static void add_error(struct view *view, struct findings *findings, sqlite3_stmt
  * jobs are kept apart, and of too many the latest job's stay. */
 static void add_errors(struct view *view, struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     /* clang-format off */
     SQL_ROWS rows = SQL_QUERY(sql,
         "SELECT process_id, processes, exit_signal, exit_status, is_cause, thread_id, span_id,"
@@ -243,7 +243,7 @@ static void add_death(struct view *view, struct findings *findings, sqlite3_stmt
 /* Those of a job that ended alike are shown by the one that took the others with it. */
 static void add_deaths(struct view *view, struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     /* clang-format off */
     SQL_ROWS rows = SQL_QUERY(sql,
         "SELECT process_id, count, exit_signal, exit_status, is_cause, span, ts, exit_signal,"

@@ -23,7 +23,7 @@ static void add_kernels(struct sql *sql, struct finding *finding, sqlite3_stmt *
 
 void check_exposed_communication(struct view *view, struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     SQL_ROWS gpu = SQL_QUERY(
         sql,
         "SELECT " WHO " AS who, process_id, gpu_id, shown_ts, shown_dur,"

@@ -38,16 +38,17 @@ static void check_session(const struct selection *window, struct sql *sql, int64
 
 void check_failed_command(struct view *view, struct findings *findings)
 {
-    const struct selection *window = &view->reader.selection;
+    const struct selection *window = &view->session.reader.selection;
     if (window->processes)
         return;
     for (size_t index = 0; index < findings->count; index++) {
         if (findings->items[index]->is_fatal)
             return;
     }
-    struct members *members = view->reader.members;
+    struct members *members = view->session.reader.members;
     if (!members) {
-        check_session(window, &view->reader.sql, view->session.last_ts, NULL, findings);
+        check_session(window, &view->session.reader.sql, view->session.summary.last_ts, NULL,
+                      findings);
         return;
     }
     for (size_t index = 0; index < members->count; index++) {

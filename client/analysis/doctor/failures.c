@@ -18,16 +18,16 @@ enum {
 bool process_has_died(struct view *view, int64_t process_id, int64_t end_ts)
 {
     LOOK_AT(view, last_moments(end_ts));
-    return SQL_INT(&view->reader.sql, 0, "SELECT 1 FROM deaths WHERE process_id = ?",
+    return SQL_INT(&view->session.reader.sql, 0, "SELECT 1 FROM deaths WHERE process_id = ?",
                    sql_int(process_id));
 }
 
 static void add_deaths(struct view *view)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     SQL_ROWS rows = SQL_QUERY(
         sql, "SELECT process_id, end_ts FROM processes WHERE end_ts <= ? AND " HAS_ENDED_BADLY,
-        sql_int(view->reader.selection.to));
+        sql_int(view->session.reader.selection.to));
     while (sql_next(sql, rows)) {
         LOOK_AT(view, last_moments(integer_at(rows, 1)));
         SQL_RUN(sql,
@@ -73,7 +73,7 @@ static void set_aside_those_outlived(struct sql *sql)
 
 static void note_last_collectives(struct view *view)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     SQL_ROWS rows = SQL_QUERY(
         sql,
         "SELECT process_id, ts FROM (SELECT *, count(*) OVER job AS count, max(ts) OVER job AS last"
@@ -119,7 +119,7 @@ static void mark_followers(struct sql *sql)
 void failures_prepare(struct view *view, struct findings *findings)
 {
     (void)findings;
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     sql_script(sql,
                "DROP TABLE IF EXISTS temp.doctor_failures; CREATE TEMP TABLE doctor_failures"
                " (process_id INTEGER PRIMARY KEY, died_ts, exit_signal, exit_status, span, step,"

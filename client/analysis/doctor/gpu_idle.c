@@ -117,7 +117,7 @@ static void examine(struct sql *sql, struct findings *findings)
 
 void check_gpu_idle(struct view *view, struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     SQL_RUN(sql, "CREATE TEMP TABLE doctor_gaps (cause, span, call, gaps, dur, longest)");
     examine(sql, findings);
     SQL_RUN(sql, "DROP TABLE doctor_gaps");

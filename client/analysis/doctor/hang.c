@@ -169,7 +169,7 @@ static void examine_suspects(struct reader *reader, struct findings *findings)
 
 void check_hang(struct view *view, struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     sql_script(
         sql, "CREATE TEMP TABLE doctor_inside (process_id INTEGER, moment, thread_id, tid, is_main,"
              " depth, name, ts, age, open, is_collective, is_async, group_name, seq);"
@@ -178,9 +178,9 @@ void check_hang(struct view *view, struct findings *findings)
              " end_reason, span, open_dur, step, last_seq, state);"
              "CREATE TEMP TABLE doctor_entered (process_id INTEGER, group_name, seq, group_size,"
              " ts); CREATE TEMP TABLE doctor_hung (job_key)");
-    look_inside_all(&view->reader);
-    list_suspects(sql, &view->reader.selection);
-    examine_suspects(&view->reader, findings);
+    look_inside_all(&view->session.reader);
+    list_suspects(sql, &view->session.reader.selection);
+    examine_suspects(&view->session.reader, findings);
     hang_add_stalls(view, findings);
     sql_script(sql, "DROP TABLE doctor_inside; DROP TABLE doctor_ranks; DROP TABLE doctor_entered;"
                     "DROP TABLE doctor_suspects; DROP TABLE doctor_hung");

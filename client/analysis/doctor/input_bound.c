@@ -73,7 +73,7 @@ static struct plan choose_chunks(struct chunk_choice *choice, int64_t process_id
     while (choice->first_of_process < all->count &&
            all->chunks[choice->first_of_process].process_id < process_id)
         choice->first_of_process++;
-    struct plan plan = {EVENT_SPAN, choice->chosen, .open_data = all->open_data};
+    struct plan plan = {EVENT_SPAN, {from, to}, choice->chosen, .open_data = all->open_data};
     for (size_t at = choice->first_of_process;
          at < all->count && all->chunks[at].process_id == process_id; at++) {
         if (all->chunks[at].first_ts <= to && all->chunks[at].last_ts >= from)
@@ -88,9 +88,6 @@ static void measure_step(struct reader *reader, struct chunk_choice *choice, sql
     int64_t from = row_int(step, "ts");
     int64_t to = from + row_int(step, "period");
     struct plan plan = choose_chunks(choice, row_int(step, "process_id"), from, to);
-    struct selection whole = reader->selection;
-    reader->selection.from = from;
-    reader->selection.to = to;
     struct span_walk walk = {reader, &plan, .keeps_chunks = true};
     struct thread_time time = {0};
     for (const struct event *span; (span = span_walk_next(&walk));) {
@@ -104,14 +101,13 @@ static void measure_step(struct reader *reader, struct chunk_choice *choice, sql
     }
     store(&reader->sql, step, &time);
     span_walk_end(&walk);
-    reader->selection = whole;
 }
 
 /* Workers deliver in turns, so the sample follows the golden ratio, which is in step with no
  * period. A host that waits while its GPU still has work loses nothing. */
 static void measure_sample(struct view *view, const struct hash_map *names)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     SQL_ROWS steps = SQL_QUERY(
         sql,
         "SELECT process_id, ts, period FROM doctor_steps JOIN doctor_paces USING (process_id)"
@@ -122,11 +118,12 @@ static void measure_sample(struct view *view, const struct hash_map *names)
         sql_int(LEAST_SAMPLES), sql_real(steady_state_affordable_share(view)),
         sql_int(MOST_SAMPLES), sql_int(BUSY_GPU_PERCENT));
     struct chunk_choice choice = {0};
-    plan_make(&view->reader, EVENT_SPAN, &PLAN_EVERYTHING, &choice.all);
+    plan_make(&view->session.reader, &view->session.reader.selection, EVENT_SPAN, &PLAN_EVERYTHING,
+              &choice.all);
     choice.chosen = calloc(choice.all.count + 1, sizeof *choice.chosen);
     sql_check_memory(sql, choice.chosen);
     while (choice.chosen && sql_next(sql, steps))
-        measure_step(&view->reader, &choice, steps, names);
+        measure_step(&view->session.reader, &choice, steps, names);
     free(choice.chosen);
     plan_free(&choice.all);
 }
@@ -192,7 +189,7 @@ static void report(struct sql *sql, struct findings *findings)
 
 void check_input_bound(struct view *view, struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     CLEANUP(hash_map_free) struct hash_map names = HASH_MAP_OF(bool);
     find_input_names(sql, &names);
     if (names.count == 0)

@@ -55,7 +55,7 @@ static void name_jobs(struct sql *sql)
 void jobs_prepare(struct view *view, struct findings *findings)
 {
     (void)findings;
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     sql_script(sql,
                "DROP TABLE IF EXISTS temp.doctor_jobs; CREATE TEMP TABLE doctor_jobs"
                " (process_id INTEGER PRIMARY KEY, job_key TEXT, parent_id INTEGER, has_steps)");

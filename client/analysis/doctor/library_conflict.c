@@ -89,9 +89,9 @@ static wording *wording_of(const char *problem)
 
 static void add_finding(struct view *view, struct findings *findings, sqlite3_stmt *row)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     struct finding *finding = findings_add(findings, "library_conflict");
-    int64_t ts = MAX(integer_at(row, TS), view->reader.selection.from);
+    int64_t ts = MAX(integer_at(row, TS), view->session.reader.selection.from);
     finding->window = (struct time_range){ts - SECOND, ts + 5 * SECOND};
     finding_name_process(finding, view, integer_at(row, PROCESS_ID), integer_at(row, PROCESSES));
     buffer_append_string(&finding->advice,
@@ -111,7 +111,7 @@ static void add_finding(struct view *view, struct findings *findings, sqlite3_st
 
 void check_library_conflict(struct view *view, struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     library_survey_run(view);
     SQL_ROWS rows = SQL_QUERY(
         sql, "SELECT process_id, max(processes), (SELECT 'rank ' || rank FROM main.processes WHERE"

@@ -93,7 +93,8 @@ static void check_replaced(struct library_survey *survey, const struct loaded_li
     if (!library->file.is_read || library->is_on_disk || !library->build_id[0] ||
         !strstr(file_name_of(library->path), ".so"))
         return;
-    int64_t placed_ts = reader_ts_at_wall_time(&survey->view->reader, library->file.placed_at);
+    int64_t placed_ts =
+        reader_ts_at_wall_time(&survey->view->session.reader, library->file.placed_at);
     /* One that was there before the process began is a file that the process did not see. */
     if (placed_ts < life.from - SECOND)
         return;
@@ -132,7 +133,7 @@ static void check_shadowed(struct library_survey *survey, const struct library *
     if (bundled->file.size == 0)
         library_file_read(&bundled->file, bundled->path);
     bool was_there =
-        bundled->file.written_at <= reader_wall_time_at(&survey->view->reader, loaded->ts);
+        bundled->file.written_at <= reader_wall_time_at(&survey->view->session.reader, loaded->ts);
     if (bundled->file.is_read && was_there && bundled->file.machine == user->file.machine &&
         library_files_differ(&bundled->file, &loaded->library->file))
         library_survey_note(
@@ -143,7 +144,8 @@ static void check_shadowed(struct library_survey *survey, const struct library *
 
 void library_survey_disk(struct library_survey *survey, const char *host, struct time_range life)
 {
-    if (!is_this_host(host) || !is_of_this_boot(&survey->view->reader, survey->process_id) ||
+    if (!is_this_host(host) ||
+        !is_of_this_boot(&survey->view->session.reader, survey->process_id) ||
         !has_seen_this_disk(survey))
         return;
     for (size_t index = 0; index < survey->loaded_count; index++) {

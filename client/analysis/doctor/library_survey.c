@@ -23,7 +23,7 @@ static struct time_range life_of(sqlite3_stmt *process)
 int library_survey_name(struct library_survey *survey, struct text name)
 {
     int index = string_table_intern(&survey->names, name);
-    sql_check_memory(&survey->view->reader.sql, index >= 0);
+    sql_check_memory(&survey->view->session.reader.sql, index >= 0);
     return MAX(index, 0);
 }
 
@@ -99,7 +99,7 @@ static bool builds_differ(const struct library *a, const struct library *b)
 void library_survey_note(struct library_survey *survey, struct library_problem problem)
 {
     const struct library *library = problem.loaded->library;
-    SQL_RUN(&survey->view->reader.sql,
+    SQL_RUN(&survey->view->session.reader.sql,
             "INSERT INTO temp.library_problems VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, 1,"
             " ?9) ON CONFLICT DO UPDATE SET processes = processes + (latest_id <> ?9),"
             " latest_id = ?9",
@@ -125,12 +125,12 @@ static int compare_loaded(const void *first, const void *second)
 
 static void load_process(struct library_survey *survey)
 {
-    struct sql *sql = &survey->view->reader.sql;
+    struct sql *sql = &survey->view->session.reader.sql;
     SQL_ROWS rows =
         SQL_QUERY(sql,
                   "SELECT path, build_id, size, address, ts FROM main.modules"
                   " WHERE process_id = ? AND ts < ? AND path GLOB '/*'",
-                  sql_int(survey->process_id), sql_int(survey->view->reader.selection.to));
+                  sql_int(survey->process_id), sql_int(survey->view->session.reader.selection.to));
     survey->loaded_count = 0;
     while (sql_next(sql, rows)) {
         struct library *library = library_of(survey, rows);
@@ -213,7 +213,7 @@ static void compare_with_ranks(struct library_survey *survey, sqlite3_stmt *proc
             continue;
         struct reference *first =
             hash_map_put(&survey->references, MAP_KEY(job, own.library->family));
-        if (!sql_check_memory(&survey->view->reader.sql, first))
+        if (!sql_check_memory(&survey->view->session.reader.sql, first))
             return;
         if (!first->library || !are_of_one_run(first, &own, string_at(process, JOB)[0]))
             *first = own;
@@ -248,7 +248,7 @@ static void survey_free(struct library_survey *survey)
 
 void library_survey_run(struct view *view)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     sql_script(sql, "CREATE TEMP TABLE IF NOT EXISTS library_problems (problem, cause, path,"
                     " build_id, other_path, other_build_id, needed_by, ts, process_id,"
                     " other_process_id, processes, latest_id, UNIQUE (problem, cause, path,"

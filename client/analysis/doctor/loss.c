@@ -1,61 +1,21 @@
 /* What the recording misses: a finding for each reason, and one for what collectors could not get.
  */
 #include "client/analysis/doctor/process_checks.h"
-#include "client/profctl/cli/gap_report.h"
-
-/* For the reasons whose explanation names no remedy. */
-static const char *remedy_for(const char *reason)
-{
-    static const char *const remedies[][2] = {
-        {"unmatched_end", "give each end a begin on its own thread, or use PROFD_SCOPE"},
-        {"arguments", "give arguments inside a span, and at most 64 to an event"},
-        {"bad_value", "pass plain numbers, such as tensor.item()"},
-        {"no_ring", "emit from fewer threads, or lower PROFD_RING_SIZE"},
-        {"too_many_open", "end async spans, and report frees as well as allocations"},
-        {"damaged", "look for a stray write with -fsanitize=address"},
-        {"unordered", "call profd_flush before the process ends"},
-        {"paused", "`profctl resume` before the part that matters"},
-        {"not_connected", "start the daemon before the job, as `profctl run` does"},
-        {"threads", "PROFD_BLOCK=1 waits for room instead"},
-        {"not_delivered", "see whether it is stopped, or held by a debugger"},
-        {"unresponsive", "see whether it was stopped, or held by a debugger"},
-        {"not_salvaged", "call profd_flush before the process ends, and raise a low `ulimit -f`"},
-        {"daemon_down", "see the daemon's log for why it ended"},
-        {"no_space", "free space with `profctl rm`"},
-        {"reader_blocking", "end long queries on a live session, or run them on a saved copy"},
-        {"expired", "raise --keep and --max-size, or `profctl save` in time"},
-        {"evicted", "raise --max-size, or `profctl save` in time"},
-        {"outline_only", "raise --keep and --max-size, or `profctl save` in time"},
-        {"stopped", "leave the session recording"},
-        {"gpu_late", "PROFD_GPU=device or full collects from the job's start"},
-        {"gpu_not_delivered", "synchronise the device before the job or the session ends"},
-        {"gpu_dropped", "PROFD_GPU=device makes fewer records"},
-        {"gpu_held", "run the job without the other tool"},
-        {"gpu_taken", "run the job without the other tool"},
-    };
-    for (size_t index = 0; index < COUNT_OF(remedies); index++) {
-        if (strcmp(remedies[index][0], reason) == 0)
-            return remedies[index][1];
-    }
-    return NULL;
-}
+#include "client/analysis/session/gap_notices.h"
+#include "schema/session/gaps.h"
 
 /* No two hosts start at once, and a live process is always a little behind. */
 static bool is_ordinary(const char *reason, const struct gap_sums *sums)
 {
-    static const char *const edges[] = {"not_recorded", "not_delivered", "gpu_not_delivered",
-                                        "gpu_late"};
-    for (size_t index = 0; index < COUNT_OF(edges); index++) {
-        if (strcmp(edges[index], reason) == 0)
-            return sums->duration < 2 * SECOND;
-    }
+    if (loss_reason_named(reason)->traits & LOSS_AT_EDGES)
+        return sums->duration < 2 * SECOND;
     return strcmp(reason, "expired") == 0 && sums->duration == 0;
 }
 
 static void explain(struct finding *finding, const char *reason)
 {
-    const char *explanation = gap_explain(reason);
-    const char *remedy = remedy_for(reason);
+    const char *explanation = loss_reason_named(reason)->explanation;
+    const char *remedy = loss_reason_named(reason)->remedy;
     const char *split = remedy ? NULL : strstr(explanation, "; ");
     buffer_printf(&finding->summary, " (%s): %.*s", reason,
                   (int)(split ? (size_t)(split - explanation) : strlen(explanation)), explanation);
@@ -88,7 +48,7 @@ static void add_reason(struct view *view, struct findings *findings, const struc
     if (gaps->process_id != 0) {
         buffer_append_string(&finding->summary, " of ");
         finding_name_process(finding, view, gaps->process_id,
-                             count_processes(gaps, count, &view->reader.sql));
+                             count_processes(gaps, count, &view->session.reader.sql));
     }
     buffer_append_string(&finding->summary, " misses ");
     gap_sums_append(&finding->summary, &sums);
@@ -104,11 +64,11 @@ static void add_reason(struct view *view, struct findings *findings, const struc
 static void add_collectors(struct view *view, struct findings *findings)
 {
     CLEANUP(string_table_free) struct string_table sentences = {0};
-    gaps_find_in_collectors(&view->reader, &sentences);
+    gaps_find_in_collectors(&view->session.reader, &view->session.reader.selection, &sentences);
     for (size_t index = 0; index < sentences.count; index++) {
         struct text sentence = string_table_get(&sentences, index);
         struct finding *finding = findings_add(findings, "loss");
-        finding->window = window_leading_to(view->reader.selection.to);
+        finding->window = window_leading_to(view->session.reader.selection.to);
         buffer_printf(&finding->summary, "a collector could not record everything: %.*s",
                       (int)sentence.size, sentence.data);
         buffer_append_string(&finding->advice, "remove that cause, and start the job again");
@@ -146,7 +106,8 @@ static int compare_gaps(const void *first, const void *second)
 void check_loss(struct view *view, struct findings *findings)
 {
     size_t count = 0;
-    AUTO_FREE struct gap *gaps = gaps_find(&view->reader, &count);
+    AUTO_FREE struct gap *gaps =
+        gaps_find(&view->session.reader, &view->session.reader.selection, &count);
     if (count > 0) {
         qsort(gaps, count, sizeof *gaps, compare_gaps);
         size_t of_host = 0;

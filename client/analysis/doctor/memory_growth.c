@@ -203,7 +203,8 @@ static void find_holders(struct holders *holders, struct reader *reader, int64_t
     int64_t from = steps->starts[0];
     int64_t to = steps->starts[PARTS];
     CLEANUP(plan_free) struct plan plan = {0};
-    plan_make(reader, EVENT_ALLOCATION, &(struct plan_filter){from, to, process_id}, &plan);
+    plan_make(reader, &reader->selection, EVENT_ALLOCATION,
+              &(struct plan_filter){from, to, process_id}, &plan);
     CLEANUP(scan_end) struct scan scan = {reader, &plan};
     for (const struct event *event; (event = scan_next(&scan));) {
         if (event->ts >= from && event->ts < to &&
@@ -214,7 +215,7 @@ static void find_holders(struct holders *holders, struct reader *reader, int64_t
 
 static void add_holders(struct finding *finding, struct view *view, const struct holders *holders)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     AUTO_BUFFER json = {0};
     size_t position = 0;
     struct map_key key;
@@ -270,13 +271,13 @@ static bool report(struct view *view, struct findings *findings, const struct su
 {
     const struct steps *steps = hash_map_get(&survey->steps, MAP_KEY(growth->process_id, 0));
     struct holders holders = {HASH_MAP_OF(struct held)};
-    struct text name = reader_name(&view->reader, growth->name_id)->text;
+    struct text name = reader_name(&view->session.reader, growth->name_id)->text;
     AUTO_FREE char *pool =
         growth->name_id == survey->resident_id ? NULL : strndup(name.data, name.size);
     if (pool && ends_with(pool, POOL_SUFFIX))
         pool[strlen(pool) - strlen(POOL_SUFFIX)] = '\0';
     if (pool)
-        find_holders(&holders, &view->reader, growth->process_id, pool, steps);
+        find_holders(&holders, &view->session.reader, growth->process_id, pool, steps);
     bool is_real = holders.untracked_frees == 0 || holders.untracked_frees < holders.net_blocks / 2;
     if (is_real) {
         struct finding *finding = add_finding(view, findings, growth, pool);
@@ -327,8 +328,8 @@ static bool has_judged_resident_memory(const struct survey *survey)
 
 void check_memory_growth(struct view *view, struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
-    struct survey survey = {&view->reader,
+    struct sql *sql = &view->session.reader.sql;
+    struct survey survey = {&view->session.reader,
                             SQL_INT(sql, 0,
                                     "SELECT name_id FROM main.names WHERE name = 'memory bytes'"
                                     " AND category = 'profd.process'"),
@@ -340,7 +341,7 @@ void check_memory_growth(struct view *view, struct findings *findings)
                                " 'memory' AND name GLOB '*" POOL_SUFFIX "')",
                                sql_int(survey.resident_id));
     if (survey.steps.count > 0)
-        counters_visit(&view->reader, names, take_sample, &survey);
+        counters_visit(&view->session.reader, names, take_sample, &survey);
     find_growths(&survey, &growths);
     report_all(view, findings, &survey, &growths);
     findings->lacks_memory_samples =

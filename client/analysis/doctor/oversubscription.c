@@ -174,7 +174,7 @@ static void add_finding(struct view *view, struct findings *findings, const stru
     const struct core_pool *pool = worst->pool;
     struct finding *finding = findings_add(findings, "oversubscription");
     int64_t dur = worst->slices * survey->slice;
-    int64_t from = view->reader.selection.from + worst->worst_slice * survey->slice;
+    int64_t from = view->session.reader.selection.from + worst->worst_slice * survey->slice;
     double busy = (worst->running + worst->waiting) / (double)worst->slices;
     double share = worst->waiting / (worst->running + worst->waiting);
     int64_t processes = MAX(pool->busy_processes, 1);
@@ -198,7 +198,7 @@ static void add_finding(struct view *view, struct findings *findings, const stru
                      cell_number(CELL_INTEGER, (int64_t)(100 * share + 0.5)));
     finding_add_cell(finding, "dur", cell_number(CELL_DURATION, dur));
     finding_add_cell(finding, "crowded_core_sets", cell_number(CELL_COUNT, pool_count));
-    add_thread_settings(finding, &view->reader.sql, pool->busiest_id);
+    add_thread_settings(finding, &view->session.reader.sql, pool->busiest_id);
 }
 
 static void judge_pools(struct view *view, struct findings *findings, const struct survey *survey)
@@ -218,7 +218,7 @@ static void judge_pools(struct view *view, struct findings *findings, const stru
 
 void check_oversubscription(struct view *view, struct findings *findings)
 {
-    struct reader *reader = &view->reader;
+    struct reader *reader = &view->session.reader;
     int64_t dur = reader->selection.to - reader->selection.from;
     struct survey survey = {reader, MAX(dur / SLICES + 1, LEAST_SLICE),
                             .processes = HASH_MAP_OF(struct process),

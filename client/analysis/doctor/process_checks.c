@@ -26,7 +26,7 @@ doctor_check *const process_checks[] = {jobs_prepare,
 void finding_name_process(struct finding *finding, struct view *view, int64_t process_id,
                           int64_t process_count)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     SQL_ROWS row =
         SQL_QUERY(sql,
                   "SELECT profd_redact(name, ?3) AS process, pid, rank, host, ?2 AS processes"
@@ -41,7 +41,7 @@ void finding_name_process(struct finding *finding, struct view *view, int64_t pr
         buffer_append_string(text, string_at(row, 0));
     if (string_at(row, 1)[0])
         buffer_printf(text, " (pid %s)", string_at(row, 1));
-    if (view->reader.members && string_at(row, 3)[0])
+    if (view->session.reader.members && string_at(row, 3)[0])
         buffer_printf(text, " on %s", string_at(row, 3));
     if (process_count > 1)
         buffer_printf(text, " and %" PRId64 " other %s", process_count - 1,
@@ -65,7 +65,7 @@ struct time_range window_leading_to(int64_t ts)
 
 struct other_window look_at(struct view *view, struct time_range range)
 {
-    struct selection *selection = &view->reader.selection;
+    struct selection *selection = &view->session.reader.selection;
     struct other_window other = {selection, {selection->from, selection->to}};
     selection->from = range.from;
     selection->to = range.to;

@@ -222,7 +222,7 @@ static void report_causes(struct reader *reader, struct findings *findings)
 
 void check_slow_step(struct view *view, struct findings *findings)
 {
-    struct reader *reader = &view->reader;
+    struct reader *reader = &view->session.reader;
     struct sql *sql = &reader->sql;
     struct time_range window = {reader->selection.from, reader->selection.to};
     list_outliers(sql);

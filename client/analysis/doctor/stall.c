@@ -5,7 +5,7 @@
 
 static void list_stalls(struct view *view)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     SQL_ROWS rows = SQL_QUERY(sql,
                               "SELECT process_id, job_key FROM processes JOIN doctor_jobs"
                               " USING (process_id) WHERE (has_steps OR pid = ?)"
@@ -23,7 +23,7 @@ static void list_stalls(struct view *view)
 
 static void add_place(struct view *view, struct finding *finding, sqlite3_stmt *stall)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     int64_t moment = MIN(row_int(stall, "until"), row_int(stall, "last_ts"));
     LOOK_AT(view, ((struct time_range){moment - 1, moment}));
     SQL_ROWS row = SQL_QUERY(
@@ -60,7 +60,7 @@ static void report(struct view *view, struct finding *finding, sqlite3_stmt *sta
         buffer_printf(&finding->summary, ", against one every %s", format_duration(usual).text);
     add_place(view, finding, stall);
     finding_add_row_from(finding, stall, "rank");
-    hang_add_ranks(&view->reader, finding, stall);
+    hang_add_ranks(&view->session.reader, finding, stall);
     if (!row_int(stall, "frozen"))
         return;
     buffer_clear(&finding->advice);
@@ -72,7 +72,7 @@ static void report(struct view *view, struct finding *finding, sqlite3_stmt *sta
 /* Of a job's ranks, the one that is frozen or furthest behind holds up the rest. */
 static void report_stalls(struct view *view, struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     SQL_ROWS stalls = SQL_QUERY(
         sql,
         "SELECT " WHO " AS who, process_id, until, last_ts, end_ts ISNULL AS is_current,"
@@ -87,7 +87,7 @@ static void report_stalls(struct view *view, struct findings *findings)
 
 void hang_add_stalls(struct view *view, struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     sql_script(sql, "CREATE TEMP TABLE doctor_stalls (process_id, job_key, step, ts, until, usual,"
                     " is_frozen)");
     list_stalls(view);

@@ -40,7 +40,7 @@ static bool thread_ends_spans(const struct suspect *suspect, int64_t thread_id,
                               struct time_range range)
 {
     LOOK_AT(suspect->view, range);
-    return SQL_INT(&suspect->view->reader.sql, 0,
+    return SQL_INT(&suspect->view->session.reader.sql, 0,
                    "SELECT 1 FROM spans" ENDED_IN_WINDOW " AND thread_id = ?4 UNION ALL"
                    " SELECT 1 FROM async_spans" ENDED_IN_WINDOW " AND thread_id = ?4",
                    sql_int(suspect->process_id), sql_int(range.from), sql_int(range.to),
@@ -51,7 +51,7 @@ static bool thread_ends_spans(const struct suspect *suspect, int64_t thread_id,
  * busy, and either is new since the steps or is where they were made. */
 static bool another_thread_works(const struct suspect *suspect, struct time_range range)
 {
-    struct sql *sql = &suspect->view->reader.sql;
+    struct sql *sql = &suspect->view->session.reader.sql;
     struct time_range steps = {suspect->regular_ts, suspect->stall->since};
     bool main_made_steps = thread_ends_spans(suspect, suspect->main_thread_id, steps);
     LOOK_AT(suspect->view, range);
@@ -76,7 +76,7 @@ static bool another_thread_works(const struct suspect *suspect, struct time_rang
 static bool runs_kernels(const struct suspect *suspect, struct time_range range)
 {
     LOOK_AT(suspect->view, range);
-    return SQL_INT(&suspect->view->reader.sql, 0,
+    return SQL_INT(&suspect->view->session.reader.sql, 0,
                    "SELECT 1 FROM kernels WHERE process_id = ? AND ts > ? AND ts < ?",
                    sql_int(suspect->process_id), sql_int(range.from), sql_int(range.to));
 }
@@ -100,8 +100,9 @@ static bool works(const struct suspect *suspect, struct time_range range)
 /* `range.to` if all of it was recorded. */
 static int64_t start_of_hole(const struct suspect *suspect, struct time_range range)
 {
-    return SQL_INT(&suspect->view->reader.sql, range.to, "SELECT lost.ts" HOLES " ORDER BY 1",
-                   sql_int(suspect->process_id), sql_int(range.from), sql_int(range.to));
+    return SQL_INT(&suspect->view->session.reader.sql, range.to,
+                   "SELECT lost.ts" HOLES " ORDER BY 1", sql_int(suspect->process_id),
+                   sql_int(range.from), sql_int(range.to));
 }
 
 /* The latest recorded stretch of that length since the last step, and all after it, has no work. */
@@ -125,7 +126,7 @@ static bool is_quiet_for(const struct suspect *suspect, int64_t patience, int64_
 /* 0 if it did not step regularly. */
 static int64_t usual_period(struct suspect *suspect)
 {
-    struct sql *sql = &suspect->view->reader.sql;
+    struct sql *sql = &suspect->view->session.reader.sql;
     SQL_ROWS row = SQL_QUERY(
         sql,
         "WITH latest AS " PERIODS(
@@ -142,7 +143,7 @@ static int64_t usual_period(struct suspect *suspect)
 /* A job that has stood still before and gone on, as for a checkpoint, may do so again. */
 static int64_t longest_pause(const struct suspect *suspect, int64_t least)
 {
-    struct sql *sql = &suspect->view->reader.sql;
+    struct sql *sql = &suspect->view->session.reader.sql;
     SQL_ROWS rows = SQL_QUERY(
         sql,
         "SELECT * FROM " PERIODS(100000) " WHERE ts >= ?3 AND period > ?4 ORDER BY 2 DESC LIMIT ?5",
@@ -162,7 +163,7 @@ static int64_t longest_pause(const struct suspect *suspect, int64_t least)
 /* The same for the span that it is in, in warm-up too. One that outlasts a step is a frame. */
 static int64_t longest_namesake(const struct suspect *suspect, int64_t moment)
 {
-    struct reader *reader = &suspect->view->reader;
+    struct reader *reader = &suspect->view->session.reader;
     LOOK_AT(suspect->view, ((struct time_range){moment - 1, moment}));
     SQL_ROWS row =
         SQL_QUERY(&reader->sql,
@@ -195,10 +196,10 @@ static bool is_quiet_beyond_usual(const struct suspect *suspect, int64_t least, 
 /* The service knew the steps that its copy lacks, and has its own setting for how long to wait. */
 static bool is_quiet_since_trigger(const struct suspect *suspect, int64_t until)
 {
-    struct sql *sql = &suspect->view->reader.sql;
+    struct sql *sql = &suspect->view->session.reader.sql;
     int64_t fired_ts = stall_trigger_ts(sql, suspect->process_id);
     int64_t quiet = MIN(fired_ts, until) - suspect->stall->since;
-    int64_t saved_until = MIN(fired_ts, suspect->view->session.last_ts);
+    int64_t saved_until = MIN(fired_ts, suspect->view->session.summary.last_ts);
     return fired_ts != 0 && quiet > 0 && until >= saved_until - DOCTOR_SILENCE &&
            is_quiet_for(suspect, quiet / 2, until);
 }
@@ -211,7 +212,7 @@ static bool is_frozen_until(const struct suspect *suspect, int64_t last_ts, int6
     if (until - last_ts <= DOCTOR_SILENCE)
         return false;
     LOOK_AT(suspect->view, ((struct time_range){last_ts + DOCTOR_SILENCE, until}));
-    return !SQL_INT(&suspect->view->reader.sql, 0,
+    return !SQL_INT(&suspect->view->session.reader.sql, 0,
                     "SELECT 1 FROM counters WHERE process_id = ? AND name = 'cpu %' AND ts >= ?"
                     " AND category = 'profd.process' AND value > 0",
                     sql_int(suspect->process_id), sql_int(last_ts + DOCTOR_SILENCE));
@@ -220,7 +221,8 @@ static bool is_frozen_until(const struct suspect *suspect, int64_t last_ts, int6
 /* A frozen process's end is dated to its last sign of life, and `used_ts` to when it was seen. */
 static bool was_frozen_when_killed(const struct suspect *suspect, sqlite3_stmt *process)
 {
-    int64_t killed_ts = MIN(row_int(process, "used_ts"), suspect->view->reader.selection.to);
+    int64_t killed_ts =
+        MIN(row_int(process, "used_ts"), suspect->view->session.reader.selection.to);
     int64_t number = row_int(process, "exit_signal");
     return (number == SIGKILL || number == SIGTERM) &&
            is_frozen_until(suspect, row_int(process, "last_ts"), killed_ts);
@@ -232,8 +234,8 @@ static bool is_quiet_at(const struct suspect *suspect, int64_t least, int64_t un
     return (is_quiet_since_trigger(suspect, until) ||
             is_quiet_beyond_usual(suspect, least, until)) &&
            (suspect->stall->is_frozen ||
-            !peer_works_alone(&suspect->view->reader, suspect->process_id, suspect->stall->since,
-                              until));
+            !peer_works_alone(&suspect->view->session.reader, suspect->process_id,
+                              suspect->stall->since, until));
 }
 
 /* A handler or a timeout ends spans shortly before the end. A process that failed by itself may
@@ -254,7 +256,7 @@ static bool was_quiet_before_failing(const struct suspect *suspect, sqlite3_stmt
 
 static bool has_stalled(const struct suspect *suspect, sqlite3_stmt *process)
 {
-    int64_t to = suspect->view->reader.selection.to;
+    int64_t to = suspect->view->session.reader.selection.to;
     int64_t last_ts = row_int(process, "last_ts");
     if (row_int(process, "error_ts") != 0)
         return was_quiet_before_failing(suspect, process);
@@ -272,7 +274,7 @@ static bool has_stalled(const struct suspect *suspect, sqlite3_stmt *process)
 /* The service also fires for a rank that never gets as far as a step. */
 static bool has_stalled_at_start(struct suspect *suspect, sqlite3_stmt *process)
 {
-    struct sql *sql = &suspect->view->reader.sql;
+    struct sql *sql = &suspect->view->session.reader.sql;
     int64_t fired_ts = stall_trigger_ts(sql, suspect->process_id);
     if (fired_ts == 0)
         return false;
@@ -287,7 +289,7 @@ static bool has_stalled_at_start(struct suspect *suspect, sqlite3_stmt *process)
 /* One that later made another step, or ended well, was only slow. */
 bool process_is_stalled(struct view *view, int64_t process_id, struct stall *stall)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     SQL_ROWS process = SQL_QUERY(
         sql,
         "SELECT step, last.ts, start_ts, last_ts, end_ts, used_ts, end_ts <= ?2 AS has_ended,"
@@ -300,7 +302,7 @@ bool process_is_stalled(struct view *view, int64_t process_id, struct stall *sta
         " FROM main.processes LEFT JOIN (SELECT step, ts FROM main.steps WHERE process_id = ?1"
         "  ORDER BY ts DESC LIMIT 1) AS last WHERE process_id = ?1 AND ifnull(last.ts, 0) < ?2"
         " AND json_valid(properties) AND (end_ts ISNULL OR " HAS_ENDED_BADLY ")",
-        sql_int(process_id), sql_int(view->reader.selection.to));
+        sql_int(process_id), sql_int(view->session.reader.selection.to));
     if (!sql_next(sql, process))
         return false;
     *stall = (struct stall){.step = row_int(process, "step"), .since = row_int(process, "ts")};

@@ -90,22 +90,23 @@ static void list_gpus(struct sql *sql)
 void steady_state_prepare(struct view *view, struct findings *findings)
 {
     (void)findings;
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     sql_script(sql,
                "DROP TABLE IF EXISTS temp.doctor_losses; DROP TABLE IF EXISTS temp.doctor_steps;"
                "DROP TABLE IF EXISTS temp.doctor_paces; DROP TABLE IF EXISTS temp.doctor_gpus;"
                "DROP TABLE IF EXISTS temp.doctor_norms");
     list_losses(sql);
-    list_steps(sql, &view->reader.selection);
+    list_steps(sql, &view->session.reader.selection);
     list_paces(sql);
-    list_norms(sql, &view->reader.selection);
+    list_norms(sql, &view->session.reader.selection);
     list_gpus(sql);
 }
 
 double steady_state_affordable_share(struct view *view)
 {
     struct plan plan = {0};
-    plan_make(&view->reader, EVENT_SPAN, &PLAN_EVERYTHING, &plan);
+    plan_make(&view->session.reader, &view->session.reader.selection, EVENT_SPAN, &PLAN_EVERYTHING,
+              &plan);
     int64_t spans = 0;
     for (size_t index = 0; index < plan.count; index++)
         spans += plan.chunks[index].events;

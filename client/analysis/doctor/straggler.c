@@ -15,7 +15,7 @@ enum {
  * That goes by step numbers, which agree between hosts where clocks may not. */
 static void sample_collectives(struct view *view)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     int64_t count = SQL_INT(sql, 0, "SELECT count(*) FROM doctor_steps");
     double share = steady_state_affordable_share(view);
     share = MIN(share, MOST_RANK_STEPS / (double)MAX(count, 1));
@@ -144,7 +144,7 @@ static void report_jobs(struct sql *sql, struct findings *findings)
 
 void check_straggler(struct view *view, struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     if (SQL_INT(sql, 0, "SELECT count(DISTINCT coalesce(rank, -process_id)) FROM processes") < 2)
         return;
     sample_collectives(view);

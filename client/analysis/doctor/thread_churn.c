@@ -64,14 +64,14 @@ static void add_finding(struct view *view, struct findings *findings, sqlite3_st
     if (string_at(row, MODULE)[0])
         buffer_printf(&finding->summary, " of %s", file_name_of(string_at(row, MODULE)));
     finding_add_columns(finding, row, FUNCTION);
-    add_creating_span(finding, &view->reader.sql, row);
+    add_creating_span(finding, &view->session.reader.sql, row);
     buffer_printf(&finding->summary, ", and they lived for %s on average",
                   format_duration(integer_at(row, LIFE_DUR)).text);
 }
 
 void check_thread_churn(struct view *view, struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     SQL_ROWS rows = SQL_QUERY(sql, "SELECT process_id, count(*), function, module, location,"
                                    " max(births) AS births, per_second, life_dur, first_ts, last_ts"
                                    " FROM thread_churn GROUP BY function, module"

@@ -3,6 +3,7 @@
 #include "client/analysis/merge/index_addition.h"
 #include "common/clock.h"
 #include "schema/rows/histogram.h"
+#include "schema/session/counter_openings.h"
 #include "schema/session/session_file.h"
 
 /* GPU work in the window may have been launched in a span, and a step, from this long before. */
@@ -105,7 +106,8 @@ static void add_small_tables(struct addition *addition)
 static void add_statistics(struct addition *addition)
 {
     struct addition narrowed = *addition;
-    struct minutes outline = reader_outline_minutes(addition->source, 0);
+    struct minutes outline =
+        reader_outline_minutes(addition->source, &addition->source->selection, 0);
     bool has_histograms = histograms_are_stored(addition->in);
     narrowed.from = outline.from;
     narrowed.to = outline.to;
@@ -252,7 +254,7 @@ static void add_counter_values(struct addition *addition)
     CLEANUP(hash_map_free) struct hash_map openings = HASH_MAP_OF(struct counter_opening);
     if (addition->from > addition->request->session->start_ts ||
         SQL_INT(addition->in, 0, "SELECT 1 FROM main.counter_openings"))
-        counters_find_openings(addition->source, plan, &openings);
+        counters_find_openings(addition->source, &addition->source->selection, plan, &openings);
     size_t position = 0;
     struct map_key key;
     for (const struct counter_opening *opening;
@@ -281,7 +283,8 @@ static void make_plans(struct addition *addition, int64_t launches_from)
     selection->to = addition->to;
     for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++) {
         selection->from = kind == EVENT_SPAN ? launches_from : addition->from;
-        plan_make(addition->source, kind, &PLAN_EVERYTHING, &addition->plans[kind]);
+        plan_make(addition->source, &addition->source->selection, kind, &PLAN_EVERYTHING,
+                  &addition->plans[kind]);
     }
     selection->from = addition->from;
 }
@@ -347,7 +350,7 @@ void gather_add(struct gather *gather, const struct gather_request *request)
     addition.out = gather->out;
     member->offsets = gather->next;
     SQL_ROWS pin = reader_pin(source);
-    member->reach = source->reach;
+    member->retained = source->retained;
     SQL_RUN(gather->out, "SAVEPOINT member");
     struct id_offsets next = offsets_after(&addition);
     add_window(&addition);

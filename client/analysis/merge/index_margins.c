@@ -37,7 +37,7 @@ static int64_t start_of_running_spans(struct addition *window, int64_t process_i
     struct plan_filter running = {start, window->from, process_id};
     CLEANUP(plan_free) struct plan plan = {0};
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
-        plan_make(window->source, kinds[kind], &running, &plan);
+        plan_make(window->source, &window->source->selection, kinds[kind], &running, &plan);
         for (size_t index = 0; index < plan.count; index++)
             start = MIN(start, plan.chunks[index].first_ts);
     }

@@ -1,5 +1,6 @@
 #include "client/analysis/stats/session_facts.h"
 
+#include "client/analysis/session/gap_notices.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/messages.h"
 #include "client/profctl/control/catalog.h"
@@ -71,5 +72,5 @@ void session_report_stopped(const char *folder, const char *name, struct session
         format_duration(summary.last_ts - summary.start_ts).text);
     if (SQL_INT(&reader.sql, 0, "SELECT journal_mode = 'wal' FROM pragma_journal_mode"))
         say("another program has the file open; until it closes it, a copy would lose events");
-    gaps_report_for(&reader);
+    say_gaps(&reader, &reader.selection, gaps_report_for);
 }

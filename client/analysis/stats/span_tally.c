@@ -73,19 +73,21 @@ static bool add_sums(struct counting *counting, sqlite3_stmt *sums)
 static bool are_selected(struct reader *reader, sqlite3_stmt *sums)
 {
     return selection_has_process(&reader->selection, sqlite3_column_int64(sums, SUMS_PROCESS_ID)) &&
-           reader_name(reader, sqlite3_column_int64(sums, SUMS_NAME_ID))->is_selected;
+           reader_selects_name(reader, &reader->selection,
+                               sqlite3_column_int64(sums, SUMS_NAME_ID));
 }
 
 static bool are_of_outline(struct reader *reader, sqlite3_stmt *sums)
 {
-    return minutes_hold(reader_outline_minutes(reader, sqlite3_column_int64(sums, SUMS_PROCESS_ID)),
+    return minutes_hold(reader_outline_minutes(reader, &reader->selection,
+                                               sqlite3_column_int64(sums, SUMS_PROCESS_ID)),
                         sqlite3_column_int64(sums, SUMS_BUCKET));
 }
 
 static void add_outline(struct counting *counting)
 {
     struct reader *reader = counting->reader;
-    struct minutes minutes = reader_outline_minutes(reader, 0);
+    struct minutes minutes = reader_outline_minutes(reader, &reader->selection, 0);
     counting->tally->has_outline = minutes.from < minutes.to;
     if (!counting->tally->has_outline)
         return;
@@ -120,7 +122,8 @@ static bool is_in_sums(struct counting *counting, int64_t process_id, int64_t ts
     if (UNLIKELY(process_id != counting->process_id || !minutes_hold(counting->minute, ts))) {
         int64_t from = stats_bucket_of(ts);
         counting->process_id = process_id;
-        counting->outline_minutes = reader_outline_minutes(counting->reader, process_id);
+        counting->outline_minutes =
+            reader_outline_minutes(counting->reader, &counting->reader->selection, process_id);
         counting->minute = (struct minutes){from, saturating_add(from, STATS_BUCKET)};
         counting->is_minute_summed = summed_minutes_hold(&counting->summed, process_id, ts);
     }
@@ -137,7 +140,7 @@ static bool add_span(struct counting *counting, const struct chunk_ref *chunk,
         parent->left_by_children -= dur;
     bool is_running = chunk->id < 0;
     if ((!is_running && is_in_sums(counting, chunk->process_id, span->ts)) ||
-        !reader_passes_filters(counting->reader, EVENT_SPAN, span))
+        !reader_passes_filters(counting->reader, &counting->reader->selection, EVENT_SPAN, span))
         return true;
     struct tally_row *row = row_for(counting, span->name_id);
     if (!row)
@@ -200,7 +203,7 @@ void span_tally_count(struct span_tally *tally)
     CLEANUP(plan_free) struct plan plan = {0};
     {
         SQL_ROWS pin = reader_pin(reader);
-        plan_make(reader, EVENT_SPAN, &PLAN_EVERYTHING, &plan);
+        plan_make(reader, &reader->selection, EVENT_SPAN, &PLAN_EVERYTHING, &plan);
         if (tally->under_pin)
             tally->under_pin(reader);
         if (!tally->is_exact)

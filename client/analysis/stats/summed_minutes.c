@@ -96,12 +96,14 @@ static void except_outer_parts(struct summed_minutes *summed, struct reader *rea
     CLEANUP(plan_free) struct plan plan = {0};
     reader->selection.from = summed->range.from;
     reader->selection.to = summed->range.to;
-    plan_make(reader, EVENT_SPAN, &(struct plan_filter){INT64_MIN, window.from - 1}, &plan);
+    plan_make(reader, &reader->selection, EVENT_SPAN,
+              &(struct plan_filter){INT64_MIN, window.from - 1}, &plan);
     for (size_t index = 0; index < plan.count; index++) {
         if (plan.chunks[index].id > 0 && window.from > summed->range.from)
             except(summed, reader, plan.chunks[index].process_id, window.from);
     }
-    plan_make(reader, EVENT_SPAN, &(struct plan_filter){window.to, INT64_MAX}, &plan);
+    plan_make(reader, &reader->selection, EVENT_SPAN, &(struct plan_filter){window.to, INT64_MAX},
+              &plan);
     for (size_t index = 0; index < plan.count; index++) {
         const struct chunk_ref *ref = &plan.chunks[index];
         if (ref->id > 0 && ref->first_ts >= window.to)

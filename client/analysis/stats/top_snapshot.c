@@ -117,13 +117,13 @@ static enum process_state state_of_ended(struct view *view, sqlite3_stmt *row)
 static void judge_living(struct view *view, struct top_process *process,
                          const struct whereabouts *place, int64_t step_ts)
 {
-    int64_t silence = view->reader.selection.to - place->moment;
+    int64_t silence = view->session.reader.selection.to - place->moment;
     struct stall stall;
     if (silence > TOP_WINDOW) {
         process->state = PROCESS_SILENT;
         process->trouble_dur = silence;
     } else if (place->name_id != 0 && place->moment - TOP_WINDOW > MAX(place->since, step_ts) &&
-               is_stuck(&view->reader, process, place)) {
+               is_stuck(&view->session.reader, process, place)) {
         process->state = PROCESS_STUCK;
         process->trouble_dur = process->span_age;
     } else if (process_is_stalled(view, process->id, &stall)) {
@@ -135,7 +135,7 @@ static void judge_living(struct view *view, struct top_process *process,
 static void add_process(struct snapshot *snapshot, struct view *view, const struct plan *spans,
                         sqlite3_stmt *row)
 {
-    struct reader *reader = &view->reader;
+    struct reader *reader = &view->session.reader;
     if (!ARRAY_RESERVE(snapshot->processes, snapshot->process_capacity,
                        snapshot->process_count + 1)) {
         sql_check_memory(&reader->sql, false);
@@ -165,11 +165,11 @@ static void add_process(struct snapshot *snapshot, struct view *view, const stru
 
 static void add_processes(struct snapshot *snapshot, struct view *view)
 {
-    struct reader *reader = &view->reader;
+    struct reader *reader = &view->session.reader;
     struct selection window = reader->selection;
     CLEANUP(plan_free) struct plan spans = {0};
     reader->selection.from = MIN(window.from, window.to - TOP_WINDOW);
-    plan_make(reader, EVENT_SPAN, &PLAN_EVERYTHING, &spans);
+    plan_make(reader, &reader->selection, EVENT_SPAN, &PLAN_EVERYTHING, &spans);
     reader->selection = window;
     SQL_ROWS rows = SQL_QUERY(&reader->sql,
                               "SELECT process_id, pid, rank, job, name, last_ts, end_ts <= ?2,"
@@ -255,8 +255,8 @@ static void add_busiest_spans(struct snapshot *snapshot, struct reader *reader)
 
 void snapshot_take(struct snapshot *snapshot, struct view *view, int64_t losses_from)
 {
-    struct reader *reader = &view->reader;
-    *snapshot = (struct snapshot){.session = view->session,
+    struct reader *reader = &view->session.reader;
+    *snapshot = (struct snapshot){.session = view->session.summary,
                                   .ts = reader->selection.to,
                                   .wall_time = reader_wall_time_at(reader, reader->selection.to),
                                   .dur = reader->selection.to - reader->selection.from};

@@ -221,7 +221,7 @@ static bool enter_next_chunk(struct collective_scan *scan)
         } else if (scan->parts_begun < COLLECTIVE_PARTS) {
             scan->current.part = (enum collective_part)scan->parts_begun++;
             scan->next_chunk = 0;
-            plan_make(scan->reader, kinds[scan->current.part],
+            plan_make(scan->reader, &scan->reader->selection, kinds[scan->current.part],
                       &(struct plan_filter){INT64_MIN, INT64_MAX, scan->process_id}, &scan->plan);
         } else {
             break;

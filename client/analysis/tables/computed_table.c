@@ -56,6 +56,7 @@ static int connect_table(sqlite3 *db, void *registration, int argument_count,
     if (!table)
         return code == SQLITE_OK ? SQLITE_NOMEM : code;
     *table = (struct table){.head.reader = ((struct registration *)registration)->reader,
+                            .head.selection = ((struct registration *)registration)->selection,
                             .definition = *definition};
     count_columns(table);
     *result = &table->head.base;

@@ -10,6 +10,8 @@ SQLITE_EXTENSION_INIT1
 /* The first with iif, which the views may use. */
 #define OLDEST_SQLITE 3032000
 
+static const struct selection everything = {.from = INT64_MIN, .to = INT64_MAX};
+
 static void free_reader(struct reader *reader)
 {
     reader_release(reader);
@@ -36,11 +38,11 @@ int sqlite3_profd_init(sqlite3 *db, char **message, const sqlite3_api_routines *
     if (SQL_INT(&reader->sql, 0, "SELECT application_id FROM pragma_application_id") ==
         SESSION_APPLICATION_ID) {
         sealed_file_attach(&reader->sql);
-        plain_views_create(reader, false);
+        plain_views_create(reader, &everything, false);
         redacted_rows_cover_tables(&reader->sql);
         analysis_views_create(&reader->sql, false);
     }
     sql_forget_statements(&reader->sql);
     reader->sql.error = 0;
-    return tables_register(reader, free_reader);
+    return tables_register(reader, &everything, free_reader);
 }

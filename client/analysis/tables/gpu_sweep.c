@@ -5,9 +5,10 @@ void gpu_sweep_begin(struct gpu_sweep *sweep, struct reader *reader, int64_t pro
 {
     *sweep = (struct gpu_sweep){reader};
     struct plan_filter filter = {INT64_MIN, INT64_MAX, process_id};
-    plan_make(reader, EVENT_GPU_WORK, &filter, &sweep->work);
+    plan_make(reader, &reader->selection, EVENT_GPU_WORK, &filter, &sweep->work);
+    sweep->current.window = sweep->work.window;
     if (has_calls)
-        plan_make(reader, EVENT_GPU_CALL, &filter, &sweep->calls);
+        plan_make(reader, &reader->selection, EVENT_GPU_CALL, &filter, &sweep->calls);
 }
 
 static void add_chunk(struct gpu_sweep *sweep, const struct chunk_ref *ref)

@@ -1,6 +1,7 @@
 #include "client/analysis/tables/plain_views.h"
 
 #include "client/analysis/tables/views.h"
+#include "schema/session/gaps.h"
 #include "schema/session/members.h"
 #include "schema/session/scan.h"
 
@@ -47,14 +48,16 @@ static void is_name_selected(sqlite3_context *context, int count, sqlite3_value 
 {
     (void)count;
     struct reader *reader = sqlite3_user_data(context);
-    sqlite3_result_int(context, reader_name(reader, sqlite3_value_int64(values[0]))->is_selected);
+    sqlite3_result_int(
+        context, reader_selects_name(reader, &reader->selection, sqlite3_value_int64(values[0])));
 }
 
 static void is_outline(sqlite3_context *context, int count, sqlite3_value **values)
 {
     (void)count;
+    const struct reader *reader = sqlite3_user_data(context);
     struct minutes minutes =
-        reader_outline_minutes(sqlite3_user_data(context), sqlite3_value_int64(values[0]));
+        reader_outline_minutes(reader, &reader->selection, sqlite3_value_int64(values[0]));
     sqlite3_result_int(context, minutes_hold(minutes, sqlite3_value_int64(values[1])));
 }
 
@@ -72,7 +75,7 @@ static void create_functions(struct reader *reader)
 /* Where only the outline is left, the sums come from the statistics, by whole minutes. */
 static void append_op_stats(struct buffer *script, const struct reader *reader)
 {
-    struct minutes minutes = reader_outline_minutes(reader, 0);
+    struct minutes minutes = reader_outline_minutes(reader, &reader->selection, 0);
     buffer_append_string(script,
                          "CREATE TEMP VIEW op_stats AS SELECT name, category, sum(count) AS count,"
                          " " SUM_OF_TOTAL " AS total, " SUM_OF_SELF " AS self, min(min) AS min,"
@@ -115,9 +118,9 @@ static void append_columns(struct buffer *script, const struct plain_view *view,
 }
 
 static void append_view(struct buffer *script, const struct plain_view *view,
-                        const struct reader *reader, bool is_narrowed)
+                        const struct reader *reader, const struct selection *window,
+                        bool is_narrowed)
 {
-    const struct selection *window = &reader->selection;
     buffer_printf(script, "DROP VIEW IF EXISTS temp.%s; CREATE TEMP VIEW %s AS SELECT ", view->name,
                   view->name);
     append_columns(script, view, reader);
@@ -143,12 +146,12 @@ static const char views_of_one_session[] =
     " (SELECT value FROM main.meta WHERE key = 'last_ts') AS last_ts, 0 AS offset,"
     " 0 AS correction, NULL AS uncertainty, NULL AS aligned_by, 0 AS skipped;";
 
-void plain_views_create(struct reader *reader, bool is_narrowed)
+void plain_views_create(struct reader *reader, const struct selection *selection, bool is_narrowed)
 {
     AUTO_BUFFER script = {0};
     buffer_append_string(&script, "DROP VIEW IF EXISTS temp.op_stats;");
     for (size_t index = 0; index < COUNT_OF(views); index++)
-        append_view(&script, &views[index], reader, is_narrowed);
+        append_view(&script, &views[index], reader, selection, is_narrowed);
     if (!reader->members)
         buffer_append_string(&script, views_of_one_session);
     if (is_narrowed) {

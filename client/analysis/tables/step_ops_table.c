@@ -62,7 +62,7 @@ static void add_span(struct state *state, const struct step *step, int64_t threa
     bool is_outermost = span->ts >= *outer_end && !outlasts_step;
     if (is_outermost)
         *outer_end = span->ts + span->dur;
-    if (!reader_passes_filters(state->reader, EVENT_SPAN, span))
+    if (!reader_passes_filters(state->reader, &state->reader->selection, EVENT_SPAN, span))
         return;
     struct sums *sums = hash_map_put(&state->sums, MAP_KEY(thread_id, span->name_id));
     if (!sums) {
@@ -83,8 +83,8 @@ static void sum_step(struct state *state, const struct step *step)
     struct selection whole = reader->selection;
     reader->selection.from = MAX(whole.from, step->ts);
     reader->selection.to = MIN(whole.to, step->end);
-    plan_make(reader, EVENT_SPAN, &(struct plan_filter){INT64_MIN, INT64_MAX, step->process_id},
-              &state->plan);
+    plan_make(reader, &reader->selection, EVENT_SPAN,
+              &(struct plan_filter){INT64_MIN, INT64_MAX, step->process_id}, &state->plan);
     struct span_walk walk = {.reader = reader, .plan = &state->plan, .keeps_chunks = true};
     int64_t thread_id = 0;
     int64_t outer_end = INT64_MIN;

@@ -84,7 +84,9 @@ static int connect_table(sqlite3 *db, void *context, int argument_count,
     struct table *table = code == SQLITE_OK ? calloc(1, sizeof *table) : NULL;
     if (!table)
         return code == SQLITE_OK ? SQLITE_NOMEM : code;
-    *table = (struct table){.head.reader = reader, .definition = definition};
+    *table = (struct table){.head.reader = reader,
+                            .head.selection = ((struct registration *)context)->selection,
+                            .definition = definition};
     *result = &table->head.base;
     return SQLITE_OK;
 }
@@ -133,7 +135,8 @@ static inline bool passes(const struct cursor *cursor, const struct event *event
            event->ts <= filter->plan.to &&
            (filter->parent_id == 0 || event->span_id == filter->parent_id) &&
            (cursor->chunk->kind != EVENT_FLOW || event->flags != FLOW_OUT) &&
-           reader_selects(table_of(cursor)->head.reader, cursor->chunk->kind, event);
+           reader_selects(table_of(cursor)->head.reader, table_of(cursor)->head.selection,
+                          cursor->chunk->kind, event);
 }
 
 /* SQLite checks the query's own conditions again, so only those on a name are worth checking twice.
@@ -141,7 +144,7 @@ static inline bool passes(const struct cursor *cursor, const struct event *event
 static bool can_take_whole(const struct cursor *cursor, const struct chunk_ref *ref)
 {
     const struct table *table = table_of(cursor);
-    const struct selection *selection = &table->head.reader->selection;
+    const struct selection *selection = table->head.selection;
     return cursor->filter.plan.name_count == 0 && cursor->filter.parent_id == 0 &&
            ref->kind != EVENT_FLOW && !table->definition->only_with_flag &&
            selection->category_count == 0 && selection->least_dur == 0 &&
@@ -188,7 +191,8 @@ static void start_at_span(struct cursor *cursor, struct reader *reader)
 {
     size_t index = 0;
     cursor->chunk = reader_load_span(reader, cursor->filter.span_id, &index);
-    if (cursor->chunk && !selection_has_process(&reader->selection, cursor->chunk->ref.process_id))
+    if (cursor->chunk &&
+        !selection_has_process(table_of(cursor)->head.selection, cursor->chunk->ref.process_id))
         loaded_chunk_release(&cursor->chunk);
     if (!cursor->chunk)
         return;
@@ -228,7 +232,8 @@ static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice,
     if (cursor->filter.span_id != 0)
         start_at_span(cursor, reader);
     else if (cursor->filter.parent_id == 0 || narrow_to_parent(&cursor->filter, reader))
-        plan_make(reader, table->definition->kind, &cursor->filter.plan, &cursor->plan);
+        plan_make(reader, table->head.selection, table->definition->kind, &cursor->filter.plan,
+                  &cursor->plan);
     return settle(cursor);
 }
 
@@ -295,7 +300,8 @@ static int add_module(struct registration *registration, const char *name,
                                     unregister);
 }
 
-int tables_register(struct reader *reader, void (*release)(struct reader *reader))
+int tables_register(struct reader *reader, const struct selection *selection,
+                    void (*release)(struct reader *reader))
 {
     struct registration *registration = malloc(sizeof *registration);
     if (!registration) {
@@ -303,7 +309,7 @@ int tables_register(struct reader *reader, void (*release)(struct reader *reader
             release(reader);
         return SQLITE_NOMEM;
     }
-    *registration = (struct registration){reader, release, 1};
+    *registration = (struct registration){reader, selection, release, 1};
     int code = SQLITE_OK;
     for (const struct event_table *table = event_tables; table->name && code == SQLITE_OK; table++)
         code = add_module(registration, table->name, &module);

@@ -3,15 +3,17 @@
 
 #include "schema/session/reader.h"
 
-/* The tables show what the reader's selection lets through. `release`, which may be NULL, is
- * called with the reader once the connection has closed. Returns an SQLite code. */
-int tables_register(struct reader *reader, void (*release)(struct reader *reader));
+/* The tables show what the selection, which must outlast them, lets through. `release`, which may
+ * be NULL, is called with the reader once the connection has closed. Returns an SQLite code. */
+int tables_register(struct reader *reader, const struct selection *selection,
+                    void (*release)(struct reader *reader));
 
 /* ---- For the modules ---- */
 
 /* Shared by those of one connection. */
 struct registration {
     struct reader *reader;
+    const struct selection *selection;
     void (*release)(struct reader *reader);
     size_t module_count;
 };
@@ -20,6 +22,7 @@ struct registration {
 struct table_head {
     sqlite3_vtab base;
     struct reader *reader;
+    const struct selection *selection;
 };
 
 /* For xConnect, with "(name TYPE, …)". It refuses a database that is no session. */

@@ -113,7 +113,7 @@ void density_read(struct density *density, struct reader *reader)
 {
     SQL_ROWS pin = reader_pin(reader);
     for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++)
-        plan_make(reader, kind, &PLAN_EVERYTHING, &density->plans[kind]);
+        plan_make(reader, &reader->selection, kind, &PLAN_EVERYTHING, &density->plans[kind]);
 }
 
 void density_free(struct density *density)

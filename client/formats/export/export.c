@@ -1,5 +1,6 @@
 #include "client/formats/export/export.h"
 
+#include "client/analysis/session/gap_notices.h"
 #include "client/formats/export/encoder.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/messages.h"
@@ -50,12 +51,16 @@ static void warn_if_too_large(const struct selection *window, int64_t bytes, int
 static void report(struct view *view, enum export_format format, const struct output *output,
                    const struct export_result *result)
 {
-    const struct selection *window = &view->reader.selection;
+    const struct selection *window = &view->session.reader.selection;
     say("wrote %s: %s %s over %s, %s", output->shown_path, format_count(result->events).text,
         plural(result->events, "event", "events"), format_duration(window->to - window->from).text,
         format_size(output->file_size).text);
-    gaps_report(result->gaps, result->gap_count);
-    gaps_report_collectors(&view->reader);
+    {
+        AUTO_NOTICES(notices);
+        gaps_report(result->gaps, result->gap_count, &notices);
+        say_notices(&notices, 0);
+    }
+    say_gaps(&view->session.reader, &view->session.reader.selection, gaps_report_collectors);
     if (result->flows_left_out > 0)
         say("left out %s %s with an end that is not in this trace",
             format_count(result->flows_left_out).text,
@@ -77,7 +82,7 @@ void export_print_path(const char *path)
 int draft_write(struct draft *draft, struct view *view, struct output *output)
 {
     int status = 0;
-    view->reader.expired_while_read = 0;
+    view->session.reader.expired_while_read = 0;
     if (draft->format == EXPORT_SQLITE)
         status = export_sqlite(view, output, &draft->result);
     else

@@ -4,6 +4,7 @@
 #include "client/formats/files/file_type.h"
 #include "client/formats/files/output.h"
 #include "client/profctl/control/view.h"
+#include "schema/session/gaps.h"
 
 enum export_format {
     EXPORT_CHROME = FILE_CHROME,

@@ -6,6 +6,8 @@
 #include "client/analysis/tables/table_columns.h"
 #include "client/profctl/cli/messages.h"
 #include "schema/rows/redacted_rows.h"
+#include "schema/session/counter_openings.h"
+#include "schema/session/gaps.h"
 #include "schema/session/scan.h"
 #include "schema/session/session_file.h"
 #include "schema/sqlite/nameless_database.h"
@@ -91,7 +93,7 @@ static sqlite3_stmt *create_like(struct sql *out, const char *table, sqlite3_stm
 
 static int64_t copy_table(struct copy *copy, const char *table)
 {
-    struct sql *in = &copy->view->reader.sql;
+    struct sql *in = &copy->view->session.reader.sql;
     AUTO_BUFFER select = {0};
     buffer_printf(&select, "SELECT * FROM %s", table);
     sqlite3_stmt *rows = prepare(in, &select);
@@ -110,11 +112,11 @@ static int64_t copy_table(struct copy *copy, const char *table)
 
 static void add_counter_openings(struct copy *copy)
 {
-    struct reader *reader = &copy->view->reader;
+    struct reader *reader = &copy->view->session.reader;
     CLEANUP(plan_free) struct plan plan = {0};
     CLEANUP(hash_map_free) struct hash_map openings = HASH_MAP_OF(struct counter_opening);
-    plan_make(reader, EVENT_COUNTER, &PLAN_EVERYTHING, &plan);
-    counters_find_openings(reader, &plan, &openings);
+    plan_make(reader, &reader->selection, EVENT_COUNTER, &PLAN_EVERYTHING, &plan);
+    counters_find_openings(reader, &reader->selection, &plan, &openings);
     size_t position = 0;
     struct map_key key;
     for (const struct counter_opening *opening;
@@ -137,7 +139,7 @@ static void add_pending_gaps(struct copy *copy, const struct export_result *resu
         if (!gap->is_pending)
             continue;
         const struct origin *origin =
-            origin_of(&copy->origin, &copy->view->reader, gap->process_id);
+            origin_of(&copy->origin, &copy->view->session.reader, gap->process_id);
         SQL_RUN(&copy->out,
                 "INSERT INTO losses (ts, dur, events, reason, pid, process_id, host, rank, session)"
                 " VALUES (?, ?, nullif(?, -1), ?, ?, ?, ?, ?, ?)",
@@ -169,13 +171,13 @@ int export_sqlite(struct view *view, struct output *output, struct export_result
     struct copy copy = {.view = view};
     sql_init(&copy.out, NULL);
     begin_file(&copy.out, output->file);
-    struct reader *reader = &view->reader;
+    struct reader *reader = &view->session.reader;
     /* The stored statistics leave out spans that are still open. */
-    view->is_narrowed |= strcmp(view->session.state, "stopped") != 0;
+    view->is_narrowed |= strcmp(view->session.summary.state, "stopped") != 0;
     view_enable_sql(view);
     {
         SQL_ROWS pin = reader_pin(reader);
-        result->gaps = gaps_find(reader, &result->gap_count);
+        result->gaps = gaps_find(reader, &reader->selection, &result->gap_count);
         for (const struct event_table *table = event_tables; table->name; table++)
             result->events += copy_table(&copy, table->name) * !table->only_with_flag;
         for (size_t index = 0; computed_tables[index]; index++)
@@ -183,7 +185,7 @@ int export_sqlite(struct view *view, struct output *output, struct export_result
         for (size_t index = 0; index < COUNT_OF(plain_tables); index++)
             copy_table(&copy, plain_tables[index]);
         add_counter_openings(&copy);
-        gaps_add_unread(reader, &result->gaps, &result->gap_count);
+        gaps_add_unread(reader, &reader->selection, &result->gaps, &result->gap_count);
         if (result->gaps)
             add_pending_gaps(&copy, result);
     }

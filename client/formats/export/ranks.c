@@ -128,9 +128,9 @@ static int write_files(struct view *view, struct folder *folder, struct roster *
         for (; index < roster->count && roster->items[index].rank == file.rank; index++) {
             const struct ranked *ranked = &roster->items[index];
             file.world_size = MAX(file.world_size, ranked->world_size);
-            selection_add_process(&view->reader, &view->processes, ranked->process_id);
+            selection_add_process(&view->session.reader, &view->processes, ranked->process_id);
         }
-        view->reader.selection.processes = &view->processes;
+        view->session.reader.selection.processes = &view->processes;
         status = write_file(view, folder, &file);
     }
     return status;
@@ -188,7 +188,7 @@ int export_ranks(const struct arguments *arguments, const char *path)
         status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
-    find_roster(&view.reader, &roster);
+    find_roster(&view.session.reader, &roster);
     if (view_check(&view) != 0 || check_roster(&roster) != 0 || make_folder(folder.path) != 0 ||
         write_files(&view, &folder, &roster) != 0)
         return EXIT_FAILURE;

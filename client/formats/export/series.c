@@ -55,8 +55,8 @@ static int open_next(struct series *series, struct output *output)
 static int write_until(struct series *series, int64_t end, struct draft *draft,
                        struct output *output)
 {
-    series->view->reader.selection.from = series->from;
-    series->view->reader.selection.to = end;
+    series->view->session.reader.selection.from = series->from;
+    series->view->session.reader.selection.to = end;
     int status = open_next(series, output);
     return status == 0 ? draft_write(draft, series->view, output) : status;
 }
@@ -67,7 +67,7 @@ static int publish(struct series *series, struct draft *draft, struct output *ou
     if (status != 0)
         return status;
     export_print_path(buffer_string(&series->path));
-    series->from = series->view->reader.selection.to;
+    series->from = series->view->session.reader.selection.to;
     series->written++;
     return 0;
 }
@@ -75,7 +75,7 @@ static int publish(struct series *series, struct draft *draft, struct output *ou
 static int write_by_cuts(struct series *series, struct split split)
 {
     CLEANUP(cuts_free) struct cuts cuts = {0};
-    int status = cuts_find(&series->view->reader, split, &cuts);
+    int status = cuts_find(&series->view->session.reader, split, &cuts);
     if (status == 0)
         status = view_check(series->view);
     for (size_t index = 0; index < cuts.count && status == 0; index++) {
@@ -166,7 +166,7 @@ static int write_by_size(struct series *series, int64_t limit)
     CLEANUP(search_free)
     struct search search = {.limit = limit,
                             .events_per_file = (double)limit / FIRST_BYTES_PER_EVENT};
-    density_read(&search.density, &series->view->reader);
+    density_read(&search.density, &series->view->session.reader);
     int status = 0;
     do {
         status = write_next_by_size(series, &search);
@@ -208,8 +208,8 @@ int export_series(const struct arguments *arguments)
     if (status != 0)
         return status;
     view.is_narrowed = true;
-    series.from = view.reader.selection.from;
-    series.to = view.reader.selection.to;
+    series.from = view.session.reader.selection.from;
+    series.to = view.session.reader.selection.to;
     status = split.unit == SPLIT_BY_SIZE ? write_by_size(&series, split.amount)
                                          : write_by_cuts(&series, split);
     if (status == 0 && access(next_path(&series), F_OK) == 0)

@@ -3,6 +3,8 @@
 
 #include "client/profctl/cli/messages.h"
 #include "common/clock.h"
+#include "schema/session/counter_openings.h"
+#include "schema/session/gaps.h"
 
 bool timeline_finish_event_slowly(struct timeline *timeline)
 {
@@ -52,14 +54,17 @@ static void take_snapshot(struct timeline *timeline)
     SQL_ROWS pin = reader_pin(timeline->reader);
     for (size_t index = 0; index < COUNT_OF(kinds); index++) {
         struct plan *plan = &timeline->plans[kinds[index]];
-        plan_make(timeline->reader, kinds[index], &PLAN_EVERYTHING, plan);
+        plan_make(timeline->reader, &timeline->reader->selection, kinds[index], &PLAN_EVERYTHING,
+                  plan);
         for (size_t chunk = 0; chunk < plan->count; chunk++)
             timeline->planned_events += (uint64_t)plan->chunks[chunk].events;
     }
     plan_absorb(timeline->reader, &timeline->plans[EVENT_SPAN], &timeline->plans[EVENT_GPU_CALL]);
     sharing_init(&timeline->tracks.sharing, timeline->reader, &timeline->plans[EVENT_SPAN]);
-    counters_find_openings(timeline->reader, &timeline->plans[EVENT_COUNTER], &timeline->openings);
-    timeline->result->gaps = gaps_find(timeline->reader, &timeline->result->gap_count);
+    counters_find_openings(timeline->reader, &timeline->reader->selection,
+                           &timeline->plans[EVENT_COUNTER], &timeline->openings);
+    timeline->result->gaps =
+        gaps_find(timeline->reader, &timeline->reader->selection, &timeline->result->gap_count);
 }
 
 /* Whole seconds are exact even for a reader that holds them as a double. */
@@ -125,8 +130,9 @@ static void timeline_free(struct timeline *timeline)
 int64_t export_find_base(struct view *view)
 {
     CLEANUP(timeline_free) struct timeline timeline;
-    timeline_init(&timeline, &view->reader);
-    plan_make(&view->reader, EVENT_GPU_WORK, &PLAN_EVERYTHING, &timeline.plans[EVENT_GPU_WORK]);
+    timeline_init(&timeline, &view->session.reader);
+    plan_make(&view->session.reader, &view->session.reader.selection, EVENT_GPU_WORK,
+              &PLAN_EVERYTHING, &timeline.plans[EVENT_GPU_WORK]);
     return find_base(&timeline);
 }
 
@@ -134,16 +140,16 @@ void export_timeline(struct view *view, const struct encoding *encoding,
                      const struct rank_file *rank_file, struct output *output,
                      struct export_result *result)
 {
-    const struct selection *selection = &view->reader.selection;
+    const struct selection *selection = &view->session.reader.selection;
     CLEANUP(timeline_free) struct timeline timeline;
-    timeline_init(&timeline, &view->reader);
+    timeline_init(&timeline, &view->session.reader);
     timeline.output = output;
     timeline.result = result;
     timeline.rank_file = rank_file;
     timeline.encoding = *encoding;
     timeline.encoder = calloc(1, encoding->state_size);
     if (!timeline.encoder) {
-        sql_check_memory(&view->reader.sql, false);
+        sql_check_memory(&view->session.reader.sql, false);
         return;
     }
     take_snapshot(&timeline);
@@ -152,5 +158,5 @@ void export_timeline(struct view *view, const struct encoding *encoding,
         (struct encoder){output, selection->from, rank_file ? rank_file->base : own_base};
     timeline.notes_spans = timeline.plans[EVENT_FLOW].count > 0 &&
                            (selection->category_count > 0 || selection->least_dur > 0);
-    write_parts(&timeline, view->session.name);
+    write_parts(&timeline, view->session.summary.name);
 }

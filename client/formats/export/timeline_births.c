@@ -90,7 +90,7 @@ void timeline_write_births(struct timeline *timeline)
     CLEANUP(scan_end)
     struct scan scan = {.reader = timeline->reader, .plan = &timeline->plans[EVENT_BIRTH]};
     for (const struct event *birth; (birth = scan_next(&scan));) {
-        if (!reader_selects(timeline->reader, EVENT_BIRTH, birth))
+        if (!reader_selects(timeline->reader, &timeline->reader->selection, EVENT_BIRTH, birth))
             continue;
         if (scan.chunk->ref.process_id != births.process_id)
             track_pool_free(&births.lives);

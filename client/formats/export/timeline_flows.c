@@ -59,7 +59,7 @@ void timeline_write_flows(struct timeline *timeline)
 {
     int64_t unanswered_outs = 0;
     /* The span at an older flow's start may have expired. */
-    int64_t detail_ts = reader_reach_now(timeline->reader).detail_ts;
+    int64_t detail_ts = reader_retained_now(timeline->reader).detail_ts;
     CLEANUP(scan_end)
     struct scan scan = {.reader = timeline->reader, .plan = &timeline->plans[EVENT_FLOW]};
     for (const struct event *flow; (flow = scan_next(&scan));) {

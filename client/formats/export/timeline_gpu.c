@@ -51,8 +51,9 @@ int64_t timeline_find_early_launches(struct timeline *timeline)
     int64_t earliest = timeline->from;
     for (const struct event *work; (work = scan_next(&scan));) {
         int64_t process_id = scan.chunk->ref.process_id;
-        if (!is_launched_early(timeline, work) || !reader_selects(reader, EVENT_GPU_WORK, work) ||
-            !reader_name(reader, work->gpu.launch_name_id)->is_selected ||
+        if (!is_launched_early(timeline, work) ||
+            !reader_selects(reader, &reader->selection, EVENT_GPU_WORK, work) ||
+            !reader_selects_name(reader, &reader->selection, work->gpu.launch_name_id) ||
             timeline_has_id(&found, process_id, work->gpu.correlation))
             continue;
         timeline_note_id(timeline, &found, process_id, work->gpu.correlation);
@@ -225,7 +226,7 @@ void timeline_write_gpu_work(struct timeline *timeline)
     char name[96];
     for (const struct event *work; (work = span_walk_next(&walk));) {
         const struct chunk_ref *ref = &walk.chunk->ref;
-        if (!reader_passes_filters(reader, EVENT_GPU_WORK, work))
+        if (!reader_passes_filters(reader, &reader->selection, EVENT_GPU_WORK, work))
             continue;
         if (ref->thread_id != current.thread_id || ref->process_id != current.process_id) {
             current = *ref;

@@ -2,6 +2,7 @@
 #include "client/formats/export/timeline.h"
 
 #include "common/redact.h"
+#include "schema/session/counter_openings.h"
 
 #include <math.h>
 
@@ -12,7 +13,8 @@
 static const struct event *next_selected(struct scan *scan)
 {
     const struct event *event = scan_next(scan);
-    while (event && !reader_selects(scan->reader, scan->plan->kind, event))
+    while (event &&
+           !reader_selects(scan->reader, &scan->reader->selection, scan->plan->kind, event))
         event = scan_next(scan);
     return event;
 }

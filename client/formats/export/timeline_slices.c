@@ -1,5 +1,6 @@
 /* The slices of a trace: spans, and profd's own tracks for steps and gaps. */
 #include "client/formats/export/timeline.h"
+#include "schema/session/gaps.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -99,7 +100,7 @@ void timeline_write_spans(struct timeline *timeline)
                           !tracks_may_be_shared(&timeline->tracks) &&
                           reader->selection.category_count == 0 && reader->selection.least_dur == 0;
     for (const struct event *span; (span = span_walk_next(&walk));) {
-        if (!reader_passes_filters(reader, EVENT_SPAN, span))
+        if (!reader_passes_filters(reader, &reader->selection, EVENT_SPAN, span))
             continue;
         const struct chunk_ref *ref = &walk.chunk->ref;
         if (UNLIKELY(ref->thread_id != lanes.thread_id || ref->process_id != lanes.process_id))
@@ -184,7 +185,7 @@ static void write_steps_of(struct timeline *timeline, int64_t process_id)
                 sql_int(home.process_id), sql_int(from));
     while ((from = write_some_steps(timeline, &lanes, style, &home, from)) != INT64_MAX)
         output_drain(timeline->output);
-    reader_leave_home(timeline->reader, &home);
+    reader_leave_home(timeline->reader, &timeline->reader->selection, &home);
 }
 
 void timeline_write_steps(struct timeline *timeline)
@@ -225,7 +226,8 @@ static bool write_gap(struct timeline *timeline, struct lanes *lanes, const stru
 
 void timeline_write_gaps(struct timeline *timeline)
 {
-    gaps_add_unread(timeline->reader, &timeline->result->gaps, &timeline->result->gap_count);
+    gaps_add_unread(timeline->reader, &timeline->reader->selection, &timeline->result->gaps,
+                    &timeline->result->gap_count);
     size_t count = timeline->result->gap_count;
     AUTO_FREE const struct gap **gaps = calloc(count + 1, sizeof(struct gap *));
     if (!gaps) {

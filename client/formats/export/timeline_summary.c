@@ -1,8 +1,9 @@
 /* What a trace says about itself, which is JSON in every encoding. */
 #include "client/formats/export/timeline.h"
 
-#include "client/profctl/cli/gap_report.h"
+#include "client/analysis/session/gap_notices.h"
 #include "common/json.h"
+#include "schema/session/gaps.h"
 
 #include <inttypes.h>
 
@@ -72,7 +73,7 @@ static void append_missing(struct timeline *timeline, struct buffer *json)
 static void append_not_collected(struct timeline *timeline, struct buffer *json)
 {
     CLEANUP(string_table_free) struct string_table sentences = {0};
-    gaps_find_in_collectors(timeline->reader, &sentences);
+    gaps_find_in_collectors(timeline->reader, &timeline->reader->selection, &sentences);
     for (uint32_t index = 0; index < sentences.count; index++) {
         buffer_append_string(json, index > 0 ? "," : ",\"not_collected\":[");
         json_append_string(json, string_table_get(&sentences, index));

@@ -39,15 +39,6 @@ const char *skip_reason(enum skip skip)
     return skips[skip][0];
 }
 
-const char *skip_explain(const char *reason)
-{
-    for (size_t index = 0; index < SKIP_COUNT; index++) {
-        if (strcmp(skips[index][0], reason) == 0)
-            return skips[index][1];
-    }
-    return NULL;
-}
-
 void tally_report(const struct tally *tally, const char *file)
 {
     for (size_t index = 0; index < REPAIR_COUNT; index++) {

@@ -40,8 +40,5 @@ struct tally {
 /* As `losses` has it. */
 const char *skip_reason(enum skip skip);
 
-/* NULL for a reason that is no import's. */
-const char *skip_explain(const char *reason);
-
 /* Says each count that is not 0, on standard error. */
 void tally_report(const struct tally *tally, const char *file);

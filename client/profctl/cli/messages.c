@@ -78,3 +78,14 @@ void say_more(const char *format, ...)
     write_line("  ", format, arguments);
     va_end(arguments);
 }
+
+int say_notices(struct notices *notices, int result)
+{
+    progress_clear();
+    for (size_t at = 0; at < notices->lines.size; at += strlen(notices->lines.data + at) + 1) {
+        const char *line = notices->lines.data + at;
+        (line[0] == NOTICE_DETAIL ? say_more : say)("%s", line + 1);
+    }
+    buffer_clear(&notices->lines);
+    return result >= 0 ? 0 : result == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+}

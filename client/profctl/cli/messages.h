@@ -1,7 +1,7 @@
 /* What profctl says on standard error. Text from users is made safe for the terminal. */
 #pragma once
 
-#include "common/buffer.h"
+#include "common/notices.h"
 
 enum {
     EXIT_USAGE = 2
@@ -25,7 +25,9 @@ void messages_divert(struct buffer *latest);
 void progress_show(const char *what, uint64_t done, uint64_t total);
 void progress_clear(void);
 
-static inline const char *plural(int64_t count, const char *one, const char *many)
-{
-    return count == 1 ? one : many;
-}
+/* Declares the notices for a library call. */
+#define AUTO_NOTICES(name)                                                                         \
+    CLEANUP(notices_free) struct notices name = {.on_progress = progress_show}
+
+/* Says them and empties them. Gives the exit status for the call's `result`. */
+int say_notices(struct notices *notices, int result);

@@ -24,14 +24,6 @@ int window_parse(const struct arguments *arguments, struct window_options *windo
 int window_parse_steps(const struct arguments *arguments, enum option option,
                        struct window_options *window);
 
-struct time_range {
-    int64_t from;
-    int64_t to;
-};
-
-#define ALL_TIME ((struct time_range){INT64_MIN, INT64_MAX})
-#define NO_TIME ((struct time_range){INT64_MAX, INT64_MIN})
-
 /* As they were typed: not yet cut to the session, nor to any steps. */
 struct time_range window_times(const struct window_options *window,
                                const struct session_summary *session, struct reader *reader);

@@ -73,7 +73,7 @@ static int compare_sides(struct diff *diff)
         side_find_facts(diff, side);
         if (view_check(&side->view) != 0)
             return EXIT_FAILURE;
-        reader_shed_memory(&side->view.reader);
+        reader_shed_memory(&side->view.session.reader);
     }
     if (!diff->has_failed) {
         diff_pair_ranks(diff);

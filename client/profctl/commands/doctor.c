@@ -1,4 +1,5 @@
 #include "client/analysis/doctor/doctor.h"
+#include "client/analysis/session/gap_notices.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/commands/commands.h"
 #include "common/utf8.h"
@@ -64,8 +65,8 @@ static int print_json(const struct findings *findings, const struct view *view)
 
 static void print_no_findings(struct view *view, const struct findings *findings)
 {
-    struct sql *sql = &view->reader.sql;
-    const struct selection *window = &view->reader.selection;
+    struct sql *sql = &view->session.reader.sql;
+    const struct selection *window = &view->session.reader.selection;
     struct short_text dur = format_duration(window->to - window->from);
     if (!SQL_INT(sql, 0, "SELECT 1 FROM processes")) {
         printf("Nothing to examine: no process was recorded in %s.\n", dur.text);
@@ -92,7 +93,7 @@ static int doctor(const struct arguments *arguments)
         return status;
     view_enable_sql(&view);
     doctor_examine(&view, &findings);
-    gaps_report_unread(&view.reader);
+    say_gaps(&view.session.reader, &view.session.reader.selection, gaps_report_unread);
     if (view_check(&view) != 0)
         return EXIT_FAILURE;
     progress_clear();

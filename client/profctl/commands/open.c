@@ -17,7 +17,7 @@ static int fill_site(struct site *site, const struct arguments *arguments, const
     int status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
-    page_write(&site->page, ui, view.session.name);
+    page_write(&site->page, ui, view.session.summary.name);
     if (site->page.failed)
         return SAY_FAILURE("out of memory");
     return trace_file_export(&view, &site->trace);

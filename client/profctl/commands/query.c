@@ -1,3 +1,4 @@
+#include "client/analysis/session/gap_notices.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/sql_table.h"
 #include "client/profctl/commands/commands.h"
@@ -43,12 +44,12 @@ static void finalize(sqlite3_stmt **statement)
 /* A query may join `processes` for a rank or a host, and then need not say whose it means. */
 static int prepare(struct view *view, const char *text, sqlite3_stmt **rows, const char **rest)
 {
-    sqlite3 *db = view->reader.sql.db;
+    sqlite3 *db = view->session.reader.sql.db;
     int code = sqlite3_prepare_v2(db, text, -1, rows, rest);
     for (int attempt = 0; attempt < 2 && code != SQLITE_OK && !view->is_plain_export; attempt++) {
         if (attempt == 0 && !starts_with(sqlite3_errmsg(db), "ambiguous column name"))
             break;
-        view->reader.omits_origins = attempt == 0;
+        view->session.reader.omits_origins = attempt == 0;
         view_enable_sql(view);
         code = sqlite3_prepare_v2(db, text, -1, rows, rest);
     }
@@ -57,7 +58,7 @@ static int prepare(struct view *view, const char *text, sqlite3_stmt **rows, con
 
 static int run_query(struct view *view, const char *text, enum table_format format)
 {
-    sqlite3 *db = view->reader.sql.db;
+    sqlite3 *db = view->session.reader.sql.db;
     CLEANUP(finalize) sqlite3_stmt *rows = NULL;
     CLEANUP(finalize) sqlite3_stmt *second = NULL;
     const char *rest = NULL;
@@ -122,19 +123,19 @@ static int query(const struct arguments *arguments)
         return status;
     /* Without a window the tables hold every row, as they do in any other SQLite. */
     if (!view.is_narrowed) {
-        view.reader.known_until = INT64_MAX;
-        view.reader.selection.from = INT64_MIN;
+        view.session.reader.known_until = INT64_MAX;
+        view.session.reader.selection.from = INT64_MIN;
     }
     if (!view.is_plain_export)
-        gaps_report_for(&view.reader);
+        say_gaps(&view.session.reader, &view.session.reader.selection, gaps_report_for);
     if (!view.is_narrowed)
-        view.reader.selection.to = INT64_MAX;
+        view.session.reader.selection.to = INT64_MAX;
     view_enable_sql(&view);
     status = view_check(&view);
     if (status == 0)
         status = run_query(&view, buffer_string(&text), format);
-    if (status == 0 && view.reader.members)
-        gaps_report_unread(&view.reader);
+    if (status == 0 && view.session.reader.members)
+        say_gaps(&view.session.reader, &view.session.reader.selection, gaps_report_unread);
     return status;
 }
 

@@ -21,8 +21,8 @@ static void gather(struct report *report)
 
 static int write_report(struct view *view, struct output *output)
 {
-    const struct selection *window = &view->reader.selection;
-    struct report report = {view, &view->reader, .from = window->from, .to = window->to};
+    const struct selection *window = &view->session.reader.selection;
+    struct report report = {view, &view->session.reader, .from = window->from, .to = window->to};
     gather(&report);
     buffer_append_string(&output->pending, report_page[0]);
     redact(&output->pending, buffer_text(&report.data), FORM_JSON);

@@ -203,8 +203,9 @@ static int export_session(const struct arguments *arguments, const struct record
         status = view_open(&view, arguments, buffer_string(&path));
     /* The trace then shows the rest of the run as not delivered. */
     if (status == 0 && recording->is_left_waiting)
-        view.reader.selection.to = MAX(
-            view.reader.selection.to, view.session.start_ts + monotonic_now() - recording->started);
+        view.session.reader.selection.to =
+            MAX(view.session.reader.selection.to,
+                view.session.summary.start_ts + monotonic_now() - recording->started);
     return status == 0 ? export_view(&view, format, &output) : status;
 }
 

@@ -1,3 +1,4 @@
+#include "client/analysis/session/gap_notices.h"
 #include "client/formats/files/file_type.h"
 #include "client/formats/files/output.h"
 #include "client/profctl/cli/gap_report.h"
@@ -13,9 +14,9 @@
 
 static void report(struct view *view, const char *destination, int64_t size)
 {
-    const struct selection *window = &view->reader.selection;
+    const struct selection *window = &view->session.reader.selection;
     say("saved %s of session %s as %s: %s", format_duration(window->to - window->from).text,
-        view->session.name, destination, format_size(size).text);
+        view->session.summary.name, destination, format_size(size).text);
 }
 
 static void report_gaps_of(const char *path)
@@ -23,7 +24,7 @@ static void report_gaps_of(const char *path)
     CLEANUP(catalog_close) struct reader copy;
     struct session_summary summary;
     if (catalog_open(&copy, path, &summary))
-        gaps_report_for(&copy);
+        say_gaps(&copy, &copy.selection, gaps_report_for);
 }
 
 /* ---- By this program ---- */
@@ -42,7 +43,8 @@ static int copy_to(struct view *view, struct output *output, const char *name)
     nameless_database_connect(&out, output->file);
     struct copy_request request = {.out = &out, .name = name, .should_go_on = show_progress};
     struct failure failure;
-    int result = session_copy(&view->reader, &view->session, &request, &failure);
+    int result = session_copy(&view->session.reader, &view->session.reader.selection,
+                              &view->session.summary, &request, &failure);
     if (view_check(view) != 0)
         return EXIT_FAILURE;
     /* The source may be about to expire, or to be removed on the strength of this copy. */
@@ -61,7 +63,8 @@ static int copy_to(struct view *view, struct output *output, const char *name)
 static int save_to_file(struct view *view, struct output *output)
 {
     AUTO_BUFFER name = {0};
-    return copy_to(view, output, session_name_of_file(&name, output->target, view->session.name));
+    return copy_to(view, output,
+                   session_name_of_file(&name, output->target, view->session.summary.name));
 }
 
 static int save_in_folder(struct view *view, const char *folder, const char *name)
@@ -84,7 +87,7 @@ static int save_in_folder(struct view *view, const char *folder, const char *nam
 
 static int save_through_daemon(struct view *view, const char *source, const char *name)
 {
-    const struct selection *selection = &view->reader.selection;
+    const struct selection *selection = &view->session.reader.selection;
     struct window_request wanted;
     window_describe(&(struct window_options){.from = {TIME_STORED, selection->from},
                                              .to = {TIME_STORED, selection->to}},
@@ -124,9 +127,9 @@ static int save_as(struct view *view, const struct arguments *arguments, const c
     AUTO_BUFFER same = {0};
     const Profd__Status *daemon = view->link.is_connected ? view->link.status : NULL;
     if (daemon && !option_value(arguments, OPTION_DIR))
-        session_path(&same, daemon->folder, view->session.name);
+        session_path(&same, daemon->folder, view->session.summary.name);
     int status = strcmp(buffer_string(&same), buffer_string(&view->path)) == 0
-                     ? save_through_daemon(view, view->session.name, name)
+                     ? save_through_daemon(view, view->session.summary.name, name)
                      : save_in_folder(view, buffer_string(&folder), name);
     if (status == 0)
         puts(name);

@@ -1,3 +1,4 @@
+#include "client/analysis/session/gap_notices.h"
 #include "client/analysis/stats/session_facts.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/sql_table.h"
@@ -23,7 +24,7 @@ static void print_facts(const char *const *names, const struct cell *cells, size
 static int print_processes(struct view *view)
 {
     SQL_ROWS rows = SQL_QUERY(
-        &view->reader.sql,
+        &view->session.reader.sql,
         "SELECT pid, ppid, name, job, rank, coalesce('signal ' || json_extract(manner,"
         " '$.exit_signal'), 'exit ' || json_extract(manner, '$.exit_status'),"
         " iif(end_reason = 'abrupt', 'unknown', end_reason)) AS ended, command FROM (SELECT *,"
@@ -40,10 +41,10 @@ static int print_summary(struct view *view, const struct arguments *arguments,
         "name",   "state",     "path",        "size",    "host",       "start",
         "dur",    "processes", "threads",     "spans",   "first_step", "last_step",
         "errors", "lost",      "detail_from", "trigger", "gpu",        "versions"};
-    struct sql *sql = &view->reader.sql;
+    struct sql *sql = &view->session.reader.sql;
     view_enable_sql(view);
-    struct session_facts facts = session_facts_of(&view->reader, !view->is_narrowed);
-    if (!view->is_narrowed && strcmp(view->session.state, "stopped") != 0)
+    struct session_facts facts = session_facts_of(&view->session.reader, !view->is_narrowed);
+    if (!view->is_narrowed && strcmp(view->session.summary.state, "stopped") != 0)
         session_facts_update(&facts, &view->link, arguments, buffer_string(&view->path));
     SQL_ROWS row = SQL_QUERY(
         sql,
@@ -59,15 +60,15 @@ static int print_summary(struct view *view, const struct arguments *arguments,
         return 0;
     const char *path = buffer_string(&view->path);
     AUTO_BUFFER gpu = {0};
-    session_describe_gpu(&view->reader, &gpu);
+    session_describe_gpu(&view->session.reader, &gpu);
     struct cell cells[] = {
-        cell_string(view->session.name),
-        cell_string(catalog_state(&view->link, arguments, path, &view->session)),
+        cell_string(view->session.summary.name),
+        cell_string(catalog_state(&view->link, arguments, path, &view->session.summary)),
         cell_string(view->private_copy ? NULL : path),
         cell_number(view->private_copy ? CELL_NULL : CELL_SIZE, session_file_size(path)),
         sql_table_cell(row, 0),
-        cell_number(CELL_TIME, view->session.first_ts),
-        cell_number(CELL_DURATION, view->session.last_ts - view->session.first_ts),
+        cell_number(CELL_TIME, view->session.summary.first_ts),
+        cell_number(CELL_DURATION, view->session.summary.last_ts - view->session.summary.first_ts),
         cell_number(CELL_COUNT, facts.processes),
         cell_number(CELL_COUNT, sqlite3_column_int64(row, 1)),
         cell_number(CELL_COUNT, facts.spans),
@@ -75,8 +76,8 @@ static int print_summary(struct view *view, const struct arguments *arguments,
         sql_table_cell(row, 3),
         cell_number(CELL_COUNT, sqlite3_column_int64(row, 4)),
         cell_number(CELL_COUNT, facts.lost),
-        cell_number(view->reader.reach.whole_detail_ts ? CELL_TIME : CELL_NULL,
-                    view->reader.reach.whole_detail_ts),
+        cell_number(view->session.reader.retained.whole_detail_ts ? CELL_TIME : CELL_NULL,
+                    view->session.reader.retained.whole_detail_ts),
         sql_table_cell(row, 5),
         cell_string(buffer_string(&gpu)),
         sql_table_cell(row, 6),
@@ -103,7 +104,7 @@ static int show(const struct arguments *arguments)
         status = print_summary(&view, arguments, format);
     if (status != 0)
         return status;
-    gaps_report_for(&view.reader);
+    say_gaps(&view.session.reader, &view.session.reader.selection, gaps_report_for);
     return view_check(&view);
 }
 

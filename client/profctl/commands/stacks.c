@@ -1,9 +1,11 @@
+#include "client/analysis/session/gap_notices.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/sql_table.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/view.h"
 #include "common/clock.h"
 #include "common/redact.h"
+#include "schema/session/scan.h"
 #include "schema/session/session_file.h"
 
 /* A process that is not frozen reports at least this often. */
@@ -77,7 +79,7 @@ static void add_process(struct stacks *stacks, sqlite3_stmt *process)
     int64_t ts = MIN(stacks->moment, last_ts);
     size_t rows_before = stacks->table.row_count;
     CLEANUP(plan_free) struct plan plan = {0};
-    plan_make(reader, EVENT_SPAN,
+    plan_make(reader, &reader->selection, EVENT_SPAN,
               &(struct plan_filter){ts, ts, sqlite3_column_int64(process, PROCESS_ID)}, &plan);
     CLEANUP(span_walk_end) struct span_walk walk = {.reader = reader, .plan = &plan};
     for (const struct event *span; (span = span_walk_next(&walk));) {
@@ -133,26 +135,26 @@ static int show_stacks(const struct arguments *arguments)
         status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
-    struct selection *window = &view.reader.selection;
-    bool is_live = strcmp(view.session.state, "stopped") != 0 ||
-                   (view.private_copy && strcmp(view.session.name, SESSION_RECENT) == 0);
-    struct stacks stacks = {.reader = &view.reader,
+    struct selection *window = &view.session.reader.selection;
+    bool is_live = strcmp(view.session.summary.state, "stopped") != 0 ||
+                   (view.private_copy && strcmp(view.session.summary.name, SESSION_RECENT) == 0);
+    struct stacks stacks = {.reader = &view.session.reader,
                             .moment = moment_of(arguments, window),
                             .shows_endings = !is_live && !has_time(arguments),
                             .is_indented = format == TABLE_ALIGNED};
     if (stacks.shows_endings)
-        say(view.reader.members
+        say(view.session.reader.members
                 ? "the %s have stopped; this is where each process was when it or its session ended"
                 : "session %s has stopped; this is where each process was when it or the session "
                   "ended",
-            view.session.name);
+            view.session.summary.name);
     window->from = stacks.moment - !has_time(arguments);
     window->to = window->from + 1;
-    gaps_report_for(&view.reader);
+    say_gaps(&view.session.reader, &view.session.reader.selection, gaps_report_for);
     window->from = INT64_MIN;
     window->to = INT64_MAX;
     status = table_begin(&stacks.table, format, columns,
-                         COUNT_OF(columns) - (stacks.is_indented && !view.reader.members));
+                         COUNT_OF(columns) - (stacks.is_indented && !view.session.reader.members));
     if (status == 0) {
         add_processes(&stacks);
         status = view_check(&view);

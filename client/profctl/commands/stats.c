@@ -1,8 +1,14 @@
+#include "client/analysis/session/gap_notices.h"
 #include "client/analysis/stats/span_tally.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/table.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/view.h"
+
+static void say_missing(struct reader *reader)
+{
+    say_gaps(reader, &reader->selection, gaps_report_for);
+}
 
 static int print_rows(struct span_tally *tally, enum table_format format, size_t limit)
 {
@@ -48,14 +54,14 @@ static int stats(const struct arguments *arguments)
     if (status != 0)
         return status;
     CLEANUP(span_tally_free)
-    struct span_tally tally = {.reader = &view.reader,
+    struct span_tally tally = {.reader = &view.session.reader,
                                .is_exact = option_value(arguments, OPTION_EXACT) != NULL,
-                               .under_pin = gaps_report_for};
+                               .under_pin = say_missing};
     span_tally_count(&tally);
     span_tally_sort(&tally, (enum figure)sort);
-    if (view.reader.sql.error)
+    if (view.session.reader.sql.error)
         return view_check(&view);
-    gaps_report_unread(&view.reader);
+    say_gaps(&view.session.reader, &view.session.reader.selection, gaps_report_unread);
     say_how_exact(&tally);
     status = print_rows(&tally, format, (size_t)limit);
     return status != 0 ? status : view_check(&view);

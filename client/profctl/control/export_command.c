@@ -46,7 +46,7 @@ void export_command_begin(struct buffer *line, const struct view *view)
 void export_command_append(struct buffer *line, const struct view *view, struct time_range window,
                            const char *file)
 {
-    const struct session_summary *session = &view->session;
+    const struct session_summary *session = &view->session.summary;
     int64_t from = CLAMP(window.from, session->first_ts, session->last_ts);
     export_command_begin(line, view);
     buffer_printf(line, " --from %s --to %s -o", format_ts(from).text,

@@ -9,8 +9,8 @@
 /* A guest's copy has always stopped, whatever its source does. */
 static bool is_live(const struct view *view)
 {
-    return view->private_copy ? strcmp(view->session.name, SESSION_RECENT) == 0
-                              : strcmp(view->session.state, "stopped") != 0;
+    return view->private_copy ? strcmp(view->session.summary.name, SESSION_RECENT) == 0
+                              : strcmp(view->session.summary.state, "stopped") != 0;
 }
 
 static bool is_interrupted(struct view *view)
@@ -34,7 +34,7 @@ static void keep_step_times(struct snapshot *snapshot, const struct snapshot *ea
 /* The daemon is asked only while the session does not grow. */
 static void check_daemon(struct watch *watch, struct view *view)
 {
-    bool has_grown = watch->snapshot.ts != 0 && view->session.last_ts > watch->snapshot.ts;
+    bool has_grown = watch->snapshot.ts != 0 && view->session.summary.last_ts > watch->snapshot.ts;
     if (!has_grown && monotonic_now() < watch->next_check)
         return;
     watch->is_interrupted = !has_grown && is_interrupted(view);
@@ -85,7 +85,7 @@ static int choose_session(struct watch *watch)
     watch->is_live = is_live(&view) && !is_fixed;
     watch->is_interrupted = is_interrupted(&view);
     if (!watch->is_live)
-        snapshot_take(&watch->snapshot, &view, view.reader.selection.from);
+        snapshot_take(&watch->snapshot, &view, view.session.reader.selection.from);
     return view_check(&view);
 }
 

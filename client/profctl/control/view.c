@@ -12,7 +12,7 @@
 void view_close(struct view *view)
 {
     if (view->is_open)
-        catalog_close(&view->reader);
+        catalog_close(&view->session.reader);
     gathering_free(&view->gathering);
     if (view->private_copy)
         fclose(view->private_copy);
@@ -24,22 +24,22 @@ void view_close(struct view *view)
 
 int view_check(struct view *view)
 {
-    if (!view->reader.sql.error)
+    if (!view->session.reader.sql.error)
         return 0;
     return SAY_FAILURE("cannot read %s: %s",
-                       view->reader.members ? "the sessions" : buffer_string(&view->path),
-                       view->reader.sql.failure.message);
+                       view->session.reader.members ? "the sessions" : buffer_string(&view->path),
+                       view->session.reader.sql.failure.message);
 }
 
 void view_enable_sql(struct view *view)
 {
-    analysis_views_create(&view->reader.sql, false);
+    analysis_views_create(&view->session.reader.sql, false);
     if (view->is_plain_export)
         return;
-    if (tables_register(&view->reader, NULL) != SQLITE_OK)
-        sql_note_error(&view->reader.sql);
-    plain_views_create(&view->reader, view->is_narrowed);
-    redacted_rows_cover_tables(&view->reader.sql);
+    if (tables_register(&view->session.reader, view_selection(view), NULL) != SQLITE_OK)
+        sql_note_error(&view->session.reader.sql);
+    plain_views_create(&view->session.reader, view_selection(view), view->is_narrowed);
+    redacted_rows_cover_tables(&view->session.reader.sql);
 }
 
 /* ---- Narrowing ---- */
@@ -48,18 +48,18 @@ static int select_processes(struct view *view, const struct process_filter *filt
 {
     if (!process_filter_is_given(filter))
         return 0;
-    process_filter_select(filter, &view->reader, &view->processes);
-    view->reader.selection.processes = &view->processes;
+    process_filter_select(filter, &view->session.reader, &view->processes);
+    view->session.reader.selection.processes = &view->processes;
     view->is_narrowed = true;
-    if (view->processes.count > 0 || view->reader.sql.error)
+    if (view->processes.count > 0 || view->session.reader.sql.error)
         return 0;
-    return process_filter_report_no_match(&view->reader, view->session.name);
+    return process_filter_report_no_match(&view->session.reader, view->session.summary.name);
 }
 
 static void check_categories(struct view *view)
 {
-    const struct selection *selection = &view->reader.selection;
-    struct sql *sql = &view->reader.sql;
+    const struct selection *selection = &view->session.reader.selection;
+    struct sql *sql = &view->session.reader.sql;
     for (size_t index = 0; index < selection->category_count; index++) {
         if (starts_with(selection->categories[index], "profd.") ||
             SQL_INT(sql, 0, "SELECT 1 FROM main.names WHERE category = ?",
@@ -90,27 +90,27 @@ static int open_private_copy(struct view *view, const char *name, struct window_
     window->to = (struct typed_time){TIME_BEFORE_END, 0};
     window->has_middle = false;
     view->is_open = true;
-    reader_init(&view->reader, NULL);
-    nameless_database_connect(&view->reader.sql, fileno(view->private_copy));
-    reader_summarise(&view->reader, &view->session);
+    reader_init(&view->session.reader, NULL);
+    nameless_database_connect(&view->session.reader.sql, fileno(view->private_copy));
+    reader_summarise(&view->session.reader, &view->session.summary);
     return view_check(view);
 }
 
 static int open_file(struct view *view, const struct arguments *arguments)
 {
     view->is_open = true;
-    if (!catalog_open(&view->reader, buffer_string(&view->path), &view->session))
+    if (!catalog_open(&view->session.reader, buffer_string(&view->path), &view->session.summary))
         return view_check(view);
     view->is_plain_export =
-        SQL_INT(&view->reader.sql, 0, "SELECT application_id FROM pragma_application_id") ==
+        SQL_INT(&view->session.reader.sql, 0, "SELECT application_id FROM pragma_application_id") ==
         PLAIN_EXPORT_APPLICATION_ID;
-    if (!view->is_plain_export && strcmp(view->session.state, "stopped") != 0) {
-        lease_take_for_reading(&view->reader.lease, buffer_string(&view->path));
+    if (!view->is_plain_export && strcmp(view->session.summary.state, "stopped") != 0) {
+        lease_take_for_reading(&view->session.reader.lease, buffer_string(&view->path));
         if (view->skips_flush)
-            reader_summarise(&view->reader, &view->session);
+            reader_summarise(&view->session.reader, &view->session.summary);
         else
             catalog_bring_up_to_date(&view->link, arguments, buffer_string(&view->path), NULL,
-                                     &view->reader, &view->session);
+                                     &view->session.reader, &view->session.summary);
     }
     return view_check(view);
 }
@@ -121,7 +121,7 @@ int view_require_session(struct view *view)
         return 0;
     return SAY_FAILURE("%s is a plain export, which only `query` and `shell` read, and without a "
                        "window or filters; use the session %s itself",
-                       buffer_string(&view->path), view->session.name);
+                       buffer_string(&view->path), view->session.summary.name);
 }
 
 /* What the command line asks of the sessions. */
@@ -154,11 +154,11 @@ static int open_listed(struct view *view, const struct arguments *arguments,
         return status != 0 ? status : open_file(view, arguments);
     }
     view->is_open = true;
-    reader_init(&view->reader, NULL);
+    reader_init(&view->session.reader, NULL);
     status = gathering_open(gathering, &view->link, arguments, &narrowing->window,
-                            &narrowing->filter, view->needs, &view->reader);
+                            &narrowing->filter, view->needs, &view->session.reader);
     if (status == 0)
-        reader_summarise(&view->reader, &view->session);
+        reader_summarise(&view->session.reader, &view->session.summary);
     return status != 0 ? status : view_check(view);
 }
 
@@ -208,18 +208,18 @@ int view_open_many(struct view *view, const struct arguments *arguments, const s
         return status;
 
     note_names(view, arguments, wanted);
-    struct selection *selection = &view->reader.selection;
+    struct selection *selection = &view->session.reader.selection;
     selection->least_dur = narrowing.least_dur;
     selection->categories = arguments->values[OPTION_CATEGORY].items;
     selection->category_count = arguments->values[OPTION_CATEGORY].count;
     view->is_narrowed =
         narrowing.window.is_given || selection->least_dur > 0 || selection->category_count > 0;
-    view->reader.known_until = view->session.last_ts;
+    view->session.reader.known_until = view->session.summary.last_ts;
     status = select_processes(view, &narrowing.filter);
     if (status == 0 && view->is_narrowed)
         status = view_require_session(view);
     if (status == 0)
-        status = window_resolve(&narrowing.window, &view->session, &view->reader);
+        status = window_resolve(&narrowing.window, &view->session.summary, &view->session.reader);
     if (status == 0)
         check_categories(view);
     return status != 0 ? status : view_check(view);

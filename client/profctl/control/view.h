@@ -3,6 +3,7 @@
 #pragma once
 
 #include "client/analysis/merge/merge.h"
+#include "client/analysis/session/session.h"
 
 /* Zeroed memory may be closed. */
 struct view {
@@ -11,8 +12,7 @@ struct view {
     struct buffer
         named; /* the sessions as a command line would name them, each followed by a NUL */
     struct buffer path;
-    struct reader reader;
-    struct session_summary session;
+    struct session session;
     struct gathering gathering;   /* empty for one session */
     struct gathering_needs needs; /* of many sessions; set it before opening */
     struct hash_map processes;
@@ -23,6 +23,11 @@ struct view {
     bool is_narrowed;
     bool is_plain_export;
 };
+
+static inline struct selection *view_selection(struct view *view)
+{
+    return &view->session.reader.selection;
+}
 
 #define AUTO_VIEW CLEANUP(view_close) struct view
 

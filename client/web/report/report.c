@@ -2,8 +2,10 @@
 #include "client/web/report/report.h"
 
 #include "client/analysis/doctor/doctor.h"
+#include "client/analysis/session/gap_notices.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/control/export_command.h"
+#include "schema/session/gaps.h"
 #include "schema/session/members.h"
 
 enum {
@@ -17,7 +19,7 @@ enum {
 void report_plan(struct report *report, enum event_kind kind, struct plan *plan)
 {
     SQL_ROWS pin = reader_pin(report->reader);
-    plan_make(report->reader, kind, &PLAN_EVERYTHING, plan);
+    plan_make(report->reader, &report->reader->selection, kind, &PLAN_EVERYTHING, plan);
 }
 
 void report_add_process_label(struct report *report, const char *key, int64_t process_id)
@@ -39,7 +41,7 @@ void report_add_heading(struct report *report)
 {
     struct buffer *data = &report->data;
     struct sql *sql = &report->reader->sql;
-    const struct session_summary *session = &report->view->session;
+    const struct session_summary *session = &report->view->session.summary;
     AUTO_BUFFER command = {0};
     export_command_begin(&command, report->view);
     data->failed |= command.failed;
@@ -97,13 +99,17 @@ void report_add_missing(struct report *report)
 {
     struct reader *reader = report->reader;
     size_t count = 0;
-    AUTO_FREE struct gap *gaps = gaps_find(reader, &count);
-    gaps_add_unread(reader, &gaps, &count);
-    gaps_report(gaps, count);
-    gaps_report_collectors(reader);
+    AUTO_FREE struct gap *gaps = gaps_find(reader, &reader->selection, &count);
+    gaps_add_unread(reader, &reader->selection, &gaps, &count);
+    {
+        AUTO_NOTICES(notices);
+        gaps_report(gaps, count, &notices);
+        say_notices(&notices, 0);
+    }
+    say_gaps(reader, &reader->selection, gaps_report_collectors);
     CLEANUP(string_table_free) struct string_table sentences = {0};
     gaps_describe(gaps, count, &sentences);
-    gaps_find_in_collectors(reader, &sentences);
+    gaps_find_in_collectors(reader, &reader->selection, &sentences);
     data_open(&report->data, "missing", '[');
     for (uint32_t index = 0; index < MIN(sentences.count, MOST_MISSING); index++)
         data_text(&report->data, NULL, string_table_get(&sentences, index), MOST_SENTENCE_SIZE);

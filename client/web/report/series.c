@@ -2,6 +2,7 @@
  * which keep their extremes. */
 #include "client/profctl/cli/messages.h"
 #include "client/web/report/report.h"
+#include "schema/session/counter_openings.h"
 
 #include <math.h>
 
@@ -120,7 +121,8 @@ static void add_events(struct levels *levels, const struct plan *plan)
 static void add_openings(struct levels *levels, const struct plan *counters)
 {
     CLEANUP(hash_map_free) struct hash_map openings = HASH_MAP_OF(struct counter_opening);
-    counters_find_openings(levels->report->reader, counters, &openings);
+    counters_find_openings(levels->report->reader, &levels->report->reader->selection, counters,
+                           &openings);
     size_t position = 0;
     struct map_key key;
     for (const struct counter_opening *at; (at = hash_map_next(&openings, &position, &key));)

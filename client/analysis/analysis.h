@@ -1,0 +1,10 @@
+/*
+ * The analysis library. Code outside it includes this header alone.
+ *
+ * A call takes a session and a selection, and returns data. It prints nothing and leaves both as
+ * they were. What the user should be told besides goes into the caller's notices.
+ */
+#pragma once
+
+#include "client/analysis/session/gap_notices.h"
+#include "client/analysis/session/session.h"
