@@ -6,8 +6,8 @@
 #include "client/lib/ranges.h"
 #include "client/lib/ring_writer.h"
 #include "client/lib/shared_memory.h"
-#include "proto/profd.pb-c.h"
 #include "proto/shm/stack_text.h"
+#include "proto/wire/point_kinds.h"
 
 #undef profd_begin
 #undef profd_end
@@ -264,7 +264,8 @@ static void emit_point(Profd__PointKind kind, uint64_t id, uint64_t value, const
     struct slot *slot = recording_slot(1);
     if (!slot)
         return;
-    struct record_parts point = {.kind = RECORD_POINT + kind, .first = id, .second = value};
+    struct record_parts point = {record_kind_for_point(kind), id, value,
+                                 .point_kind = (uint8_t)kind};
     if (text)
         point.first_text = text_or(text, "");
     struct slot_writer *writer = &slot->writer;
@@ -277,51 +278,58 @@ static void emit_point(Profd__PointKind kind, uint64_t id, uint64_t value, const
     STORE_RELEASE(writer->head, writer->head + words);
 }
 
+/* protobuf-c does not count an enum's values, so this is where a kind without traits is caught. */
+#define EMIT_POINT(kind, id, value, text)                                                          \
+    do {                                                                                           \
+        _Static_assert((kind) < POINT_KIND_COUNT, "each kind of point needs its traits");          \
+        emit_point(kind, id, value, text);                                                         \
+    } while (0)
+
 void profd_instant(profd_name_t name)
 {
-    emit_point(PROFD__POINT_KIND__INSTANT, name, 0, NULL);
+    EMIT_POINT(PROFD__POINT_KIND__INSTANT, name, 0, NULL);
 }
 
 void profd_counter(profd_name_t name, double value)
 {
-    emit_point(PROFD__POINT_KIND__COUNTER, name, (uint64_t)double_to_bits(value), NULL);
+    EMIT_POINT(PROFD__POINT_KIND__COUNTER, name, (uint64_t)double_to_bits(value), NULL);
 }
 
 void profd_async_begin(profd_name_t name, uint64_t id)
 {
-    emit_point(PROFD__POINT_KIND__ASYNC_BEGIN, id, name, NULL);
+    EMIT_POINT(PROFD__POINT_KIND__ASYNC_BEGIN, id, name, NULL);
 }
 
 void profd_async_end(profd_name_t name, uint64_t id)
 {
-    emit_point(PROFD__POINT_KIND__ASYNC_END, id, name, NULL);
+    EMIT_POINT(PROFD__POINT_KIND__ASYNC_END, id, name, NULL);
 }
 
 void profd_flow_out(uint64_t id)
 {
-    emit_point(PROFD__POINT_KIND__FLOW_OUT, id, 0, NULL);
+    EMIT_POINT(PROFD__POINT_KIND__FLOW_OUT, id, 0, NULL);
 }
 
 void profd_flow_in(uint64_t id)
 {
-    emit_point(PROFD__POINT_KIND__FLOW_IN, id, 0, NULL);
+    EMIT_POINT(PROFD__POINT_KIND__FLOW_IN, id, 0, NULL);
 }
 
 void profd_alloc(const char *pool, const void *address, uint64_t size)
 {
     if (address)
-        emit_point(PROFD__POINT_KIND__ALLOC, (uintptr_t)address, size, pool ? pool : "(null)");
+        EMIT_POINT(PROFD__POINT_KIND__ALLOC, (uintptr_t)address, size, pool ? pool : "(null)");
 }
 
 void profd_free(const char *pool, const void *address)
 {
     if (address)
-        emit_point(PROFD__POINT_KIND__FREE, (uintptr_t)address, 0, pool ? pool : "(null)");
+        EMIT_POINT(PROFD__POINT_KIND__FREE, (uintptr_t)address, 0, pool ? pool : "(null)");
 }
 
 void profd_error(const char *message)
 {
-    emit_point(PROFD__POINT_KIND__ERROR, 0, 0, message ? message : "(null)");
+    EMIT_POINT(PROFD__POINT_KIND__ERROR, 0, 0, message ? message : "(null)");
 }
 
 /* The header keeps the step for a session that starts in the middle of it. */

@@ -18,6 +18,7 @@ struct record_parts {
     uint64_t second;
     struct cut_text first_text;
     struct cut_text second_text;
+    uint8_t point_kind;
 };
 
 /* True while recording, and then the functions below may be called. */
@@ -49,7 +50,8 @@ static inline void record_parts_write(uint64_t *place, const struct record_parts
     record->first = parts->first;
     record->second = parts->second;
     record->first_size = (uint32_t)parts->first_text.size;
-    record->second_size = (uint32_t)parts->second_text.size;
+    record->second_size = parts->second_text.size & 0xffffff;
+    record->point_kind = parts->point_kind;
     utf8_copy_cut(record->text, parts->first_text);
     utf8_copy_cut(record->text + parts->first_text.size, parts->second_text);
 }

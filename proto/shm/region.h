@@ -78,7 +78,11 @@ struct stack_text {
 
 /* ---- Records ---- */
 
-/* A record starts with a stamp: the low bits of the tick count, above the kind. */
+/* The first so many kinds of point have record numbers of their own. */
+#define NUMBERED_POINTS 12
+
+/* A record starts with a stamp: the low bits of the tick count, above the kind. Released programs
+ * and libraries write these numbers, so a new one goes last. */
 enum record_kind {
     /* The stamp alone. */
     RECORD_WRAP = 1,
@@ -95,16 +99,18 @@ enum record_kind {
     RECORD_THREAD,      /* epoch, -, "struct thread_identity" */
     RECORD_ARG,         /* ArgType, value, "key", "string" */
     RECORD_NEXT_ARG,    /* the same, for the next event */
-    /* Plus a PointKind: id, value, "pool or message". An instant, a counter or an async span has
-     * its name in whichever of id and value it does not use. An instant's may be NAME_IS_TEXT, with
-     * "category", "name". */
+    /* Plus a PointKind below NUMBERED_POINTS: id, value, "text". point_kinds.h says what they hold.
+     */
     RECORD_POINT,
     /* Of a thread without a ring, in the slot that those share: epoch, the name of its creator's
      * stack if it has just started or else one of the two below, "struct thread_identity" */
-    RECORD_TRACKED_THREAD = RECORD_POINT + 12,
+    RECORD_TRACKED_THREAD = RECORD_POINT + NUMBERED_POINTS,
     /* An argument with a short key: number_stamp, the value's bits, and the key, padded with zeros.
      */
     RECORD_NUMBER,
+    /* Like RECORD_POINT, for a point of any kind, which is in `point_kind`. */
+    RECORD_ANY_POINT,
+    RECORD_KIND_END,
 };
 
 enum {
@@ -126,9 +132,17 @@ struct record {
     uint64_t first;
     uint64_t second;
     uint32_t first_size;
-    uint32_t second_size;
+    uint32_t second_size : 24;
+    uint32_t point_kind : 8;
     char text[];
 };
+
+_Static_assert(RECORD_KIND_END <= RECORD_KIND_MASK + 1, "a stamp has room for the kind");
+
+static inline unsigned record_kind_for_point(unsigned point_kind)
+{
+    return point_kind < NUMBERED_POINTS ? RECORD_POINT + point_kind : RECORD_ANY_POINT;
+}
 
 static inline uint64_t record_stamp(unsigned kind, uint64_t ticks)
 {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/text.h"
-#include "proto/profd.pb-c.h"
 #include "proto/shm/region.h"
+#include "proto/wire/point_kinds.h"
 
 struct ring_cursor {
     const uint64_t *ring;
@@ -92,8 +92,9 @@ static inline int ring_cursor_peek(struct ring_cursor *cursor)
         words = number_words(cursor->ring[cursor->at]);
     } else if (UNLIKELY(kind > RECORD_BEGIN)) {
         const struct record *record = (const void *)(cursor->ring + cursor->at);
-        if (available < RECORD_WORDS || kind > RECORD_TRACKED_THREAD ||
-            record->first_size > MAX_STRING_SIZE || record->second_size > MAX_STRING_SIZE)
+        if (available < RECORD_WORDS || kind >= RECORD_KIND_END ||
+            record->point_kind >= POINT_KIND_COUNT || record->first_size > MAX_STRING_SIZE ||
+            record->second_size > MAX_STRING_SIZE)
             return -1;
         words = RECORD_WORDS + words_for(record->first_size + record->second_size);
     }

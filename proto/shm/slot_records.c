@@ -3,9 +3,6 @@
 
 #define NO_OWNER UINT32_MAX
 
-_Static_assert(RECORD_TRACKED_THREAD == RECORD_POINT + PROFD__POINT_KIND__THREAD_START,
-               "it takes the place of the one point that no thread writes into its own ring");
-
 static void report_loss_now(struct reading *reading, Profd__LossReason reason, uint64_t events)
 {
     const struct tick_scale *scale = &reading->drain->scale;
@@ -71,45 +68,40 @@ static void note_step(struct step_state *step, const struct batch_point *point)
             (struct step_state){point->value, point->time, point->kind == PROFD__POINT_KIND__STEP};
 }
 
-static uint32_t read_point(struct reading *reading, const struct record *record, int64_t time)
+static void read_point_name(struct batch_builder *builder, const struct record *record,
+                            struct batch_point *point)
 {
-    struct batch_builder *builder = reading->builder;
+    enum point_name place = point_traits[point->kind].name;
+    if (place == POINT_NAME_IN_ID) {
+        point->name =
+            point->id == NAME_IS_TEXT && record->first_size > 0
+                ? batch_builder_name(builder, record_first_text(record), record_second_text(record))
+                : batch_builder_handle(builder, (uint32_t)point->id);
+        point->id = 0;
+    } else if (place == POINT_NAME_IN_VALUE) {
+        point->name = batch_builder_handle(builder, (uint32_t)point->value);
+        point->value = 0;
+    } else if (place == POINT_NAME_IS_POOL) {
+        point->name = batch_builder_name(builder, text_of("memory"), record_first_text(record));
+    }
+}
+
+static uint32_t read_point(struct reading *reading, const struct record *record, unsigned kind,
+                           int64_t time)
+{
     struct batch_point point = {
-        .kind = (Profd__PointKind)(record_kind(&record->stamp) - RECORD_POINT),
+        .kind = (Profd__PointKind)kind,
         .time = advance_time(reading->cursor, time),
         .span_plus_one = innermost_span_plus_one(reading),
         .id = record->first,
         .value = (int64_t)record->second,
     };
-    switch (point.kind) {
-    case PROFD__POINT_KIND__INSTANT:
-    case PROFD__POINT_KIND__COUNTER:
-        point.name =
-            point.id == NAME_IS_TEXT && record->first_size > 0
-                ? batch_builder_name(builder, record_first_text(record), record_second_text(record))
-                : batch_builder_handle(builder, (uint32_t)point.id);
-        point.id = 0;
-        break;
-    case PROFD__POINT_KIND__ASYNC_BEGIN:
-    case PROFD__POINT_KIND__ASYNC_END:
-        point.name = batch_builder_handle(builder, (uint32_t)point.value);
-        point.value = 0;
-        break;
-    case PROFD__POINT_KIND__ALLOC:
-    case PROFD__POINT_KIND__FREE:
-        point.name = batch_builder_name(builder, text_of("memory"), record_first_text(record));
-        break;
-    case PROFD__POINT_KIND__STEP:
-    case PROFD__POINT_KIND__STEP_END:
+    read_point_name(reading->builder, record, &point);
+    if (point_traits[kind].has_message)
+        point.value = batch_builder_string(reading->builder, record_first_text(record));
+    if (point_traits[kind].moves_step)
         note_step(&reading->drain->state->step, &point);
-        break;
-    case PROFD__POINT_KIND__ERROR:
-        point.value = batch_builder_string(builder, record_first_text(record));
-        break;
-    default:
-        break;
-    }
-    return batch_builder_add_point(builder, &point);
+    return batch_builder_add_point(reading->builder, &point);
 }
 
 static void read_arg(struct batch_builder *builder, const struct record *record, uint32_t owner)
@@ -215,8 +207,11 @@ static NOINLINE uint32_t read_record(struct reading *reading, const uint64_t *wo
         if (reading->cursor->depth > 0)
             read_number(reading->builder, words[0], words, innermost_span_plus_one(reading) - 1);
         return NO_OWNER;
+    case RECORD_ANY_POINT:
+        return read_point(reading, record, record->point_kind, time);
     default:
-        return kind >= RECORD_POINT ? read_point(reading, record, time) : NO_OWNER;
+        return kind >= RECORD_POINT ? read_point(reading, record, kind - RECORD_POINT, time)
+                                    : NO_OWNER;
     }
 }
 

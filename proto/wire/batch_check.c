@@ -1,6 +1,7 @@
 #include "proto/wire/batch_check.h"
 
 #include "proto/wire/gpu_check.h"
+#include "proto/wire/point_kinds.h"
 
 #define OPEN_END UINT64_MAX
 
@@ -65,12 +66,6 @@ static const char *check_spans(const Profd__Thread *thread, uint64_t latest)
     return NULL;
 }
 
-static bool point_has_name(unsigned kind)
-{
-    return kind <= PROFD__POINT_KIND__ASYNC_END || kind == PROFD__POINT_KIND__ALLOC ||
-           kind == PROFD__POINT_KIND__FREE || kind == PROFD__POINT_KIND__THREAD_START;
-}
-
 static const char *check_points(const Profd__Batch *batch, const Profd__Thread *thread,
                                 uint64_t latest)
 {
@@ -80,13 +75,14 @@ static const char *check_points(const Profd__Batch *batch, const Profd__Thread *
         if (thread->point_time[index] > latest - time)
             return "an event is in the future";
         time += thread->point_time[index];
-        if (kind > PROFD__POINT_KIND__THREAD_START)
+        if (kind >= POINT_KIND_COUNT)
             return "an event is of an unknown kind";
         if (thread->point_span[index] > thread->n_span_start)
             return "an event is in a span that is not there";
-        if (point_has_name(kind) && thread->point_name[index] >= batch->n_name_text)
+        if (point_traits[kind].name != POINT_HAS_NO_NAME &&
+            thread->point_name[index] >= batch->n_name_text)
             return "an event has a name that is not there";
-        if (kind == PROFD__POINT_KIND__ERROR &&
+        if (point_traits[kind].has_message &&
             (uint64_t)thread->point_value[index] >= batch->n_strings)
             return "an error has a message that is not there";
     }

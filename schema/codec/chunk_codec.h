@@ -83,5 +83,5 @@ static inline int64_t chunk_names_next(struct chunk_names *names)
     return (int64_t)(names->id += varint_read(&names->input));
 }
 
-/* The least power of 4 that exceeds the extent. */
-int chunk_reach(int64_t extent);
+/* The least power of 4 that exceeds the extent, for `chunks.reach`. */
+int chunk_extent_class(int64_t extent);

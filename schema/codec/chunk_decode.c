@@ -147,7 +147,7 @@ static bool find_columns(struct byte_reader *input, enum event_kind kind, size_t
            (columns->codings[FIELD_DUR] == CODING_TIME);
 }
 
-static bool times_are_sound(const struct event_list *list, enum event_kind kind)
+static bool times_are_sound(const struct event_list *list, const struct kind_traits *traits)
 {
     uint64_t bits = 0;
     uint64_t values = 0;
@@ -156,9 +156,9 @@ static bool times_are_sound(const struct event_list *list, enum event_kind kind)
         bits |= ((uint64_t)event->ts + CHUNK_MAX_TIME) >> 1 | (uint64_t)event->dur;
         values |= (uint64_t)event->value;
     }
-    for (const struct event *event = list->events; kind == EVENT_GPU_WORK && event < end; event++)
+    for (const struct event *event = list->events; traits->has_launch && event < end; event++)
         bits |= (uint64_t)event->gpu.launch_latency + CHUNK_MAX_TIME / 2;
-    return (bits | (kind_is_slice(kind) ? values : 0)) <= CHUNK_MAX_TIME;
+    return (bits | (traits->is_slice ? values : 0)) <= CHUNK_MAX_TIME;
 }
 
 static int decode_fields(struct byte_reader *input, enum event_kind kind, struct event_list *list)
@@ -173,7 +173,7 @@ static int decode_fields(struct byte_reader *input, enum event_kind kind, struct
     else
         memset(list->events, 0, list->count * sizeof *list->events);
     read_columns(&columns, list);
-    bool is_sound = columns.has_only_usual_times || times_are_sound(list, kind);
+    bool is_sound = columns.has_only_usual_times || times_are_sound(list, kind_traits(kind));
     return is_sound && !columns.has_bad_value ? 0 : -EBADMSG;
 }
 

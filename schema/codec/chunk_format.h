@@ -31,10 +31,10 @@ static inline enum coding choose_coding(enum event_kind kind, enum event_field f
 {
     if (kind == EVENT_SPAN)
         return field == FIELD_ID ? CODING_DIFFERENCE : CODING_PLAIN;
-    if (kind == EVENT_GPU_WORK && (field == FIELD_SPAN_ID || field == FIELD_OTHER_THREAD_ID))
+    if (kind_traits(kind)->has_launch && (field == FIELD_SPAN_ID || field == FIELD_OTHER_THREAD_ID))
         return CODING_PLAIN;
     if (field == FIELD_VALUE)
-        return kind == EVENT_COUNTER ? CODING_DOUBLE : CODING_PLAIN;
+        return kind_traits(kind)->is_level ? CODING_DOUBLE : CODING_PLAIN;
     bool is_plain = field == FIELD_DUR || field == FIELD_NAME_ID || field == FIELD_FLAGS;
     return is_plain ? CODING_PLAIN : CODING_DIFFERENCE;
 }

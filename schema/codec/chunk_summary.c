@@ -1,4 +1,4 @@
-/* What a chunk's row says about it: its names, and its reach. */
+/* What a chunk's row says about it: its names, and the class of its extent. */
 #include "schema/codec/chunk_codec.h"
 
 /* Unsigned, as chunk_has_name reads them: a chunk that was decoded may hold any id. */
@@ -83,7 +83,7 @@ bool chunk_has_name(struct text name_ids, int64_t name_id)
     return id == (uint64_t)name_id;
 }
 
-int chunk_reach(int64_t extent)
+int chunk_extent_class(int64_t extent)
 {
     return extent > 0 ? (65 - __builtin_clzll((uint64_t)extent)) / 2 : 0;
 }

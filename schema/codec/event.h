@@ -2,22 +2,11 @@
 #pragma once
 
 #include "common/string_table.h"
+#include "schema/codec/event_kinds.h"
 
 #include <errno.h>
 
 /* The numbers of every enum here are in session files. */
-enum event_kind {
-    EVENT_SPAN = 1,
-    EVENT_INSTANT,
-    EVENT_COUNTER,
-    EVENT_ASYNC,
-    EVENT_FLOW,
-    EVENT_ALLOCATION,
-    EVENT_BIRTH, /* by `thread_id`, of `other_thread_id`; its name is the stack */
-    EVENT_GPU_WORK,
-    EVENT_GPU_CALL,
-    EVENT_KIND_END,
-};
 
 /* Flags of spans and async spans. */
 enum {
@@ -33,12 +22,19 @@ enum {
     GPU_HAS_LAUNCH = 32,
 };
 
-/* GPU work is in chunks by its lane, which takes the place of a thread's id. Waits have their own.
- */
-#define GPU_LANE(gpu_id, is_sync, stream) ((gpu_id) << 33 | (int64_t)(is_sync) << 32 | (stream))
-#define GPU_LANE_GPU(lane) ((lane) >> 33)
-#define GPU_LANE_IS_SYNC(lane) ((lane) >> 32 & 1)
-#define GPU_LANE_STREAM(lane) ((int64_t)(int32_t)(uint32_t)(lane))
+/* GPU work is in chunks by its track, in the place of a thread's id. Waits have their own. */
+#define GPU_TRACK(gpu_id, is_sync, stream) ((gpu_id) << 33 | (int64_t)(is_sync) << 32 | (stream))
+#define GPU_TRACK_GPU(track) ((track) >> 33)
+#define GPU_TRACK_IS_SYNC(track) ((track) >> 32 & 1)
+#define GPU_TRACK_STREAM(track) ((int64_t)(int32_t)(uint32_t)(track))
+
+#define GPU_LANE GPU_TRACK
+#define GPU_LANE_GPU GPU_TRACK_GPU
+#define GPU_LANE_IS_SYNC GPU_TRACK_IS_SYNC
+#define GPU_LANE_STREAM GPU_TRACK_STREAM
+#define chunk_lane chunk_track
+#define kind_is_slice(kind) (kind_traits(kind)->is_slice)
+#define kind_has_two_threads(kind) (kind_traits(kind)->has_two_threads)
 
 /* The `flags` of a flow. Each out is stored when it happens, and again with each of its ins. */
 enum flow_part {
@@ -140,20 +136,9 @@ struct event_list {
     struct string_table strings;
 };
 
-/* Events of these kinds have a length, and their chunks are in order of start. */
-static inline bool kind_is_slice(enum event_kind kind)
-{
-    return kind == EVENT_SPAN || kind == EVENT_GPU_WORK || kind == EVENT_GPU_CALL;
-}
-
 static inline bool arg_is_text(uint32_t type)
 {
     return type >= ARG_STRING;
-}
-
-static inline bool kind_has_two_threads(enum event_kind kind)
-{
-    return kind == EVENT_ASYNC || kind == EVENT_FLOW || kind == EVENT_BIRTH;
 }
 
 /* An event of no length belongs where from <= ts < to. */
@@ -203,6 +188,13 @@ void event_list_sort_last(struct event_list *list);
 
 /* Puts all events in that order. Those that tie stay in the order that they had. */
 bool event_list_sort(struct event_list *list, enum event_kind kind);
+
+/* The same for a list that was joined from several chunks, if its kind is one that needs order. */
+static inline bool event_list_sort_joined(struct event_list *list, enum event_kind kind)
+{
+    const struct kind_traits *traits = kind_traits(kind);
+    return !(traits->is_slice || traits->is_level) || event_list_sort(list, kind);
+}
 
 void event_list_clear(struct event_list *list);
 void event_list_free(struct event_list *list);

@@ -25,30 +25,29 @@ bool chunk_output_encode(struct chunk_output *output, enum event_kind kind,
     return !output->sql->error;
 }
 
-int64_t chunk_insert(struct chunk_output *output, const struct chunk_lane *lane,
+int64_t chunk_insert(struct chunk_output *output, const struct chunk_track *track,
                      const struct event_list *list, bool is_loose)
 {
-    enum event_kind kind = lane->kind;
+    enum event_kind kind = track->kind;
     if (!chunk_output_encode(output, kind, list) ||
         !sql_check_memory(output->sql, chunk_encode_names(list, &output->name_ids) == 0))
         return 0;
     struct chunk_bounds bounds = chunk_bounds_of(list);
     if (kind != EVENT_SPAN)
         bounds.first_id = bounds.last_id = 0;
-    bool has_outline = kind == EVENT_COUNTER || ((kind_is_slice(kind) || kind == EVENT_ASYNC) &&
-                                                 span_is_outline(bounds.longest, bounds.flags));
+    bool has_outline = outline_keeps(kind, bounds.longest, bounds.flags);
     SQL_RUN(output->sql,
             "INSERT INTO chunks (kind, process_id, thread_id, first_ts, last_ts, reach, first_id,"
             " last_id, events, outline, has_outline, loose, name_ids, data)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            sql_int(kind), sql_int(lane->process_id), sql_int(lane->thread_id),
+            sql_int(kind), sql_int(track->process_id), sql_int(track->thread_id),
             sql_int(bounds.first_ts), sql_int(bounds.last_ts),
-            sql_int(chunk_reach(bounds.last_ts - bounds.first_ts)), sql_int(bounds.first_id),
-            sql_int(bounds.last_id), sql_int((int64_t)list->count), sql_int(lane->is_outline),
+            sql_int(chunk_extent_class(bounds.last_ts - bounds.first_ts)), sql_int(bounds.first_id),
+            sql_int(bounds.last_id), sql_int((int64_t)list->count), sql_int(track->is_outline),
             sql_int(has_outline), sql_int(is_loose), sql_blob(buffer_text(&output->name_ids)),
             sql_blob(buffer_text(&output->data)));
-    if (kind == EVENT_COUNTER)
-        counter_marks_change(output->sql, lane->process_id, list, MARKS_ADD);
+    if (kind_traits(kind)->is_level)
+        counter_marks_change(output->sql, track->process_id, list, MARKS_ADD);
     return bounds.last_ts;
 }
 

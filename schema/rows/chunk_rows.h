@@ -17,8 +17,8 @@ struct chunk_output {
     struct buffer name_ids; /* of the chunk that was inserted last */
 };
 
-/* Only chunks of one lane can be merged. */
-struct chunk_lane {
+/* Only chunks of one track can be compacted into one. */
+struct chunk_track {
     int64_t process_id;
     int64_t thread_id;
     enum event_kind kind;
@@ -40,10 +40,12 @@ static inline bool chunk_is_full(const struct event_list *list)
            list->arg_count >= (size_t)16 * CHUNK_EVENTS;
 }
 
-/* Whether a span or an async span stays when its time's detail expires. */
-static inline bool span_is_outline(int64_t dur, int64_t flags)
+/* Whether an event may stay when its time's detail expires. A counter keeps some of its samples. */
+static inline bool outline_keeps(enum event_kind kind, int64_t dur, int64_t flags)
 {
-    return dur >= 100 * MILLISECOND || (flags & (EVENT_OPEN | EVENT_ERROR));
+    const struct kind_traits *traits = kind_traits(kind);
+    return traits->is_level || (traits->has_length &&
+                                (dur >= 100 * MILLISECOND || (flags & (EVENT_OPEN | EVENT_ERROR))));
 }
 
 struct chunk_bounds chunk_bounds_of(const struct event_list *list);
@@ -53,7 +55,7 @@ bool chunk_output_encode(struct chunk_output *output, enum event_kind kind,
                          const struct event_list *list);
 
 /* The list must not be empty. Returns the chunk's `last_ts`. */
-int64_t chunk_insert(struct chunk_output *output, const struct chunk_lane *lane,
+int64_t chunk_insert(struct chunk_output *output, const struct chunk_track *track,
                      const struct event_list *list, bool is_loose);
 
 void chunk_output_free(struct chunk_output *output);

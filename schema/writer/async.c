@@ -40,8 +40,9 @@ static void drop_ended(struct writer *writer, struct async_state *async)
     async_reindex(writer, async);
 }
 
-void async_begin(struct writer *writer, const struct point *point, int64_t name_id, uint64_t id)
+void async_begin(struct writer *writer, const struct point *point)
 {
+    int64_t name_id = batch_name_id(writer, point->name);
     struct async_state *async = &writer->work.stream->process->async;
     if (async->open_count >= MAX_OPEN_SPANS) {
         batch_note_own_loss(writer, OWN_LOSS_TOO_MANY_OPEN, point->ts);
@@ -57,7 +58,7 @@ void async_begin(struct writer *writer, const struct point *point, int64_t name_
         return;
     }
     span->ts = point->ts;
-    span->id = (int64_t)id;
+    span->id = (int64_t)point->id;
     span->span_id = point->span_id;
     span->name_id = name_id;
     span->thread_id = point->thread_id;
@@ -111,10 +112,12 @@ static bool take_begin(struct process_state *process, struct event *begun)
     return true;
 }
 
-void async_end(struct writer *writer, const struct point *point, int64_t name_id, uint64_t id)
+void async_end(struct writer *writer, const struct point *point)
 {
+    int64_t name_id = batch_name_id(writer, point->name);
     struct process_state *process = writer->work.stream->process;
-    struct event begun = {.id = (int64_t)id, .name_id = name_id, .thread_id = point->thread_id};
+    struct event begun = {
+        .id = (int64_t)point->id, .name_id = name_id, .thread_id = point->thread_id};
     if (!take_begin(process, &begun)) {
         batch_note_own_loss(writer, OWN_LOSS_UNMATCHED_END, point->ts);
         return;

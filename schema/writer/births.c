@@ -15,19 +15,19 @@ void births_init(struct process_state *process)
     process->creations = RECENT_MAP_OF(struct creation, MAX_CREATIONS);
 }
 
-void births_note_creation(struct writer *writer, const struct point *point, uint64_t serial)
+void births_note_creation(struct writer *writer, const struct point *point)
 {
     struct stream_state *stream = writer->work.stream;
     if (timeline_next_recorded(writer, point->ts) != point->ts)
         return;
     struct creation *creation =
-        recent_map_put(&stream->process->creations, MAP_KEY(stream->id, serial));
+        recent_map_put(&stream->process->creations, MAP_KEY(stream->id, point->id));
     if (creation)
         *creation = (struct creation){point->ts, point->thread_id, point->span_id};
     sql_check_memory(&writer->sql, creation);
 }
 
-void births_add(struct writer *writer, const struct point *start, uint32_t stack)
+void births_add(struct writer *writer, const struct point *start)
 {
     struct stream_state *stream = writer->work.stream;
     struct map_key key = MAP_KEY(stream->id, start->args.message->serial);
@@ -41,5 +41,5 @@ void births_add(struct writer *writer, const struct point *start, uint32_t stack
     birth->thread_id = creation.thread_id;
     birth->span_id = creation.span_id;
     birth->other_thread_id = start->thread_id;
-    birth->name_id = batch_name_id(writer, stack);
+    birth->name_id = batch_name_id(writer, start->name);
 }

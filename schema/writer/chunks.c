@@ -1,20 +1,20 @@
 /* The writer's ways to and from chunks. */
 #include "schema/writer/chunks.h"
 
-void chunks_insert(struct writer *writer, const struct chunk_lane *lane,
+void chunks_insert(struct writer *writer, const struct chunk_track *track,
                    const struct event_list *list, bool is_loose)
 {
     if (list->count == 0)
         return;
-    int64_t last_ts = chunk_insert(&writer->output, lane, list, is_loose);
+    int64_t last_ts = chunk_insert(&writer->output, track, list, is_loose);
     if (writer->retention.is_rolling && !writer->sql.error)
-        uses_note_chunk(writer, lane, list, last_ts);
+        uses_note_chunk(writer, track, list, last_ts);
 }
 
 void chunks_write(struct writer *writer, struct process_state *process, enum event_kind kind,
                   int64_t thread_id, struct event_list *list)
 {
-    chunks_insert(writer, &(struct chunk_lane){process->id, thread_id, kind, false}, list,
+    chunks_insert(writer, &(struct chunk_track){process->id, thread_id, kind, false}, list,
                   list->count < SMALL_CHUNK_EVENTS && !chunk_is_full(list));
     if (kind == EVENT_SPAN && list->count > 0) {
         sql_check_memory(&writer->sql, span_stats_add(&process->stats, list->events, list->count));
@@ -84,8 +84,8 @@ void chunks_list(struct writer *writer, sqlite3_stmt *rows, size_t most_bytes,
         struct stored_chunk *chunk = &chunks->items[chunks->count++];
         *chunk = (struct stored_chunk){
             .id = sqlite3_column_int64(rows, 0),
-            .lane = {sqlite3_column_int64(rows, 1), sqlite3_column_int64(rows, 2),
-                     (enum event_kind)sqlite3_column_int(rows, 3), sqlite3_column_int(rows, 4)},
+            .track = {sqlite3_column_int64(rows, 1), sqlite3_column_int64(rows, 2),
+                      (enum event_kind)sqlite3_column_int(rows, 3), sqlite3_column_int(rows, 4)},
             .first_ts = sqlite3_column_int64(rows, 5),
             .last_ts = sqlite3_column_int64(rows, 6),
             .events = sqlite3_column_int64(rows, 7),

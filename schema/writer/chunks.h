@@ -9,7 +9,7 @@ enum {
 
 struct stored_chunk {
     int64_t id;
-    struct chunk_lane lane;
+    struct chunk_track track;
     int64_t first_ts;
     int64_t last_ts;
     int64_t events;
@@ -38,7 +38,7 @@ int64_t chunks_list_oldest(struct writer *writer, const struct share *share, boo
                            int64_t before_ts, struct stored_chunks *chunks);
 
 void stored_chunks_free(struct stored_chunks *chunks);
-void chunks_insert(struct writer *writer, const struct chunk_lane *lane,
+void chunks_insert(struct writer *writer, const struct chunk_track *track,
                    const struct event_list *list, bool is_loose);
 void chunks_remove(struct writer *writer, int64_t chunk_id);
 

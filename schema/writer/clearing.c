@@ -53,12 +53,12 @@ static bool clear_chunks(const struct clearing *clearing, const struct share *sh
     chunks_list_oldest(writer, share, true, clearing->to.integer, &chunks);
     for (size_t index = 0; index < chunks.count; index++) {
         const struct stored_chunk *chunk = &chunks.items[index];
-        if (chunk->lane.kind == EVENT_COUNTER &&
-            chunks_load(writer, EVENT_COUNTER, chunk->id, &samples))
-            counter_marks_change(&writer->sql, chunk->lane.process_id, &samples,
+        if (kind_traits(chunk->track.kind)->is_level &&
+            chunks_load(writer, chunk->track.kind, chunk->id, &samples))
+            counter_marks_change(&writer->sql, chunk->track.process_id, &samples,
                                  MARKS_BECOME_OPENINGS);
         chunks_remove(writer, chunk->id);
-        gone_add(writer, clearing->gone, chunk->lane.process_id, chunk->events, 0);
+        gone_add(writer, clearing->gone, chunk->track.process_id, chunk->events, 0);
     }
     return chunks.count > 0;
 }

@@ -18,32 +18,33 @@ void flows_init(struct process_state *process)
     process->flow_outs = RECENT_MAP_OF(struct flow_out, REMEMBERED_OUTS);
 }
 
-void flows_out(struct writer *writer, const struct point *point, uint64_t id)
+void flows_out(struct writer *writer, const struct point *point)
 {
     struct recent_map *outs = &writer->work.stream->process->flow_outs;
     if (!point->is_kept) {
-        recent_map_remove(outs, MAP_KEY(id, 0));
+        recent_map_remove(outs, MAP_KEY(point->id, 0));
         return;
     }
-    struct flow_out *out = recent_map_put(outs, MAP_KEY(id, 0));
+    struct flow_out *out = recent_map_put(outs, MAP_KEY(point->id, 0));
     struct event *event = points_append(writer, EVENT_FLOW, point);
     sql_check_memory(&writer->sql, out);
     if (!out || !event)
         return;
     *out = (struct flow_out){point->ts, point->thread_id, point->span_id, false};
-    event->id = (int64_t)id;
+    event->id = (int64_t)point->id;
     event->flags = FLOW_OUT;
 }
 
-void flows_in(struct writer *writer, const struct point *point, uint64_t id)
+void flows_in(struct writer *writer, const struct point *point)
 {
     struct event *event = point->is_kept ? points_append(writer, EVENT_FLOW, point) : NULL;
     if (!event)
         return;
-    struct flow_out *out = recent_map_get(&writer->work.stream->process->flow_outs, MAP_KEY(id, 0));
+    struct flow_out *out =
+        recent_map_get(&writer->work.stream->process->flow_outs, MAP_KEY(point->id, 0));
     if (out && out->ts > point->ts)
         out = NULL;
-    event->id = (int64_t)id;
+    event->id = (int64_t)point->id;
     event->other_thread_id = point->thread_id;
     event->other_span_id = point->span_id;
     event->thread_id = out ? out->thread_id : 0;

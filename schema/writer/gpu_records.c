@@ -6,7 +6,7 @@
 #include "proto/wire/gpu_details.h"
 
 enum {
-    MAX_LANES = 4096
+    MAX_TRACKS = 4096
 };
 
 /* One record's place in the report's columns. */
@@ -24,22 +24,22 @@ struct cursor {
 
 void gpu_init(struct gpu_state *gpu)
 {
-    gpu->lanes = HASH_MAP_OF(struct event_list);
+    gpu->tracks = HASH_MAP_OF(struct event_list);
     gpu->gpu_ids = HASH_MAP_OF(int64_t);
 }
 
 void gpu_free(struct gpu_state *gpu)
 {
     size_t position = 0;
-    for (struct event_list *list; (list = hash_map_next(&gpu->lanes, &position, NULL));)
+    for (struct event_list *list; (list = hash_map_next(&gpu->tracks, &position, NULL));)
         event_list_free(list);
-    hash_map_free(&gpu->lanes);
+    hash_map_free(&gpu->tracks);
     hash_map_free(&gpu->gpu_ids);
     hash_map_free(&gpu->threads);
 }
 
-static void write_lane(struct writer *writer, struct process_state *process, struct map_key key,
-                       struct event_list *list)
+static void write_track(struct writer *writer, struct process_state *process, struct map_key key,
+                        struct event_list *list)
 {
     enum event_kind kind = (enum event_kind)key.first;
     sql_check_memory(&writer->sql, event_list_sort(list, kind));
@@ -50,11 +50,11 @@ void gpu_store(struct writer *writer, struct process_state *process)
 {
     size_t position = 0;
     struct map_key key;
-    for (struct event_list *list; (list = hash_map_next(&process->gpu.lanes, &position, &key));) {
-        write_lane(writer, process, key, list);
+    for (struct event_list *list; (list = hash_map_next(&process->gpu.tracks, &position, &key));) {
+        write_track(writer, process, key, list);
         event_list_free(list);
     }
-    hash_map_free(&process->gpu.lanes);
+    hash_map_free(&process->gpu.tracks);
 }
 
 /* ---- Names and arguments ---- */
@@ -144,17 +144,17 @@ static void add_work_args(const struct cursor *cursor, struct event_list *list, 
 /* ---- Events ---- */
 
 /* NULL if memory ran out. The list is where the event's arguments go. */
-static struct event *append(const struct cursor *cursor, enum event_kind kind, int64_t lane,
+static struct event *append(const struct cursor *cursor, enum event_kind kind, int64_t track,
                             struct event_list **list)
 {
     struct writer *writer = cursor->writer;
     const Profd__Gpu *report = cursor->report;
-    struct hash_map *lanes = &cursor->process->gpu.lanes;
-    if (lanes->count >= MAX_LANES)
+    struct hash_map *tracks = &cursor->process->gpu.tracks;
+    if (tracks->count >= MAX_TRACKS)
         gpu_store(writer, cursor->process);
-    *list = hash_map_put(lanes, MAP_KEY(kind, lane));
+    *list = hash_map_put(tracks, MAP_KEY(kind, track));
     if (*list && chunk_is_full(*list))
-        write_lane(writer, cursor->process, MAP_KEY(kind, lane), *list);
+        write_track(writer, cursor->process, MAP_KEY(kind, track), *list);
     struct event *event = *list ? event_list_append(*list) : NULL;
     if (!event) {
         sql_check_memory(&writer->sql, false);
@@ -198,7 +198,7 @@ static void add_work(const struct cursor *cursor, unsigned kind)
     struct event_list *list = NULL;
     struct event *event = append(
         cursor, EVENT_GPU_WORK,
-        GPU_LANE(gpu_id, kind == PROFD__GPU_KIND__GPU_SYNC, report->stream[cursor->work]), &list);
+        GPU_TRACK(gpu_id, kind == PROFD__GPU_KIND__GPU_SYNC, report->stream[cursor->work]), &list);
     if (!event)
         return;
     event->gpu.device = device;
@@ -208,7 +208,7 @@ static void add_work(const struct cursor *cursor, unsigned kind)
     add_work_args(cursor, list, kind);
 }
 
-/* CUPTI's overhead has no thread, and so a lane of its own. */
+/* CUPTI's overhead has no thread, and so a track of its own. */
 static void add_call(const struct cursor *cursor, unsigned kind)
 {
     int64_t thread_id = thread_at(cursor, cursor->ts);

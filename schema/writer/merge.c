@@ -4,7 +4,7 @@
 
 enum {
     MERGED_EVENTS = CHUNK_EVENTS / 2, /* a merged chunk with this many is left alone */
-    LANES_PER_STEP = 32,
+    TRACKS_PER_STEP = 32,
 };
 
 /* ---- Coarse counters ---- */
@@ -55,10 +55,10 @@ int64_t counters_thin(struct writer *writer, struct event_list *samples)
 /* ---- Merging ---- */
 
 /* A chunk expires only as a whole, so it must be short beside the time for which it is kept. */
-static int64_t longest_extent(struct writer *writer, const struct chunk_lane *lane)
+static int64_t longest_extent(struct writer *writer, const struct chunk_track *track)
 {
-    struct share share = share_of_process(writer, lane->process_id);
-    if (lane->is_outline) {
+    struct share share = share_of_process(writer, track->process_id);
+    if (track->is_outline) {
         int64_t kept = writer->retention.outline;
         if (share.outline_ts > share.first_ts)
             kept = MIN(kept, writer->last_ts - share.outline_ts);
@@ -85,10 +85,10 @@ static bool absorb(struct writer *writer, const struct stored_chunk *chunk,
                    struct event_list *merged)
 {
     struct event_list *loaded = &writer->work.spare;
-    if (!chunks_load(writer, chunk->lane.kind, chunk->id, loaded))
+    if (!chunks_load(writer, chunk->track.kind, chunk->id, loaded))
         return false;
-    if (chunk->lane.kind == EVENT_COUNTER)
-        counter_marks_change(&writer->sql, chunk->lane.process_id, loaded, MARKS_REMOVE);
+    if (kind_traits(chunk->track.kind)->is_level)
+        counter_marks_change(&writer->sql, chunk->track.process_id, loaded, MARKS_REMOVE);
     for (size_t index = 0; index < loaded->count; index++)
         sql_check_memory(&writer->sql, event_list_copy(merged, loaded, &loaded->events[index]));
     chunks_remove(writer, chunk->id);
@@ -104,8 +104,8 @@ static void leave_alone(struct writer *writer, const struct stored_chunk *chunk)
 static size_t merge_run(struct writer *writer, const struct stored_chunk *chunks, size_t count,
                         bool are_all)
 {
-    const struct chunk_lane *lane = &chunks[0].lane;
-    int64_t latest_end = chunks[0].first_ts + longest_extent(writer, lane);
+    const struct chunk_track *track = &chunks[0].track;
+    int64_t latest_end = chunks[0].first_ts + longest_extent(writer, track);
     if (chunks[1].last_ts > latest_end) {
         leave_alone(writer, &chunks[0]);
         return 1;
@@ -117,41 +117,41 @@ static size_t merge_run(struct writer *writer, const struct stored_chunk *chunks
         if (!absorb(writer, &chunks[taken], &merged))
             leave_alone(writer, &chunks[taken]);
     }
-    if (kind_is_slice(lane->kind) || lane->kind == EVENT_COUNTER)
-        sql_check_memory(&writer->sql, event_list_sort(&merged, lane->kind));
-    if (lane->kind == EVENT_COUNTER && lane->is_outline)
-        thin_outline_counters(writer, lane->process_id, &merged);
+    sql_check_memory(&writer->sql, event_list_sort_joined(&merged, track->kind));
+    if (kind_traits(track->kind)->is_level && track->is_outline)
+        thin_outline_counters(writer, track->process_id, &merged);
     bool may_grow = taken == count && (merged.count < MERGED_EVENTS || !are_all);
-    chunks_insert(writer, lane, &merged, may_grow && !chunk_is_full(&merged));
+    chunks_insert(writer, track, &merged, may_grow && !chunk_is_full(&merged));
     return taken;
 }
 
 /* Without this, the last chunk of every thread that ever ended would be looked at for ever. */
 static bool is_past_merging(struct writer *writer, const struct stored_chunk *chunk)
 {
-    const struct chunk_lane *lane = &chunk->lane;
+    const struct chunk_track *track = &chunk->track;
     int64_t now =
-        lane->is_outline ? share_of_process(writer, lane->process_id).detail_ts : writer->last_ts;
-    return now > chunk->first_ts + longest_extent(writer, lane) + MINUTE ||
+        track->is_outline ? share_of_process(writer, track->process_id).detail_ts : writer->last_ts;
+    return now > chunk->first_ts + longest_extent(writer, track) + MINUTE ||
            SQL_INT(&writer->sql, 0,
                    "SELECT 1 FROM threads WHERE thread_id = ?1 AND end_ts < ?3 UNION ALL"
                    " SELECT 1 FROM processes WHERE process_id = ?2 AND used_ts < ?3",
-                   sql_int(lane->thread_id), sql_int(lane->process_id), sql_int(now));
+                   sql_int(track->thread_id), sql_int(track->process_id), sql_int(now));
 }
 
-/* Returns the bytes that it has read, or all that it may if the lane has more to merge. */
-static size_t merge_lane(struct writer *writer, const struct chunk_lane *lane, size_t most_bytes)
+/* Returns the bytes that it has read, or all that it may if the track has more to merge. */
+static size_t merge_track(struct writer *writer, const struct chunk_track *track, size_t most_bytes)
 {
-    int64_t latest_end =
-        lane->kind == EVENT_ALLOCATION ? memory_covered_until(writer, lane->process_id) : INT64_MAX;
+    int64_t latest_end = track->kind == EVENT_ALLOCATION
+                             ? memory_covered_until(writer, track->process_id)
+                             : INT64_MAX;
     CLEANUP(stored_chunks_free) struct stored_chunks chunks = {0};
     chunks_list(writer,
                 SQL_QUERY(&writer->sql,
                           STORED_CHUNKS " WHERE loose AND process_id = ? AND thread_id = ?"
                                         " AND kind = ? AND outline = ? AND last_ts <= ?"
                                         " ORDER BY last_ts, chunk_id",
-                          sql_int(lane->process_id), sql_int(lane->thread_id), sql_int(lane->kind),
-                          sql_int(lane->is_outline), sql_int(latest_end)),
+                          sql_int(track->process_id), sql_int(track->thread_id),
+                          sql_int(track->kind), sql_int(track->is_outline), sql_int(latest_end)),
                 most_bytes, &chunks);
     if (chunks.count == 1 && (chunks.is_cut_short || is_past_merging(writer, &chunks.items[0])))
         leave_alone(writer, &chunks.items[0]);
@@ -163,39 +163,40 @@ static size_t merge_lane(struct writer *writer, const struct chunk_lane *lane, s
     return chunks.is_cut_short ? SIZE_MAX : bytes;
 }
 
-static bool find_lane_from(struct writer *writer, struct chunk_lane *lane)
+static bool find_track_from(struct writer *writer, struct chunk_track *track)
 {
     SQL_ROWS row = SQL_QUERY(&writer->sql,
                              "SELECT process_id, thread_id, kind, outline FROM chunks WHERE loose"
                              " AND (process_id, thread_id, kind, outline) >= (?, ?, ?, ?)"
                              " ORDER BY process_id, thread_id, kind, outline",
-                             sql_int(lane->process_id), sql_int(lane->thread_id),
-                             sql_int(lane->kind), sql_int(lane->is_outline));
+                             sql_int(track->process_id), sql_int(track->thread_id),
+                             sql_int(track->kind), sql_int(track->is_outline));
     if (!sql_next(&writer->sql, row))
         return false;
-    *lane = (struct chunk_lane){sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
-                                (enum event_kind)sqlite3_column_int(row, 2),
-                                sqlite3_column_int(row, 3)};
+    *track = (struct chunk_track){sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
+                                  (enum event_kind)sqlite3_column_int(row, 2),
+                                  sqlite3_column_int(row, 3)};
     return true;
 }
 
-bool merge_next_lanes(struct writer *writer)
+bool merge_next_tracks(struct writer *writer)
 {
-    struct chunk_lane *lane = &writer->merging.next_lane;
+    struct chunk_track *track = &writer->merging.next_track;
     size_t bytes = 0;
-    for (int lanes = 0; lanes < LANES_PER_STEP && bytes < writer->space.step_bytes / 2; lanes++) {
-        if (!find_lane_from(writer, lane)) {
-            *lane = (struct chunk_lane){0};
+    for (int tracks = 0; tracks < TRACKS_PER_STEP && bytes < writer->space.step_bytes / 2;
+         tracks++) {
+        if (!find_track_from(writer, track)) {
+            *track = (struct chunk_track){0};
             writer->merging.is_under_way = false;
             break;
         }
-        size_t read = merge_lane(writer, lane, writer->space.step_bytes / 2);
+        size_t read = merge_track(writer, track, writer->space.step_bytes / 2);
         if (read == SIZE_MAX)
             break;
-        /* Each lane is on pages of its own. */
+        /* Each track is on pages of its own. */
         bytes += read + 4 * KIB;
-        lane->kind += lane->is_outline;
-        lane->is_outline = !lane->is_outline;
+        track->kind += track->is_outline;
+        track->is_outline = !track->is_outline;
     }
     return true;
 }

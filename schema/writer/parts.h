@@ -109,6 +109,7 @@ void points_add_counter(struct writer *writer, const struct point *point, int64_
                         double value);
 void points_add_error(struct writer *writer, const struct point *point, const char *kind,
                       struct text message);
+size_t points_expected_bytes(unsigned kind);
 void points_init(struct process_state *process);
 
 /* steps.c */
@@ -117,24 +118,26 @@ void points_init(struct process_state *process);
 void steps_begin(struct writer *writer, struct process_state *process, int64_t number, int64_t ts,
                  struct text args);
 void steps_end(struct writer *writer, struct process_state *process, int64_t ts, bool is_seen);
+void steps_take_begin(struct writer *writer, const struct point *point);
+void steps_take_end(struct writer *writer, const struct point *point);
 void steps_store(struct writer *writer, const struct process_state *process);
 
 /* async.c */
-void async_begin(struct writer *writer, const struct point *point, int64_t name_id, uint64_t id);
-void async_end(struct writer *writer, const struct point *point, int64_t name_id, uint64_t id);
+void async_begin(struct writer *writer, const struct point *point);
+void async_end(struct writer *writer, const struct point *point);
 void async_reindex(struct writer *writer, struct async_state *async);
 void async_store(struct writer *writer, struct process_state *process);
 void async_close_all(struct writer *writer, struct process_state *process, int64_t ts);
 
 /* flows.c */
 void flows_init(struct process_state *process);
-void flows_out(struct writer *writer, const struct point *point, uint64_t id);
-void flows_in(struct writer *writer, const struct point *point, uint64_t id);
+void flows_out(struct writer *writer, const struct point *point);
+void flows_in(struct writer *writer, const struct point *point);
 
 /* births.c */
 void births_init(struct process_state *process);
-void births_note_creation(struct writer *writer, const struct point *point, uint64_t serial);
-void births_add(struct writer *writer, const struct point *start, uint32_t stack);
+void births_note_creation(struct writer *writer, const struct point *point);
+void births_add(struct writer *writer, const struct point *start);
 
 /* memory.c */
 void memory_init(struct memory_state *memory);
@@ -148,6 +151,8 @@ void memory_alloc(struct writer *writer, const struct point *point, struct pool_
                   uint64_t address, int64_t size);
 void memory_free(struct writer *writer, const struct point *point, struct pool_name name,
                  uint64_t address);
+void memory_take_alloc(struct writer *writer, const struct point *point);
+void memory_take_free(struct writer *writer, const struct point *point);
 void memory_replay(struct writer *writer, struct process_state *process, const struct event *event);
 void memory_release(struct writer *writer, struct memory_state *memory);
 void memory_hold_names(struct writer *writer, const struct process_state *process);
@@ -250,7 +255,7 @@ void uses_forget(struct writer *writer);
 /* Of the batch that is being written, or of now. False if the name has expired. */
 bool uses_note_name(struct writer *writer, const struct process_state *user, int64_t name_id);
 
-void uses_note_chunk(struct writer *writer, const struct chunk_lane *lane,
+void uses_note_chunk(struct writer *writer, const struct chunk_track *track,
                      const struct event_list *list, int64_t last_ts);
 void uses_note_error(struct writer *writer, int64_t thread_id, int64_t ts);
 void uses_hold_name(struct writer *writer, const struct process_state *user, int64_t name_id);

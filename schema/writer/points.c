@@ -1,5 +1,6 @@
 /* Events of no length. They are taken in time order across threads, as many answer each other. */
 #include "common/redact.h"
+#include "proto/wire/point_kinds.h"
 #include "schema/writer/chunks.h"
 
 /* A counter that was set while the session was not recording. */
@@ -96,81 +97,78 @@ void points_add_error(struct writer *writer, const struct point *point, const ch
     uses_note_error(writer, point->thread_id, point->ts);
 }
 
-static void add_instant(struct writer *writer, const struct point *point, uint32_t name)
+/* For a kind that needs nothing but to be stored. */
+static void store_point(struct writer *writer, const struct point *point, enum event_kind kind)
 {
-    struct event *event = points_append(writer, EVENT_INSTANT, point);
-    if (event)
-        event->name_id = batch_name_id(writer, name);
+    struct event *event = point->is_kept ? points_append(writer, kind, point) : NULL;
+    if (!event)
+        return;
+    event->id = (int64_t)point->id;
+    event->value = point->value;
+    if (point_traits[point->kind].name != POINT_HAS_NO_NAME)
+        event->name_id = batch_name_id(writer, point->name);
 }
 
-static struct pool_name pool_name_of(struct writer *writer, uint32_t name)
+static void take_counter(struct writer *writer, const struct point *point)
 {
-    const struct batch_work *work = &writer->work;
-    return (struct pool_name){batch_name_id(writer, name),
-                              work->strings[work->batch->name_text[name]].text};
+    points_add_counter(writer, point, batch_name_id(writer, point->name),
+                       bits_to_double(point->value));
 }
 
-/* Those that later events depend on are followed through a pause, though not stored. */
+static void take_error(struct writer *writer, const struct point *point)
+{
+    if (point->is_kept)
+        points_add_error(writer, point, "error", writer->work.strings[point->value].text);
+}
+
+/* ---- Every kind ---- */
+
+enum point_role {
+    POINT_IS_EVENT,
+    POINT_IS_EDGE, /* of an interval, and whether that is kept is decided at its end */
+    POINT_IS_PART, /* of a later point, with which it is stored and counted */
+};
+
+/* `take` also gets points that are not kept, as later ones may depend on them. */
+static const struct point_handler {
+    void (*take)(struct writer *writer, const struct point *point);
+    enum event_kind stored_as; /* if there is no `take` */
+    enum point_role role;
+    bool writes_row; /* it leads to one in a plain table */
+} handlers[] = {
+    [PROFD__POINT_KIND__INSTANT] = {.stored_as = EVENT_INSTANT},
+    [PROFD__POINT_KIND__COUNTER] = {take_counter},
+    [PROFD__POINT_KIND__ASYNC_BEGIN] = {async_begin, .role = POINT_IS_EDGE},
+    [PROFD__POINT_KIND__ASYNC_END] = {async_end, .role = POINT_IS_EDGE},
+    [PROFD__POINT_KIND__FLOW_OUT] = {flows_out},
+    [PROFD__POINT_KIND__FLOW_IN] = {flows_in},
+    [PROFD__POINT_KIND__ALLOC] = {memory_take_alloc},
+    [PROFD__POINT_KIND__FREE] = {memory_take_free},
+    [PROFD__POINT_KIND__STEP] = {steps_take_begin, .role = POINT_IS_EDGE, .writes_row = true},
+    [PROFD__POINT_KIND__STEP_END] = {steps_take_end, .role = POINT_IS_EDGE, .writes_row = true},
+    [PROFD__POINT_KIND__ERROR] = {take_error, .writes_row = true},
+    [PROFD__POINT_KIND__THREAD_CREATE] = {births_note_creation, .role = POINT_IS_PART,
+                                          .writes_row = true},
+    [PROFD__POINT_KIND__THREAD_START] = {births_add, .writes_row = true},
+};
+
+_Static_assert(COUNT_OF(handlers) == POINT_KIND_COUNT, "each kind of point needs a handler");
+
+size_t points_expected_bytes(unsigned kind)
+{
+    return handlers[kind].writes_row ? 160 : 12;
+}
+
 static void add_point(struct writer *writer, struct point *point)
 {
-    struct batch_work *work = &writer->work;
-    const Profd__Thread *message = point->args.message;
-    uint32_t name = message->point_name[point->index];
-    uint64_t id = message->point_id[point->index];
-    int64_t value = message->point_value[point->index];
-    Profd__PointKind kind = message->point_kind.data[point->index];
-    /* It is stored, and counted, with the start that answers it. */
-    if (kind == PROFD__POINT_KIND__THREAD_CREATE) {
-        births_note_creation(writer, point, id);
-        return;
-    }
-    bool is_interval = kind == PROFD__POINT_KIND__ASYNC_BEGIN ||
-                       kind == PROFD__POINT_KIND__ASYNC_END || kind == PROFD__POINT_KIND__STEP ||
-                       kind == PROFD__POINT_KIND__STEP_END;
-    point->is_kept = is_interval || timeline_keeps(writer, point->ts, 0);
+    const struct point_handler *handler = &handlers[point->kind];
+    point->is_kept = handler->role == POINT_IS_EDGE ||
+                     (handler->role == POINT_IS_EVENT && timeline_keeps(writer, point->ts, 0));
     writer->uncommitted.events += point->is_kept;
-    switch (kind) {
-    case PROFD__POINT_KIND__INSTANT:
-        if (point->is_kept)
-            add_instant(writer, point, name);
-        break;
-    case PROFD__POINT_KIND__COUNTER:
-        points_add_counter(writer, point, batch_name_id(writer, name), bits_to_double(value));
-        break;
-    case PROFD__POINT_KIND__ASYNC_BEGIN:
-        async_begin(writer, point, batch_name_id(writer, name), id);
-        break;
-    case PROFD__POINT_KIND__ASYNC_END:
-        async_end(writer, point, batch_name_id(writer, name), id);
-        break;
-    case PROFD__POINT_KIND__FLOW_OUT:
-        flows_out(writer, point, id);
-        break;
-    case PROFD__POINT_KIND__FLOW_IN:
-        flows_in(writer, point, id);
-        break;
-    case PROFD__POINT_KIND__ALLOC:
-        memory_alloc(writer, point, pool_name_of(writer, name), id, value);
-        break;
-    case PROFD__POINT_KIND__FREE:
-        memory_free(writer, point, pool_name_of(writer, name), id);
-        break;
-    case PROFD__POINT_KIND__STEP:
-        steps_begin(writer, work->stream->process, value, point->ts,
-                    id == 1 ? text_of(INFERRED_STEP_ARGS)
-                            : batch_args_as_json(writer, point->args));
-        break;
-    case PROFD__POINT_KIND__STEP_END:
-        steps_end(writer, work->stream->process, point->ts, true);
-        break;
-    case PROFD__POINT_KIND__THREAD_START:
-        births_add(writer, point, name);
-        break;
-    default:
-        if (point->is_kept)
-            points_add_error(writer, point, "error", work->strings[value].text);
-        break;
-    }
+    if (handler->take)
+        handler->take(writer, point);
+    else
+        store_point(writer, point, handler->stored_as);
 }
 
 static int compare_points(const void *first, const void *second)

@@ -199,7 +199,7 @@ int64_t space_expected_for(const Profd__Batch *batch)
         const Profd__Thread *thread = batch->threads[index];
         bytes += 6 * thread->n_span_start + argument_bytes(thread);
         for (size_t point = 0; point < thread->point_kind.len; point++)
-            bytes += thread->point_kind.data[point] >= PROFD__POINT_KIND__STEP ? 160 : 12;
+            bytes += points_expected_bytes(thread->point_kind.data[point]);
     }
     for (size_t index = 0; batch->gpu && index < batch->gpu->n_strings; index++)
         bytes += 3 * batch->gpu->strings[index].len + 100;

@@ -242,7 +242,10 @@ static int64_t gather_points(struct writer *writer, const struct thread_state *t
             .order = work->point_count + index,
             .thread_id = thread->id,
             .tid = thread->tid,
-            .index = index,
+            .id = message->point_id[index],
+            .value = message->point_value[index],
+            .name = message->point_name[index],
+            .kind = message->point_kind.data[index],
             .args = {message, (uint32_t)work->arg_count, 0},
         };
         if (message->point_kind.data[index] == PROFD__POINT_KIND__ERROR &&

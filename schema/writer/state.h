@@ -57,7 +57,7 @@ struct memory_state {
 };
 
 struct gpu_state {
-    struct hash_map lanes;   /* (kind, lane) to a list of events */
+    struct hash_map tracks;  /* (kind, track) to a list of events */
     struct hash_map gpu_ids; /* by the process's number for the device */
     struct hash_map threads; /* by tid */
     bool is_known;           /* the process has a collector */
@@ -155,7 +155,10 @@ struct point {
     int64_t thread_id;
     int64_t tid;
     int64_t span_id;
-    uint32_t index;
+    uint64_t id;
+    int64_t value;
+    uint32_t name; /* the batch's */
+    uint8_t kind;
     bool is_kept;      /* false in a pause or before the start */
     bool is_unordered; /* it may have overtaken what it answers */
     struct arg_chain args;
@@ -288,7 +291,7 @@ struct writer {
     int64_t upkeep_resumes; /* on the monotonic clock, like the next */
     struct {
         int64_t next_start;
-        struct chunk_lane next_lane;
+        struct chunk_track next_track;
         bool is_under_way;
     } merging;
     struct stretches reach;

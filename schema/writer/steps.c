@@ -46,6 +46,18 @@ void steps_end(struct writer *writer, struct process_state *process, int64_t ts,
     process->step.ts = ts;
 }
 
+void steps_take_begin(struct writer *writer, const struct point *point)
+{
+    steps_begin(writer, writer->work.stream->process, point->value, point->ts,
+                point->id == 1 ? text_of(INFERRED_STEP_ARGS)
+                               : batch_args_as_json(writer, point->args));
+}
+
+void steps_take_end(struct writer *writer, const struct point *point)
+{
+    steps_end(writer, writer->work.stream->process, point->ts, true);
+}
+
 void steps_store(struct writer *writer, const struct process_state *process)
 {
     if (process->step.is_open)

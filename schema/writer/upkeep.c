@@ -126,7 +126,7 @@ static bool merge(struct writer *writer, struct lease *lease)
     }
     if (!writer->merging.is_under_way || lease_try_for_merging(lease, writer->path) < 0)
         return false;
-    return merge_next_lanes(writer);
+    return merge_next_tracks(writer);
 }
 
 static bool do_next(struct writer *writer, int64_t wanted_room, struct lease *lease)
@@ -221,6 +221,6 @@ void upkeep_finish(struct writer *writer)
 {
     writer->is_stopping = true;
     writer->merging.next_start = 0;
-    writer->merging.next_lane = (struct chunk_lane){0};
+    writer->merging.next_track = (struct chunk_track){0};
     run_steps(writer, 0, FINISHING_PATIENCE);
 }

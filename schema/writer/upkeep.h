@@ -42,7 +42,7 @@ bool share_tidy(struct writer *writer);
 bool uses_sweep(struct writer *writer, const struct share *share);
 
 /* merge.c */
-bool merge_next_lanes(struct writer *writer);
+bool merge_next_tracks(struct writer *writer);
 
 /* What a step has removed of one process. A map of them is keyed by its id. */
 struct gone {

@@ -132,26 +132,27 @@ void uses_note_outline_name(struct writer *writer, const struct share *share, in
     note(writer, &(struct user){share, writer->last_ts, true}, USED_NAME, name_id);
 }
 
-void uses_note_chunk(struct writer *writer, const struct chunk_lane *lane,
+void uses_note_chunk(struct writer *writer, const struct chunk_track *track,
                      const struct event_list *list, int64_t last_ts)
 {
-    struct share share = share_of_process(writer, lane->process_id);
-    const struct user *user = &(struct user){&share, last_ts, lane->is_outline};
+    struct share share = share_of_process(writer, track->process_id);
+    const struct user *user = &(struct user){&share, last_ts, track->is_outline};
     struct byte_reader names = byte_reader_of(buffer_text(&writer->output.name_ids));
     for (uint64_t id = 0; names.at < names.end;) {
         id += varint_read(&names);
         note(writer, user, USED_NAME, (int64_t)id);
     }
-    if (lane->kind == EVENT_SPAN)
-        note(writer, user, USED_THREAD, lane->thread_id);
-    bool has_two_threads = kind_has_two_threads(lane->kind);
-    for (size_t index = 0; lane->kind != EVENT_SPAN && index < list->count; index++) {
+    const struct kind_traits *traits = kind_traits(track->kind);
+    if (traits->is_by_thread)
+        note(writer, user, USED_THREAD, track->thread_id);
+    for (size_t index = 0; !traits->is_by_thread && index < list->count; index++) {
         const struct event *event = &list->events[index];
         if (index == 0 || event->thread_id != event[-1].thread_id)
             note(writer, user, USED_THREAD, event->thread_id);
-        if (lane->kind == EVENT_GPU_WORK)
+        if (traits->has_launch)
             note(writer, user, USED_NAME, event->gpu.launch_name_id);
-        if (has_two_threads && (index == 0 || event->other_thread_id != event[-1].other_thread_id))
+        if (traits->has_two_threads &&
+            (index == 0 || event->other_thread_id != event[-1].other_thread_id))
             note(writer, user, USED_THREAD, event->other_thread_id);
     }
 }

@@ -3,11 +3,12 @@
 #include "proto/shm/batch_builder.h"
 #include "proto/wire/batch_check.h"
 #include "proto/wire/gpu_details.h"
+#include "proto/wire/point_kinds.h"
 #include "tests/fuzz/fuzz.h"
 
 static void add_points(struct batch_builder *builder, int64_t time, uint32_t name)
 {
-    for (Profd__PointKind kind = 0; kind <= PROFD__POINT_KIND__THREAD_START; kind++) {
+    for (Profd__PointKind kind = 0; kind < POINT_KIND_COUNT; kind++) {
         struct batch_point point = {.kind = kind,
                                     .time = time + kind,
                                     .span_plus_one = 1,

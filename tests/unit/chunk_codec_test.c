@@ -205,9 +205,9 @@ Test(chunk_codec, a_damaged_name_id_hides_no_other_name)
 
 Test(chunk_codec, reach_is_the_least_power_of_four_above_the_extent)
 {
-    cr_assert_eq(chunk_reach(0), 0);
+    cr_assert_eq(chunk_extent_class(0), 0);
     for (int power = 1; power < 32; power++) {
-        cr_assert_eq(chunk_reach(((int64_t)1 << 2 * power) - 1), power);
-        cr_assert_eq(chunk_reach((int64_t)1 << 2 * power), power + 1);
+        cr_assert_eq(chunk_extent_class(((int64_t)1 << 2 * power) - 1), power);
+        cr_assert_eq(chunk_extent_class((int64_t)1 << 2 * power), power + 1);
     }
 }

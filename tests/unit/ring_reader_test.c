@@ -91,6 +91,24 @@ Test(ring_reader, a_backlog_is_cut_through_all_threads_at_one_time)
                   30000);
 }
 
+static void put_any_point(unsigned kind, uint64_t ticks)
+{
+    struct record record = {record_stamp(RECORD_ANY_POINT, ticks), 7, .point_kind = (uint8_t)kind};
+    memcpy(slots[0]->ring + slots[0]->writer.head, &record, sizeof record);
+    slots[0]->writer.head += RECORD_WORDS;
+}
+
+Test(ring_reader, a_point_needs_no_record_number_and_an_unknown_kind_is_damage)
+{
+    put_any_point(PROFD__POINT_KIND__FLOW_IN, 100);
+    put_any_point(POINT_KIND_COUNT, 110);
+    const Profd__Batch *batch = drain(200).batch;
+    const Profd__Thread *thread = batch->threads[0];
+    cr_assert(thread->n_point_time == 1 && thread->point_id[0] == 7);
+    cr_assert_eq(thread->point_kind.data[0], PROFD__POINT_KIND__FLOW_IN);
+    cr_assert(batch->n_losses == 1 && batch->losses[0]->reason == PROFD__LOSS_REASON__DAMAGED);
+}
+
 Test(ring_reader, scribbling_is_reported_as_damage_and_gives_sound_batches)
 {
     size_t damaged = 0;
