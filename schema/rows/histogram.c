@@ -4,15 +4,15 @@ enum {
     STEPS = 1 << HISTOGRAM_STEP_BITS
 };
 
-int64_t histogram_middle_of(unsigned bin)
+int64_t histogram_middle_of(unsigned bin, unsigned step_bits)
 {
-    unsigned shift = MAX(bin / STEPS, 1U) - 1;
-    return ((int64_t)(bin - shift * STEPS) << shift) + ((int64_t)1 << shift) / 2;
+    unsigned shift = MAX(bin >> step_bits, 1U) - 1;
+    return ((int64_t)(bin - (shift << step_bits)) << shift) + ((int64_t)1 << shift) / 2;
 }
 
 /* ---- Counting ---- */
 
-/* By whole doublings, so that it seldom happens. */
+/* By several bins, so that it seldom happens. */
 static bool widen(struct histogram *histogram, unsigned bin)
 {
     struct histogram old = *histogram;
@@ -35,19 +35,33 @@ static bool widen(struct histogram *histogram, unsigned bin)
     return true;
 }
 
-bool histogram_add_slowly(struct histogram *histogram, unsigned bin)
+bool histogram_add_many(struct histogram *histogram, unsigned bin, uint64_t count)
 {
-    bin = MIN(bin, HISTOGRAM_BINS - 1U);
     if (bin - histogram->first_bin >= histogram->bin_count && !widen(histogram, bin))
         return false;
     unsigned place = bin - histogram->first_bin;
-    if (++histogram->counts[place] != 0)
+    count += histogram->counts[place];
+    histogram->counts[place] = (uint8_t)count;
+    if (count <= UINT8_MAX)
         return true;
     if (!histogram->carries)
         histogram->carries = calloc(histogram->bin_count, sizeof *histogram->carries);
     if (histogram->carries)
-        histogram->carries[place] += UINT8_MAX + 1;
+        histogram->carries[place] += count - (uint8_t)count;
     return histogram->carries != NULL;
+}
+
+static uint64_t count_at(const struct histogram *histogram, unsigned place)
+{
+    return histogram->counts[place] + (histogram->carries ? histogram->carries[place] : 0);
+}
+
+unsigned histogram_bin_at(const struct histogram *histogram, uint64_t place)
+{
+    unsigned at = 0;
+    while (at + 1 < histogram->bin_count && count_at(histogram, at) <= place)
+        place -= count_at(histogram, at++);
+    return histogram->first_bin + at;
 }
 
 void histogram_free(struct histogram *histogram)
@@ -87,8 +101,7 @@ struct text histogram_encode(const struct histogram *histogram, struct stored_hi
 {
     struct encoder encoder = encoder_of(stored);
     for (unsigned place = 0; place < histogram->bin_count; place++)
-        encode_bin(&encoder, histogram->first_bin + place,
-                   histogram->counts[place] + (histogram->carries ? histogram->carries[place] : 0));
+        encode_bin(&encoder, histogram->first_bin + place, count_at(histogram, place));
     return (struct text){(const char *)stored->bytes, stored->size};
 }
 

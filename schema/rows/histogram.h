@@ -1,8 +1,8 @@
 /*
- * Log-linear histograms of durations, as `name_stats` stores them.
+ * Log-linear histograms of durations.
  *
- * Each duration under 16 ns has a bin of its own, and each doubling after that has 8 bins. So a
- * bin's middle is within 6.3% of all that is in it.
+ * In those that `name_stats` stores, each duration under 16 ns has a bin of its own, and each
+ * doubling after that has 8 bins. So a bin's middle is within 6.3% of all that is in it.
  *
  * Stored, a histogram is a varint count for each bin in turn. A count of 0 stands for a run of
  * empty bins, and is followed by their number.
@@ -26,27 +26,35 @@ struct histogram {
     uint64_t *carries; /* 256 for each time that a count wrapped; NULL until one does */
 };
 
-static inline unsigned histogram_bin_of(int64_t dur)
+/* Each doubling has 2 to the `step_bits` bins. */
+static inline unsigned histogram_bin_of(int64_t dur, unsigned step_bits)
 {
-    unsigned shift = 63 - HISTOGRAM_STEP_BITS -
-                     (unsigned)__builtin_clzll((uint64_t)dur | 1U << HISTOGRAM_STEP_BITS);
-    return (shift << HISTOGRAM_STEP_BITS) + (unsigned)((uint64_t)dur >> shift);
+    unsigned shift = 63 - step_bits - (unsigned)__builtin_clzll((uint64_t)dur | 1U << step_bits);
+    return (shift << step_bits) + (unsigned)((uint64_t)dur >> shift);
 }
 
-int64_t histogram_middle_of(unsigned bin);
-
-bool histogram_add_slowly(struct histogram *histogram, unsigned bin);
+int64_t histogram_middle_of(unsigned bin, unsigned step_bits);
 
 /* False if memory ran out. */
-static inline bool histogram_add(struct histogram *histogram, int64_t dur)
+bool histogram_add_many(struct histogram *histogram, unsigned bin, uint64_t count);
+
+static inline bool histogram_add_one(struct histogram *histogram, unsigned bin)
 {
-    unsigned bin = histogram_bin_of(dur);
     unsigned place = bin - histogram->first_bin;
     if (UNLIKELY(place >= histogram->bin_count || histogram->counts[place] == UINT8_MAX))
-        return histogram_add_slowly(histogram, bin);
+        return histogram_add_many(histogram, bin, 1);
     histogram->counts[place]++;
     return true;
 }
+
+/* To one that is to be stored. */
+static inline bool histogram_add(struct histogram *histogram, int64_t dur)
+{
+    return histogram_add_one(histogram, histogram_bin_of(MAX(dur, 0), HISTOGRAM_STEP_BITS));
+}
+
+/* The bin of the value that has `place` of them before it. */
+unsigned histogram_bin_at(const struct histogram *histogram, uint64_t place);
 
 void histogram_free(struct histogram *histogram);
 

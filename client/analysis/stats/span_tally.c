@@ -65,8 +65,9 @@ static bool add_sums(struct counting *counting, sqlite3_stmt *sums)
     struct histogram_walk walk = histogram_walk_of(sql_column_blob(sums, SUMS_HISTOGRAM));
     bool is_ok = true;
     while (is_ok && row->has_percentiles && histogram_walk_next(&walk))
-        is_ok = percentiles_add_many(&row->durations,
-                                     CLAMP(histogram_middle_of(walk.bin), least, most), walk.count);
+        is_ok = percentiles_add(
+            &row->durations, CLAMP(histogram_middle_of(walk.bin, HISTOGRAM_STEP_BITS), least, most),
+            walk.count);
     return is_ok;
 }
 
@@ -157,7 +158,7 @@ static bool add_span(struct counting *counting, const struct chunk_ref *chunk,
     if (cut)
         *cut = (struct cut_span){(size_t)(row - counting->tally->rows), dur,
                                  MAX(span->dur - span->child_dur, 0)};
-    return (cut || !is_cut) && percentiles_add(&row->durations, dur);
+    return (cut || !is_cut) && percentiles_add(&row->durations, dur, 1);
 }
 
 static void add_spans(struct counting *counting, const struct plan *plan)

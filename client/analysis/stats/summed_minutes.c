@@ -15,17 +15,14 @@ struct uncut_time {
 
 /* ---- Stored sums ---- */
 
-#define SELECT_SUMS(histogram)                                                                     \
-    "SELECT bucket_ts, name_id, process_id, count, total, self, min, max, " histogram              \
-    " FROM main.name_stats JOIN main.names USING (name_id)"                                        \
-    " WHERE bucket_ts BETWEEN ?1 AND ?2 UNION ALL"                                                 \
-    " SELECT *, NULL FROM main.waiting_name_stats WHERE bucket_ts BETWEEN ?1 AND ?2"
-
 sqlite3_stmt *stored_sums_query(struct reader *reader, int64_t from, int64_t to)
 {
-    if (histograms_are_stored(&reader->sql))
-        return SQL_QUERY(&reader->sql, SELECT_SUMS("histogram"), sql_int(from), sql_int(to));
-    return SQL_QUERY(&reader->sql, SELECT_SUMS("NULL"), sql_int(from), sql_int(to));
+    return SQL_QUERY(
+        &reader->sql,
+        "SELECT bucket_ts, name_id, process_id, count, total, self, min, max, histogram"
+        " FROM main.name_stats JOIN main.names USING (name_id) WHERE bucket_ts BETWEEN ?1 AND ?2"
+        " UNION ALL SELECT *, NULL FROM main.waiting_name_stats WHERE bucket_ts BETWEEN ?1 AND ?2",
+        sql_int(from), sql_int(to));
 }
 
 bool stored_sums_have_histogram(sqlite3_stmt *row)
@@ -196,8 +193,7 @@ static bool is_worth_it(struct reader *reader, const struct plan *plan)
     int64_t spans = 0;
     for (size_t index = 0; index < plan->count; index++)
         spans += plan->chunks[index].events;
-    return spans > FEW_SPANS && reader->selection.least_dur == 0 && reader->selection.from >= 0 &&
-           histograms_are_stored(&reader->sql);
+    return spans > FEW_SPANS && reader->selection.least_dur == 0 && reader->selection.from >= 0;
 }
 
 void summed_minutes_find(struct summed_minutes *summed, struct reader *reader, struct plan *plan)

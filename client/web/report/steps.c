@@ -32,7 +32,7 @@ static void add_to_column(struct step_column *column, const struct step *step, b
 static bool add_to_rank(struct rank_steps *rank, const struct step *step, bool has_detail)
 {
     add_step(&rank->sums, step, has_detail);
-    return percentiles_add(&rank->durations, step->dur);
+    return percentiles_add(&rank->durations, step->dur, 1);
 }
 
 static bool add_to_process(struct steps *steps, const struct step *step, bool is_warmup,
@@ -48,7 +48,7 @@ static bool add_to_process(struct steps *steps, const struct step *step, bool is
     if (is_warmup)
         return true;
     steps->gap_count += last_end != 0;
-    if (last_end != 0 && !percentiles_add(&steps->gaps, MAX(step->ts - last_end, 0)))
+    if (last_end != 0 && !percentiles_add(&steps->gaps, MAX(step->ts - last_end, 0), 1))
         return false;
     if (!process->steady_ts) {
         process->steady_ts = step->ts;
