@@ -6,5 +6,8 @@
  */
 #pragma once
 
+#include "client/analysis/session/filters.h"
 #include "client/analysis/session/gap_notices.h"
 #include "client/analysis/session/session.h"
+#include "client/analysis/session/window.h"
+#include "client/analysis/tables/session_sql.h"

@@ -7,19 +7,13 @@
  */
 #pragma once
 
+#include "client/analysis/session/session.h"
 #include "schema/session/members.h"
 
 enum gather_depth {
     GATHER_STEPS, /* and processes: enough to explain why a window or a filter matches nothing */
     GATHER_FOR_TRACE, /* no modules or statistics, and steps only if they are asked for */
     GATHER_ALL,
-};
-
-/* What a reader looks at outside its window, beyond what the SQL views do. */
-struct gather_margins {
-    int64_t steps_around;   /* of each process, on each side, with their events; see gather_widen */
-    int64_t running_before; /* spans that ran so long before the window are judged too */
-    int64_t first_steps;    /* of each process, without their events */
 };
 
 /* Zeroed memory is ready for use, once `out` is set to an empty database. */
@@ -39,7 +33,7 @@ struct gather_request {
     int64_t from;                          /* on the index's */
     int64_t to;
     enum gather_depth depth;
-    struct gather_margins margins;
+    struct margins margins;
     bool wants_steps;
 };
 

@@ -14,7 +14,6 @@ struct opening {
     const struct window_options *window;
     const struct process_filter *filter;
     struct reader *reader;
-    struct session_summary whole;
     struct gather gather;
     struct hash_map recorded; /* by a process's identity, the last member that had it */
     size_t doubled;
@@ -118,7 +117,7 @@ static int survey(struct opening *opening, struct daemon_link *link, size_t inde
 static size_t summarise(struct opening *opening)
 {
     const struct gathering *gathering = opening->gathering;
-    struct session_summary *whole = &opening->whole;
+    struct session_summary *whole = &((struct session *)opening->reader)->summary;
     *whole = (struct session_summary){"", "stopped", INT64_MAX, INT64_MAX, 0};
     int64_t live_until = INT64_MAX;
     int64_t furthest_ahead = INT64_MIN;
@@ -153,7 +152,7 @@ static size_t summarise(struct opening *opening)
 static struct time_range typed_times(struct opening *opening)
 {
     return opening->window->is_given
-               ? window_times(opening->window, &opening->whole, opening->reader)
+               ? window_times(opening->window, (struct session *)opening->reader)
                : ALL_TIME;
 }
 
@@ -261,15 +260,18 @@ static void add_unrecorded_time(struct opening *opening, const struct gather_req
     const struct session_summary *own = request->session;
     int64_t shift = request->member->shift;
     int64_t earliest = SQL_INT(sql, own->start_ts, "SELECT min(start_ts) FROM main.processes");
-    add_loss(opening, MAX(saturating_add(earliest, shift), opening->whole.start_ts),
-             own->start_ts + shift, "not_recorded", request->host_id);
+    add_loss(
+        opening,
+        MAX(saturating_add(earliest, shift), ((struct session *)opening->reader)->summary.start_ts),
+        own->start_ts + shift, "not_recorded", request->host_id);
     if (strcmp(own->state, "stopped") != 0)
         return;
     int64_t latest = SQL_INT(sql, own->last_ts, "SELECT max(ifnull(end_ts, ?)) FROM main.processes",
                              sql_int(INT64_MAX));
-    add_loss(opening, own->last_ts + shift,
-             MIN(saturating_add(latest, shift), opening->whole.last_ts), "not_recorded",
-             request->host_id);
+    add_loss(
+        opening, own->last_ts + shift,
+        MIN(saturating_add(latest, shift), ((struct session *)opening->reader)->summary.last_ts),
+        "not_recorded", request->host_id);
 }
 
 static int index_member(struct opening *opening, size_t index, struct gather_request request)
@@ -295,8 +297,7 @@ static int index_member(struct opening *opening, size_t index, struct gather_req
     return 0;
 }
 
-static int index_members(struct opening *opening, enum gather_depth depth,
-                         struct gather_margins margins)
+static int index_members(struct opening *opening, enum gather_depth depth, struct margins margins)
 {
     struct gathering *gathering = opening->gathering;
     size_t count = gathering->members.count;
@@ -316,8 +317,9 @@ static int index_members(struct opening *opening, enum gather_depth depth,
         range = has_wanted ? times : (struct time_range){INT64_MIN, INT64_MIN};
     }
     /* A window outside the sessions is moved to their edge. */
-    request.from = MIN(range.from, opening->whole.last_ts);
-    request.to = MAX(MAX(range.to, request.from), opening->whole.start_ts);
+    request.from = MIN(range.from, ((struct session *)opening->reader)->summary.last_ts);
+    request.to =
+        MAX(MAX(range.to, request.from), ((struct session *)opening->reader)->summary.start_ts);
     if (request.depth == GATHER_ALL && margins.steps_around > 0 && opening->window->is_given)
         widen_by_margins(gathering, wanted, &request);
     int status = 0;
@@ -353,7 +355,7 @@ static void describe_member(struct opening *opening, size_t index)
 static int describe_whole(struct opening *opening)
 {
     struct sql *sql = &opening->reader->sql;
-    const struct session_summary *whole = &opening->whole;
+    const struct session_summary *whole = &((struct session *)opening->reader)->summary;
     size_t count = opening->gathering->members.count;
     size_t skipped = 0;
     bool is_all_imported = true;
@@ -387,7 +389,7 @@ static int settle_clocks(struct opening *opening)
         status = clocks_align(opening->gathering, opening->window, typed_times(opening));
     if (status == 0 && summarise(opening) == 0)
         return SAY_FAILURE("none of the sessions can be read");
-    if (status == 0 && opening->whole.start_ts < 0)
+    if (status == 0 && ((struct session *)opening->reader)->summary.start_ts < 0)
         return SAY_FAILURE("the offsets move a session to before 1970; move the others forward");
     return status;
 }

@@ -3,7 +3,7 @@
 
 #include "client/analysis/merge/index.h"
 #include "client/analysis/merge/member_reader.h"
-#include "client/analysis/session/process_filter.h"
+#include "client/analysis/session/filters.h"
 #include "client/profctl/cli/window.h"
 #include "client/profctl/control/catalog.h"
 
@@ -70,7 +70,7 @@ int gathering_list(struct gathering *gathering, struct daemon_link *link,
 
 struct gathering_needs {
     bool is_for_trace; /* and so needs few plain rows */
-    struct gather_margins margins;
+    struct margins margins;
 };
 
 /* Makes the reader read them all, through an index of what the window and filter may need. */

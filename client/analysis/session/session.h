@@ -1,9 +1,39 @@
 /* What an analysis reads: one session, or many that are merged. */
 #pragma once
 
+#include "common/notices.h"
 #include "schema/session/reader.h"
 
+#define NOTICE_MORE(notices, ...) notices_add(notices, NOTICE_DETAIL, __VA_ARGS__)
+
+/* Zeroed memory may be closed. */
 struct session {
     struct reader reader;
     struct session_summary summary;
+    const char *path;     /* the opener's string, for messages; NULL for many */
+    bool is_plain_export; /* it has ordinary tables, and no chunks */
 };
+
+/* What an analysis looks at outside its window, beyond what the SQL views do. A merge leaves out
+ * the rest. */
+struct margins {
+    int64_t steps_around;   /* of each process, on each side, with their events */
+    int64_t running_before; /* spans that ran so long before the window are judged too */
+    int64_t first_steps;    /* of each process, without their events */
+};
+
+/* These leave the reason for a failure in the reader. */
+bool session_open_file(struct session *session, const char *path);
+bool session_open_descriptor(struct session *session, int file, const char *name);
+
+/* Notes what has gone wrong in the reader, if anything has, and then gives -EIO. */
+int session_check(const struct session *session, struct notices *notices);
+
+void session_close(struct session *session);
+
+#define AUTO_SESSION CLEANUP(session_close) struct session
+
+static inline bool session_is_stopped(const struct session_summary *summary)
+{
+    return strcmp(summary->state, "stopped") == 0;
+}

@@ -1,8 +1,12 @@
-/* Turns a range of step numbers into a range of time. */
 #pragma once
 
-#include "schema/session/reader.h"
+#include "client/analysis/session/window.h"
+#include "client/profctl/cli/messages.h"
 
-/* Narrows the reader's window to those steps. Fails, with a list of the candidates, if the numbers
- * belong to two jobs or were used twice. Gives an exit status. */
-int step_window_narrow(struct reader *reader, int64_t first, int64_t last);
+static inline int step_window_narrow(struct reader *reader, int64_t first, int64_t last)
+{
+    AUTO_NOTICES(notices);
+    struct time_range range;
+    return say_notices(
+        &notices, window_find_steps(reader, &reader->selection, first, last, &range, &notices));
+}

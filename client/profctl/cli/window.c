@@ -1,17 +1,8 @@
 #include "client/profctl/cli/window.h"
 
-#include "client/analysis/session/step_window.h"
 #include "client/profctl/cli/messages.h"
 #include "common/clock.h"
-
-#include <inttypes.h>
-
-struct short_text format_ts(int64_t ts)
-{
-    struct short_text result;
-    snprintf(result.text, sizeof result.text, "@%" PRId64 ".%09" PRId64, ts / SECOND, ts % SECOND);
-    return result;
-}
+#include "common/json.h"
 
 static int option_time(const struct arguments *arguments, enum option option,
                        struct typed_time *time)
@@ -25,8 +16,7 @@ static int option_time(const struct arguments *arguments, enum option option,
     return EXIT_USAGE;
 }
 
-int window_parse_steps(const struct arguments *arguments, enum option option,
-                       struct window_options *window)
+int window_parse_steps(const struct arguments *arguments, enum option option, struct window *window)
 {
     const char *text = option_value(arguments, option);
     if (!text)
@@ -48,15 +38,15 @@ int window_parse_steps(const struct arguments *arguments, enum option option,
     return 0;
 }
 
-int window_parse(const struct arguments *arguments, struct window_options *window)
+int window_parse(const struct arguments *arguments, struct window *window)
 {
     bool has_ends = option_value(arguments, OPTION_FROM) || option_value(arguments, OPTION_TO);
     bool has_last = option_value(arguments, OPTION_LAST);
     const char *steps = option_value(arguments, OPTION_STEPS);
-    *window = (struct window_options){.from = {TIME_AFTER_START, 0},
-                                      .to = {TIME_BEFORE_END, 0},
-                                      .has_middle = option_value(arguments, OPTION_AROUND),
-                                      .width = 10 * SECOND};
+    *window = (struct window){.from = {TIME_AFTER_START, 0},
+                              .to = {TIME_BEFORE_END, 0},
+                              .has_middle = option_value(arguments, OPTION_AROUND),
+                              .width = 10 * SECOND};
     bool is_moment = option_value(arguments, OPTION_AT);
     window->is_given = has_ends || has_last || window->has_middle || steps;
     if (is_moment && window->is_given)
@@ -81,21 +71,6 @@ int window_parse(const struct arguments *arguments, struct window_options *windo
     return window_parse_steps(arguments, OPTION_STEPS, window);
 }
 
-static void say_extent(const struct session_summary *session, struct reader *reader)
-{
-    say_more(reader->members ? "the %s run for %s, from %s to %s"
-                             : "session %s runs for %s, from %s to %s",
-             session->name, format_duration(session->last_ts - session->first_ts).text,
-             format_time(reader_wall_time_at(reader, session->first_ts)).text,
-             format_time(reader_wall_time_at(reader, session->last_ts)).text);
-}
-
-/* A time that was left out gives way to the one that was given. */
-static bool is_left_out(struct typed_time time, enum time_base base)
-{
-    return time.base == base && time.nanoseconds == 0;
-}
-
 static Profd__Time *describe_time(Profd__Time *message, struct typed_time time, int64_t shift)
 {
     profd__time__init(message);
@@ -105,7 +80,7 @@ static Profd__Time *describe_time(Profd__Time *message, struct typed_time time, 
     return message;
 }
 
-void window_describe(const struct window_options *window, struct window_request *request)
+void window_describe(const struct window *window, struct window_request *request)
 {
     Profd__Save *save = &request->save;
     profd__save__init(save);
@@ -114,7 +89,7 @@ void window_describe(const struct window_options *window, struct window_request 
         save->from = describe_time(&request->times[0], window->middle, -before);
         save->to = describe_time(&request->times[1], window->middle, window->width - before);
     } else {
-        if (!is_left_out(window->from, TIME_AFTER_START))
+        if (!time_is_left_out(window->from, TIME_AFTER_START))
             save->from = describe_time(&request->times[0], window->from, 0);
         save->to = describe_time(&request->times[1], window->to, 0);
     }
@@ -126,43 +101,33 @@ void window_describe(const struct window_options *window, struct window_request 
     save->last_step->value = window->last_step;
 }
 
-struct time_range window_times(const struct window_options *window,
-                               const struct session_summary *session, struct reader *reader)
+static int append_list(struct buffer *json, const struct arguments *arguments, enum option option)
 {
-    int64_t from = reader_resolve_time(reader, session, window->from);
-    int64_t to = reader_resolve_time(reader, session, window->to);
-    if (is_left_out(window->from, TIME_AFTER_START))
-        from = MIN(session->first_ts, MAX(to, session->start_ts));
-    if (window->has_middle) {
-        from = saturating_add(reader_resolve_time(reader, session, window->middle),
-                              -(window->width / 2));
-        to = saturating_add(from, window->width);
+    const struct words *values = &arguments->values[option];
+    for (size_t index = 0; index < values->count; index++) {
+        AUTO_FREE char *copy = strdup(values->items[index]);
+        for (char *rest = copy, *word = NULL; (word = strsep(&rest, ","));) {
+            int64_t number = 0;
+            if (option != OPTION_HOST && parse_integer(word, &number) < 0)
+                return SAY_USAGE("--%s '%s' is not a number, nor a list such as 0,3",
+                                 option_name(option), values->items[index]);
+            buffer_append_byte(json, json->size ? ',' : '[');
+            if (option == OPTION_HOST)
+                json_append_string(json, text_of(word));
+            else
+                json_append_integer(json, number);
+        }
     }
-    return (struct time_range){from, to};
+    buffer_append_string(json, json->size ? "]" : "");
+    return 0;
 }
 
-int window_resolve(const struct window_options *window, const struct session_summary *session,
-                   struct reader *reader)
+int process_filter_parse(const struct arguments *arguments, struct process_filter *filter)
 {
-    struct time_range times = window_times(window, session, reader);
-    int64_t from = times.from;
-    int64_t to = times.to;
-    if (from > to && !is_left_out(window->from, TIME_AFTER_START) &&
-        !is_left_out(window->to, TIME_BEFORE_END)) {
-        say("the window ends %s before it starts; --from must be the earlier time",
-            format_duration(saturating_add(from, -to)).text);
-        say_extent(session, reader);
+    filter->job = option_value(arguments, OPTION_JOB);
+    if (append_list(&filter->ranks, arguments, OPTION_RANK) ||
+        append_list(&filter->pids, arguments, OPTION_PID) ||
+        append_list(&filter->hosts, arguments, OPTION_HOST))
         return EXIT_USAGE;
-    }
-    if (from < session->start_ts || to > session->last_ts || from > to) {
-        bool is_outside = to <= session->start_ts || from >= session->last_ts;
-        say("%s", is_outside ? "the window is outside the session, so it is empty"
-                             : "the window reaches outside the session, and is cut to it");
-        say_extent(session, reader);
-    }
-    struct selection *selection = &reader->selection;
-    selection->from = CLAMP(from, session->start_ts, session->last_ts);
-    selection->to = CLAMP(to, selection->from, session->last_ts);
-    return window->has_steps ? step_window_narrow(reader, window->first_step, window->last_step)
-                             : 0;
+    return 0;
 }

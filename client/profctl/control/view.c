@@ -1,18 +1,13 @@
 #include "client/profctl/control/view.h"
 
-#include "client/analysis/tables/plain_views.h"
-#include "client/analysis/tables/tables.h"
 #include "client/profctl/cli/messages.h"
 #include "client/profctl/control/private_copy.h"
 #include "common/clock.h"
-#include "schema/rows/redacted_rows.h"
 #include "schema/session/session_file.h"
-#include "schema/sqlite/nameless_database.h"
 
 void view_close(struct view *view)
 {
-    if (view->is_open)
-        catalog_close(&view->session.reader);
+    session_close(&view->session);
     gathering_free(&view->gathering);
     if (view->private_copy)
         fclose(view->private_copy);
@@ -24,61 +19,20 @@ void view_close(struct view *view)
 
 int view_check(struct view *view)
 {
-    if (!view->session.reader.sql.error)
-        return 0;
-    return SAY_FAILURE("cannot read %s: %s",
-                       view->session.reader.members ? "the sessions" : buffer_string(&view->path),
-                       view->session.reader.sql.failure.message);
+    AUTO_NOTICES(notices);
+    return say_notices(&notices, session_check(&view->session, &notices));
 }
 
 void view_enable_sql(struct view *view)
 {
-    analysis_views_create(&view->session.reader.sql, false);
-    if (view->is_plain_export)
-        return;
-    if (tables_register(&view->session.reader, view_selection(view), NULL) != SQLITE_OK)
-        sql_note_error(&view->session.reader.sql);
-    plain_views_create(&view->session.reader, view_selection(view), view->is_narrowed);
-    redacted_rows_cover_tables(&view->session.reader.sql);
-}
-
-/* ---- Narrowing ---- */
-
-static int select_processes(struct view *view, const struct process_filter *filter)
-{
-    if (!process_filter_is_given(filter))
-        return 0;
-    process_filter_select(filter, &view->session.reader, &view->processes);
-    view->session.reader.selection.processes = &view->processes;
-    view->is_narrowed = true;
-    if (view->processes.count > 0 || view->session.reader.sql.error)
-        return 0;
-    return process_filter_report_no_match(&view->session.reader, view->session.summary.name);
-}
-
-static void check_categories(struct view *view)
-{
-    const struct selection *selection = &view->session.reader.selection;
-    struct sql *sql = &view->session.reader.sql;
-    for (size_t index = 0; index < selection->category_count; index++) {
-        if (starts_with(selection->categories[index], "profd.") ||
-            SQL_INT(sql, 0, "SELECT 1 FROM main.names WHERE category = ?",
-                    sql_string(selection->categories[index])))
-            continue;
-        SQL_ROWS row =
-            SQL_QUERY(sql, "SELECT group_concat(category, ', ') FROM"
-                           " (SELECT DISTINCT category FROM main.names ORDER BY 1 LIMIT 30)");
-        if (sql_next(sql, row))
-            say("no event has the category '%s'; there are: %s", selection->categories[index],
-                sql_column_text(row, 0).data);
-    }
+    session_enable_sql(&view->session, view_selection(view), view->is_narrowed);
 }
 
 /* ---- Opening ---- */
 
 /* The daemon cuts the window out. Steps are looked up again here, where a doubt can be explained.
  */
-static int open_private_copy(struct view *view, const char *name, struct window_options *window)
+static int open_private_copy(struct view *view, const char *name, struct window *window)
 {
     if (view->wants_a_moment && !window->is_given && strcmp(name, SESSION_RECENT) == 0)
         window->from = (struct typed_time){TIME_BEFORE_END, MILLISECOND};
@@ -89,21 +43,15 @@ static int open_private_copy(struct view *view, const char *name, struct window_
     window->from = (struct typed_time){TIME_AFTER_START, 0};
     window->to = (struct typed_time){TIME_BEFORE_END, 0};
     window->has_middle = false;
-    view->is_open = true;
-    reader_init(&view->session.reader, NULL);
-    nameless_database_connect(&view->session.reader.sql, fileno(view->private_copy));
-    reader_summarise(&view->session.reader, &view->session.summary);
+    session_open_descriptor(&view->session, fileno(view->private_copy), buffer_string(&view->path));
     return view_check(view);
 }
 
 static int open_file(struct view *view, const struct arguments *arguments)
 {
-    view->is_open = true;
-    if (!catalog_open(&view->session.reader, buffer_string(&view->path), &view->session.summary))
+    if (!session_open_file(&view->session, buffer_string(&view->path)))
         return view_check(view);
-    view->is_plain_export =
-        SQL_INT(&view->session.reader.sql, 0, "SELECT application_id FROM pragma_application_id") ==
-        PLAIN_EXPORT_APPLICATION_ID;
+    view->is_plain_export = view->session.is_plain_export;
     if (!view->is_plain_export && strcmp(view->session.summary.state, "stopped") != 0) {
         lease_take_for_reading(&view->session.reader.lease, buffer_string(&view->path));
         if (view->skips_flush)
@@ -126,7 +74,7 @@ int view_require_session(struct view *view)
 
 /* What the command line asks of the sessions. */
 struct narrowing {
-    struct window_options window;
+    struct window window;
     struct process_filter filter;
     int64_t least_dur;
 };
@@ -153,7 +101,6 @@ static int open_listed(struct view *view, const struct arguments *arguments,
         status = catalog_find_file(&view->link, arguments, buffer_string(&path), &view->path);
         return status != 0 ? status : open_file(view, arguments);
     }
-    view->is_open = true;
     reader_init(&view->session.reader, NULL);
     status = gathering_open(gathering, &view->link, arguments, &narrowing->window,
                             &narrowing->filter, view->needs, &view->session.reader);
@@ -193,6 +140,30 @@ static void note_names(struct view *view, const struct arguments *arguments,
     buffer_append_byte(&view->named, '\0');
 }
 
+static int narrow(struct view *view, const struct narrowing *narrowing, struct notices *notices)
+{
+    struct session *session = &view->session;
+    struct selection *selection = view_selection(view);
+    const struct words *categories = &view->arguments->values[OPTION_CATEGORY];
+    *selection = (struct selection){INT64_MIN,         INT64_MAX,         NULL,
+                                    categories->items, categories->count, narrowing->least_dur};
+    session->reader.known_until = session->summary.last_ts;
+    int result = 0;
+    if (process_filter_is_given(&narrowing->filter)) {
+        selection->processes = &view->processes;
+        result = process_filter_resolve(&narrowing->filter, session, &view->processes, notices);
+    }
+    view->is_narrowed = narrowing->window.is_given || selection->processes ||
+                        selection->least_dur > 0 || selection->category_count > 0;
+    if (result == 0 && view->is_narrowed && view_require_session(view) != 0)
+        return -ENOTSUP;
+    if (result == 0)
+        result = window_resolve(&narrowing->window, session, selection, notices);
+    if (result == 0)
+        categories_check(session, selection, notices);
+    return result;
+}
+
 int view_open_many(struct view *view, const struct arguments *arguments, const struct words *wanted)
 {
     view->processes = HASH_MAP_OF(bool);
@@ -208,20 +179,8 @@ int view_open_many(struct view *view, const struct arguments *arguments, const s
         return status;
 
     note_names(view, arguments, wanted);
-    struct selection *selection = &view->session.reader.selection;
-    selection->least_dur = narrowing.least_dur;
-    selection->categories = arguments->values[OPTION_CATEGORY].items;
-    selection->category_count = arguments->values[OPTION_CATEGORY].count;
-    view->is_narrowed =
-        narrowing.window.is_given || selection->least_dur > 0 || selection->category_count > 0;
-    view->session.reader.known_until = view->session.summary.last_ts;
-    status = select_processes(view, &narrowing.filter);
-    if (status == 0 && view->is_narrowed)
-        status = view_require_session(view);
-    if (status == 0)
-        status = window_resolve(&narrowing.window, &view->session.summary, &view->session.reader);
-    if (status == 0)
-        check_categories(view);
+    AUTO_NOTICES(notices);
+    status = say_notices(&notices, narrow(view, &narrowing, &notices));
     return status != 0 ? status : view_check(view);
 }
 

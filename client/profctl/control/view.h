@@ -19,7 +19,6 @@ struct view {
     FILE *private_copy;  /* a guest's own events, from the service */
     bool wants_a_moment; /* rather than a stretch of time; set it before opening */
     bool skips_flush;    /* to leave the daemon and the job alone; set it before opening */
-    bool is_open;
     bool is_narrowed;
     bool is_plain_export;
 };

@@ -1,7 +1,5 @@
-#include "client/analysis/session/step_window.h"
-
-#include "client/profctl/cli/messages.h"
-#include "client/profctl/cli/window.h"
+/* Turns a range of step numbers into a range of time. */
+#include "client/analysis/session/window.h"
 
 #include <inttypes.h>
 
@@ -59,9 +57,9 @@ static void add_step(struct reader *reader, struct passes *passes, sqlite3_stmt 
     }
 }
 
-static void find_passes(struct reader *reader, int64_t first, int64_t last, struct passes *passes)
+static void find_passes(struct reader *reader, const struct selection *selection, int64_t first,
+                        int64_t last, struct passes *passes)
 {
-    const struct selection *selection = &reader->selection;
     SQL_ROWS rows =
         SQL_QUERY(&reader->sql,
                   "SELECT process_id, pid, rank, job, step, ts, ts + dur FROM main.steps"
@@ -93,21 +91,23 @@ static bool is_ambiguous(const struct passes *passes)
     return passes->jobs.count > 1;
 }
 
-static int report_candidates(const struct passes *passes)
+static int report_candidates(const struct passes *passes, struct notices *notices)
 {
-    say("those steps occur more than once; choose with --job or --pid, or with --from and --to:");
+    NOTICE(
+        notices,
+        "those steps occur more than once; choose with --job or --pid, or with --from and --to:");
     for (size_t index = 0; index < MIN(passes->count, CANDIDATES_TO_LIST); index++) {
         const struct pass *pass = &passes->items[index];
         struct text job = string_table_get(&passes->jobs, (size_t)pass->job);
-        say_more("steps %" PRId64 "..%" PRId64 ": %s%.*s%s--pid %" PRId64 " --from %s --to %s",
-                 pass->first, pass->last, job.size ? "--job " : "", (int)job.size, job.data,
-                 job.size ? " " : "", pass->pid, format_ts(pass->from).text,
-                 format_ts(pass->to).text);
+        NOTICE_MORE(
+            notices, "steps %" PRId64 "..%" PRId64 ": %s%.*s%s--pid %" PRId64 " --from %s --to %s",
+            pass->first, pass->last, job.size ? "--job " : "", (int)job.size, job.data,
+            job.size ? " " : "", pass->pid, format_ts(pass->from).text, format_ts(pass->to).text);
     }
     if (passes->count > CANDIDATES_TO_LIST)
-        say_more("and %zu more; the `steps` table has them all",
-                 passes->count - CANDIDATES_TO_LIST);
-    return EXIT_FAILURE;
+        NOTICE_MORE(notices, "and %zu more; the `steps` table has them all",
+                    passes->count - CANDIDATES_TO_LIST);
+    return -ENOTUNIQ;
 }
 
 static struct pass union_of(const struct passes *passes)
@@ -122,32 +122,39 @@ static struct pass union_of(const struct passes *passes)
     return all;
 }
 
-static int report_no_steps(struct reader *reader)
+static int report_no_steps(struct reader *reader, const struct selection *selection,
+                           struct notices *notices)
 {
     CLEANUP(passes_free) struct passes others = {0};
-    find_passes(reader, INT64_MIN, INT64_MAX, &others);
+    find_passes(reader, selection, INT64_MIN, INT64_MAX, &others);
     if (others.count == 0)
-        return SAY_FAILURE("there are no steps here; a program marks them with profd_step(number)");
+        return FAIL_WITH_NOTICE(
+            notices, -ENOENT,
+            "there are no steps here; a program marks them with profd_step(number)");
     struct pass all = union_of(&others);
-    return SAY_FAILURE("none of those steps was recorded; the steps here are %" PRId64 "..%" PRId64,
-                       all.first, all.last);
+    return FAIL_WITH_NOTICE(notices, -ENOENT,
+                            "none of those steps was recorded; the steps here are %" PRId64
+                            "..%" PRId64,
+                            all.first, all.last);
 }
 
-int step_window_narrow(struct reader *reader, int64_t first, int64_t last)
+int window_find_steps(struct reader *reader, const struct selection *selection, int64_t first,
+                      int64_t last, struct time_range *range, struct notices *notices)
 {
+    *range = (struct time_range){selection->from, selection->to};
     CLEANUP(passes_free) struct passes passes = {0};
-    find_passes(reader, first, last, &passes);
+    find_passes(reader, selection, first, last, &passes);
     if (reader->sql.error)
         return 0;
     if (passes.count == 0)
-        return report_no_steps(reader);
+        return report_no_steps(reader, selection, notices);
     if (is_ambiguous(&passes))
-        return report_candidates(&passes);
+        return report_candidates(&passes, notices);
     struct pass all = union_of(&passes);
     if ((first != INT64_MIN && first < all.first) || (last != INT64_MAX && last > all.last))
-        say("of those steps, only %" PRId64 "..%" PRId64 " were recorded", all.first, all.last);
-    struct selection *selection = &reader->selection;
-    selection->from = MAX(selection->from, all.from);
-    selection->to = CLAMP(all.to, selection->from, selection->to);
+        NOTICE(notices, "of those steps, only %" PRId64 "..%" PRId64 " were recorded", all.first,
+               all.last);
+    range->from = MAX(range->from, all.from);
+    range->to = CLAMP(all.to, range->from, range->to);
     return 0;
 }

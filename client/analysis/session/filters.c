@@ -1,45 +1,12 @@
-#include "client/analysis/session/process_filter.h"
+#include "client/analysis/session/filters.h"
 
-#include "client/profctl/cli/messages.h"
 #include "common/job_id.h"
-#include "common/json.h"
 #include "common/utf8.h"
 #include "schema/session/members.h"
 
 enum {
     PROCESSES_TO_LIST = 12
 };
-
-static int append_list(struct buffer *json, const struct arguments *arguments, enum option option)
-{
-    const struct words *values = &arguments->values[option];
-    for (size_t index = 0; index < values->count; index++) {
-        AUTO_FREE char *copy = strdup(values->items[index]);
-        for (char *rest = copy, *word = NULL; (word = strsep(&rest, ","));) {
-            int64_t number = 0;
-            if (option != OPTION_HOST && parse_integer(word, &number) < 0)
-                return SAY_USAGE("--%s '%s' is not a number, nor a list such as 0,3",
-                                 option_name(option), values->items[index]);
-            buffer_append_byte(json, json->size ? ',' : '[');
-            if (option == OPTION_HOST)
-                json_append_string(json, text_of(word));
-            else
-                json_append_integer(json, number);
-        }
-    }
-    buffer_append_string(json, json->size ? "]" : "");
-    return 0;
-}
-
-int process_filter_parse(const struct arguments *arguments, struct process_filter *filter)
-{
-    filter->job = option_value(arguments, OPTION_JOB);
-    if (append_list(&filter->ranks, arguments, OPTION_RANK) ||
-        append_list(&filter->pids, arguments, OPTION_PID) ||
-        append_list(&filter->hosts, arguments, OPTION_HOST))
-        return EXIT_USAGE;
-    return 0;
-}
 
 bool process_filter_is_given(const struct process_filter *filter)
 {
@@ -75,11 +42,17 @@ void process_filter_select(const struct process_filter *filter, struct reader *r
     }
 }
 
-int process_filter_report_no_match(struct reader *reader, const char *session)
+int process_filter_resolve(const struct process_filter *filter, struct session *session,
+                           struct hash_map *processes, struct notices *notices)
 {
-    say(reader->members ? "no process in the %s matches; they have:"
-                        : "no process in session %s matches; it has:",
-        session);
+    struct reader *reader = &session->reader;
+    process_filter_select(filter, reader, processes);
+    if (processes->count > 0 || reader->sql.error)
+        return 0;
+    NOTICE(notices,
+           reader->members ? "no process in the %s matches; they have:"
+                           : "no process in session %s matches; it has:",
+           session->summary.name);
     struct sql *sql = &reader->sql;
     SQL_ROWS rows = SQL_QUERY(
         sql,
@@ -89,8 +62,27 @@ int process_filter_report_no_match(struct reader *reader, const char *session)
         sql_int(FIRST_HOST_ID));
     size_t count = 0;
     while (count++ < PROCESSES_TO_LIST && sql_next(sql, rows))
-        say_more("%s", sql_column_text(rows, 0).data);
+        NOTICE_MORE(notices, "%s", sql_column_text(rows, 0).data);
     if (count > PROCESSES_TO_LIST || count == 1)
-        say_more("%s", count == 1 ? "no processes" : "and perhaps more: see the `processes` table");
-    return EXIT_FAILURE;
+        NOTICE_MORE(notices, "%s",
+                    count == 1 ? "no processes" : "and perhaps more: see the `processes` table");
+    return -ESRCH;
+}
+
+void categories_check(struct session *session, const struct selection *selection,
+                      struct notices *notices)
+{
+    struct sql *sql = &session->reader.sql;
+    for (size_t index = 0; index < selection->category_count; index++) {
+        if (starts_with(selection->categories[index], "profd.") ||
+            SQL_INT(sql, 0, "SELECT 1 FROM main.names WHERE category = ?",
+                    sql_string(selection->categories[index])))
+            continue;
+        SQL_ROWS row =
+            SQL_QUERY(sql, "SELECT group_concat(category, ', ') FROM"
+                           " (SELECT DISTINCT category FROM main.names ORDER BY 1 LIMIT 30)");
+        if (sql_next(sql, row))
+            NOTICE(notices, "no event has the category '%s'; there are: %s",
+                   selection->categories[index], sql_column_text(row, 0).data);
+    }
 }
