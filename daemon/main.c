@@ -1,10 +1,9 @@
 /* profd's command line, and its settings as a process. */
 #include "common/locations.h"
 #include "common/units.h"
-#include "daemon/claim.h"
-#include "daemon/log.h"
-#include "daemon/nvml.h"
-#include "daemon/service.h"
+#include "daemon/base/log.h"
+#include "daemon/host/nvml.h"
+#include "daemon/loop/daemon.h"
 
 #include <getopt.h>
 #include <malloc.h>
@@ -78,17 +77,17 @@ static void parse_arguments(struct daemon *daemon, int count, char **arguments)
         } else if (option == 'C') {
             should_only_check = true;
         } else if (option == 'S' || option == 'U') {
-            daemon->is_service = true;
-            daemon->is_shared |= option == 'S';
+            daemon->service.is_enabled = true;
+            daemon->paths.is_shared |= option == 'S';
         } else if (option == ':' || optarg[0] == '\0') {
             exit_with_usage_error("a value must follow", arguments[optind - 1 - (option != ':')]);
         } else if (option == 's') {
-            daemon->socket_path = optarg;
+            daemon->paths.socket = optarg;
         } else if (option == 'c') {
-            daemon->config_path = optarg;
-            daemon->is_service = true;
+            daemon->service.config_path = optarg;
+            daemon->service.is_enabled = true;
         } else if (option == 'd') {
-            daemon->folder = optarg;
+            daemon->paths.folder = optarg;
         } else if (parse_duration(optarg, &daemon->idle_limit) < 0) {
             exit_with_usage_error("--exit-idle takes a duration such as 10m, not", optarg);
         }
@@ -101,7 +100,7 @@ static void prepare_process(struct daemon *daemon)
 {
     /* Started from a job's environment, it would otherwise record its own threads. */
     setenv("PROFD_DISABLE", "1", 1);
-    umask(daemon->is_shared ? 027 : 077);
+    umask(daemon->paths.is_shared ? 027 : 077);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     sigset_t stops;
@@ -118,7 +117,7 @@ static void prepare_process(struct daemon *daemon)
         setrlimit(RLIMIT_NOFILE, &limit);
     }
     rlim_t for_clients = limit.rlim_cur - MIN(limit.rlim_cur / 2, SPARE_DESCRIPTORS);
-    daemon->producer_limit = MIN(for_clients / 3, MAX_STREAMS);
+    daemon->access.producer_limit = MIN(for_clients / 3, MAX_STREAMS);
 #ifdef M_MMAP_THRESHOLD
     /* Batches come and go all the time; returning each to the kernel would cost page faults. */
     mallopt(M_MMAP_THRESHOLD, 2 << 20);
@@ -128,19 +127,20 @@ static void prepare_process(struct daemon *daemon)
 
 static int configure(struct daemon *daemon, struct buffer *own_config, struct failure *failure)
 {
-    if (!daemon->config_path && (daemon->is_service || should_only_check)) {
+    if (!daemon->service.config_path && (daemon->service.is_enabled || should_only_check)) {
         location_user_config(own_config);
-        daemon->config_path = daemon->is_shared ? SERVICE_CONFIG : buffer_string(own_config);
-        daemon->is_config_optional = true;
+        daemon->service.config_path =
+            daemon->paths.is_shared ? SERVICE_CONFIG : buffer_string(own_config);
+        daemon->service.is_config_optional = true;
     }
-    return service_read_config(daemon, failure);
+    return service_read_config(&daemon->service, failure);
 }
 
 static int serve(struct daemon *daemon, struct failure *failure)
 {
     AUTO_BUFFER socket_path = {0};
     AUTO_BUFFER folder = {0};
-    int listener = claim_places(daemon, &socket_path, &folder, failure);
+    int listener = paths_acquire(daemon, &socket_path, &folder, failure);
     return listener < 0 ? listener : daemon_run(daemon, listener, failure);
 }
 

@@ -1,7 +1,0 @@
-/* The handshake, and handing each later message to whoever it is for. */
-#pragma once
-
-#include "daemon/daemon.h"
-
-void dispatch_frame(struct connection *connection, struct text body);
-void dispatch_closed(struct connection *connection);

@@ -1,0 +1,170 @@
+#include "daemon/host/resource_usage.h"
+
+#include "common/clock.h"
+
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define MAX_FILE_SIZE MIB
+#define SECTOR_BYTES 512
+#define HOST_NETWORK "/proc/self/net/dev"
+
+/* NULL if it cannot be read. */
+static char *contents_of(struct buffer *contents, const char *path, size_t limit)
+{
+    buffer_clear(contents);
+    if (buffer_read_file(contents, path, limit) < 0 || !buffer_string(contents)[0])
+        return NULL;
+    return contents->data;
+}
+
+static void read_numbers(const char *text, uint64_t *numbers, size_t count)
+{
+    for (size_t index = 0; index < count; index++) {
+        char *end = NULL;
+        numbers[index] = strtoull(text, &end, 10);
+        text = end;
+    }
+}
+
+static bool number_after(const char *text, const char *label, uint64_t *number)
+{
+    const char *found = text ? strstr(text, label) : NULL;
+    if (found)
+        read_numbers(found + strlen(label), number, 1);
+    return found != NULL;
+}
+
+static uint64_t nanoseconds_of_ticks(uint64_t ticks)
+{
+    return ticks * (uint64_t)(SECOND / sysconf(_SC_CLK_TCK));
+}
+
+static void read_host_cpu(struct usage *usage, struct buffer *scratch)
+{
+    enum {
+        USER,
+        NICE,
+        SYSTEM,
+        IDLE,
+        WAITING,
+        INTERRUPTS,
+        SOFT_INTERRUPTS,
+        COUNT
+    };
+    const char *text = contents_of(scratch, "/proc/stat", 256);
+    if (!text || !starts_with(text, "cpu "))
+        return;
+    uint64_t ticks[COUNT];
+    read_numbers(text + strlen("cpu "), ticks, COUNT);
+    uint64_t busy =
+        ticks[USER] + ticks[NICE] + ticks[SYSTEM] + ticks[INTERRUPTS] + ticks[SOFT_INTERRUPTS];
+    long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+    usage_set(usage, USAGE_CPU, nanoseconds_of_ticks(busy) / (uint64_t)MAX(cpus, 1));
+}
+
+static void read_host_levels(struct usage *usage, struct buffer *scratch)
+{
+    uint64_t total = 0;
+    uint64_t available = 0;
+    const char *text = contents_of(scratch, "/proc/meminfo", 512);
+    if (number_after(text, "MemTotal:", &total) && number_after(text, "MemAvailable:", &available))
+        usage_set(usage, USAGE_MEMORY, (total - MIN(available, total)) * KIB);
+    if (number_after(contents_of(scratch, "/proc/loadavg", 256), "/", &total))
+        usage_set(usage, USAGE_THREADS, total);
+}
+
+static void read_stalls(struct usage *usage, struct buffer *scratch)
+{
+    static const char *const paths[] = {"/proc/pressure/cpu", "/proc/pressure/memory",
+                                        "/proc/pressure/io"};
+    for (unsigned index = 0; index < COUNT_OF(paths); index++) {
+        uint64_t microseconds = 0;
+        if (number_after(contents_of(scratch, paths[index], 256), "total=", &microseconds))
+            usage_set(usage, USAGE_CPU_STALL + index, microseconds * MICROSECOND);
+    }
+}
+
+/* Partitions, loop devices and RAID would count the same bytes again, and have no device. */
+static void read_disks(struct usage *usage, struct buffer *scratch)
+{
+    char *rest = contents_of(scratch, "/proc/diskstats", MAX_FILE_SIZE);
+    if (!rest)
+        return;
+    uint64_t read = 0;
+    uint64_t written = 0;
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        char name[64];
+        int name_end = 0;
+        uint64_t numbers[7];
+        if (sscanf(line, "%*s %*s %63s%n", name, &name_end) != 1)
+            continue;
+        read_numbers(line + name_end, numbers, COUNT_OF(numbers));
+        char path[128];
+        snprintf(path, sizeof path, "/sys/block/%s/device", name);
+        if ((numbers[2] == 0 && numbers[6] == 0) || access(path, F_OK) < 0)
+            continue;
+        read += numbers[2] * SECTOR_BYTES;
+        written += numbers[6] * SECTOR_BYTES;
+    }
+    usage_set(usage, USAGE_DISK_READ, read);
+    usage_set(usage, USAGE_DISK_WRITTEN, written);
+}
+
+static void read_network(struct usage *usage, struct buffer *scratch, const char *path)
+{
+    char *rest = contents_of(scratch, path, MAX_FILE_SIZE);
+    if (!rest)
+        return;
+    uint64_t received = 0;
+    uint64_t sent = 0;
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        const char *colon = strrchr(line, ':');
+        if (!colon || starts_with(line + strspn(line, " "), "lo:"))
+            continue;
+        uint64_t numbers[9];
+        read_numbers(colon + 1, numbers, COUNT_OF(numbers));
+        received += numbers[0];
+        sent += numbers[8];
+    }
+    usage_set(usage, USAGE_NETWORK_RECEIVED, received);
+    usage_set(usage, USAGE_NETWORK_SENT, sent);
+}
+
+void usage_of_host(struct usage *usage)
+{
+    AUTO_BUFFER scratch = {0};
+    *usage = (struct usage){.time = monotonic_now()};
+    read_host_cpu(usage, &scratch);
+    read_host_levels(usage, &scratch);
+    read_stalls(usage, &scratch);
+    read_disks(usage, &scratch);
+    read_network(usage, &scratch, HOST_NETWORK);
+}
+
+/* Each network namespace has its own inode for this file, which anyone may look up. */
+static bool has_own_network(const char *path)
+{
+    static ino_t hosts;
+    struct stat status;
+    if (hosts == 0 && stat(HOST_NETWORK, &status) == 0)
+        hosts = status.st_ino;
+    return hosts != 0 && stat(path, &status) == 0 && status.st_ino != hosts;
+}
+
+void usage_of_process(struct usage *usage, pid_t pid, uint64_t start_tick)
+{
+    usage->time = monotonic_now();
+    struct process_status status;
+    if (pid <= 0 || procfs_process_status(pid, &status) < 0 || status.start_tick != start_tick)
+        return;
+    usage_set(usage, USAGE_CPU, nanoseconds_of_ticks(status.cpu_ticks));
+    usage_set(usage, USAGE_MEMORY, (uint64_t)(status.resident_pages * sysconf(_SC_PAGESIZE)));
+    usage_set(usage, USAGE_THREADS, (uint64_t)status.thread_count);
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/net/dev", pid);
+    AUTO_BUFFER scratch = {0};
+    if (has_own_network(path))
+        read_network(usage, &scratch, path);
+}

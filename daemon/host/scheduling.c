@@ -1,0 +1,114 @@
+/* The part of a process's usage that takes a look at each of its threads. */
+#include "daemon/host/resource_usage.h"
+
+#include <dirent.h>
+#include <sched.h>
+#include <stdio.h>
+
+enum {
+    MOST_THREADS = 1024
+};
+
+static const char *read_setting(struct buffer *contents, const char *root, const char *group,
+                                const char *name)
+{
+    AUTO_BUFFER path = {0};
+    buffer_printf(&path, "%s%s/%s", root, group, name);
+    buffer_clear(contents);
+    buffer_read_file(contents, buffer_string(&path), 64);
+    return buffer_string(contents);
+}
+
+/* In whole CPUs, rounded up. No quota is written as "max", or in the first version as -1. */
+static uint64_t quota_of(const char *group, bool is_unified)
+{
+    const char *root = is_unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu";
+    AUTO_BUFFER contents = {0};
+    char *rest = NULL;
+    int64_t quota =
+        strtoll(read_setting(&contents, root, group, is_unified ? "cpu.max" : "cpu.cfs_quota_us"),
+                &rest, 10);
+    if (quota <= 0)
+        return UINT64_MAX;
+    int64_t period = strtoll(
+        is_unified ? rest : read_setting(&contents, root, group, "cpu.cfs_period_us"), NULL, 10);
+    return period > 0 ? (uint64_t)((quota - 1) / period + 1) : UINT64_MAX;
+}
+
+/* A group's quota also binds those inside it. */
+static uint64_t least_quota(pid_t pid)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/cgroup", pid);
+    AUTO_BUFFER contents = {0};
+    if (buffer_read_file(&contents, path, 16 * KIB) < 0 || !buffer_string(&contents)[0])
+        return UINT64_MAX;
+    uint64_t least = UINT64_MAX;
+    char *rest = contents.data;
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        bool is_unified = starts_with(line, "0::");
+        char *group = strchr(line, '/');
+        if (!group || (!is_unified && !strstr(line, ":cpu:") && !strstr(line, ":cpu,")))
+            continue;
+        for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+            *end = '\0';
+            uint64_t quota = quota_of(group, is_unified);
+            least = MIN(least, quota);
+        }
+    }
+    return least;
+}
+
+static void add_wait(struct usage *usage, struct buffer *contents, pid_t pid, pid_t tid)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/task/%d/schedstat", pid, tid);
+    buffer_clear(contents);
+    buffer_read_file(contents, path, 128);
+    const char *second_field = strchr(buffer_string(contents), ' ');
+    usage->is_known[USAGE_CPU_WAIT] |= second_field != NULL;
+    usage->values[USAGE_CPU_WAIT] += second_field ? strtoull(second_field, NULL, 10) : 0;
+}
+
+static void read_threads(struct usage *usage, pid_t pid)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/task", pid);
+    DIR *threads = opendir(path);
+    if (!threads)
+        return;
+    AUTO_BUFFER scratch = {0};
+    cpu_set_t allowed = {0};
+    const struct dirent *entry = NULL;
+    for (size_t count = 0; count < MOST_THREADS && (entry = readdir(threads)); count++) {
+        pid_t tid = (pid_t)strtol(entry->d_name, NULL, 10);
+        cpu_set_t own;
+        if (tid <= 0 || sched_getaffinity(tid, sizeof own, &own) < 0)
+            continue;
+        CPU_OR(&allowed, &allowed, &own);
+        add_wait(usage, &scratch, pid, tid);
+    }
+    closedir(threads);
+    if (CPU_COUNT(&allowed) == 0)
+        return;
+    uint64_t first_cpu = 0;
+    while (!CPU_ISSET(first_cpu, &allowed))
+        first_cpu++;
+    usage_set(usage, USAGE_FIRST_CPU, first_cpu);
+    uint64_t quota = least_quota(pid);
+    usage_set(usage, USAGE_CPUS, MIN((uint64_t)CPU_COUNT(&allowed), quota));
+}
+
+void usage_add_scheduling(struct usage *usage, const struct usage *before, pid_t pid)
+{
+    if (!usage->is_known[USAGE_CPU])
+        return;
+    if (!before->is_known[USAGE_CPUS] || usage->values[USAGE_CPU] != before->values[USAGE_CPU]) {
+        read_threads(usage, pid);
+        return;
+    }
+    if (before->is_known[USAGE_CPU_WAIT])
+        usage_set(usage, USAGE_CPU_WAIT, before->values[USAGE_CPU_WAIT]);
+    usage_set(usage, USAGE_CPUS, before->values[USAGE_CPUS]);
+    usage_set(usage, USAGE_FIRST_CPU, before->values[USAGE_FIRST_CPU]);
+}

@@ -1,0 +1,7 @@
+/* The handshake, and handing each later message to whoever it is for. */
+#pragma once
+
+#include "daemon/loop/daemon.h"
+
+void dispatch_frame(struct connection *connection, struct text body);
+void dispatch_closed(struct connection *connection);

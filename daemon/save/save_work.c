@@ -1,0 +1,271 @@
+#include "daemon/save/save_work.h"
+
+#include "schema/session/copy.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PIECE_SIZE MIB
+
+enum {
+    NICENESS = 10,
+    MAX_NAME_ATTEMPTS = 1000,
+    MAX_HALVINGS = 12,
+};
+
+struct source {
+    struct reader reader;
+    struct session_summary summary;
+    int64_t stored_until; /* its last time, if it is behind */
+};
+
+static void close_source(struct source *source)
+{
+    sql_close(&source->reader.sql);
+    reader_release(&source->reader);
+}
+
+static void open_source(const struct save_work *work, struct source *source)
+{
+    struct reader *reader = &source->reader;
+    AUTO_BUFFER path = {0};
+    session_path(&path, work->folder, work->source);
+    reader_init(reader, NULL);
+    lease_take_for_reading(&reader->lease, buffer_string(&path));
+    if (session_file_size(buffer_string(&path)) < 0)
+        sql_fail(&reader->sql, -ENOENT, "there is no such session");
+    else
+        session_file_open_own(&reader->sql, buffer_string(&path));
+    reader_summarise(reader, &source->summary);
+    source->stored_until = work->window.is_source_behind ? source->summary.last_ts : 0;
+    if (work->window.complete_until != 0)
+        source->summary.last_ts = MAX(work->window.complete_until, source->summary.first_ts);
+    reader->known_until = source->summary.last_ts;
+}
+
+/* ---- Choosing what to copy ---- */
+
+static void select_users_processes(struct save_window *wanted, struct reader *reader)
+{
+    hash_map_free(&wanted->processes);
+    SQL_ROWS rows = SQL_QUERY(&reader->sql, "SELECT process_id FROM processes WHERE uid = ?",
+                              sql_int(wanted->user));
+    while (sql_next(&reader->sql, rows))
+        selection_add_process(reader, &wanted->processes, sqlite3_column_int64(rows, 0));
+}
+
+static int64_t resolve(struct source *source, const struct save_time *time, int64_t otherwise)
+{
+    if (!time->is_given)
+        return otherwise;
+    int64_t ts = reader_resolve_time(&source->reader, &source->summary, time->time);
+    return CLAMP(saturating_add(ts, time->shift), source->summary.start_ts,
+                 source->summary.last_ts);
+}
+
+/* The reader of the copy tells the candidates apart, if the steps are ambiguous. */
+static void narrow_to_steps(const struct save_window *wanted, struct sql *sql,
+                            struct selection *window)
+{
+    int64_t from = INT64_MAX;
+    int64_t to = INT64_MIN;
+    SQL_ROWS rows = SQL_QUERY(sql,
+                              "SELECT process_id, min(ts), max(ts + max(dur, 1)) FROM steps"
+                              " WHERE step BETWEEN ? AND ? AND ts < ? AND ts + dur >= ? GROUP BY 1",
+                              sql_int(wanted->first_step), sql_int(wanted->last_step),
+                              sql_int(window->to), sql_int(window->from));
+    while (sql_next(sql, rows)) {
+        if (!selection_has_process(window, sqlite3_column_int64(rows, 0)))
+            continue;
+        from = MIN(from, sqlite3_column_int64(rows, 1));
+        to = MAX(to, sqlite3_column_int64(rows, 2));
+    }
+    window->from = CLAMP(from, window->from, window->to);
+    window->to = CLAMP(to, window->from, window->to);
+}
+
+static struct selection choose_window(struct save_window *wanted, struct source *source)
+{
+    struct selection window = SELECT_ALL;
+    if (wanted->is_for_one_user)
+        select_users_processes(wanted, &source->reader);
+    if (wanted->is_for_one_user || wanted->processes.count > 0)
+        window.processes = &wanted->processes;
+    window.from = resolve(source, &wanted->from, source->summary.first_ts);
+    int64_t to = resolve(source, &wanted->to, source->summary.last_ts);
+    window.to = MAX(to, window.from);
+    if (wanted->has_steps)
+        narrow_to_steps(wanted, &source->reader.sql, &window);
+    return window;
+}
+
+/* ---- Copying ---- */
+
+static bool should_go_on(void *context, size_t done, size_t total)
+{
+    (void)done;
+    (void)total;
+    return !LOAD_RELAXED(((struct save_work *)context)->is_cancelled);
+}
+
+static void remove_temporary(struct save_work *work)
+{
+    if (work->temporary.size > 0)
+        unlink(buffer_string(&work->temporary));
+    buffer_free(&work->temporary);
+}
+
+static int copy_window(struct save_work *work, struct source *source,
+                       const struct selection *window)
+{
+    const struct trigger *trigger = &work->trigger;
+    const struct copy_fact facts[] = {
+        {"trigger", sql_string(trigger->kind)},
+        {"trigger_detail", sql_string(trigger->detail)},
+        {"trigger_process", sql_string(trigger->process_name)},
+        {"trigger_job", sql_string(trigger->job[0] ? trigger->job : NULL)},
+        {"trigger_uid", sql_int(trigger->uid)},
+        {"trigger_pid", sql_int(trigger->pid)},
+        {"trigger_ts", sql_int(trigger->ts)},
+    };
+    if (truncate(buffer_string(&work->temporary), 0) < 0)
+        return FAIL(&work->failure, -errno, "%m");
+    CLEANUP(sql_close) struct sql out;
+    sql_init(&out, NULL);
+    session_file_connect(&out, buffer_string(&work->temporary), SQLITE_OPEN_READWRITE);
+    struct copy_request request = {.out = &out,
+                                   .name = work->name[0] ? work->name : work->source,
+                                   .max_size = work->max_size,
+                                   .stored_until = source->stored_until,
+                                   .facts = facts,
+                                   .fact_count = work->is_triggered ? COUNT_OF(facts) : 0,
+                                   .should_go_on = should_go_on,
+                                   .context = work};
+    return session_copy(&source->reader, window, &source->summary, &request, &work->failure);
+}
+
+static void note_shortening(struct trigger *trigger)
+{
+    size_t size = strlen(trigger->detail);
+    snprintf(trigger->detail + size, sizeof trigger->detail - size, TRIGGER_SHORTENED);
+}
+
+/* A trigger whose window is too large keeps the part around its focus, and says so. */
+static int copy_what_fits(struct save_work *work, struct source *source, struct selection window)
+{
+    int64_t middle = CLAMP(work->trigger.focus, window.from, window.to);
+    int result = copy_window(work, source, &window);
+    for (int halvings = 0; result == -ENOSPC && work->is_triggered && halvings < MAX_HALVINGS;
+         halvings++) {
+        if (halvings == 0)
+            note_shortening(&work->trigger);
+        window.from += (middle - window.from) / 2;
+        window.to -= (window.to - middle) / 2;
+        result = copy_window(work, source, &window);
+    }
+    return result;
+}
+
+static int report_taken(struct save_work *work)
+{
+    return FAIL(&work->failure, -EEXIST,
+                "there is already a session named %s; choose another name, or remove that one with "
+                "`profctl rm %s`",
+                work->name, work->name);
+}
+
+/* The temporary file is named for the session, so no two copies can take the same name. */
+static int reserve_name(struct save_work *work)
+{
+    static unsigned unnamed_count;
+    AUTO_BUFFER path = {0};
+    session_path(&path, work->folder, work->name);
+    if (work->name[0] && access(buffer_string(&path), F_OK) == 0)
+        return report_taken(work);
+    buffer_printf(&work->temporary, "%s/" SAVE_TEMPORARY_PREFIX "%s", work->folder, work->name);
+    if (!work->name[0])
+        buffer_printf(&work->temporary, ".%u",
+                      __atomic_fetch_add(&unnamed_count, 1, __ATOMIC_RELAXED));
+    int file = open(buffer_string(&work->temporary), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640);
+    if (file >= 0)
+        return close(file);
+    int result = errno == EEXIST ? report_taken(work) : FAIL(&work->failure, -errno, "%m");
+    buffer_free(&work->temporary);
+    return result;
+}
+
+static int reserve_any_name(struct save_work *work)
+{
+    size_t stem_size = strlen(work->name);
+    int result = reserve_name(work);
+    for (int attempt = 2; result == -EEXIST && work->is_triggered && attempt <= MAX_NAME_ATTEMPTS;
+         attempt++) {
+        snprintf(work->name + stem_size, sizeof work->name - stem_size, "-%d", attempt);
+        result = reserve_name(work);
+    }
+    return result;
+}
+
+static int give_name(struct save_work *work)
+{
+    AUTO_BUFFER path = {0};
+    session_path(&path, work->folder, work->name);
+    if (link(buffer_string(&work->temporary), buffer_string(&path)) < 0)
+        return errno == EEXIST ? report_taken(work) : FAIL(&work->failure, -errno, "%m");
+    return 0;
+}
+
+static int copy_and_keep(struct save_work *work)
+{
+    int result = reserve_any_name(work);
+    if (result < 0)
+        return result;
+    CLEANUP(close_source) struct source source;
+    open_source(work, &source);
+    struct selection window = choose_window(&work->window, &source);
+    if (source.reader.sql.error)
+        return FAIL(&work->failure, source.reader.sql.error, "%s",
+                    source.reader.sql.failure.message);
+    result = copy_what_fits(work, &source, window);
+    if (result == -ENOSPC)
+        return FAIL(&work->failure, result,
+                    "it does not fit the daemon's disk or budget; choose a shorter window");
+    if (result < 0)
+        return result;
+    work->size = session_file_size(buffer_string(&work->temporary));
+    if (work->name[0])
+        return give_name(work);
+    work->file = open(buffer_string(&work->temporary), O_RDONLY | O_CLOEXEC);
+    return work->file < 0 ? FAIL(&work->failure, -errno, "%m") : 0;
+}
+
+void save_work_copy(struct save_work *work)
+{
+    setpriority(PRIO_PROCESS, (id_t)gettid(), NICENESS);
+    work->result = copy_and_keep(work);
+    if (work->file < 0)
+        remove_temporary(work);
+}
+
+void save_work_fetch(struct save_work *work)
+{
+    buffer_clear(&work->piece);
+    ssize_t size = buffer_reserve(&work->piece, PIECE_SIZE)
+                       ? read(work->file, work->piece.data, PIECE_SIZE)
+                       : -1;
+    work->piece.size = (size_t)MAX(size, 0);
+    work->result = size < 0 ? FAIL(&work->failure, -errno, "%m") : 0;
+}
+
+void save_work_clean_up(struct save_work *work)
+{
+    if (work->file >= 0)
+        close(work->file);
+    remove_temporary(work);
+    buffer_free(&work->piece);
+    hash_map_free(&work->window.processes);
+}

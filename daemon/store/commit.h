@@ -1,0 +1,25 @@
+/* Commits, and the periodic work between them. Deadlines are on the monotonic clock. */
+#pragma once
+
+#include "common/list.h"
+#include "daemon/store/open_sessions.h"
+
+#define COMMIT_PERIOD (250 * MILLISECOND)
+
+struct commit_state {
+    int64_t deadline; /* 0 for none */
+    bool is_urgent;
+    size_t uncommitted_bytes;
+    struct list unacknowledged; /* of `struct stream_batches` */
+    bool write_failed;
+    int64_t last_tick;
+};
+
+void commit_schedule(struct commit_state *commit, int64_t delay);
+void commit_session(struct store *store, struct open_session *open);
+void commit_all(struct store *store);
+int commit_try_to_finish(struct store *store, struct open_session *open, struct failure *failure);
+void commit_publish(struct store *store, struct open_session *open);
+
+int64_t periodic_work_next_due(const struct store *store);
+void periodic_work_do(struct store *store);
