@@ -1,8 +1,10 @@
 #include "daemon/store/step_monitor.h"
 
+#include "common/percentile.h"
 #include "common/units.h"
 #include "daemon/host/host_clock.h"
 #include "daemon/store/state.h"
+#include "proto/wire/point_kinds.h"
 
 #include <inttypes.h>
 
@@ -21,11 +23,9 @@ static void remember(struct durations *durations, int64_t duration)
     durations->latest[durations->count++ % REMEMBERED_STEPS] = duration;
 }
 
-static int64_t median_of(struct durations durations)
+static int64_t median_duration(struct durations durations)
 {
-    size_t count = MIN(durations.count, REMEMBERED_STEPS);
-    qsort(durations.latest, count, sizeof *durations.latest, compare_int64);
-    return durations.latest[count / 2];
+    return median_of(durations.latest, MIN(durations.count, REMEMBERED_STEPS));
 }
 
 static void check_step(struct store *store, struct stored_stream *stream, int64_t end)
@@ -36,7 +36,7 @@ static void check_step(struct store *store, struct stored_stream *stream, int64_
     if (config->slow_step <= 0 || steps->durations.count < STEPS_FOR_A_MEDIAN ||
         steps->has_stalled || duration < config->slow_step_min)
         return;
-    int64_t median = median_of(steps->durations);
+    int64_t median = median_duration(steps->durations);
     if ((double)duration <= config->slow_step * (double)median ||
         duration - median < config->slow_step_min)
         return;
@@ -87,7 +87,7 @@ static void see_thread(struct store *store, struct stored_stream *stream, const 
         time += (int64_t)thread->point_time[index];
         Profd__PointKind kind = thread->point_kind.data[index];
         stream->steps.is_open &= are_steps_whole;
-        if (kind == PROFD__POINT_KIND__STEP || kind == PROFD__POINT_KIND__STEP_END)
+        if (point_traits[kind].moves_step)
             end_step(store, stream, time);
         if (kind == PROFD__POINT_KIND__STEP)
             begin_step(&stream->steps, thread->point_value[index], time);
@@ -141,7 +141,7 @@ static void check_stall(struct store *store, struct step_history *steps,
                         const struct trigger *subject, int64_t until, bool is_in_span)
 {
     int64_t quiet = until - steps->start;
-    int64_t usual = MAX(median_of(steps->periods), median_of(steps->durations));
+    int64_t usual = MAX(median_duration(steps->periods), median_duration(steps->durations));
     if (quiet / STALL_MEDIANS < usual ||
         (!steps->is_open && !is_in_span && steps->periods.count + 1 < STEPS_FOR_A_MEDIAN))
         return;
