@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "client/analysis/doctor/doctor.h"
 #include "client/analysis/session/filters.h"
 #include "client/analysis/session/gap_notices.h"
 #include "client/analysis/session/session.h"

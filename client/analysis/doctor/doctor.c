@@ -1,8 +1,11 @@
-#include "client/analysis/doctor/doctor.h"
+#include "client/analysis/doctor/examination.h"
 
 #include "client/analysis/doctor/process_checks.h"
 #include "client/profctl/cli/messages.h"
 
+#include "client/analysis/doctor/failures.h"
+#include "client/analysis/doctor/hang_rule.h"
+#include "client/analysis/doctor/stall_rule.h"
 #include <signal.h>
 
 static void list_fatal(struct sql *sql, const struct findings *findings)
@@ -78,4 +81,32 @@ void doctor_examine(struct view *view, struct findings *findings)
         return;
     place_fatal(&view->session.reader.sql, findings);
     qsort(findings->items, findings->count, sizeof(struct finding *), compare_findings);
+}
+
+#define VIEW_OF(s) ((struct view *)((char *)(s)-offsetof(struct view, session)))
+int doctor_run(struct session *session, const struct selection *selection,
+               struct findings *findings, struct notices *notices)
+{
+    (void)selection;
+    (void)notices;
+    doctor_examine(VIEW_OF(session), findings);
+    return session->reader.sql.error;
+}
+bool doctor_finds_death(struct session *session, int64_t process_id)
+{
+    int64_t end =
+        SQL_INT(&session->reader.sql, 0,
+                "SELECT end_ts FROM main.processes WHERE process_id = ? AND " HAS_ENDED_BADLY,
+                sql_int(process_id));
+    return end && process_has_died(VIEW_OF(session), process_id, end);
+}
+bool doctor_finds_stuck(struct session *session, const struct running_span *span)
+{
+    return span_is_stuck(&session->reader, span, &(struct usual_times){0});
+}
+bool doctor_finds_stall(struct session *session, const struct selection *selection,
+                        int64_t process_id, struct stall *stall)
+{
+    (void)selection;
+    return process_is_stalled(VIEW_OF(session), process_id, stall);
 }

@@ -1,12 +1,15 @@
-/* The examination. Each kind of finding is in the file of its name. */
+/* What is wrong with a job. docs/doctor.md has each kind of finding's rule.
+ *
+ * Each call needs session_enable_sql with the same selection, and leaves failures in the reader. */
 #pragma once
 
-#include "client/analysis/doctor/findings.h"
+#include "client/analysis/session/session.h"
 #include "common/clock.h"
+#include "common/notices.h"
 
 enum {
-    /* What is usual comes from up to so many steps on each side of a window. That is enough for
-     * warm-up to stay below a quarter of them. */
+    /* What is usual comes from up to so many steps on each side of a window, in `typical_steps`.
+     * That is enough for warm-up to stay below a quarter of them. */
     DOCTOR_STEPS_AROUND = 100
 };
 
@@ -16,17 +19,84 @@ enum {
 /* A process that is not frozen reports every second. */
 #define DOCTOR_SILENCE (3 * SECOND)
 
-/* What a view of many sessions must hold beyond its window to be examined. */
+/* What a merge of many sessions must hold beyond its window to be examined. */
 #define DOCTOR_MARGINS                                                                             \
     {                                                                                              \
         .steps_around = DOCTOR_STEPS_AROUND, .running_before = DOCTOR_LONGEST_DYING                \
     }
 
-/* The view must have its SQL enabled. Failures are left in its reader. */
+/* What puts fatal findings in order. */
+struct fatality {
+    int64_t process_id;
+    int64_t ts;     /* in a job, the earliest is taken for the cause */
+    bool is_effect; /* of another process's failure, and so never the cause */
+    size_t place;   /* in the order; it is set last */
+};
+
+struct finding {
+    const char *kind;
+    int64_t cost; /* the time of the job that it wastes or puts at risk, as well as that is known */
+    bool is_fatal; /* it ended or stopped the job, and so comes before any cost */
+    struct fatality fatal;
+    struct time_range window; /* one that shows it; it may reach beyond the session */
+    struct buffer summary;    /* one sentence */
+    struct buffer advice;
+    struct buffer json; /* the evidence, as the members of an object */
+    struct buffer text; /* the same, as lines of printable text */
+};
+
+/* Zeroed memory is empty. */
+struct findings {
+    struct finding **items; /* the gravest first */
+    size_t count;
+    size_t capacity;
+    struct finding spare;      /* takes what is added after memory ran out */
+    bool lacks_memory_samples; /* no process with steps had enough to judge its resident memory */
+    bool failed;
+};
+
+/* 0, or the reader's error. Of the notices it uses only the progress. */
+int doctor_run(struct session *session, const struct selection *selection,
+               struct findings *findings, struct notices *notices);
+
+void findings_free(struct findings *findings);
+
+/* ---- The rules for one process, which `top` shares ---- */
+
+/* Whether the process has ended, and is in `deaths`. */
+bool doctor_finds_death(struct session *session, int64_t process_id);
+
+/* The span in which ranks wait for each other before they have any collective. */
+#define RENDEZVOUS_SPAN "init_process_group"
+
+/* A span, and a moment at which it was running. */
+struct running_span {
+    int64_t process_id;
+    int64_t thread_id;
+    const char *name;
+    const char *innermost; /* of its thread */
+    int64_t ts;
+    int64_t moment;
+    bool is_on_main_thread;
+    bool is_collective; /* a rendezvous is one too */
+    bool is_async;
+};
+
+bool doctor_finds_stuck(struct session *session, const struct running_span *span);
+
+struct stall {
+    int64_t step;  /* the last that it began; NO_LABEL for none */
+    int64_t since; /* when it began that, or without one when it last did any work */
+    int64_t until; /* it was still stalled then */
+    int64_t usual; /* from one step's start to the next; 0 if it is not known */
+    bool is_frozen;
+};
+
+/* Whether its steps have stopped at the end of the window, or had when it failed or was killed. */
+bool doctor_finds_stall(struct session *session, const struct selection *selection,
+                        int64_t process_id, struct stall *stall);
+
+struct view;
 void doctor_examine(struct view *view, struct findings *findings);
-
-typedef void doctor_check(struct view *view, struct findings *findings);
-
-/* process_checks.c and step_checks.c. Each is ended by NULL. */
-extern doctor_check *const process_checks[];
-extern doctor_check *const step_checks[];
+void finding_append_command(struct buffer *line, const struct finding *finding,
+                            const struct view *view);

@@ -1,7 +1,7 @@
 /* The processes that failed, and which of them only followed another. */
 #pragma once
 
-#include "client/analysis/doctor/doctor.h"
+#include "client/analysis/doctor/examination.h"
 
 /* SQL for whether a row of `processes` has ended, and not in a way that is known to be good. Unlike
  * a death, that takes in a Ctrl-C. An imported process has no user, and no known end. */

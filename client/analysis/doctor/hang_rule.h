@@ -1,24 +1,11 @@
 /* Whether a span is stuck: the one rule behind the doctor's `hang` and top's `stuck`. */
 #pragma once
 
-#include "common/clock.h"
+#include "client/analysis/doctor/doctor.h"
 #include "schema/session/reader.h"
 
 /* No younger span is stuck. */
 #define HANG_LEAST_AGE SECOND
-
-/* A span, and a moment at which it was running. */
-struct running_span {
-    int64_t process_id;
-    int64_t thread_id;
-    const char *name;
-    const char *innermost; /* of its thread */
-    int64_t ts;
-    int64_t moment;
-    bool is_on_main_thread;
-    bool is_collective;
-    bool is_async;
-};
 
 /* What came before the span. Each is 0 if too little did. */
 struct usual_times {

@@ -1,7 +1,7 @@
 /* Which processes belong together. `recent` has many jobs, and not all of them have an id. */
 #pragma once
 
-#include "client/analysis/doctor/doctor.h"
+#include "client/analysis/doctor/examination.h"
 
 /*
  * Leaves the temporary table doctor_jobs, with a row for each `process_id`:

@@ -1,7 +1,7 @@
 /* The checks that look at processes rather than steps, and what they share. */
 #pragma once
 
-#include "client/analysis/doctor/doctor.h"
+#include "client/analysis/doctor/examination.h"
 #include "common/clock.h"
 
 doctor_check check_thread_churn, check_oversubscription, check_library_conflict, check_bad_free,

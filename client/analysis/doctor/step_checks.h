@@ -1,7 +1,7 @@
 /* The checks of steps, GPUs and ranks, and what they share. docs/analyses.md has their rules. */
 #pragma once
 
-#include "client/analysis/doctor/doctor.h"
+#include "client/analysis/doctor/examination.h"
 #include "common/clock.h"
 
 doctor_check check_exposed_communication;
@@ -65,6 +65,3 @@ sqlite3_stmt *step_growth(struct sql *sql, struct step_place step, struct step_p
 /* name_words.c: what a span's name says of it. */
 bool name_is_input(struct text name, struct text category);
 bool name_is_idle(struct text name);
-
-/* The span in which ranks wait for each other before they have any collective. */
-#define RENDEZVOUS_SPAN "init_process_group"

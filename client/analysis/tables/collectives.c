@@ -221,7 +221,7 @@ static bool enter_next_chunk(struct collective_scan *scan)
         } else if (scan->parts_begun < COLLECTIVE_PARTS) {
             scan->current.part = (enum collective_part)scan->parts_begun++;
             scan->next_chunk = 0;
-            plan_make(scan->reader, &scan->reader->selection, kinds[scan->current.part],
+            plan_make(scan->reader, scan->selection, kinds[scan->current.part],
                       &(struct plan_filter){INT64_MIN, INT64_MAX, scan->process_id}, &scan->plan);
         } else {
             break;
@@ -235,7 +235,7 @@ static bool enter_next_chunk(struct collective_scan *scan)
 static bool take_event(struct collective_scan *scan, const struct event *event)
 {
     struct collective *current = &scan->current;
-    const struct selection *window = &scan->reader->selection;
+    const struct selection *window = scan->selection;
     bool is_kernel = current->part == COLLECTIVE_KERNEL;
     struct known_name *known = learn_name(scan, event->name_id);
     if (!known || (!known->needs_no_arguments && (is_kernel || event->arg_count < 2)))
@@ -257,6 +257,7 @@ static bool take_event(struct collective_scan *scan, const struct event *event)
 const struct collective *collective_scan_next(struct collective_scan *scan)
 {
     if (scan->parts_begun == 0) {
+        scan->selection = scan->selection ? scan->selection : &scan->reader->selection;
         scan->names = HASH_MAP_OF(struct known_name);
         scan->extents = HASH_MAP_OF(struct extent);
         if (scan->steps.are_given)

@@ -33,12 +33,13 @@ struct collective_steps {
     int64_t last;
 };
 
-/* Start it with up to the first four members. It keeps to the reader's window and processes. */
+/* Start it with up to the first five members. It keeps to the selection's window and processes. */
 struct collective_scan {
     struct reader *reader;
     int64_t process_id; /* 0 for all */
     bool goes_by_names; /* it also takes spans such as `all_reduce` that have no arguments */
     struct collective_steps steps;
+    const struct selection *selection;
     struct collective current;
     size_t parts_begun;
     struct plan plan;

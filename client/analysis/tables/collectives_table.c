@@ -11,6 +11,7 @@ static void start(void *memory, struct reader *reader, const struct computed_fil
 {
     struct state *state = memory;
     state->scan.reader = reader;
+    state->scan.selection = &filter->selection;
     state->scan.process_id = filter->process_id;
     state->scan.goes_by_names = true;
     state->scan.steps =

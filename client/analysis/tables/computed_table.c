@@ -2,6 +2,7 @@
 
 #include "client/analysis/tables/table_filter.h"
 #include "client/analysis/tables/tables.h"
+#include "client/analysis/tables/window_arguments.h"
 
 const struct computed_table *const computed_tables[] = {
     &collectives_table, &gpu_gaps_table, &gpu_steps_table, &gpu_time_table, &step_ops_table, NULL};
@@ -9,7 +10,8 @@ const struct computed_table *const computed_tables[] = {
 #define ORIGIN_COLUMNS "pid INTEGER, process_id INTEGER, host TEXT, rank INTEGER, session TEXT"
 
 enum {
-    ORIGIN_PROCESS_ID = 1
+    ORIGIN_PROCESS_ID = 1,
+    ORIGIN_COLUMN_COUNT = 5,
 };
 
 struct table {
@@ -21,6 +23,7 @@ struct table {
 
 struct cursor {
     sqlite3_vtab_cursor base;
+    struct computed_filter filter;
     void *state;
     bool has_row;
     struct computed_row row;
@@ -50,7 +53,7 @@ static int connect_table(sqlite3 *db, void *registration, int argument_count,
     while (sqlite3_stricmp((*definition)->name, arguments[0]) != 0)
         definition++;
     AUTO_BUFFER columns = {0};
-    buffer_printf(&columns, "(%s, " ORIGIN_COLUMNS ")", (*definition)->columns);
+    buffer_printf(&columns, "(%s, " ORIGIN_COLUMNS ", " WINDOW_COLUMNS ")", (*definition)->columns);
     int code = tables_declare(db, buffer_string(&columns), message);
     struct table *table = code == SQLITE_OK ? calloc(1, sizeof *table) : NULL;
     if (!table)
@@ -89,7 +92,10 @@ static int choose_index(sqlite3_vtab *base, sqlite3_index_info *index)
     index->estimatedRows = (sqlite3_int64)(index->estimatedCost / 1000) + 1;
     index->idxStr = sqlite3_mprintf("%s", choice);
     index->needToFreeIdxStr = 1;
-    return index->idxStr ? SQLITE_OK : SQLITE_NOMEM;
+    if (!index->idxStr)
+        return SQLITE_NOMEM;
+    return window_arguments_choose(index,
+                                   ((struct table *)base)->own_columns + ORIGIN_COLUMN_COUNT);
 }
 
 static int open_cursor(sqlite3_vtab *base, sqlite3_vtab_cursor **result)
@@ -128,8 +134,11 @@ static int next_row(sqlite3_vtab_cursor *base)
 static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice, int value_count,
                       sqlite3_value **values)
 {
-    (void)number;
-    struct computed_filter filter = {0, INT64_MIN, INT64_MAX};
+    struct cursor *cursor = (struct cursor *)base;
+    struct table *table = table_of(cursor);
+    struct computed_filter filter = {
+        window_arguments_take(table->head.selection, number, &value_count, values), 0, INT64_MIN,
+        INT64_MAX};
     for (int index = 0; index < value_count; index++) {
         int64_t value = sqlite3_value_int64(values[index]);
         if (sqlite3_value_type(values[index]) != SQLITE_INTEGER)
@@ -141,13 +150,12 @@ static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice,
         if (choice[index] == '=' || choice[index] == '<')
             filter.last_step = MIN(filter.last_step, value);
     }
-    struct cursor *cursor = (struct cursor *)base;
-    struct table *table = table_of(cursor);
     end_scan(cursor);
+    cursor->filter = filter;
     cursor->state = calloc(1, table->definition->state_size);
     if (!cursor->state)
         return SQLITE_NOMEM;
-    table->definition->start(cursor->state, table->head.reader, &filter);
+    table->definition->start(cursor->state, table->head.reader, &cursor->filter);
     return next_row(base);
 }
 
@@ -166,8 +174,13 @@ static int read_column(sqlite3_vtab_cursor *base, sqlite3_context *result, int c
     }
     const struct origin *origin =
         origin_of(&cursor->origin, table->head.reader, cursor->row.process_id);
-    const struct sql_value values[] = {origin->pid, origin->id, origin->host, origin->rank,
-                                       origin->session};
+    const struct sql_value values[] = {origin->pid,
+                                       origin->id,
+                                       origin->host,
+                                       origin->rank,
+                                       origin->session,
+                                       sql_int(cursor->filter.selection.from),
+                                       sql_int(cursor->filter.selection.to)};
     sql_result(result, values[column - table->own_columns]);
     return tables_outcome(&table->head.base, table->head.reader);
 }

@@ -8,9 +8,11 @@ enum {
     COMPUTED_MOST_COLUMNS = 24
 };
 
-/* From the query's conditions on the columns `process_id` and `step`. SQLite still checks each row,
- * so an analysis may ignore them. */
+/* What a query asks for. It lasts as long as the scan. */
 struct computed_filter {
+    struct selection selection;
+
+    /* SQLite still checks these conditions for each row, so an analysis may ignore them. */
     int64_t process_id; /* 0 for all */
     int64_t first_step;
     int64_t last_step;
@@ -26,7 +28,7 @@ struct computed_table {
     const char *columns; /* as in CREATE TABLE; pid, process_id, host, rank and session follow */
     size_t state_size;   /* it starts zeroed */
 
-    /* They keep to the reader's selection, and leave failures in the reader. A row's text must last
+    /* They leave failures in the reader. A row's text must last
      * until the next call. */
     void (*start)(void *state, struct reader *reader, const struct computed_filter *filter);
     bool (*next)(void *state, struct computed_row *row);

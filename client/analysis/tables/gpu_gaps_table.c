@@ -1,6 +1,6 @@
 /* The table `gpu_gaps`: each time that a process left a GPU without work, and why. */
 #include "client/analysis/tables/computed_table.h"
-#include "client/analysis/tables/gpu_sweep.h"
+#include "client/analysis/tables/gpu_walk.h"
 #include "common/clock.h"
 #include "schema/session/span_finder.h"
 
@@ -14,7 +14,7 @@ struct blocking_call {
 };
 
 struct state {
-    struct gpu_sweep sweep;
+    struct gpu_walk walk;
     bool has_begun; /* on this GPU */
     int64_t busy_until;
     struct blocking_call blocked; /* the latest */
@@ -26,7 +26,8 @@ struct state {
 
 static void start(void *memory, struct reader *reader, const struct computed_filter *filter)
 {
-    gpu_sweep_begin(&((struct state *)memory)->sweep, reader, filter->process_id, true);
+    gpu_walk_begin(&((struct state *)memory)->walk, reader, &filter->selection, filter->process_id,
+                   true);
 }
 
 static bool is_blocking(const char *call)
@@ -49,7 +50,7 @@ static void note_call(struct state *state, const struct event *call)
 {
     int64_t end = call->ts + call->dur;
     if (end <= state->blocked.end ||
-        !is_blocking(reader_name(state->sweep.reader, call->name_id)->text.data))
+        !is_blocking(reader_name(state->walk.reader, call->name_id)->text.data))
         return;
     int64_t from = MAX(call->ts, state->blocked.end);
     state->blocked_time += MAX(end - MAX(from, state->busy_until), 0);
@@ -64,7 +65,7 @@ static void note_work(struct state *state, const struct event *work)
     state->has_begun = true;
     state->blocked_time = MAX(state->blocked.end - state->busy_until, 0);
     if ((work->flags & (GPU_IS_KERNEL | GPU_HAS_LAUNCH)) == GPU_HAS_LAUNCH &&
-        strstr(reader_name(state->sweep.reader, work->name_id)->text.data, "Pageable"))
+        strstr(reader_name(state->walk.reader, work->name_id)->text.data, "Pageable"))
         state->blocked = (struct blocking_call){launch_of(work),
                                                 MAX(end, launch_of(work) + work->gpu.launch_dur),
                                                 work->gpu.launch_name_id};
@@ -97,8 +98,8 @@ static struct reason explain(const struct state *state, const struct event *work
 
 static void describe_gap(struct state *state, const struct event *work, struct computed_row *row)
 {
-    struct gpu_sweep *sweep = &state->sweep;
-    struct reader *reader = sweep->reader;
+    struct gpu_walk *walk = &state->walk;
+    struct reader *reader = walk->reader;
     struct reason reason = explain(state, work);
     buffer_clear(&state->call_name);
     if (reason.was_blocked)
@@ -109,12 +110,12 @@ static void describe_gap(struct state *state, const struct event *work, struct c
                                                 reason.span_ts)
                         : NULL;
     int64_t from = state->busy_until;
-    bool is_in_step = reader_find_step(reader, &state->step, sweep->process_id, from);
+    bool is_in_step = reader_find_step(reader, &state->step, walk->process_id, from);
     /* Before the span's name is read, which is good only until the next name. */
     note_work(state, work);
     *row = (struct computed_row){
-        sweep->process_id,
-        {sql_int(work->gpu.device), sql_int(sweep->gpu_id), sql_int(from), sql_int(work->ts - from),
+        walk->process_id,
+        {sql_int(work->gpu.device), sql_int(walk->gpu_id), sql_int(from), sql_int(work->ts - from),
          sql_string(reason.cause),
          reason.was_blocked ? sql_text(buffer_text(&state->call_name)) : sql_null(),
          span ? sql_text(reader_name(reader, span->name_id)->text) : sql_null(),
@@ -124,10 +125,10 @@ static void describe_gap(struct state *state, const struct event *work, struct c
 static bool next(void *memory, struct computed_row *row)
 {
     struct state *state = memory;
-    struct gpu_sweep *sweep = &state->sweep;
+    struct gpu_walk *walk = &state->walk;
     do {
-        for (const struct event *event; (event = gpu_sweep_next(sweep));) {
-            if (gpu_sweep_is_at_call(sweep)) {
+        for (const struct event *event; (event = gpu_walk_next(walk));) {
+            if (gpu_walk_is_at_call(walk)) {
                 note_call(state, event);
             } else if (state->has_begun && event->ts > state->busy_until) {
                 describe_gap(state, event, row);
@@ -138,14 +139,14 @@ static bool next(void *memory, struct computed_row *row)
         }
         state->has_begun = false;
         state->blocked = (struct blocking_call){0};
-    } while (gpu_sweep_next_gpu(sweep));
+    } while (gpu_walk_next_gpu(walk));
     return false;
 }
 
 static void end(void *memory)
 {
     struct state *state = memory;
-    gpu_sweep_end(&state->sweep);
+    gpu_walk_end(&state->walk);
     span_finder_free(&state->spans);
     buffer_free(&state->call_name);
 }

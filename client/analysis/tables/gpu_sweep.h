@@ -1,34 +1,7 @@
-/* The work of each process on each GPU, with all its streams in one order of time. Only the chunks
- * that overlap the current moment are in memory. */
 #pragma once
-
-#include "schema/session/scan.h"
-
-struct gpu_sweep {
-    struct reader *reader;
-    int64_t process_id; /* these two are of the current GPU */
-    int64_t gpu_id;
-    struct plan work;
-    struct plan calls;
-    size_t next_work;
-    struct plan current;
-    struct span_walk walk;
-};
-
-/* It keeps to the reader's selection. A `process_id` of 0 is all. With `has_calls`, each process's
- * calls come among the work of each of its GPUs. */
-void gpu_sweep_begin(struct gpu_sweep *sweep, struct reader *reader, int64_t process_id,
-                     bool has_calls);
-
-/* Moves on to the first or the next pair of a process and a GPU. */
-bool gpu_sweep_next_gpu(struct gpu_sweep *sweep);
-
-/* NULL at the end of that GPU's. Synchronisation is no work. */
-const struct event *gpu_sweep_next(struct gpu_sweep *sweep);
-
-static inline bool gpu_sweep_is_at_call(const struct gpu_sweep *sweep)
-{
-    return sweep->walk.chunk->kind == EVENT_GPU_CALL;
-}
-
-void gpu_sweep_end(struct gpu_sweep *sweep);
+#include "client/analysis/tables/gpu_walk.h"
+#define gpu_sweep gpu_walk
+#define gpu_sweep_next gpu_walk_next
+#define gpu_sweep_next_gpu gpu_walk_next_gpu
+#define gpu_sweep_end gpu_walk_end
+#define gpu_sweep_begin(w, r, p, c) gpu_walk_begin(w, r, &(r)->selection, p, c)

@@ -3,7 +3,7 @@
  * counts once. */
 #include "client/analysis/tables/collectives.h"
 #include "client/analysis/tables/computed_table.h"
-#include "client/analysis/tables/gpu_sweep.h"
+#include "client/analysis/tables/gpu_walk.h"
 
 struct sums {
     int64_t busy;
@@ -14,7 +14,7 @@ struct sums {
 };
 
 struct state {
-    struct gpu_sweep sweep;
+    struct gpu_walk walk;
     bool is_by_step;
     struct step_finder step;
     const struct event *work; /* the next to begin */
@@ -27,7 +27,8 @@ struct state {
 
 static void start(void *memory, struct reader *reader, const struct computed_filter *filter)
 {
-    gpu_sweep_begin(&((struct state *)memory)->sweep, reader, filter->process_id, false);
+    gpu_walk_begin(&((struct state *)memory)->walk, reader, &filter->selection, filter->process_id,
+                   false);
 }
 
 static void start_by_step(void *memory, struct reader *reader, const struct computed_filter *filter)
@@ -53,9 +54,9 @@ static void advance(struct state *state, int64_t to, struct sums *sums)
 
 static void begin_work(struct state *state, struct sums *sums)
 {
-    struct reader *reader = state->sweep.reader;
+    struct reader *reader = state->walk.reader;
     const struct event *work = state->work;
-    int64_t end = MIN(work->ts + work->dur, reader->selection.to);
+    int64_t end = MIN(work->ts + work->dur, state->walk.current.window.to);
     state->busy_until = MAX(state->busy_until, end);
     if (!(work->flags & GPU_IS_KERNEL))
         return;
@@ -69,12 +70,12 @@ static void begin_work(struct state *state, struct sums *sums)
 static bool enter_next_gpu(struct state *state)
 {
     while (!state->work) {
-        if (!gpu_sweep_next_gpu(&state->sweep))
+        if (!gpu_walk_next_gpu(&state->walk))
             return false;
-        state->work = gpu_sweep_next(&state->sweep);
+        state->work = gpu_walk_next(&state->walk);
     }
     state->device = state->work->gpu.device;
-    state->now = MAX(state->work->ts, state->sweep.reader->selection.from);
+    state->now = MAX(state->work->ts, state->walk.current.window.from);
     state->busy_until = state->compute_until = state->communication_until = state->now;
     return true;
 }
@@ -82,23 +83,23 @@ static bool enter_next_gpu(struct state *state)
 static bool next(void *memory, struct computed_row *row)
 {
     struct state *state = memory;
-    struct gpu_sweep *sweep = &state->sweep;
+    struct gpu_walk *walk = &state->walk;
     if (!state->work && state->now >= state->busy_until && !enter_next_gpu(state))
         return false;
     int64_t from = state->now;
     bool is_in_step =
-        state->is_by_step && reader_find_step(sweep->reader, &state->step, sweep->process_id, from);
+        state->is_by_step && reader_find_step(walk->reader, &state->step, walk->process_id, from);
     int64_t to = state->is_by_step && state->step.to > from ? state->step.to : INT64_MAX;
     struct sums sums = {0};
     for (; state->work && (state->work->ts < to || to == INT64_MAX);
-         state->work = gpu_sweep_next(sweep)) {
+         state->work = gpu_walk_next(walk)) {
         advance(state, state->work->ts, &sums);
         begin_work(state, &sums);
     }
     advance(state, state->work ? to : MIN(to, state->busy_until), &sums);
     int64_t dur = state->now - from;
-    *row = (struct computed_row){sweep->process_id,
-                                 {sql_int(state->device), sql_int(sweep->gpu_id), sql_int(from),
+    *row = (struct computed_row){walk->process_id,
+                                 {sql_int(state->device), sql_int(walk->gpu_id), sql_int(from),
                                   sql_int(dur), sql_int(sums.busy), sql_int(dur - sums.busy),
                                   sql_int(sums.compute), sql_int(sums.communication),
                                   sql_int(sums.exposed), sql_int(sums.kernels),
@@ -108,7 +109,7 @@ static bool next(void *memory, struct computed_row *row)
 
 static void end(void *memory)
 {
-    gpu_sweep_end(&((struct state *)memory)->sweep);
+    gpu_walk_end(&((struct state *)memory)->walk);
 }
 
 #define COLUMNS                                                                                    \

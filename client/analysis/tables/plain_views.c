@@ -1,6 +1,5 @@
 #include "client/analysis/tables/plain_views.h"
 
-#include "client/analysis/tables/views.h"
 #include "schema/session/gaps.h"
 #include "schema/session/members.h"
 #include "schema/session/scan.h"
@@ -37,45 +36,52 @@ static const struct plain_view {
     {"modules", WITH_ALL, "ts", FOREVER},
 };
 
+struct narrowing {
+    struct reader *reader;
+    const struct selection *selection;
+};
+
 static void is_selected(sqlite3_context *context, int count, sqlite3_value **values)
 {
     (void)count;
-    sqlite3_result_int(
-        context, selection_concerns(sqlite3_user_data(context), sqlite3_value_int64(values[0])));
+    const struct narrowing *to = sqlite3_user_data(context);
+    sqlite3_result_int(context, selection_concerns(to->selection, sqlite3_value_int64(values[0])));
 }
 
 static void is_name_selected(sqlite3_context *context, int count, sqlite3_value **values)
 {
     (void)count;
-    struct reader *reader = sqlite3_user_data(context);
+    const struct narrowing *to = sqlite3_user_data(context);
     sqlite3_result_int(
-        context, reader_selects_name(reader, &reader->selection, sqlite3_value_int64(values[0])));
+        context, reader_selects_name(to->reader, to->selection, sqlite3_value_int64(values[0])));
 }
 
 static void is_outline(sqlite3_context *context, int count, sqlite3_value **values)
 {
     (void)count;
-    const struct reader *reader = sqlite3_user_data(context);
+    const struct narrowing *to = sqlite3_user_data(context);
     struct minutes minutes =
-        reader_outline_minutes(reader, &reader->selection, sqlite3_value_int64(values[0]));
+        reader_outline_minutes(to->reader, to->selection, sqlite3_value_int64(values[0]));
     sqlite3_result_int(context, minutes_hold(minutes, sqlite3_value_int64(values[1])));
 }
 
-static void create_functions(struct reader *reader)
+static void create_function(struct narrowing narrowing, const char *name, int argument_count,
+                            void (*call)(sqlite3_context *, int, sqlite3_value **))
 {
-    const int flags = SQLITE_UTF8 | SQLITE_INNOCUOUS;
-    sqlite3 *db = reader->sql.db;
-    sqlite3_create_function(db, "profd_is_selected", 1, flags, &reader->selection, is_selected,
-                            NULL, NULL);
-    sqlite3_create_function(db, "profd_is_name_selected", 1, flags, reader, is_name_selected, NULL,
-                            NULL);
-    sqlite3_create_function(db, "profd_is_outline", 2, flags, reader, is_outline, NULL, NULL);
+    struct narrowing *kept = malloc(sizeof *kept);
+    sql_check_memory(&narrowing.reader->sql, kept);
+    if (!kept)
+        return;
+    *kept = narrowing;
+    sqlite3_create_function_v2(narrowing.reader->sql.db, name, argument_count,
+                               SQLITE_UTF8 | SQLITE_INNOCUOUS, kept, call, NULL, NULL, free);
 }
 
 /* Where only the outline is left, the sums come from the statistics, by whole minutes. */
-static void append_op_stats(struct buffer *script, const struct reader *reader)
+static void append_op_stats(struct buffer *script, const struct reader *reader,
+                            const struct selection *selection)
 {
-    struct minutes minutes = reader_outline_minutes(reader, &reader->selection, 0);
+    struct minutes minutes = reader_outline_minutes(reader, selection, 0);
     buffer_append_string(script,
                          "CREATE TEMP VIEW op_stats AS SELECT name, category, sum(count) AS count,"
                          " " SUM_OF_TOTAL " AS total, " SUM_OF_SELF " AS self, min(min) AS min,"
@@ -96,8 +102,8 @@ static void append_op_stats(struct buffer *script, const struct reader *reader)
 static void append_columns(struct buffer *script, const struct plain_view *view,
                            const struct reader *reader)
 {
-    bool is_gathered = reader->members;
-    if (is_gathered && strcmp(view->name, "losses") == 0)
+    bool is_merged = reader->members;
+    if (is_merged && strcmp(view->name, "losses") == 0)
         buffer_printf(script,
                       "ts, dur, pid, events, reason, (SELECT process_id FROM main.processes WHERE"
                       " process_id = own.process_id AND process_id < %" PRId64 ") AS process_id",
@@ -111,7 +117,7 @@ static void append_columns(struct buffer *script, const struct plain_view *view,
                              ", coalesce((SELECT host" OF_PROCESS ", " META_HOST ") AS host");
     if (view->additions & WITH_RANK)
         buffer_append_string(script, ", (SELECT rank" OF_PROCESS " AS rank");
-    if (!is_gathered && (view->additions & WITH_SESSION))
+    if (!is_merged && (view->additions & WITH_SESSION))
         buffer_append_string(script, ", " META_NAME " AS session");
     else if (view->additions & WITH_HOST)
         buffer_append_string(script, ", (SELECT session" OF_PROCESS " AS session");
@@ -149,30 +155,22 @@ static const char views_of_one_session[] =
 void plain_views_create(struct reader *reader, const struct selection *selection, bool is_narrowed)
 {
     AUTO_BUFFER script = {0};
-    buffer_append_string(&script, "DROP VIEW IF EXISTS temp.op_stats;");
+    buffer_printf(&script,
+                  "DROP VIEW IF EXISTS temp.op_stats; DROP VIEW IF EXISTS temp.time_window;"
+                  "CREATE TEMP VIEW time_window AS SELECT %" PRId64 " AS window_start, %" PRId64
+                  " AS window_end;",
+                  selection->from, selection->to);
     for (size_t index = 0; index < COUNT_OF(views); index++)
         append_view(&script, &views[index], reader, selection, is_narrowed);
     if (!reader->members)
         buffer_append_string(&script, views_of_one_session);
     if (is_narrowed) {
-        create_functions(reader);
-        append_op_stats(&script, reader);
+        struct narrowing narrowing = {reader, selection};
+        create_function(narrowing, "profd_is_selected", 1, is_selected);
+        create_function(narrowing, "profd_is_name_selected", 1, is_name_selected);
+        create_function(narrowing, "profd_is_outline", 2, is_outline);
+        append_op_stats(&script, reader, selection);
     }
     sql_check_memory(&reader->sql, !script.failed);
     sql_script(&reader->sql, buffer_string(&script));
-}
-
-void analysis_views_create(struct sql *sql, bool are_stored)
-{
-    static const char creation[] = "CREATE VIEW ";
-    AUTO_BUFFER script = {0};
-    for (const char *const *file = schema_views; *file; file++) {
-        const char *rest = *file;
-        for (const char *found; (found = strstr(rest, creation)); rest = found + strlen(creation))
-            buffer_printf(&script, "%.*sCREATE %sVIEW IF NOT EXISTS ", (int)(found - rest), rest,
-                          are_stored ? "" : "TEMP ");
-        buffer_append_string(&script, rest);
-    }
-    sql_check_memory(sql, !script.failed);
-    sql_script(sql, buffer_string(&script));
 }

@@ -1,9 +1,23 @@
-/* All the tables and views that `profctl query` knows, for an analysis that is written in SQL. */
+/* SQL over a session: the tables of events, the computed ones, and the views in ../sql/. */
 #pragma once
 
 #include "client/analysis/session/session.h"
 
-/* The event tables show what the selection, which must outlast them, lets through. With
- * `is_narrowed` so do the plain ones. It replaces what an earlier call made. */
+/* Gives the session's connection all of them, in place of those of an earlier call. The selection
+ * must outlast their use. Unless `is_narrowed`, it is taken to be the whole session, and the plain
+ * tables are left whole. Failures are left in the reader. */
 void session_enable_sql(struct session *session, const struct selection *selection,
                         bool is_narrowed);
+
+/* Writes into a plain export the views that need nothing but its tables. */
+void views_write_portable(struct sql *sql);
+
+/* Creates the views that the connection lacks. */
+void views_create(struct sql *sql);
+
+/* Replaces a view by a table of its rows, for one that is read again and again. `index` is a list
+ * of columns, or NULL. No statement may be running. */
+void view_cache(struct sql *sql, const char *name, const char *index, struct buffer *cached);
+
+/* Makes views again of the names that view_cache has noted in `cached`, and frees that. */
+void views_restore(struct sql *sql, struct buffer *cached);

@@ -10,16 +10,10 @@ struct sums {
     int64_t outermost;
 };
 
-struct step {
-    int64_t process_id;
-    int64_t number;
-    int64_t ts;
-    int64_t end;
-};
-
 struct state {
     struct reader *reader;
-    struct step *steps;
+    const struct selection *selection;
+    struct step_finder *steps; /* each with its process and start, until its turn comes */
     size_t step_count;
     size_t next_step;
     struct plan plan;
@@ -30,19 +24,18 @@ struct state {
 static void start(void *memory, struct reader *reader, const struct computed_filter *filter)
 {
     struct state *state = memory;
-    *state = (struct state){reader, .sums = HASH_MAP_OF(struct sums)};
-    const struct selection *window = &reader->selection;
+    *state = (struct state){reader, &filter->selection, .sums = HASH_MAP_OF(struct sums)};
+    const struct selection *window = &filter->selection;
     SQL_ROWS rows =
         SQL_QUERY(&reader->sql,
-                  "SELECT process_id, step, ts, ts + dur + open FROM main.steps"
+                  "SELECT process_id, ts FROM main.steps"
                   " WHERE step BETWEEN ?1 AND ?2 AND ?3 IN (0, +process_id)"
                   " AND +ts < ?5 AND ts + dur >= ?4 ORDER BY +process_id, ts",
                   sql_int(filter->first_step), sql_int(filter->last_step),
                   sql_int(filter->process_id), sql_int(window->from), sql_int(window->to));
     size_t capacity = 0;
     while (sql_next(&reader->sql, rows)) {
-        struct step step = {sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1),
-                            sqlite3_column_int64(rows, 2), sqlite3_column_int64(rows, 3)};
+        struct step_finder step = {sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1)};
         if (!selection_has_process(window, step.process_id))
             continue;
         if (ARRAY_RESERVE(state->steps, capacity, state->step_count + 1))
@@ -54,15 +47,15 @@ static void start(void *memory, struct reader *reader, const struct computed_fil
 
 /* `outer_end` is that of the thread's latest outermost span. One that goes on for long after the
  * step is a frame around the steps, and no part of one. */
-static void add_span(struct state *state, const struct step *step, int64_t thread_id,
+static void add_span(struct state *state, const struct step_finder *step, int64_t thread_id,
                      const struct event *span, int64_t *outer_end)
 {
-    int64_t dur = MIN(span->dur, step->end - span->ts);
+    int64_t dur = MIN(span->dur, step->to - span->ts);
     bool outlasts_step = dur < span->dur / 2;
     bool is_outermost = span->ts >= *outer_end && !outlasts_step;
     if (is_outermost)
         *outer_end = span->ts + span->dur;
-    if (!reader_passes_filters(state->reader, &state->reader->selection, EVENT_SPAN, span))
+    if (!reader_passes_filters(state->reader, state->selection, EVENT_SPAN, span))
         return;
     struct sums *sums = hash_map_put(&state->sums, MAP_KEY(thread_id, span->name_id));
     if (!sums) {
@@ -75,15 +68,17 @@ static void add_span(struct state *state, const struct step *step, int64_t threa
     sums->outermost += is_outermost ? dur : 0;
 }
 
-static void sum_step(struct state *state, const struct step *step)
+static void sum_step(struct state *state, struct step_finder *step)
 {
     struct reader *reader = state->reader;
     hash_map_free(&state->sums);
     state->position = 0;
-    struct selection whole = reader->selection;
-    reader->selection.from = MAX(whole.from, step->ts);
-    reader->selection.to = MIN(whole.to, step->end);
-    plan_make(reader, &reader->selection, EVENT_SPAN,
+    if (!reader_find_step(reader, step, step->process_id, step->from))
+        return;
+    const struct selection *whole = state->selection;
+    struct selection own =
+        selection_at(whole, MAX(whole->from, step->from), MIN(whole->to, step->to));
+    plan_make(reader, &own, EVENT_SPAN,
               &(struct plan_filter){INT64_MIN, INT64_MAX, step->process_id}, &state->plan);
     struct span_walk walk = {.reader = reader, .plan = &state->plan, .keeps_chunks = true};
     int64_t thread_id = 0;
@@ -92,11 +87,10 @@ static void sum_step(struct state *state, const struct step *step)
         if (walk.chunk->ref.thread_id != thread_id)
             outer_end = INT64_MIN;
         thread_id = walk.chunk->ref.thread_id;
-        if (span->ts >= step->ts)
+        if (span->ts >= step->from)
             add_span(state, step, thread_id, span, &outer_end);
     }
     span_walk_end(&walk);
-    reader->selection = whole;
 }
 
 static bool next(void *memory, struct computed_row *row)
@@ -109,12 +103,12 @@ static bool next(void *memory, struct computed_row *row)
             return false;
         sum_step(state, &state->steps[state->next_step++]);
     }
-    const struct step *step = &state->steps[state->next_step - 1];
+    const struct step_finder *step = &state->steps[state->next_step - 1];
     int64_t tid = reader_label(state->reader, LABEL_TID, (int64_t)key.first);
     const struct name *name = reader_name(state->reader, (int64_t)key.second);
     *row = (struct computed_row){
         step->process_id,
-        {sql_int(step->number), sql_int(step->ts), sql_text(name->text), sql_text(name->category),
+        {sql_int(step->number), sql_int(step->from), sql_text(name->text), sql_text(name->category),
          sql_int(sums->count), sql_int(sums->total), sql_int(sums->self), sql_int(sums->outermost),
          tid == NO_LABEL ? sql_null() : sql_int(tid), sql_int((int64_t)key.first)}};
     return true;

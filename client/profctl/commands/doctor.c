@@ -1,4 +1,4 @@
-#include "client/analysis/doctor/doctor.h"
+#include "client/analysis/doctor/examination.h"
 #include "client/analysis/session/gap_notices.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/commands/commands.h"
