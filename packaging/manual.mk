@@ -9,24 +9,25 @@ COMMANDS := $(shell sed -n 's/^extern const struct command command_\(.*\);/\1/p'
 	client/profctl/commands/commands.h)
 
 HELP_PAGES := share/man/man1/profctl.1 $(COMMANDS:%=share/man/man1/profctl-%.1) share/man/man8/profd.8
-PRODUCTS += share/man/man3/profd.3 share/man/man5/profd.conf.5 \
-	$(addprefix share/bash-completion/completions/,profd profctl) \
+PRODUCTS += $(addprefix share/bash-completion/completions/,profd profctl) \
 	$(addprefix share/zsh/site-functions/_,profd profctl)
 
-ifneq ($(NATIVE),)
-PRODUCTS += $(HELP_PAGES)
-$(addprefix $(BUILD)/,$(HELP_PAGES)): $(NATIVE)/bin/profd $(NATIVE)/bin/profctl
-else
-MISSING_PARTS += echo "Built without the programs' manual pages, as the programs cannot run here." \
+ifneq ($(words $(shell command -v help2man; command -v lowdown)),2)
+MISSING_PARTS += echo "Built without the manual pages. Install help2man and lowdown for them.";
+else ifeq ($(NATIVE),)
+MISSING_PARTS += echo "Built without the manual pages, as the programs cannot run here." \
 	"Set NATIVE to the folder of a build for this machine.";
+else
+PRODUCTS += $(HELP_PAGES) share/man/man3/profd.3 share/man/man5/profd.conf.5
+$(addprefix $(BUILD)/,$(HELP_PAGES)): $(NATIVE)/bin/profd $(NATIVE)/bin/profctl
 endif
 
 $(BUILD)/share/man/man3/profd.3: docs/c-interface.md
 $(BUILD)/share/man/man5/profd.conf.5: systemd/profd.conf
 
-$(BUILD)/share/man/%: $(wildcard packaging/man/*) common/base.h
+$(BUILD)/share/man/%: packaging/write-manual common/base.h
 	@mkdir -p $(@D)
-	@packaging/man/write $(@F) $(RELEASE) $(NATIVE)/bin > $@
+	@packaging/write-manual $(@F) $(RELEASE) $(NATIVE)/bin > $@
 
 $(BUILD)/share/bash-completion/completions/%: packaging/completion/%.bash
 	@install -D -m 644 $< $@

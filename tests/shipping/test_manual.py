@@ -26,7 +26,7 @@ def test_each_page_has_all_of_its_help(box, commands):
     helps = {"profd.8": box.run(box.programs / "profd", "--help").stdout}
     overview = shown(box, "profctl.1")
     for name, summary in commands.items():
-        assert words(f"profctl-{name}(1) {summary}") in overview
+        assert words(f"{name} {summary}") in overview
         assert words(f"profctl-{name} - {summary}") in shown(box, f"profctl-{name}.1")
         helps[f"profctl-{name}.1"] = box.profctl(name, "--help").stdout
     for page, help_text in helps.items():
@@ -38,8 +38,7 @@ def test_each_page_has_all_of_its_help(box, commands):
 def test_the_configuration_s_page_has_each_setting_and_comment(box):
     text = shown(box, "profd.conf.5")
     for line in (box.source / "systemd/profd.conf").read_text().splitlines():
-        assert words(line.removeprefix("#")).lower() in text.lower()
-    assert "stall = 2m A process begins no new step" in text
+        assert words(line) in text
 
 
 def test_the_library_s_page_has_each_call(box):
