@@ -138,7 +138,7 @@ $(BUILD)/lib/libprofd.a: $(call objects,static,$(wildcard client/lib/*.c)) \
 	@sed -n 's/^ *\(profd_.*\);/\1/p' client/lib/libprofd.map > $(BUILD)/static/exports
 	@$(CC) -r -nostdlib $(filter %.o,$^) $(shell $(CC) -print-file-name=libprotobuf-c.a) \
 		-o $(BUILD)/static/profd.o
-	@$(OBJCOPY) --keep-global-symbols=$(BUILD)/static/exports $(BUILD)/static/profd.o
+	@$(OBJCOPY) --wildcard --keep-global-symbols=$(BUILD)/static/exports $(BUILD)/static/profd.o
 	@rm -f $@ && $(AR) rcs $@ $(BUILD)/static/profd.o
 
 $(BUILD)/lib/profd/profd.so: $(call objects,extension,$(EXTENSION))

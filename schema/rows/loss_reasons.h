@@ -1,6 +1,8 @@
 /* Why events are missing. loss_reasons_table.h has a line for each reason. */
 #pragma once
 
+#include "schema/sqlite/sql.h"
+
 enum loss_trait {
     LOSS_NO_HOLE = 1,      /* other events of its time are all there */
     LOSS_UNPAIRS = 2,      /* a later free or end may lack its partner */
@@ -28,6 +30,9 @@ extern const struct loss_reason loss_reasons[LOSS_REASON_COUNT];
 
 /* That of `other` for a name that is not known. */
 const struct loss_reason *loss_reason_named(const char *name);
+
+/* Gives the connection the table as the temporary view `loss_reasons`. */
+void loss_reasons_create_view(struct sql *sql);
 
 /* ---- Conditions on a row of `losses`, in SQL ---- */
 

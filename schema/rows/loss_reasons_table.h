@@ -1,7 +1,7 @@
 /*
  * Every reason for which events can be missing, as LOSS(ID, name, traits, explanation, remedy).
  * The name is what `losses` stores. An explanation may end in its own remedy, after a semicolon.
- * docs/sql.md lists them too, and a test holds it to this.
+ * The docs list them too, and a test holds them to this.
  */
 
 /* From libprofd, in the order of LossReason in profd.proto. A later one is `other`. */

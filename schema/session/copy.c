@@ -277,22 +277,21 @@ static void store_meta(struct copy *copy, const struct session_summary *source)
 
 /* ---- Events ---- */
 
-static void write_list(struct copy *copy, const struct chunk_lane *lane)
+static void write_list(struct copy *copy, const struct chunk_track *track)
 {
     struct event_list *list = &copy->list;
     if (list->count == 0)
         return;
-    if (kind_is_slice(lane->kind) || lane->kind == EVENT_COUNTER)
-        sql_check_memory(copy->out, event_list_sort(list, lane->kind));
-    copy_process(copy, lane->process_id);
-    if (lane->kind == EVENT_GPU_WORK)
-        copy_gpus(copy, GPU_LANE_GPU(lane->thread_id));
+    sql_check_memory(copy->out, event_list_sort_joined(list, track->kind));
+    copy_process(copy, track->process_id);
+    if (kind_traits(track->kind)->has_launch)
+        copy_gpus(copy, GPU_TRACK_GPU(track->thread_id));
     else
-        copy_thread(copy, lane->thread_id);
-    chunk_insert(&copy->chunks, lane, list, false);
-    if (lane->kind == EVENT_SPAN) {
+        copy_thread(copy, track->thread_id);
+    chunk_insert(&copy->chunks, track, list, false);
+    if (track->kind == EVENT_SPAN) {
         struct minutes minutes =
-            reader_outline_minutes(copy->reader, copy->selection, lane->process_id);
+            reader_outline_minutes(copy->reader, copy->selection, track->process_id);
         size_t before = spans_first_from(list, minutes.from);
         size_t after = spans_first_from(list, minutes.to);
         sql_check_memory(
@@ -314,13 +313,13 @@ static bool belongs(const struct selection *window, const struct loaded_chunk *c
 static void take_chunk(struct copy *copy, const struct loaded_chunk *chunk)
 {
     const struct event_list *from = &chunk->list;
-    bool has_two_threads = kind_has_two_threads(chunk->kind);
+    bool has_two_threads = kind_traits(chunk->kind)->has_two_threads;
     for (const struct event *event = from->events; event < from->events + from->count; event++) {
         if (!belongs(copy->selection, chunk, event))
             continue;
         sql_check_memory(copy->out, event_list_copy(&copy->list, from, event));
         copy_name(copy, event->name_id);
-        copy_name(copy, chunk->kind == EVENT_GPU_WORK ? event->gpu.launch_name_id : 0);
+        copy_name(copy, kind_traits(chunk->kind)->has_launch ? event->gpu.launch_name_id : 0);
         copy_thread(copy, event->thread_id);
         copy_thread(copy, has_two_threads ? event->other_thread_id : 0);
     }
@@ -339,7 +338,7 @@ static void copy_events(struct copy *copy, const struct plan *plan)
         if (ends_process || ref[1].thread_id != ref->thread_id ||
             copy->list.count >= SMALL_CHUNK_EVENTS || chunk_is_full(&copy->list) ||
             ref[1].events >= CHUNK_EVENTS / 2)
-            write_list(copy, &(struct chunk_lane){ref->process_id, ref->thread_id, plan->kind, 0});
+            write_list(copy, &(struct chunk_track){ref->process_id, ref->thread_id, plan->kind, 0});
         if (ends_process || copy->stats.count > 64 * KIB)
             span_stats_store(copy->out, ref->process_id, &copy->stats);
         if (request->should_go_on &&

@@ -1,10 +1,10 @@
 #include "schema/session/members.h"
 
-bool renumbering_add(struct renumbering *renumbering, int64_t own, int64_t gathered)
+bool renumbering_add(struct renumbering *renumbering, int64_t own, int64_t merged)
 {
     if (!ARRAY_RESERVE(renumbering->pairs, renumbering->capacity, renumbering->count + 1))
         return false;
-    renumbering->pairs[renumbering->count++] = (struct id_pair){own, gathered};
+    renumbering->pairs[renumbering->count++] = (struct id_pair){own, merged};
     return true;
 }
 
@@ -13,12 +13,12 @@ int64_t renumbering_get(const struct renumbering *renumbering, int64_t own)
     /* Until something expires, ids count up from 1. */
     size_t usual = (size_t)own - 1;
     if (LIKELY(usual < renumbering->count && renumbering->pairs[usual].own == own))
-        return renumbering->pairs[usual].gathered;
+        return renumbering->pairs[usual].merged;
     const struct id_pair *pair = renumbering->count == 0
                                      ? NULL
                                      : bsearch(&own, renumbering->pairs, renumbering->count,
                                                sizeof *renumbering->pairs, compare_int64);
-    return pair ? pair->gathered : 0;
+    return pair ? pair->merged : 0;
 }
 
 void member_free(struct member *member)
@@ -55,13 +55,14 @@ static void translate_rest(const struct member *member, enum event_kind kind, st
 {
     const struct id_offsets *offsets = &member->offsets;
     move_id(&event->thread_id, offsets->thread);
-    if (kind == EVENT_GPU_WORK) {
+    if (kind_traits(kind)->has_launch) {
         event->gpu.launch_name_id = renumbering_get(&member->names, event->gpu.launch_name_id);
         return;
     }
     move_id(&event->span_id, offsets->span);
     move_id(&event->other_span_id, offsets->span);
-    move_id(&event->other_thread_id, kind_has_two_threads(kind) ? offsets->thread : offsets->span);
+    move_id(&event->other_thread_id,
+            kind_traits(kind)->has_two_threads ? offsets->thread : offsets->span);
 }
 
 static bool translate(const struct member *member, enum event_kind kind, struct event_list *list)

@@ -1,7 +1,8 @@
 /*
- * Reading many sessions as one. The reader's file is then an index of them all (see gather.h): its
- * plain rows are on one clock and in one set of ids, and its chunks are still as their own sessions
- * have them. So each is fetched from its session, and translated as it is decoded.
+ * Reading many sessions as one. The reader's file is then an index of them all (see
+ * client/analysis/merge/): its plain rows are on one clock and in one set of ids, and its chunks
+ * are still as their own sessions have them. So each is fetched from its session, and translated as
+ * it is decoded.
  */
 #pragma once
 
@@ -19,13 +20,13 @@ static inline bool process_is_host(int64_t process_id)
 struct renumbering {
     struct id_pair {
         int64_t own;
-        int64_t gathered;
+        int64_t merged;
     } * pairs;
     size_t count;
     size_t capacity;
 };
 
-bool renumbering_add(struct renumbering *renumbering, int64_t own, int64_t gathered);
+bool renumbering_add(struct renumbering *renumbering, int64_t own, int64_t merged);
 
 /* 0 for an id that it lacks. */
 int64_t renumbering_get(const struct renumbering *renumbering, int64_t own);

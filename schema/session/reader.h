@@ -165,9 +165,9 @@ bool reader_selects_name(struct reader *reader, const struct selection *selectio
 static inline bool reader_passes_filters(struct reader *reader, const struct selection *selection,
                                          enum event_kind kind, const struct event *event)
 {
-    if (event->dur < selection->least_dur && (kind_is_slice(kind) || kind == EVENT_ASYNC))
+    if (event->dur < selection->least_dur && kind_traits(kind)->has_length)
         return false;
-    return selection->category_count == 0 || kind == EVENT_FLOW ||
+    return selection->category_count == 0 || kind_traits(kind)->is_nameless ||
            reader_selects_name(reader, selection, event->name_id);
 }
 

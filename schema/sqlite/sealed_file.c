@@ -207,24 +207,15 @@ static int detach_and_close(sqlite3_file *file)
     return file->pMethods->xClose(file);
 }
 
-/* NULL for a database in memory, which has no methods. */
-static sqlite3_file *file_of(struct sql *sql)
-{
-    sqlite3_file *file = NULL;
-    if (!sql->error)
-        sqlite3_file_control(sql->db, "main", SQLITE_FCNTL_FILE_POINTER, &file);
-    return file && file->pMethods ? file : NULL;
-}
-
 static struct sealed_file *attached_to(struct sql *sql)
 {
-    sqlite3_file *file = file_of(sql);
+    sqlite3_file *file = sql_file(sql, SQLITE_FCNTL_FILE_POINTER);
     return file && file->pMethods->xRead == read_checked ? sealed_of(file) : NULL;
 }
 
 void sealed_file_attach(struct sql *sql)
 {
-    sqlite3_file *file = file_of(sql);
+    sqlite3_file *file = sql_file(sql, SQLITE_FCNTL_FILE_POINTER);
     if (!file || attached_to(sql))
         return;
     struct sealed_file *sealed = calloc(1, sizeof *sealed);

@@ -107,6 +107,14 @@ void sql_script(struct sql *sql, const char *script)
     }
 }
 
+sqlite3_file *sql_file(struct sql *sql, int which)
+{
+    sqlite3_file *file = NULL;
+    if (!sql->error)
+        sqlite3_file_control(sql->db, "main", which, &file);
+    return file && file->pMethods ? file : NULL;
+}
+
 void sql_set_pragma(struct sql *sql, const char *name, int64_t value)
 {
     char script[128];

@@ -80,6 +80,10 @@ bool sql_check_memory(struct sql *sql, bool is_ok);
 /* Runs text that is not cached, and may hold several statements. */
 void sql_script(struct sql *sql, const char *script);
 
+/* `which` is SQLITE_FCNTL_FILE_POINTER or SQLITE_FCNTL_JOURNAL_POINTER. NULL if it is not open, as
+ * for a database in memory. */
+sqlite3_file *sql_file(struct sql *sql, int which);
+
 /* For a pragma, which takes no parameters. */
 void sql_set_pragma(struct sql *sql, const char *name, int64_t value);
 
