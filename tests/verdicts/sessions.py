@@ -4,7 +4,7 @@ A test says what each thread did, and the daemon's writer stores that when it is
 
     job = session.process(rank=0)
     job.train(range(10), forward=10 * MS)
-    job.begin("all_reduce").wait(60 * SECOND)
+    job.begin("all_reduce").wait(MINUTE)
     assert pick(session.doctor(), "kind", "span") == [("hang", "all_reduce")]
 
 Each thread has its own clock, `now`, in nanoseconds since the session began. The session stops when
@@ -25,6 +25,7 @@ from wire import ENUM, encode
 
 US, MS, SECOND = 10**3, 10**6, 10**9
 EPOCH = 1_700_000_040 * SECOND  # a whole minute, as the statistics are kept by minutes
+MINUTE = 60 * SECOND
 NEVER = 2**63 - 1
 
 
@@ -79,6 +80,16 @@ class Thread:
         while self.now + dur + gap <= until:
             self.span(name, dur, **details).wait(gap)
         return self
+
+    @contextlib.contextmanager
+    def times(self, count):
+        """Repeats the spans of the block, far more quickly than a loop."""
+        first, start = len(self.spans), self.now
+        yield
+        spans, period = self.spans[first:], self.now - start
+        shifts = range(period, count * period, period)
+        self.spans += [(a + shift, b, c, d, e) for shift in shifts for a, b, c, d, e in spans]
+        self.now = start + count * period
 
     def step(self, number):
         return self.point("STEP", value=number)
@@ -157,7 +168,9 @@ class Thread:
         fields |= columns(self.spans, *spans) | columns(self.points, *points)
         fields |= columns(self.args, "arg_owner", "arg_key", "arg_type", "arg_value")
         fields |= {key: differences(fields[key]) for key in ("span_start", "point_time")}
-        return fields | {key: bytes(fields[key]) for key in ("span_flags", "point_kind", "arg_type")}
+        return fields | {
+            key: bytes(fields[key]) for key in ("span_flags", "point_kind", "arg_type")
+        }
 
 
 class Process(Thread):
@@ -219,7 +232,9 @@ class Process(Thread):
         return encode("Stream", stream)
 
     def gpu_report(self, until):
-        fields = columns(self.gpu_records, "kind", "start", "duration", "name", "correlation", "tid")
+        fields = columns(
+            self.gpu_records, "kind", "start", "duration", "name", "correlation", "tid"
+        )
         launch = ("launch_name", "launch_latency", "launch_duration")
         fields |= columns(self.gpu_work, "device", "stream", *launch)
         fields |= {"kind": bytes(fields["kind"]), "start": differences(fields["start"])}
@@ -275,7 +290,14 @@ class Session:
         )
         path = self.box.folder / f"{self.name}.db"
         path.parent.mkdir(exist_ok=True)
-        settings = (path, path.stem, EPOCH, stop if self.is_stopped else NEVER, self.keep, len(jobs))
+        settings = (
+            path,
+            path.stem,
+            EPOCH,
+            stop if self.is_stopped else NEVER,
+            self.keep,
+            len(jobs),
+        )
         program = self.box.build / "programs/write_session"
         subprocess.run([program, *map(str, settings)], input=text, check=True)
         return f"./{self.name}.db"
@@ -303,6 +325,18 @@ class Session:
 
 def table(box, *words):
     return json.loads(box.profctl(*words, "--format", "json").stdout)
+
+
+def on_hosts(box, count, folder="hosts"):
+    """A session for each rank of one job, and the ranks."""
+    hosts = [Session(box, f"{folder}/{rank}") for rank in range(count)]
+    facts = {"job": "7", "world_size": count}
+    return hosts, [host.process(rank=n, host=f"node{n}", **facts) for n, host in enumerate(hosts)]
+
+
+def moment(time):
+    """For --from and --to."""
+    return f"@{(EPOCH + time) // SECOND}.{time % SECOND:09}"
 
 
 def shown_names(box, finding):

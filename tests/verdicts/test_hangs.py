@@ -3,9 +3,7 @@
 from signal import SIGINT, SIGKILL, SIGTERM
 
 import pytest
-from sessions import EPOCH, MS, SECOND, pick, shown_names
-
-MINUTE = 60 * SECOND
+from sessions import EPOCH, MINUTE, MS, SECOND, pick, shown_names
 
 
 def hangs(session, *words):

@@ -4,7 +4,7 @@ import json
 import shlex
 
 import pytest
-from sessions import MS, SECOND, US, Session, pick, shown_names, table
+from sessions import MS, SECOND, US, on_hosts, pick, shown_names, table
 
 SAVE = 'save <"checkpoint">'
 
@@ -46,13 +46,6 @@ def save_on_rank_0(ranks, between_steps=False):
             if number == 0 and step % 10 == 5:
                 (rank.step_end() if between_steps else rank).span("save", 400 * MS)
         rank.step_end().exit()
-
-
-def on_hosts(box, count):
-    """A session for each rank of one job, and the ranks."""
-    hosts = [Session(box, f"hosts/{rank}") for rank in range(count)]
-    facts = {"job": "7", "world_size": count}
-    return hosts, [host.process(rank=n, host=f"node{n}", **facts) for n, host in enumerate(hosts)]
 
 
 def test_ranks_that_wait_in_their_next_step_are_not_blamed_or_counted_again(box, session):
