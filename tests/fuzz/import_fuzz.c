@@ -63,7 +63,7 @@ static void check_chunks(struct sql *sql, const struct import_totals *totals)
         REQUIRE(chunk_decode(&codec, kind, sql_column_blob(rows, 1), &list) == 0);
         REQUIRE(sqlite3_column_int64(rows, 2) >= totals->start_ts && totals->start_ts >= 0);
         REQUIRE(sqlite3_column_int64(rows, 3) <= totals->end_ts && sqlite3_column_int(rows, 4));
-        for (size_t index = 1; kind_is_slice(kind) && index < list.count; index++)
+        for (size_t index = 1; kind_traits(kind)->is_slice && index < list.count; index++)
             REQUIRE(list.events[index - 1].ts <= list.events[index].ts);
         check_args(sql, &list);
     }
@@ -80,10 +80,11 @@ void fuzz_one(struct text input)
     CLEANUP(sql_close) struct sql sql;
     sql_init(&sql, db);
     histogram_functions_register(&sql);
-    CLEANUP(import_free) struct import *import = import_begin(&sql, "/tmp");
-    struct tally tally = {0};
+    const struct notices notices = {0};
+    CLEANUP(import_free) struct import *import = import_begin(&sql, "/tmp", &notices);
+    struct import_problems problems = {0};
     struct failure failure;
-    int result = import_file(import, buffer_string(&path), &tally, &failure);
+    int result = import_file(import, buffer_string(&path), &problems, &failure);
     close(file);
     REQUIRE_OR_SAY(result == 0 || result == -EINVAL, failure.message);
     if (result < 0)

@@ -1,5 +1,5 @@
 /* Chrome trace JSON: one object, with an event on each line of its `traceEvents`. */
-#include "client/formats/export/encoder.h"
+#include "client/formats/export/timeline/encoder.h"
 
 #include "common/clock.h"
 #include "common/json.h"
@@ -78,13 +78,6 @@ static inline char *put_microseconds(char *place, int64_t nanoseconds)
     }
     *place++ = '.';
     return put_triple(place, size % 1000);
-}
-
-void append_microseconds(struct buffer *json, const char *before, int64_t nanoseconds)
-{
-    char digits[2 * DECIMAL_MAX_SIZE];
-    buffer_append_string(json, before);
-    buffer_append(json, digits, (size_t)(put_microseconds(digits, nanoseconds) - digits));
 }
 
 /* ---- The file ---- */
@@ -369,7 +362,7 @@ static void end_event(struct encoder *encoder)
         end_event_slowly(chrome);
 }
 
-const struct encoding chrome_encoding = {
+static const struct encoding encoding = {
     .state_size = sizeof(struct chrome),
     .start = start,
     .finish = finish,
@@ -383,4 +376,17 @@ const struct encoding chrome_encoding = {
     .add_value = add_value,
     .add_arguments = add_arguments,
     .end_event = end_event,
+};
+
+static int write_trace(const struct export_job *job)
+{
+    return timeline_write(job, &encoding);
+}
+
+const struct export_format chrome_format = {
+    .name = "chrome",
+    .file = {".json .trace ", "Chrome JSON", "profctl export -o trace.json"},
+    .is_trace = true,
+    .is_read_whole = true,
+    .write = write_trace,
 };

@@ -1,70 +1,62 @@
-/* Writing a view to a file. Each int is an exit status. */
+/* Writing a selection of a session to a file, or to several. */
 #pragma once
 
-#include "client/formats/files/file_type.h"
-#include "client/formats/files/output.h"
-#include "client/profctl/control/view.h"
-#include "schema/session/gaps.h"
+#include "client/formats/files/export_format.h"
 
-enum export_format {
-    EXPORT_CHROME = FILE_CHROME,
-    EXPORT_PERFETTO = FILE_PERFETTO,
-    EXPORT_SQLITE = FILE_SQLITE,
+/* ---- Formats, and the names of their files ---- */
+
+extern const struct export_format *const export_formats[]; /* ended by NULL */
+extern const struct export_format chrome_format;
+extern const struct export_format sqlite_format;
+extern const struct file_type html_file;
+
+/* Such as "chrome, perfetto or sqlite". Good until the next call. */
+const char *export_format_names(const char *between, const char *before_last);
+
+/* By the path's extension. NULL if that is of none. */
+const struct export_format *export_format_for(const char *path);
+
+/* An extension that is not known passes only if the user chose the type. */
+int file_name_check(const char *path, const struct file_type *type, bool was_chosen,
+                    struct notices *notices);
+
+/* trace.json.gz gives trace-0001.json.gz. */
+void file_name_append_numbered(struct buffer *numbered, const char *path, size_t number);
+
+/* ---- One file ---- */
+
+/* Writes the job's output, puts it in place and fills in the result. */
+int export_file(const struct export_format *format, const struct export_job *job);
+
+/* The same in two halves. Between them the file has its size, and can still be discarded. */
+int export_write(const struct export_format *format, const struct export_job *job);
+int export_publish(const struct export_format *format, const struct export_job *job);
+
+void export_result_free(struct export_result *result);
+
+#define AUTO_EXPORT_RESULT CLEANUP(export_result_free) struct export_result
+
+/* ---- Several ---- */
+
+/* Called as soon as each file is in place, with the notices so far. */
+typedef void export_listener(struct export_result *result, struct notices *notices);
+
+struct series_request {
+    const struct export_format *format;
+    const char *path; /* which each file has with its number */
+    enum split_unit {
+        SPLIT_BY_TIME,
+        SPLIT_BY_STEPS,
+        SPLIT_BY_SIZE,
+    } unit;
+    int64_t amount; /* of that in each file */
+    export_listener *on_file;
 };
 
-/* Chooses the format from the arguments, and opens their output, before any long work. */
-int export_prepare(const struct arguments *arguments, enum export_format *format,
-                   struct output *output);
+/* The selection as adjacent windows, each an ordinary export. */
+int export_series(struct session *session, const struct selection *selection,
+                  const struct series_request *request, struct notices *notices);
 
-/* Writes the file, and says what it holds and what it misses. */
-int export_view(struct view *view, enum export_format format, struct output *output);
-
-/* series.c and ranks.c. Each is a whole export to several files, whose names it prints. */
-int export_series(const struct arguments *arguments);
-int export_ranks(const struct arguments *arguments, const char *path);
-
-/* ---- The parts of an export ---- */
-
-int export_choose_format(const struct arguments *arguments, enum export_format *format);
-
-/* At once, so that a script can start on one file while the next is being written. */
-void export_print_path(const char *path);
-
-/* One file of an export by rank. All have the same base. */
-struct rank_file {
-    int64_t base;
-    int64_t rank;
-    int64_t world_size; /* 0 if it is not known */
-};
-
-/* What a format's writer hands back. A failure is left in the reader or the output. */
-struct export_result {
-    int64_t events;
-    int64_t flows_left_out;
-    int64_t samples_left_out;
-    struct gap *gaps;
-    size_t gap_count;
-};
-
-/* Zeroed memory may be discarded. */
-struct draft {
-    enum export_format format;
-    const struct rank_file *rank_file; /* NULL for any other file */
-    struct export_result result;
-};
-
-#define AUTO_DRAFT CLEANUP(draft_free) struct draft
-
-/* export_view in two halves. Between them the file has its size, and can still be discarded. */
-int draft_write(struct draft *draft, struct view *view, struct output *output);
-int draft_publish(struct draft *draft, struct view *view, struct output *output);
-void draft_free(struct draft *draft);
-
-/* The `baseTimeNanoseconds` that a trace of the view would have. */
-int64_t export_find_base(struct view *view);
-
-struct encoding;
-void export_timeline(struct view *view, const struct encoding *encoding,
-                     const struct rank_file *rank_file, struct output *output,
-                     struct export_result *result);
-int export_sqlite(struct view *view, struct output *output, struct export_result *result);
+/* A folder with a Chrome trace for each rank, as HolisticTraceAnalysis reads them. */
+int export_ranks(struct session *session, const struct selection *selection, const char *path,
+                 export_listener *on_file, struct notices *notices);

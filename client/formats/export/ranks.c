@@ -1,10 +1,11 @@
-/* `--per-rank`: a folder with a Chrome trace for each rank, as HolisticTraceAnalysis reads them. */
 #include "client/formats/export/export.h"
 
-#include "client/profctl/cli/messages.h"
+#include "client/formats/export/timeline/encoder.h"
+#include "schema/session/members.h"
 
 #include <dirent.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <sys/stat.h>
 
 enum {
@@ -12,85 +13,88 @@ enum {
     NO_RANK = -1,
 };
 
-struct ranked {
+struct ranked_process {
     int64_t process_id;
     int64_t rank;
     int64_t world_size;
 };
 
 /* The selected processes that live in the window, in order of rank. */
-struct roster {
-    struct ranked *items;
+struct rank_list {
+    struct ranked_process *items;
     size_t count;
     size_t capacity;
     struct string_table jobs; /* of those that have a rank */
 };
 
-static void roster_free(struct roster *roster)
+static void rank_list_free(struct rank_list *ranks)
 {
-    free(roster->items);
-    string_table_free(&roster->jobs);
+    free(ranks->items);
+    string_table_free(&ranks->jobs);
 }
 
-static void find_roster(struct reader *reader, struct roster *roster)
+static void list_ranks(struct reader *reader, const struct selection *selection,
+                       struct rank_list *ranks)
 {
     struct sql *sql = &reader->sql;
-    SQL_ROWS rows =
-        SQL_QUERY(sql,
-                  "SELECT process_id, iif(rank >= 0, rank, ?3), world_size, job"
-                  " FROM main.processes WHERE start_ts < ?2"
-                  " AND (end_ts IS NULL OR end_ts >= ?1) ORDER BY 2",
-                  sql_int(reader->selection.from), sql_int(reader->selection.to), sql_int(NO_RANK));
+    SQL_ROWS rows = SQL_QUERY(sql,
+                              "SELECT process_id, iif(rank >= 0, rank, ?3), world_size, job"
+                              " FROM main.processes WHERE start_ts < ?2"
+                              " AND (end_ts IS NULL OR end_ts >= ?1) ORDER BY 2",
+                              sql_int(selection->from), sql_int(selection->to), sql_int(NO_RANK));
     while (sql_next(sql, rows)) {
-        struct ranked ranked = {sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1),
-                                sqlite3_column_int64(rows, 2)};
+        struct ranked_process ranked = {sqlite3_column_int64(rows, 0),
+                                        sqlite3_column_int64(rows, 1),
+                                        sqlite3_column_int64(rows, 2)};
         if (process_is_host(ranked.process_id) ||
-            !selection_has_process(&reader->selection, ranked.process_id))
+            !selection_has_process(selection, ranked.process_id))
             continue;
         if (ranked.rank != NO_RANK)
-            sql_check_memory(sql,
-                             string_table_intern(&roster->jobs, sql_column_text(rows, 3)) >= 0);
-        if (ARRAY_RESERVE(roster->items, roster->capacity, roster->count + 1))
-            roster->items[roster->count++] = ranked;
+            sql_check_memory(sql, string_table_intern(&ranks->jobs, sql_column_text(rows, 3)) >= 0);
+        if (ARRAY_RESERVE(ranks->items, ranks->capacity, ranks->count + 1))
+            ranks->items[ranks->count++] = ranked;
         else
             sql_check_memory(sql, false);
     }
 }
 
-static int check_roster(const struct roster *roster)
+static int check_ranks(const struct rank_list *ranks, struct notices *notices)
 {
-    if (roster->count == 0)
-        return SAY_FAILURE("no process lives in this window, so there is no rank; choose another");
-    if (roster->jobs.count <= 1)
+    if (ranks->count == 0)
+        return FAIL_WITH_NOTICE(
+            notices, -EIO, "no process lives in this window, so there is no rank; choose another");
+    if (ranks->jobs.count <= 1)
         return 0;
-    say("the ranks here belong to %zu jobs; choose one, with --job or --pid:", roster->jobs.count);
-    for (size_t index = 0; index < roster->jobs.count; index++) {
-        struct text job = string_table_get(&roster->jobs, index);
-        say_more("%s%.*s", job.size > 0 ? "--job " : "a job without an id", (int)job.size,
-                 job.data);
+    NOTICE(notices, "the ranks here belong to %zu jobs; choose one, with --job or --pid:",
+           ranks->jobs.count);
+    for (size_t index = 0; index < ranks->jobs.count; index++) {
+        struct text job = string_table_get(&ranks->jobs, index);
+        NOTICE_MORE(notices, "%s%.*s", job.size > 0 ? "--job " : "a job without an id",
+                    (int)job.size, job.data);
     }
-    return EXIT_FAILURE;
+    return -EIO;
 }
 
 /* A job that is not distributed counts as rank 0. Returns the first process that has a rank. */
-static size_t settle_unranked(struct roster *roster)
+static size_t settle_unranked(struct rank_list *ranks, struct notices *notices)
 {
     size_t unranked = 0;
-    while (unranked < roster->count && roster->items[unranked].rank == NO_RANK)
+    while (unranked < ranks->count && ranks->items[unranked].rank == NO_RANK)
         unranked++;
-    if (unranked == roster->count) {
-        for (size_t index = 0; index < roster->count; index++)
-            roster->items[index].rank = 0;
+    if (unranked == ranks->count) {
+        for (size_t index = 0; index < ranks->count; index++)
+            ranks->items[index].rank = 0;
         return 0;
     }
     if (unranked > 0)
-        say("left out %zu %s without a rank", unranked,
-            plural((int64_t)unranked, "process", "processes"));
+        NOTICE(notices, "left out %zu %s without a rank", unranked,
+               plural((int64_t)unranked, "process", "processes"));
     return unranked;
 }
 
 struct folder {
     const char *path;
+    export_listener *on_file;
     struct string_table written; /* the names of its new files */
 };
 
@@ -99,44 +103,47 @@ static void folder_free(struct folder *folder)
     string_table_free(&folder->written);
 }
 
-static int write_file(struct view *view, struct folder *folder, const struct rank_file *file)
+/* The job has all but its file. */
+static int write_file(struct export_job job, struct folder *folder)
 {
     char name[48];
-    snprintf(name, sizeof name, "rank-%" PRId64 ".json", file->rank);
+    snprintf(name, sizeof name, "rank-%" PRId64 ".json", job.rank_file->rank);
     string_table_intern(&folder->written, text_of(name));
     AUTO_BUFFER path = {0};
     buffer_printf(&path, "%s%s%s", folder->path, ends_with(folder->path, "/") ? "" : "/", name);
     AUTO_OUTPUT output = {0};
-    AUTO_DRAFT draft = {.format = EXPORT_CHROME, .rank_file = file};
-    int status = output_open(&output, buffer_string(&path), false);
-    if (status == 0)
-        status = draft_write(&draft, view, &output);
-    if (status == 0)
-        status = draft_publish(&draft, view, &output);
-    if (status == 0)
-        export_print_path(buffer_string(&path));
-    return status;
+    AUTO_EXPORT_RESULT result = {0};
+    job.output = &output;
+    job.result = &result;
+    int error = output_create(&output, buffer_string(&path), false, job.notices);
+    if (error == 0)
+        error = export_file(&chrome_format, &job);
+    if (error == 0)
+        folder->on_file(&result, job.notices);
+    return error;
 }
 
-static int write_files(struct view *view, struct folder *folder, struct roster *roster)
+static int write_files(struct session *session, const struct selection *selection,
+                       struct folder *folder, struct rank_list *ranks, struct notices *notices)
 {
-    int64_t base = export_find_base(view);
-    int status = 0;
-    for (size_t index = settle_unranked(roster); index < roster->count && status == 0;) {
-        struct rank_file file = {.base = base, .rank = roster->items[index].rank};
-        hash_map_free(&view->processes);
-        for (; index < roster->count && roster->items[index].rank == file.rank; index++) {
-            const struct ranked *ranked = &roster->items[index];
-            file.world_size = MAX(file.world_size, ranked->world_size);
-            selection_add_process(&view->session.reader, &view->processes, ranked->process_id);
+    int64_t base = timeline_find_base(&session->reader, selection);
+    int error = 0;
+    for (size_t index = settle_unranked(ranks, notices); index < ranks->count && error == 0;) {
+        struct rank_file file = {.base = base, .rank = ranks->items[index].rank};
+        CLEANUP(hash_map_free) struct hash_map processes = HASH_MAP_OF(bool);
+        for (; index < ranks->count && ranks->items[index].rank == file.rank; index++) {
+            file.world_size = MAX(file.world_size, ranks->items[index].world_size);
+            selection_add_process(&session->reader, &processes, ranks->items[index].process_id);
         }
-        view->session.reader.selection.processes = &view->processes;
-        status = write_file(view, folder, &file);
+        struct selection of_rank = *selection;
+        of_rank.processes = &processes;
+        error = write_file(
+            (struct export_job){session, &of_rank, .rank_file = &file, .notices = notices}, folder);
     }
-    return status;
+    return error;
 }
 
-static void warn_of_other_traces(struct folder *folder)
+static void warn_of_other_traces(struct folder *folder, struct notices *notices)
 {
     DIR *listing = opendir(folder->path);
     if (!listing)
@@ -145,7 +152,9 @@ static void warn_of_other_traces(struct folder *folder)
     for (const struct dirent *entry; (entry = readdir(listing));) {
         if ((ends_with(entry->d_name, ".json") || ends_with(entry->d_name, ".gz")) &&
             (size_t)string_table_intern(&folder->written, text_of(entry->d_name)) >= own_count) {
-            say("%s also holds %s, which HolisticTraceAnalysis would take for a rank; move it away",
+            NOTICE(
+                notices,
+                "%s also holds %s, which HolisticTraceAnalysis would take for a rank; move it away",
                 folder->path, entry->d_name);
             break;
         }
@@ -153,45 +162,31 @@ static void warn_of_other_traces(struct folder *folder)
     closedir(listing);
 }
 
-static int make_folder(const char *path)
+static int make_folder(const char *path, struct notices *notices)
 {
     struct stat existing;
     if (mkdir(path, FOLDER_MODE) == 0)
         return 0;
     if (errno != EEXIST)
-        return SAY_FAILURE(
+        return FAIL_WITH_NOTICE(
+            notices, -EIO,
             "cannot make %s: %m; choose a place in a folder that exists and is yours", path);
     if (stat(path, &existing) < 0 || !S_ISDIR(existing.st_mode))
-        return SAY_FAILURE("%s is not a folder; give --per-rank one, or a new name", path);
+        return FAIL_WITH_NOTICE(notices, -EIO,
+                                "%s is not a folder; give --per-rank one, or a new name", path);
     return 0;
 }
 
-static int check_options(const struct arguments *arguments)
+int export_ranks(struct session *session, const struct selection *selection, const char *path,
+                 export_listener *on_file, struct notices *notices)
 {
-    const char *format = option_value(arguments, OPTION_TRACE_FORMAT);
-    if (option_value(arguments, OPTION_OUTPUT) || option_value(arguments, OPTION_SPLIT))
-        return SAY_USAGE(
-            "--per-rank names its own files, one for each rank; leave out -o and --split");
-    if (format && strcmp(format, "chrome") != 0)
-        return SAY_USAGE("HolisticTraceAnalysis reads only JSON; for another format, export each "
-                         "rank with --rank N -o FILE");
-    return 0;
-}
-
-int export_ranks(const struct arguments *arguments, const char *path)
-{
-    AUTO_VIEW view = {.needs.is_for_trace = true};
-    CLEANUP(roster_free) struct roster roster = {0};
-    CLEANUP(folder_free) struct folder folder = {.path = path};
-    int status = check_options(arguments);
-    if (status == 0)
-        status = view_open_named(&view, arguments);
-    if (status != 0)
-        return status;
-    find_roster(&view.session.reader, &roster);
-    if (view_check(&view) != 0 || check_roster(&roster) != 0 || make_folder(folder.path) != 0 ||
-        write_files(&view, &folder, &roster) != 0)
-        return EXIT_FAILURE;
-    warn_of_other_traces(&folder);
+    CLEANUP(rank_list_free) struct rank_list ranks = {0};
+    CLEANUP(folder_free) struct folder folder = {path, on_file};
+    list_ranks(&session->reader, selection, &ranks);
+    if (session_check(session, notices) < 0 || check_ranks(&ranks, notices) < 0 ||
+        make_folder(path, notices) < 0 ||
+        write_files(session, selection, &folder, &ranks, notices) < 0)
+        return -EIO;
+    warn_of_other_traces(&folder, notices);
     return 0;
 }

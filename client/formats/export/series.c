@@ -1,11 +1,7 @@
-/* `--split`: a window as a numbered series of adjacent windows, each an ordinary export. */
 #include "client/formats/export/export.h"
 
-#include "client/formats/export/cuts.h"
-#include "client/profctl/cli/messages.h"
-#include "client/profctl/cli/window.h"
+#include "client/formats/export/split_points.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* A file's size is known only once it is written, so each is tried until it is full enough. */
@@ -19,78 +15,74 @@ enum {
 };
 
 struct series {
-    struct view *view;
-    enum export_format format;
-    const char *pattern;
-    struct buffer path; /* of the file that is next */
+    const struct series_request *request;
     size_t written;
-    int64_t from; /* where that file starts */
-    int64_t to;   /* where the last one ends */
+    int64_t to; /* where the last file ends */
+
+    /* Of the file that is next. */
+    struct export_job job;
+    struct selection window;
+    struct buffer path;
+    struct output output;
+    struct export_result result;
 };
 
 static void series_free(struct series *series)
 {
+    output_discard(&series->output);
+    export_result_free(&series->result);
     buffer_free(&series->path);
 }
 
-/* trace.json.gz gives trace-0001.json.gz. */
 static const char *next_path(struct series *series)
 {
-    const char *pattern = series->pattern;
-    const char *name = strrchr(pattern, '/') ? strrchr(pattern, '/') + 1 : pattern;
-    const char *end = name + strlen(name) - (file_is_gzipped(name) ? strlen(".gz") : 0);
-    const char *dot = memrchr(name, '.', (size_t)(end - name));
-    const char *ending = dot && dot > name ? dot : end;
     buffer_clear(&series->path);
-    buffer_printf(&series->path, "%.*s-%04zu%s", (int)(ending - pattern), pattern,
-                  series->written + 1, ending);
+    file_name_append_numbered(&series->path, series->request->path, series->written + 1);
     return buffer_string(&series->path);
 }
 
-static int open_next(struct series *series, struct output *output)
+/* It discards an earlier try that was not published. */
+static int write_until(struct series *series, int64_t end)
 {
-    return output_open(output, next_path(series), series->format == EXPORT_SQLITE);
+    const struct export_format *format = series->request->format;
+    output_discard(&series->output);
+    export_result_free(&series->result);
+    series->window.to = end;
+    int error = output_create(&series->output, next_path(series), format->file.is_database,
+                              series->job.notices);
+    return error < 0 ? error : export_write(format, &series->job);
 }
 
-static int write_until(struct series *series, int64_t end, struct draft *draft,
-                       struct output *output)
+static int publish(struct series *series)
 {
-    series->view->session.reader.selection.from = series->from;
-    series->view->session.reader.selection.to = end;
-    int status = open_next(series, output);
-    return status == 0 ? draft_write(draft, series->view, output) : status;
-}
-
-static int publish(struct series *series, struct draft *draft, struct output *output)
-{
-    int status = draft_publish(draft, series->view, output);
-    if (status != 0)
-        return status;
-    export_print_path(buffer_string(&series->path));
-    series->from = series->view->session.reader.selection.to;
+    int error = export_publish(series->request->format, &series->job);
+    if (error < 0)
+        return error;
+    series->request->on_file(&series->result, series->job.notices);
+    series->window.from = series->window.to;
     series->written++;
     return 0;
 }
 
-static int write_by_cuts(struct series *series, struct split split)
+static int write_by_time_or_steps(struct series *series)
 {
-    CLEANUP(cuts_free) struct cuts cuts = {0};
-    int status = cuts_find(&series->view->session.reader, split, &cuts);
-    if (status == 0)
-        status = view_check(series->view);
-    for (size_t index = 0; index < cuts.count && status == 0; index++) {
-        AUTO_OUTPUT output = {0};
-        AUTO_DRAFT draft = {.format = series->format};
-        status = write_until(series, cuts.ends[index], &draft, &output);
-        if (status == 0)
-            status = publish(series, &draft, &output);
+    const struct export_job *job = &series->job;
+    CLEANUP(split_points_free) struct split_points points = {0};
+    int error = split_points_find(&job->session->reader, &series->window, series->request, &points,
+                                  job->notices);
+    if (error == 0)
+        error = session_check(job->session, job->notices);
+    for (size_t index = 0; index < points.count && error == 0; index++) {
+        error = write_until(series, points.ends[index]);
+        if (error == 0)
+            error = publish(series);
     }
-    return status;
+    return error;
 }
 
 /* ---- By size ---- */
 
-struct search {
+struct size_search {
     struct density density;
     int64_t limit;
     double events_per_file; /* a guess, which each try corrects */
@@ -99,34 +91,37 @@ struct search {
     int tries;
 };
 
-static void search_free(struct search *search)
+static void search_free(struct size_search *search)
 {
     density_free(&search->density);
 }
 
-static bool should_settle(const struct series *series, const struct search *search)
+static bool should_settle(const struct series *series, const struct size_search *search)
 {
-    return search->fits_until > series->from && (search->tries >= TRIES_BEFORE_SETTLING ||
-                                                 search->fits_until + 1 >= search->too_large_at);
+    return search->fits_until > series->window.from &&
+           (search->tries >= TRIES_BEFORE_SETTLING ||
+            search->fits_until + 1 >= search->too_large_at);
 }
 
-static int64_t choose_end(const struct series *series, const struct search *search)
+static int64_t choose_end(const struct series *series, const struct size_search *search)
 {
-    if (should_settle(series, search) || series->from == series->to)
+    if (should_settle(series, search) || series->window.from == series->to)
         return search->fits_until;
     if (search->tries >= GUESSES_BEFORE_HALVING && search->too_large_at <= series->to)
         return search->fits_until + (search->too_large_at - search->fits_until) / 2;
-    double events = density_events_before(&search->density, series->from) + search->events_per_file;
+    double events =
+        density_events_before(&search->density, series->window.from) + search->events_per_file;
     return density_time_of(&search->density, events, search->fits_until + 1,
                            search->too_large_at - 1);
 }
 
 /* Learns from a try, and tells whether it is the one to keep. */
-static bool judge(const struct series *series, struct search *search, int64_t end, int64_t size)
+static bool learn_from_try(const struct series *series, struct size_search *search, int64_t end,
+                           int64_t size)
 {
     double fill = (double)MAX(size, 1) / (double)search->limit;
     double events = density_events_before(&search->density, end) -
-                    density_events_before(&search->density, series->from);
+                    density_events_before(&search->density, series->window.from);
     search->events_per_file = MAX(events, 1) * AIMED_FILL / fill;
     search->tries++;
     if (size <= search->limit) {
@@ -136,84 +131,64 @@ static bool judge(const struct series *series, struct search *search, int64_t en
     search->too_large_at = end;
     /* What fitted once can come out larger, if some of it has expired since. */
     if (search->fits_until >= end)
-        search->fits_until = series->from;
+        search->fits_until = series->window.from;
     return false;
 }
 
-static int write_next_by_size(struct series *series, struct search *search)
+static int write_next_by_size(struct series *series, struct size_search *search)
 {
-    search->fits_until = series->from;
+    search->fits_until = series->window.from;
     search->too_large_at = series->to + 1;
     search->tries = 0;
     for (;;) {
-        AUTO_OUTPUT output = {0};
-        AUTO_DRAFT draft = {.format = series->format};
         int64_t end = choose_end(series, search);
-        int status = write_until(series, end, &draft, &output);
-        if (status != 0)
-            return status;
-        if (output.error != 0 || judge(series, search, end, output.file_size))
-            return publish(series, &draft, &output);
-        if (end <= series->from + 1 && output.file_size > search->limit)
-            return SAY_FAILURE(
+        int error = write_until(series, end);
+        if (error < 0)
+            return error;
+        if (series->output.error != 0 ||
+            learn_from_try(series, search, end, series->output.file_size))
+            return publish(series);
+        if (end <= series->window.from + 1 && series->output.file_size > search->limit)
+            return FAIL_WITH_NOTICE(
+                series->job.notices, -EFBIG,
                 "even one moment, at %s, takes %s as a file; give --split a larger size",
-                format_ts(series->from).text, format_size(output.file_size).text);
+                format_ts(series->window.from).text, format_size(series->output.file_size).text);
     }
 }
 
 static int write_by_size(struct series *series, int64_t limit)
 {
     CLEANUP(search_free)
-    struct search search = {.limit = limit,
-                            .events_per_file = (double)limit / FIRST_BYTES_PER_EVENT};
-    density_read(&search.density, &series->view->session.reader);
-    int status = 0;
+    struct size_search search = {.limit = limit,
+                                 .events_per_file = (double)limit / FIRST_BYTES_PER_EVENT};
+    density_read(&search.density, &series->job.session->reader, &series->window);
+    int error = 0;
     do {
-        status = write_next_by_size(series, &search);
-    } while (status == 0 && series->from < series->to && series->written < SERIES_MOST_FILES);
-    if (status != 0 || series->from == series->to)
-        return status;
-    return SAY_FAILURE("stopped after %s files; give --split a larger size, or go on --from %s",
-                       format_count(SERIES_MOST_FILES).text, format_ts(series->from).text);
+        error = write_next_by_size(series, &search);
+    } while (error == 0 && series->window.from < series->to && series->written < SERIES_MOST_FILES);
+    if (error < 0 || series->window.from == series->to)
+        return error;
+    return FAIL_WITH_NOTICE(
+        series->job.notices, -EFBIG,
+        "stopped after %s files; give --split a larger size, or go on --from %s",
+        format_count(SERIES_MOST_FILES).text, format_ts(series->window.from).text);
 }
 
-/* ---- The whole ---- */
-
-/* Before any long work. */
-static int check_output(struct series *series, const struct arguments *arguments)
+int export_series(struct session *session, const struct selection *selection,
+                  const struct series_request *request, struct notices *notices)
 {
-    int status = export_choose_format(arguments, &series->format);
-    if (status != 0)
-        return status;
-    struct stat existing;
-    if (strcmp(series->pattern, "-") == 0 || ends_with(series->pattern, "/") ||
-        (stat(series->pattern, &existing) == 0 && !S_ISREG(existing.st_mode)))
-        return SAY_USAGE("--split needs a file's name to number; give one such as -o trace.json");
-    AUTO_OUTPUT output = {0};
-    return open_next(series, &output);
-}
-
-int export_series(const struct arguments *arguments)
-{
-    AUTO_VIEW view = {0};
     CLEANUP(series_free)
-    struct series series = {.view = &view, .pattern = option_value(arguments, OPTION_OUTPUT)};
-    struct split split = {0};
-    int status = split_parse(arguments, &split);
-    if (status == 0)
-        status = check_output(&series, arguments);
-    view.needs.is_for_trace = series.format != EXPORT_SQLITE && split.unit != SPLIT_BY_STEPS;
-    if (status == 0)
-        status = view_open_named(&view, arguments);
-    if (status != 0)
-        return status;
-    view.is_narrowed = true;
-    series.from = view.session.reader.selection.from;
-    series.to = view.session.reader.selection.to;
-    status = split.unit == SPLIT_BY_SIZE ? write_by_size(&series, split.amount)
-                                         : write_by_cuts(&series, split);
-    if (status == 0 && access(next_path(&series), F_OK) == 0)
-        say("%s and any after it are not of this series, but of an earlier one",
-            buffer_string(&series.path));
-    return status;
+    struct series series = {.request = request, .to = selection->to, .window = *selection};
+    series.job = (struct export_job){session,
+                                     &series.window,
+                                     .is_narrowed = true,
+                                     .output = &series.output,
+                                     .result = &series.result,
+                                     .notices = notices};
+    int error = request->unit == SPLIT_BY_SIZE ? write_by_size(&series, request->amount)
+                                               : write_by_time_or_steps(&series);
+    if (error == 0 && access(next_path(&series), F_OK) == 0)
+        NOTICE(notices, "%s and any after it are not of this series, but of an earlier one",
+               buffer_string(&series.path));
+    return error;
 }

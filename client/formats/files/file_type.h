@@ -1,19 +1,16 @@
-/* What a file's name says that it holds, so that no command writes something else there. */
+/* For `report` and `save`, until they call file_name_check, output_create and output_publish. */
 #pragma once
 
-#include "common/base.h"
+#include "client/formats/export/export.h"
+#include "client/profctl/cli/messages.h"
 
-enum file_type {
-    FILE_CHROME,
-    FILE_PERFETTO,
-    FILE_SQLITE,
-    FILE_HTML,
-};
-
-bool file_is_gzipped(const char *path);
-
-/* Of the formats of an export. Chrome JSON, unless the name asks for another. */
-enum file_type file_type_for_export(const char *path);
-
-/* Gives an exit status. An extension that is not known passes only if the user chose the type. */
-int file_type_check(const char *path, enum file_type type, bool was_chosen);
+#define FILE_SQLITE (&sqlite_format.file)
+#define FILE_HTML (&html_file)
+#define SAYING(call, ...)                                                                          \
+    ({                                                                                             \
+        AUTO_NOTICES(said);                                                                        \
+        say_notices(&said, call(__VA_ARGS__, &said));                                              \
+    })
+#define file_type_check(...) SAYING(file_name_check, __VA_ARGS__)
+#define output_open(...) SAYING(output_create, __VA_ARGS__)
+#define output_commit(...) SAYING(output_publish, __VA_ARGS__)

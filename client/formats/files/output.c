@@ -1,7 +1,5 @@
 #include "client/formats/files/output.h"
 
-#include "client/formats/files/file_type.h"
-#include "client/profctl/cli/messages.h"
 #include "schema/session/session_file.h"
 
 #include <errno.h>
@@ -63,21 +61,24 @@ static int open_temporary(struct output *output)
     return file;
 }
 
-static int refuse_a_session(const char *path)
+static int refuse_a_session(const char *path, struct notices *notices)
 {
     struct failure ignored;
     int identity = session_file_identify(path, &ignored);
     if (identity == SESSION_APPLICATION_ID || identity == -ENOTSUP)
-        return SAY_FAILURE("%s is a session, and would be lost; choose another file", path);
+        return FAIL_WITH_NOTICE(notices, -EIO,
+                                "%s is a session, and would be lost; choose another file", path);
     return 0;
 }
 
-static int open_regular(struct output *output, const char *path, const struct stat *existing)
+static int open_regular(struct output *output, const char *path, const struct stat *existing,
+                        struct notices *notices)
 {
-    if (existing && refuse_a_session(path) != 0)
-        return EXIT_FAILURE;
+    if (existing && refuse_a_session(path, notices) != 0)
+        return -EIO;
     if (ends_with(path, SESSION_SUFFIX "-wal") || ends_with(path, SESSION_SUFFIX "-shm"))
-        return SAY_FAILURE("%s is named like part of a live session; choose another file", path);
+        return FAIL_WITH_NOTICE(
+            notices, -EIO, "%s is named like part of a live session; choose another file", path);
     /* Through a link, it is the file behind it that is replaced. */
     output->target = existing ? realpath(path, NULL) : strdup(path);
     output->file = output->target ? open_temporary(output) : -1;
@@ -86,16 +87,24 @@ static int open_regular(struct output *output, const char *path, const struct st
     return 0;
 }
 
-static int start_gzip(struct output *output)
+bool file_is_gzipped(const char *path)
+{
+    size_t size = strlen(path);
+    return size >= strlen(GZIP_ENDING) &&
+           strcasecmp(path + size - strlen(GZIP_ENDING), GZIP_ENDING) == 0;
+}
+
+static int start_gzip(struct output *output, struct notices *notices)
 {
     output->gzip = calloc(1, sizeof *output->gzip);
     if (output->gzip && deflateInit2(output->gzip, GZIP_LEVEL, Z_DEFLATED, GZIP_WINDOW_BITS,
                                      GZIP_MEMORY_LEVEL, Z_DEFAULT_STRATEGY) == Z_OK)
         return 0;
-    return SAY_FAILURE("out of memory");
+    return FAIL_WITH_NOTICE(notices, -ENOMEM, "out of memory");
 }
 
-int output_open(struct output *output, const char *path, bool is_database)
+int output_create(struct output *output, const char *path, bool is_database,
+                  struct notices *notices)
 {
     bool is_standard = strcmp(path, "-") == 0;
     *output = (struct output){.shown_path = is_standard ? "standard output" : path};
@@ -103,20 +112,23 @@ int output_open(struct output *output, const char *path, bool is_database)
     struct stat existing;
     bool exists = !is_standard && stat(path, &existing) == 0;
     if ((exists && S_ISDIR(existing.st_mode)) || ends_with(path, "/"))
-        return SAY_FAILURE("%s is a folder; name a file, such as %s%strace.json", path, path,
-                           ends_with(path, "/") ? "" : "/");
+        return FAIL_WITH_NOTICE(notices, -EIO,
+                                "%s is a folder; name a file, such as %s%strace.json", path, path,
+                                ends_with(path, "/") ? "" : "/");
     if (is_standard || (exists && !S_ISREG(existing.st_mode))) {
         if (is_database)
-            return SAY_USAGE("an SQLite export needs a regular file; name one such as out.db");
+            return FAIL_WITH_NOTICE(
+                notices, -EINVAL, "an SQLite export needs a regular file; name one such as out.db");
         output->file = is_standard ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
                                    : open(path, O_WRONLY | O_CLOEXEC);
-    } else if (open_regular(output, path, exists ? &existing : NULL) != 0) {
-        return EXIT_FAILURE;
+    } else if (open_regular(output, path, exists ? &existing : NULL, notices) != 0) {
+        return -EIO;
     }
     if (output->file < 0)
-        return SAY_FAILURE("cannot write %s: %m; choose a folder that exists and is yours", path);
+        return FAIL_WITH_NOTICE(
+            notices, -EIO, "cannot write %s: %m; choose a folder that exists and is yours", path);
     output->is_open = true;
-    return file_is_gzipped(path) ? start_gzip(output) : 0;
+    return file_is_gzipped(path) ? start_gzip(output, notices) : 0;
 }
 
 /* These give an errno. */
@@ -151,7 +163,7 @@ static int write_compressed(struct output *output, struct text bytes, int flush)
     return error;
 }
 
-static int deliver(void *context, struct text bytes)
+static int write_bytes(void *context, struct text bytes)
 {
     struct output *output = context;
     return output->gzip ? write_compressed(output, bytes, Z_NO_FLUSH) : write_all(output, bytes);
@@ -167,10 +179,10 @@ static void take_pending(struct output *output)
 void output_write_pending(struct output *output)
 {
     take_pending(output);
-    if (!output->courier.is_running)
-        output->courier = (struct courier){deliver, output};
+    if (!output->thread.is_running)
+        output->thread = (struct output_thread){write_bytes, output};
     if (output->error == 0)
-        output->error = courier_send(&output->courier, &output->pending);
+        output->error = output_thread_write(&output->thread, &output->pending);
     output->pending.size = 0;
 }
 
@@ -186,13 +198,13 @@ static int name_the_file(struct output *output)
 }
 
 /* A session may have taken the name while this file was being written. */
-static int move_into_place(struct output *output)
+static int move_into_place(struct output *output, struct notices *notices)
 {
     const char *temporary = buffer_string(&output->temporary);
     if (renameat2(AT_FDCWD, temporary, AT_FDCWD, output->target, RENAME_NOREPLACE) == 0)
         return 0;
-    if (refuse_a_session(output->target) != 0)
-        return EXIT_FAILURE;
+    if (refuse_a_session(output->target, notices) != 0)
+        return -EIO;
     if (rename(temporary, output->target) < 0)
         output->error = errno;
     return 0;
@@ -204,7 +216,7 @@ void output_finish(struct output *output)
         return;
     output->is_finished = true;
     take_pending(output);
-    int error = courier_finish(&output->courier);
+    int error = output_thread_finish(&output->thread);
     struct text rest = buffer_text(&output->pending);
     output->error = output->error ? output->error : error;
     if (output->error == 0)
@@ -215,7 +227,7 @@ void output_finish(struct output *output)
         output->file_size = status.st_size;
 }
 
-int output_commit(struct output *output)
+int output_publish(struct output *output, struct notices *notices)
 {
     output_finish(output);
     if (output->error == 0 && name_the_file(output) < 0)
@@ -224,19 +236,19 @@ int output_commit(struct output *output)
     output->is_open = false;
     if (close(output->file) < 0 && output->error == 0)
         output->error = errno;
-    if (output->error == 0 && output->target && move_into_place(output) != 0)
-        return EXIT_FAILURE;
+    if (output->error == 0 && output->target && move_into_place(output, notices) != 0)
+        return -EIO;
     if (output->error != 0)
-        return SAY_FAILURE("cannot write %s: %s%s", output->shown_path, strerror(output->error),
-                           output->target ? "; it is as it was. Try elsewhere, or a shorter window"
-                                          : "");
+        return FAIL_WITH_NOTICE(
+            notices, -EIO, "cannot write %s: %s%s", output->shown_path, strerror(output->error),
+            output->target ? "; it is as it was. Try elsewhere, or a shorter window" : "");
     buffer_clear(&output->temporary);
     return 0;
 }
 
 void output_discard(struct output *output)
 {
-    courier_finish(&output->courier);
+    output_thread_finish(&output->thread);
     if (output->is_open)
         close(output->file);
     if (output->temporary.size > 0)

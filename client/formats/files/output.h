@@ -1,7 +1,12 @@
-/* A file that appears whole or not at all. Each int is an exit status. */
+/* A file that appears whole or not at all. */
 #pragma once
 
 #include "client/formats/files/output_thread.h"
+#include "common/notices.h"
+
+#define GZIP_ENDING ".gz"
+
+bool file_is_gzipped(const char *path);
 
 /* Zeroed memory may be discarded. */
 struct output {
@@ -11,7 +16,7 @@ struct output {
     int file;
     bool is_open;
     bool is_finished;
-    struct courier courier; /* until the finish, it alone touches `gzip` and `file_size` */
+    struct output_thread thread; /* until the finish, it alone touches `gzip` and `file_size` */
     struct z_stream_s *gzip;
     struct buffer pending; /* append here, and call output_drain now and then */
     int64_t plain_size;    /* before compression */
@@ -23,7 +28,8 @@ struct output {
 
 /* "-" is standard output, and a name that ends in .gz is compressed. With `is_database`, it must
  * be a regular file, for SQLite to write through `file`. */
-int output_open(struct output *output, const char *path, bool is_database);
+int output_create(struct output *output, const char *path, bool is_database,
+                  struct notices *notices);
 
 void output_write_pending(struct output *output);
 
@@ -33,8 +39,8 @@ static inline void output_drain(struct output *output)
         output_write_pending(output);
 }
 
-/* Writes the last bytes, after which `file_size` is known. Committing does it too. */
+/* Writes the last bytes, after which `file_size` is known. Publishing does it too. */
 void output_finish(struct output *output);
 
-int output_commit(struct output *output);
+int output_publish(struct output *output, struct notices *notices);
 void output_discard(struct output *output);

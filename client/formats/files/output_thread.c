@@ -1,70 +1,68 @@
 #include "client/formats/files/output_thread.h"
 
-static void *make_deliveries(void *argument)
+static void *write_queued(void *argument)
 {
-    struct courier *courier = argument;
-    pthread_mutex_lock(&courier->lock);
-    while (courier->delivered < courier->sent || !courier->is_dismissed) {
-        if (courier->delivered == courier->sent) {
-            pthread_cond_wait(&courier->change, &courier->lock);
+    struct output_thread *thread = argument;
+    pthread_mutex_lock(&thread->lock);
+    while (thread->written < thread->queued || !thread->should_end) {
+        if (thread->written == thread->queued) {
+            pthread_cond_wait(&thread->change, &thread->lock);
             continue;
         }
-        const struct buffer *parcel =
-            &courier->parcels[courier->delivered % COUNT_OF(courier->parcels)];
-        int error = courier->error;
-        pthread_mutex_unlock(&courier->lock);
-        error = error ? error : courier->deliver(courier->context, buffer_text(parcel));
-        pthread_mutex_lock(&courier->lock);
-        courier->error = error;
-        courier->delivered++;
-        pthread_cond_signal(&courier->change);
+        const struct buffer *slot = &thread->queue[thread->written % COUNT_OF(thread->queue)];
+        int error = thread->error;
+        pthread_mutex_unlock(&thread->lock);
+        error = error ? error : thread->write_bytes(thread->context, buffer_text(slot));
+        pthread_mutex_lock(&thread->lock);
+        thread->error = error;
+        thread->written++;
+        pthread_cond_signal(&thread->change);
     }
-    pthread_mutex_unlock(&courier->lock);
+    pthread_mutex_unlock(&thread->lock);
     return NULL;
 }
 
-static bool start(struct courier *courier)
+static bool start(struct output_thread *thread)
 {
-    courier->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    courier->change = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    courier->is_dismissed = false;
-    return courier->is_running =
-               pthread_create(&courier->thread, NULL, make_deliveries, courier) == 0;
+    thread->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    thread->change = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    thread->should_end = false;
+    return thread->is_running = pthread_create(&thread->id, NULL, write_queued, thread) == 0;
 }
 
-int courier_send(struct courier *courier, struct buffer *buffer)
+int output_thread_write(struct output_thread *thread, struct buffer *buffer)
 {
-    if (!courier->is_running && !start(courier)) {
-        if (courier->error == 0)
-            courier->error = courier->deliver(courier->context, buffer_text(buffer));
+    if (!thread->is_running && !start(thread)) {
+        if (thread->error == 0)
+            thread->error = thread->write_bytes(thread->context, buffer_text(buffer));
         buffer_clear(buffer);
-        return courier->error;
+        return thread->error;
     }
-    pthread_mutex_lock(&courier->lock);
-    while (courier->sent - courier->delivered == COUNT_OF(courier->parcels))
-        pthread_cond_wait(&courier->change, &courier->lock);
-    struct buffer *parcel = &courier->parcels[courier->sent++ % COUNT_OF(courier->parcels)];
-    struct buffer empty = *parcel;
-    *parcel = *buffer;
+    pthread_mutex_lock(&thread->lock);
+    while (thread->queued - thread->written == COUNT_OF(thread->queue))
+        pthread_cond_wait(&thread->change, &thread->lock);
+    struct buffer *slot = &thread->queue[thread->queued++ % COUNT_OF(thread->queue)];
+    struct buffer empty = *slot;
+    *slot = *buffer;
     *buffer = empty;
     buffer_clear(buffer);
-    int error = courier->error;
-    pthread_cond_signal(&courier->change);
-    pthread_mutex_unlock(&courier->lock);
+    int error = thread->error;
+    pthread_cond_signal(&thread->change);
+    pthread_mutex_unlock(&thread->lock);
     return error;
 }
 
-int courier_finish(struct courier *courier)
+int output_thread_finish(struct output_thread *thread)
 {
-    if (courier->is_running) {
-        pthread_mutex_lock(&courier->lock);
-        courier->is_dismissed = true;
-        pthread_cond_signal(&courier->change);
-        pthread_mutex_unlock(&courier->lock);
-        pthread_join(courier->thread, NULL);
-        courier->is_running = false;
+    if (thread->is_running) {
+        pthread_mutex_lock(&thread->lock);
+        thread->should_end = true;
+        pthread_cond_signal(&thread->change);
+        pthread_mutex_unlock(&thread->lock);
+        pthread_join(thread->id, NULL);
+        thread->is_running = false;
     }
-    for (size_t index = 0; index < COUNT_OF(courier->parcels); index++)
-        buffer_free(&courier->parcels[index]);
-    return courier->error;
+    for (size_t index = 0; index < COUNT_OF(thread->queue); index++)
+        buffer_free(&thread->queue[index]);
+    return thread->error;
 }

@@ -7,23 +7,23 @@
 #include <pthread.h>
 
 /* Zeroed memory is ready for use, once the first two members are set. */
-struct courier {
-    int (*deliver)(void *context, struct text bytes); /* gives an errno */
+struct output_thread {
+    int (*write_bytes)(void *context, struct text bytes); /* gives an errno */
     void *context;
     bool is_running;
-    pthread_t thread;
+    pthread_t id;
     pthread_mutex_t lock;
     pthread_cond_t change;
-    struct buffer parcels[4];
-    size_t sent;
-    size_t delivered;
-    bool is_dismissed;
+    struct buffer queue[4];
+    size_t queued;
+    size_t written;
+    bool should_end;
     int error;
 };
 
 /* Takes the buffer's contents and leaves it empty. Gives the first error so far. Without a thread,
- * it delivers them itself. */
-int courier_send(struct courier *courier, struct buffer *buffer);
+ * it writes them itself. */
+int output_thread_write(struct output_thread *thread, struct buffer *buffer);
 
-/* Waits for all that was sent, ends the thread, and gives the first error. */
-int courier_finish(struct courier *courier);
+/* Waits for all that was queued, ends the thread, and gives the first error. */
+int output_thread_finish(struct output_thread *thread);

@@ -15,7 +15,7 @@ struct open_async {
 static int64_t span_id_at(const struct import *import, const struct imported_thread *thread,
                           const struct import_record *record)
 {
-    const struct event *span = spans_innermost(thread, record->ts + import->shift);
+    const struct event *span = spans_innermost(thread, record->ts + import->trace.shift);
     return span ? span->id : 0;
 }
 
@@ -23,27 +23,27 @@ static struct event *append(struct import *import, struct imported_thread *threa
                             const struct import_record *begin, int64_t end_ts,
                             const struct import_record *end)
 {
-    struct lane_of_events *lane = lanes_find(import, EVENT_ASYNC, thread->process->id, 0);
-    struct event *span = lane_append(import, lane, begin);
+    struct pending_chunk *chunk = pending_chunk_find(import, EVENT_ASYNC, thread->process->id, 0);
+    struct event *span = pending_chunk_append(import, chunk, begin);
     if (!span)
         return NULL;
     if (end)
-        lane_add_args(import, lane, end);
+        pending_chunk_add_args(import, chunk, end);
     span->dur = end_ts - span->ts;
     span->id = begin->id;
     span->thread_id = thread->id;
-    places_use_thread(thread, span->ts, end_ts);
+    mark_thread_used(thread, span->ts, end_ts);
     return span;
 }
 
 static void begin(struct import *import, struct imported_thread *thread,
                   const struct import_record *record)
 {
-    if (import->held_bytes > MAX_HELD_BYTES) {
-        import->tally->skips[SKIP_TOO_MANY_OPEN]++;
+    if (import->trace.held_bytes > MAX_HELD_BYTES) {
+        import->problems->skips[LOSS_TOO_MANY_OPEN]++;
         return;
     }
-    struct open_async **latest = hash_map_put(&import->open_async, MAP_KEY(record->key, 0));
+    struct open_async **latest = hash_map_put(&import->trace.open_async, MAP_KEY(record->key, 0));
     struct open_async *open = latest ? malloc(sizeof *open + record->size) : NULL;
     if (!open) {
         import_has_memory(import, false);
@@ -52,7 +52,7 @@ static void begin(struct import *import, struct imported_thread *thread,
     *open = (struct open_async){*latest, thread, span_id_at(import, thread, record)};
     memcpy((char *)open + offsetof(struct open_async, record), record, record->size);
     *latest = open;
-    import->held_bytes += 2 * sizeof *open + record->size;
+    import->trace.held_bytes += 2 * sizeof *open + record->size;
 }
 
 /* Ranks use the same ids, so a begin in the end's own process comes first; then one of its name. */
@@ -75,18 +75,18 @@ static struct open_async **best_match(struct open_async **link,
 static void end(struct import *import, struct imported_thread *thread,
                 const struct import_record *record)
 {
-    struct open_async **latest = hash_map_get(&import->open_async, MAP_KEY(record->key, 0));
+    struct open_async **latest = hash_map_get(&import->trace.open_async, MAP_KEY(record->key, 0));
     if (!latest || !*latest) {
-        import->tally->skips[SKIP_UNMATCHED_END]++;
+        import->problems->skips[LOSS_UNMATCHED_END]++;
         return;
     }
     struct open_async **link = best_match(latest, thread, record);
     AUTO_FREE struct open_async *open = *link;
     *link = open->earlier;
     if (!*latest)
-        hash_map_remove(&import->open_async, MAP_KEY(record->key, 0));
-    import->held_bytes -= 2 * sizeof *open + open->record.size;
-    int64_t ts = record->ts + import->shift;
+        hash_map_remove(&import->trace.open_async, MAP_KEY(record->key, 0));
+    import->trace.held_bytes -= 2 * sizeof *open + open->record.size;
+    int64_t ts = record->ts + import->trace.shift;
     struct event *span = append(import, open->thread, &open->record, ts, record);
     if (!span)
         return;
@@ -95,7 +95,7 @@ static void end(struct import *import, struct imported_thread *thread,
         return;
     span->other_thread_id = thread->id;
     span->other_span_id = span_id_at(import, thread, record);
-    places_use_thread(thread, ts, ts);
+    mark_thread_used(thread, ts, ts);
 }
 
 void async_add(struct import *import, struct imported_thread *thread,
@@ -106,7 +106,7 @@ void async_add(struct import *import, struct imported_thread *thread,
         return;
     }
     struct event *span =
-        append(import, thread, record, record->ts + record->dur + import->shift, NULL);
+        append(import, thread, record, record->ts + record->dur + import->trace.shift, NULL);
     if (!span)
         return;
     span->span_id = span_id_at(import, thread, record);
@@ -117,7 +117,7 @@ void async_end_all(struct import *import, int64_t ts)
 {
     size_t position = 0;
     for (struct open_async **latest;
-         (latest = hash_map_next(&import->open_async, &position, NULL));) {
+         (latest = hash_map_next(&import->trace.open_async, &position, NULL));) {
         while (*latest) {
             AUTO_FREE struct open_async *open = *latest;
             *latest = open->earlier;
@@ -127,8 +127,8 @@ void async_end_all(struct import *import, int64_t ts)
                 continue;
             span->span_id = open->span_id;
             span->flags |= EVENT_OPEN;
-            import->tally->repairs[REPAIR_NO_END]++;
+            import->problems->repairs[REPAIR_NO_END]++;
         }
     }
-    hash_map_free(&import->open_async);
+    hash_map_free(&import->trace.open_async);
 }

@@ -37,8 +37,8 @@ static struct flow_point point_at(struct imported_thread *thread, int64_t ts)
 static struct event *append(struct import *import, const struct import_record *record,
                             const struct flow_point *point, enum flow_part part)
 {
-    struct event *flow =
-        lane_append(import, lanes_find(import, EVENT_FLOW, point->thread->process->id, 0), record);
+    struct event *flow = pending_chunk_append(
+        import, pending_chunk_find(import, EVENT_FLOW, point->thread->process->id, 0), record);
     if (!flow)
         return NULL;
     flow->ts = point->ts;
@@ -46,7 +46,7 @@ static struct event *append(struct import *import, const struct import_record *r
     flow->id = record->id;
     flow->flags = part;
     import->totals.events -= part == FLOW_OUT;
-    places_use_thread(point->thread, point->ts, point->ts);
+    mark_thread_used(point->thread, point->ts, point->ts);
     return flow;
 }
 
@@ -59,7 +59,7 @@ static void add_out(struct import *import, const struct import_record *record,
         flow->thread_id = point.thread->id;
         flow->span_id = point.span_id;
     }
-    struct flow_point *out = recent_map_put(&import->flow_outs, MAP_KEY(record->key, 0));
+    struct flow_point *out = recent_map_put(&import->trace.flow_outs, MAP_KEY(record->key, 0));
     point.has_in = !is_start;
     if (import_has_memory(import, out) && out)
         *out = point;
@@ -68,13 +68,13 @@ static void add_out(struct import *import, const struct import_record *record,
 /* Its thread is NULL if there is none. */
 static struct flow_point take_out(struct import *import, const struct import_record *record)
 {
-    struct flow_point *known = recent_map_get(&import->flow_outs, MAP_KEY(record->key, 0));
+    struct flow_point *known = recent_map_get(&import->trace.flow_outs, MAP_KEY(record->key, 0));
     if (!known)
         return (struct flow_point){0};
     struct flow_point out = *known;
     known->has_in = true;
     if (record->kind == RECORD_OF_FLOW_END)
-        recent_map_remove(&import->flow_outs, MAP_KEY(record->key, 0));
+        recent_map_remove(&import->trace.flow_outs, MAP_KEY(record->key, 0));
     return out;
 }
 
@@ -92,21 +92,21 @@ static void add_in(struct import *import, const struct import_record *record,
     flow->span_id = out->span_id;
     flow->other_thread_id = in->thread->id;
     flow->other_span_id = in->span_id;
-    places_use_thread(in->thread, in->ts, in->ts);
+    mark_thread_used(in->thread, in->ts, in->ts);
 }
 
 static bool wait_for_next_span(struct import *import, struct imported_thread *thread,
                                const struct import_record *record, const struct flow_point *out)
 {
     if (record->kind != RECORD_OF_FLOW_END || (record->flags & TRACE_BINDS_TO_ENCLOSING) ||
-        (thread->latest.id != 0 && thread->latest.ts == record->ts + import->shift) ||
+        (thread->latest.id != 0 && thread->latest.ts == record->ts + import->trace.shift) ||
         thread->waiting_count == MAX_WAITING || !out->thread ||
         !ARRAY_RESERVE(thread->waiting_flows, thread->waiting_capacity, thread->waiting_count + 1))
         return false;
     struct waiting_flow *waiting = &thread->waiting_flows[thread->waiting_count++];
     *waiting = (struct waiting_flow){*record, *out};
     waiting->record.arg_count = 0;
-    import->tally->skips[SKIP_ARGUMENTS] += record->arg_count;
+    import->problems->skips[LOSS_ARGUMENTS] += record->arg_count;
     return true;
 }
 
@@ -114,9 +114,9 @@ void flows_add(struct import *import, struct imported_thread *thread,
                const struct import_record *record)
 {
     /* GPU work carries its launch, from which an export draws these again. */
-    if (record->role == ROLE_LAUNCH_ARROW && import->has_gpu_work)
+    if (record->role == ROLE_LAUNCH_ARROW && import->trace.has_gpu_work)
         return;
-    struct flow_point point = point_at(thread, record->ts + import->shift);
+    struct flow_point point = point_at(thread, record->ts + import->trace.shift);
     if (record->kind != RECORD_OF_FLOW_START) {
         struct flow_point out = take_out(import, record);
         if (!wait_for_next_span(import, thread, record, &out))
@@ -133,7 +133,7 @@ void flows_bind_to_latest(struct import *import, struct imported_thread *thread,
     for (size_t index = 0; index < thread->waiting_count; index++) {
         const struct waiting_flow *waiting = &thread->waiting_flows[index];
         struct flow_point in =
-            record ? point : point_at(thread, waiting->record.ts + import->shift);
+            record ? point : point_at(thread, waiting->record.ts + import->trace.shift);
         add_in(import, &waiting->record, &waiting->out, &in);
     }
     thread->waiting_count = 0;

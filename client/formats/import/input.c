@@ -1,7 +1,5 @@
 #include "client/formats/import/input.h"
 
-#include "client/profctl/cli/messages.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -20,7 +18,8 @@ static size_t read_file(struct input *input, char *place, size_t room)
     if (size < 0)
         input->error = -errno;
     input->file_position += (uint64_t)MAX(size, 0);
-    progress_show("reading", input->file_position, input->file_size);
+    if (input->notices)
+        notices_progress(input->notices, "reading", input->file_position, input->file_size);
     return (size_t)MAX(size, 0);
 }
 

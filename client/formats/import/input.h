@@ -1,8 +1,8 @@
 /* A window that slides over a file's bytes, which may be gzipped or zstd. */
 #pragma once
 
-#include "common/buffer.h"
 #include "common/failure.h"
+#include "common/notices.h"
 
 enum {
     INPUT_PADDING = 16, /* NULs after the window, which end every scan */
@@ -16,6 +16,7 @@ struct input {
     bool is_cut;            /* the compressed data stops short, or is damaged from there on */
     bool needs_long_window; /* which zstd would have to hold in memory */
     int error;
+    const struct notices *notices; /* for progress; may be NULL */
 
     int file;
     bool owns_file;

@@ -47,7 +47,7 @@ static NOINLINE struct known_name add_name(struct import *import, struct text ca
 
 struct known_name import_name(struct import *import, struct text category, struct text name)
 {
-    struct string_table *keys = &import->name_keys;
+    struct string_table *keys = &import->names.keys;
     if (UNLIKELY(keys->bytes.size + 32 * keys->count > MAX_CACHED_BYTES))
         string_table_clear(keys);
     /* No UTF-8 has the byte between them. */
@@ -58,11 +58,11 @@ struct known_name import_name(struct import *import, struct text category, struc
     buffer_append(key, name.data, name.size);
     size_t count = keys->count;
     int index = string_table_intern(keys, buffer_text(key));
-    if (!import_has_memory(import,
-                           index >= 0 && !key->failed &&
-                               ARRAY_RESERVE(import->names, import->name_capacity, keys->count)))
+    if (!import_has_memory(
+            import, index >= 0 && !key->failed &&
+                        ARRAY_RESERVE(import->names.items, import->names.capacity, keys->count)))
         return (struct known_name){0};
     if (UNLIKELY(keys->count > count))
-        import->names[index] = add_name(import, category, name);
-    return import->names[index];
+        import->names.items[index] = add_name(import, category, name);
+    return import->names.items[index];
 }

@@ -30,7 +30,7 @@ static struct sql_value text_arg(const struct import_record *record, const char 
 bool plain_rows_add(struct import *import, struct imported_thread *thread,
                     const struct import_record *record)
 {
-    int64_t ts = record->ts + import->shift;
+    int64_t ts = record->ts + import->trace.shift;
     struct sql_value process = sql_int(thread->process->id);
     struct trace_arg arg;
     AUTO_BUFFER message = {0};
@@ -52,7 +52,7 @@ bool plain_rows_add(struct import *import, struct imported_thread *thread,
                 sql_int(ts), text_arg(record, "message", FORM_TEXT, &message),
                 sql_int_or_null(span ? span->id : 0), text_arg(record, "args", FORM_JSON, &args),
                 process, sql_int(thread->id), sql_int(record->name_id));
-        places_use_thread(thread, ts, ts);
+        mark_thread_used(thread, ts, ts);
         return true;
     }
     if (record->role > ROLE_OWN_STEP || record->kind != RECORD_OF_SPAN)
@@ -63,6 +63,6 @@ bool plain_rows_add(struct import *import, struct imported_thread *thread,
             sql_int(record->id), sql_int(ts), sql_int(record->dur),
             sql_int(is_own && find_arg(record, "open", &arg)),
             is_own ? text_arg(record, "args", FORM_JSON, &args) : sql_null(), process);
-    places_use_process(thread->process, ts, ts + record->dur);
+    mark_process_used(thread->process, ts, ts + record->dur);
     return is_own;
 }

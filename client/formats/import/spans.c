@@ -62,32 +62,32 @@ static void mark_open(struct import *import, struct event *span, int64_t end)
 {
     span->dur = end - span->ts;
     span->flags |= EVENT_OPEN;
-    import->tally->repairs[REPAIR_NO_END]++;
+    import->problems->repairs[REPAIR_NO_END]++;
 }
 
 void spans_begin(struct import *import, struct imported_thread *thread,
                  const struct import_record *record)
 {
-    int64_t ts = record->ts + import->shift;
+    int64_t ts = record->ts + import->trace.shift;
     bool awaits_end = record->kind == RECORD_OF_BEGIN;
     bool has_room = has_room_on_stack(import, thread, ts);
     if (UNLIKELY(awaits_end && (!has_room || thread->skipped_begins > 0 ||
-                                import->held_bytes > MAX_HELD_BYTES))) {
-        import->tally->skips[SKIP_TOO_MANY_OPEN]++;
+                                import->trace.held_bytes > MAX_HELD_BYTES))) {
+        import->problems->skips[LOSS_TOO_MANY_OPEN]++;
         thread->skipped_begins++;
         return;
     }
     if (UNLIKELY(!thread->spans)) {
-        thread->spans = lanes_find(import, EVENT_SPAN, thread->process->id, thread->id);
+        thread->spans = pending_chunk_find(import, EVENT_SPAN, thread->process->id, thread->id);
         if (!thread->spans)
             return;
         thread->spans->thread = thread;
     }
-    struct event *span = lane_append(import, thread->spans, record);
+    struct event *span = pending_chunk_append(import, thread->spans, record);
     if (!span)
         return;
     if (UNLIKELY(!awaits_end && !(record->flags & TRACE_HAS_DUR)))
-        mark_open(import, span, import->last_ts + import->shift);
+        mark_open(import, span, import->trace.last_ts + import->trace.shift);
     span->id = new_span_id(import, thread);
     struct event *parent = innermost_around(thread, ts, ts + span->dur);
     if (parent) {
@@ -97,21 +97,21 @@ void spans_begin(struct import *import, struct imported_thread *thread,
     }
     int64_t end = awaits_end ? INT64_MAX : ts + span->dur;
     uint32_t held = awaits_end ? record->size + (uint32_t)sizeof *span : 0;
-    import->held_bytes += held;
+    import->trace.held_bytes += held;
     if (has_room)
         thread->stack[thread->depth++] =
             (struct stacked_span){end, (uint32_t)thread->spans->list.count - 1, held};
     thread->latest = (struct latest_span){span->id, ts, end};
-    places_use_thread(thread, ts, ts + span->dur);
+    mark_thread_used(thread, ts, ts + span->dur);
     if (UNLIKELY(thread->waiting_count > 0 || (record->flags & (TRACE_FLOWS_IN | TRACE_FLOWS_OUT))))
         flows_bind_to_latest(import, thread, record);
 }
 
 /* Only a list's last event can take arguments, so a copy does, and hands them over. */
-static void add_end_args(struct import *import, struct lane_of_events *lane, size_t index,
+static void add_end_args(struct import *import, struct pending_chunk *chunk, size_t index,
                          const struct import_record *record)
 {
-    struct event_list *list = &lane->list;
+    struct event_list *list = &chunk->list;
     size_t count = list->events[index].arg_count;
     if (!import_has_memory(import,
                            ARRAY_RESERVE(list->args, list->arg_capacity, list->arg_count + count) &&
@@ -121,7 +121,7 @@ static void add_end_args(struct import *import, struct lane_of_events *lane, siz
            count * sizeof *list->args);
     list->arg_count += count;
     list->events[list->count - 1].arg_count = (uint32_t)count;
-    lane_add_args(import, lane, record);
+    pending_chunk_add_args(import, chunk, record);
     const struct event *copy = &list->events[--list->count];
     list->events[index].first_arg = copy->first_arg;
     list->events[index].arg_count = copy->arg_count;
@@ -173,10 +173,10 @@ static void close_span(struct import *import, struct imported_thread *thread, si
 {
     struct event *span = span_at(thread, place);
     span->dur = ts - span->ts;
-    import->held_bytes -= thread->stack[place].held_bytes;
+    import->trace.held_bytes -= thread->stack[place].held_bytes;
     thread->stack[place].end = ts;
     thread->latest.end = thread->latest.id == span->id ? ts : thread->latest.end;
-    places_use_thread(thread, ts, ts);
+    mark_thread_used(thread, ts, ts);
     const struct event *child = move_into_longer(thread, place);
     while (place-- > 0) {
         struct event *parent = span_at(thread, place);
@@ -205,12 +205,12 @@ void spans_end(struct import *import, struct imported_thread *thread,
             break;
     }
     if (chosen == SIZE_MAX) {
-        import->tally->skips[SKIP_UNMATCHED_END]++;
+        import->problems->skips[LOSS_UNMATCHED_END]++;
         return;
     }
     if (record->arg_count > 0)
         add_end_args(import, thread->spans, thread->stack[chosen].index, record);
-    close_span(import, thread, chosen, record->ts + import->shift);
+    close_span(import, thread, chosen, record->ts + import->trace.shift);
 }
 
 void spans_end_all(struct import *import, struct imported_thread *thread, int64_t ts)

@@ -1,8 +1,8 @@
 /*
  * What the parts of an import share. Each file is gone through twice:
  *
- *   intake.c     turns its events into records, as they come; sorter.c puts those in order of time
- *   import.c     hands each record on to spans.c, gpu.c, async.c or flows.c, which fill lanes.c
+ *   first_pass.c  turns its events into records as they come; sorter.c puts those in order of time
+ *   import.c      hands each on to spans.c, gpu.c, async.c or flows.c, which fill pending_chunks.c
  */
 #pragma once
 
@@ -10,6 +10,7 @@
 #include "client/formats/import/sorter.h"
 #include "client/formats/import/trace_reader.h"
 #include "schema/rows/chunk_rows.h"
+#include "schema/session/selection.h"
 
 /* What a name and its category mean. */
 enum role {
@@ -32,8 +33,8 @@ struct known_name {
     enum role role;
 };
 
-struct lane_of_events {
-    struct chunk_lane where;
+struct pending_chunk {
+    struct chunk_track where;
     struct event_list list;
     size_t carried;                 /* spans at the front, which were open at the last chunk */
     struct imported_thread *thread; /* for spans */
@@ -72,7 +73,7 @@ struct imported_thread {
     int64_t start_ts;
     bool is_used;
 
-    struct lane_of_events *spans;
+    struct pending_chunk *spans;
     struct stacked_span *stack;
     size_t depth;
     size_t stack_capacity;
@@ -86,7 +87,7 @@ struct imported_thread {
 };
 
 /* The processes and threads of a trace, which its later fragments share. */
-struct places {
+struct process_table {
     struct string_table labels;
     struct string_table process_keys;
     struct string_table thread_keys;
@@ -94,6 +95,7 @@ struct places {
     struct imported_thread **threads;
     size_t process_capacity;
     size_t thread_capacity;
+    uint32_t latest_thread;
     struct imported_process *host; /* of GPU work whose launch is not known */
     struct hash_map gpu_ids;
     struct buffer distributed_info;
@@ -104,43 +106,53 @@ struct places {
     bool has_opening;
 };
 
+struct name_cache {
+    struct string_table keys;
+    struct known_name *items;
+    size_t capacity;
+};
+
+struct pending_chunks {
+    struct chunk_output output;
+    struct hash_map by_track;
+    struct event_list spare_list;
+    size_t bytes;
+    size_t stat_count;
+};
+
+/* A file may have several, each with its own rank, base time and ids. */
+struct imported_trace {
+    int64_t first_ts;
+    int64_t last_ts;
+    int64_t shift; /* from its times to the session's */
+    bool has_chosen_processes;
+    bool has_gpu_work;
+    bool is_own;
+    size_t held_bytes; /* by open spans, which cannot be written */
+    struct recent_map launches;
+    struct recent_map flow_outs;
+    struct hash_map open_async;
+};
+
 struct import {
     struct sql *sql;
-    struct chunk_output chunks;
+    const struct notices *notices; /* for progress */
     struct import_totals totals;
     struct buffer scratch;
-    struct tally timeless; /* of the files that had no event */
+    struct import_problems timeless; /* of the files that had no event */
     int64_t last_process_id;
     int64_t last_thread_id;
     int64_t last_span_id;
 
-    struct string_table name_keys;
-    struct known_name *names;
-    size_t name_capacity;
-    struct places places;
-
-    /* Of the file in hand. */
-    struct tally *tally;
-    int64_t file_start_ts;
-    int64_t file_end_ts;
-
-    /* Of the trace in hand, of which a file may have several. */
+    struct name_cache names;
+    struct process_table table;
     struct sorter sorter;
-    int64_t first_ts;
-    int64_t last_ts;
-    int64_t shift; /* from its times to the session's */
-    bool has_chosen_places;
-    bool has_gpu_work;
-    bool is_own;
-    uint32_t latest_thread;
-    struct hash_map lanes;
-    struct event_list spare_list;
-    size_t buffered_bytes;
-    size_t held_bytes; /* by open spans, which cannot be written */
-    size_t stat_count;
-    struct recent_map launches;
-    struct recent_map flow_outs;
-    struct hash_map open_async;
+    struct pending_chunks pending;
+
+    /* Of the file in hand, and of the trace in hand. */
+    struct import_problems *problems;
+    struct time_range file_times;
+    struct imported_trace trace;
 };
 
 #define MAX_HELD_BYTES (48 * MIB)
@@ -153,21 +165,21 @@ static inline bool import_has_memory(struct import *import, bool is_ok)
 /* names.c */
 struct known_name import_name(struct import *import, struct text category, struct text name);
 
-/* places.c. The index of the event's thread in `places.threads`; -1 if there can be no more. */
-int64_t places_thread_of(struct import *import, const struct trace_event *event);
-void places_take_metadata(struct import *import, const struct trace_event *event);
+/* processes.c. The index of the event's thread in `table.threads`; -1 if there can be no more. */
+int64_t process_table_thread_of(struct import *import, const struct trace_event *event);
+void process_table_take_metadata(struct import *import, const struct trace_event *event);
 
 /* Only what is used gets a row. */
-void places_use_process(struct imported_process *process, int64_t ts, int64_t end);
-void places_use_thread(struct imported_thread *thread, int64_t ts, int64_t end);
-int64_t places_gpu_id(struct import *import, int64_t device);
+void mark_process_used(struct imported_process *process, int64_t ts, int64_t end);
+void mark_thread_used(struct imported_thread *thread, int64_t ts, int64_t end);
+int64_t process_table_gpu_id(struct import *import, int64_t device);
 
 /* Writes the rows, and starts afresh. */
-void places_store(struct import *import);
-void places_free(struct places *places);
+void process_table_store(struct import *import);
+void process_table_free(struct process_table *table);
 
-/* intake.c */
-bool intake_event(void *import, const struct trace_event *event);
+/* first_pass.c */
+bool first_pass_take_event(void *import, const struct trace_event *event);
 
 struct record_args {
     const char *at;
@@ -201,22 +213,22 @@ static inline bool record_args_next(struct record_args *args, struct trace_arg *
     return true;
 }
 
-/* lanes.c. NULL, as from the next, if memory ran out. */
-struct lane_of_events *lanes_find(struct import *import, enum event_kind kind, int64_t process_id,
-                                  int64_t thread_id);
+/* pending_chunks.c. NULL, as from the next, if memory ran out. */
+struct pending_chunk *pending_chunk_find(struct import *import, enum event_kind kind,
+                                         int64_t process_id, int64_t thread_id);
 
 /* An event with the record's time, length, name and arguments. */
-struct event *lane_append(struct import *import, struct lane_of_events *lane,
-                          const struct import_record *record);
+struct event *pending_chunk_append(struct import *import, struct pending_chunk *chunk,
+                                   const struct import_record *record);
 
-/* To the lane's last event. */
-void lane_add_args(struct import *import, struct lane_of_events *lane,
-                   const struct import_record *record);
+/* To the chunk's last event. */
+void pending_chunk_add_args(struct import *import, struct pending_chunk *chunk,
+                            const struct import_record *record);
 
 /* Spans that are open at `ts` stay. With INT64_MAX, the statistics are written too. */
-void lanes_write_all(struct import *import, int64_t ts);
-void lanes_keep_to_budget(struct import *import, int64_t ts);
-void lanes_drop(struct import *import);
+void pending_chunks_write_all(struct import *import, int64_t ts);
+void pending_chunks_keep_to_budget(struct import *import, int64_t ts);
+void pending_chunks_drop(struct import *import);
 
 /* spans.c */
 void spans_begin(struct import *import, struct imported_thread *thread,

@@ -1,5 +1,5 @@
 /*
- * What surrounds the events. A file is read in three places: outside any trace, among the members
+ * What surrounds the events. A file is read in three table: outside any trace, among the members
  * of a trace's object, and in its list of events. After text that makes no sense, reading goes on
  * at the next event, or the next member that gives the events their meaning.
  */
@@ -37,7 +37,7 @@ struct reading {
     struct input input;
     struct event_parser parser;
     const struct trace_handler *handler;
-    struct tally *tally;
+    struct import_problems *problems;
     enum place place;
     unsigned seen_members; /* a bit for each of this trace's */
     bool may_be_next_trace;
@@ -65,7 +65,7 @@ static int peek(struct input *input)
 static void count_repairs(struct reading *reading)
 {
     for (unsigned bits = reading->parser.scan.repairs; bits; bits &= bits - 1)
-        reading->tally->repairs[__builtin_ctz(bits)]++;
+        reading->problems->repairs[__builtin_ctz(bits)]++;
 }
 
 /* Whether a scan may have failed for want of text. */
@@ -127,7 +127,7 @@ static void skip_to_next_event(struct reading *reading, bool may_be_cut)
     struct input *input = &reading->input;
     int64_t events = skip_damage(reading);
     reading->was_cut = may_be_cut && input->at == input->end;
-    reading->tally->skips[SKIP_UNREADABLE] += reading->was_cut ? 0 : events;
+    reading->problems->skips[LOSS_IMPORT_UNREADABLE] += reading->was_cut ? 0 : events;
     reading->place = is_member_at(input->at) ? IN_MEMBERS : IN_EVENTS;
     reading->may_lack_object = true;
     if (reading->place == IN_MEMBERS)
@@ -170,10 +170,10 @@ static void hand_over(struct reading *reading)
     const struct trace_event *event = &reading->parser.event;
     reading->input.at = reading->parser.scan.at;
     count_repairs(reading);
-    reading->tally->skips[SKIP_ARGUMENTS] += reading->parser.lost_args;
+    reading->problems->skips[LOSS_ARGUMENTS] += reading->parser.lost_args;
     if (UNLIKELY(!event->phase)) {
         /* TensorFlow ends its list with an empty object, to follow the last comma. */
-        reading->tally->skips[SKIP_PHASE] +=
+        reading->problems->skips[LOSS_IMPORT_PHASE] +=
             event->name.size > 0 || event->flags || event->arg_count;
         return;
     }
@@ -194,12 +194,12 @@ static void read_event(struct reading *reading)
     if (LIKELY(parse_event(reading))) {
         hand_over(reading);
         int next = reading->was_stopped ? -1 : peek(&reading->input);
-        reading->tally->repairs[REPAIR_COMMA] += next == '{';
+        reading->problems->repairs[REPAIR_COMMA] += next == '{';
         reading->input.at += next == ',';
-        reading->tally->repairs[REPAIR_COMMA] += next == ',' && peek(&reading->input) == ']';
+        reading->problems->repairs[REPAIR_COMMA] += next == ',' && peek(&reading->input) == ']';
     } else if (reading->parser.is_whole_trace) {
-        reading->tally->repairs[REPAIR_CLOSING]++;
-        reading->tally->repairs[REPAIR_JOINED]++;
+        reading->problems->repairs[REPAIR_CLOSING]++;
+        reading->problems->repairs[REPAIR_JOINED]++;
         begin_object(reading);
     } else {
         skip_to_next_event(reading, ran_out(reading));
@@ -212,7 +212,7 @@ static void read_in_events(struct reading *reading, int next)
         read_event(reading);
     } else if (next == ',' || next == '[') {
         reading->input.at++;
-        reading->tally->repairs[next == ',' ? REPAIR_COMMA : REPAIR_JOINED]++;
+        reading->problems->repairs[next == ',' ? REPAIR_COMMA : REPAIR_JOINED]++;
     } else if (next == ']') {
         reading->input.at++;
         reading->place = reading->is_bare_list ? OUTSIDE : IN_MEMBERS;
@@ -234,7 +234,7 @@ static bool skip_value(struct reading *reading)
         if (input->at == input->end)
             return depth == 0 && !is_in_string;
         if (is_in_string && is_member_at(input->at)) {
-            reading->tally->repairs[REPAIR_ESCAPES]++;
+            reading->problems->repairs[REPAIR_ESCAPES]++;
             return true;
         }
         char byte = *input->at;
@@ -273,7 +273,7 @@ static void offer_member(struct reading *reading, enum member member)
     const struct input *input = &reading->input;
     struct trace_arg value = {0};
     if (!read_member_value(reading, &value)) {
-        reading->tally->skips[SKIP_UNREADABLE] += !ran_out(reading) || !input->has_ended;
+        reading->problems->skips[LOSS_IMPORT_UNREADABLE] += !ran_out(reading) || !input->has_ended;
         return;
     }
     if (value.type != ARG_JSON)
@@ -329,7 +329,7 @@ static void read_member(struct reading *reading)
     if (member != MEMBER_OTHER && member != MEMBER_EVENTS && reading->handler->on_member &&
         !reading->was_stopped)
         offer_member(reading, member);
-    reading->tally->skips[SKIP_PHASE] += is_of_events && has_content(reading->input.at);
+    reading->problems->skips[LOSS_IMPORT_PHASE] += is_of_events && has_content(reading->input.at);
     reading->was_cut = !skip_value(reading);
 }
 
@@ -344,11 +344,11 @@ static bool is_event_here(struct reading *reading)
 
 static void read_outside(struct reading *reading, int next)
 {
-    struct tally *tally = reading->tally;
+    struct import_problems *problems = reading->problems;
     bool is_fragment =
         next == '{' ? is_event_start(reading) && is_event_here(reading) : next != '[';
-    tally->repairs[REPAIR_JOINED] += reading->has_begun && (next == '{' || next == '[');
-    tally->repairs[REPAIR_OPENING] += is_fragment && !reading->has_begun;
+    problems->repairs[REPAIR_JOINED] += reading->has_begun && (next == '{' || next == '[');
+    problems->repairs[REPAIR_OPENING] += is_fragment && !reading->has_begun;
     reading->has_begun = true;
     if (next == '{' && !is_fragment) {
         begin_object(reading);
@@ -370,7 +370,7 @@ static void read_in_members(struct reading *reading, int next)
     } else if (next == '}' || next == ',') {
         reading->input.at++;
         reading->place = next == '}' ? OUTSIDE : IN_MEMBERS;
-        reading->tally->repairs[REPAIR_COMMA] += next == ',' && peek(&reading->input) == '}';
+        reading->problems->repairs[REPAIR_COMMA] += next == ',' && peek(&reading->input) == '}';
     } else if (next == '{' || next == '[') {
         reading->place = OUTSIDE;
     } else {
@@ -384,7 +384,7 @@ static void read_all(struct reading *reading)
     for (int next = 0; !reading->was_stopped && (next = peek(input)) >= 0;) {
         if (UNLIKELY(next == 0xef && starts_with(input->at, BYTE_ORDER_MARK))) {
             input->at += strlen(BYTE_ORDER_MARK);
-            reading->tally->repairs[REPAIR_BYTE_ORDER_MARK]++;
+            reading->problems->repairs[REPAIR_BYTE_ORDER_MARK]++;
         } else if (LIKELY(reading->place == IN_EVENTS)) {
             read_in_events(reading, next);
         } else if (reading->place == IN_MEMBERS) {
@@ -393,9 +393,9 @@ static void read_all(struct reading *reading)
             read_outside(reading, next);
         }
     }
-    reading->tally->repairs[REPAIR_CLOSING] +=
+    reading->problems->repairs[REPAIR_CLOSING] +=
         reading->place == IN_EVENTS || (reading->place == IN_MEMBERS && !reading->may_lack_object);
-    reading->tally->skips[SKIP_CUT] += reading->was_cut || input->is_cut;
+    reading->problems->skips[LOSS_IMPORT_CUT] += reading->was_cut || input->is_cut;
 }
 
 /* NULL unless the first bytes tell. Some of these hold readable events, which must not be taken for
@@ -429,10 +429,11 @@ static void reading_free(struct reading *reading)
     json_scan_free(&reading->parser.scan);
 }
 
-int trace_read(const char *path, const struct trace_handler *handler, struct tally *tally,
-               struct failure *failure)
+int trace_read(const char *path, const struct trace_handler *handler,
+               struct import_problems *problems, struct failure *failure)
 {
-    CLEANUP(reading_free) struct reading reading = {.handler = handler, .tally = tally};
+    CLEANUP(reading_free) struct reading reading = {.handler = handler, .problems = problems};
+    reading.input.notices = handler->notices;
     int result = input_open(&reading.input, path, failure);
     if (result < 0)
         return result;

@@ -1,7 +1,7 @@
 /* Reads a file of Chrome trace JSON as a stream of events, and repairs what it can on the way. */
 #pragma once
 
-#include "client/formats/import/tally.h"
+#include "client/formats/import/problems.h"
 #include "common/failure.h"
 #include "schema/codec/event.h"
 
@@ -51,9 +51,11 @@ struct trace_handler {
 
     /* What follows is of another trace in the same file. May be NULL. */
     bool (*on_next_trace)(void *context);
+
+    const struct notices *notices; /* for progress; may be NULL */
 };
 
-/* `path` is "-" for standard input, and may be gzipped or zstd. Adds to `tally`. Fails with -EINVAL
- * if it is no trace, and with -ECANCELED if the handler stopped it. */
-int trace_read(const char *path, const struct trace_handler *handler, struct tally *tally,
-               struct failure *failure);
+/* `path` is "-" for standard input, and may be gzipped or zstd. Adds to `problems`. Fails with
+ * -EINVAL if it is no trace, and with -ECANCELED if the handler stopped it. */
+int trace_read(const char *path, const struct trace_handler *handler,
+               struct import_problems *problems, struct failure *failure);

@@ -1,6 +1,95 @@
-#include "client/formats/export/export.h"
-#include "client/profctl/cli/messages.h"
 #include "client/profctl/commands/commands.h"
+#include "client/profctl/control/export_options.h"
+#include "client/profctl/control/view.h"
+
+#include <ctype.h>
+#include <sys/stat.h>
+
+/* At once, so that a script can start on one file while the next is being written. */
+static void print_file(struct export_result *result, struct notices *notices)
+{
+    say_notices(notices, 0);
+    say_exported(result);
+    puts(result->path);
+    fflush(stdout);
+}
+
+static bool parse_step_count(const char *text, int64_t *count)
+{
+    if (!ends_with(text, "steps") && !ends_with(text, "step"))
+        return false;
+    AUTO_FREE char *number = strndup(text, (size_t)(strstr(text, "step") - text));
+    return number && parse_integer(number, count) == 0;
+}
+
+/* Durations come before sizes, so that 10m is minutes and 10M is mebibytes. */
+static int parse_split(const char *text, struct series_request *request)
+{
+    bool has_unit = isalpha((unsigned char)text[strlen(text) - 1]);
+    if (parse_step_count(text, &request->amount))
+        request->unit = SPLIT_BY_STEPS;
+    else if (parse_duration(text, &request->amount) == 0)
+        request->unit = SPLIT_BY_TIME;
+    else if (parse_size(text, &request->amount) == 0)
+        request->unit = SPLIT_BY_SIZE;
+    if (has_unit && request->amount > 0)
+        return 0;
+    return SAY_USAGE("--split '%s' does not say how much goes into a file; give a time, steps or a "
+                     "size, such as 10s, 100steps or 200M",
+                     text);
+}
+
+/* Before any long work. */
+static int check_first_file(const struct series_request *request)
+{
+    struct stat existing;
+    if (strcmp(request->path, "-") == 0 || ends_with(request->path, "/") ||
+        (stat(request->path, &existing) == 0 && !S_ISREG(existing.st_mode)))
+        return SAY_USAGE("--split needs a file's name to number; give one such as -o trace.json");
+    AUTO_NOTICES(notices);
+    AUTO_BUFFER path = {0};
+    AUTO_OUTPUT output = {0};
+    file_name_append_numbered(&path, request->path, 1);
+    return say_notices(&notices, output_create(&output, buffer_string(&path),
+                                               request->format->file.is_database, &notices));
+}
+
+static int export_as_series(const struct arguments *arguments)
+{
+    struct series_request request = {.path = option_value(arguments, OPTION_OUTPUT),
+                                     .on_file = print_file};
+    if (parse_split(option_value(arguments, OPTION_SPLIT), &request) != 0 ||
+        export_choose_format(arguments, &request.format) != 0)
+        return EXIT_USAGE;
+    AUTO_VIEW view = {.needs.is_for_trace =
+                          request.format->is_trace && request.unit != SPLIT_BY_STEPS};
+    int status = check_first_file(&request);
+    if (status == 0)
+        status = view_open_named(&view, arguments);
+    if (status != 0)
+        return status;
+    AUTO_NOTICES(notices);
+    return say_notices(&notices,
+                       export_series(&view.session, view_selection(&view), &request, &notices));
+}
+
+static int export_per_rank(const struct arguments *arguments, const char *folder)
+{
+    const char *format = option_value(arguments, OPTION_TRACE_FORMAT);
+    if (option_value(arguments, OPTION_OUTPUT) || option_value(arguments, OPTION_SPLIT))
+        return SAY_USAGE(
+            "--per-rank names its own files, one for each rank; leave out -o and --split");
+    if (format && strcmp(format, chrome_format.name) != 0)
+        return SAY_USAGE("HolisticTraceAnalysis reads only JSON; for another format, export each "
+                         "rank with --rank N -o FILE");
+    AUTO_VIEW view = {.needs.is_for_trace = true};
+    int status = view_open_named(&view, arguments);
+    if (status != 0)
+        return status;
+    AUTO_NOTICES(notices);
+    return say_notices(
+        &notices, export_ranks(&view.session, view_selection(&view), folder, print_file, &notices));
+}
 
 static int export(const struct arguments *arguments)
 {
@@ -9,18 +98,20 @@ static int export(const struct arguments *arguments)
     if (is_dry_run && (folder || option_value(arguments, OPTION_SPLIT)))
         return SAY_USAGE("--dry-run checks one file; leave out --per-rank and --split");
     if (folder)
-        return export_ranks(arguments, folder);
+        return export_per_rank(arguments, folder);
     if (option_value(arguments, OPTION_SPLIT))
-        return export_series(arguments);
-    enum export_format format = EXPORT_CHROME;
+        return export_as_series(arguments);
+    const struct export_format *format = NULL;
     AUTO_OUTPUT output = {0};
     AUTO_VIEW view = {0};
     int status = export_prepare(arguments, &format, &output);
     if (status != 0 || is_dry_run)
         return status;
-    view.needs.is_for_trace = format != EXPORT_SQLITE;
+    view.needs.is_for_trace = format->is_trace;
     status = view_open_named(&view, arguments);
-    return status == 0 ? export_view(&view, format, &output) : status;
+    if (status != 0)
+        return status;
+    return export_and_say(&view.session, view_selection(&view), view.is_narrowed, format, &output);
 }
 
 const struct command command_export = {

@@ -1,14 +1,43 @@
 #include "client/profctl/commands/commands.h"
+#include "client/profctl/control/export_options.h"
+#include "client/profctl/control/view.h"
 #include "client/web/open/browser.h"
 #include "client/web/open/forward.h"
 #include "client/web/open/page.h"
 #include "client/web/open/server.h"
-#include "client/web/open/trace_file.h"
 #include "client/web/open/ui_address.h"
+#include "common/temporary_file.h"
+
+#include <fcntl.h>
+#include <signal.h>
 
 enum {
     BROWSER_CHECK_MILLISECONDS = 100
 };
+
+/* The file never has a name, and so vanishes however the process ends. */
+static int export_trace(struct view *view, struct site *site)
+{
+    site->trace_file = temporary_file_open(temporary_folder());
+    if (site->trace_file < 0)
+        return SAY_FAILURE("cannot write a temporary trace in %s: %m; set TMPDIR to a folder that "
+                           "exists and is yours",
+                           temporary_folder());
+    /* Publishing an output closes it, so it gets a descriptor of its own. */
+    AUTO_OUTPUT output = {.shown_path = "a temporary trace"};
+    output.file = fcntl(site->trace_file, F_DUPFD_CLOEXEC, 0);
+    output.is_open = output.file >= 0;
+    if (!output.is_open)
+        return SAY_FAILURE("cannot write a temporary trace: %m; raise `ulimit -n`");
+    signal(SIGXFSZ, SIG_IGN);
+    int status = export_and_say(&view->session, view_selection(view), view->is_narrowed,
+                                &chrome_format, &output);
+    if (output.error != 0)
+        say_more("set TMPDIR to a folder with more room than %s, or try a shorter window",
+                 temporary_folder());
+    site->trace_size = output.file_size;
+    return status;
+}
 
 /* The view is closed before the wait, which may be long and must not hold a live session. */
 static int fill_site(struct site *site, const struct arguments *arguments, const char *ui)
@@ -18,15 +47,15 @@ static int fill_site(struct site *site, const struct arguments *arguments, const
     if (status != 0)
         return status;
     page_write(&site->page, ui, view.session.summary.name);
-    if (site->page.failed)
-        return SAY_FAILURE("out of memory");
-    return trace_file_export(&view, &site->trace);
+    return site->page.failed ? SAY_FAILURE("out of memory") : export_trace(&view, site);
 }
 
 static int announce(const char *address, uint16_t port, bool starts_browser)
 {
+    AUTO_NOTICES(notices);
     if (forward_is_likely_needed())
-        forward_explain(port);
+        forward_explain(port, &notices);
+    say_notices(&notices, 0);
     say("%s; waiting until it has the trace, or for Ctrl-C",
         starts_browser ? "opening this address in a browser" : "open this address in a browser");
     puts(address);
@@ -38,14 +67,16 @@ static int serve(struct server *server, struct site *site, bool starts_browser)
     char address[128];
     snprintf(address, sizeof address, "http://127.0.0.1:%u%s", server->port, site->secret_path);
     int status = announce(address, server->port, starts_browser);
+    AUTO_NOTICES(notices);
     struct browser browser = {0};
     if (status == 0 && starts_browser) {
         site->is_secret_exposed = true;
-        browser_start(&browser, address);
+        browser_start(&browser, address, &notices);
     }
     while (status == 0 && !server->has_delivered) {
-        int timeout = browser_is_running(&browser) ? BROWSER_CHECK_MILLISECONDS : -1;
-        status = server_take_turn(server, site, timeout);
+        int timeout = browser_is_running(&browser, &notices) ? BROWSER_CHECK_MILLISECONDS : -1;
+        say_notices(&notices, 0);
+        status = say_notices(&notices, server_take_turn(server, site, timeout, &notices));
     }
     if (status == 0)
         say("the Perfetto UI has the trace");
@@ -56,15 +87,17 @@ static int open_in_browser(const struct arguments *arguments)
 {
     const char *ui = NULL;
     int64_t port = 0;
+    AUTO_NOTICES(notices);
     AUTO_SERVER server = {.listener = -1};
-    AUTO_SITE site = {.trace.file = -1};
-    int status = ui_address_choose(arguments, &ui);
+    AUTO_SITE site = {.trace_file = -1};
+    int status =
+        say_notices(&notices, ui_address_choose(option_value(arguments, OPTION_UI), &ui, &notices));
     if (status == 0)
         status = option_integer(arguments, OPTION_PORT, 0, UINT16_MAX, &port);
     if (status == 0)
-        status = server_listen(&server, (uint16_t)port);
+        status = say_notices(&notices, server_listen(&server, (uint16_t)port, &notices));
     if (status == 0)
-        status = site_choose_secret(&site);
+        status = say_notices(&notices, site_choose_secret(&site, &notices));
     if (status == 0)
         status = fill_site(&site, arguments, ui);
     if (status != 0)

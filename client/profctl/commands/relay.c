@@ -1,6 +1,7 @@
+#include "client/formats/mxnet/engine_batches.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/daemon_link.h"
-#include "client/profctl/control/engine_batches.h"
+#include "client/profctl/control/job_stream.h"
 #include "common/clock.h"
 #include "common/units.h"
 
@@ -36,6 +37,11 @@ static void greet(struct job_stream *stream, const struct arguments *arguments)
             job = link.status->processes[index]->job;
     }
     job_stream_greet(stream, job);
+}
+
+static void send_batch(void *stream, Profd__Batch *batch)
+{
+    job_stream_send_batch(stream, batch);
 }
 
 static void pass_dump_on(struct relay *relay, uint64_t token, int64_t until)
@@ -111,7 +117,8 @@ static int run_relay(const struct arguments *arguments)
     CLEANUP(relay_free) struct relay relay = {.path = operands[0]};
     relay.stream.socket = (int)descriptor;
     greet(&relay.stream, arguments);
-    if (!engine_batches_init(&relay.batches, &relay.stream))
+    relay.batches = (struct engine_batches){send_batch, &relay.stream, relay.stream.start};
+    if (!engine_batches_init(&relay.batches))
         return SAY_FAILURE("out of memory");
     return serve(&relay);
 }

@@ -1,8 +1,9 @@
 #include "client/analysis/stats/session_facts.h"
-#include "client/formats/export/export.h"
 #include "client/profctl/commands/commands.h"
+#include "client/profctl/control/export_options.h"
 #include "client/profctl/control/job_environment.h"
 #include "client/profctl/control/restarts.h"
+#include "client/profctl/control/view.h"
 #include "client/profctl/control/waiting_session.h"
 #include "common/clock.h"
 #include "common/locations.h"
@@ -193,7 +194,7 @@ static int stop_session(const struct arguments *arguments, struct recording *rec
 
 static int export_session(const struct arguments *arguments, const struct recording *recording)
 {
-    enum export_format format = EXPORT_CHROME;
+    const struct export_format *format = NULL;
     AUTO_OUTPUT output = {0};
     AUTO_VIEW view = {0};
     AUTO_BUFFER path = {0};
@@ -201,12 +202,14 @@ static int export_session(const struct arguments *arguments, const struct record
     int status = export_prepare(arguments, &format, &output);
     if (status == 0)
         status = view_open(&view, arguments, buffer_string(&path));
+    if (status != 0)
+        return status;
+    struct selection window = *view_selection(&view);
     /* The trace then shows the rest of the run as not delivered. */
-    if (status == 0 && recording->is_left_waiting)
-        view.session.reader.selection.to =
-            MAX(view.session.reader.selection.to,
-                view.session.summary.start_ts + monotonic_now() - recording->started);
-    return status == 0 ? export_view(&view, format, &output) : status;
+    if (recording->is_left_waiting)
+        window.to =
+            MAX(window.to, view.session.summary.start_ts + monotonic_now() - recording->started);
+    return export_and_say(&view.session, &window, view.is_narrowed, format, &output);
 }
 
 /* Before the run, which may be long. The command must not inherit the ignoring of SIGXFSZ. */
@@ -218,7 +221,7 @@ static int check_output(const struct arguments *arguments)
                    : 0;
     struct sigaction file_size;
     sigaction(SIGXFSZ, NULL, &file_size);
-    enum export_format format = EXPORT_CHROME;
+    const struct export_format *format = NULL;
     AUTO_OUTPUT output = {0};
     int status = export_prepare(arguments, &format, &output);
     sigaction(SIGXFSZ, &file_size, NULL);

@@ -1,6 +1,5 @@
 #include "client/web/open/browser.h"
 
-#include "client/profctl/cli/messages.h"
 #include "common/buffer.h"
 
 #include <fcntl.h>
@@ -73,19 +72,19 @@ static int spawn_detached(pid_t *pid, const char *script)
     return -error;
 }
 
-void browser_start(struct browser *browser, const char *address)
+void browser_start(struct browser *browser, const char *address, struct notices *notices)
 {
     AUTO_BUFFER script = {0};
     write_script(&script, address);
     pid_t pid = 0;
     int error = spawn_detached(&pid, buffer_string(&script));
     if (error < 0)
-        say("cannot run '%s': %s; " REMEDY, commands(), strerror(-error));
+        NOTICE(notices, "cannot run '%s': %s; " REMEDY, commands(), strerror(-error));
     else
         browser->pid = pid;
 }
 
-bool browser_is_running(struct browser *browser)
+bool browser_is_running(struct browser *browser, struct notices *notices)
 {
     if (browser->pid == 0)
         return false;
@@ -94,7 +93,7 @@ bool browser_is_running(struct browser *browser)
         return true;
     browser->pid = 0;
     if (status != 0)
-        say("'%s' %s; " REMEDY, commands(),
-            WIFEXITED(status) && WEXITSTATUS(status) == 127 ? "was not found" : "failed");
+        NOTICE(notices, "'%s' %s; " REMEDY, commands(),
+               WIFEXITED(status) && WEXITSTATUS(status) == 127 ? "was not found" : "failed");
     return false;
 }

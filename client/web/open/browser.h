@@ -1,7 +1,7 @@
-/* Starting the user's browser. A failure is only said, as the address can be opened by hand. */
+/* Starting the user's browser. A failure is only a notice, as the address can be opened by hand. */
 #pragma once
 
-#include "common/base.h"
+#include "common/notices.h"
 
 #include <sys/types.h>
 
@@ -15,7 +15,7 @@ bool browser_has_display(void);
 bool browser_exists(void);
 
 /* The address must hold nothing that a shell would act on. */
-void browser_start(struct browser *browser, const char *address);
+void browser_start(struct browser *browser, const char *address, struct notices *notices);
 
-/* Says so, once, if it has failed. */
-bool browser_is_running(struct browser *browser);
+/* Gives a notice, once, if it has failed. */
+bool browser_is_running(struct browser *browser, struct notices *notices);

@@ -50,10 +50,10 @@ static void receive(struct exchange *exchange, const struct site *site)
         respond(exchange, site);
 }
 
-static void send_trace_block(struct exchange *exchange, const struct trace_file *trace)
+static void send_trace_block(struct exchange *exchange, int trace_file)
 {
     char block[BLOCK_SIZE];
-    ssize_t size = pread(trace->file, block, sizeof block, exchange->trace_sent);
+    ssize_t size = pread(trace_file, block, sizeof block, exchange->trace_sent);
     if (size > 0)
         exchange->trace_sent += (int64_t)send_some(exchange, block, (size_t)size);
     else
@@ -66,8 +66,8 @@ static void send_response(struct exchange *exchange, const struct site *site)
     if (exchange->text_sent < text->size) {
         exchange->text_sent +=
             send_some(exchange, text->data + exchange->text_sent, text->size - exchange->text_sent);
-    } else if (exchange->response.has_trace && exchange->trace_sent < site->trace.size) {
-        send_trace_block(exchange, &site->trace);
+    } else if (exchange->response.has_trace && exchange->trace_sent < site->trace_size) {
+        send_trace_block(exchange, site->trace_file);
     } else {
         shutdown(exchange->connection, SHUT_WR);
         exchange->stage = EXCHANGE_LINGERING;

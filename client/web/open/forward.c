@@ -1,6 +1,5 @@
 #include "client/web/open/forward.h"
 
-#include "client/profctl/cli/messages.h"
 #include "client/web/open/browser.h"
 #include "common/buffer.h"
 
@@ -102,11 +101,13 @@ static void append_destination(struct buffer *line)
     }
 }
 
-void forward_explain(uint16_t port)
+void forward_explain(uint16_t port, struct notices *notices)
 {
     AUTO_BUFFER destination = {0};
     append_destination(&destination);
-    say("if your browser is on another machine, first run this there, with the host as you know "
-        "it:");
-    say_more("ssh -N -L %u:127.0.0.1:%u %s", port, port, buffer_string(&destination));
+    NOTICE(notices,
+           "if your browser is on another machine, first run this there, with the host as you know "
+           "it:");
+    notices_add(notices, NOTICE_DETAIL, "ssh -N -L %u:127.0.0.1:%u %s", port, port,
+                buffer_string(&destination));
 }

@@ -1,14 +1,12 @@
 #include "client/web/open/server.h"
 
-#include "client/profctl/cli/messages.h"
-
 #include <errno.h>
 #include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-int server_listen(struct server *server, uint16_t port)
+int server_listen(struct server *server, uint16_t port, struct notices *notices)
 {
     struct sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
     socklen_t size = sizeof address;
@@ -20,9 +18,10 @@ int server_listen(struct server *server, uint16_t port)
         bind(server->listener, (struct sockaddr *)&address, size) < 0 ||
         listen(server->listener, SOMAXCONN) < 0 ||
         getsockname(server->listener, (struct sockaddr *)&address, &size) < 0)
-        return SAY_FAILURE("cannot listen on 127.0.0.1:%u: %m; %s", port,
-                           port != 0 ? "choose another --port, or leave it out for any that is free"
-                                     : "use `profctl export` instead");
+        return FAIL_WITH_NOTICE(notices, -EIO, "cannot listen on 127.0.0.1:%u: %m; %s", port,
+                                port != 0
+                                    ? "choose another --port, or leave it out for any that is free"
+                                    : "use `profctl export` instead");
     server->port = ntohs(address.sin_port);
     return 0;
 }
@@ -45,12 +44,12 @@ static void make_room(struct server *server)
     drop(server, index < server->count ? index : 0);
 }
 
-static int admit(struct server *server)
+static int admit(struct server *server, struct notices *notices)
 {
     int connection = accept4(server->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     bool lacks_descriptors = connection < 0 && (errno == EMFILE || errno == ENFILE);
     if (lacks_descriptors && server->count == 0)
-        return SAY_FAILURE("cannot accept a connection: %m; raise `ulimit -n`");
+        return FAIL_WITH_NOTICE(notices, -EIO, "cannot accept a connection: %m; raise `ulimit -n`");
     if (lacks_descriptors || (connection >= 0 && server->count == MOST_EXCHANGES))
         make_room(server);
     if (connection >= 0)
@@ -68,7 +67,8 @@ static void advance(struct server *server, size_t index, const struct site *site
         drop(server, index);
 }
 
-int server_take_turn(struct server *server, const struct site *site, int timeout_milliseconds)
+int server_take_turn(struct server *server, const struct site *site, int timeout_milliseconds,
+                     struct notices *notices)
 {
     struct pollfd watched[MOST_EXCHANGES + 1];
     size_t count = server->count;
@@ -78,13 +78,15 @@ int server_take_turn(struct server *server, const struct site *site, int timeout
     }
     watched[count] = (struct pollfd){server->listener, POLLIN};
     if (poll(watched, count + 1, timeout_milliseconds) < 0)
-        return errno == EINTR ? 0 : SAY_FAILURE("cannot wait for the browser: %m; try again");
+        return errno == EINTR
+                   ? 0
+                   : FAIL_WITH_NOTICE(notices, -EIO, "cannot wait for the browser: %m; try again");
     /* Backwards, as dropping one moves those after it. */
     for (size_t index = count; index-- > 0;) {
         if (watched[index].revents != 0)
             advance(server, index, site);
     }
-    return watched[count].revents != 0 ? admit(server) : 0;
+    return watched[count].revents != 0 ? admit(server, notices) : 0;
 }
 
 void server_close(struct server *server)

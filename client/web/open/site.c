@@ -1,11 +1,11 @@
 #include "client/web/open/site.h"
 
-#include "client/profctl/cli/messages.h"
 #include "client/web/open/page.h"
 #include "client/web/open/peer.h"
 #include "client/web/open/request.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <strings.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -18,11 +18,12 @@ static const char common_headers[] = "Connection: close\r\n"
                                      "Cross-Origin-Resource-Policy: same-origin\r\n"
                                      "Content-Security-Policy: " PAGE_POLICY "\r\n";
 
-int site_choose_secret(struct site *site)
+int site_choose_secret(struct site *site, struct notices *notices)
 {
     uint64_t secret[SECRET_BYTES / sizeof(uint64_t)];
     if (getrandom(secret, sizeof secret, 0) != sizeof secret)
-        return SAY_FAILURE("cannot make a secret address: %m; use `profctl export` instead");
+        return FAIL_WITH_NOTICE(notices, -EIO,
+                                "cannot make a secret address: %m; use `profctl export` instead");
     snprintf(site->secret_path, sizeof site->secret_path, "/%016" PRIx64 "%016" PRIx64 "/",
              secret[0], secret[1]);
     return 0;
@@ -89,7 +90,7 @@ static void route(const struct site *site, const struct request *request, struct
         write_head(response, "200 OK", "text/html; charset=utf-8", (int64_t)site->page.size);
         buffer_append(&response->text, site->page.data, site->page.size);
     } else if (asks_for(site, request, "GET", PAGE_TRACE)) {
-        write_head(response, "200 OK", "application/json", site->trace.size);
+        write_head(response, "200 OK", "application/json", site->trace_size);
         response->has_trace = true;
     } else if (asks_for(site, request, "POST", PAGE_RECEIPT)) {
         write_message(response, "200 OK", "");
@@ -123,6 +124,6 @@ void site_respond(const struct site *site, int connection, char *head, struct re
 void site_free(struct site *site)
 {
     buffer_free(&site->page);
-    if (site->trace.file >= 0)
-        close(site->trace.file);
+    if (site->trace_file >= 0)
+        close(site->trace_file);
 }

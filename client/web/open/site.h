@@ -1,7 +1,7 @@
 /* What is served, and to whom. No request ever names a file: there is one page and one trace. */
 #pragma once
 
-#include "client/web/open/trace_file.h"
+#include "common/notices.h"
 
 enum {
     SECRET_BYTES = 16
@@ -11,7 +11,8 @@ struct site {
     char secret_path[2 * SECRET_BYTES + sizeof "//"];
     bool is_secret_exposed; /* on a command line, which other users can read */
     struct buffer page;
-    struct trace_file trace;
+    int trace_file; /* or -1 */
+    int64_t trace_size;
 };
 
 #define AUTO_SITE CLEANUP(site_free) struct site
@@ -22,8 +23,7 @@ struct response {
     bool answers_receipt;
 };
 
-/* Returns an exit status. */
-int site_choose_secret(struct site *site);
+int site_choose_secret(struct site *site, struct notices *notices);
 
 /* `head` is what came on the connection, and is overwritten. */
 void site_respond(const struct site *site, int connection, char *head, struct response *response);

@@ -1,7 +1,5 @@
 #include "client/web/open/ui_address.h"
 
-#include "client/profctl/cli/messages.h"
-
 #include <regex.h>
 
 #define PUBLIC_UI "https://ui.perfetto.dev"
@@ -25,16 +23,16 @@ static bool is_web_address(const char *address)
     return strtol(address + parts[PORT_PART].rm_so, NULL, 10) <= UINT16_MAX;
 }
 
-int ui_address_choose(const struct arguments *arguments, const char **address)
+int ui_address_choose(const char *typed, const char **address, struct notices *notices)
 {
-    const char *typed = option_value(arguments, OPTION_UI);
     const char *chosen = typed ? typed : getenv("PROFD_UI");
     if (!chosen || !chosen[0])
         chosen = PUBLIC_UI;
     if (!is_web_address(chosen))
-        return SAY_USAGE("%s '%s' is not a web address; give one such as " PUBLIC_UI
-                         " or http://localhost:10000, with no user name or spaces",
-                         typed ? "--ui" : "PROFD_UI", chosen);
+        return FAIL_WITH_NOTICE(notices, -EINVAL,
+                                "%s '%s' is not a web address; give one such as " PUBLIC_UI
+                                " or http://localhost:10000, with no user name or spaces",
+                                typed ? "--ui" : "PROFD_UI", chosen);
     *address = chosen;
     return 0;
 }

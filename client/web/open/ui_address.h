@@ -1,7 +1,7 @@
 /* Where the Perfetto UI is. */
 #pragma once
 
-#include "client/profctl/cli/options.h"
+#include "common/notices.h"
 
-/* --ui, else PROFD_UI, else the public one. Returns an exit status. */
-int ui_address_choose(const struct arguments *arguments, const char **address);
+/* The one typed, which may be NULL, else PROFD_UI, else the public one. */
+int ui_address_choose(const char *typed, const char **address, struct notices *notices);
