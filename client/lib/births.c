@@ -97,7 +97,7 @@ struct profd_birth *profd_collector_birth_expect(profd_unwind_t *unwind)
     struct slot *creator = lifecycle_slot(1);
     if (!creator)
         return NULL;
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     struct tracked_thread *thread = has_shared_slot() ? calloc(1, sizeof *thread) : NULL;
     if (!thread) {
         count_loss();
@@ -116,7 +116,7 @@ static struct tracked_thread *thread_of(struct profd_birth *birth)
 
 void profd_collector_birth_cancel(struct profd_birth *birth)
 {
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     free(thread_of(birth));
 }
 
@@ -125,7 +125,7 @@ void profd_collector_birth_cancel(struct profd_birth *birth)
 /* It allocates nothing: a sanitizer or an allocator may not have been told of the thread yet. */
 void profd_collector_birth_finish(struct profd_birth *birth)
 {
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     struct tracked_thread *thread = thread_of(birth);
     thread->identity.start = monotonic_now();
     thread->identity.tid = (uint64_t)gettid();

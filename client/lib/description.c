@@ -1,7 +1,7 @@
 #include "client/lib/description.h"
 
 #include "client/include/profd_python.h"
-#include "client/lib/guest.h"
+#include "client/lib/isolation.h"
 #include "client/lib/sender.h"
 #include "common/redact.h"
 #include "common/utf8.h"
@@ -98,7 +98,7 @@ static struct property *property_of(const char *key)
 
 void profd_collector_set_property(const char *key, const char *value)
 {
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     sender_lock();
     struct property *property = key ? property_of(key) : NULL;
     if (property)
@@ -108,7 +108,7 @@ void profd_collector_set_property(const char *key, const char *value)
 
 void profd_collector_set_rank(int64_t rank, int64_t world_size)
 {
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     sender_lock();
     profd__number__init(&description.rank);
     profd__number__init(&description.world_size);
@@ -120,7 +120,7 @@ void profd_collector_set_rank(int64_t rank, int64_t world_size)
 
 void profd_collector_name_process(const char *name)
 {
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     sender_lock();
     copy_string(description.name, name, MAX_GIVEN_NAME_SIZE);
     unlock_changed();

@@ -2,7 +2,7 @@
 #include "client/lib/gpu.h"
 
 #include "client/include/profd_gpu.h"
-#include "client/lib/guest.h"
+#include "client/lib/isolation.h"
 #include "client/lib/lifecycle.h"
 #include "client/lib/sender.h"
 #include "client/lib/settings.h"
@@ -22,7 +22,7 @@
 static struct {
     int64_t (*tend)(const struct profd_gpu_wish *wish);
     int64_t first_pause;
-    sem_t bell;
+    sem_t wakeup;
     pid_t pid; /* 0 until there is a thread */
     bool is_claimed;
     bool is_recording;
@@ -38,7 +38,7 @@ void profd_collector_gpu_wake(void)
 {
     int saved_errno = errno;
     if (LOAD_ACQUIRE(gpu.pid) != 0)
-        sem_post(&gpu.bell);
+        sem_post(&gpu.wakeup);
     errno = saved_errno;
 }
 
@@ -101,24 +101,24 @@ static struct profd_gpu_wish take_wish(void)
     return wish;
 }
 
-static void wait_for_bell(int64_t pause)
+static void wait_for_wakeup(int64_t pause)
 {
     struct timespec deadline = timespec_of(monotonic_now() + pause);
     if (pause > 0)
-        sem_clockwait(&gpu.bell, CLOCK_MONOTONIC, &deadline);
+        sem_clockwait(&gpu.wakeup, CLOCK_MONOTONIC, &deadline);
     else
-        sem_wait(&gpu.bell);
-    while (sem_trywait(&gpu.bell) == 0)
+        sem_wait(&gpu.wakeup);
+    while (sem_trywait(&gpu.wakeup) == 0)
         continue;
 }
 
 static void *run_collector(void *unused)
 {
-    profd_thread_v1 = (struct profd_thread *)&guest_ignored_thread;
+    profd_thread_v1 = (struct profd_thread *)&ignored_thread_stand_in;
     prctl(PR_SET_NAME, HELPER_THREAD_PREFIX "gpu");
-    guest_give_up_real_time();
+    helper_thread_give_up_real_time();
     for (int64_t pause = gpu.first_pause; !LOAD_RELAXED(gpu.is_exit_done);) {
-        wait_for_bell(pause);
+        wait_for_wakeup(pause);
         struct profd_gpu_wish wish = take_wish();
         pause = gpu.tend(&wish);
         if (wish.flush_until != 0) {
@@ -133,23 +133,23 @@ static void *run_collector(void *unused)
 int profd_collector_gpu_attach(unsigned interface,
                                int64_t (*tend)(const struct profd_gpu_wish *wish))
 {
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     if (!lifecycle_ensure_started())
         return -ENOTCONN;
     if (interface != PROFD_GPU_INTERFACE) {
-        guest_debug("the GPU collector is from another release of profd, and stays off");
+        debug_log("the GPU collector is from another release of profd, and stays off");
         return -EPROTO;
     }
     if (__atomic_exchange_n(&gpu.is_claimed, true, __ATOMIC_ACQ_REL))
         return -EALREADY;
     sender_await_control(monotonic_now() + ATTACH_PATIENCE);
     gpu.tend = tend;
-    sem_init(&gpu.bell, false, 1);
+    sem_init(&gpu.wakeup, false, 1);
     STORE_RELEASE(gpu.pid, getpid());
     struct profd_gpu_wish wish = take_wish();
     wish.is_first = wish.wants_report = true;
     gpu.first_pause = tend(&wish);
-    int result = guest_start_thread(run_collector);
+    int result = helper_thread_start(run_collector);
     if (result == 0)
         return 0;
     /* Nobody would empty the buffers. */
@@ -173,7 +173,7 @@ void profd_collector_gpu_finish(void)
 {
     if (LOAD_ACQUIRE(gpu.pid) != getpid())
         return;
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     gpu_end_thread();
     int64_t deadline = monotonic_now() + EXIT_PATIENCE;
     while (!LOAD_ACQUIRE(gpu.is_exit_done) && monotonic_now() < deadline)

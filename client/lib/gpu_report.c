@@ -1,7 +1,7 @@
 /* Turns a GPU collector's records into messages that fit beside a batch. One thread comes here. */
 #include "client/include/profd_gpu.h"
 
-#include "client/lib/guest.h"
+#include "client/lib/isolation.h"
 #include "client/lib/sender.h"
 #include "client/lib/settings.h"
 #include "common/clock.h"
@@ -237,7 +237,7 @@ static void send_built(struct builder *builder, const struct profd_gpu_record *r
 void profd_collector_gpu_send(const struct profd_gpu_report *report)
 {
     static struct builder *builder;
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     owe(PROFD__GPU_LOSS_REASON__GPU_DROPPED, report->dropped, report->lost_since);
     owe(PROFD__GPU_LOSS_REASON__GPU_UNTIMED, report->untimed, report->lost_since);
     owe(PROFD__GPU_LOSS_REASON__GPU_OVERFLOW, report->overflowed, report->lost_since);

@@ -1,12 +1,12 @@
 #include "client/lib/lifecycle.h"
 
 #include "client/include/profd_python.h"
-#include "client/lib/allowance.h"
 #include "client/lib/births.h"
 #include "client/lib/description.h"
 #include "client/lib/modules.h"
 #include "client/lib/names.h"
 #include "client/lib/ranges.h"
+#include "client/lib/resource_limits.h"
 #include "client/lib/ring_writer.h"
 #include "client/lib/sender.h"
 #include "client/lib/settings.h"
@@ -34,7 +34,7 @@ static bool has_handlers;
 static struct slot_writer ringless_thread;
 
 static struct {
-    struct guest guest;
+    struct isolation section;
     pthread_t thread;
     bool has_forked;
     uint32_t depth_at_fork;
@@ -43,23 +43,23 @@ static struct {
 
 static bool is_slot(const struct profd_thread *thread)
 {
-    return (const void *)thread != &guest_new_thread &&
-           (const void *)thread != &guest_ignored_thread &&
+    return (const void *)thread != &new_thread_stand_in &&
+           (const void *)thread != &ignored_thread_stand_in &&
            (const void *)thread != &ringless_thread;
 }
 
 static void on_thread_exit(void *value)
 {
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     if (value != &phase)
         births_end(value);
-    struct slot *slot = (struct slot *)guest.thread;
-    if (!is_slot(guest.thread))
+    struct slot *slot = (struct slot *)section.thread;
+    if (!is_slot(section.thread))
         return;
     if (ring_writer_sync(slot))
         ring_writer_end_thread(slot);
     slots_give_back(slot);
-    guest.thread = (struct profd_thread *)&guest_new_thread;
+    section.thread = (struct profd_thread *)&new_thread_stand_in;
     if (gettid() == getpid())
         sender_wake();
 }
@@ -81,27 +81,27 @@ bool lifecycle_end_inherited_span(void)
 
 static void before_fork(void)
 {
-    struct guest guest = guest_enter();
+    struct isolation section = isolation_enter();
     pthread_mutex_lock(&start_lock);
     births_lock();
     modules_before_fork();
     sender_lock();
     slots_lock();
     names_lock();
-    forking.guest = guest;
-    forking.depth_at_fork = ranges_program_depth((struct slot_writer *)guest.thread);
+    forking.section = section;
+    forking.depth_at_fork = ranges_program_depth((struct slot_writer *)section.thread);
 }
 
 static void after_fork_in_parent(void)
 {
-    struct guest guest = forking.guest;
+    struct isolation section = forking.section;
     names_unlock();
     slots_unlock();
     sender_unlock();
     modules_after_fork();
     births_unlock();
     pthread_mutex_unlock(&start_lock);
-    guest_leave(&guest);
+    isolation_leave(&section);
 }
 
 /* The child starts afresh at its own first event. Until then it has no thread and no socket. */
@@ -111,7 +111,7 @@ static void after_fork_in_child(void)
         forking.depth_at_fork + (is_forking_thread() ? forking.inherited_depth : 0);
     forking.thread = pthread_self();
     forking.has_forked = true;
-    forking.guest.thread = (struct profd_thread *)&guest_new_thread;
+    forking.section.thread = (struct profd_thread *)&new_thread_stand_in;
     names_unlock();
     names_copy_to(NULL);
     names_lock();
@@ -156,7 +156,7 @@ static void install_handlers(void)
 /* Installing early puts the program's own fork handlers outside ours, where they may emit. */
 __attribute__((constructor)) static void on_load(void)
 {
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     pthread_once(&handlers_once, install_handlers);
     modules_pin_library();
 }
@@ -166,7 +166,7 @@ __attribute__((destructor)) static void on_process_exit(void)
 {
     if (!is_started_here())
         return;
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     sender_at_exit();
 }
 
@@ -177,10 +177,10 @@ static enum phase start(void)
     settings_read();
     if (settings.disabled)
         return PHASE_OFF;
-    allowance_work_out();
-    if (!has_handlers || shared_memory_create(names_limit(allowance.names)) < 0 ||
+    resource_limits_read();
+    if (!has_handlers || shared_memory_create(names_limit(limits.names)) < 0 ||
         sender_start(forking.has_forked) < 0) {
-        guest_debug("out of memory; this process will not be recorded");
+        debug_log("out of memory; this process will not be recorded");
         sender_drop();
         shared_memory_drop();
         return PHASE_OFF;
@@ -226,18 +226,18 @@ static struct slot *take_slot(void)
 
 static NOINLINE void attach_thread(void)
 {
-    GUEST_SECTION(guest);
-    void *thread = &guest_ignored_thread;
+    ISOLATED_SECTION(section);
+    void *thread = &ignored_thread_stand_in;
     if (lifecycle_ensure_started()) {
         struct slot *slot = take_slot();
         thread = slot ? (void *)slot : &ringless_thread;
     }
-    guest.thread = thread;
+    section.thread = thread;
 }
 
 struct slot *lifecycle_slot(unsigned events)
 {
-    if (UNLIKELY((void *)profd_thread_v1 == &guest_new_thread))
+    if (UNLIKELY((void *)profd_thread_v1 == &new_thread_stand_in))
         attach_thread();
     if (LIKELY(is_slot(profd_thread_v1)))
         return (struct slot *)profd_thread_v1;
@@ -249,8 +249,8 @@ struct slot *lifecycle_slot(unsigned events)
 
 int profd_flush(int timeout_ms)
 {
-    GUEST_SECTION(guest);
-    if ((void *)guest.thread == &guest_ignored_thread || !lifecycle_ensure_started())
+    ISOLATED_SECTION(section);
+    if ((void *)section.thread == &ignored_thread_stand_in || !lifecycle_ensure_started())
         return -ENOTCONN;
     return sender_flush(timeout_ms < 0 ? INT64_MAX : monotonic_now() + timeout_ms * MILLISECOND);
 }
@@ -263,18 +263,18 @@ bool profd_collector_has_started(void)
 bool profd_collector_is_recording(void)
 {
     const struct slot_writer *writer = (const struct slot_writer *)profd_thread_v1;
-    return LOAD_RELAXED(writer->epoch) != 0 || writer == &guest_new_thread ||
+    return LOAD_RELAXED(writer->epoch) != 0 || writer == &new_thread_stand_in ||
            (writer == &ringless_thread && LOAD_RELAXED(shared_memory.header->epoch) != 0);
 }
 
 bool profd_collector_dismiss_thread(void)
 {
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     return profd_collector_has_started() && sender_dismiss();
 }
 
 void profd_collector_recall_thread(void)
 {
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     sender_recall();
 }

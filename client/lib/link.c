@@ -22,7 +22,7 @@ static bool connect_to(struct link *link, const char *path, bool must_check_peer
 {
     struct sockaddr_un address;
     if (location_socket_address(path, &address) < 0) {
-        guest_debug("the socket's path is too long: %s", path);
+        debug_log("the socket's path is too long: %s", path);
         return false;
     }
     link->socket = descriptor_adopt(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
@@ -34,7 +34,7 @@ static bool connect_to(struct link *link, const char *path, bool must_check_peer
     }
     int size = SOCKET_BUFFER_SIZE;
     setsockopt(link->socket.number, SOL_SOCKET, SO_SNDBUF, &size, sizeof size);
-    guest_debug("connected to %s", path);
+    debug_log("connected to %s", path);
     return true;
 }
 
@@ -62,7 +62,7 @@ void link_close(struct link *link)
 
 static void lose(struct link *link, const char *why)
 {
-    guest_debug("disconnected: %s", why);
+    debug_log("disconnected: %s", why);
     link_close(link);
 }
 
@@ -92,7 +92,7 @@ static void handle(struct link *link, const Profd__FromDaemon *message)
         queue_acknowledge(&link->queue, message->ack->sequence);
         link->write_failed |= message->ack->write_failed;
     } else if (message->message_case == PROFD__FROM_DAEMON__MESSAGE_REFUSAL) {
-        guest_debug("refused: %s", message->refusal->reason);
+        debug_log("refused: %s", message->refusal->reason);
         link->was_refused = true;
     }
 }

@@ -1,7 +1,7 @@
 /* The connection to the daemon. Nothing here ever waits. */
 #pragma once
 
-#include "client/lib/guest.h"
+#include "client/lib/isolation.h"
 #include "client/lib/queue.h"
 #include "proto/wire/frame.h"
 

@@ -1,6 +1,6 @@
 #include "client/lib/names.h"
 
-#include "client/lib/allowance.h"
+#include "client/lib/resource_limits.h"
 #include "client/lib/shared_memory.h"
 #include "common/string_table.h"
 #include "common/utf8.h"
@@ -113,9 +113,9 @@ static uint32_t add(uint32_t category, struct cut_text text, uint32_t bucket)
 static bool map_memory(void)
 {
     if (table.capacity == 0)
-        table.capacity = allowance_for_names();
+        table.capacity = resource_limit_for_names();
     if (!table.memory)
-        STORE_RELEASE(table.memory, (struct name_memory *)guest_map(
+        STORE_RELEASE(table.memory, (struct name_memory *)map_sparsely(
                                         -1, 0, sizeof *table.memory + table.capacity));
     return table.memory != NULL;
 }
@@ -129,7 +129,7 @@ static uint32_t intern(uint32_t category, const char *string)
     if (handle)
         return handle;
 
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     names_lock();
     if (map_memory())
         handle = find(table.memory, category, text, bucket);

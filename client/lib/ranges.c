@@ -32,8 +32,8 @@ static NOINLINE struct slot *slot_with_new_ranges(void)
     struct slot *slot = lifecycle_slot(1);
     if (!slot)
         return NULL;
-    GUEST_SECTION(guest);
-    struct ranges *ranges = guest_map(-1, 0, sizeof *ranges);
+    ISOLATED_SECTION(section);
+    struct ranges *ranges = map_sparsely(-1, 0, sizeof *ranges);
     if (ranges)
         slots_add_ranges(slot, ranges);
     else
@@ -169,9 +169,9 @@ void profd_collector_pop(uint64_t key)
 
 void profd_collector_pop_anywhere(uint64_t key)
 {
-    if (LIKELY(pop(key)) || (void *)profd_thread_v1 == &guest_ignored_thread)
+    if (LIKELY(pop(key)) || (void *)profd_thread_v1 == &ignored_thread_stand_in)
         return;
-    GUEST_SECTION(guest);
+    ISOLATED_SECTION(section);
     names_lock();
     struct range *stray = &strays[ranges_stray_count % COUNT_OF(strays)];
     STORE_RELAXED(stray->held_since, monotonic_now());

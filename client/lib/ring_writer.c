@@ -73,7 +73,7 @@ static uint64_t *take(struct writing *writing, uint32_t words)
     for (int64_t nap = FIRST_SLEEP;
          !(place = try_take(writing, words, reserve)) && may_wait(writing->slot);
          nap = MIN(2 * nap, LONGEST_SLEEP)) {
-        GUEST_SECTION(guest);
+        ISOLATED_SECTION(section);
         STORE_RELEASE(writing->slot->writer.head, writing->head);
         sender_wake();
         sleep_for(nap);

@@ -1,10 +1,10 @@
 #include "client/lib/sender.h"
 
 #include "client/include/profd_python.h"
-#include "client/lib/allowance.h"
 #include "client/lib/gpu.h"
 #include "client/lib/modules.h"
-#include "client/lib/pump.h"
+#include "client/lib/producer.h"
+#include "client/lib/resource_limits.h"
 #include "client/lib/shared_memory.h"
 #include "client/lib/slots.h"
 
@@ -17,7 +17,7 @@
 #include <unistd.h>
 
 #define RECORDING_PERIOD (100 * MILLISECOND)
-#define PERIOD_WITHOUT_BELL (5 * MILLISECOND)
+#define PERIOD_WITHOUT_WAKEUP (5 * MILLISECOND)
 #define IDLE_PERIOD SECOND
 
 /* The longest that exit is held up. It waits for the daemon only if that cannot salvage, or has
@@ -25,7 +25,8 @@
 #define EXIT_PATIENCE (200 * MILLISECOND)
 #define RESTART_MARGIN (50 * MILLISECOND)
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* "pump": after modules, before slots */
+static pthread_mutex_t lock =
+    PTHREAD_MUTEX_INITIALIZER; /* "producer": after modules, before slots */
 
 enum duty {
     DUTY_WORKING,
@@ -35,7 +36,7 @@ enum duty {
 };
 
 static struct {
-    struct pump pump;
+    struct producer producer;
     enum duty duty;
     bool is_asleep;
     bool is_draining;
@@ -50,9 +51,9 @@ static struct {
  * by an emitting thread. */
 static struct {
     pthread_mutex_t lock;
-    struct descriptor listening;
-    struct descriptor ringing;
-} bell = {PTHREAD_MUTEX_INITIALIZER, {.number = -1}, {.number = -1}};
+    struct descriptor receiving;
+    struct descriptor sending;
+} wakeup = {PTHREAD_MUTEX_INITIALIZER, {.number = -1}, {.number = -1}};
 
 void sender_lock(void)
 {
@@ -71,41 +72,41 @@ bool sender_is_draining(void)
     return LOAD_RELAXED(sender.is_draining) && LOAD_RELAXED(sender.duty) != DUTY_AWAY;
 }
 
-static void close_bell(void)
+static void close_wakeup(void)
 {
-    descriptor_close(&bell.listening);
-    descriptor_close(&bell.ringing);
+    descriptor_close(&wakeup.receiving);
+    descriptor_close(&wakeup.sending);
 }
 
-static void renew_bell(void)
+static void renew_wakeup(void)
 {
-    pthread_mutex_lock(&bell.lock);
-    close_bell();
+    pthread_mutex_lock(&wakeup.lock);
+    close_wakeup();
     int pair[2];
-    if (allowance.may_have_bell &&
+    if (limits.may_have_wakeup &&
         socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) == 0) {
-        bell.listening = descriptor_adopt(pair[0]);
-        bell.ringing = descriptor_adopt(pair[1]);
+        wakeup.receiving = descriptor_adopt(pair[0]);
+        wakeup.sending = descriptor_adopt(pair[1]);
     }
-    pthread_mutex_unlock(&bell.lock);
+    pthread_mutex_unlock(&wakeup.lock);
 }
 
-static void silence_bell(void)
+static void take_wakeup(void)
 {
     char byte = 0;
-    if (!descriptor_is_ours(&bell.listening) || !descriptor_is_ours(&bell.ringing))
-        renew_bell();
+    if (!descriptor_is_ours(&wakeup.receiving) || !descriptor_is_ours(&wakeup.sending))
+        renew_wakeup();
     else
-        recv(bell.listening.number, &byte, 1, MSG_DONTWAIT);
+        recv(wakeup.receiving.number, &byte, 1, MSG_DONTWAIT);
 }
 
-static void ring_bell(void)
+static void send_wakeup(void)
 {
-    if (pthread_mutex_trylock(&bell.lock) != 0)
+    if (pthread_mutex_trylock(&wakeup.lock) != 0)
         return;
-    if (descriptor_is_ours(&bell.ringing))
-        send(bell.ringing.number, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-    pthread_mutex_unlock(&bell.lock);
+    if (descriptor_is_ours(&wakeup.sending))
+        send(wakeup.sending.number, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    pthread_mutex_unlock(&wakeup.lock);
 }
 
 void sender_wake(void)
@@ -113,20 +114,20 @@ void sender_wake(void)
     if (!LOAD_RELAXED(sender.is_asleep) ||
         !__atomic_exchange_n(&sender.is_asleep, false, __ATOMIC_ACQ_REL))
         return;
-    GUEST_SECTION(guest);
-    ring_bell();
+    ISOLATED_SECTION(section);
+    send_wakeup();
 }
 
-static bool run_pump(void)
+static bool run_producer(void)
 {
-    bool has_more = pump_run(&sender.pump);
-    STORE_RELAXED(sender.is_draining, link_is_open(&sender.pump.link));
+    bool has_more = producer_run(&sender.producer);
+    STORE_RELAXED(sender.is_draining, link_is_open(&sender.producer.link));
     return has_more;
 }
 
 static struct pollfd socket_wait(void)
 {
-    const struct link *link = &sender.pump.link;
+    const struct link *link = &sender.producer.link;
     return (struct pollfd){link->socket.number, POLLIN | (link_has_unsent(link) ? POLLOUT : 0), 0};
 }
 
@@ -156,23 +157,24 @@ static bool can_be_salvaged(const struct link *link)
 /* One round catches the last libraries and names, and a daemon that has just come back. */
 static void prepare_for_exit(void)
 {
-    struct pump *pump = &sender.pump;
+    struct producer *producer = &sender.producer;
     int64_t deadline = monotonic_now() + EXIT_PATIENCE;
     modules_scan(true);
     sender_lock();
-    pump->next_connect = 0;
-    pump->is_exiting = true;
-    pump_request_flush(pump);
-    run_pump();
-    for (; pump_expects_daemon(pump) && monotonic_now() < deadline - RESTART_MARGIN; run_pump()) {
+    producer->next_connect = 0;
+    producer->is_exiting = true;
+    producer_request_flush(producer);
+    run_producer();
+    for (; producer_expects_daemon(producer) && monotonic_now() < deadline - RESTART_MARGIN;
+         run_producer()) {
         wait_longer_unlocked(deadline - EXIT_PATIENCE, deadline - RESTART_MARGIN);
-        pump->next_connect = 0;
+        producer->next_connect = 0;
     }
-    while (link_is_open(&pump->link) && !can_be_salvaged(&pump->link) &&
+    while (link_is_open(&producer->link) && !can_be_salvaged(&producer->link) &&
            monotonic_now() < deadline) {
-        if (pump->flushed_time >= pump->flush_time && !link_has_unsent(&pump->link))
-            pump_say_goodbye(pump);
-        else if (!run_pump())
+        if (producer->flushed_time >= producer->flush_time && !link_has_unsent(&producer->link))
+            producer_say_goodbye(producer);
+        else if (!run_producer())
             wait_unlocked(deadline);
     }
     sender_unlock();
@@ -208,25 +210,25 @@ static bool change_duty(enum duty from, enum duty to)
 
 static void *run_sender(void *unused)
 {
-    profd_thread_v1 = (struct profd_thread *)&guest_ignored_thread;
+    profd_thread_v1 = (struct profd_thread *)&ignored_thread_stand_in;
     prctl(PR_SET_NAME, HELPER_THREAD_PREFIX "sender");
-    guest_give_up_real_time();
+    helper_thread_give_up_real_time();
     for (;;) {
         modules_scan(true);
         sender_lock();
-        silence_bell();
-        /* Set first, so that a ring that fills during the round rings the bell. */
+        take_wakeup();
+        /* Set first, so that a ring that fills during the round wakes the sender. */
         STORE_RELEASE(sender.is_asleep, true);
-        bool has_more = run_pump();
-        bool is_recording = pump_is_recording(&sender.pump);
+        bool has_more = run_producer();
+        bool is_recording = producer_is_recording(&sender.producer);
         if (is_recording && queue_free_size() < MAX_FRAME_SIZE)
             STORE_RELEASE(sender.is_asleep, false);
         int64_t next_round = monotonic_now() + (is_recording ? RECORDING_PERIOD : IDLE_PERIOD);
-        if (is_recording && bell.listening.number < 0)
-            next_round = monotonic_now() + PERIOD_WITHOUT_BELL;
-        if (pump_expects_daemon(&sender.pump))
-            next_round = MIN(next_round, sender.pump.next_connect);
-        struct pollfd waits[] = {socket_wait(), {bell.listening.number, POLLIN, 0}};
+        if (is_recording && wakeup.receiving.number < 0)
+            next_round = monotonic_now() + PERIOD_WITHOUT_WAKEUP;
+        if (producer_expects_daemon(&sender.producer))
+            next_round = MIN(next_round, sender.producer.next_connect);
+        struct pollfd waits[] = {socket_wait(), {wakeup.receiving.number, POLLIN, 0}};
         sender_unlock();
 
         /* A mutex is not fair, and a fork must not wait for a whole backlog. */
@@ -254,14 +256,14 @@ static void *run_sender(void *unused)
 /* Returns what kept it from starting, or NULL. */
 static const char *start_sending(void)
 {
-    if (!pump_take_memory(&sender.pump))
+    if (!producer_take_memory(&sender.producer))
         return "a shortage of memory";
     sender_lock();
-    bool has_thread = guest_start_thread(run_sender) == 0;
+    bool has_thread = helper_thread_start(run_sender) == 0;
     if (has_thread) {
-        pump_connect(&sender.pump);
-        renew_bell();
-        STORE_RELAXED(sender.is_draining, link_is_open(&sender.pump.link));
+        producer_connect(&sender.producer);
+        renew_wakeup();
+        STORE_RELAXED(sender.is_draining, link_is_open(&sender.producer.link));
     }
     sender_unlock();
     return has_thread ? NULL : "a limit on threads (ulimit -u, or the cgroup's)";
@@ -274,13 +276,13 @@ static void say_hello_only(const char *obstacle)
              "%s left a process no room to send its events; those that fit its rings are stored "
              "when it ends, and the rest are lost; raise that limit",
              obstacle);
-    guest_debug("%s", gap);
+    debug_log("%s", gap);
     profd_collector_set_property("missing_sender", gap);
     sender.duty = DUTY_NONE;
-    pump_drop_memory(&sender.pump);
-    pump_connect(&sender.pump);
-    link_close(&sender.pump.link);
-    if (!allowance.may_keep_descriptors) {
+    producer_drop_memory(&sender.producer);
+    producer_connect(&sender.producer);
+    link_close(&sender.producer.link);
+    if (!limits.may_keep_descriptors) {
         slots_add_spare();
         descriptor_close(&shared_memory.memfd);
     }
@@ -289,10 +291,10 @@ static void say_hello_only(const char *obstacle)
 int sender_start(bool is_forked)
 {
     modules_scan(true);
-    int result = pump_open(&sender.pump, is_forked);
+    int result = producer_open(&sender.producer, is_forked);
     if (result < 0)
         return result;
-    const char *obstacle = allowance.obstacle ? allowance.obstacle : start_sending();
+    const char *obstacle = limits.obstacle ? limits.obstacle : start_sending();
     if (obstacle)
         say_hello_only(obstacle);
     return 0;
@@ -308,7 +310,7 @@ bool sender_dismiss(void)
 {
     if (count_threads() != 2 || !change_duty(DUTY_WORKING, DUTY_DISMISSED))
         return false;
-    ring_bell();
+    send_wakeup();
     int64_t deadline = monotonic_now() + EXIT_PATIENCE;
     while (count_threads() == 2 && monotonic_now() < deadline)
         sleep_for(50 * MICROSECOND);
@@ -319,38 +321,38 @@ void sender_recall(void)
 {
     if (change_duty(DUTY_DISMISSED, DUTY_WORKING) || !change_duty(DUTY_AWAY, DUTY_WORKING))
         return;
-    if (guest_start_thread(run_sender) < 0)
+    if (helper_thread_start(run_sender) < 0)
         STORE_RELEASE(sender.duty, DUTY_AWAY);
 }
 
 void sender_drop(void)
 {
-    pump_close(&sender.pump);
-    close_bell();
+    producer_close(&sender.producer);
+    close_wakeup();
     gpu_drop();
-    /* Another thread may have been ringing at the fork. */
-    pthread_mutex_init(&bell.lock, NULL);
+    /* Another thread may have been sending at the fork. */
+    pthread_mutex_init(&wakeup.lock, NULL);
     memset(&sender, 0, sizeof sender);
 }
 
 static int flush_locked(int64_t deadline)
 {
-    struct pump *pump = &sender.pump;
-    if (pump->next_connect != INT64_MAX)
-        pump->next_connect = 0;
-    pump->is_exiting = false;
-    pump_request_flush(pump);
-    int64_t wanted = pump->flush_time;
+    struct producer *producer = &sender.producer;
+    if (producer->next_connect != INT64_MAX)
+        producer->next_connect = 0;
+    producer->is_exiting = false;
+    producer_request_flush(producer);
+    int64_t wanted = producer->flush_time;
     uint64_t sequence = UINT64_MAX;
     for (;;) {
-        bool has_more = run_pump();
-        if (sequence == UINT64_MAX && pump->flushed_time >= wanted)
-            sequence = pump->flushed_sequence;
-        if (!link_is_open(&pump->link))
+        bool has_more = run_producer();
+        if (sequence == UINT64_MAX && producer->flushed_time >= wanted)
+            sequence = producer->flushed_sequence;
+        if (!link_is_open(&producer->link))
             return -ENOTCONN;
-        if (pump->link.has_control && pump->link.queue.acknowledged >= sequence) {
-            bool write_failed = pump->link.write_failed;
-            pump->link.write_failed = false;
+        if (producer->link.has_control && producer->link.queue.acknowledged >= sequence) {
+            bool write_failed = producer->link.write_failed;
+            producer->link.write_failed = false;
             return write_failed ? -EIO : 0;
         }
         if (monotonic_now() >= deadline)
@@ -373,26 +375,26 @@ int sender_flush(int64_t deadline)
 
 void sender_await_control(int64_t deadline)
 {
-    const struct link *link = &sender.pump.link;
+    const struct link *link = &sender.producer.link;
     sender_lock();
-    for (run_pump(); link_is_open(link) && !link->has_control && monotonic_now() < deadline;
-         run_pump())
+    for (run_producer(); link_is_open(link) && !link->has_control && monotonic_now() < deadline;
+         run_producer())
         wait_unlocked(deadline);
     sender_unlock();
 }
 
 static int send_gpu_locked(int64_t deadline)
 {
-    struct pump *pump = &sender.pump;
+    struct producer *producer = &sender.producer;
     for (;;) {
-        bool has_more = run_pump();
-        if (!pump->gpu)
+        bool has_more = run_producer();
+        if (!producer->gpu)
             return 0;
-        if (!pump_is_recording(pump))
+        if (!producer_is_recording(producer))
             return -ENOTCONN;
         if (has_more)
             continue;
-        if (!link_is_open(&pump->link) || monotonic_now() >= deadline)
+        if (!link_is_open(&producer->link) || monotonic_now() >= deadline)
             return -ENOBUFS;
         wait_unlocked(deadline);
     }
@@ -401,10 +403,10 @@ static int send_gpu_locked(int64_t deadline)
 int sender_send_gpu(Profd__Gpu *report, int64_t deadline)
 {
     sender_lock();
-    sender.pump.gpu = report;
+    sender.producer.gpu = report;
     int result = send_gpu_locked(deadline);
-    sender.pump.gpu = NULL;
-    bool has_unsent = link_has_unsent(&sender.pump.link);
+    sender.producer.gpu = NULL;
+    bool has_unsent = link_has_unsent(&sender.producer.link);
     sender_unlock();
     if (has_unsent)
         sender_wake();
@@ -420,7 +422,7 @@ void sender_at_exit(void)
         LOAD_ACQUIRE(sender.duty) < DUTY_AWAY) {
         int64_t deadline = monotonic_now() + EXIT_PATIENCE;
         STORE_RELEASE(sender.is_exit_wanted, true);
-        ring_bell();
+        send_wakeup();
         while (!LOAD_ACQUIRE(sender.is_exit_done) && monotonic_now() < deadline)
             sleep_for(50 * MICROSECOND);
     }

@@ -1,6 +1,6 @@
 #include "client/lib/settings.h"
 
-#include "client/lib/guest.h"
+#include "client/lib/isolation.h"
 #include "common/locations.h"
 #include "common/units.h"
 
@@ -25,7 +25,7 @@ static size_t read_size(const char *name, size_t usual, size_t least, size_t mos
     const char *value = environment_value(name);
     int64_t size = (int64_t)usual;
     if (value && parse_size(value, &size) < 0)
-        guest_debug("%s=%s is not a size such as 4M; using the default", name, value);
+        debug_log("%s=%s is not a size such as 4M; using the default", name, value);
     return CLAMP((size_t)size, least, most) / REGION_ALIGNMENT * REGION_ALIGNMENT;
 }
 
@@ -40,7 +40,7 @@ static enum gpu_setting read_gpu_setting(void)
         return GPU_SETTING_DEVICE;
     if (strcasecmp(value, "full") == 0)
         return GPU_SETTING_FULL;
-    guest_debug("PROFD_GPU=%s is not off, device or full; leaving it to the sessions", value);
+    debug_log("PROFD_GPU=%s is not off, device or full; leaving it to the sessions", value);
     return GPU_SETTING_BY_SESSIONS;
 }
 

@@ -1,6 +1,6 @@
 #include "client/lib/shared_memory.h"
 
-#include "client/lib/allowance.h"
+#include "client/lib/resource_limits.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -11,16 +11,16 @@ struct shared_memory shared_memory = {.memfd = {.number = -1}};
 
 static size_t fixed_part_size(void)
 {
-    return REGION_QUEUE_OFFSET + allowance.queue;
+    return REGION_QUEUE_OFFSET + limits.queue;
 }
 
 static void create_memfd(void)
 {
     /* Growing a file past the limit would kill the program with SIGXFSZ. */
     struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur < fixed_part_size() + allowance.slot)
+    if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur < fixed_part_size() + limits.slot)
         return;
-    size_t size = MIN(fixed_part_size() + REGION_MAX_SLOTS * allowance.slot, limit.rlim_cur);
+    size_t size = MIN(fixed_part_size() + REGION_MAX_SLOTS * limits.slot, limit.rlim_cur);
     struct descriptor memfd =
         descriptor_adopt(memfd_create("profd", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (memfd.number < 0 || ftruncate(memfd.number, (off_t)size) < 0 ||
@@ -37,10 +37,10 @@ int shared_memory_create(size_t names_capacity)
     create_memfd();
     bool is_shared = shared_memory.memfd.number >= 0;
     if (!is_shared)
-        guest_debug("cannot share memory with the daemon; a crash will lose the last events");
+        debug_log("cannot share memory with the daemon; a crash will lose the last events");
     shared_memory.head_size = REGION_NAMES_OFFSET + names_capacity;
     struct region_header *header =
-        guest_map(shared_memory.memfd.number, 0, shared_memory.head_size);
+        map_sparsely(shared_memory.memfd.number, 0, shared_memory.head_size);
     if (!header) {
         descriptor_close(&shared_memory.memfd);
         return -ENOMEM;
@@ -49,8 +49,8 @@ int shared_memory_create(size_t names_capacity)
         .magic = REGION_MAGIC,
         .version = REGION_VERSION,
         .use_tsc = ticks_can_use_tsc(),
-        .queue_size = allowance.queue,
-        .slot_size = allowance.slot,
+        .queue_size = limits.queue,
+        .slot_size = limits.slot,
         .has_private_slots = !is_shared,
         .alive_time = monotonic_now(),
     };
@@ -62,14 +62,14 @@ int shared_memory_create(size_t names_capacity)
 bool shared_memory_map_queue(void)
 {
     shared_memory.queue =
-        guest_map(shared_memory.memfd.number, REGION_QUEUE_OFFSET, allowance.queue);
+        map_sparsely(shared_memory.memfd.number, REGION_QUEUE_OFFSET, limits.queue);
     return shared_memory.queue != NULL;
 }
 
 void shared_memory_drop_queue(void)
 {
     if (shared_memory.queue)
-        munmap(shared_memory.queue, allowance.queue);
+        munmap(shared_memory.queue, limits.queue);
     shared_memory.queue = NULL;
 }
 
@@ -80,10 +80,10 @@ struct slot *shared_memory_map_slot(size_t index)
     bool is_shared = offset + header->slot_size <= shared_memory.file_size &&
                      descriptor_is_ours(&shared_memory.memfd);
     /* Without a sender, nobody would ever read a private one. */
-    if (index >= allowance.slot_count || (!is_shared && !shared_memory.queue))
+    if (index >= limits.slot_count || (!is_shared && !shared_memory.queue))
         return NULL;
     struct slot *slot =
-        guest_map(is_shared ? shared_memory.memfd.number : -1, offset, header->slot_size);
+        map_sparsely(is_shared ? shared_memory.memfd.number : -1, offset, header->slot_size);
     if (slot && is_shared)
         header->slot_count = (uint32_t)index + 1;
     else if (slot)

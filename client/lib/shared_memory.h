@@ -1,7 +1,7 @@
 /* The process's own region: creating and mapping what proto/shm/region.h lays out. */
 #pragma once
 
-#include "client/lib/guest.h"
+#include "client/lib/isolation.h"
 
 struct shared_memory {
     struct region_header *header; /* NULL until the first event */

@@ -1,7 +1,7 @@
 #include "client/lib/slots.h"
 
-#include "client/lib/allowance.h"
 #include "client/lib/ranges.h"
+#include "client/lib/resource_limits.h"
 #include "client/lib/shared_memory.h"
 #include "common/procfs.h"
 
@@ -14,7 +14,7 @@
 
 struct slot *slots[REGION_MAX_SLOTS];
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* after pump, before names */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* after producer, before names */
 
 static struct {
     size_t count;
@@ -239,7 +239,7 @@ void slots_refresh(void)
 void slots_drop(void)
 {
     for (size_t index = 0; index < pool.count; index++)
-        munmap(slots[index], allowance.slot);
+        munmap(slots[index], limits.slot);
     pool.count = 0;
     pool.free_count = 0;
     pool.before_shared = 0;

@@ -1,7 +1,7 @@
 #include "client/lib/thread_names.h"
 
 #include "client/include/profd_nvtx.h"
-#include "client/lib/guest.h"
+#include "client/lib/isolation.h"
 #include "client/lib/shared_memory.h"
 #include "client/lib/slots.h"
 #include "common/procfs.h"
@@ -79,8 +79,8 @@ uint32_t thread_names_take(pid_t tid, uint64_t start_tick)
 
 void profd_collector_name_thread(uint32_t tid, profd_name_t name)
 {
-    GUEST_SECTION(guest);
-    if ((void *)guest.thread == &guest_ignored_thread || !is_own_thread((pid_t)tid))
+    ISOLATED_SECTION(section);
+    if ((void *)section.thread == &ignored_thread_stand_in || !is_own_thread((pid_t)tid))
         return;
     struct thread_name given = {(pid_t)tid, name, start_tick_of((pid_t)tid)};
     if (!slots_name_thread(&given) && slots_count() > 0)

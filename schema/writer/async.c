@@ -1,6 +1,6 @@
 /* Pairs the begins and ends of async spans. Those that share a name and an id nest: while a span
  * is open, its `value` is 1 more than the index of the one that it hides. */
-#include "schema/writer/chunks.h"
+#include "schema/writer/state.h"
 
 enum {
     MAX_OPEN_SPANS = CHUNK_MAX_EVENTS / 2
@@ -45,8 +45,8 @@ void async_begin(struct writer *writer, const struct point *point)
     int64_t name_id = batch_name_id(writer, point->name);
     struct async_state *async = &writer->work.stream->process->async;
     if (async->open_count >= MAX_OPEN_SPANS) {
-        batch_note_own_loss(writer, OWN_LOSS_TOO_MANY_OPEN, point->ts);
-        writer->work.stream->process->last_gap_ts = point->ts;
+        batch_note_own_loss(writer, LOSS_TOO_MANY_OPEN, point->ts);
+        writer->work.stream->process->seen.last_gap_ts = point->ts;
         return;
     }
     size_t ended = async->open.count - async->open_count;
@@ -73,12 +73,12 @@ static struct event *add_finished(struct writer *writer, struct process_state *p
                                   const struct event *begun, int64_t end_ts)
 {
     int64_t dur = MAX(end_ts - begun->ts, 0);
-    if (!timeline_keeps(writer, begun->ts, dur))
+    if (!timeline_keeps(&writer->time, begun->ts, dur))
         return NULL;
-    struct event_list *list = &process->events[EVENT_ASYNC];
+    struct event_list *list = &process->points.events[EVENT_ASYNC];
     if (chunk_is_full(list))
         chunks_write(writer, process, EVENT_ASYNC, 0, list);
-    writer->buffered_bytes += sizeof *begun;
+    writer->buffers.waiting_bytes += sizeof *begun;
     struct event *span = event_list_copy(list, &process->async.open, begun);
     if (!span) {
         sql_check_memory(&writer->sql, false);
@@ -97,9 +97,9 @@ static bool take_begin(struct process_state *process, struct event *begun)
     size_t *latest = hash_map_get(&async->latest, key);
     if (!latest) {
         /* It began before the session followed the process, unless it was dropped or never was. */
-        begun->ts = process->first_ts;
+        begun->ts = process->seen.first_ts;
         begun->flags = EVENT_START_UNKNOWN;
-        return !process->is_seen_whole && process->last_gap_ts == INT64_MIN;
+        return !process->seen.is_whole && process->seen.last_gap_ts == INT64_MIN;
     }
     struct event *open = &async->open.events[*latest - 1];
     open->flags &= ~(int64_t)EVENT_OPEN;
@@ -119,7 +119,7 @@ void async_end(struct writer *writer, const struct point *point)
     struct event begun = {
         .id = (int64_t)point->id, .name_id = name_id, .thread_id = point->thread_id};
     if (!take_begin(process, &begun)) {
-        batch_note_own_loss(writer, OWN_LOSS_UNMATCHED_END, point->ts);
+        batch_note_own_loss(writer, LOSS_UNMATCHED_END, point->ts);
         return;
     }
     begun.ts = MIN(begun.ts, point->ts);
@@ -128,7 +128,7 @@ void async_end(struct writer *writer, const struct point *point)
         return;
     span->other_thread_id = point->thread_id;
     span->other_span_id = point->span_id;
-    batch_add_args(writer, &process->events[EVENT_ASYNC], point->args);
+    batch_add_args(writer, &process->points.events[EVENT_ASYNC], point->args);
 }
 
 void async_store(struct writer *writer, struct process_state *process)

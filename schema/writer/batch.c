@@ -1,11 +1,7 @@
-/* Taking a batch apart: its strings, names, arguments and losses. */
-#include "schema/writer/parts.h"
+#include "schema/writer/state.h"
 
 #include "common/clock.h"
 #include "common/utf8.h"
-
-/* A process hears of a new session within this, which `start` waits for. */
-#define USUAL_START_DELAY (250 * MILLISECOND)
 
 /* Past this, events that wait for a full chunk are written as they are. */
 #define MAX_BUFFERED_BYTES (12 * MIB)
@@ -37,8 +33,8 @@ static bool prepare_string(struct batch_string *string, struct text text)
 
 static bool prepare(struct batch_work *work, const Profd__Batch *batch)
 {
-    work->arg_count = 0;
-    work->point_count = 0;
+    work->args.count = 0;
+    work->points.count = 0;
     work->refuses_blocks = false;
     if (!ARRAY_RESERVE(work->strings, work->string_capacity, batch->n_strings) ||
         !ARRAY_RESERVE(work->name_ids, work->name_capacity, batch->n_name_text))
@@ -57,10 +53,9 @@ void batch_work_free(struct batch_work *work)
 {
     free(work->strings);
     free(work->name_ids);
-    free(work->next_arg);
+    free(work->args.next);
     free(work->spans);
-    free(work->points);
-    event_list_free(&work->spare);
+    free(work->points.items);
 }
 
 /* ---- Names ---- */
@@ -127,86 +122,72 @@ void batch_add_args(struct writer *writer, struct event_list *list, struct arg_c
         return;
     struct batch_work *work = &writer->work;
     size_t bytes_before = list->strings.bytes.size + list->arg_count * sizeof(struct arg);
-    const uint32_t *next_arg = work->next_arg + chain.base;
+    const uint32_t *next_arg = work->args.next + chain.base;
     for (uint32_t next = chain.first; next; next = next_arg[next - 1]) {
         int result = add_arg(work, list, chain.message, next - 1);
         if (UNLIKELY(result == -E2BIG))
-            batch_note_own_loss(writer, OWN_LOSS_ARGUMENTS, list->events[list->count - 1].ts);
+            batch_note_own_loss(writer, LOSS_ARGUMENTS, list->events[list->count - 1].ts);
         else if (UNLIKELY(result < 0))
             sql_check_memory(&writer->sql, false);
     }
-    writer->buffered_bytes +=
+    writer->buffers.waiting_bytes +=
         list->strings.bytes.size + list->arg_count * sizeof(struct arg) - bytes_before;
 }
 
 struct text batch_args_as_json(struct writer *writer, struct arg_chain chain)
 {
-    struct event_list *list = &writer->work.spare;
+    struct event_list *list = &writer->buffers.spare;
     event_list_clear(list);
-    buffer_clear(&writer->text);
+    buffer_clear(&writer->buffers.text);
     struct event *event = event_list_append(list);
     if (event) {
         event->ts = writer->work.stream->last_ts;
         batch_add_args(writer, list, chain);
-        event_append_args_object(&writer->text, list, event);
+        event_append_args_object(&writer->buffers.text, list, event);
     }
-    sql_check_memory(&writer->sql, event && !writer->text.failed);
-    return buffer_text(&writer->text);
+    sql_check_memory(&writer->sql, event && !writer->buffers.text.failed);
+    return buffer_text(&writer->buffers.text);
 }
 
 /* ---- Losses ---- */
 
-void batch_note_own_loss(struct writer *writer, enum own_loss loss, int64_t ts)
+void batch_note_own_loss(struct writer *writer, enum loss_id reason, int64_t ts)
 {
-    __typeof__(writer->work.own_losses[0]) *gathered = &writer->work.own_losses[loss];
-    ts = MAX(ts, writer->start_ts);
-    gathered->start = gathered->events ? MIN(gathered->start, ts) : ts;
-    gathered->end = gathered->events ? MAX(gathered->end, ts) : ts;
-    gathered->events++;
+    struct counted_loss *loss = &writer->work.own_losses[reason];
+    ts = MAX(ts, writer->time.start_ts);
+    loss->start = loss->events ? MIN(loss->start, ts) : ts;
+    loss->end = loss->events ? MAX(loss->end, ts) : ts;
+    loss->events++;
 }
 
 static void record_own_losses(struct writer *writer, const struct process_state *process)
 {
-    static const char *const reasons[] = {"arguments", "unmatched_end", "too_many_open"};
-    for (size_t loss = 0; loss < OWN_LOSS_COUNT; loss++) {
-        __typeof__(writer->work.own_losses[0]) *gathered = &writer->work.own_losses[loss];
+    for (enum loss_id reason = 0; reason < LOSS_REASON_COUNT; reason++) {
+        struct counted_loss *loss = &writer->work.own_losses[reason];
         /* Without memory a begin is dropped and its end looks unmatched; both count already. */
-        if (gathered->events > 0 && writer->sql.error != -ENOMEM)
-            writer_record_loss(writer, process, reasons[loss], gathered->start, gathered->end,
-                               gathered->events);
-        gathered->events = 0;
+        if (loss->events > 0 && writer->sql.error != -ENOMEM)
+            writer_record_loss(writer, process, reason, loss->start, loss->end, loss->events);
+        loss->events = 0;
     }
 }
 
+_Static_assert((int)LOSS_BAD_VALUE == PROFD__LOSS_REASON__BAD_VALUE &&
+                   LOSS_OTHER == LOSS_BAD_VALUE + 1,
+               "the table of reasons starts with those of the wire, in their order");
+
 static void record_reported_losses(struct writer *writer, struct process_state *process)
 {
-    static const struct {
-        const char *reason;
-        bool hides_events; /* so that a later free or end may lack its partner */
-    } kinds[] = {
-        [PROFD__LOSS_REASON__RING_FULL] = {"ring_full", true},
-        [PROFD__LOSS_REASON__TOO_DEEP] = {"too_deep", false},
-        [PROFD__LOSS_REASON__UNMATCHED_END] = {"unmatched_end", false},
-        [PROFD__LOSS_REASON__ARGUMENTS] = {"arguments", false},
-        [PROFD__LOSS_REASON__NAME_OVERFLOW] = {"name_overflow", false},
-        [PROFD__LOSS_REASON__NO_RING] = {"no_ring", true},
-        [PROFD__LOSS_REASON__DAMAGED] = {"damaged", true},
-        [PROFD__LOSS_REASON__UNORDERED] = {"unordered", true},
-        [PROFD__LOSS_REASON__THREADS] = {"threads", false},
-        [PROFD__LOSS_REASON__BAD_VALUE] = {"bad_value", false},
-        {"other", true},
-    };
     const struct batch_work *work = &writer->work;
     for (size_t index = 0; index < work->batch->n_losses; index++) {
         const Profd__Loss *loss = work->batch->losses[index];
-        size_t kind = MIN((size_t)loss->reason, COUNT_OF(kinds) - 1);
+        enum loss_id reason = MIN((unsigned)loss->reason, LOSS_OTHER);
         int64_t end = (int64_t)loss->end + work->shift;
-        writer_record_loss(writer, process, kinds[kind].reason, (int64_t)loss->start + work->shift,
-                           end, (int64_t)loss->events);
-        writer->last_ts = CLAMP(end + 1, writer->last_ts, writer->stop_ts);
-        if (kinds[kind].hides_events) {
-            process->is_seen_whole = false;
-            process->last_gap_ts = MAX(process->last_gap_ts, end);
+        writer_record_loss(writer, process, reason, (int64_t)loss->start + work->shift, end,
+                           (int64_t)loss->events);
+        writer->time.last_ts = CLAMP(end + 1, writer->time.last_ts, writer->time.stop_ts);
+        if (loss_reasons[reason].traits & LOSS_UNPAIRS) {
+            process->seen.is_whole = false;
+            process->seen.last_gap_ts = MAX(process->seen.last_gap_ts, end);
         }
     }
 }
@@ -226,24 +207,18 @@ static void add_process_news(struct writer *writer, struct process_state *proces
                     text_of("{}"));
 }
 
-static void write_buffered_events(struct writer *writer)
-{
-    LIST_FOR_EACH (struct process_state, process, &writer->processes)
-        process_store(writer, process);
-    writer->buffered_bytes = 0;
-}
-
 /* Its records can be from before the stop, however late the batch is. */
 static void add_gpu_part(struct writer *writer, struct stream_state *stream,
                          const Profd__Batch *batch)
 {
     if (!stream) {
-        writer->uncommitted.events += batch->gpu->kind.len;
+        writer->counts.uncommitted.events += batch->gpu->kind.len;
         return;
     }
     writer->work.stream = stream;
     if (stream->process->gpu.is_known)
-        writer->uncommitted_from = MIN(writer->uncommitted_from, stream->process->gpu.until_ts);
+        writer->transaction.from_ts =
+            MIN(writer->transaction.from_ts, stream->process->gpu.until_ts);
     stream->last_sequence = batch->sequence;
     stream->has_changed = stream->process->has_changed = true;
     gpu_add_report(writer, stream->process, batch->gpu);
@@ -256,7 +231,7 @@ static void add_batch(struct writer *writer, struct stream_state *stream, const 
         return;
     if (batch->gpu)
         add_gpu_part(writer, stream, batch);
-    if (stream && stream->until >= writer->stop_ts)
+    if (stream && stream->until >= writer->time.stop_ts)
         return;
     if (!stream || !sql_check_memory(&writer->sql, prepare(work, batch))) {
         for (size_t index = 0; index < batch->n_threads; index++)
@@ -266,14 +241,14 @@ static void add_batch(struct writer *writer, struct stream_state *stream, const 
     work->batch = batch;
     work->stream = stream;
     work->from_ts = stream->until;
-    writer->uncommitted_from = MIN(writer->uncommitted_from, stream->until);
+    writer->transaction.from_ts = MIN(writer->transaction.from_ts, stream->until);
     space_expect(writer, batch);
     stream->last_sequence = batch->sequence;
     int64_t since = (int64_t)batch->recording_since + work->shift;
     if (batch->recording_since && since > stream->until + USUAL_START_DELAY)
-        writer_record_loss(writer, stream->process, "not_connected", stream->until, since, 0);
-    stream->until =
-        MAX(stream->until, batch->recording_since ? MIN(since, writer->stop_ts - 1) : INT64_MIN);
+        writer_record_loss(writer, stream->process, LOSS_NOT_CONNECTED, stream->until, since, 0);
+    stream->until = MAX(stream->until,
+                        batch->recording_since ? MIN(since, writer->time.stop_ts - 1) : INT64_MIN);
     record_reported_losses(writer, stream->process);
     add_process_news(writer, stream->process);
     for (size_t index = 0; index < batch->n_threads; index++)
@@ -284,17 +259,17 @@ static void add_batch(struct writer *writer, struct stream_state *stream, const 
     record_own_losses(writer, stream->process);
     release_strings(work, batch->n_strings);
     work->batch = NULL;
-    if (writer->buffered_bytes > MAX_BUFFERED_BYTES)
-        write_buffered_events(writer);
+    if (writer->buffers.waiting_bytes > MAX_BUFFERED_BYTES)
+        processes_store(writer);
 }
 
 void writer_add_batch(struct writer *writer, const struct stream_source *source,
                       const Profd__Batch *batch)
 {
-    if (writer->is_finished)
+    if (writer->time.is_finished)
         return;
     struct stream_state *stream = stream_state_for(writer, source);
-    struct writer_totals before = writer->uncommitted;
+    struct writer_totals before = writer->counts.uncommitted;
     add_batch(writer, stream, batch);
-    tallies_add(writer, source, before);
+    counts_add(writer, source, before);
 }

@@ -1,5 +1,5 @@
 /* Births of threads. The creator tells where it was, and then the thread that it has started. */
-#include "schema/writer/parts.h"
+#include "schema/writer/state.h"
 
 /* A creation that failed is never answered, and is forgotten after this many others. */
 #define MAX_CREATIONS (16 * KIB)
@@ -10,18 +10,18 @@ struct creation {
     int64_t span_id;
 };
 
-void births_init(struct process_state *process)
+void births_init(struct point_state *points)
 {
-    process->creations = RECENT_MAP_OF(struct creation, MAX_CREATIONS);
+    points->creations = RECENT_MAP_OF(struct creation, MAX_CREATIONS);
 }
 
 void births_note_creation(struct writer *writer, const struct point *point)
 {
     struct stream_state *stream = writer->work.stream;
-    if (timeline_next_recorded(writer, point->ts) != point->ts)
+    if (timeline_next_recorded(&writer->time, point->ts) != point->ts)
         return;
     struct creation *creation =
-        recent_map_put(&stream->process->creations, MAP_KEY(stream->id, point->id));
+        recent_map_put(&stream->process->points.creations, MAP_KEY(stream->id, point->id));
     if (creation)
         *creation = (struct creation){point->ts, point->thread_id, point->span_id};
     sql_check_memory(&writer->sql, creation);
@@ -31,9 +31,9 @@ void births_add(struct writer *writer, const struct point *start)
 {
     struct stream_state *stream = writer->work.stream;
     struct map_key key = MAP_KEY(stream->id, start->args.message->serial);
-    const struct creation *known = recent_map_get(&stream->process->creations, key);
+    const struct creation *known = recent_map_get(&stream->process->points.creations, key);
     struct creation creation = known ? *known : (struct creation){.ts = start->ts};
-    recent_map_remove(&stream->process->creations, key);
+    recent_map_remove(&stream->process->points.creations, key);
     struct event *birth = start->is_kept ? points_append(writer, EVENT_BIRTH, start) : NULL;
     if (!birth)
         return;

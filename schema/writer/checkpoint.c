@@ -1,5 +1,5 @@
 /* A copy of a process's live blocks in the file, from which a writer can start over. */
-#include "schema/writer/chunks.h"
+#include "schema/writer/state.h"
 
 /* A copy is made once the chunks since the last are many, and outweigh it. */
 enum {
@@ -10,9 +10,10 @@ enum {
 static void write_part(struct writer *writer, const struct process_state *process,
                        struct event_list *blocks)
 {
-    if (chunk_output_encode(&writer->output, EVENT_ALLOCATION, blocks))
+    if (chunk_output_encode(&writer->buffers.output, EVENT_ALLOCATION, blocks))
         SQL_RUN(&writer->sql, "INSERT INTO live_blocks VALUES (?, ?, ?)", sql_int(process->id),
-                sql_int(process->memory.last_ts), sql_blob(buffer_text(&writer->output.data)));
+                sql_int(process->memory.last_ts),
+                sql_blob(buffer_text(&writer->buffers.output.data)));
     event_list_clear(blocks);
 }
 
@@ -64,11 +65,6 @@ int64_t memory_covered_until(struct writer *writer, int64_t process_id)
 {
     const struct process_state *process = process_find(writer, process_id);
     return process ? process->memory.checkpoint_ts : INT64_MAX;
-}
-
-void memory_doubt_checkpoint(struct memory_state *memory)
-{
-    memory->checkpoint_ts = 0;
 }
 
 static void replay(struct writer *writer, struct process_state *process, sqlite3_stmt *rows,

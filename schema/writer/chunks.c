@@ -1,14 +1,13 @@
-/* The writer's ways to and from chunks. */
-#include "schema/writer/chunks.h"
+#include "schema/writer/state.h"
 
 void chunks_insert(struct writer *writer, const struct chunk_track *track,
                    const struct event_list *list, bool is_loose)
 {
     if (list->count == 0)
         return;
-    int64_t last_ts = chunk_insert(&writer->output, track, list, is_loose);
+    int64_t last_ts = chunk_insert(&writer->buffers.output, track, list, is_loose);
     if (writer->retention.is_rolling && !writer->sql.error)
-        uses_note_chunk(writer, track, list, last_ts);
+        references_note_chunk(writer, track, list, last_ts);
 }
 
 void chunks_write(struct writer *writer, struct process_state *process, enum event_kind kind,
@@ -17,14 +16,15 @@ void chunks_write(struct writer *writer, struct process_state *process, enum eve
     chunks_insert(writer, &(struct chunk_track){process->id, thread_id, kind, false}, list,
                   list->count < SMALL_CHUNK_EVENTS && !chunk_is_full(list));
     if (kind == EVENT_SPAN && list->count > 0) {
-        sql_check_memory(&writer->sql, span_stats_add(&process->stats, list->events, list->count));
-        process->has_new_stats = true;
+        sql_check_memory(&writer->sql,
+                         span_stats_add(&process->stats.sums, list->events, list->count));
+        process->stats.has_new = true;
     }
     if (kind == EVENT_ALLOCATION && list->count > 0)
         process->memory.chunks_since_checkpoint++;
     size_t size = list->count * sizeof(struct event) + list->arg_count * sizeof(struct arg) +
                   list->strings.bytes.size;
-    writer->buffered_bytes -= MIN(size, writer->buffered_bytes);
+    writer->buffers.waiting_bytes -= MIN(size, writer->buffers.waiting_bytes);
     event_list_clear(list);
 }
 
@@ -35,17 +35,17 @@ void chunks_write_open(struct writer *writer, const struct process_state *proces
         SQL_RUN(&writer->sql,
                 "DELETE FROM open_chunks WHERE process_id = ? AND thread_id = ? AND kind = ?",
                 sql_int(process->id), sql_int(thread_id), sql_int(kind));
-    else if (chunk_output_encode(&writer->output, kind, list))
+    else if (chunk_output_encode(&writer->buffers.output, kind, list))
         SQL_RUN(&writer->sql, "INSERT OR REPLACE INTO open_chunks VALUES (?, ?, ?, ?, ?)",
                 sql_int(process->id), sql_int(thread_id), sql_int(kind),
                 sql_int(chunk_bounds_of(list).first_ts),
-                sql_blob(buffer_text(&writer->output.data)));
+                sql_blob(buffer_text(&writer->buffers.output.data)));
 }
 
 bool chunks_decode(struct writer *writer, enum event_kind kind, struct text chunk,
                    struct event_list *list)
 {
-    int result = chunk_decode(&writer->output.codec, kind, chunk, list);
+    int result = chunk_decode(&writer->buffers.output.codec, kind, chunk, list);
     if (result < 0)
         sql_fail(&writer->sql, result, "cannot decode stored events: %s", strerror(-result));
     return result == 0;
@@ -57,9 +57,9 @@ bool chunks_load(struct writer *writer, enum event_kind kind, int64_t chunk_id,
     event_list_clear(list);
     SQL_ROWS row =
         SQL_QUERY(&writer->sql, "SELECT data FROM chunks WHERE chunk_id = ?", sql_int(chunk_id));
-    int result = sql_next(&writer->sql, row)
-                     ? chunk_decode(&writer->output.codec, kind, sql_column_blob(row, 0), list)
-                     : -ENOENT;
+    int result = sql_next(&writer->sql, row) ? chunk_decode(&writer->buffers.output.codec, kind,
+                                                            sql_column_blob(row, 0), list)
+                                             : -ENOENT;
     sql_check_memory(&writer->sql, result != -ENOMEM);
     return result == 0;
 }

@@ -1,10 +1,17 @@
 /* The writer's access to stored chunks. */
 #pragma once
 
-#include "schema/writer/parts.h"
+#include "schema/rows/chunk_rows.h"
+#include "schema/writer/streams.h"
 
-enum {
-    CHUNK_ROW_BYTES = 200 /* with its index entries, beyond its data */
+/* Memory that is kept from one use to the next. */
+struct buffers {
+    struct chunk_output output;
+    size_t waiting_bytes;            /* of events in all lists, which are not yet in chunks */
+    struct event_list free_lists[8]; /* empty, but with their memory */
+    size_t free_list_count;
+    struct event_list spare;
+    struct buffer text;
 };
 
 struct stored_chunk {
@@ -32,8 +39,8 @@ struct stored_chunks {
 void chunks_list(struct writer *writer, sqlite3_stmt *rows, size_t most_bytes,
                  struct stored_chunks *chunks);
 
-/* Lists as many of those that end before the time as one step of upkeep takes on, of a share or,
- * for NULL, of all. Returns the time up to which that is all of them. */
+/* Lists as many of those that end before the time as one step of maintenance takes on, of a share
+ * or, for NULL, of all. Returns the time up to which that is all of them. */
 int64_t chunks_list_oldest(struct writer *writer, const struct share *share, bool is_outline,
                            int64_t before_ts, struct stored_chunks *chunks);
 

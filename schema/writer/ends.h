@@ -20,7 +20,7 @@ struct recalled_step {
 };
 
 /* What the file knows of a process that was connected when its last daemon ended. */
-struct absent_process {
+struct recalled_process {
     uint8_t stream_id[STREAM_ID_SIZE];
     int64_t pid;
     int64_t parent_pid;
@@ -34,9 +34,9 @@ struct absent_process {
     size_t step_count;
 };
 
-void writer_visit_absent(struct writer *writer,
-                         void (*visit)(void *context, const struct absent_process *process),
-                         void *context);
+void writer_visit_missing(struct writer *writer,
+                          void (*visit)(void *context, const struct recalled_process *process),
+                          void *context);
 
 /* For the process that last had the pid, unless the manner of its end is on record. */
 void writer_note_late_end(struct writer *writer, int64_t pid, int wait_status);

@@ -1,5 +1,5 @@
 /* Moving on the two times that hold for all of a rolling session, and counting what that costs. */
-#include "schema/writer/upkeep.h"
+#include "schema/writer/state.h"
 
 /* The outline expires in about this many parts, by its time and by its size. */
 enum {
@@ -8,29 +8,53 @@ enum {
 
 /* ---- The books ---- */
 
+void expiry_load(struct writer *writer)
+{
+    struct expiry *expiry = &writer->expiry;
+    expiry->whole_detail_ts = SQL_META(&writer->sql, "detail_ts", writer->time.start_ts);
+    expiry->whole_outline_ts = SQL_META(&writer->sql, "outline_ts", writer->time.start_ts);
+    expiry->detail_ts = SQL_META(&writer->sql, "first_detail_ts", expiry->whole_detail_ts);
+    expiry->outline_ts = SQL_META(&writer->sql, "first_outline_ts", expiry->whole_outline_ts);
+    expiry->has_dropped_rows = expiry->outline_ts > writer->time.start_ts;
+}
+
+void expiry_store(struct writer *writer, int64_t detail_ts, int64_t outline_ts)
+{
+    struct sql *sql = &writer->sql;
+    struct expiry *expiry = &writer->expiry;
+    expiry->whole_detail_ts = MAX(expiry->whole_detail_ts, detail_ts);
+    expiry->whole_outline_ts = MAX(expiry->whole_outline_ts, outline_ts);
+    SQL_SET_META(sql, "detail_ts", sql_int(expiry->whole_detail_ts));
+    SQL_SET_META(sql, "outline_ts", sql_int(expiry->whole_outline_ts));
+    SQL_SET_META(sql, "first_detail_ts", sql_int(expiry->detail_ts));
+    SQL_SET_META(sql, "first_outline_ts", sql_int(expiry->outline_ts));
+    SQL_SET_META(sql, "expiries", sql_int(SQL_META(sql, "expiries", 0) + 1));
+}
+
 static void add_to_expired(struct writer *writer, int64_t events)
 {
     struct sql *sql = &writer->sql;
     int64_t earlier = SQL_INT(sql, 0,
                               "DELETE FROM losses WHERE ts = ? AND reason = 'expired'"
                               " AND process_id IS NULL RETURNING events",
-                              sql_int(writer->start_ts));
+                              sql_int(writer->time.start_ts));
     SQL_RUN(sql, "INSERT INTO losses VALUES (?, ?, NULL, ?, 'expired', NULL)",
-            sql_int(writer->start_ts), sql_int(writer->reach.outline_ts - writer->start_ts),
+            sql_int(writer->time.start_ts),
+            sql_int(writer->expiry.outline_ts - writer->time.start_ts),
             sql_int(saturating_add(earlier, events)));
 }
 
-static void store_reach(struct writer *writer, int64_t earlier_outline_ts)
+static void store_times(struct writer *writer, int64_t earlier_outline_ts)
 {
     struct sql *sql = &writer->sql;
-    upkeep_store_reach(writer, writer->reach.detail_ts, writer->reach.outline_ts);
+    expiry_store(writer, writer->expiry.detail_ts, writer->expiry.outline_ts);
     SQL_RUN(sql,
             "DELETE FROM losses WHERE ts = ? AND reason = 'outline_only' AND process_id IS NULL",
             sql_int(earlier_outline_ts));
     SQL_RUN(sql,
             "INSERT INTO losses SELECT ?1, ?2 - ?1, NULL, events, 'outline_only', NULL"
             " FROM (SELECT sum(events) AS events FROM outline_parts) WHERE events IS NOT NULL",
-            sql_int(writer->reach.outline_ts), sql_int(writer->reach.detail_ts));
+            sql_int(writer->expiry.outline_ts), sql_int(writer->expiry.detail_ts));
 }
 
 int64_t expiry_first_part_end(struct writer *writer)
@@ -45,29 +69,29 @@ int64_t expiry_outline_bytes(struct writer *writer)
 
 static bool can_extend_last_part(struct writer *writer)
 {
-    int64_t from = SQL_INT(&writer->sql, writer->reach.outline_ts,
+    int64_t from = SQL_INT(&writer->sql, writer->expiry.outline_ts,
                            "SELECT to_ts FROM outline_parts ORDER BY to_ts DESC LIMIT 1 OFFSET 1");
     int64_t bytes =
         SQL_INT(&writer->sql, INT64_MAX, "SELECT bytes FROM outline_parts ORDER BY to_ts DESC");
     return bytes < writer->space.outline_share / OUTLINE_PARTS &&
-           writer->reach.detail_ts - from < writer->retention.outline / OUTLINE_PARTS;
+           writer->expiry.detail_ts - from < writer->retention.outline / OUTLINE_PARTS;
 }
 
 void expiry_add_to_outline(struct writer *writer, int64_t events, int64_t bytes)
 {
     struct sql *sql = &writer->sql;
-    bytes += writer->uses.new_outline_bytes;
-    writer->uses.new_outline_bytes = 0;
+    bytes += writer->references.new_outline_bytes;
+    writer->references.new_outline_bytes = 0;
     if (can_extend_last_part(writer))
         SQL_RUN(sql,
                 "UPDATE outline_parts SET to_ts = ?"
                 " WHERE to_ts = (SELECT max(to_ts) FROM outline_parts)",
-                sql_int(writer->reach.detail_ts));
+                sql_int(writer->expiry.detail_ts));
     SQL_RUN(sql,
             "INSERT INTO outline_parts VALUES (?1, ?2, ?3)"
             " ON CONFLICT DO UPDATE SET events = events + ?2, bytes = bytes + ?3",
-            sql_int(writer->reach.detail_ts), sql_int(events), sql_int(bytes));
-    store_reach(writer, writer->reach.outline_ts);
+            sql_int(writer->expiry.detail_ts), sql_int(events), sql_int(bytes));
+    store_times(writer, writer->expiry.outline_ts);
 }
 
 /* ---- Detail ---- */
@@ -91,18 +115,18 @@ static int64_t plain_bytes_between(struct writer *writer, int64_t from, int64_t 
                    sql_int(PROCESS_ROW_BYTES), sql_int(STATS_BUCKET));
 }
 
-bool expiry_thin_detail(struct writer *writer, int64_t before_ts)
+bool expiry_drop_detail(struct writer *writer, int64_t before_ts)
 {
     CLEANUP(stored_chunks_free) struct stored_chunks chunks = {0};
-    int64_t from = writer->reach.detail_ts;
+    int64_t from = writer->expiry.detail_ts;
     int64_t to = chunks_list_oldest(writer, NULL, false, before_ts, &chunks);
-    to = CLAMP(to, from, writer->last_ts);
+    to = CLAMP(to, from, writer->time.last_ts);
     if (chunks.count == 0 && to == from)
         return false;
-    CLEANUP(hash_map_free) struct hash_map gone = HASH_MAP_OF(struct gone);
-    int64_t bytes_kept = thin_chunks(writer, &chunks, &gone);
-    writer->reach.detail_ts = to;
-    expiry_add_to_outline(writer, gone_events(&gone),
+    CLEANUP(hash_map_free) struct hash_map removals = HASH_MAP_OF(struct removal);
+    int64_t bytes_kept = outline_replace_chunks(writer, &chunks, &removals);
+    writer->expiry.detail_ts = to;
+    expiry_add_to_outline(writer, removals_events(&removals),
                           bytes_kept + plain_bytes_between(writer, from, to));
     return true;
 }
@@ -117,21 +141,21 @@ bool expiry_drop_outline_part(struct writer *writer, int64_t latest_end)
         return false;
     int64_t events =
         SQL_INT(sql, 0, "DELETE FROM outline_parts WHERE to_ts = ? RETURNING events", sql_int(to));
-    int64_t earlier = writer->reach.outline_ts;
-    writer->reach.outline_ts = MAX(to, earlier);
-    store_reach(writer, earlier);
+    int64_t earlier = writer->expiry.outline_ts;
+    writer->expiry.outline_ts = MAX(to, earlier);
+    store_times(writer, earlier);
     add_to_expired(writer, events);
-    writer->reach.has_dropped_rows = true;
+    writer->expiry.has_dropped_rows = true;
     return true;
 }
 
-bool expiry_clear_dropped(struct writer *writer)
+bool expiry_delete_rows(struct writer *writer)
 {
-    if (!writer->reach.has_dropped_rows)
+    if (!writer->expiry.has_dropped_rows)
         return false;
-    CLEANUP(hash_map_free) struct hash_map gone = HASH_MAP_OF(struct gone);
-    writer->reach.has_dropped_rows = clear_dropped_rows(writer, NULL, &gone);
-    if (gone_events(&gone) > 0)
-        add_to_expired(writer, gone_events(&gone));
+    CLEANUP(hash_map_free) struct hash_map removals = HASH_MAP_OF(struct removal);
+    writer->expiry.has_dropped_rows = expired_rows_delete(writer, NULL, &removals);
+    if (removals_events(&removals) > 0)
+        add_to_expired(writer, removals_events(&removals));
     return true;
 }

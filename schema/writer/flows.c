@@ -1,5 +1,5 @@
 /* Binds each flow's in to the latest out of its id. */
-#include "schema/writer/parts.h"
+#include "schema/writer/state.h"
 
 /* An in finds any of a process's last so many outs, and up to twice as many. */
 enum {
@@ -13,14 +13,14 @@ struct flow_out {
     bool has_in;
 };
 
-void flows_init(struct process_state *process)
+void flows_init(struct point_state *points)
 {
-    process->flow_outs = RECENT_MAP_OF(struct flow_out, REMEMBERED_OUTS);
+    points->flow_outs = RECENT_MAP_OF(struct flow_out, REMEMBERED_OUTS);
 }
 
 void flows_out(struct writer *writer, const struct point *point)
 {
-    struct recent_map *outs = &writer->work.stream->process->flow_outs;
+    struct recent_map *outs = &writer->work.stream->process->points.flow_outs;
     if (!point->is_kept) {
         recent_map_remove(outs, MAP_KEY(point->id, 0));
         return;
@@ -41,7 +41,7 @@ void flows_in(struct writer *writer, const struct point *point)
     if (!event)
         return;
     struct flow_out *out =
-        recent_map_get(&writer->work.stream->process->flow_outs, MAP_KEY(point->id, 0));
+        recent_map_get(&writer->work.stream->process->points.flow_outs, MAP_KEY(point->id, 0));
     if (out && out->ts > point->ts)
         out = NULL;
     event->id = (int64_t)point->id;

@@ -1,5 +1,5 @@
 /* GPU records become events, in a list for each stream and each calling thread. */
-#include "schema/writer/chunks.h"
+#include "schema/writer/state.h"
 
 #include "common/json.h"
 #include "common/utf8.h"
@@ -61,7 +61,7 @@ void gpu_store(struct writer *writer, struct process_state *process)
 
 static struct text string_at(const struct cursor *cursor, uint32_t index)
 {
-    struct buffer *text = &cursor->writer->text;
+    struct buffer *text = &cursor->writer->buffers.text;
     struct cut_text cut = utf8_cut(text_of_bytes(cursor->report->strings[index]), MAX_STRING_SIZE);
     buffer_clear(text);
     utf8_append_repaired(text, cut.kept);
@@ -91,7 +91,7 @@ static void add_arg(const struct cursor *cursor, struct event_list *list, const 
                      index >= 0 && (type == ARG_INT || value >= 0) &&
                          event_list_set_arg(list, (struct arg){(uint32_t)index, type, value},
                                             MAX_EVENT_ARGS) == 0);
-    cursor->writer->buffered_bytes += sizeof(struct arg);
+    cursor->writer->buffers.waiting_bytes += sizeof(struct arg);
 }
 
 static void add_number(const struct cursor *cursor, struct event_list *list, const char *key,
@@ -160,7 +160,7 @@ static struct event *append(const struct cursor *cursor, enum event_kind kind, i
         sql_check_memory(&writer->sql, false);
         return NULL;
     }
-    writer->buffered_bytes += sizeof *event;
+    writer->buffers.waiting_bytes += sizeof *event;
     event->ts = cursor->ts;
     event->dur = (int64_t)report->duration[cursor->index];
     event->gpu.correlation = cursor->correlation;
@@ -226,12 +226,13 @@ static void add_allocation(const struct cursor *cursor, bool is_kept)
     uint32_t string = cursor->report->name[cursor->index];
     unsigned kind = cursor->report->kind.data[cursor->index];
     struct pool_name pool = {name_id_of(cursor, kind, string), string_at(cursor, string)};
-    struct point point = {.ts = cursor->ts, .is_kept = is_kept, .is_unordered = true};
-    uint64_t address = cursor->details[DETAIL_ADDRESS];
-    if (kind == PROFD__GPU_KIND__GPU_ALLOC)
-        memory_alloc(cursor->writer, &point, pool, address, (int64_t)cursor->details[DETAIL_SIZE]);
-    else
-        memory_free(cursor->writer, &point, pool, address);
+    struct point point = {.ts = cursor->ts,
+                          .is_kept = is_kept,
+                          .is_unordered = true,
+                          .id = cursor->details[DETAIL_ADDRESS]};
+    bool is_alloc = kind == PROFD__GPU_KIND__GPU_ALLOC;
+    point.value = is_alloc ? (int64_t)cursor->details[DETAIL_SIZE] : 0;
+    (is_alloc ? memory_alloc : memory_free)(cursor->writer, &point, pool);
 }
 
 static int compare_by_time(const void *first, const void *second)
@@ -246,9 +247,9 @@ static void add_allocations(struct writer *writer, struct cursor *allocations, s
 {
     if (count > 1)
         qsort(allocations, count, sizeof *allocations, compare_by_time);
-    for (size_t index = 0; index < count && allocations[index].ts < writer->stop_ts; index++) {
-        bool is_kept = timeline_keeps(writer, allocations[index].ts, 0);
-        writer->uncommitted.events += is_kept;
+    for (size_t index = 0; index < count && allocations[index].ts < writer->time.stop_ts; index++) {
+        bool is_kept = timeline_keeps(&writer->time, allocations[index].ts, 0);
+        writer->counts.uncommitted.events += is_kept;
         add_allocation(&allocations[index], is_kept);
     }
 }
@@ -263,7 +264,7 @@ void gpu_add_records(struct writer *writer, struct process_state *process, const
     size_t allocation_capacity = 0;
     if (!name_ids) {
         sql_check_memory(&writer->sql, false);
-        writer->uncommitted.events += report->kind.len;
+        writer->counts.uncommitted.events += report->kind.len;
         return;
     }
     cursor.name_ids = name_ids;
@@ -277,9 +278,10 @@ void gpu_add_records(struct writer *writer, struct process_state *process, const
             if (ARRAY_RESERVE(allocations, allocation_capacity, allocation_count + 1))
                 allocations[allocation_count++] = cursor;
             else
-                writer->uncommitted.events += !sql_check_memory(&writer->sql, false);
-        } else if (timeline_keeps(writer, cursor.ts, (int64_t)report->duration[cursor.index])) {
-            writer->uncommitted.events++;
+                writer->counts.uncommitted.events += !sql_check_memory(&writer->sql, false);
+        } else if (timeline_keeps(&writer->time, cursor.ts,
+                                  (int64_t)report->duration[cursor.index])) {
+            writer->counts.uncommitted.events++;
             (gpu_kind_is_work(kind) ? add_work : add_call)(&cursor, kind);
         }
         cursor.work += gpu_kind_is_work(kind);

@@ -1,11 +1,8 @@
 /* A process's GPU collector: its state, how far its data reaches, what it lost, and its devices. */
-#include "schema/writer/parts.h"
+#include "schema/writer/state.h"
 
 #include "common/utf8.h"
 #include "proto/wire/gpu_details.h"
-
-/* `start` waits for collection to begin, which takes this long when all is well. */
-#define USUAL_START_DELAY (250 * MILLISECOND)
 
 static struct sql_value repaired_or_null(struct buffer *storage, const char *string)
 {
@@ -17,7 +14,7 @@ static struct sql_value repaired_or_null(struct buffer *storage, const char *str
 
 void writer_add_gpu(struct writer *writer, const struct host_gpu *gpu)
 {
-    if (writer->is_finished)
+    if (writer->time.is_finished)
         return;
     writer_begin(writer);
     AUTO_BUFFER uuid = {0};
@@ -36,7 +33,7 @@ void writer_add_gpu(struct writer *writer, const struct host_gpu *gpu)
 
 void writer_note_gpu_driver(struct writer *writer, const char *problem)
 {
-    if (writer->is_finished)
+    if (writer->time.is_finished)
         return;
     writer_begin(writer);
     SQL_RUN(&writer->sql,
@@ -47,7 +44,7 @@ void writer_note_gpu_driver(struct writer *writer, const char *problem)
 
 void writer_note_gpu_driver_version(struct writer *writer, const char *version)
 {
-    if (writer->is_finished)
+    if (writer->time.is_finished)
         return;
     writer_begin(writer);
     AUTO_BUFFER repaired = {0};
@@ -104,42 +101,43 @@ int64_t gpu_id_of(struct writer *writer, struct process_state *process, const Pr
 
 /* ---- The state ---- */
 
-/* Why what comes after `until_ts` is missing in this state; NULL if nothing is expected. */
-static const char *gap_in(Profd__GpuState state)
+/* Whether data is expected in this state, so that what comes after `until_ts` is missing. */
+static bool has_gap(Profd__GpuState state)
 {
-    static const char *const reasons[] = {
-        [PROFD__GPU_STATE__GPU_COLLECTING] = "gpu_not_delivered",
-        [PROFD__GPU_STATE__GPU_HELD] = "gpu_held",
-        [PROFD__GPU_STATE__GPU_TAKEN] = "gpu_taken",
-        [PROFD__GPU_STATE__GPU_NO_CUPTI] = "gpu_no_cupti",
-        [PROFD__GPU_STATE__GPU_FAILED] = "gpu_failed",
-    };
-    return reasons[state];
+    return state == PROFD__GPU_STATE__GPU_COLLECTING || state >= PROFD__GPU_STATE__GPU_HELD;
 }
+
+static const enum loss_id gap_reasons[] = {
+    [PROFD__GPU_STATE__GPU_COLLECTING] = LOSS_GPU_NOT_DELIVERED,
+    [PROFD__GPU_STATE__GPU_HELD] = LOSS_GPU_HELD,
+    [PROFD__GPU_STATE__GPU_TAKEN] = LOSS_GPU_TAKEN,
+    [PROFD__GPU_STATE__GPU_NO_CUPTI] = LOSS_GPU_NO_CUPTI,
+    [PROFD__GPU_STATE__GPU_FAILED] = LOSS_GPU_FAILED,
+};
 
 static void record_gap(struct writer *writer, const struct process_state *process, int64_t end)
 {
     const struct gpu_state *gpu = &process->gpu;
-    if (gpu->is_known && gap_in(gpu->state) && gpu->until_ts < MIN(end, writer->stop_ts))
-        writer_record_loss(writer, process, gap_in(gpu->state), gpu->until_ts, end, 0);
+    if (gpu->is_known && has_gap(gpu->state) && gpu->until_ts < MIN(end, writer->time.stop_ts))
+        writer_record_loss(writer, process, gap_reasons[gpu->state], gpu->until_ts, end, 0);
 }
 
 static void change_state(struct writer *writer, struct process_state *process,
                          const Profd__Gpu *report)
 {
     struct gpu_state *gpu = &process->gpu;
-    int64_t since = MAX((int64_t)report->since + writer->work.shift, process->first_ts);
+    int64_t since = MAX((int64_t)report->since + writer->work.shift, process->seen.first_ts);
     bool was_collecting = gpu->is_known && gpu->state == PROFD__GPU_STATE__GPU_COLLECTING;
     /* Collection stops a moment after the last flush that reached, and that moment is no gap. */
     if (!was_collecting || since - gpu->until_ts > USUAL_START_DELAY)
         record_gap(writer, process, since);
-    bool was_silent = !gpu->is_known || !gap_in(gpu->state);
+    bool was_silent = !gpu->is_known || !has_gap(gpu->state);
     /* A session's start waits for the processes that are there, but nothing waits for a new one. */
-    int64_t excused = process->first_ts > writer->start_ts ? 0 : USUAL_START_DELAY;
-    if (report->state == PROFD__GPU_STATE__GPU_COLLECTING && was_silent && writer->wants_gpu &&
-        report->since != 0 && since > process->first_ts + excused)
-        writer_record_loss(writer, process, "gpu_late",
-                           gpu->is_known ? gpu->until_ts : process->first_ts, since, 0);
+    int64_t excused = process->seen.first_ts > writer->time.start_ts ? 0 : USUAL_START_DELAY;
+    if (report->state == PROFD__GPU_STATE__GPU_COLLECTING && was_silent && writer->live.wants_gpu &&
+        report->since != 0 && since > process->seen.first_ts + excused)
+        writer_record_loss(writer, process, LOSS_GPU_LATE,
+                           gpu->is_known ? gpu->until_ts : process->seen.first_ts, since, 0);
     gpu->until_ts = gpu->is_known ? MAX(gpu->until_ts, since) : since;
     gpu->state = report->state;
     gpu->is_known = true;
@@ -152,14 +150,14 @@ static bool extend_partial(struct writer *writer, const struct process_state *pr
     return SQL_INT(&writer->sql, 0,
                    "UPDATE losses SET dur = max(dur, ?3 - ts) WHERE reason = 'gpu_partial'"
                    " AND process_id = ?1 AND ts <= ?3 AND ts + dur >= ?2 RETURNING 1",
-                   sql_int(process->id), sql_int(start), sql_int(MIN(end, writer->stop_ts)));
+                   sql_int(process->id), sql_int(start), sql_int(MIN(end, writer->time.stop_ts)));
 }
 
 static void record_losses(struct writer *writer, const struct process_state *process,
                           const Profd__Gpu *report)
 {
-    static const char *const reasons[] = {"gpu_dropped", "gpu_untimed", "gpu_overflow",
-                                          "gpu_unreadable", "gpu_partial"};
+    _Static_assert(LOSS_GPU_DROPPED + PROFD__GPU_LOSS_REASON__GPU_PARTIAL == LOSS_GPU_PARTIAL,
+                   "the table of reasons has those of the wire in their order");
     for (size_t index = 0; index < report->n_losses; index++) {
         const Profd__GpuLoss *loss = report->losses[index];
         int64_t start = (int64_t)loss->start + writer->work.shift;
@@ -169,8 +167,8 @@ static void record_losses(struct writer *writer, const struct process_state *pro
             continue;
         /* They are only known to be lost some time after, such as in the flush that stops a
          * session. */
-        writer_record_loss(writer, process, reasons[loss->reason], start, MIN(end, writer->stop_ts),
-                           (int64_t)loss->records);
+        writer_record_loss(writer, process, LOSS_GPU_DROPPED + loss->reason, start,
+                           MIN(end, writer->time.stop_ts), (int64_t)loss->records);
     }
 }
 
@@ -183,7 +181,7 @@ void gpu_add_report(struct writer *writer, struct process_state *process, const 
     if (gpu->is_known && gpu->state == PROFD__GPU_STATE__GPU_COLLECTING)
         gpu->until_ts = MAX(gpu->until_ts, (int64_t)report->until + writer->work.shift);
     /* What happens after the stop is not this session's story. */
-    if (gpu->is_known && (int64_t)report->since + writer->work.shift >= writer->stop_ts)
+    if (gpu->is_known && (int64_t)report->since + writer->work.shift >= writer->time.stop_ts)
         return;
     if (!gpu->is_known || gpu->state != report->state)
         change_state(writer, process, report);
@@ -193,21 +191,21 @@ void gpu_add_report(struct writer *writer, struct process_state *process, const 
     SQL_RUN(&writer->sql, "INSERT OR REPLACE INTO gpu_status VALUES (?, ?, ?, ?, ?, ?)",
             sql_int(process->id), sql_int(process->pid), sql_string(gpu_state_name(gpu->state)),
             repaired_or_null(&detail, report->detail), sql_int(gpu->until_ts),
-            sql_string(gap_in(gpu->state)));
+            sql_string(has_gap(gpu->state) ? loss_reasons[gap_reasons[gpu->state]].name : NULL));
 }
 
 void gpu_close(struct writer *writer, struct process_state *process, bool has_ended)
 {
     if (!process->gpu.is_known)
         return;
-    record_gap(writer, process, process->last_ts);
+    record_gap(writer, process, process->seen.last_ts);
     SQL_RUN(&writer->sql, "UPDATE gpu_status SET until_ts = ?, gap = NULL WHERE process_id = ?",
             sql_int(process->gpu.until_ts), sql_int(process->id));
     if (has_ended)
         SQL_RUN(
             &writer->sql,
             "UPDATE threads SET end_ts = max(start_ts, ?) WHERE process_id = ? AND serial IS NULL",
-            sql_int(process->last_ts), sql_int(process->id));
+            sql_int(process->seen.last_ts), sql_int(process->id));
 }
 
 void gpu_reload(struct writer *writer, struct process_state *process)

@@ -1,5 +1,5 @@
 /* CUPTI knows a thread by its tid alone, and it may be one that has never emitted an event. */
-#include "schema/writer/parts.h"
+#include "schema/writer/state.h"
 
 #include "common/utf8.h"
 

@@ -1,6 +1,6 @@
 /* Tracks blocks by pool and address. A pool's live bytes are the sum of the blocks that are known
  * to be live, so no free can take them below zero. */
-#include "schema/writer/parts.h"
+#include "schema/writer/state.h"
 
 #include <inttypes.h>
 
@@ -31,7 +31,7 @@ void memory_init(struct memory_state *memory)
 
 void memory_release(struct writer *writer, struct memory_state *memory)
 {
-    writer->block_count -= memory->blocks.count;
+    writer->live.block_count -= memory->blocks.count;
     hash_map_free(&memory->blocks);
     recent_map_free(&memory->freed);
     hash_map_free(&memory->pools);
@@ -43,8 +43,8 @@ void memory_hold_names(struct writer *writer, const struct process_state *proces
     size_t position = 0;
     struct map_key key;
     for (const struct pool *pool; (pool = hash_map_next(&memory->pools, &position, &key));) {
-        uses_hold_name(writer, process, (int64_t)key.first);
-        uses_hold_name(writer, process, pool->counter_name_id);
+        references_hold_name(writer, process, (int64_t)key.first);
+        references_hold_name(writer, process, pool->counter_name_id);
     }
 }
 
@@ -64,7 +64,7 @@ static bool remove_block(struct writer *writer, struct memory_state *memory, str
     *removed = *block;
     pool->live_bytes -= (uint64_t)block->size;
     hash_map_remove(&memory->blocks, key);
-    writer->block_count--;
+    writer->live.block_count--;
     return true;
 }
 
@@ -75,7 +75,7 @@ static struct process_state *largest_holder(struct writer *writer)
     AUTO_FREE struct consumer *all = NULL;
     size_t count = 0;
     size_t capacity = 0;
-    LIST_FOR_EACH (struct process_state, process, &writer->processes) {
+    LIST_FOR_EACH (struct process_state, process, &writer->live.processes) {
         if (!sql_check_memory(&writer->sql, ARRAY_RESERVE(all, capacity, count + 1)))
             return NULL;
         all[count++] = (struct consumer){
@@ -102,12 +102,12 @@ static void forget_some_blocks(struct writer *writer, struct process_state *proc
             forgotten += remove_block(
                 writer, memory, hash_map_get(&memory->pools, MAP_KEY(key.first, 0)), key, &block);
     }
-    process->is_seen_whole = false;
+    process->seen.is_whole = false;
     /* The copy in the file would bring them back. */
     memory->chunks_since_checkpoint = SIZE_MAX / 2;
     process->has_changed = true;
     if (writer->work.batch)
-        tallies_record_loss(writer, process, "too_many_open", (int64_t)forgotten);
+        counts_record_loss(writer, process, LOSS_TOO_MANY_OPEN, (int64_t)forgotten);
 }
 
 static bool make_room_for_block(struct writer *writer, const struct process_state *process)
@@ -132,7 +132,7 @@ static bool add_block(struct writer *writer, struct process_state *process, stru
     struct block replaced;
     remove_block(writer, memory, pool, key, &replaced);
     recent_map_remove(&memory->freed, key);
-    if (writer->block_count >= MAX_BLOCKS && !make_room_for_block(writer, process))
+    if (writer->live.block_count >= MAX_BLOCKS && !make_room_for_block(writer, process))
         return false;
     struct block *block = hash_map_put(&memory->blocks, key);
     sql_check_memory(&writer->sql, block);
@@ -140,7 +140,7 @@ static bool add_block(struct writer *writer, struct process_state *process, stru
         return false;
     *block = added;
     pool->live_bytes += (uint64_t)added.size;
-    writer->block_count++;
+    writer->live.block_count++;
     return true;
 }
 
@@ -187,24 +187,23 @@ static void record(struct writer *writer, const struct point *point, struct pool
     points_add_counter(writer, &sample, pool->counter_name_id, (double)live_bytes);
 }
 
-void memory_alloc(struct writer *writer, const struct point *point, struct pool_name name,
-                  uint64_t address, int64_t size)
+void memory_alloc(struct writer *writer, const struct point *point, struct pool_name name)
 {
     struct process_state *process = writer->work.stream->process;
     struct pool *pool = pool_of(writer, &process->memory, name.id);
     if (!pool)
         return;
-    size = size < 0 ? INT64_MAX : size;
-    const struct freed_block *freed =
-        recent_map_get(&process->memory.freed, MAP_KEY(name.id, address));
+    struct map_key key = MAP_KEY(name.id, point->id);
+    int64_t size = point->value < 0 ? INT64_MAX : point->value;
+    const struct freed_block *freed = recent_map_get(&process->memory.freed, key);
     bool is_already_freed = point->is_unordered && freed && freed->ts > point->ts;
-    if (!is_already_freed && !add_block(writer, process, pool, MAP_KEY(name.id, address),
-                                        (struct block){size, point->span_id})) {
-        batch_note_own_loss(writer, OWN_LOSS_TOO_MANY_OPEN, point->ts);
-        process->is_seen_whole = false;
+    if (!is_already_freed &&
+        !add_block(writer, process, pool, key, (struct block){size, point->span_id})) {
+        batch_note_own_loss(writer, LOSS_TOO_MANY_OPEN, point->ts);
+        process->seen.is_whole = false;
     }
     record(writer, point, name, pool,
-           &(struct event){.id = (int64_t)address, .flags = ALLOCATION_ALLOC, .value = size});
+           &(struct event){.id = (int64_t)point->id, .flags = ALLOCATION_ALLOC, .value = size});
 }
 
 /* Only what the session has seen for itself is called a fault. */
@@ -212,14 +211,14 @@ static void classify_stray_free(const struct process_state *process, struct map_
                                 struct event *details)
 {
     const struct freed_block *freed = recent_map_get(&process->memory.freed, key);
-    if (freed && freed->ts > process->last_gap_ts) {
+    if (freed && freed->ts > process->seen.last_gap_ts) {
         details->flags = ALLOCATION_DOUBLE_FREE;
         details->value = freed->block.size;
         details->other_span_id = freed->block.span_id;
         details->first_free_span_id = freed->span_id;
     } else {
         details->flags =
-            process->is_seen_whole ? ALLOCATION_UNKNOWN_FREE : ALLOCATION_UNTRACKED_FREE;
+            process->seen.is_whole ? ALLOCATION_UNKNOWN_FREE : ALLOCATION_UNTRACKED_FREE;
     }
 }
 
@@ -235,17 +234,16 @@ static void report_bad_free(struct writer *writer, const struct point *point, st
                      buffer_text(&message));
 }
 
-void memory_free(struct writer *writer, const struct point *point, struct pool_name name,
-                 uint64_t address)
+void memory_free(struct writer *writer, const struct point *point, struct pool_name name)
 {
     struct process_state *process = writer->work.stream->process;
     struct memory_state *memory = &process->memory;
     struct pool *pool = pool_of(writer, memory, name.id);
     if (!pool)
         return;
-    struct map_key key = MAP_KEY(name.id, address);
+    struct map_key key = MAP_KEY(name.id, point->id);
     struct block block = {0};
-    struct event details = {.id = (int64_t)address, .flags = ALLOCATION_FREE};
+    struct event details = {.id = (int64_t)point->id, .flags = ALLOCATION_FREE};
     if (remove_block(writer, memory, pool, key, &block)) {
         details.value = block.size;
         details.other_span_id = block.span_id;
@@ -274,10 +272,10 @@ static struct pool_name pool_name_of(struct writer *writer, const struct point *
 
 void memory_take_alloc(struct writer *writer, const struct point *point)
 {
-    memory_alloc(writer, point, pool_name_of(writer, point), point->id, point->value);
+    memory_alloc(writer, point, pool_name_of(writer, point));
 }
 
 void memory_take_free(struct writer *writer, const struct point *point)
 {
-    memory_free(writer, point, pool_name_of(writer, point), point->id);
+    memory_free(writer, point, pool_name_of(writer, point));
 }

@@ -1,5 +1,5 @@
 /* The ids of a session's names, with the recent ones kept in memory. */
-#include "schema/writer/parts.h"
+#include "schema/writer/state.h"
 
 /* A name weighs its bytes, but no less than this. One process may fill half of the cache. */
 #define LEAST_WEIGHT ((size_t)16)
@@ -30,7 +30,7 @@ void names_forget(struct writer *writer)
     buffer_free(&cache->key);
     free(cache->ids);
     *cache = (struct name_cache){0};
-    LIST_FOR_EACH (struct process_state, process, &writer->processes)
+    LIST_FOR_EACH (struct process_state, process, &writer->live.processes)
         process->cached_name_weight = 0;
 }
 
@@ -63,10 +63,10 @@ int64_t writer_name_id(struct writer *writer, struct process_state *user, struct
         return 0;
     int index = string_table_find(&cache->keys, buffer_text(&cache->key));
     /* A name that expires stays in the cache, so that one job's expiry does not slow the others. */
-    if (index >= 0 && uses_note_name(writer, user, cache->ids[index]))
+    if (index >= 0 && references_note_name(writer, user, cache->ids[index]))
         return cache->ids[index];
     int64_t id = names_find_or_add(writer, category, name);
-    uses_note_name(writer, user, id);
+    references_note_name(writer, user, id);
     if (index >= 0)
         cache->ids[index] = id;
     else

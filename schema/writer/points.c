@@ -1,7 +1,7 @@
 /* Events of no length. They are taken in time order across threads, as many answer each other. */
 #include "common/redact.h"
 #include "proto/wire/point_kinds.h"
-#include "schema/writer/chunks.h"
+#include "schema/writer/state.h"
 
 /* A counter that was set while the session was not recording. */
 struct held_counter {
@@ -10,18 +10,31 @@ struct held_counter {
     double value;
 };
 
-void points_init(struct process_state *process)
+void points_init(struct point_state *points)
 {
-    process->held_counters = HASH_MAP_OF(struct held_counter);
+    points->held_counters = HASH_MAP_OF(struct held_counter);
+    points->sampled = HASH_MAP_OF(int64_t);
+    flows_init(points);
+    births_init(points);
+}
+
+void points_free(struct point_state *points)
+{
+    for (size_t kind = 0; kind < EVENT_KIND_END; kind++)
+        event_list_free(&points->events[kind]);
+    hash_map_free(&points->held_counters);
+    hash_map_free(&points->sampled);
+    recent_map_free(&points->flow_outs);
+    recent_map_free(&points->creations);
 }
 
 struct event *points_append(struct writer *writer, enum event_kind kind, const struct point *point)
 {
     struct process_state *process = writer->work.stream->process;
-    struct event_list *list = &process->events[kind];
+    struct event_list *list = &process->points.events[kind];
     if (chunk_is_full(list))
         chunks_write(writer, process, kind, 0, list);
-    writer->buffered_bytes += sizeof(struct event);
+    writer->buffers.waiting_bytes += sizeof(struct event);
     struct event *event = event_list_append(list);
     if (!event) {
         sql_check_memory(&writer->sql, false);
@@ -50,11 +63,11 @@ static void append_counter(struct writer *writer, const struct point *point, int
 /* Gives each held counter its value as of the moment when recording resumed. */
 static void release_held_counters(struct writer *writer, int64_t now)
 {
-    struct hash_map *held = &writer->work.stream->process->held_counters;
+    struct hash_map *held = &writer->work.stream->process->points.held_counters;
     size_t position = 0;
     const struct held_counter *counter = hash_map_next(held, &position, NULL);
-    int64_t resumed = counter ? timeline_next_recorded(writer, counter->ts) : WRITER_NEVER;
-    if (resumed > now || resumed >= writer->stop_ts)
+    int64_t resumed = counter ? timeline_next_recorded(&writer->time, counter->ts) : WRITER_NEVER;
+    if (resumed > now || resumed >= writer->time.stop_ts)
         return;
     struct map_key key;
     for (position = 0; (counter = hash_map_next(held, &position, &key));)
@@ -66,10 +79,11 @@ static void release_held_counters(struct writer *writer, int64_t now)
 void points_add_counter(struct writer *writer, const struct point *point, int64_t name_id,
                         double value)
 {
-    struct hash_map *held = &writer->work.stream->process->held_counters;
+    struct hash_map *held = &writer->work.stream->process->points.held_counters;
     if (held->count > 0)
         release_held_counters(writer, point->ts);
-    if (point->ts >= writer->plain_from || timeline_next_recorded(writer, point->ts) == point->ts) {
+    if (point->ts >= writer->time.plain_from ||
+        timeline_next_recorded(&writer->time, point->ts) == point->ts) {
         append_counter(writer, point, name_id, value);
         return;
     }
@@ -94,7 +108,7 @@ void points_add_error(struct writer *writer, const struct point *point, const ch
             sql_int(point->ts), sql_string(kind), sql_text(buffer_text(&text)),
             sql_int(process->pid), sql_int(point->tid), sql_int_or_null(point->span_id),
             sql_text(buffer_text(&args)), sql_int(process->id), sql_int(point->thread_id));
-    uses_note_error(writer, point->thread_id, point->ts);
+    references_note_error(writer, point->thread_id, point->ts);
 }
 
 /* For a kind that needs nothing but to be stored. */
@@ -162,9 +176,10 @@ size_t points_expected_bytes(unsigned kind)
 static void add_point(struct writer *writer, struct point *point)
 {
     const struct point_handler *handler = &handlers[point->kind];
-    point->is_kept = handler->role == POINT_IS_EDGE ||
-                     (handler->role == POINT_IS_EVENT && timeline_keeps(writer, point->ts, 0));
-    writer->uncommitted.events += point->is_kept;
+    point->is_kept =
+        handler->role == POINT_IS_EDGE ||
+        (handler->role == POINT_IS_EVENT && timeline_keeps(&writer->time, point->ts, 0));
+    writer->counts.uncommitted.events += point->is_kept;
     if (handler->take)
         handler->take(writer, point);
     else
@@ -182,12 +197,13 @@ void points_add_all(struct writer *writer)
 {
     struct batch_work *work = &writer->work;
     size_t sorted = 1;
-    while (sorted < work->point_count && work->points[sorted - 1].ts <= work->points[sorted].ts)
+    while (sorted < work->points.count &&
+           work->points.items[sorted - 1].ts <= work->points.items[sorted].ts)
         sorted++;
-    if (sorted < work->point_count)
-        qsort(work->points, work->point_count, sizeof *work->points, compare_points);
-    for (size_t index = 0; index < work->point_count && work->points[index].ts < writer->stop_ts;
-         index++)
-        add_point(writer, &work->points[index]);
+    if (sorted < work->points.count)
+        qsort(work->points.items, work->points.count, sizeof *work->points.items, compare_points);
+    for (size_t index = 0;
+         index < work->points.count && work->points.items[index].ts < writer->time.stop_ts; index++)
+        add_point(writer, &work->points.items[index]);
     release_held_counters(writer, work->stream->until);
 }

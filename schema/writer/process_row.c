@@ -1,5 +1,5 @@
 /* The rows that say what a process is, from what its Hello and its batches claim. */
-#include "schema/writer/parts.h"
+#include "schema/writer/state.h"
 
 #include "common/json.h"
 #include "common/redact.h"
@@ -114,9 +114,9 @@ int64_t process_row_find_or_add(struct writer *writer, const struct stream_sourc
     append_argv(&argv, process);
     append_environment(&environment, process);
     /* Two copies of the library in one program agree on this. An exec changes it. */
-    buffer_printf(&identity, "%s %" PRId64 " %" PRId64 " %" PRIu64 " %08x%08x", writer->boot_id,
-                  source->uid, source->pid, process->start_tick, text_hash(buffer_text(&argv)),
-                  text_hash(text_of(process->executable)));
+    buffer_printf(&identity, "%s %" PRId64 " %" PRId64 " %" PRIu64 " %08x%08x",
+                  writer->time.boot_id, source->uid, source->pid, process->start_tick,
+                  text_hash(buffer_text(&argv)), text_hash(text_of(process->executable)));
     redact_in_place(&command, FORM_COMMAND);
     redact_in_place(&argv, FORM_JSON_ARGUMENTS);
     redact_in_place(&environment, FORM_JSON);
@@ -146,7 +146,7 @@ int64_t process_row_find_or_add(struct writer *writer, const struct stream_sourc
             repaired(sql, &job, process->job), optional_number(process->rank),
             optional_number(process->local_rank), optional_number(process->world_size),
             optional_number(process->attempt), sql_text(buffer_text(&environment)),
-            sql_int(start_ts), sql_int(MAX(start_ts, writer->start_ts)),
+            sql_int(start_ts), sql_int(MAX(start_ts, writer->time.start_ts)),
             sql_text(buffer_text(&identity)));
     set_properties(sql, id, process->properties, process->n_properties);
     return id;
@@ -170,7 +170,7 @@ void process_row_update(struct writer *writer, const struct process_state *proce
                 sql_int(process->id));
 }
 
-static void note_end(struct sql *sql, int64_t id, int wait_status)
+void process_row_note_end(struct sql *sql, int64_t id, int wait_status)
 {
     bool is_killed = WIFSIGNALED(wait_status);
     SQL_RUN(sql,
@@ -180,15 +180,9 @@ static void note_end(struct sql *sql, int64_t id, int wait_status)
             sql_int(is_killed ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status)), sql_int(id));
 }
 
-void process_row_note_end(struct writer *writer, const struct process_state *process,
-                          int wait_status)
-{
-    note_end(&writer->sql, process->id, wait_status);
-}
-
 void writer_note_command_end(struct writer *writer, int wait_status)
 {
-    if (writer->is_finished)
+    if (writer->time.is_finished)
         return;
     writer_begin(writer);
     if (WIFSIGNALED(wait_status))
@@ -199,7 +193,7 @@ void writer_note_command_end(struct writer *writer, int wait_status)
 
 void writer_note_late_end(struct writer *writer, int64_t pid, int wait_status)
 {
-    if (writer->is_finished)
+    if (writer->time.is_finished)
         return;
     writer_begin(writer);
     int64_t id =
@@ -212,7 +206,7 @@ void writer_note_late_end(struct writer *writer, int64_t pid, int wait_status)
                 " RETURNING process_id",
                 sql_int(pid), sql_int(wait_status), sql_int(WIFEXITED(wait_status)));
     if (id != 0)
-        note_end(&writer->sql, id, wait_status);
+        process_row_note_end(&writer->sql, id, wait_status);
 }
 
 void process_row_add_modules(struct writer *writer, const struct process_state *process,

@@ -1,5 +1,14 @@
 /* Rebuilds the writer's state from the file, after a restart or a failed commit. */
-#include "schema/writer/chunks.h"
+#include "schema/writer/state.h"
+
+void writer_forget_state(struct writer *writer)
+{
+    LIST_FOR_EACH (struct process_state, process, &writer->live.processes)
+        process_free(writer, process);
+    names_forget(writer);
+    writer->maintenance.payers.listed_ts = 0;
+    references_forget(writer);
+}
 
 static void load_open(struct writer *writer, const struct process_state *process, int64_t thread_id,
                       enum event_kind kind, struct event_list *list)
@@ -12,32 +21,17 @@ static void load_open(struct writer *writer, const struct process_state *process
         chunks_decode(writer, kind, sql_column_blob(row, 0), list);
 }
 
-static void load_step(struct writer *writer, struct process_state *process)
-{
-    SQL_ROWS row =
-        SQL_QUERY(&writer->sql,
-                  "SELECT open, step, ts + dur * (NOT open), args = '" INFERRED_STEP_ARGS "'"
-                  " FROM steps WHERE process_id = ? ORDER BY ts DESC",
-                  sql_int(process->id));
-    if (!sql_next(&writer->sql, row))
-        return;
-    process->step.is_open = sqlite3_column_int(row, 0);
-    process->step.number = sqlite3_column_int64(row, 1);
-    process->step.ts = sqlite3_column_int64(row, 2);
-    process->step.is_inferred = sqlite3_column_int(row, 3);
-}
-
 static struct process_state *load_process(struct writer *writer, sqlite3_stmt *row)
 {
     struct process_state *process =
         process_state_new(writer, sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1));
     if (!process)
         return NULL;
-    process->first_ts = process->last_ts = sqlite3_column_int64(row, 2);
-    process->last_gap_ts = writer->last_ts;
+    process->seen.first_ts = process->seen.last_ts = sqlite3_column_int64(row, 2);
+    process->seen.last_gap_ts = writer->time.last_ts;
     load_open(writer, process, 0, EVENT_ASYNC, &process->async.open);
     async_reindex(writer, &process->async);
-    load_step(writer, process);
+    steps_reload(writer, process);
     statistics_reload(writer, process);
     gpu_reload(writer, process);
     memory_reload(writer, process);
@@ -96,7 +90,7 @@ static void load_threads(struct writer *writer, const struct hash_map *streams_b
 void reload_state(struct writer *writer)
 {
     int64_t stored = SQL_META(&writer->sql, "next_span_id", 1);
-    writer->next_span_id = MAX(writer->next_span_id, stored);
+    writer->live.next_span_id = MAX(writer->live.next_span_id, stored);
     CLEANUP(hash_map_free) struct hash_map streams_by_id = HASH_MAP_OF(struct stream_state *);
     load_streams(writer, &streams_by_id);
     load_threads(writer, &streams_by_id);

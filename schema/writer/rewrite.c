@@ -6,7 +6,7 @@
  * the part that is already copied. The copy then takes the session's name. A reader keeps the old
  * file, which goes when it is closed.
  */
-#include "schema/writer/parts.h"
+#include "schema/writer/state.h"
 
 #include "common/clock.h"
 #include "schema/session/session_file.h"
@@ -27,10 +27,7 @@
 /* This much is copied in any turn, so a small session never outgrows its log. */
 #define LEAST_TURN_BYTES ((int64_t)(8 * MIB))
 
-static const char *const suffixes[] = {"", "-wal", "-shm"};
-
-_Static_assert(COUNT_OF(suffixes) == COUNT_OF(((struct rewrite *)NULL)->inodes),
-               "each of the session's files is watched");
+static const char *const suffixes[WATCHED_COUNT] = {"", "-wal", "-shm"};
 
 /* ---- Noticing ---- */
 
@@ -52,11 +49,6 @@ void rewrite_watch_files(struct writer *writer)
     writer->rewrite.least_size = PAGE_BYTES;
 }
 
-bool rewrite_has_log_index(const struct writer *writer)
-{
-    return writer->rewrite.inodes[2] != 0;
-}
-
 static bool is_gone(const struct writer *writer, size_t file)
 {
     uint64_t own = writer->rewrite.inodes[file];
@@ -65,12 +57,12 @@ static bool is_gone(const struct writer *writer, size_t file)
 
 static enum rewrite_cause find_cause(struct writer *writer)
 {
-    if (is_gone(writer, 0))
+    if (is_gone(writer, WATCHED_FILE))
         return REWRITE_FILE_DELETED;
-    if (is_gone(writer, 1) || is_gone(writer, 2))
+    if (is_gone(writer, WATCHED_LOG) || is_gone(writer, WATCHED_LOG_INDEX))
         return REWRITE_LOG_DELETED;
     const struct space *space = &writer->space;
-    if (!space->is_log_held || writer->is_finished)
+    if (!space->is_log_held || writer->time.is_finished)
         return REWRITE_NOT_NEEDED;
     int64_t tolerated = MAX(space_measure(writer).size, TOLERATED_LOG_BYTES);
     return space->log_bytes > MIN(space->log_limit / 4, tolerated) ? REWRITE_LOG_HELD
@@ -155,11 +147,11 @@ static void give_name(struct writer *writer)
     char name[PATH_MAX];
     snprintf(name, sizeof name, "%s.displaced", writer->path);
     /* Whatever someone has put in the session's place is not the writer's to destroy. */
-    if (is_gone(writer, 0))
+    if (is_gone(writer, WATCHED_FILE))
         rename(writer->path, name);
     if (rename(buffer_string(&rewrite->path), writer->path) < 0)
         sql_fail(&rewrite->copy, -errno, "%m");
-    for (size_t file = 1; file < COUNT_OF(suffixes) && !rewrite->copy.error; file++) {
+    for (size_t file = WATCHED_LOG; file < COUNT_OF(suffixes) && !rewrite->copy.error; file++) {
         snprintf(name, sizeof name, "%s%s", writer->path, suffixes[file]);
         unlink(name);
     }
@@ -188,14 +180,14 @@ static void change_over(struct writer *writer)
     struct sql old = writer->sql;
     writer->sql = other;
     other = old;
-    leave_note(&other, writer->last_ts);
+    leave_note(&other, writer->time.last_ts);
     sqlite3_busy_timeout(writer->sql.db, WRITER_PATIENCE_MS);
     writer->space.log_bytes = 0;
     writer->space.is_log_held = false;
     space_set_budget(writer, writer->space.budget);
     space_measure(writer);
     rewrite_watch_files(writer);
-    writer->upkeep_resumes = 0;
+    writer->maintenance.resumes = 0;
     rewrite->status.failure.message[0] = '\0';
     rewrite->status.count++;
     rewrite->status.last_time = monotonic_now();
@@ -214,7 +206,7 @@ bool rewrite_if_needed(struct writer *writer, int64_t patience)
 {
     struct rewrite *rewrite = &writer->rewrite;
     struct rewrite_status *status = &rewrite->status;
-    if (writer->is_in_transaction || writer->sql.error)
+    if (writer->transaction.is_open || writer->sql.error)
         return false;
     status->cause = truncation_is_found(writer) ? REWRITE_NOT_NEEDED : find_cause(writer);
     status->lacks_room = status->cause != REWRITE_NOT_NEEDED && !rewrite->backup &&
@@ -244,7 +236,8 @@ bool rewrite_if_needed(struct writer *writer, int64_t patience)
 
 int rewrite_before_leaving(struct writer *writer, struct failure *failure)
 {
-    if (!is_gone(writer, 0) && !is_gone(writer, 1) && !is_gone(writer, 2)) {
+    if (!is_gone(writer, WATCHED_FILE) && !is_gone(writer, WATCHED_LOG) &&
+        !is_gone(writer, WATCHED_LOG_INDEX)) {
         rewrite_end(writer);
         return 0;
     }

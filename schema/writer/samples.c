@@ -1,11 +1,6 @@
 /* Counters that the daemon measures itself. They are not counted among the events, stored or lost.
  */
-#include "schema/writer/parts.h"
-
-void samples_init(struct process_state *process)
-{
-    process->sampled = HASH_MAP_OF(int64_t);
-}
+#include "schema/writer/state.h"
 
 /* A counter holds its value, so only a change is stored. */
 static void add_sample(struct writer *writer, struct process_state *process, int64_t ts,
@@ -16,11 +11,11 @@ static void add_sample(struct writer *writer, struct process_state *process, int
         writer_name_id(writer, process, text_of(sample->category ? sample->category : usual),
                        text_of(sample->name));
     struct map_key key = MAP_KEY(name_id, 0);
-    const int64_t *known = hash_map_get(&process->sampled, key);
+    const int64_t *known = hash_map_get(&process->points.sampled, key);
     if (known && *known == double_to_bits(sample->value))
         return;
-    struct event_list *list = &process->events[EVENT_COUNTER];
-    int64_t *last = hash_map_put(&process->sampled, key);
+    struct event_list *list = &process->points.events[EVENT_COUNTER];
+    int64_t *last = hash_map_put(&process->points.sampled, key);
     struct event *event = last ? event_list_append(list) : NULL;
     if (!event) {
         sql_check_memory(&writer->sql, false);
@@ -35,14 +30,14 @@ static void add_sample(struct writer *writer, struct process_state *process, int
 void writer_add_samples(struct writer *writer, const struct stream_source *source, int64_t time,
                         const struct sample *samples, size_t count)
 {
-    int64_t ts = time + writer->clock_offset;
-    if (writer->is_finished || ts < writer->plain_from || ts >= writer->stop_ts)
+    int64_t ts = time + writer->time.clock_offset;
+    if (writer->time.is_finished || ts < writer->time.plain_from || ts >= writer->time.stop_ts)
         return;
     writer_advance(writer, time + 1);
     struct stream_state *stream = source ? stream_state_for(writer, source) : NULL;
-    if (!source && !writer->host)
-        writer->host = process_state_new(writer, 0, 0);
-    struct process_state *process = stream ? stream->process : writer->host;
+    if (!source && !writer->live.host)
+        writer->live.host = process_state_new(writer, 0, 0);
+    struct process_state *process = stream ? stream->process : writer->live.host;
     /* A process with two copies of the library is sampled for each. */
     if (!process || (source && (!stream || process->streams.next != &stream->link)))
         return;

@@ -1,7 +1,5 @@
 /* Moving on the two times of one job. What that costs is counted in rows of its own processes. */
-#include "schema/writer/upkeep.h"
-
-#include "schema/rows/loss_reasons.h"
+#include "schema/writer/state.h"
 
 /* A job gives up at least one part in so many of a stretch at a time. */
 enum {
@@ -11,44 +9,45 @@ enum {
 /* ---- The books ---- */
 
 /* `from` is where the session's own row for the reason ends. */
-static void extend_loss(struct writer *writer, const char *reason, int64_t from, int64_t process_id,
-                        struct gone gone)
+static void extend_loss(struct writer *writer, enum loss_id loss, int64_t from, int64_t process_id,
+                        struct removal removal)
 {
     struct sql *sql = &writer->sql;
+    struct sql_value reason = sql_string(loss_reasons[loss].name);
     SQL_RUN(sql,
             "UPDATE losses SET dur = max(dur, ? - ts), events = events + ?"
             " WHERE " LOSS_IS_EXPIRY " AND reason = ? AND process_id = ?",
-            sql_int(gone.until), sql_int(gone.events), sql_string(reason), sql_int(process_id));
+            sql_int(removal.until), sql_int(removal.events), reason, sql_int(process_id));
     if (sql_changes(sql) == 0)
         SQL_RUN(
             sql,
             "INSERT INTO losses SELECT ts, ?1 - ts, pid, ?2, ?3, process_id FROM (SELECT pid,"
             " process_id, min(max(start_ts, ?5), ?1) AS ts FROM processes WHERE process_id = ?4)",
-            sql_int(gone.until), sql_int(gone.events), sql_string(reason), sql_int(process_id),
+            sql_int(removal.until), sql_int(removal.events), reason, sql_int(process_id),
             sql_int(from));
 }
 
-void share_note_thinned(struct writer *writer, int64_t process_id, struct gone gone)
+void share_note_dropped_detail(struct writer *writer, int64_t process_id, struct removal removal)
 {
-    if (gone.events > 0)
-        extend_loss(writer, "outline_only", writer->reach.detail_ts, process_id, gone);
+    if (removal.events > 0)
+        extend_loss(writer, LOSS_OUTLINE_ONLY, writer->expiry.detail_ts, process_id, removal);
 }
 
 static void note_dropped(struct writer *writer, const struct share *share, int64_t process_id,
                          int64_t events)
 {
-    extend_loss(writer, "expired", writer->reach.outline_ts, process_id,
-                (struct gone){events, share->outline_ts});
+    extend_loss(writer, LOSS_EXPIRED, writer->expiry.outline_ts, process_id,
+                (struct removal){events, share->outline_ts});
 }
 
-static void store_reach(struct writer *writer, const struct share *share)
+static void store_times(struct writer *writer, const struct share *share)
 {
     SQL_RUN(&writer->sql, "UPDATE shares SET detail_ts = ?, outline_ts = ? WHERE share_id = ?",
             sql_int(share->detail_ts), sql_int(share->outline_ts), sql_int(share->id));
-    upkeep_store_reach(writer, share->detail_ts,
-                       share->outline_ts > share->first_ts ? share->outline_ts : 0);
-    writer->reach.untidy_share = share->id;
-    LIST_FOR_EACH (struct process_state, process, &writer->processes) {
+    expiry_store(writer, share->detail_ts,
+                 share->outline_ts > share->first_ts ? share->outline_ts : 0);
+    writer->expiry.share_to_clean = share->id;
+    LIST_FOR_EACH (struct process_state, process, &writer->live.processes) {
         if (process->share.id == share->id)
             process->share = *share;
     }
@@ -59,22 +58,22 @@ void share_note_eviction(struct writer *writer, const struct share *share, int64
     struct sql *sql = &writer->sql;
     struct sql_value id = sql_int(process_id);
     int64_t from = MAX(SQL_INT(sql, 0, "SELECT start_ts FROM processes WHERE process_id = ?", id),
-                       writer->start_ts);
+                       writer->time.start_ts);
     int64_t to = SQL_INT(sql, from, "SELECT used_ts FROM processes WHERE process_id = ?", id);
-    CLEANUP(hash_map_free) struct hash_map gone = HASH_MAP_OF(struct gone);
-    gone_add_losses(writer, &gone,
-                    SQL_QUERY(sql,
-                              "DELETE FROM losses WHERE " LOSS_IS_EXPIRY
-                              " AND process_id = ?" RETURNING_LOSSES,
-                              id));
-    gone_add_losses(writer, &gone,
-                    SQL_QUERY(sql,
-                              "DELETE FROM losses WHERE ts BETWEEN ? AND ?"
-                              " AND process_id = ?" RETURNING_LOSSES,
-                              sql_int(MIN(from, share->cleared_ts)), sql_int(to), id));
+    CLEANUP(hash_map_free) struct hash_map removals = HASH_MAP_OF(struct removal);
+    removals_add_losses(writer, &removals,
+                        SQL_QUERY(sql,
+                                  "DELETE FROM losses WHERE " LOSS_IS_EXPIRY
+                                  " AND process_id = ?" RETURNING_LOSSES,
+                                  id));
+    removals_add_losses(writer, &removals,
+                        SQL_QUERY(sql,
+                                  "DELETE FROM losses WHERE ts BETWEEN ? AND ?"
+                                  " AND process_id = ?" RETURNING_LOSSES,
+                                  sql_int(MIN(from, share->cleared_ts)), sql_int(to), id));
     SQL_RUN(sql, "DELETE FROM errors WHERE ts BETWEEN ? AND ? AND process_id = ?", sql_int(from),
             sql_int(to), id);
-    int64_t events = gone_events(&gone) + sql_changes(sql);
+    int64_t events = removals_events(&removals) + sql_changes(sql);
     SQL_RUN(sql,
             "UPDATE losses SET ts = min(ts, ?1), dur = max(ts + dur, ?2) - min(ts, ?1), events ="
             " events + ?3 WHERE " LOSS_IS_EXPIRY " AND process_id IS NULL AND reason = 'evicted'",
@@ -84,26 +83,26 @@ void share_note_eviction(struct writer *writer, const struct share *share, int64
                 sql_int(from), sql_int(to), sql_int(events));
 }
 
-/* ---- Steps of upkeep ---- */
+/* ---- Steps of maintenance ---- */
 
-bool share_thin_detail(struct writer *writer, int64_t id, int64_t before_ts)
+bool share_drop_detail(struct writer *writer, int64_t id, int64_t before_ts)
 {
     struct share share = share_read(writer, id);
     CLEANUP(stored_chunks_free) struct stored_chunks chunks = {0};
     int64_t to = chunks_list_oldest(writer, &share, false, before_ts, &chunks);
-    to = CLAMP(to, share.detail_ts, writer->last_ts);
+    to = CLAMP(to, share.detail_ts, writer->time.last_ts);
     if (chunks.count == 0 && to <= share.detail_ts)
         return false;
-    CLEANUP(hash_map_free) struct hash_map gone = HASH_MAP_OF(struct gone);
-    thin_chunks(writer, &chunks, &gone);
+    CLEANUP(hash_map_free) struct hash_map removals = HASH_MAP_OF(struct removal);
+    outline_replace_chunks(writer, &chunks, &removals);
     size_t position = 0;
     struct map_key key;
-    for (const struct gone *entry; (entry = hash_map_next(&gone, &position, &key));)
-        share_note_thinned(writer, (int64_t)key.first, *entry);
+    for (const struct removal *entry; (entry = hash_map_next(&removals, &position, &key));)
+        share_note_dropped_detail(writer, (int64_t)key.first, *entry);
     /* Those are not of the outline that all share. */
-    writer->uses.new_outline_bytes = 0;
+    writer->references.new_outline_bytes = 0;
     share.detail_ts = MAX(to, share.detail_ts);
-    store_reach(writer, &share);
+    store_times(writer, &share);
     return true;
 }
 
@@ -112,7 +111,7 @@ static bool drop_outline(struct writer *writer, struct share *share, int64_t bef
     if (share->outline_ts >= share->detail_ts)
         return false;
     share->outline_ts = MIN(before_ts, share->detail_ts);
-    store_reach(writer, share);
+    store_times(writer, share);
     SQL_ROWS rows = SQL_QUERY(&writer->sql,
                               "SELECT process_id FROM share_processes CROSS JOIN processes"
                               " USING (process_id) WHERE share_id = ? AND start_ts < ?",
@@ -133,10 +132,10 @@ bool share_pay(struct writer *writer, int64_t id)
     int64_t end = SQL_INT(&writer->sql, 0,
                           "SELECT max(coalesce(used_ts, ?)) + 1 FROM share_processes"
                           " CROSS JOIN processes USING (process_id) WHERE share_id = ?",
-                          sql_int(writer->last_ts), sql_int(id));
+                          sql_int(writer->time.last_ts), sql_int(id));
     double bytes = (double)MAX(share.detail_bytes + share.lasting_bytes, 1);
     /* A small job that has ended is not worth many steps. */
-    double part = end > writer->last_ts ? 0 : (double)writer->space.step_bytes / 4 / bytes;
+    double part = end > writer->time.last_ts ? 0 : (double)writer->space.step_bytes / 4 / bytes;
     part = CLAMP(part, 1.0 / SLICES, 1);
     double outline_bytes = (double)share.lasting_bytes *
                            (double)(share.detail_ts - share.outline_ts) /
@@ -144,31 +143,31 @@ bool share_pay(struct writer *writer, int64_t id)
     int64_t outline_to = part_of(share.outline_ts, share.detail_ts, part);
     bool has_paid =
         (outline_bytes > bytes / OUTLINE_FRACTION && drop_outline(writer, &share, outline_to)) ||
-        share_thin_detail(writer, id, MIN(part_of(share.detail_ts, end, part), end)) ||
+        share_drop_detail(writer, id, MIN(part_of(share.detail_ts, end, part), end)) ||
         drop_outline(writer, &share, outline_to);
     for (bool has_more = has_paid && part == 1; has_more && !writer->sql.error;)
-        has_more = share_tidy(writer);
+        has_more = share_clean_up(writer);
     return has_paid;
 }
 
-bool share_tidy(struct writer *writer)
+bool share_clean_up(struct writer *writer)
 {
-    if (writer->reach.untidy_share == HOST_SHARE)
+    if (writer->expiry.share_to_clean == HOST_SHARE)
         return false;
-    struct share share = share_read(writer, writer->reach.untidy_share);
+    struct share share = share_read(writer, writer->expiry.share_to_clean);
     if (share.cleared_ts < share.outline_ts) {
-        CLEANUP(hash_map_free) struct hash_map gone = HASH_MAP_OF(struct gone);
-        if (!clear_dropped_rows(writer, &share, &gone))
+        CLEANUP(hash_map_free) struct hash_map removals = HASH_MAP_OF(struct removal);
+        if (!expired_rows_delete(writer, &share, &removals))
             SQL_RUN(&writer->sql, "UPDATE shares SET cleared_ts = ? WHERE share_id = ?",
                     sql_int(share.outline_ts), sql_int(share.id));
         size_t position = 0;
         struct map_key key;
-        for (const struct gone *entry; (entry = hash_map_next(&gone, &position, &key));)
+        for (const struct removal *entry; (entry = hash_map_next(&removals, &position, &key));)
             note_dropped(writer, &share, (int64_t)key.first, entry->events);
         return true;
     }
-    if (uses_sweep(writer, &share))
+    if (garbage_collect(writer, &share))
         return true;
-    writer->reach.untidy_share = HOST_SHARE;
+    writer->expiry.share_to_clean = HOST_SHARE;
     return false;
 }

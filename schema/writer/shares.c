@@ -1,6 +1,4 @@
-/* Which job each process belongs to, how much of the file each job takes, and which must make room.
- */
-#include "schema/writer/upkeep.h"
+#include "schema/writer/state.h"
 
 /* What an empty session takes, roughly. */
 #define FIXED_BYTES ((int64_t)(256 * KIB))
@@ -12,12 +10,12 @@
 
 struct share share_read(struct writer *writer, int64_t id)
 {
-    const struct stretches *reach = &writer->reach;
+    const struct expiry *expiry = &writer->expiry;
     struct share share = {.id = id,
-                          .first_ts = writer->start_ts,
-                          .detail_ts = reach->detail_ts,
-                          .outline_ts = reach->outline_ts,
-                          .cleared_ts = reach->outline_ts};
+                          .first_ts = writer->time.start_ts,
+                          .detail_ts = expiry->detail_ts,
+                          .outline_ts = expiry->outline_ts,
+                          .cleared_ts = expiry->outline_ts};
     SQL_ROWS row = SQL_QUERY(&writer->sql,
                              "SELECT uid, first_ts, detail_ts, outline_ts, cleared_ts,"
                              " detail_bytes, lasting_bytes FROM shares WHERE share_id = ?",
@@ -26,8 +24,8 @@ struct share share_read(struct writer *writer, int64_t id)
         return share;
     share.uid = sqlite3_column_int64(row, 0);
     share.first_ts = sqlite3_column_int64(row, 1);
-    share.detail_ts = MAX(sqlite3_column_int64(row, 2), reach->detail_ts);
-    share.outline_ts = MAX(sqlite3_column_int64(row, 3), reach->outline_ts);
+    share.detail_ts = MAX(sqlite3_column_int64(row, 2), expiry->detail_ts);
+    share.outline_ts = MAX(sqlite3_column_int64(row, 3), expiry->outline_ts);
     share.cleared_ts = sqlite3_column_int64(row, 4);
     share.detail_bytes = sqlite3_column_int64(row, 5);
     share.lasting_bytes = sqlite3_column_int64(row, 6);
@@ -39,6 +37,11 @@ struct share share_of_process(struct writer *writer, int64_t process_id)
     return share_read(writer, SQL_INT(&writer->sql, HOST_SHARE,
                                       "SELECT share_id FROM share_processes WHERE process_id = ?",
                                       sql_int(process_id)));
+}
+
+int64_t share_detail_extent(const struct writer *writer, const struct share *share)
+{
+    return MAX(writer->time.last_ts - MAX(share->detail_ts, writer->expiry.detail_ts), 0);
 }
 
 struct share shares_join(struct writer *writer, int64_t process_id)
@@ -56,7 +59,7 @@ struct share shares_join(struct writer *writer, int64_t process_id)
                 "INSERT INTO shares (uid, job, first_ts, detail_ts, outline_ts, cleared_ts)"
                 " SELECT coalesce(uid, 0), nullif(job, ''), ts, ts, ts, ts FROM"
                 " (SELECT uid, job, max(start_ts, ?) AS ts FROM processes WHERE process_id = ?)",
-                sql_int(writer->start_ts), sql_int(process_id));
+                sql_int(writer->time.start_ts), sql_int(process_id));
         id = sqlite3_last_insert_rowid(sql->db);
     }
     SQL_RUN(sql, "INSERT INTO share_processes VALUES (?, ?)", sql_int(process_id), sql_int(id));
@@ -74,7 +77,7 @@ void share_remove_if_unused(struct writer *writer, int64_t id)
 
 /* ---- What each takes ---- */
 
-#define SHARE_OF_ROW "(SELECT share_id FROM share_processes WHERE process_id = $.process_id)"
+#define SHARE_OF_ROW SHARE_OF("$")
 
 /* In these expressions, $ stands for the row. */
 static const struct charge {
@@ -171,7 +174,7 @@ void shares_begin(struct writer *writer)
     if (SQL_INT(sql, 0, "SELECT 1 FROM shares WHERE share_id = ?", sql_int(HOST_SHARE)))
         return;
     SQL_RUN(sql, "INSERT INTO shares VALUES (?1, -1, NULL, ?2, ?2, ?2, ?2, 0, 0)",
-            sql_int(HOST_SHARE), sql_int(writer->start_ts));
+            sql_int(HOST_SHARE), sql_int(writer->time.start_ts));
     SQL_RUN(sql, "INSERT INTO share_processes VALUES (0, ?)", sql_int(HOST_SHARE));
     SQL_ROWS rows = SQL_QUERY(sql, "SELECT process_id FROM processes ORDER BY 1");
     while (sql_next(sql, rows))
@@ -190,12 +193,12 @@ void shares_begin(struct writer *writer)
 static void list_consumers(struct writer *writer)
 {
     CLEANUP(hash_map_free) struct hash_map running = HASH_MAP_OF(bool);
-    LIST_FOR_EACH (struct process_state, process, &writer->processes)
+    LIST_FOR_EACH (struct process_state, process, &writer->live.processes)
         sql_check_memory(&writer->sql, hash_map_put(&running, MAP_KEY(process->share.id, 0)));
-    struct payers *payers = &writer->payers;
+    struct payers *payers = &writer->maintenance.payers;
     payers->count = 0;
     payers->bytes = 0;
-    payers->listed_ts = writer->last_ts;
+    payers->listed_ts = writer->time.last_ts;
     SQL_ROWS rows = SQL_QUERY(
         &writer->sql, "SELECT share_id, uid, detail_bytes + lasting_bytes, detail_ts FROM shares");
     while (sql_next(&writer->sql, rows) &&
@@ -217,8 +220,8 @@ static void list_consumers(struct writer *writer)
 
 struct consumer *shares_choose_payer(struct writer *writer, int64_t used)
 {
-    struct payers *payers = &writer->payers;
-    if (writer->last_ts - payers->listed_ts > (int64_t)payers->count * LIST_LIFE_PER_SHARE) {
+    struct payers *payers = &writer->maintenance.payers;
+    if (writer->time.last_ts - payers->listed_ts > (int64_t)payers->count * LIST_LIFE_PER_SHARE) {
         list_consumers(writer);
     } else if (payers->last_chosen < payers->count) {
         struct consumer *last = &payers->all[payers->last_chosen];

@@ -1,10 +1,4 @@
-/*
- * A session's room on disk. Its budget and a tenth are split between the file, which SQLite holds
- * to a number of pages, and the write-ahead log, which no transaction is let into unless it fits.
- */
-#include "schema/writer/upkeep.h"
-
-#include <errno.h>
+#include "schema/writer/state.h"
 
 #define USUAL_LOG_BYTES ((int64_t)(4 * MIB))
 #define KEPT_LOG_BYTES ((int64_t)(16 * MIB))
@@ -111,22 +105,22 @@ void space_begin(struct writer *writer)
     if (writer->sql.db)
         status_of(writer, SQLITE_DBSTATUS_CACHE_SPILL, true);
     writer->space.expected_bytes = writer->space.largest_batch_bytes = 0;
-    /* Without memory, even the rolling back of a step of upkeep can fail. */
+    /* Without memory, even the rolling back of a step of maintenance can fail. */
     if (!writer->sql.error && !sqlite3_get_autocommit(writer->sql.db))
         writer_undo(writer);
     SQL_RUN(&writer->sql, "BEGIN IMMEDIATE");
 }
 
 /* No reader may cost an event, so until there is a new file, a held log may outgrow its limit. */
-static int64_t room_beyond_limit(const struct space *space, enum transaction kind)
+static int64_t room_beyond_limit(const struct space *space, enum commit_kind kind)
 {
     if (!space->is_log_held)
         return INT64_MIN;
-    int64_t most_of_floor = kind == TRANSACTION_USUAL ? 0 : (int64_t)MIB;
+    int64_t most_of_floor = kind == COMMIT_USUAL ? 0 : (int64_t)MIB;
     return MIN(saturating_add(space->disk.brief, most_of_floor), space->log_limit);
 }
 
-static bool fits_in_log(struct writer *writer, enum transaction kind)
+static bool fits_in_log(struct writer *writer, enum commit_kind kind)
 {
     const struct space *space = &writer->space;
     int64_t room = MAX(space->log_limit - space->log_bytes, room_beyond_limit(space, kind)) -
@@ -143,7 +137,7 @@ static void fail_as_too_large(struct sql *sql)
     sql_fail(sql, -EDQUOT, "a burst of events does not fit the session's budget; raise --max-size");
 }
 
-void space_commit(struct writer *writer, enum transaction kind)
+void space_commit(struct writer *writer, enum commit_kind kind)
 {
     struct sql *sql = &writer->sql;
     /* Nothing has gone to the disk yet, so it is the file's own limit that SQLite has met. */
@@ -174,7 +168,7 @@ void space_note_commit(struct writer *writer, int64_t log_bytes)
     if (!writer->retention.is_rolling || log_bytes < space->log_limit / 2 ||
         log_bytes < 2 * space->expected_bytes)
         return;
-    writer->reach.is_crowded = true;
+    writer->expiry.is_crowded = true;
 }
 
 /* ---- Foreseeing what a batch takes ---- */
@@ -222,7 +216,7 @@ bool writer_has_room(const struct writer *writer, const Profd__Batch *batch)
     int64_t own = space_expected_for(batch);
     /* A batch that may prove too large has a commit to itself, so that no other job fails with it.
      */
-    if (writer->is_in_transaction && MAX(own, space->largest_batch_bytes) > space->log_limit / 8)
+    if (writer->transaction.is_open && MAX(own, space->largest_batch_bytes) > space->log_limit / 8)
         return false;
     int64_t expected = space->expected_bytes + own + OVERHEAD_BYTES;
     int64_t in_log = MAX(expected, space->last_commit_bytes + space->last_commit_bytes / 4);

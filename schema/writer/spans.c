@@ -1,5 +1,4 @@
-/* A session's threads and their spans. */
-#include "schema/writer/chunks.h"
+#include "schema/writer/state.h"
 
 #include "common/utf8.h"
 
@@ -15,6 +14,15 @@ _Static_assert((int)EVENT_OPEN == PROFD__SPAN_FLAG__OPEN &&
 
 #define WIRE_FLAGS (EVENT_OPEN | EVENT_START_UNKNOWN | EVENT_PROVISIONAL)
 
+struct span_work {
+    int64_t ts;
+    int64_t dur;
+    int64_t child_dur;
+    int64_t id;
+    uint32_t first_arg;
+    uint32_t flags;
+};
+
 /* ---- Threads ---- */
 
 struct thread_state *thread_state_new(struct writer *writer, struct stream_state *stream,
@@ -29,7 +37,7 @@ struct thread_state *thread_state_new(struct writer *writer, struct stream_state
         return NULL;
     }
     thread->flushed_ts = INT64_MIN;
-    writer->thread_count++;
+    writer->live.thread_count++;
     *entry = thread;
     return thread;
 }
@@ -40,7 +48,7 @@ void thread_free(struct writer *writer, struct thread_state *thread)
     event_list_free(&thread->long_spans);
     event_list_free(&thread->open);
     free(thread);
-    writer->thread_count--;
+    writer->live.thread_count--;
 }
 
 void spans_count_untaken(struct writer *writer, const struct stream_state *stream,
@@ -49,9 +57,9 @@ void spans_count_untaken(struct writer *writer, const struct stream_state *strea
     struct thread_state **thread =
         stream ? hash_map_get(&stream->threads, MAP_KEY(message->serial, 0)) : NULL;
     size_t in_file = thread ? (*thread)->committed_depth : 0;
-    writer->uncommitted.events += message->n_point_time;
+    writer->counts.uncommitted.events += message->n_point_time;
     for (size_t span = in_file; span < message->span_flags.len; span++)
-        writer->uncommitted.events += !(message->span_flags.data[span] & EVENT_OPEN);
+        writer->counts.uncommitted.events += !(message->span_flags.data[span] & EVENT_OPEN);
 }
 
 static void update_row(struct writer *writer, struct thread_state *thread,
@@ -62,10 +70,10 @@ static void update_row(struct writer *writer, struct thread_state *thread,
     if (thread->id != 0 && name_hash == thread->name_hash && end_ts == 0)
         return;
     thread->name_hash = name_hash;
-    buffer_clear(&writer->text);
-    utf8_append_repaired(&writer->text, utf8_cut(name, MAX_STRING_SIZE).kept);
+    buffer_clear(&writer->buffers.text);
+    utf8_append_repaired(&writer->buffers.text, utf8_cut(name, MAX_STRING_SIZE).kept);
     struct sql *sql = &writer->sql;
-    sql_check_memory(sql, !writer->text.failed);
+    sql_check_memory(sql, !writer->buffers.text.failed);
     const struct stream_state *stream = writer->work.stream;
     if (thread->id == 0 && (thread->id = gpu_thread_adopt(writer, stream->process, message->tid))) {
         thread->tid = message->tid;
@@ -74,13 +82,14 @@ static void update_row(struct writer *writer, struct thread_state *thread,
     }
     if (thread->id != 0) {
         SQL_RUN(sql, "UPDATE threads SET name = ?, end_ts = ? WHERE thread_id = ?",
-                sql_text(buffer_text(&writer->text)), sql_int_or_null(end_ts), sql_int(thread->id));
+                sql_text(buffer_text(&writer->buffers.text)), sql_int_or_null(end_ts),
+                sql_int(thread->id));
         return;
     }
     thread->tid = message->tid;
     SQL_RUN(sql, "INSERT INTO threads VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0)",
             sql_int(stream->process->id), sql_int(stream->process->pid), sql_int(thread->tid),
-            sql_text(buffer_text(&writer->text)),
+            sql_text(buffer_text(&writer->buffers.text)),
             sql_int((int64_t)message->start + writer->work.shift), sql_int_or_null(end_ts),
             sql_int(stream->id), sql_int((int64_t)message->serial));
     thread->id = sqlite3_last_insert_rowid(sql->db);
@@ -93,19 +102,19 @@ static struct thread_state *thread_for(struct writer *writer, const Profd__Threa
     if (known)
         return *known;
     int64_t start_ts = (int64_t)message->start + work->shift;
-    if (start_ts >= writer->stop_ts ||
-        (message->end && (int64_t)message->end + work->shift < writer->start_ts))
+    if (start_ts >= writer->time.stop_ts ||
+        (message->end && (int64_t)message->end + work->shift < writer->time.start_ts))
         return NULL;
     /* However many the others have, each stream may have an equal part. */
-    if (writer->thread_count < MAX_THREADS ||
-        work->stream->threads.count < MAX_THREADS / writer->streams.count) {
+    if (writer->live.thread_count < MAX_THREADS ||
+        work->stream->threads.count < MAX_THREADS / writer->live.streams.count) {
         struct thread_state *thread = thread_state_new(writer, work->stream, message->serial);
         if (!thread)
             spans_count_untaken(writer, work->stream, message);
         return thread;
     }
     for (size_t lost = 0; lost < message->n_span_start + message->n_point_time; lost++)
-        batch_note_own_loss(writer, OWN_LOSS_TOO_MANY_OPEN, work->stream->last_ts);
+        batch_note_own_loss(writer, LOSS_TOO_MANY_OPEN, work->stream->last_ts);
     return NULL;
 }
 
@@ -137,10 +146,10 @@ static void count_stored(struct writer *writer, const struct thread_state *threa
 {
     /* One that is in the file as open would not be lost by a failed commit. */
     if (was_open && depth < thread->committed_depth)
-        writer->totals.events++;
+        writer->counts.committed.events++;
     else
-        writer->uncommitted.events++;
-    writer->buffered_bytes += sizeof(struct event);
+        writer->counts.uncommitted.events++;
+    writer->buffers.waiting_bytes += sizeof(struct event);
 }
 
 void thread_close_spans(struct writer *writer, struct process_state *process,
@@ -157,7 +166,7 @@ void thread_close_spans(struct writer *writer, struct process_state *process,
         span->flags &= ~(int64_t)EVENT_PROVISIONAL;
         inner_dur = span->dur;
         thread->open_has_changed = true;
-        if (!timeline_keeps(writer, span->ts, span->dur))
+        if (!timeline_keeps(&writer->time, span->ts, span->dur))
             continue;
         struct event_list *list = list_for(writer, process, thread, span->ts);
         if (sql_check_memory(&writer->sql, event_list_copy(list, open, span)))
@@ -168,10 +177,11 @@ void thread_close_spans(struct writer *writer, struct process_state *process,
 }
 
 /* Growing a list afresh after each commit would copy a busy thread's spans once more. */
-static void shelve(struct writer *writer, struct event_list *list)
+static void keep_for_reuse(struct writer *writer, struct event_list *list)
 {
-    if (list->capacity >= CHUNK_EVENTS / 4 && writer->shelved_count < COUNT_OF(writer->shelved)) {
-        writer->shelved[writer->shelved_count++] = *list;
+    if (list->capacity >= CHUNK_EVENTS / 4 &&
+        writer->buffers.free_list_count < COUNT_OF(writer->buffers.free_lists)) {
+        writer->buffers.free_lists[writer->buffers.free_list_count++] = *list;
         *list = (struct event_list){0};
     }
     event_list_free(list);
@@ -181,7 +191,7 @@ void thread_store(struct writer *writer, struct process_state *process, struct t
 {
     write_spans(writer, process, thread, &thread->spans);
     write_spans(writer, process, thread, &thread->long_spans);
-    shelve(writer, &thread->spans);
+    keep_for_reuse(writer, &thread->spans);
     event_list_free(&thread->long_spans);
     if (thread->open_has_changed && (thread->open.count > 0 || thread->open_is_stored))
         chunks_write_open(writer, process, EVENT_SPAN, thread->id, &thread->open);
@@ -195,10 +205,10 @@ void thread_store(struct writer *writer, struct process_state *process, struct t
 static bool reserve_work(struct batch_work *work, const Profd__Thread *message)
 {
     return ARRAY_RESERVE(work->spans, work->span_capacity, message->n_span_start) &&
-           ARRAY_RESERVE(work->next_arg, work->arg_capacity,
-                         work->arg_count + message->n_arg_owner) &&
-           ARRAY_RESERVE(work->points, work->point_capacity,
-                         work->point_count + message->n_point_time);
+           ARRAY_RESERVE(work->args.next, work->args.capacity,
+                         work->args.count + message->n_arg_owner) &&
+           ARRAY_RESERVE(work->points.items, work->points.capacity,
+                         work->points.count + message->n_point_time);
 }
 
 /* A span that outlasts the session is open as far as the session knows. Returns the latest end. */
@@ -215,7 +225,7 @@ static int64_t measure_spans(struct writer *writer, const Profd__Thread *message
                                  .flags = message->span_flags.data[index] & WIRE_FLAGS};
         if (UNLIKELY(index < message->n_earlier_child_time))
             span.child_dur = (int64_t)message->earlier_child_time[index];
-        if (UNLIKELY((span.flags & EVENT_OPEN) || ts + span.dur > writer->stop_ts)) {
+        if (UNLIKELY((span.flags & EVENT_OPEN) || ts + span.dur > writer->time.stop_ts)) {
             span.flags |= EVENT_OPEN;
             span.dur = 0;
         }
@@ -230,26 +240,26 @@ static int64_t measure_spans(struct writer *writer, const Profd__Thread *message
     return latest;
 }
 
-static int64_t gather_points(struct writer *writer, const struct thread_state *thread,
-                             const Profd__Thread *message)
+static int64_t list_points(struct writer *writer, const struct thread_state *thread,
+                           const Profd__Thread *message)
 {
     struct batch_work *work = &writer->work;
     int64_t ts = work->shift;
     for (uint32_t index = 0; index < message->n_point_time; index++) {
         ts += (int64_t)message->point_time[index];
-        work->points[work->point_count + index] = (struct point){
+        work->points.items[work->points.count + index] = (struct point){
             .ts = ts,
-            .order = work->point_count + index,
+            .order = work->points.count + index,
             .thread_id = thread->id,
             .tid = thread->tid,
             .id = message->point_id[index],
             .value = message->point_value[index],
             .name = message->point_name[index],
             .kind = message->point_kind.data[index],
-            .args = {message, (uint32_t)work->arg_count, 0},
+            .args = {message, (uint32_t)work->args.count, 0},
         };
         if (message->point_kind.data[index] == PROFD__POINT_KIND__ERROR &&
-            message->point_span[index] > 0 && ts < writer->stop_ts)
+            message->point_span[index] > 0 && ts < writer->time.stop_ts)
             work->spans[message->point_span[index] - 1].flags |= EVENT_ERROR;
     }
     return message->n_point_time > 0 ? ts + 1 : INT64_MIN;
@@ -259,9 +269,9 @@ static void chain_args(struct batch_work *work, const Profd__Thread *message)
 {
     for (size_t index = message->n_arg_owner; index-- > 0;) {
         uint32_t owner = message->arg_owner[index];
-        uint32_t *first = owner % 2 ? &work->points[work->point_count + owner / 2].args.first
+        uint32_t *first = owner % 2 ? &work->points.items[work->points.count + owner / 2].args.first
                                     : &work->spans[owner / 2].first_arg;
-        work->next_arg[work->arg_count + index] = *first;
+        work->args.next[work->args.count + index] = *first;
         *first = (uint32_t)index + 1;
     }
 }
@@ -303,7 +313,7 @@ static inline struct event *start_anew(struct writer *writer, struct event_list 
     struct event *event = event_list_append(list);
     if (LIKELY(event)) {
         int64_t name_id = writer->work.name_ids[name];
-        event->id = writer->next_span_id++;
+        event->id = writer->live.next_span_id++;
         event->name_id = LIKELY(name_id) ? name_id : batch_name_id(writer, name);
     }
     return event;
@@ -318,7 +328,7 @@ static size_t store_plain_spans(struct writer *writer, struct thread_state *thre
     struct batch_work *work = &writer->work;
     struct event_list *list = &thread->spans;
     size_t count = list->count;
-    if (count == 0 || work->spans[index].ts < writer->plain_from || chunk_is_full(list))
+    if (count == 0 || work->spans[index].ts < writer->time.plain_from || chunk_is_full(list))
         return index;
     const size_t end =
         MIN(message->n_span_start, index + MIN(list->capacity, CHUNK_EVENTS) - count);
@@ -327,8 +337,8 @@ static size_t store_plain_spans(struct writer *writer, struct thread_state *thre
     const int64_t *name_ids = work->name_ids;
     struct event *event = list->events + count;
     int64_t earliest = MAX(event[-1].ts, thread->flushed_ts);
-    const int64_t stop_ts = writer->stop_ts;
-    int64_t id = writer->next_span_id;
+    const int64_t stop_ts = writer->time.stop_ts;
+    int64_t id = writer->live.next_span_id;
     for (struct span_work *span = &work->spans[index]; index < end; index++, span++, event++) {
         int64_t name_id = name_ids[names[index]];
         if (UNLIKELY(span->flags != 0 || name_id == 0 || span->ts <= earliest ||
@@ -350,14 +360,14 @@ static size_t store_plain_spans(struct writer *writer, struct thread_state *thre
             continue;
         list->count = (size_t)(event - list->events) + 1;
         batch_add_args(writer, list,
-                       (struct arg_chain){message, (uint32_t)work->arg_count, span->first_arg});
+                       (struct arg_chain){message, (uint32_t)work->args.count, span->first_arg});
         earliest = chunk_is_full(list) ? INT64_MAX : earliest;
     }
-    size_t added = (size_t)(id - writer->next_span_id);
+    size_t added = (size_t)(id - writer->live.next_span_id);
     list->count = count + added;
-    writer->next_span_id = id;
-    writer->uncommitted.events += added;
-    writer->buffered_bytes += added * sizeof(struct event);
+    writer->live.next_span_id = id;
+    writer->counts.uncommitted.events += added;
+    writer->buffers.waiting_bytes += added * sizeof(struct event);
     return index;
 }
 
@@ -365,12 +375,12 @@ static void store_spans(struct writer *writer, struct thread_state *thread,
                         const Profd__Thread *message, size_t carried)
 {
     struct batch_work *work = &writer->work;
-    struct event_list *still_open = &work->spare;
+    struct event_list *still_open = &writer->buffers.spare;
     event_list_clear(still_open);
     if (!thread->spans.events && message->n_span_start >= CHUNK_EVENTS / 8 &&
-        writer->shelved_count > 0) {
+        writer->buffers.free_list_count > 0) {
         event_list_free(&thread->spans);
-        thread->spans = writer->shelved[--writer->shelved_count];
+        thread->spans = writer->buffers.free_lists[--writer->buffers.free_list_count];
     }
     int64_t parent_at_depth[MAX_SPAN_DEPTH + 1];
     parent_at_depth[0] = 0;
@@ -383,7 +393,8 @@ static void store_spans(struct writer *writer, struct thread_state *thread,
         uint32_t depth = message->span_depth[index];
         bool is_open = span->flags & EVENT_OPEN;
         parent_at_depth[depth + 1] = 0;
-        if (is_open ? span->ts >= writer->stop_ts : !timeline_keeps(writer, span->ts, span->dur))
+        if (is_open ? span->ts >= writer->time.stop_ts
+                    : !timeline_keeps(&writer->time, span->ts, span->dur))
             continue;
         struct event_list *list =
             is_open ? still_open : list_for(writer, work->stream->process, thread, span->ts);
@@ -405,19 +416,20 @@ static void store_spans(struct writer *writer, struct thread_state *thread,
         event->depth = depth;
         span->id = parent_at_depth[depth + 1] = event->id;
         if (span->first_arg)
-            batch_add_args(writer, list,
-                           (struct arg_chain){message, (uint32_t)work->arg_count, span->first_arg});
+            batch_add_args(
+                writer, list,
+                (struct arg_chain){message, (uint32_t)work->args.count, span->first_arg});
         if (!is_open && list->count > 1 && UNLIKELY(event[-1].ts >= event->ts))
             event_list_sort_last(list);
     }
 }
 
 /* The lists trade places, so that neither is allocated afresh for each batch. */
-static void adopt_open_spans(struct batch_work *work, struct thread_state *thread)
+static void adopt_open_spans(struct writer *writer, struct thread_state *thread)
 {
     struct event_list before = thread->open;
-    thread->open = work->spare;
-    work->spare = before;
+    thread->open = writer->buffers.spare;
+    writer->buffers.spare = before;
     size_t same = 0;
     while (same < MIN(thread->committed_depth, MIN(before.count, thread->open.count)) &&
            before.events[same].id == thread->open.events[same].id)
@@ -438,19 +450,19 @@ void spans_add_thread(struct writer *writer, const Profd__Thread *message)
     if (!thread)
         return;
     int64_t end_ts = (int64_t)message->end + work->shift;
-    bool has_ended = message->end != 0 && end_ts < writer->stop_ts;
+    bool has_ended = message->end != 0 && end_ts < writer->time.stop_ts;
     update_row(writer, thread, message, has_ended ? end_ts : 0);
 
     int64_t latest_span = measure_spans(writer, message);
-    int64_t latest_point = gather_points(writer, thread, message);
+    int64_t latest_point = list_points(writer, thread, message);
     chain_args(work, message);
     store_spans(writer, thread, message, settle_open_spans(writer, thread, message));
-    adopt_open_spans(work, thread);
+    adopt_open_spans(writer, thread);
     for (size_t index = 0; index < message->n_point_time; index++) {
         uint32_t span = message->point_span[index];
-        work->points[work->point_count++].span_id = span > 0 ? work->spans[span - 1].id : 0;
+        work->points.items[work->points.count++].span_id = span > 0 ? work->spans[span - 1].id : 0;
     }
-    work->arg_count += message->n_arg_owner;
+    work->args.count += message->n_arg_owner;
     stream_advance(writer, stream, MAX(latest_span, latest_point));
 
     if (has_ended) {

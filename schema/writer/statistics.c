@@ -1,5 +1,5 @@
 /* A process's sums by name, which wait in one row until it is worth writing a row for each. */
-#include "schema/writer/parts.h"
+#include "schema/writer/state.h"
 
 #define WAITING_TIME (10 * SECOND)
 
@@ -11,11 +11,11 @@ enum {
 
 void statistics_settle(struct writer *writer, struct process_state *process)
 {
-    span_stats_store(&writer->sql, process->id, &process->stats);
-    if (process->stats_waiting_since != 0)
+    span_stats_store(&writer->sql, process->id, &process->stats.sums);
+    if (process->stats.waiting_since != 0)
         SQL_RUN(&writer->sql, "DELETE FROM waiting_stats WHERE process_id = ?",
                 sql_int(process->id));
-    process->stats_waiting_since = 0;
+    process->stats.waiting_since = 0;
 }
 
 /* Expiry knows only of the settled sums, so they must not wait for longer than their detail lasts.
@@ -29,22 +29,23 @@ static int64_t waiting_time(const struct writer *writer, const struct process_st
 
 void statistics_store(struct writer *writer, struct process_state *process)
 {
-    size_t count = process->stats.count;
-    int64_t since = process->stats_waiting_since ? process->stats_waiting_since : writer->last_ts;
+    size_t count = process->stats.sums.count;
+    int64_t since =
+        process->stats.waiting_since ? process->stats.waiting_since : writer->time.last_ts;
     if (count < LEAST_WAITING || count > MOST_WAITING ||
-        writer->last_ts - since >= waiting_time(writer, process)) {
+        writer->time.last_ts - since >= waiting_time(writer, process)) {
         statistics_settle(writer, process);
         return;
     }
-    if (!process->has_new_stats)
+    if (!process->stats.has_new)
         return;
-    process->has_new_stats = false;
-    process->stats_waiting_since = since;
-    size_t width = span_stats_pack(&writer->text, &process->stats);
-    if (sql_check_memory(&writer->sql, !writer->text.failed))
+    process->stats.has_new = false;
+    process->stats.waiting_since = since;
+    size_t width = span_stats_pack(&writer->buffers.text, &process->stats.sums);
+    if (sql_check_memory(&writer->sql, !writer->buffers.text.failed))
         SQL_RUN(&writer->sql, "INSERT OR REPLACE INTO waiting_stats VALUES (?, ?, ?)",
                 sql_int(process->id), sql_int((int64_t)width),
-                sql_blob(buffer_text(&writer->text)));
+                sql_blob(buffer_text(&writer->buffers.text)));
 }
 
 void statistics_reload(struct writer *writer, struct process_state *process)
@@ -54,7 +55,7 @@ void statistics_reload(struct writer *writer, struct process_state *process)
                   sql_int(process->id));
     if (!sql_next(&writer->sql, row))
         return;
-    sql_check_memory(&writer->sql, span_stats_unpack(&process->stats, sql_column_blob(row, 0),
+    sql_check_memory(&writer->sql, span_stats_unpack(&process->stats.sums, sql_column_blob(row, 0),
                                                      (size_t)sqlite3_column_int64(row, 1)));
-    process->stats_waiting_since = 1;
+    process->stats.waiting_since = 1;
 }

@@ -1,10 +1,12 @@
 /* A process's steps. The running one has a row from its start, which grows at each commit. */
-#include "schema/writer/parts.h"
+#include "schema/writer/state.h"
+
+#define INFERRED_STEP_ARGS "{\"inferred\":true}"
 
 void steps_begin(struct writer *writer, struct process_state *process, int64_t number, int64_t ts,
                  struct text args)
 {
-    if (ts >= writer->stop_ts)
+    if (ts >= writer->time.stop_ts)
         return;
     /* Two threads may start a step in the same nanosecond, and the time is the row's key. */
     ts = MAX(ts, process->step.ts + process->step.is_open);
@@ -37,7 +39,7 @@ void steps_end(struct writer *writer, struct process_state *process, int64_t ts,
     if (!process->step.is_open)
         return;
     ts = MAX(ts, process->step.ts);
-    if (timeline_keeps(writer, process->step.ts, ts - process->step.ts))
+    if (timeline_keeps(&writer->time, process->step.ts, ts - process->step.ts))
         set_extent(writer, process, ts, !is_seen);
     else
         SQL_RUN(&writer->sql, "DELETE FROM steps WHERE process_id = ? AND ts = ?",
@@ -61,5 +63,20 @@ void steps_take_end(struct writer *writer, const struct point *point)
 void steps_store(struct writer *writer, const struct process_state *process)
 {
     if (process->step.is_open)
-        set_extent(writer, process, process->last_ts, true);
+        set_extent(writer, process, process->seen.last_ts, true);
+}
+
+void steps_reload(struct writer *writer, struct process_state *process)
+{
+    SQL_ROWS row =
+        SQL_QUERY(&writer->sql,
+                  "SELECT open, step, ts + dur * (NOT open), args = '" INFERRED_STEP_ARGS "'"
+                  " FROM steps WHERE process_id = ? ORDER BY ts DESC",
+                  sql_int(process->id));
+    if (!sql_next(&writer->sql, row))
+        return;
+    process->step.is_open = sqlite3_column_int(row, 0);
+    process->step.number = sqlite3_column_int64(row, 1);
+    process->step.ts = sqlite3_column_int64(row, 2);
+    process->step.is_inferred = sqlite3_column_int(row, 3);
 }

@@ -1,17 +1,17 @@
-/* The streams that a session follows, and the processes that they belong to. */
-#include "schema/writer/streams.h"
-#include "schema/writer/chunks.h"
+#include "schema/writer/state.h"
 
-struct map_key stream_key(struct text stream_id)
-{
-    struct map_key key = {0};
-    memcpy(&key, stream_id.data, MIN(stream_id.size, sizeof key));
-    return key;
-}
+/* The end of a stream, which nobody would report again if its commit failed. */
+struct pending_end {
+    struct map_key key;
+    int64_t ts;
+    const char *reason;
+    bool has_status;
+    int wait_status;
+};
 
 static int64_t shift_of(const struct writer *writer, const struct stream_source *source)
 {
-    return writer->clock_offset - source->hello->time_namespace_offset;
+    return writer->time.clock_offset - source->hello->time_namespace_offset;
 }
 
 struct process_state *process_state_new(struct writer *writer, int64_t id, int64_t pid)
@@ -27,14 +27,11 @@ struct process_state *process_state_new(struct writer *writer, int64_t id, int64
     process->step.ts = INT64_MIN;
     process->async.latest = HASH_MAP_OF(size_t);
     list_init(&process->streams);
-    process->stats = span_stats_new();
-    samples_init(process);
-    points_init(process);
-    flows_init(process);
+    process->stats.sums = span_stats_new();
+    points_init(&process->points);
     gpu_init(&process->gpu);
-    births_init(process);
     memory_init(&process->memory);
-    list_append(&writer->processes, &process->link);
+    list_append(&writer->live.processes, &process->link);
     return process;
 }
 
@@ -42,11 +39,11 @@ struct stream_state *stream_state_new(struct writer *writer, struct process_stat
                                       struct text stream_id)
 {
     /* Its end is told only once, and must not be lost for want of memory then. */
-    bool has_room_for_end = ARRAY_RESERVE(writer->ends, writer->end_capacity,
-                                          writer->end_count + writer->streams.count + 1);
+    bool has_room_for_end = ARRAY_RESERVE(writer->live.ends, writer->live.end_capacity,
+                                          writer->live.end_count + writer->live.streams.count + 1);
     struct stream_state *stream = has_room_for_end ? calloc(1, sizeof *stream) : NULL;
     struct stream_state **entry =
-        stream ? hash_map_put(&writer->streams, stream_key(stream_id)) : NULL;
+        stream ? hash_map_put(&writer->live.streams, stream_key(stream_id)) : NULL;
     if (!entry) {
         sql_check_memory(&writer->sql, false);
         free(stream);
@@ -55,7 +52,7 @@ struct stream_state *stream_state_new(struct writer *writer, struct process_stat
     stream->process = process;
     stream->key = stream_key(stream_id);
     stream->threads = HASH_MAP_OF(struct thread_state *);
-    stream->last_ts = stream->until = process->last_ts;
+    stream->last_ts = stream->until = process->seen.last_ts;
     list_append(&process->streams, &stream->link);
     *entry = stream;
     return stream;
@@ -63,7 +60,7 @@ struct stream_state *stream_state_new(struct writer *writer, struct process_stat
 
 struct process_state *process_find(struct writer *writer, int64_t id)
 {
-    LIST_FOR_EACH (struct process_state, process, &writer->processes) {
+    LIST_FOR_EACH (struct process_state, process, &writer->live.processes) {
         if (process->id == id)
             return process;
     }
@@ -79,10 +76,10 @@ static struct process_state *process_for(struct writer *writer, const struct str
         return process;
     process = process_state_new(writer, id, source->pid);
     if (process) {
-        process->first_ts = process->last_ts = MAX(start_ts, writer->follows_from);
-        process->last_gap_ts = INT64_MIN;
-        process->is_seen_whole = start_ts >= writer->follows_from && source->hello->is_recording &&
-                                 !source->hello->is_forked;
+        process->seen.first_ts = process->seen.last_ts = MAX(start_ts, writer->time.follows_from);
+        process->seen.last_gap_ts = INT64_MIN;
+        process->seen.is_whole = start_ts >= writer->time.follows_from &&
+                                 source->hello->is_recording && !source->hello->is_forked;
     }
     return process;
 }
@@ -108,10 +105,11 @@ static struct stream_state *add_stream(struct writer *writer, const struct strea
         stream->last_sequence = (uint64_t)sqlite3_column_int64(row, 1);
     }
     /* A process that found no daemon at first was not recording until it connected. */
-    int64_t connected_ts = source->connected + writer->clock_offset;
-    if (!hello->is_recording && connected_ts > writer->follows_from) {
-        writer_record_loss(writer, process, "not_connected", process->first_ts, connected_ts, 0);
-        stream->until = CLAMP(connected_ts - 1, stream->until, writer->stop_ts);
+    int64_t connected_ts = source->connected + writer->time.clock_offset;
+    if (!hello->is_recording && connected_ts > writer->time.follows_from) {
+        writer_record_loss(writer, process, LOSS_NOT_CONNECTED, process->seen.first_ts,
+                           connected_ts, 0);
+        stream->until = CLAMP(connected_ts - 1, stream->until, writer->time.stop_ts);
     }
     return stream;
 }
@@ -130,8 +128,7 @@ struct stream_state *stream_state_for(struct writer *writer, const struct stream
 {
     writer_begin(writer);
     writer->work.shift = shift_of(writer, source);
-    struct stream_state **known =
-        hash_map_get(&writer->streams, stream_key(text_of_bytes(source->hello->id)));
+    struct stream_state **known = hash_map_get(&writer->live.streams, stream_key_of(source));
     if (LIKELY(known && (*known)->is_attached))
         return *known;
     if (is_impostor(writer, source))
@@ -148,7 +145,7 @@ struct stream_state *stream_state_for(struct writer *writer, const struct stream
 
 int writer_add_stream(struct writer *writer, const struct stream_source *source)
 {
-    if (writer->is_finished || stream_state_for(writer, source))
+    if (writer->time.is_finished || stream_state_for(writer, source))
         return 0;
     return is_impostor(writer, source) ? -EPERM : 0;
 }
@@ -168,8 +165,7 @@ struct stream_activity writer_activity(const struct writer *writer,
                                        const struct stream_source *source)
 {
     struct stream_activity activity = {0};
-    struct stream_state **stream =
-        hash_map_get(&writer->streams, stream_key(text_of_bytes(source->hello->id)));
+    struct stream_state **stream = hash_map_get(&writer->live.streams, stream_key_of(source));
     if (!stream)
         return activity;
     activity.is_in_step = (*stream)->process->step.is_open;
@@ -179,10 +175,10 @@ struct stream_activity writer_activity(const struct writer *writer,
 
 void stream_advance(struct writer *writer, struct stream_state *stream, int64_t ts)
 {
-    ts = MIN(ts, writer->stop_ts);
+    ts = MIN(ts, writer->time.stop_ts);
     stream->last_ts = MAX(stream->last_ts, ts);
-    stream->process->last_ts = MAX(stream->process->last_ts, ts);
-    writer->last_ts = MAX(writer->last_ts, ts);
+    stream->process->seen.last_ts = MAX(stream->process->seen.last_ts, ts);
+    writer->time.last_ts = MAX(writer->time.last_ts, ts);
     stream->has_changed = true;
     stream->process->has_changed = true;
 }
@@ -193,7 +189,7 @@ static void stream_free(struct writer *writer, struct stream_state *stream)
     for (struct thread_state **thread; (thread = hash_map_next(&stream->threads, &position, NULL));)
         thread_free(writer, *thread);
     hash_map_free(&stream->threads);
-    hash_map_remove(&writer->streams, stream->key);
+    hash_map_remove(&writer->live.streams, stream->key);
     list_remove(&stream->link);
     free(stream);
 }
@@ -222,27 +218,34 @@ void process_store(struct writer *writer, struct process_state *process)
     async_store(writer, process);
     gpu_store(writer, process);
     for (enum event_kind kind = EVENT_INSTANT; kind < EVENT_KIND_END; kind++) {
-        chunks_write(writer, process, kind, 0, &process->events[kind]);
-        event_list_free(&process->events[kind]);
+        chunks_write(writer, process, kind, 0, &process->points.events[kind]);
+        event_list_free(&process->points.events[kind]);
     }
     statistics_store(writer, process);
     memory_checkpoint_if_due(writer, process);
     steps_store(writer, process);
     SQL_RUN(&writer->sql, "UPDATE processes SET last_ts = max(last_ts, ?) WHERE process_id = ?",
-            sql_int(process->last_ts), sql_int(process->id));
+            sql_int(process->seen.last_ts), sql_int(process->id));
+}
+
+void processes_store(struct writer *writer)
+{
+    LIST_FOR_EACH (struct process_state, process, &writer->live.processes)
+        process_store(writer, process);
+    writer->buffers.waiting_bytes = 0;
 }
 
 static void close_process(struct writer *writer, struct process_state *process, const char *reason)
 {
-    async_close_all(writer, process, process->last_ts);
-    steps_end(writer, process, process->last_ts, false);
+    async_close_all(writer, process, process->seen.last_ts);
+    steps_end(writer, process, process->seen.last_ts, false);
     gpu_close(writer, process, reason != NULL);
     process_store(writer, process);
     statistics_settle(writer, process);
     SQL_RUN(&writer->sql,
             "UPDATE processes SET end_ts = iif(?1 IS NULL, NULL, last_ts), end_reason = ?1,"
             " used_ts = ?2 WHERE process_id = ?3",
-            sql_string(reason), sql_int(writer->last_ts), sql_int(process->id));
+            sql_string(reason), sql_int(writer->time.last_ts), sql_int(process->id));
     SQL_RUN(&writer->sql, "DELETE FROM live_blocks WHERE process_id = ?", sql_int(process->id));
 }
 
@@ -270,20 +273,15 @@ void process_free(struct writer *writer, struct process_state *process)
 {
     LIST_FOR_EACH (struct stream_state, stream, &process->streams)
         stream_free(writer, stream);
-    for (size_t kind = 0; kind < EVENT_KIND_END; kind++)
-        event_list_free(&process->events[kind]);
-    span_stats_free(&process->stats);
-    hash_map_free(&process->held_counters);
-    hash_map_free(&process->sampled);
+    points_free(&process->points);
+    span_stats_free(&process->stats.sums);
     event_list_free(&process->async.open);
     hash_map_free(&process->async.latest);
-    recent_map_free(&process->flow_outs);
     gpu_free(&process->gpu);
-    recent_map_free(&process->creations);
     memory_release(writer, &process->memory);
     list_remove(&process->link);
-    if (writer->host == process)
-        writer->host = NULL;
+    if (writer->live.host == process)
+        writer->live.host = NULL;
     free(process);
 }
 
@@ -292,9 +290,9 @@ static void apply_end(struct writer *writer, struct stream_state *stream,
 {
     struct process_state *process = stream->process;
     if (end->has_status)
-        process_row_note_end(writer, process, end->wait_status);
+        process_row_note_end(&writer->sql, process->id, end->wait_status);
     stream_advance(writer, stream, end->ts);
-    stream_close(writer, stream, stream->last_ts < writer->stop_ts ? end->reason : NULL);
+    stream_close(writer, stream, stream->last_ts < writer->time.stop_ts ? end->reason : NULL);
     if (list_is_empty(&process->streams))
         process_free(writer, process);
 }
@@ -302,34 +300,33 @@ static void apply_end(struct writer *writer, struct stream_state *stream,
 void streams_apply_ends_again(struct writer *writer)
 {
     size_t kept = 0;
-    for (size_t index = 0; index < writer->end_count; index++) {
-        struct pending_end end = writer->ends[index];
-        struct stream_state **stream = hash_map_get(&writer->streams, end.key);
+    for (size_t index = 0; index < writer->live.end_count; index++) {
+        struct pending_end end = writer->live.ends[index];
+        struct stream_state **stream = hash_map_get(&writer->live.streams, end.key);
         if (stream)
             apply_end(writer, *stream, &end);
         if (stream || writer->sql.error)
-            writer->ends[kept++] = end;
+            writer->live.ends[kept++] = end;
     }
-    writer->end_count = kept;
+    writer->live.end_count = kept;
 }
 
 void writer_end_stream(struct writer *writer, const struct stream_source *source,
                        const struct stream_end *end)
 {
-    if (writer->is_finished)
+    if (writer->time.is_finished)
         return;
     struct stream_state *stream = stream_state_for(writer, source);
-    tallies_forget(writer, source);
-    if (stream && !end->is_whole && stream->until < writer->stop_ts)
-        writer_record_loss(writer, stream->process, "not_salvaged", stream->until,
+    hash_map_remove(&writer->counts.by_stream, stream_key_of(source));
+    if (stream && !end->is_whole && stream->until < writer->time.stop_ts)
+        writer_record_loss(writer, stream->process, LOSS_NOT_SALVAGED, stream->until,
                            writer_advance(writer, end->noticed), 0);
-    struct pending_end pending = {stream_key(text_of_bytes(source->hello->id)),
-                                  end->time ? end->time + writer->clock_offset : 0, end->reason,
-                                  end->wait_status != NULL,
-                                  end->wait_status ? *end->wait_status : 0};
+    struct pending_end pending = {
+        stream_key_of(source), end->time ? end->time + writer->time.clock_offset : 0, end->reason,
+        end->wait_status != NULL, end->wait_status ? *end->wait_status : 0};
     if ((stream || writer->sql.error) &&
-        ARRAY_RESERVE(writer->ends, writer->end_capacity, writer->end_count + 1))
-        writer->ends[writer->end_count++] = pending;
+        ARRAY_RESERVE(writer->live.ends, writer->live.end_capacity, writer->live.end_count + 1))
+        writer->live.ends[writer->live.end_count++] = pending;
     if (stream)
         apply_end(writer, stream, &pending);
 }

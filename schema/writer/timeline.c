@@ -1,22 +1,21 @@
-/* Which times a session records: from its start to its stop, less its pauses. */
-#include "schema/writer/parts.h"
+#include "schema/writer/state.h"
 
 #include "common/clock.h"
 
-static struct pause *pause_at(const struct writer *writer, int64_t ts)
+static struct pause *pause_at(const struct session_time *time, int64_t ts)
 {
-    for (size_t index = writer->pause_count; index-- > 0;) {
-        if (ts >= writer->pauses[index].start)
-            return ts < writer->pauses[index].end ? &writer->pauses[index] : NULL;
+    for (size_t index = time->pause_count; index-- > 0;) {
+        if (ts >= time->pauses[index].start)
+            return ts < time->pauses[index].end ? &time->pauses[index] : NULL;
     }
     return NULL;
 }
 
-bool timeline_keeps_slowly(struct writer *writer, int64_t ts, int64_t dur)
+bool timeline_keeps_slowly(struct session_time *time, int64_t ts, int64_t dur)
 {
-    if (!overlaps_window(ts, dur, writer->start_ts, writer->stop_ts))
+    if (!overlaps_window(ts, dur, time->start_ts, time->stop_ts))
         return false;
-    struct pause *pause = pause_at(writer, ts);
+    struct pause *pause = pause_at(time, ts);
     if (!pause || ts + dur > pause->end)
         return true;
     pause->events++;
@@ -24,34 +23,52 @@ bool timeline_keeps_slowly(struct writer *writer, int64_t ts, int64_t dur)
     return false;
 }
 
-int64_t timeline_next_recorded(const struct writer *writer, int64_t ts)
+int64_t timeline_next_recorded(const struct session_time *time, int64_t ts)
 {
-    ts = MAX(ts, writer->start_ts);
-    const struct pause *pause = pause_at(writer, ts);
+    ts = MAX(ts, time->start_ts);
+    const struct pause *pause = pause_at(time, ts);
     return pause ? pause->end : ts;
 }
 
-bool timeline_is_paused(const struct writer *writer)
+bool timeline_is_paused(const struct session_time *time)
 {
-    return writer->plain_from == WRITER_NEVER;
+    return time->plain_from == WRITER_NEVER;
 }
 
-void timeline_add_pause(struct writer *writer, struct pause pause)
+static void add_pause(struct writer *writer, struct pause pause)
 {
-    if (!sql_check_memory(&writer->sql, ARRAY_RESERVE(writer->pauses, writer->pause_capacity,
-                                                      writer->pause_count + 1)))
+    if (!sql_check_memory(&writer->sql,
+                          ARRAY_RESERVE(writer->time.pauses, writer->time.pause_capacity,
+                                        writer->time.pause_count + 1)))
         return;
-    writer->pauses[writer->pause_count++] = pause;
-    writer->plain_from = pause.end;
+    writer->time.pauses[writer->time.pause_count++] = pause;
+    writer->time.plain_from = pause.end;
+}
+
+void timeline_load(struct writer *writer, bool is_paused)
+{
+    struct sql *sql = &writer->sql;
+    writer->time.start_ts = writer->time.plain_from = SQL_META(sql, "start_ts", 0);
+    writer->time.stop_ts = SQL_META(sql, "stop_ts", WRITER_NEVER);
+    writer->time.last_ts = SQL_META(sql, "last_ts", writer->time.start_ts);
+    SQL_ROWS rows = SQL_QUERY(
+        sql, "SELECT ts, ts + dur, events FROM losses WHERE reason = 'paused' ORDER BY ts");
+    while (sql_next(sql, rows))
+        add_pause(writer,
+                  (struct pause){sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1),
+                                 sqlite3_column_int64(rows, 2), false});
+    if (is_paused && writer->time.pause_count > 0)
+        writer->time.pauses[writer->time.pause_count - 1].end = writer->time.plain_from =
+            WRITER_NEVER;
 }
 
 void timeline_store(struct writer *writer)
 {
-    for (size_t index = 0; index < writer->pause_count; index++) {
-        const struct pause *pause = &writer->pauses[index];
+    for (size_t index = 0; index < writer->time.pause_count; index++) {
+        const struct pause *pause = &writer->time.pauses[index];
         if (!pause->has_changed && pause->end != WRITER_NEVER)
             continue;
-        int64_t end = CLAMP(pause->end, pause->start, writer->last_ts);
+        int64_t end = CLAMP(pause->end, pause->start, writer->time.last_ts);
         SQL_RUN(&writer->sql, "DELETE FROM losses WHERE ts = ? AND reason = 'paused'",
                 sql_int(pause->start));
         SQL_RUN(&writer->sql, "INSERT INTO losses VALUES (?, ?, NULL, ?, 'paused', NULL)",
@@ -62,22 +79,22 @@ void timeline_store(struct writer *writer)
 int64_t writer_advance(struct writer *writer, int64_t time)
 {
     writer_begin(writer);
-    int64_t ts = MIN(time + writer->clock_offset, writer->stop_ts);
-    writer->last_ts = MAX(writer->last_ts, ts);
+    int64_t ts = MIN(time + writer->time.clock_offset, writer->time.stop_ts);
+    writer->time.last_ts = MAX(writer->time.last_ts, ts);
     return ts;
 }
 
 void writer_set_paused(struct writer *writer, bool is_paused, int64_t time)
 {
     int64_t ts = writer_advance(writer, time);
-    if (is_paused == timeline_is_paused(writer) || ts >= writer->stop_ts)
+    if (is_paused == timeline_is_paused(&writer->time) || ts >= writer->time.stop_ts)
         return;
     if (is_paused) {
-        timeline_add_pause(writer, (struct pause){.start = ts, .end = WRITER_NEVER});
+        add_pause(writer, (struct pause){.start = ts, .end = WRITER_NEVER});
         return;
     }
-    struct pause *pause = &writer->pauses[writer->pause_count - 1];
-    pause->end = writer->plain_from = ts;
+    struct pause *pause = &writer->time.pauses[writer->time.pause_count - 1];
+    pause->end = writer->time.plain_from = ts;
     pause->has_changed = true;
 }
 
@@ -85,18 +102,19 @@ void writer_stop_at(struct writer *writer, int64_t time)
 {
     writer_begin(writer);
     if (time != WRITER_NEVER)
-        writer->stop_ts = CLAMP(time + writer->clock_offset, writer->start_ts, writer->stop_ts);
+        writer->time.stop_ts =
+            CLAMP(time + writer->time.clock_offset, writer->time.start_ts, writer->time.stop_ts);
 }
 
 void writer_sample_wall_clock(struct writer *writer, int64_t time, int64_t wall_time)
 {
-    int64_t ts = time + writer->clock_offset;
+    int64_t ts = time + writer->time.clock_offset;
     int64_t drift = wall_time - ts;
-    if (writer->is_finished ||
-        (writer->wall_drift != INT64_MIN && llabs(drift - writer->wall_drift) < MILLISECOND))
+    if (writer->time.is_finished || (writer->time.wall_drift != INT64_MIN &&
+                                     llabs(drift - writer->time.wall_drift) < MILLISECOND))
         return;
     writer_begin(writer);
-    writer->wall_drift = drift;
+    writer->time.wall_drift = drift;
     SQL_RUN(&writer->sql, "INSERT OR REPLACE INTO wall_clock VALUES (?, ?)", sql_int(ts),
             sql_int(wall_time));
 }

@@ -3,7 +3,7 @@
  * writing past the gap. A VACUUM or a checkpoint by another program also shortens them, rightly,
  * and the header of the log's index tells the two apart.
  */
-#include "schema/writer/parts.h"
+#include "schema/writer/state.h"
 
 /* From SQLite's description of its "WAL-mode file format". */
 enum {
@@ -49,7 +49,7 @@ static bool is_log_short(sqlite3_file *log, const volatile uint32_t *index)
 bool truncation_is_found(struct writer *writer)
 {
     bool *was_cut_short = &writer->rewrite.status.was_cut_short;
-    if (*was_cut_short || !rewrite_has_log_index(writer))
+    if (*was_cut_short || writer->rewrite.inodes[WATCHED_LOG_INDEX] == 0)
         return *was_cut_short;
     sqlite3_file *file = file_of(writer, SQLITE_FCNTL_FILE_POINTER);
     sqlite3_file *log = file_of(writer, SQLITE_FCNTL_JOURNAL_POINTER);

@@ -1,5 +1,5 @@
 /* A writer's life: creating, resuming and finishing. */
-#include "schema/writer/parts.h"
+#include "schema/writer/state.h"
 
 #include "schema/session/session_file.h"
 
@@ -17,28 +17,19 @@ static struct writer *writer_new(const char *path, const struct session_clock *c
         return NULL;
     }
     writer->path = own_path;
-    writer->output.sql = &writer->sql;
-    writer->uncommitted_from = INT64_MAX;
-    uses_forget(writer);
-    tallies_init(writer);
-    snprintf(writer->boot_id, sizeof writer->boot_id, "%s", clock->boot_id);
-    writer->clock_offset = clock->offset;
-    writer->stop_ts = WRITER_NEVER;
-    writer->wall_drift = INT64_MIN;
+    writer->buffers.output.sql = &writer->sql;
+    writer->transaction.from_ts = INT64_MAX;
+    references_forget(writer);
+    counts_init(writer);
+    snprintf(writer->time.boot_id, sizeof writer->time.boot_id, "%s", clock->boot_id);
+    writer->time.clock_offset = clock->offset;
+    writer->time.stop_ts = WRITER_NEVER;
+    writer->time.wall_drift = INT64_MIN;
     writer->space.disk = (struct spare_disk){INT64_MAX, INT64_MAX};
-    writer->next_span_id = 1;
-    writer->streams = HASH_MAP_OF(struct stream_state *);
-    list_init(&writer->processes);
+    writer->live.next_span_id = 1;
+    writer->live.streams = HASH_MAP_OF(struct stream_state *);
+    list_init(&writer->live.processes);
     return writer;
-}
-
-void writer_forget_state(struct writer *writer)
-{
-    LIST_FOR_EACH (struct process_state, process, &writer->processes)
-        process_free(writer, process);
-    names_forget(writer);
-    writer->payers.listed_ts = 0;
-    uses_forget(writer);
 }
 
 void writer_free(struct writer *writer)
@@ -48,37 +39,38 @@ void writer_free(struct writer *writer)
     writer_forget_state(writer);
     rewrite_end(writer);
     sql_close(&writer->sql);
-    hash_map_free(&writer->streams);
-    hash_map_free(&writer->tallies);
-    hash_map_free(&writer->uses.quotas);
-    free(writer->payers.all);
-    free(writer->pauses);
-    free(writer->ends);
+    hash_map_free(&writer->live.streams);
+    hash_map_free(&writer->counts.by_stream);
+    hash_map_free(&writer->references.quotas);
+    free(writer->maintenance.payers.all);
+    free(writer->time.pauses);
+    free(writer->live.ends);
     batch_work_free(&writer->work);
-    while (writer->shelved_count > 0)
-        event_list_free(&writer->shelved[--writer->shelved_count]);
-    chunk_output_free(&writer->output);
+    while (writer->buffers.free_list_count > 0)
+        event_list_free(&writer->buffers.free_lists[--writer->buffers.free_list_count]);
+    event_list_free(&writer->buffers.spare);
+    chunk_output_free(&writer->buffers.output);
     free(writer->path);
-    buffer_free(&writer->text);
+    buffer_free(&writer->buffers.text);
     free(writer);
 }
 
 struct writer_status writer_status(const struct writer *writer)
 {
     return (struct writer_status){
-        .totals = writer->totals,
+        .totals = writer->counts.committed,
         .retention = writer->retention,
-        .detail_from = writer->reach.whole_detail_ts - writer->clock_offset,
-        .outline_from = writer->reach.whole_outline_ts - writer->clock_offset,
+        .detail_from = writer->expiry.whole_detail_ts - writer->time.clock_offset,
+        .outline_from = writer->expiry.whole_outline_ts - writer->time.clock_offset,
         .rewrite = writer->rewrite.status,
-        .is_upkeep_failing = monotonic_now() < writer->upkeep_resumes,
-        .is_paused = timeline_is_paused(writer),
+        .is_maintenance_failing = monotonic_now() < writer->maintenance.resumes,
+        .is_paused = timeline_is_paused(&writer->time),
     };
 }
 
 int64_t writer_ts_of(const struct writer *writer, int64_t time)
 {
-    return time + writer->clock_offset;
+    return time + writer->time.clock_offset;
 }
 
 void writer_set_retention(struct writer *writer, const struct retention *retention)
@@ -109,7 +101,7 @@ static int hand_over(struct writer *writer, struct writer **result, struct failu
         writer_free(writer);
         return error;
     }
-    writer->merging.next_start = monotonic_now() + SECOND;
+    writer->maintenance.compaction.next_start = monotonic_now() + SECOND;
     sqlite3_busy_timeout(writer->sql.db, WRITER_PATIENCE_MS);
     rewrite_watch_files(writer);
     *result = writer;
@@ -118,8 +110,8 @@ static int hand_over(struct writer *writer, struct writer **result, struct failu
 
 static void store_clock(struct writer *writer)
 {
-    SQL_SET_META(&writer->sql, "boot_id", sql_string(writer->boot_id));
-    SQL_SET_META(&writer->sql, "clock_offset", sql_int(writer->clock_offset));
+    SQL_SET_META(&writer->sql, "boot_id", sql_string(writer->time.boot_id));
+    SQL_SET_META(&writer->sql, "clock_offset", sql_int(writer->time.clock_offset));
 }
 
 static void store_settings(struct writer *writer, const char *name,
@@ -130,7 +122,7 @@ static void store_settings(struct writer *writer, const char *name,
     SQL_SET_META(&writer->sql, "name", sql_string(name));
     SQL_SET_META(&writer->sql, "host", sql_string(host));
     SQL_SET_META(&writer->sql, "release", sql_string(PROFD_RELEASE));
-    SQL_SET_META(&writer->sql, "start_ts", sql_int(writer->start_ts));
+    SQL_SET_META(&writer->sql, "start_ts", sql_int(writer->time.start_ts));
     SQL_SET_META(&writer->sql, "filter_pid", sql_int_or_null(filter->pid));
     SQL_SET_META(&writer->sql, "filter_pid_start_tick", sql_int_or_null(filter->pid_start_tick));
     SQL_SET_META(&writer->sql, "filter_job", sql_string(filter->job[0] ? filter->job : NULL));
@@ -147,14 +139,15 @@ int writer_create(const char *path, const char *name, const struct session_setti
     if (!writer)
         return FAIL(failure, -ENOMEM, "out of memory");
     bool was_created = session_file_create(&writer->sql, path) == 0;
-    writer->start_ts = writer->last_ts = writer->plain_from = settings->start + clock->offset;
-    writer->follows_from = writer->start_ts;
-    upkeep_load_reach(writer);
+    writer->time.start_ts = writer->time.last_ts = writer->time.plain_from =
+        settings->start + clock->offset;
+    writer->time.follows_from = writer->time.start_ts;
+    expiry_load(writer);
     writer_set_retention(writer, &settings->retention);
     shares_begin(writer);
     writer_stop_at(writer, settings->stop);
     store_settings(writer, name, &settings->filter);
-    writer->wants_gpu = settings->wants_gpu;
+    writer->live.wants_gpu = settings->wants_gpu;
     SQL_SET_META(&writer->sql, "wants_gpu", sql_int(settings->wants_gpu));
     int error = hand_over(writer, result, failure);
     if (error < 0 && was_created)
@@ -167,20 +160,22 @@ int writer_start_afresh(struct writer **writer, const char *name, struct session
 {
     struct writer *old = *writer;
     settings.retention = old->retention;
-    settings.start = old->reach.outline_ts - old->clock_offset;
-    settings.stop = old->stop_ts == WRITER_NEVER ? WRITER_NEVER : old->stop_ts - old->clock_offset;
-    struct session_clock clock = {old->boot_id, now, old->clock_offset};
+    settings.start = old->expiry.outline_ts - old->time.clock_offset;
+    settings.stop = old->time.stop_ts == WRITER_NEVER ? WRITER_NEVER
+                                                      : old->time.stop_ts - old->time.clock_offset;
+    struct session_clock clock = {old->time.boot_id, now, old->time.clock_offset};
     struct writer *fresh = NULL;
     int error = writer_create(old->path, name, &settings, &clock, &fresh, failure);
     if (error < 0)
         return error;
-    fresh->follows_from = writer_advance(fresh, now);
-    fresh->next_span_id = old->next_span_id;
-    uint64_t lost = old->totals.events + old->totals.lost + old->uncommitted.events;
-    writer_record_loss(fresh, NULL, "file_damaged", fresh->start_ts,
-                       MIN(fresh->follows_from, fresh->stop_ts), (int64_t)lost);
-    tallies_carry_over_as_lost(fresh, old);
-    if (timeline_is_paused(old))
+    fresh->time.follows_from = writer_advance(fresh, now);
+    fresh->live.next_span_id = old->live.next_span_id;
+    uint64_t lost =
+        old->counts.committed.events + old->counts.committed.lost + old->counts.uncommitted.events;
+    writer_record_loss(fresh, NULL, LOSS_FILE_DAMAGED, fresh->time.start_ts,
+                       MIN(fresh->time.follows_from, fresh->time.stop_ts), (int64_t)lost);
+    counts_carry_over_as_lost(fresh, old);
+    if (timeline_is_paused(&old->time))
         writer_set_paused(fresh, true, now);
     fresh->rewrite.status = (struct rewrite_status){.count = old->rewrite.status.count + 1,
                                                     .last_cause = REWRITE_FILE_DAMAGED,
@@ -190,44 +185,29 @@ int writer_start_afresh(struct writer **writer, const char *name, struct session
     return 0;
 }
 
-static void load_timeline(struct writer *writer, bool is_paused)
-{
-    struct sql *sql = &writer->sql;
-    writer->start_ts = writer->plain_from = SQL_META(sql, "start_ts", 0);
-    writer->stop_ts = SQL_META(sql, "stop_ts", WRITER_NEVER);
-    writer->last_ts = SQL_META(sql, "last_ts", writer->start_ts);
-    SQL_ROWS rows = SQL_QUERY(
-        sql, "SELECT ts, ts + dur, events FROM losses WHERE reason = 'paused' ORDER BY ts");
-    while (sql_next(sql, rows))
-        timeline_add_pause(writer, (struct pause){sqlite3_column_int64(rows, 0),
-                                                  sqlite3_column_int64(rows, 1),
-                                                  sqlite3_column_int64(rows, 2), false});
-    if (is_paused && writer->pause_count > 0)
-        writer->pauses[writer->pause_count - 1].end = writer->plain_from = WRITER_NEVER;
-}
-
 static void start_again(struct writer *writer, int64_t now, bool was_stopped)
 {
-    writer->stop_ts = WRITER_NEVER;
-    writer->follows_from = now;
-    writer_record_loss(writer, NULL, "stopped", writer->last_ts, now, 0);
+    writer->time.stop_ts = WRITER_NEVER;
+    writer->time.follows_from = now;
+    writer_record_loss(writer, NULL, LOSS_STOPPED, writer->time.last_ts, now, 0);
     if (was_stopped)
         SQL_RUN(&writer->sql, "UPDATE threads SET end_ts = ? WHERE end_ts IS NULL",
-                sql_int(writer->last_ts));
+                sql_int(writer->time.last_ts));
 }
 
 static void load_settings(struct writer *writer, struct session_settings *settings)
 {
     struct sql *sql = &writer->sql;
-    settings->start = writer->start_ts - writer->clock_offset;
-    settings->stop =
-        writer->stop_ts == WRITER_NEVER ? WRITER_NEVER : writer->stop_ts - writer->clock_offset;
+    settings->start = writer->time.start_ts - writer->time.clock_offset;
+    settings->stop = writer->time.stop_ts == WRITER_NEVER
+                         ? WRITER_NEVER
+                         : writer->time.stop_ts - writer->time.clock_offset;
     struct session_filter *filter = &settings->filter;
     filter->pid = SQL_META(sql, "filter_pid", 0);
     filter->pid_start_tick = SQL_META(sql, "filter_pid_start_tick", 0);
     sql_meta_text(sql, "filter_job", filter->job, sizeof filter->job);
     sql_meta_text(sql, "filter_run", filter->run_token, sizeof filter->run_token);
-    settings->wants_gpu = writer->wants_gpu = SQL_META(sql, "wants_gpu", false);
+    settings->wants_gpu = writer->live.wants_gpu = SQL_META(sql, "wants_gpu", false);
     settings->retention =
         (struct retention){SQL_META(sql, "keep", -1) >= 0, SQL_META(sql, "keep", 0),
                            SQL_META(sql, "max_size", 0), SQL_META(sql, "outline", 0)};
@@ -241,30 +221,30 @@ static void resume(struct writer *writer, const struct session_clock *clock, boo
     sql_meta_text(sql, "state", text, sizeof text);
     bool was_stopped = strcmp(text, "stopped") == 0;
     settings->is_paused = strcmp(text, "paused") == 0;
-    load_timeline(writer, settings->is_paused);
+    timeline_load(writer, settings->is_paused);
     sql_meta_text(sql, "boot_id", text, sizeof text);
     bool has_rebooted = strcmp(text, clock->boot_id) != 0;
     /* A new boot's events must come after the old one's, whatever the wall clock says. */
-    writer->clock_offset = has_rebooted ? MAX(clock->offset, writer->last_ts - clock->now)
-                                        : SQL_META(sql, "clock_offset", clock->offset);
-    int64_t now = writer->resumed_ts = clock->now + writer->clock_offset;
-    writer->follows_from = writer->start_ts;
-    upkeep_load_reach(writer);
+    writer->time.clock_offset = has_rebooted ? MAX(clock->offset, writer->time.last_ts - clock->now)
+                                             : SQL_META(sql, "clock_offset", clock->offset);
+    int64_t now = writer->time.resumed_ts = clock->now + writer->time.clock_offset;
+    writer->time.follows_from = writer->time.start_ts;
+    expiry_load(writer);
     writer_begin(writer);
-    if (even_if_stopped && (was_stopped || writer->stop_ts != WRITER_NEVER))
+    if (even_if_stopped && (was_stopped || writer->time.stop_ts != WRITER_NEVER))
         start_again(writer, now, was_stopped);
     else
         /* Processes that came and went in the meantime have left no trace at all. */
-        writer_record_loss(writer, NULL, "daemon_down", writer->last_ts, now, 0);
+        writer_record_loss(writer, NULL, LOSS_DAEMON_DOWN, writer->time.last_ts, now, 0);
     load_settings(writer, settings);
     writer_set_retention(writer, &settings->retention);
     store_clock(writer);
     shares_begin(writer);
-    tallies_resume(writer);
+    counts_resume(writer);
     reload_state(writer);
     writer_advance(writer, clock->now);
     if (has_rebooted)
-        streams_close_absent(writer, true);
+        streams_close_missing(writer, true);
 }
 
 /* Looks without writing, so that finished sessions are left alone. */
@@ -308,19 +288,20 @@ int writer_resume(const char *path, const struct session_clock *clock, bool even
 static void close_everything(struct writer *writer)
 {
     writer_begin(writer);
-    writer->stop_ts = writer->stop_ts == WRITER_NEVER ? writer->last_ts : writer->stop_ts;
-    writer->last_ts = writer->stop_ts;
-    LIST_FOR_EACH (struct process_state, process, &writer->processes) {
+    writer->time.stop_ts =
+        writer->time.stop_ts == WRITER_NEVER ? writer->time.last_ts : writer->time.stop_ts;
+    writer->time.last_ts = writer->time.stop_ts;
+    LIST_FOR_EACH (struct process_state, process, &writer->live.processes) {
         LIST_FOR_EACH (struct stream_state, stream, &process->streams) {
-            if (stream->until < writer->stop_ts)
-                writer_record_loss(writer, process, "unresponsive", stream->until, writer->stop_ts,
-                                   0);
+            if (stream->until < writer->time.stop_ts)
+                writer_record_loss(writer, process, LOSS_UNRESPONSIVE, stream->until,
+                                   writer->time.stop_ts, 0);
             stream_close(writer, stream, NULL);
         }
         process_store(writer, process);
         process_free(writer, process);
     }
-    writer->is_finished = true;
+    writer->time.is_finished = true;
 }
 
 /* A file in WAL mode cannot be opened by someone who may only read it. */
@@ -343,13 +324,13 @@ int writer_finish(struct writer *writer, struct failure *failure)
 {
     /* What is pending when space is short is lost like the rest; the end itself is always stored.
      */
-    if ((writer->is_short_of_space || writer->space.is_log_held) && !writer->is_finished)
+    if ((writer->space.is_short || writer->space.is_log_held) && !writer->time.is_finished)
         writer_commit(writer, failure);
-    if (!writer->is_finished)
+    if (!writer->time.is_finished)
         close_everything(writer);
     int error = writer_commit(writer, failure);
-    if (error == 0 && !writer->is_stopping)
-        upkeep_finish(writer);
+    if (error == 0 && !writer->maintenance.is_stopping)
+        maintenance_finish(writer);
     if (error == 0)
         error = rewrite_before_leaving(writer, failure);
     return error < 0 ? error : leave_wal_mode(writer, failure);

@@ -95,7 +95,7 @@ struct writer_status {
     int64_t detail_from; /* from these two on, each is whole for every job */
     int64_t outline_from;
     struct rewrite_status rewrite;
-    bool is_upkeep_failing;
+    bool is_maintenance_failing;
     bool is_paused;
 };
 
@@ -111,6 +111,13 @@ struct sample {
 };
 
 struct writer;
+
+#define writer_upkeep writer_maintain
+#define is_upkeep_failing is_maintenance_failing
+#define writer_has_absent writer_has_missing
+#define writer_close_absent writer_close_missing
+#define writer_visit_absent writer_visit_missing
+#define absent_process recalled_process
 
 int writer_create(const char *path, const char *name, const struct session_settings *settings,
                   const struct session_clock *clock, struct writer **result,
@@ -132,10 +139,10 @@ void writer_free(struct writer *writer);
 /* -EPERM if the session has the stream's id for another process. */
 int writer_add_stream(struct writer *writer, const struct stream_source *source);
 
-/* Streams from before a resume or a failed commit are absent until they are added again. Closing
+/* Streams from before a resume or a failed commit are missing until they are added again. Closing
  * them ends those whose processes are gone. */
-bool writer_has_absent(const struct writer *writer);
-void writer_close_absent(struct writer *writer, int64_t time);
+bool writer_has_missing(const struct writer *writer);
+void writer_close_missing(struct writer *writer, int64_t time);
 
 /* Whether the batch is likely to fit the session's budget together with what is uncommitted. If
  * not, commit, and then make room. */
@@ -201,9 +208,9 @@ int writer_commit(struct writer *writer, struct failure *failure);
 /* After a failed commit, tries to put the loss alone on record. */
 void writer_note_loss(struct writer *writer);
 
-/* Expires, merges, shrinks and moves to a new file for about this long, if nothing is uncommitted.
- * True if there is more to do. */
-bool writer_upkeep(struct writer *writer, int64_t patience);
+/* Expires, compacts, shrinks and moves to a new file for about this long, if nothing is
+ * uncommitted. True if there is more to do. */
+bool writer_maintain(struct writer *writer, int64_t patience);
 
 /* After a commit, makes the file stand alone but leaves it for another writer to carry on. */
 void writer_suspend(struct writer *writer);

@@ -2,7 +2,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "common/utf8.h"
-#include "daemon/config.h"
+#include "daemon/base/config.h"
 
 #define PATH "fuzz.conf"
 

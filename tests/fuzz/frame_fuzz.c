@@ -164,7 +164,7 @@ static struct writer *writer_of(struct session *session)
     return session->writer;
 }
 
-/* The rules that daemon/streams.c holds a Hello to. */
+/* The rules that daemon/loop/streams.c holds a Hello to. */
 static bool is_welcome(const Profd__Stream *hello)
 {
     return hello && hello->id.len == STREAM_ID_SIZE && hello->process &&

@@ -7,10 +7,10 @@
 
 #include <sys/stat.h>
 
-#define MERGE_PERIOD (10 * SECOND)
+#define COMPACTION_PERIOD (10 * SECOND)
 
 enum {
-    MOST_UPKEEP_STEPS = 5000
+    MOST_MAINTENANCE_STEPS = 5000
 };
 
 struct simulation simulation;
@@ -207,22 +207,22 @@ void simulation_brief_process(void (*load)(void))
     simulation_end_job(&job);
 }
 
-void simulation_upkeep(void)
+void simulation_maintain(void)
 {
     /* These two wait for the real clock. */
-    simulation.writer->upkeep_resumes = 0;
-    if (simulation.writer->merging.next_start != 0)
-        simulation.writer->merging.next_start = INT64_MAX;
+    simulation.writer->maintenance.resumes = 0;
+    if (simulation.writer->maintenance.compaction.next_start != 0)
+        simulation.writer->maintenance.compaction.next_start = INT64_MAX;
     int steps = 0;
-    for (; steps < MOST_UPKEEP_STEPS && writer_upkeep(simulation.writer, 0); steps++)
+    for (; steps < MOST_MAINTENANCE_STEPS && writer_maintain(simulation.writer, 0); steps++)
         measure();
-    cr_assert_lt(steps, MOST_UPKEEP_STEPS, "upkeep does not end");
+    cr_assert_lt(steps, MOST_MAINTENANCE_STEPS, "maintenance does not end");
 }
 
-void simulation_merge(void)
+void simulation_compact(void)
 {
-    simulation.writer->merging.next_start = 0;
-    simulation_upkeep();
+    simulation.writer->maintenance.compaction.next_start = 0;
+    simulation_maintain();
 }
 
 void simulation_tick(void (*load)(void))
@@ -230,12 +230,12 @@ void simulation_tick(void (*load)(void))
     simulation_send(&simulation.job, load);
     simulation.now += simulation.tick;
     commit();
-    if (simulation.is_upkeep_off)
+    if (simulation.is_maintenance_off)
         return;
-    if (simulation.now % MERGE_PERIOD < simulation.tick)
-        simulation_merge();
+    if (simulation.now % COMPACTION_PERIOD < simulation.tick)
+        simulation_compact();
     else
-        simulation_upkeep();
+        simulation_maintain();
 }
 
 void simulation_run(int64_t duration, void (*load)(void))

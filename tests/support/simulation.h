@@ -1,6 +1,7 @@
 /*
  * A session that is written within the test's own process, as the daemon would, on a made-up clock.
- * Time passes in ticks. In each, a load emits one batch, which is committed and followed by upkeep.
+ * Time passes in ticks. In each, a load emits one batch, which is committed and followed by
+ * maintenance.
  */
 #pragma once
 
@@ -31,7 +32,7 @@ struct simulation {
     int64_t emitted;
     int64_t peak_bytes; /* of the file, its log and the log's index together */
     int failed_commits;
-    bool is_upkeep_off;
+    bool is_maintenance_off;
 };
 
 extern struct simulation simulation;
@@ -47,8 +48,8 @@ void simulation_tick(void (*load)(void));
 void simulation_run(int64_t duration, void (*load)(void));
 
 /* Until it has nothing left to do, which must come to pass. */
-void simulation_upkeep(void);
-void simulation_merge(void);
+void simulation_maintain(void);
+void simulation_compact(void);
 
 /* As after SIGKILL. */
 void simulation_restart(void);

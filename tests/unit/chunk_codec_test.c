@@ -203,7 +203,7 @@ Test(chunk_codec, a_damaged_name_id_hides_no_other_name)
         cr_assert(chunk_has_name(buffer_text(&chunk), ids[index]), "id %zu", index);
 }
 
-Test(chunk_codec, reach_is_the_least_power_of_four_above_the_extent)
+Test(chunk_codec, an_extents_class_is_the_least_power_of_four_above_the_extent)
 {
     cr_assert_eq(chunk_extent_class(0), 0);
     for (int power = 1; power < 32; power++) {

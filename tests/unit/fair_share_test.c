@@ -105,7 +105,7 @@ Test(fair_share, many_batches_of_noise_between_two_commits_make_room_in_time)
     start();
     for (size_t index = 0; index < COUNT_OF(others); index++)
         simulation_add_job(&others[index], 0, "flood");
-    simulation.is_upkeep_off = true;
+    simulation.is_maintenance_off = true;
     while (quiet_ticks < 40)
         tick_beside(noisy_arguments, COUNT_OF(others));
     assert_quiet_job_is_whole();
@@ -177,7 +177,7 @@ static void fill_beside_quiet_job(void)
         tick_beside(flood_spans, 1);
 }
 
-Test(fair_share, statistics_and_copies_know_each_processs_own_reach)
+Test(fair_share, statistics_and_copies_know_each_processs_own_retention)
 {
     start();
     fill_beside_quiet_job();

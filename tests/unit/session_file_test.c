@@ -62,14 +62,14 @@ Test(session_file, a_large_one_is_written_again_in_turns_between_commits)
     sql_script(&simulation.writer->sql,
                "CREATE TABLE ballast AS WITH RECURSIVE rows (n) AS (SELECT 1 UNION ALL"
                " SELECT n + 1 FROM rows WHERE n < 40) SELECT zeroblob(1000000) FROM rows");
-    simulation.is_upkeep_off = true;
+    simulation.is_maintenance_off = true;
     flood_rate = 1000;
     unlink(SIMULATED);
     int turns = 0;
     for (; writer_status(simulation.writer).rewrite.count == 0; turns++) {
         cr_assert_lt(turns, 100);
         simulation_tick(flood_spans);
-        writer_upkeep(simulation.writer, 0);
+        writer_maintain(simulation.writer, 0);
     }
     cr_assert_gt(turns, 3);
     simulation_tick(flood_spans);

@@ -3,96 +3,95 @@
 #include "schema/session/birth_stacks.h"
 #include "schema/session/members.h"
 
-#define LAST_COLUMNS                                                                               \
-    {"host", COLUMN_HOST, 0}, {"rank", COLUMN_RANK, 0}, {"session", COLUMN_SESSION, 0},            \
-    {                                                                                              \
-        0                                                                                          \
-    }
+/* clang-format off */
+#define LAST_COLUMNS {"host", COLUMN_HOST}, {"rank", COLUMN_RANK}, {"session", COLUMN_SESSION}, {0}
+#define NAME_COLUMNS {"name", COLUMN_NAME}, {"category", COLUMN_CATEGORY}
+
+/* The columns that most tables end with. */
+#define PLACE_COLUMNS \
+    {"pid", COLUMN_PID}, {"tid", COLUMN_TID}, {"step", COLUMN_STEP}, {"args", COLUMN_ARGS}, \
+    {"process_id", COLUMN_PROCESS_ID}, {"thread_id", COLUMN_THREAD_ID}, LAST_COLUMNS
+
+#define WORK_COLUMNS \
+    {"ts", COLUMN_TS, FIELD_TS}, {"dur", COLUMN_INTEGER, FIELD_DUR}, {"name", COLUMN_NAME}, \
+    {"device", COLUMN_INTEGER, FIELD_DEPTH}, {"stream", COLUMN_STREAM}, \
+    {"step", COLUMN_LAUNCH_STEP}, {"span_id", COLUMN_CALLER_ID}, \
+    {"span_name", COLUMN_CALLER_NAME}, {"launch_ts", COLUMN_LAUNCH_TS}, \
+    {"launch_latency", COLUMN_LAUNCH_LATENCY}, {"launch_name", COLUMN_LAUNCH_NAME}, \
+    {"correlation", COLUMN_INTEGER, FIELD_ID}, {"gpu", COLUMN_GPU_UUID}, \
+    {"gpu_id", COLUMN_GPU_ID}, {"pid", COLUMN_PID}, {"tid", COLUMN_TID}, {"args", COLUMN_ARGS}, \
+    {"process_id", COLUMN_PROCESS_ID}, {"thread_id", COLUMN_THREAD_ID}
+/* clang-format on */
 
 static const struct table_column span_columns[] = {
-    {"id", COLUMN_SPAN_OWN_ID, 0},
-    {"parent_id", COLUMN_PARENT_ID, 0},
-    {"ts", COLUMN_TS, 0},
-    {"dur", COLUMN_DUR, 0},
-    {"self_dur", COLUMN_SELF_DUR, 0},
-    {"name", COLUMN_NAME, 0},
-    {"category", COLUMN_CATEGORY, 0},
-    {"pid", COLUMN_PID, 0},
-    {"tid", COLUMN_TID, 0},
+    {"id", COLUMN_SPAN_OWN_ID, FIELD_ID},
+    {"parent_id", COLUMN_PARENT_ID, FIELD_SPAN_ID},
+    {"ts", COLUMN_TS, FIELD_TS},
+    {"dur", COLUMN_INTEGER, FIELD_DUR},
+    {"self_dur", COLUMN_SELF_DUR},
+    NAME_COLUMNS,
+    {"pid", COLUMN_PID},
+    {"tid", COLUMN_TID},
     {"depth", COLUMN_INTEGER, FIELD_DEPTH},
-    {"step", COLUMN_STEP, 0},
-    {"args", COLUMN_ARGS, 0},
+    {"step", COLUMN_STEP},
+    {"args", COLUMN_ARGS},
     {"open", COLUMN_FLAG, EVENT_OPEN},
     {"start_unknown", COLUMN_FLAG, EVENT_START_UNKNOWN},
     {"error", COLUMN_FLAG, EVENT_ERROR},
-    {"process_id", COLUMN_PROCESS_ID, 0},
-    {"thread_id", COLUMN_THREAD_ID, 0},
+    {"process_id", COLUMN_PROCESS_ID},
+    {"thread_id", COLUMN_THREAD_ID},
     LAST_COLUMNS,
 };
 
-/* The columns that every event outside `spans` and `flows` ends with. */
-#define PLACE_COLUMNS                                                                              \
-    {"pid", COLUMN_PID, 0}, {"tid", COLUMN_TID, 0}, {"step", COLUMN_STEP, 0},                      \
-        {"args", COLUMN_ARGS, 0}, {"process_id", COLUMN_PROCESS_ID, 0},                            \
-    {                                                                                              \
-        "thread_id", COLUMN_THREAD_ID, 0                                                           \
-    }
-
 static const struct table_column instant_columns[] = {
-    {"ts", COLUMN_TS, 0},
-    {"name", COLUMN_NAME, 0},
-    {"category", COLUMN_CATEGORY, 0},
+    {"ts", COLUMN_TS, FIELD_TS},
+    NAME_COLUMNS,
     {"span_id", COLUMN_REFERENCE, FIELD_SPAN_ID},
     PLACE_COLUMNS,
-    LAST_COLUMNS,
 };
 
 static const struct table_column counter_columns[] = {
-    {"ts", COLUMN_TS, 0},
-    {"name", COLUMN_NAME, 0},
-    {"category", COLUMN_CATEGORY, 0},
-    {"value", COLUMN_COUNTER_VALUE, 0},
+    {"ts", COLUMN_TS, FIELD_TS},
+    NAME_COLUMNS,
+    {"value", COLUMN_COUNTER_VALUE},
     PLACE_COLUMNS,
-    LAST_COLUMNS,
 };
 
 static const struct table_column async_columns[] = {
-    {"ts", COLUMN_TS, 0},
-    {"dur", COLUMN_DUR, 0},
-    {"name", COLUMN_NAME, 0},
-    {"category", COLUMN_CATEGORY, 0},
+    {"ts", COLUMN_TS, FIELD_TS},
+    {"dur", COLUMN_INTEGER, FIELD_DUR},
+    NAME_COLUMNS,
     {"async_id", COLUMN_INTEGER, FIELD_ID},
     {"open", COLUMN_FLAG, EVENT_OPEN},
     {"start_unknown", COLUMN_FLAG, EVENT_START_UNKNOWN},
     {"span_id", COLUMN_REFERENCE, FIELD_SPAN_ID},
     {"end_span_id", COLUMN_REFERENCE, FIELD_OTHER_SPAN_ID},
-    {"end_tid", COLUMN_OTHER_TID, 0},
+    {"end_tid", COLUMN_OTHER_TID},
     {"end_thread_id", COLUMN_REFERENCE, FIELD_OTHER_THREAD_ID},
     PLACE_COLUMNS,
-    LAST_COLUMNS,
 };
 
 static const struct table_column flow_columns[] = {
-    {"ts", COLUMN_TS, 0},
-    {"dur", COLUMN_DUR, 0},
+    {"ts", COLUMN_TS, FIELD_TS},
+    {"dur", COLUMN_INTEGER, FIELD_DUR},
     {"flow_id", COLUMN_INTEGER, FIELD_ID},
     {"from_span_id", COLUMN_REFERENCE, FIELD_SPAN_ID},
     {"to_span_id", COLUMN_REFERENCE, FIELD_OTHER_SPAN_ID},
-    {"pid", COLUMN_PID, 0},
-    {"from_tid", COLUMN_TID, 0},
-    {"to_tid", COLUMN_OTHER_TID, 0},
-    {"step", COLUMN_STEP, 0},
-    {"args", COLUMN_ARGS, 0},
-    {"process_id", COLUMN_PROCESS_ID, 0},
-    {"from_thread_id", COLUMN_THREAD_ID, 0},
+    {"pid", COLUMN_PID},
+    {"from_tid", COLUMN_TID},
+    {"to_tid", COLUMN_OTHER_TID},
+    {"step", COLUMN_STEP},
+    {"args", COLUMN_ARGS},
+    {"process_id", COLUMN_PROCESS_ID},
+    {"from_thread_id", COLUMN_THREAD_ID},
     {"to_thread_id", COLUMN_REFERENCE, FIELD_OTHER_THREAD_ID},
     LAST_COLUMNS,
 };
 
 static const struct table_column allocation_columns[] = {
-    {"ts", COLUMN_TS, 0},
-    {"kind", COLUMN_ALLOCATION_KIND, 0},
-    {"pool", COLUMN_NAME, 0},
+    {"ts", COLUMN_TS, FIELD_TS},
+    {"kind", COLUMN_ALLOCATION_KIND},
+    {"pool", COLUMN_NAME},
     {"address", COLUMN_INTEGER, FIELD_ID},
     {"size", COLUMN_INTEGER, FIELD_VALUE},
     {"live_bytes", COLUMN_INTEGER, FIELD_DEPTH},
@@ -100,73 +99,71 @@ static const struct table_column allocation_columns[] = {
     {"alloc_span_id", COLUMN_REFERENCE, FIELD_OTHER_SPAN_ID},
     {"first_free_span_id", COLUMN_REFERENCE, FIELD_OTHER_THREAD_ID},
     PLACE_COLUMNS,
-    LAST_COLUMNS,
 };
-
-#define WORK_COLUMNS                                                                               \
-    {"ts", COLUMN_TS, 0}, {"dur", COLUMN_DUR, 0}, {"name", COLUMN_NAME, 0},                        \
-        {"device", COLUMN_INTEGER, FIELD_DEPTH}, {"stream", COLUMN_STREAM, 0},                     \
-        {"step", COLUMN_LAUNCH_STEP, 0}, {"span_id", COLUMN_CALLER_ID, 0},                         \
-        {"span_name", COLUMN_CALLER_NAME, 0}, {"launch_ts", COLUMN_LAUNCH_TS, 0},                  \
-        {"launch_latency", COLUMN_LAUNCH_LATENCY, 0}, {"launch_name", COLUMN_LAUNCH_NAME, 0},      \
-        {"correlation", COLUMN_INTEGER, FIELD_ID}, {"gpu", COLUMN_GPU_UUID, 0},                    \
-        {"gpu_id", COLUMN_GPU_ID, 0}, {"pid", COLUMN_PID, 0}, {"tid", COLUMN_TID, 0},              \
-        {"args", COLUMN_ARGS, 0}, {"process_id", COLUMN_PROCESS_ID, 0},                            \
-    {                                                                                              \
-        "thread_id", COLUMN_THREAD_ID, 0                                                           \
-    }
 
 static const struct table_column kernel_columns[] = {WORK_COLUMNS, LAST_COLUMNS};
 
 static const struct table_column work_columns[] = {
     WORK_COLUMNS,
-    {"category", COLUMN_CATEGORY, 0},
+    {"category", COLUMN_CATEGORY},
     LAST_COLUMNS,
 };
 
 static const struct table_column call_columns[] = {
-    {"ts", COLUMN_TS, 0},
-    {"dur", COLUMN_DUR, 0},
-    {"name", COLUMN_NAME, 0},
-    {"category", COLUMN_CATEGORY, 0},
+    {"ts", COLUMN_TS, FIELD_TS},
+    {"dur", COLUMN_INTEGER, FIELD_DUR},
+    NAME_COLUMNS,
     {"correlation", COLUMN_INTEGER, FIELD_ID},
-    {"span_id", COLUMN_CALLER_ID, 0},
-    {"span_name", COLUMN_CALLER_NAME, 0},
+    {"span_id", COLUMN_CALLER_ID},
+    {"span_name", COLUMN_CALLER_NAME},
     PLACE_COLUMNS,
-    LAST_COLUMNS,
 };
 
 static const struct table_column birth_columns[] = {
-    {"ts", COLUMN_TS, 0},
+    {"ts", COLUMN_TS, FIELD_TS},
     {"function", COLUMN_STACK, STACK_FUNCTION},
     {"module", COLUMN_STACK, STACK_MODULE},
     {"location", COLUMN_STACK, STACK_LOCATION},
     {"span_id", COLUMN_REFERENCE, FIELD_SPAN_ID},
-    {"pid", COLUMN_PID, 0},
-    {"tid", COLUMN_OTHER_TID, 0},
-    {"creator_tid", COLUMN_TID, 0},
-    {"step", COLUMN_STEP, 0},
-    {"args", COLUMN_ARGS, 0},
-    {"process_id", COLUMN_PROCESS_ID, 0},
+    {"pid", COLUMN_PID},
+    {"tid", COLUMN_OTHER_TID},
+    {"creator_tid", COLUMN_TID},
+    {"step", COLUMN_STEP},
+    {"args", COLUMN_ARGS},
+    {"process_id", COLUMN_PROCESS_ID},
     {"thread_id", COLUMN_REFERENCE, FIELD_OTHER_THREAD_ID},
-    {"creator_thread_id", COLUMN_THREAD_ID, 0},
+    {"creator_thread_id", COLUMN_THREAD_ID},
     {"stack", COLUMN_STACK, STACK_FRAMES},
     LAST_COLUMNS,
 };
+
+/* An out is stored again with each of its ins, and only those are rows. */
+static bool is_flow_in(const struct event *flow)
+{
+    return flow->flags != FLOW_OUT;
+}
+
+static bool is_kernel(const struct event *work)
+{
+    return work->flags & GPU_IS_KERNEL;
+}
 
 const struct event_table event_tables[] = {
     {"spans", EVENT_SPAN, span_columns},
     {"instants", EVENT_INSTANT, instant_columns},
     {"counters", EVENT_COUNTER, counter_columns},
     {"async_spans", EVENT_ASYNC, async_columns},
-    {"flows", EVENT_FLOW, flow_columns},
+    {"flows", EVENT_FLOW, flow_columns, is_flow_in},
     {"allocations", EVENT_ALLOCATION, allocation_columns},
-    {"kernels", EVENT_GPU_WORK, kernel_columns, GPU_IS_KERNEL},
+    {"kernels", EVENT_GPU_WORK, kernel_columns, is_kernel, .is_subset = true},
     {"gpu_work", EVENT_GPU_WORK, work_columns},
     {"gpu_calls", EVENT_GPU_CALL, call_columns},
     {"thread_births", EVENT_BIRTH, birth_columns},
     {0},
 };
+
+_Static_assert(COUNT_OF(event_tables) == EVENT_KIND_END + 1,
+               "each kind of event needs a table; GPU work has two");
 
 static const char *type_of(enum column_source source)
 {
@@ -270,28 +267,29 @@ static void result_about_launch(sqlite3_context *result, struct reader *reader,
     }
 }
 
+static int64_t thread_of(const struct loaded_chunk *chunk, const struct event *event)
+{
+    return kind_traits(chunk->kind)->is_by_thread ? chunk->ref.thread_id : event->thread_id;
+}
+
 void table_column_result(sqlite3_context *result, struct reader *reader, struct row_context *row,
                          const struct table_column *column, const struct loaded_chunk *chunk,
                          const struct event *event)
 {
     static const char *const allocation_kinds[] = {"alloc", "free", "double_free", "unknown_free",
                                                    "untracked_free"};
-    int64_t thread_id = chunk->kind == EVENT_SPAN ? chunk->ref.thread_id : event->thread_id;
     switch (column->source) {
     case COLUMN_TS:
-        sqlite3_result_int64(result, event->ts);
+    case COLUMN_SPAN_OWN_ID:
+    case COLUMN_INTEGER:
+        sqlite3_result_int64(result, event->fields[column->detail]);
         break;
-    case COLUMN_DUR:
-        sqlite3_result_int64(result, event->dur);
+    case COLUMN_PARENT_ID:
+    case COLUMN_REFERENCE:
+        result_reference(result, event->fields[column->detail]);
         break;
     case COLUMN_SELF_DUR:
         sqlite3_result_int64(result, MAX(event->dur - event->child_dur, 0));
-        break;
-    case COLUMN_SPAN_OWN_ID:
-        sqlite3_result_int64(result, event->id);
-        break;
-    case COLUMN_PARENT_ID:
-        result_reference(result, event->span_id);
         break;
     case COLUMN_NAME:
         sql_result_text(result, reader_name(reader, event->name_id)->text);
@@ -303,7 +301,7 @@ void table_column_result(sqlite3_context *result, struct reader *reader, struct 
         result_label(result, reader_label(reader, LABEL_PID, chunk->ref.process_id));
         break;
     case COLUMN_TID:
-        result_label(result, reader_label(reader, LABEL_TID, thread_id));
+        result_label(result, reader_label(reader, LABEL_TID, thread_of(chunk, event)));
         break;
     case COLUMN_OTHER_TID:
         result_label(result, reader_label(reader, LABEL_TID, event->other_thread_id));
@@ -322,7 +320,7 @@ void table_column_result(sqlite3_context *result, struct reader *reader, struct 
         sql_result(result, origin_of(&row->origin, reader, chunk->ref.process_id)->session);
         break;
     case COLUMN_THREAD_ID:
-        result_reference(result, thread_id);
+        result_reference(result, thread_of(chunk, event));
         break;
     case COLUMN_STEP:
         if (reader_find_step(reader, &row->step, chunk->ref.process_id, event->ts))
@@ -339,14 +337,14 @@ void table_column_result(sqlite3_context *result, struct reader *reader, struct 
             sqlite3_result_text(result, allocation_kinds[event->flags], -1, NULL);
         break;
     case COLUMN_GPU_ID:
-        sqlite3_result_int64(result, GPU_LANE_GPU(chunk->ref.thread_id));
+        sqlite3_result_int64(result, GPU_TRACK_GPU(chunk->ref.thread_id));
         break;
     case COLUMN_GPU_UUID:
-        result_gpu_uuid(result, reader, row, GPU_LANE_GPU(chunk->ref.thread_id));
+        result_gpu_uuid(result, reader, row, GPU_TRACK_GPU(chunk->ref.thread_id));
         break;
     case COLUMN_STREAM:
-        if (GPU_LANE_STREAM(chunk->ref.thread_id) != -1)
-            sqlite3_result_int64(result, (uint32_t)GPU_LANE_STREAM(chunk->ref.thread_id));
+        if (GPU_TRACK_STREAM(chunk->ref.thread_id) != -1)
+            sqlite3_result_int64(result, (uint32_t)GPU_TRACK_STREAM(chunk->ref.thread_id));
         break;
     case COLUMN_LAUNCH_TS:
     case COLUMN_LAUNCH_LATENCY:
@@ -359,12 +357,6 @@ void table_column_result(sqlite3_context *result, struct reader *reader, struct 
     case COLUMN_STACK:
         result_text_or_null(
             result, birth_stack_part(reader, event->name_id, (enum stack_part)column->detail));
-        break;
-    case COLUMN_INTEGER:
-        sqlite3_result_int64(result, event->fields[column->detail]);
-        break;
-    case COLUMN_REFERENCE:
-        result_reference(result, event->fields[column->detail]);
         break;
     case COLUMN_FLAG:
         sqlite3_result_int(result, (event->flags & column->detail) != 0);

@@ -5,11 +5,10 @@
 #include "schema/session/span_finder.h"
 
 enum column_source {
-    COLUMN_TS,
-    COLUMN_DUR,
-    COLUMN_SELF_DUR,
+    COLUMN_TS, /* these three are fields that a query can be narrowed by */
     COLUMN_SPAN_OWN_ID,
     COLUMN_PARENT_ID,
+    COLUMN_SELF_DUR,
     COLUMN_NAME,
     COLUMN_CATEGORY,
     COLUMN_PID,
@@ -49,9 +48,12 @@ struct table_column {
 struct event_table {
     const char *name;
     enum event_kind kind;
-    const struct table_column *columns; /* ended by one without a name */
-    int64_t only_with_flag;             /* 0 for all events of the kind */
+    const struct table_column *columns;         /* ended by one without a name */
+    bool (*has_row)(const struct event *event); /* NULL if every event of the kind has one */
+    bool is_subset;                             /* its rows are in another table too */
 };
+
+#define only_with_flag is_subset
 
 /* Ended by one without a name. */
 extern const struct event_table event_tables[];

@@ -43,7 +43,7 @@ static double share_left(const struct event_table *table, enum column_source sou
         return 1e-7;
     if (source == COLUMN_PARENT_ID)
         return 1e-5;
-    bool is_thread_of_chunk = source == COLUMN_THREAD_ID && table->kind == EVENT_SPAN;
+    bool is_thread_of_chunk = source == COLUMN_THREAD_ID && kind_traits(table->kind)->is_by_thread;
     return source == COLUMN_NAME || source == COLUMN_PROCESS_ID || is_thread_of_chunk ? 0.3 : 0;
 }
 

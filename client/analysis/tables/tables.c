@@ -130,13 +130,11 @@ static inline bool passes(const struct cursor *cursor, const struct event *event
         has_name |= event->name_id == filter->plan.name_ids[index];
     if (!has_name)
         return false;
-    int64_t flag = table_of(cursor)->definition->only_with_flag;
-    return (event->flags & flag) == flag && event->ts >= filter->plan.from &&
-           event->ts <= filter->plan.to &&
+    const struct table *table = table_of(cursor);
+    return event->ts >= filter->plan.from && event->ts <= filter->plan.to &&
            (filter->parent_id == 0 || event->span_id == filter->parent_id) &&
-           (cursor->chunk->kind != EVENT_FLOW || event->flags != FLOW_OUT) &&
-           reader_selects(table_of(cursor)->head.reader, table_of(cursor)->head.selection,
-                          cursor->chunk->kind, event);
+           (!table->definition->has_row || table->definition->has_row(event)) &&
+           reader_selects(table->head.reader, table->head.selection, cursor->chunk->kind, event);
 }
 
 /* SQLite checks the query's own conditions again, so only those on a name are worth checking twice.
@@ -146,9 +144,9 @@ static bool can_take_whole(const struct cursor *cursor, const struct chunk_ref *
     const struct table *table = table_of(cursor);
     const struct selection *selection = table->head.selection;
     return cursor->filter.plan.name_count == 0 && cursor->filter.parent_id == 0 &&
-           ref->kind != EVENT_FLOW && !table->definition->only_with_flag &&
-           selection->category_count == 0 && selection->least_dur == 0 &&
-           ref->first_ts >= selection->from && ref->last_ts < selection->to && ref->id > 0;
+           !table->definition->has_row && selection->category_count == 0 &&
+           selection->least_dur == 0 && ref->first_ts >= selection->from &&
+           ref->last_ts < selection->to && ref->id > 0;
 }
 
 static void enter_next_chunk(struct cursor *cursor)
@@ -164,7 +162,7 @@ static void enter_next_chunk(struct cursor *cursor)
     const struct event_list *list = &cursor->chunk->list;
     cursor->event = list->events;
     cursor->end = list->events + list->count;
-    if (kind_is_slice(cursor->chunk->kind)) {
+    if (kind_traits(cursor->chunk->kind)->is_slice) {
         cursor->event += spans_first_from(list, filter->from);
         cursor->end = list->events + spans_first_from(list, saturating_add(filter->to, 1));
     }

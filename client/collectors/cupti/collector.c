@@ -1,7 +1,7 @@
 /* The collector's entry, and its round of work: obey the wish, flush CUPTI, read buffers, report.
  */
 #include "client/collectors/cupti/names.h"
-#include "client/collectors/cupti/outbox.h"
+#include "client/collectors/cupti/record_queue.h"
 #include "client/collectors/cupti/records.h"
 #include "client/collectors/cupti/subscription.h"
 #include "common/clock.h"
@@ -142,7 +142,7 @@ static void read_buffers(void)
             records_read(buffer, collector.first_start - OLDEST_BELIEVED);
         buffers_recycle(buffer);
         if (names_are_too_many()) {
-            outbox_flush(INT64_MAX);
+            record_queue_flush(INT64_MAX);
             names_forget_kernels();
         }
     }
@@ -224,8 +224,8 @@ static void flush(bool is_forced)
 static void send_ready(bool may_wait_for_launches)
 {
     bool expects_launches = may_wait_for_launches && collector.level == PROFD_GPU_FULL;
-    outbox_flush(expects_launches ? monotonic_now() - LAUNCH_PATIENCE : INT64_MAX);
-    int64_t waiting = outbox_earliest_waiting();
+    record_queue_flush(expects_launches ? monotonic_now() - LAUNCH_PATIENCE : INT64_MAX);
+    int64_t waiting = record_queue_earliest_waiting();
     collector.until = MAX(collector.until, MIN(collector.flushed_until, waiting));
 }
 
@@ -245,7 +245,7 @@ static void start(const struct profd_gpu_wish *wish)
 {
     enum profd_gpu_state state = PROFD_GPU_FAILED;
     failure_describe(&collector.detail, "the process is out of memory");
-    if (outbox_init(report))
+    if (record_queue_init(report))
         state = subscription_start(&collector.detail);
     int64_t before = monotonic_now();
     if (state == PROFD_GPU_COLLECTING &&

@@ -1,7 +1,7 @@
 #include "client/collectors/cupti/records.h"
 
 #include "client/collectors/cupti/names.h"
-#include "client/collectors/cupti/outbox.h"
+#include "client/collectors/cupti/record_queue.h"
 #include "common/clock.h"
 #include "common/hash_map.h"
 
@@ -134,7 +134,7 @@ static inline struct profd_gpu_record *begin_work(const struct work *work)
     if (!is_timed(work->start, work->device < MAX_DEVICES ? work->end : 0))
         return NULL;
     note_context(work->context, work->device);
-    struct profd_gpu_record *record = outbox_add_work();
+    struct profd_gpu_record *record = record_queue_add_work();
     record->kind = work->kind;
     record->start = (int64_t)work->start;
     record->end = (int64_t)work->end;
@@ -174,7 +174,7 @@ static void read_copy(const CUpti_ActivityMemcpy5 *copy)
     record->name = names_of_copy(copy->copyKind, copy->srcKind, copy->dstKind);
     record->details[3] = copy->bytes;
     record->details[4] = record->details[5] = 0;
-    outbox_prefer_launch(record, copy->runtimeCorrelationId);
+    record_queue_prefer_launch(record, copy->runtimeCorrelationId);
 }
 
 static void read_peer_copy(const CUpti_ActivityMemcpyPtoP4 *copy)
@@ -202,7 +202,7 @@ static void read_sync(const CUpti_ActivitySynchronization *sync)
 {
     if (!is_timed(sync->start, sync->end))
         return;
-    struct profd_gpu_record *record = outbox_add_work();
+    struct profd_gpu_record *record = record_queue_add_work();
     record->kind = PROFD_GPU_SYNC;
     record->name = names_of_sync(sync->type);
     record->start = (int64_t)sync->start;
@@ -218,7 +218,7 @@ static struct profd_gpu_record *begin_on_host(enum profd_gpu_kind kind, const ch
 {
     if (!is_timed(start, end))
         return NULL;
-    struct profd_gpu_record *record = outbox_add();
+    struct profd_gpu_record *record = record_queue_add();
     record->kind = kind;
     record->name = name;
     record->start = (int64_t)start;
@@ -242,7 +242,7 @@ static void read_call(const CUpti_ActivityAPI *call)
     record->tid = call->threadId;
     record->details[0] = call->cbid;
     record->details[1] = call->returnValue;
-    outbox_note_launch(record);
+    record_queue_note_launch(record);
 }
 
 static void read_memory(const CUpti_ActivityMemory3 *memory)
@@ -351,7 +351,7 @@ void records_read(const struct activity_buffer *buffer, int64_t earliest)
         reading.counts.read++;
         read_record(record);
     }
-    outbox_end_buffer();
+    record_queue_end_buffer();
     /* What follows a record that cannot be read is lost with it, and cannot be counted. */
     reading.counts.was_unreadable |= result != CUPTI_ERROR_MAX_LIMIT_REACHED;
 }

@@ -16,7 +16,7 @@ struct record_counts {
     bool is_clock_foreign; /* many in a row had times that cannot be ours */
 };
 
-/* Hands each record to the outbox. Times before `earliest` are not believed. */
+/* Hands each record to the queue. Times before `earliest` are not believed. */
 void records_read(const struct activity_buffer *buffer, int64_t earliest);
 
 /* Notes the devices that it describes, ahead of records_read. */

@@ -21,9 +21,9 @@ static const struct event *next_selected(struct scan *scan)
 
 /* ---- Instants and errors ---- */
 
-void timeline_write_instants(struct timeline *timeline)
+static bool write_instants(struct timeline *timeline, enum event_kind kind)
 {
-    SCAN_OF(timeline, EVENT_INSTANT);
+    SCAN_OF(timeline, kind);
     for (const struct event *event; (event = next_selected(&scan));) {
         struct track track =
             tracks_find(&timeline->tracks, scan.chunk->ref.process_id, event->thread_id);
@@ -34,6 +34,15 @@ void timeline_write_instants(struct timeline *timeline)
         timeline_end_event(timeline);
         timeline->written[EVENT_INSTANT]++;
         if (!timeline_finish_event(timeline))
+            return false;
+    }
+    return true;
+}
+
+void timeline_write_instants(struct timeline *timeline)
+{
+    for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++) {
+        if (kind_traits(kind)->is_instant && !write_instants(timeline, kind))
             return;
     }
 }

@@ -1,11 +1,11 @@
-/* Upkeep's cost does not follow the file's size, and its failures damage nothing. */
+/* Maintenance's cost does not follow the file's size, and its failures damage nothing. */
 #include "schema/writer/state.h"
 #include "tests/support/failing_calls.h"
 #include "tests/support/mixed_load.h"
 #include "tests/support/simulation.h"
 #include "tests/support/trace.h"
 
-SIMULATION_SUITE(rolling_upkeep);
+SIMULATION_SUITE(rolling_maintenance);
 
 /* ---- Cost ---- */
 
@@ -49,7 +49,7 @@ static json_t *cost_when_keeping(int64_t keep)
     return instructions_by_statement();
 }
 
-Test(rolling_upkeep, no_statement_does_more_work_in_a_larger_file)
+Test(rolling_maintenance, no_statement_does_more_work_in_a_larger_file)
 {
     json_t *small = cost_when_keeping(40 * MINUTE);
     json_t *large = cost_when_keeping(320 * MINUTE);
@@ -71,28 +71,28 @@ static const char *const newest_events =
     "SELECT count(*), sum(id), sum(dur) FROM spans"
     " WHERE ts >= (SELECT value FROM meta WHERE key = 'last_ts') - 8e9";
 
-/* There is detail to thin, outline to drop, names to sweep and chunks to merge. */
-static void record_with_upkeep_due(void)
+/* There is detail and outline to drop, names to collect and chunks to compact. */
+static void record_with_maintenance_due(void)
 {
     simulation_start((struct retention){true, 16 * SECOND, 0, 20 * SECOND}, SECOND);
-    simulation.is_upkeep_off = true;
+    simulation.is_maintenance_off = true;
     run_with_churn(2 * SECOND);
     simulation_run(16 * SECOND, mixed_load);
-    simulation_upkeep();
+    simulation_maintain();
     simulation_run(6 * SECOND, mixed_load);
 }
 
-static void fail_calls_of_upkeep(enum call_kind kind, int stride)
+static void fail_calls_of_maintenance(enum call_kind kind, int stride)
 {
     bool was_reached = true;
     int nth = 1;
     for (; was_reached; nth += IS_SANITIZED ? 4 * stride + 1 : stride) {
-        record_with_upkeep_due();
+        record_with_maintenance_due();
         const char *expected = simulation_query(newest_events);
         failing_calls_arm(kind, nth, nth % 2);
-        simulation_merge();
+        simulation_compact();
         was_reached = failing_calls_disarm();
-        simulation_merge();
+        simulation_compact();
         assert_simulated(newest_events, expected);
         cr_assert_eq(simulation_detail(), 16 * SECOND, "call %d", nth);
         simulation_tick(mixed_load);
@@ -102,17 +102,17 @@ static void fail_calls_of_upkeep(enum call_kind kind, int stride)
     cr_assert_gt(nth, 10 * stride);
 }
 
-Test(rolling_upkeep, a_failing_write_damages_nothing)
+Test(rolling_maintenance, a_failing_write_damages_nothing)
 {
-    fail_calls_of_upkeep(CALL_WRITE, 5);
+    fail_calls_of_maintenance(CALL_WRITE, 5);
 }
 
-Test(rolling_upkeep, a_failing_allocation_damages_nothing)
+Test(rolling_maintenance, a_failing_allocation_damages_nothing)
 {
-    fail_calls_of_upkeep(CALL_OWN_ALLOCATION, 7);
+    fail_calls_of_maintenance(CALL_OWN_ALLOCATION, 7);
 }
 
-Test(rolling_upkeep, a_failing_allocation_of_sqlite_s_damages_nothing)
+Test(rolling_maintenance, a_failing_allocation_of_sqlite_s_damages_nothing)
 {
-    fail_calls_of_upkeep(CALL_SQLITE_ALLOCATION, 61);
+    fail_calls_of_maintenance(CALL_SQLITE_ALLOCATION, 61);
 }

@@ -1,4 +1,4 @@
-#include "client/lib/allowance.h"
+#include "client/lib/resource_limits.h"
 
 #include "client/lib/settings.h"
 #include "common/procfs.h"
@@ -28,7 +28,7 @@ enum {
     TASKS_LEFT_TO_THE_JOB = 8,
 };
 
-struct allowance allowance;
+struct resource_limits limits;
 
 struct room {
     size_t bytes;
@@ -90,7 +90,7 @@ static size_t names_within(size_t share)
     return part_of(share, 64, REGION_ALIGNMENT, REGION_NAMES_SIZE);
 }
 
-size_t allowance_for_names(void)
+size_t resource_limit_for_names(void)
 {
     return names_within(least_room().bytes / SHARE);
 }
@@ -119,27 +119,27 @@ static bool has_room_for_thread(void)
            count_users_tasks() + TASKS_LEFT_TO_THE_JOB < limit;
 }
 
-void allowance_work_out(void)
+void resource_limits_read(void)
 {
     struct room room = least_room();
     size_t share = room.bytes / SHARE;
     size_t descriptors = limit_of(RLIMIT_NOFILE);
-    allowance = (struct allowance){
+    limits = (struct resource_limits){
         .names = names_within(share),
         .queue = part_of(share, 16, REGION_MIN_QUEUE_SIZE, settings.queue_size),
         .slot = part_of(share, 64, REGION_MIN_SLOT_SIZE, settings.slot_size),
         .stack = part_of(share, 64, MIB, 8 * MIB),
         .may_keep_descriptors = descriptors >= DESCRIPTORS_TO_KEEP_TWO,
-        .may_have_bell = descriptors >= DESCRIPTORS_TO_KEEP_FOUR,
+        .may_have_wakeup = descriptors >= DESCRIPTORS_TO_KEEP_FOUR,
         .must_share_heap = room_under(RLIMIT_AS, "\nVmSize:") < ROOM_FOR_AN_ARENA};
-    size_t taken = NAME_TABLE_MEMORY + 2 * allowance.names;
-    size_t for_sender = SENDER_MEMORY + allowance.queue + allowance.stack;
-    if (taken + for_sender + allowance.slot > share)
-        allowance.obstacle = room.limit;
-    else if (!allowance.may_keep_descriptors)
-        allowance.obstacle = "ulimit -n";
+    size_t taken = NAME_TABLE_MEMORY + 2 * limits.names;
+    size_t for_sender = SENDER_MEMORY + limits.queue + limits.stack;
+    if (taken + for_sender + limits.slot > share)
+        limits.obstacle = room.limit;
+    else if (!limits.may_keep_descriptors)
+        limits.obstacle = "ulimit -n";
     else if (!has_room_for_thread())
-        allowance.obstacle = "ulimit -u";
-    taken += allowance.obstacle ? 0 : for_sender;
-    allowance.slot_count = MIN((share - MIN(taken, share)) / allowance.slot, REGION_MAX_SLOTS);
+        limits.obstacle = "ulimit -u";
+    taken += limits.obstacle ? 0 : for_sender;
+    limits.slot_count = MIN((share - MIN(taken, share)) / limits.slot, REGION_MAX_SLOTS);
 }

@@ -1,8 +1,8 @@
 /*
- * Manners for code that runs inside someone else's program.
+ * Keeps the library's errno, threads, signals, memory and descriptors apart from the job's.
  *
- * Lock order, outermost first: start (lifecycle.c), births (births.c), modules (modules.c), pump
- * (sender.c), slots (slots.c), names (names.c).
+ * Lock order, outermost first: start (lifecycle.c), births (births.c), modules (modules.c),
+ * producer (sender.c), slots (slots.c), names (names.c).
  */
 #pragma once
 
@@ -13,10 +13,10 @@
 
 /* These stand in for a slot before a thread's first event, and while its events are to be ignored.
  * They are all zeros, which shuts every fast path without a test for NULL. */
-extern struct slot_writer guest_new_thread;
-extern struct slot_writer guest_ignored_thread;
+extern struct slot_writer new_thread_stand_in;
+extern struct slot_writer ignored_thread_stand_in;
 
-struct guest {
+struct isolation {
     int saved_errno;
     int cancel_state;
     struct profd_thread *thread;
@@ -24,26 +24,26 @@ struct guest {
 
 /* Until the end of the block: errno is kept, the thread cannot be cancelled while it holds our
  * locks, and an instrumented malloc that calls back into profd is ignored. */
-#define GUEST_SECTION(name) CLEANUP(guest_leave) struct guest name = guest_enter()
+#define ISOLATED_SECTION(name) CLEANUP(isolation_leave) struct isolation name = isolation_enter()
 
-struct guest guest_enter(void);
-void guest_leave(const struct guest *guest);
+struct isolation isolation_enter(void);
+void isolation_leave(const struct isolation *section);
 
 /* Starts the names of our threads, which do not count as the program's. */
 #define HELPER_THREAD_PREFIX "profd-"
 
 /* Detached, and with all signals blocked. */
-int guest_start_thread(void *(*run)(void *unused));
+int helper_thread_start(void *(*run)(void *unused));
 
 /* A thread inherits its creator's policy, and a real-time helper could starve the job. */
-void guest_give_up_real_time(void);
+void helper_thread_give_up_real_time(void);
 
 /* Says nothing unless PROFD_DEBUG is set. */
-void guest_debug(const char *format, ...) PRINTF_LIKE(1);
+void debug_log(const char *format, ...) PRINTF_LIKE(1);
 
 /* Maps a part of `file`, or with -1 private memory. Only the pages that are touched cost anything,
  * even after mlockall. NULL on failure. */
-void *guest_map(int file, size_t offset, size_t size);
+void *map_sparsely(int file, size_t offset, size_t size);
 
 /* A descriptor of ours. The program may close it, and open something else under its number. */
 struct descriptor {

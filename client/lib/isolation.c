@@ -1,8 +1,8 @@
-#include "client/lib/guest.h"
+#include "client/lib/isolation.h"
 
 #include "client/include/profd_threads.h"
 
-#include "client/lib/allowance.h"
+#include "client/lib/resource_limits.h"
 #include "client/lib/settings.h"
 
 #include <fcntl.h>
@@ -21,25 +21,25 @@ enum {
     HIGH_DESCRIPTOR = 900
 };
 
-struct slot_writer guest_new_thread;
-struct slot_writer guest_ignored_thread;
+struct slot_writer new_thread_stand_in;
+struct slot_writer ignored_thread_stand_in;
 
 __thread struct profd_thread *profd_thread_v1 __attribute__((tls_model("initial-exec"))) =
-    (struct profd_thread *)&guest_new_thread;
+    (struct profd_thread *)&new_thread_stand_in;
 
-struct guest guest_enter(void)
+struct isolation isolation_enter(void)
 {
-    struct guest guest = {.saved_errno = errno, .thread = profd_thread_v1};
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &guest.cancel_state);
-    profd_thread_v1 = (struct profd_thread *)&guest_ignored_thread;
-    return guest;
+    struct isolation section = {.saved_errno = errno, .thread = profd_thread_v1};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &section.cancel_state);
+    profd_thread_v1 = (struct profd_thread *)&ignored_thread_stand_in;
+    return section;
 }
 
-void guest_leave(const struct guest *guest)
+void isolation_leave(const struct isolation *section)
 {
-    profd_thread_v1 = guest->thread;
-    pthread_setcancelstate(guest->cancel_state, NULL);
-    errno = guest->saved_errno;
+    profd_thread_v1 = section->thread;
+    pthread_setcancelstate(section->cancel_state, NULL);
+    errno = section->saved_errno;
 }
 
 /* Its stack does not follow `ulimit -s`, which may be tiny or huge. */
@@ -49,16 +49,16 @@ static int create_thread(pthread_t *thread, void *(*run)(void *unused))
     void *mark = (void *)PROFD_OWN_THREAD_ARGUMENT;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, allowance.stack);
+    pthread_attr_setstacksize(&attributes, limits.stack);
     int error = pthread_create(thread, &attributes, run, mark);
     pthread_attr_destroy(&attributes);
     /* The program's thread-local variables do not fit in it. */
     return error == EINVAL ? pthread_create(thread, NULL, run, mark) : error;
 }
 
-int guest_start_thread(void *(*run)(void *unused))
+int helper_thread_start(void *(*run)(void *unused))
 {
-    if (allowance.must_share_heap)
+    if (limits.must_share_heap)
         mallopt(M_ARENA_MAX, 1);
     sigset_t all;
     sigset_t before;
@@ -72,14 +72,14 @@ int guest_start_thread(void *(*run)(void *unused))
     return -error;
 }
 
-void guest_give_up_real_time(void)
+void helper_thread_give_up_real_time(void)
 {
     int policy = sched_getscheduler(0);
     if (policy == SCHED_FIFO || policy == SCHED_RR)
         sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
 }
 
-void guest_debug(const char *format, ...)
+void debug_log(const char *format, ...)
 {
     if (!settings.debug)
         return;
@@ -91,7 +91,7 @@ void guest_debug(const char *format, ...)
     dprintf(STDERR_FILENO, "libprofd[%d]: %s\n", getpid(), message);
 }
 
-void *guest_map(int file, size_t offset, size_t size)
+void *map_sparsely(int file, size_t offset, size_t size)
 {
     int flags = file >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
     void *memory = mmap(NULL, size, PROT_NONE, flags, file, file >= 0 ? (off_t)offset : 0);

@@ -1,4 +1,4 @@
-#include "client/collectors/cupti/outbox.h"
+#include "client/collectors/cupti/record_queue.h"
 
 #include "client/collectors/cupti/records.h"
 #include "common/clock.h"
@@ -50,61 +50,64 @@ static struct {
     /* The start of each thread's latest call: so far, and in the buffers that were read whole. */
     int64_t latest_call[THREAD_SETS];
     int64_t settled_call[THREAD_SETS];
-} outbox;
+} record_queue;
 
-bool outbox_init(void (*send)(const struct profd_gpu_record *records, size_t count))
+bool record_queue_init(void (*send)(const struct profd_gpu_record *records, size_t count))
 {
-    outbox.send = send;
-    outbox.ready = outbox.ready ? outbox.ready : calloc(READY_RECORDS, sizeof *outbox.ready);
-    outbox.waiting =
-        outbox.waiting ? outbox.waiting : calloc(WAITING_RECORDS, sizeof *outbox.waiting);
-    outbox.launches =
-        outbox.launches ? outbox.launches : calloc(LAUNCH_SETS, sizeof *outbox.launches);
-    return outbox.ready && outbox.waiting && outbox.launches;
+    record_queue.send = send;
+    record_queue.ready =
+        record_queue.ready ? record_queue.ready : calloc(READY_RECORDS, sizeof *record_queue.ready);
+    record_queue.waiting = record_queue.waiting
+                               ? record_queue.waiting
+                               : calloc(WAITING_RECORDS, sizeof *record_queue.waiting);
+    record_queue.launches = record_queue.launches
+                                ? record_queue.launches
+                                : calloc(LAUNCH_SETS, sizeof *record_queue.launches);
+    return record_queue.ready && record_queue.waiting && record_queue.launches;
 }
 
 static void send_ready(void)
 {
-    if (outbox.ready_count > 0)
-        outbox.send(outbox.ready, outbox.ready_count);
-    outbox.ready_count = 0;
+    if (record_queue.ready_count > 0)
+        record_queue.send(record_queue.ready, record_queue.ready_count);
+    record_queue.ready_count = 0;
 }
 
 static struct profd_gpu_record *next_ready(void)
 {
-    if (outbox.ready_count == READY_RECORDS)
+    if (record_queue.ready_count == READY_RECORDS)
         send_ready();
-    return &outbox.ready[outbox.ready_count++];
+    return &record_queue.ready[record_queue.ready_count++];
 }
 
 /* ---- Launches ---- */
 
 static void place_launches(void)
 {
-    for (size_t index = 0; index < outbox.arriving_count; index++) {
-        const struct launch *launch = &outbox.arriving[index];
-        struct launch *set = outbox.launches[launch->correlation % LAUNCH_SETS];
+    for (size_t index = 0; index < record_queue.arriving_count; index++) {
+        const struct launch *launch = &record_queue.arriving[index];
+        struct launch *set = record_queue.launches[launch->correlation % LAUNCH_SETS];
         set[set[1].start < set[0].start] = *launch;
     }
-    outbox.arriving_count = 0;
+    record_queue.arriving_count = 0;
 }
 
 static void fetch_set(uint32_t correlation)
 {
-    const struct launch *set = outbox.launches[correlation % LAUNCH_SETS];
+    const struct launch *set = record_queue.launches[correlation % LAUNCH_SETS];
     __builtin_prefetch(set);
     __builtin_prefetch(&set[LAUNCHES_IN_A_SET - 1].tid);
 }
 
-void outbox_note_launch(const struct profd_gpu_record *call)
+void record_queue_note_launch(const struct profd_gpu_record *call)
 {
-    if (outbox.arriving_count == FETCH_AHEAD)
+    if (record_queue.arriving_count == FETCH_AHEAD)
         place_launches();
     fetch_set(call->correlation);
-    int64_t *latest = &outbox.latest_call[call->tid % THREAD_SETS];
+    int64_t *latest = &record_queue.latest_call[call->tid % THREAD_SETS];
     *latest = MAX(*latest, call->start);
-    outbox.launches_since_join++;
-    outbox.arriving[outbox.arriving_count++] = (struct launch){
+    record_queue.launches_since_join++;
+    record_queue.arriving[record_queue.arriving_count++] = (struct launch){
         .start = call->start,
         .end = call->end,
         .name = call->name,
@@ -113,16 +116,16 @@ void outbox_note_launch(const struct profd_gpu_record *call)
     };
 }
 
-void outbox_end_buffer(void)
+void record_queue_end_buffer(void)
 {
-    memcpy(outbox.settled_call, outbox.latest_call, sizeof outbox.settled_call);
+    memcpy(record_queue.settled_call, record_queue.latest_call, sizeof record_queue.settled_call);
 }
 
 /* The runtime call around a driver call ends later, and so may come in a later buffer. */
 static bool may_be_inside_another(const struct launch *launch)
 {
     return !starts_with(launch->name, "cuda") &&
-           outbox.settled_call[launch->tid % THREAD_SETS] < launch->end;
+           record_queue.settled_call[launch->tid % THREAD_SETS] < launch->end;
 }
 
 static bool contains(const struct launch *outer, const struct launch *inner)
@@ -133,7 +136,7 @@ static bool contains(const struct launch *outer, const struct launch *inner)
 /* A runtime call is preferred to the driver call inside it. */
 static const struct launch *find_launch(uint32_t correlation, int64_t start)
 {
-    const struct launch *set = outbox.launches[correlation % LAUNCH_SETS];
+    const struct launch *set = record_queue.launches[correlation % LAUNCH_SETS];
     const struct launch *best = NULL;
     for (const struct launch *launch = set; launch < set + LAUNCHES_IN_A_SET; launch++) {
         int64_t latency = start - launch->start;
@@ -171,14 +174,14 @@ static void release(int64_t overdue, size_t forced)
     int64_t now = monotonic_now();
     size_t kept = 0;
     place_launches();
-    for (size_t index = 0; index < outbox.waiting_count; index++) {
-        struct waiting *waiting = &outbox.waiting[index];
-        if (index + FETCH_AHEAD < outbox.waiting_count)
+    for (size_t index = 0; index < record_queue.waiting_count; index++) {
+        struct waiting *waiting = &record_queue.waiting[index];
+        if (index + FETCH_AHEAD < record_queue.waiting_count)
             fetch_set(waiting[FETCH_AHEAD].record.correlation);
         waiting->arrived = waiting->arrived ? waiting->arrived : now;
         bool is_overdue = index < forced || waiting->arrived < overdue;
         if (!join(waiting, is_overdue) && !is_overdue) {
-            outbox.waiting[kept++] = *waiting;
+            record_queue.waiting[kept++] = *waiting;
             continue;
         }
         if (waiting->record.kind == PROFD_GPU_SYNC)
@@ -186,48 +189,48 @@ static void release(int64_t overdue, size_t forced)
                 records_device_of_context((uint32_t)waiting->record.details[0]);
         *next_ready() = waiting->record;
     }
-    outbox.waiting_count = kept;
-    outbox.launches_since_join = 0;
+    record_queue.waiting_count = kept;
+    record_queue.launches_since_join = 0;
 }
 
 /* ---- Adding ---- */
 
-struct profd_gpu_record *outbox_add(void)
+struct profd_gpu_record *record_queue_add(void)
 {
     /* Waiting work must find its launch before later calls take that one's place. */
-    if (outbox.launches_since_join >= LAUNCH_SETS / 2)
+    if (record_queue.launches_since_join >= LAUNCH_SETS / 2)
         release(0, 0);
     return next_ready();
 }
 
-struct profd_gpu_record *outbox_add_work(void)
+struct profd_gpu_record *record_queue_add_work(void)
 {
-    if (outbox.waiting_count == WAITING_RECORDS) {
+    if (record_queue.waiting_count == WAITING_RECORDS) {
         release(0, 0);
-        if (outbox.waiting_count > WAITING_RECORDS - WAITING_RECORDS / 8)
+        if (record_queue.waiting_count > WAITING_RECORDS - WAITING_RECORDS / 8)
             release(0, WAITING_RECORDS / 8);
     }
-    struct waiting *waiting = &outbox.waiting[outbox.waiting_count++];
+    struct waiting *waiting = &record_queue.waiting[record_queue.waiting_count++];
     waiting->arrived = 0;
     waiting->preferred = 0;
     return &waiting->record;
 }
 
-void outbox_prefer_launch(struct profd_gpu_record *work, uint32_t correlation)
+void record_queue_prefer_launch(struct profd_gpu_record *work, uint32_t correlation)
 {
     ((struct waiting *)work)->preferred = correlation == work->correlation ? 0 : correlation;
 }
 
-void outbox_flush(int64_t overdue)
+void record_queue_flush(int64_t overdue)
 {
     release(overdue, 0);
     send_ready();
 }
 
-int64_t outbox_earliest_waiting(void)
+int64_t record_queue_earliest_waiting(void)
 {
     int64_t earliest = INT64_MAX;
-    for (size_t index = 0; index < outbox.waiting_count; index++)
-        earliest = MIN(earliest, outbox.waiting[index].record.start);
+    for (size_t index = 0; index < record_queue.waiting_count; index++)
+        earliest = MIN(earliest, record_queue.waiting[index].record.start);
     return earliest;
 }

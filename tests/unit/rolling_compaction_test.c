@@ -1,10 +1,10 @@
-/* Merging changes the size of a session, and nothing that a reader sees. */
+/* Compaction changes the size of a session, and nothing that a reader sees. */
 #include "schema/session/session_file.h"
 #include "tests/support/mixed_load.h"
 #include "tests/support/simulation.h"
 #include "tests/support/trace.h"
 
-SIMULATION_SUITE(rolling_merge);
+SIMULATION_SUITE(rolling_compaction);
 
 #define TICK (250 * MILLISECOND)
 
@@ -21,16 +21,16 @@ static int64_t chunk_count(void)
     return simulation_int("SELECT count(*) FROM chunks");
 }
 
-static void record_unmerged(void)
+static void record_uncompacted(void)
 {
     simulation_start((struct retention){0}, TICK);
-    simulation.is_upkeep_off = true;
+    simulation.is_maintenance_off = true;
     simulation_run(MINUTE, mixed_load);
 }
 
-Test(rolling_merge, events_of_every_kind_and_their_ids_are_the_same_afterwards)
+Test(rolling_compaction, events_of_every_kind_and_their_ids_are_the_same_afterwards)
 {
-    record_unmerged();
+    record_uncompacted();
     const char *before[COUNT_OF(tables)];
     for (size_t index = 0; index < COUNT_OF(tables); index++)
         before[index] = rows_of(tables[index]);
@@ -38,7 +38,7 @@ Test(rolling_merge, events_of_every_kind_and_their_ids_are_the_same_afterwards)
         PROFCTL("export", SIMULATED, "--from", "+20.1s", "--to", "+40s", "-o", "-");
     json_t *trace_before = json_parse(run_ok(export).output);
     int64_t chunks = chunk_count();
-    simulation_merge();
+    simulation_compact();
     cr_assert_lt(chunk_count(), chunks / 10);
     for (size_t index = 0; index < COUNT_OF(tables); index++)
         cr_assert(before[index][0] && strcmp(rows_of(tables[index]), before[index]) == 0,
@@ -47,30 +47,30 @@ Test(rolling_merge, events_of_every_kind_and_their_ids_are_the_same_afterwards)
     simulation_check();
 }
 
-Test(rolling_merge, live_bytes_are_right_after_a_merge_and_a_restart)
+Test(rolling_compaction, live_bytes_are_right_after_compaction_and_a_restart)
 {
-    record_unmerged();
-    simulation_merge();
+    record_uncompacted();
+    simulation_compact();
     simulation_restart();
     simulation_run(SECOND, mixed_load);
     assert_simulated("SELECT DISTINCT kind FROM allocations ORDER BY 1", "alloc free");
     assert_simulated("SELECT live_bytes FROM allocations ORDER BY ts DESC LIMIT 1", "244");
 }
 
-Test(rolling_merge, waits_for_an_export_which_is_whole)
+Test(rolling_compaction, waits_for_an_export_which_is_whole)
 {
     write_file("." SESSION_FOLDER_LOCK, "", 0);
-    record_unmerged();
+    record_uncompacted();
     const char *whole = profctl("export", SIMULATED, "-o", "-").output;
     int64_t chunks = chunk_count();
     struct process export = process_start(PROFCTL("export", SIMULATED, "-o", "-"));
     const char *head = process_read_line(&export);
-    simulation_merge();
+    simulation_compact();
     cr_assert_eq(chunk_count(), chunks);
     struct outcome outcome = process_finish(&export);
     cr_assert_eq(outcome.status, 0, "%s", outcome.errors);
     cr_assert(strcmp(format("%s\n%s", head, outcome.output), whole) == 0);
-    simulation_upkeep();
+    simulation_maintain();
     cr_assert_lt(chunk_count(), chunks / 10);
 }
 
@@ -98,7 +98,7 @@ static double bytes_per_span(int rate, int64_t duration)
            (double)simulation.emitted;
 }
 
-Test(rolling_merge, a_slow_producer_takes_at_most_twice_the_bytes_of_a_fast_one)
+Test(rolling_compaction, a_slow_producer_takes_at_most_twice_the_bytes_of_a_fast_one)
 {
     double fast = bytes_per_span(40000, 5 * SECOND);
     double slow = bytes_per_span(100, 10 * MINUTE);

@@ -5,9 +5,7 @@
  * chunk that has it, so it can go once every chunk ends later. That time is set ahead and
  * remembered, so a name that is in every chunk is written only now and then.
  */
-#include "schema/writer/upkeep.h"
-
-#include "common/varint.h"
+#include "schema/writer/state.h"
 
 #define MAX_REMEMBERED (128 * KIB)
 #define MORE_REMEMBERED_PER_STREAM KIB
@@ -31,10 +29,10 @@ struct user {
     int64_t first_ts; /* if the name is new to the share; 0 if it may be old */
 };
 
-void uses_forget(struct writer *writer)
+void references_forget(struct writer *writer)
 {
-    hash_map_free(&writer->uses.known);
-    writer->uses.known = HASH_MAP_OF(struct use);
+    hash_map_free(&writer->references.known);
+    writer->references.known = HASH_MAP_OF(struct use);
 }
 
 static struct map_key key_of(int64_t share_id, enum used what, int64_t id)
@@ -42,22 +40,22 @@ static struct map_key key_of(int64_t share_id, enum used what, int64_t id)
     return MAP_KEY(id, share_id * 2 + what);
 }
 
-void uses_forget_name(struct writer *writer, int64_t share_id, int64_t name_id)
+void references_forget_name(struct writer *writer, int64_t share_id, int64_t name_id)
 {
-    hash_map_remove(&writer->uses.known, key_of(share_id, USED_NAME, name_id));
+    hash_map_remove(&writer->references.known, key_of(share_id, USED_NAME, name_id));
 }
 
 static struct use *use_of(struct writer *writer, struct map_key key)
 {
-    if (writer->uses.known.count >=
-        MAX_REMEMBERED + writer->streams.count * MORE_REMEMBERED_PER_STREAM)
-        uses_forget(writer);
-    struct use *use = hash_map_put(&writer->uses.known, key);
+    if (writer->references.known.count >=
+        MAX_REMEMBERED + writer->live.streams.count * MORE_REMEMBERED_PER_STREAM)
+        references_forget(writer);
+    struct use *use = hash_map_put(&writer->references.known, key);
     sql_check_memory(&writer->sql, use);
     return use;
 }
 
-int64_t uses_name_bytes(int64_t size)
+int64_t references_name_bytes(int64_t size)
 {
     return 2 * (size + SMALL_ROW_BYTES);
 }
@@ -75,7 +73,7 @@ static int64_t bytes_beyond_outline(struct writer *writer, enum used what, int64
                 "SELECT length(name) + length(category) FROM names WHERE name_id = ?1"
                 " AND NOT EXISTS (SELECT 1 FROM name_uses WHERE name_id = ?1 AND +outline)",
                 sql_int(id));
-    return size < 0 ? 0 : uses_name_bytes(size);
+    return size < 0 ? 0 : references_name_bytes(size);
 }
 
 /* Each job has its own row for a name, so one that stays in use is set ahead ever further. */
@@ -95,7 +93,7 @@ static bool note(struct writer *writer, const struct user *user, enum used what,
     if (!use || (use->until >= user->ts && use->is_in_outline >= user->is_in_outline))
         return true;
     if (user->is_in_outline && !use->is_in_outline)
-        writer->uses.new_outline_bytes += bytes_beyond_outline(writer, what, id);
+        writer->references.new_outline_bytes += bytes_beyond_outline(writer, what, id);
     int64_t lead = lead_for(writer, user, what, use);
     *use = (struct use){MAX(use->until, user->ts + lead), (int32_t)(lead / MILLISECOND),
                         use->is_in_outline || user->is_in_outline};
@@ -114,34 +112,32 @@ static bool note(struct writer *writer, const struct user *user, enum used what,
             sql_int(user->is_in_outline));
     if (sql_changes(sql) > 0)
         return true;
-    uses_forget_name(writer, user->share->id, id);
+    references_forget_name(writer, user->share->id, id);
     return false;
 }
 
-bool uses_note_name(struct writer *writer, const struct process_state *user, int64_t name_id)
+bool references_note_name(struct writer *writer, const struct process_state *user, int64_t name_id)
 {
     const struct batch_work *work = &writer->work;
-    int64_t from = work->batch ? work->from_ts : writer->last_ts;
-    int64_t to = work->batch ? (int64_t)work->batch->until + work->shift : writer->last_ts;
+    int64_t from = work->batch ? work->from_ts : writer->time.last_ts;
+    int64_t to = work->batch ? (int64_t)work->batch->until + work->shift : writer->time.last_ts;
     return !writer->retention.is_rolling ||
            note(writer, &(struct user){&user->share, to, false, from}, USED_NAME, name_id);
 }
 
-void uses_note_outline_name(struct writer *writer, const struct share *share, int64_t name_id)
+void references_note_outline_name(struct writer *writer, const struct share *share, int64_t name_id)
 {
-    note(writer, &(struct user){share, writer->last_ts, true}, USED_NAME, name_id);
+    note(writer, &(struct user){share, writer->time.last_ts, true}, USED_NAME, name_id);
 }
 
-void uses_note_chunk(struct writer *writer, const struct chunk_track *track,
-                     const struct event_list *list, int64_t last_ts)
+void references_note_chunk(struct writer *writer, const struct chunk_track *track,
+                           const struct event_list *list, int64_t last_ts)
 {
     struct share share = share_of_process(writer, track->process_id);
     const struct user *user = &(struct user){&share, last_ts, track->is_outline};
-    struct byte_reader names = byte_reader_of(buffer_text(&writer->output.name_ids));
-    for (uint64_t id = 0; names.at < names.end;) {
-        id += varint_read(&names);
-        note(writer, user, USED_NAME, (int64_t)id);
-    }
+    struct chunk_names names = chunk_names_of(buffer_text(&writer->buffers.output.name_ids));
+    for (int64_t id; (id = chunk_names_next(&names));)
+        note(writer, user, USED_NAME, id);
     const struct kind_traits *traits = kind_traits(track->kind);
     if (traits->is_by_thread)
         note(writer, user, USED_THREAD, track->thread_id);
@@ -157,7 +153,7 @@ void uses_note_chunk(struct writer *writer, const struct chunk_track *track,
     }
 }
 
-void uses_note_error(struct writer *writer, int64_t thread_id, int64_t ts)
+void references_note_error(struct writer *writer, int64_t thread_id, int64_t ts)
 {
     const struct share *share = &writer->work.stream->process->share;
     if (writer->retention.is_rolling)
@@ -166,31 +162,31 @@ void uses_note_error(struct writer *writer, int64_t thread_id, int64_t ts)
 
 /* ---- What only the writer's memory refers to ---- */
 
-void uses_hold_name(struct writer *writer, const struct process_state *user, int64_t name_id)
+void references_hold_name(struct writer *writer, const struct process_state *user, int64_t name_id)
 {
-    note(writer, &(struct user){&user->share, writer->last_ts}, USED_NAME, name_id);
+    note(writer, &(struct user){&user->share, writer->time.last_ts}, USED_NAME, name_id);
 }
 
 static void hold_open(struct writer *writer, const struct process_state *process,
                       const struct event_list *open)
 {
     for (size_t index = 0; index < open->count; index++) {
-        uses_hold_name(writer, process, open->events[index].name_id);
-        note(writer, &(struct user){&process->share, writer->last_ts}, USED_THREAD,
+        references_hold_name(writer, process, open->events[index].name_id);
+        note(writer, &(struct user){&process->share, writer->time.last_ts}, USED_THREAD,
              open->events[index].thread_id);
     }
 }
 
-void uses_hold_all(struct writer *writer, const struct process_state *process)
+void references_hold_all(struct writer *writer, const struct process_state *process)
 {
     hold_open(writer, process, &process->async.open);
     memory_hold_names(writer, process);
     size_t position = 0;
-    for (struct map_key key; hash_map_next(&process->held_counters, &position, &key);)
-        uses_hold_name(writer, process, (int64_t)key.first);
+    for (struct map_key key; hash_map_next(&process->points.held_counters, &position, &key);)
+        references_hold_name(writer, process, (int64_t)key.first);
     position = 0;
-    for (struct map_key key; hash_map_next(&process->stats, &position, &key);)
-        uses_hold_name(writer, process, (int64_t)key.first);
+    for (struct map_key key; hash_map_next(&process->stats.sums, &position, &key);)
+        references_hold_name(writer, process, (int64_t)key.first);
     LIST_FOR_EACH (struct stream_state, stream, &process->streams) {
         position = 0;
         for (struct thread_state **thread;

@@ -7,7 +7,7 @@
 #include "common/procfs.h"
 #include "proto/shm/ring_reader.h"
 
-struct pump {
+struct producer {
     struct link link;
     struct ring_reader reader;
     struct buffer frame;
@@ -37,32 +37,32 @@ struct pump {
     bool is_exiting; /* nobody waits for this flush */
 };
 
-int pump_open(struct pump *pump, bool is_forked);
+int producer_open(struct producer *producer, bool is_forked);
 
-/* What batches need. Without it the pump is mute: it says Hello and nothing more, and the daemon
- * reads the rings when the process ends. */
-bool pump_take_memory(struct pump *pump);
-void pump_drop_memory(struct pump *pump);
+/* What batches need. Without it the producer is mute: it says Hello and nothing more, and the
+ * daemon reads the rings when the process ends. */
+bool producer_take_memory(struct producer *producer);
+void producer_drop_memory(struct producer *producer);
 
-static inline bool pump_is_mute(const struct pump *pump)
+static inline bool producer_is_mute(const struct producer *producer)
 {
-    return !pump->reader.builder;
+    return !producer->reader.builder;
 }
 
 /* The first attempt, which comes before the first event so that even that is recorded. */
-void pump_connect(struct pump *pump);
+void producer_connect(struct producer *producer);
 
-void pump_close(struct pump *pump);
+void producer_close(struct producer *producer);
 
 /* True if there is more to do straight away. */
-bool pump_run(struct pump *pump);
+bool producer_run(struct producer *producer);
 
 /* Asks for a batch that reaches now and that the daemon commits at once. */
-void pump_request_flush(struct pump *pump);
+void producer_request_flush(struct producer *producer);
 
-bool pump_is_recording(const struct pump *pump);
+bool producer_is_recording(const struct producer *producer);
 
 /* Its daemon went away a moment ago, and is probably being restarted. */
-bool pump_expects_daemon(const struct pump *pump);
+bool producer_expects_daemon(const struct producer *producer);
 
-void pump_say_goodbye(struct pump *pump);
+void producer_say_goodbye(struct producer *producer);

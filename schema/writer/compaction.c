@@ -1,58 +1,11 @@
-/* A slow producer leaves a few events in each commit. Merging those chunks makes them as compact
- * as a fast producer's. */
-#include "schema/writer/upkeep.h"
+/* A slow producer leaves a few events in each commit. Compaction joins those chunks, so that they
+ * take as little room as a fast producer's. */
+#include "schema/writer/state.h"
 
 enum {
-    MERGED_EVENTS = CHUNK_EVENTS / 2, /* a merged chunk with this many is left alone */
+    COMPACTED_EVENTS = CHUNK_EVENTS / 2, /* a joined chunk with this many is left alone */
     TRACKS_PER_STEP = 32,
 };
-
-/* ---- Coarse counters ---- */
-
-struct extremes {
-    size_t least;
-    size_t greatest;
-    size_t last_plus_one;
-};
-
-static double value_at(const struct event_list *samples, size_t index)
-{
-    return bits_to_double(samples->events[index].value);
-}
-
-static struct map_key minute_of(const struct event *sample)
-{
-    return MAP_KEY(sample->name_id, sample->ts / MINUTE);
-}
-
-int64_t counters_thin(struct writer *writer, struct event_list *samples)
-{
-    CLEANUP(hash_map_free) struct hash_map minutes = HASH_MAP_OF(struct extremes);
-    for (size_t index = 0; index < samples->count; index++) {
-        struct extremes *minute = hash_map_put(&minutes, minute_of(&samples->events[index]));
-        if (!minute) {
-            sql_check_memory(&writer->sql, false);
-            return 0;
-        }
-        bool is_first = minute->last_plus_one == 0;
-        if (is_first || value_at(samples, index) < value_at(samples, minute->least))
-            minute->least = index;
-        if (is_first || value_at(samples, index) > value_at(samples, minute->greatest))
-            minute->greatest = index;
-        minute->last_plus_one = index + 1;
-    }
-    size_t count = samples->count;
-    samples->count = 0;
-    for (size_t index = 0; index < count; index++) {
-        const struct extremes *minute = hash_map_get(&minutes, minute_of(&samples->events[index]));
-        if (index == minute->least || index == minute->greatest ||
-            index + 1 == minute->last_plus_one)
-            samples->events[samples->count++] = samples->events[index];
-    }
-    return (int64_t)(count - samples->count);
-}
-
-/* ---- Merging ---- */
 
 /* A chunk expires only as a whole, so it must be short beside the time for which it is kept. */
 static int64_t longest_extent(struct writer *writer, const struct chunk_track *track)
@@ -61,36 +14,36 @@ static int64_t longest_extent(struct writer *writer, const struct chunk_track *t
     if (track->is_outline) {
         int64_t kept = writer->retention.outline;
         if (share.outline_ts > share.first_ts)
-            kept = MIN(kept, writer->last_ts - share.outline_ts);
+            kept = MIN(kept, writer->time.last_ts - share.outline_ts);
         return MIN(kept / 16, 6 * HOUR);
     }
     int64_t kept = writer->retention.keep > 0 ? writer->retention.keep : INT64_MAX;
     if (share.detail_ts > share.first_ts)
-        kept = MIN(kept, writer->last_ts - share.detail_ts);
+        kept = MIN(kept, writer->time.last_ts - share.detail_ts);
     return MIN(kept / 8, 10 * MINUTE);
 }
 
-static void thin_outline_counters(struct writer *writer, int64_t process_id,
-                                  struct event_list *samples)
+static void downsample_counters(struct writer *writer, int64_t process_id,
+                                struct event_list *samples)
 {
     int64_t until = chunk_bounds_of(samples).last_ts + 1;
-    int64_t events = counters_thin(writer, samples);
-    if (until > writer->reach.detail_ts && process_id != 0)
-        share_note_thinned(writer, process_id, (struct gone){events, until});
+    int64_t events = outline_downsample(writer, samples);
+    if (until > writer->expiry.detail_ts && process_id != 0)
+        share_note_dropped_detail(writer, process_id, (struct removal){events, until});
     else
         expiry_add_to_outline(writer, events, 0);
 }
 
 static bool absorb(struct writer *writer, const struct stored_chunk *chunk,
-                   struct event_list *merged)
+                   struct event_list *joined)
 {
-    struct event_list *loaded = &writer->work.spare;
+    struct event_list *loaded = &writer->buffers.spare;
     if (!chunks_load(writer, chunk->track.kind, chunk->id, loaded))
         return false;
     if (kind_traits(chunk->track.kind)->is_level)
         counter_marks_change(&writer->sql, chunk->track.process_id, loaded, MARKS_REMOVE);
     for (size_t index = 0; index < loaded->count; index++)
-        sql_check_memory(&writer->sql, event_list_copy(merged, loaded, &loaded->events[index]));
+        sql_check_memory(&writer->sql, event_list_copy(joined, loaded, &loaded->events[index]));
     chunks_remove(writer, chunk->id);
     return true;
 }
@@ -100,9 +53,9 @@ static void leave_alone(struct writer *writer, const struct stored_chunk *chunk)
     SQL_RUN(&writer->sql, "UPDATE chunks SET loose = 0 WHERE chunk_id = ?", sql_int(chunk->id));
 }
 
-/* Merges the first few of at least two chunks, and returns how many it has dealt with. */
-static size_t merge_run(struct writer *writer, const struct stored_chunk *chunks, size_t count,
-                        bool are_all)
+/* Joins the first few of at least two chunks, and returns how many it has dealt with. */
+static size_t compact_run(struct writer *writer, const struct stored_chunk *chunks, size_t count,
+                          bool are_all)
 {
     const struct chunk_track *track = &chunks[0].track;
     int64_t latest_end = chunks[0].first_ts + longest_extent(writer, track);
@@ -110,27 +63,27 @@ static size_t merge_run(struct writer *writer, const struct stored_chunk *chunks
         leave_alone(writer, &chunks[0]);
         return 1;
     }
-    CLEANUP(event_list_free) struct event_list merged = {0};
+    CLEANUP(event_list_free) struct event_list joined = {0};
     size_t taken = 0;
-    for (; taken < count && chunks[taken].last_ts <= latest_end && !chunk_is_full(&merged);
+    for (; taken < count && chunks[taken].last_ts <= latest_end && !chunk_is_full(&joined);
          taken++) {
-        if (!absorb(writer, &chunks[taken], &merged))
+        if (!absorb(writer, &chunks[taken], &joined))
             leave_alone(writer, &chunks[taken]);
     }
-    sql_check_memory(&writer->sql, event_list_sort_joined(&merged, track->kind));
+    sql_check_memory(&writer->sql, event_list_sort_joined(&joined, track->kind));
     if (kind_traits(track->kind)->is_level && track->is_outline)
-        thin_outline_counters(writer, track->process_id, &merged);
-    bool may_grow = taken == count && (merged.count < MERGED_EVENTS || !are_all);
-    chunks_insert(writer, track, &merged, may_grow && !chunk_is_full(&merged));
+        downsample_counters(writer, track->process_id, &joined);
+    bool may_grow = taken == count && (joined.count < COMPACTED_EVENTS || !are_all);
+    chunks_insert(writer, track, &joined, may_grow && !chunk_is_full(&joined));
     return taken;
 }
 
 /* Without this, the last chunk of every thread that ever ended would be looked at for ever. */
-static bool is_past_merging(struct writer *writer, const struct stored_chunk *chunk)
+static bool is_past_compaction(struct writer *writer, const struct stored_chunk *chunk)
 {
     const struct chunk_track *track = &chunk->track;
-    int64_t now =
-        track->is_outline ? share_of_process(writer, track->process_id).detail_ts : writer->last_ts;
+    int64_t now = track->is_outline ? share_of_process(writer, track->process_id).detail_ts
+                                    : writer->time.last_ts;
     return now > chunk->first_ts + longest_extent(writer, track) + MINUTE ||
            SQL_INT(&writer->sql, 0,
                    "SELECT 1 FROM threads WHERE thread_id = ?1 AND end_ts < ?3 UNION ALL"
@@ -138,8 +91,9 @@ static bool is_past_merging(struct writer *writer, const struct stored_chunk *ch
                    sql_int(track->thread_id), sql_int(track->process_id), sql_int(now));
 }
 
-/* Returns the bytes that it has read, or all that it may if the track has more to merge. */
-static size_t merge_track(struct writer *writer, const struct chunk_track *track, size_t most_bytes)
+/* Returns the bytes that it has read, or all that it may if the track has more to compact. */
+static size_t compact_track(struct writer *writer, const struct chunk_track *track,
+                            size_t most_bytes)
 {
     int64_t latest_end = track->kind == EVENT_ALLOCATION
                              ? memory_covered_until(writer, track->process_id)
@@ -153,11 +107,11 @@ static size_t merge_track(struct writer *writer, const struct chunk_track *track
                           sql_int(track->process_id), sql_int(track->thread_id),
                           sql_int(track->kind), sql_int(track->is_outline), sql_int(latest_end)),
                 most_bytes, &chunks);
-    if (chunks.count == 1 && (chunks.is_cut_short || is_past_merging(writer, &chunks.items[0])))
+    if (chunks.count == 1 && (chunks.is_cut_short || is_past_compaction(writer, &chunks.items[0])))
         leave_alone(writer, &chunks.items[0]);
     size_t bytes = 0;
     for (size_t done = 0; done + 1 < chunks.count && !writer->sql.error;)
-        done += merge_run(writer, chunks.items + done, chunks.count - done, !chunks.is_cut_short);
+        done += compact_run(writer, chunks.items + done, chunks.count - done, !chunks.is_cut_short);
     for (size_t index = 0; index < chunks.count; index++)
         bytes += chunks.items[index].bytes;
     return chunks.is_cut_short ? SIZE_MAX : bytes;
@@ -179,18 +133,18 @@ static bool find_track_from(struct writer *writer, struct chunk_track *track)
     return true;
 }
 
-bool merge_next_tracks(struct writer *writer)
+bool compact_next_tracks(struct writer *writer)
 {
-    struct chunk_track *track = &writer->merging.next_track;
+    struct chunk_track *track = &writer->maintenance.compaction.next_track;
     size_t bytes = 0;
     for (int tracks = 0; tracks < TRACKS_PER_STEP && bytes < writer->space.step_bytes / 2;
          tracks++) {
         if (!find_track_from(writer, track)) {
             *track = (struct chunk_track){0};
-            writer->merging.is_under_way = false;
+            writer->maintenance.compaction.is_under_way = false;
             break;
         }
-        size_t read = merge_track(writer, track, writer->space.step_bytes / 2);
+        size_t read = compact_track(writer, track, writer->space.step_bytes / 2);
         if (read == SIZE_MAX)
             break;
         /* Each track is on pages of its own. */

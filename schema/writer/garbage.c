@@ -1,5 +1,5 @@
-/* Removing the names, threads and processes that nothing refers to any more; see uses.c. */
-#include "schema/writer/upkeep.h"
+/* Garbage collection of the names, threads and processes that references.c finds unused. */
+#include "schema/writer/state.h"
 
 #define OTHER_NAMES "(other names)"
 
@@ -12,7 +12,7 @@ enum {
 };
 
 /* No chunk of each stretch ends before its floor. */
-struct sweep {
+struct collection {
     struct writer *writer;
     const struct share *share; /* NULL for the whole session */
     int64_t detail_floor;
@@ -33,13 +33,15 @@ struct old_use {
     "SELECT name_id, share_id, own.first_ts, own.used_ts, length(name) + length(category) FROM"    \
     " name_uses AS own CROSS JOIN names USING (name_id) WHERE own.outline = ? AND own.used_ts < ?"
 
-static bool find_old_use(const struct sweep *sweep, bool is_in_outline, struct old_use *use)
+static bool find_old_use(const struct collection *collection, bool is_in_outline,
+                         struct old_use *use)
 {
-    struct sql *sql = &sweep->writer->sql;
-    struct sql_value floor = sql_int(is_in_outline ? sweep->outline_floor : sweep->detail_floor);
-    SQL_ROWS row = sweep->share
+    struct sql *sql = &collection->writer->sql;
+    struct sql_value floor =
+        sql_int(is_in_outline ? collection->outline_floor : collection->detail_floor);
+    SQL_ROWS row = collection->share
                        ? SQL_QUERY(sql, OLD_USES " AND share_id = ?", sql_int(is_in_outline), floor,
-                                   sql_int(sweep->share->id))
+                                   sql_int(collection->share->id))
                        : SQL_QUERY(sql, OLD_USES, sql_int(is_in_outline), floor);
     if (!sql_next(sql, row))
         return false;
@@ -66,7 +68,7 @@ static void remove_use(struct writer *writer, const struct old_use *use, int64_t
             "DELETE FROM names WHERE name_id = ?1"
             " AND NOT EXISTS (SELECT 1 FROM name_uses WHERE name_id = ?1)",
             name);
-    uses_forget_name(writer, use->share_id, use->name_id);
+    references_forget_name(writer, use->share_id, use->name_id);
     share_remove_if_unused(writer, use->share_id);
 }
 
@@ -85,7 +87,7 @@ static bool may_keep_another(struct writer *writer, const struct old_use *use)
         int64_t minute;
         int64_t used;
     };
-    struct hash_map *quotas = &writer->uses.quotas;
+    struct hash_map *quotas = &writer->references.quotas;
     if (quotas->count == 0 || quotas->count > MAX_QUOTAS) {
         hash_map_free(quotas);
         *quotas = HASH_MAP_OF(struct quota);
@@ -103,7 +105,7 @@ static void fold_statistics(struct writer *writer, const struct old_use *use, in
 {
     int64_t other_id = names_find_or_add(writer, text_of("profd"), text_of(OTHER_NAMES));
     struct share share = share_read(writer, use->share_id);
-    uses_note_outline_name(writer, &share, other_id);
+    references_note_outline_name(writer, &share, other_id);
     for (int64_t bucket = first_bucket; bucket <= use->used_ts; bucket += STATS_BUCKET)
         SQL_RUN(&writer->sql,
                 "INSERT INTO name_stats SELECT bucket_ts, ?4, process_id, count, total, self, min,"
@@ -120,7 +122,7 @@ static int64_t retire_name(struct writer *writer, const struct old_use *use)
     if (!is_short_lived || (is_counted && may_keep_another(writer, use))) {
         SQL_RUN(&writer->sql, "UPDATE name_uses SET outline = 1 WHERE name_id = ? AND share_id = ?",
                 sql_int(use->name_id), sql_int(use->share_id));
-        return uses_name_bytes(use->size);
+        return references_name_bytes(use->size);
     }
     if (is_counted)
         fold_statistics(writer, use, first_bucket);
@@ -138,25 +140,25 @@ static void drop_outline_name(struct writer *writer, const struct old_use *use, 
                 " AND ? IN (-1, " SHARE_OF("counter_openings") ")",
                 name, share))
         SQL_RUN(&writer->sql, "UPDATE name_uses SET used_ts = ? WHERE name_id = ? AND share_id = ?",
-                sql_int(floor + (writer->last_ts - floor) / 4), name, share);
+                sql_int(floor + (writer->time.last_ts - floor) / 4), name, share);
     else
         remove_use(writer, use, stats_bucket_of(use->used_ts));
 }
 
-static void sweep_names(const struct sweep *sweep)
+static void collect_names(const struct collection *collection)
 {
-    struct writer *writer = sweep->writer;
+    struct writer *writer = collection->writer;
     int64_t bytes = 0;
     struct old_use use;
-    for (int64_t left = upkeep_row_limit(writer); left > 0; left--) {
-        if (find_old_use(sweep, false, &use))
+    for (int64_t left = space_row_limit(&writer->space); left > 0; left--) {
+        if (find_old_use(collection, false, &use))
             bytes += retire_name(writer, &use);
-        else if (find_old_use(sweep, true, &use))
-            drop_outline_name(writer, &use, sweep->outline_floor);
+        else if (find_old_use(collection, true, &use))
+            drop_outline_name(writer, &use, collection->outline_floor);
         else
             break;
     }
-    if (bytes > 0 && !sweep->share)
+    if (bytes > 0 && !collection->share)
         expiry_add_to_outline(writer, 0, bytes);
 }
 
@@ -172,25 +174,25 @@ static void sweep_names(const struct sweep *sweep)
         "share_processes CROSS JOIN threads INDEXED BY ended_threads USING (process_id)",          \
         " AND end_ts IS NOT NULL AND share_id = ?3")
 
-static bool has_old_threads(const struct sweep *sweep)
+static bool has_old_threads(const struct collection *collection)
 {
-    struct sql *sql = &sweep->writer->sql;
-    struct sql_value detail = sql_int(sweep->detail_floor);
-    struct sql_value outline = sql_int(sweep->outline_floor);
-    return sweep->share
-               ? SQL_INT(sql, 0, OLD_THREADS_OF_SHARE, detail, outline, sql_int(sweep->share->id))
-               : SQL_INT(sql, 0, OLD_THREADS, detail, outline);
+    struct sql *sql = &collection->writer->sql;
+    struct sql_value detail = sql_int(collection->detail_floor);
+    struct sql_value outline = sql_int(collection->outline_floor);
+    return collection->share ? SQL_INT(sql, 0, OLD_THREADS_OF_SHARE, detail, outline,
+                                       sql_int(collection->share->id))
+                             : SQL_INT(sql, 0, OLD_THREADS, detail, outline);
 }
 
-static void sweep_threads(const struct sweep *sweep)
+static void collect_threads(const struct collection *collection)
 {
-    struct sql *sql = &sweep->writer->sql;
-    struct sql_value detail = sql_int(sweep->detail_floor);
-    struct sql_value outline = sql_int(sweep->outline_floor);
-    struct sql_value limit = sql_int(upkeep_row_limit(sweep->writer));
-    if (sweep->share)
+    struct sql *sql = &collection->writer->sql;
+    struct sql_value detail = sql_int(collection->detail_floor);
+    struct sql_value outline = sql_int(collection->outline_floor);
+    struct sql_value limit = sql_int(space_row_limit(&collection->writer->space));
+    if (collection->share)
         SQL_RUN(sql, "DELETE FROM threads WHERE thread_id IN (" OLD_THREADS_OF_SHARE " LIMIT ?4)",
-                detail, outline, sql_int(sweep->share->id), limit);
+                detail, outline, sql_int(collection->share->id), limit);
     else
         SQL_RUN(sql, "DELETE FROM threads WHERE thread_id IN (" OLD_THREADS " LIMIT ?3)", detail,
                 outline, limit);
@@ -198,13 +200,13 @@ static void sweep_threads(const struct sweep *sweep)
 
 /* ---- Processes ---- */
 
-static void remove_process(const struct sweep *sweep, int64_t process_id)
+static void remove_process(const struct collection *collection, int64_t process_id)
 {
-    struct writer *writer = sweep->writer;
+    struct writer *writer = collection->writer;
     struct sql *sql = &writer->sql;
     struct sql_value id = sql_int(process_id);
-    if (sweep->share)
-        share_note_eviction(writer, sweep->share, process_id);
+    if (collection->share)
+        share_note_eviction(writer, collection->share, process_id);
     SQL_RUN(sql, "DELETE FROM threads WHERE process_id = ?", id);
     SQL_RUN(sql, "DELETE FROM gpu_status WHERE process_id = ?", id);
     SQL_RUN(sql, "DELETE FROM modules WHERE process_id = ?", id);
@@ -222,66 +224,67 @@ static void remove_process(const struct sweep *sweep, int64_t process_id)
     " WHERE used_ts < ?1 AND share_id = ?3 ORDER BY process_id LIMIT ?2)"
 
 /* The statement is `start` and then a list of the processes that go next, at most so many. */
-#define FOR_OLD_PROCESSES(sweep, most, start)                                                      \
-    ((sweep)->share                                                                                \
-         ? SQL_INT(&(sweep)->writer->sql, 0, start OLD_PROCESSES_OF_SHARE,                         \
-                   sql_int((sweep)->outline_floor), sql_int(most), sql_int((sweep)->share->id))    \
-         : SQL_INT(&(sweep)->writer->sql, 0, start OLD_PROCESSES, sql_int((sweep)->outline_floor), \
-                   sql_int(most)))
+#define FOR_OLD_PROCESSES(collection, most, start)                                                 \
+    ((collection)->share ? SQL_INT(&(collection)->writer->sql, 0, start OLD_PROCESSES_OF_SHARE,    \
+                                   sql_int((collection)->outline_floor), sql_int(most),            \
+                                   sql_int((collection)->share->id))                               \
+                         : SQL_INT(&(collection)->writer->sql, 0, start OLD_PROCESSES,             \
+                                   sql_int((collection)->outline_floor), sql_int(most)))
 
 /* Their rows in tables that are not keyed by process go in one pass over each. */
-static bool sweep_processes(const struct sweep *sweep)
+static bool collect_processes(const struct collection *collection)
 {
-    if (FOR_OLD_PROCESSES(sweep, 1, "SELECT * FROM ") == 0)
+    if (FOR_OLD_PROCESSES(collection, 1, "SELECT * FROM ") == 0)
         return false;
-    int64_t most = upkeep_row_limit(sweep->writer) / 16;
-    (void)FOR_OLD_PROCESSES(sweep, most, "DELETE FROM sources WHERE process_id IN ");
-    (void)FOR_OLD_PROCESSES(sweep, most, "DELETE FROM counter_openings WHERE process_id IN ");
-    /* The minutes before this one have been cleared. */
-    (void)FOR_OLD_PROCESSES(sweep, most,
+    int64_t most = space_row_limit(&collection->writer->space) / 16;
+    (void)FOR_OLD_PROCESSES(collection, most, "DELETE FROM sources WHERE process_id IN ");
+    (void)FOR_OLD_PROCESSES(collection, most, "DELETE FROM counter_openings WHERE process_id IN ");
+    /* The minutes before this one have been deleted. */
+    (void)FOR_OLD_PROCESSES(collection, most,
                             "DELETE FROM name_stats WHERE bucket_ts < ?1"
                             " AND bucket_ts > ?1 - 120000000000 AND process_id IN ");
-    for (int64_t id; most-- > 0 && (id = FOR_OLD_PROCESSES(sweep, 1, "SELECT * FROM ")) != 0;)
-        remove_process(sweep, id);
+    for (int64_t id; most-- > 0 && (id = FOR_OLD_PROCESSES(collection, 1, "SELECT * FROM ")) != 0;)
+        remove_process(collection, id);
     return true;
 }
 
 /* ---- All of them ---- */
 
-static int64_t earliest_chunk_end(const struct sweep *sweep, bool is_outline)
+static int64_t earliest_chunk_end(const struct collection *collection, bool is_outline)
 {
-    struct sql *sql = &sweep->writer->sql;
-    if (!sweep->share)
+    struct sql *sql = &collection->writer->sql;
+    if (!collection->share)
         return SQL_INT(sql, INT64_MAX, "SELECT min(last_ts) FROM chunks WHERE outline = ?",
                        sql_int(is_outline));
     return SQL_INT(sql, INT64_MAX,
                    "SELECT min((SELECT min(last_ts) FROM chunks INDEXED BY chunks_by_process WHERE"
                    " process_id = own.process_id AND outline = ?)) FROM share_processes AS own"
                    " WHERE share_id = ?",
-                   sql_int(is_outline), sql_int(sweep->share->id));
+                   sql_int(is_outline), sql_int(collection->share->id));
 }
 
-bool uses_sweep(struct writer *writer, const struct share *share)
+bool garbage_collect(struct writer *writer, const struct share *share)
 {
-    struct sweep sweep = {writer, share, INT64_MAX, INT64_MAX};
+    struct collection collection = {writer, share, INT64_MAX, INT64_MAX};
     /* Times are set ahead, and a share whose processes are gone will not catch up with them. */
     if (!share || SQL_INT(&writer->sql, 0, "SELECT 1 FROM share_processes WHERE share_id = ?",
                           sql_int(share->id))) {
-        int64_t first_detail = earliest_chunk_end(&sweep, false);
-        int64_t first_outline = earliest_chunk_end(&sweep, true);
-        sweep.detail_floor = MIN(first_detail, share ? share->detail_ts : writer->reach.detail_ts);
-        sweep.outline_floor = MIN(MIN(first_outline, sweep.detail_floor),
-                                  share ? share->outline_ts : writer->reach.outline_ts);
+        int64_t first_detail = earliest_chunk_end(&collection, false);
+        int64_t first_outline = earliest_chunk_end(&collection, true);
+        collection.detail_floor =
+            MIN(first_detail, share ? share->detail_ts : writer->expiry.detail_ts);
+        collection.outline_floor = MIN(MIN(first_outline, collection.detail_floor),
+                                       share ? share->outline_ts : writer->expiry.outline_ts);
     }
     struct old_use use;
-    if (!find_old_use(&sweep, false, &use) && !find_old_use(&sweep, true, &use) &&
-        !has_old_threads(&sweep))
-        return sweep_processes(&sweep);
-    LIST_FOR_EACH (struct process_state, process, &writer->processes) {
+    if (!find_old_use(&collection, false, &use) && !find_old_use(&collection, true, &use) &&
+        !has_old_threads(&collection))
+        return collect_processes(&collection);
+    LIST_FOR_EACH (struct process_state, process, &writer->live.processes) {
         if (!share || process->share.id == share->id)
-            uses_hold_all(writer, process);
+            references_hold_all(writer, process);
     }
-    sweep_names(&sweep);
-    sweep_threads(&sweep);
+    collect_names(&collection);
+    collect_threads(&collection);
     return true;
 }

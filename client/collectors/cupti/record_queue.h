@@ -7,20 +7,20 @@
 #include "client/include/profd_gpu.h"
 
 /* `send` is called whenever records are ready. False if memory ran out. */
-bool outbox_init(void (*send)(const struct profd_gpu_record *records, size_t count));
+bool record_queue_init(void (*send)(const struct profd_gpu_record *records, size_t count));
 
 /* Each gives a record to fill in before the next call. The second is for one that has a launch. */
-struct profd_gpu_record *outbox_add(void);
-struct profd_gpu_record *outbox_add_work(void);
+struct profd_gpu_record *record_queue_add(void);
+struct profd_gpu_record *record_queue_add_work(void);
 
 /* For work that was just added: the id of the runtime call around its driver call, or 0. */
-void outbox_prefer_launch(struct profd_gpu_record *work, uint32_t correlation);
+void record_queue_prefer_launch(struct profd_gpu_record *work, uint32_t correlation);
 
-void outbox_note_launch(const struct profd_gpu_record *call);
-void outbox_end_buffer(void);
+void record_queue_note_launch(const struct profd_gpu_record *call);
+void record_queue_end_buffer(void);
 
 /* Sends all that is ready, and work that came before `overdue` even without its launch. */
-void outbox_flush(int64_t overdue);
+void record_queue_flush(int64_t overdue);
 
 /* The earliest start of the work that still waits; INT64_MAX if none does. */
-int64_t outbox_earliest_waiting(void);
+int64_t record_queue_earliest_waiting(void);

@@ -1,7 +1,5 @@
 /* Removing the rows that are older than the outline of a session, or of one share of it. */
-#include "schema/writer/upkeep.h"
-
-#include "schema/rows/loss_reasons.h"
+#include "schema/writer/state.h"
 
 enum {
     MOST_OPENINGS = 16384,
@@ -10,47 +8,47 @@ enum {
 
 /* ---- Counting by process ---- */
 
-void gone_add(struct writer *writer, struct hash_map *gone, int64_t process_id, int64_t events,
-              int64_t until)
+void removals_add(struct writer *writer, struct hash_map *removals, int64_t process_id,
+                  int64_t events, int64_t until)
 {
-    struct gone *entry = hash_map_put(gone, MAP_KEY(process_id, 0));
+    struct removal *entry = hash_map_put(removals, MAP_KEY(process_id, 0));
     if (entry)
-        *entry = (struct gone){saturating_add(entry->events, events), MAX(entry->until, until)};
+        *entry = (struct removal){saturating_add(entry->events, events), MAX(entry->until, until)};
     sql_check_memory(&writer->sql, entry);
 }
 
-int64_t gone_events(const struct hash_map *gone)
+int64_t removals_events(const struct hash_map *removals)
 {
     int64_t events = 0;
     size_t position = 0;
-    for (const struct gone *entry; (entry = hash_map_next(gone, &position, NULL));)
+    for (const struct removal *entry; (entry = hash_map_next(removals, &position, NULL));)
         events = saturating_add(events, entry->events);
     return events;
 }
 
-/* ---- Clearing ---- */
+/* ---- Deleting ---- */
 
-struct clearing {
+struct deletion {
     struct writer *writer;
-    struct hash_map *gone;
+    struct hash_map *removals;
     struct sql_value share; /* NULL for all */
     struct sql_value from;  /* which spares a share the walk over the others' older rows */
     struct sql_value to;
     struct sql_value limit;
 };
 
-#define CLEARING_QUERY(clearing, statement, ...)                                                   \
-    SQL_QUERY(&(clearing)->writer->sql, statement, (clearing)->share, (clearing)->from,            \
-              (clearing)->to, (clearing)->limit, ##__VA_ARGS__)
+#define DELETION_QUERY(deletion, statement, ...)                                                   \
+    SQL_QUERY(&(deletion)->writer->sql, statement, (deletion)->share, (deletion)->from,            \
+              (deletion)->to, (deletion)->limit, ##__VA_ARGS__)
 
-#define IS_CLEARED(table) "(?1 IS NULL OR " SHARE_OF(table) " = ?1)"
+#define IS_OF_SHARE(table) "(?1 IS NULL OR " SHARE_OF(table) " = ?1)"
 
-static bool clear_chunks(const struct clearing *clearing, const struct share *share)
+static bool delete_chunks(const struct deletion *deletion, const struct share *share)
 {
-    struct writer *writer = clearing->writer;
+    struct writer *writer = deletion->writer;
     CLEANUP(stored_chunks_free) struct stored_chunks chunks = {0};
     CLEANUP(event_list_free) struct event_list samples = {0};
-    chunks_list_oldest(writer, share, true, clearing->to.integer, &chunks);
+    chunks_list_oldest(writer, share, true, deletion->to.integer, &chunks);
     for (size_t index = 0; index < chunks.count; index++) {
         const struct stored_chunk *chunk = &chunks.items[index];
         if (kind_traits(chunk->track.kind)->is_level &&
@@ -58,18 +56,18 @@ static bool clear_chunks(const struct clearing *clearing, const struct share *sh
             counter_marks_change(&writer->sql, chunk->track.process_id, &samples,
                                  MARKS_BECOME_OPENINGS);
         chunks_remove(writer, chunk->id);
-        gone_add(writer, clearing->gone, chunk->track.process_id, chunk->events, 0);
+        removals_add(writer, deletion->removals, chunk->track.process_id, chunk->events, 0);
     }
     return chunks.count > 0;
 }
 
 /* Each row is an event, and gives its process. */
-static bool count_events(const struct clearing *clearing, sqlite3_stmt *removed)
+static bool count_events(const struct deletion *deletion, sqlite3_stmt *removed)
 {
     SQL_ROWS rows = removed;
     bool has_any = false;
-    for (; sql_next(&clearing->writer->sql, rows); has_any = true)
-        gone_add(clearing->writer, clearing->gone, sqlite3_column_int64(rows, 0), 1, 0);
+    for (; sql_next(&deletion->writer->sql, rows); has_any = true)
+        removals_add(deletion->writer, deletion->removals, sqlite3_column_int64(rows, 0), 1, 0);
     return has_any;
 }
 
@@ -79,30 +77,33 @@ static bool count_events(const struct clearing *clearing, sqlite3_stmt *removed)
     " CROSS JOIN processes USING (process_id) WHERE " condition " ts < ?3 AND ts + dur < ?3"       \
     " AND NOT (open AND used_ts IS NULL) LIMIT ?4) RETURNING process_id"
 
-static bool clear_steps_and_errors(const struct clearing *clearing, const struct share *share)
+static bool delete_steps_and_errors(const struct deletion *deletion, const struct share *share)
 {
     bool has_steps = count_events(
-        clearing,
-        share ? CLEARING_QUERY(clearing,
+        deletion,
+        share ? DELETION_QUERY(deletion,
                                DELETE_STEPS("share_processes CROSS JOIN steps USING (process_id)",
                                             "share_id = ?1 AND"))
-              : CLEARING_QUERY(clearing, DELETE_STEPS("steps", "")));
+              : DELETION_QUERY(deletion, DELETE_STEPS("steps", "")));
     bool has_errors = count_events(
-        clearing,
-        CLEARING_QUERY(clearing, "DELETE FROM errors WHERE rowid IN (SELECT rowid FROM errors"
-                                 " WHERE ts >= ?2 AND ts < ?3 AND " IS_CLEARED(
+        deletion,
+        DELETION_QUERY(deletion, "DELETE FROM errors WHERE rowid IN (SELECT rowid FROM errors"
+                                 " WHERE ts >= ?2 AND ts < ?3 AND " IS_OF_SHARE(
                                      "errors") " LIMIT ?4) RETURNING process_id"));
     return has_steps || has_errors;
 }
 
-bool gone_add_losses(struct writer *writer, struct hash_map *gone, sqlite3_stmt *removed)
+bool removals_add_losses(struct writer *writer, struct hash_map *removals, sqlite3_stmt *removed)
 {
     SQL_ROWS rows = removed;
     bool has_any = false;
     int64_t lost = 0;
     for (; sql_next(&writer->sql, rows); has_any = true) {
-        gone_add(writer, gone, sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1), 0);
-        lost = saturating_add(lost, sqlite3_column_int64(rows, 2));
+        int64_t events = sqlite3_column_int64(rows, 1);
+        bool were_kept =
+            loss_reason_named(sql_column_text(rows, 2).data)->traits & LOSS_KEEPS_EVENTS;
+        removals_add(writer, removals, sqlite3_column_int64(rows, 0), were_kept ? 0 : events, 0);
+        lost = saturating_add(lost, sqlite3_column_int(rows, 3) ? events : 0);
     }
     if (lost > 0)
         SQL_SET_META(&writer->sql, "lost_and_expired",
@@ -111,26 +112,26 @@ bool gone_add_losses(struct writer *writer, struct hash_map *gone, sqlite3_stmt 
 }
 
 /* The rows that tell of expiry itself go only when a wider one takes them in. */
-static bool clear_losses(const struct clearing *clearing)
+static bool delete_losses(const struct deletion *deletion)
 {
-    return gone_add_losses(
-        clearing->writer, clearing->gone,
-        CLEARING_QUERY(
-            clearing,
+    return removals_add_losses(
+        deletion->writer, deletion->removals,
+        DELETION_QUERY(
+            deletion,
             "DELETE FROM losses WHERE rowid IN (SELECT rowid FROM losses"
             " WHERE ts >= ?2 AND ts < ?3 AND ts + dur < ?3 AND (NOT " LOSS_IS_EXPIRY
-            " OR (?1 IS NULL AND (process_id IS NOT NULL OR reason = 'evicted'))) AND " IS_CLEARED(
+            " OR (?1 IS NULL AND (process_id IS NOT NULL OR reason = 'evicted'))) AND " IS_OF_SHARE(
                 "losses") " LIMIT ?4)" RETURNING_LOSSES));
 }
 
-static bool clear_statistics(const struct clearing *clearing)
+static bool delete_statistics(const struct deletion *deletion)
 {
-    struct sql *sql = &clearing->writer->sql;
+    struct sql *sql = &deletion->writer->sql;
     sql_first_int(sql,
-                  CLEARING_QUERY(clearing,
+                  DELETION_QUERY(deletion,
                                  "DELETE FROM name_stats WHERE (bucket_ts, name_id, process_id) IN"
                                  " (SELECT bucket_ts, name_id, process_id FROM name_stats WHERE"
-                                 " bucket_ts > ?2 - ?5 AND bucket_ts <= ?3 - ?5 AND " IS_CLEARED(
+                                 " bucket_ts > ?2 - ?5 AND bucket_ts <= ?3 - ?5 AND " IS_OF_SHARE(
                                      "name_stats") " LIMIT 8 * ?4)",
                                  sql_int(STATS_BUCKET)),
                   0);
@@ -165,26 +166,27 @@ static bool limit_openings(struct writer *writer)
             "DELETE FROM counter_openings WHERE process_id = ?1 AND name_id IN (SELECT name_id"
             " FROM counter_openings WHERE process_id = ?1 ORDER BY ts LIMIT ?2)",
             sql_int(payer->id),
-            sql_int(MIN(MIN(excess, payer->amount / 2 + 1), upkeep_row_limit(writer))));
+            sql_int(MIN(MIN(excess, payer->amount / 2 + 1), space_row_limit(&writer->space))));
     return sql_changes(sql) > 0;
 }
 
-bool clear_dropped_rows(struct writer *writer, const struct share *share, struct hash_map *gone)
+bool expired_rows_delete(struct writer *writer, const struct share *share,
+                         struct hash_map *removals)
 {
-    const struct clearing clearing = {
+    const struct deletion deletion = {
         writer,
-        gone,
+        removals,
         share ? sql_int(share->id) : sql_null(),
         sql_int(share ? share->cleared_ts : 0),
-        sql_int(share ? share->outline_ts : writer->reach.outline_ts),
-        sql_int(upkeep_row_limit(writer)),
+        sql_int(share ? share->outline_ts : writer->expiry.outline_ts),
+        sql_int(space_row_limit(&writer->space)),
     };
-    if (clear_chunks(&clearing, share) || clear_steps_and_errors(&clearing, share))
+    if (delete_chunks(&deletion, share) || delete_steps_and_errors(&deletion, share))
         return true;
     SQL_RUN(&writer->sql,
             "DELETE FROM wall_clock WHERE ts < (SELECT max(ts) FROM wall_clock WHERE ts <= ?)",
-            sql_int(writer->reach.outline_ts));
-    bool has_statistics = clear_statistics(&clearing);
-    bool has_losses = clear_losses(&clearing);
+            sql_int(writer->expiry.outline_ts));
+    bool has_statistics = delete_statistics(&deletion);
+    bool has_losses = delete_losses(&deletion);
     return limit_openings(writer) || has_statistics || has_losses;
 }

@@ -3,9 +3,9 @@
 
 #include <errno.h>
 
-DAEMON_SUITE(guest);
+DAEMON_SUITE(harmless);
 
-Test(guest, without_a_daemon_it_is_silent_and_flush_says_so)
+Test(harmless, without_a_daemon_it_is_silent_and_flush_says_so)
 {
     daemon_stop();
     struct process puppet = puppet_start();
@@ -13,7 +13,7 @@ Test(guest, without_a_daemon_it_is_silent_and_flush_says_so)
     puppet_finish(&puppet);
 }
 
-Test(guest, it_connects_when_a_daemon_appears_and_shows_where_it_is)
+Test(harmless, it_connects_when_a_daemon_appears_and_shows_where_it_is)
 {
     daemon_stop();
     struct process puppet = puppet_start();
@@ -31,7 +31,7 @@ Test(guest, it_connects_when_a_daemon_appears_and_shows_where_it_is)
     puppet_finish(&puppet);
 }
 
-Test(guest, a_stopped_daemon_costs_events_that_are_counted_exactly)
+Test(harmless, a_stopped_daemon_costs_events_that_are_counted_exactly)
 {
     setenv("PROFD_QUEUE_SIZE", "8M", 1);
     profctl("start", "s");
@@ -51,7 +51,7 @@ Test(guest, a_stopped_daemon_costs_events_that_are_counted_exactly)
                  "after,0,0 around,0,0 inner,2,0 late,1,0 outer,1,0 within,2,0");
 }
 
-Test(guest, a_program_may_exit_while_the_daemon_is_stopped_and_lose_nothing)
+Test(harmless, a_program_may_exit_while_the_daemon_is_stopped_and_lose_nothing)
 {
     profctl("start", "s");
     process_freeze(&daemon_process);
@@ -60,7 +60,7 @@ Test(guest, a_program_may_exit_while_the_daemon_is_stopped_and_lose_nothing)
     assert_query("SELECT count(*), (SELECT count(*) FROM losses) FROM spans", "101,0");
 }
 
-Test(guest, a_flood_is_stored_or_counted_and_stays_balanced)
+Test(harmless, a_flood_is_stored_or_counted_and_stays_balanced)
 {
     setenv("PROFD_RING_SIZE", "512K", 1);
     struct outcome outcome = record_scenario("flood", "150000");
@@ -73,7 +73,7 @@ Test(guest, a_flood_is_stored_or_counted_and_stays_balanced)
               outcome.output);
 }
 
-Test(guest, blocking_loses_nothing)
+Test(harmless, blocking_loses_nothing)
 {
     setenv("PROFD_BLOCK", "1", 1);
     record_scenario("flood", "150000");
@@ -82,7 +82,7 @@ Test(guest, blocking_loses_nothing)
                  "1200004,600000,0");
 }
 
-Test(guest, blocking_ends_when_the_daemon_dies)
+Test(harmless, blocking_ends_when_the_daemon_dies)
 {
     setenv("PROFD_BLOCK", "1", 1);
     setenv("PROFD_QUEUE_SIZE", "8M", 1);
@@ -94,7 +94,7 @@ Test(guest, blocking_ends_when_the_daemon_dies)
     puppet_finish(&puppet);
 }
 
-Test(guest, a_brief_program_is_recorded_whole_however_it_ends)
+Test(harmless, a_brief_program_is_recorded_whole_however_it_ends)
 {
     static const char *const endings[][2] = {
         {"return", "exit"}, {"_exit", "exit"}, {"kill", "abrupt"}};
@@ -123,7 +123,7 @@ static void check_workers(const char *mode)
     assert_query("SELECT count(*) FROM losses", "0");
 }
 
-Test(guest, forked_workers_are_processes_of_their_own)
+Test(harmless, forked_workers_are_processes_of_their_own)
 {
 #ifdef RUNS_THREAD_SANITIZER
     SKIP_TEST("ThreadSanitizer cannot start a thread in the child of a threaded process");
@@ -133,7 +133,7 @@ Test(guest, forked_workers_are_processes_of_their_own)
     check_workers("threaded");
 }
 
-Test(guest, an_exec_ends_one_process_and_starts_another)
+Test(harmless, an_exec_ends_one_process_and_starts_another)
 {
     profctl("start", "s");
     struct process program = process_start(WORDS(PROGRAM("scenarios"), "replace_self"));
@@ -148,7 +148,7 @@ Test(guest, an_exec_ends_one_process_and_starts_another)
     cr_assert_eq(process_finish(&program).status, 0);
 }
 
-Test(guest, exit_with_threads_still_running_is_clean)
+Test(harmless, exit_with_threads_still_running_is_clean)
 {
     cr_assert_str_eq(record_scenario("busy").output, "running\n");
     assert_query("SELECT end_reason, (SELECT count(*) FROM losses) FROM processes", "exit,0");
@@ -156,7 +156,7 @@ Test(guest, exit_with_threads_still_running_is_clean)
     trace_export_all();
 }
 
-Test(guest, the_process_ends_with_its_last_own_thread)
+Test(harmless, the_process_ends_with_its_last_own_thread)
 {
 #ifdef RUNS_THREAD_SANITIZER
     SKIP_TEST("ThreadSanitizer's own thread keeps the process alive");
@@ -165,7 +165,7 @@ Test(guest, the_process_ends_with_its_last_own_thread)
     assert_query("SELECT name FROM spans ORDER BY ts", "main in a thread");
 }
 
-Test(guest, threads_have_names_and_lifetimes_of_their_own)
+Test(harmless, threads_have_names_and_lifetimes_of_their_own)
 {
     record_scenario("threads");
     assert_query("SELECT t.name, s.name, open, start_ts <= ts AND ts + dur <= end_ts"
@@ -174,7 +174,7 @@ Test(guest, threads_have_names_and_lifetimes_of_their_own)
                  " third,in a thread,0,1");
 }
 
-Test(guest, a_hundred_thousand_short_threads_cost_bounded_memory)
+Test(harmless, a_hundred_thousand_short_threads_cost_bounded_memory)
 {
     const char *count = IS_SANITIZED ? "5000" : "100000";
     setenv("PROFD_BLOCK", "1", 1);
@@ -189,7 +189,7 @@ Test(guest, a_hundred_thousand_short_threads_cost_bounded_memory)
                  format("%s,%s", count, count));
 }
 
-Test(guest, closing_every_descriptor_loses_nothing)
+Test(harmless, closing_every_descriptor_loses_nothing)
 {
 #ifdef RUNS_THREAD_SANITIZER
     SKIP_TEST("closing descriptors under another thread is the race that this test is about");
@@ -205,7 +205,7 @@ Test(guest, closing_every_descriptor_loses_nothing)
         "4,1,0");
 }
 
-Test(guest, files_opened_under_its_old_numbers_are_left_alone)
+Test(harmless, files_opened_under_its_old_numbers_are_left_alone)
 {
 #ifdef RUNS_THREAD_SANITIZER
     SKIP_TEST("replacing descriptors under another thread is the race that this test is about");
@@ -215,7 +215,7 @@ Test(guest, files_opened_under_its_old_numbers_are_left_alone)
     assert_query("SELECT count(*) FROM losses", "0");
 }
 
-Test(guest, a_small_file_size_limit_does_not_kill_the_job)
+Test(harmless, a_small_file_size_limit_does_not_kill_the_job)
 {
     record_scenario("small_file_limit");
     assert_query("SELECT count(*), (SELECT count(*) FROM losses) FROM spans", "101,0");
@@ -223,14 +223,14 @@ Test(guest, a_small_file_size_limit_does_not_kill_the_job)
     assert_contains(record_scenario("small_file_limit", "_exit").errors, "missing (not_salvaged)");
 }
 
-Test(guest, stacks_that_fill_more_than_a_batch_are_sent_and_salvaged)
+Test(harmless, stacks_that_fill_more_than_a_batch_are_sent_and_salvaged)
 {
     record_scenario("deep_crowd");
     assert_query("SELECT count(*), sum(open), (SELECT count(*) FROM losses) FROM spans",
                  "54000,54000,0");
 }
 
-Test(guest, salvage_keeps_the_order_between_hundreds_of_threads)
+Test(harmless, salvage_keeps_the_order_between_hundreds_of_threads)
 {
     record_scenario("wide_crowd");
     assert_query("SELECT kind, (SELECT open FROM async_spans), (SELECT count(*) FROM losses)"
@@ -239,7 +239,7 @@ Test(guest, salvage_keeps_the_order_between_hundreds_of_threads)
     assert_query("SELECT count(*) FROM spans WHERE name = 'standing by'", "300");
 }
 
-Test(guest, exit_from_a_signal_handler_inside_malloc_does_not_hang)
+Test(harmless, exit_from_a_signal_handler_inside_malloc_does_not_hang)
 {
     if (IS_SANITIZED)
         SKIP_TEST("a sanitizer's own exit handlers need its malloc's lock");
@@ -249,13 +249,13 @@ Test(guest, exit_from_a_signal_handler_inside_malloc_does_not_hang)
     assert_query("SELECT end_reason, count(*) FROM processes GROUP BY 1", "exit,20");
 }
 
-Test(guest, a_fork_under_the_loader_s_lock_does_not_hang)
+Test(harmless, a_fork_under_the_loader_s_lock_does_not_hang)
 {
     record_scenario("fork_inside_loader");
     assert_query("SELECT name, open FROM spans", "main,0");
 }
 
-Test(guest, a_child_may_free_what_its_parent_allocated)
+Test(harmless, a_child_may_free_what_its_parent_allocated)
 {
 #ifdef RUNS_THREAD_SANITIZER
     SKIP_TEST("ThreadSanitizer cannot start a thread in the child of a threaded process");
@@ -266,13 +266,13 @@ Test(guest, a_child_may_free_what_its_parent_allocated)
         "alloc,0 free,0 untracked_free,0");
 }
 
-Test(guest, its_thread_takes_no_signal)
+Test(harmless, its_thread_takes_no_signal)
 {
     record_scenario("blocked_signal");
     assert_query("SELECT open FROM spans", "0");
 }
 
-Test(guest, unloaded_shared_and_static_copies_live_on_as_one_process)
+Test(harmless, unloaded_shared_and_static_copies_live_on_as_one_process)
 {
     profctl("start", "s");
     struct process host = process_start(
@@ -285,14 +285,14 @@ Test(guest, unloaded_shared_and_static_copies_live_on_as_one_process)
     cr_assert_eq(process_finish(&host).status, 0);
 }
 
-Test(guest, the_whole_interface_links_statically)
+Test(harmless, the_whole_interface_links_statically)
 {
     cr_assert_str_eq(profctl("run", "-s", "s", PROGRAM("static_user")).output, "2 0\n");
     assert_json(trace_export_all(), "profd.counts",
                 "{\"spans\":4,\"instants\":1,\"counter_samples\":3,\"async_spans\":1,\"flows\":1}");
 }
 
-Test(guest, it_can_be_compiled_out_or_switched_off)
+Test(harmless, it_can_be_compiled_out_or_switched_off)
 {
     cr_assert_str_eq(profctl("run", "-s", "s", PROGRAM("disabled")).output, "2 1\n");
     cr_assert_null(strstr(run_ok(WORDS("nm", PROGRAM("disabled"))).output, "profd_"));
@@ -302,7 +302,7 @@ Test(guest, it_can_be_compiled_out_or_switched_off)
     assert_contains(outcome.errors, "no process sent events");
 }
 
-Test(guest, it_works_from_cplusplus)
+Test(harmless, it_works_from_cplusplus)
 {
     profctl("run", "-s", "s", PROGRAM("cplusplus"));
     assert_query("SELECT name, depth, open FROM spans ORDER BY ts",

@@ -3,7 +3,7 @@
 
 #include "common/base.h"
 
-struct allowance {
+struct resource_limits {
     /* In bytes. */
     size_t names;
     size_t queue;
@@ -12,15 +12,15 @@ struct allowance {
     size_t slot_count;
 
     bool may_keep_descriptors;
-    bool may_have_bell;
+    bool may_have_wakeup;
     bool must_share_heap; /* a thread's own malloc arena takes 64 MiB of addresses */
     const char *obstacle; /* the limit that leaves no room for a sender; NULL if none does */
 };
 
 /* In force since the process's first event. */
-extern struct allowance allowance;
+extern struct resource_limits limits;
 
-void allowance_work_out(void);
+void resource_limits_read(void);
 
 /* Names come before the first event. */
-size_t allowance_for_names(void);
+size_t resource_limit_for_names(void);

@@ -1,0 +1,368 @@
+#include "client/lib/producer.h"
+
+#include "client/lib/births.h"
+#include "client/lib/gpu.h"
+#include "client/lib/identity.h"
+#include "client/lib/modules.h"
+#include "client/lib/shared_memory.h"
+#include "client/lib/slots.h"
+#include "proto/wire/batch_pack.h"
+
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define RECONNECT_PERIOD SECOND
+#define RESTART_TIME (10 * SECOND)
+#define RESTART_RECONNECT_PERIOD (20 * MILLISECOND)
+#define RECORDING_RECONNECT_PERIOD (100 * MILLISECOND)
+#define REFUSED_PERIOD (10 * SECOND)
+#define HEARTBEAT_PERIOD SECOND
+#define REFRESH_PERIOD (2 * SECOND)
+
+/* More than the frame's header, the use of the disk and the tag of a report take. */
+#define FIELDS_OF_THE_PUMP KIB
+
+/* Keeps the modules in a batch within the room that a frame has beyond a batch's events. */
+enum {
+    MODULES_PER_BATCH = 128
+};
+
+bool producer_is_recording(const struct producer *producer)
+{
+    return producer->reader.header->epoch != 0;
+}
+
+bool producer_expects_daemon(const struct producer *producer)
+{
+    return producer_is_recording(producer) && !link_is_open(&producer->link) &&
+           producer->next_connect != INT64_MAX &&
+           monotonic_now() - producer->last_served < RESTART_TIME;
+}
+
+/* Until it has connected, a process that ends takes its last events with it. */
+static int64_t reconnect_period(const struct producer *producer)
+{
+    if (producer_expects_daemon(producer))
+        return RESTART_RECONNECT_PERIOD;
+    return producer_is_recording(producer) ? RECORDING_RECONNECT_PERIOD : RECONNECT_PERIOD;
+}
+
+static struct anchor now_on_both_clocks(struct producer *producer)
+{
+    struct anchor now = ticks_anchor(producer->reader.header->use_tsc);
+    /* Counted afterwards, so that no thread with an event before `now` is missed. */
+    producer->reader.slot_count = slots_count();
+    return now;
+}
+
+static void set_recording(struct producer *producer, bool should_record)
+{
+    if (should_record == producer_is_recording(producer))
+        return;
+    if (should_record)
+        ring_reader_restart(&producer->reader, now_on_both_clocks(producer));
+    uint32_t epoch = should_record ? ++producer->last_epoch : 0;
+    STORE_RELEASE(producer->reader.header->epoch, epoch);
+    slots_set_epoch(epoch);
+    /* A thread may have taken a new slot since the restart, and gone idle in a span. */
+    producer->reader.slot_count = slots_count();
+    ring_reader_describe_all(&producer->reader);
+    debug_log(should_record ? "recording" : "not recording");
+}
+
+static void say_hello(struct producer *producer)
+{
+    Profd__Stream stream = PROFD__STREAM__INIT;
+    stream.id = (ProtobufCBinaryData){sizeof producer->stream_id, producer->stream_id};
+    stream.start = (uint64_t)producer->start;
+    stream.time_namespace_offset = producer->time_namespace_offset;
+    stream.is_recording = producer_is_recording(producer);
+    stream.region_version = REGION_VERSION;
+    stream.is_forked = producer->is_forked;
+    stream.is_mute = producer_is_mute(producer);
+    description_add_to_process(producer->process);
+    stream.process = producer->process;
+    stream.modules = modules_list(&stream.n_modules);
+    producer->reported_modules = stream.n_modules;
+
+    Profd__Hello hello = PROFD__HELLO__INIT;
+    hello.oldest_version = PROTOCOL_OLDEST_VERSION;
+    hello.newest_version = PROTOCOL_NEWEST_VERSION;
+    hello.release = PROFD_RELEASE;
+    hello.library_path = (char *)modules_own_path();
+    hello.stream = &stream;
+
+    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
+    message.message_case = PROFD__TO_DAEMON__MESSAGE_HELLO;
+    message.hello = &hello;
+    link_post(&producer->link, &message);
+    producer->seen_token = 0;
+    producer->seen_join_token = 0;
+    producer->owes_flushed = false;
+    producer->reported_name[0] = '\0';
+    producer->reported_description = 0;
+    ring_reader_describe_all(&producer->reader);
+    gpu_request_report();
+}
+
+static void choose_stream_id(struct producer *producer)
+{
+    if (getrandom(producer->stream_id, sizeof producer->stream_id, GRND_NONBLOCK) == STREAM_ID_SIZE)
+        return;
+    uint64_t unique[2] = {(uint64_t)clock_read(CLOCK_REALTIME),
+                          (uint64_t)getpid() << 40 ^ (uintptr_t)producer};
+    memcpy(producer->stream_id, unique, sizeof unique);
+}
+
+int producer_open(struct producer *producer, bool is_forked)
+{
+    struct region_header *header = shared_memory.header;
+    *producer = (struct producer){
+        .link = {.socket = NO_DESCRIPTOR},
+        .reader = {.header = header, .slots = slots, .names = (char *)header + REGION_NAMES_OFFSET},
+        .process = identity_collect(),
+        .is_forked = is_forked,
+        .start = monotonic_now(),
+        .time_namespace_offset = procfs_monotonic_offset(),
+    };
+    choose_stream_id(producer);
+    producer->last_served = INT64_MIN / 2;
+    return producer->process ? 0 : -ENOMEM;
+}
+
+bool producer_take_memory(struct producer *producer)
+{
+    producer->reader.builder = batch_builder_new();
+    return producer->reader.builder &&
+           buffer_reserve(&producer->frame, MAX_FRAME_SIZE + BATCH_PACK_SLACK) &&
+           shared_memory_map_queue();
+}
+
+void producer_drop_memory(struct producer *producer)
+{
+    batch_builder_free(producer->reader.builder);
+    producer->reader.builder = NULL;
+    buffer_free(&producer->frame);
+    shared_memory_drop_queue();
+}
+
+void producer_connect(struct producer *producer)
+{
+    bool is_connected = link_connect(&producer->link);
+    /* The region may have taken the last descriptor. */
+    if (!is_connected && errno == EMFILE && producer_is_mute(producer)) {
+        descriptor_close(&shared_memory.memfd);
+        is_connected = link_connect(&producer->link);
+    }
+    /* Under `profctl run` a session wants it, and the daemon is only being restarted. */
+    if (!is_connected && producer->process->n_run_tokens == 0) {
+        debug_log("no daemon; trying again every second");
+        producer->next_connect = producer->start + RECONNECT_PERIOD;
+        return;
+    }
+    /* The program may be over before the daemon says whether anyone is interested. */
+    set_recording(producer, true);
+    /* However long connecting took, the first event waited for it, so there is no gap to report. */
+    producer->start = region_current_state(producer->reader.header)->origin.time;
+    if (is_connected) {
+        say_hello(producer);
+        link_send(&producer->link);
+    }
+}
+
+void producer_close(struct producer *producer)
+{
+    if (producer->reader.header)
+        link_close(&producer->link);
+    producer_drop_memory(producer);
+    identity_free(producer->process);
+    *producer = (struct producer){0};
+}
+
+void producer_request_flush(struct producer *producer)
+{
+    producer->flush_time = monotonic_now();
+    producer->next_refresh = 0;
+    producer->reader.slot_count = slots_count();
+    ring_reader_describe_all(&producer->reader);
+}
+
+static void obey_daemon(struct producer *producer)
+{
+    struct link *link = &producer->link;
+    int64_t now = monotonic_now();
+    if (link_is_open(link) && link->has_control)
+        producer->last_served = now;
+    link_receive(link);
+    if (link->was_refused) {
+        link->was_refused = false;
+        link_close(link);
+        set_recording(producer, false);
+        gpu_obey(false, false);
+        producer->next_connect = now + REFUSED_PERIOD;
+    }
+    if (!link_is_open(link) && now >= producer->next_connect) {
+        bool is_connected = link_connect(link);
+        producer->next_connect = now + reconnect_period(producer);
+        if (is_connected)
+            say_hello(producer);
+    }
+    if (!link_is_open(link) || !link->has_control)
+        return;
+    set_recording(producer, link->should_record);
+    gpu_obey(link->should_record, link->wants_gpu);
+    if (link->join_token != producer->seen_join_token) {
+        producer->seen_join_token = link->join_token;
+        producer->reported_modules = 0;
+        producer->reported_name[0] = '\0';
+        producer->reported_description = 0;
+        gpu_request_report();
+    }
+    if (link->flush_token != producer->seen_token) {
+        producer->seen_token = link->flush_token;
+        producer->owes_flushed = true;
+        producer_request_flush(producer);
+        gpu_request_flush();
+    }
+}
+
+static bool add_process_news(struct producer *producer, Profd__Batch *batch, const char *name)
+{
+    size_t count = 0;
+    batch->modules = modules_list(&count) + producer->reported_modules;
+    batch->n_modules = MIN(count - producer->reported_modules, MODULES_PER_BATCH);
+    producer->reported_modules += batch->n_modules;
+    if (producer->reported_description != description_version())
+        description_add_to_batch(batch);
+    producer->reported_description = description_version();
+    name = description_name() ? description_name() : name;
+    if (name[0] && strcmp(name, producer->reported_name) != 0) {
+        memcpy(producer->reported_name, name, strlen(name) + 1);
+        batch->process_name = producer->reported_name;
+    }
+    return producer->reported_modules == count;
+}
+
+static bool read_disk_use(Profd__Disk *disk)
+{
+    const uint64_t block_size = 512;
+    struct rusage usage;
+    if (getrusage(RUSAGE_SELF, &usage) < 0)
+        return false;
+    disk->read = (uint64_t)usage.ru_inblock * block_size;
+    disk->written = (uint64_t)usage.ru_oublock * block_size;
+    return true;
+}
+
+static void publish(struct producer *producer, Profd__Batch *batch)
+{
+    /* Waiting for the daemon's usual commit would let the queue fill. */
+    batch->commit_now |= queue_free_size() < BATCH_MAX_PACKED_SIZE + MAX_FRAME_SIZE;
+    Profd__Disk disk = PROFD__DISK__INIT;
+    batch->disk = read_disk_use(&disk) ? &disk : NULL;
+    buffer_clear(&producer->frame);
+    batch_pack(&producer->frame, batch);
+    batch->disk = NULL;
+    ring_reader_publish(&producer->reader, queue_write(buffer_text(&producer->frame)));
+    producer->next_heartbeat = monotonic_now() + HEARTBEAT_PERIOD;
+}
+
+static void note_flushed(struct producer *producer)
+{
+    producer->flushed_time = producer->flush_time;
+    producer->flushed_sequence = producer->reader.header->published;
+    producer->flushed_position = queue_head();
+}
+
+/* True if the rings still hold events from before the call. */
+static bool drain(struct producer *producer)
+{
+    char name[TASK_NAME_SIZE] = "";
+    if (monotonic_now() >= producer->next_refresh) {
+        producer->next_refresh = monotonic_now() + REFRESH_PERIOD;
+        slots_refresh();
+        births_refresh(producer->flush_time > producer->flushed_time);
+        procfs_thread_name(getpid(), name);
+    }
+    struct anchor now = now_on_both_clocks(producer);
+    struct drained drained = ring_reader_drain(&producer->reader, now);
+    Profd__Batch *batch = drained.batch;
+    bool has_all_modules =
+        queue_free_size() >= MAX_FRAME_SIZE && add_process_news(producer, batch, name);
+    bool ends_flush = producer->flush_time > producer->flushed_time && has_all_modules &&
+                      (int64_t)batch->until >= producer->flush_time;
+    bool is_due = link_is_open(&producer->link) && now.time >= producer->next_heartbeat;
+    batch->commit_now = ends_flush && !producer->is_exiting;
+    /* A frame has room beyond a batch's events for these or for a report, and not for both. */
+    bool describes_process = batch->n_modules > 0 || batch->n_properties > 0 || batch->rank;
+    batch->gpu = describes_process ? NULL : producer->gpu;
+    if (drained.has_news || ends_flush || is_due || describes_process || batch->process_name[0] ||
+        batch->gpu)
+        publish(producer, batch);
+    if (batch->gpu) {
+        producer->gpu = batch->gpu = NULL;
+        producer->flushed_position = queue_head();
+    }
+    if (ends_flush)
+        note_flushed(producer);
+    return !drained.reaches_now || producer->flush_time > producer->flushed_time || producer->gpu;
+}
+
+static void answer_flush(struct producer *producer)
+{
+    if (!producer->owes_flushed || producer->flushed_time < producer->flush_time ||
+        !gpu_has_flushed() || !link_is_open(&producer->link) ||
+        producer->link.queue.sent < producer->flushed_position)
+        return;
+    producer->owes_flushed = false;
+    Profd__Flushed flushed = PROFD__FLUSHED__INIT;
+    flushed.token = producer->seen_token;
+    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
+    message.message_case = PROFD__TO_DAEMON__MESSAGE_FLUSHED;
+    message.flushed = &flushed;
+    link_post(&producer->link, &message);
+    link_send(&producer->link);
+}
+
+/* A GPU collector's last report has the count of what found no room, and no later one could carry
+ * that. It is small, and goes without the process's news, so it needs less than a frame. */
+static size_t room_needed(const struct producer *producer)
+{
+    if (!producer->gpu || producer->gpu->kind.len > 0 || !gpu_is_ending())
+        return MAX_FRAME_SIZE;
+    return BATCH_MAX_PACKED_SIZE + profd__gpu__get_packed_size(producer->gpu) + FIELDS_OF_THE_PUMP;
+}
+
+bool producer_run(struct producer *producer)
+{
+    if (producer_is_mute(producer))
+        return false;
+    obey_daemon(producer);
+    STORE_RELAXED(producer->reader.header->alive_time, monotonic_now());
+    bool has_more = false;
+    if (!producer_is_recording(producer))
+        note_flushed(producer);
+    else if (queue_free_size() >= room_needed(producer))
+        has_more = drain(producer);
+    link_send(&producer->link);
+    answer_flush(producer);
+    return has_more;
+}
+
+void producer_say_goodbye(struct producer *producer)
+{
+    Profd__Goodbye goodbye = PROFD__GOODBYE__INIT;
+    goodbye.time = (uint64_t)monotonic_now();
+    uint64_t note = LOAD_RELAXED(producer->reader.header->exit_note);
+    Profd__Number status = PROFD__NUMBER__INIT;
+    status.value = (int64_t)(note & EXIT_STATUS_MASK);
+    goodbye.exit_status = note & EXIT_NOTED ? &status : NULL;
+    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
+    message.message_case = PROFD__TO_DAEMON__MESSAGE_GOODBYE;
+    message.goodbye = &goodbye;
+    link_post(&producer->link, &message);
+    link_send(&producer->link);
+    link_close(&producer->link);
+    producer->next_connect = INT64_MAX;
+}

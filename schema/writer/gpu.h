@@ -1,0 +1,29 @@
+/* What a process's GPU collector reports: gpu_records.c, gpu_status.c and gpu_threads.c. */
+#pragma once
+
+#include "schema/writer/batch.h"
+
+struct gpu_state {
+    struct hash_map tracks;  /* (kind, track) to a list of events */
+    struct hash_map gpu_ids; /* by the process's number for the device */
+    struct hash_map threads; /* by tid */
+    bool is_known;           /* the process has a collector */
+    Profd__GpuState state;
+    int64_t until_ts;
+};
+
+void gpu_init(struct gpu_state *gpu);
+void gpu_free(struct gpu_state *gpu);
+void gpu_add_report(struct writer *writer, struct process_state *process, const Profd__Gpu *report);
+void gpu_add_records(struct writer *writer, struct process_state *process,
+                     const Profd__Gpu *report);
+void gpu_store(struct writer *writer, struct process_state *process);
+void gpu_close(struct writer *writer, struct process_state *process, bool has_ended);
+void gpu_reload(struct writer *writer, struct process_state *process);
+int64_t gpu_id_of(struct writer *writer, struct process_state *process, const Profd__Gpu *report,
+                  uint32_t device);
+int64_t gpu_thread_id(struct writer *writer, struct process_state *process,
+                      const Profd__Gpu *report, uint32_t tid, int64_t ts);
+
+/* The row that its CUDA calls gave a thread which has just emitted its first event; 0 if none. */
+int64_t gpu_thread_adopt(struct writer *writer, struct process_state *process, int64_t tid);

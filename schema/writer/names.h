@@ -1,0 +1,43 @@
+/* The ids of a session's names, and how long names and threads are referred to. */
+#pragma once
+
+#include "schema/writer/chunks.h"
+
+struct name_cache {
+    struct string_table keys; /* each is a category, 0xff and a name */
+    int64_t *ids;
+    size_t capacity;
+    size_t weight;
+    size_t refusals;
+    struct buffer key;
+};
+
+/* The second is without the cache, and notes no reference. */
+int64_t writer_name_id(struct writer *writer, struct process_state *user, struct text category,
+                       struct text name);
+int64_t names_find_or_add(struct writer *writer, struct text category, struct text name);
+void names_forget(struct writer *writer);
+
+/* ---- references.c ---- */
+
+struct references {
+    struct hash_map known;
+    int64_t new_outline_bytes; /* of names and threads, and not yet in `outline_parts` */
+    struct hash_map quotas;    /* of short-lived names, by share */
+};
+
+/* Of the batch that is being written, or of now. False if the name has expired. */
+bool references_note_name(struct writer *writer, const struct process_state *user, int64_t name_id);
+
+void references_note_outline_name(struct writer *writer, const struct share *share,
+                                  int64_t name_id);
+void references_note_chunk(struct writer *writer, const struct chunk_track *track,
+                           const struct event_list *list, int64_t last_ts);
+void references_note_error(struct writer *writer, int64_t thread_id, int64_t ts);
+void references_forget(struct writer *writer);
+void references_forget_name(struct writer *writer, int64_t share_id, int64_t name_id);
+int64_t references_name_bytes(int64_t size);
+
+/* These keep what only the writer's memory refers to. */
+void references_hold_name(struct writer *writer, const struct process_state *user, int64_t name_id);
+void references_hold_all(struct writer *writer, const struct process_state *process);
