@@ -16,6 +16,7 @@ import functools
 import itertools
 import json
 import operator
+import re
 import shlex
 import sqlite3
 import struct
@@ -325,6 +326,14 @@ class Session:
 
 def table(box, *words):
     return json.loads(box.profctl(*words, "--format", "json").stdout)
+
+
+def report(box, *words):
+    """The data in the page."""
+    box.profctl("report", *words, "-o", "report.html")
+    page = (box.folder / "report.html").read_bytes()
+    assert len(page) < 5_000_000
+    return json.loads(re.search(r'id="data">(.*?)</script>', page.decode(), re.S)[1])
 
 
 def on_hosts(box, count, folder="hosts"):

@@ -115,19 +115,19 @@ def test_a_last_checkpoint_that_ended_is_no_hang(session):
 # ---- Stalls ----
 
 
-def train(thread, steps=range(30)):
-    return thread.train(steps, forward=10 * MS)
+def train(thread, first=0, end=30):
+    return thread.train(range(first, end), forward=10 * MS)
 
 
 def between_steps(job):
     for step in range(30):
-        train(job, [step]).step_end()
+        train(job, step, step + 1).step_end()
 
 
 SICK = {
     "in a step": train,
     "between steps": between_steps,
-    "in a frame": lambda job: train(train(job).begin("epoch"), range(30, 60)),
+    "in a frame": lambda job: train(train(job).begin("epoch"), 30, 60),
     "heartbeat": lambda job: (job.thread().repeat("report", 20 * MS, 10 * SECOND), train(job)),
     "collects garbage": lambda job: train(job).repeat(
         "collect", MS, 10 * SECOND, gap=500 * MS, category="gc"
@@ -181,8 +181,8 @@ def test_a_stall_is_found_after_the_job_is_killed(session):
 
 
 def test_a_pause_that_the_job_has_come_through_before_is_given_twice_the_time(session):
-    job = train(session.process(), range(10)).wait_until(4600 * MS)
-    train(job, range(10, 21)).wait(MINUTE)
+    job = train(session.process(), 0, 10).wait_until(4600 * MS)
+    train(job, 10, 21).wait(MINUTE)
     assert hangs(session, "--to", "+13.7s") == []
     assert pick(hangs(session, "--to", "+13.8s"), "step") == [20]
 

@@ -1,17 +1,7 @@
 """`profctl report`, by the data in its page. tests/frameworks/test_report.py looks at the page."""
 
-import json
-import re
-
 import pytest
-from sessions import MS, SECOND, US, moment, on_hosts, pick
-
-
-def report(box, *words):
-    box.profctl("report", *words, "-o", "report.html")
-    page = (box.folder / "report.html").read_bytes()
-    assert len(page) < 5_000_000
-    return json.loads(re.search(r'id="data">(.*?)</script>', page.decode(), re.S)[1])
+from sessions import MS, SECOND, US, moment, on_hosts, pick, report
 
 
 def train(job):
@@ -117,7 +107,7 @@ def test_steps_of_the_outline_have_no_parts(box, session):
 def test_one_slow_step_of_a_million_still_shows(box, session):
     session.process().train([0], work=US).step_end().wait(100 * SECOND)
     session.change("""
-        WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 999999)
+        WITH numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 999999)
         INSERT INTO steps SELECT job, rank, pid, n, ts + n * 50000, iif(n = 654321, 49000, 1000), 0,
             args, process_id FROM numbers, steps""")
     columns = report(box, session)["steps"]["columns"]
