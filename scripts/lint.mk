@@ -1,44 +1,59 @@
 # `make lint` checks all code, tests too. `make format` rewrites it as the checks want it.
+# `make analyze` has the slow checks: clang's static analyzer, and the types of the Spark example.
 
-.PHONY: lint lint-checks format
+.PHONY: lint lint-checks analyze analyze-checks format
 
 SOURCE_FOLDERS := common proto schema daemon client examples tests
-C_SOURCES := $(shell find $(SOURCE_FOLDERS) -name '*.c')
 FORMATTED := $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu')
 RUFF := $(PYTHON_TOOLS)/bin/ruff
+MYPY := $(FRAMEWORKS)/bin/mypy --strict
 
-$(RUFF): | $(PYTHON_TOOLS)/bin/pip
-	$(PYTHON_TOOLS)/bin/pip install --quiet --disable-pip-version-check ruff==0.8.4
+# $(call stamps,SOURCES) names the files that say that each source has passed each pass.
+stamps = $(foreach pass,tidy analyze,$(1:%=$(BUILD)/$(pass)/%.ok))
+TIDIED := $(call stamps,$(filter %.c %.cpp,$(FORMATTED)))
+WITH_TORCH := $(call stamps,$(wildcard client/collectors/torch/*.cpp tests/bench/*.cpp))
 
 TIDY_FLAGS = $(LANGUAGE) $(WITH_CUDA_HEADERS) $(WITH_PYTHON_HEADERS) -Iclient/include
-$(BUILD)/tidy/client/analysis/tables/extension.c.ok: TIDY_FLAGS += $(FLAVOUR_extension)
-$(BUILD)/tidy/tests/programs/part.c.ok: TIDY_FLAGS += -DBUILD=1
-$(BUILD)/tidy/%.cpp.ok: TIDY_FLAGS = -std=c++11 $(WITH_CUDA_HEADERS) -Iclient/include
-WITH_TORCH := $(patsubst %,$(BUILD)/tidy/%.ok,$(wildcard client/collectors/torch/*.cpp tests/bench/*.cpp))
+$(filter %/extension.c.ok,$(TIDIED)): TIDY_FLAGS += $(FLAVOUR_extension)
+$(filter %/part.c.ok,$(TIDIED)): TIDY_FLAGS += -DBUILD=1
+$(filter %.cpp.ok,$(TIDIED)): TIDY_FLAGS = -std=c++11 $(WITH_CUDA_HEADERS) -Iclient/include
 $(WITH_TORCH): TIDY_FLAGS = $(WITH_TORCH_HEADERS) $(WITH_CUDA_HEADERS) -I.
 $(WITH_TORCH): | $(FRAMEWORKS)/installed
 
-$(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(FORMATTED)) | $(GENERATED)
-	@echo "  TIDY  $<"
+# $(call tidy,OPTIONS). clang-tidy cannot list the headers that a file includes, so the compiler does.
+define tidy
 	@mkdir -p $(@D)
-	@clang-tidy --quiet $< -- $(TIDY_FLAGS) 2>$@.log || { cat $@.log; false; }
+	@clang-tidy --quiet $(1) $< -- $(TIDY_FLAGS) >$@.log 2>&1 || { cat $@.log; false; }
+	@$(CC) $(TIDY_FLAGS) -MM -MP -MT $@ -MF $@.d $<
 	@touch $@
+endef
 
-lint-checks: $(RUFF) $(FRAMEWORKS)/installed $(patsubst %,$(BUILD)/tidy/%.ok,$(C_SOURCES) $(filter %.cpp,$(FORMATTED)))
+$(BUILD)/tidy/%.ok: % .clang-tidy | $(GENERATED)
+	@echo "  TIDY  $<"
+	$(call tidy,'--checks=-clang-analyzer-*')
+
+$(BUILD)/analyze/%.ok: % .clang-tidy | $(GENERATED)
+	@echo "  ANALYZE  $<"
+	$(call tidy,)
+
+lint-checks: $(PYTHON_TOOLS)/installed $(FRAMEWORKS)/installed $(filter $(BUILD)/tidy/%,$(TIDIED))
 	@echo "  clang-format" && clang-format --dry-run --Werror $(FORMATTED)
 	$(RUFF) check --no-cache .
 	$(RUFF) format --no-cache --check .
-	MYPYPATH=client/python $(FRAMEWORKS)/bin/mypy --strict --cache-dir $(BUILD)/mypy \
+	MYPYPATH=client/python $(MYPY) --cache-dir $(BUILD)/mypy \
 		client/python examples/pytorch tests/tools tests/bench
-	$(FRAMEWORKS)/bin/mypy --strict --cache-dir $(BUILD)/mypy-spark \
-		--python-executable $(PARQUET)/bin/python examples/spark
 	scripts/check-layout
 
-lint:
-	@scripts/packages install build test bench lint python
-	@$(MAKE) --no-print-directory nvidia
-	@$(MAKE) --no-print-directory -j$(JOBS) lint-checks
+analyze-checks: $(FRAMEWORKS)/installed $(PARQUET)/installed $(filter $(BUILD)/analyze/%,$(TIDIED))
+	$(MYPY) --cache-dir $(BUILD)/mypy-spark --python-executable $(PARQUET)/bin/python examples/spark
 
-format: $(RUFF)
+lint analyze:
+	@scripts/packages install build test lint python
+	@$(MAKE) --no-print-directory nvidia
+	@$(MAKE) --no-print-directory -j$(JOBS) --keep-going $@-checks
+
+format: $(PYTHON_TOOLS)/installed
 	@clang-format -i $(FORMATTED)
 	$(RUFF) format --no-cache .
+
+-include $(wildcard $(TIDIED:=.d))

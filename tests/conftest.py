@@ -22,6 +22,10 @@ BUILD = Path(os.environ.get("PROFD_TEST_BUILD", SOURCE / "build"))
 UNWANTED = ("PROFD_", "SLURM_", "OMPI_", "PMI", "TORCH", "PYTHONPATH", "LD_PRELOAD", "RANK")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out of CI, and run by `make check-release`")
+
+
 class Sandbox:
     source = SOURCE
     build = BUILD

@@ -22,10 +22,10 @@ $(BUILD)/bench/long_session: $(call objects,objects,tests/bench/long_session.c) 
 	@echo "  LD  $@"
 	@$(LINK) $^ $(CORE_LIBRARIES) -o $@
 
-$(BUILD)/bench/empty_context.abi3.so: tests/bench/empty_context.c
+$(BUILD)/bench/empty_context.abi3.so: tests/bench/empty_context.c $(FLAGS)
 	$(call BUILD_PROGRAM,$(CC) $(WITH_PYTHON_HEADERS) -shared -fPIC,)
 
-$(BUILD)/bench/empty_callback.so: tests/bench/empty_callback.cpp $(FRAMEWORKS)/installed
+$(BUILD)/bench/empty_callback.so: tests/bench/empty_callback.cpp $(FRAMEWORKS)/installed $(FLAGS)
 	$(call BUILD_PROGRAM,$(CXX) $(WITH_TORCH_HEADERS) -shared -fPIC,-L$(TORCH)/lib -ltorch_cpu -lc10)
 
 bench-programs: $(BUILD)/bench/empty_context.abi3.so $(BUILD)/bench/empty_callback.so

@@ -1,6 +1,5 @@
 """The wheel, installed outside the checkout, with the frameworks on its path."""
 
-import os
 import shutil
 import subprocess
 import tempfile
@@ -9,15 +8,16 @@ from pathlib import Path
 import pytest
 
 SOURCE = Path(__file__).parent.parent.parent
-FRAMEWORKS = Path(os.environ.get("PROFD_TEST_FRAMEWORKS", SOURCE / "build/tools/frameworks"))
+FRAMEWORKS = SOURCE / "build/tools/frameworks"
 
 
 @pytest.fixture(scope="session")
 def installed():
     folder = Path(tempfile.mkdtemp(prefix="profd-wheel-", dir="/tmp"))
-    subprocess.run([FRAMEWORKS / "bin/python", "-m", "venv", folder], check=True)
+    subprocess.run([FRAMEWORKS / "bin/python", "-m", "venv", "--without-pip", folder], check=True)
     (wheel,) = (SOURCE / "build/wheel").glob("*.whl")
-    subprocess.run([folder / "bin/pip", "install", "--quiet", "--no-index", wheel], check=True)
+    pip = (FRAMEWORKS / "bin/pip", "--python", folder / "bin/python")
+    subprocess.run([*pip, "install", "--quiet", "--no-index", wheel], check=True)
     (packages,) = folder.glob("lib/*/site-packages")
     (frameworks,) = FRAMEWORKS.glob("lib/*/site-packages")
     (packages / "frameworks.pth").write_text(f"{frameworks}\n")

@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 ONE_OPERATOR = "import torch; torch.nn.Sequential(torch.nn.Linear(2, 2))(torch.ones(3, 2))"
 MODULES = "SELECT name, depth FROM spans WHERE category = 'module' ORDER BY ts"
 
@@ -15,6 +17,7 @@ def use_compiler(job, body):
     return lambda: (job.folder / "runs").read_text().count("run")
 
 
+@pytest.mark.slow
 def test_eight_ranks_at_once_compile_once_and_a_broken_copy_is_replaced(job):
     runs = use_compiler(job, 'exec c++ "$@"')
     job.start_daemon()
@@ -56,6 +59,7 @@ def test_a_compiler_that_fails_is_tried_once_and_enable_points_to_its_log(job):
     assert runs() == 1
 
 
+@pytest.mark.slow
 def test_an_image_can_be_given_every_part_ahead_of_time(job):
     made = job.run(job.python, "-m", "profd.torch").stdout.splitlines()
     assert [path.rsplit("/")[-1].split("-")[0] for path in made] == [

@@ -11,6 +11,7 @@ ENVIRONMENTS = {"hta.": "hta", "parquet": "parquet", "mxnet": "mxnet", "pandas":
 EXAMPLES = [*(each for each in shell_examples() if each.needs_python()), *blocks("python")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.place)
 def test_it_runs(box, prepared, example):
     name = next((name for word, name in ENVIRONMENTS.items() if word in example.text), "frameworks")

@@ -37,8 +37,7 @@ TRAINING = """
 def launch(box):
     """Starts a command that feeds the service."""
     jobs = []
-    frameworks = os.environ.get("PROFD_TEST_FRAMEWORKS", box.source / "build/tools/frameworks")
-    box.python = f"{frameworks}/bin/python"
+    box.python = box.source / "build/tools/frameworks/bin/python"
     box.env |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     box.start_daemon("--config", box.folder / box.write("[disk]\nmin_free = 0\n", "conf"))
     box.write(TRAINING, "train.py")
@@ -64,6 +63,7 @@ def table(box, *words):
     return json.loads(box.profctl(*words, "--format", "json").stdout)
 
 
+@pytest.mark.slow
 def test_the_first_finding_is_the_rank_that_exited_whatever_else_recent_holds(box, launch):
     trainee = box.build / "programs/trainee"
     launch(trainee).communicate("step 1; flush 1000; exit 1\n")

@@ -1,7 +1,6 @@
 """The doctor on real PyTorch: a slow DataLoader, and two ranks over gloo."""
 
 import json
-import os
 import signal
 import subprocess
 
@@ -10,8 +9,7 @@ import pytest
 
 @pytest.fixture
 def torch_box(box):
-    frameworks = os.environ.get("PROFD_TEST_FRAMEWORKS", box.source / "build/tools/frameworks")
-    box.python = f"{frameworks}/bin/python"
+    box.python = box.source / "build/tools/frameworks/bin/python"
     box.env |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     return box
 

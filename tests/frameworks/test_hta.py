@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 JOBS = {
     "alexnet": ["kineto_alexnet.json.gz"],
     "nccl": ["kineto_nccl_rank0.json.gz"],

@@ -54,6 +54,7 @@ def test_a_c_program_links_with_the_wheels_library(box, installed):
     assert box.column("SELECT count(*) FROM spans") == [4]
 
 
+@pytest.mark.slow
 def test_the_type_hints_accept_good_calls_and_refuse_bad(box, installed):
     script = box.write("""
         import profd
@@ -71,6 +72,7 @@ def test_the_type_hints_accept_good_calls_and_refuse_bad(box, installed):
     assert re.findall(r"script.py:(\d+): error", done.stdout) == ["9", "10"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["source package", "git"])
 def test_pip_builds_it(box, installed, origin):
     box.run(sys.executable, "-m", "venv", "clean")

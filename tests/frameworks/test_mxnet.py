@@ -7,6 +7,8 @@ from collections import Counter
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 OPENING = """
 import json, os, threading, time
 import mxnet as mx

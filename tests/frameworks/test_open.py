@@ -13,6 +13,8 @@ from urllib.parse import urlsplit
 import pytest
 from chromium import Chromium
 
+pytestmark = pytest.mark.slow
+
 JOB = """
     import gc, time
     import profd

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 TOOLS = HERE.parent.parent / "build/tools"
 PYTHON = TOOLS / "parquet/bin/python"

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from chromium import Chromium
 
+pytestmark = pytest.mark.slow
+
 NAMES = [
     "</script><script>window.broken = 1</script>",
     '<img src="picture.png" onerror="window.broken = 1">',

@@ -6,6 +6,7 @@ import os
 import sqlite3
 import subprocess
 
+import pytest
 from test_distributed import free_port
 
 STEPS = 30
@@ -34,6 +35,7 @@ FLOOD = """
 """
 
 
+@pytest.mark.slow
 def test_a_failing_rank_is_found_beside_a_flood_a_stalled_reader_and_a_restart(job):
     config = "[recent]\nmax_size = 20M\n[disk]\nmin_free = 0\n[triggers]\nafter = 1s\n"
     service = ("--config", job.folder / job.write(config, "profd.conf"))

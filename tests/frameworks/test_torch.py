@@ -128,7 +128,7 @@ def test_shapes_and_allocations_come_on_request_and_from_every_thread(job):
     assert job.query("SELECT * FROM losses") == job.query("SELECT * FROM errors") == []
 
 
-@pytest.mark.parametrize("compiler", [None, "none"])
+@pytest.mark.parametrize("compiler", [pytest.param(None, marks=pytest.mark.slow), "none"])
 def test_torch_compile_takes_the_whole_graph_through_profds_calls(job, compiler):
     job.record(
         """
@@ -209,6 +209,7 @@ def test_a_span_in_compiled_code_lets_the_graph_break_and_resume(job):
     assert job.column("SELECT count(*) FROM instants") == [2]
 
 
+@pytest.mark.slow
 def test_every_compiled_optimizer_has_its_steps(job):
     job.record(
         """

@@ -4,6 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 TOOLS = "first_optimizer torch_profiler c_profile debugger copies compiler workers process_group"
 # A span that shows that each mode has recorded.
 MODES = {"Linear": {"CXX": "none", "PROFD_CACHE": "empty"}, "aten::linear": {}}
@@ -33,6 +35,7 @@ def compare(job, *words, steps, flags=()):
     return plain
 
 
+@pytest.mark.slow
 def test_profilers_pdb_copies_the_compiler_workers_and_a_failure(job):
     plain = compare(job, "inspected.py", *TOOLS.split(), "failure", steps=49)
     assert plain.returncode == 1 and plain.stderr.endswith("ValueError: from a forward pass\n")
@@ -41,6 +44,7 @@ def test_profilers_pdb_copies_the_compiler_workers_and_a_failure(job):
     assert job.column("SELECT count(DISTINCT pid) FROM spans WHERE name = 'aten::eye'", "s1") == [2]
 
 
+@pytest.mark.slow
 def test_coverage_of_a_job_whose_first_optimizer_is_made_in_compiled_code(bare_job):
     """Here profd is not among the job's packages, which coverage would pass over."""
     script = """

@@ -17,7 +17,7 @@ $(BUILD)/generated/cupti_$(1)_names.c: tests/gpu/gpu.mk
 	@{ $$(call call_names,$(1),runtime); $$(call call_names,$(1),driver); } > $$@
 
 $(BUILD)/programs/cupti-$(1)/libcupti.so.$(1): $(wildcard tests/gpu/fake_cupti/*.[ch]) \
-		$(BUILD)/generated/cupti_$(1)_names.c
+		$(BUILD)/generated/cupti_$(1)_names.c $(FLAGS)
 	$$(call BUILD_PROGRAM,$$(CC) -shared -fPIC -fvisibility=hidden -I. \
 		$(addprefix -isystem ,$(CUPTI_INCLUDE_$(1))),-Xlinker -soname=$$(@F))
 endef
@@ -26,13 +26,12 @@ $(foreach version,$(CUPTI_VERSIONS),$(eval $(call FAKE_CUPTI_RULES,$(version))))
 $(BUILD)/programs/gpu_host: $(wildcard tests/gpu/host/*.[ch]) tests/gpu/fake_cupti/control.h $(SDK)
 	$(call BUILD_PROGRAM,$(CC) -I.,$(WITH_LIBPROFD) -ldl)
 
-$(BUILD)/programs/cupti_probe: tests/gpu/probe.c tests/gpu/fake_cupti/control.h
+$(BUILD)/programs/cupti_probe: tests/gpu/probe.c tests/gpu/fake_cupti/control.h $(FLAGS)
 	$(call BUILD_PROGRAM,$(CC) -I. $(WITH_CUDA_HEADERS),-ldl)
 
 FAKE_GPU := $(BUILD)/programs/gpu_host $(FAKE_CUPTIS)
 
 test-programs: $(FAKE_GPU) $(if $(CUPTI_VERSIONS),$(BUILD)/programs/cupti_probe)
-framework-tests: $(FAKE_GPU)
 
 # `make test-gpu` gathers all that tests/gpu/check needs in one small folder, and runs it there. To
 # use another machine's GPU, carry that folder over and run its `check`.

@@ -3,10 +3,11 @@
 
 #include "tests/support/sandbox.h"
 
-/* A test that runs once with each fake. Its body has the parameter `cuda`, which is 12 or 13. */
+/* A test that runs once with each fake, and in CI only with the newer. Its body has the parameter
+ * `cuda`, which is 12 or 13. */
 #define CUDA_TEST(suite, name)                                                                     \
     static void suite##_##name(int cuda);                                                          \
-    Test(suite, name##_on_cuda_12)                                                                 \
+    Test(suite, name##_on_cuda_12, SLOW)                                                           \
     {                                                                                              \
         suite##_##name(12);                                                                        \
     }                                                                                              \

@@ -4,6 +4,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "tests/support/process.h"
+#include "tests/support/slow.h"
 
 #include <criterion/criterion.h>
 #include <inttypes.h>

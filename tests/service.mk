@@ -1,3 +1,0 @@
-# What the tests of the service need beyond tests.mk.
-
-test-programs: $(BUILD)/programs/trainee
