@@ -7,6 +7,7 @@
 #pragma once
 
 #include "client/analysis/doctor/doctor.h"
+#include "client/analysis/merge/merge.h"
 #include "client/analysis/session/filters.h"
 #include "client/analysis/session/gap_notices.h"
 #include "client/analysis/session/session.h"

@@ -1,6 +1,6 @@
 /* Finds the command and runs it. */
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/control/completion.h"
+#include "client/profctl/commands/completion.h"
 #include "common/text.h"
 
 #include <errno.h>

@@ -1,21 +1,16 @@
 /* Which members share a clock, and what is added to each one's times. */
-#include "client/analysis/merge/merge.h"
+#include "client/analysis/merge/merge_parts.h"
 
-#include "client/profctl/cli/messages.h"
-#include "common/clock.h"
 #include "schema/session/session_file.h"
 
 /* A session notes its wall clock again once that has moved by 1 ms. */
 #define SAME_CLOCK_WITHIN (2 * MILLISECOND)
 
-/* Beyond this, a time could leave the range that chunks allow. */
-#define MOST_CORRECTION (36500 * DAY)
-
 enum {
     CLOCKS_TO_LIST = 16
 };
 
-/* ---- --offset ---- */
+/* ---- Offsets that are given ---- */
 
 enum match {
     MATCH_NONE,
@@ -34,18 +29,19 @@ static enum match match_of(const struct source *source, const char *key)
                                                                                : MATCH_NONE;
 }
 
-static int report_no_such_host(const struct gathering *gathering, const char *key)
+static int report_no_such_host(const struct merge *merge, const char *key)
 {
-    say("--offset names '%s', which is neither a host nor a session here; there are:", key);
-    size_t count = gathering->members.count;
+    NOTICE(merge->notices,
+           "--offset names '%s', which is neither a host nor a session here; there are:", key);
+    size_t count = merge->members.count;
     for (size_t index = 0; index < MIN(count, CLOCKS_TO_LIST); index++) {
-        const struct source *source = &gathering->sources[index];
-        say_more("%s%s%s", source->label, source->host ? ", of " : "",
-                 source->host ? source->host : "");
+        const struct source *source = &merge->sources[index];
+        NOTICE_MORE(merge->notices, "%s%s%s", source->label, source->host ? ", of " : "",
+                    source->host ? source->host : "");
     }
     if (count > CLOCKS_TO_LIST)
-        say_more("and %zu more", count - CLOCKS_TO_LIST);
-    return EXIT_USAGE;
+        NOTICE_MORE(merge->notices, "and %zu more", count - CLOCKS_TO_LIST);
+    return -EINVAL;
 }
 
 struct given_offset {
@@ -54,28 +50,23 @@ struct given_offset {
 };
 
 /* One that names a session outranks one that names its host. */
-static int take_offset(const struct gathering *gathering, const char *text,
+static int take_offset(struct merge *merge, const struct clock_offset *given,
                        struct given_offset *offsets)
 {
-    const char *equals = strrchr(text, '=');
-    const char *amount_text = equals ? equals + 1 + (equals[1] == '+' || equals[1] == '-') : "";
-    int64_t amount = 0;
-    if (!equals || equals == text || parse_duration(amount_text, &amount) < 0 ||
-        amount > MOST_CORRECTION)
-        return SAY_USAGE("--offset '%s' is not a host or session and what to add to its times; "
-                         "write node7=-1.5ms",
-                         text);
-    AUTO_FREE char *key = strndup(text, (size_t)(equals - text));
+    AUTO_FREE char *key = strndup(given->name.data, given->name.size);
+    if (!key)
+        return merge_lacks_memory(merge);
     size_t matches = 0;
-    for (size_t index = 0; key && index < gathering->members.count; index++) {
-        enum match match = match_of(&gathering->sources[index], key);
+    for (size_t index = 0; index < merge->members.count; index++) {
+        enum match match = match_of(&merge->sources[index], key);
         matches += match != MATCH_NONE;
         if (match != MATCH_NONE && match == offsets[index].match)
-            return SAY_USAGE("--offset is given twice for %s; give it once", key);
+            return FAIL_WITH_NOTICE(merge->notices, -EINVAL,
+                                    "--offset is given twice for %s; give it once", key);
         if (match > offsets[index].match)
-            offsets[index] = (struct given_offset){match, equals[1] == '-' ? -amount : amount};
+            offsets[index] = (struct given_offset){match, given->amount};
     }
-    return matches > 0 ? 0 : report_no_such_host(gathering, key ? key : text);
+    return matches > 0 ? 0 : report_no_such_host(merge, key);
 }
 
 /* ---- Finding them ---- */
@@ -98,76 +89,80 @@ static bool share_a_clock(const struct source *a, const struct source *b)
            apart < SAME_CLOCK_WITHIN && apart > -SAME_CLOCK_WITHIN;
 }
 
-static size_t clock_for(struct gathering *gathering, size_t index,
-                        const struct given_offset *offsets)
+static size_t clock_for(struct merge *merge, size_t index, const struct given_offset *offsets)
 {
     const struct given_offset *own = &offsets[index];
-    for (size_t clock = 0; clock < gathering->clock_count; clock++) {
-        size_t first = gathering->clocks[clock].first_source;
+    for (size_t clock = 0; clock < merge->clock_count; clock++) {
+        size_t first = merge->clocks[clock].first_source;
         if (offsets[first].match == own->match && offsets[first].amount == own->amount &&
-            share_a_clock(&gathering->sources[first], &gathering->sources[index]))
+            share_a_clock(&merge->sources[first], &merge->sources[index]))
             return clock;
     }
-    gathering->clocks[gathering->clock_count] = (struct host_clock){
+    merge->clocks[merge->clock_count] = (struct host_clock){
         .first_source = index, .correction = own->amount, .aligned_by = own->match ? "hand" : NULL};
-    return gathering->clock_count++;
+    return merge->clock_count++;
 }
 
-int clocks_find(struct gathering *gathering, const struct arguments *arguments)
+int clocks_find(struct merge *merge)
 {
-    size_t count = gathering->members.count;
+    size_t count = merge->members.count;
     AUTO_FREE struct given_offset *offsets = calloc(count, sizeof *offsets);
-    gathering->clocks = calloc(count, sizeof *gathering->clocks);
-    if (!offsets || !gathering->clocks)
-        return SAY_FAILURE("out of memory");
-    const struct words *given = &arguments->values[OPTION_OFFSET];
-    for (size_t index = 0; index < given->count; index++) {
-        if (take_offset(gathering, given->items[index], offsets) != 0)
-            return EXIT_USAGE;
+    merge->clocks = calloc(count, sizeof *merge->clocks);
+    if (!offsets || !merge->clocks)
+        return merge_lacks_memory(merge);
+    for (size_t index = 0; index < merge->request->offset_count; index++) {
+        int result = take_offset(merge, &merge->request->offsets[index], offsets);
+        if (result < 0)
+            return result;
     }
     for (size_t index = 0; index < count; index++) {
-        if (!gathering->sources[index].is_skipped)
-            gathering->sources[index].clock = clock_for(gathering, index, offsets);
+        if (!merge->sources[index].is_skipped)
+            merge->sources[index].clock = clock_for(merge, index, offsets);
     }
-    clocks_apply(gathering);
+    clocks_apply(merge);
     return 0;
 }
 
 /* Members that share a clock keep their distance to the nanosecond. */
-void clocks_apply(struct gathering *gathering)
+void clocks_apply(struct merge *merge)
 {
-    for (size_t index = 0; index < gathering->members.count; index++) {
-        const struct source *source = &gathering->sources[index];
-        const struct host_clock *clock = &gathering->clocks[source->clock];
+    for (size_t index = 0; index < merge->members.count; index++) {
+        const struct source *source = &merge->sources[index];
+        const struct host_clock *clock = &merge->clocks[source->clock];
         if (!source->is_skipped)
-            gathering->members.items[index].shift =
-                wall_less_monotonic(&gathering->sources[clock->first_source]) -
-                source->clock_offset + clock->correction;
+            merge->members.items[index].shift =
+                wall_less_monotonic(&merge->sources[clock->first_source]) - source->clock_offset +
+                clock->correction;
     }
 }
 
-/* ---- Saying what --align found ---- */
+/* ---- Saying what the alignment found ---- */
 
-static void report_clock(const struct gathering *gathering, const struct host_clock *clock)
+static void report_clock(const struct merge *merge, const struct host_clock *clock)
 {
-    const struct source *source = &gathering->sources[clock->first_source];
+    const struct source *source = &merge->sources[clock->first_source];
     AUTO_BUFFER name = {0};
     buffer_printf(&name, source->host ? "%s (%s)" : "%s",
                   source->host ? source->host : source->label, source->label);
     const char *sign = clock->correction < 0 ? "-" : "+";
     struct short_text amount = format_duration(llabs(clock->correction));
     if (!clock->aligned_by)
-        say_more("%s: not aligned, as no other host has its job's collectives or steps; --offset "
-                 "sets it by hand",
-                 buffer_string(&name));
+        NOTICE_MORE(
+            merge->notices,
+            "%s: not aligned, as no other host has its job's collectives or steps; --offset "
+            "sets it by hand",
+            buffer_string(&name));
     else if (strcmp(clock->aligned_by, "reference") == 0)
-        say_more("%s: the reference", buffer_string(&name));
+        NOTICE_MORE(merge->notices, "%s: the reference", buffer_string(&name));
     else if (strcmp(clock->aligned_by, "hand") == 0)
-        say_more("%s: offset %s%s, set by hand", buffer_string(&name), sign, amount.text);
+        NOTICE_MORE(merge->notices, "%s: offset %s%s, set by hand", buffer_string(&name), sign,
+                    amount.text);
     else
-        say_more("%s: offset %s%s, uncertainty %s, from %zu %s; half of their ends agree within %s",
-                 buffer_string(&name), sign, amount.text, format_duration(clock->uncertainty).text,
-                 clock->matches, clock->aligned_by, format_duration(clock->spread).text);
+        NOTICE_MORE(
+            merge->notices,
+            "%s: offset %s%s, uncertainty %s, from %zu %s; half of their ends agree within %s",
+            buffer_string(&name), sign, amount.text, format_duration(clock->uncertainty).text,
+            clock->matches, clock->aligned_by, format_duration(clock->spread).text);
 }
 
 /* Those that were not aligned, and then the furthest off. */
@@ -180,22 +175,24 @@ static int compare_by_interest(const void *first, const void *second)
     return COMPARE(llabs(b->correction), llabs(a->correction));
 }
 
-void clocks_report(const struct gathering *gathering)
+void clocks_report(const struct merge *merge)
 {
-    size_t count = gathering->clock_count;
+    size_t count = merge->clock_count;
     AUTO_FREE struct host_clock *clocks = calloc(count, sizeof *clocks);
     if (!clocks)
         return;
-    memcpy(clocks, gathering->clocks, count * sizeof *clocks);
+    memcpy(clocks, merge->clocks, count * sizeof *clocks);
     if (count > CLOCKS_TO_LIST)
         qsort(clocks, count, sizeof *clocks, compare_by_interest);
     size_t aligned = 0;
     for (size_t index = 0; index < count; index++)
         aligned += clocks[index].aligned_by != NULL;
-    say("aligned %zu of %zu clocks; each offset is added to its host's times:", aligned, count);
+    NOTICE(merge->notices,
+           "aligned %zu of %zu clocks; each offset is added to its host's times:", aligned, count);
     for (size_t index = 0; index < MIN(count, CLOCKS_TO_LIST); index++)
-        report_clock(gathering, &clocks[index]);
+        report_clock(merge, &clocks[index]);
     if (count > CLOCKS_TO_LIST)
-        say_more("and %zu more: see the `sessions` table, or a trace's `profd.sessions`",
-                 count - CLOCKS_TO_LIST);
+        NOTICE_MORE(merge->notices,
+                    "and %zu more: see the `sessions` table, or a trace's `profd.sessions`",
+                    count - CLOCKS_TO_LIST);
 }

@@ -1,108 +1,58 @@
-/* Many sessions, read as one. docs/clusters.md has the rules. Each int is an exit status. */
+/*
+ * Many sessions, read as one. docs/clusters.md has the rules.
+ *
+ * Add the files, and open them. The session that this gives reads through the merge, so close the
+ * session first.
+ */
 #pragma once
 
-#include "client/analysis/merge/index.h"
-#include "client/analysis/merge/member_reader.h"
 #include "client/analysis/session/filters.h"
-#include "client/profctl/cli/window.h"
-#include "client/profctl/control/catalog.h"
+#include "client/analysis/session/window.h"
+#include "common/clock.h"
+#include "schema/session/members.h"
 
-#include <sys/types.h>
+/* Beyond this, a time could leave the range that chunks allow. */
+#define MOST_CLOCK_OFFSET (36500 * DAY)
 
-/* What profctl knows of the member with the same index. */
-struct source {
-    char *label; /* as the user named it */
-    dev_t device;
-    ino_t inode;
-    struct lease lease;
-    struct session_summary session;
-    char *host;
-    char *boot_id;
-    int64_t clock_offset; /* from the host's monotonic clock to its times */
-    int64_t drift;        /* from its times to the host's wall clock */
-    size_t clock;
-    uint64_t generation;   /* for the turntable */
-    bool needs_connection; /* of its own */
-    bool is_imported;
-    bool is_up_to_date;
-    bool is_skipped;
+struct clock_offset {
+    struct text name; /* of a host or a session */
+    int64_t amount;   /* added to its times */
 };
 
-/* Sessions whose times are on one scale. */
-struct host_clock {
-    size_t first_source;
-    int64_t correction;  /* added to its wall clock */
-    int64_t uncertainty; /* this and the next two only if it was aligned */
-    int64_t spread;
-    size_t matches;
-    const char *aligned_by; /* NULL for the wall clock as it is */
-};
-
-struct pool {
-    struct turntable turntable;
-    size_t on_turntable_plus_one;
-    struct pool_place {
-        size_t member_plus_one;
-        struct reader reader;
-    } places[8];
-    size_t next_place;
-    size_t leases_left;
-};
-
-/* Zeroed memory is empty. */
-struct gathering {
-    struct members members;
-    size_t member_capacity;
-    struct source *sources;
-    size_t source_capacity;
-    struct host_clock *clocks;
-    size_t clock_count;
-    struct pool pool;
-};
-
-/* ---- listing.c ---- */
-
-/* Takes names, files and folders. A file that is there twice is listed once. */
-int gathering_list(struct gathering *gathering, struct daemon_link *link,
-                   const struct arguments *arguments, const struct words *wanted);
-
-/* ---- gathering.c ---- */
-
-struct gathering_needs {
+/* The merged session holds only what these ask for, with the window and the filter. */
+struct merge_needs {
     bool is_for_trace; /* and so needs few plain rows */
     struct margins margins;
 };
 
-/* Makes the reader read them all, through an index of what the window and filter may need. */
-int gathering_open(struct gathering *gathering, struct daemon_link *link,
-                   const struct arguments *arguments, const struct window_options *window,
-                   const struct process_filter *filter, struct gathering_needs needs,
-                   struct reader *reader);
+struct merge_request {
+    const struct window *window;
+    const struct process_filter *filter;
+    struct merge_needs needs;
+    bool aligns_clocks;
+    const struct clock_offset *offsets;
+    size_t offset_count;
 
-/* After a failure in a member's reader: names it, and gives 0 if it is to be skipped. */
-int gathering_give_up(struct gathering *gathering, size_t index, const char *reason);
+    /* With this, what cannot be read is passed over. It is told of damage that is met later. */
+    void (*on_damage)(const struct member *member, const char *reason);
 
-/* The part of a member, on its own clock, that the window may need; `from` > `to` for none. */
-struct time_range gathering_range_of(struct gathering *gathering, size_t index,
-                                     const struct window_options *window, struct time_range times);
+    /* For each session that is not stopped. True if it has had all stored up to the summary's end.
+     */
+    bool (*flush)(void *context, const char *path, const char *label, struct reader *reader,
+                  struct session_summary *summary);
+    void *context;
+};
 
-void gathering_free(struct gathering *gathering);
+/* NULL without memory. The notices must last until merge_open has returned. */
+struct merge *merge_new(struct notices *notices);
 
-/* ---- pool.c ---- */
+/* A file, or a folder with some at any depth. A file that is added twice counts once. */
+int merge_add(struct merge *merge, const char *path, const char *label);
 
-void pool_init(struct gathering *gathering);
-struct reader *pool_open(struct members *members, size_t index);
-void pool_close(struct pool *pool);
-void pool_take_lease(struct gathering *gathering, size_t index);
+/* Call it once all are added. Gives the path if they came to one file, and else NULL. */
+const char *merge_end_list(struct merge *merge);
 
-/* ---- clocks.c ---- */
+/* -EBADMSG if a session cannot be read, and there is no `on_damage`. */
+int merge_open(struct merge *merge, const struct merge_request *request, struct session *session);
 
-/* Puts each member on its wall clock, and applies --offset. */
-int clocks_find(struct gathering *gathering, const struct arguments *arguments);
-void clocks_apply(struct gathering *gathering);
-void clocks_report(const struct gathering *gathering);
-
-/* ---- alignment.c ---- */
-
-int clocks_align(struct gathering *gathering, const struct window_options *window,
-                 struct time_range times);
+void merge_free(struct merge *merge);

@@ -76,7 +76,7 @@ static void halve(struct sampler *sampler, uint64_t group, struct group_sample *
 }
 
 /* A later part is nearer to the wire, and takes the place of an earlier one. */
-static void merge(struct entry *entry, const struct entry *seen)
+static void combine(struct entry *entry, const struct entry *seen)
 {
     if (seen->part > entry->part) {
         *entry = *seen;
@@ -106,7 +106,7 @@ static void offer(struct sampler *sampler, struct text group, int64_t number, st
     if (!entry) {
         sql_check_memory(sql, false);
     } else if (sampler->entries.count == count) {
-        merge(entry, &seen);
+        combine(entry, &seen);
     } else {
         *entry = seen;
         if (++sample->count > sampler->most)
@@ -120,26 +120,28 @@ static struct sampler sampler_for(struct reader *reader, size_t most)
                             HASH_MAP_OF(struct group_sample)};
 }
 
-static void finish(struct sampler *sampler, struct sightings *sightings)
+static void finish(struct sampler *sampler, struct sync_points *points)
 {
-    free(sightings->items);
-    *sightings = (struct sightings){calloc(sampler->entries.count + 1, sizeof *sightings->items)};
-    sql_check_memory(&sampler->reader->sql, sightings->items);
+    free(points->items);
+    *points = (struct sync_points){calloc(sampler->entries.count + 1, sizeof *points->items)};
+    sql_check_memory(&sampler->reader->sql, points->items);
     size_t position = 0;
     struct map_key key;
     for (const struct entry *entry;
-         sightings->items && (entry = hash_map_next(&sampler->entries, &position, &key));) {
+         points->items && (entry = hash_map_next(&sampler->entries, &position, &key));) {
         if (!entry->is_repeated)
-            sightings->items[sightings->count++] =
-                (struct sighting){key.first, key.second, entry->rank, entry->start, entry->end};
+            points->items[points->count++] =
+                (struct sync_point){key.first, key.second, entry->rank, entry->start, entry->end};
     }
     hash_map_free(&sampler->entries);
     hash_map_free(&sampler->groups);
 }
 
-void sightings_of_collectives(struct sightings *sightings, struct reader *reader, size_t most)
+void sync_points_of_collectives(struct sync_points *points, struct reader *reader,
+                                const struct selection *selection, size_t most)
 {
     struct sampler sampler = sampler_for(reader, most);
+    reader->selection = *selection;
     CLEANUP(collective_scan_end) struct collective_scan scan = {reader};
     for (const struct collective *collective; (collective = collective_scan_next(&scan));) {
         const struct event *event = collective->event;
@@ -151,19 +153,20 @@ void sightings_of_collectives(struct sightings *sightings, struct reader *reader
                                  .process_id = collective->chunk->ref.process_id,
                                  .part = (int)collective->part});
     }
-    finish(&sampler, sightings);
+    finish(&sampler, points);
 }
 
-void sightings_of_steps(struct sightings *sightings, struct reader *reader, size_t most)
+void sync_points_of_steps(struct sync_points *points, struct reader *reader,
+                          const struct selection *selection, size_t most)
 {
     struct sampler sampler = sampler_for(reader, most);
     SQL_ROWS rows = SQL_QUERY(&reader->sql,
                               "SELECT step, ts, ts + dur, process_id FROM main.steps"
                               " WHERE ts <= ?2 AND ts + dur >= ?1 AND NOT open AND dur >= 0",
-                              sql_int(reader->selection.from), sql_int(reader->selection.to));
+                              sql_int(selection->from), sql_int(selection->to));
     while (sql_next(&reader->sql, rows))
         offer(&sampler, text_of(""), sqlite3_column_int64(rows, 0),
               (struct entry){sqlite3_column_int64(rows, 1), sqlite3_column_int64(rows, 2),
                              .process_id = sqlite3_column_int64(rows, 3)});
-    finish(&sampler, sightings);
+    finish(&sampler, points);
 }

@@ -3,7 +3,7 @@
 
 #include "schema/session/reader.h"
 
-struct sighting {
+struct sync_point {
     uint64_t key; /* of a group and a sequence number, or of a step's number */
     uint64_t job; /* and attempt */
     int64_t rank; /* of the first process that saw it, or NO_LABEL */
@@ -12,11 +12,13 @@ struct sighting {
 };
 
 /* Zeroed memory is empty. */
-struct sightings {
-    struct sighting *items;
+struct sync_points {
+    struct sync_point *items;
     size_t count;
 };
 
-/* Each replaces them with those of the reader's window, about `most` for each group at the most. */
-void sightings_of_collectives(struct sightings *sightings, struct reader *reader, size_t most);
-void sightings_of_steps(struct sightings *sightings, struct reader *reader, size_t most);
+/* Each replaces them with those of the selection, about `most` for each group at the most. */
+void sync_points_of_collectives(struct sync_points *points, struct reader *reader,
+                                const struct selection *selection, size_t most);
+void sync_points_of_steps(struct sync_points *points, struct reader *reader,
+                          const struct selection *selection, size_t most);

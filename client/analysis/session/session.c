@@ -35,9 +35,3 @@ int session_check(const struct session *session, struct notices *notices)
                             session->path ? session->path : "the sessions",
                             session->reader.sql.failure.message);
 }
-
-void session_close(struct session *session)
-{
-    sql_close(&session->reader.sql);
-    reader_release(&session->reader);
-}

@@ -29,7 +29,16 @@ bool session_open_descriptor(struct session *session, int file, const char *name
 /* Notes what has gone wrong in the reader, if anything has, and then gives -EIO. */
 int session_check(const struct session *session, struct notices *notices);
 
-void session_close(struct session *session);
+static inline void reader_close(struct reader *reader)
+{
+    sql_close(&reader->sql);
+    reader_release(reader);
+}
+
+static inline void session_close(struct session *session)
+{
+    reader_close(&session->reader);
+}
 
 #define AUTO_SESSION CLEANUP(session_close) struct session
 

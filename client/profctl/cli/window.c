@@ -71,36 +71,6 @@ int window_parse(const struct arguments *arguments, struct window *window)
     return window_parse_steps(arguments, OPTION_STEPS, window);
 }
 
-static Profd__Time *describe_time(Profd__Time *message, struct typed_time time, int64_t shift)
-{
-    profd__time__init(message);
-    message->origin = (Profd__TimeBase)time.base;
-    message->nanoseconds = time.nanoseconds;
-    message->shift = shift;
-    return message;
-}
-
-void window_describe(const struct window *window, struct window_request *request)
-{
-    Profd__Save *save = &request->save;
-    profd__save__init(save);
-    int64_t before = window->width / 2;
-    if (window->has_middle) {
-        save->from = describe_time(&request->times[0], window->middle, -before);
-        save->to = describe_time(&request->times[1], window->middle, window->width - before);
-    } else {
-        if (!time_is_left_out(window->from, TIME_AFTER_START))
-            save->from = describe_time(&request->times[0], window->from, 0);
-        save->to = describe_time(&request->times[1], window->to, 0);
-    }
-    if (!window->has_steps)
-        return;
-    profd__number__init(save->first_step = &request->steps[0]);
-    profd__number__init(save->last_step = &request->steps[1]);
-    save->first_step->value = window->first_step;
-    save->last_step->value = window->last_step;
-}
-
 static int append_list(struct buffer *json, const struct arguments *arguments, enum option option)
 {
     const struct words *values = &arguments->values[option];
@@ -129,5 +99,23 @@ int process_filter_parse(const struct arguments *arguments, struct process_filte
         append_list(&filter->pids, arguments, OPTION_PID) ||
         append_list(&filter->hosts, arguments, OPTION_HOST))
         return EXIT_USAGE;
+    return 0;
+}
+
+int clock_offsets_parse(const struct arguments *arguments, struct clock_offset *offsets)
+{
+    for (size_t index = 0; index < arguments->values[OPTION_OFFSET].count; index++) {
+        const char *text = arguments->values[OPTION_OFFSET].items[index];
+        const char *equals = strrchr(text, '=');
+        int64_t amount = 0;
+        if (!equals || equals == text ||
+            parse_duration(equals + 1 + (equals[1] == '+' || equals[1] == '-'), &amount) < 0 ||
+            amount > MOST_CLOCK_OFFSET)
+            return SAY_USAGE("--offset '%s' is not a host or session and what to add to its times; "
+                             "write node7=-1.5ms",
+                             text);
+        offsets[index] = (struct clock_offset){{text, (size_t)(equals - text)},
+                                               equals[1] == '-' ? -amount : amount};
+    }
     return 0;
 }

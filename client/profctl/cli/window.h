@@ -1,9 +1,8 @@
-/* The options that choose a window and processes. Each int is an exit status. */
+/* The options that choose a window, processes and clock offsets. Each int is an exit status. */
 #pragma once
 
 #include "client/analysis/analysis.h"
 #include "client/profctl/cli/options.h"
-#include "proto/profd.pb-c.h"
 
 #define window_options window
 
@@ -15,11 +14,5 @@ int window_parse_steps(const struct arguments *arguments, enum option option,
 
 int process_filter_parse(const struct arguments *arguments, struct process_filter *filter);
 
-/* For a copy that the daemon is to make. */
-struct window_request {
-    Profd__Save save;
-    Profd__Time times[2];
-    Profd__Number steps[2];
-};
-
-void window_describe(const struct window *window, struct window_request *request);
+/* Fills in one for each --offset. */
+int clock_offsets_parse(const struct arguments *arguments, struct clock_offset *offsets);

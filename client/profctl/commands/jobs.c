@@ -131,7 +131,7 @@ static int list_jobs(const struct arguments *arguments)
         "job",       "attempt", "user", "name", "processes", "ranks", "world_size",
         "recording", "pids",    "rate", "lost", "lag",       "gpu",   "triggered"};
     enum table_format format = TABLE_ALIGNED;
-    AUTO_DAEMON_LINK link = {.guest_policy = GUEST_LAST};
+    AUTO_DAEMON_LINK link = {.unprivileged_use = UNPRIVILEGED_LAST};
     CLEANUP(table_free) struct table table = {0};
     int status = table_format_of(arguments, &format);
     if (status == 0)

@@ -1,4 +1,3 @@
-#include "client/analysis/session/gap_notices.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/sql_table.h"
 #include "client/profctl/commands/commands.h"
@@ -8,11 +7,11 @@
 #include <unistd.h>
 
 #define TABLE_NAMES                                                                                \
-    "spans, instants, counters, async_spans, flows, allocations,\n"                                \
-    "thread_births, kernels, gpu_work, gpu_calls, op_stats, steps, processes, threads,\n"          \
-    "modules, errors, losses, gpus, gpu_status, meta, sessions, step_times, step_ops,\n"           \
-    "gpu_time, gpu_steps, gpu_gaps, collectives, collective_waits, thread_churn, bad_frees\n"      \
-    "and deaths"
+    EVENT_TABLE_NAMES                                                                              \
+        ", op_stats, steps, processes, threads,\n"                                                 \
+        "modules, errors, losses, gpus, gpu_status, meta, sessions, step_times, step_ops,\n"       \
+        "gpu_time, gpu_steps, gpu_gaps, collectives, collective_waits, thread_churn, bad_frees\n"  \
+        "and deaths"
 
 enum {
     STEPS_BETWEEN_PROGRESS = 100000
@@ -46,7 +45,8 @@ static int prepare(struct view *view, const char *text, sqlite3_stmt **rows, con
 {
     sqlite3 *db = view->session.reader.sql.db;
     int code = sqlite3_prepare_v2(db, text, -1, rows, rest);
-    for (int attempt = 0; attempt < 2 && code != SQLITE_OK && !view->is_plain_export; attempt++) {
+    for (int attempt = 0; attempt < 2 && code != SQLITE_OK && !view->session.is_plain_export;
+         attempt++) {
         if (attempt == 0 && !starts_with(sqlite3_errmsg(db), "ambiguous column name"))
             break;
         view->session.reader.omits_origins = attempt == 0;
@@ -124,18 +124,18 @@ static int query(const struct arguments *arguments)
     /* Without a window the tables hold every row, as they do in any other SQLite. */
     if (!view.is_narrowed) {
         view.session.reader.known_until = INT64_MAX;
-        view.session.reader.selection.from = INT64_MIN;
+        view_selection(&view)->from = INT64_MIN;
     }
-    if (!view.is_plain_export)
-        say_gaps(&view.session.reader, &view.session.reader.selection, gaps_report_for);
+    if (!view.session.is_plain_export)
+        say_gaps(&view.session.reader, view_selection(&view), gaps_report_for);
     if (!view.is_narrowed)
-        view.session.reader.selection.to = INT64_MAX;
+        view_selection(&view)->to = INT64_MAX;
     view_enable_sql(&view);
     status = view_check(&view);
     if (status == 0)
         status = run_query(&view, buffer_string(&text), format);
     if (status == 0 && view.session.reader.members)
-        say_gaps(&view.session.reader, &view.session.reader.selection, gaps_report_unread);
+        say_gaps(&view.session.reader, view_selection(&view), gaps_report_unread);
     return status;
 }
 

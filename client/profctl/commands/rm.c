@@ -7,11 +7,10 @@
 /* A path could be any file, so it must prove to be a session, and a finished one. */
 static int check_file(const char *path)
 {
-    CLEANUP(catalog_close) struct reader reader;
-    struct session_summary summary;
-    if (!catalog_open(&reader, path, &summary))
-        return SAY_FAILURE("not removing %s: %s", path, reader.sql.failure.message);
-    if (strcmp(summary.state, "stopped") != 0)
+    AUTO_SESSION session = {0};
+    if (!session_open_file(&session, path))
+        return SAY_FAILURE("not removing %s: %s", path, session.reader.sql.failure.message);
+    if (!session_is_stopped(&session.summary))
         return SAY_FAILURE("not removing %s, which has not been stopped; stop it, or use its name",
                            path);
     return 0;

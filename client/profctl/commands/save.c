@@ -1,9 +1,8 @@
-#include "client/analysis/session/gap_notices.h"
 #include "client/formats/files/file_type.h"
 #include "client/formats/files/output.h"
 #include "client/profctl/cli/gap_report.h"
-#include "client/profctl/cli/window.h"
 #include "client/profctl/commands/commands.h"
+#include "client/profctl/control/daemon_copy.h"
 #include "client/profctl/control/view.h"
 #include "schema/session/copy.h"
 #include "schema/session/session_file.h"
@@ -14,17 +13,16 @@
 
 static void report(struct view *view, const char *destination, int64_t size)
 {
-    const struct selection *window = &view->session.reader.selection;
+    const struct selection *window = view_selection(view);
     say("saved %s of session %s as %s: %s", format_duration(window->to - window->from).text,
         view->session.summary.name, destination, format_size(size).text);
 }
 
 static void report_gaps_of(const char *path)
 {
-    CLEANUP(catalog_close) struct reader copy;
-    struct session_summary summary;
-    if (catalog_open(&copy, path, &summary))
-        say_gaps(&copy, &copy.selection, gaps_report_for);
+    AUTO_SESSION copy = {0};
+    if (session_open_file(&copy, path))
+        say_gaps(&copy.reader, &SELECT_ALL, gaps_report_for);
 }
 
 /* ---- By this program ---- */
@@ -43,8 +41,8 @@ static int copy_to(struct view *view, struct output *output, const char *name)
     nameless_database_connect(&out, output->file);
     struct copy_request request = {.out = &out, .name = name, .should_go_on = show_progress};
     struct failure failure;
-    int result = session_copy(&view->session.reader, &view->session.reader.selection,
-                              &view->session.summary, &request, &failure);
+    int result = session_copy(&view->session.reader, view_selection(view), &view->session.summary,
+                              &request, &failure);
     if (view_check(view) != 0)
         return EXIT_FAILURE;
     /* The source may be about to expire, or to be removed on the strength of this copy. */
@@ -83,32 +81,15 @@ static int save_in_folder(struct view *view, const char *folder, const char *nam
     return status != 0 ? status : copy_to(view, &output, name);
 }
 
-/* ---- By the daemon, which owns its folder and keeps it within its budget ---- */
+/* ---- By the daemon, which owns its folder ---- */
 
-static int save_through_daemon(struct view *view, const char *source, const char *name)
+static int save_through_daemon(struct view *view, const char *name)
 {
-    const struct selection *selection = &view->session.reader.selection;
-    struct window_request wanted;
-    window_describe(&(struct window_options){.from = {TIME_STORED, selection->from},
-                                             .to = {TIME_STORED, selection->to}},
-                    &wanted);
-    AUTO_FREE int64_t *ids = calloc(view->processes.count + 1, sizeof *ids);
-    if (!ids)
-        return SAY_FAILURE("out of memory");
-    size_t position = 0;
-    for (struct map_key key; hash_map_next(&view->processes, &position, &key);)
-        ids[wanted.save.n_process_ids++] = (int64_t)key.first;
-    wanted.save.process_ids = ids;
-    wanted.save.name = (char *)name;
-    Profd__Request request = PROFD__REQUEST__INIT;
-    request.command = PROFD__COMMAND__SAVE;
-    request.session = (char *)source;
-    request.save = &wanted.save;
-    const Profd__Reply *reply =
-        daemon_link_exchange_slowly(&view->link, &request, &view->link.replies);
-    if (daemon_link_report(&view->link, reply) != 0)
+    uint64_t size = 0;
+    if (daemon_copy_save(&view->link, view->session.summary.name, view_selection(view), name,
+                         &size) != 0)
         return EXIT_FAILURE;
-    report(view, name, (int64_t)reply->size);
+    report(view, name, (int64_t)size);
     AUTO_BUFFER path = {0};
     session_path(&path, view->link.status->folder, name);
     report_gaps_of(buffer_string(&path));
@@ -129,7 +110,7 @@ static int save_as(struct view *view, const struct arguments *arguments, const c
     if (daemon && !option_value(arguments, OPTION_DIR))
         session_path(&same, daemon->folder, view->session.summary.name);
     int status = strcmp(buffer_string(&same), buffer_string(&view->path)) == 0
-                     ? save_through_daemon(view, view->session.summary.name, name)
+                     ? save_through_daemon(view, name)
                      : save_in_folder(view, buffer_string(&folder), name);
     if (status == 0)
         puts(name);

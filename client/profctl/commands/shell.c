@@ -1,4 +1,3 @@
-#include "client/analysis/session/gap_notices.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/installation.h"
 #include "client/profctl/commands/commands.h"
@@ -32,8 +31,8 @@ static int find_session(const struct arguments *arguments, struct buffer *path)
     if (view.private_copy)
         return SAY_FAILURE("the shell needs a file; make one with `profctl save %s -o FILE`",
                            view.session.summary.name);
-    if (!view.is_plain_export)
-        say_gaps(&view.session.reader, &view.session.reader.selection, gaps_report_for);
+    if (!view.session.is_plain_export)
+        say_gaps(&view.session.reader, view_selection(&view), gaps_report_for);
     const char *found = buffer_string(&view.path);
     buffer_printf(path, "%s%s", found[0] == '/' ? "" : "./", found);
     return 0;

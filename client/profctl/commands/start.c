@@ -161,9 +161,7 @@ static int start(const struct arguments *arguments)
     Profd__Filter filter = PROFD__FILTER__INIT;
     filter.pid = (uint32_t)pid;
     filter.job = (char *)(job ? job : "");
-    Profd__Request request = PROFD__REQUEST__INIT;
-    request.command = PROFD__COMMAND__START;
-    request.session = (char *)(name ? name : "");
+    Profd__Request request = daemon_request(PROFD__COMMAND__START, name ? name : "");
     request.duration = (uint64_t)duration;
     request.filter = &filter;
     request.no_gpu = option_value(arguments, OPTION_NO_GPU) != NULL;

@@ -82,7 +82,8 @@ static void print_daemon(struct daemon_link *link)
            status->n_sessions > 0 ? "" : "No session is recording.\n");
 }
 
-static void add_session(struct table *table, const Profd__SessionStatus *session, bool is_guest)
+static void add_session(struct table *table, const Profd__SessionStatus *session,
+                        bool is_unprivileged)
 {
     const Profd__Filter *filter = session->filter;
     const Profd__Retention *retention = session->retention;
@@ -91,8 +92,8 @@ static void add_session(struct table *table, const Profd__SessionStatus *session
         cell_string(session->is_paused ? "paused" : "recording"),
         cell_number(CELL_DURATION, (int64_t)session->age),
         cell_number(CELL_COUNT, session->process_count),
-        cell_number(is_guest ? CELL_NULL : CELL_COUNT, (int64_t)session->events),
-        cell_number(is_guest ? CELL_NULL : CELL_COUNT, (int64_t)session->lost),
+        cell_number(is_unprivileged ? CELL_NULL : CELL_COUNT, (int64_t)session->events),
+        cell_number(is_unprivileged ? CELL_NULL : CELL_COUNT, (int64_t)session->lost),
         cell_number(CELL_COUNT, (int64_t)session->rate),
         cell_number(CELL_DURATION, (int64_t)session->lag),
         cell_number(CELL_SIZE, (int64_t)session->size),
@@ -132,7 +133,7 @@ static int show_status(const struct arguments *arguments)
                                           "lost",   "rate",    "lag", "size",      "max_size",
                                           "detail", "outline", "pid", "job",       "error"};
     int format = TABLE_ALIGNED;
-    AUTO_DAEMON_LINK link = {.guest_policy = GUEST_LAST};
+    AUTO_DAEMON_LINK link = {.unprivileged_use = UNPRIVILEGED_LAST};
     int result = option_choice(arguments, OPTION_STATUS_FORMAT, &format);
     if (result == 0)
         result = daemon_link_require(&link, arguments);

@@ -70,7 +70,7 @@ catalog_recording_of(struct daemon_link *link, const struct arguments *arguments
 const char *catalog_state(struct daemon_link *link, const struct arguments *arguments,
                           const char *path, const struct session_summary *summary)
 {
-    if (strcmp(summary->state, "stopped") == 0 || catalog_recording_of(link, arguments, path))
+    if (session_is_stopped(summary) || catalog_recording_of(link, arguments, path))
         return summary->state;
     return "interrupted";
 }
@@ -80,9 +80,8 @@ bool catalog_bring_up_to_date(struct daemon_link *link, const struct arguments *
                               struct session_summary *session)
 {
     const Profd__SessionStatus *recording = catalog_recording_of(link, arguments, path);
-    Profd__Request request = PROFD__REQUEST__INIT;
-    request.command = PROFD__COMMAND__FLUSH;
-    request.session = recording ? recording->name : "";
+    Profd__Request request =
+        daemon_request(PROFD__COMMAND__FLUSH, recording ? recording->name : "");
     const Profd__Reply *reply = recording ? daemon_link_exchange(link, &request) : NULL;
     /* What the flush has stored is then in the new file alone. */
     if (recording && session_file_has_moved(&reader->sql)) {
@@ -93,7 +92,7 @@ bool catalog_bring_up_to_date(struct daemon_link *link, const struct arguments *
     }
     reader_summarise(reader, session);
     label = label ? label : session->name;
-    bool has_stopped = strcmp(session->state, "stopped") == 0;
+    bool has_stopped = session_is_stopped(session);
     if (recording && (!has_stopped || (reply && reply->n_silent > 0)))
         daemon_link_report(link, reply);
     if (has_stopped)
@@ -147,18 +146,18 @@ bool catalog_is_path(const char *wanted)
     return strchr(wanted, '/') || ends_with(wanted, SESSION_SUFFIX);
 }
 
-bool catalog_is_for_guest(struct daemon_link *link, const struct arguments *arguments,
-                          const char **wanted)
+bool catalog_needs_private_copy(struct daemon_link *link, const struct arguments *arguments,
+                                const char **wanted)
 {
     if (link->was_tried || option_value(arguments, OPTION_DIR) ||
         (*wanted && (session_is_users(*wanted) || catalog_is_path(*wanted))))
         return false;
-    link->guest_policy = GUEST_FIRST;
+    link->unprivileged_use = UNPRIVILEGED_FIRST;
     if (!daemon_link_try(link, arguments) || !link->status->is_guest)
         return false;
     bool may_mean_own = !option_value(arguments, OPTION_SOCKET) &&
                         strcmp(buffer_string(&link->path), SERVICE_SOCKET) == 0;
-    if (!*wanted && may_mean_own && !default_session_is_guests_recent(link, arguments)) {
+    if (!*wanted && may_mean_own && !default_session_is_services_recent(link, arguments)) {
         daemon_link_close(link);
         return false;
     }

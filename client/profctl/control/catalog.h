@@ -1,8 +1,8 @@
 /* Which sessions there are, and which one a command means. Each int is an exit status. */
 #pragma once
 
+#include "client/analysis/analysis.h"
 #include "client/profctl/control/daemon_link.h"
-#include "schema/session/reader.h"
 
 /* --dir, else the daemon's folder, else the user's own. */
 int catalog_folder(struct daemon_link *link, const struct arguments *arguments,
@@ -22,8 +22,8 @@ catalog_recording_of(struct daemon_link *link, const struct arguments *arguments
 
 /* Whether the command means a session of a service whose folder the user may not read. If so, the
  * link is to that service, and `wanted` is set. */
-bool catalog_is_for_guest(struct daemon_link *link, const struct arguments *arguments,
-                          const char **wanted);
+bool catalog_needs_private_copy(struct daemon_link *link, const struct arguments *arguments,
+                                const char **wanted);
 
 /* Whether it can only be meant as a file or a folder. */
 bool catalog_is_path(const char *wanted);

@@ -175,7 +175,7 @@ static bool connect_to(struct daemon_link *link, const char *path, bool must_be_
     return link->is_connected && link->status;
 }
 
-static bool is_guest(const struct daemon_link *link)
+static bool is_unprivileged(const struct daemon_link *link)
 {
     return link->is_connected && link->status && link->status->is_guest;
 }
@@ -200,8 +200,8 @@ bool daemon_link_try(struct daemon_link *link, const struct arguments *arguments
     const char *named = option ? option : environment_value("PROFD_SOCKET");
     link->is_named = named != NULL;
     bool is_connected = connect_to(link, named ? named : SERVICE_SOCKET, false);
-    if (is_guest(link) && link->guest_policy != GUEST_FIRST &&
-        !(named && link->guest_policy == GUEST_LAST)) {
+    if (is_unprivileged(link) && link->unprivileged_use != UNPRIVILEGED_FIRST &&
+        !(named && link->unprivileged_use == UNPRIVILEGED_LAST)) {
         turn_away(link);
         /* A prolog names the service's socket for all, including those who may not control it. */
         link->is_named = option || (named && strcmp(named, SERVICE_SOCKET) != 0);
@@ -213,7 +213,7 @@ bool daemon_link_try(struct daemon_link *link, const struct arguments *arguments
     location_user_socket(&own);
     if (connect_to(link, buffer_string(&own), true))
         return true;
-    return link->guest_policy == GUEST_LAST && link->is_absent &&
+    return link->unprivileged_use == UNPRIVILEGED_LAST && link->is_absent &&
            connect_to(link, SERVICE_SOCKET, false);
 }
 
@@ -280,9 +280,7 @@ int daemon_link_report(struct daemon_link *link, const Profd__Reply *reply)
 const Profd__Reply *daemon_link_ask(struct daemon_link *link, Profd__Command command,
                                     const char *session)
 {
-    Profd__Request request = PROFD__REQUEST__INIT;
-    request.command = command;
-    request.session = (char *)session;
+    Profd__Request request = daemon_request(command, session);
     const Profd__Reply *reply = daemon_link_exchange(link, &request);
     return daemon_link_report(link, reply) == 0 ? reply : NULL;
 }

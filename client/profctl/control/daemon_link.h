@@ -5,15 +5,18 @@
 #include "proto/wire/frame.h"
 
 /* What to do about a service that does not let the user control it. */
-enum guest_policy {
-    GUEST_NEVER,
-    GUEST_LAST, /* use it if the user has no daemon of their own */
-    GUEST_FIRST,
+enum unprivileged_use {
+    UNPRIVILEGED_NEVER,
+    UNPRIVILEGED_LAST, /* use it if the user has no daemon of their own */
+    UNPRIVILEGED_FIRST,
 };
+
+#define guest_policy unprivileged_use
+#define GUEST_FIRST UNPRIVILEGED_FIRST
 
 /* Zeroed memory is a link that has not been tried. */
 struct daemon_link {
-    enum guest_policy guest_policy;
+    enum unprivileged_use unprivileged_use;
     bool was_tried;
     bool is_connected;
     bool is_named;  /* the user chose the socket */
@@ -39,6 +42,14 @@ int daemon_link_bring_up(struct daemon_link *link, const struct arguments *argum
 
 /* To the same socket. Says nothing. */
 bool daemon_link_reconnect(struct daemon_link *link);
+
+static inline Profd__Request daemon_request(Profd__Command command, const char *session)
+{
+    Profd__Request request = PROFD__REQUEST__INIT;
+    request.command = command;
+    request.session = (char *)session;
+    return request;
+}
 
 /* NULL if no answer came, with the reason in `problem`. Replies last as long as the link. */
 const Profd__Reply *daemon_link_exchange(struct daemon_link *link, const Profd__Request *request);

@@ -1,12 +1,10 @@
 #include "client/profctl/control/default_session.h"
 
 #include "client/profctl/cli/messages.h"
-#include "client/profctl/control/catalog.h"
-#include "client/profctl/control/private_copy.h"
+#include "client/profctl/control/daemon_copy.h"
 #include "common/clock.h"
 #include "common/locations.h"
 #include "schema/session/session_file.h"
-#include "schema/sqlite/nameless_database.h"
 
 #include <unistd.h>
 
@@ -74,19 +72,18 @@ static bool describe(const char *folder, const char *name, bool must_be_own_run,
 {
     AUTO_BUFFER path = {0};
     session_path(&path, folder, name);
-    CLEANUP(catalog_close) struct reader reader;
-    struct session_summary summary;
-    if (!catalog_open(&reader, buffer_string(&path), &summary)) {
-        say("passing over %s: %s", buffer_string(&path), reader.sql.failure.message);
+    AUTO_SESSION session = {0};
+    if (!session_open_file(&session, buffer_string(&path))) {
+        say("passing over %s: %s", buffer_string(&path), session.reader.sql.failure.message);
         return false;
     }
     snprintf(stored->name, sizeof stored->name, "%s", name);
-    stored->start = summary.start_ts;
-    stored->end = reader_wall_time_at(&reader, summary.last_ts);
+    stored->start = session.summary.start_ts;
+    stored->end = reader_wall_time_at(&session.reader, session.summary.last_ts);
     bool has_just_ended = clock_read(CLOCK_REALTIME) - stored->end < FRESH_TIME;
-    stored->is_fresh_run = has_just_ended && is_own_run(&reader.sql);
+    stored->is_fresh_run = has_just_ended && is_own_run(&session.reader.sql);
     stored->is_fresh = must_be_own_run ? stored->is_fresh_run : has_just_ended;
-    stored->is_unfinished = strcmp(summary.state, "stopped") != 0;
+    stored->is_unfinished = !session_is_stopped(&session.summary);
     return true;
 }
 
@@ -143,9 +140,7 @@ static bool has_later_job(struct reader *recent, const struct stored *stored)
 /* A job that has only just connected is not in the file yet. */
 static void flush_recent(struct daemon_link *link)
 {
-    Profd__Request request = PROFD__REQUEST__INIT;
-    request.command = PROFD__COMMAND__FLUSH;
-    request.session = SESSION_RECENT;
+    Profd__Request request = daemon_request(PROFD__COMMAND__FLUSH, SESSION_RECENT);
     daemon_link_exchange(link, &request);
 }
 
@@ -160,9 +155,9 @@ static bool prefers_recent(const char *folder, struct daemon_link *link,
         return true;
     if (link)
         flush_recent(link);
-    CLEANUP(catalog_close) struct reader recent;
-    struct session_summary summary;
-    return catalog_open(&recent, buffer_string(&path), &summary) && has_later_job(&recent, stored);
+    AUTO_SESSION recent = {0};
+    return session_open_file(&recent, buffer_string(&path)) &&
+           has_later_job(&recent.reader, stored);
 }
 
 void default_session_in(const char *folder, struct daemon_link *link, const struct command *command,
@@ -179,7 +174,7 @@ void default_session_in(const char *folder, struct daemon_link *link, const stru
                          prefers_recent(folder, link, &stored) ? SESSION_RECENT : stored.name);
 }
 
-/* ---- Guests ---- */
+/* ---- Unprivileged users ---- */
 
 static bool own_daemon_is_recording(const struct arguments *arguments)
 {
@@ -191,26 +186,24 @@ static bool own_daemon_is_recording(const struct arguments *arguments)
 /* A copy fails for its size, which only a later job gives it. */
 static bool copy_has_later_job(struct daemon_link *service, const struct stored *stored)
 {
-    struct window_options window = {.from = {TIME_WALL_CLOCK, stored->end},
-                                    .to = {TIME_BEFORE_END, 0}};
+    struct window window = {.from = {TIME_WALL_CLOCK, stored->end}, .to = {TIME_BEFORE_END, 0}};
     FILE *file = NULL;
     AUTO_BUFFER unsaid = {0};
     messages_divert(&unsaid);
-    bool has_job = private_copy_fetch(service, SESSION_RECENT, &window, &file) != 0;
+    bool has_job = daemon_copy_fetch(service, SESSION_RECENT, &window, &file) != 0;
     messages_divert(NULL);
     if (!has_job) {
-        CLEANUP(catalog_close) struct reader copy;
-        reader_init(&copy, NULL);
-        nameless_database_connect(&copy.sql, fileno(file));
-        has_job = has_later_job(&copy, stored);
+        AUTO_SESSION copy = {0};
+        session_open_descriptor(&copy, fileno(file), SESSION_RECENT);
+        has_job = has_later_job(&copy.reader, stored);
     }
     if (file)
         fclose(file);
     return has_job;
 }
 
-bool default_session_is_guests_recent(struct daemon_link *service,
-                                      const struct arguments *arguments)
+bool default_session_is_services_recent(struct daemon_link *service,
+                                        const struct arguments *arguments)
 {
     if (own_daemon_is_recording(arguments))
         return false;

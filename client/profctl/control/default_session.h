@@ -10,9 +10,10 @@ const char *default_session_recording(const Profd__Status *status, size_t *count
 void default_session_in(const char *folder, struct daemon_link *link, const struct command *command,
                         struct buffer *name);
 
-/* Whether a guest of the service means its `recent`, and not a session of their own. */
-bool default_session_is_guests_recent(struct daemon_link *service,
-                                      const struct arguments *arguments);
+/* Whether an unprivileged user of the service means its `recent`, and not a session of their own.
+ */
+bool default_session_is_services_recent(struct daemon_link *service,
+                                        const struct arguments *arguments);
 
 /* Whether the folder has a session that was not stopped. */
 bool default_session_any_unfinished(const char *folder);

@@ -1,26 +1,26 @@
 #include "client/profctl/control/view.h"
 
 #include "client/profctl/cli/messages.h"
-#include "client/profctl/control/private_copy.h"
+#include "client/profctl/control/daemon_copy.h"
 #include "common/clock.h"
 #include "schema/session/session_file.h"
 
 void view_close(struct view *view)
 {
     session_close(&view->session);
-    gathering_free(&view->gathering);
+    merge_free(view->merge);
     if (view->private_copy)
         fclose(view->private_copy);
     daemon_link_close(&view->link);
     buffer_free(&view->path);
     buffer_free(&view->named);
     hash_map_free(&view->processes);
+    notices_free(&view->notices);
 }
 
 int view_check(struct view *view)
 {
-    AUTO_NOTICES(notices);
-    return say_notices(&notices, session_check(&view->session, &notices));
+    return say_notices(&view->notices, session_check(&view->session, &view->notices));
 }
 
 void view_enable_sql(struct view *view)
@@ -37,35 +37,36 @@ static int open_private_copy(struct view *view, const char *name, struct window 
     if (view->wants_a_moment && !window->is_given && strcmp(name, SESSION_RECENT) == 0)
         window->from = (struct typed_time){TIME_BEFORE_END, MILLISECOND};
     buffer_append_string(&view->path, name);
-    int status = private_copy_fetch(&view->link, name, window, &view->private_copy);
+    int status = daemon_copy_fetch(&view->link, name, window, &view->private_copy);
     if (status != 0)
         return status;
     window->from = (struct typed_time){TIME_AFTER_START, 0};
     window->to = (struct typed_time){TIME_BEFORE_END, 0};
     window->has_middle = false;
     session_open_descriptor(&view->session, fileno(view->private_copy), buffer_string(&view->path));
-    return view_check(view);
+    return 0;
 }
 
-static int open_file(struct view *view, const struct arguments *arguments)
+static int open_file(struct view *view, const char *wanted)
 {
-    if (!session_open_file(&view->session, buffer_string(&view->path)))
-        return view_check(view);
-    view->is_plain_export = view->session.is_plain_export;
-    if (!view->is_plain_export && strcmp(view->session.summary.state, "stopped") != 0) {
-        lease_take_for_reading(&view->session.reader.lease, buffer_string(&view->path));
-        if (view->skips_flush)
-            reader_summarise(&view->session.reader, &view->session.summary);
-        else
-            catalog_bring_up_to_date(&view->link, arguments, buffer_string(&view->path), NULL,
-                                     &view->session.reader, &view->session.summary);
-    }
-    return view_check(view);
+    if (catalog_find_file(&view->link, view->arguments, wanted, &view->path) != 0)
+        return EXIT_FAILURE;
+    struct session *session = &view->session;
+    bool is_open = session_open_file(session, buffer_string(&view->path));
+    if (!is_open || session->is_plain_export || session_is_stopped(&session->summary))
+        return 0;
+    lease_take_for_reading(&session->reader.lease, session->path);
+    if (view->skips_flush)
+        reader_summarise(&session->reader, &session->summary);
+    else
+        catalog_bring_up_to_date(&view->link, view->arguments, session->path, NULL,
+                                 &session->reader, &session->summary);
+    return 0;
 }
 
 int view_require_session(struct view *view)
 {
-    if (!view->is_plain_export)
+    if (!view->session.is_plain_export)
         return 0;
     return SAY_FAILURE("%s is a plain export, which only `query` and `shell` read, and without a "
                        "window or filters; use the session %s itself",
@@ -84,51 +85,90 @@ static void narrowing_free(struct narrowing *narrowing)
     process_filter_free(&narrowing->filter);
 }
 
-static int open_listed(struct view *view, const struct arguments *arguments,
-                       const struct words *wanted, const struct narrowing *narrowing)
+static void say_damage(const struct member *member, const char *reason)
 {
-    struct gathering *gathering = &view->gathering;
-    int status = gathering_list(gathering, &view->link, arguments, wanted);
+    say("skipping what cannot be read of %s: %s", member->path, reason);
+}
+
+static bool flush_member(void *context, const char *path, const char *label, struct reader *reader,
+                         struct session_summary *summary)
+{
+    struct view *view = context;
+    say_notices(&view->notices, 0);
+    return catalog_bring_up_to_date(&view->link, view->arguments, path, label, reader, summary);
+}
+
+static int open_merged(struct view *view, const struct narrowing *narrowing)
+{
+    const struct arguments *arguments = view->arguments;
+    size_t offset_count = arguments->values[OPTION_OFFSET].count;
+    AUTO_FREE struct clock_offset *offsets = calloc(offset_count + 1, sizeof *offsets);
+    int status = offsets ? clock_offsets_parse(arguments, offsets) : SAY_FAILURE("out of memory");
     if (status != 0)
         return status;
-    if (gathering->members.count == 1 && !option_value(arguments, OPTION_OFFSET) &&
-        !option_value(arguments, OPTION_SKIP_UNREADABLE)) {
-        if (option_value(arguments, OPTION_ALIGN))
-            say("there is nothing to align, as there is one session");
-        AUTO_BUFFER path = {0};
-        buffer_append_string(&path, gathering->members.items[0].path);
-        gathering_free(gathering);
-        status = catalog_find_file(&view->link, arguments, buffer_string(&path), &view->path);
-        return status != 0 ? status : open_file(view, arguments);
+    struct merge_request request = {
+        .window = &narrowing->window,
+        .filter = &narrowing->filter,
+        .needs = view->needs,
+        .aligns_clocks = option_value(arguments, OPTION_ALIGN),
+        .offsets = offsets,
+        .offset_count = offset_count,
+        .on_damage = option_value(arguments, OPTION_SKIP_UNREADABLE) ? say_damage : NULL,
+        .flush = flush_member,
+        .context = view};
+    int result = merge_open(view->merge, &request, &view->session);
+    view->gathering.sources = view->merge->sources;
+    if (result == -EBADMSG)
+        NOTICE_MORE(&view->notices, "--skip-unreadable goes on without it");
+    return say_notices(&view->notices, result);
+}
+
+static int add_to_merge(struct view *view, const char *wanted)
+{
+    AUTO_BUFFER path = {0};
+    if (catalog_is_path(wanted))
+        buffer_append_string(&path, wanted);
+    else if (catalog_find_file(&view->link, view->arguments, wanted, &path) != 0)
+        return EXIT_FAILURE;
+    return say_notices(&view->notices, merge_add(view->merge, buffer_string(&path), wanted));
+}
+
+static int open_listed(struct view *view, const struct words *wanted,
+                       const struct narrowing *narrowing)
+{
+    view->merge = merge_new(&view->notices);
+    if (!view->merge)
+        return SAY_FAILURE("out of memory");
+    for (size_t index = 0; index < wanted->count; index++) {
+        if (add_to_merge(view, wanted->items[index]) != 0)
+            return EXIT_FAILURE;
     }
-    reader_init(&view->session.reader, NULL);
-    status = gathering_open(gathering, &view->link, arguments, &narrowing->window,
-                            &narrowing->filter, view->needs, &view->session.reader);
-    if (status == 0)
-        reader_summarise(&view->session.reader, &view->session.summary);
-    return status != 0 ? status : view_check(view);
+    const char *only = merge_end_list(view->merge);
+    say_notices(&view->notices, 0);
+    if (!only || arguments_have_any(view->arguments, TAKES(OFFSET) | TAKES(SKIP_UNREADABLE)))
+        return open_merged(view, narrowing);
+    if (option_value(view->arguments, OPTION_ALIGN))
+        say("there is nothing to align, as there is one session");
+    return open_file(view, only);
 }
 
 static int open_wanted(struct view *view, const struct arguments *arguments,
                        const struct words *wanted, struct narrowing *narrowing)
 {
     const char *only = wanted->count == 1 ? wanted->items[0] : NULL;
-    if (wanted->count <= 1 && catalog_is_for_guest(&view->link, arguments, &only))
+    if (wanted->count <= 1 && catalog_needs_private_copy(&view->link, arguments, &only))
         return open_private_copy(view, only, &narrowing->window);
     if (wanted->count > 0 && (arguments->command->options & TAKES(SESSIONS)))
-        return open_listed(view, arguments, wanted, narrowing);
+        return open_listed(view, wanted, narrowing);
     if (option_value(arguments, OPTION_OFFSET) || option_value(arguments, OPTION_ALIGN))
         return SAY_USAGE(
             "--align and --offset are for several sessions; name them, or their folder");
-    int status = catalog_find_file(&view->link, arguments, only, &view->path);
-    return status != 0 ? status : open_file(view, arguments);
+    return open_file(view, only);
 }
 
 /* One that was chosen is named outright, as another may be chosen next time. */
-static void note_names(struct view *view, const struct arguments *arguments,
-                       const struct words *wanted)
+static void note_names(struct view *view, const struct words *wanted)
 {
-    view->arguments = arguments;
     for (size_t index = 0; index < wanted->count; index++)
         buffer_append(&view->named, wanted->items[index], strlen(wanted->items[index]) + 1);
     if (wanted->count > 0)
@@ -166,6 +206,8 @@ static int narrow(struct view *view, const struct narrowing *narrowing, struct n
 
 int view_open_many(struct view *view, const struct arguments *arguments, const struct words *wanted)
 {
+    view->arguments = arguments;
+    view->notices.on_progress = progress_show;
     view->processes = HASH_MAP_OF(bool);
     CLEANUP(narrowing_free) struct narrowing narrowing = {0};
     if (window_parse(arguments, &narrowing.window) ||
@@ -175,12 +217,13 @@ int view_open_many(struct view *view, const struct arguments *arguments, const s
     if (view->wants_a_moment)
         narrowing.window.width = 1;
     int status = open_wanted(view, arguments, wanted, &narrowing);
+    if (status == 0)
+        status = view_check(view);
     if (status != 0)
         return status;
 
-    note_names(view, arguments, wanted);
-    AUTO_NOTICES(notices);
-    status = say_notices(&notices, narrow(view, &narrowing, &notices));
+    note_names(view, wanted);
+    status = say_notices(&view->notices, narrow(view, &narrowing, &view->notices));
     return status != 0 ? status : view_check(view);
 }
 

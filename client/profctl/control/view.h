@@ -2,8 +2,9 @@
  * filters. Each int is an exit status. */
 #pragma once
 
-#include "client/analysis/merge/merge.h"
-#include "client/analysis/session/session.h"
+#include "client/analysis/merge/merge_parts.h"
+#include "client/profctl/cli/window.h"
+#include "client/profctl/control/catalog.h"
 
 /* Zeroed memory may be closed. */
 struct view {
@@ -13,14 +14,17 @@ struct view {
         named; /* the sessions as a command line would name them, each followed by a NUL */
     struct buffer path;
     struct session session;
-    struct gathering gathering;   /* empty for one session */
-    struct gathering_needs needs; /* of many sessions; set it before opening */
+    struct merge *merge;      /* if the sessions were listed */
+    struct merge_needs needs; /* of many sessions; set it before opening */
     struct hash_map processes;
-    FILE *private_copy;  /* a guest's own events, from the service */
+    struct notices notices;
+    struct {
+        const struct source *sources;
+    } gathering;
+    FILE *private_copy;  /* an unprivileged user's own events, from the service */
     bool wants_a_moment; /* rather than a stretch of time; set it before opening */
     bool skips_flush;    /* to leave the daemon and the job alone; set it before opening */
     bool is_narrowed;
-    bool is_plain_export;
 };
 
 static inline struct selection *view_selection(struct view *view)

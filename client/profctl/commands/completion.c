@@ -1,4 +1,4 @@
-#include "client/profctl/control/completion.h"
+#include "client/profctl/commands/completion.h"
 
 #include "client/profctl/control/catalog.h"
 #include "schema/session/session_file.h"
@@ -46,14 +46,15 @@ static void offer_choices(const struct line *line, const char *choices)
 
 static void offer_sessions(const struct line *line)
 {
-    AUTO_DAEMON_LINK link = {.guest_policy = GUEST_LAST};
+    AUTO_DAEMON_LINK link = {.unprivileged_use = UNPRIVILEGED_LAST};
     AUTO_BUFFER folder = {0};
     AUTO_BUFFER names = {0};
     fflush(stdout);
     alarm(PATIENCE_SECONDS);
     if (catalog_folder(&link, &line->arguments, &folder) != 0)
         return;
-    /* A guest may not list the service's folder, but may read `recent` through the daemon. */
+    /* An unprivileged user may not list the service's folder, but may read `recent` through the
+     * daemon. */
     if (session_list(buffer_string(&folder), &names) < 0 &&
         daemon_link_find_session(&link, SESSION_RECENT))
         offer(line, SESSION_RECENT);

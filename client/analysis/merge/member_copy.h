@@ -1,14 +1,15 @@
-/* One member on its way into the index of gather.h. */
+/* One member on its way into the index. */
 #pragma once
 
-#include "client/analysis/merge/index.h"
+#include "client/analysis/merge/merge_parts.h"
 #include "schema/session/scan.h"
 
-struct addition {
-    struct gather *gather;
-    const struct gather_request *request;
+struct member_copy {
+    struct merge *merge;
+    const struct source *source;
     struct member *member;
-    struct reader *source;
+    int64_t host_id;
+    struct reader *reader;
     struct sql *in;
     struct sql *out;
     int64_t from; /* on the member's own clock */
@@ -34,24 +35,23 @@ struct addition {
 #define IS_IN_WINDOW "process.start_ts <= " TO " AND coalesce(process.end_ts >= " FROM ", 1)"
 #define OWN_STEPS "main.steps WHERE process_id = process.process_id"
 
-/* ---- gather_addition.c ---- */
+/* ---- member_copy.c ---- */
 
-/* Without `gather` and `out`, so far it can only read. */
-struct addition addition_of(const struct gather_request *request);
+struct member_copy member_copy_of(struct merge *merge, size_t index, struct reader *reader);
 
-sqlite3_stmt *addition_read_rows(struct addition *addition, const char *statement);
+sqlite3_stmt *member_select(struct member_copy *copy, const char *statement);
 
 /* With `has_name`, the first column is a name's id. */
-void addition_copy_rows(struct addition *addition, const char *insert, const char *select,
-                        bool has_name);
+void member_copy_rows(struct member_copy *copy, const char *insert, const char *select,
+                      bool has_name);
 
-/* ---- gather_steps.c ---- */
+/* ---- index_steps.c ---- */
 
 /* For each process, from the step that it was in at `from`. */
-void addition_add_steps(struct addition *addition, int64_t from, int64_t to);
+void index_add_steps(struct member_copy *copy, int64_t from, int64_t to);
 
 /* A process's first steps say which are warm-up, and its last says where it died. */
-void addition_add_first_and_last_steps(struct addition *addition);
+void index_add_first_and_last_steps(struct member_copy *copy);
 
 /* A long event has the step in which it began. */
-void addition_add_early_steps(struct addition *addition, const struct plan *plan, int64_t before);
+void index_add_early_steps(struct member_copy *copy, const struct plan *plan, int64_t before);

@@ -1,6 +1,5 @@
-#include "client/analysis/merge/member_reader.h"
+#include "client/analysis/merge/shared_connection.h"
 
-#include "client/profctl/control/catalog.h"
 #include "schema/sqlite/nameless_database.h"
 
 #include <fcntl.h>
@@ -13,14 +12,14 @@ enum {
     ROLLBACK_JOURNAL = 1,
 };
 
-void turntable_close(struct turntable *turntable)
+void shared_connection_close(struct shared_connection *shared)
 {
-    if (turntable->is_connected) {
-        catalog_close(&turntable->reader);
-        close(turntable->file);
+    if (shared->is_connected) {
+        reader_close(&shared->reader);
+        close(shared->file);
     }
-    buffer_free(&turntable->schema);
-    turntable->is_connected = false;
+    buffer_free(&shared->schema);
+    shared->is_connected = false;
 }
 
 static void read_schema(struct sql *sql, struct buffer *schema)
@@ -35,46 +34,45 @@ static void read_schema(struct sql *sql, struct buffer *schema)
     sql_check_memory(sql, !schema->failed);
 }
 
-static bool exchange(struct turntable *turntable, int file, bool is_known)
+static bool exchange(struct shared_connection *shared, int file, bool is_known)
 {
-    struct reader *reader = &turntable->reader;
+    struct reader *reader = &shared->reader;
     if (reader->sql.error || !sqlite3_get_autocommit(reader->sql.db) ||
         !nameless_database_exchange(&reader->sql, file))
         return false;
     reader_shed_memory(reader);
-    reader->selection = (struct selection){.from = INT64_MIN, .to = INT64_MAX};
     if (is_known)
         return true;
     AUTO_BUFFER schema = {0};
     read_schema(&reader->sql, &schema);
-    return !reader->sql.error && text_equal(buffer_text(&schema), buffer_text(&turntable->schema));
+    return !reader->sql.error && text_equal(buffer_text(&schema), buffer_text(&shared->schema));
 }
 
-bool turntable_load(struct turntable *turntable, int file, uint64_t *generation)
+bool shared_connection_load(struct shared_connection *shared, int file, uint64_t *generation)
 {
-    char format[sizeof turntable->format];
+    char format[sizeof shared->format];
     if (pread(file, format, sizeof format, HEADER_FORMAT) != sizeof format ||
         format[FORMAT_READ_VERSION] != ROLLBACK_JOURNAL) {
         close(file);
         return false;
     }
-    if (turntable->is_connected && memcmp(format, turntable->format, sizeof format) == 0 &&
-        exchange(turntable, file, *generation == turntable->generation)) {
-        *generation = turntable->generation;
-        close(turntable->file);
-        turntable->file = file;
+    if (shared->is_connected && memcmp(format, shared->format, sizeof format) == 0 &&
+        exchange(shared, file, *generation == shared->generation)) {
+        *generation = shared->generation;
+        close(shared->file);
+        shared->file = file;
         return true;
     }
-    turntable_close(turntable);
-    *generation = ++turntable->generation;
-    turntable->is_connected = true;
-    turntable->file = file;
-    memcpy(turntable->format, format, sizeof format);
-    struct sql *sql = &turntable->reader.sql;
-    reader_init(&turntable->reader, NULL);
+    shared_connection_close(shared);
+    *generation = ++shared->generation;
+    shared->is_connected = true;
+    shared->file = file;
+    memcpy(shared->format, format, sizeof format);
+    struct sql *sql = &shared->reader.sql;
+    reader_init(&shared->reader, NULL);
     nameless_database_connect(sql, file);
     if (!sql->error)
         sqlite3_db_config(sql->db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
-    read_schema(sql, &turntable->schema);
+    read_schema(sql, &shared->schema);
     return true;
 }

@@ -8,10 +8,10 @@
  */
 #pragma once
 
-#include "schema/session/reader.h"
+#include "client/analysis/session/session.h"
 
 /* Zeroed memory is ready for use. */
-struct turntable {
+struct shared_connection {
     struct reader reader;
     bool is_connected;
     int file;
@@ -23,6 +23,6 @@ struct turntable {
 /* Takes over the descriptor. False for a file in WAL mode, or whose header cannot be read. Any
  * other failure is left in the reader. `generation` is the file's own, and 0 at first: it spares
  * comparing the schema a second time. */
-bool turntable_load(struct turntable *turntable, int file, uint64_t *generation);
+bool shared_connection_load(struct shared_connection *shared, int file, uint64_t *generation);
 
-void turntable_close(struct turntable *turntable);
+void shared_connection_close(struct shared_connection *shared);
