@@ -24,8 +24,7 @@ size_t nvml_devices(struct nvml_device *devices, size_t most);
 /* Empty if NVML works or has not been tried. */
 void nvml_problem(struct failure *problem);
 
-/* Asks for a reading of every GPU. NVML is let go if the next request is well over `period` away.
- */
+/* Asks for samples of every GPU. NVML is let go if the next request is well over `period` away. */
 void nvml_request(int64_t period);
 
 struct nvml_sample {
@@ -37,5 +36,5 @@ struct nvml_sample {
 /* Gives each sample once, oldest first. False if there is none. */
 bool nvml_take(struct nvml_sample *sample);
 
-/* Ends the readings. True if NVML is loaded, and then the process must leave through _exit. */
+/* Ends the sampling. True if NVML is loaded, and then the process must leave through _exit. */
 bool nvml_abandon(void);

@@ -132,15 +132,16 @@ static void read_network(struct usage *usage, struct buffer *scratch, const char
     usage_set(usage, USAGE_NETWORK_SENT, sent);
 }
 
-void usage_of_host(struct usage *usage)
+struct usage usage_of_host(void)
 {
     AUTO_BUFFER scratch = {0};
-    *usage = (struct usage){.time = monotonic_now()};
-    read_host_cpu(usage, &scratch);
-    read_host_levels(usage, &scratch);
-    read_stalls(usage, &scratch);
-    read_disks(usage, &scratch);
-    read_network(usage, &scratch, HOST_NETWORK);
+    struct usage usage = {.time = monotonic_now()};
+    read_host_cpu(&usage, &scratch);
+    read_host_levels(&usage, &scratch);
+    read_stalls(&usage, &scratch);
+    read_disks(&usage, &scratch);
+    read_network(&usage, &scratch, HOST_NETWORK);
+    return usage;
 }
 
 /* Each network namespace has its own inode for this file, which anyone may look up. */

@@ -28,7 +28,7 @@ struct usage {
     bool is_known[USAGE_COUNT];
 };
 
-void usage_of_host(struct usage *usage);
+struct usage usage_of_host(void);
 
 /* Only a process with a network namespace of its own has network bytes of its own. Nothing is read
  * if the pid has passed to another process. */

@@ -51,8 +51,7 @@ void daemon_check_shutdown(struct daemon *daemon)
     uv_close((uv_handle_t *)&daemon->housekeeping, NULL);
     uv_close((uv_handle_t *)&daemon->streams.disconnected_check, NULL);
     uv_close((uv_handle_t *)&daemon->service.watchdog, NULL);
-    /* Closing the handles restores the signals' usual effect, and the last commit is yet to come.
-     */
+    /* Closing the handles restores the signals' usual effect, before the last commit is made. */
     signals_block();
     for (size_t index = 0; index < COUNT_OF(daemon->signals); index++)
         uv_close((uv_handle_t *)&daemon->signals[index], NULL);

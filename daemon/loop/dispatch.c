@@ -1,7 +1,6 @@
 #include "daemon/loop/dispatch.h"
 
 #include "daemon/loop/operation.h"
-#include "daemon/loop/requests.h"
 #include "daemon/loop/saves.h"
 
 /* Field 2 of ToDaemon, as a length-delimited value. */
@@ -67,7 +66,7 @@ void dispatch_frame(struct connection *connection, struct text body)
         stream_said_goodbye(connection->stream, message->goodbye);
     else if (connection->role == ROLE_CONTROLLER && kind == PROFD__TO_DAEMON__MESSAGE_REQUEST &&
              !connection->operation && !save_is_busy(connection->save))
-        requests_handle(connection, message->request);
+        dispatch_request(connection, message->request);
     else
         connection_refuse(connection, "it sent a message that is unknown or out of turn");
 }

@@ -1,6 +1,7 @@
 /*
  * A request that takes time. Most go: tell the store; ask the session's streams to flush; wait for
  * them, but not for long; have the store commit; reply.
+ * Each ends exactly once, and none outlives its session. It carries on if its requester leaves.
  */
 #pragma once
 

@@ -1,4 +1,5 @@
-#include "daemon/loop/requests.h"
+/* Checking a controller's request and setting it going. */
+#include "daemon/loop/dispatch.h"
 
 #include "daemon/host/host_clock.h"
 #include "daemon/loop/operation.h"
@@ -158,7 +159,7 @@ static bool is_for_everyone(Profd__Command command)
            command == PROFD__COMMAND__FETCH;
 }
 
-void requests_handle(struct connection *connection, const Profd__Request *request)
+void dispatch_request(struct connection *connection, const Profd__Request *request)
 {
     connections_catch_up(connection->daemon);
     streams_check_disconnected(&connection->daemon->streams);

@@ -85,7 +85,6 @@ static void note_room_freed(struct daemon *daemon)
     store_refresh(daemon->store_link.store, &daemon->service.config);
     LIST_FOR_EACH (struct save_entry, entry, &daemon->saves)
         save_of(entry)->alone_since = host_now();
-    start_due(daemon);
 }
 
 static void on_cleaned_up(struct save *save)
@@ -96,8 +95,7 @@ static void on_cleaned_up(struct save *save)
     free(save);
     if (had_room)
         note_room_freed(daemon);
-    else
-        start_due(daemon);
+    start_due(daemon);
     daemon_check_shutdown(daemon);
 }
 
@@ -152,6 +150,7 @@ static void on_copied(struct save *save)
         save->entry.must_be_alone = true;
         save->entry.state = SAVE_WAITING;
         note_room_freed(save->daemon);
+        start_due(save->daemon);
         return;
     }
     if (work->is_triggered && work->result < 0) {
@@ -179,11 +178,8 @@ static int64_t room_for(const struct save *save)
         save->entry.must_be_alone ? disk.spare : disk.spare / (2 * RUNNING_SAVES_OF_A_KIND);
     if (save->entry.kind == SAVE_FOR_PRIVILEGED)
         return room;
-    /* An unprivileged user's copy may push out only a little of the history that everyone shares.
-     */
-    int64_t unused = disk.free - disk.min_free;
-    if (disk.max_size > 0)
-        unused = MIN(unused, disk.max_size - disk.used);
+    /* Anyone else's may push out only a little of the history that everyone shares. */
+    int64_t unused = disk_room(&disk);
     int64_t part =
         MAX(MAX(disk.spare, disk.used) / UNPRIVILEGED_PART_OF_FOLDER, MIN_SESSION_BUDGET);
     return MIN(room, MAX(unused, part));

@@ -1,6 +1,9 @@
 /*
  * Copies of a window that the daemon makes: for a trigger, for a user who may not write in its
  * folder, and for an unprivileged one, who may not read there either and fetches the copy.
+ *
+ * A save goes: flush the source; wait in the queue; copy; reply; be fetched; clean up. While it is
+ * busy, the loop touches nothing of its work that a worker may, but for `is_cancelled`.
  */
 #pragma once
 

@@ -10,25 +10,18 @@
 
 #define RECENT_RETRY_PERIOD (5 * SECOND)
 
-/* A daemon that is no service records only what it is asked to, and so needs no budget. */
-static struct config plain_config(void)
-{
-    struct config config = config_defaults();
-    config.recent.is_enabled = false;
-    config.disk.max_size = 0;
-    return config;
-}
-
 int service_read_config(struct service *service, struct failure *failure)
 {
-    if (!service->config_path) {
-        service->config = plain_config();
-        return 0;
-    }
-    int result = config_read(service->config_path, &service->config, failure);
-    if (result != -ENOENT || !service->is_config_optional)
+    const char *path = service->config_path;
+    int result = path ? config_read(path, &service->config, failure) : -ENOENT;
+    if (result != -ENOENT || (path && !service->is_config_optional))
         return result;
     service->config = config_defaults();
+    /* A daemon that is no service records only what it is asked to, and so needs no budget. */
+    if (!path) {
+        service->config.recent.is_enabled = false;
+        service->config.disk.max_size = 0;
+    }
     return 0;
 }
 

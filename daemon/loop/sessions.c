@@ -1,6 +1,7 @@
 #include "daemon/loop/sessions.h"
 
 #include "daemon/base/log.h"
+#include "daemon/host/exit_status.h"
 #include "daemon/host/host_clock.h"
 #include "daemon/loop/operation.h"
 #include "daemon/store/session_files.h"
@@ -70,13 +71,9 @@ void sessions_stop_abandoned(struct daemon *daemon)
 {
     LIST_FOR_EACH (struct session, session, &daemon->sessions.all) {
         const struct session_filter *filter = &session->settings.filter;
-        struct process_status status;
-        if (session->phase != SESSION_RECORDING || !filter->run_token[0] || filter->pid == 0 ||
-            streams_have_match(&daemon->streams, filter))
-            continue;
-        int result = procfs_process_status((pid_t)filter->pid, &status);
-        if (result == -ENOENT ||
-            (result == 0 && status.start_tick != (uint64_t)filter->pid_start_tick))
+        if (session->phase == SESSION_RECORDING && filter->run_token[0] &&
+            !streams_have_match(&daemon->streams, filter) &&
+            process_has_exited(filter_process(filter), -1))
             operation_stop(session, NULL);
     }
 }

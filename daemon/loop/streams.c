@@ -144,11 +144,6 @@ void stream_free(struct stream *stream)
 
 /* ---- Filters ---- */
 
-static struct process_identity process_of(const struct session_filter *filter)
-{
-    return (struct process_identity){(pid_t)filter->pid, (uint64_t)filter->pid_start_tick};
-}
-
 static bool has_run_token(const Profd__Process *process, const char *token)
 {
     for (size_t index = 0; index < process->n_run_tokens && token[0]; index++) {
@@ -165,7 +160,7 @@ bool stream_matches(const struct stream *stream, const struct session_filter *fi
         return false;
     if (filter->pid == 0 && !filter->run_token[0])
         return true;
-    return ancestry_has(&stream->stored.ancestry, process_of(filter)) ||
+    return ancestry_has(&stream->stored.ancestry, filter_process(filter)) ||
            has_run_token(process, filter->run_token);
 }
 
@@ -279,7 +274,7 @@ static void describe_process(struct stored_stream *stored, const struct connecti
     stored->source.parent_pid = ancestry_trace(&stored->ancestry, peer.pid, hello->process);
     LIST_FOR_EACH (struct session, session, &connection->daemon->sessions.all) {
         if (!session->settings.filter.run_token[0])
-            ancestry_offer(&stored->ancestry, process_of(&session->settings.filter));
+            ancestry_offer(&stored->ancestry, filter_process(&session->settings.filter));
     }
     stored->region = -1;
     stored->end.goodbye_status = -1;

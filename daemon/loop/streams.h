@@ -45,6 +45,11 @@ size_t streams_check_disconnected(struct streams *streams);
 /* The same from the loop's next turn, and again while any is disconnected. */
 void streams_check_soon(struct streams *streams);
 
+static inline struct process_identity filter_process(const struct session_filter *filter)
+{
+    return (struct process_identity){(pid_t)filter->pid, (uint64_t)filter->pid_start_tick};
+}
+
 bool stream_matches(const struct stream *stream, const struct session_filter *filter);
 bool streams_have_match(const struct streams *streams, const struct session_filter *filter);
 

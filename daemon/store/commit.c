@@ -15,8 +15,7 @@
 void commit_schedule(struct commit_state *commit, int64_t delay)
 {
     int64_t deadline = monotonic_now() + delay;
-    if (commit->deadline == 0 || deadline < commit->deadline)
-        commit->deadline = deadline;
+    commit->deadline = MIN(commit->deadline, deadline);
 }
 
 /* ---- Committing ---- */
@@ -58,13 +57,13 @@ void commit_publish(struct store *store, struct open_session *open)
 
 static void note_outcome(struct store *store, struct open_session *open, int result)
 {
-    if (result < 0 && open->error == 0)
+    if (result < 0 && open->error == 0) {
         log_limited("cannot write session %s: %s; its events count as lost until that mends",
                     open->name, open->failure.message);
+        writer_note_loss(open->writer);
+    }
     if (result == 0 && open->error < 0)
         log_limited("session %s is being written again", open->name);
-    if (result < 0 && open->error == 0)
-        writer_note_loss(open->writer);
     open->error = result;
     open->must_start_afresh |= result == -EBADMSG && open == store_find_recent(store);
     store->commit.write_failed |= result < 0;
@@ -122,9 +121,8 @@ static void acknowledge_all(struct store *store)
 void commit_all(struct store *store)
 {
     bool has_taken_much = store->commit.uncommitted_bytes > 64 * KIB;
-    store->commit.deadline = 0;
+    store->commit.deadline = INT64_MAX;
     store->commit.uncommitted_bytes = 0;
-    store->commit.is_urgent = false;
     disk_enforce(store);
     struct failure failure;
     for (struct open_session *open = store->sessions, *next = NULL; open; open = next) {

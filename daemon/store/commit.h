@@ -7,8 +7,7 @@
 #define COMMIT_PERIOD (250 * MILLISECOND)
 
 struct commit_state {
-    int64_t deadline; /* 0 for none */
-    bool is_urgent;
+    int64_t deadline; /* INT64_MAX for none */
     size_t uncommitted_bytes;
     struct list unacknowledged; /* of `struct stream_batches` */
     bool write_failed;

@@ -1,7 +1,7 @@
 #include "daemon/store/disk.h"
 
 #include "common/fair_share.h"
-#include "common/string_table.h"
+#include "daemon/base/job_key.h"
 #include "daemon/base/log.h"
 #include "daemon/store/state.h"
 
@@ -120,11 +120,6 @@ static int64_t triggered_bytes(const struct disk_state *disk)
     return total;
 }
 
-static uint64_t job_of(const struct trigger *trigger)
-{
-    return (uint64_t)text_hash(text_of(trigger->job[0] ? trigger->job : trigger->process_name)) + 1;
-}
-
 /* The largest user pays, with their largest job, and that with the oldest of its largest kind, so
  * that routine slow steps leave a death alone. Jobs that have one each go together, or a new one
  * could never stay beside smaller old ones. */
@@ -135,16 +130,18 @@ static size_t choose_triggered(const struct disk_state *disk)
     CLEANUP(hash_map_free) struct hash_map counts = HASH_MAP_OF(size_t);
     for (size_t index = 0; index < count; index++) {
         const struct trigger *trigger = &disk->triggered[index].trigger;
-        size_t *of_job = hash_map_put(&counts, MAP_KEY(trigger->uid, job_of(trigger)));
+        uint64_t job = job_key(trigger->job, trigger->process_name);
+        size_t *of_job = hash_map_put(&counts, MAP_KEY(trigger->uid, job));
         if (!all || !of_job)
             return 0;
         ++*of_job;
     }
     for (size_t index = 0; index < count; index++) {
         const struct trigger *trigger = &disk->triggered[index].trigger;
-        const size_t *of_job = hash_map_get(&counts, MAP_KEY(trigger->uid, job_of(trigger)));
+        uint64_t job = job_key(trigger->job, trigger->process_name);
+        const size_t *of_job = hash_map_get(&counts, MAP_KEY(trigger->uid, job));
         all[index] = (struct consumer){
-            {trigger->uid, *of_job > 1 ? job_of(trigger) : 0, text_hash(text_of(trigger->kind))},
+            {trigger->uid, *of_job > 1 ? job : 0, text_hash(text_of(trigger->kind))},
             disk->triggered[index].size,
             trigger->ts,
             (int64_t)index};
@@ -205,7 +202,7 @@ static int64_t measure(struct store *store, struct disk_report *disk)
     return disk->max_size > 0 ? MIN(whole, disk->max_size) : whole;
 }
 
-static int64_t room_of(const struct disk_report *disk)
+int64_t disk_room(const struct disk_report *disk)
 {
     int64_t on_disk = disk->free - disk->min_free;
     return disk->max_size > 0 ? MIN(on_disk, disk->max_size - disk->used) : on_disk;
@@ -227,7 +224,7 @@ static int64_t fit_recent(struct store *store, const struct disk_report *disk, i
     int64_t most = config->recent.max_size > 0 ? config->recent.max_size : NO_LIMIT;
     int64_t least = MIN(CLAMP(capacity / 16, MIN_SESSION_BUDGET, LEAST_RECENT), most);
     int64_t size = MAX(recent->size, 0);
-    int64_t budget = (size + room_of(disk)) / 6 * 5;
+    int64_t budget = (size + disk_room(disk)) / 6 * 5;
     struct writer_status status = writer_status(recent->writer);
     /* Shrinking takes about as much of the log as is left to copy afterwards. */
     if (status.rewrite.lacks_room)
@@ -249,7 +246,7 @@ void disk_enforce(struct store *store)
         remove_oldest_triggered(store, "as triggered sessions are over their budget");
     struct disk_report disk;
     int64_t capacity = measure(store, &disk);
-    int64_t room = room_of(&disk) + fit_recent(store, &disk, capacity);
+    int64_t room = disk_room(&disk) + fit_recent(store, &disk, capacity);
     while (room < 0 && store->disk.triggered_count > 0) {
         room += remove_oldest_triggered(store, "as the folder or its disk is full");
         store_count_lost_trigger(store);

@@ -37,5 +37,8 @@ struct disk_state {
     size_t triggered_capacity;
 };
 
+/* What the folder may still grow by, if nothing gives way. */
+int64_t disk_room(const struct disk_report *disk);
+
 void disk_scan(struct store *store);
 void disk_enforce(struct store *store);

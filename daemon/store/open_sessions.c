@@ -114,12 +114,10 @@ static int create_new(struct store *store, struct store_request *request, struct
                     "there is already a session named %s; choose another name, or remove that one "
                     "with `profctl rm %s`",
                     request->name, request->name);
-    if (result < 0) {
-        struct failure cause = *failure;
-        return FAIL(failure, result, "cannot create session %s in %s: %s", request->name,
-                    store->folder, cause.message);
-    }
-    return 0;
+    if (result < 0)
+        failure_describe(failure, "cannot create session %s in %s: %s", request->name,
+                         store->folder, failure->message);
+    return result;
 }
 
 static int create(struct store *store, struct store_request *request)

@@ -50,13 +50,9 @@ static size_t compare(const struct usage *before, const struct usage *now,
     return count;
 }
 
-static struct usage read_now(const struct stored_stream *stream)
+static struct usage read_process(const struct stored_stream *stream)
 {
-    struct usage usage = stream ? stream->samples.disk : (struct usage){0};
-    if (!stream) {
-        usage_of_host(&usage);
-        return usage;
-    }
+    struct usage usage = stream->samples.disk;
     usage_of_process(&usage, (pid_t)stream->source.pid, stream->ancestry.items[0].start_tick);
     usage_add_scheduling(&usage, &stream->samples.last, (pid_t)stream->source.pid);
     return usage;
@@ -67,10 +63,10 @@ void sampling_begin(struct store *store, struct stored_stream *stream)
     if (store->config.sampling_period == 0)
         return;
     if (stream) {
-        stream->samples.last = read_now(stream);
+        stream->samples.last = read_process(stream);
         return;
     }
-    store->sampler.host = read_now(NULL);
+    store->sampler.host = usage_of_host();
     nvml_request(store->config.sampling_period);
     store->sampler.next_due = monotonic_now() + store->config.sampling_period;
 }
@@ -89,7 +85,7 @@ static void sample(struct store *store, struct stored_stream *stream, struct usa
     if (!open || monotonic_now() - last->time < store->config.sampling_period / 4)
         return;
     int64_t time = host_now();
-    struct usage now = read_now(stream);
+    struct usage now = stream ? read_process(stream) : usage_of_host();
     struct sample samples[USAGE_COUNT];
     size_t count = compare(last, &now, samples);
     *last = now;

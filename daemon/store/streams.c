@@ -156,7 +156,8 @@ static const char *take_batch(struct store *store, struct stored_stream *stream,
     if (list_is_empty(&stream->batches.link))
         list_append(&store->commit.unacknowledged, &stream->batches.link);
     stream->batches.unacknowledged = message->batch->sequence;
-    store->commit.is_urgent |= message->batch->commit_now;
+    if (message->batch->commit_now)
+        commit_schedule(&store->commit, 0);
     return NULL;
 }
 

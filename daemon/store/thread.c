@@ -22,14 +22,6 @@ static void queue_push(struct task_queue *queue, struct task *task)
     queue->last_link = &task->next;
 }
 
-static struct task *queue_pop(struct task_queue *queue)
-{
-    struct task *task = queue->first;
-    if (task && !(queue->first = task->next))
-        queue_init(queue);
-    return task;
-}
-
 static struct task *queue_remove(struct task_queue *queue, struct task **link)
 {
     struct task *task = *link;
@@ -58,7 +50,7 @@ static struct task *queue_pop_preferring(struct task_queue *queue,
             return queue_remove(queue, link);
         link = &(*link)->next;
     }
-    return queue_pop(queue);
+    return queue->first ? queue_remove(queue, &queue->first) : NULL;
 }
 
 /* ---- On the thread ---- */
@@ -99,10 +91,10 @@ static void do_task(struct store *store, struct task *task)
     store_hand_back(store, task, should_wake);
 }
 
-static bool is_commit_due(const struct store *store)
+static void commit_if_due(struct store *store)
 {
-    return store->commit.is_urgent ||
-           (store->commit.deadline && monotonic_now() >= store->commit.deadline);
+    if (monotonic_now() >= store->commit.deadline)
+        commit_all(store);
 }
 
 /* A commit does not mind what is stored before it. Any other request changes what follows. */
@@ -131,8 +123,7 @@ void store_let_others_pass(struct store *store)
         else
             link = &(*link)->next;
     }
-    if (is_commit_due(store))
-        commit_all(store);
+    commit_if_due(store);
 }
 
 static void refresh(struct store *store)
@@ -147,10 +138,9 @@ static void refresh(struct store *store)
 static void take_tasks(struct store *store)
 {
     int64_t deadline = periodic_work_next_due(store);
-    if (store->commit.deadline)
-        deadline = MIN(deadline, store->commit.deadline);
+    deadline = MIN(deadline, store->commit.deadline);
     AUTO_LOCK(&store->lock);
-    store->thread.is_commit_coming = store->commit.deadline != 0;
+    store->thread.is_commit_coming = store->commit.deadline != INT64_MAX;
     while (!store->thread.is_wanted && !store->thread.taken.first && monotonic_now() < deadline &&
            (store->thread.is_commit_coming || !store->thread.to_do.first))
         uv_cond_timedwait(&store->thread.has_tasks, &store->lock,
@@ -178,6 +168,7 @@ static void quit(struct store *store, struct task *task)
 /* It stops after a slow batch, so that periodic work is not kept waiting. False at TASK_QUIT. */
 static bool do_tasks(struct store *store)
 {
+    take_tasks(store);
     const struct stored_stream *last = NULL;
     for (struct task *task; (task = queue_pop_preferring(&store->thread.taken, last));) {
         if (task->kind == TASK_QUIT) {
@@ -197,13 +188,9 @@ static bool do_tasks(struct store *store)
 static void run_thread(void *context)
 {
     struct store *store = context;
-    for (;;) {
-        take_tasks(store);
-        if (!do_tasks(store))
-            break;
+    while (do_tasks(store)) {
         periodic_work_do(store);
-        if (is_commit_due(store))
-            commit_all(store);
+        commit_if_due(store);
     }
 }
 

@@ -4,7 +4,7 @@
 
 #include <sys/stat.h>
 
-FOLDER_SUITE(guest_copy);
+FOLDER_SUITE(unprivileged_copy);
 
 #define SAMPLED_CONFIG                                                                             \
     "[daemon]\ngroup = nogroup\n[sampling]\nperiod = 20ms\n[disk]\nmin_free = 0\n"                 \
@@ -37,7 +37,7 @@ static void assert_only_alices(const char *path)
     assert_query_in(path, "SELECT count(*) FROM losses WHERE events IS NOT NULL", "0");
 }
 
-Test(guest_copy, from_recent_has_all_of_their_own_and_no_more)
+Test(unprivileged_copy, from_recent_has_all_of_their_own_and_no_more)
 {
     start_jobs();
     trainee_do(&bob, "error zqsecret");
@@ -60,7 +60,7 @@ Test(guest_copy, from_recent_has_all_of_their_own_and_no_more)
                     "1");
 }
 
-Test(guest_copy, of_a_user_without_processes_is_empty)
+Test(unprivileged_copy, of_a_user_without_processes_is_empty)
 {
     shared_daemon_start(SAMPLED_CONFIG);
     bob = trainee_start_as(BOB, "zqsecret");
@@ -70,7 +70,7 @@ Test(guest_copy, of_a_user_without_processes_is_empty)
     assert_query_in(alices("mine.db"), "SELECT count(*) FROM names", "0");
 }
 
-Test(guest_copy, from_a_triggered_session_says_why_only_to_its_owner)
+Test(unprivileged_copy, from_a_triggered_session_says_why_only_to_its_owner)
 {
     start_jobs();
     trainee_do(&bob, "error zqsecret");
@@ -87,7 +87,7 @@ Test(guest_copy, from_a_triggered_session_says_why_only_to_its_owner)
     assert_fails_as(ALICE, "no such session", "show", "trigger-none");
 }
 
-Test(guest_copy, status_and_jobs_show_only_their_own)
+Test(unprivileged_copy, status_and_jobs_show_only_their_own)
 {
     start_jobs();
     profctl("start", "zqsecret", "--job", "zqsecret");
@@ -114,7 +114,7 @@ Test(guest_copy, status_and_jobs_show_only_their_own)
     assert_text(column_of(profctl_json("jobs"), "job"), "alices zqsecret");
 }
 
-Test(guest_copy, one_users_triggers_do_not_use_up_anothers)
+Test(unprivileged_copy, one_users_triggers_do_not_use_up_anothers)
 {
     shared_daemon_start(SHARED_CONFIG "max_per_hour = 1\n");
     for (enum user user = ALICE; user <= BOB; user++) {
@@ -125,7 +125,7 @@ Test(guest_copy, one_users_triggers_do_not_use_up_anothers)
     wait_until(strcmp(triggers_fired(), "error:same error:same") == 0);
 }
 
-Test(guest_copy, reading_commands_take_windows_and_steps)
+Test(unprivileged_copy, reading_commands_take_windows_and_steps)
 {
     start_jobs();
     const char *names = "SELECT name FROM spans WHERE NOT open ORDER BY ts";
@@ -147,7 +147,7 @@ Test(guest_copy, reading_commands_take_windows_and_steps)
     assert_text(run_ok(WORDS("ls", "-A", home_of(ALICE))).output, "trace.json\n");
 }
 
-Test(guest_copy, stacks_shows_their_frozen_job)
+Test(unprivileged_copy, stacks_shows_their_frozen_job)
 {
     shared_daemon_start(SHARED_CONFIG);
     alice = trainee_start_as(ALICE, "alices");
@@ -161,9 +161,9 @@ Test(guest_copy, stacks_shows_their_frozen_job)
 
 /* ---- Without profctl ---- */
 
-static int connect_as(enum user guest)
+static int connect_as(enum user user)
 {
-    guest_begin(guest);
+    guest_begin(user);
     int link = controller_connect();
     guest_end();
     return link;
@@ -176,7 +176,7 @@ static int connect_as(enum user guest)
                      reply->error);                                                                \
     } while (0)
 
-Test(guest_copy, asking_for_the_processes_of_others_gives_their_own)
+Test(unprivileged_copy, asking_for_the_processes_of_others_gives_their_own)
 {
     start_jobs();
     int link = connect_as(ALICE);
@@ -195,7 +195,7 @@ Test(guest_copy, asking_for_the_processes_of_others_gives_their_own)
     wait_until(count_files("sessions/.saving*") == 0);
 }
 
-Test(guest_copy, other_commands_names_and_paths_are_refused)
+Test(unprivileged_copy, other_commands_names_and_paths_are_refused)
 {
     shared_daemon_start(SHARED_CONFIG);
     profctl("start", "s");
@@ -215,7 +215,7 @@ Test(guest_copy, other_commands_names_and_paths_are_refused)
     cr_assert_eq(count_files("sessions/*.db"), 2);
 }
 
-Test(guest_copy, times_at_their_limits_do_no_harm)
+Test(unprivileged_copy, times_at_their_limits_do_no_harm)
 {
     start_jobs();
     int link = connect_as(ALICE);
@@ -229,7 +229,7 @@ Test(guest_copy, times_at_their_limits_do_no_harm)
     }
 }
 
-Test(guest_copy, one_that_is_abandoned_or_fetched_too_soon_leaves_nothing)
+Test(unprivileged_copy, one_that_is_abandoned_or_fetched_too_soon_leaves_nothing)
 {
     start_jobs();
     trainee_do(&alice, "error mine");
@@ -252,15 +252,15 @@ Test(guest_copy, one_that_is_abandoned_or_fetched_too_soon_leaves_nothing)
     wait_until(count_files("sessions/.saving*") == 0);
 }
 
-static int hello_as(enum user guest)
+static int hello_as(enum user user)
 {
-    guest_begin(guest);
+    guest_begin(user);
     int link = say_hello(PROTOCOL_OLDEST_VERSION, PROTOCOL_NEWEST_VERSION);
     guest_end();
     return link;
 }
 
-Test(guest_copy, another_users_stream_id_is_refused_also_after_a_restart)
+Test(unprivileged_copy, another_users_stream_id_is_refused_also_after_a_restart)
 {
     shared_daemon_start(SHARED_CONFIG);
     int link = hello_as(BOB);
