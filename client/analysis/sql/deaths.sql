@@ -1,15 +1,14 @@
--- The processes whose end was a failure. This is process_end_is_failure of schema/rows/process_end.h, which
--- has the reasons, from what a session stores.
+-- The processes whose end was a failure. This collects what a session stores of each end, and leaves the verdict
+-- to profd_is_death, which is the triggers' own rule in schema/rows/process_end.c.
 CREATE VIEW deaths AS
 SELECT end_ts AS ts, exit_signal, exit_status, span, step, name, pid, process_id, host, rank, session
-FROM (SELECT *,
+FROM (SELECT *, end_ts - start_ts AS lifetime,
              (SELECT name FROM spans WHERE process_id = ended.process_id AND open
               ORDER BY ts DESC, depth DESC) AS span,
              (SELECT step FROM main.steps WHERE process_id = ended.process_id AND open) AS step,
              EXISTS (SELECT 1 FROM main.steps WHERE process_id = ended.process_id) AS has_made_step,
-             end_ts - start_ts < 10000000000 AND NOT EXISTS
-                 (SELECT 1 FROM main.chunks WHERE outline IN (0, 1) AND last_ts BETWEEN ended.start_ts
-                  AND ended.end_ts AND +kind = 1 AND process_id = ended.process_id) AS is_brief_and_spanless,
+             EXISTS (SELECT 1 FROM main.chunks WHERE outline IN (0, 1) AND last_ts BETWEEN ended.start_ts
+                     AND ended.end_ts AND +kind = 1 AND process_id = ended.process_id) AS has_made_span,
              -- NULL unless it is a worker.
              (SELECT json_extract(parent.properties, '$.exit_status') IS NOT NULL
                      AND CAST(json_extract(parent.properties, '$.exit_status') AS INTEGER) = 0
@@ -22,18 +21,9 @@ FROM (SELECT *,
             FROM processes WHERE json_valid(properties) AND
                 -- An imported process has no user, and no known end.
                 (end_reason IN ('exit', 'abrupt') OR end_reason = 'unknown' AND uid IS NOT NULL)) AS ended)
--- Each WHEN spares the lookups below it, of which the parent's is the slowest.
-WHERE CASE
-    WHEN exit_status = 0 OR exit_signal IN (2, 13) THEN 0
-    WHEN exit_signal IN (4, 5, 6, 7, 8, 11, 31) THEN 1
-    WHEN exit_signal IN (1, 15) THEN CASE
-        WHEN step IS NULL AND span IS NULL THEN 0
-        WHEN has_made_step THEN has_parent_succeeded IS NOT 1
-        ELSE has_parent_succeeded IS NULL END
-    WHEN ifnull(exit_signal, exit_status) IS NULL AND end_reason <> 'unknown'
-        THEN end_reason = 'abrupt' AND (span IS NOT NULL OR step IS NOT NULL AND has_parent_succeeded IS NULL)
-    WHEN has_made_step THEN 1
-    WHEN span IS NULL AND is_brief_and_spanless THEN 0
-    WHEN exit_status IS NOT NULL OR exit_signal IS NOT NULL AND span IS NOT NULL THEN 1
-    ELSE has_parent_succeeded IS NULL
-END;
+-- Each answer spares the lookups below it, of which the parent's is the slowest.
+WHERE coalesce(
+    profd_is_death(end_reason, exit_signal, exit_status, lifetime),
+    profd_is_death(end_reason, exit_signal, exit_status, lifetime, span IS NOT NULL, step IS NOT NULL, has_made_span, has_made_step),
+    profd_is_death(end_reason, exit_signal, exit_status, lifetime, span IS NOT NULL, step IS NOT NULL, has_made_span, has_made_step,
+                   has_parent_succeeded IS NOT NULL, has_parent_succeeded));
