@@ -12,13 +12,13 @@ $(BUILD)/programs/nvtx_puppet: tests/programs/nvtx_puppet.c $(SDK)
 	$(call BUILD_PROGRAM,$(CC) $(WITH_CUDA_HEADERS),$(WITH_LIBPROFD) -ldl)
 
 # These three know nothing of profd.
-$(BUILD)/programs/nvtx_scenarios: tests/programs/nvtx_scenarios.c
+$(BUILD)/programs/nvtx_scenarios: tests/programs/nvtx_scenarios.c $(FLAGS)
 	$(call BUILD_PROGRAM,$(CC) $(WITH_CUDA_HEADERS),-ldl)
 
-$(BUILD)/programs/nvtx_plugin.so: tests/programs/nvtx_plugin.c
+$(BUILD)/programs/nvtx_plugin.so: tests/programs/nvtx_plugin.c $(FLAGS)
 	$(call BUILD_PROGRAM,$(CC) $(WITH_CUDA_HEADERS) -shared -fPIC,-ldl)
 
-$(BUILD)/programs/nvtx_cplusplus: tests/programs/nvtx_cplusplus.cpp
+$(BUILD)/programs/nvtx_cplusplus: tests/programs/nvtx_cplusplus.cpp $(FLAGS)
 	$(call BUILD_PROGRAM,$(CXX) -std=c++11 $(WITH_CUDA_HEADERS),-ldl)
 
 ifneq ($(call has_header,nvtx3/nvToolsExt.h),)
@@ -30,7 +30,7 @@ endif
 
 FAKE_NVML_old := -DOLD_DRIVER
 FAKE_NVML_broken := -DNO_INIT
-$(BUILD)/programs/fake_nvml_%/libnvidia-ml.so.1: tests/gpu/fake_nvml.c
+$(BUILD)/programs/fake_nvml_%/libnvidia-ml.so.1: tests/gpu/fake_nvml.c $(FLAGS)
 	$(call BUILD_PROGRAM,$(CC) $(WITH_CUDA_HEADERS) $(FAKE_NVML_$*) -shared -fPIC,)
 
 $(BUILD)/programs/nvml_probe: $(call objects,objects,tests/programs/nvml_probe.c daemon/host/nvml.c \

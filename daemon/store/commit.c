@@ -45,7 +45,7 @@ void commit_publish(struct store *store, struct open_session *open)
         return;
     if (report.writer.totals.lost > 0)
         publish_losses(store);
-    report.has_missing = writer_has_absent(open->writer);
+    report.has_missing = writer_has_missing(open->writer);
     if (open->error < 0)
         report.problem = open->failure;
     else if (rewrite->failure.message[0])
@@ -138,7 +138,7 @@ void commit_all(struct store *store)
         commit_schedule(&store->commit, COMMIT_PERIOD);
     bool has_more = false;
     for (struct open_session *open = store->sessions; open; open = open->next) {
-        has_more |= open->session && writer_upkeep(open->writer, MAINTENANCE_SLICE);
+        has_more |= open->session && writer_maintain(open->writer, MAINTENANCE_SLICE);
         store_start_afresh_if_needed(store, open);
         commit_publish(store, open);
     }

@@ -235,7 +235,7 @@ static int64_t fit_recent(struct store *store, const struct disk_report *disk, i
     if (change > budget / 32 || (change > 0 && (budget == most || budget == least)) ||
         wanted.keep != status.retention.keep || wanted.outline != status.retention.outline)
         writer_set_retention(recent->writer, &wanted);
-    bool can_shrink = !status.rewrite.failure.message[0] && !status.is_upkeep_failing;
+    bool can_shrink = !status.rewrite.failure.message[0] && !status.is_maintenance_failing;
     return can_shrink ? MAX(size - least - least / 10, 0) : 0;
 }
 

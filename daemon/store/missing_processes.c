@@ -34,7 +34,7 @@ static void forget(struct missing_processes *all, struct missing_process *missin
     *missing = all->items[--all->count];
 }
 
-static void load(void *context, const struct absent_process *process)
+static void load(void *context, const struct recalled_process *process)
 {
     const struct loading *loading = context;
     struct missing_processes *all = &loading->store->missing;
@@ -65,7 +65,7 @@ static void load(void *context, const struct absent_process *process)
 void missing_load(struct store *store, struct open_session *open)
 {
     bool is_watched = open == store_find_recent(store) && !writer_status(open->writer).is_paused;
-    writer_visit_absent(open->writer, load, &(struct loading){store, is_watched});
+    writer_visit_missing(open->writer, load, &(struct loading){store, is_watched});
     store->missing.next_check = monotonic_now() + FIRST_CHECK_PERIOD;
 }
 
@@ -89,13 +89,13 @@ void missing_see_join(struct store *store, struct stored_stream *stream)
 
 void missing_end_in_session(struct store *store, struct open_session *open)
 {
-    if (!writer_has_absent(open->writer))
+    if (!writer_has_missing(open->writer))
         return;
     LIST_FOR_EACH (struct stored_stream, stream, &store->streams) {
         if (store_follows(open, stream))
             writer_add_stream(open->writer, &stream->source);
     }
-    writer_close_absent(open->writer, host_now());
+    writer_close_missing(open->writer, host_now());
     commit_schedule(&store->commit, COMMIT_PERIOD);
 }
 
