@@ -9,7 +9,6 @@
 #include "common/clock.h"
 
 #include <semaphore.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 /* The longest that the driver's start waits to hear whether a session wants its first kernels. */
@@ -114,9 +113,7 @@ static void wait_for_wakeup(int64_t pause)
 
 static void *run_collector(void *unused)
 {
-    profd_thread_v1 = (struct profd_thread *)&ignored_thread_stand_in;
-    prctl(PR_SET_NAME, HELPER_THREAD_PREFIX "gpu");
-    helper_thread_give_up_real_time();
+    helper_thread_begin(HELPER_THREAD_PREFIX "gpu");
     for (int64_t pause = gpu.first_pause; !LOAD_RELAXED(gpu.is_exit_done);) {
         wait_for_wakeup(pause);
         struct profd_gpu_wish wish = take_wish();

@@ -12,6 +12,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -72,8 +73,11 @@ int helper_thread_start(void *(*run)(void *unused))
     return -error;
 }
 
-void helper_thread_give_up_real_time(void)
+void helper_thread_begin(const char *name)
 {
+    profd_thread_v1 = (struct profd_thread *)&ignored_thread_stand_in;
+    prctl(PR_SET_NAME, name);
+    /* A thread inherits its creator's policy, and a real-time helper could starve the job. */
     int policy = sched_getscheduler(0);
     if (policy == SCHED_FIFO || policy == SCHED_RR)
         sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});

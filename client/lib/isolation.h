@@ -2,7 +2,7 @@
  * Keeps the library's errno, threads, signals, memory and descriptors apart from the job's.
  *
  * Lock order, outermost first: start (lifecycle.c), births (births.c), modules (modules.c),
- * producer (sender.c), slots (slots.c), names (names.c).
+ * sender (sender.c), slots (slots.c), names (names.c).
  */
 #pragma once
 
@@ -32,11 +32,9 @@ void isolation_leave(const struct isolation *section);
 /* Starts the names of our threads, which do not count as the program's. */
 #define HELPER_THREAD_PREFIX "profd-"
 
-/* Detached, and with all signals blocked. */
+/* Detached, and with all signals blocked. `run` starts by calling the second. */
 int helper_thread_start(void *(*run)(void *unused));
-
-/* A thread inherits its creator's policy, and a real-time helper could starve the job. */
-void helper_thread_give_up_real_time(void);
+void helper_thread_begin(const char *name);
 
 /* Says nothing unless PROFD_DEBUG is set. */
 void debug_log(const char *format, ...) PRINTF_LIKE(1);

@@ -18,7 +18,7 @@ enum {
 };
 
 /* Held across fork as well: a child would inherit the loader's lock in the held state. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* after births, before producer */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* after births, before sender */
 
 static struct {
     Profd__Module *list[MAX_MODULES];

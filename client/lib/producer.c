@@ -21,7 +21,7 @@
 #define REFRESH_PERIOD (2 * SECOND)
 
 /* More than the frame's header, the use of the disk and the tag of a report take. */
-#define FIELDS_OF_THE_PUMP KIB
+#define FIELDS_OF_THE_PRODUCER KIB
 
 /* Keeps the modules in a batch within the room that a frame has beyond a batch's events. */
 enum {
@@ -331,7 +331,8 @@ static size_t room_needed(const struct producer *producer)
 {
     if (!producer->gpu || producer->gpu->kind.len > 0 || !gpu_is_ending())
         return MAX_FRAME_SIZE;
-    return BATCH_MAX_PACKED_SIZE + profd__gpu__get_packed_size(producer->gpu) + FIELDS_OF_THE_PUMP;
+    return BATCH_MAX_PACKED_SIZE + profd__gpu__get_packed_size(producer->gpu) +
+           FIELDS_OF_THE_PRODUCER;
 }
 
 bool producer_run(struct producer *producer)

@@ -12,7 +12,6 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -25,8 +24,7 @@
 #define EXIT_PATIENCE (200 * MILLISECOND)
 #define RESTART_MARGIN (50 * MILLISECOND)
 
-static pthread_mutex_t lock =
-    PTHREAD_MUTEX_INITIALIZER; /* "producer": after modules, before slots */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* after modules, before slots */
 
 enum duty {
     DUTY_WORKING,
@@ -210,9 +208,7 @@ static bool change_duty(enum duty from, enum duty to)
 
 static void *run_sender(void *unused)
 {
-    profd_thread_v1 = (struct profd_thread *)&ignored_thread_stand_in;
-    prctl(PR_SET_NAME, HELPER_THREAD_PREFIX "sender");
-    helper_thread_give_up_real_time();
+    helper_thread_begin(HELPER_THREAD_PREFIX "sender");
     for (;;) {
         modules_scan(true);
         sender_lock();

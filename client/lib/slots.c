@@ -14,7 +14,7 @@
 
 struct slot *slots[REGION_MAX_SLOTS];
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* after producer, before names */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* after sender, before names */
 
 static struct {
     size_t count;

@@ -9,11 +9,10 @@ enum {
 static void index_span(struct writer *writer, struct async_state *async, size_t index)
 {
     struct event *span = &async->open.events[index];
-    size_t *latest = hash_map_put(&async->latest, MAP_KEY(span->name_id, span->id));
-    if (!latest) {
-        sql_check_memory(&writer->sql, false);
+    size_t *latest =
+        check_allocated(writer, hash_map_put(&async->latest, MAP_KEY(span->name_id, span->id)));
+    if (!latest)
         return;
-    }
     span->value = (int64_t)*latest;
     *latest = index + 1;
     async->open_count++;
@@ -52,11 +51,9 @@ void async_begin(struct writer *writer, const struct point *point)
     size_t ended = async->open.count - async->open_count;
     if (ended > async->open_count && (ended > CHUNK_EVENTS || chunk_is_full(&async->open)))
         drop_ended(writer, async);
-    struct event *span = event_list_append(&async->open);
-    if (!span) {
-        sql_check_memory(&writer->sql, false);
+    struct event *span = check_allocated(writer, event_list_append(&async->open));
+    if (!span)
         return;
-    }
     span->ts = point->ts;
     span->id = (int64_t)point->id;
     span->span_id = point->span_id;
@@ -79,11 +76,10 @@ static struct event *add_finished(struct writer *writer, struct process_state *p
     if (chunk_is_full(list))
         chunks_write(writer, process, EVENT_ASYNC, 0, list);
     writer->buffers.waiting_bytes += sizeof *begun;
-    struct event *span = event_list_copy(list, &process->async.open, begun);
-    if (!span) {
-        sql_check_memory(&writer->sql, false);
+    struct event *span =
+        check_allocated(writer, event_list_copy(list, &process->async.open, begun));
+    if (!span)
         return NULL;
-    }
     span->dur = dur;
     span->value = 0;
     return span;

@@ -20,11 +20,10 @@ void births_note_creation(struct writer *writer, const struct point *point)
     struct stream_state *stream = writer->work.stream;
     if (timeline_next_recorded(&writer->time, point->ts) != point->ts)
         return;
-    struct creation *creation =
-        recent_map_put(&stream->process->points.creations, MAP_KEY(stream->id, point->id));
+    struct creation *creation = check_allocated(
+        writer, recent_map_put(&stream->process->points.creations, MAP_KEY(stream->id, point->id)));
     if (creation)
         *creation = (struct creation){point->ts, point->thread_id, point->span_id};
-    sql_check_memory(&writer->sql, creation);
 }
 
 void births_add(struct writer *writer, const struct point *start)

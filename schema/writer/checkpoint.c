@@ -27,11 +27,9 @@ static void checkpoint(struct writer *writer, struct process_state *process)
     for (const struct block *block; (block = hash_map_next(&memory->blocks, &position, &key));) {
         if (chunk_is_full(&blocks))
             write_part(writer, process, &blocks);
-        struct event *event = event_list_append(&blocks);
-        if (!event) {
-            sql_check_memory(&writer->sql, false);
+        struct event *event = check_allocated(writer, event_list_append(&blocks));
+        if (!event)
             return;
-        }
         event->name_id = (int64_t)key.first;
         event->id = (int64_t)key.second;
         event->value = block->size;

@@ -22,11 +22,10 @@ void counts_resume(struct writer *writer)
                               " events FROM losses WHERE " LOSS_IS_FAULT " GROUP BY 1) JOIN sources"
                               " USING (process_id) WHERE NOT ended GROUP BY process_id");
     while (sql_next(&writer->sql, rows)) {
-        struct stream_count *count =
-            hash_map_put(&writer->counts.by_stream, stream_key(sql_column_blob(rows, 0)));
+        struct stream_count *count = check_allocated(
+            writer, hash_map_put(&writer->counts.by_stream, stream_key(sql_column_blob(rows, 0))));
         if (count)
             count->lost = (uint64_t)sqlite3_column_int64(rows, 1);
-        sql_check_memory(&writer->sql, count);
     }
 }
 

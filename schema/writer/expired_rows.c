@@ -11,10 +11,9 @@ enum {
 void removals_add(struct writer *writer, struct hash_map *removals, int64_t process_id,
                   int64_t events, int64_t until)
 {
-    struct removal *entry = hash_map_put(removals, MAP_KEY(process_id, 0));
+    struct removal *entry = check_allocated(writer, hash_map_put(removals, MAP_KEY(process_id, 0)));
     if (entry)
         *entry = (struct removal){saturating_add(entry->events, events), MAX(entry->until, until)};
-    sql_check_memory(&writer->sql, entry);
 }
 
 int64_t removals_events(const struct hash_map *removals)

@@ -25,9 +25,8 @@ void flows_out(struct writer *writer, const struct point *point)
         recent_map_remove(outs, MAP_KEY(point->id, 0));
         return;
     }
-    struct flow_out *out = recent_map_put(outs, MAP_KEY(point->id, 0));
+    struct flow_out *out = check_allocated(writer, recent_map_put(outs, MAP_KEY(point->id, 0)));
     struct event *event = points_append(writer, EVENT_FLOW, point);
-    sql_check_memory(&writer->sql, out);
     if (!out || !event)
         return;
     *out = (struct flow_out){point->ts, point->thread_id, point->span_id, false};

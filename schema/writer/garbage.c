@@ -12,7 +12,7 @@ enum {
 };
 
 /* No chunk of each stretch ends before its floor. */
-struct collection {
+struct scope {
     struct writer *writer;
     const struct share *share; /* NULL for the whole session */
     int64_t detail_floor;
@@ -33,15 +33,13 @@ struct old_use {
     "SELECT name_id, share_id, own.first_ts, own.used_ts, length(name) + length(category) FROM"    \
     " name_uses AS own CROSS JOIN names USING (name_id) WHERE own.outline = ? AND own.used_ts < ?"
 
-static bool find_old_use(const struct collection *collection, bool is_in_outline,
-                         struct old_use *use)
+static bool find_old_use(const struct scope *scope, bool is_in_outline, struct old_use *use)
 {
-    struct sql *sql = &collection->writer->sql;
-    struct sql_value floor =
-        sql_int(is_in_outline ? collection->outline_floor : collection->detail_floor);
-    SQL_ROWS row = collection->share
+    struct sql *sql = &scope->writer->sql;
+    struct sql_value floor = sql_int(is_in_outline ? scope->outline_floor : scope->detail_floor);
+    SQL_ROWS row = scope->share
                        ? SQL_QUERY(sql, OLD_USES " AND share_id = ?", sql_int(is_in_outline), floor,
-                                   sql_int(collection->share->id))
+                                   sql_int(scope->share->id))
                        : SQL_QUERY(sql, OLD_USES, sql_int(is_in_outline), floor);
     if (!sql_next(sql, row))
         return false;
@@ -145,20 +143,20 @@ static void drop_outline_name(struct writer *writer, const struct old_use *use, 
         remove_use(writer, use, stats_bucket_of(use->used_ts));
 }
 
-static void collect_names(const struct collection *collection)
+static void collect_names(const struct scope *scope)
 {
-    struct writer *writer = collection->writer;
+    struct writer *writer = scope->writer;
     int64_t bytes = 0;
     struct old_use use;
     for (int64_t left = space_row_limit(&writer->space); left > 0; left--) {
-        if (find_old_use(collection, false, &use))
+        if (find_old_use(scope, false, &use))
             bytes += retire_name(writer, &use);
-        else if (find_old_use(collection, true, &use))
-            drop_outline_name(writer, &use, collection->outline_floor);
+        else if (find_old_use(scope, true, &use))
+            drop_outline_name(writer, &use, scope->outline_floor);
         else
             break;
     }
-    if (bytes > 0 && !collection->share)
+    if (bytes > 0 && !scope->share)
         expiry_add_to_outline(writer, 0, bytes);
 }
 
@@ -174,25 +172,25 @@ static void collect_names(const struct collection *collection)
         "share_processes CROSS JOIN threads INDEXED BY ended_threads USING (process_id)",          \
         " AND end_ts IS NOT NULL AND share_id = ?3")
 
-static bool has_old_threads(const struct collection *collection)
+static bool has_old_threads(const struct scope *scope)
 {
-    struct sql *sql = &collection->writer->sql;
-    struct sql_value detail = sql_int(collection->detail_floor);
-    struct sql_value outline = sql_int(collection->outline_floor);
-    return collection->share ? SQL_INT(sql, 0, OLD_THREADS_OF_SHARE, detail, outline,
-                                       sql_int(collection->share->id))
-                             : SQL_INT(sql, 0, OLD_THREADS, detail, outline);
+    struct sql *sql = &scope->writer->sql;
+    struct sql_value detail = sql_int(scope->detail_floor);
+    struct sql_value outline = sql_int(scope->outline_floor);
+    return scope->share
+               ? SQL_INT(sql, 0, OLD_THREADS_OF_SHARE, detail, outline, sql_int(scope->share->id))
+               : SQL_INT(sql, 0, OLD_THREADS, detail, outline);
 }
 
-static void collect_threads(const struct collection *collection)
+static void collect_threads(const struct scope *scope)
 {
-    struct sql *sql = &collection->writer->sql;
-    struct sql_value detail = sql_int(collection->detail_floor);
-    struct sql_value outline = sql_int(collection->outline_floor);
-    struct sql_value limit = sql_int(space_row_limit(&collection->writer->space));
-    if (collection->share)
+    struct sql *sql = &scope->writer->sql;
+    struct sql_value detail = sql_int(scope->detail_floor);
+    struct sql_value outline = sql_int(scope->outline_floor);
+    struct sql_value limit = sql_int(space_row_limit(&scope->writer->space));
+    if (scope->share)
         SQL_RUN(sql, "DELETE FROM threads WHERE thread_id IN (" OLD_THREADS_OF_SHARE " LIMIT ?4)",
-                detail, outline, sql_int(collection->share->id), limit);
+                detail, outline, sql_int(scope->share->id), limit);
     else
         SQL_RUN(sql, "DELETE FROM threads WHERE thread_id IN (" OLD_THREADS " LIMIT ?3)", detail,
                 outline, limit);
@@ -200,13 +198,13 @@ static void collect_threads(const struct collection *collection)
 
 /* ---- Processes ---- */
 
-static void remove_process(const struct collection *collection, int64_t process_id)
+static void remove_process(const struct scope *scope, int64_t process_id)
 {
-    struct writer *writer = collection->writer;
+    struct writer *writer = scope->writer;
     struct sql *sql = &writer->sql;
     struct sql_value id = sql_int(process_id);
-    if (collection->share)
-        share_note_eviction(writer, collection->share, process_id);
+    if (scope->share)
+        share_note_eviction(writer, scope->share, process_id);
     SQL_RUN(sql, "DELETE FROM threads WHERE process_id = ?", id);
     SQL_RUN(sql, "DELETE FROM gpu_status WHERE process_id = ?", id);
     SQL_RUN(sql, "DELETE FROM modules WHERE process_id = ?", id);
@@ -224,67 +222,66 @@ static void remove_process(const struct collection *collection, int64_t process_
     " WHERE used_ts < ?1 AND share_id = ?3 ORDER BY process_id LIMIT ?2)"
 
 /* The statement is `start` and then a list of the processes that go next, at most so many. */
-#define FOR_OLD_PROCESSES(collection, most, start)                                                 \
-    ((collection)->share ? SQL_INT(&(collection)->writer->sql, 0, start OLD_PROCESSES_OF_SHARE,    \
-                                   sql_int((collection)->outline_floor), sql_int(most),            \
-                                   sql_int((collection)->share->id))                               \
-                         : SQL_INT(&(collection)->writer->sql, 0, start OLD_PROCESSES,             \
-                                   sql_int((collection)->outline_floor), sql_int(most)))
+#define FOR_OLD_PROCESSES(scope, most, start)                                                      \
+    ((scope)->share                                                                                \
+         ? SQL_INT(&(scope)->writer->sql, 0, start OLD_PROCESSES_OF_SHARE,                         \
+                   sql_int((scope)->outline_floor), sql_int(most), sql_int((scope)->share->id))    \
+         : SQL_INT(&(scope)->writer->sql, 0, start OLD_PROCESSES, sql_int((scope)->outline_floor), \
+                   sql_int(most)))
 
 /* Their rows in tables that are not keyed by process go in one pass over each. */
-static bool collect_processes(const struct collection *collection)
+static bool collect_processes(const struct scope *scope)
 {
-    if (FOR_OLD_PROCESSES(collection, 1, "SELECT * FROM ") == 0)
+    if (FOR_OLD_PROCESSES(scope, 1, "SELECT * FROM ") == 0)
         return false;
-    int64_t most = space_row_limit(&collection->writer->space) / 16;
-    (void)FOR_OLD_PROCESSES(collection, most, "DELETE FROM sources WHERE process_id IN ");
-    (void)FOR_OLD_PROCESSES(collection, most, "DELETE FROM counter_openings WHERE process_id IN ");
+    int64_t most = space_row_limit(&scope->writer->space) / 16;
+    (void)FOR_OLD_PROCESSES(scope, most, "DELETE FROM sources WHERE process_id IN ");
+    (void)FOR_OLD_PROCESSES(scope, most, "DELETE FROM counter_openings WHERE process_id IN ");
     /* The minutes before this one have been deleted. */
-    (void)FOR_OLD_PROCESSES(collection, most,
+    (void)FOR_OLD_PROCESSES(scope, most,
                             "DELETE FROM name_stats WHERE bucket_ts < ?1"
                             " AND bucket_ts > ?1 - 120000000000 AND process_id IN ");
-    for (int64_t id; most-- > 0 && (id = FOR_OLD_PROCESSES(collection, 1, "SELECT * FROM ")) != 0;)
-        remove_process(collection, id);
+    for (int64_t id; most-- > 0 && (id = FOR_OLD_PROCESSES(scope, 1, "SELECT * FROM ")) != 0;)
+        remove_process(scope, id);
     return true;
 }
 
 /* ---- All of them ---- */
 
-static int64_t earliest_chunk_end(const struct collection *collection, bool is_outline)
+static int64_t earliest_chunk_end(const struct scope *scope, bool is_outline)
 {
-    struct sql *sql = &collection->writer->sql;
-    if (!collection->share)
+    struct sql *sql = &scope->writer->sql;
+    if (!scope->share)
         return SQL_INT(sql, INT64_MAX, "SELECT min(last_ts) FROM chunks WHERE outline = ?",
                        sql_int(is_outline));
     return SQL_INT(sql, INT64_MAX,
                    "SELECT min((SELECT min(last_ts) FROM chunks INDEXED BY chunks_by_process WHERE"
                    " process_id = own.process_id AND outline = ?)) FROM share_processes AS own"
                    " WHERE share_id = ?",
-                   sql_int(is_outline), sql_int(collection->share->id));
+                   sql_int(is_outline), sql_int(scope->share->id));
 }
 
 bool garbage_collect(struct writer *writer, const struct share *share)
 {
-    struct collection collection = {writer, share, INT64_MAX, INT64_MAX};
+    struct scope scope = {writer, share, INT64_MAX, INT64_MAX};
     /* Times are set ahead, and a share whose processes are gone will not catch up with them. */
     if (!share || SQL_INT(&writer->sql, 0, "SELECT 1 FROM share_processes WHERE share_id = ?",
                           sql_int(share->id))) {
-        int64_t first_detail = earliest_chunk_end(&collection, false);
-        int64_t first_outline = earliest_chunk_end(&collection, true);
-        collection.detail_floor =
-            MIN(first_detail, share ? share->detail_ts : writer->expiry.detail_ts);
-        collection.outline_floor = MIN(MIN(first_outline, collection.detail_floor),
-                                       share ? share->outline_ts : writer->expiry.outline_ts);
+        int64_t first_detail = earliest_chunk_end(&scope, false);
+        int64_t first_outline = earliest_chunk_end(&scope, true);
+        scope.detail_floor = MIN(first_detail, share ? share->detail_ts : writer->expiry.detail_ts);
+        scope.outline_floor = MIN(MIN(first_outline, scope.detail_floor),
+                                  share ? share->outline_ts : writer->expiry.outline_ts);
     }
     struct old_use use;
-    if (!find_old_use(&collection, false, &use) && !find_old_use(&collection, true, &use) &&
-        !has_old_threads(&collection))
-        return collect_processes(&collection);
+    if (!find_old_use(&scope, false, &use) && !find_old_use(&scope, true, &use) &&
+        !has_old_threads(&scope))
+        return collect_processes(&scope);
     LIST_FOR_EACH (struct process_state, process, &writer->live.processes) {
         if (!share || process->share.id == share->id)
             references_hold_all(writer, process);
     }
-    collect_names(&collection);
-    collect_threads(&collection);
+    collect_names(&scope);
+    collect_threads(&scope);
     return true;
 }

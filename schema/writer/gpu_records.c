@@ -155,11 +155,9 @@ static struct event *append(const struct cursor *cursor, enum event_kind kind, i
     *list = hash_map_put(tracks, MAP_KEY(kind, track));
     if (*list && chunk_is_full(*list))
         write_track(writer, cursor->process, MAP_KEY(kind, track), *list);
-    struct event *event = *list ? event_list_append(*list) : NULL;
-    if (!event) {
-        sql_check_memory(&writer->sql, false);
+    struct event *event = check_allocated(writer, *list ? event_list_append(*list) : NULL);
+    if (!event)
         return NULL;
-    }
     writer->buffers.waiting_bytes += sizeof *event;
     event->ts = cursor->ts;
     event->dur = (int64_t)report->duration[cursor->index];

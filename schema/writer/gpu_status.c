@@ -92,10 +92,10 @@ int64_t gpu_id_of(struct writer *writer, struct process_state *process, const Pr
             described = report->devices[index];
     }
     int64_t id = described ? store_device(writer, described) : store_unknown_device(writer, device);
-    int64_t *entry = hash_map_put(&process->gpu.gpu_ids, MAP_KEY(device, 0));
+    int64_t *entry =
+        check_allocated(writer, hash_map_put(&process->gpu.gpu_ids, MAP_KEY(device, 0)));
     if (entry)
         *entry = id;
-    sql_check_memory(&writer->sql, entry);
     return id;
 }
 

@@ -59,10 +59,9 @@ int64_t gpu_thread_id(struct writer *writer, struct process_state *process,
     if (threads->count >= MAX_REMEMBERED)
         hash_map_free(threads);
     threads->value_size = sizeof found;
-    known = hash_map_put(threads, MAP_KEY(tid, 0));
+    known = check_allocated(writer, hash_map_put(threads, MAP_KEY(tid, 0)));
     if (known)
         *known = found;
-    sql_check_memory(&writer->sql, known);
     return found.id;
 }
 

@@ -50,9 +50,7 @@ void memory_hold_names(struct writer *writer, const struct process_state *proces
 
 static struct pool *pool_of(struct writer *writer, struct memory_state *memory, int64_t name_id)
 {
-    struct pool *pool = hash_map_put(&memory->pools, MAP_KEY(name_id, 0));
-    sql_check_memory(&writer->sql, pool);
-    return pool;
+    return check_allocated(writer, hash_map_put(&memory->pools, MAP_KEY(name_id, 0)));
 }
 
 static bool remove_block(struct writer *writer, struct memory_state *memory, struct pool *pool,
@@ -134,8 +132,7 @@ static bool add_block(struct writer *writer, struct process_state *process, stru
     recent_map_remove(&memory->freed, key);
     if (writer->live.block_count >= MAX_BLOCKS && !make_room_for_block(writer, process))
         return false;
-    struct block *block = hash_map_put(&memory->blocks, key);
-    sql_check_memory(&writer->sql, block);
+    struct block *block = check_allocated(writer, hash_map_put(&memory->blocks, key));
     if (!block)
         return false;
     *block = added;
@@ -253,10 +250,9 @@ void memory_free(struct writer *writer, const struct point *point, struct pool_n
         classify_stray_free(process, key, &details);
     }
     if (details.flags == ALLOCATION_FREE || details.flags == ALLOCATION_UNTRACKED_FREE) {
-        struct freed_block *freed = recent_map_put(&memory->freed, key);
+        struct freed_block *freed = check_allocated(writer, recent_map_put(&memory->freed, key));
         if (freed)
             *freed = (struct freed_block){block, point->ts, point->span_id};
-        sql_check_memory(&writer->sql, freed);
     } else if (point->is_kept) {
         report_bad_free(writer, point, name, &details);
     }

@@ -21,11 +21,10 @@ int64_t outline_downsample(struct writer *writer, struct event_list *samples)
 {
     CLEANUP(hash_map_free) struct hash_map minutes = HASH_MAP_OF(struct extremes);
     for (size_t index = 0; index < samples->count; index++) {
-        struct extremes *minute = hash_map_put(&minutes, minute_of(&samples->events[index]));
-        if (!minute) {
-            sql_check_memory(&writer->sql, false);
+        struct extremes *minute =
+            check_allocated(writer, hash_map_put(&minutes, minute_of(&samples->events[index])));
+        if (!minute)
             return 0;
-        }
         bool is_first = minute->last_plus_one == 0;
         if (is_first || value_at(samples, index) < value_at(samples, minute->least))
             minute->least = index;

@@ -35,11 +35,9 @@ struct event *points_append(struct writer *writer, enum event_kind kind, const s
     if (chunk_is_full(list))
         chunks_write(writer, process, kind, 0, list);
     writer->buffers.waiting_bytes += sizeof(struct event);
-    struct event *event = event_list_append(list);
-    if (!event) {
-        sql_check_memory(&writer->sql, false);
+    struct event *event = check_allocated(writer, event_list_append(list));
+    if (!event)
         return NULL;
-    }
     event->ts = point->ts;
     event->thread_id = point->thread_id;
     event->span_id = point->span_id;
@@ -87,10 +85,9 @@ void points_add_counter(struct writer *writer, const struct point *point, int64_
         append_counter(writer, point, name_id, value);
         return;
     }
-    struct held_counter *counter = hash_map_put(held, MAP_KEY(name_id, 0));
+    struct held_counter *counter = check_allocated(writer, hash_map_put(held, MAP_KEY(name_id, 0)));
     if (counter)
         *counter = (struct held_counter){point->ts, point->thread_id, value};
-    sql_check_memory(&writer->sql, counter);
 }
 
 /* ---- The rest ---- */

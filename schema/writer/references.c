@@ -50,9 +50,7 @@ static struct use *use_of(struct writer *writer, struct map_key key)
     if (writer->references.known.count >=
         MAX_REMEMBERED + writer->live.streams.count * MORE_REMEMBERED_PER_STREAM)
         references_forget(writer);
-    struct use *use = hash_map_put(&writer->references.known, key);
-    sql_check_memory(&writer->sql, use);
-    return use;
+    return check_allocated(writer, hash_map_put(&writer->references.known, key));
 }
 
 int64_t references_name_bytes(int64_t size)

@@ -56,10 +56,10 @@ static void load_streams(struct writer *writer, struct hash_map *by_id)
         stream->id = sqlite3_column_int64(rows, 3);
         stream->last_sequence = (uint64_t)sqlite3_column_int64(rows, 5);
         stream->until = sqlite3_column_int64(rows, 6);
-        struct stream_state **entry = hash_map_put(by_id, MAP_KEY(stream->id, 0));
+        struct stream_state **entry =
+            check_allocated(writer, hash_map_put(by_id, MAP_KEY(stream->id, 0)));
         if (entry)
             *entry = stream;
-        sql_check_memory(&writer->sql, entry);
     }
 }
 

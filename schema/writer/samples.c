@@ -16,11 +16,9 @@ static void add_sample(struct writer *writer, struct process_state *process, int
         return;
     struct event_list *list = &process->points.events[EVENT_COUNTER];
     int64_t *last = hash_map_put(&process->points.sampled, key);
-    struct event *event = last ? event_list_append(list) : NULL;
-    if (!event) {
-        sql_check_memory(&writer->sql, false);
+    struct event *event = check_allocated(writer, last ? event_list_append(list) : NULL);
+    if (!event)
         return;
-    }
     event->ts = ts;
     event->name_id = name_id;
     event->value = *last = double_to_bits(sample->value);

@@ -27,3 +27,11 @@ struct writer {
     struct maintenance maintenance;
     struct expiry expiry;
 };
+
+/* Gives back what was allocated. NULL fails the transaction. */
+static inline void *check_allocated(struct writer *writer, void *allocated)
+{
+    if (UNLIKELY(!allocated))
+        sql_check_memory(&writer->sql, false);
+    return allocated;
+}

@@ -16,11 +16,9 @@ static int64_t shift_of(const struct writer *writer, const struct stream_source 
 
 struct process_state *process_state_new(struct writer *writer, int64_t id, int64_t pid)
 {
-    struct process_state *process = calloc(1, sizeof *process);
-    if (!process) {
-        sql_check_memory(&writer->sql, false);
+    struct process_state *process = check_allocated(writer, calloc(1, sizeof *process));
+    if (!process)
         return NULL;
-    }
     process->id = id;
     process->pid = pid;
     process->share = shares_join(writer, id);
