@@ -35,7 +35,7 @@ wheel: | $(PYTHON_TOOLS)/bin/pip
 
 # A plain Python cannot load a sanitized libprofd, but the tests of verdicts only run programs.
 python-tests: test-programs $(PYTEST)
-	@$(RUN_PYTEST) $(wildcard tests/verdicts) $(if $(SANITIZE),,tests/python)
+	@$(RUN_PYTEST) tests/verdicts $(if $(SANITIZE),,tests/python)
 
 test-python: test-tools
 	@$(MAKE) --no-print-directory -j$(JOBS) python-tests

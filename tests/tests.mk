@@ -71,5 +71,4 @@ test: test-tools
 check-release:
 	@tests/check-release
 
-include tests/programs/programs.mk tests/nvtx.mk tests/gpu/gpu.mk tests/python.mk
--include tests/doctor-process.mk tests/diff.mk $(wildcard tests/verdicts/*.mk)
+include tests/programs/programs.mk tests/nvtx.mk tests/gpu/gpu.mk tests/python.mk tests/verdicts/verdicts.mk

@@ -1,4 +1,5 @@
-/* Which session a reading command takes when none is named. users_test.c has a guest's. */
+/* Which session a reading command takes when none is named. users_test.c has an unprivileged
+ * user's. */
 #include "tests/support/service.h"
 
 SERVICE_SUITE(default_session);

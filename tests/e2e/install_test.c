@@ -34,9 +34,18 @@ Test(install, an_installed_tree_works_after_being_moved)
         "");
 }
 
+/* Sorted, and each between spaces. */
+static const char *symbols_of(const char *option, const char *library)
+{
+    return shell(format("printf ' '; nm %s --defined-only '%s'"
+                        "| awk 'NF == 3 && $2 != \"A\" { sub(/@.*/, \"\", $3); print $3 }'"
+                        "| LC_ALL=C sort | tr '\\n' ' '",
+                        option, built(library)));
+}
+
 Test(install, the_library_exports_its_interface_and_needs_only_libc)
 {
-    static const char interface[] =
+    static const char released[] =
         "profd_alloc profd_arg_double profd_arg_int profd_arg_next profd_arg_string "
         "profd_async_begin profd_async_end profd_begin profd_begin_text profd_collector_bad_value "
         "profd_collector_birth_cancel profd_collector_birth_expect profd_collector_birth_finish "
@@ -48,15 +57,15 @@ Test(install, the_library_exports_its_interface_and_needs_only_libc)
         "profd_collector_push profd_collector_push_text profd_collector_recall_thread "
         "profd_collector_set_property profd_collector_set_rank profd_collector_stray_end "
         "profd_counter profd_end profd_error profd_flow_in profd_flow_out profd_flush profd_free "
-        "profd_instant profd_name profd_note_exit profd_step profd_step_end profd_thread_v1 ";
-    static const char listing[] =
-        "| awk 'NF == 3 && $2 != \"A\" { sub(/@.*/, \"\", $3); print $3 }'"
-        "| LC_ALL=C sort | tr '\\n' ' '";
-    cr_assert_str_eq(
-        shell(format("nm -D --defined-only '%s' %s", built("lib/libprofd.so"), listing)),
-        interface);
-    cr_assert_str_eq(
-        shell(format("nm -g --defined-only '%s' %s", built("lib/libprofd.a"), listing)), interface);
+        "profd_instant profd_name profd_note_exit profd_step profd_step_end profd_thread_v1";
+    const char *exported = symbols_of("-D", "lib/libprofd.so");
+    cr_assert_str_eq(symbols_of("-g", "lib/libprofd.a"), exported);
+    for (char *rest = (char *)format("%s", released), *name; (name = strsep(&rest, " "));)
+        assert_contains(exported, format(" %s ", name));
+    for (char *rest = (char *)exported, *name; (name = strsep(&rest, " "));) {
+        if (*name && !strstr(format(" %s ", released), format(" %s ", name)))
+            run_ok(WORDS("grep", "-rqw", name, in_source("client/include")));
+    }
     const char *dynamic = shell(format("readelf -d '%s' | grep -v 'ld-linux\\|san.so\\|libc.so'",
                                        built("lib/libprofd.so")));
     cr_assert_null(strstr(dynamic, "NEEDED"), "%s", dynamic);

@@ -415,9 +415,9 @@ Test(open, a_browser_that_fails_is_named_and_the_address_still_works)
 
 static const char *ask_for_trace_as(enum user user, const struct opened *opened)
 {
-    guest_begin(user);
+    unprivileged_begin(user);
     int connection = connect_to(opened);
-    guest_end();
+    unprivileged_end();
     return read_response(send_text(connection, trace_request(opened)));
 }
 

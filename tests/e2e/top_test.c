@@ -1,9 +1,9 @@
-/* `top` for a guest of the service. tests/python/test_top.py has the rest. */
+/* `top` for an unprivileged user of the service. tests/verdicts/test_top.py has the rest. */
 #include "tests/support/users.h"
 
 FOLDER_SUITE(top);
 
-Test(top, a_guest_watches_only_their_own_processes)
+Test(top, an_unprivileged_user_watches_only_their_own_processes)
 {
     shared_daemon_start(SHARED_CONFIG);
     struct process bob = trainee_start_as(BOB, "bobs");
@@ -20,7 +20,7 @@ Test(top, a_guest_watches_only_their_own_processes)
     cr_assert_null(strstr(frame, "secret"));
 }
 
-Test(top, a_guest_sees_their_job_stall_between_steps)
+Test(top, an_unprivileged_user_sees_their_job_stall_between_steps)
 {
     shared_daemon_start(SHARED_CONFIG);
     struct process alice = trainee_start_as(ALICE, "alices");

@@ -71,7 +71,7 @@ Test(users, a_member_reads_what_a_stopped_or_killed_daemon_left)
     }
 }
 
-Test(users, a_guest_neither_controls_nor_reads)
+Test(users, an_unprivileged_user_neither_controls_nor_reads)
 {
     shared_daemon_start(SHARED_CONFIG);
     profctl("start", "s");
@@ -91,7 +91,7 @@ Test(users, a_guest_neither_controls_nor_reads)
     cr_assert_eq(count_files("sessions/*.db"), 3);
 }
 
-Test(users, a_reload_changes_who_is_a_guest)
+Test(users, a_reload_changes_who_is_unprivileged)
 {
     shared_daemon_start(SHARED_CONFIG);
     service_reconfigure("[daemon]\ngroup = no-such-group\n" RECENT_CONFIG);
@@ -172,7 +172,7 @@ static struct outcome script_as_alice(const char *script)
     return run_ok(words);
 }
 
-Test(users, a_guests_run_falls_back_to_a_daemon_of_their_own)
+Test(users, an_unprivileged_users_run_falls_back_to_a_daemon_of_their_own)
 {
     hide_the_hosts_paths();
     const char *script = "echo 'span private' | profctl run -s $NAME -- trainee > /dev/null;"
@@ -191,7 +191,7 @@ Test(users, a_guests_run_falls_back_to_a_daemon_of_their_own)
     show_the_hosts_paths();
 }
 
-Test(users, a_guests_left_out_name_means_their_live_or_latest_job)
+Test(users, an_unprivileged_users_left_out_name_means_their_live_or_latest_job)
 {
     hide_the_hosts_paths();
     const char *own_run = "echo 'span private' | profctl run -s $NAME -- trainee > /dev/null;"

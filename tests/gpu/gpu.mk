@@ -33,7 +33,7 @@ FAKE_GPU := $(BUILD)/programs/gpu_host $(FAKE_CUPTIS)
 
 test-programs: $(FAKE_GPU) $(if $(CUPTI_VERSIONS),$(BUILD)/programs/cupti_probe)
 
-# `make test-gpu` gathers all that tests/gpu/check needs in one small folder, and runs it there. To
+# `make test-gpu` collects all that tests/gpu/check needs in one small folder, and runs it there. To
 # use another machine's GPU, carry that folder over and run its `check`.
 
 .PHONY: test-gpu gpu-kit

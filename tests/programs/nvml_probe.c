@@ -1,6 +1,6 @@
-/* Answers each line of its input by asking for a reading, and printing what daemon/nvml.h says. */
+/* Answers each line of its input by asking for a reading, and printing what daemon/host/nvml.h says. */
 #include "common/clock.h"
-#include "daemon/nvml.h"
+#include "daemon/host/nvml.h"
 
 #include <inttypes.h>
 #include <stdio.h>

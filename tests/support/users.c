@@ -84,12 +84,12 @@ struct process trainee_start_as(enum user user, const char *word)
         user, WORDS(format("PROFD_JOB=%s", word), format("NCCL_NOTE=%s", word), program, word)));
 }
 
-void guest_begin(enum user guest)
+void unprivileged_begin(enum user user)
 {
-    cr_assert(setgroups(0, NULL) == 0 && setegid(guest) == 0 && seteuid(guest) == 0);
+    cr_assert(setgroups(0, NULL) == 0 && setegid(user) == 0 && seteuid(user) == 0);
 }
 
-void guest_end(void)
+void unprivileged_end(void)
 {
     cr_assert(seteuid(0) == 0 && setegid(0) == 0);
     prctl(PR_SET_DUMPABLE, 1);

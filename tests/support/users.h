@@ -5,7 +5,7 @@
 
 enum user {
     SERVICE_USER = 61000,
-    ALICE, /* she and Bob are guests */
+    ALICE, /* she and Bob are unprivileged */
     BOB,
     PRIMARY_MEMBER,
     SUPPLEMENTARY_MEMBER,
@@ -42,9 +42,11 @@ const char *copied(const char *relative);
 /* The word is its job, and is in its name, arguments, environment and the path of its library. */
 struct process trainee_start_as(enum user user, const char *word);
 
-/* Connections that the test makes between these two are that guest's. */
-void guest_begin(enum user guest);
-void guest_end(void);
+/* Connections that the test makes between these two are that user's. */
+void unprivileged_begin(enum user user);
+void unprivileged_end(void);
+#define guest_begin unprivileged_begin
+#define guest_end unprivileged_end
 
 /* Neither the session file's bytes nor its decoded events have the word, or a row of that user. */
 void assert_nothing_of(enum user user, const char *word, const char *path);

@@ -4,7 +4,7 @@
 
 #include <poll.h>
 
-FOLDER_SUITE(save_turns);
+FOLDER_SUITE(save_queue);
 
 static void finish_all(struct process *commands, size_t count)
 {
@@ -14,7 +14,7 @@ static void finish_all(struct process *commands, size_t count)
     }
 }
 
-Test(save_turns, many_exports_of_guests_and_members_all_succeed)
+Test(save_queue, many_exports_of_unprivileged_users_and_members_all_succeed)
 {
     shared_daemon_start(SHARED_CONFIG);
     static const enum user users[] = {ALICE, BOB, PRIMARY_MEMBER};
@@ -41,7 +41,7 @@ Test(save_turns, many_exports_of_guests_and_members_all_succeed)
     trainee_kill(&jobs[0], SIGKILL);
 }
 
-Test(save_turns, more_named_saves_than_the_daemon_makes_at_once_all_succeed)
+Test(save_queue, more_named_saves_than_the_daemon_makes_at_once_all_succeed)
 {
     daemon_start_service(RECENT_CONFIG);
     struct process job = trainee_start("job");
@@ -60,11 +60,11 @@ Test(save_turns, more_named_saves_than_the_daemon_makes_at_once_all_succeed)
     trainee_kill(&job, SIGKILL);
 }
 
-static int ask_as(enum user guest)
+static int ask_as(enum user user)
 {
-    guest_begin(guest);
+    unprivileged_begin(user);
     int link = controller_connect();
-    guest_end();
+    unprivileged_end();
     Profd__Save save = PROFD__SAVE__INIT;
     request_send(link, PROFD__COMMAND__SAVE, "recent", &save);
     return link;
@@ -83,7 +83,7 @@ static size_t count_answered(const int *links, size_t count)
     return answered;
 }
 
-Test(save_turns, a_guest_who_never_fetches_holds_up_no_other_and_no_trigger)
+Test(save_queue, an_unprivileged_user_who_never_fetches_holds_up_no_other_and_no_trigger)
 {
     shared_daemon_start(SHARED_CONFIG);
     struct process job = trainee_start_as(BOB, "bobs");
@@ -113,7 +113,7 @@ Test(save_turns, a_guest_who_never_fetches_holds_up_no_other_and_no_trigger)
     cr_assert_eq(count_files("sessions/.saving*"), 0);
 }
 
-Test(save_turns, a_copy_that_needs_most_of_the_room_has_it_alone)
+Test(save_queue, a_copy_that_needs_most_of_the_room_has_it_alone)
 {
     shared_daemon_start("[daemon]\ngroup = nogroup\n[sampling]\nperiod = 0\n"
                         "[disk]\nmin_free = 0\nmax_size = 64M\n");
