@@ -112,12 +112,7 @@ struct sample {
 
 struct writer;
 
-#define writer_upkeep writer_maintain
-#define is_upkeep_failing is_maintenance_failing
-#define writer_has_absent writer_has_missing
 #define writer_close_absent writer_close_missing
-#define writer_visit_absent writer_visit_missing
-#define absent_process recalled_process
 
 int writer_create(const char *path, const char *name, const struct session_settings *settings,
                   const struct session_clock *clock, struct writer **result,

@@ -177,14 +177,14 @@ static const char *type_of(enum column_source source)
     return source == COLUMN_COUNTER_VALUE ? "REAL" : "INTEGER";
 }
 
-void event_table_append_columns(struct buffer *sql, const struct event_table *table,
-                                bool omits_origins)
+int event_table_append_columns(struct buffer *sql, const struct event_table *table,
+                               bool omits_origins)
 {
-    for (const struct table_column *column = table->columns;
-         column->name && !(omits_origins && column->source == COLUMN_HOST); column++)
+    const struct table_column *column = table->columns;
+    for (; column->name && !(omits_origins && column->source == COLUMN_HOST); column++)
         buffer_printf(sql, "%s%s %s", column == table->columns ? "(" : ", ", column->name,
                       type_of(column->source));
-    buffer_append_byte(sql, ')');
+    return (int)(column - table->columns);
 }
 
 /* A result that is not set is NULL. */

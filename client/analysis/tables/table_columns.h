@@ -58,9 +58,9 @@ struct event_table {
 /* Ended by one without a name. */
 extern const struct event_table event_tables[];
 
-/* Appends "(name TYPE, …)". */
-void event_table_append_columns(struct buffer *sql, const struct event_table *table,
-                                bool omits_origins);
+/* Appends "(name TYPE, …" and returns how many there are. */
+int event_table_append_columns(struct buffer *sql, const struct event_table *table,
+                               bool omits_origins);
 
 /* What one row needs beyond the reader. Start it zeroed. */
 struct row_context {

@@ -47,7 +47,8 @@ static double share_left(const struct event_table *table, enum column_source sou
     return source == COLUMN_NAME || source == COLUMN_PROCESS_ID || is_thread_of_chunk ? 0.3 : 0;
 }
 
-int table_filter_choose(const struct event_table *table, sqlite3_index_info *index)
+int table_filter_choose(const struct event_table *table, int column_count,
+                        sqlite3_index_info *index)
 {
     char choice[2 * MAX_CONDITIONS + 1] = "";
     size_t count = 0;
@@ -55,7 +56,8 @@ int table_filter_choose(const struct event_table *table, sqlite3_index_info *ind
     for (int at = 0; at < index->nConstraint && count < MAX_CONDITIONS; at++) {
         const struct sqlite3_index_constraint *condition = &index->aConstraint[at];
         char how = table_filter_letter(condition->op);
-        if (!condition->usable || !how || condition->iColumn < 0)
+        if (!condition->usable || !how || condition->iColumn < 0 ||
+            condition->iColumn >= column_count)
             continue;
         enum column_source source = table->columns[condition->iColumn].source;
         double share = share_left(table, source, how);

@@ -12,7 +12,8 @@ struct table_filter {
 };
 
 /* For xBestIndex. */
-int table_filter_choose(const struct event_table *table, sqlite3_index_info *index);
+int table_filter_choose(const struct event_table *table, int column_count,
+                        sqlite3_index_info *index);
 
 /* For xFilter, with what xBestIndex chose. */
 struct table_filter table_filter_make(struct reader *reader, const char *choice, int value_count,

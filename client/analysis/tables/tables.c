@@ -2,6 +2,7 @@
 
 #include "client/analysis/tables/computed_table.h"
 #include "client/analysis/tables/table_filter.h"
+#include "client/analysis/tables/window_arguments.h"
 #include "schema/session/scan.h"
 #include "schema/session/session_file.h"
 
@@ -10,10 +11,12 @@
 struct table {
     struct table_head head;
     const struct event_table *definition;
+    int column_count; /* without the hidden ones */
 };
 
 struct cursor {
     sqlite3_vtab_cursor base;
+    struct selection selection;
     struct table_filter filter;
     struct plan plan;
     size_t next_chunk;
@@ -79,14 +82,16 @@ static int connect_table(sqlite3 *db, void *context, int argument_count,
         definition++;
     struct reader *reader = ((struct registration *)context)->reader;
     AUTO_BUFFER columns = {0};
-    event_table_append_columns(&columns, definition, reader->omits_origins);
+    int count = event_table_append_columns(&columns, definition, reader->omits_origins);
+    buffer_append_string(&columns, ", " WINDOW_COLUMNS ")");
     int code = tables_declare(db, buffer_string(&columns), message);
     struct table *table = code == SQLITE_OK ? calloc(1, sizeof *table) : NULL;
     if (!table)
         return code == SQLITE_OK ? SQLITE_NOMEM : code;
     *table = (struct table){.head.reader = reader,
                             .head.selection = ((struct registration *)context)->selection,
-                            .definition = definition};
+                            .definition = definition,
+                            .column_count = count};
     *result = &table->head.base;
     return SQLITE_OK;
 }
@@ -101,7 +106,9 @@ int tables_disconnect(sqlite3_vtab *base)
 
 static int choose_index(sqlite3_vtab *base, sqlite3_index_info *index)
 {
-    return table_filter_choose(((struct table *)base)->definition, index);
+    const struct table *table = (struct table *)base;
+    int code = table_filter_choose(table->definition, table->column_count, index);
+    return code == SQLITE_OK ? window_arguments_choose(index, table->column_count) : code;
 }
 
 static int open_cursor(sqlite3_vtab *base, sqlite3_vtab_cursor **result)
@@ -134,7 +141,7 @@ static inline bool passes(const struct cursor *cursor, const struct event *event
     return event->ts >= filter->plan.from && event->ts <= filter->plan.to &&
            (filter->parent_id == 0 || event->span_id == filter->parent_id) &&
            (!table->definition->has_row || table->definition->has_row(event)) &&
-           reader_selects(table->head.reader, table->head.selection, cursor->chunk->kind, event);
+           reader_selects(table->head.reader, &cursor->selection, cursor->chunk->kind, event);
 }
 
 /* SQLite checks the query's own conditions again, so only those on a name are worth checking twice.
@@ -142,7 +149,7 @@ static inline bool passes(const struct cursor *cursor, const struct event *event
 static bool can_take_whole(const struct cursor *cursor, const struct chunk_ref *ref)
 {
     const struct table *table = table_of(cursor);
-    const struct selection *selection = table->head.selection;
+    const struct selection *selection = &cursor->selection;
     return cursor->filter.plan.name_count == 0 && cursor->filter.parent_id == 0 &&
            !table->definition->has_row && selection->category_count == 0 &&
            selection->least_dur == 0 && ref->first_ts >= selection->from &&
@@ -189,8 +196,7 @@ static void start_at_span(struct cursor *cursor, struct reader *reader)
 {
     size_t index = 0;
     cursor->chunk = reader_load_span(reader, cursor->filter.span_id, &index);
-    if (cursor->chunk &&
-        !selection_has_process(table_of(cursor)->head.selection, cursor->chunk->ref.process_id))
+    if (cursor->chunk && !selection_has_process(&cursor->selection, cursor->chunk->ref.process_id))
         loaded_chunk_release(&cursor->chunk);
     if (!cursor->chunk)
         return;
@@ -217,12 +223,12 @@ static bool narrow_to_parent(struct table_filter *filter, struct reader *reader)
 static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice, int value_count,
                       sqlite3_value **values)
 {
-    (void)number;
     struct cursor *cursor = (struct cursor *)base;
     struct table *table = table_of(cursor);
     struct reader *reader = table->head.reader;
     loaded_chunk_release(&cursor->chunk);
     cursor->plan.count = cursor->next_chunk = 0;
+    cursor->selection = window_arguments_take(table->head.selection, number, &value_count, values);
     cursor->filter = table_filter_make(reader, choice, value_count, values);
     cursor->takes_whole_chunk = false;
     if (cursor->filter.is_empty)
@@ -230,7 +236,7 @@ static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice,
     if (cursor->filter.span_id != 0)
         start_at_span(cursor, reader);
     else if (cursor->filter.parent_id == 0 || narrow_to_parent(&cursor->filter, reader))
-        plan_make(reader, table->head.selection, table->definition->kind, &cursor->filter.plan,
+        plan_make(reader, &cursor->selection, table->definition->kind, &cursor->filter.plan,
                   &cursor->plan);
     return settle(cursor);
 }
@@ -250,6 +256,11 @@ static int read_column(sqlite3_vtab_cursor *base, sqlite3_context *result, int c
 {
     struct cursor *cursor = (struct cursor *)base;
     struct table *table = table_of(cursor);
+    if (UNLIKELY(column >= table->column_count)) {
+        const struct selection *window = &cursor->selection;
+        sqlite3_result_int64(result, column == table->column_count ? window->from : window->to);
+        return SQLITE_OK;
+    }
     table_column_result(result, table->head.reader, &cursor->row,
                         &table->definition->columns[column], cursor->chunk, cursor->event);
     return outcome(table);
