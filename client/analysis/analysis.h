@@ -15,3 +15,4 @@
 #include "client/analysis/tables/computed_table.h"
 #include "client/analysis/tables/plain_views.h"
 #include "client/analysis/tables/session_sql.h"
+#include "client/analysis/tables/tables.h"

@@ -28,13 +28,7 @@ enum {
 #define GPU_TRACK_IS_SYNC(track) ((track) >> 32 & 1)
 #define GPU_TRACK_STREAM(track) ((int64_t)(int32_t)(uint32_t)(track))
 
-#define GPU_LANE GPU_TRACK
-#define GPU_LANE_GPU GPU_TRACK_GPU
 #define GPU_LANE_IS_SYNC GPU_TRACK_IS_SYNC
-#define GPU_LANE_STREAM GPU_TRACK_STREAM
-#define chunk_lane chunk_track
-#define kind_is_slice(kind) (kind_traits(kind)->is_slice)
-#define kind_has_two_threads(kind) (kind_traits(kind)->has_two_threads)
 
 /* The `flags` of a flow. Each out is stored when it happens, and again with each of its ins. */
 enum flow_part {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/analysis/tables/origin.h"
+#include "client/analysis/tables/tables.h"
 #include "schema/session/span_finder.h"
 
 enum column_source {
@@ -43,20 +44,6 @@ struct table_column {
     enum column_source source;
     int detail;
 };
-
-/* Columns are only ever appended, as users' queries may count on their order. */
-struct event_table {
-    const char *name;
-    enum event_kind kind;
-    const struct table_column *columns;         /* ended by one without a name */
-    bool (*has_row)(const struct event *event); /* NULL if every event of the kind has one */
-    bool is_subset;                             /* its rows are in another table too */
-};
-
-#define only_with_flag is_subset
-
-/* Ended by one without a name. */
-extern const struct event_table event_tables[];
 
 /* Appends "(name TYPE, …" and returns how many there are. */
 int event_table_append_columns(struct buffer *sql, const struct event_table *table,

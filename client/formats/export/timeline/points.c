@@ -1,5 +1,5 @@
 /* The instants, errors, counters and async spans of a trace. */
-#include "client/formats/export/timeline.h"
+#include "client/formats/export/timeline/timeline.h"
 
 #include "common/redact.h"
 #include "schema/session/counter_openings.h"
@@ -10,11 +10,10 @@
     CLEANUP(scan_end)                                                                              \
     struct scan scan = {.reader = (timeline)->reader, .plan = &(timeline)->plans[kind]}
 
-static const struct event *next_selected(struct scan *scan)
+static const struct event *next_selected(const struct timeline *timeline, struct scan *scan)
 {
     const struct event *event = scan_next(scan);
-    while (event &&
-           !reader_selects(scan->reader, &scan->reader->selection, scan->plan->kind, event))
+    while (event && !reader_selects(scan->reader, timeline->selection, scan->plan->kind, event))
         event = scan_next(scan);
     return event;
 }
@@ -24,7 +23,7 @@ static const struct event *next_selected(struct scan *scan)
 static bool write_instants(struct timeline *timeline, enum event_kind kind)
 {
     SCAN_OF(timeline, kind);
-    for (const struct event *event; (event = next_selected(&scan));) {
+    for (const struct event *event; (event = next_selected(timeline, &scan));) {
         struct track track =
             tracks_find(&timeline->tracks, scan.chunk->ref.process_id, event->thread_id);
         timeline->encoding.begin_instant(timeline->encoder, track,
@@ -80,7 +79,7 @@ void timeline_write_errors(struct timeline *timeline)
         for (has_more = false; sql_next(sql, rows); has_more = true) {
             ts = sqlite3_column_int64(rows, 0);
             rowid = sqlite3_column_int64(rows, 1);
-            if (selection_has_process(&timeline->reader->selection, sqlite3_column_int64(rows, 2)))
+            if (selection_has_process(timeline->selection, sqlite3_column_int64(rows, 2)))
                 write_error(timeline, rows);
         }
     }
@@ -138,7 +137,7 @@ void timeline_write_counters(struct timeline *timeline)
         write_sample(timeline, &shared_names, (int64_t)key.first, (int64_t)key.second,
                      timeline->from, opening->value);
     SCAN_OF(timeline, EVENT_COUNTER);
-    for (const struct event *event; (event = next_selected(&scan));) {
+    for (const struct event *event; (event = next_selected(timeline, &scan));) {
         if (!write_sample(timeline, &shared_names, scan.chunk->ref.process_id, event->name_id,
                           event->ts, bits_to_double(event->value)))
             return;
@@ -169,7 +168,7 @@ static bool write_async_span(struct timeline *timeline, const struct loaded_chun
 void timeline_write_async_spans(struct timeline *timeline)
 {
     SCAN_OF(timeline, EVENT_ASYNC);
-    for (const struct event *span; (span = next_selected(&scan));) {
+    for (const struct event *span; (span = next_selected(timeline, &scan));) {
         if (!write_async_span(timeline, scan.chunk, span))
             return;
     }

@@ -1,2 +1,0 @@
-#pragma once
-#include "client/formats/export/timeline/timeline.h"
