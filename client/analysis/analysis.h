@@ -13,6 +13,5 @@
 #include "client/analysis/session/session.h"
 #include "client/analysis/session/window.h"
 #include "client/analysis/tables/computed_table.h"
-#include "client/analysis/tables/plain_views.h"
 #include "client/analysis/tables/session_sql.h"
 #include "client/analysis/tables/tables.h"

@@ -175,7 +175,7 @@ static void copy_tables(struct copy *copy)
     SQL_ROWS pin = reader_pin(copy->reader);
     result->gaps = gaps_find(copy->reader, job->selection, &result->gap_count);
     for (const struct event_table *table = event_tables; table->name; table++)
-        result->events += copy_table(copy, table->name) * !table->only_with_flag;
+        result->events += copy_table(copy, table->name) * !table->is_subset;
     for (size_t index = 0; computed_tables[index]; index++)
         copy_table(copy, computed_tables[index]->name);
     for (size_t index = 0; index < COUNT_OF(plain_tables); index++)
@@ -195,7 +195,7 @@ static void finish_file(struct sql *out, const struct export_job *job)
     for (const struct event_table *table = event_tables; table->name; table++)
         index_event_table(out, table);
     sql_script(out, finishing_script);
-    analysis_views_create(out, true);
+    views_write_portable(out);
     sql_script(out, "COMMIT");
 }
 

@@ -243,37 +243,23 @@ static void add_paired(struct import *import, const struct trace_event *event,
 static void add_by_phase(struct import *import, const struct trace_event *event,
                          struct import_record *record)
 {
-    switch (event->phase) {
-    case 'X':
-    case 'B':
+    static const uint8_t paired_kinds[UINT8_MAX + 1] = {
+        ['b'] = RECORD_OF_ASYNC_BEGIN, ['S'] = RECORD_OF_ASYNC_BEGIN, ['e'] = RECORD_OF_ASYNC_END,
+        ['F'] = RECORD_OF_ASYNC_END,   ['s'] = RECORD_OF_FLOW_START,  ['t'] = RECORD_OF_FLOW_STEP,
+        ['f'] = RECORD_OF_FLOW_END,
+    };
+    uint8_t phase = (uint8_t)event->phase;
+    if (phase == 'X' || phase == 'B') {
         add_span(import, event, record);
-        break;
-    case 'C':
+    } else if (phase == 'C') {
         add_samples(import, event, record);
-        break;
-    case 'b':
-    case 'S':
-        add_paired(import, event, record, RECORD_OF_ASYNC_BEGIN);
-        break;
-    case 'e':
-    case 'F':
-        add_paired(import, event, record, RECORD_OF_ASYNC_END);
-        break;
-    case 's':
-        add_paired(import, event, record, RECORD_OF_FLOW_START);
-        break;
-    case 't':
-        add_paired(import, event, record, RECORD_OF_FLOW_STEP);
-        break;
-    case 'f':
-        add_paired(import, event, record, RECORD_OF_FLOW_END);
-        break;
-    default:
-        record->kind = event->phase == 'E' ? RECORD_OF_END : RECORD_OF_INSTANT;
-        if (record->role != ROLE_OWN_ERROR || event->phase == 'E')
+    } else if (paired_kinds[phase] != 0) {
+        add_paired(import, event, record, paired_kinds[phase]);
+    } else {
+        record->kind = phase == 'E' ? RECORD_OF_END : RECORD_OF_INSTANT;
+        if (record->role != ROLE_OWN_ERROR || phase == 'E')
             record->role = ROLE_NONE;
         add_record(import, record, event, 0);
-        break;
     }
 }
 

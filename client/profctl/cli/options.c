@@ -1,5 +1,6 @@
 #include "client/profctl/cli/options.h"
 
+#include "client/formats/export/export.h"
 #include "client/profctl/cli/messages.h"
 #include "common/buffer.h"
 #include "common/units.h"
@@ -18,8 +19,7 @@ static const struct {
                          's', true},
     [OPTION_OUTPUT] = {"output", "FILE", "where to write; - is standard output", 'o', false},
     [OPTION_SESSION_OUTPUT] = {"output", "FILE", "the file of the new session", 'o', false},
-    [OPTION_TRACE_FORMAT] = {"format", "FORMAT",
-                             "chrome, perfetto or sqlite (default: by FILE's ending)", 0, false},
+    [OPTION_TRACE_FORMAT] = {"format", "FORMAT", " (default: by FILE's ending)", 0, false},
     [OPTION_TABLE_FORMAT] = {"format", "FORMAT", "table (the default), csv or json", 0, false},
     [OPTION_ENV_FORMAT] = {"format", "FORMAT", "sh (the default), slurm or plain", 0, false},
     [OPTION_FOR] = {"for", "DURATION", "stop by itself after this long, such as 30s", 0, false},
@@ -88,7 +88,6 @@ static const struct {
 
 /* In the order of the enum that each is read into. */
 static const char *const choices_of[OPTION_COUNT] = {
-    [OPTION_TRACE_FORMAT] = "chrome|perfetto|sqlite",
     [OPTION_TABLE_FORMAT] = "table|csv|json",
     [OPTION_ENV_FORMAT] = "sh|slurm|plain",
     [OPTION_STATUS_FORMAT] = "table|csv|json|prometheus",
@@ -113,7 +112,7 @@ const char *option_value_name(enum option option)
 
 const char *option_choices(enum option option)
 {
-    return choices_of[option];
+    return option == OPTION_TRACE_FORMAT ? export_format_names("|", "|") : choices_of[option];
 }
 
 bool command_takes(const struct command *command, enum option option)
@@ -134,7 +133,9 @@ void command_print_help(const struct command *command)
         char spelling[64];
         snprintf(spelling, sizeof spelling, "%s--%s %s", letter, options[option].name,
                  options[option].value);
-        printf("  %-23s%s\n", spelling, options[option].help);
+        const char *formats =
+            option == OPTION_TRACE_FORMAT ? export_format_names(", ", " or ") : "";
+        printf("  %-23s%s%s\n", spelling, formats, options[option].help);
     }
     printf("  %-23s%s\n", "-h, --help", "print this");
     if (command_takes(command, OPTION_FROM))

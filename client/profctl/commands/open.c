@@ -2,10 +2,8 @@
 #include "client/profctl/control/export_options.h"
 #include "client/profctl/control/view.h"
 #include "client/web/open/browser.h"
-#include "client/web/open/forward.h"
 #include "client/web/open/page.h"
 #include "client/web/open/server.h"
-#include "client/web/open/ui_address.h"
 #include "common/temporary_file.h"
 
 #include <fcntl.h>

@@ -29,7 +29,7 @@ static void relay_free(struct relay *relay)
 /* Sessions choose streams by job, so this one must have the job that the parent's own has. */
 static void greet(struct job_stream *stream, const struct arguments *arguments)
 {
-    AUTO_DAEMON_LINK link = {.guest_policy = GUEST_FIRST};
+    AUTO_DAEMON_LINK link = {.unprivileged_use = UNPRIVILEGED_FIRST};
     const char *job = "";
     size_t count = daemon_link_try(&link, arguments) && link.status ? link.status->n_processes : 0;
     for (size_t index = 0; index < count && !job[0]; index++) {

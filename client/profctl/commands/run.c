@@ -56,9 +56,7 @@ static const char *start_session(struct daemon_link *link, const char *name, cha
     Profd__Filter filter = PROFD__FILTER__INIT;
     filter.pid = (uint32_t)getpid();
     filter.run_token = token;
-    Profd__Request request = PROFD__REQUEST__INIT;
-    request.command = PROFD__COMMAND__START;
-    request.session = (char *)(name ? name : "");
+    Profd__Request request = daemon_request(PROFD__COMMAND__START, name ? name : "");
     request.filter = &filter;
     request.no_gpu = is_without_gpu;
     const Profd__Reply *reply = daemon_link_exchange(link, &request);
@@ -165,9 +163,7 @@ static void report_stopped(const struct arguments *arguments, const struct recor
 static int stop_session(const struct arguments *arguments, struct recording *recording)
 {
     struct daemon_link *link = recording->daemon.link;
-    Profd__Request request = PROFD__REQUEST__INIT;
-    request.command = PROFD__COMMAND__STOP;
-    request.session = (char *)recording->name;
+    Profd__Request request = daemon_request(PROFD__COMMAND__STOP, recording->name);
     request.child_end = &recording->child;
     const Profd__Reply *reply = NULL;
     for (int64_t deadline = monotonic_now() + RESTART_PATIENCE; !reply;) {

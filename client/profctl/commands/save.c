@@ -1,5 +1,4 @@
-#include "client/formats/files/file_type.h"
-#include "client/formats/files/output.h"
+#include "client/formats/export/export.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/daemon_copy.h"
@@ -51,7 +50,8 @@ static int copy_to(struct view *view, struct output *output, const char *name)
     if (result < 0)
         return SAY_FAILURE("cannot write %s: %s; it is as it was", output->shown_path,
                            failure.message);
-    if (output_commit(output) != 0)
+    AUTO_NOTICES(notices);
+    if (say_notices(&notices, output_publish(output, &notices)) != 0)
         return EXIT_FAILURE;
     report(view, output->shown_path, output->file_size);
     report_gaps_of(output->target);
@@ -77,7 +77,9 @@ static int save_in_folder(struct view *view, const char *folder, const char *nam
         return SAY_FAILURE("cannot write in %s: %m; save to a file of your own with -o FILE",
                            folder);
     AUTO_OUTPUT output = {0};
-    int status = output_open(&output, buffer_string(&path), true);
+    AUTO_NOTICES(notices);
+    int status =
+        say_notices(&notices, output_create(&output, buffer_string(&path), true, &notices));
     return status != 0 ? status : copy_to(view, &output, name);
 }
 
@@ -126,11 +128,12 @@ static int save(const struct arguments *arguments)
         return SAY_USAGE("say where to save: either --as NAME for a session, or -o FILE");
     if (name && session_name_check_new(name, &failure) < 0)
         return SAY_USAGE("%s", failure.message);
-    if (path && file_type_check(path, FILE_SQLITE, false) != 0)
+    AUTO_NOTICES(notices);
+    if (path && say_notices(&notices, file_name_check(path, &sqlite_format.file, false, &notices)))
         return EXIT_USAGE;
     AUTO_OUTPUT output = {0};
     AUTO_VIEW view = {0};
-    int status = path ? output_open(&output, path, true) : 0;
+    int status = path ? say_notices(&notices, output_create(&output, path, true, &notices)) : 0;
     if (status == 0)
         status = view_open_named(&view, arguments);
     if (status != 0)

@@ -1,7 +1,5 @@
 #include "client/web/open/browser.h"
 
-#include "common/buffer.h"
-
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>

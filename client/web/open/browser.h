@@ -1,10 +1,21 @@
-/* Starting the user's browser. A failure is only a notice, as the address can be opened by hand. */
+/* The user's browser: what it is to show, how it reaches this host, and starting it. */
 #pragma once
 
 #include "common/notices.h"
 
 #include <sys/types.h>
 
+/* ui_address.c. The Perfetto UI that was typed, which may be NULL; else PROFD_UI, else the public
+ * one. */
+int ui_address_choose(const char *typed, const char **address, struct notices *notices);
+
+/* forward.c. Under SSH, and without a display, since sudo and containers drop the signs of SSH. */
+bool forward_is_likely_needed(void);
+
+/* How a browser on another machine reaches a port on this one's loopback. */
+void forward_explain(uint16_t port, struct notices *notices);
+
+/* A failure to start it is only a notice, as the address can be opened by hand. */
 struct browser {
     pid_t pid; /* 0 if it is not running */
 };

@@ -1,7 +1,4 @@
-#include "client/web/open/forward.h"
-
 #include "client/web/open/browser.h"
-#include "common/buffer.h"
 
 #include <ifaddrs.h>
 #include <limits.h>

@@ -1,4 +1,4 @@
-#include "client/web/open/peer.h"
+#include "client/web/open/request.h"
 
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>

@@ -1,7 +1,6 @@
 #include "client/web/open/site.h"
 
 #include "client/web/open/page.h"
-#include "client/web/open/peer.h"
 #include "client/web/open/request.h"
 
 #include <inttypes.h>

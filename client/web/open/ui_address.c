@@ -1,4 +1,4 @@
-#include "client/web/open/ui_address.h"
+#include "client/web/open/browser.h"
 
 #include <regex.h>
 
