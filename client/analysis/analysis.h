@@ -8,8 +8,8 @@
 
 #include "client/analysis/doctor/doctor.h"
 #include "client/analysis/merge/merge.h"
-#include "client/analysis/session/filters.h"
 #include "client/analysis/session/gap_notices.h"
+#include "client/analysis/session/select.h"
 #include "client/analysis/session/session.h"
 #include "client/analysis/session/window.h"
 #include "client/analysis/tables/computed_table.h"

@@ -259,7 +259,7 @@ int clocks_align(struct merge *merge)
     for (const struct attempt *attempt = attempts;
          alignment.points && attempt < attempts + COUNT_OF(attempts) && !is_done(merge);
          attempt++) {
-        if (attempt->keeps_to_window && !merge->request->window->is_given)
+        if (attempt->keeps_to_window && !merge->request->wanted->window.is_given)
             continue;
         for (size_t index = 0; index < merge->members.count; index++) {
             struct time_range range =

@@ -292,7 +292,7 @@ static void add_window(struct member_copy *copy)
     int64_t from = copy->from;
     int64_t launches_from = depth == INDEX_ALL ? saturating_add(from, -LAUNCH_MARGIN) : from;
     add_processes(copy);
-    if (depth != INDEX_FOR_TRACE || copy->merge->request->window->has_steps)
+    if (depth != INDEX_FOR_TRACE || copy->merge->request->wanted->window.has_steps)
         index_add_steps(copy, launches_from, copy->to);
     if (depth == INDEX_STEPS)
         return;

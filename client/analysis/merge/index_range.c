@@ -10,13 +10,14 @@
 
 struct time_range merge_times(struct merge *merge)
 {
-    return merge->request->window->is_given ? window_times(merge->request->window, merge->session)
-                                            : ALL_TIME;
+    return merge->request->wanted->window.is_given
+               ? window_times(&merge->request->wanted->window, merge->session)
+               : ALL_TIME;
 }
 
 struct time_range merge_range_of(struct merge *merge, size_t index, struct time_range times)
 {
-    const struct window *window = merge->request->window;
+    const struct window *window = &merge->request->wanted->window;
     int64_t shift = merge->members.items[index].shift;
     struct time_range own = {saturating_add(times.from, -shift), saturating_add(times.to, -shift)};
     if (!window->has_steps || merge->sources[index].is_skipped)
@@ -34,11 +35,12 @@ struct time_range merge_range_of(struct merge *merge, size_t index, struct time_
 
 static bool is_wanted(struct merge *merge, size_t index)
 {
-    if (merge->sources[index].is_skipped || !process_filter_is_given(merge->request->filter))
+    if (merge->sources[index].is_skipped ||
+        !process_filter_is_given(&merge->request->wanted->filter))
         return !merge->sources[index].is_skipped;
     struct reader *reader = member_open(&merge->members, index);
     CLEANUP(hash_map_free) struct hash_map processes = HASH_MAP_OF(bool);
-    process_filter_select(merge->request->filter, reader, &processes);
+    process_filter_select(&merge->request->wanted->filter, reader, &processes);
     return reader->sql.error || processes.count > 0;
 }
 
@@ -104,9 +106,10 @@ static int64_t start_of_running_spans(struct member_copy *window, int64_t proces
 
 static bool is_in_collective(struct member_copy *window, int64_t process_id)
 {
-    window->reader->selection = just_before(window);
+    struct selection before = just_before(window);
     CLEANUP(collective_scan_end)
-    struct collective_scan scan = {window->reader, process_id, .goes_by_names = true};
+    struct collective_scan scan = {window->reader, process_id, .goes_by_names = true,
+                                   .selection = &before};
     return collective_scan_next(&scan) != NULL;
 }
 
@@ -157,9 +160,10 @@ void index_choose_range(struct merge *merge, bool *wanted)
     for (size_t index = 0; index < merge->members.count; index++)
         has_wanted |= wanted[index] = is_wanted(merge, index);
     struct time_range times = merge_times(merge);
-    struct time_range range = request->window->has_steps ? find_steps(merge, wanted, times) : times;
+    struct time_range range =
+        request->wanted->window.has_steps ? find_steps(merge, wanted, times) : times;
     merge->index.depth = request->needs.is_for_trace ? INDEX_FOR_TRACE : INDEX_ALL;
-    if (!has_wanted || (request->window->has_steps && range.from > range.to)) {
+    if (!has_wanted || (request->wanted->window.has_steps && range.from > range.to)) {
         merge->index.depth = INDEX_STEPS;
         range = has_wanted ? times : (struct time_range){INT64_MIN, INT64_MIN};
     }
@@ -171,6 +175,6 @@ void index_choose_range(struct merge *merge, bool *wanted)
     range.to = MAX(MAX(range.to, range.from), whole->start_ts);
     merge->index.range = range;
     if (merge->index.depth == INDEX_ALL && request->needs.margins.steps_around > 0 &&
-        request->window->is_given)
+        request->wanted->window.is_given)
         merge->index.range = add_margins(merge, wanted);
 }

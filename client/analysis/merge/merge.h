@@ -6,8 +6,7 @@
  */
 #pragma once
 
-#include "client/analysis/session/filters.h"
-#include "client/analysis/session/window.h"
+#include "client/analysis/session/select.h"
 #include "common/clock.h"
 #include "schema/session/members.h"
 
@@ -19,15 +18,14 @@ struct clock_offset {
     int64_t amount;   /* added to its times */
 };
 
-/* The merged session holds only what these ask for, with the window and the filter. */
+/* The merged session holds only what these ask for, of the part that is wanted. */
 struct merge_needs {
     bool is_for_trace; /* and so needs few plain rows */
     struct margins margins;
 };
 
 struct merge_request {
-    const struct window *window;
-    const struct process_filter *filter;
+    const struct selection_request *wanted;
     struct merge_needs needs;
     bool aligns_clocks;
     const struct clock_offset *offsets;
@@ -36,8 +34,7 @@ struct merge_request {
     /* With this, what cannot be read is passed over. It is told of damage that is met later. */
     void (*on_damage)(const struct member *member, const char *reason);
 
-    /* For each session that is not stopped. True if it has had all stored up to the summary's end.
-     */
+    /* For each session that is not stopped. True if all is then stored up to its `last_ts`. */
     bool (*flush)(void *context, const char *path, const char *label, struct reader *reader,
                   struct session_summary *summary);
     void *context;

@@ -141,8 +141,7 @@ void sync_points_of_collectives(struct sync_points *points, struct reader *reade
                                 const struct selection *selection, size_t most)
 {
     struct sampler sampler = sampler_for(reader, most);
-    reader->selection = *selection;
-    CLEANUP(collective_scan_end) struct collective_scan scan = {reader};
+    CLEANUP(collective_scan_end) struct collective_scan scan = {reader, .selection = selection};
     for (const struct collective *collective; (collective = collective_scan_next(&scan));) {
         const struct event *event = collective->event;
         if (collective->waits_for_all && collective->sequence != COLLECTIVE_UNKNOWN &&

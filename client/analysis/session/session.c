@@ -35,3 +35,13 @@ int session_check(const struct session *session, struct notices *notices)
                             session->path ? session->path : "the sessions",
                             session->reader.sql.failure.message);
 }
+
+int session_refuse_plain_export(const struct session *session, struct notices *notices)
+{
+    if (!session->is_plain_export)
+        return 0;
+    return FAIL_WITH_NOTICE(notices, -ENOTSUP,
+                            "%s is a plain export, which only `query` and `shell` read, and "
+                            "without a window or filters; use the session %s itself",
+                            session->path, session->summary.name);
+}

@@ -29,6 +29,8 @@ bool session_open_descriptor(struct session *session, int file, const char *name
 /* Notes what has gone wrong in the reader, if anything has, and then gives -EIO. */
 int session_check(const struct session *session, struct notices *notices);
 
+int session_refuse_plain_export(const struct session *session, struct notices *notices);
+
 static inline void reader_close(struct reader *reader)
 {
     sql_close(&reader->sql);

@@ -92,12 +92,16 @@ static int append_list(struct buffer *json, const struct arguments *arguments, e
     return 0;
 }
 
-int process_filter_parse(const struct arguments *arguments, struct process_filter *filter)
+int selection_request_parse(const struct arguments *arguments, struct selection_request *request)
 {
-    filter->job = option_value(arguments, OPTION_JOB);
-    if (append_list(&filter->ranks, arguments, OPTION_RANK) ||
-        append_list(&filter->pids, arguments, OPTION_PID) ||
-        append_list(&filter->hosts, arguments, OPTION_HOST))
+    request->categories = arguments->values[OPTION_CATEGORY].items;
+    request->category_count = arguments->values[OPTION_CATEGORY].count;
+    request->filter.job = option_value(arguments, OPTION_JOB);
+    if (window_parse(arguments, &request->window) ||
+        option_duration(arguments, OPTION_MIN_DUR, &request->least_dur) ||
+        append_list(&request->filter.ranks, arguments, OPTION_RANK) ||
+        append_list(&request->filter.pids, arguments, OPTION_PID) ||
+        append_list(&request->filter.hosts, arguments, OPTION_HOST))
         return EXIT_USAGE;
     return 0;
 }

@@ -12,7 +12,7 @@ int window_parse(const struct arguments *arguments, struct window *window);
 int window_parse_steps(const struct arguments *arguments, enum option option,
                        struct window *window);
 
-int process_filter_parse(const struct arguments *arguments, struct process_filter *filter);
+int selection_request_parse(const struct arguments *arguments, struct selection_request *request);
 
 /* Fills in one for each --offset. */
 int clock_offsets_parse(const struct arguments *arguments, struct clock_offset *offsets);

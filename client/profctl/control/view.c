@@ -23,6 +23,11 @@ int view_check(struct view *view)
     return say_notices(&view->notices, session_check(&view->session, &view->notices));
 }
 
+int view_require_session(struct view *view)
+{
+    return say_notices(&view->notices, session_refuse_plain_export(&view->session, &view->notices));
+}
+
 void view_enable_sql(struct view *view)
 {
     session_enable_sql(&view->session, view_selection(view), view->is_narrowed);
@@ -64,27 +69,6 @@ static int open_file(struct view *view, const char *wanted)
     return 0;
 }
 
-int view_require_session(struct view *view)
-{
-    if (!view->session.is_plain_export)
-        return 0;
-    return SAY_FAILURE("%s is a plain export, which only `query` and `shell` read, and without a "
-                       "window or filters; use the session %s itself",
-                       buffer_string(&view->path), view->session.summary.name);
-}
-
-/* What the command line asks of the sessions. */
-struct narrowing {
-    struct window window;
-    struct process_filter filter;
-    int64_t least_dur;
-};
-
-static void narrowing_free(struct narrowing *narrowing)
-{
-    process_filter_free(&narrowing->filter);
-}
-
 static void say_damage(const struct member *member, const char *reason)
 {
     say("skipping what cannot be read of %s: %s", member->path, reason);
@@ -98,7 +82,7 @@ static bool flush_member(void *context, const char *path, const char *label, str
     return catalog_bring_up_to_date(&view->link, view->arguments, path, label, reader, summary);
 }
 
-static int open_merged(struct view *view, const struct narrowing *narrowing)
+static int open_merged(struct view *view, const struct selection_request *part)
 {
     const struct arguments *arguments = view->arguments;
     size_t offset_count = arguments->values[OPTION_OFFSET].count;
@@ -107,8 +91,7 @@ static int open_merged(struct view *view, const struct narrowing *narrowing)
     if (status != 0)
         return status;
     struct merge_request request = {
-        .window = &narrowing->window,
-        .filter = &narrowing->filter,
+        .wanted = part,
         .needs = view->needs,
         .aligns_clocks = option_value(arguments, OPTION_ALIGN),
         .offsets = offsets,
@@ -134,7 +117,7 @@ static int add_to_merge(struct view *view, const char *wanted)
 }
 
 static int open_listed(struct view *view, const struct words *wanted,
-                       const struct narrowing *narrowing)
+                       const struct selection_request *part)
 {
     view->merge = merge_new(&view->notices);
     if (!view->merge)
@@ -146,20 +129,21 @@ static int open_listed(struct view *view, const struct words *wanted,
     const char *only = merge_end_list(view->merge);
     say_notices(&view->notices, 0);
     if (!only || arguments_have_any(view->arguments, TAKES(OFFSET) | TAKES(SKIP_UNREADABLE)))
-        return open_merged(view, narrowing);
+        return open_merged(view, part);
     if (option_value(view->arguments, OPTION_ALIGN))
         say("there is nothing to align, as there is one session");
     return open_file(view, only);
 }
 
-static int open_wanted(struct view *view, const struct arguments *arguments,
-                       const struct words *wanted, struct narrowing *narrowing)
+static int open_wanted(struct view *view, const struct words *wanted,
+                       struct selection_request *part)
 {
+    const struct arguments *arguments = view->arguments;
     const char *only = wanted->count == 1 ? wanted->items[0] : NULL;
     if (wanted->count <= 1 && catalog_needs_private_copy(&view->link, arguments, &only))
-        return open_private_copy(view, only, &narrowing->window);
+        return open_private_copy(view, only, &part->window);
     if (wanted->count > 0 && (arguments->command->options & TAKES(SESSIONS)))
-        return open_listed(view, wanted, narrowing);
+        return open_listed(view, wanted, part);
     if (option_value(arguments, OPTION_OFFSET) || option_value(arguments, OPTION_ALIGN))
         return SAY_USAGE(
             "--align and --offset are for several sessions; name them, or their folder");
@@ -180,51 +164,27 @@ static void note_names(struct view *view, const struct words *wanted)
     buffer_append_byte(&view->named, '\0');
 }
 
-static int narrow(struct view *view, const struct narrowing *narrowing, struct notices *notices)
-{
-    struct session *session = &view->session;
-    struct selection *selection = view_selection(view);
-    const struct words *categories = &view->arguments->values[OPTION_CATEGORY];
-    *selection = (struct selection){INT64_MIN,         INT64_MAX,         NULL,
-                                    categories->items, categories->count, narrowing->least_dur};
-    session->reader.known_until = session->summary.last_ts;
-    int result = 0;
-    if (process_filter_is_given(&narrowing->filter)) {
-        selection->processes = &view->processes;
-        result = process_filter_resolve(&narrowing->filter, session, &view->processes, notices);
-    }
-    view->is_narrowed = narrowing->window.is_given || selection->processes ||
-                        selection->least_dur > 0 || selection->category_count > 0;
-    if (result == 0 && view->is_narrowed && view_require_session(view) != 0)
-        return -ENOTSUP;
-    if (result == 0)
-        result = window_resolve(&narrowing->window, session, selection, notices);
-    if (result == 0)
-        categories_check(session, selection, notices);
-    return result;
-}
-
 int view_open_many(struct view *view, const struct arguments *arguments, const struct words *wanted)
 {
     view->arguments = arguments;
     view->notices.on_progress = progress_show;
     view->processes = HASH_MAP_OF(bool);
-    CLEANUP(narrowing_free) struct narrowing narrowing = {0};
-    if (window_parse(arguments, &narrowing.window) ||
-        option_duration(arguments, OPTION_MIN_DUR, &narrowing.least_dur) ||
-        process_filter_parse(arguments, &narrowing.filter))
+    CLEANUP(selection_request_free) struct selection_request part = {0};
+    if (selection_request_parse(arguments, &part) != 0)
         return EXIT_USAGE;
     if (view->wants_a_moment)
-        narrowing.window.width = 1;
-    int status = open_wanted(view, arguments, wanted, &narrowing);
+        part.window.width = 1;
+    int status = open_wanted(view, wanted, &part);
     if (status == 0)
         status = view_check(view);
     if (status != 0)
         return status;
 
     note_names(view, wanted);
-    status = say_notices(&view->notices, narrow(view, &narrowing, &view->notices));
-    return status != 0 ? status : view_check(view);
+    view->is_narrowed = selection_request_narrows(&part);
+    view->session.reader.known_until = view->session.summary.last_ts;
+    return say_notices(&view->notices, session_select(&view->session, &part, view_selection(view),
+                                                      &view->processes, &view->notices));
 }
 
 int view_open(struct view *view, const struct arguments *arguments, const char *wanted)

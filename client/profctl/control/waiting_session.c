@@ -22,7 +22,7 @@ static int stop_file(const char *path, const Profd__ChildEnd *child, struct fail
         return FAIL(failure, result, "it is not recording");
     if (result < 0)
         return result;
-    writer_close_absent(writer, now);
+    writer_close_missing(writer, now);
     if (child && child->pid > 0) {
         writer_note_late_end(writer, child->pid, (int)child->wait_status);
         writer_note_command_end(writer, (int)child->wait_status);

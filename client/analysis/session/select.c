@@ -1,4 +1,4 @@
-#include "client/analysis/session/filters.h"
+#include "client/analysis/session/select.h"
 
 #include "common/job_id.h"
 #include "common/utf8.h"
@@ -13,11 +13,17 @@ bool process_filter_is_given(const struct process_filter *filter)
     return filter->job || filter->ranks.size + filter->pids.size + filter->hosts.size > 0;
 }
 
-void process_filter_free(struct process_filter *filter)
+bool selection_request_narrows(const struct selection_request *request)
 {
-    buffer_free(&filter->ranks);
-    buffer_free(&filter->pids);
-    buffer_free(&filter->hosts);
+    return request->window.is_given || process_filter_is_given(&request->filter) ||
+           request->least_dur > 0 || request->category_count > 0;
+}
+
+void selection_request_free(struct selection_request *request)
+{
+    buffer_free(&request->filter.ranks);
+    buffer_free(&request->filter.pids);
+    buffer_free(&request->filter.hosts);
 }
 
 void process_filter_select(const struct process_filter *filter, struct reader *reader,
@@ -42,13 +48,9 @@ void process_filter_select(const struct process_filter *filter, struct reader *r
     }
 }
 
-int process_filter_resolve(const struct process_filter *filter, struct session *session,
-                           struct hash_map *processes, struct notices *notices)
+static int report_no_match(struct session *session, struct notices *notices)
 {
     struct reader *reader = &session->reader;
-    process_filter_select(filter, reader, processes);
-    if (processes->count > 0 || reader->sql.error)
-        return 0;
     NOTICE(notices,
            reader->members ? "no process in the %s matches; they have:"
                            : "no process in session %s matches; it has:",
@@ -69,8 +71,8 @@ int process_filter_resolve(const struct process_filter *filter, struct session *
     return -ESRCH;
 }
 
-void categories_check(struct session *session, const struct selection *selection,
-                      struct notices *notices)
+static void check_categories(struct session *session, const struct selection *selection,
+                             struct notices *notices)
 {
     struct sql *sql = &session->reader.sql;
     for (size_t index = 0; index < selection->category_count; index++) {
@@ -85,4 +87,26 @@ void categories_check(struct session *session, const struct selection *selection
             NOTICE(notices, "no event has the category '%s'; there are: %s",
                    selection->categories[index], sql_column_text(row, 0).data);
     }
+}
+
+int session_select(struct session *session, const struct selection_request *request,
+                   struct selection *selection, struct hash_map *processes, struct notices *notices)
+{
+    *selection = SELECT_ALL;
+    selection->categories = request->categories;
+    selection->category_count = request->category_count;
+    selection->least_dur = request->least_dur;
+    if (process_filter_is_given(&request->filter)) {
+        selection->processes = processes;
+        process_filter_select(&request->filter, &session->reader, processes);
+        if (processes->count == 0 && !session->reader.sql.error)
+            return report_no_match(session, notices);
+    }
+    int result =
+        selection_request_narrows(request) ? session_refuse_plain_export(session, notices) : 0;
+    if (result == 0)
+        result = window_resolve(&request->window, session, selection, notices);
+    if (result == 0)
+        check_categories(session, selection, notices);
+    return result < 0 ? result : session_check(session, notices);
 }
