@@ -94,9 +94,9 @@ Test(unprivileged_copy, status_and_jobs_show_only_their_own)
     trainee_do(&bob, "error zqsecret");
     trigger_await("error", "zqsecret");
     trainee_do(&bob, "error again");
-    guest_begin(BOB);
+    unprivileged_begin(BOB);
     int refused = say_hello(99, 99);
-    guest_end();
+    unprivileged_end();
     await_refusal(refused);
     for (const char *const *form = WORDS("table", "json", "prometheus"); *form; form++) {
         struct outcome status = profctl_as(ALICE, "status", "--format", *form);
@@ -163,9 +163,9 @@ Test(unprivileged_copy, stacks_shows_their_frozen_job)
 
 static int connect_as(enum user user)
 {
-    guest_begin(user);
+    unprivileged_begin(user);
     int link = controller_connect();
-    guest_end();
+    unprivileged_end();
     return link;
 }
 
@@ -254,9 +254,9 @@ Test(unprivileged_copy, one_that_is_abandoned_or_fetched_too_soon_leaves_nothing
 
 static int hello_as(enum user user)
 {
-    guest_begin(user);
+    unprivileged_begin(user);
     int link = say_hello(PROTOCOL_OLDEST_VERSION, PROTOCOL_NEWEST_VERSION);
-    guest_end();
+    unprivileged_end();
     return link;
 }
 

@@ -3,8 +3,9 @@
 CREATE VIEW deaths AS
 SELECT end_ts AS ts, exit_signal, exit_status, span, step, name, pid, process_id, host, rank, session
 FROM (SELECT *, end_ts - start_ts AS lifetime,
-             (SELECT name FROM spans WHERE process_id = ended.process_id AND open
-              ORDER BY ts DESC, depth DESC) AS span,
+             -- An open span lasts to the end, so no earlier chunk need be read.
+             (SELECT name FROM spans(ended.end_ts - 1000000, ended.end_ts + 1)
+              WHERE process_id = ended.process_id AND open ORDER BY ts DESC, depth DESC) AS span,
              (SELECT step FROM main.steps WHERE process_id = ended.process_id AND open) AS step,
              EXISTS (SELECT 1 FROM main.steps WHERE process_id = ended.process_id) AS has_made_step,
              EXISTS (SELECT 1 FROM main.chunks WHERE outline IN (0, 1) AND last_ts BETWEEN ended.start_ts

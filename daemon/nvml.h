@@ -1,1 +1,0 @@
-#include "daemon/host/nvml.h"
