@@ -181,6 +181,8 @@ static int change_session(struct store *store, struct open_session *open,
             exits_learn_status(store, request->command_end.pid, request->command_end.wait_status);
             writer_note_command_end(open->writer, request->command_end.wait_status);
         }
+        /* A process that was reaped since the last check can still get its status on record. */
+        exits_tick(store);
         open->session = NULL;
         hash_map_free(&open->streams);
         result = commit_try_to_finish(store, open, &cause);
