@@ -112,8 +112,6 @@ struct sample {
 
 struct writer;
 
-#define writer_close_absent writer_close_missing
-
 int writer_create(const char *path, const char *name, const struct session_settings *settings,
                   const struct session_clock *clock, struct writer **result,
                   struct failure *failure);

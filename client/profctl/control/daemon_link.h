@@ -11,9 +11,6 @@ enum unprivileged_use {
     UNPRIVILEGED_FIRST,
 };
 
-#define guest_policy unprivileged_use
-#define GUEST_FIRST UNPRIVILEGED_FIRST
-
 /* Zeroed memory is a link that has not been tried. */
 struct daemon_link {
     enum unprivileged_use unprivileged_use;
