@@ -14,7 +14,6 @@ struct event_table {
 
 /* Ended by one without a name. */
 extern const struct event_table event_tables[];
-#define only_with_flag is_subset
 
 /* The tables show what the selection, which must outlast them, lets through. `release`, which may
  * be NULL, is called with the reader once the connection has closed. Returns an SQLite code. */

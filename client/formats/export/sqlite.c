@@ -1,7 +1,6 @@
 /* Writes a window as ordinary indexed tables, for tools that load no extension. */
 #include "client/formats/export/export.h"
 
-#include "client/analysis/tables/table_columns.h"
 #include "schema/rows/redacted_rows.h"
 #include "schema/session/counter_openings.h"
 #include "schema/session/gaps.h"
