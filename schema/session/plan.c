@@ -7,7 +7,7 @@
 
 enum {
     KEPT_CHUNKS = 32,
-    MAX_REACH = 32,
+    MAX_EXTENT_CLASS = 32,
 };
 
 /* ---- Planning ---- */
@@ -58,17 +58,19 @@ static void add_ref(struct reader *reader, struct plan *plan, struct chunk_ref r
 }
 
 static void add_chunks_of_extent(struct reader *reader, const struct selection *selection,
-                                 const struct plan_filter *filter, int64_t reach, struct plan *plan)
+                                 const struct plan_filter *filter, int64_t extent_class,
+                                 struct plan *plan)
 {
-    int64_t earliest =
-        reach < MAX_REACH ? saturating_add(filter->from, -((int64_t)1 << 2 * reach)) : INT64_MIN;
+    int64_t earliest = extent_class < MAX_EXTENT_CLASS
+                           ? saturating_add(filter->from, -((int64_t)1 << 2 * extent_class))
+                           : INT64_MIN;
     SQL_ROWS rows =
         SQL_QUERY(&reader->sql,
                   "SELECT " CHUNK_COLUMNS ", name_ids FROM main.chunks WHERE kind = ?"
                   " AND reach = ? AND first_ts BETWEEN ? AND ? AND last_ts >= ?"
                   " AND ? IN (0, process_id)",
-                  sql_int(plan->kind), sql_int(reach), sql_int(earliest), sql_int(filter->to),
-                  sql_int(filter->from), sql_int(filter->process_id));
+                  sql_int(plan->kind), sql_int(extent_class), sql_int(earliest),
+                  sql_int(filter->to), sql_int(filter->from), sql_int(filter->process_id));
     while (sql_next(&reader->sql, rows)) {
         struct chunk_ref ref = ref_of(rows, plan->kind);
         if (ref.id > 0 && is_wanted(selection, filter, &ref) && has_wanted_name(filter, rows))
@@ -121,12 +123,12 @@ void plan_make(struct reader *reader, const struct selection *selection, enum ev
     plan->window = (struct time_range){selection->from, selection->to};
     plan->count = 0;
     buffer_clear(&plan->open_data);
-    int64_t reach = -1;
-    while ((reach = SQL_INT(&reader->sql, -1,
-                            "SELECT min(reach) FROM main.chunks WHERE kind = ? AND reach > ?"
-                            " AND reach <= 32",
-                            sql_int(kind), sql_int(reach))) >= 0)
-        add_chunks_of_extent(reader, selection, &narrowed, reach, plan);
+    int64_t extent_class = -1;
+    while ((extent_class = SQL_INT(&reader->sql, -1,
+                                   "SELECT min(reach) FROM main.chunks WHERE kind = ? AND reach > ?"
+                                   " AND reach <= 32",
+                                   sql_int(kind), sql_int(extent_class))) >= 0)
+        add_chunks_of_extent(reader, selection, &narrowed, extent_class, plan);
     add_open_chunks(reader, selection, &narrowed, plan);
     if (plan->count > 1)
         qsort(plan->chunks, plan->count, sizeof *plan->chunks, compare_refs);
