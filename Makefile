@@ -4,6 +4,7 @@
 # make aarch64    cross-compiles everything into build/aarch64
 # make demo       records the example program and exports its traces
 # make test       runs the tests; SANITIZE=address or SANITIZE=thread for a checked build
+# make check-release     runs every check that .ci/run leaves out
 # make test-frameworks   builds the wheel, and tests it with PyTorch, which it installs
 # make test-shipping     tests the Debian package, the manual, and the builds by clang and for Arm
 # make wheel      builds the Python package into build/wheel
@@ -12,6 +13,7 @@
 # make bench      measures profd beside the floor and its peers, and the service under load
 # make soak       turns a rolling session over 20 times, and checks that nothing grows
 # make lint       runs the formatters' and linters' checks; `make format` applies the formatters
+# make analyze    runs clang's static analyzer
 #
 # deb, aarch64, demo, the tests, fuzz, bench and lint first install the packages that they lack.
 
@@ -91,7 +93,7 @@ include client/analysis/analysis.mk
 
 # All that is compiled depends on this record of the flags. `make install` takes what was built.
 FLAGS := $(BUILD)/flags
-FLAGS_NOW := $(COMPILE) $(LINK) $(CXX) $(WITH_PYTHON_HEADERS)
+FLAGS_NOW := $(COMPILE) $(LINK) $(CXX) $(WITH_PYTHON_HEADERS) $(call has_header,nvml.h)
 ifneq ($(FLAGS_NOW),$(if $(filter install,$(MAKECMDGOALS)),$(FLAGS_NOW),$(file <$(FLAGS))))
 .PHONY: $(FLAGS)
 endif

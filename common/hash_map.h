@@ -50,3 +50,12 @@ void *recent_map_get(const struct recent_map *map, struct map_key key);
 void *recent_map_put(struct recent_map *map, struct map_key key);
 void recent_map_remove(struct recent_map *map, struct map_key key);
 void recent_map_free(struct recent_map *map);
+
+/* Visits each `entry.key` and `entry.value`, which points to a `type`. */
+#define MAP_FOR_EACH(type, entry, map)                                                             \
+    for (struct {                                                                                  \
+             size_t position;                                                                      \
+             struct map_key key;                                                                   \
+             __typeof__(type) *value;                                                              \
+         } entry = {0};                                                                            \
+         ((entry).value = hash_map_next(map, &(entry).position, &(entry).key));)
