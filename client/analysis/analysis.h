@@ -6,12 +6,20 @@
  */
 #pragma once
 
+#include "client/analysis/diff/diff.h"
 #include "client/analysis/doctor/doctor.h"
 #include "client/analysis/merge/merge.h"
 #include "client/analysis/session/gap_notices.h"
 #include "client/analysis/session/select.h"
 #include "client/analysis/session/session.h"
 #include "client/analysis/session/window.h"
+#include "client/analysis/stats/facts.h"
+#include "client/analysis/stats/stacks.h"
+#include "client/analysis/stats/statistics.h"
+#include "client/analysis/stats/step_list.h"
 #include "client/analysis/tables/computed_table.h"
+#include "client/analysis/tables/gpu_walk.h"
+#include "client/analysis/tables/plain_views.h"
 #include "client/analysis/tables/session_sql.h"
 #include "client/analysis/tables/tables.h"
+#include "client/analysis/top/snapshot.h"

@@ -28,8 +28,6 @@ enum {
 #define GPU_TRACK_IS_SYNC(track) ((track) >> 32 & 1)
 #define GPU_TRACK_STREAM(track) ((int64_t)(int32_t)(uint32_t)(track))
 
-#define GPU_LANE_IS_SYNC GPU_TRACK_IS_SYNC
-
 /* The `flags` of a flow. Each out is stored when it happens, and again with each of its ins. */
 enum flow_part {
     FLOW_OUT,

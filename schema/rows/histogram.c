@@ -185,11 +185,3 @@ void histogram_functions_register(struct sql *sql)
                                                 NULL, add_to_sum, finish_sum) != SQLITE_OK))
         sql_note_error(sql);
 }
-
-bool histograms_are_stored(struct sql *sql)
-{
-    SQL_ROWS none = SQL_QUERY(sql, "SELECT * FROM main.name_stats LIMIT 0");
-    sql_next(sql, none);
-    return none &&
-           strcmp(sqlite3_column_name(none, sqlite3_column_count(none) - 1), "histogram") == 0;
-}

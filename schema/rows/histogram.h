@@ -83,6 +83,3 @@ bool histogram_walk_next(struct histogram_walk *walk);
 
 /* Gives the connection `profd_add_histograms(a, b)` and the aggregate `profd_sum_histograms(a)`. */
 void histogram_functions_register(struct sql *sql);
-
-/* False for a session from before `name_stats` had them. */
-bool histograms_are_stored(struct sql *sql);

@@ -1,10 +1,10 @@
 /* Which facts differ, and on which ranks. Ranks that differ in the same way share a row. */
-#include "client/analysis/diff/diff.h"
+#include "client/analysis/diff/stages.h"
 
 #include "client/analysis/diff/library_name.h"
-#include "client/profctl/cli/messages.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 
 enum {
     MOST_VALUES = 4,   /* in a row */
@@ -117,7 +117,7 @@ static void append_listed(struct buffer *list, struct text item)
     buffer_reserve(list, 1);
 }
 
-static void append_value(struct row *row, size_t side, struct text value)
+static void append_value(struct diff_row *row, size_t side, struct text value)
 {
     if (row->section != SECTION_LIBRARY) {
         append_listed(&row->values[side], value);
@@ -131,7 +131,7 @@ static void append_value(struct row *row, size_t side, struct text value)
 }
 
 /* What only this side has comes first. What both have is left out where each has its own. */
-static void describe_side(struct diff *diff, struct row *row, size_t side,
+static void describe_side(struct diff *diff, struct diff_row *row, size_t side,
                           const struct values *sides)
 {
     struct values own = sides[side];
@@ -152,7 +152,7 @@ static void describe_side(struct diff *diff, struct row *row, size_t side,
 
 /* A library that is found in another folder is the likeliest accident, and Python's extension
  * modules mostly follow their package, whose version is shown anyway. */
-static void weigh_library(const struct diff *diff, struct row *row, const struct values *sides)
+static void weigh_library(const struct diff *diff, struct diff_row *row, const struct values *sides)
 {
     if (has_builds_of(diff, sides[0], sides[1]) && has_builds_of(diff, sides[1], sides[0])) {
         row->section = SECTION_MOVED_LIBRARY;
@@ -166,15 +166,15 @@ static void weigh_library(const struct diff *diff, struct row *row, const struct
     row->weight += a[0] && b[0] && strncmp(a, b, folder_size) != 0;
 }
 
-static struct row *add_row(struct comparison *comparison, int key, const struct variant *variants,
-                           size_t variant_count)
+static struct diff_row *add_row(struct comparison *comparison, int key,
+                                const struct variant *variants, size_t variant_count)
 {
     size_t count = 0;
     for (const struct variant *variant = variants; variant < variants + variant_count; variant++) {
         for (size_t index = 0; index < variant->count; index++)
             comparison->ranks[count++] = variant->first[index].rank;
     }
-    struct row *row = diff_add_row(comparison->diff, key, comparison->ranks, count);
+    struct diff_row *row = diff_add_row(comparison->diff, key, comparison->ranks, count);
     if (!row)
         return NULL;
     const struct values *sides = variants->first->sides;
@@ -199,12 +199,12 @@ static struct values take_values(const struct rank *rank, size_t *next, int key)
     return *next > first ? (struct values){rank->facts + first, *next - first} : (struct values){0};
 }
 
-static size_t find_mismatches(struct comparison *comparison, int key, enum section section)
+static size_t find_mismatches(struct comparison *comparison, int key, enum diff_section section)
 {
     const struct diff *diff = comparison->diff;
     size_t count = 0;
     for (size_t index = 0; index < diff->pair_count; index++) {
-        struct pair pair = diff->pairs[index];
+        struct rank_pair pair = diff->pairs[index];
         struct values a = take_values(pair.a, &comparison->next[0][index], key);
         struct values b = take_values(pair.b, &comparison->next[1][index], key);
         if ((pair.a->recorded & pair.b->recorded & 1U << section) && compare_values(a, b) != 0)
@@ -243,7 +243,7 @@ static void add_variants(struct comparison *comparison, int key, size_t count)
     qsort(variants, variant_count, sizeof *variants, compare_variants);
     for (size_t index = 0; index < MIN(variant_count, MOST_VARIANTS); index++) {
         size_t sharing = index + 1 < MOST_VARIANTS ? 1 : variant_count - index;
-        struct row *row = add_row(comparison, key, &variants[index], sharing);
+        struct diff_row *row = add_row(comparison, key, &variants[index], sharing);
         if (row && sharing > 1) {
             row->verdict = "differs in various ways, such as";
             row->weight -= 0.5;
@@ -271,8 +271,8 @@ static void note_unrecorded(struct diff *diff, size_t side)
             append_listed(&list, text_of(names[section]));
     }
     if (list.size > 0)
-        diff_note(diff, "Not compared where %c has no record of them: %s.",
-                  diff->sides[side].letter, buffer_string(&list));
+        NOTICE(&diff->notes, "Not compared where %c has no record of them: %s.",
+               diff->sides[side].letter, buffer_string(&list));
 }
 
 void diff_compare_facts(struct diff *diff)
@@ -295,9 +295,9 @@ void diff_compare_facts(struct diff *diff)
             add_variants(&comparison, key, count);
     }
     if (left_out > 0)
-        diff_note(diff, "Left out: %s %s between any two runs, such as ids and ports.",
-                  format_count(left_out).text,
-                  plural(left_out, "variable that differs", "variables that differ"));
+        NOTICE(&diff->notes, "Left out: %s %s between any two runs, such as ids and ports.",
+               format_count(left_out).text,
+               plural(left_out, "variable that differs", "variables that differ"));
     note_unrecorded(diff, 0);
     note_unrecorded(diff, 1);
 }

@@ -1,13 +1,10 @@
 /* What each rank ran with: its libraries, versions, GPUs, threads, environment and command. */
-#include "client/analysis/diff/diff.h"
+#include "client/analysis/diff/stages.h"
 
 #include "client/analysis/diff/library_name.h"
 
 #include <math.h>
-
-#define EACH_OF(column) "json_each(iif(json_valid(" column "), " column ", '{}'))"
-#define EACH_PROPERTY EACH_OF("properties")
-#define EACH_VARIABLE EACH_OF("environment")
+#include <stdio.h>
 
 static int compare_facts(const void *first, const void *second)
 {
@@ -31,8 +28,8 @@ static void drop_repeats(struct rank *rank)
 
 /* A rank's workers repeat nearly all of its facts, so those are dropped before more room is made.
  */
-static void add_fact(struct diff *diff, struct rank *rank, enum section section, struct text name,
-                     struct text value)
+static void add_fact(struct diff *diff, struct rank *rank, enum diff_section section,
+                     struct text name, struct text value)
 {
     struct fact fact = {diff_key(diff, (struct key){section, text_of(""), name}),
                         string_table_intern(&diff->values, value)};
@@ -71,11 +68,11 @@ static void add_packages(struct diff *diff, struct rank *rank, const char *list)
 
 /* Each row has a process, a name and a value. One without a name says only that the section was
  * recorded. */
-static void add_rows(struct diff *diff, struct side *side, enum section section,
+static void add_rows(struct diff *diff, struct diff_side *side, enum diff_section section,
                      sqlite3_stmt *query)
 {
     SQL_ROWS rows = query;
-    while (sql_next(&side->view.session.reader.sql, rows)) {
+    while (sql_next(side_sql(side), rows)) {
         struct rank *rank = side_rank_of(side, sqlite3_column_int64(rows, 0));
         struct text name = sql_column_text(rows, 1);
         struct text value = sql_column_text(rows, 2);
@@ -96,7 +93,7 @@ static void add_rows(struct diff *diff, struct side *side, enum section section,
 
 /* ---- Threads ---- */
 
-struct census {
+struct lifetime_counts {
     int64_t lasting;
     int64_t brief;
 };
@@ -116,75 +113,62 @@ static double to_one_digit(double number)
 
 /* A count at one moment would differ by chance, so those count that live for most of the time.
  * Each row has a process, a start and an end. */
-static void add_census(struct diff *diff, struct side *side, const char *lasting_name,
+static void add_counts(struct diff *diff, struct diff_side *side, const char *lasting_name,
                        const char *brief_name, sqlite3_stmt *query)
 {
     SQL_ROWS rows = query;
-    AUTO_FREE struct census *censuses = calloc(side->rank_count, sizeof *censuses);
-    if (!diff_check_memory(diff, censuses))
+    AUTO_FREE struct lifetime_counts *counts = calloc(side->rank_count, sizeof *counts);
+    if (!diff_check_memory(diff, counts))
         return;
-    while (sql_next(&side->view.session.reader.sql, rows)) {
+    while (sql_next(side_sql(side), rows)) {
         const struct rank *rank = side_rank_of(side, sqlite3_column_int64(rows, 0));
         if (!rank)
             continue;
         int64_t from = MAX(sqlite3_column_int64(rows, 1), rank->extent.from);
         int64_t to = MIN(sqlite3_column_int64(rows, 2), rank->extent.to);
         bool is_lasting = to >= from && to - from >= (rank->extent.to - rank->extent.from) / 2;
-        censuses[rank - side->ranks].lasting += is_lasting;
-        censuses[rank - side->ranks].brief += !is_lasting && to >= from;
+        counts[rank - side->ranks].lasting += is_lasting;
+        counts[rank - side->ranks].brief += !is_lasting && to >= from;
     }
     for (size_t index = 0; index < side->rank_count; index++) {
         struct rank *rank = &side->ranks[index];
-        add_number(diff, rank, lasting_name, (double)censuses[index].lasting);
+        add_number(diff, rank, lasting_name, (double)counts[index].lasting);
         if (diff->is_by_step && rank->step_count > 0)
             add_number(diff, rank, brief_name,
-                       to_one_digit((double)censuses[index].brief / (double)rank->step_count));
+                       to_one_digit((double)counts[index].brief / (double)rank->step_count));
     }
 }
 
 /* ---- All ---- */
 
-static void add_gpus(struct diff *diff, struct side *side)
-{
-    add_rows(
-        diff, side, SECTION_GPU,
-        SQL_QUERY(&side->view.session.reader.sql,
-                  "WITH models AS (SELECT session, iif(uuid NOTNULL, host, NULL) AS host,"
-                  " count(*) || ' x ' || coalesce(name, 'GPU') || coalesce(', ' ||"
-                  " CAST(round(max(memory) / 1073741824.0) AS INTEGER) || ' GiB', '') AS model"
-                  " FROM gpus GROUP BY 1, 2, name)"
-                  " SELECT process_id, 'GPUs', model FROM models JOIN processes USING (session)"
-                  " UNION SELECT process_id, 'GPUs', model FROM models JOIN processes"
-                  " USING (host)"));
-}
-
 /* A worker's command has the numbers of its pipes, so only a rank's topmost processes count. */
-static void add_commands(struct diff *diff, struct side *side)
+static void add_commands(struct diff *diff, struct diff_side *side)
 {
     add_rows(diff, side, SECTION_COMMAND,
-             SQL_QUERY(&side->view.session.reader.sql,
+             SQL_QUERY(side_sql(side),
                        "SELECT process_id, 'command', command FROM processes WHERE command <> ''"
                        " AND json_array(host, rank, ppid) NOT IN"
                        " (SELECT json_array(host, rank, pid) FROM main.processes)"));
 }
 
-void side_find_facts(struct diff *diff, struct side *side)
+void side_find_facts(struct diff *diff, struct diff_side *side)
 {
-    struct sql *sql = &side->view.session.reader.sql;
+    struct sql *sql = side_sql(side);
     add_rows(diff, side, SECTION_LIBRARY,
              SQL_QUERY(sql, "SELECT process_id, path, build_id FROM modules"));
     add_rows(diff, side, SECTION_VERSION,
-             SQL_QUERY(sql, "SELECT process_id, key, value FROM processes, " EACH_PROPERTY
-                            " WHERE key NOT GLOB 'missing_*' AND key NOT GLOB 'exit_*'"));
+             SQL_QUERY(sql, "SELECT process_id, name, version FROM process_versions"));
     add_rows(diff, side, SECTION_ENVIRONMENT,
-             SQL_QUERY(sql, "SELECT process_id, key, value FROM processes LEFT JOIN " EACH_VARIABLE
-                            " WHERE environment NOTNULL"));
-    add_gpus(diff, side);
+             SQL_QUERY(sql,
+                       "SELECT process_id, key, value FROM processes LEFT JOIN json_each(iif("
+                       "json_valid(environment), environment, '{}')) WHERE environment NOTNULL"));
+    add_rows(diff, side, SECTION_GPU,
+             SQL_QUERY(sql, "SELECT process_id, 'GPUs', model FROM process_gpus"));
     add_commands(diff, side);
-    add_census(diff, side, "processes", "brief processes for each step",
+    add_counts(diff, side, "processes", "brief processes for each step",
                SQL_QUERY(sql, "SELECT process_id, start_ts, coalesce(end_ts, ?) FROM processes",
                          sql_int(INT64_MAX)));
-    add_census(diff, side, "threads", "brief threads for each step",
+    add_counts(diff, side, "threads", "brief threads for each step",
                SQL_QUERY(sql,
                          "SELECT process_id, thread.start_ts,"
                          " coalesce(thread.end_ts, process.end_ts, ?) FROM main.threads AS thread"

@@ -1,11 +1,11 @@
 /* How long each rank's steps and operations took, and how much that varies. An event belongs to
  * the step in or before which it began, and GPU work to the step that launched it. */
-#include "client/analysis/diff/diff.h"
+#include "client/analysis/diff/stages.h"
 
 #include "client/analysis/session/gap_notices.h"
-#include "client/profctl/cli/gap_report.h"
-#include "client/profctl/cli/messages.h"
+#include "client/analysis/stats/step_list.h"
 #include "common/clock.h"
+#include "schema/session/plan.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -30,11 +30,11 @@ struct sums {
 struct measurement {
     struct diff *diff;
     struct reader *reader;
+    const struct selection *selection;
     struct plan plans[COUNT_OF(kinds)];
     /* The rest is of one rank. */
-    struct step *steps; /* those that are sampled */
-    size_t step_count;
-    size_t last_step;
+    struct step_list sampled;
+    uint8_t *blocks; /* of each of those */
     double block_sizes[MOST_BLOCKS];
     struct sums *sums;
     size_t sum_count;
@@ -77,27 +77,31 @@ static struct timing timing_of(const struct sums *sums, const double *sizes, int
 
 /* ---- Steps ---- */
 
-/* Gives the number of blocks. */
-static int divide_into_blocks(struct step *steps, size_t count)
+/* For one of `count` steps in a row. */
+static size_t block_of(size_t index, size_t count)
 {
-    size_t blocks = MIN(count, MOST_BLOCKS);
-    for (size_t index = 0; index < count; index++)
-        steps[index].block = (int)(index * blocks / count);
-    return (int)blocks;
+    return index * MIN(count, MOST_BLOCKS) / count;
 }
 
 static void measure_steps(struct rank *rank)
 {
-    int blocks = divide_into_blocks(rank->steps, rank->step_count);
     struct sums sums = {0};
     double sizes[MOST_BLOCKS] = {0};
-    for (const struct step *step = rank->steps; step < rank->steps + rank->step_count; step++) {
-        sums.times[step->block] += (double)(step->to - step->from);
-        sizes[step->block]++;
+    for (size_t index = 0; index < rank->step_count; index++) {
+        size_t block = block_of(index, rank->step_count);
+        sums.times[block] += (double)(rank->steps[index].to - rank->steps[index].from);
+        sizes[block]++;
     }
-    rank->whole = timing_of(&sums, sizes, blocks);
+    rank->whole = timing_of(&sums, sizes, (int)MIN(rank->step_count, MOST_BLOCKS));
     rank->whole.count = (double)rank->step_count;
     rank->extent = (struct time_range){rank->steps[0].from, rank->steps[rank->step_count - 1].to};
+}
+
+static void add_sampled(struct measurement *measurement, int64_t from, int64_t to, size_t block)
+{
+    measurement->blocks[measurement->sampled.count] = (uint8_t)block;
+    diff_check_memory(measurement->diff, step_list_add(&measurement->sampled, from, to));
+    measurement->block_sizes[block]++;
 }
 
 /* Each block gives a run of steps. Single steps at a stride would save no chunk from being decoded,
@@ -111,35 +115,22 @@ static void sample_steps(struct measurement *measurement, struct rank *rank, dou
     while (first < rank->step_count && rank->steps[first].from < detail_ts)
         first++;
     size_t count = rank->step_count - first;
-    rank->blocks = divide_into_blocks(rank->steps + first, count);
+    rank->blocks = (int)MIN(count, MOST_BLOCKS);
     double most = MAX(ceil(fraction * ceil((double)count / MOST_BLOCKS)), LEAST_STEPS_OF_BLOCK);
     for (size_t index = first; index < rank->step_count; index++) {
-        double *size = &measurement->block_sizes[rank->steps[index].block];
-        if (*size >= most)
-            continue;
-        ++*size;
-        measurement->steps[measurement->step_count++] = rank->steps[index];
+        size_t block = block_of(index - first, count);
+        if (measurement->block_sizes[block] < most)
+            add_sampled(measurement, rank->steps[index].from, rank->steps[index].to, block);
     }
 }
 
-/* The first sampled step that ends after `ts`; NULL if none does. */
-static const struct step *step_after(struct measurement *measurement, int64_t ts)
+/* The block of the first sampled step that has any of that time, ends included; -1 if none has. */
+static int find_block(struct measurement *measurement, int64_t from, int64_t to)
 {
-    const struct step *last = &measurement->steps[measurement->last_step];
-    if (LIKELY(ts >= last->from && ts < last->to))
-        return last;
-    size_t low = 0;
-    for (size_t high = measurement->step_count; low < high;) {
-        size_t middle = (low + high) / 2;
-        if (measurement->steps[middle].to <= ts)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    if (low == measurement->step_count)
-        return NULL;
-    measurement->last_step = low;
-    return &measurement->steps[low];
+    struct step_list *sampled = &measurement->sampled;
+    size_t place = step_list_find(sampled, from);
+    return place < sampled->count && sampled->steps[place].from <= to ? measurement->blocks[place]
+                                                                      : -1;
 }
 
 /* ---- Events ---- */
@@ -154,7 +145,8 @@ static struct text without_serial_number(struct text name)
     return has_one ? (struct text){name.data, size - 1} : name;
 }
 
-static size_t place_for_name(struct measurement *measurement, enum section section, int64_t name_id)
+static size_t place_for_name(struct measurement *measurement, enum diff_section section,
+                             int64_t name_id)
 {
     struct diff *diff = measurement->diff;
     const struct name *name = reader_name(measurement->reader, name_id);
@@ -173,7 +165,8 @@ static size_t place_for_name(struct measurement *measurement, enum section secti
     return *place;
 }
 
-static struct sums *sums_for(struct measurement *measurement, enum section section, int64_t name_id)
+static struct sums *sums_for(struct measurement *measurement, enum diff_section section,
+                             int64_t name_id)
 {
     size_t *place = hash_map_put(&measurement->place_of_name, MAP_KEY(name_id, section));
     if (place && *place == 0)
@@ -187,16 +180,16 @@ static void add_event(struct measurement *measurement, struct rank *rank, enum e
     bool is_on_gpu = kind == EVENT_GPU_WORK;
     bool has_launch = is_on_gpu && (event->flags & GPU_HAS_LAUNCH);
     int64_t ts = has_launch ? event->ts - event->gpu.launch_latency : event->ts;
-    const struct step *step = step_after(measurement, ts);
-    if (!step || ts < step->from ||
-        !reader_passes_filters(measurement->reader, &measurement->reader->selection, kind, event))
+    int block = find_block(measurement, ts, ts);
+    if (block < 0 ||
+        !reader_passes_filters(measurement->reader, measurement->selection, kind, event))
         return;
-    enum section section = is_on_gpu ? SECTION_GPU_WORK : SECTION_OPERATION;
+    enum diff_section section = is_on_gpu ? SECTION_GPU_WORK : SECTION_OPERATION;
     struct sums *sums = sums_for(measurement, section, event->name_id);
     if (!diff_check_memory(measurement->diff, sums))
         return;
     int64_t time = kind == EVENT_SPAN ? event->dur - event->child_dur : event->dur;
-    sums->times[step->block] += (double)CLAMP(time, 0, is_on_gpu ? time : rank->extent.to - ts);
+    sums->times[block] += (double)CLAMP(time, 0, is_on_gpu ? time : rank->extent.to - ts);
     sums->count++;
     rank->recorded |= 1U << section;
 }
@@ -205,9 +198,8 @@ static void add_event(struct measurement *measurement, struct rank *rank, enum e
 static bool is_worth_loading(struct measurement *measurement, const struct chunk_ref *ref)
 {
     if (ref->kind == EVENT_GPU_WORK)
-        return !GPU_LANE_IS_SYNC(ref->thread_id);
-    const struct step *step = step_after(measurement, ref->first_ts);
-    return step && step->from <= ref->last_ts;
+        return !GPU_TRACK_IS_SYNC(ref->thread_id);
+    return find_block(measurement, ref->first_ts, ref->last_ts) >= 0;
 }
 
 static size_t first_chunk_of(const struct plan *plan, int64_t process_id)
@@ -262,15 +254,15 @@ static void measure_operations(struct measurement *measurement, struct rank *ran
 /* Gives the number of steps that were sampled. */
 static size_t measure_rank(struct measurement *measurement, struct rank *rank, double fraction)
 {
-    AUTO_FREE struct step *steps = calloc(rank->step_count + 1, sizeof *steps);
-    if (!diff_check_memory(measurement->diff, steps))
+    AUTO_FREE uint8_t *blocks = calloc(rank->step_count + 1, sizeof *blocks);
+    if (!diff_check_memory(measurement->diff, blocks))
         return 0;
-    measurement->steps = steps;
-    measurement->step_count = measurement->last_step = measurement->sum_count = 0;
+    measurement->blocks = blocks;
+    measurement->sampled.count = measurement->sum_count = 0;
     memset(measurement->block_sizes, 0, sizeof measurement->block_sizes);
     if (!measurement->diff->is_by_step) {
-        steps[measurement->step_count++] = (struct step){rank->extent.from, rank->extent.to + 1};
-        measurement->block_sizes[rank->blocks++] = 1;
+        add_sampled(measurement, rank->extent.from, rank->extent.to + 1, 0);
+        rank->blocks = 1;
         rank->whole.time = (double)(rank->extent.to - rank->extent.from);
     } else if (rank->step_count > 0) {
         measure_steps(rank);
@@ -280,57 +272,58 @@ static size_t measure_rank(struct measurement *measurement, struct rank *rank, d
         measure_operations(measurement, rank);
     hash_map_free(&measurement->place_of_name);
     hash_map_free(&measurement->place_of_key);
-    measurement->steps = NULL;
-    return measurement->step_count;
+    measurement->blocks = NULL;
+    return measurement->sampled.count;
 }
 
 /* Gives the number of events. */
-static double make_plans(struct measurement *measurement, const struct side *side)
+static double make_plans(struct measurement *measurement, const struct diff_side *side)
 {
     struct reader *reader = measurement->reader;
     SQL_ROWS pin = reader_pin(reader);
-    int64_t from = reader->selection.from;
-    int64_t to = reader->selection.to;
+    struct selection wider = *measurement->selection;
     for (const struct rank *rank = side->ranks; rank < side->ranks + side->rank_count; rank++) {
         if (measurement->diff->is_by_step && rank->step_count > 0)
-            reader->selection.from = MIN(reader->selection.from, rank->steps[0].from);
+            wider.from = MIN(wider.from, rank->steps[0].from);
     }
     double events = 0;
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
         struct plan *plan = &measurement->plans[kind];
-        reader->selection.to =
-            saturating_add(to, kinds[kind] == EVENT_GPU_WORK ? LAUNCH_MARGIN : 0);
-        plan_make(reader, &reader->selection, kinds[kind], &PLAN_EVERYTHING, plan);
+        wider.to = saturating_add(measurement->selection->to,
+                                  kinds[kind] == EVENT_GPU_WORK ? LAUNCH_MARGIN : 0);
+        plan_make(reader, &wider, kinds[kind], &PLAN_EVERYTHING, plan);
         for (size_t index = 0; index < plan->count; index++)
             events += plan->chunks[index].events;
     }
-    reader->selection.from = from;
-    reader->selection.to = to;
     return events;
 }
 
-void side_measure(struct diff *diff, struct side *side)
+void side_measure(struct diff *diff, struct diff_side *side, struct notices *notices)
 {
     struct measurement measurement = {.diff = diff,
-                                      .reader = &side->view.session.reader,
+                                      .reader = &side->input.session->reader,
+                                      .selection = side->input.selection,
                                       .place_of_name = HASH_MAP_OF(size_t),
                                       .place_of_key = HASH_MAP_OF(size_t)};
+    size_t sampled = 0;
     double fraction = MOST_EVENTS / fmax(make_plans(&measurement, side), MOST_EVENTS);
     for (size_t index = 0; index < side->rank_count; index++) {
-        progress_show(side->letter == 'A' ? "reading A" : "reading B", index, side->rank_count);
-        side->sampled_count += measure_rank(&measurement, &side->ranks[index], fraction);
+        notices_progress(notices, side->letter == 'A' ? "reading A" : "reading B", index,
+                         side->rank_count);
+        sampled += measure_rank(&measurement, &side->ranks[index], fraction);
     }
-    say_gaps(measurement.reader, &measurement.reader->selection, gaps_report_unread);
+    gaps_report_unread(measurement.reader, measurement.selection, notices);
     if (diff->is_by_step && side->gap_time > side->step_time / 100)
-        diff_note(diff, "%c's step time includes a mean of %s between steps.", side->letter,
-                  format_duration(llround(side->gap_time / (double)side->step_count)).text);
-    if (diff->is_by_step && side->sampled_count < side->step_count)
-        diff_note(diff,
-                  "%c's operations are from %s of its %s steps, %s; its step time is from all.",
-                  side->letter, format_count((int64_t)side->sampled_count).text,
-                  format_count((int64_t)side->step_count).text,
-                  fraction < 1 ? "sampled evenly" : "as the detail of the rest has expired");
+        NOTICE(&diff->notes, "%c's step time includes a mean of %s between steps.", side->letter,
+               format_duration(llround(side->gap_time / (double)side->step_count)).text);
+    if (diff->is_by_step && sampled < side->step_count)
+        NOTICE(&diff->notes,
+               "%c's operations are from %s of its %s steps, %s; its step time is from all.",
+               side->letter, format_count((int64_t)sampled).text,
+               format_count((int64_t)side->step_count).text,
+               fraction < 1 ? "sampled evenly" : "as the detail of the rest has expired");
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
         plan_free(&measurement.plans[kind]);
     free(measurement.sums);
+    free(measurement.sampled.steps);
 }

@@ -1,8 +1,7 @@
-/* The keys, rows and notes of a comparison. */
-#include "client/analysis/diff/diff.h"
+/* The keys and rows of a comparison. */
+#include "client/analysis/diff/stages.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 
 /* A key is stored as its section, the size of its category, the category and the name. */
 static struct text encode_key(struct buffer *bytes, struct key key)
@@ -35,8 +34,9 @@ struct key diff_key_parts(const struct diff *diff, int key)
     struct text category = {bytes.data + 1 + sizeof category.size};
     memcpy(&category.size, bytes.data + 1, sizeof category.size);
     const char *name = category.data + category.size;
-    return (struct key){
-        (enum section)bytes.data[0], category, {name, (size_t)(bytes.data + bytes.size - name)}};
+    return (struct key){(enum diff_section)bytes.data[0],
+                        category,
+                        {name, (size_t)(bytes.data + bytes.size - name)}};
 }
 
 static void append_ranks(struct buffer *text, const int64_t *ranks, size_t count)
@@ -63,15 +63,15 @@ static bool are_all_ranks(const struct diff *diff, const int64_t *ranks, size_t 
     return count - (ranks[count - 1] == NO_RANK) == ranked;
 }
 
-struct row *diff_add_row(struct diff *diff, int key, int64_t *ranks, size_t count)
+struct diff_row *diff_add_row(struct diff *diff, int key, int64_t *ranks, size_t count)
 {
     if (key < 0 || !diff_check_memory(
                        diff, ARRAY_RESERVE(diff->rows, diff->row_capacity, diff->row_count + 1)))
         return NULL;
     qsort(ranks, count, sizeof *ranks, compare_int64);
-    enum section section = diff_key_parts(diff, key).section;
-    struct row *row = &diff->rows[diff->row_count++];
-    *row = (struct row){
+    enum diff_section section = diff_key_parts(diff, key).section;
+    struct diff_row *row = &diff->rows[diff->row_count++];
+    *row = (struct diff_row){
         .section = section,
         .key = key,
         .is_difference = true,
@@ -83,43 +83,35 @@ struct row *diff_add_row(struct diff *diff, int key, int64_t *ranks, size_t coun
     return row;
 }
 
-void diff_note(struct diff *diff, const char *format, ...)
+static int compare_rows(const void *first, const void *second)
 {
-    char note[512];
-    va_list values;
-    va_start(values, format);
-    vsnprintf(note, sizeof note, format, values);
-    va_end(values);
-    buffer_append(&diff->notes, note, strlen(note) + 1);
-    diff_check_memory(diff, !diff->notes.failed);
-}
-
-static int compare_rows(const void *first, const void *second, void *diff)
-{
-    const struct row *a = first;
-    const struct row *b = second;
+    const struct diff_row *a = first;
+    const struct diff_row *b = second;
     if (a->section != b->section)
         return COMPARE(a->section, b->section);
     if (a->weight != b->weight)
         return COMPARE(b->weight, a->weight);
-    struct text a_name = diff_key_parts(diff, a->key).name;
-    struct text b_name = diff_key_parts(diff, b->key).name;
-    int order = memcmp(a_name.data, b_name.data, MIN(a_name.size, b_name.size));
+    int order = memcmp(a->name.data, b->name.data, MIN(a->name.size, b->name.size));
     if (order == 0)
-        order = COMPARE(a_name.size, b_name.size);
+        order = COMPARE(a->name.size, b->name.size);
     return order != 0 ? order : COMPARE(b->rank_count, a->rank_count);
 }
 
-void diff_sort_rows(struct diff *diff)
+void diff_complete_rows(struct diff *diff)
 {
+    for (size_t index = 0; index < diff->row_count; index++) {
+        struct key key = diff_key_parts(diff, diff->rows[index].key);
+        diff->rows[index].category = key.category;
+        diff->rows[index].name = key.name;
+    }
     if (diff->rows)
-        qsort_r(diff->rows, diff->row_count, sizeof *diff->rows, compare_rows, diff);
+        qsort(diff->rows, diff->row_count, sizeof *diff->rows, compare_rows);
 }
 
 void diff_free_rows(struct diff *diff)
 {
     for (size_t index = 0; index < diff->row_count; index++) {
-        struct row *row = &diff->rows[index];
+        struct diff_row *row = &diff->rows[index];
         buffer_free(&row->ranks);
         for (size_t side = 0; side < 2; side++) {
             buffer_free(&row->values[side]);
@@ -130,5 +122,4 @@ void diff_free_rows(struct diff *diff)
     free(diff->rows);
     string_table_free(&diff->keys);
     string_table_free(&diff->values);
-    buffer_free(&diff->notes);
 }

@@ -1,7 +1,5 @@
 /* Which times changed by more than their noise, and on which ranks. */
-#include "client/analysis/diff/diff.h"
-
-#include "client/profctl/cli/messages.h"
+#include "client/analysis/diff/stages.h"
 
 #include <math.h>
 
@@ -110,13 +108,13 @@ static void judge(const struct diff *diff, struct change *change, int a_blocks, 
 
 /* ---- Ranks that changed alike ---- */
 
-static const char *verdict_of(const struct row *row, enum judgement judgement)
+static const char *verdict_of(const struct diff_row *row, enum judgement judgement)
 {
     if (judgement != CHANGED)
         return judgement == WITHIN_NOISE ? "within noise" : "too small to tell";
-    if (row->section != SECTION_STEP && (row->timings[0].count == 0 || row->timings[1].count == 0))
-        return row->timings[1].count == 0 ? "only in A" : "only in B";
-    return row->timings[1].time > row->timings[0].time ? "slower" : "faster";
+    if (row->section != SECTION_STEP && (row->counts[0] == 0 || row->counts[1] == 0))
+        return row->counts[1] == 0 ? "only in A" : "only in B";
+    return row->times[1] > row->times[0] ? "slower" : "faster";
 }
 
 /* Ranks wait for each other, so their mean is taken to be no surer than each of them. */
@@ -125,19 +123,19 @@ static void add_mean(struct comparison *comparison, int key, const struct change
 {
     for (size_t index = 0; index < count; index++)
         comparison->ranks[index] = changes[index].rank;
-    struct row *row = diff_add_row(comparison->diff, key, comparison->ranks, count);
+    struct diff_row *row = diff_add_row(comparison->diff, key, comparison->ranks, count);
     if (!row)
         return;
     double share = 1 / (double)count;
     for (const struct change *change = changes; change < changes + count; change++) {
         for (size_t side = 0; side < 2; side++) {
-            row->timings[side].time += share * (side ? change->b : change->a).time;
-            row->timings[side].count += share * (side ? change->b : change->a).count;
+            row->times[side] += share * (side ? change->b : change->a).time;
+            row->counts[side] += share * (side ? change->b : change->a).count;
         }
         row->error = MIN(row->error, change->error) < 0 ? -1 : row->error + share * change->error;
     }
     row->is_difference = judgement == CHANGED;
-    row->weight = row->is_difference ? fabs(row->timings[1].time - row->timings[0].time) : 0;
+    row->weight = row->is_difference ? fabs(row->times[1] - row->times[0]) : 0;
     row->verdict = verdict_of(row, judgement);
 }
 
@@ -148,7 +146,7 @@ static bool is_like(const struct change *change, double amount)
 
 /* Moves the largest change, and those like it, to the front, and gives their number. If most of
  * them are clear, the rest have most likely changed too, and only have more noise. */
-static size_t gather_alike(struct change *changes, size_t count)
+static size_t move_alike_to_front(struct change *changes, size_t count)
 {
     double largest = 0;
     for (size_t index = 0; index < count; index++) {
@@ -177,7 +175,7 @@ static size_t gather_alike(struct change *changes, size_t count)
 static size_t add_changed(struct comparison *comparison, int key, size_t count)
 {
     size_t done = 0;
-    for (size_t alike; (alike = gather_alike(comparison->changes + done, count - done)) > 0;
+    for (size_t alike; (alike = move_alike_to_front(comparison->changes + done, count - done)) > 0;
          done += alike)
         add_mean(comparison, key, comparison->changes + done, alike, CHANGED);
     return done;
@@ -197,7 +195,7 @@ static void compare_steps(struct comparison *comparison)
     bool knows_noise = true;
     int outweighed = 0;
     for (size_t index = 0; index < diff->pair_count; index++) {
-        struct pair pair = diff->pairs[index];
+        struct rank_pair pair = diff->pairs[index];
         int a_blocks = blocks_of_steps(diff, pair.a);
         int b_blocks = blocks_of_steps(diff, pair.b);
         if (a_blocks == 0 || b_blocks == 0)
@@ -212,11 +210,13 @@ static void compare_steps(struct comparison *comparison)
         outweighed = usual * amount_of(change) < 0 ? usual : outweighed;
     }
     if (outweighed != 0)
-        diff_note(diff, "Most of %c's steps are slower, but a few long ones of %c outweigh that.",
-                  outweighed > 0 ? 'B' : 'A', outweighed > 0 ? 'A' : 'B');
+        NOTICE(&diff->notes,
+               "Most of %c's steps are slower, but a few long ones of %c outweigh that.",
+               outweighed > 0 ? 'B' : 'A', outweighed > 0 ? 'A' : 'B');
     if (diff->is_by_step && !knows_noise)
-        diff_note(diff, "With fewer than %d steps the noise is unknown, so a change may be chance.",
-                  LEAST_BLOCKS);
+        NOTICE(&diff->notes,
+               "With fewer than %d steps the noise is unknown, so a change may be chance.",
+               LEAST_BLOCKS);
     int key = diff_key(diff, (struct key){SECTION_STEP, text_of(""),
                                           text_of(diff->is_by_step ? "step time" : "duration")});
     size_t done = add_changed(comparison, key, count);
@@ -238,7 +238,7 @@ static struct timing take_timing(const struct rank *rank, size_t *next, int key)
 }
 
 /* A side without any GPU work has more likely not recorded it than not done it. */
-static bool can_compare(struct pair pair, enum section section)
+static bool can_compare(struct rank_pair pair, enum diff_section section)
 {
     return pair.a->blocks > 0 && pair.b->blocks > 0 &&
            (section != SECTION_GPU_WORK || (pair.a->recorded & pair.b->recorded & 1U << section));
@@ -248,10 +248,10 @@ static bool can_compare(struct pair pair, enum section section)
 static size_t find_changes(struct comparison *comparison, int key)
 {
     struct diff *diff = comparison->diff;
-    enum section section = diff_key_parts(diff, key).section;
+    enum diff_section section = diff_key_parts(diff, key).section;
     size_t count = 0;
     for (size_t index = 0; index < diff->pair_count; index++) {
-        struct pair pair = diff->pairs[index];
+        struct rank_pair pair = diff->pairs[index];
         struct change change = {pair.a->number,
                                 take_timing(pair.a, &comparison->next[0][index], key),
                                 take_timing(pair.b, &comparison->next[1][index], key)};
@@ -275,10 +275,9 @@ static void compare_operations(struct comparison *comparison)
         unchanged += count > 0 && add_changed(comparison, key, count) == 0;
     }
     if (unchanged > 0)
-        diff_note(diff, "Left out: %s %s whose change is %s.", format_count(unchanged).text,
-                  plural(unchanged, "operation", "operations"),
-                  diff->is_by_step ? "within the noise, or too small to tell"
-                                   : "too small to tell");
+        NOTICE(&diff->notes, "Left out: %s %s whose change is %s.", format_count(unchanged).text,
+               plural(unchanged, "operation", "operations"),
+               diff->is_by_step ? "within the noise, or too small to tell" : "too small to tell");
 }
 
 void diff_compare_timings(struct diff *diff)

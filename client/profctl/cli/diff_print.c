@@ -1,5 +1,4 @@
-/* A comparison in sections for reading, or as one table for programs. */
-#include "client/analysis/diff/diff.h"
+#include "client/profctl/cli/diff_print.h"
 
 #include "client/profctl/cli/messages.h"
 #include "common/utf8.h"
@@ -31,12 +30,12 @@ static const struct {
     [SECTION_MOVED_LIBRARY] = {"library", "Libraries of the same build at another path"},
 };
 
-static bool is_timed(enum section section)
+static bool is_timed(enum diff_section section)
 {
     return section == SECTION_STEP || section == SECTION_OPERATION || section == SECTION_GPU_WORK;
 }
 
-static bool has_no_rank(const struct row *row)
+static bool has_no_rank(const struct diff_row *row)
 {
     return text_equal(buffer_text(&row->ranks), text_of("none"));
 }
@@ -54,9 +53,9 @@ static int64_t nanoseconds_of(double time)
     return llround(fmin(time, 0x1p62));
 }
 
-static int64_t change_of(const struct row *row)
+static int64_t change_of(const struct diff_row *row)
 {
-    return nanoseconds_of(row->timings[1].time) - nanoseconds_of(row->timings[0].time);
+    return nanoseconds_of(row->times[1]) - nanoseconds_of(row->times[0]);
 }
 
 static struct cell time_cell(double time)
@@ -81,7 +80,7 @@ static void print_line(struct buffer *line)
     buffer_clear(line);
 }
 
-static void append_ranks(struct buffer *line, const struct row *row)
+static void append_ranks(struct buffer *line, const struct diff_row *row)
 {
     struct text ranks = buffer_text(&row->ranks);
     if (row->is_of_all_ranks) {
@@ -95,31 +94,17 @@ static void append_ranks(struct buffer *line, const struct row *row)
     }
 }
 
-static void append_steps(struct buffer *line, const struct side *side)
-{
-    int64_t first = INT64_MAX;
-    int64_t last = INT64_MIN;
-    for (const struct rank *rank = side->ranks; rank < side->ranks + side->rank_count; rank++) {
-        for (size_t index = 0; index < rank->step_count; index++) {
-            first = MIN(first, rank->steps[index].number);
-            last = MAX(last, rank->steps[index].number);
-        }
-    }
-    buffer_printf(line, ", steps %" PRId64 "..%" PRId64 "%s", first, last,
-                  side->warmup_count > 0 ? " (after warm-up)" : "");
-}
-
-static void print_side(const struct diff *diff, const struct side *side)
+static void print_side(const struct diff *diff, const struct diff_side *side)
 {
     AUTO_BUFFER line = {0};
-    buffer_printf(&line, "%c: %s", side->letter, side->view.named.data);
-    size_t ranks = side->rank_count - (side->ranks[side->rank_count - 1].number == NO_RANK);
-    if (ranks == 1)
-        buffer_printf(&line, ", rank %" PRId64, side->ranks[0].number);
-    else if (ranks > 1)
-        buffer_printf(&line, ", %s ranks", format_count((int64_t)ranks).text);
+    buffer_printf(&line, "%c: %s", side->letter, side->input.name);
+    if (side->numbered_ranks == 1)
+        buffer_printf(&line, ", rank %" PRId64, side->first_rank);
+    else if (side->numbered_ranks > 1)
+        buffer_printf(&line, ", %s ranks", format_count((int64_t)side->numbered_ranks).text);
     if (diff->is_by_step)
-        append_steps(&line, side);
+        buffer_printf(&line, ", steps %" PRId64 "..%" PRId64 "%s", side->first_step,
+                      side->last_step, side->warmup_count > 0 ? " (after warm-up)" : "");
     print_line(&line);
 }
 
@@ -128,7 +113,7 @@ static void append_count(struct buffer *text, double count)
     buffer_printf(text, "%.*f", count >= 100 || fabs(count - round(count)) < 0.001 ? 0 : 2, count);
 }
 
-static void add_timing(const struct diff *diff, struct table *table, const struct row *row)
+static void add_timing(const struct diff *diff, struct table *table, const struct diff_row *row)
 {
     AUTO_BUFFER change = {0};
     AUTO_BUFFER counts = {0};
@@ -136,21 +121,20 @@ static void add_timing(const struct diff *diff, struct table *table, const struc
     AUTO_BUFFER name = {0};
     buffer_printf(&change, "%s%s", change_of(row) < 0 ? "-" : "+",
                   format_duration(llabs(change_of(row))).text);
-    if (row->timings[0].time > 0)
-        buffer_printf(&change, " (%+.1f%%)", 100 * (double)change_of(row) / row->timings[0].time);
-    append_count(&counts, row->timings[0].count);
+    if (row->times[0] > 0)
+        buffer_printf(&change, " (%+.1f%%)", 100 * (double)change_of(row) / row->times[0]);
+    append_count(&counts, row->counts[0]);
     AUTO_BUFFER later = {0};
-    append_count(&later, row->timings[1].count);
+    append_count(&later, row->counts[1]);
     if (!text_equal(buffer_text(&counts), buffer_text(&later)))
         buffer_printf(&counts, " -> %s", buffer_string(&later));
     append_ranks(&ranks, row);
     bool is_step = row->section == SECTION_STEP;
-    append_cut(&name, is_step ? text_of(row->verdict) : diff_key_parts(diff, row->key).name,
-               MOST_NAME_BYTES);
+    append_cut(&name, is_step ? text_of(row->verdict) : row->name, MOST_NAME_BYTES);
     struct cell cells[] = {
         cell_text(buffer_text(&ranks)),
-        time_cell(row->timings[0].time),
-        time_cell(row->timings[1].time),
+        time_cell(row->times[0]),
+        time_cell(row->times[1]),
         cell_text(buffer_text(&change)),
         row->error < 0 ? cell_string("unknown") : time_cell(row->error),
         is_step && !diff->is_by_step ? cell_string("-") : cell_text(buffer_text(&counts)),
@@ -159,7 +143,7 @@ static void add_timing(const struct diff *diff, struct table *table, const struc
     table_add_row(table, cells + COUNT_OF(cells) - table->column_count);
 }
 
-static int print_timings(const struct diff *diff, const struct row *rows, size_t count)
+static int print_timings(const struct diff *diff, const struct diff_row *rows, size_t count)
 {
     bool is_step = rows->section == SECTION_STEP;
     const char *columns[] = {"ranks",
@@ -178,7 +162,7 @@ static int print_timings(const struct diff *diff, const struct row *rows, size_t
     return table_end(&table);
 }
 
-static void print_value(const struct row *row, size_t side)
+static void print_value(const struct diff_row *row, size_t side)
 {
     AUTO_BUFFER line = {0};
     const struct buffer *value = &row->values[side];
@@ -196,10 +180,10 @@ static void print_value(const struct row *row, size_t side)
     print_line(&line);
 }
 
-static void print_fact(const struct diff *diff, const struct row *row)
+static void print_fact(const struct diff *diff, const struct diff_row *row)
 {
     AUTO_BUFFER line = {0};
-    append_cut(&line, diff_key_parts(diff, row->key).name, MOST_NAME_BYTES);
+    append_cut(&line, row->name, MOST_NAME_BYTES);
     if (has_no_rank(row) && !row->is_of_all_ranks) {
         buffer_append_string(&line, " without a rank");
     } else if (diff->pair_count > 1 || row->section == SECTION_RANK) {
@@ -215,10 +199,10 @@ static void print_fact(const struct diff *diff, const struct row *row)
         print_value(row, side);
 }
 
-static int print_section(const struct diff *diff, const struct row *rows, size_t count,
+static int print_section(const struct diff *diff, const struct diff_row *rows, size_t count,
                          size_t limit)
 {
-    enum section section = rows->section;
+    enum diff_section section = rows->section;
     if (section == SECTION_STEP)
         printf("\n%s\n", diff->is_by_step ? sections[section].title : "Duration");
     else if (is_timed(section))
@@ -233,7 +217,7 @@ static int print_section(const struct diff *diff, const struct row *rows, size_t
     return status;
 }
 
-int diff_print_for_reading(struct diff *diff, size_t limit)
+static int print_for_reading(const struct diff *diff, size_t limit)
 {
     progress_clear();
     print_side(diff, &diff->sides[0]);
@@ -245,42 +229,37 @@ int diff_print_for_reading(struct diff *diff, size_t limit)
     bool differs = false;
     for (size_t index = 0; index < diff->row_count; index++)
         differs |= diff->rows[index].is_difference;
-    printf("%s", !differs ? "\nNo difference was found.\n" : diff->notes.size > 0 ? "\n" : "");
-    for (size_t at = 0; at < diff->notes.size; at += strlen(diff->notes.data + at) + 1)
-        puts(diff->notes.data + at);
+    struct text notes = buffer_text(&diff->notes.lines);
+    printf("%s", !differs ? "\nNo difference was found.\n" : notes.size > 0 ? "\n" : "");
+    for (size_t at = 0; at < notes.size; at += strlen(notes.data + at) + 1)
+        puts(notes.data + at + 1);
     return 0;
 }
 
 /* ---- As data ---- */
 
-static struct cell buffer_cell(const struct buffer *buffer)
-{
-    return buffer->size > 0 ? cell_text(buffer_text(buffer)) : (struct cell){0};
-}
-
-static struct cell value_cell(const struct row *row, size_t side)
+static struct cell value_cell(const struct diff_row *row, size_t side)
 {
     if (is_timed(row->section))
-        return time_cell(row->timings[side].time);
-    return row->values[side].data ? cell_text(buffer_text(&row->values[side])) : (struct cell){0};
+        return time_cell(row->times[side]);
+    return cell_of_buffer(&row->values[side]);
 }
 
-static struct cell count_cell(const struct row *row, size_t side)
+static struct cell count_cell(const struct diff_row *row, size_t side)
 {
-    double count = row->timings[side].count;
+    double count = row->counts[side];
     bool has_one = is_timed(row->section) && (row->section != SECTION_STEP || count > 0);
     return (struct cell){has_one ? CELL_REAL : CELL_NULL, .real = round(count * 1e6) / 1e6};
 }
 
-static void add_data_row(const struct diff *diff, struct table *table, const struct row *row)
+static void add_data_row(const struct diff *diff, struct table *table, const struct diff_row *row)
 {
-    struct key key = diff_key_parts(diff, row->key);
     bool is_duration = row->section == SECTION_STEP && !diff->is_by_step;
     struct cell cells[] = {
         cell_string(is_duration ? "duration" : sections[row->section].kind),
-        cell_text(key.name),
-        key.category.size > 0 ? cell_text(key.category) : (struct cell){0},
-        has_no_rank(row) ? (struct cell){0} : buffer_cell(&row->ranks),
+        cell_text(row->name),
+        cell_unless_empty(row->category),
+        has_no_rank(row) ? (struct cell){0} : cell_unless_empty(buffer_text(&row->ranks)),
         cell_string(row->verdict),
         value_cell(row, 0),
         value_cell(row, 1),
@@ -288,22 +267,21 @@ static void add_data_row(const struct diff *diff, struct table *table, const str
         time_cell(is_timed(row->section) ? row->error : -1),
         count_cell(row, 0),
         count_cell(row, 1),
-        buffer_cell(&row->versions[0]),
-        buffer_cell(&row->versions[1]),
-        buffer_cell(&row->build_ids[0]),
-        buffer_cell(&row->build_ids[1]),
+        cell_unless_empty(buffer_text(&row->versions[0])),
+        cell_unless_empty(buffer_text(&row->versions[1])),
+        cell_unless_empty(buffer_text(&row->build_ids[0])),
+        cell_unless_empty(buffer_text(&row->build_ids[1])),
     };
     table_add_row(table, cells);
 }
 
-int diff_print_as_data(struct diff *diff, enum table_format format, size_t limit)
+static int print_as_data(struct diff *diff, enum table_format format, size_t limit)
 {
     static const char *const columns[] = {"kind",      "name",       "category",  "ranks",
                                           "verdict",   "a",          "b",         "change",
                                           "noise",     "a_count",    "b_count",   "a_version",
                                           "b_version", "a_build_id", "b_build_id"};
-    for (size_t at = 0; at < diff->notes.size; at += strlen(diff->notes.data + at) + 1)
-        say("%s", diff->notes.data + at);
+    say_notices(&diff->notes, 0);
     CLEANUP(table_free) struct table table = {0};
     if (table_begin(&table, format, columns, COUNT_OF(columns)) != 0)
         return EXIT_FAILURE;
@@ -312,4 +290,10 @@ int diff_print_as_data(struct diff *diff, enum table_format format, size_t limit
             add_data_row(diff, &table, &diff->rows[first + index]);
     }
     return table_end(&table);
+}
+
+int diff_print(struct diff *diff, enum table_format format, size_t limit)
+{
+    return format == TABLE_ALIGNED ? print_for_reading(diff, limit)
+                                   : print_as_data(diff, format, limit);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/profctl/cli/options.h"
-#include "common/buffer.h"
+#include "schema/session/reader.h"
 
 enum table_format {
     TABLE_ALIGNED,
@@ -36,15 +36,31 @@ static inline struct cell cell_text(struct text text)
     return (struct cell){.kind = CELL_TEXT, .text = text};
 }
 
-/* The empty string is NULL. */
+static inline struct cell cell_unless_empty(struct text text)
+{
+    return text.size > 0 ? cell_text(text) : (struct cell){0};
+}
+
 static inline struct cell cell_string(const char *string)
 {
-    return string && string[0] ? cell_text(text_of(string)) : (struct cell){0};
+    return cell_unless_empty(text_of(string ? string : ""));
 }
 
 static inline struct cell cell_number(enum cell_kind kind, int64_t value)
 {
     return (struct cell){.kind = kind, .integer = value};
+}
+
+/* NULL for a buffer that was never given any text. */
+static inline struct cell cell_of_buffer(const struct buffer *text)
+{
+    return text->data ? cell_text(buffer_text(text)) : (struct cell){0};
+}
+
+/* A pid, a rank or a step's number, which may be NO_LABEL. */
+static inline struct cell cell_label(int64_t label)
+{
+    return cell_number(label == NO_LABEL ? CELL_NULL : CELL_INTEGER, label);
 }
 
 struct table_column_state {

@@ -9,14 +9,9 @@ enum {
     LEAST_LINES_FOR_BOTH = 12,
 };
 
-static struct cell label_cell(int64_t label)
-{
-    return cell_number(label == NO_LABEL ? CELL_NULL : CELL_INTEGER, label);
-}
-
 static struct cell kept_cell(const struct buffer *text)
 {
-    return text->size > 0 ? cell_text(buffer_text(text)) : (struct cell){0};
+    return cell_unless_empty(buffer_text(text));
 }
 
 static struct short_text format_share(double share)
@@ -43,13 +38,12 @@ static bool has_lost(struct lost lost)
 
 /* ---- The heading ---- */
 
-static void draw_heading(const struct watch *watch, struct page *page)
+static void draw_heading(const struct snapshot *snapshot, const char *state, struct page *page)
 {
-    const struct snapshot *snapshot = &watch->snapshot;
     AUTO_BUFFER line = {0};
     utf8_append_printable(&line, text_of(snapshot->session.name));
     buffer_append_string(&line, ": ");
-    utf8_append_printable(&line, text_of(watch_state(watch)));
+    utf8_append_printable(&line, text_of(state));
     struct short_text time = format_time(snapshot->wall_time);
     const char *time_of_day = time.text + strcspn(time.text, "T ");
     time_of_day += time_of_day[0] != '\0';
@@ -76,13 +70,11 @@ static void draw_summary(const struct snapshot *snapshot, struct page *page)
 }
 
 /* The line is empty if there is none. */
-static void draw_problem(const struct watch *watch, struct page *page)
+static void draw_problem(const char *problem, struct page *page)
 {
     AUTO_BUFFER line = {0};
-    if (watch->problem.size > 0)
-        buffer_printf(&line, "not up to date: %.*s", (int)watch->problem.size, watch->problem.data);
-    else if (watch->is_interrupted)
-        buffer_append_string(&line, "not up to date: no daemon is recording this session");
+    if (problem[0])
+        buffer_printf(&line, "not up to date: %s", problem);
     page_add_line(page, line.size > 0 ? LINE_ALARMING : LINE_PLAIN, buffer_string(&line));
 }
 
@@ -108,10 +100,10 @@ static void add_process_row(struct grid *grid, const struct top_process *process
     struct short_text lost = format_lost(process->lost);
     struct cell cells[] = {
         shows_job ? kept_cell(&process->job) : (struct cell){0},
-        label_cell(process->rank),
-        label_cell(process->pid),
+        cell_label(process->rank),
+        cell_label(process->pid),
         kept_cell(&process->name),
-        label_cell(process->step),
+        cell_label(process->step),
         cell_number(process->step_time > 0 ? CELL_DURATION : CELL_NULL, process->step_time),
         cell_string(gpu.text),
         cell_string(lost.text),
@@ -215,8 +207,7 @@ static void draw_spans(const struct snapshot *snapshot, size_t lines, struct pag
             format_share((double)span->self / (double)MAX(snapshot->all_self, 1));
         struct cell cells[] = {cell_string(share.text), cell_number(CELL_DURATION, span->self),
                                cell_number(CELL_COUNT, span->count),
-                               cell_number(CELL_DURATION, span->total / MAX(span->count, 1)),
-                               kept_cell(&span->name)};
+                               cell_number(CELL_DURATION, span->mean), kept_cell(&span->name)};
         grid_add_row(&grid, LINE_PLAIN, cells);
     }
     page_add_line(page, LINE_PLAIN, "");
@@ -228,12 +219,12 @@ static size_t lines_left(const struct page *page)
     return page->height - MIN(page->line_count, page->height);
 }
 
-void frame_draw(const struct watch *watch, struct page *page)
+void frame_draw(const struct snapshot *snapshot, const char *state, const char *problem,
+                struct page *page)
 {
-    const struct snapshot *snapshot = &watch->snapshot;
-    draw_heading(watch, page);
+    draw_heading(snapshot, state, page);
     draw_summary(snapshot, page);
-    draw_problem(watch, page);
+    draw_problem(problem, page);
     size_t lines = lines_left(page);
     if (lines >= LEAST_LINES_FOR_BOTH && snapshot->span_count > 0)
         lines -= SPAN_TABLE_LINES + MIN(snapshot->span_count, (size_t)LEAST_SPANS);
@@ -258,10 +249,10 @@ void frame_add_to_table(const struct snapshot *snapshot, struct table *table)
         struct cell cells[] = {
             cell_number(CELL_INTEGER, snapshot->ts),
             kept_cell(&process->job),
-            label_cell(process->rank),
-            label_cell(process->pid),
+            cell_label(process->rank),
+            cell_label(process->pid),
             kept_cell(&process->name),
-            label_cell(process->step),
+            cell_label(process->step),
             cell_number(process->step_time > 0 ? CELL_DURATION : CELL_NULL, process->step_time),
             {.kind = process->gpu_share >= 0 ? CELL_REAL : CELL_NULL, .real = process->gpu_share},
             cell_number(CELL_COUNT, process->lost.events),

@@ -1,10 +1,12 @@
 /* A snapshot as people read it, and as programs do. */
 #pragma once
 
+#include "client/analysis/analysis.h"
 #include "client/profctl/cli/grid.h"
-#include "client/profctl/control/top_watch.h"
 
-void frame_draw(const struct watch *watch, struct page *page);
+/* `problem` is why the snapshot is not up to date, or empty. */
+void frame_draw(const struct snapshot *snapshot, const char *state, const char *problem,
+                struct page *page);
 
 /* A row for each process. Beginning gives an exit status. */
 int frame_begin_table(struct table *table, enum table_format format);

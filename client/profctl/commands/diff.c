@@ -1,18 +1,22 @@
-#include "client/analysis/diff/diff.h"
-
+#include "client/profctl/cli/diff_print.h"
 #include "client/profctl/cli/messages.h"
+#include "client/profctl/cli/window.h"
 #include "client/profctl/commands/commands.h"
+#include "client/profctl/control/view.h"
 
 enum {
     USUAL_LIMIT = 10
 };
 
-static void diff_free(struct diff *diff)
+struct side {
+    struct arguments arguments; /* borrowed, with its own steps as --steps */
+    struct window window;
+    struct view view;
+};
+
+static void side_close(struct side *side)
 {
-    side_free(&diff->sides[0]);
-    side_free(&diff->sides[1]);
-    free(diff->pairs);
-    diff_free_rows(diff);
+    view_close(&side->view);
 }
 
 static void words_free(struct words *words)
@@ -43,51 +47,44 @@ static int check_sessions(const struct arguments *arguments, const struct words 
     return 0;
 }
 
-static int open_sides(struct diff *diff, const struct words *named)
+static int open_side(struct side *side, const char *wanted, int64_t warmup)
 {
-    const char *wanted = named->count > 0 ? named->items[0] : NULL;
-    for (struct side *side = diff->sides; side < diff->sides + 2; side++) {
-        int status = side_open(diff, side, wanted);
-        if (status == EXIT_FAILURE)
-            say_more("that is side %c", side->letter);
-        status = status != 0 ? status : side_choose_steps(diff, side);
-        if (status != 0)
-            return status;
-        wanted = named->count == 2 ? named->items[1] : side->view.named.data;
-    }
-    return 0;
+    side->view.needs.margins.first_steps = warmup + 1;
+    int status = view_open(&side->view, &side->arguments, wanted);
+    status = status != 0 ? status : view_require_session(&side->view);
+    if (status == 0)
+        view_enable_sql(&side->view);
+    return status == 0 && side->view.named.failed ? SAY_FAILURE("out of memory") : status;
 }
 
-static int compare_sides(struct diff *diff)
+static int add_side(struct diff *diff, char letter, struct side *side, const char *wanted)
 {
-    bool a_has_steps = diff->sides[0].step_count > 0;
-    bool b_has_steps = diff->sides[1].step_count > 0;
-    diff->is_by_step = a_has_steps && b_has_steps;
-    if (!diff->is_by_step)
-        diff_note(diff, "%s no whole steps, so totals are compared, and their noise is unknown.",
-                  a_has_steps   ? "B has"
-                  : b_has_steps ? "A has"
-                                : "A and B have");
-    for (struct side *side = diff->sides; side < diff->sides + 2; side++) {
-        side_measure(diff, side);
-        side_find_facts(diff, side);
-        if (view_check(&side->view) != 0)
-            return EXIT_FAILURE;
-        reader_shed_memory(&side->view.session.reader);
+    int status = open_side(side, wanted, diff->warmup);
+    if (status == 0) {
+        const struct window *window = &side->window;
+        struct diff_input input = {side->view.named.data,
+                                   &side->view.session,
+                                   view_selection(&side->view),
+                                   window->is_given,
+                                   window->has_steps ? window->first_step : INT64_MIN,
+                                   window->has_steps ? window->last_step : INT64_MAX};
+        AUTO_NOTICES(notices);
+        int result = diff_add_side(diff, input, &notices);
+        status = say_notices(&notices, result);
+        if (result == -ERANGE)
+            return SAY_FAILURE("--warmup %lld leaves none of the steps of %c (%s); give fewer",
+                               (long long)diff->warmup, letter, input.name);
     }
-    if (!diff->has_failed) {
-        diff_pair_ranks(diff);
-        diff_compare_timings(diff);
-        diff_compare_facts(diff);
-        diff_sort_rows(diff);
-    }
-    return diff->has_failed ? SAY_FAILURE("out of memory") : 0;
+    if (status == EXIT_FAILURE)
+        say_more("that is side %c", letter);
+    return status;
 }
 
 static int run_diff(const struct arguments *arguments)
 {
-    CLEANUP(diff_free)
-    struct diff diff = {.sides = {{.letter = 'A'}, {.letter = 'B'}}, .warmup = -1};
+    CLEANUP(side_close) struct side a = {0};
+    CLEANUP(side_close) struct side b = {0};
+    CLEANUP(diff_free) struct diff diff = {.warmup = -1};
     CLEANUP(words_free) struct words named = {0};
     enum table_format format = TABLE_ALIGNED;
     if (table_format_of(arguments, &format))
@@ -95,17 +92,17 @@ static int run_diff(const struct arguments *arguments)
     int64_t limit = format == TABLE_ALIGNED ? USUAL_LIMIT : INT32_MAX;
     if (option_integer(arguments, OPTION_LIMIT, 1, INT32_MAX, &limit) ||
         option_integer(arguments, OPTION_WARMUP, 0, INT32_MAX, &diff.warmup) ||
-        parse_side(&diff.sides[0], arguments, OPTION_A_STEPS) ||
-        parse_side(&diff.sides[1], arguments, OPTION_B_STEPS))
+        parse_side(&a, arguments, OPTION_A_STEPS) || parse_side(&b, arguments, OPTION_B_STEPS))
         return EXIT_USAGE;
     int status = arguments_sessions(arguments, 0, arguments->operands.count, &named);
     status = status != 0 ? status : check_sessions(arguments, &named);
-    status = status != 0 ? status : open_sides(&diff, &named);
-    status = status != 0 ? status : compare_sides(&diff);
-    if (status != 0)
-        return status;
-    return format == TABLE_ALIGNED ? diff_print_for_reading(&diff, (size_t)limit)
-                                   : diff_print_as_data(&diff, format, (size_t)limit);
+    if (status == 0)
+        status = add_side(&diff, 'A', &a, named.count > 0 ? named.items[0] : NULL);
+    if (status == 0)
+        status = add_side(&diff, 'B', &b, named.count == 2 ? named.items[1] : a.view.named.data);
+    AUTO_NOTICES(notices);
+    status = status != 0 ? status : say_notices(&notices, diff_compare(&diff, &notices));
+    return status != 0 ? status : diff_print(&diff, format, (size_t)limit);
 }
 
 const struct command command_diff = {

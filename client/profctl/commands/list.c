@@ -1,7 +1,8 @@
-#include "client/analysis/stats/session_facts.h"
+#include "client/profctl/cli/messages.h"
 #include "client/profctl/cli/table.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/catalog.h"
+#include "client/profctl/control/session_facts.h"
 #include "schema/session/session_file.h"
 
 struct entry {
@@ -17,28 +18,26 @@ struct entry {
 static void describe(struct entry *entry, struct daemon_link *link,
                      const struct arguments *arguments, const char *folder)
 {
-    AUTO_BUFFER path = {0};
-    session_path(&path, folder, entry->name);
-    entry->size = session_file_size(buffer_string(&path));
-    CLEANUP(catalog_close) struct reader reader;
-    struct session_summary summary;
-    catalog_open(&reader, buffer_string(&path), &summary);
-    struct failure ignored;
-    if (session_file_identify(buffer_string(&path), &ignored) == PLAIN_EXPORT_APPLICATION_ID) {
+    AUTO_BUFFER storage = {0};
+    session_path(&storage, folder, entry->name);
+    const char *path = buffer_string(&storage);
+    entry->size = session_file_size(path);
+    AUTO_SESSION session = {0};
+    session_open_file(&session, path);
+    if (session.is_plain_export) {
         snprintf(entry->state, sizeof entry->state, "plain export");
         return;
     }
-    entry->facts = session_facts_of(&reader, true);
-    if (strcmp(summary.state, "stopped") != 0)
-        session_facts_update(&entry->facts, link, arguments, buffer_string(&path));
-    entry->is_readable = !reader.sql.error;
-    if (!entry->is_readable)
-        say("cannot read %s: %s", buffer_string(&path), reader.sql.failure.message);
+    entry->facts = session_facts_of(&session, &SELECT_ALL);
+    if (!session_is_stopped(&session.summary))
+        entry->facts.lost = lost_with_unwritten(entry->facts.lost, link, arguments, path);
+    AUTO_NOTICES(notices);
+    entry->is_readable = say_notices(&notices, session_check(&session, &notices)) == 0;
     snprintf(entry->state, sizeof entry->state, "%s",
-             entry->is_readable ? catalog_state(link, arguments, buffer_string(&path), &summary)
+             entry->is_readable ? catalog_state(link, arguments, path, &session.summary)
                                 : "unreadable");
-    entry->start_ts = summary.first_ts;
-    entry->dur = summary.last_ts - summary.first_ts;
+    entry->start_ts = session.summary.first_ts;
+    entry->dur = session.summary.last_ts - session.summary.first_ts;
 }
 
 static int compare_starts(const void *first, const void *second)

@@ -1,37 +1,24 @@
 #include "client/web/report/report.h"
-#include "client/analysis/doctor/doctor.h"
-#include "client/formats/files/file_type.h"
+#include "client/formats/export/export.h"
 #include "client/formats/files/output.h"
 #include "client/profctl/cli/messages.h"
 #include "client/profctl/commands/commands.h"
-#include "common/redact.h"
-
-static void gather(struct report *report)
-{
-    data_open(&report->data, NULL, '{');
-    report_add_heading(report);
-    report_add_spans(report);
-    report_add_series(report);
-    report_add_gpus(report);
-    report_add_findings(report);
-    report_add_missing(report);
-    data_close(&report->data, '}');
-    sql_check_memory(&report->reader->sql, !report->data.failed);
-}
+#include "client/profctl/control/export_command.h"
 
 static int write_report(struct view *view, struct output *output)
 {
-    const struct selection *window = &view->session.reader.selection;
-    struct report report = {view, &view->session.reader, .from = window->from, .to = window->to};
-    gather(&report);
-    buffer_append_string(&output->pending, report_page[0]);
-    redact(&output->pending, buffer_text(&report.data), FORM_JSON);
-    buffer_append_string(&output->pending, report_page[1]);
-    buffer_free(&report.data);
-    if (view_check(view) != 0 || output_commit(output) != 0)
+    const struct selection *window = view_selection(view);
+    AUTO_BUFFER command = {0};
+    export_command_begin(&command, view);
+    if (command.failed)
+        return SAY_FAILURE("out of memory");
+    struct report_request request = {buffer_string(&command), view->is_narrowed};
+    AUTO_NOTICES(notices);
+    int result = report_write(&view->session, window, request, &output->pending, &notices);
+    if (say_notices(&notices, result < 0 ? result : output_publish(output, &notices)) != 0)
         return EXIT_FAILURE;
     say("wrote %s: a report on %s, %s", output->shown_path,
-        format_duration(report.to - report.from).text, format_size(output->file_size).text);
+        format_duration(window->to - window->from).text, format_size(output->file_size).text);
     return 0;
 }
 
@@ -40,17 +27,15 @@ static int report(const struct arguments *arguments)
     const char *path = option_value(arguments, OPTION_OUTPUT);
     if (!path)
         return SAY_USAGE("say where to write: -o report.html, or -o - for standard output");
-    if (file_type_check(path, FILE_HTML, false) != 0)
+    AUTO_NOTICES(notices);
+    if (say_notices(&notices, file_name_check(path, &html_file, false, &notices)) != 0)
         return EXIT_USAGE;
     AUTO_OUTPUT output = {0};
     AUTO_VIEW view = {.needs.margins = DOCTOR_MARGINS};
-    int status = output_open(&output, path, false);
+    int status = say_notices(&notices, output_create(&output, path, false, &notices));
     if (status == 0)
         status = view_open_named(&view, arguments);
-    if (status != 0)
-        return status;
-    view_enable_sql(&view);
-    return write_report(&view, &output);
+    return status != 0 ? status : write_report(&view, &output);
 }
 
 const struct command command_report = {

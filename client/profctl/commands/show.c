@@ -1,9 +1,8 @@
-#include "client/analysis/session/gap_notices.h"
-#include "client/analysis/stats/session_facts.h"
 #include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/sql_table.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/control/view.h"
+#include "client/profctl/control/catalog.h"
+#include "client/profctl/control/session_facts.h"
 #include "schema/session/session_file.h"
 
 enum {
@@ -21,15 +20,10 @@ static void print_facts(const char *const *names, const struct cell *cells, size
     }
 }
 
-static int print_processes(struct view *view)
+static int print_processes(struct sql *sql)
 {
-    SQL_ROWS rows = SQL_QUERY(
-        &view->session.reader.sql,
-        "SELECT pid, ppid, name, job, rank, coalesce('signal ' || json_extract(manner,"
-        " '$.exit_signal'), 'exit ' || json_extract(manner, '$.exit_status'),"
-        " iif(end_reason = 'abrupt', 'unknown', end_reason)) AS ended, command FROM (SELECT *,"
-        " iif(json_valid(properties), properties, '{}') AS manner FROM processes)"
-        " ORDER BY start_ts LIMIT 50");
+    SQL_ROWS rows = SQL_QUERY(sql, "SELECT pid, ppid, name, job, rank, ended, command"
+                                   " FROM process_endings ORDER BY start_ts LIMIT 50");
     putchar('\n');
     return rows ? sql_table_print(rows, TABLE_ALIGNED) : 0;
 }
@@ -41,34 +35,29 @@ static int print_summary(struct view *view, const struct arguments *arguments,
         "name",   "state",     "path",        "size",    "host",       "start",
         "dur",    "processes", "threads",     "spans",   "first_step", "last_step",
         "errors", "lost",      "detail_from", "trigger", "gpu",        "versions"};
-    struct sql *sql = &view->session.reader.sql;
+    struct session *session = &view->session;
+    struct sql *sql = &session->reader.sql;
+    const char *path = session->path;
     view_enable_sql(view);
-    struct session_facts facts = session_facts_of(&view->session.reader, !view->is_narrowed);
-    if (!view->is_narrowed && strcmp(view->session.summary.state, "stopped") != 0)
-        session_facts_update(&facts, &view->link, arguments, buffer_string(&view->path));
-    SQL_ROWS row = SQL_QUERY(
-        sql,
-        "SELECT (SELECT value FROM meta WHERE key = 'host'),"
-        " (SELECT count(*) FROM threads), (SELECT min(step) FROM steps),"
-        " (SELECT max(step) FROM steps), (SELECT count(*) FROM errors),"
-        " (SELECT kind.value || ': ' || detail.value FROM meta AS kind, meta AS detail"
-        " WHERE kind.key = 'trigger' AND detail.key = 'trigger_detail'),"
-        " (SELECT group_concat(version, ', ') FROM (SELECT DISTINCT key || ' ' || value AS version"
-        " FROM processes, json_each(iif(json_valid(properties), properties, '{}'))"
-        " WHERE key NOT GLOB 'missing_*' AND key NOT GLOB 'exit_*' LIMIT 12))");
+    struct session_facts facts = session_facts_of(session, view_selection(view));
+    if (!view->is_narrowed && !session_is_stopped(&session->summary))
+        facts.lost = lost_with_unwritten(facts.lost, &view->link, arguments, path);
+    SQL_ROWS row =
+        SQL_QUERY(sql, "SELECT host, threads, first_step, last_step, errors, \"trigger\","
+                       " versions FROM session_overview");
     if (!sql_next(sql, row))
         return 0;
-    const char *path = buffer_string(&view->path);
     AUTO_BUFFER gpu = {0};
-    session_describe_gpu(&view->session.reader, &gpu);
+    session_describe_gpu(session, &gpu);
+    int64_t detail_ts = session->reader.retained.whole_detail_ts;
     struct cell cells[] = {
-        cell_string(view->session.summary.name),
-        cell_string(catalog_state(&view->link, arguments, path, &view->session.summary)),
+        cell_string(session->summary.name),
+        cell_string(catalog_state(&view->link, arguments, path, &session->summary)),
         cell_string(view->private_copy ? NULL : path),
         cell_number(view->private_copy ? CELL_NULL : CELL_SIZE, session_file_size(path)),
         sql_table_cell(row, 0),
-        cell_number(CELL_TIME, view->session.summary.first_ts),
-        cell_number(CELL_DURATION, view->session.summary.last_ts - view->session.summary.first_ts),
+        cell_number(CELL_TIME, session->summary.first_ts),
+        cell_number(CELL_DURATION, session->summary.last_ts - session->summary.first_ts),
         cell_number(CELL_COUNT, facts.processes),
         cell_number(CELL_COUNT, sqlite3_column_int64(row, 1)),
         cell_number(CELL_COUNT, facts.spans),
@@ -76,15 +65,14 @@ static int print_summary(struct view *view, const struct arguments *arguments,
         sql_table_cell(row, 3),
         cell_number(CELL_COUNT, sqlite3_column_int64(row, 4)),
         cell_number(CELL_COUNT, facts.lost),
-        cell_number(view->session.reader.retained.whole_detail_ts ? CELL_TIME : CELL_NULL,
-                    view->session.reader.retained.whole_detail_ts),
+        cell_number(detail_ts ? CELL_TIME : CELL_NULL, detail_ts),
         sql_table_cell(row, 5),
         cell_string(buffer_string(&gpu)),
         sql_table_cell(row, 6),
     };
     if (format == TABLE_ALIGNED) {
         print_facts(names, cells, COUNT_OF(cells));
-        return facts.processes > 0 ? print_processes(view) : 0;
+        return facts.processes > 0 ? print_processes(sql) : 0;
     }
     CLEANUP(table_free) struct table table = {0};
     if (table_begin(&table, format, names, COUNT_OF(names)) != 0)
@@ -104,7 +92,7 @@ static int show(const struct arguments *arguments)
         status = print_summary(&view, arguments, format);
     if (status != 0)
         return status;
-    say_gaps(&view.session.reader, &view.session.reader.selection, gaps_report_for);
+    say_gaps(&view.session.reader, view_selection(&view), gaps_report_for);
     return view_check(&view);
 }
 

@@ -1,25 +1,20 @@
-#include "client/analysis/session/gap_notices.h"
-#include "client/analysis/stats/span_tally.h"
-#include "client/profctl/cli/gap_report.h"
+#include "client/analysis/analysis.h"
+#include "client/profctl/cli/messages.h"
 #include "client/profctl/cli/table.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/view.h"
 
-static void say_missing(struct reader *reader)
-{
-    say_gaps(reader, &reader->selection, gaps_report_for);
-}
-
-static int print_rows(struct span_tally *tally, enum table_format format, size_t limit)
+static int print_rows(const struct statistics *statistics, struct reader *reader,
+                      enum table_format format, size_t limit)
 {
     static const char *const columns[] = {"name", "category", "count", "total", "self",
                                           "mean", "min",      "max",   "p50",   "p99"};
     CLEANUP(table_free) struct table table = {0};
     if (table_begin(&table, format, columns, COUNT_OF(columns)) != 0)
         return EXIT_FAILURE;
-    for (size_t index = 0; tally->rows && index < MIN(tally->count, limit); index++) {
-        const struct tally_row *row = &tally->rows[index];
-        const struct name *name = reader_name(tally->reader, row->name_id);
+    for (size_t index = 0; statistics->rows && index < MIN(statistics->count, limit); index++) {
+        const struct statistics_row *row = &statistics->rows[index];
+        const struct name *name = reader_name(reader, row->name_id);
         struct cell cells[COUNT_OF(columns)] = {cell_text(name->text), cell_text(name->category)};
         for (size_t figure = 0; figure < FIGURES; figure++)
             cells[2 + figure] = cell_number(figure == FIGURE_COUNT ? CELL_COUNT : CELL_DURATION,
@@ -28,15 +23,15 @@ static int print_rows(struct span_tally *tally, enum table_format format, size_t
             cells[2 + FIGURE_P50].kind = cells[2 + FIGURE_P99].kind = CELL_NULL;
         table_add_row(&table, cells);
     }
-    return tally->reader->sql.error ? 0 : table_end(&table);
+    return reader->sql.error ? 0 : table_end(&table);
 }
 
-static void say_how_exact(const struct span_tally *tally)
+static void say_how_exact(const struct statistics *statistics)
 {
-    if (tally->has_outline)
+    if (statistics->has_outline)
         say("where only the outline is left, figures are by whole minutes, and percentiles are "
             "within 7%%");
-    if (tally->has_shortcut)
+    if (statistics->has_stored_sums)
         say("percentiles are from stored histograms, and within 7%%; --exact reads every span");
 }
 
@@ -53,17 +48,16 @@ static int stats(const struct arguments *arguments)
     int status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
-    CLEANUP(span_tally_free)
-    struct span_tally tally = {.reader = &view.session.reader,
-                               .is_exact = option_value(arguments, OPTION_EXACT) != NULL,
-                               .under_pin = say_missing};
-    span_tally_count(&tally);
-    span_tally_sort(&tally, (enum figure)sort);
-    if (view.session.reader.sql.error)
-        return view_check(&view);
-    say_gaps(&view.session.reader, &view.session.reader.selection, gaps_report_unread);
-    say_how_exact(&tally);
-    status = print_rows(&tally, format, (size_t)limit);
+    struct statistics_request request = {(enum figure)sort,
+                                         option_value(arguments, OPTION_EXACT) != NULL};
+    CLEANUP(statistics_free) struct statistics statistics = {0};
+    AUTO_NOTICES(notices);
+    int result =
+        statistics_find(&view.session, view_selection(&view), request, &statistics, &notices);
+    if (say_notices(&notices, result) != 0)
+        return EXIT_FAILURE;
+    say_how_exact(&statistics);
+    status = print_rows(&statistics, &view.session.reader, format, (size_t)limit);
     return status != 0 ? status : view_check(&view);
 }
 

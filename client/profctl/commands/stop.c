@@ -1,6 +1,7 @@
-#include "client/analysis/stats/session_facts.h"
+#include "client/profctl/cli/messages.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/catalog.h"
+#include "client/profctl/control/session_facts.h"
 #include "client/profctl/control/waiting_session.h"
 #include "common/locations.h"
 #include "schema/session/session_file.h"

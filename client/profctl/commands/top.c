@@ -2,6 +2,7 @@
 #include "client/profctl/cli/terminal.h"
 #include "client/profctl/cli/top_frame.h"
 #include "client/profctl/commands/commands.h"
+#include "client/profctl/control/top_watch.h"
 
 #include <signal.h>
 #include <stdio_ext.h>
@@ -13,22 +14,30 @@ struct pace {
     int64_t frames; /* 0 if it was not given */
 };
 
-static void print_frame(const struct watch *watch)
+static void draw(struct watch *watch, struct page *page)
+{
+    const char *problem = buffer_string(&watch->problem);
+    if (!problem[0] && watch->is_interrupted)
+        problem = "no daemon is recording this session";
+    frame_draw(&watch->snapshot, watch_state(watch), problem, page);
+}
+
+static void print_frame(struct watch *watch)
 {
     struct page page = {terminal_page().width, SIZE_MAX};
-    frame_draw(watch, &page);
+    draw(watch, &page);
     fputs(buffer_string(&page.text), stdout);
     buffer_free(&page.text);
 }
 
 /* False if the user quits before the deadline. */
-static bool show_frame_until(const struct watch *watch, int64_t deadline)
+static bool show_frame_until(struct watch *watch, int64_t deadline)
 {
     enum terminal_event event = TERMINAL_NEEDS_DRAWING;
     while (event == TERMINAL_NEEDS_DRAWING) {
         struct page page = terminal_page();
         page.has_escapes = true;
-        frame_draw(watch, &page);
+        draw(watch, &page);
         terminal_show(&page);
         buffer_free(&page.text);
         event = terminal_wait(deadline);

@@ -2,24 +2,32 @@
 
 #include "client/profctl/cli/messages.h"
 #include "client/profctl/control/catalog.h"
-#include "schema/session/session_file.h"
+#include "client/profctl/control/session_facts.h"
 
 #define CHECK_PERIOD (2 * SECOND)
 
-/* A guest's copy has always stopped, whatever its source does. */
-static bool is_live(const struct view *view)
+static void ask_daemon(struct watch *watch, struct view *view)
 {
-    return view->private_copy ? strcmp(view->session.summary.name, SESSION_RECENT) == 0
-                              : strcmp(view->session.summary.state, "stopped") != 0;
+    if (view->private_copy || !view_is_live(view))
+        return;
+    const Profd__SessionStatus *recording =
+        catalog_recording_of(&view->link, view->arguments, view->session.path);
+    watch->is_interrupted = !recording;
+    if (recording && !view_selection(view)->processes)
+        watch->daemon_lost = (int64_t)recording->lost;
 }
 
-static bool is_interrupted(struct view *view)
+static int take_snapshot(struct view *view, int64_t losses_from, struct snapshot *snapshot)
 {
-    return !view->private_copy && is_live(view) &&
-           !catalog_recording_of(&view->link, view->arguments, buffer_string(&view->path));
+    struct selection window = *view_selection(view);
+    view_selection(view)->from = MIN(window.from, window.to - TOP_LINGERING);
+    view_enable_sql(view);
+    AUTO_NOTICES(notices);
+    return say_notices(&notices,
+                       snapshot_take(&view->session, &window, losses_from, snapshot, &notices));
 }
 
-/* A guest's copy has only the window, in which a slow process may not have ended a step. */
+/* A private copy has only the window, in which a slow process may not have ended a step. */
 static void keep_step_times(struct snapshot *snapshot, const struct snapshot *earlier)
 {
     for (size_t index = 0; index < snapshot->process_count; index++) {
@@ -37,7 +45,9 @@ static void check_daemon(struct watch *watch, struct view *view)
     bool has_grown = watch->snapshot.ts != 0 && view->session.summary.last_ts > watch->snapshot.ts;
     if (!has_grown && monotonic_now() < watch->next_check)
         return;
-    watch->is_interrupted = !has_grown && is_interrupted(view);
+    watch->is_interrupted = false;
+    if (!has_grown)
+        ask_daemon(watch, view);
     watch->next_check = monotonic_now() + CHECK_PERIOD;
 }
 
@@ -52,14 +62,15 @@ static int look_at_end(struct watch *watch)
     if (status != 0)
         return status;
     struct snapshot snapshot;
-    snapshot_take(&snapshot, &view, INT64_MIN);
-    status = view_check(&view);
+    status = take_snapshot(&view, INT64_MIN, &snapshot);
     if (status != 0) {
         snapshot_free(&snapshot);
         return status;
     }
     check_daemon(watch, &view);
-    watch->is_live = is_live(&view);
+    watch->is_live = view_is_live(&view);
+    /* A daemon that cannot write the session knows of losses that the file does not have yet. */
+    snapshot.lost.events = MAX(snapshot.lost.events, watch->daemon_lost);
     keep_step_times(&snapshot, &watch->snapshot);
     snapshot_free(&watch->snapshot);
     watch->snapshot = snapshot;
@@ -81,12 +92,11 @@ static int choose_session(struct watch *watch)
     int status = view_open_named(&view, watch->arguments);
     if (status != 0)
         return status;
-    buffer_append_string(&watch->session, buffer_string(&view.path));
-    watch->is_live = is_live(&view) && !is_fixed;
-    watch->is_interrupted = is_interrupted(&view);
-    if (!watch->is_live)
-        snapshot_take(&watch->snapshot, &view, view.session.reader.selection.from);
-    return view_check(&view);
+    buffer_append_string(&watch->session, view.session.path);
+    watch->is_live = view_is_live(&view) && !is_fixed;
+    ask_daemon(watch, &view);
+    int64_t losses_from = is_fixed ? view_selection(&view)->from : INT64_MIN;
+    return watch->is_live ? 0 : take_snapshot(&view, losses_from, &watch->snapshot);
 }
 
 int watch_begin(struct watch *watch, const struct arguments *arguments)

@@ -2,15 +2,17 @@
  * merge, checkpoint and stop as if nobody watched. */
 #pragma once
 
-#include "client/analysis/stats/top_snapshot.h"
+#include "client/analysis/analysis.h"
+#include "client/profctl/cli/options.h"
 
 /* Zeroed memory may be freed. */
 struct watch {
     const struct arguments *arguments;
-    struct buffer session; /* its path, or for a guest its name */
+    struct buffer session; /* its path, or its name if the service makes a copy */
     bool is_live;          /* so another look may show more */
     bool is_interrupted;   /* no daemon records it */
     int64_t next_check;    /* when to ask the daemon why it does not grow */
+    int64_t daemon_lost;   /* as it last said */
     struct snapshot snapshot;
     struct buffer problem; /* why the last look failed, and the snapshot is an older one */
 };

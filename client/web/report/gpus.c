@@ -1,6 +1,4 @@
 /* What the GPUs did: their kernels, when they were busy, and with what. */
-#include "client/analysis/tables/gpu_sweep.h"
-#include "client/profctl/cli/messages.h"
 #include "client/web/report/totals.h"
 
 #include <math.h>
@@ -49,14 +47,14 @@ static void write_busy_time(struct report *report, const struct busy_time *busy,
 }
 
 /* False if the GPU had no work in the window. */
-static bool sweep_gpu(struct report *report, struct gpu_sweep *sweep, struct totals *kernels,
-                      bool is_shown)
+static bool add_gpu(struct report *report, struct gpu_walk *walk, struct totals *kernels,
+                    bool is_shown)
 {
     struct busy_time busy = {0};
     int64_t slice_dur = report_slice_dur(report);
     int64_t device = 0;
     size_t count = 0;
-    for (const struct event *work; (work = gpu_sweep_next(sweep)); count++) {
+    for (const struct event *work; (work = gpu_walk_next(walk)); count++) {
         int64_t from = MAX(work->ts, report->from) - report->from;
         int64_t to = MIN(work->ts + work->dur, report->to) - report->from;
         device = work->gpu.device;
@@ -66,25 +64,25 @@ static bool sweep_gpu(struct report *report, struct gpu_sweep *sweep, struct tot
                        (struct sums){1, to - from, to - from, to - from});
     }
     if (count > 0 && is_shown)
-        write_busy_time(report, &busy, sweep->process_id, device);
+        write_busy_time(report, &busy, walk->process_id, device);
     return count > 0;
 }
 
-static void add_sweep(struct report *report)
+static void add_work(struct report *report)
 {
     struct buffer *data = &report->data;
     CLEANUP(totals_free) struct totals kernels = NO_TOTALS;
-    CLEANUP(gpu_sweep_end) struct gpu_sweep sweep = {0};
+    CLEANUP(gpu_walk_end) struct gpu_walk walk = {0};
     {
         SQL_ROWS pin = reader_pin(report->reader);
-        gpu_sweep_begin(&sweep, report->reader, 0, false);
+        gpu_walk_begin(&walk, report->reader, report->selection, 0, false);
     }
     int64_t count = 0;
     data_open(data, "gpuBusy", '{');
     data_open(data, "series", '[');
-    while (gpu_sweep_next_gpu(&sweep)) {
-        progress_show("reading GPU work", sweep.next_work, sweep.work.count);
-        count += sweep_gpu(report, &sweep, &kernels, count < MOST_SERIES_SHOWN);
+    while (gpu_walk_next_gpu(&walk)) {
+        notices_progress(report->notices, "reading GPU work", walk.next_work, walk.work.count);
+        count += add_gpu(report, &walk, &kernels, count < MOST_SERIES_SHOWN);
     }
     data_close(data, ']');
     data_integer(data, "count", count);
@@ -96,7 +94,7 @@ void report_add_gpus(struct report *report)
 {
     struct buffer *data = &report->data;
     struct sql *sql = &report->reader->sql;
-    add_sweep(report);
+    add_work(report);
     SQL_ROWS rows = SQL_QUERY(sql,
                               "SELECT process_id AS process, device, dur, busy, compute,"
                               " communication, exposed_communication AS exposed, kernels"

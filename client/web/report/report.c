@@ -1,11 +1,7 @@
 /* What surrounds the figures: the heading, the findings, and what is missing. */
-#include "client/web/report/report.h"
+#include "client/web/report/parts.h"
 
-#include "client/analysis/doctor/doctor.h"
-#include "client/analysis/session/gap_notices.h"
-#include "client/profctl/cli/gap_report.h"
-#include "client/profctl/control/export_command.h"
-#include "schema/session/gaps.h"
+#include "common/redact.h"
 #include "schema/session/members.h"
 
 enum {
@@ -19,7 +15,7 @@ enum {
 void report_plan(struct report *report, enum event_kind kind, struct plan *plan)
 {
     SQL_ROWS pin = reader_pin(report->reader);
-    plan_make(report->reader, &report->reader->selection, kind, &PLAN_EVERYTHING, plan);
+    plan_make(report->reader, report->selection, kind, &PLAN_EVERYTHING, plan);
 }
 
 void report_add_process_label(struct report *report, const char *key, int64_t process_id)
@@ -37,15 +33,13 @@ void report_add_process_label(struct report *report, const char *key, int64_t pr
               MOST_LABEL_SIZE);
 }
 
-void report_add_heading(struct report *report)
+/* The session, the window, and how to export part of it. */
+static void add_heading(struct report *report)
 {
     struct buffer *data = &report->data;
     struct sql *sql = &report->reader->sql;
-    const struct session_summary *session = &report->view->session.summary;
-    AUTO_BUFFER command = {0};
-    export_command_begin(&command, report->view);
-    data->failed |= command.failed;
-    data_text(data, "command", buffer_text(&command), MOST_COMMAND_SIZE);
+    const struct session_summary *session = &report->session->summary;
+    data_text(data, "command", text_of(report->request.export_command), MOST_COMMAND_SIZE);
     data_text(data, "name", text_of(session->name), MOST_NAME_SIZE);
     data_text(data, "state", text_of(session->state), MOST_LABEL_SIZE);
     data_text(data, "release", text_of(PROFD_RELEASE), MOST_LABEL_SIZE);
@@ -62,15 +56,20 @@ void report_add_heading(struct report *report)
     data_integer(data, "hosts", SQL_INT(sql, 0, "SELECT count(DISTINCT host) FROM processes"));
 }
 
+static void finding_append_window(struct buffer *line, const struct finding *finding,
+                                  const struct session_summary *session)
+{
+    int64_t from = CLAMP(finding->window.from, session->first_ts, session->last_ts);
+    buffer_printf(line, " --from %s --to %s -o %s.json", format_ts(from).text,
+                  format_ts(CLAMP(finding->window.to, from, session->last_ts)).text, finding->kind);
+}
+
 /* All commands begin alike, so each finding has only the rest of its own. */
 static void add_finding(struct report *report, const struct finding *finding)
 {
     struct buffer *data = &report->data;
     AUTO_BUFFER command = {0};
-    export_command_begin(&command, report->view);
-    size_t common = command.size;
-    command.size = 0;
-    finding_append_command(&command, finding, report->view);
+    finding_append_window(&command, finding, &report->session->summary);
     if (!sql_check_memory(&report->reader->sql, !command.failed))
         return;
     data_open(data, NULL, '{');
@@ -80,14 +79,14 @@ static void add_finding(struct report *report, const struct finding *finding)
     data_text(data, "summary", buffer_text(&finding->summary), MOST_SENTENCE_SIZE);
     data_text(data, "advice", buffer_text(&finding->advice), MOST_SENTENCE_SIZE);
     data_text(data, "evidence", buffer_text(&finding->text), MOST_EVIDENCE_SIZE);
-    data_text(data, "window", text_of(buffer_string(&command) + common), MOST_NAME_SIZE);
+    data_text(data, "window", buffer_text(&command), MOST_NAME_SIZE);
     data_close(data, '}');
 }
 
-void report_add_findings(struct report *report)
+static void add_findings(struct report *report)
 {
     CLEANUP(findings_free) struct findings findings = {0};
-    doctor_examine(report->view, &findings);
+    doctor_run(report->session, report->selection, &findings, report->notices);
     data_integer(&report->data, "findingCount", (int64_t)findings.count);
     data_open(&report->data, "findings", '[');
     for (size_t index = 0; index < MIN(findings.count, MOST_FINDINGS); index++)
@@ -95,23 +94,42 @@ void report_add_findings(struct report *report)
     data_close(&report->data, ']');
 }
 
-void report_add_missing(struct report *report)
+/* It comes last, as events may expire while they are read. The notices get the same. */
+static void add_missing(struct report *report)
 {
     struct reader *reader = report->reader;
     size_t count = 0;
-    AUTO_FREE struct gap *gaps = gaps_find(reader, &reader->selection, &count);
-    gaps_add_unread(reader, &reader->selection, &gaps, &count);
-    {
-        AUTO_NOTICES(notices);
-        gaps_report(gaps, count, &notices);
-        say_notices(&notices, 0);
-    }
-    say_gaps(reader, &reader->selection, gaps_report_collectors);
+    AUTO_FREE struct gap *gaps = gaps_find(reader, report->selection, &count);
+    gaps_add_unread(reader, report->selection, &gaps, &count);
+    gaps_report(gaps, count, report->notices);
+    gaps_report_collectors(reader, report->selection, report->notices);
     CLEANUP(string_table_free) struct string_table sentences = {0};
     gaps_describe(gaps, count, &sentences);
-    gaps_find_in_collectors(reader, &reader->selection, &sentences);
+    gaps_find_in_collectors(reader, report->selection, &sentences);
     data_open(&report->data, "missing", '[');
     for (uint32_t index = 0; index < MIN(sentences.count, MOST_MISSING); index++)
         data_text(&report->data, NULL, string_table_get(&sentences, index), MOST_SENTENCE_SIZE);
     data_close(&report->data, ']');
+}
+
+int report_write(struct session *session, const struct selection *selection,
+                 struct report_request request, struct buffer *page, struct notices *notices)
+{
+    struct report report = {session, &session->reader,        selection,          request,
+                            notices, .from = selection->from, .to = selection->to};
+    session_enable_sql(session, selection, request.is_narrowed);
+    data_open(&report.data, NULL, '{');
+    add_heading(&report);
+    report_add_spans(&report);
+    report_add_series(&report);
+    report_add_gpus(&report);
+    add_findings(&report);
+    add_missing(&report);
+    data_close(&report.data, '}');
+    sql_check_memory(&session->reader.sql, !report.data.failed);
+    buffer_append_string(page, report_page[0]);
+    redact(page, buffer_text(&report.data), FORM_JSON);
+    buffer_append_string(page, report_page[1]);
+    buffer_free(&report.data);
+    return session_check(session, notices);
 }

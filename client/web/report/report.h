@@ -1,55 +1,14 @@
-/*
- * The parts of a report. Each reads the view's window and adds its members to the page's data.
- * Times there count from the window's start, as a JavaScript number cannot hold a `ts`.
- *
- * Every list has a limit. With the limits on text, the most that each part can add is, in kB:
- * findings 550, the command 130, operations and kernels 260 each, the flame graph 1,200, steps 250,
- * ranks 650, series 900, GPUs 400, and the rest and the page itself 200.
- */
+/* One page of HTML with a selection's findings, charts and tables. */
 #pragma once
 
-#include "client/profctl/control/view.h"
-#include "client/web/report/data.h"
-#include "schema/session/scan.h"
+#include "client/analysis/analysis.h"
 
-enum {
-    SERIES_SLICES = 240,
-    MOST_SERIES_SHOWN = 8,
+struct report_request {
+    const char
+        *export_command; /* for the same sessions and processes, but for its window and file */
+    bool is_narrowed;    /* as session_enable_sql takes it */
 };
 
-struct report {
-    struct view *view;
-    struct reader *reader;
-    struct buffer data;
-    int64_t from;
-    int64_t to;
-};
-
-static inline int64_t report_slice_dur(const struct report *report)
-{
-    return (report->to - report->from) / SERIES_SLICES + 1;
-}
-
-/* The page before its data, and after. */
-extern const char *const report_page[2];
-
-/* The session, the window, and how to export part of it. */
-void report_add_heading(struct report *report);
-
-void report_add_findings(struct report *report);
-
-/* Call it last. It says the same on standard error. */
-void report_add_missing(struct report *report);
-
-/* Operations, the flame graph, steps and ranks, from one pass. */
-void report_add_spans(struct report *report);
-
-/* Memory, and the GPUs' own counters. */
-void report_add_series(struct report *report);
-
-void report_add_gpus(struct report *report);
-
-/* As "rank 3", else by its name and pid, or by its host's name if it stands for a host. */
-void report_add_process_label(struct report *report, const char *key, int64_t process_id);
-
-void report_plan(struct report *report, enum event_kind kind, struct plan *plan);
+/* Appends the page. A merge of many sessions must hold DOCTOR_MARGINS. */
+int report_write(struct session *session, const struct selection *selection,
+                 struct report_request request, struct buffer *page, struct notices *notices);

@@ -5,7 +5,7 @@ REPORT_SCRIPTS := $(addprefix $(REPORT)/,elements.js selection.js chart.js table
 
 $(BUILD)/generated/report_page.c: $(REPORT)/page.html $(REPORT)/page.css $(REPORT_SCRIPTS)
 	@mkdir -p $(@D)
-	@{ echo '#include "$(REPORT)/report.h"'; echo 'const char *const report_page[] = {'; \
+	@{ echo '#include "$(REPORT)/parts.h"'; echo 'const char *const report_page[] = {'; \
 	  sed -e '/^<style>$$/r $(REPORT)/page.css' $(foreach file,$(REPORT_SCRIPTS),-e '/^"use strict";$$/r $(file)') $< | \
 	  sed 's/[\\"?]/\\&/g; s/.*/"&\\n"/; /id=\\"data\\"/s/$$/,/'; echo '};'; } > $@
 

@@ -1,7 +1,6 @@
 /* Levels over time: memory, and the GPUs' own counters. Each is thinned to slices of the window,
  * which keep their extremes. */
-#include "client/profctl/cli/messages.h"
-#include "client/web/report/report.h"
+#include "client/web/report/parts.h"
 #include "schema/session/counter_openings.h"
 
 #include <math.h>
@@ -107,7 +106,7 @@ static void add_events(struct levels *levels, const struct plan *plan)
     CLEANUP(scan_end) struct scan scan = {report->reader, plan};
     for (const struct event *event; (event = scan_next(&scan));) {
         if (scan.next_event == 1)
-            progress_show("reading memory", scan.next_chunk, plan->count);
+            notices_progress(report->notices, "reading memory", scan.next_chunk, plan->count);
         if (event->ts < report->from || event->ts >= report->to)
             continue;
         add_sample(levels,
@@ -121,8 +120,7 @@ static void add_events(struct levels *levels, const struct plan *plan)
 static void add_openings(struct levels *levels, const struct plan *counters)
 {
     CLEANUP(hash_map_free) struct hash_map openings = HASH_MAP_OF(struct counter_opening);
-    counters_find_openings(levels->report->reader, &levels->report->reader->selection, counters,
-                           &openings);
+    counters_find_openings(levels->report->reader, levels->report->selection, counters, &openings);
     size_t position = 0;
     struct map_key key;
     for (const struct counter_opening *at; (at = hash_map_next(&openings, &position, &key));)

@@ -1,65 +1,31 @@
 /* The one pass over the spans, which fills the call tree and the parts of the steps. */
-#include "client/profctl/cli/messages.h"
 #include "client/web/report/call_tree.h"
 #include "client/web/report/steps.h"
 
-enum {
-    STEPS_AT_ONCE = 1024
-};
-
-/* Follows the steps of one thread's process. They are read in pages, so that no transaction stays
- * open on a live session. */
+/* Follows the steps of one thread's process. */
 struct step_cursor {
     struct steps *steps;
-    const struct stepping_process *process; /* NULL if the thread does not count, or no more */
+    const struct stepping_process *process; /* NULL if the thread does not count */
     int64_t process_id;
     int64_t usual_dur;
-    int64_t next_ts;
     int64_t busy_until; /* the end of the last span that was a part */
-    bool has_passed_step;
     size_t column;
-    size_t at;
-    size_t count;
-    struct time_range page[STEPS_AT_ONCE];
+    struct step_list list;
 };
 
-static void read_page(struct step_cursor *cursor)
+static void list_steps(struct step_cursor *cursor, int64_t from)
 {
-    struct report *report = cursor->steps->report;
-    struct sql *sql = &report->reader->sql;
-    SQL_ROWS rows = SQL_QUERY(sql,
-                              "SELECT ts, ts + dur FROM main.steps WHERE process_id = ?"
-                              " AND ts BETWEEN ? AND ? AND NOT open ORDER BY ts",
-                              sql_int(cursor->process_id), sql_int(cursor->next_ts),
-                              sql_int(cursor->process->last_ts));
-    cursor->at = cursor->count = 0;
-    while (cursor->count < STEPS_AT_ONCE && sql_next(sql, rows)) {
-        cursor->page[cursor->count++] =
-            (struct time_range){sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1)};
-        cursor->next_ts = sqlite3_column_int64(rows, 0) + 1;
-    }
-    if (cursor->count == 0)
-        cursor->process = NULL;
-}
-
-static void pass_step(struct step_cursor *cursor)
-{
-    cursor->at++;
-    cursor->has_passed_step = true;
-}
-
-/* The first step that ends after `ts`, or NULL. */
-static const struct time_range *step_reaching(struct step_cursor *cursor, int64_t ts)
-{
-    while (cursor->process) {
-        if (cursor->at == cursor->count)
-            read_page(cursor);
-        else if (cursor->page[cursor->at].to > ts)
-            return &cursor->page[cursor->at];
-        else
-            pass_step(cursor);
-    }
-    return NULL;
+    struct sql *sql = &cursor->steps->report->reader->sql;
+    struct step_list *list = &cursor->list;
+    SQL_ROWS rows =
+        SQL_QUERY(sql,
+                  "SELECT ts, ts + dur FROM main.steps WHERE process_id = ?"
+                  " AND ts BETWEEN ? AND ? AND NOT open ORDER BY ts",
+                  sql_int(cursor->process_id), sql_int(from), sql_int(cursor->process->last_ts));
+    list->count = 0;
+    while (sql_next(sql, rows))
+        sql_check_memory(
+            sql, step_list_add(list, sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1)));
 }
 
 /* Names of the form "family: member", such as autograd's, make one part. */
@@ -93,11 +59,12 @@ static void add_to_step(struct step_cursor *cursor, const struct event *span,
                         struct call_node *node)
 {
     struct steps *steps = cursor->steps;
-    const struct time_range *step = step_reaching(cursor, span->ts);
-    if (!step)
+    size_t place = step_list_find(&cursor->list, span->ts);
+    if (place == cursor->list.count)
         return;
+    const struct time_range *step = &cursor->list.steps[place];
     bool is_between = span->ts < step->from;
-    if (is_between && (!cursor->has_passed_step || span->dur > step->from - span->ts))
+    if (is_between && (place == 0 || span->dur > step->from - span->ts))
         return;
     int64_t inside = MIN(span->dur, step->to - span->ts);
     if (!is_between && is_frame(span, inside, step->to - step->from, cursor->usual_dur))
@@ -169,9 +136,10 @@ static void begin_thread(struct pass *pass, const struct chunk_ref *chunk)
     call_tree_begin_thread(pass->tree, chunk->thread_id);
     cursor->process = chunk->thread_id == pass->stepping_thread ? process : NULL;
     cursor->process_id = chunk->process_id;
-    cursor->next_ts = cursor->busy_until = pass->from;
-    cursor->has_passed_step = false;
-    cursor->column = cursor->at = cursor->count = 0;
+    cursor->busy_until = pass->from;
+    cursor->column = 0;
+    if (cursor->process)
+        list_steps(cursor, pass->from);
 }
 
 static void walk_spans(struct pass *pass)
@@ -189,7 +157,7 @@ static void walk_spans(struct pass *pass)
         if (span->ts >= pass->cursor.busy_until && pass->cursor.process)
             add_to_step(&pass->cursor, span, node);
         if (++count % 65536 == 0)
-            progress_show("summing", walk.next_chunk, pass->plan.count);
+            notices_progress(report->notices, "summing", walk.next_chunk, pass->plan.count);
     }
 }
 
@@ -207,6 +175,7 @@ void report_add_spans(struct report *report)
     report_plan(report, EVENT_SPAN, &pass.plan);
     walk_spans(&pass);
     plan_free(&pass.plan);
+    free(pass.cursor.list.steps);
     if (report->reader->sql.error)
         return;
     call_tree_write(tree);

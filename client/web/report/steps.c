@@ -47,7 +47,6 @@ static bool add_to_process(struct steps *steps, const struct step *step, bool is
     process->last_end = step->ts + step->dur;
     if (is_warmup)
         return true;
-    steps->gap_count += last_end != 0;
     if (last_end != 0 && !percentiles_add(&steps->gaps, MAX(step->ts - last_end, 0), 1))
         return false;
     if (!process->steady_ts) {
@@ -228,7 +227,7 @@ void steps_write(struct steps *steps)
     struct shown_parts shown = choose_parts(steps);
     data_open(data, "steps", '{');
     write_figures(report, &steps->all, &shown);
-    data_integer(data, "medianGap", steps->gap_count > 0 ? percentiles_get(&steps->gaps, 50) : 0);
+    data_integer(data, "medianGap", percentiles_get(&steps->gaps, 50));
     data_integer(data, "rankCount", steps->steady_processes);
     data_open(data, "partNames", '[');
     for (size_t index = 0; index < shown.count; index++)

@@ -3,8 +3,7 @@
  * Those between two steps count for the later one. */
 #pragma once
 
-#include "client/analysis/stats/percentiles.h"
-#include "client/web/report/report.h"
+#include "client/web/report/parts.h"
 
 enum {
     MOST_COLUMNS = 400,
@@ -53,7 +52,6 @@ struct steps {
     size_t column_count;
     struct rank_steps all;
     struct percentiles gaps; /* from the end of a step to the next, after warm-up */
-    int64_t gap_count;
     struct rank_steps *ranks;
     size_t rank_count;
     int64_t steady_processes;

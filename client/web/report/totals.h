@@ -1,7 +1,7 @@
 /* Durations summed by name, in bounded memory. */
 #pragma once
 
-#include "client/web/report/report.h"
+#include "client/web/report/parts.h"
 
 struct sums {
     int64_t count;

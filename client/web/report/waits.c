@@ -1,5 +1,5 @@
 /* How long each rank waits for the others in collectives. Finding those means reading the spans
- * again, so of a long run only a stretch in the middle is read. */
+ * again, so of a long run only a period in the middle is read. */
 #include "client/web/report/steps.h"
 
 enum {
@@ -8,7 +8,7 @@ enum {
 };
 
 /* Whole columns after warm-up. */
-static struct time_range choose_stretch(const struct steps *steps, int64_t span_count)
+static struct time_range choose_period(const struct steps *steps, int64_t span_count)
 {
     size_t first = 0;
     while (first + 1 < steps->column_count && steps->columns[first].warmup_count > 0)
@@ -44,14 +44,15 @@ void steps_write_waits(const struct steps *steps, int64_t span_count)
     struct report *report = steps->report;
     if (steps->rank_count < 2)
         return;
-    struct time_range stretch = choose_stretch(steps, span_count);
-    struct selection whole = report->reader->selection;
-    report->reader->selection.from = stretch.from;
-    report->reader->selection.to = stretch.to;
+    struct time_range period = choose_period(steps, span_count);
+    struct selection during = selection_at(report->selection, period.from, period.to);
+    sql_forget_statements(&report->reader->sql);
+    session_enable_sql(report->session, &during, true);
     data_open(&report->data, "waits", '{');
-    data_integer(&report->data, "from", stretch.from - report->from);
-    data_integer(&report->data, "to", stretch.to - report->from);
+    data_integer(&report->data, "from", period.from - report->from);
+    data_integer(&report->data, "to", period.to - report->from);
     write_rows(report);
     data_close(&report->data, '}');
-    report->reader->selection = whole;
+    sql_forget_statements(&report->reader->sql);
+    session_enable_sql(report->session, report->selection, report->request.is_narrowed);
 }

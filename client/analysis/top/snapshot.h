@@ -1,11 +1,14 @@
 /* What `top` shows of one window. It owns its text, so that the session can be closed meanwhile. */
 #pragma once
 
-#include "client/profctl/control/view.h"
+#include "client/analysis/stats/facts.h"
 #include "common/clock.h"
 
 /* How much of a live session's end is shown, and how long a process may be quiet unremarked. */
 #define TOP_WINDOW (5 * SECOND)
+
+/* A process that has ended stays in view for this long. */
+#define TOP_LINGERING MINUTE
 
 enum {
     BUSIEST_SPANS = 10
@@ -19,11 +22,6 @@ enum process_state {
     PROCESS_ENDED_ABRUPTLY,
     PROCESS_SILENT,
     PROCESS_STUCK,
-};
-
-struct lost {
-    int64_t events;
-    bool has_uncounted;
 };
 
 struct top_process {
@@ -45,7 +43,7 @@ struct top_process {
 struct top_span {
     struct buffer name;
     int64_t count;
-    int64_t total;
+    int64_t mean;
     int64_t self;
 };
 
@@ -64,8 +62,10 @@ struct snapshot {
     int64_t all_self;
 };
 
-/* Losses count from `losses_from`. Failures are left in the view's reader. */
-void snapshot_take(struct snapshot *snapshot, struct view *view, int64_t losses_from);
+/* Losses count from `losses_from`. It needs session_enable_sql with a selection that takes in the
+ * window and TOP_LINGERING before its end. */
+int snapshot_take(struct session *session, const struct selection *window, int64_t losses_from,
+                  struct snapshot *snapshot, struct notices *notices);
 
 void snapshot_free(struct snapshot *snapshot);
 

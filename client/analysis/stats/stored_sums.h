@@ -11,8 +11,10 @@
 #include "schema/rows/span_stats.h"
 #include "schema/session/plan.h"
 
-/* Zeroed memory holds no minute. */
-struct summed_minutes {
+/* The minutes whose sums will do. Start it with the first two members, and it has none. */
+struct stored_sums {
+    struct reader *reader;
+    const struct selection *selection;
     struct minutes range;
     bool is_one_row;
     struct hash_map exceptions; /* by process and minute */
@@ -31,18 +33,16 @@ enum sums_column {
 };
 
 /* The settled and the waiting sums of the minutes from `from` to `to`, both included. */
-sqlite3_stmt *stored_sums_query(struct reader *reader, int64_t from, int64_t to);
+sqlite3_stmt *stored_sums_between(struct reader *reader, int64_t from, int64_t to);
 
 /* Whether the row's histogram has all of its spans. */
 bool stored_sums_have_histogram(sqlite3_stmt *row);
 
 /* Takes the chunks that need not be read out of the window's plan of spans, unless it is so small
  * that it may as well be read. Call it under the pin under which the plan was made. */
-void summed_minutes_find(struct summed_minutes *summed, struct reader *reader, struct plan *plan);
+void stored_sums_choose(struct stored_sums *sums, struct plan *plan);
 
-/* The sums of the minutes that it may hold. */
-sqlite3_stmt *summed_minutes_query(const struct summed_minutes *summed, struct reader *reader);
+/* The rows of the minutes that it may cover. */
+sqlite3_stmt *stored_sums_query(const struct stored_sums *sums);
 
-bool summed_minutes_hold(const struct summed_minutes *summed, int64_t process_id, int64_t ts);
-
-void summed_minutes_free(struct summed_minutes *summed);
+bool stored_sums_cover(const struct stored_sums *sums, int64_t process_id, int64_t ts);

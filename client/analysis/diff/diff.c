@@ -1,0 +1,77 @@
+#include "client/analysis/diff/stages.h"
+
+#include "client/analysis/session/gap_notices.h"
+
+static void report_gaps(const struct diff_side *side, struct notices *notices)
+{
+    struct reader *reader = &side->input.session->reader;
+    SQL_ROWS pin = reader_pin(reader);
+    CLEANUP(notices_free) struct notices gaps = {0};
+    gaps_report_for(reader, side->input.selection, &gaps);
+    if (gaps.lines.size > 0)
+        NOTICE(notices,
+               "%c (%s) is incomplete, so its operations may seem to take less than they did:",
+               side->letter, side->input.name);
+    buffer_append(&notices->lines, gaps.lines.data, gaps.lines.size);
+}
+
+int diff_add_side(struct diff *diff, struct diff_input input, struct notices *notices)
+{
+    struct diff_side *side = &diff->sides[diff->side_count];
+    *side = (struct diff_side){(char)('A' + diff->side_count++), input,
+                               .rank_of_process = HASH_MAP_OF(size_t), .first_step = INT64_MAX,
+                               .last_step = INT64_MIN};
+    report_gaps(side, notices);
+    side_find_ranks(diff, side);
+    if (side->rank_count == 0 && !side_sql(side)->error)
+        return FAIL_WITH_NOTICE(notices, -ENOENT,
+                                "there is nothing to compare: no process was recorded in %s%s",
+                                input.is_window ? "that window of " : "", input.name);
+    return side_choose_steps(diff, side) ? session_check(input.session, notices) : -ERANGE;
+}
+
+int diff_compare(struct diff *diff, struct notices *notices)
+{
+    bool a_has_steps = diff->sides[0].step_count > 0;
+    bool b_has_steps = diff->sides[1].step_count > 0;
+    diff->is_by_step = a_has_steps && b_has_steps;
+    if (!diff->is_by_step)
+        NOTICE(&diff->notes,
+               "%s no whole steps, so totals are compared, and their noise is unknown.",
+               a_has_steps   ? "B has"
+               : b_has_steps ? "A has"
+                             : "A and B have");
+    for (struct diff_side *side = diff->sides; side < diff->sides + 2; side++) {
+        side_measure(diff, side, notices);
+        side_find_facts(diff, side);
+        if (side_sql(side)->error)
+            return session_check(side->input.session, notices);
+        reader_shed_memory(&side->input.session->reader);
+    }
+    if (!diff->lacks_memory) {
+        diff_pair_ranks(diff);
+        diff_compare_timings(diff);
+        diff_compare_facts(diff);
+        diff_complete_rows(diff);
+    }
+    return diff->lacks_memory || diff->notes.lines.failed
+               ? FAIL_WITH_NOTICE(notices, -ENOMEM, "out of memory")
+               : 0;
+}
+
+void diff_free(struct diff *diff)
+{
+    for (struct diff_side *side = diff->sides; side < diff->sides + 2; side++) {
+        for (size_t index = 0; index < side->rank_count; index++) {
+            free(side->ranks[index].processes);
+            free(side->ranks[index].steps);
+            free(side->ranks[index].timings);
+            free(side->ranks[index].facts);
+        }
+        free(side->ranks);
+        hash_map_free(&side->rank_of_process);
+    }
+    free(diff->pairs);
+    diff_free_rows(diff);
+    notices_free(&diff->notes);
+}

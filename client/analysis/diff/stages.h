@@ -1,0 +1,119 @@
+/* What the stages of a comparison share. Running out of memory sticks in `lacks_memory`. */
+#pragma once
+
+#include "client/analysis/diff/diff.h"
+
+#define NO_RANK INT64_MAX
+
+enum {
+    /* Neighbouring steps are alike, so noise is judged between this many runs of them. */
+    MOST_BLOCKS = 16,
+    LEAST_BLOCKS = 4,
+};
+
+/* A mean for each step, or else a total. */
+struct timing {
+    double time;
+    double count;
+    float variance; /* of that mean */
+    int key;
+    float fastest; /* these three are means of blocks */
+    float upper_quartile;
+    float slowest;
+};
+
+/* How many blocks are no slower than the upper quartile. */
+static inline int blocks_to_upper_quartile(int blocks)
+{
+    return blocks - blocks / 4;
+}
+
+/* Something that is true of a rank, which may have several values for one key. */
+struct fact {
+    int key;
+    int value;
+};
+
+struct step {
+    int64_t from;
+    int64_t to;
+    int64_t number;
+    int64_t gap;    /* since its process's step before ended; `from` comes to include it */
+    int64_t stride; /* from that step's number */
+    bool is_warmup;
+};
+
+/* The processes that share a rank, or that have none. */
+struct rank {
+    int64_t number;
+    struct time_range extent; /* of its steps, or else of its processes in the window */
+    int64_t *processes;
+    size_t process_count;
+    size_t process_capacity;
+    struct step *steps; /* in order of time, and never overlapping */
+    size_t step_count;
+    size_t step_capacity;
+    struct timing whole;    /* the step, or else the extent */
+    struct timing *timings; /* in order of key */
+    size_t timing_count;
+    int blocks;         /* those behind `timings`; 0 if only an outline is left */
+    struct fact *facts; /* in order of key and value */
+    size_t fact_count;
+    size_t fact_capacity;
+    unsigned recorded; /* a bit for each section of which anything is known */
+};
+
+struct rank_pair {
+    const struct rank *a;
+    const struct rank *b;
+};
+
+/* What a timing or a fact is of. Its texts are good until the next key is made. */
+struct key {
+    enum diff_section section;
+    struct text category;
+    struct text name;
+};
+
+static inline bool diff_check_memory(struct diff *diff, bool is_ok)
+{
+    diff->lacks_memory |= !is_ok;
+    return is_ok;
+}
+
+/* ---- rows.c ---- */
+
+/* Negative if memory ran out. */
+int diff_key(struct diff *diff, struct key key);
+
+/* Negative if it has not been made. */
+int diff_find_key(const struct diff *diff, struct key key);
+
+struct key diff_key_parts(const struct diff *diff, int key);
+
+/* `ranks` are their numbers, which get sorted. The row is good until the next; NULL on failure. */
+struct diff_row *diff_add_row(struct diff *diff, int key, int64_t *ranks, size_t count);
+
+void diff_complete_rows(struct diff *diff);
+void diff_free_rows(struct diff *diff);
+
+/* ---- The stages, in their order ---- */
+
+void side_find_ranks(struct diff *diff, struct diff_side *side);
+
+/* False if `warmup` leaves none. */
+bool side_choose_steps(struct diff *diff, struct diff_side *side);
+
+void side_measure(struct diff *diff, struct diff_side *side, struct notices *notices);
+void side_find_facts(struct diff *diff, struct diff_side *side);
+void diff_pair_ranks(struct diff *diff);
+void diff_compare_timings(struct diff *diff);
+void diff_compare_facts(struct diff *diff);
+
+/* NULL if the process is not in the window, or is filtered out. */
+struct rank *side_rank_of(const struct diff_side *side, int64_t process_id);
+
+static inline struct sql *side_sql(const struct diff_side *side)
+{
+    return &side->input.session->reader.sql;
+}

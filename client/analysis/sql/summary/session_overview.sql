@@ -1,0 +1,11 @@
+-- One row, with what `profctl show` says of the selected processes.
+CREATE VIEW session_overview AS
+SELECT (SELECT value FROM meta WHERE key = 'host') AS host,
+       (SELECT count(*) FROM threads) AS threads,
+       (SELECT min(step) FROM steps) AS first_step,
+       (SELECT max(step) FROM steps) AS last_step,
+       (SELECT count(*) FROM errors) AS errors,
+       (SELECT kind.value || ': ' || detail.value FROM meta AS kind, meta AS detail
+        WHERE kind.key = 'trigger' AND detail.key = 'trigger_detail') AS "trigger",
+       (SELECT group_concat(named, ', ')
+        FROM (SELECT DISTINCT name || ' ' || version AS named FROM process_versions LIMIT 12)) AS versions;

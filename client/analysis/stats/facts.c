@@ -1,0 +1,60 @@
+#include "client/analysis/stats/facts.h"
+
+#include "schema/rows/loss_reasons.h"
+
+struct lost lost_find(struct reader *reader, const struct selection *selection,
+                      struct hash_map *by_process)
+{
+    struct sql *sql = &reader->sql;
+    /* The losses whose own rows have expired are known only as one sum. */
+    bool is_whole = selection->from == INT64_MIN && !selection->processes;
+    struct lost all = {is_whole ? SQL_META(sql, "lost_and_expired", 0) : 0};
+    SQL_ROWS rows = SQL_QUERY(sql,
+                              "SELECT process_id, total(events), max(events IS NULL) FROM"
+                              " main.losses WHERE ts <= ? AND ts + dur >= ?"
+                              " AND " LOSS_IS_FAULT " GROUP BY 1",
+                              sql_int(selection->to), sql_int(selection->from));
+    while (sql_next(sql, rows)) {
+        int64_t process_id = sqlite3_column_int64(rows, 0);
+        struct lost lost = {sqlite3_column_int64(rows, 1), sqlite3_column_int(rows, 2)};
+        if (!selection_concerns(selection, process_id))
+            continue;
+        all.events = saturating_add(all.events, lost.events);
+        all.has_uncounted |= lost.has_uncounted;
+        struct lost *own = by_process ? hash_map_put(by_process, MAP_KEY(process_id, 0)) : &lost;
+        if (own)
+            *own = lost;
+        sql_check_memory(sql, own);
+    }
+    return all;
+}
+
+struct session_facts session_facts_of(struct session *session, const struct selection *selection)
+{
+    struct sql *sql = &session->reader.sql;
+    struct selection always = selection_at(selection, INT64_MIN, INT64_MAX);
+    return (struct session_facts){
+        SQL_INT(sql, 0, "SELECT count(*) FROM processes"),
+        SQL_INT(sql, 0,
+                "SELECT total(count) FROM (SELECT process_id, count FROM name_stats"
+                " UNION ALL SELECT process_id, count FROM main.waiting_name_stats)"
+                " WHERE process_id IN (SELECT process_id FROM processes)"),
+        lost_find(&session->reader, &always, NULL).events,
+    };
+}
+
+void session_describe_gpu(struct session *session, struct buffer *text)
+{
+    struct sql *sql = &session->reader.sql;
+    SQL_ROWS rows = SQL_QUERY(
+        sql, "SELECT count(*), outcome FROM gpu_collection GROUP BY 2 ORDER BY 2 LIMIT 8");
+    while (sql_next(sql, rows)) {
+        int64_t count = sqlite3_column_int64(rows, 0);
+        buffer_printf(text, "%s%s %s %s", text->size ? "; " : "", format_count(count).text,
+                      plural(count, "process", "processes"), sql_column_text(rows, 1).data);
+    }
+    char driver[512];
+    sql_meta_text(sql, "gpu_driver", driver, sizeof driver);
+    if (text->size == 0)
+        buffer_append_string(text, driver);
+}
