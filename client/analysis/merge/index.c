@@ -256,14 +256,11 @@ static void add_counter_values(struct member_copy *copy)
         SQL_INT(copy->in, 0, "SELECT 1 FROM main.counter_openings"))
         counters_find_openings(copy->reader, &(struct selection){copy->from, copy->to}, plan,
                                &openings);
-    size_t position = 0;
-    struct map_key key;
-    for (const struct counter_opening *opening;
-         (opening = hash_map_next(&openings, &position, &key));)
+    MAP_FOR_EACH (const struct counter_opening, opening, &openings)
         SQL_RUN(copy->out, "INSERT INTO counter_openings VALUES (?, ?, ?, ?)",
-                sql_int(renumbering_get(&copy->member->names, (int64_t)key.second)),
-                sql_int(process_in_index(copy, (int64_t)key.first)),
-                sql_int(opening->ts + copy->member->shift), sql_real(opening->value));
+                sql_int(renumbering_get(&copy->member->names, (int64_t)opening.key.second)),
+                sql_int(process_in_index(copy, (int64_t)opening.key.first)),
+                sql_int(opening.value->ts + copy->member->shift), sql_real(opening.value->value));
     struct member_copy widened = *copy;
     for (size_t index = 0; index < plan->count; index++)
         widened.to = MAX(widened.to, plan->chunks[index].last_ts);

@@ -61,13 +61,11 @@ static void halve(struct sampler *sampler, uint64_t group, struct group_sample *
 {
     sample->mask = sample->mask << 1 | 1;
     struct hash_map kept = HASH_MAP_OF(struct entry);
-    size_t position = 0;
-    struct map_key key;
-    for (const struct entry *entry; (entry = hash_map_next(&sampler->entries, &position, &key));) {
-        bool is_dropped = entry->group == group && (key.first & sample->mask) != 0;
-        struct entry *copy = is_dropped ? NULL : hash_map_put(&kept, key);
+    MAP_FOR_EACH (const struct entry, entry, &sampler->entries) {
+        bool is_dropped = entry.value->group == group && (entry.key.first & sample->mask) != 0;
+        struct entry *copy = is_dropped ? NULL : hash_map_put(&kept, entry.key);
         if (copy)
-            *copy = *entry;
+            *copy = *entry.value;
         sql_check_memory(&sampler->reader->sql, copy || is_dropped);
         sample->count -= is_dropped;
     }
@@ -125,13 +123,11 @@ static void finish(struct sampler *sampler, struct sync_points *points)
     free(points->items);
     *points = (struct sync_points){calloc(sampler->entries.count + 1, sizeof *points->items)};
     sql_check_memory(&sampler->reader->sql, points->items);
-    size_t position = 0;
-    struct map_key key;
-    for (const struct entry *entry;
-         points->items && (entry = hash_map_next(&sampler->entries, &position, &key));) {
-        if (!entry->is_repeated)
-            points->items[points->count++] =
-                (struct sync_point){key.first, key.second, entry->rank, entry->start, entry->end};
+    MAP_FOR_EACH (const struct entry, entry, &sampler->entries) {
+        const struct entry *seen = entry.value;
+        if (points->items && !seen->is_repeated)
+            points->items[points->count++] = (struct sync_point){
+                entry.key.first, entry.key.second, seen->rank, seen->start, seen->end};
     }
     hash_map_free(&sampler->entries);
     hash_map_free(&sampler->groups);

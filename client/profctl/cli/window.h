@@ -4,8 +4,6 @@
 #include "client/analysis/analysis.h"
 #include "client/profctl/cli/options.h"
 
-#define window_options window
-
 int window_parse(const struct arguments *arguments, struct window *window);
 
 /* Leaves the window alone if the option is not given. */

@@ -12,20 +12,6 @@ enum {
     NAMES_TO_SUGGEST = 12
 };
 
-bool catalog_open(struct reader *reader, const char *path, struct session_summary *summary)
-{
-    reader_init(reader, NULL);
-    session_file_open(&reader->sql, path, false);
-    reader_summarise(reader, summary);
-    return reader->sql.error == 0;
-}
-
-void catalog_close(struct reader *reader)
-{
-    sql_close(&reader->sql);
-    reader_release(reader);
-}
-
 int catalog_folder(struct daemon_link *link, const struct arguments *arguments,
                    struct buffer *folder)
 {

@@ -36,10 +36,6 @@ bool catalog_bring_up_to_date(struct daemon_link *link, const struct arguments *
 
 int catalog_report_unknown(const char *folder, const char *name);
 
-/* Leaves the reason for a failure in the reader. */
-bool catalog_open(struct reader *reader, const char *path, struct session_summary *summary);
-void catalog_close(struct reader *reader);
-
 /* The stored state, or "interrupted" for a session whose daemon is no longer recording it. */
 const char *catalog_state(struct daemon_link *link, const struct arguments *arguments,
                           const char *path, const struct session_summary *summary);
