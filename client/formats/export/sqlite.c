@@ -101,18 +101,15 @@ static void add_counter_openings(struct copy *copy)
     CLEANUP(hash_map_free) struct hash_map openings = HASH_MAP_OF(struct counter_opening);
     plan_make(reader, copy->job->selection, EVENT_COUNTER, &PLAN_EVERYTHING, &plan);
     counters_find_openings(reader, copy->job->selection, &plan, &openings);
-    size_t position = 0;
-    struct map_key key;
-    for (const struct counter_opening *opening;
-         (opening = hash_map_next(&openings, &position, &key));) {
-        const struct name *name = reader_name(reader, (int64_t)key.second);
-        const struct origin *origin = origin_of(&copy->origin, reader, (int64_t)key.first);
+    MAP_FOR_EACH (const struct counter_opening, opening, &openings) {
+        const struct name *name = reader_name(reader, (int64_t)opening.key.second);
+        const struct origin *origin = origin_of(&copy->origin, reader, (int64_t)opening.key.first);
         SQL_RUN(
             &copy->out,
             "INSERT INTO counters (ts, name, category, value, args, pid, process_id, host, rank,"
             " session) VALUES (?, ?, ?, ?, '{}', ?, ?, ?, ?, ?)",
-            sql_int(opening->ts), sql_text(name->text), sql_text(name->category),
-            sql_real(opening->value), ORIGIN_VALUES(origin));
+            sql_int(opening.value->ts), sql_text(name->text), sql_text(name->category),
+            sql_real(opening.value->value), ORIGIN_VALUES(origin));
     }
 }
 

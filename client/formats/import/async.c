@@ -115,9 +115,8 @@ void async_add(struct import *import, struct imported_thread *thread,
 
 void async_end_all(struct import *import, int64_t ts)
 {
-    size_t position = 0;
-    for (struct open_async **latest;
-         (latest = hash_map_next(&import->trace.open_async, &position, NULL));) {
+    MAP_FOR_EACH (struct open_async *, entry, &import->trace.open_async) {
+        struct open_async **latest = entry.value;
         while (*latest) {
             AUTO_FREE struct open_async *open = *latest;
             *latest = open->earlier;

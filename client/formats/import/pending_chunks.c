@@ -103,15 +103,14 @@ static void shrink(struct import *import, struct pending_chunk *chunk)
 
 void pending_chunks_write_all(struct import *import, int64_t ts)
 {
-    size_t position = 0;
-    for (struct pending_chunk **at;
-         (at = hash_map_next(&import->pending.by_track, &position, NULL));) {
-        if (!*at || ((*at)->most_bytes == 0 && ts != INT64_MAX))
+    MAP_FOR_EACH (struct pending_chunk *, entry, &import->pending.by_track) {
+        struct pending_chunk *chunk = *entry.value;
+        if (!chunk || (chunk->most_bytes == 0 && ts != INT64_MAX))
             continue;
-        if ((*at)->thread)
-            spans_forget_ended((*at)->thread, ts);
-        write_chunk(import, *at);
-        shrink(import, *at);
+        if (chunk->thread)
+            spans_forget_ended(chunk->thread, ts);
+        write_chunk(import, chunk);
+        shrink(import, chunk);
     }
     import->pending.bytes = 0;
     if (ts == INT64_MAX)
@@ -120,14 +119,13 @@ void pending_chunks_write_all(struct import *import, int64_t ts)
 
 void pending_chunks_drop(struct import *import)
 {
-    size_t position = 0;
-    for (struct pending_chunk **at;
-         (at = hash_map_next(&import->pending.by_track, &position, NULL));) {
-        if (*at && (*at)->thread)
-            (*at)->thread->spans = NULL;
-        if (*at)
-            event_list_free(&(*at)->list);
-        free(*at);
+    MAP_FOR_EACH (struct pending_chunk *, entry, &import->pending.by_track) {
+        struct pending_chunk *chunk = *entry.value;
+        if (chunk && chunk->thread)
+            chunk->thread->spans = NULL;
+        if (chunk)
+            event_list_free(&chunk->list);
+        free(chunk);
     }
     hash_map_free(&import->pending.by_track);
 }

@@ -130,12 +130,9 @@ static bool write_sample(struct timeline *timeline, struct hash_map *shared_name
 void timeline_write_counters(struct timeline *timeline)
 {
     CLEANUP(hash_map_free) struct hash_map shared_names = HASH_MAP_OF(bool);
-    size_t position = 0;
-    struct map_key key;
-    for (const struct counter_opening *opening;
-         (opening = hash_map_next(&timeline->openings, &position, &key));)
-        write_sample(timeline, &shared_names, (int64_t)key.first, (int64_t)key.second,
-                     timeline->from, opening->value);
+    MAP_FOR_EACH (const struct counter_opening, opening, &timeline->openings)
+        write_sample(timeline, &shared_names, (int64_t)opening.key.first,
+                     (int64_t)opening.key.second, timeline->from, opening.value->value);
     SCAN_OF(timeline, EVENT_COUNTER);
     for (const struct event *event; (event = next_selected(timeline, &scan));) {
         if (!write_sample(timeline, &shared_names, scan.chunk->ref.process_id, event->name_id,

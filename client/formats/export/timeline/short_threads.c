@@ -46,9 +46,8 @@ void short_threads_init(struct short_threads *threads, struct reader *reader,
 
 void short_threads_free(struct short_threads *threads)
 {
-    size_t position = 0;
-    for (struct track_pool *pool; (pool = hash_map_next(&threads->pools, &position, NULL));)
-        track_pool_free(pool);
+    MAP_FOR_EACH (struct track_pool, pool, &threads->pools)
+        track_pool_free(pool.value);
     hash_map_free(&threads->pools);
 }
 

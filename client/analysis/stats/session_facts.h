@@ -1,1 +1,0 @@
-#include "client/profctl/control/session_facts.h"
