@@ -41,22 +41,22 @@ Test(gpu_check, it_catches_a_lost_kernel)
     assert_caught("lost_kernel", "launches of spin_in_stream");
 }
 
-Test(gpu_check, it_catches_wrong_times)
+Test(gpu_check, it_catches_wrong_times, SLOW)
 {
     assert_caught("slow_kernel", "their time");
 }
 
-Test(gpu_check, it_catches_a_wrong_size)
+Test(gpu_check, it_catches_a_wrong_size, SLOW)
 {
     assert_caught("short_copy", "count and bytes of Memcpy_HtoD");
 }
 
-Test(gpu_check, it_catches_the_wrong_gpu)
+Test(gpu_check, it_catches_the_wrong_gpu, SLOW)
 {
     assert_caught("wrong_device", "the GPU");
 }
 
-Test(gpu_check, it_catches_data_that_does_not_reach_the_end)
+Test(gpu_check, it_catches_data_that_does_not_reach_the_end, SLOW)
 {
     setenv("CHECK_PATIENCE", "1", 1);
     assert_caught("busy_device", "GPU data reaches the end");

@@ -362,7 +362,12 @@ static void check_when_stopped(struct trial *trial)
 
 Test(property, every_window_of_a_stopped_session_is_complete)
 {
-    try_seeds(check_when_stopped, 1, 4);
+    try_seeds(check_when_stopped, 1, 1);
+}
+
+Test(property, more_seeds_of_a_stopped_session, SLOW)
+{
+    try_seeds(check_when_stopped, 2, 4);
 }
 
 static void check_while_live(struct trial *trial)
@@ -378,7 +383,12 @@ static void check_while_live(struct trial *trial)
 
 Test(property, every_window_of_a_live_session_is_complete)
 {
-    try_seeds(check_while_live, 6, 8);
+    try_seeds(check_while_live, 6, 6);
+}
+
+Test(property, more_seeds_of_a_live_session, SLOW)
+{
+    try_seeds(check_while_live, 7, 8);
 }
 
 static void check_with_pause(struct trial *trial)
@@ -392,7 +402,12 @@ static void check_with_pause(struct trial *trial)
 
 Test(property, every_window_of_a_paused_session_says_what_is_missing)
 {
-    try_seeds(check_with_pause, 9, 11);
+    try_seeds(check_with_pause, 9, 9);
+}
+
+Test(property, more_seeds_of_a_paused_session, SLOW)
+{
+    try_seeds(check_with_pause, 10, 11);
 }
 
 static void check_with_perfetto(struct trial *trial)

@@ -70,7 +70,7 @@ Test(rolling, the_least_budget_holds_at_every_moment)
     check_turning_over(1);
 }
 
-Test(rolling, a_larger_budget_holds_at_every_moment)
+Test(rolling, a_larger_budget_holds_at_every_moment, SLOW)
 {
     check_turning_over(4);
 }

@@ -35,7 +35,7 @@ $(FUZZ)/%: override CC := $(FUZZ_CC)
 $(FUZZ)/%: SANITIZERS := $(SANITIZE_address)
 
 FUZZ_OBJECTS := $(call objects,fuzz,$(COMMON) $(PROTO) $(SCHEMA) $(filter %/config.c,$(DAEMON)) \
-	$(filter client/formats/import/%,$(FORMATS)) client/profctl/cli/messages.c $(filter-out %_fuzz.c,$(wildcard tests/fuzz/*.c)))
+	$(filter client/formats/import/%,$(FORMATS)) $(filter-out %_fuzz.c,$(wildcard tests/fuzz/*.c)))
 FUZZ_PROGRAMS := $(addprefix $(FUZZ)/,$(FUZZ_TARGETS))
 
 # From an archive, a fuzzer takes only the code that it uses, and has fewer counters to scan.

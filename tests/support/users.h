@@ -45,8 +45,6 @@ struct process trainee_start_as(enum user user, const char *word);
 /* Connections that the test makes between these two are that user's. */
 void unprivileged_begin(enum user user);
 void unprivileged_end(void);
-#define guest_begin unprivileged_begin
-#define guest_end unprivileged_end
 
 /* Neither the session file's bytes nor its decoded events have the word, or a row of that user. */
 void assert_nothing_of(enum user user, const char *word, const char *path);

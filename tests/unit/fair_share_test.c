@@ -66,20 +66,20 @@ static void flood_beside_quiet_job(void (*flood)(void), int rate, size_t job_cou
     cr_assert_gt(simulation_int("SELECT total(events) FROM losses"), simulation.emitted / 4);
 }
 
-#define FLOOD_TEST(load, rate, job_count)                                                          \
-    Test(fair_share, a_quiet_job_keeps_all_beside_a_flood_of_##load)                               \
+#define FLOOD_TEST(load, rate, job_count, ...)                                                     \
+    Test(fair_share, a_quiet_job_keeps_all_beside_a_flood_of_##load, ##__VA_ARGS__)                \
     {                                                                                              \
         flood_beside_quiet_job(flood_##load, rate, job_count);                                     \
     }
 
 FLOOD_TEST(spans, 4000, 1)
-FLOOD_TEST(names, 300, 1)
-FLOOD_TEST(threads, 100, 1)
-FLOOD_TEST(counters, 300, 1)
+FLOOD_TEST(names, 300, 1, SLOW)
+FLOOD_TEST(threads, 100, 1, SLOW)
+FLOOD_TEST(counters, 300, 1, SLOW)
 FLOOD_TEST(steps, 400, 1)
 FLOOD_TEST(errors, 400, 1)
-FLOOD_TEST(long_spans, 100, 1)
-FLOOD_TEST(processes, 20, 0)
+FLOOD_TEST(long_spans, 100, 1, SLOW)
+FLOOD_TEST(processes, 20, 0, SLOW)
 
 static void numbered_names(void)
 {
@@ -87,7 +87,7 @@ static void numbered_names(void)
         emit_span(format("request %" PRId64 ".%d", quiet_ticks, count), 1000);
 }
 
-Test(fair_share, two_floods_of_the_same_names_pay_for_them)
+Test(fair_share, two_floods_of_the_same_names_pay_for_them, SLOW)
 {
     flood_beside_quiet_job(numbered_names, 0, 2);
 }

@@ -41,27 +41,27 @@ static void flood(int64_t budget, void (*load)(void), int count)
         simulation_check();
 }
 
-#define FLOOD_TEST(load, megabytes, count)                                                         \
-    Test(rolling_budget, load##_stay_within_##megabytes##M)                                        \
+#define FLOOD_TEST(load, megabytes, count, ...)                                                    \
+    Test(rolling_budget, load##_stay_within_##megabytes##M, ##__VA_ARGS__)                         \
     {                                                                                              \
         flood((megabytes)*MIB, flood_##load, count);                                               \
     }
 
 FLOOD_TEST(spans, 1, 2000)
 FLOOD_TEST(spans, 2, 10000)
-FLOOD_TEST(spans, 64, 20000)
+FLOOD_TEST(spans, 64, 20000, SLOW)
 FLOOD_TEST(names, 1, 200)
-FLOOD_TEST(names, 8, 2000)
+FLOOD_TEST(names, 8, 2000, SLOW)
 FLOOD_TEST(threads, 1, 50)
-FLOOD_TEST(threads, 8, 500)
+FLOOD_TEST(threads, 8, 500, SLOW)
 FLOOD_TEST(processes, 1, 10)
-FLOOD_TEST(processes, 4, 50)
+FLOOD_TEST(processes, 4, 50, SLOW)
 FLOOD_TEST(counters, 1, 200)
-FLOOD_TEST(counters, 8, 2000)
+FLOOD_TEST(counters, 8, 2000, SLOW)
 FLOOD_TEST(steps, 1, 200)
-FLOOD_TEST(steps, 6, 2000)
+FLOOD_TEST(steps, 6, 2000, SLOW)
 FLOOD_TEST(errors, 1, 200)
-FLOOD_TEST(errors, 8, 2000)
+FLOOD_TEST(errors, 8, 2000, SLOW)
 FLOOD_TEST(long_spans, 1, 50)
 
 Test(rolling_budget, a_burst_that_cannot_fit_is_counted_and_recording_goes_on)

@@ -188,7 +188,7 @@ static void made_up_counters(void)
         emit_counter(format("made up %" PRId64, ++serial), 1);
 }
 
-Test(rolling_expiry, made_up_counters_do_not_pile_up)
+Test(rolling_expiry, made_up_counters_do_not_pile_up, SLOW)
 {
     simulation_start((struct retention){true, 10 * SECOND, MIB, 0}, SECOND);
     simulation_run(5 * MINUTE, made_up_counters);

@@ -49,7 +49,7 @@ static json_t *cost_when_keeping(int64_t keep)
     return instructions_by_statement();
 }
 
-Test(rolling_maintenance, no_statement_does_more_work_in_a_larger_file)
+Test(rolling_maintenance, no_statement_does_more_work_in_a_larger_file, SLOW)
 {
     json_t *small = cost_when_keeping(40 * MINUTE);
     json_t *large = cost_when_keeping(320 * MINUTE);
@@ -112,7 +112,7 @@ Test(rolling_maintenance, a_failing_allocation_damages_nothing)
     fail_calls_of_maintenance(CALL_OWN_ALLOCATION, 7);
 }
 
-Test(rolling_maintenance, a_failing_allocation_of_sqlite_s_damages_nothing)
+Test(rolling_maintenance, a_failing_allocation_of_sqlite_s_damages_nothing, SLOW)
 {
     fail_calls_of_maintenance(CALL_SQLITE_ALLOCATION, 61);
 }

@@ -107,7 +107,7 @@ Test(rolling_outline, sums_the_statistics_of_too_many_names_as_one)
     simulation_check();
 }
 
-Test(rolling_outline, lasts_for_its_days_and_the_file_then_stops_growing)
+Test(rolling_outline, lasts_for_its_days_and_the_file_then_stops_growing, SLOW)
 {
     simulation_start((struct retention){true, 2 * HOUR, 0, 7 * DAY}, 30 * MINUTE);
     simulation_run(9 * DAY, training_step);
@@ -132,7 +132,7 @@ static void busy_step(void)
                       simulation_random(INT64_MAX));
 }
 
-Test(rolling_outline, gets_about_a_quarter_of_a_full_budget)
+Test(rolling_outline, gets_about_a_quarter_of_a_full_budget, SLOW)
 {
     simulation_start((struct retention){true, 0, MIB, 7 * DAY}, SECOND);
     while (simulation_outline() == simulation.now - SIMULATION_START)

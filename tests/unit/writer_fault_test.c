@@ -255,7 +255,7 @@ Test(writer_fault, any_one_write_may_fail)
     fail_each_call(CALL_WRITE, false);
 }
 
-Test(writer_fault, writes_may_fail_from_any_one_on)
+Test(writer_fault, writes_may_fail_from_any_one_on, SLOW)
 {
     fail_each_call(CALL_WRITE, true);
 }
@@ -265,12 +265,12 @@ Test(writer_fault, any_one_allocation_may_fail)
     fail_each_call(CALL_OWN_ALLOCATION, false);
 }
 
-Test(writer_fault, allocations_may_fail_from_any_one_on)
+Test(writer_fault, allocations_may_fail_from_any_one_on, SLOW)
 {
     fail_each_call(CALL_OWN_ALLOCATION, true);
 }
 
-Test(writer_fault, any_one_of_sqlite_s_allocations_may_fail)
+Test(writer_fault, any_one_of_sqlite_s_allocations_may_fail, SLOW)
 {
     fail_each_call(CALL_SQLITE_ALLOCATION, false);
 }
