@@ -93,10 +93,7 @@ static void say_hello(struct producer *producer)
     hello.library_path = (char *)modules_own_path();
     hello.stream = &stream;
 
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_HELLO;
-    message.hello = &hello;
-    link_post(&producer->link, &message);
+    link_post(&producer->link, &TO_DAEMON(HELLO, .hello = &hello));
     producer->seen_token = 0;
     producer->seen_join_token = 0;
     producer->owes_flushed = false;
@@ -318,10 +315,7 @@ static void answer_flush(struct producer *producer)
     producer->owes_flushed = false;
     Profd__Flushed flushed = PROFD__FLUSHED__INIT;
     flushed.token = producer->seen_token;
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_FLUSHED;
-    message.flushed = &flushed;
-    link_post(&producer->link, &message);
+    link_post(&producer->link, &TO_DAEMON(FLUSHED, .flushed = &flushed));
     link_send(&producer->link);
 }
 
@@ -359,10 +353,7 @@ void producer_say_goodbye(struct producer *producer)
     Profd__Number status = PROFD__NUMBER__INIT;
     status.value = (int64_t)(note & EXIT_STATUS_MASK);
     goodbye.exit_status = note & EXIT_NOTED ? &status : NULL;
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_GOODBYE;
-    message.goodbye = &goodbye;
-    link_post(&producer->link, &message);
+    link_post(&producer->link, &TO_DAEMON(GOODBYE, .goodbye = &goodbye));
     link_send(&producer->link);
     link_close(&producer->link);
     producer->next_connect = INT64_MAX;

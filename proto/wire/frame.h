@@ -9,6 +9,12 @@ enum {
     FRAME_HEADER_SIZE = 4
 };
 
+/* TO_DAEMON(HELLO, .hello = &hello) is a whole message. */
+#define TO_DAEMON(which, ...)                                                                      \
+    ((Profd__ToDaemon){PROTOBUF_C_MESSAGE_INIT(&profd__to_daemon__descriptor),                     \
+                       PROFD__TO_DAEMON__MESSAGE_##which,                                          \
+                       {__VA_ARGS__}})
+
 int frame_append(struct buffer *output, const ProtobufCMessage *message);
 
 /* The size that a frame's header claims for its body. */

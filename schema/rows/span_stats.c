@@ -19,9 +19,8 @@ struct hash_map span_stats_new(void)
 
 void span_stats_free(struct hash_map *map)
 {
-    size_t position = 0;
-    for (struct name_stats *stats; (stats = hash_map_next(map, &position, NULL));)
-        histogram_free(&stats->histogram);
+    MAP_FOR_EACH (struct name_stats, entry, map)
+        histogram_free(&entry.value->histogram);
     hash_map_free(map);
 }
 
@@ -58,15 +57,13 @@ bool span_stats_add(struct hash_map *map, const struct event *spans, size_t coun
 
 void span_stats_store(struct sql *sql, int64_t process_id, struct hash_map *map)
 {
-    size_t position = 0;
-    struct map_key key;
     struct stored_histogram stored;
-    for (const struct name_stats *stats; (stats = hash_map_next(map, &position, &key));)
+    MAP_FOR_EACH (const struct name_stats, entry, map)
         SQL_RUN(sql, "INSERT INTO name_stats VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)" SPAN_STATS_ADD_UP,
-                sql_int((int64_t)key.second), sql_int((int64_t)key.first), sql_int(process_id),
-                sql_int(stats->count), sql_int(stats->total), sql_int(stats->self),
-                sql_int(stats->min), sql_int(stats->max),
-                sql_blob(histogram_encode(&stats->histogram, &stored)));
+                sql_int((int64_t)entry.key.second), sql_int((int64_t)entry.key.first),
+                sql_int(process_id), sql_int(entry.value->count), sql_int(entry.value->total),
+                sql_int(entry.value->self), sql_int(entry.value->min), sql_int(entry.value->max),
+                sql_blob(histogram_encode(&entry.value->histogram, &stored)));
     span_stats_free(map);
 }
 
@@ -77,10 +74,9 @@ enum {
 size_t span_stats_pack(struct buffer *sums, const struct hash_map *map)
 {
     uint64_t largest = 0;
-    size_t position = 0;
-    struct map_key key;
-    for (const struct name_stats *stats; (stats = hash_map_next(map, &position, &key));)
-        largest |= key.second / STATS_BUCKET | key.first | (uint64_t)(stats->count | stats->total);
+    MAP_FOR_EACH (const struct name_stats, entry, map)
+        largest |= entry.key.second / STATS_BUCKET | entry.key.first |
+                   (uint64_t)(entry.value->count | entry.value->total);
     char digits[DECIMAL_MAX_SIZE];
     size_t width = (size_t)(decimal_write(digits, largest) - digits);
     size_t size = map->count * PACKED_NUMBERS * width;
@@ -88,15 +84,14 @@ size_t span_stats_pack(struct buffer *sums, const struct hash_map *map)
     if (!buffer_reserve(sums, size + DECIMAL_MAX_SIZE))
         return width;
     char *place = memset(sums->data, ' ', size);
-    position = 0;
-    for (const struct name_stats *stats; (stats = hash_map_next(map, &position, &key));) {
-        const int64_t numbers[PACKED_NUMBERS] = {(int64_t)key.second / STATS_BUCKET,
-                                                 (int64_t)key.first,
-                                                 stats->count,
-                                                 stats->total,
-                                                 stats->self,
-                                                 stats->min,
-                                                 stats->max};
+    MAP_FOR_EACH (const struct name_stats, entry, map) {
+        const int64_t numbers[PACKED_NUMBERS] = {(int64_t)entry.key.second / STATS_BUCKET,
+                                                 (int64_t)entry.key.first,
+                                                 entry.value->count,
+                                                 entry.value->total,
+                                                 entry.value->self,
+                                                 entry.value->min,
+                                                 entry.value->max};
         for (size_t index = 0; index < PACKED_NUMBERS; index++, place += width) {
             size_t count = (size_t)(decimal_write(digits, (uint64_t)numbers[index]) - digits);
             memcpy(place, digits, MIN(count, width));

@@ -22,18 +22,16 @@ static void checkpoint(struct writer *writer, struct process_state *process)
     struct memory_state *memory = &process->memory;
     SQL_RUN(&writer->sql, "DELETE FROM live_blocks WHERE process_id = ?", sql_int(process->id));
     CLEANUP(event_list_free) struct event_list blocks = {0};
-    size_t position = 0;
-    struct map_key key;
-    for (const struct block *block; (block = hash_map_next(&memory->blocks, &position, &key));) {
+    MAP_FOR_EACH (const struct block, entry, &memory->blocks) {
         if (chunk_is_full(&blocks))
             write_part(writer, process, &blocks);
         struct event *event = check_allocated(writer, event_list_append(&blocks));
         if (!event)
             return;
-        event->name_id = (int64_t)key.first;
-        event->id = (int64_t)key.second;
-        event->value = block->size;
-        event->span_id = block->span_id;
+        event->name_id = (int64_t)entry.key.first;
+        event->id = (int64_t)entry.key.second;
+        event->value = entry.value->size;
+        event->span_id = entry.value->span_id;
     }
     /* Even an empty part is written, as it has the time. */
     sql_check_memory(&writer->sql, ARRAY_RESERVE(blocks.events, blocks.capacity, 1));

@@ -35,10 +35,8 @@ void counts_carry_over_as_lost(struct writer *fresh, struct writer *old)
     hash_map_free(&fresh->counts.by_stream);
     fresh->counts.by_stream = old->counts.by_stream;
     counts_init(old);
-    size_t position = 0;
-    for (struct stream_count *count;
-         (count = hash_map_next(&fresh->counts.by_stream, &position, NULL));)
-        *count = (struct stream_count){.lost = count->lost + count->stored};
+    MAP_FOR_EACH (struct stream_count, entry, &fresh->counts.by_stream)
+        *entry.value = (struct stream_count){.lost = entry.value->lost + entry.value->stored};
 }
 
 void counts_add(struct writer *writer, const struct stream_source *source,
@@ -69,12 +67,11 @@ void counts_record_loss(struct writer *writer, const struct process_state *proce
 
 void counts_settle(struct writer *writer, bool was_committed)
 {
-    size_t position = 0;
-    for (struct stream_count *count;
-         (count = hash_map_next(&writer->counts.by_stream, &position, NULL));) {
-        count->lost += count->uncommitted.lost + (was_committed ? 0 : count->uncommitted.events);
-        count->stored += was_committed ? count->uncommitted.events : 0;
-        count->uncommitted = (struct writer_totals){0};
+    MAP_FOR_EACH (struct stream_count, entry, &writer->counts.by_stream) {
+        entry.value->lost +=
+            entry.value->uncommitted.lost + (was_committed ? 0 : entry.value->uncommitted.events);
+        entry.value->stored += was_committed ? entry.value->uncommitted.events : 0;
+        entry.value->uncommitted = (struct writer_totals){0};
     }
 }
 

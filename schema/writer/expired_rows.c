@@ -19,9 +19,8 @@ void removals_add(struct writer *writer, struct hash_map *removals, int64_t proc
 int64_t removals_events(const struct hash_map *removals)
 {
     int64_t events = 0;
-    size_t position = 0;
-    for (const struct removal *entry; (entry = hash_map_next(removals, &position, NULL));)
-        events = saturating_add(events, entry->events);
+    MAP_FOR_EACH (const struct removal, entry, removals)
+        events = saturating_add(events, entry.value->events);
     return events;
 }
 

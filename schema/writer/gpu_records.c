@@ -30,9 +30,8 @@ void gpu_init(struct gpu_state *gpu)
 
 void gpu_free(struct gpu_state *gpu)
 {
-    size_t position = 0;
-    for (struct event_list *list; (list = hash_map_next(&gpu->tracks, &position, NULL));)
-        event_list_free(list);
+    MAP_FOR_EACH (struct event_list, entry, &gpu->tracks)
+        event_list_free(entry.value);
     hash_map_free(&gpu->tracks);
     hash_map_free(&gpu->gpu_ids);
     hash_map_free(&gpu->threads);
@@ -48,11 +47,9 @@ static void write_track(struct writer *writer, struct process_state *process, st
 
 void gpu_store(struct writer *writer, struct process_state *process)
 {
-    size_t position = 0;
-    struct map_key key;
-    for (struct event_list *list; (list = hash_map_next(&process->gpu.tracks, &position, &key));) {
-        write_track(writer, process, key, list);
-        event_list_free(list);
+    MAP_FOR_EACH (struct event_list, entry, &process->gpu.tracks) {
+        write_track(writer, process, entry.key, entry.value);
+        event_list_free(entry.value);
     }
     hash_map_free(&process->gpu.tracks);
 }

@@ -40,11 +40,9 @@ void memory_release(struct writer *writer, struct memory_state *memory)
 void memory_hold_names(struct writer *writer, const struct process_state *process)
 {
     const struct memory_state *memory = &process->memory;
-    size_t position = 0;
-    struct map_key key;
-    for (const struct pool *pool; (pool = hash_map_next(&memory->pools, &position, &key));) {
-        references_hold_name(writer, process, (int64_t)key.first);
-        references_hold_name(writer, process, pool->counter_name_id);
+    MAP_FOR_EACH (const struct pool, entry, &memory->pools) {
+        references_hold_name(writer, process, (int64_t)entry.key.first);
+        references_hold_name(writer, process, entry.value->counter_name_id);
     }
 }
 
@@ -91,14 +89,14 @@ static void forget_some_blocks(struct writer *writer, struct process_state *proc
 {
     struct memory_state *memory = &process->memory;
     size_t forgotten = 0;
-    size_t position = 0;
-    struct map_key key;
+    size_t seen = 0;
     /* They come from all over the map, as emptying one end of it would crowd the other. */
-    for (size_t seen = 0; hash_map_next(&memory->blocks, &position, &key); seen++) {
+    MAP_FOR_EACH (struct block, entry, &memory->blocks) {
         struct block block;
-        if (seen % FORGOTTEN_FRACTION == 0)
-            forgotten += remove_block(
-                writer, memory, hash_map_get(&memory->pools, MAP_KEY(key.first, 0)), key, &block);
+        if (seen++ % FORGOTTEN_FRACTION == 0)
+            forgotten += remove_block(writer, memory,
+                                      hash_map_get(&memory->pools, MAP_KEY(entry.key.first, 0)),
+                                      entry.key, &block);
     }
     process->seen.is_whole = false;
     /* The copy in the file would bring them back. */

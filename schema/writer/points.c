@@ -62,15 +62,13 @@ static void append_counter(struct writer *writer, const struct point *point, int
 static void release_held_counters(struct writer *writer, int64_t now)
 {
     struct hash_map *held = &writer->work.stream->process->points.held_counters;
-    size_t position = 0;
-    const struct held_counter *counter = hash_map_next(held, &position, NULL);
-    int64_t resumed = counter ? timeline_next_recorded(&writer->time, counter->ts) : WRITER_NEVER;
+    const struct held_counter *any = hash_map_next(held, &(size_t){0}, NULL);
+    int64_t resumed = any ? timeline_next_recorded(&writer->time, any->ts) : WRITER_NEVER;
     if (resumed > now || resumed >= writer->time.stop_ts)
         return;
-    struct map_key key;
-    for (position = 0; (counter = hash_map_next(held, &position, &key));)
-        append_counter(writer, &(struct point){.ts = resumed, .thread_id = counter->thread_id},
-                       (int64_t)key.first, counter->value);
+    MAP_FOR_EACH (struct held_counter, entry, held)
+        append_counter(writer, &(struct point){.ts = resumed, .thread_id = entry.value->thread_id},
+                       (int64_t)entry.key.first, entry.value->value);
     hash_map_free(held);
 }
 

@@ -179,16 +179,12 @@ void references_hold_all(struct writer *writer, const struct process_state *proc
 {
     hold_open(writer, process, &process->async.open);
     memory_hold_names(writer, process);
-    size_t position = 0;
-    for (struct map_key key; hash_map_next(&process->points.held_counters, &position, &key);)
-        references_hold_name(writer, process, (int64_t)key.first);
-    position = 0;
-    for (struct map_key key; hash_map_next(&process->stats.sums, &position, &key);)
-        references_hold_name(writer, process, (int64_t)key.first);
+    MAP_FOR_EACH (void, entry, &process->points.held_counters)
+        references_hold_name(writer, process, (int64_t)entry.key.first);
+    MAP_FOR_EACH (void, entry, &process->stats.sums)
+        references_hold_name(writer, process, (int64_t)entry.key.first);
     LIST_FOR_EACH (struct stream_state, stream, &process->streams) {
-        position = 0;
-        for (struct thread_state **thread;
-             (thread = hash_map_next(&stream->threads, &position, NULL));)
-            hold_open(writer, process, &(*thread)->open);
+        MAP_FOR_EACH (struct thread_state *, entry, &stream->threads)
+            hold_open(writer, process, &(*entry.value)->open);
     }
 }

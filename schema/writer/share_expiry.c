@@ -95,10 +95,8 @@ bool share_drop_detail(struct writer *writer, int64_t id, int64_t before_ts)
         return false;
     CLEANUP(hash_map_free) struct hash_map removals = HASH_MAP_OF(struct removal);
     outline_replace_chunks(writer, &chunks, &removals);
-    size_t position = 0;
-    struct map_key key;
-    for (const struct removal *entry; (entry = hash_map_next(&removals, &position, &key));)
-        share_note_dropped_detail(writer, (int64_t)key.first, *entry);
+    MAP_FOR_EACH (const struct removal, entry, &removals)
+        share_note_dropped_detail(writer, (int64_t)entry.key.first, *entry.value);
     /* Those are not of the outline that all share. */
     writer->references.new_outline_bytes = 0;
     share.detail_ts = MAX(to, share.detail_ts);
@@ -160,10 +158,8 @@ bool share_clean_up(struct writer *writer)
         if (!expired_rows_delete(writer, &share, &removals))
             SQL_RUN(&writer->sql, "UPDATE shares SET cleared_ts = ? WHERE share_id = ?",
                     sql_int(share.outline_ts), sql_int(share.id));
-        size_t position = 0;
-        struct map_key key;
-        for (const struct removal *entry; (entry = hash_map_next(&removals, &position, &key));)
-            note_dropped(writer, &share, (int64_t)key.first, entry->events);
+        MAP_FOR_EACH (const struct removal, entry, &removals)
+            note_dropped(writer, &share, (int64_t)entry.key.first, entry.value->events);
         return true;
     }
     if (garbage_collect(writer, &share))

@@ -150,10 +150,8 @@ int writer_add_stream(struct writer *writer, const struct stream_source *source)
 
 bool stream_is_in_span(const struct stream_state *stream)
 {
-    size_t position = 0;
-    for (struct thread_state **thread;
-         (thread = hash_map_next(&stream->threads, &position, NULL));) {
-        if ((*thread)->open.count > 0)
+    MAP_FOR_EACH (struct thread_state *, entry, &stream->threads) {
+        if ((*entry.value)->open.count > 0)
             return true;
     }
     return false;
@@ -183,9 +181,8 @@ void stream_advance(struct writer *writer, struct stream_state *stream, int64_t 
 
 static void stream_free(struct writer *writer, struct stream_state *stream)
 {
-    size_t position = 0;
-    for (struct thread_state **thread; (thread = hash_map_next(&stream->threads, &position, NULL));)
-        thread_free(writer, *thread);
+    MAP_FOR_EACH (struct thread_state *, entry, &stream->threads)
+        thread_free(writer, *entry.value);
     hash_map_free(&stream->threads);
     hash_map_remove(&writer->live.streams, stream->key);
     list_remove(&stream->link);
@@ -197,9 +194,8 @@ static void stream_store(struct writer *writer, struct stream_state *stream)
     if (!stream->has_changed)
         return;
     stream->has_changed = false;
-    size_t position = 0;
-    for (struct thread_state **thread; (thread = hash_map_next(&stream->threads, &position, NULL));)
-        thread_store(writer, stream->process, *thread);
+    MAP_FOR_EACH (struct thread_state *, entry, &stream->threads)
+        thread_store(writer, stream->process, *entry.value);
     SQL_RUN(&writer->sql, "UPDATE sources SET last_sequence = ?, until_ts = ? WHERE source_id = ?",
             sql_int((int64_t)stream->last_sequence), sql_int(stream->until), sql_int(stream->id));
 }
@@ -250,14 +246,12 @@ static void close_process(struct writer *writer, struct process_state *process, 
 void stream_close(struct writer *writer, struct stream_state *stream, const char *reason)
 {
     struct process_state *process = stream->process;
-    size_t position = 0;
-    for (struct thread_state **thread;
-         (thread = hash_map_next(&stream->threads, &position, NULL));) {
-        thread_close_spans(writer, process, *thread, 0, stream->last_ts);
+    MAP_FOR_EACH (struct thread_state *, entry, &stream->threads) {
+        thread_close_spans(writer, process, *entry.value, 0, stream->last_ts);
         if (reason)
             SQL_RUN(&writer->sql,
                     "UPDATE threads SET end_ts = max(start_ts, ?) WHERE thread_id = ?",
-                    sql_int(stream->last_ts), sql_int((*thread)->id));
+                    sql_int(stream->last_ts), sql_int((*entry.value)->id));
     }
     stream_advance(writer, stream, stream->last_ts);
     stream_store(writer, stream);

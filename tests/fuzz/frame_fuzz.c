@@ -58,10 +58,7 @@ static void append_hello(struct buffer *frames, const char *id, int64_t time_nam
     stream.process = &process;
     Profd__Hello hello = PROFD__HELLO__INIT;
     hello.stream = &stream;
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_HELLO;
-    message.hello = &hello;
-    REQUIRE(frame_append(frames, &message.base) == 0);
+    REQUIRE(frame_append(frames, &TO_DAEMON(HELLO, .hello = &hello).base) == 0);
 }
 
 static void append_request(struct buffer *frames, Profd__Command command, uint64_t time)
@@ -69,20 +66,14 @@ static void append_request(struct buffer *frames, Profd__Command command, uint64
     Profd__Request request = PROFD__REQUEST__INIT;
     request.command = command;
     request.duration = time;
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_REQUEST;
-    message.request = &request;
-    REQUIRE(frame_append(frames, &message.base) == 0);
+    REQUIRE(frame_append(frames, &TO_DAEMON(REQUEST, .request = &request).base) == 0);
 }
 
 static void append_goodbye(struct buffer *frames, uint64_t time)
 {
     Profd__Goodbye goodbye = PROFD__GOODBYE__INIT;
     goodbye.time = time;
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_GOODBYE;
-    message.goodbye = &goodbye;
-    REQUIRE(frame_append(frames, &message.base) == 0);
+    REQUIRE(frame_append(frames, &TO_DAEMON(GOODBYE, .goodbye = &goodbye).base) == 0);
 }
 
 void fuzz_add_seeds(void)

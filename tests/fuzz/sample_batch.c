@@ -99,9 +99,7 @@ void sample_batch_append(struct buffer *frames, uint64_t sequence)
     batch_builder_reset(builder, "", &(uint32_t){0});
     add_thread(builder, start);
     batch_builder_add_loss(builder, PROFD__LOSS_REASON__TOO_DEEP, start, start + 5, 3);
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_BATCH;
-    message.batch = batch_builder_finish(builder);
+    Profd__ToDaemon message = TO_DAEMON(BATCH, .batch = batch_builder_finish(builder));
     message.batch->sequence = sequence;
     message.batch->until = (uint64_t)start + SAMPLE_BATCH_PERIOD;
     message.batch->gpu = sequence == 3 ? NULL : gpu_report(start);
