@@ -2,7 +2,7 @@
 #include "schema/codec/args_json.h"
 #include "tests/fuzz/fuzz.h"
 
-#include "client/formats/import/import.h"
+#include "client/formats/import/state.h"
 #include "common/utf8.h"
 #include "schema/codec/chunk_codec.h"
 #include "schema/rows/histogram.h"
@@ -81,15 +81,16 @@ void fuzz_one(struct text input)
     sql_init(&sql, db);
     histogram_functions_register(&sql);
     const struct notices notices = {0};
-    CLEANUP(import_free) struct import *import = import_begin(&sql, "/tmp", &notices);
+    CLEANUP(import_free) struct import import;
+    import_begin(&import, &sql, "/tmp", &notices);
     struct import_problems problems = {0};
     struct failure failure;
-    int result = import_file(import, buffer_string(&path), &problems, &failure);
+    int result = import_file(&import, buffer_string(&path), &problems, &failure);
     close(file);
     REQUIRE_OR_SAY(result == 0 || result == -EINVAL, failure.message);
     if (result < 0)
         return;
-    struct import_totals totals = import_finish(import, "fuzz");
+    struct import_totals totals = import_finish(&import, "fuzz");
     check_chunks(&sql, &totals);
     REQUIRE_OR_SAY(!sql.error, sql.failure.message);
 }

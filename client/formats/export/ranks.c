@@ -13,28 +13,34 @@ enum {
     NO_RANK = -1,
 };
 
-struct ranked_process {
-    int64_t process_id;
-    int64_t rank;
-    int64_t world_size;
+struct rank {
+    struct rank_file file;
+    struct hash_map processes;
+    size_t process_count;
 };
 
-/* The selected processes that live in the window, in order of rank. */
-struct rank_list {
-    struct ranked_process *items;
+struct rank_export {
+    struct export_job job; /* all that the files share */
+    const char *folder;
+    export_listener *on_file;
+    struct rank *ranks; /* of the selected processes that live in the window, in order */
     size_t count;
     size_t capacity;
-    struct string_table jobs; /* of those that have a rank */
+    struct string_table jobs;    /* of those that have a rank */
+    struct string_table written; /* the names of the new files */
 };
 
-static void rank_list_free(struct rank_list *ranks)
+static void rank_export_free(struct rank_export *export)
 {
-    free(ranks->items);
-    string_table_free(&ranks->jobs);
+    for (size_t index = 0; index < export->count; index++)
+        hash_map_free(&export->ranks[index].processes);
+    free(export->ranks);
+    string_table_free(&export->jobs);
+    string_table_free(&export->written);
 }
 
-static void list_ranks(struct reader *reader, const struct selection *selection,
-                       struct rank_list *ranks)
+static void list_ranks(struct rank_export *export, struct reader *reader,
+                       const struct selection *selection)
 {
     struct sql *sql = &reader->sql;
     SQL_ROWS rows = SQL_QUERY(sql,
@@ -43,119 +49,95 @@ static void list_ranks(struct reader *reader, const struct selection *selection,
                               " AND (end_ts IS NULL OR end_ts >= ?1) ORDER BY 2",
                               sql_int(selection->from), sql_int(selection->to), sql_int(NO_RANK));
     while (sql_next(sql, rows)) {
-        struct ranked_process ranked = {sqlite3_column_int64(rows, 0),
-                                        sqlite3_column_int64(rows, 1),
-                                        sqlite3_column_int64(rows, 2)};
-        if (process_is_host(ranked.process_id) ||
-            !selection_has_process(selection, ranked.process_id))
+        int64_t process_id = sqlite3_column_int64(rows, 0);
+        int64_t number = sqlite3_column_int64(rows, 1);
+        if (process_is_host(process_id) || !selection_has_process(selection, process_id))
             continue;
-        if (ranked.rank != NO_RANK)
-            sql_check_memory(sql, string_table_intern(&ranks->jobs, sql_column_text(rows, 3)) >= 0);
-        if (ARRAY_RESERVE(ranks->items, ranks->capacity, ranks->count + 1))
-            ranks->items[ranks->count++] = ranked;
-        else
-            sql_check_memory(sql, false);
+        if (number != NO_RANK)
+            sql_check_memory(sql,
+                             string_table_intern(&export->jobs, sql_column_text(rows, 3)) >= 0);
+        if (!sql_check_memory(sql,
+                              ARRAY_RESERVE(export->ranks, export->capacity, export->count + 1)))
+            return;
+        if (export->count == 0 || export->ranks[export->count - 1].file.rank != number)
+            export->ranks[export->count++] = (struct rank){{.rank = number}, HASH_MAP_OF(bool)};
+        struct rank *rank = &export->ranks[export->count - 1];
+        rank->file.world_size = MAX(rank->file.world_size, sqlite3_column_int64(rows, 2));
+        rank->process_count++;
+        selection_add_process(reader, &rank->processes, process_id);
     }
 }
 
-static int check_ranks(const struct rank_list *ranks, struct notices *notices)
+static int check_ranks(const struct rank_export *export, struct notices *notices)
 {
-    if (ranks->count == 0)
+    if (export->count == 0)
         return FAIL_WITH_NOTICE(
             notices, -EIO, "no process lives in this window, so there is no rank; choose another");
-    if (ranks->jobs.count <= 1)
+    if (export->jobs.count <= 1)
         return 0;
     NOTICE(notices, "the ranks here belong to %zu jobs; choose one, with --job or --pid:",
-           ranks->jobs.count);
-    for (size_t index = 0; index < ranks->jobs.count; index++) {
-        struct text job = string_table_get(&ranks->jobs, index);
+           export->jobs.count);
+    for (size_t index = 0; index < export->jobs.count; index++) {
+        struct text job = string_table_get(&export->jobs, index);
         NOTICE_MORE(notices, "%s%.*s", job.size > 0 ? "--job " : "a job without an id",
                     (int)job.size, job.data);
     }
     return -EIO;
 }
 
-/* A job that is not distributed counts as rank 0. Returns the first process that has a rank. */
-static size_t settle_unranked(struct rank_list *ranks, struct notices *notices)
-{
-    size_t unranked = 0;
-    while (unranked < ranks->count && ranks->items[unranked].rank == NO_RANK)
-        unranked++;
-    if (unranked == ranks->count) {
-        for (size_t index = 0; index < ranks->count; index++)
-            ranks->items[index].rank = 0;
-        return 0;
-    }
-    if (unranked > 0)
-        NOTICE(notices, "left out %zu %s without a rank", unranked,
-               plural((int64_t)unranked, "process", "processes"));
-    return unranked;
-}
-
-struct folder {
-    const char *path;
-    export_listener *on_file;
-    struct string_table written; /* the names of its new files */
-};
-
-static void folder_free(struct folder *folder)
-{
-    string_table_free(&folder->written);
-}
-
-/* The job has all but its file. */
-static int write_file(struct export_job job, struct folder *folder)
+static int write_file(struct rank_export *export, const struct rank *rank)
 {
     char name[48];
-    snprintf(name, sizeof name, "rank-%" PRId64 ".json", job.rank_file->rank);
-    string_table_intern(&folder->written, text_of(name));
+    snprintf(name, sizeof name, "rank-%" PRId64 ".json", rank->file.rank);
+    string_table_intern(&export->written, text_of(name));
     AUTO_BUFFER path = {0};
-    buffer_printf(&path, "%s%s%s", folder->path, ends_with(folder->path, "/") ? "" : "/", name);
+    buffer_printf(&path, "%s%s%s", export->folder, ends_with(export->folder, "/") ? "" : "/", name);
+    struct selection selection = *export->job.selection;
+    selection.processes = &rank->processes;
     AUTO_OUTPUT output = {0};
     AUTO_EXPORT_RESULT result = {0};
-    job.output = &output;
-    job.result = &result;
+    struct export_job job = {export->job.session, &selection, true, &rank->file, &output, &result,
+                             export->job.notices};
     int error = output_create(&output, buffer_string(&path), false, job.notices);
     if (error == 0)
         error = export_file(&chrome_format, &job);
     if (error == 0)
-        folder->on_file(&result, job.notices);
+        export->on_file(&result, job.notices);
     return error;
 }
 
-static int write_files(struct session *session, const struct selection *selection,
-                       struct folder *folder, struct rank_list *ranks, struct notices *notices)
+static int write_files(struct rank_export *export)
 {
-    int64_t base = timeline_find_base(&session->reader, selection);
+    int64_t base = timeline_find_base(&export->job.session->reader, export->job.selection);
     int error = 0;
-    for (size_t index = settle_unranked(ranks, notices); index < ranks->count && error == 0;) {
-        struct rank_file file = {.base = base, .rank = ranks->items[index].rank};
-        CLEANUP(hash_map_free) struct hash_map processes = HASH_MAP_OF(bool);
-        for (; index < ranks->count && ranks->items[index].rank == file.rank; index++) {
-            file.world_size = MAX(file.world_size, ranks->items[index].world_size);
-            selection_add_process(&session->reader, &processes, ranks->items[index].process_id);
+    for (struct rank *rank = export->ranks; rank < export->ranks + export->count && error == 0;
+         rank++) {
+        if (rank->file.rank == NO_RANK && export->count > 1) {
+            NOTICE(export->job.notices, "left out %zu %s without a rank", rank->process_count,
+                   plural((int64_t)rank->process_count, "process", "processes"));
+            continue;
         }
-        struct selection of_rank = *selection;
-        of_rank.processes = &processes;
-        error = write_file(
-            (struct export_job){session, &of_rank, .rank_file = &file, .notices = notices}, folder);
+        /* A job that is not distributed counts as rank 0. */
+        rank->file.rank = MAX(rank->file.rank, 0);
+        rank->file.base = base;
+        error = write_file(export, rank);
     }
     return error;
 }
 
-static void warn_of_other_traces(struct folder *folder, struct notices *notices)
+static void warn_of_other_traces(struct rank_export *export, struct notices *notices)
 {
-    DIR *listing = opendir(folder->path);
+    DIR *listing = opendir(export->folder);
     if (!listing)
         return;
-    size_t own_count = folder->written.count;
+    size_t own_count = export->written.count;
     for (const struct dirent *entry; (entry = readdir(listing));) {
         if ((ends_with(entry->d_name, ".json") || ends_with(entry->d_name, ".gz")) &&
-            (size_t)string_table_intern(&folder->written, text_of(entry->d_name)) >= own_count) {
+            (size_t)string_table_intern(&export->written, text_of(entry->d_name)) >= own_count) {
             NOTICE(
                 notices,
                 "%s also holds %s, which HolisticTraceAnalysis would take for a rank; move it away",
-                folder->path, entry->d_name);
+                export->folder, entry->d_name);
             break;
         }
     }
@@ -180,13 +162,12 @@ static int make_folder(const char *path, struct notices *notices)
 int export_ranks(struct session *session, const struct selection *selection, const char *path,
                  export_listener *on_file, struct notices *notices)
 {
-    CLEANUP(rank_list_free) struct rank_list ranks = {0};
-    CLEANUP(folder_free) struct folder folder = {path, on_file};
-    list_ranks(&session->reader, selection, &ranks);
-    if (session_check(session, notices) < 0 || check_ranks(&ranks, notices) < 0 ||
-        make_folder(path, notices) < 0 ||
-        write_files(session, selection, &folder, &ranks, notices) < 0)
+    CLEANUP(rank_export_free)
+    struct rank_export export = {{session, selection, .notices = notices}, path, on_file};
+    list_ranks(&export, &session->reader, selection);
+    if (session_check(session, notices) < 0 || check_ranks(&export, notices) < 0 ||
+        make_folder(path, notices) < 0 || write_files(&export) < 0)
         return -EIO;
-    warn_of_other_traces(&folder, notices);
+    warn_of_other_traces(&export, notices);
     return 0;
 }

@@ -24,11 +24,9 @@ static void forget_trace(struct import *import)
                                             .open_async = HASH_MAP_OF(void *)};
 }
 
-struct import *import_begin(struct sql *sql, const char *folder, const struct notices *notices)
+void import_begin(struct import *import, struct sql *sql, const char *folder,
+                  const struct notices *notices)
 {
-    struct import *import = calloc(1, sizeof *import);
-    if (!import)
-        return NULL;
     *import = (struct import){.sql = sql,
                               .notices = notices,
                               .totals = {.start_ts = INT64_MAX},
@@ -37,7 +35,6 @@ struct import *import_begin(struct sql *sql, const char *folder, const struct no
     process_table_free(&import->table);
     session_file_fill(sql);
     sql_script(sql, "BEGIN");
-    return import;
 }
 
 /* ---- The first pass ---- */
@@ -251,11 +248,8 @@ struct import_totals import_finish(struct import *import, const char *name)
     return *totals;
 }
 
-void import_free(struct import **address)
+void import_free(struct import *import)
 {
-    struct import *import = *address;
-    if (!import)
-        return;
     forget_trace(import);
     process_table_free(&import->table);
     chunk_output_free(&import->pending.output);
@@ -263,5 +257,4 @@ void import_free(struct import **address)
     string_table_free(&import->names.keys);
     buffer_free(&import->scratch);
     free(import->names.items);
-    free(import);
 }

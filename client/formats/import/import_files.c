@@ -1,5 +1,5 @@
 /* From the paths that the user gives to a session's file. */
-#include "client/formats/import/import.h"
+#include "client/formats/import/state.h"
 
 #include "client/formats/files/output.h"
 #include "schema/session/session_file.h"
@@ -131,14 +131,14 @@ static int write_session(struct output *output, const struct sources *sources,
     if (sources->bytes < SMALL_INPUT_BYTES)
         sql_set_pragma(&sql, "page_size", SMALL_PAGE_SIZE);
     AUTO_FREE char *target = strdup(output->target);
-    CLEANUP(import_free)
-    struct import *import = target ? import_begin(&sql, dirname(target), sources->notices) : NULL;
-    if (!import)
+    if (!target)
         return FAIL_WITH_NOTICE(sources->notices, -ENOMEM, "out of memory");
-    if (import_all(import, sources, &sql) != 0)
+    CLEANUP(import_free) struct import import;
+    import_begin(&import, &sql, dirname(target), sources->notices);
+    if (import_all(&import, sources, &sql) != 0)
         return -EIO;
     AUTO_BUFFER name = {0};
-    *totals = import_finish(import, session_name_of_file(&name, output->target, "imported"));
+    *totals = import_finish(&import, session_name_of_file(&name, output->target, "imported"));
     if (!sql.error && fsync(output->file) < 0)
         sql_fail(&sql, -errno, "%m");
     if (sql.error)

@@ -162,6 +162,17 @@ static inline bool import_has_memory(struct import *import, bool is_ok)
     return LIKELY(is_ok) || sql_check_memory(import->sql, false);
 }
 
+/* import.c. `sql` is an empty database, which is worthless after a failure; failures to write are
+ * left in it. Events are sorted in `folder`. */
+void import_begin(struct import *import, struct sql *sql, const char *folder,
+                  const struct notices *notices);
+
+/* Give a file without its opening text after the one that it continues. */
+int import_file(struct import *import, const char *path, struct import_problems *problems,
+                struct failure *failure);
+struct import_totals import_finish(struct import *import, const char *name);
+void import_free(struct import *import);
+
 /* names.c */
 struct known_name import_name(struct import *import, struct text category, struct text name);
 

@@ -1,5 +1,5 @@
 /*
- * What surrounds the events. A file is read in three table: outside any trace, among the members
+ * What surrounds the events. A file is read in three places: outside any trace, among the members
  * of a trace's object, and in its list of events. After text that makes no sense, reading goes on
  * at the next event, or the next member that gives the events their meaning.
  */

@@ -1,4 +1,4 @@
-#include "client/formats/mxnet/engine_batches.h"
+#include "client/formats/mxnet/engine.h"
 
 #include <stdio.h>
 

@@ -1,4 +1,4 @@
-#include "client/formats/mxnet/engine_dump.h"
+#include "client/formats/mxnet/engine.h"
 
 #include "client/formats/import/trace_reader.h"
 #include "common/clock.h"

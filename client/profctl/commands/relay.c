@@ -1,4 +1,4 @@
-#include "client/formats/mxnet/engine_batches.h"
+#include "client/formats/mxnet/engine.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/daemon_link.h"
 #include "client/profctl/control/job_stream.h"
