@@ -1,10 +1,13 @@
 # The analyses' SQL is built into the programs.
 
-$(BUILD)/generated/portable_views.part: $(sort $(wildcard client/analysis/sql/*.sql))
-	$(call embed,client/analysis/tables/view_scripts.h,portable_view_scripts)
+SCRIPT_LISTS := $(addprefix $(BUILD)/generated/,portable_view_scripts session_view_scripts doctor_scripts)
 
-$(BUILD)/generated/session_views.part: $(sort $(wildcard client/analysis/sql/*/*.sql)) client/analysis/sql
-	$(call embed,client/analysis/tables/view_scripts.h,session_view_scripts)
+$(BUILD)/generated/portable_view_scripts: $(sort $(wildcard client/analysis/sql/*.sql))
+$(BUILD)/generated/session_view_scripts: \
+	$(filter-out client/analysis/sql/doctor/%,$(sort $(wildcard client/analysis/sql/*/*.sql)))
+$(BUILD)/generated/doctor_scripts: $(sort $(wildcard client/analysis/sql/doctor/*.sql))
+$(SCRIPT_LISTS):
+	$(call embed,client/analysis/tables/view_scripts.h,$(@F))
 
-$(BUILD)/generated/views.c: $(BUILD)/generated/portable_views.part $(BUILD)/generated/session_views.part
+$(BUILD)/generated/views.c: $(SCRIPT_LISTS)
 	@cat $^ > $@

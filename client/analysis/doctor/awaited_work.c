@@ -1,4 +1,5 @@
-#include "client/analysis/doctor/awaited_work.h"
+/* Asynchronous work fails far from where the failure shows. This follows flows back to it. */
+#include "client/analysis/doctor/rule.h"
 
 #include "common/redact.h"
 
@@ -30,129 +31,117 @@ static bool names_a_wait(const char *name)
     return false;
 }
 
-static struct place place_of(struct view *view, int64_t span_id)
+static struct place place_of(struct sql *sql, int64_t span_id)
 {
-    struct sql *sql = &view->session.reader.sql;
-    LOOK_AT(view, ALL_TIME);
-    SQL_ROWS row = SQL_QUERY(
-        sql,
-        "SELECT parent_id, process_id, thread_id, ts, ts + dur + 1, name FROM spans WHERE id = ?",
+    ROWS(
+        row, sql,
+        "SELECT parent_id, process_id, thread_id, ts, dur, name FROM doctor_all_spans WHERE id = ?",
         sql_int(span_id));
-    if (!sql_next(sql, row))
+    if (!rows_next(row))
         return (struct place){0};
+    int64_t ts = row_int(row, "ts");
     return (struct place){span_id,
-                          integer_at(row, 0),
-                          integer_at(row, 1),
-                          integer_at(row, 2),
-                          {integer_at(row, 3), integer_at(row, 4)},
-                          names_a_wait(string_at(row, 5))};
+                          row_int(row, "parent_id"),
+                          row_int(row, "process_id"),
+                          row_int(row, "thread_id"),
+                          {ts, ts + row_int(row, "dur") + 1},
+                          names_a_wait(row_text(row, "name"))};
+}
+
+static void append_ids(struct buffer *ids, struct rows *rows, const char *column)
+{
+    while (rows_next(rows))
+        buffer_printf(ids, "%s%s", ids->size > 0 ? "," : "", row_text(rows, column));
 }
 
 /* Appends the ids of the spans whose flows end in this one. True if any began only meanwhile, so
  * that it was waited for. */
-static bool find_sources(struct view *view, const struct place *span, struct buffer *ids)
+static bool find_sources(struct sql *sql, const struct place *span, struct buffer *ids)
 {
-    struct sql *sql = &view->session.reader.sql;
-    LOOK_AT(view, ((struct time_range){span->time.from - 1, span->time.to}));
-    SQL_ROWS row = SQL_QUERY(sql,
-                             "SELECT group_concat(from_span_id), max(ts) FROM (SELECT from_span_id,"
-                             " ts FROM flows WHERE to_span_id = ?1 AND from_span_id <> ?1"
-                             " ORDER BY ts DESC LIMIT 1000)",
-                             sql_int(span->id));
-    if (!sql_next(sql, row))
-        return false;
-    buffer_append_string(ids, string_at(row, 0));
-    return integer_at(row, 1) > span->time.from;
+    ROWS(flows, sql,
+         "SELECT from_span_id, ts FROM flows(?2, ?3) WHERE to_span_id = ?1"
+         " AND from_span_id <> ?1 ORDER BY ts DESC LIMIT 1000",
+         sql_int(span->id), sql_int(span->time.from - 1), sql_int(span->time.to));
+    bool was_awaited = rows_peek(flows) && row_int(flows, "ts") > span->time.from;
+    append_ids(ids, flows, "from_span_id");
+    return was_awaited;
 }
 
 /* Work that fails may never send its flow back. So this appends the spans to which the waiting
  * thread had handed work, if they failed or were still running. */
-static void find_handed_over(struct view *view, const struct place *wait, struct buffer *ids)
+static void find_handed_over(struct sql *sql, const struct place *wait, struct buffer *ids)
 {
-    struct sql *sql = &view->session.reader.sql;
-    LOOK_AT(view, ((struct time_range){wait->time.from - LONGEST_QUEUE, wait->time.to}));
-    SQL_ROWS row = SQL_QUERY(
-        sql,
-        "SELECT group_concat(id) FROM (SELECT to_span_id FROM flows WHERE process_id = ?1 AND"
-        " from_thread_id = ?2 AND to_thread_id <> ?2 ORDER BY ts DESC LIMIT 1000) CROSS JOIN spans"
-        " ON id = to_span_id WHERE error OR ts + dur >= ?3",
-        sql_int(wait->process_id), sql_int(wait->thread_id), sql_int(wait->time.from));
-    if (sql_next(sql, row))
-        buffer_append_string(ids, string_at(row, 0));
+    ROWS(spans, sql,
+         "SELECT id FROM (SELECT to_span_id FROM flows(?4, ?5) WHERE process_id = ?1"
+         " AND from_thread_id = ?2 AND to_thread_id <> ?2 ORDER BY ts DESC LIMIT 1000)"
+         " CROSS JOIN spans(?4, ?5) ON id = to_span_id WHERE error OR ts + dur >= ?3",
+         sql_int(wait->process_id), sql_int(wait->thread_id), sql_int(wait->time.from),
+         sql_int(wait->time.from - LONGEST_QUEUE), sql_int(wait->time.to));
+    append_ids(ids, spans, "id");
 }
 
 /* Failed ones first, and then the latest. Returns the first one's id. */
-static int64_t add_spans(struct finding *finding, struct view *view, struct buffer *ids,
+static int64_t add_spans(struct finding *finding, struct sql *sql, struct buffer *ids,
                          const char *key, const char *lead_in)
 {
-    struct sql *sql = &view->session.reader.sql;
-    LOOK_AT(view, ALL_TIME);
-    SQL_ROWS rows = SQL_QUERY(
-        sql,
-        "SELECT name, id AS span_id, tid, ts, dur, (SELECT substr(profd_redact(message, ?2), 1, "
-        "200)"
-        " FROM main.errors"
-        " WHERE errors.ts BETWEEN span.ts AND span.ts + span.dur AND span_id = span.id) AS error,"
-        " nullif(substr(args, 1, 200), '{}') AS args FROM (SELECT DISTINCT value FROM"
-        " json_each('[' || ?1 || ']')) CROSS JOIN spans AS span ON id = value"
-        " ORDER BY span.error DESC, ts + dur DESC LIMIT 5",
-        sql_text(buffer_text(ids)), sql_int(FORM_TEXT));
-    if (!sql_next(sql, rows))
+    ROWS(rows, sql,
+         "SELECT name, id AS span_id, tid, ts, dur, substr(profd_redact(message, ?2), 1, 200) AS "
+         "error,"
+         " nullif(substr(args, 1, 200), '{}') AS args FROM doctor_span_errors AS span"
+         " WHERE id IN (SELECT value FROM json_each('[' || ?1 || ']'))"
+         " ORDER BY span.error DESC, ts + dur DESC LIMIT 5",
+         sql_text(buffer_text(ids)), sql_int(FORM_TEXT));
+    if (!rows_peek(rows))
         return 0;
-    int64_t first = integer_at(rows, 1);
-    append_quoted(&finding->summary, lead_in, string_at(rows, 0));
-    finding->window.from = MIN(finding->window.from, integer_at(rows, 3));
-    sqlite3_reset(rows);
-    finding_add_rows(finding, key, sql, rows);
+    int64_t first = row_int(rows, "span_id");
+    append_quoted(&finding->summary, lead_in, row_text(rows, "name"));
+    finding->window.from = MIN(finding->window.from, row_int(rows, "ts"));
+    finding_add_list(finding, key, rows);
     return first;
 }
 
-static bool add_gpu_work(struct finding *finding, struct view *view, const struct place *wait)
+static bool add_gpu_work(struct finding *finding, struct sql *sql, const struct place *wait)
 {
-    struct sql *sql = &view->session.reader.sql;
-    LOOK_AT(view, wait->time);
-    SQL_ROWS rows = SQL_QUERY(sql,
-                              "SELECT name, span_name AS launched_in, device, stream, ts, dur FROM"
-                              " kernels WHERE process_id = ? ORDER BY ts + dur DESC LIMIT 5",
-                              sql_int(wait->process_id));
-    if (!sql_next(sql, rows))
+    ROWS(rows, sql,
+         "SELECT name, span_name AS launched_in, device, stream, ts, dur"
+         " FROM kernels(?, ?) WHERE process_id = ? ORDER BY ts + dur DESC LIMIT 5",
+         sql_int(wait->time.from), sql_int(wait->time.to), sql_int(wait->process_id));
+    if (!rows_peek(rows))
         return false;
-    append_quoted(&finding->summary, ", while the GPU ran ", string_at(rows, 0));
-    sqlite3_reset(rows);
-    finding_add_rows(finding, "gpu_work", sql, rows);
+    append_quoted(&finding->summary, ", while the GPU ran ", row_text(rows, "name"));
+    finding_add_list(finding, "gpu_work", rows);
     return true;
 }
 
-static bool add_for_span(struct finding *finding, struct view *view, const struct place *span,
+static bool add_for_span(struct finding *finding, struct sql *sql, const struct place *span,
                          bool *is_wait)
 {
     AUTO_BUFFER ids = {0};
-    *is_wait = find_sources(view, span, &ids) || span->is_named_wait;
+    *is_wait = find_sources(sql, span, &ids) || span->is_named_wait;
     if (!*is_wait)
-        return add_spans(finding, view, &ids, "started_by", ", in work started by ") != 0;
+        return add_spans(finding, sql, &ids, "started_by", ", in work started by ") != 0;
     if (ids.size == 0)
-        find_handed_over(view, span, &ids);
+        find_handed_over(sql, span, &ids);
     struct place work =
-        place_of(view, add_spans(finding, view, &ids, "waited_for", ", while it waited for "));
+        place_of(sql, add_spans(finding, sql, &ids, "waited_for", ", while it waited for "));
     if (work.id == 0)
-        return add_gpu_work(finding, view, span);
+        return add_gpu_work(finding, sql, span);
     buffer_clear(&ids);
-    find_sources(view, &work, &ids);
-    add_spans(finding, view, &ids, "started_by", ", which was started by ");
+    find_sources(sql, &work, &ids);
+    add_spans(finding, sql, &ids, "started_by", ", which was started by ");
     return true;
 }
 
-bool finding_add_awaited_work(struct finding *finding, struct view *view, int64_t span_id,
-                              int64_t ts)
+bool finding_add_awaited_work(struct finding *finding, struct sql *sql, int64_t span_id, int64_t ts)
 {
     for (int level = 0; level < MOST_LEVELS && span_id != 0; level++) {
-        struct place span = place_of(view, span_id);
+        struct place span = place_of(sql, span_id);
         span.time.to = MIN(span.time.to, ts + 1);
         /* A span around the whole run has flows of its own that are beside the point. */
         if (span.id == 0 || (level > 0 && !span.is_named_wait && ts - span.time.from > SECOND))
             return false;
         bool is_wait = false;
-        if (add_for_span(finding, view, &span, &is_wait))
+        if (add_for_span(finding, sql, &span, &is_wait))
             return is_wait;
         span_id = span.parent_id;
     }

@@ -1,52 +1,51 @@
-#include "client/analysis/doctor/examination.h"
+#include "client/analysis/doctor/doctor.h"
 
-#include "client/analysis/doctor/process_checks.h"
-#include "client/profctl/cli/messages.h"
+#include "client/analysis/doctor/rule.h"
+#include "client/analysis/tables/view_scripts.h"
 
-#include "client/analysis/doctor/failures.h"
-#include "client/analysis/doctor/hang_rule.h"
-#include "client/analysis/doctor/stall_rule.h"
-#include <signal.h>
+static void (*const rules[])(struct doctor *doctor) = {
+#define RULE(name) check_##name,
+#include "client/analysis/doctor/rules_table.h"
+#undef RULE
+};
 
-static void list_fatal(struct sql *sql, const struct findings *findings)
+/* The views that most rules read are worked out once, each before those that are built on it. */
+static void prepare_sql(struct doctor *doctor)
 {
-    sql_script(sql, "CREATE TEMP TABLE doctor_fatal (number, process_id, ts, is_cause, is_stop)");
-    for (size_t index = 0; index < findings->count; index++) {
-        const struct finding *finding = findings->items[index];
-        if (!finding->is_fatal)
-            continue;
-        SQL_RUN(sql,
-                "INSERT INTO doctor_fatal SELECT ?1, ?2, ?3, ?4, ?5 = 'error' AND EXISTS (SELECT 1"
-                " FROM doctor_failures WHERE process_id = ?2 AND exit_signal IN (?6, ?7))",
-                sql_int((int64_t)index), sql_int(finding->fatal.process_id),
-                sql_int(finding->fatal.ts), sql_int(!finding->fatal.is_effect),
-                sql_string(finding->kind), sql_int(SIGTERM), sql_int(SIGKILL));
-    }
+    for (const char *const *script = doctor_scripts; *script; script++)
+        sql_script(doctor->sql, *script);
+    CACHE_VIEW(doctor, "process_parents", "parent_id");
+    CACHE_VIEW(doctor, "process_jobs", "process_id", "job_key");
+    CACHE_VIEW(doctor, "failed_processes", "process_id", "job_key, ts");
+    CACHE_VIEW(doctor, "failures", "process_id");
+    CACHE_VIEW(doctor, "window_holes", "process_id, ts");
+    CACHE_VIEW(doctor, "steady_steps", "process_id, step");
+    CACHE_VIEW(doctor, "steady_totals", "process_id");
+    CACHE_VIEW(doctor, "steady_gpu_time");
 }
 
-/* Jobs are kept apart, and the latest to fail is what the user most likely asks about. Within a
- * minute the larger goes first. A program without steps that was merely stopped goes last. */
+static void restore_sql(struct doctor *doctor)
+{
+    views_restore(doctor->sql, &doctor->cached_views);
+    AUTO_BUFFER script = {0};
+    ROWS(own, doctor->sql, "SELECT type, name FROM sqlite_temp_master WHERE name GLOB 'doctor_*'");
+    while (rows_next(own))
+        buffer_printf(&script, "DROP %s %s;", row_text(own, "type"), row_text(own, "name"));
+    sql_script(doctor->sql, buffer_string(&script));
+}
+
 static void place_fatal(struct sql *sql, struct findings *findings)
 {
-    list_fatal(sql, findings);
-    sqlite3_stmt *rows = SQL_QUERY(
-        sql,
-        "WITH fatal AS (SELECT * FROM doctor_fatal JOIN doctor_jobs USING (process_id)),"
-        " sizes AS (SELECT job_key, count(DISTINCT rank) AS ranks, max(has_steps) AS has_steps"
-        "  FROM doctor_jobs JOIN main.processes USING (process_id)"
-        "  WHERE job_key IN (SELECT job_key FROM fatal) GROUP BY 1),"
-        " jobs AS (SELECT job_key, ranks, sizes.has_steps, max(ts) AS failed_ts,"
-        "  min(is_stop) AND NOT sizes.has_steps AS was_stopped FROM fatal JOIN sizes USING "
-        "(job_key)"
-        "  GROUP BY 1)"
-        " SELECT number FROM fatal JOIN (SELECT *, (max(failed_ts) OVER (PARTITION BY was_stopped)"
-        "  - failed_ts) / ? AS age FROM jobs) AS job USING (job_key) ORDER BY was_stopped, age,"
-        " max(ranks, 1) DESC, job.has_steps DESC, failed_ts DESC, job_key, is_cause DESC, ts",
-        sql_int(MINUTE));
-    for (size_t place = 0; sql_next(sql, rows); place++)
-        findings->items[sqlite3_column_int64(rows, 0)]->fatal.place = place;
-    sql_reset(&rows);
-    sql_script(sql, "DROP TABLE doctor_fatal");
+    for (size_t index = 0; index < findings->count; index++) {
+        const struct finding *finding = findings->items[index];
+        if (finding->is_fatal)
+            SQL_RUN(sql, "INSERT INTO doctor_fatal VALUES (?, ?, ?, ?, ?)", sql_int((int64_t)index),
+                    sql_string(finding->kind), sql_int(finding->fatal.process_id),
+                    sql_int(finding->fatal.ts), sql_int(!finding->fatal.is_effect));
+    }
+    ROWS(order, sql, "SELECT number FROM doctor_fatal_order");
+    for (size_t place = 0; rows_next(order); place++)
+        findings->items[row_int(order, "number")]->fatal.place = place;
 }
 
 static int compare_findings(const void *first, const void *second)
@@ -63,50 +62,37 @@ static int compare_findings(const void *first, const void *second)
                                             : strcmp(a->kind, b->kind);
 }
 
-static void run_checks(doctor_check *const *checks, struct view *view, struct findings *findings)
+static void cut_to_session(struct time_range *window, const struct session_summary *session)
 {
-    for (; *checks && !view->session.reader.sql.error; checks++) {
-        progress_show("examining", 0, 0);
-        (*checks)(view, findings);
-    }
+    window->from = CLAMP(window->from, session->first_ts, session->last_ts);
+    window->to = CLAMP(window->to, window->from, session->last_ts);
 }
 
-void doctor_examine(struct view *view, struct findings *findings)
-{
-    run_checks(process_checks, view, findings);
-    run_checks(step_checks, view, findings);
-    check_failed_command(view, findings);
-    sql_check_memory(&view->session.reader.sql, !findings->failed);
-    if (findings->count < 2)
-        return;
-    place_fatal(&view->session.reader.sql, findings);
-    qsort(findings->items, findings->count, sizeof(struct finding *), compare_findings);
-}
-
-#define VIEW_OF(s) ((struct view *)((char *)(s)-offsetof(struct view, session)))
 int doctor_run(struct session *session, const struct selection *selection,
                struct findings *findings, struct notices *notices)
 {
-    (void)selection;
-    (void)notices;
-    doctor_examine(VIEW_OF(session), findings);
-    return session->reader.sql.error;
+    struct sql *sql = &session->reader.sql;
+    struct doctor doctor = {session, &session->reader, sql, selection, findings};
+    prepare_sql(&doctor);
+    for (size_t index = 0; index < COUNT_OF(rules) && !sql->error; index++) {
+        notices_progress(notices, "examining", 0, 0);
+        rules[index](&doctor);
+    }
+    sql_check_memory(sql, !findings->failed);
+    if (findings->count > 1) {
+        place_fatal(sql, findings);
+        qsort(findings->items, findings->count, sizeof(struct finding *), compare_findings);
+    }
+    for (size_t index = 0; index < findings->count; index++)
+        cut_to_session(&findings->items[index]->window, &session->summary);
+    restore_sql(&doctor);
+    return sql->error;
 }
+
 bool doctor_finds_death(struct session *session, int64_t process_id)
 {
-    int64_t end =
-        SQL_INT(&session->reader.sql, 0,
-                "SELECT end_ts FROM main.processes WHERE process_id = ? AND " HAS_ENDED_BADLY,
-                sql_int(process_id));
-    return end && process_has_died(VIEW_OF(session), process_id, end);
-}
-bool doctor_finds_stuck(struct session *session, const struct running_span *span)
-{
-    return span_is_stuck(&session->reader, span, &(struct usual_times){0});
-}
-bool doctor_finds_stall(struct session *session, const struct selection *selection,
-                        int64_t process_id, struct stall *stall)
-{
-    (void)selection;
-    return process_is_stalled(VIEW_OF(session), process_id, stall);
+    return SQL_INT(&session->reader.sql, 0,
+                   "SELECT 1 FROM bad_ends CROSS JOIN deaths USING (process_id)"
+                   " WHERE bad_ends.process_id = ?1 AND deaths.process_id = ?1",
+                   sql_int(process_id));
 }

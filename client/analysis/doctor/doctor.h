@@ -5,7 +5,6 @@
 
 #include "client/analysis/session/session.h"
 #include "common/clock.h"
-#include "common/notices.h"
 
 enum {
     /* What is usual comes from up to so many steps on each side of a window, in `typical_steps`.
@@ -38,7 +37,7 @@ struct finding {
     int64_t cost; /* the time of the job that it wastes or puts at risk, as well as that is known */
     bool is_fatal; /* it ended or stopped the job, and so comes before any cost */
     struct fatality fatal;
-    struct time_range window; /* one that shows it; it may reach beyond the session */
+    struct time_range window; /* a part of the session that shows it */
     struct buffer summary;    /* one sentence */
     struct buffer advice;
     struct buffer json; /* the evidence, as the members of an object */
@@ -95,8 +94,3 @@ struct stall {
 /* Whether its steps have stopped at the end of the window, or had when it failed or was killed. */
 bool doctor_finds_stall(struct session *session, const struct selection *selection,
                         int64_t process_id, struct stall *stall);
-
-struct view;
-void doctor_examine(struct view *view, struct findings *findings);
-void finding_append_command(struct buffer *line, const struct finding *finding,
-                            const struct view *view);

@@ -1,43 +1,24 @@
 /* NCCL's kernels with no computation beside them. */
-#include "client/analysis/doctor/step_checks.h"
+#include "client/analysis/doctor/rule.h"
 
-enum {
-    LEAST_PERCENT_OF_TIME = 5,
-    LEAST_PERCENT_OF_COMMUNICATION = 33,
-};
-
-#define LEAST_EXPOSED MILLISECOND
-
-static void add_kernels(struct sql *sql, struct finding *finding, sqlite3_stmt *gpu)
+static void add_kernels(struct sql *sql, struct finding *finding, struct rows *gpu)
 {
-    SQL_ROWS kernels =
-        SQL_QUERY(sql,
-                  "SELECT substr(name, 1, min(instr(name || '(', '(') - 1, 120)) AS kernel,"
-                  " count(*) AS count, sum(dur) AS dur FROM kernels"
-                  " WHERE process_id = ? AND ts >= ? AND ts < ? AND name GLOB 'nccl*Kernel*'"
-                  " AND gpu_id = ? GROUP BY 1 ORDER BY 3 DESC LIMIT 5",
-                  sql_int(row_int(gpu, "process_id")), sql_int(finding->window.from),
-                  sql_int(finding->window.to), sql_int(row_int(gpu, "gpu_id")));
-    finding_add_rows(finding, "kernels_in_the_window_shown", sql, kernels);
+    ROWS(kernels, sql,
+         "SELECT kernel, count(*) AS count, sum(dur) AS dur FROM doctor_nccl_kernels"
+         " WHERE process_id = ? AND ts >= ? AND ts < ? AND gpu_id = ? GROUP BY 1 ORDER BY 3 DESC "
+         "LIMIT 5",
+         sql_int(row_int(gpu, "process_id")), sql_int(finding->window.from),
+         sql_int(finding->window.to), sql_int(row_int(gpu, "gpu_id")));
+    finding_add_list(finding, "kernels_in_the_window_shown", kernels);
 }
 
-void check_exposed_communication(struct view *view, struct findings *findings)
+void check_exposed_communication(struct doctor *doctor)
 {
-    struct sql *sql = &view->session.reader.sql;
-    SQL_ROWS gpu = SQL_QUERY(
-        sql,
-        "SELECT " WHO " AS who, process_id, gpu_id, shown_ts, shown_dur,"
-        " rank, pid, device, dur, communication AS communication_dur, exposed AS exposed_dur,"
-        " round(100 - 100.0 * exposed / communication, 1) AS overlap_percent,"
-        " count(*) OVER () AS exposed_gpus, min(exposed) OVER () AS least_exposed_dur"
-        " FROM doctor_gpus"
-        " WHERE 100.0 * exposed >= max(? * 1.0 * dur, ? * 1.0 * communication) AND exposed >= ?"
-        " ORDER BY exposed DESC",
-        sql_int(LEAST_PERCENT_OF_TIME), sql_int(LEAST_PERCENT_OF_COMMUNICATION),
-        sql_int(LEAST_EXPOSED));
-    if (!sql_next(sql, gpu))
+    struct sql *sql = doctor->sql;
+    ROWS(gpu, sql, "SELECT * FROM doctor_exposed_gpus");
+    if (!rows_next(gpu))
         return;
-    struct finding *finding = findings_add(findings, "exposed_communication");
+    struct finding *finding = findings_add(doctor->findings, "exposed_communication");
     int64_t exposed = row_int(gpu, "exposed_dur");
     int64_t shown = row_int(gpu, "shown_ts");
     finding->cost = exposed;
@@ -45,7 +26,7 @@ void check_exposed_communication(struct view *view, struct findings *findings)
     buffer_printf(&finding->summary,
                   "GPU %lld of %s computes nothing during %s of its %s in NCCL's kernels, which is "
                   "%.0f%% of its time",
-                  (long long)row_int(gpu, "device"), row_text(gpu, "who"),
+                  (long long)row_int(gpu, "device"), who_is(gpu).text,
                   format_duration(exposed).text,
                   format_duration(row_int(gpu, "communication_dur")).text,
                   percent(exposed, row_int(gpu, "dur")));
@@ -54,6 +35,6 @@ void check_exposed_communication(struct view *view, struct findings *findings)
                          "earlier and wait for them later (async_op=True, DDP's bucket_cap_mb, "
                          "FSDP's prefetching), or send less (bf16 gradients, no_sync while "
                          "accumulating)");
-    finding_add_row_from(finding, gpu, "rank");
+    finding_add_columns(finding, gpu, "rank");
     add_kernels(sql, finding, gpu);
 }

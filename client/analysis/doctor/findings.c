@@ -1,8 +1,7 @@
 #include "client/analysis/doctor/findings.h"
 
-#include "client/profctl/cli/sql_table.h"
-#include "client/profctl/control/export_command.h"
 #include "common/json.h"
+#include "common/utf8.h"
 
 struct finding *findings_add(struct findings *findings, const char *kind)
 {
@@ -45,101 +44,88 @@ static void append_key(struct buffer *json, const char *key)
     buffer_append_byte(json, ':');
 }
 
-static void add_pair(struct finding *finding, const char *before, const char *key, struct cell cell)
+static void append_value(struct finding *finding, enum unit unit, struct sql_value value)
+{
+    static struct short_text (*const formats[])(int64_t) = {[AS_COUNT] = format_count,
+                                                            [AS_DURATION] = format_duration,
+                                                            [AS_SIZE] = format_size,
+                                                            [AS_TIME] = format_time};
+    if (value.type == SQLITE_TEXT) {
+        json_append_string(&finding->json, value.text);
+        utf8_append_printable(&finding->text, value.text);
+    } else if (value.type == SQLITE_FLOAT) {
+        json_append_double(&finding->json, value.real);
+        decimal_append_double(&finding->text, value.real);
+    } else {
+        json_append_integer(&finding->json, value.integer);
+        if (formats[unit])
+            buffer_append_string(&finding->text, formats[unit](value.integer).text);
+        else
+            json_append_integer(&finding->text, value.integer);
+    }
+}
+
+/* The text leaves out what is null. Otherwise the pair is put between `before` and `after`. */
+static void add_pair(struct finding *finding, const char *before, const char *key, enum unit unit,
+                     struct sql_value value, const char *after)
 {
     append_key(&finding->json, key);
-    cell_append_json(&finding->json, &cell);
-    if (cell.kind == CELL_NULL)
+    if (value.type == SQLITE_NULL) {
+        buffer_append_string(&finding->json, "null");
         return;
+    }
     buffer_printf(&finding->text, "%s%s: ", before, key);
-    cell_append_shown(&finding->text, &cell);
+    append_value(finding, unit, value);
+    buffer_append_string(&finding->text, after);
 }
 
-void finding_add_cell(struct finding *finding, const char *key, struct cell cell)
+void finding_add_number(struct finding *finding, const char *key, enum unit unit, int64_t value)
 {
-    add_pair(finding, "", key, cell);
-    if (cell.kind != CELL_NULL)
-        buffer_append_byte(&finding->text, '\n');
+    add_pair(finding, "", key, unit, unit == AS_NULL ? sql_null() : sql_int(value), "\n");
 }
 
-static bool has_last_word(const char *key, const char *word)
+void finding_add_text(struct finding *finding, const char *key, const char *text)
 {
-    const char *last = strrchr(key, '_');
-    return strcmp(last ? last + 1 : key, word) == 0;
+    add_pair(finding, "", key, AS_NULL, sql_string(text && text[0] ? text : NULL), "\n");
 }
 
-static struct cell cell_of(sqlite3_stmt *row, int column)
+static enum unit unit_of(const char *key)
 {
-    struct cell cell = sql_table_cell(row, column);
-    const char *key = sqlite3_column_name(row, column);
-    if (cell.kind == CELL_INTEGER && has_last_word(key, "dur"))
-        cell.kind = CELL_DURATION;
-    else if (cell.kind == CELL_INTEGER && has_last_word(key, "ts"))
-        cell.kind = CELL_TIME;
-    else if (cell.kind == CELL_INTEGER && has_last_word(key, "bytes"))
-        cell.kind = CELL_SIZE;
-    return cell;
+    const char *word = strrchr(key, '_') ? strrchr(key, '_') + 1 : key;
+    if (strcmp(word, "dur") == 0)
+        return AS_DURATION;
+    if (strcmp(word, "ts") == 0)
+        return AS_TIME;
+    return strcmp(word, "bytes") == 0 ? AS_SIZE : AS_INTEGER;
 }
 
-void finding_add_row(struct finding *finding, sqlite3_stmt *row)
+static void add_column(struct finding *finding, const char *before, const struct rows *row,
+                       int column, const char *after)
 {
-    finding_add_columns(finding, row, 0);
+    const char *key = sqlite3_column_name(row->statement, column);
+    add_pair(finding, before, key, unit_of(key), row_value_at(row, column), after);
 }
 
-void finding_add_columns(struct finding *finding, sqlite3_stmt *row, int first)
+void finding_add_columns(struct finding *finding, const struct rows *row, const char *first)
 {
-    for (int column = first; column < sqlite3_column_count(row); column++)
-        finding_add_cell(finding, sqlite3_column_name(row, column), cell_of(row, column));
+    for (int column = row_column(row, first); column < sqlite3_column_count(row->statement);
+         column++)
+        add_column(finding, "", row, column, "\n");
 }
 
-void finding_add_rows(struct finding *finding, const char *key, struct sql *sql, sqlite3_stmt *rows)
+void finding_add_list(struct finding *finding, const char *key, struct rows *rows)
 {
     append_key(&finding->json, key);
     buffer_append_byte(&finding->json, '[');
-    for (size_t count = 0; sql_next(sql, rows); count++) {
+    for (size_t count = 0; rows_next(rows); count++) {
         if (count == 0)
             buffer_printf(&finding->text, "%s:\n", key);
         buffer_append_string(&finding->json, count > 0 ? ",{" : "{");
         size_t start = finding->text.size;
-        for (int column = 0; column < sqlite3_column_count(rows); column++)
-            add_pair(finding, finding->text.size == start ? "  " : ", ",
-                     sqlite3_column_name(rows, column), cell_of(rows, column));
+        for (int column = 0; column < sqlite3_column_count(rows->statement); column++)
+            add_column(finding, finding->text.size == start ? "  " : ", ", rows, column, "");
         buffer_append_byte(&finding->json, '}');
         buffer_append_byte(&finding->text, '\n');
     }
     buffer_append_byte(&finding->json, ']');
-}
-
-/* ---- As a whole ---- */
-
-void finding_append_command(struct buffer *line, const struct finding *finding,
-                            const struct view *view)
-{
-    AUTO_BUFFER file = {0};
-    buffer_printf(&file, "%s.json", finding->kind);
-    export_command_append(line, view, finding->window, buffer_string(&file));
-}
-
-void findings_append_json(struct buffer *json, const struct findings *findings,
-                          const struct view *view)
-{
-    buffer_append_byte(json, '[');
-    for (size_t index = 0; index < findings->count; index++) {
-        const struct finding *finding = findings->items[index];
-        AUTO_BUFFER command = {0};
-        finding_append_command(&command, finding, view);
-        buffer_printf(json, "%s\n{\"kind\":\"%s\",\"summary\":", index > 0 ? "," : "",
-                      finding->kind);
-        json_append_string(json, buffer_text(&finding->summary));
-        buffer_printf(json, ",\"fatal\":%s,\"cost\":%lld,\"evidence\":{",
-                      finding->is_fatal ? "true" : "false", (long long)finding->cost);
-        buffer_append(json, finding->json.data, finding->json.size);
-        buffer_append_string(json, "},\"advice\":");
-        json_append_string(json, buffer_text(&finding->advice));
-        buffer_append_string(json, ",\"command\":");
-        json_append_string(json, buffer_text(&command));
-        buffer_append_byte(json, '}');
-        json->failed |= command.failed || finding->json.failed;
-    }
-    buffer_append_string(json, findings->count > 0 ? "\n]" : "]");
 }

@@ -1,27 +1,30 @@
-/* What `doctor` finds, and `report` shows. docs/doctor.md has each kind's rule. */
+/* Making a finding, and its evidence. */
 #pragma once
 
-#include "client/profctl/cli/table.h"
-#include "client/profctl/control/view.h"
-
 #include "client/analysis/doctor/doctor.h"
+#include "client/analysis/doctor/rows.h"
 
 /* Never NULL. The caller fills in the rest. */
 struct finding *findings_add(struct findings *findings, const char *kind);
 
-void finding_add_cell(struct finding *finding, const char *key, struct cell cell);
+/* How a number is shown. In JSON each is a plain integer. */
+enum unit {
+    AS_NULL,
+    AS_INTEGER,
+    AS_COUNT,
+    AS_DURATION,
+    AS_SIZE,
+    AS_TIME,
+};
 
-/* Each column of a row, under its name. An integer whose name is or ends in `dur` is shown as a
- * duration, `ts` as a time, and `bytes` as a size. */
-void finding_add_row(struct finding *finding, sqlite3_stmt *row);
+void finding_add_number(struct finding *finding, const char *key, enum unit unit, int64_t value);
 
-/* The same, without the columns before `first`. */
-void finding_add_columns(struct finding *finding, sqlite3_stmt *row, int first);
+/* NULL and the empty string are both null. */
+void finding_add_text(struct finding *finding, const char *key, const char *text);
+
+/* A row's columns under their names, from `first` on. Those before it are for the rule alone. An
+ * integer whose name is or ends in `dur` is a duration, `ts` a time, and `bytes` a size. */
+void finding_add_columns(struct finding *finding, const struct rows *row, const char *first);
 
 /* The rest of a query's rows, as a list under one key. Give the query a LIMIT. */
-void finding_add_rows(struct finding *finding, const char *key, struct sql *sql,
-                      sqlite3_stmt *rows);
-
-/* An array of objects. */
-void findings_append_json(struct buffer *json, const struct findings *findings,
-                          const struct view *view);
+void finding_add_list(struct finding *finding, const char *key, struct rows *rows);

@@ -1,11 +1,7 @@
 /* Whether a span is stuck: the one rule behind the doctor's `hang` and top's `stuck`. */
 #pragma once
 
-#include "client/analysis/doctor/doctor.h"
-#include "schema/session/reader.h"
-
-/* No younger span is stuck. */
-#define HANG_LEAST_AGE SECOND
+#include "client/analysis/doctor/rule.h"
 
 /* What came before the span. Each is 0 if too little did. */
 struct usual_times {
@@ -16,18 +12,22 @@ struct usual_times {
 };
 
 /* It looks only at the span's process, name and start. */
-struct usual_times usual_times_of(struct reader *reader, const struct running_span *span);
+struct usual_times usual_times_of(struct sql *sql, const struct running_span *span);
 
 /* When the process's first steady step began; INT64_MIN if it has none. */
 int64_t end_of_warm_up(struct sql *sql, int64_t process_id);
+
+/* The end of a query for the spans that end between two times, ?1 and ?2. The collector runs in a
+ * loop that only waits, too. */
+#define ENDING_BETWEEN                                                                             \
+    "(?1, ?2) WHERE NOT open AND ts + dur > ?1 AND ts + dur < ?2 AND category <> 'gc'"
 
 /* When the `stall` trigger that saved this session fired for the process; 0 if none did. */
 int64_t stall_trigger_ts(struct sql *sql, int64_t process_id);
 
 /* Whether another rank of its job works without stepping, as in an evaluation that the rest wait
  * for. That is judged by the end of the process's wait. */
-bool peer_works_alone(struct reader *reader, int64_t process_id, int64_t since, int64_t moment);
+bool peer_works_alone(struct sql *sql, int64_t process_id, int64_t since, int64_t moment);
 
-/* Needs view_enable_sql. `usual` is whole only if the span is stuck. */
-bool span_is_stuck(struct reader *reader, const struct running_span *span,
-                   struct usual_times *usual);
+/* `usual` is whole only if the span is stuck. */
+bool span_is_stuck(struct sql *sql, const struct running_span *span, struct usual_times *usual);

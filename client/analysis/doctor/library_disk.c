@@ -1,5 +1,5 @@
 /* The conflicts that only the disk shows: a library that was replaced, or that shadows another. */
-#include "client/analysis/doctor/library_survey.h"
+#include "client/analysis/doctor/library_scan.h"
 
 #include "common/procfs.h"
 #include "schema/session/members.h"
@@ -29,7 +29,7 @@ static bool is_this_host(const char *host)
     return gethostname(own, sizeof own - 1) == 0 && strcmp(own, host) == 0;
 }
 
-static bool add_bundled(struct library_survey *survey, struct library *user, const char *folder,
+static bool add_bundled(struct library_scan *scan, struct library *user, const char *folder,
                         const char *name)
 {
     AUTO_BUFFER path = {0};
@@ -38,44 +38,43 @@ static bool add_bundled(struct library_survey *survey, struct library *user, con
         !ARRAY_RESERVE(user->bundled, user->bundled_capacity, user->bundled_count + 1))
         return false;
     struct bundled *bundled = &user->bundled[user->bundled_count++];
-    *bundled =
-        (struct bundled){library_survey_name(survey, text_of(name)), realpath(path.data, NULL)};
+    *bundled = (struct bundled){library_scan_name(scan, text_of(name)), realpath(path.data, NULL)};
     return true;
 }
 
-static void seek(struct library_survey *survey, struct library *library)
+static void read_from_disk(struct library_scan *scan, struct library *library)
 {
     struct library_file *file = &library->file;
-    library->has_been_sought = true;
+    library->was_looked_for = true;
     library_file_read(file, library->path);
     library->is_on_disk =
         file->is_read && strcmp(buffer_string(&file->build_id), library->build_id) == 0;
-    library->soname = library_survey_name(survey, file->soname.size > 0 && library->is_on_disk
-                                                      ? buffer_text(&file->soname)
-                                                      : text_of(file_name_of(library->path)));
+    library->soname = library_scan_name(scan, file->soname.size > 0 && library->is_on_disk
+                                                  ? buffer_text(&file->soname)
+                                                  : text_of(file_name_of(library->path)));
     if (!library->is_on_disk)
         return;
     FOR_EACH_STRING (name, &file->needs) {
         FOR_EACH_STRING (folder, &file->folders) {
-            if (add_bundled(survey, library, folder, name))
+            if (add_bundled(scan, library, folder, name))
                 break;
         }
     }
 }
 
 /* A container may have its host's name, and other files at the same paths. */
-static bool has_seen_this_disk(struct library_survey *survey)
+static bool has_seen_this_disk(struct library_scan *scan)
 {
     size_t found = 0;
-    for (size_t index = 0; index < survey->loaded_count; index++) {
-        struct library *library = survey->loaded[index].library;
-        if (!library->has_been_sought)
-            seek(survey, library);
+    for (size_t index = 0; index < scan->loaded_count; index++) {
+        struct library *library = scan->loaded[index].library;
+        if (!library->was_looked_for)
+            read_from_disk(scan, library);
         if (!library->is_on_disk && starts_with(file_name_of(library->path), "ld-"))
             return false;
         found += library->is_on_disk;
     }
-    return found * 2 > survey->loaded_count;
+    return found * 2 > scan->loaded_count;
 }
 
 /* ---- The conflicts ---- */
@@ -86,15 +85,14 @@ static struct text folder_of(const char *path)
 }
 
 /* A file that is gone is no finding: compilers that run in a job remove what they have built. */
-static void check_replaced(struct library_survey *survey, const struct loaded_library *loaded,
+static void check_replaced(struct library_scan *scan, const struct loaded_library *loaded,
                            struct time_range life)
 {
     struct library *library = loaded->library;
     if (!library->file.is_read || library->is_on_disk || !library->build_id[0] ||
         !strstr(file_name_of(library->path), ".so"))
         return;
-    int64_t placed_ts =
-        reader_ts_at_wall_time(&survey->view->session.reader, library->file.placed_at);
+    int64_t placed_ts = reader_ts_at_wall_time(scan->doctor->reader, library->file.placed_at);
     /* One that was there before the process began is a file that the process did not see. */
     if (placed_ts < life.from - SECOND)
         return;
@@ -102,19 +100,19 @@ static void check_replaced(struct library_survey *survey, const struct loaded_li
     /* A later upgrade of profd says nothing of the job. */
     if (is_afterwards && starts_with(file_name_of(library->path), "libprofd"))
         return;
-    library_survey_note(survey, (struct library_problem){
-                                    is_afterwards ? "replaced_afterwards" : "replaced",
-                                    is_afterwards ? text_of("") : folder_of(library->path), loaded,
-                                    library->path, buffer_string(&library->file.build_id)});
+    library_scan_note(scan, (struct library_problem){
+                                is_afterwards ? "replaced_afterwards" : "replaced",
+                                is_afterwards ? text_of("") : folder_of(library->path), loaded,
+                                library->path, buffer_string(&library->file.build_id)});
 }
 
 /* NULL if the process has the bundled file itself, or none of its name. */
-static const struct loaded_library *stand_in_for(const struct library_survey *survey,
-                                                 const struct bundled *bundled)
+static const struct loaded_library *substitute_for(const struct library_scan *scan,
+                                                   const struct bundled *bundled)
 {
     const struct loaded_library *found = NULL;
-    for (size_t index = 0; bundled->path && index < survey->loaded_count; index++) {
-        const struct loaded_library *loaded = &survey->loaded[index];
+    for (size_t index = 0; bundled->path && index < scan->loaded_count; index++) {
+        const struct loaded_library *loaded = &scan->loaded[index];
         if (loaded->library->soname != bundled->soname)
             continue;
         if (strcmp(loaded->library->path, bundled->path) == 0)
@@ -124,34 +122,33 @@ static const struct loaded_library *stand_in_for(const struct library_survey *su
     return found;
 }
 
-static void check_shadowed(struct library_survey *survey, const struct library *user,
+static void check_shadowed(struct library_scan *scan, const struct library *user,
                            struct bundled *bundled)
 {
-    const struct loaded_library *loaded = stand_in_for(survey, bundled);
+    const struct loaded_library *loaded = substitute_for(scan, bundled);
     if (!loaded || !loaded->library->is_on_disk)
         return;
     if (bundled->file.size == 0)
         library_file_read(&bundled->file, bundled->path);
     bool was_there =
-        bundled->file.written_at <= reader_wall_time_at(&survey->view->session.reader, loaded->ts);
+        bundled->file.written_at <= reader_wall_time_at(scan->doctor->reader, loaded->ts);
     if (bundled->file.is_read && was_there && bundled->file.machine == user->file.machine &&
         library_files_differ(&bundled->file, &loaded->library->file))
-        library_survey_note(
-            survey, (struct library_problem){"shadowed", folder_of(loaded->library->path), loaded,
-                                             bundled->path, buffer_string(&bundled->file.build_id),
-                                             user->path});
+        library_scan_note(
+            scan, (struct library_problem){"shadowed", folder_of(loaded->library->path), loaded,
+                                           bundled->path, buffer_string(&bundled->file.build_id),
+                                           user->path});
 }
 
-void library_survey_disk(struct library_survey *survey, const char *host, struct time_range life)
+void library_scan_disk(struct library_scan *scan, const char *host, struct time_range life)
 {
-    if (!is_this_host(host) ||
-        !is_of_this_boot(&survey->view->session.reader, survey->process_id) ||
-        !has_seen_this_disk(survey))
+    if (!is_this_host(host) || !is_of_this_boot(scan->doctor->reader, scan->process_id) ||
+        !has_seen_this_disk(scan))
         return;
-    for (size_t index = 0; index < survey->loaded_count; index++) {
-        struct library *library = survey->loaded[index].library;
-        check_replaced(survey, &survey->loaded[index], life);
+    for (size_t index = 0; index < scan->loaded_count; index++) {
+        struct library *library = scan->loaded[index].library;
+        check_replaced(scan, &scan->loaded[index], life);
         for (size_t at = 0; at < library->bundled_count; at++)
-            check_shadowed(survey, library, &library->bundled[at]);
+            check_shadowed(scan, library, &library->bundled[at]);
     }
 }

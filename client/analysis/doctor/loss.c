@@ -1,6 +1,6 @@
 /* What the recording misses: a finding for each reason, and one for what collectors could not get.
  */
-#include "client/analysis/doctor/process_checks.h"
+#include "client/analysis/doctor/rule.h"
 #include "client/analysis/session/gap_notices.h"
 #include "schema/session/gaps.h"
 
@@ -9,7 +9,7 @@ static bool is_ordinary(const char *reason, const struct gap_sums *sums)
 {
     if (loss_reason_named(reason)->traits & LOSS_AT_EDGES)
         return sums->duration < 2 * SECOND;
-    return strcmp(reason, "expired") == 0 && sums->duration == 0;
+    return loss_reason_named(reason) == &loss_reasons[LOSS_EXPIRED] && sums->duration == 0;
 }
 
 static void explain(struct finding *finding, const char *reason)
@@ -35,50 +35,47 @@ static int64_t count_processes(const struct gap *gaps, size_t count, struct sql 
 }
 
 /* The reason is that of the first gap. */
-static void add_reason(struct view *view, struct findings *findings, const struct gap *gaps,
-                       size_t count)
+static void add_reason(struct doctor *doctor, const struct gap *gaps, size_t count)
 {
     struct gap_sums sums = gaps_sum(gaps, count, gaps->reason);
     if (is_ordinary(gaps->reason, &sums))
         return;
-    struct finding *finding = findings_add(findings, "loss");
+    struct finding *finding = findings_add(doctor->findings, "loss");
     finding->window =
         (struct time_range){gaps->from - SECOND, MIN(gaps->to, gaps->from + 10 * SECOND) + SECOND};
     buffer_append_string(&finding->summary, "the recording");
     if (gaps->process_id != 0) {
         buffer_append_string(&finding->summary, " of ");
-        finding_name_process(finding, view, gaps->process_id,
-                             count_processes(gaps, count, &view->session.reader.sql));
+        finding_name_process(finding, doctor, gaps->process_id,
+                             count_processes(gaps, count, doctor->sql));
     }
     buffer_append_string(&finding->summary, " misses ");
     gap_sums_append(&finding->summary, &sums);
     explain(finding, gaps->reason);
     bool is_counted = !sums.has_unknown && !sums.is_uncounted;
-    finding_add_cell(finding, "reason", cell_string(gaps->reason));
-    finding_add_cell(finding, "events",
-                     cell_number(is_counted ? CELL_COUNT : CELL_NULL, sums.events));
-    finding_add_cell(finding, "dur", cell_number(CELL_DURATION, sums.duration));
-    finding_add_cell(finding, "first_ts", cell_number(CELL_TIME, gaps->from));
+    finding_add_text(finding, "reason", gaps->reason);
+    finding_add_number(finding, "events", is_counted ? AS_COUNT : AS_NULL, sums.events);
+    finding_add_number(finding, "dur", AS_DURATION, sums.duration);
+    finding_add_number(finding, "first_ts", AS_TIME, gaps->from);
 }
 
-static void add_collectors(struct view *view, struct findings *findings)
+static void add_collectors(struct doctor *doctor)
 {
     CLEANUP(string_table_free) struct string_table sentences = {0};
-    gaps_find_in_collectors(&view->session.reader, &view->session.reader.selection, &sentences);
+    gaps_find_in_collectors(doctor->reader, doctor->selection, &sentences);
     for (size_t index = 0; index < sentences.count; index++) {
         struct text sentence = string_table_get(&sentences, index);
-        struct finding *finding = findings_add(findings, "loss");
-        finding->window = window_leading_to(view->session.reader.selection.to);
+        struct finding *finding = findings_add(doctor->findings, "loss");
+        finding->window = window_leading_to(doctor->selection->to);
         buffer_printf(&finding->summary, "a collector could not record everything: %.*s",
                       (int)sentence.size, sentence.data);
         buffer_append_string(&finding->advice, "remove that cause, and start the job again");
-        finding_add_cell(finding, "reason", cell_string("collector"));
-        finding_add_cell(finding, "detail", cell_text(sentence));
+        finding_add_text(finding, "reason", "collector");
+        finding_add_text(finding, "detail", sentence.data);
     }
 }
 
-static void add_reasons(struct view *view, struct findings *findings, const struct gap *gaps,
-                        size_t count)
+static void add_reasons(struct doctor *doctor, const struct gap *gaps, size_t count)
 {
     enum {
         MOST_REASONS = 64
@@ -88,7 +85,7 @@ static void add_reasons(struct view *view, struct findings *findings, const stru
         size_t known = reasons.count;
         struct text reason = {gaps[index].reason, strlen(gaps[index].reason)};
         if (string_table_intern(&reasons, reason) == (int)known)
-            add_reason(view, findings, gaps + index, count - index);
+            add_reason(doctor, gaps + index, count - index);
     }
 }
 
@@ -103,18 +100,17 @@ static int compare_gaps(const void *first, const void *second)
 }
 
 /* What some processes lost is not added to what all did. */
-void check_loss(struct view *view, struct findings *findings)
+void check_loss(struct doctor *doctor)
 {
     size_t count = 0;
-    AUTO_FREE struct gap *gaps =
-        gaps_find(&view->session.reader, &view->session.reader.selection, &count);
+    AUTO_FREE struct gap *gaps = gaps_find(doctor->reader, doctor->selection, &count);
     if (count > 0) {
         qsort(gaps, count, sizeof *gaps, compare_gaps);
         size_t of_host = 0;
         while (of_host < count && gaps[of_host].process_id == 0)
             of_host++;
-        add_reasons(view, findings, gaps, of_host);
-        add_reasons(view, findings, gaps + of_host, count - of_host);
+        add_reasons(doctor, gaps, of_host);
+        add_reasons(doctor, gaps + of_host, count - of_host);
     }
-    add_collectors(view, findings);
+    add_collectors(doctor);
 }

@@ -1,13 +1,11 @@
 /* Memory that rises step after step. A process's steps after warm-up are cut into parts, and the
  * least value of each part is compared, so that what comes and goes within a step does not count.
  */
-#include "client/analysis/doctor/counter_pass.h"
-#include "client/analysis/doctor/process_checks.h"
-
-#include <inttypes.h>
+#include "client/analysis/doctor/counter_scan.h"
+#include "schema/session/scan.h"
 
 enum {
-    PARTS = 8,
+    PARTS = 8, /* as in doctor_step_parts */
     LEAST_SAMPLED_PARTS = 4,
     MOST_SPANS = 20000,
     MOST_COUNTERS = 10,
@@ -23,7 +21,7 @@ struct steps {
     int64_t starts[PARTS + 1]; /* the last is the end */
 };
 
-struct floors {
+struct minimums {
     double values[PARTS];
     bool is_sampled[PARTS];
 };
@@ -37,59 +35,53 @@ struct growth {
     int64_t processes;
 };
 
-struct survey {
-    struct reader *reader;
+struct memory_use {
+    struct doctor *doctor;
     int64_t resident_id;
-    struct hash_map steps;  /* by process */
-    struct hash_map floors; /* by process and name */
+    struct hash_map steps;    /* by process */
+    struct hash_map minimums; /* by process and name */
 };
 
 /* ---- Whether it grows ---- */
 
-static void find_parts(struct survey *survey)
+static void find_parts(struct memory_use *memory)
 {
-    struct sql *sql = &survey->reader->sql;
-    const struct selection *window = &survey->reader->selection;
-    SQL_ROWS rows = SQL_QUERY(
-        sql,
-        "SELECT process_id, part, min(ts), max(ts + dur), count(*) FROM (SELECT process_id, ts,"
-        " dur, ntile(?) OVER (PARTITION BY process_id ORDER BY ts) - 1 AS part FROM step_times"
-        " WHERE NOT warmup AND ts >= ? AND ts + dur <= ?) GROUP BY 1, 2 ORDER BY 1, 2",
-        sql_int(PARTS), sql_int(window->from), sql_int(window->to));
-    while (sql_next(sql, rows)) {
-        struct steps *steps = hash_map_put(&survey->steps, MAP_KEY(integer_at(rows, 0), 0));
+    struct sql *sql = memory->doctor->sql;
+    ROWS(rows, sql, "SELECT * FROM doctor_step_parts");
+    while (rows_next(rows)) {
+        struct steps *steps = hash_map_put(&memory->steps, MAP_KEY(row_int(rows, "process_id"), 0));
         if (!sql_check_memory(sql, steps))
             return;
-        steps->starts[integer_at(rows, 1)] = integer_at(rows, 2);
-        steps->starts[PARTS] = integer_at(rows, 3);
-        steps->count += integer_at(rows, 4);
+        steps->starts[row_int(rows, "part")] = row_int(rows, "from_ts");
+        steps->starts[PARTS] = row_int(rows, "to_ts");
+        steps->count += row_int(rows, "steps");
     }
 }
 
 static void take_sample(void *context, const struct counter_sample *sample)
 {
-    struct survey *survey = context;
-    const struct steps *steps = hash_map_get(&survey->steps, MAP_KEY(sample->process_id, 0));
+    struct memory_use *memory = context;
+    const struct steps *steps = hash_map_get(&memory->steps, MAP_KEY(sample->process_id, 0));
     if (!steps || steps->count < PARTS || sample->ts < steps->starts[0] ||
         sample->ts >= steps->starts[PARTS])
         return;
     size_t part = 0;
     while (sample->ts >= steps->starts[part + 1])
         part++;
-    struct floors *floors =
-        hash_map_put(&survey->floors, MAP_KEY(sample->process_id, sample->name_id));
-    if (!sql_check_memory(&survey->reader->sql, floors))
+    struct minimums *minimums =
+        hash_map_put(&memory->minimums, MAP_KEY(sample->process_id, sample->name_id));
+    if (!sql_check_memory(memory->doctor->sql, minimums))
         return;
-    if (!floors->is_sampled[part] || sample->value < floors->values[part])
-        floors->values[part] = CLAMP(sample->value, 0, 1e18);
-    floors->is_sampled[part] = true;
+    if (!minimums->is_sampled[part] || sample->value < minimums->values[part])
+        minimums->values[part] = CLAMP(sample->value, 0, 1e18);
+    minimums->is_sampled[part] = true;
 }
 
-static size_t list_sampled(const struct floors *floors, size_t parts[PARTS])
+static size_t list_sampled(const struct minimums *minimums, size_t parts[PARTS])
 {
     size_t count = 0;
     for (size_t part = 0; part < PARTS; part++) {
-        if (floors->is_sampled[part])
+        if (minimums->is_sampled[part])
             parts[count++] = part;
     }
     return count;
@@ -97,19 +89,19 @@ static size_t list_sampled(const struct floors *floors, size_t parts[PARTS])
 
 /* A cache that fills levels off, and one large block is a single jump. So most parts must bring a
  * fair share of the rise, and one of the last two must. */
-static bool rises_steadily(const struct floors *floors, bool is_resident, struct growth *growth)
+static bool rises_steadily(const struct minimums *minimums, bool is_resident, struct growth *growth)
 {
     size_t parts[PARTS];
-    size_t count = list_sampled(floors, parts);
+    size_t count = list_sampled(minimums, parts);
     if (count < LEAST_SAMPLED_PARTS)
         return false;
-    double first = floors->values[parts[0]];
-    double rise = floors->values[parts[count - 1]] - first;
+    double first = minimums->values[parts[0]];
+    double rise = minimums->values[parts[count - 1]] - first;
     size_t width = parts[count - 1] - parts[0];
     size_t slack_count = 0;
     size_t last_rising = 0;
     for (size_t index = 1; index < count; index++) {
-        double gain = floors->values[parts[index]] - floors->values[parts[index - 1]];
+        double gain = minimums->values[parts[index]] - minimums->values[parts[index - 1]];
         bool is_rising = gain >= rise / (double)(count - 1) / 4;
         slack_count += !is_rising;
         last_rising = is_rising ? parts[index] : last_rising;
@@ -125,11 +117,8 @@ static bool rises_steadily(const struct floors *floors, bool is_resident, struct
 static bool may_have_lost_frees(struct sql *sql, int64_t process_id, const struct steps *steps)
 {
     return SQL_INT(sql, 0,
-                   "SELECT 1 FROM losses WHERE ifnull(process_id = ?1, host IS (SELECT host"
-                   " FROM main.processes WHERE process_id = ?1)) AND ts < ?3 AND"
-                   " ts + dur >= ?2 AND reason IN ('ring_full', 'no_ring', 'damaged', 'paused',"
-                   " 'write_failed', 'no_space', 'over_budget', 'reader_blocking', 'gpu_dropped',"
-                   " 'gpu_overflow')",
+                   "SELECT 1 FROM window_holes JOIN loss_reasons USING (reason)"
+                   " WHERE process_id = ? AND end_ts >= ? AND ts < ? AND unpairs",
                    sql_int(process_id), sql_int(steps->starts[0]), sql_int(steps->starts[PARTS]));
 }
 
@@ -139,16 +128,17 @@ static int64_t size_of(const struct growth *growth)
 }
 
 /* For each counter, the process in which it grew most. */
-static void find_growths(struct survey *survey, struct hash_map *growths)
+static void find_growths(struct memory_use *memory, struct hash_map *growths)
 {
-    struct sql *sql = &survey->reader->sql;
+    struct sql *sql = memory->doctor->sql;
     size_t position = 0;
     struct map_key key;
-    for (const struct floors *floors; (floors = hash_map_next(&survey->floors, &position, &key));) {
-        const struct steps *steps = hash_map_get(&survey->steps, MAP_KEY(key.first, 0));
+    for (const struct minimums *minimums;
+         (minimums = hash_map_next(&memory->minimums, &position, &key));) {
+        const struct steps *steps = hash_map_get(&memory->steps, MAP_KEY(key.first, 0));
         struct growth growth = {(int64_t)key.first, (int64_t)key.second, .steps = steps->count};
-        bool is_resident = growth.name_id == survey->resident_id;
-        if (!rises_steadily(floors, is_resident, &growth) ||
+        bool is_resident = growth.name_id == memory->resident_id;
+        if (!rises_steadily(minimums, is_resident, &growth) ||
             (!is_resident && may_have_lost_frees(sql, growth.process_id, steps)))
             continue;
         struct growth *worst = hash_map_put(growths, MAP_KEY(growth.name_id, 0));
@@ -197,13 +187,14 @@ static void take_allocation(struct holders *holders, struct sql *sql, const stru
         hash_map_remove(&holders->spans, key);
 }
 
-static void find_holders(struct holders *holders, struct reader *reader, int64_t process_id,
+static void find_holders(struct holders *holders, struct doctor *doctor, int64_t process_id,
                          const char *pool, const struct steps *steps)
 {
+    struct reader *reader = doctor->reader;
     int64_t from = steps->starts[0];
     int64_t to = steps->starts[PARTS];
     CLEANUP(plan_free) struct plan plan = {0};
-    plan_make(reader, &reader->selection, EVENT_ALLOCATION,
+    plan_make(reader, doctor->selection, EVENT_ALLOCATION,
               &(struct plan_filter){from, to, process_id}, &plan);
     CLEANUP(scan_end) struct scan scan = {reader, &plan};
     for (const struct event *event; (event = scan_next(&scan));) {
@@ -213,41 +204,34 @@ static void find_holders(struct holders *holders, struct reader *reader, int64_t
     }
 }
 
-static void add_holders(struct finding *finding, struct view *view, const struct holders *holders)
+static void add_holders(struct finding *finding, struct doctor *doctor,
+                        const struct holders *holders)
 {
-    struct sql *sql = &view->session.reader.sql;
-    AUTO_BUFFER json = {0};
+    struct sql *sql = doctor->sql;
+    SQL_RUN(sql, "DELETE FROM doctor_held_blocks");
     size_t position = 0;
     struct map_key key;
     for (const struct held *held; (held = hash_map_next(&holders->spans, &position, &key));)
-        buffer_printf(&json, "%s[%" PRId64 ",%" PRId64 ",%" PRId64 "]", json.size ? "," : "",
-                      (int64_t)key.first, held->blocks, held->bytes);
-    sql_check_memory(sql, !json.failed);
-    SQL_ROWS rows = SQL_QUERY(
-        sql,
-        "SELECT (SELECT name FROM spans WHERE id = span_id) AS span, sum(blocks) AS blocks,"
-        " CAST(total(bytes) AS INTEGER) AS bytes FROM (SELECT json_extract(value, '$[0]') AS"
-        " span_id, json_extract(value, '$[1]') AS blocks, json_extract(value, '$[2]') AS bytes"
-        " FROM json_each('[' || ? || ']') ORDER BY 1 LIMIT -1) GROUP BY 1 ORDER BY 3 DESC LIMIT 5",
-        sql_text(buffer_text(&json)));
-    if (sql_next(sql, rows))
+        SQL_RUN(sql, "INSERT INTO doctor_held_blocks VALUES (?, ?, ?)", sql_int((int64_t)key.first),
+                sql_int(held->blocks), sql_int(held->bytes));
+    ROWS(rows, sql, "SELECT * FROM doctor_block_holders");
+    if (rows_peek(rows))
         append_quoted(&finding->summary, "; most of what stays was allocated in ",
-                      string_at(rows, 0));
-    sqlite3_reset(rows);
-    finding_add_rows(finding, holders->is_partial ? "first_staying" : "staying", sql, rows);
+                      row_text(rows, "span"));
+    finding_add_list(finding, holders->is_partial ? "first_staying" : "staying", rows);
 }
 
 /* ---- Saying so ---- */
 
-static struct finding *add_finding(struct view *view, struct findings *findings,
-                                   const struct growth *growth, const char *pool)
+static struct finding *add_finding(struct doctor *doctor, const struct growth *growth,
+                                   const char *pool)
 {
-    struct finding *finding = findings_add(findings, "memory_growth");
+    struct finding *finding = findings_add(doctor->findings, "memory_growth");
     int64_t per_step = size_of(growth) / MAX(growth->steps, 1);
     buffer_append_string(&finding->summary, pool ? "the live bytes" : "the resident memory");
     append_quoted(&finding->summary, " of the pool ", pool ? pool : "");
     buffer_append_string(&finding->summary, " in ");
-    finding_name_process(finding, view, growth->process_id, growth->processes);
+    finding_name_process(finding, doctor, growth->process_id, growth->processes);
     buffer_printf(&finding->summary, " rose from %s to %s, by about %s a step",
                   format_size(growth->from_bytes).text, format_size(growth->to_bytes).text,
                   format_size(per_step).text);
@@ -257,95 +241,95 @@ static struct finding *add_finding(struct view *view, struct findings *findings,
                                "that is summed without .item() or .detach()"
                              : "look for a list or cache that grows each step; profd_alloc, or "
                                "memory=True for PyTorch, tells which spans' blocks stay");
-    finding_add_cell(finding, "pool", cell_string(pool));
-    finding_add_cell(finding, "from_bytes", cell_number(CELL_SIZE, growth->from_bytes));
-    finding_add_cell(finding, "to_bytes", cell_number(CELL_SIZE, growth->to_bytes));
-    finding_add_cell(finding, "steps", cell_number(CELL_COUNT, growth->steps));
-    finding_add_cell(finding, "step_bytes", cell_number(CELL_SIZE, per_step));
+    finding_add_text(finding, "pool", pool);
+    finding_add_number(finding, "from_bytes", AS_SIZE, growth->from_bytes);
+    finding_add_number(finding, "to_bytes", AS_SIZE, growth->to_bytes);
+    finding_add_number(finding, "steps", AS_COUNT, growth->steps);
+    finding_add_number(finding, "step_bytes", AS_SIZE, per_step);
     return finding;
 }
 
 /* Live bytes also rise while blocks from before the recording give way to ones that it sees. */
-static bool report(struct view *view, struct findings *findings, const struct survey *survey,
+static bool report(struct doctor *doctor, const struct memory_use *memory,
                    const struct growth *growth)
 {
-    const struct steps *steps = hash_map_get(&survey->steps, MAP_KEY(growth->process_id, 0));
+    const struct steps *steps = hash_map_get(&memory->steps, MAP_KEY(growth->process_id, 0));
     struct holders holders = {HASH_MAP_OF(struct held)};
-    struct text name = reader_name(&view->session.reader, growth->name_id)->text;
+    struct text name = reader_name(doctor->reader, growth->name_id)->text;
     AUTO_FREE char *pool =
-        growth->name_id == survey->resident_id ? NULL : strndup(name.data, name.size);
+        growth->name_id == memory->resident_id ? NULL : strndup(name.data, name.size);
     if (pool && ends_with(pool, POOL_SUFFIX))
         pool[strlen(pool) - strlen(POOL_SUFFIX)] = '\0';
     if (pool)
-        find_holders(&holders, &view->session.reader, growth->process_id, pool, steps);
+        find_holders(&holders, doctor, growth->process_id, pool, steps);
     bool is_real = holders.untracked_frees == 0 || holders.untracked_frees < holders.net_blocks / 2;
     if (is_real) {
-        struct finding *finding = add_finding(view, findings, growth, pool);
+        struct finding *finding = add_finding(doctor, growth, pool);
         finding->window = (struct time_range){
             MAX(steps->starts[0], steps->starts[PARTS] - 60 * SECOND), steps->starts[PARTS]};
         if (pool)
-            add_holders(finding, view, &holders);
+            add_holders(finding, doctor, &holders);
     }
     hash_map_free(&holders.spans);
     return is_real;
 }
 
 /* Resident memory is no second cause if a pool of the same process accounts for half of it. */
-static void report_all(struct view *view, struct findings *findings, const struct survey *survey,
+static void report_all(struct doctor *doctor, const struct memory_use *memory,
                        const struct hash_map *growths)
 {
-    const struct growth *resident = hash_map_get(growths, MAP_KEY(survey->resident_id, 0));
+    const struct growth *resident = hash_map_get(growths, MAP_KEY(memory->resident_id, 0));
     bool is_explained = false;
     size_t position = 0;
     size_t count = 0;
     for (const struct growth *growth;
          count++ < MOST_COUNTERS && (growth = hash_map_next(growths, &position, NULL));) {
-        if (growth == resident || !report(view, findings, survey, growth) || !resident)
+        if (growth == resident || !report(doctor, memory, growth) || !resident)
             continue;
         is_explained |= size_of(growth) >= size_of(resident) / 2 &&
                         (growth->process_id == resident->process_id || growth->processes > 1);
     }
     if (resident && !is_explained)
-        report(view, findings, survey, resident);
+        report(doctor, memory, resident);
 }
 
 /* Only changes are stored, so few samples in a long run mean that memory was level. */
-static bool has_judged_resident_memory(const struct survey *survey)
+static bool has_judged_resident_memory(const struct memory_use *memory)
 {
     size_t position = 0;
     struct map_key key;
-    for (const struct steps *steps; (steps = hash_map_next(&survey->steps, &position, &key));) {
-        const struct floors *floors =
-            hash_map_get(&survey->floors, MAP_KEY(key.first, survey->resident_id));
+    for (const struct steps *steps; (steps = hash_map_next(&memory->steps, &position, &key));) {
+        const struct minimums *minimums =
+            hash_map_get(&memory->minimums, MAP_KEY(key.first, memory->resident_id));
         size_t parts[PARTS];
         bool is_long = steps->starts[PARTS] - steps->starts[0] >= LEAST_SAMPLED_PARTS * SECOND;
         if (steps->count >= PARTS &&
-            (is_long || (floors && list_sampled(floors, parts) >= LEAST_SAMPLED_PARTS)))
+            (is_long || (minimums && list_sampled(minimums, parts) >= LEAST_SAMPLED_PARTS)))
             return true;
     }
     return false;
 }
 
-void check_memory_growth(struct view *view, struct findings *findings)
+void check_memory_growth(struct doctor *doctor)
 {
-    struct sql *sql = &view->session.reader.sql;
-    struct survey survey = {&view->session.reader,
-                            SQL_INT(sql, 0,
-                                    "SELECT name_id FROM main.names WHERE name = 'memory bytes'"
-                                    " AND category = 'profd.process'"),
-                            HASH_MAP_OF(struct steps), HASH_MAP_OF(struct floors)};
+    struct sql *sql = doctor->sql;
+    struct memory_use memory = {doctor,
+                                SQL_INT(sql, 0,
+                                        "SELECT name_id FROM main.names WHERE name = 'memory bytes'"
+                                        " AND category = 'profd.process'"),
+                                HASH_MAP_OF(struct steps), HASH_MAP_OF(struct minimums)};
     CLEANUP(hash_map_free) struct hash_map growths = HASH_MAP_OF(struct growth);
-    find_parts(&survey);
-    SQL_ROWS names = SQL_QUERY(sql,
-                               "SELECT name_id FROM main.names WHERE name_id = ? OR (category ="
-                               " 'memory' AND name GLOB '*" POOL_SUFFIX "')",
-                               sql_int(survey.resident_id));
-    if (survey.steps.count > 0)
-        counters_visit(&view->session.reader, names, take_sample, &survey);
-    find_growths(&survey, &growths);
-    report_all(view, findings, &survey, &growths);
-    findings->lacks_memory_samples =
-        survey.resident_id != 0 && survey.steps.count > 0 && !has_judged_resident_memory(&survey);
-    hash_map_free(&survey.steps);
-    hash_map_free(&survey.floors);
+    find_parts(&memory);
+    ROWS(names, sql,
+         "SELECT name_id FROM main.names WHERE name_id = ? OR (category ="
+         " 'memory' AND name GLOB '*" POOL_SUFFIX "')",
+         sql_int(memory.resident_id));
+    if (memory.steps.count > 0)
+        counters_visit(doctor, names, take_sample, &memory);
+    find_growths(&memory, &growths);
+    report_all(doctor, &memory, &growths);
+    doctor->findings->lacks_memory_samples =
+        memory.resident_id != 0 && memory.steps.count > 0 && !has_judged_resident_memory(&memory);
+    hash_map_free(&memory.steps);
+    hash_map_free(&memory.minimums);
 }

@@ -1,4 +1,4 @@
-#include "client/analysis/doctor/step_checks.h"
+#include "client/analysis/doctor/rule.h"
 
 #include <ctype.h>
 

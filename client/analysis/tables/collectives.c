@@ -257,7 +257,6 @@ static bool take_event(struct collective_scan *scan, const struct event *event)
 const struct collective *collective_scan_next(struct collective_scan *scan)
 {
     if (scan->parts_begun == 0) {
-        scan->selection = scan->selection ? scan->selection : &scan->reader->selection;
         scan->names = HASH_MAP_OF(struct known_name);
         scan->extents = HASH_MAP_OF(struct extent);
         if (scan->steps.are_given)

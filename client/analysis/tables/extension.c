@@ -1,5 +1,6 @@
 /* The entry point of profd.so, which gives any SQLite the event tables. */
 #include "client/analysis/tables/plain_views.h"
+#include "client/analysis/tables/session_sql.h"
 #include "client/analysis/tables/tables.h"
 #include "schema/rows/redacted_rows.h"
 #include "schema/session/session_file.h"

@@ -4,6 +4,7 @@
 #include "client/analysis/tables/plain_views.h"
 #include "client/analysis/tables/tables.h"
 #include "client/analysis/tables/view_scripts.h"
+#include "schema/rows/loss_reasons.h"
 #include "schema/rows/process_end.h"
 #include "schema/rows/redacted_rows.h"
 
@@ -30,6 +31,7 @@ void views_create(struct sql *sql)
 {
     process_end_register_function(sql);
     percentile_function_register(sql->db);
+    loss_reasons_create_view(sql);
     run_view_scripts(sql, portable_view_scripts, "CREATE TEMP VIEW");
     run_view_scripts(sql, session_view_scripts, "CREATE TEMP VIEW");
 }
@@ -40,6 +42,8 @@ void session_enable_sql(struct session *session, const struct selection *selecti
     struct sql *sql = &session->reader.sql;
     if (session->is_plain_export)
         return;
+    /* A cached statement would point into the tables that are replaced. */
+    sql_forget_statements(sql);
     if (tables_register(&session->reader, selection, NULL) != SQLITE_OK)
         sql_note_error(sql);
     plain_views_create(&session->reader, selection, is_narrowed);
@@ -49,8 +53,9 @@ void session_enable_sql(struct session *session, const struct selection *selecti
 
 /* ---- Caching ---- */
 
-void view_cache(struct sql *sql, const char *name, const char *index, struct buffer *cached)
+void view_cache(struct sql *sql, const char *const *names, struct buffer *cached)
 {
+    const char *name = names[0];
     AUTO_BUFFER script = {0};
     SQL_ROWS row =
         SQL_QUERY(sql,
@@ -61,8 +66,9 @@ void view_cache(struct sql *sql, const char *name, const char *index, struct buf
         sql_fail(sql, -EIO, "there is no view %s", name);
     buffer_printf(&script, "DROP VIEW %s; CREATE TEMP TABLE %s;", name,
                   sql_column_text(row, 0).data);
-    if (index)
-        buffer_printf(&script, "CREATE INDEX temp.%s_index ON %s (%s)", name, name, index);
+    for (int index = 1; names[index]; index++)
+        buffer_printf(&script, "CREATE INDEX temp.%s_%d ON %s (%s);", name, index, name,
+                      names[index]);
     sqlite3_reset(row);
     buffer_printf(cached, "DROP TABLE temp.%s;", name);
     sql_check_memory(sql, !script.failed && !cached->failed);

@@ -5,7 +5,7 @@
 
 /* Gives the session's connection all of them, in place of those of an earlier call. The selection
  * must outlast their use. Unless `is_narrowed`, it is taken to be the whole session, and the plain
- * tables are left whole. Failures are left in the reader. */
+ * tables are left whole. No statement may be running. Failures are left in the reader. */
 void session_enable_sql(struct session *session, const struct selection *selection,
                         bool is_narrowed);
 
@@ -15,9 +15,9 @@ void views_write_portable(struct sql *sql);
 /* Creates the views that the connection lacks. */
 void views_create(struct sql *sql);
 
-/* Replaces a view by a table of its rows, for one that is read again and again. `index` is a list
- * of columns, or NULL. No statement may be running. */
-void view_cache(struct sql *sql, const char *name, const char *index, struct buffer *cached);
+/* Replaces a view by a table of its rows, for one that is read again and again. `names` has the
+ * view, the columns of each index, and NULL. No statement may be running. */
+void view_cache(struct sql *sql, const char *const *names, struct buffer *cached);
 
 /* Makes views again of the names that view_cache has noted in `cached`, and frees that. */
 void views_restore(struct sql *sql, struct buffer *cached);

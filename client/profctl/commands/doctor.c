@@ -1,14 +1,24 @@
-#include "client/analysis/doctor/examination.h"
-#include "client/analysis/session/gap_notices.h"
+#include "client/analysis/analysis.h"
 #include "client/profctl/cli/gap_report.h"
+#include "client/profctl/cli/table.h"
 #include "client/profctl/commands/commands.h"
-#include "common/utf8.h"
+#include "client/profctl/control/export_command.h"
+#include "client/profctl/control/view.h"
+#include "common/json.h"
 
 static void print_line(const char *label, struct text text)
 {
     AUTO_BUFFER shown = {0};
     cell_append_shown(&shown, &(struct cell){.kind = CELL_TEXT, .text = text});
     printf("%s%s\n", label, buffer_string(&shown));
+}
+
+static void append_command(struct buffer *line, const struct finding *finding,
+                           const struct view *view)
+{
+    export_command_begin(line, view);
+    buffer_printf(line, " --from %s --to %s -o %s.json", format_ts(finding->window.from).text,
+                  format_ts(finding->window.to).text, finding->kind);
 }
 
 static void print_finding(size_t number, struct finding *finding, const struct view *view)
@@ -24,7 +34,7 @@ static void print_finding(size_t number, struct finding *finding, const struct v
     }
     print_line("   Try: ", buffer_text(&finding->advice));
     AUTO_BUFFER command = {0};
-    finding_append_command(&command, finding, view);
+    append_command(&command, finding, view);
     print_line("   See: ", buffer_text(&command));
 }
 
@@ -40,7 +50,7 @@ static int print_csv(const struct findings *findings, const struct view *view)
         AUTO_BUFFER evidence = {0};
         AUTO_BUFFER command = {0};
         buffer_printf(&evidence, "{%s}", buffer_string(&finding->json));
-        finding_append_command(&command, finding, view);
+        append_command(&command, finding, view);
         struct cell cells[] = {cell_string(finding->kind),
                                cell_text(buffer_text(&finding->summary)),
                                cell_number(CELL_BOOLEAN, finding->is_fatal),
@@ -53,20 +63,40 @@ static int print_csv(const struct findings *findings, const struct view *view)
     return table_end(&table);
 }
 
+static void append_json(struct buffer *json, const struct finding *finding, const struct view *view)
+{
+    AUTO_BUFFER command = {0};
+    append_command(&command, finding, view);
+    buffer_printf(json, "\n{\"kind\":\"%s\",\"summary\":", finding->kind);
+    json_append_string(json, buffer_text(&finding->summary));
+    buffer_printf(json, ",\"fatal\":%s,\"cost\":%lld,\"evidence\":{",
+                  finding->is_fatal ? "true" : "false", (long long)finding->cost);
+    buffer_append(json, finding->json.data, finding->json.size);
+    buffer_append_string(json, "},\"advice\":");
+    json_append_string(json, buffer_text(&finding->advice));
+    buffer_append_string(json, ",\"command\":");
+    json_append_string(json, buffer_text(&command));
+    buffer_append_byte(json, '}');
+    json->failed |= command.failed || finding->json.failed;
+}
+
 static int print_json(const struct findings *findings, const struct view *view)
 {
     AUTO_BUFFER json = {0};
-    findings_append_json(&json, findings, view);
+    for (size_t index = 0; index < findings->count; index++) {
+        buffer_append_string(&json, index > 0 ? "," : "");
+        append_json(&json, findings->items[index], view);
+    }
     if (json.failed)
         return SAY_FAILURE("out of memory");
-    puts(buffer_string(&json));
+    printf("[%s%s]\n", buffer_string(&json), findings->count > 0 ? "\n" : "");
     return 0;
 }
 
 static void print_no_findings(struct view *view, const struct findings *findings)
 {
     struct sql *sql = &view->session.reader.sql;
-    const struct selection *window = &view->session.reader.selection;
+    const struct selection *window = view_selection(view);
     struct short_text dur = format_duration(window->to - window->from);
     if (!SQL_INT(sql, 0, "SELECT 1 FROM processes")) {
         printf("Nothing to examine: no process was recorded in %s.\n", dur.text);
@@ -92,8 +122,9 @@ static int doctor(const struct arguments *arguments)
     if (status != 0)
         return status;
     view_enable_sql(&view);
-    doctor_examine(&view, &findings);
-    say_gaps(&view.session.reader, &view.session.reader.selection, gaps_report_unread);
+    AUTO_NOTICES(notices);
+    doctor_run(&view.session, view_selection(&view), &findings, &notices);
+    say_gaps(&view.session.reader, view_selection(&view), gaps_report_unread);
     if (view_check(&view) != 0)
         return EXIT_FAILURE;
     progress_clear();

@@ -1,13 +1,13 @@
-/* Looking through each process's libraries. What is wrong goes into the temporary table
- * `library_problems`, a row for each pair of files however many processes have it. */
+/* Looking through each process's libraries. What is wrong goes into the table
+ * doctor_library_problems. */
 #pragma once
 
 #include "client/analysis/doctor/library_file.h"
-#include "client/analysis/doctor/process_checks.h"
+#include "client/analysis/doctor/rule.h"
 
 /* A file that a library brings for one of its needs. */
 struct bundled {
-    int soname; /* in the survey's names */
+    int soname; /* in the scan's names */
     char *path;
     struct library_file file;
 };
@@ -17,12 +17,12 @@ struct library {
     char *path;
     char *build_id;
     int64_t size;
-    int family; /* in the survey's names: what its other versions are called too */
+    int family; /* in the scan's names: what its other versions are called too */
     bool is_openmp;
     bool is_private; /* a module of Python's, or a copy that a wheel has renamed for itself */
 
     /* The rest is from the disk, and is read only for a process of this host. */
-    bool has_been_sought;
+    bool was_looked_for;
     bool is_on_disk; /* as it was loaded */
     int soname;
     struct library_file file;
@@ -38,8 +38,8 @@ struct loaded_library {
     bool has_relative; /* the process has another of its family */
 };
 
-struct library_survey {
-    struct view *view;
+struct library_scan {
+    struct doctor *doctor;
     struct string_table names;
     struct string_table keys; /* of `libraries`, in their order */
     struct library **libraries;
@@ -63,9 +63,9 @@ struct library_problem {
     int64_t other_process_id;
 };
 
-void library_survey_run(struct view *view);
-void library_survey_note(struct library_survey *survey, struct library_problem problem);
-int library_survey_name(struct library_survey *survey, struct text name);
+void library_scan_run(struct doctor *doctor);
+void library_scan_note(struct library_scan *scan, struct library_problem problem);
+int library_scan_name(struct library_scan *scan, struct text name);
 
 /* library_disk.c: for the process at hand, if this host's disk is the one that it saw. */
-void library_survey_disk(struct library_survey *survey, const char *host, struct time_range life);
+void library_scan_disk(struct library_scan *scan, const char *host, struct time_range life);

@@ -1,7 +1,7 @@
 /* Going through a few counters of all processes, at the speed of decoding. */
 #pragma once
 
-#include "schema/session/scan.h"
+#include "client/analysis/doctor/rule.h"
 
 struct counter_sample {
     int64_t process_id;
@@ -12,7 +12,7 @@ struct counter_sample {
 
 typedef void counter_visitor(void *context, const struct counter_sample *sample);
 
-/* `names` is a query for the ids of their names. First come the values that they had at the
+/* `names` is a query for the `name_id` of each. First come the values that they had at the
  * window's start, as samples of that moment. The host's counters and NaN are left out. */
-void counters_visit(struct reader *reader, sqlite3_stmt *names, counter_visitor *visit,
+void counters_visit(struct doctor *doctor, struct rows *names, counter_visitor *take,
                     void *context);

@@ -1,0 +1,75 @@
+#include "client/analysis/doctor/rule.h"
+
+#include "common/redact.h"
+#include "common/utf8.h"
+#include "schema/session/plan.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum {
+    AFFORDABLE_SPANS = 2000000,
+    MOST_QUOTED_BYTES = 200,
+};
+
+double affordable_share(struct doctor *doctor)
+{
+    CLEANUP(plan_free) struct plan plan = {0};
+    plan_make(doctor->reader, doctor->selection, EVENT_SPAN, &PLAN_EVERYTHING, &plan);
+    int64_t spans = 0;
+    for (size_t index = 0; index < plan.count; index++)
+        spans += plan.chunks[index].events;
+    return spans > AFFORDABLE_SPANS ? AFFORDABLE_SPANS / (double)spans : 1;
+}
+
+void compare_steps(struct sql *sql, int64_t process_id, int64_t ts, int64_t usual_process_id,
+                   int64_t usual_ts)
+{
+    SQL_RUN(sql, "REPLACE INTO doctor_compared_steps VALUES (0, ?, ?), (1, ?, ?)",
+            sql_int(process_id), sql_int(ts), sql_int(usual_process_id), sql_int(usual_ts));
+}
+
+struct short_text who_is(const struct rows *row)
+{
+    struct short_text who = {"a process"};
+    if (row_has(row, "rank"))
+        snprintf(who.text, sizeof who.text, "rank %s", row_text(row, "rank"));
+    else if (row_has(row, "pid"))
+        snprintf(who.text, sizeof who.text, "process %s", row_text(row, "pid"));
+    return who;
+}
+
+void finding_name_process(struct finding *finding, struct doctor *doctor, int64_t process_id,
+                          int64_t process_count)
+{
+    ROWS(row, doctor->sql,
+         "SELECT profd_redact(name, ?3) AS process, pid, rank, host, ?2 AS processes"
+         " FROM main.processes WHERE process_id = ?1",
+         sql_int(process_id), sql_int(process_count), sql_int(FORM_TEXT));
+    if (!rows_next(row))
+        return;
+    struct buffer *text = &finding->summary;
+    buffer_append_string(text, row_has(row, "rank") ? who_is(row).text : row_text(row, "process"));
+    if (row_has(row, "pid"))
+        buffer_printf(text, " (pid %s)", row_text(row, "pid"));
+    if (doctor->reader->members && row_has(row, "host"))
+        buffer_printf(text, " on %s", row_text(row, "host"));
+    if (process_count > 1)
+        buffer_printf(text, " and %" PRId64 " other %s", process_count - 1,
+                      plural(process_count - 1, "process", "processes"));
+    finding_add_columns(finding, row, "process");
+}
+
+void append_quoted(struct buffer *text, const char *before, const char *name)
+{
+    if (!name[0])
+        return;
+    struct text kept = utf8_cut_string(name, MOST_QUOTED_BYTES).kept;
+    size_t size = MIN(kept.size, strcspn(name, "\n"));
+    buffer_printf(text, "%s'%.*s%s'", before, (int)size, name, name[size] ? "…" : "");
+}
+
+struct time_range window_leading_to(int64_t ts)
+{
+    return (struct time_range){saturating_add(ts, -5 * SECOND), saturating_add(ts, SECOND)};
+}

@@ -1,0 +1,72 @@
+/* What a rule works with. Its SQL is in ../sql/doctor/, and builds on the views beside that. */
+#pragma once
+
+#include "client/analysis/doctor/findings.h"
+#include "client/analysis/tables/session_sql.h"
+
+/* One examination. Failures stick in `sql`. */
+struct doctor {
+    struct session *session;
+    struct reader *reader; /* the session's, like the next */
+    struct sql *sql;
+    const struct selection *selection;
+    struct findings *findings;
+    struct buffer cached_views;
+};
+
+#define RULE(name) void check_##name(struct doctor *doctor);
+#include "client/analysis/doctor/rules_table.h"
+#undef RULE
+
+/* The most findings of one kind, as SQL. */
+#define MOST_FINDINGS "10"
+
+#define OUTSIDE_SPANS "(outside any span)"
+
+/* view_cache, to the end of the examination. The name may be followed by indexes. */
+#define CACHE_VIEW(doctor, ...)                                                                    \
+    view_cache((doctor)->sql, (const char *const[]){__VA_ARGS__, NULL}, &(doctor)->cached_views)
+
+/* The share of the window, at most 1, that a rule can afford to read span by span. */
+double affordable_share(struct doctor *doctor);
+
+/* Chooses the two steps of the view doctor_step_growth, each by its process and start. */
+void compare_steps(struct sql *sql, int64_t process_id, int64_t ts, int64_t usual_process_id,
+                   int64_t usual_ts);
+
+/* ---- Words ---- */
+
+/* Such as "rank 3", for a row with `rank` and `pid`. */
+struct short_text who_is(const struct rows *row);
+
+/* Appends such as "rank 3 (pid 12) and 7 other processes" to the summary, and adds to the evidence
+ * who that one is. */
+void finding_name_process(struct finding *finding, struct doctor *doctor, int64_t process_id,
+                          int64_t process_count);
+
+/* Appends `before` and the quoted name, cut to its first line and a readable length. Nothing if the
+ * name is empty. */
+void append_quoted(struct buffer *text, const char *before, const char *name);
+
+/* What led up to a moment, and a little of what followed. */
+struct time_range window_leading_to(int64_t ts);
+
+static inline double percent(int64_t part, int64_t whole)
+{
+    return whole > 0 ? 100.0 * (double)part / (double)whole : 0;
+}
+
+static inline const char *file_name_of(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+/* name_words.c: what a span's name says of it. */
+bool name_is_input(struct text name, struct text category);
+bool name_is_idle(struct text name);
+
+/* awaited_work.c: for the span in which something went wrong at `ts`, adds to the summary and the
+ * evidence what it waited for, or what had started it. True if it was a wait. */
+bool finding_add_awaited_work(struct finding *finding, struct sql *sql, int64_t span_id,
+                              int64_t ts);

@@ -1,0 +1,36 @@
+-- A GPU that is idle for a quarter of the time, and for 5 ms.
+CREATE TEMP VIEW doctor_idle_gpus AS
+SELECT process_id, gpu_id, shown_ts, shown_dur, rank, pid, device, dur, busy AS busy_dur, idle AS idle_dur,
+       round(100.0 * idle / dur, 1) AS idle_percent, kernels, count(*) OVER () AS idle_gpus
+FROM steady_gpu_time WHERE 4.0 * idle >= dur AND idle >= 5000000 ORDER BY idle DESC;
+
+-- The gaps in steady time that no hole explains, summed by their cause and place.
+CREATE TEMP VIEW doctor_gap_sums AS
+SELECT gpu.process_id, gpu.gpu_id, cause, substr(span_name, 1, 120) AS span, call_name AS call,
+       count(*) AS gaps, sum(gap.dur) AS dur, max(gap.dur) AS longest
+FROM steady_gpu_time AS gpu CROSS JOIN gpu_gaps AS gap USING (process_id, gpu_id)
+WHERE ts >= from_ts AND ts < to_ts AND NOT EXISTS
+    (SELECT 1 FROM window_holes WHERE process_id = gpu.process_id AND ts < gap.ts + gap.dur AND end_ts > gap.ts)
+GROUP BY 1, 2, 3, 4, 5;
+
+-- Those of the GPU at hand.
+CREATE TEMP TABLE doctor_gaps (process_id, gpu_id, cause, span, call, gaps, dur, longest);
+
+-- One long gap is a pause or a slow step, and not how the job runs: it must be as idle without that.
+CREATE TEMP VIEW doctor_idle_cause AS
+SELECT cause, span, call, max(dur), dur * 4 > sum(dur) AS stands_out FROM doctor_gaps
+WHERE (SELECT idle - max(longest) >= max(5000000, (gpu.dur - max(longest)) / 4.0)
+       FROM doctor_gaps JOIN steady_gpu_time AS gpu USING (process_id, gpu_id))
+GROUP BY 1 ORDER BY sum(dur) DESC;
+
+-- NCCL's kernels with no computation beside them, for 5% of the time, 33% of their own, and 1 ms.
+CREATE TEMP VIEW doctor_exposed_gpus AS
+SELECT process_id, gpu_id, shown_ts, shown_dur, rank, pid, device, dur, communication AS communication_dur,
+       exposed AS exposed_dur, round(100 - 100.0 * exposed / communication, 1) AS overlap_percent,
+       count(*) OVER () AS exposed_gpus, min(exposed) OVER () AS least_exposed_dur
+FROM steady_gpu_time WHERE 100.0 * exposed >= max(5.0 * dur, 33.0 * communication) AND exposed >= 1000000
+ORDER BY exposed DESC;
+
+CREATE TEMP VIEW doctor_nccl_kernels AS
+SELECT process_id, gpu_id, ts, dur, substr(name, 1, min(instr(name || '(', '(') - 1, 120)) AS kernel
+FROM kernels WHERE name GLOB 'nccl*Kernel*';
