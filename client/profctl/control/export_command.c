@@ -1,10 +1,7 @@
 #include "client/profctl/control/export_command.h"
 
-#include "common/clock.h"
-
-#include <inttypes.h>
-
-void shell_append_word(struct buffer *line, const char *word)
+/* So that a POSIX shell reads it back as it is. */
+static void shell_append_word(struct buffer *line, const char *word)
 {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
                                 "0123456789_-+=.,:/@%";
@@ -41,15 +38,4 @@ void export_command_begin(struct buffer *line, const struct view *view)
     }
     for (size_t index = 0; index < COUNT_OF(kept); index++)
         append_option(line, view->arguments, kept[index]);
-}
-
-void export_command_append(struct buffer *line, const struct view *view, struct time_range window,
-                           const char *file)
-{
-    const struct session_summary *session = &view->session.summary;
-    int64_t from = CLAMP(window.from, session->first_ts, session->last_ts);
-    export_command_begin(line, view);
-    buffer_printf(line, " --from %s --to %s -o", format_ts(from).text,
-                  format_ts(CLAMP(window.to, from, session->last_ts)).text);
-    shell_append_word(line, file);
 }

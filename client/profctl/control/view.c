@@ -100,7 +100,6 @@ static int open_merged(struct view *view, const struct selection_request *part)
         .flush = flush_member,
         .context = view};
     int result = merge_open(view->merge, &request, &view->session);
-    view->gathering.sources = view->merge->sources;
     if (result == -EBADMSG)
         NOTICE_MORE(&view->notices, "--skip-unreadable goes on without it");
     return say_notices(&view->notices, result);

@@ -2,34 +2,33 @@
  * filters. Each int is an exit status. */
 #pragma once
 
-#include "client/analysis/merge/merge_parts.h"
 #include "client/profctl/cli/window.h"
 #include "client/profctl/control/catalog.h"
 
 /* Zeroed memory may be closed. */
 struct view {
-    struct daemon_link link;
-    const struct arguments *arguments;
-    struct buffer
-        named; /* the sessions as a command line would name them, each followed by a NUL */
-    struct buffer path;
+    /* Set these before opening. */
+    struct merge_needs needs; /* of many sessions */
+    bool wants_a_moment;      /* rather than a stretch of time */
+    bool skips_flush;         /* to leave the daemon and the job alone */
+
     struct session session;
-    struct merge *merge;      /* if the sessions were listed */
-    struct merge_needs needs; /* of many sessions; set it before opening */
-    struct hash_map processes;
-    struct notices notices;
-    struct {
-        const struct source *sources;
-    } gathering;
-    FILE *private_copy;  /* an unprivileged user's own events, from the service */
-    bool wants_a_moment; /* rather than a stretch of time; set it before opening */
-    bool skips_flush;    /* to leave the daemon and the job alone; set it before opening */
+    struct selection selection;
+    struct hash_map processes; /* the selection's */
     bool is_narrowed;
+
+    const struct arguments *arguments;
+    struct daemon_link link;
+    struct buffer named; /* the sessions as a command line names them, each followed by a NUL */
+    struct buffer path;
+    struct merge *merge; /* if the sessions were listed */
+    FILE *private_copy;  /* an unprivileged user's own events, from the service */
+    struct notices notices;
 };
 
 static inline struct selection *view_selection(struct view *view)
 {
-    return &view->session.reader.selection;
+    return &view->selection;
 }
 
 #define AUTO_VIEW CLEANUP(view_close) struct view
@@ -46,8 +45,7 @@ int view_open_named(struct view *view, const struct arguments *arguments);
 
 int view_require_session(struct view *view);
 
-/* Gives the connection the event tables. If the view is narrowed, so are they and the
- * rest. */
+/* Gives the connection the event tables. If the view is narrowed, so are they and the rest. */
 void view_enable_sql(struct view *view);
 
 /* Says what went wrong in the reader, if anything did. */
