@@ -57,5 +57,5 @@ void recent_map_free(struct recent_map *map);
              size_t position;                                                                      \
              struct map_key key;                                                                   \
              __typeof__(type) *value;                                                              \
-         } entry = {0};                                                                            \
+         }(entry) = {0};                                                                           \
          ((entry).value = hash_map_next(map, &(entry).position, &(entry).key));)

@@ -1,6 +1,6 @@
 #include "client/analysis/merge/shared_connection.h"
 
-#include "schema/sqlite/nameless_database.h"
+#include "schema/session/nameless_database.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 #include "client/analysis/session/session.h"
 
+#include "schema/session/nameless_database.h"
 #include "schema/session/session_file.h"
-#include "schema/sqlite/nameless_database.h"
 
 static bool summarise(struct session *session, const char *path)
 {

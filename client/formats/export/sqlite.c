@@ -4,9 +4,9 @@
 #include "schema/rows/redacted_rows.h"
 #include "schema/session/counter_openings.h"
 #include "schema/session/gaps.h"
+#include "schema/session/nameless_database.h"
 #include "schema/session/scan.h"
 #include "schema/session/session_file.h"
-#include "schema/sqlite/nameless_database.h"
 
 /* `deaths` cannot stay a view: SQLite 3.40 allows no JSON function in one of an untrusted file. */
 static const char *const plain_tables[] = {

@@ -2,8 +2,8 @@
 #include "client/formats/import/state.h"
 
 #include "client/formats/files/output.h"
+#include "schema/session/nameless_database.h"
 #include "schema/session/session_file.h"
-#include "schema/sqlite/nameless_database.h"
 
 #include <dirent.h>
 #include <libgen.h>

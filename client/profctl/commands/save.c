@@ -4,8 +4,8 @@
 #include "client/profctl/control/daemon_copy.h"
 #include "client/profctl/control/view.h"
 #include "schema/session/copy.h"
+#include "schema/session/nameless_database.h"
 #include "schema/session/session_file.h"
-#include "schema/sqlite/nameless_database.h"
 
 #include <errno.h>
 #include <unistd.h>

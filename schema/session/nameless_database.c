@@ -1,4 +1,4 @@
-#include "schema/sqlite/nameless_database.h"
+#include "schema/session/nameless_database.h"
 
 #include "schema/rows/histogram.h"
 #include "schema/sqlite/sealed_file.h"
