@@ -42,7 +42,7 @@ void lease_take_for_reading(struct lease *lease, const char *session_path)
         sleep_for(MILLISECOND);
 }
 
-int lease_try_for_merging(struct lease *lease, const char *session_path)
+int lease_try_for_compaction(struct lease *lease, const char *session_path)
 {
     return try_to_lock(lease, session_path, F_WRLCK) < 0 ? -EBUSY : 0;
 }

@@ -14,6 +14,6 @@ struct lease {
 void lease_take_for_reading(struct lease *lease, const char *session_path);
 
 /* 0, or -EBUSY if anyone is reading. */
-int lease_try_for_merging(struct lease *lease, const char *session_path);
+int lease_try_for_compaction(struct lease *lease, const char *session_path);
 
 void lease_release(struct lease *lease);

@@ -15,7 +15,6 @@
 void reader_init(struct reader *reader, sqlite3 *db)
 {
     *reader = (struct reader){
-        .selection = {.from = INT64_MIN, .to = INT64_MAX},
         .known_until = INT64_MAX,
         .names = HASH_MAP_OF(struct name *),
         .labels = HASH_MAP_OF(int64_t),

@@ -30,7 +30,6 @@ struct reader {
     struct retained retained;            /* as of the last reader_pin */
     struct hash_map retained_by_process; /* likewise, by process; 0 has what was evicted */
     int64_t expired_while_read;          /* events that were planned and then gone; -1 if unknown */
-    struct selection selection;
     bool omits_origins; /* from its SQL tables: host, rank and session, where they are not stored */
     int64_t known_until; /* spans that are still open reach no further */
     struct chunk_codec codec;

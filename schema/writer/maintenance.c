@@ -31,7 +31,7 @@ static bool expire_by_size(struct writer *writer, int64_t used)
 static bool is_being_read(const struct writer *writer)
 {
     CLEANUP(lease_release) struct lease lease = {0};
-    return lease_try_for_merging(&lease, writer->path) < 0;
+    return lease_try_for_compaction(&lease, writer->path) < 0;
 }
 
 /* A reader of the whole session would otherwise always lose its start. */
@@ -103,7 +103,7 @@ static bool compact(struct writer *writer, struct lease *lease)
         writer->maintenance.compaction.is_under_way = true;
     }
     if (!writer->maintenance.compaction.is_under_way ||
-        lease_try_for_merging(lease, writer->path) < 0)
+        lease_try_for_compaction(lease, writer->path) < 0)
         return false;
     return compact_next_tracks(writer);
 }
