@@ -24,12 +24,10 @@ static void offer_openings(const struct visit *visit, struct doctor *doctor,
 {
     CLEANUP(hash_map_free) struct hash_map openings = HASH_MAP_OF(struct counter_opening);
     counters_find_openings(doctor->reader, doctor->selection, plan, &openings);
-    size_t position = 0;
-    struct map_key key;
-    for (const struct counter_opening *opening;
-         (opening = hash_map_next(&openings, &position, &key));)
-        offer(visit, (struct counter_sample){(int64_t)key.first, (int64_t)key.second,
-                                             doctor->selection->from, opening->value});
+    MAP_FOR_EACH (const struct counter_opening, opening, &openings)
+        offer(visit,
+              (struct counter_sample){(int64_t)opening.key.first, (int64_t)opening.key.second,
+                                      doctor->selection->from, opening.value->value});
 }
 
 void counters_visit(struct doctor *doctor, struct rows *names, counter_visitor *take, void *context)

@@ -131,14 +131,12 @@ static int64_t size_of(const struct growth *growth)
 static void find_growths(struct memory_use *memory, struct hash_map *growths)
 {
     struct sql *sql = memory->doctor->sql;
-    size_t position = 0;
-    struct map_key key;
-    for (const struct minimums *minimums;
-         (minimums = hash_map_next(&memory->minimums, &position, &key));) {
+    MAP_FOR_EACH (const struct minimums, minimums, &memory->minimums) {
+        struct map_key key = minimums.key;
         const struct steps *steps = hash_map_get(&memory->steps, MAP_KEY(key.first, 0));
         struct growth growth = {(int64_t)key.first, (int64_t)key.second, .steps = steps->count};
         bool is_resident = growth.name_id == memory->resident_id;
-        if (!rises_steadily(minimums, is_resident, &growth) ||
+        if (!rises_steadily(minimums.value, is_resident, &growth) ||
             (!is_resident && may_have_lost_frees(sql, growth.process_id, steps)))
             continue;
         struct growth *worst = hash_map_put(growths, MAP_KEY(growth.name_id, 0));
@@ -209,11 +207,10 @@ static void add_holders(struct finding *finding, struct doctor *doctor,
 {
     struct sql *sql = doctor->sql;
     SQL_RUN(sql, "DELETE FROM doctor_held_blocks");
-    size_t position = 0;
-    struct map_key key;
-    for (const struct held *held; (held = hash_map_next(&holders->spans, &position, &key));)
-        SQL_RUN(sql, "INSERT INTO doctor_held_blocks VALUES (?, ?, ?)", sql_int((int64_t)key.first),
-                sql_int(held->blocks), sql_int(held->bytes));
+    MAP_FOR_EACH (const struct held, held, &holders->spans)
+        SQL_RUN(sql, "INSERT INTO doctor_held_blocks VALUES (?, ?, ?)",
+                sql_int((int64_t)held.key.first), sql_int(held.value->blocks),
+                sql_int(held.value->bytes));
     ROWS(rows, sql, "SELECT * FROM doctor_block_holders");
     if (rows_peek(rows))
         append_quoted(&finding->summary, "; most of what stays was allocated in ",
@@ -296,11 +293,10 @@ static void report_all(struct doctor *doctor, const struct memory_use *memory,
 /* Only changes are stored, so few samples in a long run mean that memory was level. */
 static bool has_judged_resident_memory(const struct memory_use *memory)
 {
-    size_t position = 0;
-    struct map_key key;
-    for (const struct steps *steps; (steps = hash_map_next(&memory->steps, &position, &key));) {
+    MAP_FOR_EACH (const struct steps, process, &memory->steps) {
+        const struct steps *steps = process.value;
         const struct minimums *minimums =
-            hash_map_get(&memory->minimums, MAP_KEY(key.first, memory->resident_id));
+            hash_map_get(&memory->minimums, MAP_KEY(process.key.first, memory->resident_id));
         size_t parts[PARTS];
         bool is_long = steps->starts[PARTS] - steps->starts[0] >= LEAST_SAMPLED_PARTS * SECOND;
         if (steps->count >= PARTS &&

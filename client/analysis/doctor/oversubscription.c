@@ -205,9 +205,8 @@ static void judge_pools(struct doctor *doctor, const struct cpu_use *use)
 {
     struct crowding worst = {0};
     int64_t count = 0;
-    size_t position = 0;
-    for (const struct core_pool *pool; (pool = hash_map_next(&use->pools, &position, NULL));) {
-        struct crowding crowding = crowding_of(use, pool);
+    MAP_FOR_EACH (const struct core_pool, pool, &use->pools) {
+        struct crowding crowding = crowding_of(use, pool.value);
         count += crowding.pool != NULL;
         if (crowding.waiting > worst.waiting)
             worst = crowding;

@@ -41,7 +41,7 @@ int sqlite3_profd_init(sqlite3 *db, char **message, const sqlite3_api_routines *
         sealed_file_attach(&reader->sql);
         plain_views_create(reader, &everything, false);
         redacted_rows_cover_tables(&reader->sql);
-        views_create(&reader->sql);
+        views_create(&reader->sql, NULL);
     }
     sql_forget_statements(&reader->sql);
     reader->sql.error = 0;

@@ -8,36 +8,63 @@
 #include "schema/rows/process_end.h"
 #include "schema/rows/redacted_rows.h"
 
-static void run_view_scripts(struct sql *sql, const char *const *scripts, const char *creation)
+#include <stdio.h>
+
+#define CREATION "\nCREATE VIEW "
+
+static void run_view_script(struct sql *sql, const char *text, const char *creation)
 {
-    static const char plain[] = "\nCREATE VIEW ";
     AUTO_BUFFER script = {0};
-    for (; *scripts; scripts++) {
-        const char *rest = *scripts;
-        for (const char *found; (found = strstr(rest, plain)); rest = found + strlen(plain))
-            buffer_printf(&script, "%.*s\n%s IF NOT EXISTS ", (int)(found - rest), rest, creation);
-        buffer_append_string(&script, rest);
-    }
+    for (const char *found; (found = strstr(text, CREATION)); text = found + strlen(CREATION))
+        buffer_printf(&script, "%.*s\n%s IF NOT EXISTS ", (int)(found - text), text, creation);
+    buffer_append_string(&script, text);
     sql_check_memory(sql, !script.failed);
     sql_script(sql, buffer_string(&script));
 }
 
 void views_write_portable(struct sql *sql)
 {
-    run_view_scripts(sql, portable_view_scripts, "CREATE VIEW");
+    for (const char *const *script = portable_view_scripts; *script; script++)
+        run_view_script(sql, *script, "CREATE VIEW");
 }
 
-void views_create(struct sql *sql)
+static bool names_a_view_of(const char *text, const char *script)
+{
+    while ((script = strstr(script, CREATION))) {
+        char name[64];
+        script += strlen(CREATION);
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(script, " "), script);
+        if (strcasestr(text, name))
+            return true;
+    }
+    return false;
+}
+
+/* Creating the views that are only over a session takes as long as opening it. */
+static bool needs_session_views(const char *statement)
+{
+    bool is_needed = strcasestr(statement, "loss_reasons") || strcasestr(statement, "pragma") ||
+                     strcasestr(statement, "sqlite_");
+    for (const char *const *script = session_view_scripts; *script && !is_needed; script++)
+        is_needed = names_a_view_of(statement, *script);
+    return is_needed;
+}
+
+void views_create(struct sql *sql, const char *statement)
 {
     process_end_register_function(sql);
     percentile_function_register(sql->db);
+    for (const char *const *script = portable_view_scripts; *script; script++)
+        run_view_script(sql, *script, "CREATE TEMP VIEW");
+    if (statement && !needs_session_views(statement))
+        return;
     loss_reasons_create_view(sql);
-    run_view_scripts(sql, portable_view_scripts, "CREATE TEMP VIEW");
-    run_view_scripts(sql, session_view_scripts, "CREATE TEMP VIEW");
+    for (const char *const *script = session_view_scripts; *script; script++)
+        run_view_script(sql, *script, "CREATE TEMP VIEW");
 }
 
-void session_enable_sql(struct session *session, const struct selection *selection,
-                        bool is_narrowed)
+void session_enable_sql_for(struct session *session, const struct selection *selection,
+                            bool is_narrowed, const char *statement)
 {
     struct sql *sql = &session->reader.sql;
     if (session->is_plain_export)
@@ -48,7 +75,13 @@ void session_enable_sql(struct session *session, const struct selection *selecti
         sql_note_error(sql);
     plain_views_create(&session->reader, selection, is_narrowed);
     redacted_rows_cover_tables(sql);
-    views_create(sql);
+    views_create(sql, statement);
+}
+
+void session_enable_sql(struct session *session, const struct selection *selection,
+                        bool is_narrowed)
+{
+    session_enable_sql_for(session, selection, is_narrowed, NULL);
 }
 
 /* ---- Caching ---- */
@@ -78,6 +111,6 @@ void view_cache(struct sql *sql, const char *const *names, struct buffer *cached
 void views_restore(struct sql *sql, struct buffer *cached)
 {
     sql_script(sql, buffer_string(cached));
-    views_create(sql);
+    views_create(sql, NULL);
     buffer_free(cached);
 }

@@ -9,11 +9,15 @@
 void session_enable_sql(struct session *session, const struct selection *selection,
                         bool is_narrowed);
 
+/* The same for one statement, and quicker, as it may leave out views which that does not name. */
+void session_enable_sql_for(struct session *session, const struct selection *selection,
+                            bool is_narrowed, const char *statement);
+
 /* Writes into a plain export the views that need nothing but its tables. */
 void views_write_portable(struct sql *sql);
 
-/* Creates the views that the connection lacks. */
-void views_create(struct sql *sql);
+/* Creates the views that the connection lacks, for one statement or, given NULL, for any. */
+void views_create(struct sql *sql, const char *statement);
 
 /* Replaces a view by a table of its rows, for one that is read again and again. `names` has the
  * view, the columns of each index, and NULL. No statement may be running. */
