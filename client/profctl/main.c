@@ -1,11 +1,16 @@
 /* Finds the command and runs it. */
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/commands/completion.h"
 #include "common/text.h"
 
 #include <errno.h>
 #include <locale.h>
 #include <sqlite3.h>
+
+extern const struct command command_run, command_start, command_stop, command_pause, command_resume,
+    command_status, command_jobs, command_env, command_relay, command_list, command_show,
+    command_path, command_rm, command_save, command_import, command_export, command_query,
+    command_stats, command_stacks, command_shell, command_open, command_doctor, command_diff,
+    command_top, command_report;
 
 static const struct command *const commands[] = {
     &command_run,    &command_start,  &command_stop,  &command_pause,  &command_resume,

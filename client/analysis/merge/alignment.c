@@ -198,15 +198,6 @@ static void match(struct alignment *alignment)
     }
 }
 
-static bool is_done(const struct merge *merge)
-{
-    for (size_t index = 0; index < merge->clock_count; index++) {
-        if (!merge->clocks[index].aligned_by)
-            return false;
-    }
-    return true;
-}
-
 struct attempt {
     const char *basis;
     void (*sample)(struct sync_points *points, struct reader *reader,
@@ -257,7 +248,8 @@ int clocks_align(struct merge *merge)
     struct alignment alignment = {merge, calloc(merge->members.count, sizeof *alignment.points),
                                   HASH_MAP_OF(struct anchor), .jobs = HASH_MAP_OF(bool)};
     for (const struct attempt *attempt = attempts;
-         alignment.points && attempt < attempts + COUNT_OF(attempts) && !is_done(merge);
+         alignment.points && attempt < attempts + COUNT_OF(attempts) &&
+         clocks_count_aligned(merge) < merge->clock_count;
          attempt++) {
         if (attempt->keeps_to_window && !merge->request->wanted->window.is_given)
             continue;

@@ -136,6 +136,14 @@ void clocks_apply(struct merge *merge)
     }
 }
 
+size_t clocks_count_aligned(const struct merge *merge)
+{
+    size_t count = 0;
+    for (size_t index = 0; index < merge->clock_count; index++)
+        count += merge->clocks[index].aligned_by != NULL;
+    return count;
+}
+
 /* ---- Saying what the alignment found ---- */
 
 static void report_clock(const struct merge *merge, const struct host_clock *clock)
@@ -184,11 +192,8 @@ void clocks_report(const struct merge *merge)
     memcpy(clocks, merge->clocks, count * sizeof *clocks);
     if (count > CLOCKS_TO_LIST)
         qsort(clocks, count, sizeof *clocks, compare_by_interest);
-    size_t aligned = 0;
-    for (size_t index = 0; index < count; index++)
-        aligned += clocks[index].aligned_by != NULL;
-    NOTICE(merge->notices,
-           "aligned %zu of %zu clocks; each offset is added to its host's times:", aligned, count);
+    NOTICE(merge->notices, "aligned %zu of %zu clocks; each offset is added to its host's times:",
+           clocks_count_aligned(merge), count);
     for (size_t index = 0; index < MIN(count, CLOCKS_TO_LIST); index++)
         report_clock(merge, &clocks[index]);
     if (count > CLOCKS_TO_LIST)

@@ -13,15 +13,6 @@ enum {
     DESCRIPTORS_FOR_THE_REST = 64
 };
 
-void member_readers_init(struct merge *merge)
-{
-    struct rlimit limit = {0};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    merge->readers.leases_left =
-        MAX(limit.rlim_cur, DESCRIPTORS_FOR_THE_REST) - DESCRIPTORS_FOR_THE_REST;
-    merge->members.open = member_open;
-}
-
 static void disconnect(struct own_connection *connection)
 {
     if (connection->member_plus_one != 0)
@@ -95,10 +86,12 @@ struct reader *member_open(struct members *members, size_t index)
 
 void member_take_lease(struct merge *merge, size_t index)
 {
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
     struct lease *lease = &merge->sources[index].lease;
-    if (merge->readers.leases_left > 0)
+    if (merge->readers.lease_count + DESCRIPTORS_FOR_THE_REST < limit.rlim_cur)
         lease_take_for_reading(lease, merge->members.items[index].path);
-    merge->readers.leases_left -= lease->file_plus_one > 0;
+    merge->readers.lease_count += lease->file_plus_one > 0;
 }
 
 int merge_give_up(struct merge *merge, size_t index, const char *reason)

@@ -299,7 +299,7 @@ int merge_open(struct merge *merge, const struct merge_request *request, struct 
     merge->request = request;
     merge->session = session;
     merge->members.skip = request->on_damage;
-    member_readers_init(merge);
+    merge->members.open = member_open;
     reader_init(reader, NULL);
     index_begin(merge);
     int result = 0;

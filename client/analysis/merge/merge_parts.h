@@ -43,7 +43,7 @@ struct member_readers {
         struct reader reader;
     } own[8];
     size_t next_own;
-    size_t leases_left;
+    size_t lease_count;
 };
 
 enum index_depth {
@@ -84,7 +84,6 @@ static inline int merge_lacks_memory(struct merge *merge)
 
 /* ---- member_readers.c ---- */
 
-void member_readers_init(struct merge *merge);
 struct reader *member_open(struct members *members, size_t index);
 void member_take_lease(struct merge *merge, size_t index);
 void member_readers_close(struct member_readers *readers);
@@ -98,6 +97,7 @@ int merge_give_up(struct merge *merge, size_t index, const char *reason);
 int clocks_find(struct merge *merge);
 int clocks_align(struct merge *merge);
 void clocks_apply(struct merge *merge);
+size_t clocks_count_aligned(const struct merge *merge);
 void clocks_report(const struct merge *merge);
 
 /* ---- index_range.c ---- */

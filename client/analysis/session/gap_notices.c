@@ -40,7 +40,7 @@ static void describe_reason(struct buffer *line, const struct gap *gaps, size_t 
     struct gap_sums sums = gaps_sum(gaps, count, reason);
     AUTO_BUFFER amount = {0};
     gap_sums_append(&amount, &sums);
-    if (strcmp(reason, "expired") == 0 && sums.duration == 0)
+    if (loss_reason_named(reason) == &loss_reasons[LOSS_EXPIRED] && sums.duration == 0)
         buffer_printf(
             line, "(expired): all before this window, which starts with what the session keeps");
     else

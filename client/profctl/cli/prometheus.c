@@ -1,8 +1,7 @@
 #include "client/profctl/cli/prometheus.h"
 
-#include "client/profctl/cli/messages.h"
-#include "common/buffer.h"
 #include "common/clock.h"
+#include "common/text.h"
 
 #include <stdio.h>
 
@@ -11,27 +10,26 @@ struct metric {
     const char *help;
 };
 
-static void append_heading(struct buffer *text, const struct metric *metric)
+static void print_heading(const struct metric *metric)
 {
-    buffer_printf(text, "# HELP profd_%s %s\n# TYPE profd_%s %s\n", metric->name, metric->help,
-                  metric->name, ends_with(metric->name, "_total") ? "counter" : "gauge");
+    printf("# HELP profd_%s %s\n# TYPE profd_%s %s\n", metric->name, metric->help, metric->name,
+           ends_with(metric->name, "_total") ? "counter" : "gauge");
 }
 
 /* A session's name has nothing that needs an escape. */
-static void append_sample(struct buffer *text, const struct metric *metric, const char *session,
-                          uint64_t value)
+static void print_sample(const struct metric *metric, const char *session, uint64_t value)
 {
-    buffer_printf(text, "profd_%s", metric->name);
+    printf("profd_%s", metric->name);
     if (session)
-        buffer_printf(text, "{session=\"%s\"}", session);
+        printf("{session=\"%s\"}", session);
     if (ends_with(metric->name, "_seconds"))
-        buffer_printf(text, " %llu.%03llu\n", (unsigned long long)(value / SECOND),
-                      (unsigned long long)(value % SECOND / MILLISECOND));
+        printf(" %llu.%03llu\n", (unsigned long long)(value / SECOND),
+               (unsigned long long)(value % SECOND / MILLISECOND));
     else
-        buffer_printf(text, " %llu\n", (unsigned long long)value);
+        printf(" %llu\n", (unsigned long long)value);
 }
 
-static void append_daemon(struct buffer *text, const Profd__Status *status)
+static void print_daemon(const Profd__Status *status)
 {
     static const Profd__DiskStatus unknown = PROFD__DISK_STATUS__INIT;
     const Profd__DiskStatus *disk = status->disk ? status->disk : &unknown;
@@ -58,8 +56,8 @@ static void append_daemon(struct buffer *text, const Profd__Status *status)
          status->recent_error[0] != '\0'},
     };
     for (size_t index = 0; index < COUNT_OF(samples); index++) {
-        append_heading(text, &samples[index].metric);
-        append_sample(text, &samples[index].metric, NULL, samples[index].value);
+        print_heading(&samples[index].metric);
+        print_sample(&samples[index].metric, NULL, samples[index].value);
     }
 }
 
@@ -98,16 +96,12 @@ static uint64_t value_of(const Profd__SessionStatus *session, size_t metric)
 
 int prometheus_print(const Profd__Status *status)
 {
-    AUTO_BUFFER text = {0};
-    append_daemon(&text, status);
+    print_daemon(status);
     for (size_t metric = 0; metric < COUNT_OF(session_metrics); metric++) {
-        append_heading(&text, &session_metrics[metric]);
+        print_heading(&session_metrics[metric]);
         for (size_t index = 0; index < status->n_sessions; index++)
-            append_sample(&text, &session_metrics[metric], status->sessions[index]->name,
-                          value_of(status->sessions[index], metric));
+            print_sample(&session_metrics[metric], status->sessions[index]->name,
+                         value_of(status->sessions[index], metric));
     }
-    if (text.failed)
-        return SAY_FAILURE("out of memory");
-    fputs(buffer_string(&text), stdout);
     return 0;
 }

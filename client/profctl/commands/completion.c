@@ -1,5 +1,12 @@
-#include "client/profctl/commands/completion.h"
-
+/*
+ * `profctl --complete WORD... PREFIX`, which the shells' completions call. The words are those of
+ * the command line between `profctl` and the one that is being typed.
+ *
+ * The first line says what the shell should add by itself: "nothing", "files", "folders", or
+ * "command N" if another program's command line starts at word N, counted from 1. Each further line
+ * is a candidate.
+ */
+#include "client/profctl/commands/commands.h"
 #include "client/profctl/control/catalog.h"
 #include "schema/session/session_file.h"
 

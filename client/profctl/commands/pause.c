@@ -2,8 +2,9 @@
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/catalog.h"
 
-static int set_paused(const struct arguments *arguments, bool is_paused)
+static int pause_or_resume(const struct arguments *arguments)
 {
+    bool is_paused = strcmp(arguments->command->name, "pause") == 0;
     AUTO_DAEMON_LINK link = {0};
     AUTO_BUFFER name = {0};
     int status = catalog_find_recording(&link, arguments, &name);
@@ -18,16 +19,6 @@ static int set_paused(const struct arguments *arguments, bool is_paused)
     return 0;
 }
 
-static int pause_session(const struct arguments *arguments)
-{
-    return set_paused(arguments, true);
-}
-
-static int resume_session(const struct arguments *arguments)
-{
-    return set_paused(arguments, false);
-}
-
 const struct command command_pause = {
     .name = "pause",
     .operands = "[NAME]",
@@ -39,7 +30,7 @@ const struct command command_pause = {
                 "  profctl pause warmup\n",
     .options = TAKES(SESSION),
     .most_operands = 1,
-    .run = pause_session,
+    .run = pause_or_resume,
 };
 
 const struct command command_resume = {
@@ -51,5 +42,5 @@ const struct command command_resume = {
                 "  profctl resume warmup\n",
     .options = TAKES(SESSION),
     .most_operands = 1,
-    .run = resume_session,
+    .run = pause_or_resume,
 };

@@ -8,10 +8,10 @@
 
 #define TABLE_NAMES                                                                                \
     EVENT_TABLE_NAMES                                                                              \
-        ", op_stats, steps, processes, threads,\n"                                                 \
-        "modules, errors, losses, gpus, gpu_status, meta, sessions, step_times, step_ops,\n"       \
-        "gpu_time, gpu_steps, gpu_gaps, collectives, collective_waits, thread_churn, bad_frees\n"  \
-        "and deaths"
+    ", op_stats, steps, processes, threads,\n"                                                     \
+    "modules, errors, losses, gpus, gpu_status, meta, sessions, step_times, step_ops,\n"           \
+    "gpu_time, gpu_steps, gpu_gaps, collectives, collective_waits, thread_churn, bad_frees\n"      \
+    "and deaths"
 
 enum {
     STEPS_BETWEEN_PROGRESS = 100000
@@ -87,17 +87,6 @@ static size_t find_sql(const struct words *operands)
                : last;
 }
 
-static int open_sessions(struct view *view, const struct arguments *arguments, size_t sql_place)
-{
-    struct words wanted = {0};
-    int status =
-        arguments_sessions(arguments, sql_place == 0, arguments->operands.count - 1, &wanted);
-    if (status == 0)
-        status = view_open_many(view, arguments, &wanted);
-    free(wanted.items);
-    return status;
-}
-
 static int query(const struct arguments *arguments)
 {
     const struct words *operands = &arguments->operands;
@@ -118,7 +107,7 @@ static int query(const struct arguments *arguments)
         return SAY_USAGE("the query holds NUL bytes; save it as UTF-8");
 
     AUTO_VIEW view = {0};
-    int status = open_sessions(&view, arguments, sql_place);
+    int status = view_open_operands(&view, arguments, sql_place == 0, operands->count - 1);
     if (status != 0)
         return status;
     /* Without a window the tables hold every row, as they do in any other SQLite. */

@@ -50,19 +50,11 @@ static int copy_to(struct view *view, struct output *output, const char *name)
     if (result < 0)
         return SAY_FAILURE("cannot write %s: %s; it is as it was", output->shown_path,
                            failure.message);
-    AUTO_NOTICES(notices);
-    if (say_notices(&notices, output_publish(output, &notices)) != 0)
+    if (say_notices(&view->notices, output_publish(output, &view->notices)) != 0)
         return EXIT_FAILURE;
     report(view, output->shown_path, output->file_size);
     report_gaps_of(output->target);
     return 0;
-}
-
-static int save_to_file(struct view *view, struct output *output)
-{
-    AUTO_BUFFER name = {0};
-    return copy_to(view, output,
-                   session_name_of_file(&name, output->target, view->session.summary.name));
 }
 
 static int save_in_folder(struct view *view, const char *folder, const char *name)
@@ -138,7 +130,11 @@ static int save(const struct arguments *arguments)
         status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
-    return path ? save_to_file(&view, &output) : save_as(&view, arguments, name);
+    if (name)
+        return save_as(&view, arguments, name);
+    AUTO_BUFFER own_name = {0};
+    return copy_to(&view, &output,
+                   session_name_of_file(&own_name, output.target, view.session.summary.name));
 }
 
 const struct command command_save = {

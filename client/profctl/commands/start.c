@@ -105,7 +105,6 @@ static int wait_for_start(struct daemon_link *link, const struct arguments *argu
         say("waiting until %s", format_time(wall_time).text);
     if (wall_time - RECONNECTING_TIME > clock_read(CLOCK_REALTIME)) {
         daemon_link_close(link);
-        *link = (struct daemon_link){0};
         sleep_until(wall_time - RECONNECTING_TIME);
         if (daemon_link_bring_up(link, arguments) != 0)
             return EXIT_FAILURE;

@@ -11,26 +11,25 @@ enum {
     FORMAT_PROMETHEUS = TABLE_JSON + 1
 };
 
-static void append_line(struct buffer *lines, const char *label, const char *text)
+static void print_line(const char *label, const char *text)
 {
-    if (!text[0])
-        return;
-    buffer_printf(lines, "%-11s", label);
-    utf8_append_printable(lines, text_of(text));
-    buffer_append_byte(lines, '\n');
+    AUTO_BUFFER printable = {0};
+    utf8_append_printable(&printable, text_of(text));
+    if (text[0])
+        printf("%-11s%s\n", label, buffer_string(&printable));
 }
 
-static void append_disk(struct buffer *lines, const Profd__DiskStatus *disk)
+static void print_disk(const Profd__DiskStatus *disk)
 {
-    buffer_printf(lines, "disk:      %s used", format_size((int64_t)disk->used).text);
+    printf("disk:      %s used", format_size((int64_t)disk->used).text);
     if (disk->max_size > 0)
-        buffer_printf(lines, " of %s", format_size((int64_t)disk->max_size).text);
-    buffer_printf(lines, "; %s free, and %s is to stay so\n", format_size((int64_t)disk->free).text,
-                  format_size((int64_t)disk->min_free).text);
+        printf(" of %s", format_size((int64_t)disk->max_size).text);
+    printf("; %s free, and %s is to stay so\n", format_size((int64_t)disk->free).text,
+           format_size((int64_t)disk->min_free).text);
 }
 
 /* The ranks of a job usually fail alike, so each cause is told once. */
-static void append_gpu(struct buffer *lines, const Profd__Status *status)
+static void print_gpu(const Profd__Status *status)
 {
     size_t collecting = 0;
     CLEANUP(string_table_free) struct string_table told = {0};
@@ -46,40 +45,38 @@ static void append_gpu(struct buffer *lines, const Profd__Status *status)
         buffer_printf(&line, "%s data from pid %u: %s",
                       strcmp(process->gpu, "collecting") == 0 ? "only some" : "no", process->pid,
                       cause);
-        append_line(lines, "gpu:", buffer_string(&line));
+        print_line("gpu:", buffer_string(&line));
     }
     if (collecting > 0)
-        buffer_printf(lines, "gpu:       collecting from %zu %s\n", collecting,
-                      plural((int64_t)collecting, "process", "processes"));
-    append_line(lines, "gpu:", status->gpu_driver);
+        printf("gpu:       collecting from %zu %s\n", collecting,
+               plural((int64_t)collecting, "process", "processes"));
+    print_line("gpu:", status->gpu_driver);
 }
 
 static void print_daemon(struct daemon_link *link)
 {
     const Profd__Status *status = link->status;
-    AUTO_BUFFER lines = {0};
-    buffer_printf(&lines, "daemon:    pid %u, up %s\n", status->pid,
-                  format_duration((int64_t)status->uptime).text);
-    append_line(&lines, "socket:", buffer_string(&link->path));
-    append_line(&lines, "folder:", status->folder);
-    append_line(&lines, "config:", status->config_path);
+    printf("daemon:    pid %u, up %s\n", status->pid,
+           format_duration((int64_t)status->uptime).text);
+    print_line("socket:", buffer_string(&link->path));
+    print_line("folder:", status->folder);
+    print_line("config:", status->config_path);
     if (status->disk)
-        append_disk(&lines, status->disk);
+        print_disk(status->disk);
     uint64_t rate = 0;
     for (size_t index = 0; index < status->n_processes; index++)
         rate += status->processes[index]->rate;
-    buffer_printf(&lines, "connected: %zu %s%s, sending %s events a second\n", status->n_processes,
-                  plural((int64_t)status->n_processes, "process", "processes"),
-                  status->is_guest ? " of yours" : "", format_count((int64_t)rate).text);
-    append_gpu(&lines, status);
+    printf("connected: %zu %s%s, sending %s events a second\n", status->n_processes,
+           plural((int64_t)status->n_processes, "process", "processes"),
+           status->is_guest ? " of yours" : "", format_count((int64_t)rate).text);
+    print_gpu(status);
     if (status->n_triggered > 0 || status->triggers_held_back > 0)
-        buffer_printf(&lines, "triggers:  %zu saved, which `profctl jobs` lists; %s held back\n",
-                      status->n_triggered, format_count((int64_t)status->triggers_held_back).text);
+        printf("triggers:  %zu saved, which `profctl jobs` lists; %s held back\n",
+               status->n_triggered, format_count((int64_t)status->triggers_held_back).text);
     if (status->triggers_lost > 0)
-        buffer_printf(&lines, "triggers:  %s could not be saved or kept; the log says why\n",
-                      format_count((int64_t)status->triggers_lost).text);
-    printf("%s\n%s", buffer_string(&lines),
-           status->n_sessions > 0 ? "" : "No session is recording.\n");
+        printf("triggers:  %s could not be saved or kept; the log says why\n",
+               format_count((int64_t)status->triggers_lost).text);
+    printf("\n%s", status->n_sessions > 0 ? "" : "No session is recording.\n");
 }
 
 static void add_session(struct table *table, const Profd__SessionStatus *session,

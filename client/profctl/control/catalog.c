@@ -114,11 +114,12 @@ int catalog_report_unknown(const char *folder, const char *name)
     return EXIT_FAILURE;
 }
 
-static int choose_default(struct daemon_link *link, const struct command *command,
+static int choose_default(struct daemon_link *link, const struct arguments *arguments,
                           const char *folder, struct buffer *name)
 {
+    daemon_link_try(link, arguments);
     bool is_served = link->status && is_same_file(folder, link->status->folder);
-    default_session_in(folder, is_served ? link : NULL, command, name);
+    default_session_in(folder, is_served ? link : NULL, arguments->command, name);
     if (name->size == 0)
         return SAY_FAILURE("there are no sessions in %s; `profctl run -- COMMAND` or `profctl "
                            "start` records one",
@@ -167,13 +168,9 @@ int catalog_find_file(struct daemon_link *link, const struct arguments *argument
     }
     AUTO_BUFFER folder = {0};
     AUTO_BUFFER name = {0};
-    int status = catalog_folder(link, arguments, &folder);
-    if (status == 0 && !wanted) {
-        daemon_link_try(link, arguments);
-        status = choose_default(link, arguments->command, buffer_string(&folder), &name);
-    }
-    if (status != 0)
-        return status;
+    if (catalog_folder(link, arguments, &folder) != 0 ||
+        (!wanted && choose_default(link, arguments, buffer_string(&folder), &name) != 0))
+        return EXIT_FAILURE;
     wanted = wanted ? wanted : buffer_string(&name);
     session_path(path, buffer_string(&folder), wanted);
     if (access(buffer_string(path), F_OK) == 0)

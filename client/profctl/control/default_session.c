@@ -137,13 +137,6 @@ static bool has_later_job(struct reader *recent, const struct stored *stored)
                    sql_int(end), sql_int(stored->is_fresh ? INT64_MAX : end + WINDING_UP));
 }
 
-/* A job that has only just connected is not in the file yet. */
-static void flush_recent(struct daemon_link *link)
-{
-    Profd__Request request = daemon_request(PROFD__COMMAND__FLUSH, SESSION_RECENT);
-    daemon_link_exchange(link, &request);
-}
-
 static bool prefers_recent(const char *folder, struct daemon_link *link,
                            const struct stored *stored)
 {
@@ -153,8 +146,10 @@ static bool prefers_recent(const char *folder, struct daemon_link *link,
         return false;
     if (!stored->name[0] || (link && !stored->is_fresh && recent_has_live_job(link->status)))
         return true;
+    /* A job that has only just connected is not in the file yet. */
+    Profd__Request flush = daemon_request(PROFD__COMMAND__FLUSH, SESSION_RECENT);
     if (link)
-        flush_recent(link);
+        daemon_link_exchange(link, &flush);
     AUTO_SESSION recent = {0};
     return session_open_file(&recent, buffer_string(&path)) &&
            has_later_job(&recent.reader, stored);

@@ -163,7 +163,8 @@ static void note_names(struct view *view, const struct words *wanted)
     buffer_append_byte(&view->named, '\0');
 }
 
-int view_open_many(struct view *view, const struct arguments *arguments, const struct words *wanted)
+static int open_many(struct view *view, const struct arguments *arguments,
+                     const struct words *wanted)
 {
     view->arguments = arguments;
     view->notices.on_progress = progress_show;
@@ -188,21 +189,27 @@ int view_open_many(struct view *view, const struct arguments *arguments, const s
 
 int view_open(struct view *view, const struct arguments *arguments, const char *wanted)
 {
-    return view_open_many(view, arguments, &(struct words){(char **)&wanted, wanted != NULL});
+    return open_many(view, arguments, &(struct words){(char **)&wanted, wanted != NULL});
+}
+
+int view_open_operands(struct view *view, const struct arguments *arguments, size_t first,
+                       size_t count)
+{
+    struct words wanted = {0};
+    int status = arguments_sessions(arguments, first, count, &wanted);
+    if (status == 0)
+        status = open_many(view, arguments, &wanted);
+    free(wanted.items);
+    return status;
 }
 
 int view_open_named(struct view *view, const struct arguments *arguments)
 {
-    struct words wanted = {0};
     const char *only = NULL;
-    int status = 0;
-    if (arguments->command->options & TAKES(SESSIONS)) {
-        status = arguments_sessions(arguments, 0, arguments->operands.count, &wanted);
-        status = status != 0 ? status : view_open_many(view, arguments, &wanted);
-    } else {
-        status = arguments_session(arguments, &only);
-        status = status != 0 ? status : view_open(view, arguments, only);
-    }
-    free(wanted.items);
+    int status = EXIT_USAGE;
+    if (command_takes(arguments->command, OPTION_SESSIONS))
+        status = view_open_operands(view, arguments, 0, arguments->operands.count);
+    else if (arguments_session(arguments, &only) == 0)
+        status = view_open(view, arguments, only);
     return status != 0 ? status : view_require_session(view);
 }

@@ -36,9 +36,9 @@ static inline struct selection *view_selection(struct view *view)
 /* `wanted` is a name, a path or NULL. */
 int view_open(struct view *view, const struct arguments *arguments, const char *wanted);
 
-/* The same for any number of names, files and folders. */
-int view_open_many(struct view *view, const struct arguments *arguments,
-                   const struct words *wanted);
+/* The same for the names, files and folders of -s and of these operands. */
+int view_open_operands(struct view *view, const struct arguments *arguments, size_t first,
+                       size_t count);
 
 /* The same, with what the command line names, and only for real sessions. */
 int view_open_named(struct view *view, const struct arguments *arguments);
