@@ -76,17 +76,13 @@ static int64_t wall_less_monotonic(const struct source *source)
     return saturating_add(source->clock_offset, source->drift);
 }
 
-static bool is_same_text(const char *a, const char *b)
-{
-    return text_equal(text_of(a), text_of(b));
-}
-
 /* The name alone is not enough: the host may have restarted, or its clock may have been set. */
 static bool share_a_clock(const struct source *a, const struct source *b)
 {
     int64_t apart = saturating_add(wall_less_monotonic(a), -wall_less_monotonic(b));
-    return a->host && is_same_text(a->host, b->host) && is_same_text(a->boot_id, b->boot_id) &&
-           apart < SAME_CLOCK_WITHIN && apart > -SAME_CLOCK_WITHIN;
+    return a->host && text_equal(text_of(a->host), text_of(b->host)) &&
+           text_equal(text_of(a->boot_id), text_of(b->boot_id)) && apart < SAME_CLOCK_WITHIN &&
+           apart > -SAME_CLOCK_WITHIN;
 }
 
 static size_t clock_for(struct merge *merge, size_t index, const struct given_offset *offsets)

@@ -275,14 +275,6 @@ static void add_counter_values(struct member_copy *copy)
 
 /* ---- A member ---- */
 
-static void make_plans(struct member_copy *copy, int64_t launches_from)
-{
-    for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++) {
-        struct selection window = {kind == EVENT_SPAN ? launches_from : copy->from, copy->to};
-        plan_make(copy->reader, &window, kind, &PLAN_EVERYTHING, &copy->plans[kind]);
-    }
-}
-
 static void add_window(struct member_copy *copy)
 {
     enum index_depth depth = copy->merge->index.depth;
@@ -296,7 +288,10 @@ static void add_window(struct member_copy *copy)
     add_names(copy);
     add_gpus(copy);
     add_small_tables(copy);
-    make_plans(copy, launches_from);
+    for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++) {
+        struct selection window = {kind == EVENT_SPAN ? launches_from : from, copy->to};
+        plan_make(copy->reader, &window, kind, &PLAN_EVERYTHING, &copy->plans[kind]);
+    }
     add_counter_values(copy);
     if (depth == INDEX_ALL) {
         for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++)

@@ -34,12 +34,6 @@ static int add_file(struct merge *merge, const char *path, const char *label)
                : merge_lacks_memory(merge);
 }
 
-static bool is_folder(const char *path)
-{
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
-
 /* NOLINTNEXTLINE(misc-no-recursion): each folder is entered once, and a path's length is bounded */
 static int add_folder(struct merge *merge, const char *folder)
 {
@@ -55,9 +49,10 @@ static int add_folder(struct merge *merge, const char *folder)
         const char *name = entries[index]->d_name;
         AUTO_BUFFER path = {0};
         buffer_printf(&path, "%s%s%s", folder, ends_with(folder, "/") ? "" : "/", name);
-        if (result == 0 && name[0] != '.' && is_folder(buffer_string(&path)))
+        bool is_wanted = result == 0 && name[0] != '.';
+        if (is_wanted && stat(buffer_string(&path), &own) == 0 && S_ISDIR(own.st_mode))
             result = add_folder(merge, path.data);
-        else if (result == 0 && name[0] != '.' && ends_with(name, SESSION_SUFFIX))
+        else if (is_wanted && ends_with(name, SESSION_SUFFIX))
             result = add_file(merge, path.data, path.data);
         free(entries[index]);
     }

@@ -58,26 +58,17 @@ static int check_variables(const struct job_environment *environment, enum env_f
     return 0;
 }
 
-static void print_quoted(const char *value)
-{
-    putchar('\'');
-    for (; *value; value++) {
-        if (*value == '\'')
-            fputs("'\\''", stdout);
-        else
-            putchar(*value);
-    }
-    putchar('\'');
-}
-
 static void print_variable(const struct job_variable *variable, enum env_format format)
 {
-    printf("%s%s=", format == ENV_PLAIN ? "" : "export ", variable->name);
-    if (format == ENV_SH)
-        print_quoted(variable->value);
-    else
-        fputs(variable->value, stdout);
-    putchar('\n');
+    const char *quote = format == ENV_SH ? "'" : "";
+    printf("%s%s=%s", format == ENV_PLAIN ? "" : "export ", variable->name, quote);
+    for (const char *at = variable->value; *at; at++) {
+        if (*at == quote[0])
+            fputs("'\\''", stdout);
+        else
+            putchar(*at);
+    }
+    puts(quote);
 }
 
 static int print_environment(const struct arguments *arguments)

@@ -50,7 +50,7 @@ static int prepare(struct view *view, const char *text, sqlite3_stmt **rows, con
         if (attempt == 0 && !starts_with(sqlite3_errmsg(db), "ambiguous column name"))
             break;
         view->session.reader.omits_origins = attempt == 0;
-        view_enable_sql(view);
+        session_enable_sql_for(&view->session, &view->selection, view->is_narrowed, text);
         code = sqlite3_prepare_v2(db, text, -1, rows, rest);
     }
     return code;
@@ -113,18 +113,18 @@ static int query(const struct arguments *arguments)
     /* Without a window the tables hold every row, as they do in any other SQLite. */
     if (!view.is_narrowed) {
         view.session.reader.known_until = INT64_MAX;
-        view_selection(&view)->from = INT64_MIN;
+        view.selection.from = INT64_MIN;
     }
     if (!view.session.is_plain_export)
-        say_gaps(&view.session.reader, view_selection(&view), gaps_report_for);
+        say_gaps(&view.session.reader, &view.selection, gaps_report_for);
     if (!view.is_narrowed)
-        view_selection(&view)->to = INT64_MAX;
-    view_enable_sql(&view);
+        view.selection.to = INT64_MAX;
+    session_enable_sql_for(&view.session, &view.selection, view.is_narrowed, buffer_string(&text));
     status = view_check(&view);
     if (status == 0)
         status = run_query(&view, buffer_string(&text), format);
     if (status == 0 && view.session.reader.members)
-        say_gaps(&view.session.reader, view_selection(&view), gaps_report_unread);
+        say_gaps(&view.session.reader, &view.selection, gaps_report_unread);
     return status;
 }
 

@@ -12,7 +12,7 @@
 
 static void report(struct view *view, const char *destination, int64_t size)
 {
-    const struct selection *window = view_selection(view);
+    const struct selection *window = &view->selection;
     say("saved %s of session %s as %s: %s", format_duration(window->to - window->from).text,
         view->session.summary.name, destination, format_size(size).text);
 }
@@ -40,7 +40,7 @@ static int copy_to(struct view *view, struct output *output, const char *name)
     nameless_database_connect(&out, output->file);
     struct copy_request request = {.out = &out, .name = name, .should_go_on = show_progress};
     struct failure failure;
-    int result = session_copy(&view->session.reader, view_selection(view), &view->session.summary,
+    int result = session_copy(&view->session.reader, &view->selection, &view->session.summary,
                               &request, &failure);
     if (view_check(view) != 0)
         return EXIT_FAILURE;
@@ -80,8 +80,8 @@ static int save_in_folder(struct view *view, const char *folder, const char *nam
 static int save_through_daemon(struct view *view, const char *name)
 {
     uint64_t size = 0;
-    if (daemon_copy_save(&view->link, view->session.summary.name, view_selection(view), name,
-                         &size) != 0)
+    if (daemon_copy_save(&view->link, view->session.summary.name, &view->selection, name, &size) !=
+        0)
         return EXIT_FAILURE;
     report(view, name, (int64_t)size);
     AUTO_BUFFER path = {0};

@@ -32,7 +32,7 @@ static int find_session(const struct arguments *arguments, struct buffer *path)
         return SAY_FAILURE("the shell needs a file; make one with `profctl save %s -o FILE`",
                            view.session.summary.name);
     if (!view.session.is_plain_export)
-        say_gaps(&view.session.reader, view_selection(&view), gaps_report_for);
+        say_gaps(&view.session.reader, &view.selection, gaps_report_for);
     const char *found = buffer_string(&view.path);
     buffer_printf(path, "%s%s", found[0] == '/' ? "" : "./", found);
     return 0;

@@ -30,7 +30,7 @@ int view_require_session(struct view *view)
 
 void view_enable_sql(struct view *view)
 {
-    session_enable_sql(&view->session, view_selection(view), view->is_narrowed);
+    session_enable_sql(&view->session, &view->selection, view->is_narrowed);
 }
 
 /* ---- Opening ---- */
@@ -183,7 +183,7 @@ static int open_many(struct view *view, const struct arguments *arguments,
     note_names(view, wanted);
     view->is_narrowed = selection_request_narrows(&part);
     view->session.reader.known_until = view->session.summary.last_ts;
-    return say_notices(&view->notices, session_select(&view->session, &part, view_selection(view),
+    return say_notices(&view->notices, session_select(&view->session, &part, &view->selection,
                                                       &view->processes, &view->notices));
 }
 
