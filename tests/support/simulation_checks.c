@@ -10,7 +10,8 @@ const char *simulation_query(const char *sql)
     reader_init(&reader, NULL);
     session_file_open_own(&reader.sql, SIMULATED);
     cr_assert_eq(reader.sql.error, 0, "%s", reader.sql.failure.message);
-    cr_assert_eq(tables_register(&reader, &SELECT_ALL, NULL), SQLITE_OK);
+    struct selection everything = SELECT_ALL;
+    cr_assert_eq(tables_register(&reader, &everything, NULL), SQLITE_OK);
     sqlite3_stmt *row = NULL;
     cr_assert_eq(sqlite3_prepare_v2(reader.sql.db, sql, -1, &row, NULL), SQLITE_OK, "%s: %s", sql,
                  sqlite3_errmsg(reader.sql.db));

@@ -218,7 +218,8 @@ static void check_file(const struct play *play)
     struct sql *sql = &reader.sql;
     cr_assert_eq(session_file_open(sql, PATH, false), 0, "%s: %s", play->fault,
                  sql->failure.message);
-    cr_assert_eq(tables_register(&reader, &SELECT_ALL, NULL), SQLITE_OK);
+    struct selection everything = SELECT_ALL;
+    cr_assert_eq(tables_register(&reader, &everything, NULL), SQLITE_OK);
     expect(sql, play, "PRAGMA integrity_check", "ok");
     expect(sql, play, "PRAGMA journal_mode", "delete");
     expect(sql, play, "SELECT value FROM meta WHERE key = 'state'", "stopped");
