@@ -71,7 +71,18 @@ void diff_free(struct diff *diff)
         free(side->ranks);
         hash_map_free(&side->rank_of_process);
     }
+    for (size_t index = 0; index < diff->row_count; index++) {
+        struct diff_row *row = &diff->rows[index];
+        buffer_free(&row->ranks);
+        for (size_t side = 0; side < 2; side++) {
+            buffer_free(&row->values[side]);
+            buffer_free(&row->build_ids[side]);
+            buffer_free(&row->versions[side]);
+        }
+    }
+    free(diff->rows);
     free(diff->pairs);
-    diff_free_rows(diff);
+    string_table_free(&diff->keys);
+    string_table_free(&diff->values);
     notices_free(&diff->notes);
 }

@@ -33,7 +33,6 @@ struct comparison {
     struct mismatch *mismatches; /* these have room for every pair */
     struct variant *variants;
     int64_t *ranks;
-    size_t *next[2]; /* each pair's first facts that are still to be compared */
 };
 
 static bool always_differs(struct text name)
@@ -204,11 +203,11 @@ static size_t find_mismatches(struct comparison *comparison, int key, enum diff_
     const struct diff *diff = comparison->diff;
     size_t count = 0;
     for (size_t index = 0; index < diff->pair_count; index++) {
-        struct rank_pair pair = diff->pairs[index];
-        struct values a = take_values(pair.a, &comparison->next[0][index], key);
-        struct values b = take_values(pair.b, &comparison->next[1][index], key);
-        if ((pair.a->recorded & pair.b->recorded & 1U << section) && compare_values(a, b) != 0)
-            comparison->mismatches[count++] = (struct mismatch){pair.a->number, {a, b}};
+        struct rank_pair *pair = &diff->pairs[index];
+        struct values a = take_values(pair->a, &pair->next_facts[0], key);
+        struct values b = take_values(pair->b, &pair->next_facts[1], key);
+        if ((pair->a->recorded & pair->b->recorded & 1U << section) && compare_values(a, b) != 0)
+            comparison->mismatches[count++] = (struct mismatch){pair->a->number, {a, b}};
     }
     return count;
 }
@@ -281,10 +280,9 @@ void diff_compare_facts(struct diff *diff)
     AUTO_FREE struct mismatch *mismatches = calloc(room, sizeof *mismatches);
     AUTO_FREE struct variant *variants = calloc(room, sizeof *variants);
     AUTO_FREE int64_t *ranks = calloc(room, sizeof *ranks);
-    AUTO_FREE size_t *next = calloc(2 * room, sizeof *next);
-    if (!diff_check_memory(diff, mismatches && variants && ranks && next))
+    if (!diff_check_memory(diff, mismatches && variants && ranks))
         return;
-    struct comparison comparison = {diff, mismatches, variants, ranks, {next, next + room}};
+    struct comparison comparison = {diff, mismatches, variants, ranks};
     int64_t left_out = 0;
     for (int key = 0; key < (int)diff->keys.count; key++) {
         struct key parts = diff_key_parts(diff, key);

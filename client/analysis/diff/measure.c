@@ -24,7 +24,6 @@ static const enum event_kind kinds[] = {EVENT_SPAN, EVENT_ASYNC, EVENT_GPU_CALL,
 struct sums {
     double times[MOST_BLOCKS];
     double count;
-    int key;
 };
 
 struct measurement {
@@ -36,11 +35,10 @@ struct measurement {
     struct step_list sampled;
     uint8_t *blocks; /* of each of those */
     double block_sizes[MOST_BLOCKS];
-    struct sums *sums;
+    struct hash_map key_of_name; /* by name and section; the key plus one */
+    struct sums *sums;           /* by key */
     size_t sum_count;
     size_t sum_capacity;
-    struct hash_map place_of_name; /* these give a place in `sums`, plus one */
-    struct hash_map place_of_key;
 };
 
 static int compare_floats(const void *first, const void *second)
@@ -68,7 +66,6 @@ static struct timing timing_of(const struct sums *sums, const double *sizes, int
         .time = mean,
         .count = sums->count / steps,
         .variance = (float)(squares / MAX(blocks - 1, 1) / steps),
-        .key = sums->key,
         .fastest = means[0],
         .upper_quartile = means[blocks_to_upper_quartile(blocks) - 1],
         .slowest = means[blocks - 1],
@@ -145,8 +142,8 @@ static struct text without_serial_number(struct text name)
     return has_one ? (struct text){name.data, size - 1} : name;
 }
 
-static size_t place_for_name(struct measurement *measurement, enum diff_section section,
-                             int64_t name_id)
+/* Negative if memory ran out. */
+static int key_for_name(struct measurement *measurement, enum diff_section section, int64_t name_id)
 {
     struct diff *diff = measurement->diff;
     const struct name *name = reader_name(measurement->reader, name_id);
@@ -154,24 +151,20 @@ static size_t place_for_name(struct measurement *measurement, enum diff_section 
     if (diff->keys.count >= MOST_KEYS && diff_find_key(diff, parts) < 0)
         parts = (struct key){section, text_of(""), text_of("(too many names)")};
     int key = diff_key(diff, parts);
-    size_t *place = key >= 0 ? hash_map_put(&measurement->place_of_key, MAP_KEY(key, 0)) : NULL;
-    if (!place ||
-        !ARRAY_RESERVE(measurement->sums, measurement->sum_capacity, measurement->sum_count + 1))
-        return 0;
-    if (*place == 0) {
-        measurement->sums[measurement->sum_count] = (struct sums){.key = key};
-        *place = ++measurement->sum_count;
-    }
-    return *place;
+    if (!ARRAY_RESERVE(measurement->sums, measurement->sum_capacity, diff->keys.count))
+        return -1;
+    while (measurement->sum_count < diff->keys.count)
+        measurement->sums[measurement->sum_count++] = (struct sums){0};
+    return key;
 }
 
 static struct sums *sums_for(struct measurement *measurement, enum diff_section section,
                              int64_t name_id)
 {
-    size_t *place = hash_map_put(&measurement->place_of_name, MAP_KEY(name_id, section));
-    if (place && *place == 0)
-        *place = place_for_name(measurement, section, name_id);
-    return place && *place > 0 ? &measurement->sums[*place - 1] : NULL;
+    int *key = hash_map_put(&measurement->key_of_name, MAP_KEY(name_id, section));
+    if (key && *key == 0)
+        *key = key_for_name(measurement, section, name_id) + 1;
+    return key && *key > 0 ? &measurement->sums[*key - 1] : NULL;
 }
 
 static void add_event(struct measurement *measurement, struct rank *rank, enum event_kind kind,
@@ -231,24 +224,23 @@ static void add_process(struct measurement *measurement, struct rank *rank, cons
 
 /* ---- Ranks ---- */
 
-static int compare_timings(const void *first, const void *second)
-{
-    return COMPARE(((const struct timing *)first)->key, ((const struct timing *)second)->key);
-}
-
 static void measure_operations(struct measurement *measurement, struct rank *rank)
 {
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
         for (size_t index = 0; index < rank->process_count; index++)
             add_process(measurement, rank, &measurement->plans[kind], rank->processes[index]);
     }
-    rank->timings = calloc(measurement->sum_count + 1, sizeof *rank->timings);
+    rank->timings = calloc(measurement->key_of_name.count + 1, sizeof *rank->timings);
     if (!diff_check_memory(measurement->diff, rank->timings))
         return;
-    for (size_t index = 0; index < measurement->sum_count; index++)
-        rank->timings[rank->timing_count++] =
-            timing_of(&measurement->sums[index], measurement->block_sizes, rank->blocks);
-    qsort(rank->timings, rank->timing_count, sizeof *rank->timings, compare_timings);
+    for (size_t key = 0; key < measurement->sum_count; key++) {
+        if (measurement->sums[key].count == 0)
+            continue;
+        struct timing *timing = &rank->timings[rank->timing_count++];
+        *timing = timing_of(&measurement->sums[key], measurement->block_sizes, rank->blocks);
+        timing->key = (int)key;
+        measurement->sums[key] = (struct sums){0};
+    }
 }
 
 /* Gives the number of steps that were sampled. */
@@ -258,7 +250,7 @@ static size_t measure_rank(struct measurement *measurement, struct rank *rank, d
     if (!diff_check_memory(measurement->diff, blocks))
         return 0;
     measurement->blocks = blocks;
-    measurement->sampled.count = measurement->sum_count = 0;
+    measurement->sampled.count = 0;
     memset(measurement->block_sizes, 0, sizeof measurement->block_sizes);
     if (!measurement->diff->is_by_step) {
         add_sampled(measurement, rank->extent.from, rank->extent.to + 1, 0);
@@ -270,8 +262,7 @@ static size_t measure_rank(struct measurement *measurement, struct rank *rank, d
     }
     if (rank->blocks > 0)
         measure_operations(measurement, rank);
-    hash_map_free(&measurement->place_of_name);
-    hash_map_free(&measurement->place_of_key);
+    hash_map_free(&measurement->key_of_name);
     measurement->blocks = NULL;
     return measurement->sampled.count;
 }
@@ -303,8 +294,7 @@ void side_measure(struct diff *diff, struct diff_side *side, struct notices *not
     struct measurement measurement = {.diff = diff,
                                       .reader = &side->input.session->reader,
                                       .selection = side->input.selection,
-                                      .place_of_name = HASH_MAP_OF(size_t),
-                                      .place_of_key = HASH_MAP_OF(size_t)};
+                                      .key_of_name = HASH_MAP_OF(int)};
     size_t sampled = 0;
     double fraction = MOST_EVENTS / fmax(make_plans(&measurement, side), MOST_EVENTS);
     for (size_t index = 0; index < side->rank_count; index++) {

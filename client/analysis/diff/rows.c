@@ -107,19 +107,3 @@ void diff_complete_rows(struct diff *diff)
     if (diff->rows)
         qsort(diff->rows, diff->row_count, sizeof *diff->rows, compare_rows);
 }
-
-void diff_free_rows(struct diff *diff)
-{
-    for (size_t index = 0; index < diff->row_count; index++) {
-        struct diff_row *row = &diff->rows[index];
-        buffer_free(&row->ranks);
-        for (size_t side = 0; side < 2; side++) {
-            buffer_free(&row->values[side]);
-            buffer_free(&row->build_ids[side]);
-            buffer_free(&row->versions[side]);
-        }
-    }
-    free(diff->rows);
-    string_table_free(&diff->keys);
-    string_table_free(&diff->values);
-}

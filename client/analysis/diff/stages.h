@@ -66,6 +66,9 @@ struct rank {
 struct rank_pair {
     const struct rank *a;
     const struct rank *b;
+    size_t next_timings[2]; /* the first of each that are still to be compared */
+    size_t next_facts[2];
+    bool has_changed_step;
 };
 
 /* What a timing or a fact is of. Its texts are good until the next key is made. */
@@ -95,7 +98,6 @@ struct key diff_key_parts(const struct diff *diff, int key);
 struct diff_row *diff_add_row(struct diff *diff, int key, int64_t *ranks, size_t count);
 
 void diff_complete_rows(struct diff *diff);
-void diff_free_rows(struct diff *diff);
 
 /* ---- The stages, in their order ---- */
 

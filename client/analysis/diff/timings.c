@@ -37,8 +37,6 @@ struct comparison {
     struct diff *diff;
     struct change *changes; /* these have room for every pair */
     int64_t *ranks;
-    size_t *next[2]; /* each pair's first timings that are still to be compared */
-    bool *has_changed_step;
 };
 
 static double amount_of(const struct change *change)
@@ -195,16 +193,16 @@ static void compare_steps(struct comparison *comparison)
     bool knows_noise = true;
     int outweighed = 0;
     for (size_t index = 0; index < diff->pair_count; index++) {
-        struct rank_pair pair = diff->pairs[index];
-        int a_blocks = blocks_of_steps(diff, pair.a);
-        int b_blocks = blocks_of_steps(diff, pair.b);
+        struct rank_pair *pair = &diff->pairs[index];
+        int a_blocks = blocks_of_steps(diff, pair->a);
+        int b_blocks = blocks_of_steps(diff, pair->b);
         if (a_blocks == 0 || b_blocks == 0)
             continue;
         struct change *change = &comparison->changes[count++];
-        *change = (struct change){pair.a->number, pair.a->whole, pair.b->whole};
+        *change = (struct change){pair->a->number, pair->a->whole, pair->b->whole};
         double least = diff->is_by_step ? LEAST_OF_STEP : LEAST_OF_OPERATION;
         judge(diff, change, a_blocks, b_blocks, least * change->a.time);
-        comparison->has_changed_step[index] = change->judgement == CHANGED;
+        pair->has_changed_step = change->judgement == CHANGED;
         knows_noise &= change->error >= 0;
         int usual = usual_direction(change, a_blocks, b_blocks, CHANCE / (double)diff->pair_count);
         outweighed = usual * amount_of(change) < 0 ? usual : outweighed;
@@ -238,10 +236,10 @@ static struct timing take_timing(const struct rank *rank, size_t *next, int key)
 }
 
 /* A side without any GPU work has more likely not recorded it than not done it. */
-static bool can_compare(struct rank_pair pair, enum diff_section section)
+static bool can_compare(const struct rank_pair *pair, enum diff_section section)
 {
-    return pair.a->blocks > 0 && pair.b->blocks > 0 &&
-           (section != SECTION_GPU_WORK || (pair.a->recorded & pair.b->recorded & 1U << section));
+    return pair->a->blocks > 0 && pair->b->blocks > 0 &&
+           (section != SECTION_GPU_WORK || (pair->a->recorded & pair->b->recorded & 1U << section));
 }
 
 /* Gives the number of ranks that ran it. */
@@ -251,16 +249,15 @@ static size_t find_changes(struct comparison *comparison, int key)
     enum diff_section section = diff_key_parts(diff, key).section;
     size_t count = 0;
     for (size_t index = 0; index < diff->pair_count; index++) {
-        struct rank_pair pair = diff->pairs[index];
-        struct change change = {pair.a->number,
-                                take_timing(pair.a, &comparison->next[0][index], key),
-                                take_timing(pair.b, &comparison->next[1][index], key)};
+        struct rank_pair *pair = &diff->pairs[index];
+        struct change change = {pair->a->number, take_timing(pair->a, &pair->next_timings[0], key),
+                                take_timing(pair->b, &pair->next_timings[1], key)};
         if (change.a.count + change.b.count == 0 || !can_compare(pair, section))
             continue;
         /* A step that has changed wants an explanation, however small a part of an operation. */
-        double least = comparison->has_changed_step[index] ? 0 : LEAST_OF_OPERATION * change.a.time;
-        judge(diff, &change, pair.a->blocks, pair.b->blocks,
-              fmax(least, LEAST_OPERATION_OF_STEP * pair.a->whole.time));
+        double least = pair->has_changed_step ? 0 : LEAST_OF_OPERATION * change.a.time;
+        judge(diff, &change, pair->a->blocks, pair->b->blocks,
+              fmax(least, LEAST_OPERATION_OF_STEP * pair->a->whole.time));
         comparison->changes[count++] = change;
     }
     return count;
@@ -285,11 +282,9 @@ void diff_compare_timings(struct diff *diff)
     size_t room = diff->pair_count + 1;
     AUTO_FREE struct change *changes = calloc(room, sizeof *changes);
     AUTO_FREE int64_t *ranks = calloc(room, sizeof *ranks);
-    AUTO_FREE size_t *next = calloc(2 * room, sizeof *next);
-    AUTO_FREE bool *has_changed_step = calloc(room, sizeof *has_changed_step);
-    if (!diff_check_memory(diff, changes && ranks && next && has_changed_step))
+    if (!diff_check_memory(diff, changes && ranks))
         return;
-    struct comparison comparison = {diff, changes, ranks, {next, next + room}, has_changed_step};
+    struct comparison comparison = {diff, changes, ranks};
     compare_steps(&comparison);
     compare_operations(&comparison);
 }

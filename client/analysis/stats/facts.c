@@ -42,19 +42,3 @@ struct session_facts session_facts_of(struct session *session, const struct sele
         lost_find(&session->reader, &always, NULL).events,
     };
 }
-
-void session_describe_gpu(struct session *session, struct buffer *text)
-{
-    struct sql *sql = &session->reader.sql;
-    SQL_ROWS rows = SQL_QUERY(
-        sql, "SELECT count(*), outcome FROM gpu_collection GROUP BY 2 ORDER BY 2 LIMIT 8");
-    while (sql_next(sql, rows)) {
-        int64_t count = sqlite3_column_int64(rows, 0);
-        buffer_printf(text, "%s%s %s %s", text->size ? "; " : "", format_count(count).text,
-                      plural(count, "process", "processes"), sql_column_text(rows, 1).data);
-    }
-    char driver[512];
-    sql_meta_text(sql, "gpu_driver", driver, sizeof driver);
-    if (text->size == 0)
-        buffer_append_string(text, driver);
-}

@@ -23,7 +23,3 @@ struct session_facts {
 /* Of the selection's processes, since the session began. If those are not all, it needs
  * session_enable_sql. */
 struct session_facts session_facts_of(struct session *session, const struct selection *selection);
-
-/* Appends whether the session has GPU data and, where it has none, why. It needs
- * session_enable_sql. */
-void session_describe_gpu(struct session *session, struct buffer *text);

@@ -162,10 +162,9 @@ static void add_spans(struct counting *counting, const struct plan *plan, struct
         if (++count % 65536 == 0)
             notices_progress(notices, "counting", walk.next_chunk, plan->count);
     }
-    size_t position = 0;
-    for (const struct cut_span *cut; (cut = hash_map_next(&counting->cut_spans, &position, NULL));)
-        counting->statistics->rows[cut->row].figures[FIGURE_SELF] +=
-            CLAMP(cut->left_by_children, 0, cut->whole_self);
+    MAP_FOR_EACH (struct cut_span, cut, &counting->cut_spans)
+        counting->statistics->rows[cut.value->row].figures[FIGURE_SELF] +=
+            CLAMP(cut.value->left_by_children, 0, cut.value->whole_self);
 }
 
 /* ---- The whole ---- */

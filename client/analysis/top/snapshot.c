@@ -21,14 +21,6 @@ enum process_column {
     COLUMN_HAS_STATUS,
 };
 
-/* The innermost span of a process's main thread, or of the first thread that is in one. */
-struct position {
-    int64_t thread_id;
-    int64_t name_id; /* 0 if it is in no span */
-    int64_t since;
-    int64_t moment;
-};
-
 const char *process_state_name(enum process_state state)
 {
     static const char *const names[] = {"ended",          "running", "failed",
@@ -76,64 +68,62 @@ static bool is_main_thread(struct reader *reader, int64_t process_id, int64_t th
     return reader_tid(reader, thread_id) == reader_pid(reader, process_id);
 }
 
-/* The plan is of the spans of all processes. */
-static struct position find_position(struct reader *reader, const struct plan *spans,
-                                     int64_t process_id, int64_t moment)
+/* The innermost span of the main thread, or of the first thread that is in one. The plan is of the
+ * spans of all processes. Its name goes into the process, and is NULL if there is no such span. */
+static struct running_span find_span(struct reader *reader, const struct plan *spans,
+                                     struct top_process *process, int64_t moment)
 {
-    struct position place = {.since = moment, .moment = moment};
+    struct running_span found = {process->id, .ts = moment, .moment = moment};
+    int64_t name_id = 0;
     int64_t depth = 0;
     for (size_t index = 0; index < spans->count; index++) {
         const struct chunk_ref *ref = &spans->chunks[index];
-        if (ref->process_id != process_id || ref->first_ts > moment || ref->last_ts < moment ||
-            (place.name_id != 0 && ref->thread_id != place.thread_id &&
-             !is_main_thread(reader, process_id, ref->thread_id)))
+        if (ref->process_id != process->id || ref->first_ts > moment || ref->last_ts < moment ||
+            (name_id != 0 && ref->thread_id != found.thread_id &&
+             !is_main_thread(reader, process->id, ref->thread_id)))
             continue;
         CLEANUP(loaded_chunk_release)
         struct loaded_chunk *chunk = plan_load(reader, spans, index, false);
         for (size_t at = 0; chunk && at < chunk->list.count; at++) {
             const struct event *span = &chunk->list.events[at];
             if (!span_is_running_at(span, moment) ||
-                (ref->thread_id == place.thread_id && span->depth < depth))
+                (ref->thread_id == found.thread_id && span->depth < depth))
                 continue;
-            place = (struct position){ref->thread_id, span->name_id, span->ts, moment};
+            found.thread_id = ref->thread_id;
+            found.ts = span->ts;
+            name_id = span->name_id;
             depth = span->depth;
         }
     }
-    return place;
+    if (name_id != 0) {
+        keep_text(reader, &process->span, reader_name(reader, name_id)->text);
+        found.name = found.innermost = buffer_string(&process->span);
+    }
+    return found;
 }
 
-static bool is_stuck(struct session *session, struct top_process *process,
-                     const struct position *place)
+static bool is_stuck(struct session *session, struct running_span span)
 {
-    const char *name = buffer_string(&process->span);
-    bool is_collective = strcmp(name, RENDEZVOUS_SPAN) == 0 ||
+    span.is_on_main_thread = is_main_thread(&session->reader, span.process_id, span.thread_id);
+    span.is_collective = strcmp(span.name, RENDEZVOUS_SPAN) == 0 ||
                          SQL_INT(&session->reader.sql, 0,
                                  "SELECT 1 FROM collectives(?1 - 1, ?1) WHERE process_id = ? AND "
                                  "thread_id = ? AND ts = ?",
-                                 sql_int(place->moment), sql_int(process->id),
-                                 sql_int(place->thread_id), sql_int(place->since));
-    struct running_span span = {.process_id = process->id,
-                                .thread_id = place->thread_id,
-                                .name = name,
-                                .innermost = name,
-                                .ts = place->since,
-                                .moment = place->moment,
-                                .is_on_main_thread =
-                                    is_main_thread(&session->reader, process->id, place->thread_id),
-                                .is_collective = is_collective};
+                                 sql_int(span.moment), sql_int(span.process_id),
+                                 sql_int(span.thread_id), sql_int(span.ts));
     return doctor_finds_stuck(session, &span);
 }
 
 static void judge_living(struct session *session, const struct selection *window,
-                         struct top_process *process, const struct position *place, int64_t step_ts)
+                         struct top_process *process, struct running_span span, int64_t step_ts)
 {
-    int64_t silence = window->to - place->moment;
+    int64_t silence = window->to - span.moment;
     struct stall stall;
     if (silence > TOP_WINDOW) {
         process->state = PROCESS_SILENT;
         process->trouble_dur = silence;
-    } else if (place->name_id != 0 && place->moment - TOP_WINDOW > MAX(place->since, step_ts) &&
-               is_stuck(session, process, place)) {
+    } else if (span.name && span.moment - TOP_WINDOW > MAX(span.ts, step_ts) &&
+               is_stuck(session, span)) {
         process->state = PROCESS_STUCK;
         process->trouble_dur = process->span_age;
     } else if (doctor_finds_stall(session, window, process->id, &stall)) {
@@ -158,12 +148,10 @@ static void describe_process(struct session *session, const struct selection *wi
     redact(&process->name, sql_column_text(row, COLUMN_NAME), FORM_TEXT);
     sql_check_memory(&reader->sql, !process->name.failed);
     int64_t step_ts = find_steps(reader, window, process);
-    struct position place = find_position(reader, spans, process->id, moment);
-    if (place.name_id != 0)
-        keep_text(reader, &process->span, reader_name(reader, place.name_id)->text);
-    process->span_age = moment - place.since;
+    struct running_span span = find_span(reader, spans, process, moment);
+    process->span_age = moment - span.ts;
     if (!sqlite3_column_int(row, COLUMN_HAS_ENDED))
-        judge_living(session, window, process, &place, step_ts);
+        judge_living(session, window, process, span, step_ts);
     else if (!doctor_finds_death(session, process->id))
         process->state = PROCESS_ENDED;
     else

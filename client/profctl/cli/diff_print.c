@@ -242,7 +242,7 @@ static struct cell value_cell(const struct diff_row *row, size_t side)
 {
     if (is_timed(row->section))
         return time_cell(row->times[side]);
-    return cell_of_buffer(&row->values[side]);
+    return row->values[side].data ? cell_text(buffer_text(&row->values[side])) : (struct cell){0};
 }
 
 static struct cell count_cell(const struct diff_row *row, size_t side)

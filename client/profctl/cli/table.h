@@ -51,12 +51,6 @@ static inline struct cell cell_number(enum cell_kind kind, int64_t value)
     return (struct cell){.kind = kind, .integer = value};
 }
 
-/* NULL for a buffer that was never given any text. */
-static inline struct cell cell_of_buffer(const struct buffer *text)
-{
-    return text->data ? cell_text(buffer_text(text)) : (struct cell){0};
-}
-
 /* A pid, a rank or a step's number, which may be NO_LABEL. */
 static inline struct cell cell_label(int64_t label)
 {

@@ -19,11 +19,6 @@ static void side_close(struct side *side)
     view_close(&side->view);
 }
 
-static void words_free(struct words *words)
-{
-    free(words->items);
-}
-
 static int parse_side(struct side *side, const struct arguments *arguments, enum option steps)
 {
     side->arguments = *arguments;
@@ -68,9 +63,8 @@ static int add_side(struct diff *diff, char letter, struct side *side, const cha
                                    window->is_given,
                                    window->has_steps ? window->first_step : INT64_MIN,
                                    window->has_steps ? window->last_step : INT64_MAX};
-        AUTO_NOTICES(notices);
-        int result = diff_add_side(diff, input, &notices);
-        status = say_notices(&notices, result);
+        int result = diff_add_side(diff, input, &side->view.notices);
+        status = say_notices(&side->view.notices, result);
         if (result == -ERANGE)
             return SAY_FAILURE("--warmup %lld leaves none of the steps of %c (%s); give fewer",
                                (long long)diff->warmup, letter, input.name);
@@ -85,7 +79,6 @@ static int run_diff(const struct arguments *arguments)
     CLEANUP(side_close) struct side a = {0};
     CLEANUP(side_close) struct side b = {0};
     CLEANUP(diff_free) struct diff diff = {.warmup = -1};
-    CLEANUP(words_free) struct words named = {0};
     enum table_format format = TABLE_ALIGNED;
     if (table_format_of(arguments, &format))
         return EXIT_USAGE;
@@ -94,12 +87,14 @@ static int run_diff(const struct arguments *arguments)
         option_integer(arguments, OPTION_WARMUP, 0, INT32_MAX, &diff.warmup) ||
         parse_side(&a, arguments, OPTION_A_STEPS) || parse_side(&b, arguments, OPTION_B_STEPS))
         return EXIT_USAGE;
+    struct words named = {0};
     int status = arguments_sessions(arguments, 0, arguments->operands.count, &named);
+    AUTO_FREE char **names = named.items;
     status = status != 0 ? status : check_sessions(arguments, &named);
     if (status == 0)
-        status = add_side(&diff, 'A', &a, named.count > 0 ? named.items[0] : NULL);
+        status = add_side(&diff, 'A', &a, named.count > 0 ? names[0] : NULL);
     if (status == 0)
-        status = add_side(&diff, 'B', &b, named.count == 2 ? named.items[1] : a.view.named.data);
+        status = add_side(&diff, 'B', &b, named.count == 2 ? names[1] : a.view.named.data);
     AUTO_NOTICES(notices);
     status = status != 0 ? status : say_notices(&notices, diff_compare(&diff, &notices));
     return status != 0 ? status : diff_print(&diff, format, (size_t)limit);

@@ -44,11 +44,9 @@ static int print_summary(struct view *view, const struct arguments *arguments,
         facts.lost = lost_with_unwritten(facts.lost, &view->link, arguments, path);
     SQL_ROWS row =
         SQL_QUERY(sql, "SELECT host, threads, first_step, last_step, errors, \"trigger\","
-                       " versions FROM session_overview");
+                       " gpu, versions FROM session_overview");
     if (!sql_next(sql, row))
         return 0;
-    AUTO_BUFFER gpu = {0};
-    session_describe_gpu(session, &gpu);
     int64_t detail_ts = session->reader.retained.whole_detail_ts;
     struct cell cells[] = {
         cell_string(session->summary.name),
@@ -67,8 +65,8 @@ static int print_summary(struct view *view, const struct arguments *arguments,
         cell_number(CELL_COUNT, facts.lost),
         cell_number(detail_ts ? CELL_TIME : CELL_NULL, detail_ts),
         sql_table_cell(row, 5),
-        cell_string(buffer_string(&gpu)),
         sql_table_cell(row, 6),
+        sql_table_cell(row, 7),
     };
     if (format == TABLE_ALIGNED) {
         print_facts(names, cells, COUNT_OF(cells));

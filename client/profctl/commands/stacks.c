@@ -4,42 +4,46 @@
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/session_facts.h"
 
-static void add_row(struct table *table, const struct stack_span *span)
+static void add_row(void *context, const struct stack_span *span)
 {
+    struct table *table = context;
+    const struct event *event = span->event;
     bool is_aligned = table->format == TABLE_ALIGNED;
     AUTO_BUFFER name = {0};
-    buffer_printf(&name, "%*s", is_aligned ? 2 * (int)CLAMP(span->depth, 0, 20) : 0, "");
-    buffer_append(&name, span->name.data, span->name.size);
+    buffer_printf(&name, "%*s", is_aligned ? 2 * (int)CLAMP(event->depth, 0, 20) : 0, "");
+    buffer_append(&name, span->name->text.data, span->name->text.size);
     struct cell cells[] = {
         cell_label(span->pid),
         cell_label(span->rank),
-        cell_of_buffer(&span->process),
+        cell_text(span->process),
         cell_label(span->tid),
-        cell_of_buffer(&span->thread),
+        cell_text(span->thread),
         cell_label(span->step),
-        cell_number(CELL_INTEGER, span->depth),
+        cell_number(CELL_INTEGER, event->depth),
         cell_text(buffer_text(&name)),
-        cell_of_buffer(&span->category),
+        cell_text(span->name->category),
         cell_number(CELL_DURATION, span->dur),
-        cell_number(CELL_BOOLEAN, span->is_start_unknown),
-        span->args.data || is_aligned ? cell_of_buffer(&span->args) : cell_string("{}"),
-        cell_of_buffer(&span->host),
+        cell_number(CELL_BOOLEAN, (event->flags & EVENT_START_UNKNOWN) != 0),
+        event->arg_count > 0 || !is_aligned ? cell_text(span->args) : (struct cell){0},
+        cell_unless_empty(span->host),
     };
     table_add_row(table, cells);
 }
 
-static int print_stacks(const struct stacks *stacks, enum table_format format, bool has_many_hosts)
+static int print_stacks(struct view *view, enum table_format format, int64_t moment,
+                        bool shows_endings)
 {
     static const char *const columns[] = {"pid",           "rank",  "process", "tid",      "thread",
                                           "step",          "depth", "name",    "category", "dur",
                                           "start_unknown", "args",  "host"};
-    bool shows_host = has_many_hosts || format != TABLE_ALIGNED;
+    bool shows_host = view->session.reader.members || format != TABLE_ALIGNED;
     CLEANUP(table_free) struct table table = {0};
-    if (table_begin(&table, format, columns, COUNT_OF(columns) - !shows_host) != 0)
+    struct stacks_request request = {moment, shows_endings, add_row, &table};
+    if (table_begin(&table, format, columns, COUNT_OF(columns) - !shows_host) != 0 ||
+        say_notices(&view->notices, stacks_find(&view->session, view_selection(view), &request,
+                                                &view->notices)) != 0)
         return EXIT_FAILURE;
-    for (size_t index = 0; index < stacks->count; index++)
-        add_row(&table, &stacks->spans[index]);
-    if (stacks->count == 0)
+    if (table.row_count == 0)
         say("no thread is inside a span");
     return table_end(&table);
 }
@@ -65,11 +69,10 @@ static int show_stacks(const struct arguments *arguments)
     if (status != 0)
         return status;
     struct session *session = &view.session;
-    bool is_many = session->reader.members != NULL;
     bool has_time = arguments_have_any(arguments, TAKES_WINDOW | TAKES(AT));
     bool shows_endings = !view_is_live(&view) && !has_time;
     if (shows_endings)
-        say(is_many
+        say(session->reader.members
                 ? "the %s have stopped; this is where each process was when it or its session ended"
                 : "session %s has stopped; this is where each process was when it or the session "
                   "ended",
@@ -78,11 +81,7 @@ static int show_stacks(const struct arguments *arguments)
     struct selection instant =
         selection_at(view_selection(&view), moment - !has_time, moment + has_time);
     say_gaps(&session->reader, &instant, gaps_report_for);
-    CLEANUP(stacks_free) struct stacks stacks = {0};
-    AUTO_NOTICES(notices);
-    status = say_notices(&notices,
-                         stacks_find(session, &instant, moment, shows_endings, &stacks, &notices));
-    return status != 0 ? status : print_stacks(&stacks, format, is_many);
+    return print_stacks(&view, format, moment, shows_endings);
 }
 
 const struct command command_stacks = {

@@ -51,10 +51,8 @@ static int stats(const struct arguments *arguments)
     struct statistics_request request = {(enum figure)sort,
                                          option_value(arguments, OPTION_EXACT) != NULL};
     CLEANUP(statistics_free) struct statistics statistics = {0};
-    AUTO_NOTICES(notices);
-    int result =
-        statistics_find(&view.session, view_selection(&view), request, &statistics, &notices);
-    if (say_notices(&notices, result) != 0)
+    if (say_notices(&view.notices, statistics_find(&view.session, view_selection(&view), request,
+                                                   &statistics, &view.notices)) != 0)
         return EXIT_FAILURE;
     say_how_exact(&statistics);
     status = print_rows(&statistics, &view.session.reader, format, (size_t)limit);

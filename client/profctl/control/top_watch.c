@@ -22,9 +22,8 @@ static int take_snapshot(struct view *view, int64_t losses_from, struct snapshot
     struct selection window = *view_selection(view);
     view_selection(view)->from = MIN(window.from, window.to - TOP_LINGERING);
     view_enable_sql(view);
-    AUTO_NOTICES(notices);
-    return say_notices(&notices,
-                       snapshot_take(&view->session, &window, losses_from, snapshot, &notices));
+    return say_notices(&view->notices, snapshot_take(&view->session, &window, losses_from, snapshot,
+                                                     &view->notices));
 }
 
 /* A private copy has only the window, in which a slow process may not have ended a step. */

@@ -11,29 +11,22 @@ enum {
 
 #define DROPPED UINT32_MAX
 
-struct call_tree *call_tree_new(struct report *report)
+void call_tree_init(struct call_tree *tree, struct report *report)
 {
-    struct call_tree *tree = calloc(1, sizeof *tree);
-    if (!tree || !ARRAY_RESERVE(tree->nodes, tree->capacity, 1)) {
-        free(tree);
-        return NULL;
-    }
     tree->report = report;
     tree->children = HASH_MAP_OF(uint32_t);
     tree->operations = NO_TOTALS;
-    tree->nodes[tree->count++] = (struct call_node){.name_id = -1};
-    return tree;
+    if (ARRAY_RESERVE(tree->nodes, tree->capacity, 1))
+        tree->nodes[tree->count++] = (struct call_node){.name_id = -1};
+    sql_check_memory(&report->reader->sql, tree->nodes);
 }
 
-void call_tree_free(struct call_tree **tree)
+void call_tree_free(struct call_tree *tree)
 {
-    if (!*tree)
-        return;
-    free((*tree)->nodes);
-    hash_map_free(&(*tree)->children);
-    string_table_free(&(*tree)->threads);
-    totals_free(&(*tree)->operations);
-    free(*tree);
+    free(tree->nodes);
+    hash_map_free(&tree->children);
+    string_table_free(&tree->threads);
+    totals_free(&tree->operations);
 }
 
 /* ---- Pruning ---- */

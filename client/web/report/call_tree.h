@@ -40,9 +40,9 @@ struct call_tree {
     struct call_frame frames[MOST_FRAMES]; /* the first is the thread's */
 };
 
-/* NULL if memory ran out. */
-struct call_tree *call_tree_new(struct report *report);
-void call_tree_free(struct call_tree **tree);
+/* For a zeroed tree. Failures are left in the reader. */
+void call_tree_init(struct call_tree *tree, struct report *report);
+void call_tree_free(struct call_tree *tree);
 
 void call_tree_begin_thread(struct call_tree *tree, int64_t thread_id);
 

@@ -121,12 +121,10 @@ static void add_openings(struct levels *levels, const struct plan *counters)
 {
     CLEANUP(hash_map_free) struct hash_map openings = HASH_MAP_OF(struct counter_opening);
     counters_find_openings(levels->report->reader, levels->report->selection, counters, &openings);
-    size_t position = 0;
-    struct map_key key;
-    for (const struct counter_opening *at; (at = hash_map_next(&openings, &position, &key));)
+    MAP_FOR_EACH (struct counter_opening, at, &openings)
         add_sample(levels,
-                   series_for(levels, EVENT_COUNTER, (int64_t)key.first, (int64_t)key.second),
-                   at->ts, whole(at->value));
+                   series_for(levels, EVENT_COUNTER, (int64_t)at.key.first, (int64_t)at.key.second),
+                   at.value->ts, whole(at.value->value));
 }
 
 static int by_peak(const void *first, const void *second)

@@ -164,12 +164,12 @@ static void walk_spans(struct pass *pass)
 void report_add_spans(struct report *report)
 {
     CLEANUP(steps_free) struct steps steps = {.report = report};
-    CLEANUP(call_tree_free) struct call_tree *tree = call_tree_new(report);
+    CLEANUP(call_tree_free) struct call_tree tree = {0};
+    call_tree_init(&tree, report);
     steps_read(&steps);
-    sql_check_memory(&report->reader->sql, tree);
-    if (!tree || report->reader->sql.error)
+    if (report->reader->sql.error)
         return;
-    struct pass pass = {.report = report, .tree = tree, .cursor.steps = &steps};
+    struct pass pass = {.report = report, .tree = &tree, .cursor.steps = &steps};
     pass.cursor.usual_dur =
         steps.all.sums.count > 0 ? percentiles_get(&steps.all.durations, 50) : INT64_MAX;
     report_plan(report, EVENT_SPAN, &pass.plan);
@@ -178,7 +178,7 @@ void report_add_spans(struct report *report)
     free(pass.cursor.list.steps);
     if (report->reader->sql.error)
         return;
-    call_tree_write(tree);
+    call_tree_write(&tree);
     steps_write(&steps);
-    steps_write_waits(&steps, tree->operations.all.count);
+    steps_write_waits(&steps, tree.operations.all.count);
 }

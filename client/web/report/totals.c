@@ -32,11 +32,9 @@ static struct entry *list_by_total(const struct totals *totals, struct sql *sql)
         sql_check_memory(sql, false);
         return NULL;
     }
-    size_t position = 0;
     size_t count = 0;
-    struct map_key key;
-    for (const struct sums *sums; (sums = hash_map_next(&totals->by_name, &position, &key));)
-        entries[count++] = (struct entry){(int64_t)key.first, *sums};
+    MAP_FOR_EACH (struct sums, name, &totals->by_name)
+        entries[count++] = (struct entry){(int64_t)name.key.first, *name.value};
     qsort(entries, count, sizeof *entries, by_total);
     return entries;
 }

@@ -7,5 +7,8 @@ SELECT (SELECT value FROM meta WHERE key = 'host') AS host,
        (SELECT count(*) FROM errors) AS errors,
        (SELECT kind.value || ': ' || detail.value FROM meta AS kind, meta AS detail
         WHERE kind.key = 'trigger' AND detail.key = 'trigger_detail') AS "trigger",
+       coalesce((SELECT group_concat(printf('%,d %s %s', count, iif(count = 1, 'process', 'processes'), outcome), '; ')
+                 FROM (SELECT count(*) AS count, outcome FROM gpu_collection GROUP BY 2 ORDER BY 2 LIMIT 8)),
+                (SELECT nullif(value, '') FROM meta WHERE key = 'gpu_driver')) AS gpu,
        (SELECT group_concat(named, ', ')
         FROM (SELECT DISTINCT name || ' ' || version AS named FROM process_versions LIMIT 12)) AS versions;
