@@ -72,36 +72,25 @@ void histogram_free(struct histogram *histogram)
 
 /* ---- Stored ---- */
 
-struct encoder {
-    struct stored_histogram *stored;
-    unsigned next_bin;
-};
-
-static struct encoder encoder_of(struct stored_histogram *stored)
-{
-    stored->size = 0;
-    return (struct encoder){stored, 0};
-}
-
 /* Bins must come in rising order. */
-static inline void encode_bin(struct encoder *encoder, unsigned bin, uint64_t count)
+static inline void encode_bin(struct stored_histogram *stored, unsigned bin, uint64_t count)
 {
     if (count == 0)
         return;
-    uint8_t *place = encoder->stored->bytes + encoder->stored->size;
-    if (bin > encoder->next_bin) {
+    uint8_t *place = stored->bytes + stored->size;
+    if (bin > stored->next_bin) {
         *place++ = 0;
-        place = varint_write(place, bin - encoder->next_bin);
+        place = varint_write(place, bin - stored->next_bin);
     }
-    encoder->stored->size = (size_t)(varint_write(place, count) - encoder->stored->bytes);
-    encoder->next_bin = bin + 1;
+    stored->size = (size_t)(varint_write(place, count) - stored->bytes);
+    stored->next_bin = bin + 1;
 }
 
 struct text histogram_encode(const struct histogram *histogram, struct stored_histogram *stored)
 {
-    struct encoder encoder = encoder_of(stored);
+    stored->size = stored->next_bin = 0;
     for (unsigned place = 0; place < histogram->bin_count; place++)
-        encode_bin(&encoder, histogram->first_bin + place, count_at(histogram, place));
+        encode_bin(stored, histogram->first_bin + place, count_at(histogram, place));
     return (struct text){(const char *)stored->bytes, stored->size};
 }
 
@@ -146,11 +135,11 @@ static void add_two(sqlite3_context *context, int count, sqlite3_value **values)
     struct histogram_walk a = walk_of_value(values[0]);
     struct histogram_walk b = walk_of_value(values[1]);
     struct stored_histogram sum;
-    struct encoder encoder = encoder_of(&sum);
+    sum.size = sum.next_bin = 0;
     unsigned a_bin = next_bin_or_end(&a);
     unsigned b_bin = next_bin_or_end(&b);
     for (unsigned bin; (bin = MIN(a_bin, b_bin)) < HISTOGRAM_BINS;) {
-        encode_bin(&encoder, bin, (a_bin == bin ? a.count : 0) + (b_bin == bin ? b.count : 0));
+        encode_bin(&sum, bin, (a_bin == bin ? a.count : 0) + (b_bin == bin ? b.count : 0));
         a_bin = a_bin == bin ? next_bin_or_end(&a) : a_bin;
         b_bin = b_bin == bin ? next_bin_or_end(&b) : b_bin;
     }
@@ -170,9 +159,9 @@ static void finish_sum(sqlite3_context *context)
 {
     const uint64_t *counts = sqlite3_aggregate_context(context, 0);
     struct stored_histogram sum;
-    struct encoder encoder = encoder_of(&sum);
+    sum.size = sum.next_bin = 0;
     for (unsigned bin = 0; counts && bin < HISTOGRAM_BINS; bin++)
-        encode_bin(&encoder, bin, counts[bin]);
+        encode_bin(&sum, bin, counts[bin]);
     give_result(context, &sum);
 }
 

@@ -60,6 +60,7 @@ void histogram_free(struct histogram *histogram);
 
 struct stored_histogram {
     size_t size;
+    unsigned next_bin;
     uint8_t bytes[(HISTOGRAM_BINS + 1) * VARINT_MAX_SIZE];
 };
 

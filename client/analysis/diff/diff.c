@@ -26,7 +26,7 @@ int diff_add_side(struct diff *diff, struct diff_input input, struct notices *no
     if (side->rank_count == 0 && !side_sql(side)->error)
         return FAIL_WITH_NOTICE(notices, -ENOENT,
                                 "there is nothing to compare: no process was recorded in %s%s",
-                                input.is_window ? "that window of " : "", input.name);
+                                input.window->is_given ? "that window of " : "", input.name);
     return side_choose_steps(diff, side) ? session_check(input.session, notices) : -ERANGE;
 }
 

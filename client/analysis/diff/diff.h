@@ -2,7 +2,7 @@
  * differs becomes rows. docs/diff.md has the rules. */
 #pragma once
 
-#include "client/analysis/session/session.h"
+#include "client/analysis/session/window.h"
 #include "common/string_table.h"
 
 /* In the order in which they are shown. */
@@ -44,14 +44,12 @@ struct diff_row {
     struct buffer versions[2];
 };
 
-/* The session needs session_enable_sql with the selection. All three must outlast the diff. */
+/* The session needs session_enable_sql with the selection. All must outlast the diff. */
 struct diff_input {
     const char *name;
     struct session *session;
     const struct selection *selection;
-    bool is_window;     /* rather than the whole session */
-    int64_t least_step; /* the numbers of the steps that may count */
-    int64_t most_step;
+    const struct window *window; /* that the selection was made from */
 };
 
 struct diff_side {

@@ -141,16 +141,6 @@ static void add_counts(struct diff *diff, struct diff_side *side, const char *la
 
 /* ---- All ---- */
 
-/* A worker's command has the numbers of its pipes, so only a rank's topmost processes count. */
-static void add_commands(struct diff *diff, struct diff_side *side)
-{
-    add_rows(diff, side, SECTION_COMMAND,
-             SQL_QUERY(side_sql(side),
-                       "SELECT process_id, 'command', command FROM processes WHERE command <> ''"
-                       " AND json_array(host, rank, ppid) NOT IN"
-                       " (SELECT json_array(host, rank, pid) FROM main.processes)"));
-}
-
 void side_find_facts(struct diff *diff, struct diff_side *side)
 {
     struct sql *sql = side_sql(side);
@@ -164,7 +154,12 @@ void side_find_facts(struct diff *diff, struct diff_side *side)
                        "json_valid(environment), environment, '{}')) WHERE environment NOTNULL"));
     add_rows(diff, side, SECTION_GPU,
              SQL_QUERY(sql, "SELECT process_id, 'GPUs', model FROM process_gpus"));
-    add_commands(diff, side);
+    /* A worker's command has the numbers of its pipes, so only a rank's topmost processes count. */
+    add_rows(diff, side, SECTION_COMMAND,
+             SQL_QUERY(sql,
+                       "SELECT process_id, 'command', command FROM processes WHERE command <> ''"
+                       " AND json_array(host, rank, ppid) NOT IN"
+                       " (SELECT json_array(host, rank, pid) FROM main.processes)"));
     add_counts(diff, side, "processes", "brief processes for each step",
                SQL_QUERY(sql, "SELECT process_id, start_ts, coalesce(end_ts, ?) FROM processes",
                          sql_int(INT64_MAX)));

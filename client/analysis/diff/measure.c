@@ -13,7 +13,6 @@
 enum {
     MOST_EVENTS = 16 * 1000 * 1000, /* of a side, beyond which its steps are sampled */
     LEAST_STEPS_OF_BLOCK = 2,
-    MOST_KEYS = 100 * 1000,
 };
 
 /* GPU work may run this long after its launch. */
@@ -67,7 +66,7 @@ static struct timing timing_of(const struct sums *sums, const double *sizes, int
         .count = sums->count / steps,
         .variance = (float)(squares / MAX(blocks - 1, 1) / steps),
         .fastest = means[0],
-        .upper_quartile = means[blocks_to_upper_quartile(blocks) - 1],
+        .upper_quartile = means[percentile_place((size_t)blocks, 75)],
         .slowest = means[blocks - 1],
     };
 }
@@ -147,10 +146,8 @@ static int key_for_name(struct measurement *measurement, enum diff_section secti
 {
     struct diff *diff = measurement->diff;
     const struct name *name = reader_name(measurement->reader, name_id);
-    struct key parts = {section, name->category, without_serial_number(name->text)};
-    if (diff->keys.count >= MOST_KEYS && diff_find_key(diff, parts) < 0)
-        parts = (struct key){section, text_of(""), text_of("(too many names)")};
-    int key = diff_key(diff, parts);
+    int key =
+        diff_key(diff, (struct key){section, name->category, without_serial_number(name->text)});
     if (!ARRAY_RESERVE(measurement->sums, measurement->sum_capacity, diff->keys.count))
         return -1;
     while (measurement->sum_count < diff->keys.count)

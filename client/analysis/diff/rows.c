@@ -3,29 +3,31 @@
 
 #include <inttypes.h>
 
+enum {
+    MOST_KEYS = 100 * 1000
+};
+
 /* A key is stored as its section, the size of its category, the category and the name. */
-static struct text encode_key(struct buffer *bytes, struct key key)
+static void encode_key(struct buffer *bytes, struct key key)
 {
+    buffer_clear(bytes);
     buffer_append_byte(bytes, (char)key.section);
     buffer_append(bytes, &key.category.size, sizeof key.category.size);
     buffer_append(bytes, key.category.data, key.category.size);
     buffer_append(bytes, key.name.data, key.name.size);
-    return buffer_text(bytes);
 }
 
 int diff_key(struct diff *diff, struct key key)
 {
     AUTO_BUFFER bytes = {0};
-    struct text encoded = encode_key(&bytes, key);
-    int index = bytes.failed ? -1 : string_table_intern(&diff->keys, encoded);
+    encode_key(&bytes, key);
+    bool is_of_event = key.section == SECTION_OPERATION || key.section == SECTION_GPU_WORK;
+    if (is_of_event && diff->keys.count >= MOST_KEYS &&
+        string_table_find(&diff->keys, buffer_text(&bytes)) < 0)
+        encode_key(&bytes, (struct key){key.section, text_of(""), text_of("(too many names)")});
+    int index = bytes.failed ? -1 : string_table_intern(&diff->keys, buffer_text(&bytes));
     diff_check_memory(diff, index >= 0);
     return index;
-}
-
-int diff_find_key(const struct diff *diff, struct key key)
-{
-    AUTO_BUFFER bytes = {0};
-    return string_table_find(&diff->keys, encode_key(&bytes, key));
 }
 
 struct key diff_key_parts(const struct diff *diff, int key)

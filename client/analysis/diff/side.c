@@ -51,13 +51,14 @@ struct rank *side_rank_of(const struct diff_side *side, int64_t process_id)
 static void find_steps(struct diff *diff, struct diff_side *side)
 {
     struct sql *sql = side_sql(side);
-    const struct diff_input *input = &side->input;
+    const struct window *window = side->input.window;
     SQL_ROWS rows =
         SQL_QUERY(sql,
                   "SELECT process_id, ts, ts + dur, step, warmup, gap, stride FROM step_gaps"
                   " WHERE +step BETWEEN ? AND ? AND +ts >= ? AND ts + dur <= ?",
-                  sql_int(input->least_step), sql_int(input->most_step),
-                  sql_int(input->selection->from), sql_int(input->selection->to));
+                  sql_int(window->has_steps ? window->first_step : INT64_MIN),
+                  sql_int(window->has_steps ? window->last_step : INT64_MAX),
+                  sql_int(side->input.selection->from), sql_int(side->input.selection->to));
     int64_t process_id = 0;
     int64_t steady_ts = 0;
     while (sql_next(sql, rows)) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/analysis/diff/diff.h"
+#include "common/percentile.h"
 
 #define NO_RANK INT64_MAX
 
@@ -21,12 +22,6 @@ struct timing {
     float upper_quartile;
     float slowest;
 };
-
-/* How many blocks are no slower than the upper quartile. */
-static inline int blocks_to_upper_quartile(int blocks)
-{
-    return blocks - blocks / 4;
-}
 
 /* Something that is true of a rank, which may have several values for one key. */
 struct fact {
@@ -86,11 +81,8 @@ static inline bool diff_check_memory(struct diff *diff, bool is_ok)
 
 /* ---- rows.c ---- */
 
-/* Negative if memory ran out. */
+/* Negative if memory ran out. Once there are too many, new names of events share one. */
 int diff_key(struct diff *diff, struct key key);
-
-/* Negative if it has not been made. */
-int diff_find_key(const struct diff *diff, struct key key);
 
 struct key diff_key_parts(const struct diff *diff, int key);
 

@@ -73,8 +73,9 @@ static bool precedes(const struct timing *fast, const struct timing *slow, int f
                      int slow_blocks, double chance)
 {
     double limit = slow->fastest / LEAST_FACTOR_BY_ORDER;
+    int to_quartile = (int)percentile_place((size_t)fast_blocks, 75) + 1;
     int count = fast->slowest < limit          ? fast_blocks
-                : fast->upper_quartile < limit ? blocks_to_upper_quartile(fast_blocks)
+                : fast->upper_quartile < limit ? to_quartile
                                                : 0;
     return chance_of_leading(count, fast_blocks, slow_blocks) < chance;
 }

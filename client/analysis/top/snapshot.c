@@ -186,15 +186,6 @@ static void add_processes(struct snapshot *snapshot, struct session *session,
     }
 }
 
-static struct top_process *find_process(struct snapshot *snapshot, int64_t id)
-{
-    for (size_t index = 0; index < snapshot->process_count; index++) {
-        if (snapshot->processes[index].id == id)
-            return &snapshot->processes[index];
-    }
-    return NULL;
-}
-
 /* GPU work comes late, so the share is of the time that it has reached. */
 static void add_gpu_use(struct snapshot *snapshot, struct reader *reader,
                         const struct selection *window)
@@ -210,10 +201,13 @@ static void add_gpu_use(struct snapshot *snapshot, struct reader *reader,
         " LEFT JOIN main.gpu_status USING (process_id) GROUP BY 1",
         sql_int(window->from), sql_int(window->to));
     while (sql_next(&reader->sql, rows)) {
-        struct top_process *process = find_process(snapshot, sqlite3_column_int64(rows, 0));
         int64_t dur = sqlite3_column_int64(rows, 3) - sqlite3_column_int64(rows, 2);
-        if (process && dur > 0)
-            process->gpu_share = MIN(sqlite3_column_double(rows, 1) / (double)dur, 1);
+        int64_t process_id = sqlite3_column_int64(rows, 0);
+        for (size_t index = 0; index < snapshot->process_count && dur > 0; index++) {
+            if (snapshot->processes[index].id == process_id)
+                snapshot->processes[index].gpu_share =
+                    MIN(sqlite3_column_double(rows, 1) / (double)dur, 1);
+        }
     }
 }
 

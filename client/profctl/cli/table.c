@@ -153,8 +153,9 @@ static void append_csv_cell(struct buffer *line, size_t column, const struct cel
         append_plain_number(line, cell);
 }
 
-void cell_append_json(struct buffer *line, const struct cell *cell)
+static void append_json_cell(struct buffer *line, struct text key, const struct cell *cell)
 {
+    buffer_append(line, key.data, key.size);
     const char *quote = cell->kind == CELL_BLOB ? "\"" : "";
     buffer_append_string(line, quote);
     if (cell->kind == CELL_TEXT)
@@ -166,12 +167,6 @@ void cell_append_json(struct buffer *line, const struct cell *cell)
     else
         append_plain_number(line, cell);
     buffer_append_string(line, quote);
-}
-
-static void append_json_cell(struct buffer *line, struct text key, const struct cell *cell)
-{
-    buffer_append(line, key.data, key.size);
-    cell_append_json(line, cell);
 }
 
 static void print_line(struct table *table)

@@ -91,8 +91,6 @@ void table_free(struct table *table);
 /* Appends the cell as an aligned table would show it. */
 void cell_append_shown(struct buffer *output, const struct cell *cell);
 
-void cell_append_json(struct buffer *line, const struct cell *cell);
-
 /* As much of printable text's start as fits in that many columns of a terminal. */
 struct shown_part {
     size_t size;

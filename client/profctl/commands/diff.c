@@ -42,29 +42,20 @@ static int check_sessions(const struct arguments *arguments, const struct words 
     return 0;
 }
 
-static int open_side(struct side *side, const char *wanted, int64_t warmup)
-{
-    side->view.needs.margins.first_steps = warmup + 1;
-    int status = view_open(&side->view, &side->arguments, wanted);
-    status = status != 0 ? status : view_require_session(&side->view);
-    if (status == 0)
-        view_enable_sql(&side->view);
-    return status == 0 && side->view.named.failed ? SAY_FAILURE("out of memory") : status;
-}
-
 static int add_side(struct diff *diff, char letter, struct side *side, const char *wanted)
 {
-    int status = open_side(side, wanted, diff->warmup);
+    struct view *view = &side->view;
+    view->needs.margins.first_steps = diff->warmup + 1;
+    int status = view_open(view, &side->arguments, wanted);
+    status = status != 0 ? status : view_require_session(view);
+    if (status == 0 && view->named.failed)
+        status = SAY_FAILURE("out of memory");
     if (status == 0) {
-        const struct window *window = &side->window;
-        struct diff_input input = {side->view.named.data,
-                                   &side->view.session,
-                                   view_selection(&side->view),
-                                   window->is_given,
-                                   window->has_steps ? window->first_step : INT64_MIN,
-                                   window->has_steps ? window->last_step : INT64_MAX};
-        int result = diff_add_side(diff, input, &side->view.notices);
-        status = say_notices(&side->view.notices, result);
+        view_enable_sql(view);
+        struct diff_input input = {view->named.data, &view->session, view_selection(view),
+                                   &side->window};
+        int result = diff_add_side(diff, input, &view->notices);
+        status = say_notices(&view->notices, result);
         if (result == -ERANGE)
             return SAY_FAILURE("--warmup %lld leaves none of the steps of %c (%s); give fewer",
                                (long long)diff->warmup, letter, input.name);

@@ -29,8 +29,7 @@ static void describe(struct entry *entry, struct daemon_link *link,
         return;
     }
     entry->facts = session_facts_of(&session, &SELECT_ALL);
-    if (!session_is_stopped(&session.summary))
-        entry->facts.lost = lost_with_unwritten(entry->facts.lost, link, arguments, path);
+    entry->facts.lost = lost_with_unwritten(entry->facts.lost, link, arguments, &session);
     AUTO_NOTICES(notices);
     entry->is_readable = say_notices(&notices, session_check(&session, &notices)) == 0;
     snprintf(entry->state, sizeof entry->state, "%s",

@@ -40,8 +40,8 @@ static int print_summary(struct view *view, const struct arguments *arguments,
     const char *path = session->path;
     view_enable_sql(view);
     struct session_facts facts = session_facts_of(session, view_selection(view));
-    if (!view->is_narrowed && !session_is_stopped(&session->summary))
-        facts.lost = lost_with_unwritten(facts.lost, &view->link, arguments, path);
+    if (!view->is_narrowed)
+        facts.lost = lost_with_unwritten(facts.lost, &view->link, arguments, session);
     SQL_ROWS row =
         SQL_QUERY(sql, "SELECT host, threads, first_step, last_step, errors, \"trigger\","
                        " gpu, versions FROM session_overview");

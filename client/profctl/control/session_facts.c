@@ -13,9 +13,12 @@ bool view_is_live(const struct view *view)
 }
 
 int64_t lost_with_unwritten(int64_t lost, struct daemon_link *link,
-                            const struct arguments *arguments, const char *path)
+                            const struct arguments *arguments, const struct session *session)
 {
-    const Profd__SessionStatus *recording = catalog_recording_of(link, arguments, path);
+    const Profd__SessionStatus *recording =
+        session_is_stopped(&session->summary)
+            ? NULL
+            : catalog_recording_of(link, arguments, session->path);
     return recording ? MAX(lost, (int64_t)recording->lost) : lost;
 }
 

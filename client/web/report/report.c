@@ -56,20 +56,13 @@ static void add_heading(struct report *report)
     data_integer(data, "hosts", SQL_INT(sql, 0, "SELECT count(DISTINCT host) FROM processes"));
 }
 
-static void finding_append_window(struct buffer *line, const struct finding *finding,
-                                  const struct session_summary *session)
-{
-    int64_t from = CLAMP(finding->window.from, session->first_ts, session->last_ts);
-    buffer_printf(line, " --from %s --to %s -o %s.json", format_ts(from).text,
-                  format_ts(CLAMP(finding->window.to, from, session->last_ts)).text, finding->kind);
-}
-
 /* All commands begin alike, so each finding has only the rest of its own. */
 static void add_finding(struct report *report, const struct finding *finding)
 {
     struct buffer *data = &report->data;
     AUTO_BUFFER command = {0};
-    finding_append_window(&command, finding, &report->session->summary);
+    buffer_printf(&command, " --from %s --to %s -o %s.json", format_ts(finding->window.from).text,
+                  format_ts(finding->window.to).text, finding->kind);
     if (!sql_check_memory(&report->reader->sql, !command.failed))
         return;
     data_open(data, NULL, '{');

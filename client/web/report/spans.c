@@ -2,26 +2,33 @@
 #include "client/web/report/call_tree.h"
 #include "client/web/report/steps.h"
 
-/* Follows the steps of one thread's process. */
-struct step_cursor {
+struct pass {
+    struct report *report;
+    struct plan plan;
+    struct call_tree *tree;
     struct steps *steps;
-    const struct stepping_process *process; /* NULL if the thread does not count */
+    int64_t usual_dur;   /* of a step */
+    size_t next_process; /* in the plan */
+    /* The rest is of the thread that is being read. */
     int64_t process_id;
-    int64_t usual_dur;
+    int64_t thread_id;
+    int64_t stepping_thread;
+    int64_t from; /* before it the process has only an outline, which would distort the sums */
+    const struct stepping_process *process; /* NULL if the thread has no parts of steps */
+    struct step_list list;
     int64_t busy_until; /* the end of the last span that was a part */
     size_t column;
-    struct step_list list;
 };
 
-static void list_steps(struct step_cursor *cursor, int64_t from)
+static void list_steps(struct pass *pass)
 {
-    struct sql *sql = &cursor->steps->report->reader->sql;
-    struct step_list *list = &cursor->list;
+    struct sql *sql = &pass->report->reader->sql;
+    struct step_list *list = &pass->list;
     SQL_ROWS rows =
         SQL_QUERY(sql,
                   "SELECT ts, ts + dur FROM main.steps WHERE process_id = ?"
                   " AND ts BETWEEN ? AND ? AND NOT open ORDER BY ts",
-                  sql_int(cursor->process_id), sql_int(from), sql_int(cursor->process->last_ts));
+                  sql_int(pass->process_id), sql_int(pass->from), sql_int(pass->process->last_ts));
     list->count = 0;
     while (sql_next(sql, rows))
         sql_check_memory(
@@ -55,28 +62,27 @@ static void add_part(struct step_sums *sums, uint32_t part, int64_t dur, bool is
     sums->parts[part] = saturating_add(sums->parts[part], dur);
 }
 
-static void add_to_step(struct step_cursor *cursor, const struct event *span,
-                        struct call_node *node)
+static void add_to_step(struct pass *pass, const struct event *span, struct call_node *node)
 {
-    struct steps *steps = cursor->steps;
-    size_t place = step_list_find(&cursor->list, span->ts);
-    if (place == cursor->list.count)
+    struct steps *steps = pass->steps;
+    size_t place = step_list_find(&pass->list, span->ts);
+    if (place == pass->list.count)
         return;
-    const struct time_range *step = &cursor->list.steps[place];
+    const struct time_range *step = &pass->list.steps[place];
     bool is_between = span->ts < step->from;
     if (is_between && (place == 0 || span->dur > step->from - span->ts))
         return;
     int64_t inside = MIN(span->dur, step->to - span->ts);
-    if (!is_between && is_frame(span, inside, step->to - step->from, cursor->usual_dur))
+    if (!is_between && is_frame(span, inside, step->to - step->from, pass->usual_dur))
         return;
-    cursor->busy_until = span->ts + inside;
+    pass->busy_until = span->ts + inside;
     if (node->part == 0)
         node->part = part_of(steps, span->name_id) + 1;
-    while (cursor->column + 1 < steps->column_count &&
-           steps->columns[cursor->column + 1].ts <= step->from)
-        cursor->column++;
-    add_part(&steps->columns[cursor->column].sums, node->part - 1, inside, is_between);
-    const struct stepping_process *process = cursor->process;
+    while (pass->column + 1 < steps->column_count &&
+           steps->columns[pass->column + 1].ts <= step->from)
+        pass->column++;
+    add_part(&steps->columns[pass->column].sums, node->part - 1, inside, is_between);
+    const struct stepping_process *process = pass->process;
     if (!process->steady_ts || step->from < process->steady_ts)
         return;
     add_part(&steps->all.sums, node->part - 1, inside, is_between);
@@ -111,35 +117,23 @@ static int64_t stepping_thread(struct reader *reader, const struct plan *plan, s
     return best;
 }
 
-struct pass {
-    struct report *report;
-    struct plan plan;
-    struct call_tree *tree;
-    struct step_cursor cursor;
-    size_t next_process; /* in the plan */
-    int64_t stepping_thread;
-    int64_t thread_id;
-    int64_t from; /* before it the process has only an outline, which would distort the sums */
-};
-
 static void begin_thread(struct pass *pass, const struct chunk_ref *chunk)
 {
     struct reader *reader = pass->report->reader;
-    struct step_cursor *cursor = &pass->cursor;
     const struct stepping_process *process =
-        hash_map_get(&cursor->steps->by_process, MAP_KEY(chunk->process_id, 0));
-    if (process && chunk->process_id != cursor->process_id)
+        hash_map_get(&pass->steps->by_process, MAP_KEY(chunk->process_id, 0));
+    if (process && chunk->process_id != pass->process_id)
         pass->stepping_thread =
             stepping_thread(reader, &pass->plan, &pass->next_process, chunk->process_id);
     pass->thread_id = chunk->thread_id;
     pass->from = MAX(pass->report->from, reader_detail_ts(reader, chunk->process_id));
     call_tree_begin_thread(pass->tree, chunk->thread_id);
-    cursor->process = chunk->thread_id == pass->stepping_thread ? process : NULL;
-    cursor->process_id = chunk->process_id;
-    cursor->busy_until = pass->from;
-    cursor->column = 0;
-    if (cursor->process)
-        list_steps(cursor, pass->from);
+    pass->process = chunk->thread_id == pass->stepping_thread ? process : NULL;
+    pass->process_id = chunk->process_id;
+    pass->busy_until = pass->from;
+    pass->column = 0;
+    if (pass->process)
+        list_steps(pass);
 }
 
 static void walk_spans(struct pass *pass)
@@ -154,8 +148,8 @@ static void walk_spans(struct pass *pass)
             continue;
         int64_t dur = MIN(span->ts + span->dur, report->to) - MAX(span->ts, pass->from);
         struct call_node *node = call_tree_add(pass->tree, span, dur);
-        if (span->ts >= pass->cursor.busy_until && pass->cursor.process)
-            add_to_step(&pass->cursor, span, node);
+        if (span->ts >= pass->busy_until && pass->process)
+            add_to_step(pass, span, node);
         if (++count % 65536 == 0)
             notices_progress(report->notices, "summing", walk.next_chunk, pass->plan.count);
     }
@@ -169,13 +163,13 @@ void report_add_spans(struct report *report)
     steps_read(&steps);
     if (report->reader->sql.error)
         return;
-    struct pass pass = {.report = report, .tree = &tree, .cursor.steps = &steps};
-    pass.cursor.usual_dur =
+    struct pass pass = {.report = report, .tree = &tree, .steps = &steps};
+    pass.usual_dur =
         steps.all.sums.count > 0 ? percentiles_get(&steps.all.durations, 50) : INT64_MAX;
     report_plan(report, EVENT_SPAN, &pass.plan);
     walk_spans(&pass);
     plan_free(&pass.plan);
-    free(pass.cursor.list.steps);
+    free(pass.list.steps);
     if (report->reader->sql.error)
         return;
     call_tree_write(&tree);
