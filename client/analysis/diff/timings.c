@@ -87,19 +87,14 @@ static int usual_direction(const struct change *change, int a_blocks, int b_bloc
            precedes(&change->b, &change->a, b_blocks, a_blocks, chance);
 }
 
-static bool is_beyond_noise(const struct change *change, int a_blocks, int b_blocks, double chance)
-{
-    return means_differ(change, a_blocks, b_blocks, chance) ||
-           usual_direction(change, a_blocks, b_blocks, chance) * amount_of(change) > 0;
-}
-
 static void judge(const struct diff *diff, struct change *change, int a_blocks, int b_blocks,
                   double least)
 {
     bool knows_noise = MIN(a_blocks, b_blocks) >= LEAST_BLOCKS;
     change->error = knows_noise ? sqrt((double)change->a.variance + change->b.variance) : -1;
-    if (knows_noise &&
-        !is_beyond_noise(change, a_blocks, b_blocks, CHANCE / (double)diff->pair_count))
+    double chance = CHANCE / (double)diff->pair_count;
+    if (knows_noise && !means_differ(change, a_blocks, b_blocks, chance) &&
+        usual_direction(change, a_blocks, b_blocks, chance) * amount_of(change) <= 0)
         change->judgement = WITHIN_NOISE;
     else
         change->judgement = fabs(amount_of(change)) > least ? CHANGED : TOO_SMALL;

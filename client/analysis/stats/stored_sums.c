@@ -86,7 +86,7 @@ static void except_unmatched(struct stored_sums *sums)
         except(sums, sqlite3_column_int64(rows, 0), 0);
 }
 
-/* The first and the last minute may reach out of the window, and have spans there. */
+/* The first and the last minute may stick out of the window, and have spans there. */
 static void except_outer_parts(struct stored_sums *sums)
 {
     const struct selection *window = sums->selection;

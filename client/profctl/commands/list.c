@@ -7,9 +7,7 @@
 
 struct entry {
     const char *name;
-    char state[16];
-    int64_t start_ts;
-    int64_t dur;
+    struct session_summary summary; /* with the state that is shown */
     int64_t size;
     struct session_facts facts;
     bool is_readable;
@@ -25,34 +23,33 @@ static void describe(struct entry *entry, struct daemon_link *link,
     AUTO_SESSION session = {0};
     session_open_file(&session, path);
     if (session.is_plain_export) {
-        snprintf(entry->state, sizeof entry->state, "plain export");
+        snprintf(entry->summary.state, sizeof entry->summary.state, "plain export");
         return;
     }
+    entry->summary = session.summary;
     entry->facts = session_facts_of(&session, &SELECT_ALL);
     entry->facts.lost = lost_with_unwritten(entry->facts.lost, link, arguments, &session);
     AUTO_NOTICES(notices);
     entry->is_readable = say_notices(&notices, session_check(&session, &notices)) == 0;
-    snprintf(entry->state, sizeof entry->state, "%s",
+    snprintf(entry->summary.state, sizeof entry->summary.state, "%s",
              entry->is_readable ? catalog_state(link, arguments, path, &session.summary)
                                 : "unreadable");
-    entry->start_ts = session.summary.first_ts;
-    entry->dur = session.summary.last_ts - session.summary.first_ts;
 }
 
 static int compare_starts(const void *first, const void *second)
 {
-    return COMPARE(((const struct entry *)first)->start_ts,
-                   ((const struct entry *)second)->start_ts);
+    return COMPARE(((const struct entry *)first)->summary.first_ts,
+                   ((const struct entry *)second)->summary.first_ts);
 }
 
 static void add_row(struct table *table, const struct entry *entry)
 {
     struct cell cells[] = {
         cell_string(entry->name),
-        cell_string(entry->state),
+        cell_string(entry->summary.state),
         cell_number(CELL_SIZE, entry->size),
-        cell_number(CELL_TIME, entry->start_ts),
-        cell_number(CELL_DURATION, entry->dur),
+        cell_number(CELL_TIME, entry->summary.first_ts),
+        cell_number(CELL_DURATION, entry->summary.last_ts - entry->summary.first_ts),
         cell_number(CELL_COUNT, entry->facts.processes),
         cell_number(CELL_COUNT, entry->facts.spans),
         cell_number(CELL_COUNT, entry->facts.lost),

@@ -4,18 +4,17 @@ enum {
     PARTS_SHOWN = 7
 };
 
-static void add_step(struct step_sums *sums, const struct step *step, bool has_detail)
+static void add_step(struct step_sums *sums, const struct step *step)
 {
     sums->min = sums->count == 0 ? step->dur : MIN(sums->min, step->dur);
     if (sums->count++ == 0 || step->dur > sums->slowest.dur)
         sums->slowest = *step;
     sums->total = saturating_add(sums->total, step->dur);
-    sums->detailed_count += has_detail;
-    sums->detailed_total = saturating_add(sums->detailed_total, has_detail ? step->dur : 0);
+    sums->detailed_count += step->has_detail;
+    sums->detailed_total = saturating_add(sums->detailed_total, step->has_detail ? step->dur : 0);
 }
 
-static void add_to_column(struct step_column *column, const struct step *step, bool is_warmup,
-                          bool has_detail)
+static void add_to_column(struct step_column *column, const struct step *step)
 {
     if (column->sums.count == 0) {
         column->ts = step->ts;
@@ -24,19 +23,18 @@ static void add_to_column(struct step_column *column, const struct step *step, b
     column->end = MAX(column->end, step->ts + step->dur);
     column->first_number = MIN(column->first_number, step->number);
     column->last_number = MAX(column->last_number, step->number);
-    column->warmup_count += is_warmup;
-    column->steady_max = MAX(column->steady_max, is_warmup ? 0 : step->dur);
-    add_step(&column->sums, step, has_detail);
+    column->warmup_count += step->is_warmup;
+    column->steady_max = MAX(column->steady_max, step->is_warmup ? 0 : step->dur);
+    add_step(&column->sums, step);
 }
 
-static bool add_to_rank(struct rank_steps *rank, const struct step *step, bool has_detail)
+static bool add_to_rank(struct rank_steps *rank, const struct step *step)
 {
-    add_step(&rank->sums, step, has_detail);
+    add_step(&rank->sums, step);
     return percentiles_add(&rank->durations, step->dur, 1);
 }
 
-static bool add_to_process(struct steps *steps, const struct step *step, bool is_warmup,
-                           bool has_detail)
+static bool add_to_process(struct steps *steps, const struct step *step)
 {
     struct stepping_process *process =
         hash_map_put(&steps->by_process, MAP_KEY(step->process_id, 0));
@@ -45,7 +43,7 @@ static bool add_to_process(struct steps *steps, const struct step *step, bool is
     int64_t last_end = process->last_end;
     process->last_ts = step->ts;
     process->last_end = step->ts + step->dur;
-    if (is_warmup)
+    if (step->is_warmup)
         return true;
     if (last_end != 0 && !percentiles_add(&steps->gaps, MAX(step->ts - last_end, 0), 1))
         return false;
@@ -57,8 +55,7 @@ static bool add_to_process(struct steps *steps, const struct step *step, bool is
         process->rank = &steps->ranks[steps->rank_count++];
         process->rank->process_id = step->process_id;
     }
-    return add_to_rank(&steps->all, step, has_detail) &&
-           (!process->rank || add_to_rank(process->rank, step, has_detail));
+    return add_to_rank(&steps->all, step) && (!process->rank || add_to_rank(process->rank, step));
 }
 
 /* Ranks that run one step together share a column. */
@@ -89,15 +86,15 @@ void steps_read(struct steps *steps)
     struct step before = {0};
     while (sql_next(sql, rows)) {
         struct step step = {sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1),
-                            sqlite3_column_int64(rows, 2), sqlite3_column_int64(rows, 3)};
-        bool is_warmup = sqlite3_column_int(rows, 4);
-        bool has_detail = step.ts >= reader_detail_ts(report->reader, step.process_id);
+                            sqlite3_column_int64(rows, 2), sqlite3_column_int64(rows, 3),
+                            sqlite3_column_int(rows, 4)};
+        step.has_detail = step.ts >= reader_detail_ts(report->reader, step.process_id);
         if (steps->column_count == 0 ||
             (steps->columns[steps->column_count - 1].sums.count >= each &&
              may_part(&before, &step) && steps->column_count < MOST_COLUMNS))
             steps->column_count++;
-        add_to_column(&steps->columns[steps->column_count - 1], &step, is_warmup, has_detail);
-        sql_check_memory(sql, add_to_process(steps, &step, is_warmup, has_detail));
+        add_to_column(&steps->columns[steps->column_count - 1], &step);
+        sql_check_memory(sql, add_to_process(steps, &step));
         before = step;
     }
 }

@@ -16,6 +16,8 @@ struct step {
     int64_t dur;
     int64_t number;
     int64_t process_id;
+    bool is_warmup;
+    bool has_detail; /* its spans have not expired */
 };
 
 struct step_sums {
