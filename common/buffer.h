@@ -64,3 +64,11 @@ bool array_grow(void *items_address, size_t *capacity, size_t needed, size_t ite
 #define ARRAY_RESERVE(items, capacity, needed)                                                     \
     (LIKELY((items) && (needed) <= (capacity)) ||                                                  \
      array_grow(&(items), &(capacity), needed, sizeof(__typeof__(*(items)))))
+
+/* Appends the item that follows `count`. False if memory ran out. */
+#define ARRAY_PUSH(items, capacity, count, ...)                                                    \
+    (ARRAY_RESERVE(items, capacity, (count) + 1) && ((items)[count] = (__VA_ARGS__), ++(count)))
+
+/* Unlike qsort, it takes an array that was never allocated. */
+#define ARRAY_SORT(items, count, compare)                                                          \
+    ((count) > 1 ? qsort(items, count, sizeof(__typeof__(*(items))), compare) : (void)0)

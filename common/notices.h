@@ -22,6 +22,7 @@ void notices_add(struct notices *notices, enum notice_kind kind, const char *for
     PRINTF_LIKE(3);
 
 #define NOTICE(notices, ...) notices_add(notices, NOTICE_MAIN, __VA_ARGS__)
+#define NOTICE_MORE(notices, ...) notices_add(notices, NOTICE_DETAIL, __VA_ARGS__)
 
 /* Notes why a call fails, and gives `code`, a negative errno. -EINVAL means that the request itself
  * is at fault, and not the files. */

@@ -52,9 +52,8 @@ static void open_source(const struct save_work *work, struct source *source)
 static void select_users_processes(struct save_window *wanted, struct reader *reader)
 {
     hash_map_free(&wanted->processes);
-    SQL_ROWS rows = SQL_QUERY(&reader->sql, "SELECT process_id FROM processes WHERE uid = ?",
-                              sql_int(wanted->user));
-    while (sql_next(&reader->sql, rows))
+    SQL_FOR_EACH (rows, &reader->sql, "SELECT process_id FROM processes WHERE uid = ?",
+                  sql_int(wanted->user))
         selection_add_process(reader, &wanted->processes, sqlite3_column_int64(rows, 0));
 }
 
@@ -73,12 +72,11 @@ static void narrow_to_steps(const struct save_window *wanted, struct sql *sql,
 {
     int64_t from = INT64_MAX;
     int64_t to = INT64_MIN;
-    SQL_ROWS rows = SQL_QUERY(sql,
-                              "SELECT process_id, min(ts), max(ts + max(dur, 1)) FROM steps"
-                              " WHERE step BETWEEN ? AND ? AND ts < ? AND ts + dur >= ? GROUP BY 1",
-                              sql_int(wanted->first_step), sql_int(wanted->last_step),
-                              sql_int(window->to), sql_int(window->from));
-    while (sql_next(sql, rows)) {
+    SQL_FOR_EACH (rows, sql,
+                  "SELECT process_id, min(ts), max(ts + max(dur, 1)) FROM steps"
+                  " WHERE step BETWEEN ? AND ? AND ts < ? AND ts + dur >= ? GROUP BY 1",
+                  sql_int(wanted->first_step), sql_int(wanted->last_step), sql_int(window->to),
+                  sql_int(window->from)) {
         if (!selection_has_process(window, sqlite3_column_int64(rows, 0)))
             continue;
         from = MIN(from, sqlite3_column_int64(rows, 1));

@@ -9,7 +9,7 @@ static int compare_ids(const void *first, const void *second)
 
 void chunk_encode_name_ids(uint64_t *ids, size_t count, struct buffer *name_ids)
 {
-    qsort(ids, count, sizeof *ids, compare_ids);
+    ARRAY_SORT(ids, count, compare_ids);
     buffer_clear(name_ids);
     uint64_t previous = 0;
     for (size_t index = 0; index < count; previous = ids[index++]) {

@@ -61,7 +61,7 @@ bool event_list_sort(struct event_list *list, enum event_kind kind)
         keys[index] =
             (struct sort_key){event->ts, kind == EVENT_SPAN ? event->id : (int64_t)index, index};
     }
-    qsort(keys, list->count, sizeof *keys, compare_keys);
+    ARRAY_SORT(keys, list->count, compare_keys);
     for (size_t index = 0; index < list->count; index++)
         sorted[index] = list->events[keys[index].index];
     free(list->events);

@@ -168,9 +168,8 @@ static inline int event_list_set_arg(struct event_list *list, struct arg arg, si
     }
     if (event->arg_count >= limit)
         return -E2BIG;
-    if (!ARRAY_RESERVE(list->args, list->arg_capacity, list->arg_count + 1))
+    if (!ARRAY_PUSH(list->args, list->arg_capacity, list->arg_count, arg))
         return -ENOMEM;
-    list->args[list->arg_count++] = arg;
     event->arg_count++;
     return 0;
 }

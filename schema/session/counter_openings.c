@@ -59,12 +59,11 @@ static void offer_samples(struct reader *reader, const struct selection *selecti
 static void offer_stored_openings(struct reader *reader, const struct selection *selection,
                                   struct hash_map *openings)
 {
-    SQL_ROWS rows = SQL_QUERY(&reader->sql,
-                              "SELECT ts, value, process_id, name_id FROM main.counter_openings"
-                              " LEFT JOIN main.processes USING (process_id)"
-                              " WHERE ts < ?1 AND (end_ts IS NULL OR end_ts > ?1)",
-                              sql_int(selection->from));
-    while (sql_next(&reader->sql, rows)) {
+    SQL_FOR_EACH (rows, &reader->sql,
+                  "SELECT ts, value, process_id, name_id FROM main.counter_openings"
+                  " LEFT JOIN main.processes USING (process_id)"
+                  " WHERE ts < ?1 AND (end_ts IS NULL OR end_ts > ?1)",
+                  sql_int(selection->from)) {
         int64_t process_id = sqlite3_column_int64(rows, 2);
         if (selection_has_process(selection, process_id))
             offer_row(reader, selection, openings, process_id, sqlite3_column_int64(rows, 3), rows);
@@ -76,11 +75,10 @@ void counters_find_openings(struct reader *reader, const struct selection *selec
                             const struct plan *counters, struct hash_map *openings)
 {
     offer_stored_openings(reader, selection, openings);
-    SQL_ROWS rows = SQL_QUERY(&reader->sql,
-                              "SELECT 0 UNION ALL SELECT process_id FROM main.processes"
-                              " WHERE start_ts <= ?1 AND (end_ts IS NULL OR end_ts > ?1)",
-                              sql_int(selection->from));
-    while (sql_next(&reader->sql, rows)) {
+    SQL_FOR_EACH (rows, &reader->sql,
+                  "SELECT 0 UNION ALL SELECT process_id FROM main.processes"
+                  " WHERE start_ts <= ?1 AND (end_ts IS NULL OR end_ts > ?1)",
+                  sql_int(selection->from)) {
         int64_t process_id = sqlite3_column_int64(rows, 0);
         if (selection_has_process(selection, process_id))
             offer_marks(reader, selection, openings, process_id);

@@ -2,10 +2,8 @@
 
 bool renumbering_add(struct renumbering *renumbering, int64_t own, int64_t merged)
 {
-    if (!ARRAY_RESERVE(renumbering->pairs, renumbering->capacity, renumbering->count + 1))
-        return false;
-    renumbering->pairs[renumbering->count++] = (struct id_pair){own, merged};
-    return true;
+    return ARRAY_PUSH(renumbering->pairs, renumbering->capacity, renumbering->count,
+                      (struct id_pair){own, merged});
 }
 
 int64_t renumbering_get(const struct renumbering *renumbering, int64_t own)

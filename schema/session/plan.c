@@ -51,10 +51,7 @@ static bool has_wanted_name(const struct plan_filter *filter, sqlite3_stmt *row)
 
 static void add_ref(struct reader *reader, struct plan *plan, struct chunk_ref ref)
 {
-    if (ARRAY_RESERVE(plan->chunks, plan->capacity, plan->count + 1))
-        plan->chunks[plan->count++] = ref;
-    else
-        sql_check_memory(&reader->sql, false);
+    sql_check_memory(&reader->sql, ARRAY_PUSH(plan->chunks, plan->capacity, plan->count, ref));
 }
 
 static void add_chunks_of_extent(struct reader *reader, const struct selection *selection,
@@ -64,14 +61,12 @@ static void add_chunks_of_extent(struct reader *reader, const struct selection *
     int64_t earliest = extent_class < MAX_EXTENT_CLASS
                            ? saturating_add(filter->from, -((int64_t)1 << 2 * extent_class))
                            : INT64_MIN;
-    SQL_ROWS rows =
-        SQL_QUERY(&reader->sql,
+    SQL_FOR_EACH (rows, &reader->sql,
                   "SELECT " CHUNK_COLUMNS ", name_ids FROM main.chunks WHERE kind = ?"
                   " AND reach = ? AND first_ts BETWEEN ? AND ? AND last_ts >= ?"
                   " AND ? IN (0, process_id)",
                   sql_int(plan->kind), sql_int(extent_class), sql_int(earliest),
-                  sql_int(filter->to), sql_int(filter->from), sql_int(filter->process_id));
-    while (sql_next(&reader->sql, rows)) {
+                  sql_int(filter->to), sql_int(filter->from), sql_int(filter->process_id)) {
         struct chunk_ref ref = ref_of(rows, plan->kind);
         if (ref.id > 0 && is_wanted(selection, filter, &ref) && has_wanted_name(filter, rows))
             add_ref(reader, plan, ref);
@@ -81,10 +76,8 @@ static void add_chunks_of_extent(struct reader *reader, const struct selection *
 static void add_open_chunks(struct reader *reader, const struct selection *selection,
                             const struct plan_filter *filter, struct plan *plan)
 {
-    SQL_ROWS rows =
-        SQL_QUERY(&reader->sql, OPEN_CHUNKS " AND first_ts <= ?3", sql_int(reader->known_until),
-                  sql_int(plan->kind), sql_int(filter->to));
-    while (sql_next(&reader->sql, rows)) {
+    SQL_FOR_EACH (rows, &reader->sql, OPEN_CHUNKS " AND first_ts <= ?3",
+                  sql_int(reader->known_until), sql_int(plan->kind), sql_int(filter->to)) {
         struct chunk_ref ref = ref_of(rows, plan->kind);
         if (!is_wanted(selection, filter, &ref))
             continue;
@@ -130,8 +123,7 @@ void plan_make(struct reader *reader, const struct selection *selection, enum ev
                                    sql_int(kind), sql_int(extent_class))) >= 0)
         add_chunks_of_extent(reader, selection, &narrowed, extent_class, plan);
     add_open_chunks(reader, selection, &narrowed, plan);
-    if (plan->count > 1)
-        qsort(plan->chunks, plan->count, sizeof *plan->chunks, compare_refs);
+    ARRAY_SORT(plan->chunks, plan->count, compare_refs);
 }
 
 void plan_absorb(struct reader *reader, struct plan *plan, struct plan *other)
@@ -139,7 +131,7 @@ void plan_absorb(struct reader *reader, struct plan *plan, struct plan *other)
     for (size_t index = 0; index < other->count; index++)
         add_ref(reader, plan, other->chunks[index]);
     if (other->count > 0 && plan->count > 1)
-        qsort(plan->chunks, plan->count, sizeof *plan->chunks, compare_refs);
+        ARRAY_SORT(plan->chunks, plan->count, compare_refs);
     plan_free(other);
 }
 

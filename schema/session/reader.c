@@ -24,9 +24,8 @@ void reader_init(struct reader *reader, sqlite3 *db)
 
 static void forget_names(struct reader *reader)
 {
-    size_t position = 0;
-    for (struct name **name; (name = hash_map_next(&reader->names, &position, NULL));)
-        free(*name);
+    MAP_FOR_EACH (struct name *, name, &reader->names)
+        free(*name.value);
     if (reader->names.count > 0)
         memset(reader->recent_names, 0, sizeof reader->recent_names);
     hash_map_free(&reader->names);
@@ -62,8 +61,7 @@ sqlite3_stmt *reader_pin(struct reader *reader)
 void reader_summarise(struct reader *reader, struct session_summary *summary)
 {
     *summary = (struct session_summary){.start_ts = -1};
-    SQL_ROWS rows = SQL_QUERY(&reader->sql, "SELECT key, value FROM main.meta");
-    while (sql_next(&reader->sql, rows)) {
+    SQL_FOR_EACH (rows, &reader->sql, "SELECT key, value FROM main.meta") {
         const char *key = sql_column_text(rows, 0).data;
         if (strcmp(key, "name") == 0)
             snprintf(summary->name, sizeof summary->name, "%s", sql_column_text(rows, 1).data);

@@ -20,11 +20,10 @@ static void read_retained_by_process(struct reader *reader, struct hash_map *by_
 {
     hash_map_free(by_process);
     *by_process = HASH_MAP_OF(struct retained);
-    SQL_ROWS rows =
-        SQL_QUERY(&reader->sql, "SELECT process_id, reason = 'outline_only', ts + dur, events FROM"
-                                " main.losses WHERE " LOSS_IS_EXPIRY
-                                " AND (process_id IS NOT NULL OR reason = 'evicted')");
-    while (sql_next(&reader->sql, rows)) {
+    SQL_FOR_EACH (rows, &reader->sql,
+                  "SELECT process_id, reason = 'outline_only', ts + dur, events FROM"
+                  " main.losses WHERE " LOSS_IS_EXPIRY
+                  " AND (process_id IS NOT NULL OR reason = 'evicted')") {
         struct retained *own = hash_map_put(by_process, MAP_KEY(sqlite3_column_int64(rows, 0), 0));
         if (!own) {
             sql_check_memory(&reader->sql, false);

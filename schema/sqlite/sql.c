@@ -15,9 +15,8 @@ void sql_init(struct sql *sql, sqlite3 *db)
 
 void sql_forget_statements(struct sql *sql)
 {
-    size_t position = 0;
-    for (sqlite3_stmt **cached; (cached = hash_map_next(&sql->statements, &position, NULL));)
-        sqlite3_finalize(*cached);
+    MAP_FOR_EACH (sqlite3_stmt *, cached, &sql->statements)
+        sqlite3_finalize(*cached.value);
     hash_map_free(&sql->statements);
 }
 
@@ -188,15 +187,6 @@ void sql_bind_row(struct sql *sql, sqlite3_stmt *statement, sqlite3_stmt *row)
             SQLITE_OK)
             sql_note_error(sql);
     }
-}
-
-void sql_insert_rows(struct sql *out, sqlite3_stmt *insert, struct sql *in, sqlite3_stmt *rows)
-{
-    while (!out->error && sql_next(in, rows)) {
-        sql_bind_row(out, insert, rows);
-        sql_first_int(out, insert, 0);
-    }
-    sqlite3_reset(rows);
 }
 
 void sql_result_text(sqlite3_context *result, struct text text)

@@ -106,9 +106,6 @@ static inline int64_t sql_changes(const struct sql *sql)
 /* The statement has a parameter for each of the row's columns. */
 void sql_bind_row(struct sql *sql, sqlite3_stmt *statement, sqlite3_stmt *row);
 
-/* Runs `insert` with each of another connection's rows. */
-void sql_insert_rows(struct sql *out, sqlite3_stmt *insert, struct sql *in, sqlite3_stmt *rows);
-
 /* For a function or a virtual table. Text is copied. */
 void sql_result(sqlite3_context *result, struct sql_value value);
 void sql_result_text(sqlite3_context *result, struct text text);
@@ -135,6 +132,10 @@ void sql_meta_text(struct sql *sql, const char *key, char *text, size_t size);
 
 /* Declares a query's rows. Leaving the block ends its read transaction. */
 #define SQL_ROWS CLEANUP(sql_reset) sqlite3_stmt *
+
+/* Runs a query, and the loop's body for each `row`. */
+#define SQL_FOR_EACH(row, sql, ...)                                                                \
+    for (SQL_ROWS row = SQL_QUERY(sql, __VA_ARGS__); sql_next(sql, row);)
 
 /* A plain sum that overflows would fail the whole query; this is exact, or else becomes real. */
 #define SQL_EXACT_SUM(column)                                                                      \

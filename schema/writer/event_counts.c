@@ -17,11 +17,10 @@ void counts_resume(struct writer *writer)
 {
     writer->counts.committed.lost =
         (uint64_t)SQL_INT(&writer->sql, 0, SELECT_LOST_EVENTS, sql_int(true));
-    SQL_ROWS rows = SQL_QUERY(&writer->sql,
-                              "SELECT stream_id, events FROM (SELECT process_id, total(events) AS"
-                              " events FROM losses WHERE " LOSS_IS_FAULT " GROUP BY 1) JOIN sources"
-                              " USING (process_id) WHERE NOT ended GROUP BY process_id");
-    while (sql_next(&writer->sql, rows)) {
+    SQL_FOR_EACH (rows, &writer->sql,
+                  "SELECT stream_id, events FROM (SELECT process_id, total(events) AS"
+                  " events FROM losses WHERE " LOSS_IS_FAULT " GROUP BY 1) JOIN sources"
+                  " USING (process_id) WHERE NOT ended GROUP BY process_id") {
         struct stream_count *count = check_allocated(
             writer, hash_map_put(&writer->counts.by_stream, stream_key(sql_column_blob(rows, 0))));
         if (count)

@@ -240,8 +240,7 @@ static int compare_by_time(const void *first, const void *second)
 /* Blocks are followed through a pause, and in order of time as far as one report goes. */
 static void add_allocations(struct writer *writer, struct cursor *allocations, size_t count)
 {
-    if (count > 1)
-        qsort(allocations, count, sizeof *allocations, compare_by_time);
+    ARRAY_SORT(allocations, count, compare_by_time);
     for (size_t index = 0; index < count && allocations[index].ts < writer->time.stop_ts; index++) {
         bool is_kept = timeline_keeps(&writer->time, allocations[index].ts, 0);
         writer->counts.uncommitted.events += is_kept;
@@ -270,9 +269,7 @@ void gpu_add_records(struct writer *writer, struct process_state *process, const
         cursor.ts = (int64_t)((uint64_t)cursor.ts + (uint64_t)report->start[cursor.index]);
         cursor.correlation += (uint32_t)report->correlation[cursor.index];
         if (kind >= PROFD__GPU_KIND__GPU_ALLOC) {
-            if (ARRAY_RESERVE(allocations, allocation_capacity, allocation_count + 1))
-                allocations[allocation_count++] = cursor;
-            else
+            if (!ARRAY_PUSH(allocations, allocation_capacity, allocation_count, cursor))
                 writer->counts.uncommitted.events += !sql_check_memory(&writer->sql, false);
         } else if (timeline_keeps(&writer->time, cursor.ts,
                                   (int64_t)report->duration[cursor.index])) {

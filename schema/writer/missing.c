@@ -50,11 +50,10 @@ void writer_close_missing(struct writer *writer, int64_t time)
 
 static void recall_steps(struct writer *writer, int64_t id, struct recalled_process *recalled)
 {
-    SQL_ROWS rows = SQL_QUERY(&writer->sql,
-                              "SELECT * FROM (SELECT step, ts, dur, open FROM steps"
-                              " WHERE process_id = ? ORDER BY ts DESC LIMIT ?) ORDER BY ts",
-                              sql_int(id), sql_int(RECALLED_STEPS));
-    while (sql_next(&writer->sql, rows))
+    SQL_FOR_EACH (rows, &writer->sql,
+                  "SELECT * FROM (SELECT step, ts, dur, open FROM steps"
+                  " WHERE process_id = ? ORDER BY ts DESC LIMIT ?) ORDER BY ts",
+                  sql_int(id), sql_int(RECALLED_STEPS))
         recalled->steps[recalled->step_count++] =
             (struct recalled_step){sqlite3_column_int64(rows, 0),
                                    sqlite3_column_int64(rows, 1) - writer->time.clock_offset,

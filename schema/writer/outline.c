@@ -109,8 +109,7 @@ int64_t outline_replace_chunks(struct writer *writer, struct stored_chunks *chun
                                struct hash_map *removals)
 {
     CLEANUP(outlining_free) struct outlining outlining = {0};
-    if (chunks->count > 1)
-        qsort(chunks->items, chunks->count, sizeof *chunks->items, compare_by_track);
+    ARRAY_SORT(chunks->items, chunks->count, compare_by_track);
     for (size_t index = 0; index < chunks->count; index++) {
         const struct stored_chunk *chunk = &chunks->items[index];
         if (chunk->track.kind == EVENT_ALLOCATION)

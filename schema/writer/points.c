@@ -196,7 +196,7 @@ void points_add_all(struct writer *writer)
            work->points.items[sorted - 1].ts <= work->points.items[sorted].ts)
         sorted++;
     if (sorted < work->points.count)
-        qsort(work->points.items, work->points.count, sizeof *work->points.items, compare_points);
+        ARRAY_SORT(work->points.items, work->points.count, compare_points);
     for (size_t index = 0;
          index < work->points.count && work->points.items[index].ts < writer->time.stop_ts; index++)
         add_point(writer, &work->points.items[index]);

@@ -65,11 +65,10 @@ static void load_streams(struct writer *writer, struct hash_map *by_id)
 
 static void load_threads(struct writer *writer, const struct hash_map *streams_by_id)
 {
-    SQL_ROWS rows =
-        SQL_QUERY(&writer->sql, "SELECT source_id, serial, thread_id, tid FROM threads"
-                                " WHERE outline IN (0, 1)"
-                                " AND max(end_ts, used_ts) IS NULL ORDER BY +thread_id DESC");
-    while (sql_next(&writer->sql, rows)) {
+    SQL_FOR_EACH (rows, &writer->sql,
+                  "SELECT source_id, serial, thread_id, tid FROM threads"
+                  " WHERE outline IN (0, 1)"
+                  " AND max(end_ts, used_ts) IS NULL ORDER BY +thread_id DESC") {
         struct stream_state **stream =
             hash_map_get(streams_by_id, MAP_KEY(sqlite3_column_int64(rows, 0), 0));
         uint64_t serial = (uint64_t)sqlite3_column_int64(rows, 1);

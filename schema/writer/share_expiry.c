@@ -110,11 +110,10 @@ static bool drop_outline(struct writer *writer, struct share *share, int64_t bef
         return false;
     share->outline_ts = MIN(before_ts, share->detail_ts);
     store_times(writer, share);
-    SQL_ROWS rows = SQL_QUERY(&writer->sql,
-                              "SELECT process_id FROM share_processes CROSS JOIN processes"
-                              " USING (process_id) WHERE share_id = ? AND start_ts < ?",
-                              sql_int(share->id), sql_int(share->outline_ts));
-    while (sql_next(&writer->sql, rows))
+    SQL_FOR_EACH (rows, &writer->sql,
+                  "SELECT process_id FROM share_processes CROSS JOIN processes"
+                  " USING (process_id) WHERE share_id = ? AND start_ts < ?",
+                  sql_int(share->id), sql_int(share->outline_ts))
         note_dropped(writer, share, sqlite3_column_int64(rows, 0), 0);
     return true;
 }

@@ -176,8 +176,7 @@ void shares_begin(struct writer *writer)
     SQL_RUN(sql, "INSERT INTO shares VALUES (?1, -1, NULL, ?2, ?2, ?2, ?2, 0, 0)",
             sql_int(HOST_SHARE), sql_int(writer->time.start_ts));
     SQL_RUN(sql, "INSERT INTO share_processes VALUES (0, ?)", sql_int(HOST_SHARE));
-    SQL_ROWS rows = SQL_QUERY(sql, "SELECT process_id FROM processes ORDER BY 1");
-    while (sql_next(sql, rows))
+    SQL_FOR_EACH (rows, sql, "SELECT process_id FROM processes ORDER BY 1")
         shares_join(writer, sqlite3_column_int64(rows, 0));
     for (size_t index = 0; writer->retention.is_rolling && index < COUNT_OF(charges); index++)
         begin_charging(sql, &charges[index]);

@@ -51,9 +51,8 @@ void timeline_load(struct writer *writer, bool is_paused)
     writer->time.start_ts = writer->time.plain_from = SQL_META(sql, "start_ts", 0);
     writer->time.stop_ts = SQL_META(sql, "stop_ts", WRITER_NEVER);
     writer->time.last_ts = SQL_META(sql, "last_ts", writer->time.start_ts);
-    SQL_ROWS rows = SQL_QUERY(
-        sql, "SELECT ts, ts + dur, events FROM losses WHERE reason = 'paused' ORDER BY ts");
-    while (sql_next(sql, rows))
+    SQL_FOR_EACH (rows, sql,
+                  "SELECT ts, ts + dur, events FROM losses WHERE reason = 'paused' ORDER BY ts")
         add_pause(writer,
                   (struct pause){sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1),
                                  sqlite3_column_int64(rows, 2), false});

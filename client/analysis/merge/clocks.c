@@ -187,7 +187,7 @@ void clocks_report(const struct merge *merge)
         return;
     memcpy(clocks, merge->clocks, count * sizeof *clocks);
     if (count > CLOCKS_TO_LIST)
-        qsort(clocks, count, sizeof *clocks, compare_by_interest);
+        ARRAY_SORT(clocks, count, compare_by_interest);
     NOTICE(merge->notices, "aligned %zu of %zu clocks; each offset is added to its host's times:",
            clocks_count_aligned(merge), count);
     for (size_t index = 0; index < MIN(count, CLOCKS_TO_LIST); index++)

@@ -177,9 +177,7 @@ static void add_gpus(struct member_copy *copy)
                 (!sqlite3_column_int(rows, 6) ||
                  renumbering_add(&member->sampled_gpus, sqlite3_column_int64(rows, 2), id)));
     }
-    if (member->sampled_gpus.count > 1)
-        qsort(member->sampled_gpus.pairs, member->sampled_gpus.count, sizeof(struct id_pair),
-              compare_int64);
+    ARRAY_SORT(member->sampled_gpus.pairs, member->sampled_gpus.count, compare_int64);
 }
 
 /* ---- Chunks ---- */

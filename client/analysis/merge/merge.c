@@ -137,9 +137,9 @@ static void note_doubled_processes(struct merge *merge, size_t index, struct sql
 {
     const struct source *source = &merge->sources[index];
     int64_t shift = merge->members.items[index].shift;
-    SQL_ROWS rows = SQL_QUERY(
-        sql, "SELECT identity, start_ts, last_ts, pid FROM main.processes WHERE identity NOT NULL");
-    while (sql_next(sql, rows)) {
+    SQL_FOR_EACH (
+        rows, sql,
+        "SELECT identity, start_ts, last_ts, pid FROM main.processes WHERE identity NOT NULL") {
         struct time_range own = {
             MAX(MAX(sqlite3_column_int64(rows, 1), source->session.first_ts) + shift,
                 merge->index.range.from),

@@ -24,8 +24,7 @@ void shared_connection_close(struct shared_connection *shared)
 
 static void read_schema(struct sql *sql, struct buffer *schema)
 {
-    SQL_ROWS rows = SQL_QUERY(sql, "SELECT rootpage, sql FROM sqlite_master");
-    while (sql_next(sql, rows)) {
+    SQL_FOR_EACH (rows, sql, "SELECT rootpage, sql FROM sqlite_master") {
         int64_t page = sqlite3_column_int64(rows, 0);
         struct text definition = sql_column_text(rows, 1);
         buffer_append(schema, &page, sizeof page);

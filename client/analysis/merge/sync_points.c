@@ -155,11 +155,10 @@ void sync_points_of_steps(struct sync_points *points, struct reader *reader,
                           const struct selection *selection, size_t most)
 {
     struct sampler sampler = sampler_for(reader, most);
-    SQL_ROWS rows = SQL_QUERY(&reader->sql,
-                              "SELECT step, ts, ts + dur, process_id FROM main.steps"
-                              " WHERE ts <= ?2 AND ts + dur >= ?1 AND NOT open AND dur >= 0",
-                              sql_int(selection->from), sql_int(selection->to));
-    while (sql_next(&reader->sql, rows))
+    SQL_FOR_EACH (rows, &reader->sql,
+                  "SELECT step, ts, ts + dur, process_id FROM main.steps"
+                  " WHERE ts <= ?2 AND ts + dur >= ?1 AND NOT open AND dur >= 0",
+                  sql_int(selection->from), sql_int(selection->to))
         offer(&sampler, text_of(""), sqlite3_column_int64(rows, 0),
               (struct entry){sqlite3_column_int64(rows, 1), sqlite3_column_int64(rows, 2),
                              .process_id = sqlite3_column_int64(rows, 3)});

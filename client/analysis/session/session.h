@@ -4,8 +4,6 @@
 #include "common/notices.h"
 #include "schema/session/reader.h"
 
-#define NOTICE_MORE(notices, ...) notices_add(notices, NOTICE_DETAIL, __VA_ARGS__)
-
 /* Zeroed memory may be closed. */
 struct session {
     struct reader reader;

@@ -60,13 +60,11 @@ static void add_step(struct reader *reader, struct passes *passes, sqlite3_stmt 
 static void find_passes(struct reader *reader, const struct selection *selection, int64_t first,
                         int64_t last, struct passes *passes)
 {
-    SQL_ROWS rows =
-        SQL_QUERY(&reader->sql,
+    SQL_FOR_EACH (rows, &reader->sql,
                   "SELECT process_id, pid, rank, job, step, ts, ts + dur FROM main.steps"
                   " WHERE step BETWEEN ?1 AND ?2 AND ts < ?4 AND (ts >= ?3 OR ts + dur > ?3)"
                   " ORDER BY process_id, ts",
-                  sql_int(first), sql_int(last), sql_int(selection->from), sql_int(selection->to));
-    while (sql_next(&reader->sql, rows)) {
+                  sql_int(first), sql_int(last), sql_int(selection->from), sql_int(selection->to)) {
         if (selection_has_process(selection, sqlite3_column_int64(rows, 0)))
             add_step(reader, passes, rows);
     }

@@ -43,12 +43,11 @@ static void list_ranks(struct rank_export *export, struct reader *reader,
                        const struct selection *selection)
 {
     struct sql *sql = &reader->sql;
-    SQL_ROWS rows = SQL_QUERY(sql,
-                              "SELECT process_id, iif(rank >= 0, rank, ?3), world_size, job"
-                              " FROM main.processes WHERE start_ts < ?2"
-                              " AND (end_ts IS NULL OR end_ts >= ?1) ORDER BY 2",
-                              sql_int(selection->from), sql_int(selection->to), sql_int(NO_RANK));
-    while (sql_next(sql, rows)) {
+    SQL_FOR_EACH (rows, sql,
+                  "SELECT process_id, iif(rank >= 0, rank, ?3), world_size, job"
+                  " FROM main.processes WHERE start_ts < ?2"
+                  " AND (end_ts IS NULL OR end_ts >= ?1) ORDER BY 2",
+                  sql_int(selection->from), sql_int(selection->to), sql_int(NO_RANK)) {
         int64_t process_id = sqlite3_column_int64(rows, 0);
         int64_t number = sqlite3_column_int64(rows, 1);
         if (process_is_host(process_id) || !selection_has_process(selection, process_id))

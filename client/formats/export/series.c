@@ -74,9 +74,8 @@ static int publish(struct series *series)
 /* False once there are too many. */
 static bool add_end(struct series *series, int64_t end)
 {
-    if (!ARRAY_RESERVE(series->ends, series->end_capacity, series->end_count + 1))
+    if (!ARRAY_PUSH(series->ends, series->end_capacity, series->end_count, end))
         return sql_check_memory(&series->job.session->reader.sql, false);
-    series->ends[series->end_count++] = end;
     return series->end_count < MOST_FILES;
 }
 

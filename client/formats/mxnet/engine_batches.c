@@ -133,8 +133,7 @@ static int compare_points(const void *first, const void *second)
 
 static void sort(struct engine_events *list, int (*compare)(const void *, const void *))
 {
-    if (list->count > 0)
-        qsort(list->items, list->count, sizeof *list->items, compare);
+    ARRAY_SORT(list->items, list->count, compare);
 }
 
 void engine_batches_send(struct engine_batches *batches, struct engine_dump *dump, int64_t until)

@@ -18,9 +18,7 @@ void engine_dump_add(struct engine_dump *dump, struct engine_events *list,
                      struct engine_event event)
 {
     event.order = list->count;
-    if (ARRAY_RESERVE(list->items, list->capacity, list->count + 1))
-        list->items[list->count++] = event;
-    else
+    if (!ARRAY_PUSH(list->items, list->capacity, list->count, event))
         dump->skipped++;
 }
 

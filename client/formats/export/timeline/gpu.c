@@ -65,9 +65,7 @@ int64_t timeline_find_early_launches(struct timeline *timeline)
             work->gpu.launch_dur, work->gpu.launch_name_id,   work->gpu.correlation};
         earliest = MIN(earliest, launch_ts_of(work));
     }
-    if (timeline->early_launch_count > 1)
-        qsort(timeline->early_launches, timeline->early_launch_count,
-              sizeof *timeline->early_launches, compare_launches);
+    ARRAY_SORT(timeline->early_launches, timeline->early_launch_count, compare_launches);
     return earliest;
 }
 

@@ -32,11 +32,10 @@ void short_threads_init(struct short_threads *threads, struct reader *reader,
     *threads = (struct short_threads){reader, window, spans, HASH_MAP_OF(struct track_pool)};
     /* Counted here, as GROUP BY would sort them all. */
     CLEANUP(hash_map_free) struct hash_map counts = HASH_MAP_OF(size_t);
-    SQL_ROWS rows = SQL_QUERY(&reader->sql,
-                              "SELECT process_id FROM main.threads"
-                              " WHERE start_ts < ?2 AND (end_ts IS NULL OR end_ts >= ?1)",
-                              sql_int(window->from), sql_int(window->to));
-    while (sql_next(&reader->sql, rows)) {
+    SQL_FOR_EACH (rows, &reader->sql,
+                  "SELECT process_id FROM main.threads"
+                  " WHERE start_ts < ?2 AND (end_ts IS NULL OR end_ts >= ?1)",
+                  sql_int(window->from), sql_int(window->to)) {
         struct map_key key = MAP_KEY(sqlite3_column_int64(rows, 0), 0);
         size_t *count = hash_map_put(&counts, key);
         sql_check_memory(&reader->sql,
