@@ -232,14 +232,14 @@ static void add_variants(struct comparison *comparison, int key, size_t count)
 {
     struct mismatch *mismatches = comparison->mismatches;
     struct variant *variants = comparison->variants;
-    qsort(mismatches, count, sizeof *mismatches, compare_mismatches);
+    ARRAY_SORT(mismatches, count, compare_mismatches);
     size_t variant_count = 0;
     for (size_t index = 0; index < count; index++) {
         if (index == 0 || compare_mismatches(&mismatches[index - 1], &mismatches[index]) != 0)
             variants[variant_count++] = (struct variant){&mismatches[index]};
         variants[variant_count - 1].count++;
     }
-    qsort(variants, variant_count, sizeof *variants, compare_variants);
+    ARRAY_SORT(variants, variant_count, compare_variants);
     for (size_t index = 0; index < MIN(variant_count, MOST_VARIANTS); index++) {
         size_t sharing = index + 1 < MOST_VARIANTS ? 1 : variant_count - index;
         struct diff_row *row = add_row(comparison, key, &variants[index], sharing);

@@ -17,7 +17,7 @@ static void drop_repeats(struct rank *rank)
 {
     if (rank->fact_count == 0)
         return;
-    qsort(rank->facts, rank->fact_count, sizeof *rank->facts, compare_facts);
+    ARRAY_SORT(rank->facts, rank->fact_count, compare_facts);
     size_t kept = 1;
     for (size_t index = 1; index < rank->fact_count; index++) {
         if (compare_facts(&rank->facts[index], &rank->facts[kept - 1]) != 0)

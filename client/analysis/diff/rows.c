@@ -70,7 +70,7 @@ struct diff_row *diff_add_row(struct diff *diff, int key, int64_t *ranks, size_t
     if (key < 0 || !diff_check_memory(
                        diff, ARRAY_RESERVE(diff->rows, diff->row_capacity, diff->row_count + 1)))
         return NULL;
-    qsort(ranks, count, sizeof *ranks, compare_int64);
+    ARRAY_SORT(ranks, count, compare_int64);
     enum diff_section section = diff_key_parts(diff, key).section;
     struct diff_row *row = &diff->rows[diff->row_count++];
     *row = (struct diff_row){
@@ -107,5 +107,5 @@ void diff_complete_rows(struct diff *diff)
         diff->rows[index].name = key.name;
     }
     if (diff->rows)
-        qsort(diff->rows, diff->row_count, sizeof *diff->rows, compare_rows);
+        ARRAY_SORT(diff->rows, diff->row_count, compare_rows);
 }

@@ -31,11 +31,10 @@ static void add_process(struct diff *diff, struct diff_side *side, sqlite3_stmt 
 void side_find_ranks(struct diff *diff, struct diff_side *side)
 {
     struct sql *sql = side_sql(side);
-    SQL_ROWS rows = SQL_QUERY(sql,
-                              "SELECT process_id, coalesce(CAST(rank AS INTEGER), ?), start_ts,"
-                              " coalesce(end_ts, last_ts) FROM processes ORDER BY 2, 1",
-                              sql_int(NO_RANK));
-    while (sql_next(sql, rows))
+    SQL_FOR_EACH (rows, sql,
+                  "SELECT process_id, coalesce(CAST(rank AS INTEGER), ?), start_ts,"
+                  " coalesce(end_ts, last_ts) FROM processes ORDER BY 2, 1",
+                  sql_int(NO_RANK))
         add_process(diff, side, rows);
 }
 
@@ -87,7 +86,7 @@ static size_t keep_steps(struct rank *rank, bool keeps_warmup)
 {
     if (rank->step_count == 0)
         return 0;
-    qsort(rank->steps, rank->step_count, sizeof *rank->steps, compare_int64);
+    ARRAY_SORT(rank->steps, rank->step_count, compare_int64);
     size_t kept = 0;
     size_t overlapping = 0;
     for (size_t index = 0; index < rank->step_count; index++) {

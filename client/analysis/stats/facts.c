@@ -9,12 +9,11 @@ struct lost lost_find(struct reader *reader, const struct selection *selection,
     /* The losses whose own rows have expired are known only as one sum. */
     bool is_whole = selection->from == INT64_MIN && !selection->processes;
     struct lost all = {is_whole ? SQL_META(sql, "lost_and_expired", 0) : 0};
-    SQL_ROWS rows = SQL_QUERY(sql,
-                              "SELECT process_id, total(events), max(events IS NULL) FROM"
-                              " main.losses WHERE ts <= ? AND ts + dur >= ?"
-                              " AND " LOSS_IS_FAULT " GROUP BY 1",
-                              sql_int(selection->to), sql_int(selection->from));
-    while (sql_next(sql, rows)) {
+    SQL_FOR_EACH (rows, sql,
+                  "SELECT process_id, total(events), max(events IS NULL) FROM"
+                  " main.losses WHERE ts <= ? AND ts + dur >= ?"
+                  " AND " LOSS_IS_FAULT " GROUP BY 1",
+                  sql_int(selection->to), sql_int(selection->from)) {
         int64_t process_id = sqlite3_column_int64(rows, 0);
         struct lost lost = {sqlite3_column_int64(rows, 1), sqlite3_column_int(rows, 2)};
         if (!selection_concerns(selection, process_id))

@@ -62,12 +62,11 @@ int stacks_find(struct session *session, const struct selection *selection,
 {
     int64_t moment = request->moment;
     struct reader *reader = &session->reader;
-    SQL_ROWS rows = SQL_QUERY(&reader->sql,
-                              "SELECT process_id, pid, last_ts FROM main.processes"
-                              " WHERE start_ts <= ?1 AND (?2 OR end_ts IS NULL OR end_ts >= ?1)"
-                              " ORDER BY job, rank, pid, process_id",
-                              sql_int(moment), sql_int(request->has_ended_ones));
-    while (sql_next(&reader->sql, rows)) {
+    SQL_FOR_EACH (rows, &reader->sql,
+                  "SELECT process_id, pid, last_ts FROM main.processes"
+                  " WHERE start_ts <= ?1 AND (?2 OR end_ts IS NULL OR end_ts >= ?1)"
+                  " ORDER BY job, rank, pid, process_id",
+                  sql_int(moment), sql_int(request->has_ended_ones)) {
         int64_t process_id = sqlite3_column_int64(rows, 0);
         int64_t ts = MIN(moment, sqlite3_column_int64(rows, 2));
         if (selection_has_process(selection, process_id) &&

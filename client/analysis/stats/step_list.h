@@ -16,10 +16,7 @@ struct step_list {
 /* False if memory ran out. */
 static inline bool step_list_add(struct step_list *list, int64_t from, int64_t to)
 {
-    if (!ARRAY_RESERVE(list->steps, list->capacity, list->count + 1))
-        return false;
-    list->steps[list->count++] = (struct time_range){from, to};
-    return true;
+    return ARRAY_PUSH(list->steps, list->capacity, list->count, (struct time_range){from, to});
 }
 
 /* The place of the step in or before which `ts` lies; `count` if it is after all. */

@@ -76,13 +76,12 @@ static void except_without_histograms(struct stored_sums *sums)
 /* An index has no sums of a session that the window cuts, nor the chunks outside the window. */
 static void except_unmatched(struct stored_sums *sums)
 {
-    SQL_ROWS rows = SQL_QUERY(
-        &sums->reader->sql,
+    SQL_FOR_EACH (
+        rows, &sums->reader->sql,
         "SELECT process_id FROM (SELECT process_id, events FROM main.chunks WHERE kind = ?"
         " UNION ALL SELECT process_id, -count FROM main.name_stats WHERE bucket_ts = ?)"
         " GROUP BY 1 HAVING total(events) != 0",
-        sql_int(EVENT_SPAN), sql_int(INT64_MAX));
-    while (sql_next(&sums->reader->sql, rows))
+        sql_int(EVENT_SPAN), sql_int(INT64_MAX))
         except(sums, sqlite3_column_int64(rows, 0), 0);
 }
 

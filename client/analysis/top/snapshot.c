@@ -167,14 +167,13 @@ static void add_processes(struct snapshot *snapshot, struct session *session,
         selection_at(window, MIN(window->from, window->to - TOP_WINDOW), window->to);
     CLEANUP(plan_free) struct plan spans = {0};
     plan_make(&session->reader, &recent, EVENT_SPAN, &PLAN_EVERYTHING, &spans);
-    SQL_ROWS rows = SQL_QUERY(
-        sql,
+    SQL_FOR_EACH (
+        rows, sql,
         "SELECT process_id, pid, rank, job, name, last_ts, end_ts <= ?2,"
         " properties GLOB '*\"exit_status\"*' FROM main.processes WHERE start_ts <= ?2"
         " AND (end_ts IS NULL OR end_ts >= ?1 AND (end_reason IS NOT 'exec' OR end_ts > ?2))"
         " ORDER BY job, rank IS NULL, rank, pid, process_id",
-        sql_int(MIN(window->from, window->to - TOP_LINGERING)), sql_int(window->to));
-    while (sql_next(sql, rows)) {
+        sql_int(MIN(window->from, window->to - TOP_LINGERING)), sql_int(window->to)) {
         if (!selection_has_process(window, sqlite3_column_int64(rows, COLUMN_ID)))
             continue;
         if (ARRAY_RESERVE(snapshot->processes, snapshot->process_capacity,
@@ -193,14 +192,13 @@ static void add_gpu_use(struct snapshot *snapshot, struct reader *reader,
     if (!SQL_INT(&reader->sql, 0, "SELECT 1 FROM main.chunks WHERE kind = ?",
                  sql_int(EVENT_GPU_WORK)))
         return;
-    SQL_ROWS rows = SQL_QUERY(
-        &reader->sql,
+    SQL_FOR_EACH (
+        rows, &reader->sql,
         "SELECT process_id, max(busy), max(start_ts, ?1), min(iif(gap IS NULL, ?2, until_ts), ?2)"
         " FROM (SELECT process_id, busy FROM gpu_time(?1, ?2) UNION ALL SELECT process_id, 0"
         " FROM main.gpu_status WHERE state = 'collecting') JOIN main.processes USING (process_id)"
         " LEFT JOIN main.gpu_status USING (process_id) GROUP BY 1",
-        sql_int(window->from), sql_int(window->to));
-    while (sql_next(&reader->sql, rows)) {
+        sql_int(window->from), sql_int(window->to)) {
         int64_t dur = sqlite3_column_int64(rows, 3) - sqlite3_column_int64(rows, 2);
         int64_t process_id = sqlite3_column_int64(rows, 0);
         for (size_t index = 0; index < snapshot->process_count && dur > 0; index++) {

@@ -177,7 +177,7 @@ static void draw_processes(const struct snapshot *snapshot, size_t lines, struct
     size_t shown = count < lines ? count : MAX(lines, 3U) - 2;
     shown = MIN(shown, count);
     qsort_r(places, count, sizeof *places, compare_by_concern, snapshot->processes);
-    qsort(places, shown, sizeof *places, compare_places);
+    ARRAY_SORT(places, shown, compare_places);
     const struct grid_column columns[] = {
         {"job", 3, 8},      {"rank", 9, 0}, {"pid", has_ranks ? 2 : 9, 0},
         {"process", 1, 10}, {"step", 7, 0}, {"step time", 6, 0},

@@ -52,7 +52,7 @@ static int add_side(struct diff *diff, char letter, struct side *side, const cha
         status = SAY_FAILURE("out of memory");
     if (status == 0) {
         view_enable_sql(view);
-        struct diff_input input = {view->named.data, &view->session, view_selection(view),
+        struct diff_input input = {view->named.data, &view->session, &view->selection,
                                    &side->window};
         int result = diff_add_side(diff, input, &view->notices);
         status = say_notices(&view->notices, result);

@@ -69,8 +69,7 @@ static int export_as_series(const struct arguments *arguments)
     if (status != 0)
         return status;
     AUTO_NOTICES(notices);
-    return say_notices(&notices,
-                       export_series(&view.session, view_selection(&view), &request, &notices));
+    return say_notices(&notices, export_series(&view.session, &view.selection, &request, &notices));
 }
 
 static int export_per_rank(const struct arguments *arguments, const char *folder)
@@ -87,8 +86,8 @@ static int export_per_rank(const struct arguments *arguments, const char *folder
     if (status != 0)
         return status;
     AUTO_NOTICES(notices);
-    return say_notices(
-        &notices, export_ranks(&view.session, view_selection(&view), folder, print_file, &notices));
+    return say_notices(&notices,
+                       export_ranks(&view.session, &view.selection, folder, print_file, &notices));
 }
 
 static int export(const struct arguments *arguments)
@@ -111,7 +110,7 @@ static int export(const struct arguments *arguments)
     status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
-    return export_and_say(&view.session, view_selection(&view), view.is_narrowed, format, &output);
+    return export_and_say(&view.session, &view.selection, view.is_narrowed, format, &output);
 }
 
 const struct command command_export = {

@@ -84,7 +84,7 @@ static int list_sessions(const struct arguments *arguments)
         entries[count].name = names.data + at;
         describe(&entries[count++], &link, arguments, buffer_string(&folder));
     }
-    qsort(entries, count, sizeof *entries, compare_starts);
+    ARRAY_SORT(entries, count, compare_starts);
     for (size_t index = 0; index < count; index++)
         add_row(&table, &entries[index]);
     return table_end(&table);

@@ -28,8 +28,8 @@ static int export_trace(struct view *view, struct site *site)
     if (!output.is_open)
         return SAY_FAILURE("cannot write a temporary trace: %m; raise `ulimit -n`");
     signal(SIGXFSZ, SIG_IGN);
-    int status = export_and_say(&view->session, view_selection(view), view->is_narrowed,
-                                &chrome_format, &output);
+    int status = export_and_say(&view->session, &view->selection, view->is_narrowed, &chrome_format,
+                                &output);
     if (output.error != 0)
         say_more("set TMPDIR to a folder with more room than %s, or try a shorter window",
                  temporary_folder());

@@ -7,7 +7,7 @@
 
 static int write_report(struct view *view, struct output *output)
 {
-    const struct selection *window = view_selection(view);
+    const struct selection *window = &view->selection;
     AUTO_BUFFER command = {0};
     export_command_begin(&command, view);
     if (command.failed)

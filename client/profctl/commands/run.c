@@ -200,7 +200,7 @@ static int export_session(const struct arguments *arguments, const struct record
         status = view_open(&view, arguments, buffer_string(&path));
     if (status != 0)
         return status;
-    struct selection window = *view_selection(&view);
+    struct selection window = view.selection;
     /* The trace then shows the rest of the run as not delivered. */
     if (recording->is_left_waiting)
         window.to =

@@ -39,7 +39,7 @@ static int print_summary(struct view *view, const struct arguments *arguments,
     struct sql *sql = &session->reader.sql;
     const char *path = session->path;
     view_enable_sql(view);
-    struct session_facts facts = session_facts_of(session, view_selection(view));
+    struct session_facts facts = session_facts_of(session, &view->selection);
     if (!view->is_narrowed)
         facts.lost = lost_with_unwritten(facts.lost, &view->link, arguments, session);
     SQL_ROWS row =
@@ -90,7 +90,7 @@ static int show(const struct arguments *arguments)
         status = print_summary(&view, arguments, format);
     if (status != 0)
         return status;
-    say_gaps(&view.session.reader, view_selection(&view), gaps_report_for);
+    say_gaps(&view.session.reader, &view.selection, gaps_report_for);
     return view_check(&view);
 }
 

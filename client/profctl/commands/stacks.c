@@ -40,8 +40,8 @@ static int print_stacks(struct view *view, enum table_format format, int64_t mom
     CLEANUP(table_free) struct table table = {0};
     struct stacks_request request = {moment, shows_endings, add_row, &table};
     if (table_begin(&table, format, columns, COUNT_OF(columns) - !shows_host) != 0 ||
-        say_notices(&view->notices, stacks_find(&view->session, view_selection(view), &request,
-                                                &view->notices)) != 0)
+        say_notices(&view->notices,
+                    stacks_find(&view->session, &view->selection, &request, &view->notices)) != 0)
         return EXIT_FAILURE;
     if (table.row_count == 0)
         say("no thread is inside a span");
@@ -77,9 +77,8 @@ static int show_stacks(const struct arguments *arguments)
                 : "session %s has stopped; this is where each process was when it or the session "
                   "ended",
             session->summary.name);
-    int64_t moment = moment_of(arguments, view_selection(&view));
-    struct selection instant =
-        selection_at(view_selection(&view), moment - !has_time, moment + has_time);
+    int64_t moment = moment_of(arguments, &view.selection);
+    struct selection instant = selection_at(&view.selection, moment - !has_time, moment + has_time);
     say_gaps(&session->reader, &instant, gaps_report_for);
     return print_stacks(&view, format, moment, shows_endings);
 }

@@ -51,7 +51,7 @@ static int stats(const struct arguments *arguments)
     struct statistics_request request = {(enum figure)sort,
                                          option_value(arguments, OPTION_EXACT) != NULL};
     CLEANUP(statistics_free) struct statistics statistics = {0};
-    if (say_notices(&view.notices, statistics_find(&view.session, view_selection(&view), request,
+    if (say_notices(&view.notices, statistics_find(&view.session, &view.selection, request,
                                                    &statistics, &view.notices)) != 0)
         return EXIT_FAILURE;
     say_how_exact(&statistics);

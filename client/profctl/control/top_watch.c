@@ -13,14 +13,14 @@ static void ask_daemon(struct watch *watch, struct view *view)
     const Profd__SessionStatus *recording =
         catalog_recording_of(&view->link, view->arguments, view->session.path);
     watch->is_interrupted = !recording;
-    if (recording && !view_selection(view)->processes)
+    if (recording && !view->selection.processes)
         watch->daemon_lost = (int64_t)recording->lost;
 }
 
 static int take_snapshot(struct view *view, int64_t losses_from, struct snapshot *snapshot)
 {
-    struct selection window = *view_selection(view);
-    view_selection(view)->from = MIN(window.from, window.to - TOP_LINGERING);
+    struct selection window = view->selection;
+    view->selection.from = MIN(window.from, window.to - TOP_LINGERING);
     view_enable_sql(view);
     return say_notices(&view->notices, snapshot_take(&view->session, &window, losses_from, snapshot,
                                                      &view->notices));
@@ -94,7 +94,7 @@ static int choose_session(struct watch *watch)
     buffer_append_string(&watch->session, view.session.path);
     watch->is_live = view_is_live(&view) && !is_fixed;
     ask_daemon(watch, &view);
-    int64_t losses_from = is_fixed ? view_selection(&view)->from : INT64_MIN;
+    int64_t losses_from = is_fixed ? view.selection.from : INT64_MIN;
     return watch->is_live ? 0 : take_snapshot(&view, losses_from, &watch->snapshot);
 }
 

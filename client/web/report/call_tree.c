@@ -43,7 +43,7 @@ static int64_t least_total_to_keep(const struct call_tree *tree, size_t most)
     }
     for (size_t index = 0; index < tree->count; index++)
         totals[index] = tree->nodes[index].sums.total;
-    qsort(totals, tree->count, sizeof *totals, compare_int64);
+    ARRAY_SORT(totals, tree->count, compare_int64);
     return saturating_add(totals[tree->count - most - 1], 1);
 }
 

@@ -35,7 +35,7 @@ static struct entry *list_by_total(const struct totals *totals, struct sql *sql)
     size_t count = 0;
     MAP_FOR_EACH (struct sums, name, &totals->by_name)
         entries[count++] = (struct entry){(int64_t)name.key.first, *name.value};
-    qsort(entries, count, sizeof *entries, by_total);
+    ARRAY_SORT(entries, count, by_total);
     return entries;
 }
 
