@@ -126,8 +126,7 @@ static void load_process(struct library_scan *scan)
         else
             sql_check_memory(sql, false);
     }
-    if (scan->loaded_count > 1)
-        qsort(scan->loaded, scan->loaded_count, sizeof *scan->loaded, compare_loaded);
+    ARRAY_SORT(scan->loaded, scan->loaded_count, compare_loaded);
 }
 
 /* One that took the other's path or addresses came after that was unloaded. */

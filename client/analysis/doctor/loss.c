@@ -105,7 +105,7 @@ void check_loss(struct doctor *doctor)
     size_t count = 0;
     AUTO_FREE struct gap *gaps = gaps_find(doctor->reader, doctor->selection, &count);
     if (count > 0) {
-        qsort(gaps, count, sizeof *gaps, compare_gaps);
+        ARRAY_SORT(gaps, count, compare_gaps);
         size_t of_host = 0;
         while (of_host < count && gaps[of_host].process_id == 0)
             of_host++;

@@ -26,5 +26,5 @@ FROM (SELECT *, end_ts - start_ts AS lifetime,
 WHERE coalesce(
     profd_is_death(end_reason, exit_signal, exit_status, lifetime),
     profd_is_death(end_reason, exit_signal, exit_status, lifetime, span IS NOT NULL, step IS NOT NULL, has_made_span, has_made_step),
-    profd_is_death(end_reason, exit_signal, exit_status, lifetime, span IS NOT NULL, step IS NOT NULL, has_made_span, has_made_step,
-                   has_parent_succeeded IS NOT NULL, has_parent_succeeded));
+    (SELECT profd_is_death(end_reason, exit_signal, exit_status, lifetime, span IS NOT NULL, step IS NOT NULL, has_made_span,
+                           has_made_step, parent IS NOT NULL, parent) FROM (SELECT has_parent_succeeded AS parent)));
