@@ -2,6 +2,8 @@
 
 import socket
 
+import pytest
+
 COLLECTIVES = (
     "SELECT {0}.name, args ->> 'group', args ->> 'seq', args ->> 'bytes', args ->> 'group_size'"
     " FROM {0} JOIN processes USING (process_id) WHERE rank = {1} AND args ->> 'group' NOTNULL"
@@ -47,6 +49,7 @@ def test_torchrun_gives_each_rank_its_steps_and_matching_collectives(job):
     job.trace("trace.json")
 
 
+@pytest.mark.slow
 def test_ranks_that_no_variable_names_and_groups_of_their_own(job):
     job.record("""
         import os, torch, torch.distributed as dist

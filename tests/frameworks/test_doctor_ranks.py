@@ -103,6 +103,7 @@ def test_a_hang_in_an_open_step_is_found_and_its_workers_are_not_blamed(box, lau
     assert (death["evidence"]["pid"], death["evidence"]["exit_signal"]) == (job.pid, signal.SIGTERM)
 
 
+@pytest.mark.slow
 def test_a_hang_in_init_process_group_names_the_rank_that_did_not_arrive(box, launch):
     job = launch(*torchrun(box, "late"))
     while not (found := [each for each in table(box, "doctor") if each["kind"] == "hang"]):

@@ -24,7 +24,9 @@ def count(job, name):
     return job.column(f"SELECT count(*) FROM spans WHERE name = '{name}'")[0]
 
 
-@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+@pytest.mark.parametrize(
+    "method", ["fork", pytest.param("forkserver", marks=pytest.mark.slow), "spawn"]
+)
 def test_a_run_has_its_operators_steps_and_workers(job, method):
     job.record(TRAIN, method, flags=["-o", "trace.json"])
     assert job.query(STEPS) == [(number, number == 6) for number in range(7)]
@@ -157,6 +159,7 @@ def test_torch_compile_takes_the_whole_graph_through_profds_calls(job, compiler)
     assert count(job, "Linear" if compiler else "CompiledFunctionBackward") == 3
 
 
+@pytest.mark.slow
 def test_a_counter_changes_nothing_of_an_exported_program(job):
     job.record("""
         import profd, torch
@@ -173,6 +176,7 @@ def test_a_counter_changes_nothing_of_an_exported_program(job):
     assert job.query("SELECT reason, sum(events) FROM losses GROUP BY 1") == [("bad_value", 2)]
 
 
+@pytest.mark.slow
 def test_a_span_in_compiled_code_lets_the_graph_break_and_resume(job):
     done = job.record("""
         import profd, torch
@@ -238,6 +242,7 @@ def test_every_compiled_optimizer_has_its_steps(job):
     assert job.column("SELECT step FROM instants ORDER BY ts") == list(range(24))
 
 
+@pytest.mark.slow
 def test_a_custom_optimizer_still_compiles_as_one_graph(job):
     job.record(
         """
@@ -268,6 +273,7 @@ def test_a_custom_optimizer_still_compiles_as_one_graph(job):
         ("a.step(); profd.step(n + 1)", [(0, 0), (1, 0), (2, 0), (3, 1)]),
     ],
 )
+@pytest.mark.slow
 def test_steps_follow_rounds_of_optimizers_until_the_script_marks_its_own(job, body, expected):
     job.record(f"""
         import profd, torch

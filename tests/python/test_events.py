@@ -129,6 +129,7 @@ def test_a_call_of_the_wrong_form_says_so(box, call, message):
     assert message in box.script(f"import profd; {call}", status=1).stderr
 
 
+@pytest.mark.slow
 def test_one_off_names_use_up_nothing(box):
     done = box.record(
         """

@@ -154,6 +154,7 @@ def test_a_large_shuffled_trace_gives_the_tree_that_it_was_made_from(box):
     ],
     ids=["names", "threads", "async", "flows", "processes"],
 )
+@pytest.mark.slow
 def test_memory_is_bounded_whatever_there_is_much_of(box, event):
     with (box.folder / "in.json").open("w") as file:
         file.writelines(event % (number, number) + "," for number in range(600_000))
