@@ -2,7 +2,7 @@
 #include "client/python/native/native.h"
 
 #define FAST_CALL(function)                                                                        \
-    static PyObject *function(PyObject *module __attribute__((unused)), PyObject *const *given,    \
+    static PyObject *function(PyObject *Py_UNUSED(module), PyObject *const *given,                 \
                               Py_ssize_t count, PyObject *keywords)
 
 /* A value that will not do is counted, and the job goes on. */
@@ -82,10 +82,8 @@ FAST_CALL(step)
     Py_RETURN_NONE;
 }
 
-static PyObject *step_end(PyObject *module, PyObject *unused)
+static PyObject *step_end(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
-    (void)module;
-    (void)unused;
     profd_step_end();
     Py_RETURN_NONE;
 }
@@ -112,15 +110,13 @@ static PyObject *emit_flow(PyObject *object, void (*emit)(uint64_t id))
     Py_RETURN_NONE;
 }
 
-static PyObject *flow_out(PyObject *module, PyObject *id)
+static PyObject *flow_out(PyObject *Py_UNUSED(module), PyObject *id)
 {
-    (void)module;
     return emit_flow(id, profd_flow_out);
 }
 
-static PyObject *flow_in(PyObject *module, PyObject *id)
+static PyObject *flow_in(PyObject *Py_UNUSED(module), PyObject *id)
 {
-    (void)module;
     return emit_flow(id, profd_flow_in);
 }
 
@@ -161,9 +157,8 @@ FAST_CALL(note_free)
     return parameters_parse(&parameters, given, count, keywords) ? emit_block(&parameters) : NULL;
 }
 
-static PyObject *flush(PyObject *module, PyObject *milliseconds)
+static PyObject *flush(PyObject *Py_UNUSED(module), PyObject *milliseconds)
 {
-    (void)module;
     long timeout = PyLong_AsLong(milliseconds);
     if (PyErr_Occurred())
         return NULL;

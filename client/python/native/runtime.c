@@ -18,9 +18,9 @@ static void add_count(PyObject *details, const char *key)
 }
 
 /* A collection alone does not make a process connect, unless `profctl run` is waiting for it. */
-static PyObject *on_collection(PyObject *module, PyObject *const *given, Py_ssize_t count)
+static PyObject *on_collection(PyObject *Py_UNUSED(module), PyObject *const *given,
+                               Py_ssize_t count)
 {
-    (void)module;
     static profd_name_t name;
     const uintptr_t key = (uintptr_t)&is_collecting;
     if (count != 2 || !PyUnicode_Check(given[0]))
@@ -46,10 +46,8 @@ static struct {
     unsigned delays;
 } forking;
 
-static PyObject *before_fork(PyObject *module, PyObject *unused)
+static PyObject *before_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
-    (void)module;
-    (void)unused;
     forking.frame = PyEval_GetFrame();
     forking.is_dismissed = profd_collector_dismiss_thread();
     Py_RETURN_NONE;
@@ -64,10 +62,8 @@ static int recall_thread(void *unused)
     return 0;
 }
 
-static PyObject *after_fork_in_parent(PyObject *module, PyObject *unused)
+static PyObject *after_fork_in_parent(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
-    (void)module;
-    (void)unused;
     forking.delays = 0;
     if (forking.is_dismissed && Py_AddPendingCall(recall_thread, NULL) < 0)
         profd_collector_recall_thread();
@@ -94,9 +90,8 @@ static int on_audit_event(const char *event, PyObject *details, void *report)
 
 /* This event comes whichever sys.excepthook the job has, so that stays the job's own. A hook in
  * Python would slow every audited call, such as id(). */
-static PyObject *on_uncaught(PyObject *module, PyObject *report)
+static PyObject *on_uncaught(PyObject *Py_UNUSED(module), PyObject *report)
 {
-    (void)module;
     own_interpreter = PyInterpreterState_Get();
     if (PySys_AddAuditHook(on_audit_event, Py_NewRef(report)) < 0 && !forget_error())
         return NULL;
@@ -105,16 +100,13 @@ static PyObject *on_uncaught(PyObject *module, PyObject *report)
 
 /* ---- The process ---- */
 
-static PyObject *has_started(PyObject *module, PyObject *unused)
+static PyObject *has_started(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
-    (void)module;
-    (void)unused;
     return PyBool_FromLong(profd_collector_has_started());
 }
 
-static PyObject *set_property(PyObject *module, PyObject *given)
+static PyObject *set_property(PyObject *Py_UNUSED(module), PyObject *given)
 {
-    (void)module;
     PyObject *key = NULL;
     PyObject *value = NULL;
     if (!PyArg_ParseTuple(given, "OO", &key, &value))
@@ -125,9 +117,8 @@ static PyObject *set_property(PyObject *module, PyObject *given)
     Py_RETURN_NONE;
 }
 
-static PyObject *set_rank(PyObject *module, PyObject *given)
+static PyObject *set_rank(PyObject *Py_UNUSED(module), PyObject *given)
 {
-    (void)module;
     long long rank = 0;
     long long world_size = 0;
     if (!PyArg_ParseTuple(given, "LL", &rank, &world_size))
@@ -136,17 +127,15 @@ static PyObject *set_rank(PyObject *module, PyObject *given)
     Py_RETURN_NONE;
 }
 
-static PyObject *name_process(PyObject *module, PyObject *name)
+static PyObject *name_process(PyObject *Py_UNUSED(module), PyObject *name)
 {
-    (void)module;
     AUTO_UTF8 text = utf8_of(name);
     profd_collector_name_process(text.bytes);
     Py_RETURN_NONE;
 }
 
-static PyObject *infer_step(PyObject *module, PyObject *given)
+static PyObject *infer_step(PyObject *Py_UNUSED(module), PyObject *given)
 {
-    (void)module;
     int64_t number = PyLong_AsLongLong(given);
     if (PyErr_Occurred())
         return NULL;
@@ -154,9 +143,8 @@ static PyObject *infer_step(PyObject *module, PyObject *given)
     Py_RETURN_NONE;
 }
 
-static PyObject *note_exit(PyObject *module, PyObject *given)
+static PyObject *note_exit(PyObject *Py_UNUSED(module), PyObject *given)
 {
-    (void)module;
     int status = 0;
     if (!PyArg_ParseTuple(given, "i", &status))
         return NULL;

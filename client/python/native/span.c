@@ -90,9 +90,8 @@ static NOINLINE bool begin_async(struct span *span, PyFrameObject *frame)
     return true;
 }
 
-static PyObject *enter(PyObject *self, PyObject *unused)
+static PyObject *enter(PyObject *self, PyObject *Py_UNUSED(unused))
 {
-    (void)unused;
     struct span *span = (struct span *)self;
     PyFrameObject *frame = PyEval_GetFrame();
     int is_async = will_suspend(frame);
@@ -228,9 +227,8 @@ static PyObject *decorate(PyObject *self, PyObject *given, PyObject *keywords)
                                         span->args ? span->args : Py_None, NULL);
 }
 
-static PyObject *reduce(PyObject *self, PyObject *unused)
+static PyObject *reduce(PyObject *self, PyObject *Py_UNUSED(unused))
 {
-    (void)unused;
     struct span *span = (struct span *)self;
     return Py_BuildValue("O(OOO)", helpers.remake, span->name,
                          span->category ? span->category : Py_None,
@@ -277,10 +275,9 @@ static PyObject *new_span(PyObject *name, PyObject *category, PyObject *args)
     return &span->base;
 }
 
-static PyObject *make_span(PyObject *module, PyObject *const *given, Py_ssize_t count,
+static PyObject *make_span(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssize_t count,
                            PyObject *keywords)
 {
-    (void)module;
     if (LIKELY(count == 1 && !keywords && PyUnicode_CheckExact(given[0])))
         return new_span(given[0], NULL, NULL);
     struct parameters parameters = {"span", {"name", "category"}};

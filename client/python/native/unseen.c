@@ -43,16 +43,14 @@ PyObject *call_hook(PyObject *hook, PyObject *arguments)
     return result || !forget_error() ? result : Py_NewRef(Py_None);
 }
 
-static PyObject *make_hook(PyObject *module, PyObject *function)
+static PyObject *make_hook(PyObject *Py_UNUSED(module), PyObject *function)
 {
-    (void)module;
     static PyMethodDef definition = {"hook", call_hook, METH_VARARGS, NULL};
     return PyCFunction_New(&definition, function);
 }
 
-static PyObject *hide_from_compiler(PyObject *module, PyObject *swap)
+static PyObject *hide_from_compiler(PyObject *Py_UNUSED(module), PyObject *swap)
 {
-    (void)module;
     if (!swap_compiler)
         swap_compiler = Py_NewRef(swap);
     Py_RETURN_NONE;

@@ -91,9 +91,8 @@ static PyObject *represent(PyObject *self)
 }
 
 /* By name, as a function is. */
-static PyObject *reduce(PyObject *self, PyObject *protocol)
+static PyObject *reduce(PyObject *self, PyObject *Py_UNUSED(protocol))
 {
-    (void)protocol;
     AUTO_OBJECT module = PyObject_GetAttrString(self, "__module__");
     AUTO_OBJECT name = module ? PyObject_GetAttrString(self, "__qualname__") : NULL;
     AUTO_OBJECT finder = name ? PyImport_ImportModule("pkgutil") : NULL;
@@ -123,9 +122,8 @@ static void release(PyObject *self)
     Py_DECREF(wrapper_type);
 }
 
-static PyObject *wrap(PyObject *module, PyObject *given, PyObject *keywords)
+static PyObject *wrap(PyObject *Py_UNUSED(module), PyObject *given, PyObject *keywords)
 {
-    (void)module;
     static const char *const names[] = {"", "before", "after", "caller", NULL};
     PyObject *original = NULL;
     PyObject *before = Py_None;
