@@ -8,13 +8,11 @@ struct list {
     struct list *previous;
 };
 
-#define LIST_ITEM(node, type) ((__typeof__(type) *)(void *)((char *)(node)-offsetof(type, link)))
-
 /* Visits each `type` by its member `link`. The body may remove the item that it is given. */
 #define LIST_FOR_EACH(type, item, head)                                                            \
     for (struct list *item##_at = (head)->next, *item##_next = item##_at->next;                    \
          item##_at != (head); item##_at = item##_next, item##_next = item##_at->next)              \
-        for (__typeof__(type) *(item) = LIST_ITEM(item##_at, type); item; (item) = NULL)
+        for (__typeof__(type) *(item) = CONTAINER_OF(item##_at, type, link); item; (item) = NULL)
 
 static inline void list_init(struct list *head)
 {
@@ -40,4 +38,16 @@ static inline void list_remove(struct list *node)
     node->previous->next = node->next;
     node->next->previous = node->previous;
     list_init(node);
+}
+
+/* Appends all of `from`, and leaves that empty. */
+static inline void list_move_all(struct list *head, struct list *from)
+{
+    if (list_is_empty(from))
+        return;
+    from->next->previous = head->previous;
+    head->previous->next = from->next;
+    from->previous->next = head;
+    head->previous = from->previous;
+    list_init(from);
 }

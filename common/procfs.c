@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -21,8 +22,24 @@ enum {
     KERNEL_FLAG_EXITING = 4,
 };
 
-static int read_status(const char *path, struct process_status *status)
+char *procfs_read(struct buffer *contents, size_t limit, const char *path_format, ...)
 {
+    char path[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, path_format);
+    vsnprintf(path, sizeof path, path_format, arguments);
+    va_end(arguments);
+    buffer_clear(contents);
+    if (buffer_read_file(contents, path, limit) < 0)
+        buffer_clear(contents);
+    return (char *)buffer_string(contents);
+}
+
+int procfs_process_status(pid_t pid, struct process_status *status)
+{
+    char path[64] = "/proc/self/stat";
+    if (pid != 0)
+        snprintf(path, sizeof path, "/proc/%d/stat", pid);
     AUTO_BUFFER contents = {0};
     int result = buffer_read_file(&contents, path, 4 * KIB);
     if (result < 0)
@@ -55,14 +72,6 @@ static int read_status(const char *path, struct process_status *status)
     return 0;
 }
 
-int procfs_process_status(pid_t pid, struct process_status *status)
-{
-    char path[64] = "/proc/self/stat";
-    if (pid != 0)
-        snprintf(path, sizeof path, "/proc/%d/stat", pid);
-    return read_status(path, status);
-}
-
 bool procfs_has_ended(pid_t pid)
 {
     struct process_status status;
@@ -87,8 +96,7 @@ int procfs_thread_name(pid_t tid, char name[TASK_NAME_SIZE])
 int64_t procfs_monotonic_offset(void)
 {
     AUTO_BUFFER contents = {0};
-    if (buffer_read_file(&contents, "/proc/self/timens_offsets", KIB) < 0)
-        return 0;
+    buffer_read_file(&contents, "/proc/self/timens_offsets", KIB);
     char *next = strstr(buffer_string(&contents), "monotonic");
     if (!next)
         return 0;
@@ -99,8 +107,7 @@ int64_t procfs_monotonic_offset(void)
 void procfs_boot_id(char boot_id[BOOT_ID_SIZE])
 {
     AUTO_BUFFER contents = {0};
-    buffer_read_file(&contents, "/proc/sys/kernel/random/boot_id", BOOT_ID_SIZE - 1);
-    const char *line = buffer_string(&contents);
+    const char *line = procfs_read(&contents, BOOT_ID_SIZE - 1, "/proc/sys/kernel/random/boot_id");
     snprintf(boot_id, BOOT_ID_SIZE, "%.*s", (int)strcspn(line, "\n"), line);
 }
 

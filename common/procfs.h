@@ -22,6 +22,10 @@ struct process_status {
     int wait_status; /* of one that is ending; 0 for anyone who may not trace it */
 };
 
+/* Replaces `contents` with the start of a file of /proc or /sys. Empty if it cannot be read. */
+char *procfs_read(struct buffer *contents, size_t limit, const char *path_format, ...)
+    PRINTF_LIKE(3);
+
 /* A `pid` of 0 means the calling process. */
 int procfs_process_status(pid_t pid, struct process_status *status);
 

@@ -25,6 +25,14 @@ static inline bool starts_with(const char *string, const char *prefix)
     return strncmp(string, prefix, strlen(prefix)) == 0;
 }
 
+/* NULL ends the list. */
+static inline bool starts_with_any(const char *string, const char *const *prefixes)
+{
+    while (*prefixes && !starts_with(string, *prefixes))
+        prefixes++;
+    return *prefixes != NULL;
+}
+
 static inline bool ends_with(const char *string, const char *suffix)
 {
     size_t size = strlen(string);

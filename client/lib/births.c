@@ -109,15 +109,10 @@ struct profd_birth *profd_collector_birth_expect(profd_unwind_t *unwind)
     return &thread->birth;
 }
 
-static struct tracked_thread *thread_of(struct profd_birth *birth)
-{
-    return (void *)((char *)birth - offsetof(struct tracked_thread, birth));
-}
-
 void profd_collector_birth_cancel(struct profd_birth *birth)
 {
     ISOLATED_SECTION(section);
-    free(thread_of(birth));
+    free(CONTAINER_OF(birth, struct tracked_thread, birth));
 }
 
 /* ---- In the thread ---- */
@@ -126,7 +121,7 @@ void profd_collector_birth_cancel(struct profd_birth *birth)
 void profd_collector_birth_finish(struct profd_birth *birth)
 {
     ISOLATED_SECTION(section);
-    struct tracked_thread *thread = thread_of(birth);
+    struct tracked_thread *thread = CONTAINER_OF(birth, struct tracked_thread, birth);
     thread->identity.start = monotonic_now();
     thread->identity.tid = (uint64_t)gettid();
     prctl(PR_GET_NAME, thread->identity.name);
@@ -175,15 +170,15 @@ struct slot *births_take_slot(struct tracked_thread *thread)
 /* The lock's holder may be waiting for the sender, for room in the ring or in order to fork. */
 static bool lock_soon(void)
 {
-    int64_t deadline = clock_read(CLOCK_REALTIME) + SENDER_PATIENCE;
-    return pthread_mutex_timedlock(&lock,
-                                   &(struct timespec){deadline / SECOND, deadline % SECOND}) == 0;
+    struct timespec deadline = timespec_of(clock_read(CLOCK_REALTIME) + SENDER_PATIENCE);
+    return pthread_mutex_timedlock(&lock, &deadline) == 0;
 }
 
 static struct tracked_thread *first_living(void)
 {
-    return list_is_empty(&births.living) ? NULL
-                                         : LIST_ITEM(births.living.next, struct tracked_thread);
+    return list_is_empty(&births.living)
+               ? NULL
+               : CONTAINER_OF(births.living.next, struct tracked_thread, link);
 }
 
 /* Makes the first thread the last, unless it has gone since its name was read. */

@@ -7,7 +7,6 @@
 #include "common/clock.h"
 #include "common/hash_map.h"
 #include "common/procfs.h"
-#include "common/utf8.h"
 #include "proto/wire/gpu_details.h"
 
 #define MAX_STRING_BYTES (128 * KIB)

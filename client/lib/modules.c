@@ -1,7 +1,6 @@
 #include "client/lib/modules.h"
 
 #include "common/clock.h"
-#include "common/hash_map.h"
 #include "common/procfs.h"
 #include "common/string_table.h"
 

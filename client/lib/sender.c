@@ -13,7 +13,6 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #define RECORDING_PERIOD (100 * MILLISECOND)
 #define PERIOD_WITHOUT_WAKEUP (5 * MILLISECOND)

@@ -4,6 +4,7 @@
 #include "common/units.h"
 #include "common/utf8.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <strings.h>
 #include <sys/stat.h>
@@ -82,30 +83,10 @@ static bool read_amount(const char *text, int (*parse)(const char *, int64_t *),
     return is_zero || (*amount >= least && *amount <= most);
 }
 
-static bool read_duration(const char *text, void *field)
-{
-    return read_amount(text, parse_duration, 1, MAX_DURATION, field);
-}
-
-static bool read_period(const char *text, void *field)
-{
-    return read_amount(text, parse_duration, MIN_PERIOD, MAX_DURATION, field);
-}
-
-static bool read_budget(const char *text, void *field)
-{
-    return read_amount(text, parse_size, MIN_SESSION_BUDGET, MAX_SIZE, field);
-}
-
 static bool read_free_space(const char *text, void *field)
 {
     *(int64_t *)field = CONFIG_AUTOMATIC;
     return same_word(text, "auto") || read_amount(text, parse_size, 1, MAX_SIZE, field);
-}
-
-static bool read_count(const char *text, void *field)
-{
-    return read_amount(text, parse_integer, 1, MAX_NUMBER, field);
 }
 
 static bool read_factor(const char *text, void *field)
@@ -138,19 +119,26 @@ static bool read_group(const char *text, void *field)
 struct value_type {
     bool (*read)(const char *text, void *field); /* may spoil the field if it fails */
     const char *expected;
+    /* For an amount, which has no `read`. */
+    int (*parse)(const char *text, int64_t *amount);
+    int64_t least;
+    int64_t most;
 };
 
 static const struct value_type switch_type = {read_switch, "yes or no"};
 static const struct value_type duration_type = {
-    read_duration, "a duration of at most 10 years, such as 500ms, 30s, 5m, 2h or 7d, or off"};
+    NULL, "a duration of at most 10 years, such as 500ms, 30s, 5m, 2h or 7d, or off",
+    parse_duration, 1, MAX_DURATION};
 static const struct value_type period_type = {
-    read_period, "a duration from 10ms to 10 years, such as 1s, or off"};
-static const struct value_type budget_type = {read_budget,
-                                              "a size of at least 1M, such as 500M or 10G, or off"};
+    NULL, "a duration from 10ms to 10 years, such as 1s, or off", parse_duration, MIN_PERIOD,
+    MAX_DURATION};
+static const struct value_type budget_type = {NULL,
+                                              "a size of at least 1M, such as 500M or 10G, or off",
+                                              parse_size, MIN_SESSION_BUDGET, MAX_SIZE};
 static const struct value_type free_space_type = {read_free_space,
                                                   "a size, such as 500M or 10G, or auto or off"};
-static const struct value_type count_type = {read_count,
-                                             "a whole number up to 1000000, such as 20, or off"};
+static const struct value_type count_type = {
+    NULL, "a whole number up to 1000000, such as 20, or off", parse_integer, 1, MAX_NUMBER};
 static const struct value_type factor_type = {
     read_factor, "a number over 1 and up to 1000000, such as 2.5, or off"};
 static const struct value_type group_type = {
@@ -236,16 +224,11 @@ static const struct key *find_key(const char *section, const char *name)
     return NULL;
 }
 
-static bool is_blank(char character)
-{
-    return character == ' ' || character == '\t';
-}
-
 static char *trim(char *text)
 {
     text += strspn(text, BLANKS);
     size_t size = strlen(text);
-    while (size > 0 && is_blank(text[size - 1]))
+    while (size > 0 && isblank((unsigned char)text[size - 1]))
         text[--size] = '\0';
     return text;
 }
@@ -259,7 +242,7 @@ static bool is_empty_or_comment(const char *text)
 static char *cut_comment(char *text)
 {
     for (char *place = text; *place; place++) {
-        if (is_blank(place[0]) && (place[1] == '#' || place[1] == ';')) {
+        if (isblank((unsigned char)place[0]) && (place[1] == '#' || place[1] == ';')) {
             *place = '\0';
             break;
         }
@@ -302,9 +285,12 @@ static int set_key(struct parser *parser, const struct key *key, const char *val
         return REJECT(parser, "%s is given twice in [%s], first on line %zu; keep one", key->name,
                       key->section, *line);
     *line = parser->line;
-    if (!key->type->read(value, (char *)&parser->config + key->offset))
+    const struct value_type *type = key->type;
+    void *field = (char *)&parser->config + key->offset;
+    if (!(type->read ? type->read(value, field)
+                     : read_amount(value, type->parse, type->least, type->most, field)))
         return REJECT(parser, "%s cannot be '%s'; give %s", key->name, quoted(parser, value),
-                      key->type->expected);
+                      type->expected);
     return 0;
 }
 

@@ -10,15 +10,6 @@
 #define SECTOR_BYTES 512
 #define HOST_NETWORK "/proc/self/net/dev"
 
-/* NULL if it cannot be read. */
-static char *contents_of(struct buffer *contents, const char *path, size_t limit)
-{
-    buffer_clear(contents);
-    if (buffer_read_file(contents, path, limit) < 0 || !buffer_string(contents)[0])
-        return NULL;
-    return contents->data;
-}
-
 static void read_numbers(const char *text, uint64_t *numbers, size_t count)
 {
     for (size_t index = 0; index < count; index++) {
@@ -30,7 +21,7 @@ static void read_numbers(const char *text, uint64_t *numbers, size_t count)
 
 static bool number_after(const char *text, const char *label, uint64_t *number)
 {
-    const char *found = text ? strstr(text, label) : NULL;
+    const char *found = strstr(text, label);
     if (found)
         read_numbers(found + strlen(label), number, 1);
     return found != NULL;
@@ -53,8 +44,8 @@ static void read_host_cpu(struct usage *usage, struct buffer *scratch)
         SOFT_INTERRUPTS,
         COUNT
     };
-    const char *text = contents_of(scratch, "/proc/stat", 256);
-    if (!text || !starts_with(text, "cpu "))
+    const char *text = procfs_read(scratch, 256, "/proc/stat");
+    if (!starts_with(text, "cpu "))
         return;
     uint64_t ticks[COUNT];
     read_numbers(text + strlen("cpu "), ticks, COUNT);
@@ -68,10 +59,10 @@ static void read_host_levels(struct usage *usage, struct buffer *scratch)
 {
     uint64_t total = 0;
     uint64_t available = 0;
-    const char *text = contents_of(scratch, "/proc/meminfo", 512);
+    const char *text = procfs_read(scratch, 512, "/proc/meminfo");
     if (number_after(text, "MemTotal:", &total) && number_after(text, "MemAvailable:", &available))
         usage_set(usage, USAGE_MEMORY, (total - MIN(available, total)) * KIB);
-    if (number_after(contents_of(scratch, "/proc/loadavg", 256), "/", &total))
+    if (number_after(procfs_read(scratch, 256, "/proc/loadavg"), "/", &total))
         usage_set(usage, USAGE_THREADS, total);
 }
 
@@ -81,7 +72,7 @@ static void read_stalls(struct usage *usage, struct buffer *scratch)
                                         "/proc/pressure/io"};
     for (unsigned index = 0; index < COUNT_OF(paths); index++) {
         uint64_t microseconds = 0;
-        if (number_after(contents_of(scratch, paths[index], 256), "total=", &microseconds))
+        if (number_after(procfs_read(scratch, 256, "%s", paths[index]), "total=", &microseconds))
             usage_set(usage, USAGE_CPU_STALL + index, microseconds * MICROSECOND);
     }
 }
@@ -89,8 +80,8 @@ static void read_stalls(struct usage *usage, struct buffer *scratch)
 /* Partitions, loop devices and RAID would count the same bytes again, and have no device. */
 static void read_disks(struct usage *usage, struct buffer *scratch)
 {
-    char *rest = contents_of(scratch, "/proc/diskstats", MAX_FILE_SIZE);
-    if (!rest)
+    char *rest = procfs_read(scratch, MAX_FILE_SIZE, "/proc/diskstats");
+    if (!rest[0])
         return;
     uint64_t read = 0;
     uint64_t written = 0;
@@ -114,8 +105,8 @@ static void read_disks(struct usage *usage, struct buffer *scratch)
 
 static void read_network(struct usage *usage, struct buffer *scratch, const char *path)
 {
-    char *rest = contents_of(scratch, path, MAX_FILE_SIZE);
-    if (!rest)
+    char *rest = procfs_read(scratch, MAX_FILE_SIZE, "%s", path);
+    if (!rest[0])
         return;
     uint64_t received = 0;
     uint64_t sent = 0;

@@ -9,42 +9,28 @@ enum {
     MOST_THREADS = 1024
 };
 
-static const char *read_setting(struct buffer *contents, const char *root, const char *group,
-                                const char *name)
-{
-    AUTO_BUFFER path = {0};
-    buffer_printf(&path, "%s%s/%s", root, group, name);
-    buffer_clear(contents);
-    buffer_read_file(contents, buffer_string(&path), 64);
-    return buffer_string(contents);
-}
-
 /* In whole CPUs, rounded up. No quota is written as "max", or in the first version as -1. */
 static uint64_t quota_of(const char *group, bool is_unified)
 {
-    const char *root = is_unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu";
     AUTO_BUFFER contents = {0};
-    char *rest = NULL;
-    int64_t quota =
-        strtoll(read_setting(&contents, root, group, is_unified ? "cpu.max" : "cpu.cfs_quota_us"),
-                &rest, 10);
+    char *rest = is_unified
+                     ? procfs_read(&contents, 64, "/sys/fs/cgroup%s/cpu.max", group)
+                     : procfs_read(&contents, 64, "/sys/fs/cgroup/cpu%s/cpu.cfs_quota_us", group);
+    int64_t quota = strtoll(rest, &rest, 10);
     if (quota <= 0)
         return UINT64_MAX;
-    int64_t period = strtoll(
-        is_unified ? rest : read_setting(&contents, root, group, "cpu.cfs_period_us"), NULL, 10);
+    if (!is_unified)
+        rest = procfs_read(&contents, 64, "/sys/fs/cgroup/cpu%s/cpu.cfs_period_us", group);
+    int64_t period = strtoll(rest, NULL, 10);
     return period > 0 ? (uint64_t)((quota - 1) / period + 1) : UINT64_MAX;
 }
 
 /* A group's quota also binds those inside it. */
 static uint64_t least_quota(pid_t pid)
 {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/cgroup", pid);
     AUTO_BUFFER contents = {0};
-    if (buffer_read_file(&contents, path, 16 * KIB) < 0 || !buffer_string(&contents)[0])
-        return UINT64_MAX;
     uint64_t least = UINT64_MAX;
-    char *rest = contents.data;
+    char *rest = procfs_read(&contents, 16 * KIB, "/proc/%d/cgroup", pid);
     for (char *line; (line = strsep(&rest, "\n"));) {
         bool is_unified = starts_with(line, "0::");
         char *group = strchr(line, '/');
@@ -61,11 +47,8 @@ static uint64_t least_quota(pid_t pid)
 
 static void add_wait(struct usage *usage, struct buffer *contents, pid_t pid, pid_t tid)
 {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/task/%d/schedstat", pid, tid);
-    buffer_clear(contents);
-    buffer_read_file(contents, path, 128);
-    const char *second_field = strchr(buffer_string(contents), ' ');
+    const char *line = procfs_read(contents, 128, "/proc/%d/task/%d/schedstat", pid, tid);
+    const char *second_field = strchr(line, ' ');
     usage->is_known[USAGE_CPU_WAIT] |= second_field != NULL;
     usage->values[USAGE_CPU_WAIT] += second_field ? strtoull(second_field, NULL, 10) : 0;
 }

@@ -114,15 +114,15 @@ static void adopt(struct daemon *daemon, const char *name, const struct session_
 
 static void resume(struct daemon *daemon, const char *name)
 {
-    AUTO_BUFFER path = {0};
-    session_path(&path, daemon->paths.folder, name);
+    AUTO_BUFFER storage = {0};
+    const char *path = session_path(&storage, daemon->paths.folder, name);
     struct session_clock clock = host_clock_for_session();
     struct session_settings settings;
     struct writer *writer = NULL;
     struct failure failure;
-    int result = writer_resume(buffer_string(&path), &clock, false, &settings, &writer, &failure);
+    int result = writer_resume(path, &clock, false, &settings, &writer, &failure);
     if (result < 0 && result != -EALREADY)
-        log_message("cannot resume %s: %s", buffer_string(&path), failure.message);
+        log_message("cannot resume %s: %s", path, failure.message);
     if (result < 0) {
         sessions_retry_later(&daemon->sessions, name, result);
         return;

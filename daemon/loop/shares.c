@@ -9,28 +9,27 @@ enum {
     NEWCOMER_WEIGHT = 3,
 };
 
-struct tally {
+struct candidates {
     struct consumer *items;
     size_t count;
     size_t capacity;
 };
 
-static void tally_free(struct tally *tally)
+static void candidates_free(struct candidates *all)
 {
-    free(tally->items);
+    free(all->items);
 }
 
-static void add(struct tally *tally, struct consumer consumer, const void *owner)
+static void add(struct candidates *all, struct consumer consumer, const void *owner)
 {
     consumer.id = (int64_t)(intptr_t)owner;
-    if (ARRAY_RESERVE(tally->items, tally->capacity, tally->count + 1))
-        tally->items[tally->count++] = consumer;
+    (void)ARRAY_PUSH(all->items, all->capacity, all->count, consumer);
 }
 
-static void *payer_of(struct tally *tally)
+static void *payer_of(struct candidates *all)
 {
-    consumers_sort(tally->items, tally->count);
-    const struct consumer *payer = consumers_choose_payer(tally->items, tally->count);
+    consumers_sort(all->items, all->count);
+    const struct consumer *payer = consumers_choose_payer(all->items, all->count);
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): `add` made it from a pointer */
     return payer ? (void *)(intptr_t)payer->id : NULL;
 }
@@ -44,16 +43,16 @@ static uint64_t job_of(const struct stream *stream)
 /* The newest pays, so that those who have been recorded for long stay whole. */
 bool shares_make_room_for_connection(struct connection *newcomer, bool among_unprivileged)
 {
-    CLEANUP(tally_free) struct tally tally = {0};
+    CLEANUP(candidates_free) struct candidates all = {0};
     LIST_FOR_EACH (struct connection, other, &newcomer->daemon->connections.all) {
         if (!other->is_closed && (other->is_unprivileged || !among_unprivileged))
-            add(&tally,
+            add(&all,
                 (struct consumer){{other->peer.uid, job_of(other->stream)},
                                   other == newcomer ? NEWCOMER_WEIGHT : HOLDER_WEIGHT,
                                   -other->accepted},
                 other);
     }
-    struct connection *payer = payer_of(&tally);
+    struct connection *payer = payer_of(&all);
     if (!payer || payer == newcomer)
         return false;
     connection_refuse(payer, "the daemon is at its limit of connections, and its job has most");
@@ -62,19 +61,19 @@ bool shares_make_room_for_connection(struct connection *newcomer, bool among_unp
 
 bool shares_make_room_for_stream(struct connection *newcomer, const Profd__Process *process)
 {
-    CLEANUP(tally_free) struct tally tally = {0};
-    add(&tally,
+    CLEANUP(candidates_free) struct candidates all = {0};
+    add(&all,
         (struct consumer){
             {newcomer->peer.uid, job_key(process->job, process->name)}, NEWCOMER_WEIGHT, INT64_MIN},
         NULL);
     LIST_FOR_EACH (struct stream, other, &newcomer->daemon->streams.live) {
-        add(&tally,
+        add(&all,
             (struct consumer){{(uint64_t)other->stored.source.uid, job_of(other)},
                               HOLDER_WEIGHT,
                               -other->stored.source.connected},
             other);
     }
-    struct stream *payer = payer_of(&tally);
+    struct stream *payer = payer_of(&all);
     if (payer)
         stream_evict(payer);
     return payer != NULL;
@@ -82,16 +81,16 @@ bool shares_make_room_for_stream(struct connection *newcomer, const Profd__Proce
 
 struct connection *shares_choose_partial_frame(const struct connections *connections)
 {
-    CLEANUP(tally_free) struct tally tally = {0};
+    CLEANUP(candidates_free) struct candidates all = {0};
     LIST_FOR_EACH (struct connection, other, &connections->all) {
         if (other->input.counted > 0)
-            add(&tally,
+            add(&all,
                 (struct consumer){{other->peer.uid, job_of(other->stream)},
                                   (int64_t)other->input.counted,
                                   other->input.last_whole_frame},
                 other);
     }
-    return payer_of(&tally);
+    return payer_of(&all);
 }
 
 /* Two scripts that are both called python must not be held back together. */
@@ -103,15 +102,15 @@ static uint64_t sender_of(const struct stream *stream)
 
 void shares_hold_back_largest(struct streams *streams)
 {
-    CLEANUP(tally_free) struct tally tally = {0};
+    CLEANUP(candidates_free) struct candidates all = {0};
     LIST_FOR_EACH (struct stream, other, &streams->live) {
         if (!other->backlog.is_held_back && other->backlog.queued_bytes > 0)
-            add(&tally,
+            add(&all,
                 (struct consumer){{(uint64_t)other->stored.source.uid, sender_of(other)},
                                   (int64_t)other->backlog.queued_bytes},
                 other);
     }
-    const struct stream *payer = payer_of(&tally);
+    const struct stream *payer = payer_of(&all);
     LIST_FOR_EACH (struct stream, other, &streams->live)
         other->backlog.is_held_back |= payer &&
                                        other->stored.source.uid == payer->stored.source.uid &&

@@ -127,10 +127,10 @@ static void finish_task(struct daemon *daemon, struct task *task)
 static void on_tasks_done(uv_async_t *handle)
 {
     struct daemon *daemon = handle->data;
-    for (struct task *task = store_take_back(daemon->store_link.store), *next; task; task = next) {
-        next = task->next;
+    struct list done;
+    store_take_back(daemon->store_link.store, &done);
+    LIST_FOR_EACH (struct task, task, &done)
         finish_task(daemon, task);
-    }
 }
 
 int store_link_open(struct daemon *daemon)

@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define PIECE_SIZE MIB
@@ -32,14 +31,14 @@ static void close_source(struct source *source)
 static void open_source(const struct save_work *work, struct source *source)
 {
     struct reader *reader = &source->reader;
-    AUTO_BUFFER path = {0};
-    session_path(&path, work->folder, work->source);
+    AUTO_BUFFER storage = {0};
+    const char *path = session_path(&storage, work->folder, work->source);
     reader_init(reader, NULL);
-    lease_take_for_reading(&reader->lease, buffer_string(&path));
-    if (session_file_size(buffer_string(&path)) < 0)
+    lease_take_for_reading(&reader->lease, path);
+    if (session_file_size(path) < 0)
         sql_fail(&reader->sql, -ENOENT, "there is no such session");
     else
-        session_file_open_own(&reader->sql, buffer_string(&path));
+        session_file_open_own(&reader->sql, path);
     reader_summarise(reader, &source->summary);
     source->stored_until = work->window.is_source_behind ? source->summary.last_ts : 0;
     if (work->window.complete_until != 0)
@@ -168,22 +167,14 @@ static int copy_what_fits(struct save_work *work, struct source *source, struct 
     return result;
 }
 
-static int report_taken(struct save_work *work)
-{
-    return FAIL(&work->failure, -EEXIST,
-                "there is already a session named %s; choose another name, or remove that one with "
-                "`profctl rm %s`",
-                work->name, work->name);
-}
-
 /* The temporary file is named for the session, so no two copies can take the same name. */
 static int reserve_name(struct save_work *work)
 {
     static unsigned unnamed_count;
-    AUTO_BUFFER path = {0};
-    session_path(&path, work->folder, work->name);
-    if (work->name[0] && access(buffer_string(&path), F_OK) == 0)
-        return report_taken(work);
+    AUTO_BUFFER storage = {0};
+    const char *path = session_path(&storage, work->folder, work->name);
+    if (work->name[0] && access(path, F_OK) == 0)
+        return session_name_fail_taken(work->name, &work->failure);
     buffer_printf(&work->temporary, "%s/" SAVE_TEMPORARY_PREFIX "%s", work->folder, work->name);
     if (!work->name[0])
         buffer_printf(&work->temporary, ".%u",
@@ -191,7 +182,8 @@ static int reserve_name(struct save_work *work)
     int file = open(buffer_string(&work->temporary), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640);
     if (file >= 0)
         return close(file);
-    int result = errno == EEXIST ? report_taken(work) : FAIL(&work->failure, -errno, "%m");
+    int result = errno == EEXIST ? session_name_fail_taken(work->name, &work->failure)
+                                 : FAIL(&work->failure, -errno, "%m");
     buffer_free(&work->temporary);
     return result;
 }
@@ -210,10 +202,11 @@ static int reserve_any_name(struct save_work *work)
 
 static int give_name(struct save_work *work)
 {
-    AUTO_BUFFER path = {0};
-    session_path(&path, work->folder, work->name);
-    if (link(buffer_string(&work->temporary), buffer_string(&path)) < 0)
-        return errno == EEXIST ? report_taken(work) : FAIL(&work->failure, -errno, "%m");
+    AUTO_BUFFER storage = {0};
+    const char *path = session_path(&storage, work->folder, work->name);
+    if (link(buffer_string(&work->temporary), path) < 0)
+        return errno == EEXIST ? session_name_fail_taken(work->name, &work->failure)
+                               : FAIL(&work->failure, -errno, "%m");
     return 0;
 }
 

@@ -109,7 +109,7 @@ static void acknowledge_all(struct store *store)
         struct acknowledge_task *task = malloc(sizeof *task);
         if (!task)
             continue;
-        *task = (struct acknowledge_task){{NULL, TASK_ACKNOWLEDGE},
+        *task = (struct acknowledge_task){{.kind = TASK_ACKNOWLEDGE},
                                           CONTAINER_OF(batches, struct stored_stream, batches),
                                           batches->unacknowledged,
                                           store->commit.write_failed};
@@ -164,11 +164,11 @@ static void tick(struct store *store)
     int64_t now = host_now();
     work_out_rates(&store->streams, elapsed);
     triggers_tick(store, elapsed < 2 * TICK_PERIOD);
-    for (struct open_session *open = store->sessions; open; open = open->next) {
-        if (open->session && daemon_uptime() > 2 * RECONNECT_TIME && open->error == 0)
+    RECORDING_FOR_EACH (open, store, NULL) {
+        if (daemon_uptime() > 2 * RECONNECT_TIME && open->error == 0)
             missing_end_in_session(store, open);
         /* Its events expire even when no new ones come. */
-        if (open->session && writer_status(open->writer).retention.is_rolling)
+        if (writer_status(open->writer).retention.is_rolling)
             writer_advance(open->writer, now);
     }
     commit_schedule(&store->commit, store->sessions ? COMMIT_PERIOD : 0);

@@ -20,10 +20,10 @@
 /* A file that a user has put there under such a name is not one. */
 static bool read_triggered(const char *folder, struct triggered_session *session)
 {
-    AUTO_BUFFER path = {0};
-    session_path(&path, folder, session->name);
+    AUTO_BUFFER storage = {0};
+    const char *path = session_path(&storage, folder, session->name);
     CLEANUP(sql_close) struct sql sql = {0};
-    session_file_open_own(&sql, buffer_string(&path));
+    session_file_open_own(&sql, path);
     struct trigger *trigger = &session->trigger;
     char name[sizeof session->name];
     sql_meta_text(&sql, "name", name, sizeof name);
@@ -157,8 +157,7 @@ static int64_t remove_oldest_triggered(struct store *store, const char *why)
     size_t index = choose_triggered(&store->disk);
     struct triggered_session oldest = store->disk.triggered[index];
     AUTO_BUFFER path = {0};
-    session_path(&path, store->folder, oldest.name);
-    bool was_removed = session_file_remove(buffer_string(&path)) == 0;
+    bool was_removed = session_file_remove(session_path(&path, store->folder, oldest.name)) == 0;
     if (was_removed)
         log_message("removed session %s, %s", oldest.name, why);
     AUTO_LOCK(&store->lock);

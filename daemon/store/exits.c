@@ -63,10 +63,8 @@ static void close_exit(struct store *store, size_t index)
 
 void exits_learn_status(struct store *store, pid_t pid, int wait_status)
 {
-    for (struct open_session *open = store->sessions; open; open = open->next) {
-        if (open->session)
-            writer_note_late_end(open->writer, pid, wait_status);
-    }
+    RECORDING_FOR_EACH (open, store, NULL)
+        writer_note_late_end(open->writer, pid, wait_status);
     commit_schedule(&store->commit, COMMIT_PERIOD);
     for (size_t index = 0; index < store->exits.count; index++) {
         struct process_exit *process = &store->exits.items[index].process;

@@ -118,8 +118,8 @@ void missing_tick(struct store *store)
             steps_check_missing(store, missing);
             continue;
         }
-        for (struct open_session *open = store->sessions; open && !has_closed; open = open->next) {
-            if (open->session && open->error == 0)
+        RECORDING_FOR_EACH (open, store, NULL) {
+            if (!has_closed && open->error == 0)
                 missing_end_in_session(store, open);
         }
         has_closed = true;

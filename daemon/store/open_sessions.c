@@ -16,6 +16,14 @@ struct open_session *store_find(const struct store *store, const struct session_
     return open;
 }
 
+struct open_session *store_next_recording(struct open_session *open,
+                                          const struct stored_stream *stream)
+{
+    while (open && !(open->session && (!stream || store_follows(open, stream))))
+        open = open->next;
+    return open;
+}
+
 static struct open_session *find_named(const struct store *store, const char *name)
 {
     struct open_session *open = store->sessions;
@@ -105,15 +113,11 @@ static int create_new(struct store *store, struct store_request *request, struct
         if (attempt > 1)
             snprintf(request->name + stem_size, sizeof request->name - stem_size, "-%d", attempt);
         AUTO_BUFFER path = {0};
-        session_path(&path, store->folder, request->name);
-        result = writer_create(buffer_string(&path), request->name, &request->settings,
-                               &request->clock, writer, failure);
+        result = writer_create(session_path(&path, store->folder, request->name), request->name,
+                               &request->settings, &request->clock, writer, failure);
     }
     if (result == -EEXIST)
-        return FAIL(failure, result,
-                    "there is already a session named %s; choose another name, or remove that one "
-                    "with `profctl rm %s`",
-                    request->name, request->name);
+        return session_name_fail_taken(request->name, failure);
     if (result < 0)
         failure_describe(failure, "cannot create session %s in %s: %s", request->name,
                          store->folder, failure->message);
@@ -140,9 +144,8 @@ static int resume(struct store *store, struct store_request *request)
     if (find_named(store, request->name))
         return -EALREADY;
     AUTO_BUFFER path = {0};
-    session_path(&path, store->folder, request->name);
-    return writer_resume(buffer_string(&path), &request->clock, false, &request->settings,
-                         &request->writer, &request->failure);
+    return writer_resume(session_path(&path, store->folder, request->name), &request->clock, false,
+                         &request->settings, &request->writer, &request->failure);
 }
 
 static int remove_file(struct store *store, struct store_request *request)
@@ -153,14 +156,14 @@ static int remove_file(struct store *store, struct store_request *request)
                     open->name);
     if (open)
         store_forget(store, open);
-    AUTO_BUFFER path = {0};
-    session_path(&path, store->folder, request->name);
-    int result = session_file_remove(buffer_string(&path));
+    AUTO_BUFFER storage = {0};
+    const char *path = session_path(&storage, store->folder, request->name);
+    int result = session_file_remove(path);
     disk_scan(store);
     disk_enforce(store);
-    return result < 0 ? FAIL(&request->failure, result, "cannot remove %s: %s",
-                             buffer_string(&path), strerror(-result))
-                      : 0;
+    return result < 0
+               ? FAIL(&request->failure, result, "cannot remove %s: %s", path, strerror(-result))
+               : 0;
 }
 
 static int change_session(struct store *store, struct open_session *open,
@@ -202,10 +205,8 @@ static int change_session(struct store *store, struct open_session *open,
 
 static void note_unreachable(struct store *store, int64_t since)
 {
-    for (struct open_session *open = store->sessions; open; open = open->next) {
-        if (open->session)
-            writer_note_unreachable(open->writer, since, host_now());
-    }
+    RECORDING_FOR_EACH (open, store, NULL)
+        writer_note_unreachable(open->writer, since, host_now());
     commit_schedule(&store->commit, 0);
 }
 

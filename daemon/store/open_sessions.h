@@ -26,6 +26,14 @@ static inline bool store_follows(const struct open_session *open,
     return hash_map_get(&open->streams, MAP_KEY((uintptr_t)stream, 0)) != NULL;
 }
 
+/* The first from `open` on that is recording, and that follows the stream unless that is NULL. */
+struct open_session *store_next_recording(struct open_session *open,
+                                          const struct stored_stream *stream);
+
+#define RECORDING_FOR_EACH(open, store, stream)                                                    \
+    for (struct open_session * (open) = store_next_recording((store)->sessions, stream); open;     \
+         (open) = store_next_recording((open)->next, stream))
+
 struct open_session *store_find(const struct store *store, const struct session_handle *session);
 
 /* NULL unless it is recording. */

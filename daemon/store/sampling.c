@@ -71,34 +71,25 @@ void sampling_begin(struct store *store, struct stored_stream *stream)
     store->sampler.next_due = monotonic_now() + store->config.sampling_period;
 }
 
-static bool takes(const struct open_session *open, const struct stored_stream *stream)
-{
-    return open->session && (!stream || store_follows(open, stream));
-}
-
 static void sample(struct store *store, struct stored_stream *stream, struct usage *last)
 {
-    struct open_session *open = store->sessions;
-    while (open && !takes(open, stream))
-        open = open->next;
     /* The clock that CPU times come from ticks too seldom for a rate over a moment. */
-    if (!open || monotonic_now() - last->time < store->config.sampling_period / 4)
+    if (!store_next_recording(store->sessions, stream) ||
+        monotonic_now() - last->time < store->config.sampling_period / 4)
         return;
     int64_t time = host_now();
     struct usage now = stream ? read_process(stream) : usage_of_host();
     struct sample samples[USAGE_COUNT];
     size_t count = compare(last, &now, samples);
     *last = now;
-    for (; open; open = open->next) {
-        if (takes(open, stream))
-            writer_add_samples(open->writer, stream ? &stream->source : NULL, time, samples, count);
-    }
+    RECORDING_FOR_EACH (open, store, stream)
+        writer_add_samples(open->writer, stream ? &stream->source : NULL, time, samples, count);
 }
 
 static bool is_any_recording(const struct store *store)
 {
-    for (const struct open_session *open = store->sessions; open; open = open->next) {
-        if (takes(open, NULL) && !writer_status(open->writer).is_paused)
+    RECORDING_FOR_EACH (open, store, NULL) {
+        if (!writer_status(open->writer).is_paused)
             return true;
     }
     return false;
@@ -110,9 +101,7 @@ static void describe_gpus(struct store *store)
     size_t count = nvml_devices(devices, COUNT_OF(devices));
     struct failure problem;
     nvml_problem(&problem);
-    for (struct open_session *open = store->sessions; open; open = open->next) {
-        if (!takes(open, NULL))
-            continue;
+    RECORDING_FOR_EACH (open, store, NULL) {
         writer_note_gpu_driver(open->writer, problem.message);
         if (count > 0 && devices[0].driver[0])
             writer_note_gpu_driver_version(open->writer, devices[0].driver);
@@ -132,10 +121,8 @@ void sampling_collect_gpus(struct store *store)
             continue;
         int64_t time = host_time_of(taken.time);
         struct sample gpu = {taken.name, taken.value, "profd.gpu"};
-        for (struct open_session *open = store->sessions; open; open = open->next) {
-            if (takes(open, NULL))
-                writer_add_samples(open->writer, NULL, time, &gpu, 1);
-        }
+        RECORDING_FOR_EACH (open, store, NULL)
+            writer_add_samples(open->writer, NULL, time, &gpu, 1);
         commit_schedule(&store->commit, COMMIT_PERIOD);
         has_taken = true;
     }

@@ -13,8 +13,7 @@ void damaged_file_set_aside(const char *folder, const char *name, const char *wh
 {
     static const char *const suffixes[] = {"", "-wal"};
     AUTO_BUFFER buffer = {0};
-    session_path(&buffer, folder, name);
-    const char *path = buffer_string(&buffer);
+    const char *path = session_path(&buffer, folder, name);
     if (access(path, F_OK) < 0)
         return;
     for (size_t index = 0; index < COUNT_OF(suffixes); index++) {
@@ -32,12 +31,12 @@ void damaged_file_set_aside(const char *folder, const char *name, const char *wh
 void recent_file_create_earlier(const char *folder, struct session_clock clock,
                                 struct session_settings settings, int64_t age)
 {
-    AUTO_BUFFER path = {0};
-    session_path(&path, folder, SESSION_RECENT);
+    AUTO_BUFFER storage = {0};
+    const char *path = session_path(&storage, folder, SESSION_RECENT);
     settings.start = clock.now -= age;
     struct writer *writer = NULL;
     struct failure ignored;
-    writer_create(buffer_string(&path), SESSION_RECENT, &settings, &clock, &writer, &ignored);
+    writer_create(path, SESSION_RECENT, &settings, &clock, &writer, &ignored);
     writer_free(writer);
 }
 
@@ -46,8 +45,7 @@ int recent_file_open(const char *folder, const struct session_clock *clock,
                      struct failure *failure)
 {
     AUTO_BUFFER buffer = {0};
-    session_path(&buffer, folder, SESSION_RECENT);
-    const char *path = buffer_string(&buffer);
+    const char *path = session_path(&buffer, folder, SESSION_RECENT);
     struct retention retention = settings->retention;
     struct failure cause;
     int error = writer_resume(path, clock, true, settings, result, &cause);

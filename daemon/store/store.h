@@ -34,8 +34,8 @@ int store_start(struct store *store);
 /* A task that is not urgent may wait for the next commit. */
 void store_submit(struct store *store, struct task *task, enum task_kind kind, bool is_urgent);
 
-/* The first of a chain, or NULL. */
-struct task *store_take_back(struct store *store);
+/* Makes `tasks` the list of those that are done. */
+void store_take_back(struct store *store, struct list *tasks);
 
 /* Once TASK_QUIT is back. */
 void store_free(struct store *store);

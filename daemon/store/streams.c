@@ -84,10 +84,8 @@ static const char *apply_batch(struct store *store, struct stored_stream *stream
     const char *broken_rule = batch_check(batch, latest);
     if (broken_rule)
         return broken_rule;
-    for (struct open_session *open = store->sessions; open; open = open->next) {
-        if (store_follows(open, stream))
-            write_batch(store, open, stream, batch);
-    }
+    RECORDING_FOR_EACH (open, store, stream)
+        write_batch(store, open, stream, batch);
     if (batch->sequence > stream->batches.last_sequence)
         note_batch(store, stream, batch);
     stream->batches.last_sequence = MAX(stream->batches.last_sequence, batch->sequence);
@@ -284,21 +282,16 @@ static void end_in_sessions(struct store *store, struct stored_stream *stream)
     /* A client may say Goodbye and live on. */
     if (end.wait_status || (has_ended && !stream->end.goodbye_time))
         exits_see_stream(store, stream, &end);
-    for (struct open_session *open = store->sessions; open; open = open->next) {
-        if (store_follows(open, stream))
-            writer_end_stream(open->writer, &stream->source, &end);
-    }
+    RECORDING_FOR_EACH (open, store, stream)
+        writer_end_stream(open->writer, &stream->source, &end);
     commit_schedule(&store->commit, COMMIT_PERIOD);
 }
 
 void store_do_end_stream(struct store *store, struct stored_stream *stream)
 {
-    bool is_followed = false;
-    for (struct open_session *open = store->sessions; open; open = open->next)
-        is_followed |= store_follows(open, stream);
-    if (is_followed && !stream->end.is_daemon_leaving)
+    if (store_next_recording(store->sessions, stream) && !stream->end.is_daemon_leaving)
         end_in_sessions(store, stream);
-    for (struct open_session *open = store->sessions; open; open = open->next)
+    RECORDING_FOR_EACH (open, store, stream)
         hash_map_remove(&open->streams, MAP_KEY((uintptr_t)stream, 0));
     list_remove(&stream->link);
     list_remove(&stream->batches.link);

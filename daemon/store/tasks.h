@@ -1,11 +1,9 @@
 /* What passes between the loop and the store thread. */
 #pragma once
 
+#include "common/list.h"
 #include "daemon/store/trigger.h"
 #include "schema/writer/writer.h"
-
-#define CONTAINER_OF(pointer, type, member)                                                        \
-    ((__typeof__(type) *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 enum task_kind {
     TASK_REQUEST,
@@ -19,7 +17,7 @@ enum task_kind {
 
 /* Tasks that must not be lost live inside the objects that they are about. */
 struct task {
-    struct task *next;
+    struct list link;
     enum task_kind kind;
 };
 

@@ -10,47 +10,18 @@ enum {
     LOOK_AHEAD = 64
 };
 
-static void queue_init(struct task_queue *queue)
-{
-    *queue = (struct task_queue){NULL, &queue->first};
-}
-
-static void queue_push(struct task_queue *queue, struct task *task)
-{
-    task->next = NULL;
-    *queue->last_link = task;
-    queue->last_link = &task->next;
-}
-
-static struct task *queue_remove(struct task_queue *queue, struct task **link)
-{
-    struct task *task = *link;
-    *link = task->next;
-    if (!task->next)
-        queue->last_link = link;
-    return task;
-}
-
-static void queue_move_all(struct task_queue *to, struct task_queue *from)
-{
-    if (!from->first)
-        return;
-    *to->last_link = from->first;
-    to->last_link = from->last_link;
-    queue_init(from);
-}
-
 /* Batches of different streams may pass each other, but nothing passes any other task. */
-static struct task *queue_pop_preferring(struct task_queue *queue,
-                                         const struct stored_stream *stream)
+static struct task *next_task(const struct list *queue, const struct stored_stream *preferred)
 {
-    struct task **link = &queue->first;
-    for (int passed = 0; passed < LOOK_AHEAD && *link && (*link)->kind == TASK_BATCH; passed++) {
-        if (((struct batch_task *)*link)->stream == stream)
-            return queue_remove(queue, link);
-        link = &(*link)->next;
+    struct task *first = list_is_empty(queue) ? NULL : CONTAINER_OF(queue->next, struct task, link);
+    int passed = 0;
+    LIST_FOR_EACH (struct task, task, queue) {
+        if (passed++ == LOOK_AHEAD || task->kind != TASK_BATCH)
+            return first;
+        if (((struct batch_task *)task)->stream == preferred)
+            return task;
     }
-    return queue->first ? queue_remove(queue, &queue->first) : NULL;
+    return first;
 }
 
 /* ---- On the thread ---- */
@@ -58,7 +29,7 @@ static struct task *queue_pop_preferring(struct task_queue *queue,
 void store_hand_back(struct store *store, struct task *task, bool should_wake)
 {
     AUTO_LOCK(&store->lock);
-    queue_push(&store->thread.done, task);
+    list_append(&store->thread.done, &task->link);
     if (should_wake)
         uv_async_send(store->thread.wake_loop);
 }
@@ -74,6 +45,7 @@ void store_note_cost(struct stored_stream *stream, size_t size)
 
 static void do_task(struct store *store, struct task *task)
 {
+    list_remove(&task->link);
     bool should_wake = true;
     if (task->kind == TASK_BATCH) {
         struct batch_task *batch = (struct batch_task *)task;
@@ -115,13 +87,13 @@ static bool may_pass(const struct task *task)
 void store_let_others_pass(struct store *store)
 {
     uv_mutex_lock(&store->lock);
-    queue_move_all(&store->thread.taken, &store->thread.to_do);
+    list_move_all(&store->thread.taken, &store->thread.to_do);
     uv_mutex_unlock(&store->lock);
-    for (struct task **link = &store->thread.taken.first; *link && may_be_passed(*link);) {
-        if (may_pass(*link))
-            do_task(store, queue_remove(&store->thread.taken, link));
-        else
-            link = &(*link)->next;
+    bool is_way_clear = true;
+    LIST_FOR_EACH (struct task, task, &store->thread.taken) {
+        is_way_clear &= may_be_passed(task);
+        if (is_way_clear && may_pass(task))
+            do_task(store, task);
     }
     commit_if_due(store);
 }
@@ -141,11 +113,12 @@ static void take_tasks(struct store *store)
     deadline = MIN(deadline, store->commit.deadline);
     AUTO_LOCK(&store->lock);
     store->thread.is_commit_coming = store->commit.deadline != INT64_MAX;
-    while (!store->thread.is_wanted && !store->thread.taken.first && monotonic_now() < deadline &&
-           (store->thread.is_commit_coming || !store->thread.to_do.first))
+    while (!store->thread.is_wanted && list_is_empty(&store->thread.taken) &&
+           monotonic_now() < deadline &&
+           (store->thread.is_commit_coming || list_is_empty(&store->thread.to_do)))
         uv_cond_timedwait(&store->thread.has_tasks, &store->lock,
                           (uint64_t)milliseconds_until(deadline) * MILLISECOND);
-    queue_move_all(&store->thread.taken, &store->thread.to_do);
+    list_move_all(&store->thread.taken, &store->thread.to_do);
     if (store->thread.wants_refresh) {
         store->config = store->thread.wanted_config;
         refresh(store);
@@ -155,6 +128,7 @@ static void take_tasks(struct store *store)
 
 static void quit(struct store *store, struct task *task)
 {
+    list_remove(&task->link);
     exits_close_all(store);
     commit_all(store);
     while (store->sessions) {
@@ -170,7 +144,7 @@ static bool do_tasks(struct store *store)
 {
     take_tasks(store);
     const struct stored_stream *last = NULL;
-    for (struct task *task; (task = queue_pop_preferring(&store->thread.taken, last));) {
+    for (struct task *task; (task = next_task(&store->thread.taken, last));) {
         if (task->kind == TASK_QUIT) {
             quit(store, task);
             return false;
@@ -196,19 +170,18 @@ static void run_thread(void *context)
 
 /* ---- On the loop ---- */
 
-struct task *store_take_back(struct store *store)
+void store_take_back(struct store *store, struct list *tasks)
 {
+    list_init(tasks);
     AUTO_LOCK(&store->lock);
-    struct task *first = store->thread.done.first;
-    queue_init(&store->thread.done);
-    return first;
+    list_move_all(tasks, &store->thread.done);
 }
 
 void store_submit(struct store *store, struct task *task, enum task_kind kind, bool is_urgent)
 {
     task->kind = kind;
     uv_mutex_lock(&store->lock);
-    queue_push(&store->thread.to_do, task);
+    list_append(&store->thread.to_do, &task->link);
     store->thread.is_wanted |= is_urgent;
     bool should_wake = is_urgent || !store->thread.is_commit_coming;
     uv_mutex_unlock(&store->lock);
@@ -271,9 +244,9 @@ int store_new(const char *folder, bool is_service, const struct config *config,
                             .thread.wake_loop = wake_loop};
     list_init(&store->streams);
     list_init(&store->commit.unacknowledged);
-    queue_init(&store->thread.to_do);
-    queue_init(&store->thread.done);
-    queue_init(&store->thread.taken);
+    list_init(&store->thread.to_do);
+    list_init(&store->thread.done);
+    list_init(&store->thread.taken);
     *result = store;
     int error = uv_mutex_init(&store->lock);
     return error == 0 ? uv_cond_init(&store->thread.has_tasks) : error;

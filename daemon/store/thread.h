@@ -3,20 +3,15 @@
 
 #include "daemon/store/store.h"
 
-struct task_queue {
-    struct task *first;
-    struct task **last_link;
-};
-
 struct store_thread {
     uv_thread_t id;
     uv_async_t *wake_loop;
-    struct task_queue taken;
+    struct list taken;
 
     /* Locked. */
     uv_cond_t has_tasks;
-    struct task_queue to_do;
-    struct task_queue done;
+    struct list to_do;
+    struct list done;
     bool is_wanted;        /* for more than batches that can wait */
     bool is_commit_coming; /* so the thread will soon wake by itself */
     bool wants_refresh;

@@ -36,7 +36,7 @@ static void hand_over(struct store *store, struct firing *firing)
     struct trigger_task *task = malloc(sizeof *task);
     if (!task)
         return;
-    *task = (struct trigger_task){{NULL, TASK_TRIGGER}, firing->trigger};
+    *task = (struct trigger_task){{.kind = TASK_TRIGGER}, firing->trigger};
     store_hand_back(store, &task->task, true);
 }
 

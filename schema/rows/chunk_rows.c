@@ -83,10 +83,8 @@ void counter_marks_change(struct sql *sql, int64_t process_id, const struct even
     CLEANUP(hash_map_free) struct hash_map is_done = HASH_MAP_OF(bool);
     for (size_t index = samples->count; index-- > 0;) {
         bool *done = hash_map_put(&is_done, MAP_KEY(samples->events[index].name_id, 0));
-        if (!done) {
-            sql_check_memory(sql, false);
+        if (!sql_check_memory(sql, done))
             return;
-        }
         if (!*done)
             change_mark(sql, process_id, &samples->events[index], change);
         *done = true;

@@ -43,13 +43,6 @@ void loss_reasons_create_view(struct sql *sql);
  * that were left out on request, or were stored and have since made way. */
 #define LOSS_IS_FAULT "reason != 'paused' AND NOT " LOSS_IS_EXPIRY
 
-/* Given 1, it takes in the losses whose rows have expired, and so is of the session's whole life.
- */
-#define SELECT_LOST_EVENTS                                                                         \
-    "SELECT total(events) + ? * (SELECT total(value) FROM main.meta WHERE key = "                  \
-    "'lost_and_expired')"                                                                          \
-    " FROM losses WHERE " LOSS_IS_FAULT
-
 /* SQL for the first time after a loss. Most include their end, as that is when an event was lost.
  */
 #define LOSS_END "ts + dur + (reason NOT IN ('paused', 'outline_only', 'gpu_late'))"

@@ -20,19 +20,6 @@ struct describing {
     bool is_settled; /* a frame outside the runtime was found */
 };
 
-static bool starts_with_any(const char *string, const char *const *prefixes)
-{
-    while (*prefixes && !starts_with(string, *prefixes))
-        prefixes++;
-    return *prefixes != NULL;
-}
-
-static const char *last_name_of(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 /* A wheel's copy of a library has a hash after its name. A runtime may also be linked statically,
  * and that of C++ is largely templates. */
 static bool is_runtime(const char *path, const struct symbol *symbol)
@@ -44,14 +31,14 @@ static bool is_runtime(const char *path, const struct symbol *symbol)
     static const char *const functions[] = {
         "GOMP_", "gomp_", "__kmp",  "pthread_create", "__interceptor_", "___interceptor_",
         "_ZSt",  "_ZNSt", "_ZNKSt", "_ZN9__gnu_cxx",  "_ZN3std",        NULL};
-    return starts_with_any(last_name_of(path), modules) ||
+    return starts_with_any(basename(path), modules) ||
            (symbol->name && starts_with_any(symbol->name, functions)) ||
            (symbol->file && strstr(symbol->file, "/include/c++/"));
 }
 
 static void append_place(struct buffer *text, const struct describing *describing)
 {
-    buffer_printf(text, "%s%s0x%" PRIx64, last_name_of(describing->path),
+    buffer_printf(text, "%s%s0x%" PRIx64, basename(describing->path),
                   describing->path[0] ? "+" : "", describing->offset);
 }
 
@@ -136,21 +123,17 @@ struct text birth_stack_part(struct reader *reader, int64_t name_id, enum stack_
     if (reader->stacks.count == 0 || reader->stack_bytes > STACK_CACHE_BYTES)
         birth_stacks_forget(reader);
     stack = hash_map_put(&reader->stacks, MAP_KEY(name_id, is_whole));
-    if (!stack) {
-        sql_check_memory(&reader->sql, false);
+    if (!sql_check_memory(&reader->sql, stack))
         return text_of("");
-    }
     *stack = describe(reader, reader_name(reader, name_id)->text, is_whole);
     return buffer_text(&stack->parts[part]);
 }
 
 void birth_stacks_forget(struct reader *reader)
 {
-    size_t position = 0;
-    for (struct described_stack *stack;
-         (stack = hash_map_next(&reader->stacks, &position, NULL));) {
+    MAP_FOR_EACH (struct described_stack, stack, &reader->stacks) {
         for (size_t part = 0; part < STACK_PART_COUNT; part++)
-            buffer_free(&stack->parts[part]);
+            buffer_free(&stack.value->parts[part]);
     }
     hash_map_free(&reader->stacks);
     reader->stacks = HASH_MAP_OF(struct described_stack);

@@ -351,14 +351,11 @@ static void copy_openings(struct copy *copy)
 {
     CLEANUP(hash_map_free) struct hash_map openings = HASH_MAP_OF(struct counter_opening);
     counters_find_openings(copy->reader, copy->selection, &copy->plans[EVENT_COUNTER], &openings);
-    size_t position = 0;
-    struct map_key key;
-    for (const struct counter_opening *opening;
-         (opening = hash_map_next(&openings, &position, &key));) {
-        copy_name(copy, (int64_t)key.second);
+    MAP_FOR_EACH (const struct counter_opening, opening, &openings) {
+        copy_name(copy, (int64_t)opening.key.second);
         SQL_RUN(copy->out, "INSERT INTO counter_openings VALUES (?, ?, ?, ?)",
-                sql_int((int64_t)key.second), sql_int((int64_t)key.first), sql_int(opening->ts),
-                sql_real(opening->value));
+                sql_int((int64_t)opening.key.second), sql_int((int64_t)opening.key.first),
+                sql_int(opening.value->ts), sql_real(opening.value->value));
     }
 }
 

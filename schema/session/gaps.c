@@ -31,10 +31,7 @@ struct gap *gaps_find(struct reader *reader, const struct selection *selection, 
             continue;
         gap.to = MAX(gap.to, gap.from);
         snprintf(gap.reason, sizeof gap.reason, "%s", sql_column_text(rows, 4).data);
-        if (ARRAY_RESERVE(gaps, capacity, *count + 1))
-            gaps[(*count)++] = gap;
-        else
-            sql_check_memory(&reader->sql, false);
+        sql_check_memory(&reader->sql, ARRAY_PUSH(gaps, capacity, *count, gap));
     }
     return gaps;
 }
@@ -43,10 +40,8 @@ static void put_in_front(struct reader *reader, const struct selection *selectio
                          struct gap **gaps, size_t *count, struct gap gap)
 {
     struct gap *more = realloc(*gaps, (*count + 1) * sizeof **gaps);
-    if (!more) {
-        sql_check_memory(&reader->sql, false);
+    if (!sql_check_memory(&reader->sql, more))
         return;
-    }
     memmove(more + 1, more, (*count)++ * sizeof *more);
     gap.from = CLAMP(gap.from, selection->from, selection->to);
     gap.to = CLAMP(gap.to, gap.from, selection->to);

@@ -1,7 +1,7 @@
 /*
  * A reader lists the chunks that it needs and then reads them one at a time, so they must not be
- * merged meanwhile. It says so with a shared lock on one byte of the folder's lock file, chosen by
- * the session's inode. Expiry waits for a reader only a little, and only if there is room.
+ * compacted meanwhile. It says so with a shared lock on one byte of the folder's lock file, chosen
+ * by the session's inode. Expiry waits for a reader only a little, and only if there is room.
  */
 #pragma once
 
@@ -10,7 +10,7 @@ struct lease {
     int file_plus_one;
 };
 
-/* Waits a little for a merge to end. Without the lease, a chunk that goes is a clear error. */
+/* Waits a little for compaction to end. Without the lease, a chunk that goes is a clear error. */
 void lease_take_for_reading(struct lease *lease, const char *session_path);
 
 /* 0, or -EBUSY if anyone is reading. */

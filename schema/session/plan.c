@@ -130,7 +130,7 @@ void plan_absorb(struct reader *reader, struct plan *plan, struct plan *other)
 {
     for (size_t index = 0; index < other->count; index++)
         add_ref(reader, plan, other->chunks[index]);
-    if (other->count > 0 && plan->count > 1)
+    if (other->count > 0)
         ARRAY_SORT(plan->chunks, plan->count, compare_refs);
     plan_free(other);
 }

@@ -3,7 +3,7 @@
  *
  * A plan is made in one short transaction. Chunks never change and open ones are copied into the
  * plan, so it stays a true picture of that moment while each chunk is read in its own transaction.
- * The reader's lease keeps them from being merged. One that expires is passed over and counted.
+ * The reader's lease keeps them from being compacted. One that expires is passed over and counted.
  */
 #pragma once
 

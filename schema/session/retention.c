@@ -1,8 +1,8 @@
 /* How much of its past a rolling session retains, for all and for each process. */
 #include "schema/session/reader.h"
 
-#include "schema/rows/chunk_rows.h"
 #include "schema/rows/loss_reasons.h"
+#include "schema/rows/span_stats.h"
 #include "schema/session/members.h"
 
 struct retained reader_retained_now(struct reader *reader)
@@ -25,10 +25,8 @@ static void read_retained_by_process(struct reader *reader, struct hash_map *by_
                   " main.losses WHERE " LOSS_IS_EXPIRY
                   " AND (process_id IS NOT NULL OR reason = 'evicted')") {
         struct retained *own = hash_map_put(by_process, MAP_KEY(sqlite3_column_int64(rows, 0), 0));
-        if (!own) {
-            sql_check_memory(&reader->sql, false);
+        if (!sql_check_memory(&reader->sql, own))
             return;
-        }
         int64_t *end = sqlite3_column_int(rows, 1) ? &own->detail_ts : &own->outline_ts;
         *end = MAX(*end, sqlite3_column_int64(rows, 2));
         own->expiries = saturating_add(own->expiries, sqlite3_column_int64(rows, 3));
@@ -56,10 +54,9 @@ bool reader_has_lost_rows(struct reader *reader, const struct selection *selecti
         return false;
     CLEANUP(hash_map_free) struct hash_map by_process = {0};
     read_retained_by_process(reader, &by_process);
-    size_t position = 0;
-    struct map_key key;
-    for (const struct retained *own; (own = hash_map_next(&by_process, &position, &key));) {
-        int64_t process_id = (int64_t)key.first;
+    MAP_FOR_EACH (const struct retained, entry, &by_process) {
+        const struct retained *own = entry.value;
+        int64_t process_id = (int64_t)entry.key.first;
         struct retained before = retained_of(reader, process_id);
         bool has_moved =
             process_id ? own->outline_ts > before.outline_ts : own->expiries != before.expiries;

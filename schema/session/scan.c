@@ -92,10 +92,9 @@ const struct event *span_walk_choose(struct span_walk *walk)
     struct sql *sql = &walk->reader->sql;
     walk->chunk = NULL;
     for (drop_exhausted(walk); !sql->error && needs_next_chunk(walk); drop_exhausted(walk)) {
-        if (!ARRAY_RESERVE(walk->sources, walk->source_capacity, walk->source_count + 1)) {
-            sql_check_memory(sql, false);
+        if (!sql_check_memory(
+                sql, ARRAY_RESERVE(walk->sources, walk->source_capacity, walk->source_count + 1)))
             break;
-        }
         struct loaded_chunk *chunk =
             plan_load(walk->reader, walk->plan, walk->next_chunk++, walk->keeps_chunks);
         if (chunk)

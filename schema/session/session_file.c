@@ -47,10 +47,17 @@ int session_name_check_new(const char *name, struct failure *failure)
     return session_name_check(name, failure);
 }
 
+int session_name_fail_taken(const char *name, struct failure *failure)
+{
+    return FAIL(failure, -EEXIST,
+                "there is already a session named %s; choose another name, or remove that one with "
+                "`profctl rm %s`",
+                name, name);
+}
+
 const char *session_name_of_file(struct buffer *storage, const char *path, const char *otherwise)
 {
-    const char *slash = strrchr(path, '/');
-    const char *base = slash ? slash + 1 : path;
+    const char *base = basename(path);
     buffer_append(storage, base,
                   strlen(base) - (ends_with(base, SESSION_SUFFIX) ? strlen(SESSION_SUFFIX) : 0));
     struct failure ignored;
@@ -58,9 +65,10 @@ const char *session_name_of_file(struct buffer *storage, const char *path, const
                                                                          : otherwise;
 }
 
-void session_path(struct buffer *path, const char *folder, const char *name)
+const char *session_path(struct buffer *storage, const char *folder, const char *name)
 {
-    buffer_printf(path, "%s/%s" SESSION_SUFFIX, folder, name);
+    buffer_printf(storage, "%s/%s" SESSION_SUFFIX, folder, name);
+    return buffer_string(storage);
 }
 
 int session_list(const char *folder, struct buffer *names)
@@ -110,9 +118,8 @@ static int read_header(struct buffer *header, const char *path)
     CLEANUP(sql_close) struct sql sql;
     sql_init(&sql, NULL);
     session_file_connect(&sql, path, SQLITE_OPEN_READONLY);
-    sqlite3_file *file = NULL;
-    if (sql.error ||
-        sqlite3_file_control(sql.db, "main", SQLITE_FCNTL_FILE_POINTER, &file) != SQLITE_OK)
+    sqlite3_file *file = sql_file(&sql, SQLITE_FCNTL_FILE_POINTER);
+    if (!file)
         return buffer_read_file(header, path, FILE_HEADER_SIZE);
     char bytes[FILE_HEADER_SIZE];
     int code = file->pMethods->xRead(file, bytes, sizeof bytes, 0);

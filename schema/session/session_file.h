@@ -30,6 +30,9 @@ int session_name_check(const char *name, struct failure *failure);
 /* The same for a session that a user is about to make. */
 int session_name_check_new(const char *name, struct failure *failure);
 
+/* Says that there is a file of that name, and gives -EEXIST. */
+int session_name_fail_taken(const char *name, struct failure *failure);
+
 static inline bool session_is_users(const char *name)
 {
     return strcmp(name, SESSION_RECENT) != 0 && !starts_with(name, SESSION_TRIGGER_PREFIX);
@@ -38,7 +41,7 @@ static inline bool session_is_users(const char *name)
 /* The file's own name, where that makes one that a user may give; else `otherwise`. */
 const char *session_name_of_file(struct buffer *storage, const char *path, const char *otherwise);
 
-void session_path(struct buffer *path, const char *folder, const char *name);
+const char *session_path(struct buffer *storage, const char *folder, const char *name);
 
 /* The names of the folder's sessions in alphabetical order, each followed by a NUL. */
 int session_list(const char *folder, struct buffer *names);

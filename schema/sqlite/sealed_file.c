@@ -219,10 +219,8 @@ void sealed_file_attach(struct sql *sql)
     if (!file || attached_to(sql))
         return;
     struct sealed_file *sealed = calloc(1, sizeof *sealed);
-    if (!sealed) {
-        sql_check_memory(sql, false);
+    if (!sql_check_memory(sql, sealed))
         return;
-    }
     sealed->inner = file->pMethods;
     sealed->methods = *file->pMethods;
     sealed->methods.xRead = read_checked;

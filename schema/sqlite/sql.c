@@ -1,6 +1,7 @@
 #include "schema/sqlite/sql.h"
 
-#include <errno.h>
+#include "common/utf8.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -53,13 +54,6 @@ void sql_note_error(struct sql *sql)
         sql_fail(sql, -EIO, "%s; SQLite needs its full path to be under 500 bytes", message);
     else
         sql_fail(sql, code == SQLITE_FULL ? -ENOSPC : -EIO, "%s", message);
-}
-
-bool sql_check_memory(struct sql *sql, bool is_ok)
-{
-    if (!is_ok)
-        sql_fail(sql, -ENOMEM, "out of memory");
-    return is_ok;
 }
 
 /* Someone who may not write the log's index can find it in the middle of the writer's change.
@@ -121,7 +115,17 @@ void sql_set_pragma(struct sql *sql, const char *name, int64_t value)
     sql_script(sql, script);
 }
 
-static int bind_value(sqlite3_stmt *statement, int index, const struct sql_value *value)
+static int bind_repaired(struct sql *sql, sqlite3_stmt *statement, int index, struct text text)
+{
+    struct buffer repaired = {0};
+    buffer_reserve(&repaired, text.size);
+    utf8_append_repaired(&repaired, text);
+    int code = sqlite3_bind_text(statement, index, repaired.data, (int)repaired.size, free);
+    return sql_check_memory(sql, !repaired.failed) ? code : SQLITE_NOMEM;
+}
+
+static int bind_value(struct sql *sql, sqlite3_stmt *statement, int index,
+                      const struct sql_value *value)
 {
     switch (value->type) {
     case SQLITE_INTEGER:
@@ -130,6 +134,8 @@ static int bind_value(sqlite3_stmt *statement, int index, const struct sql_value
         return sqlite3_bind_double(statement, index, value->real);
     case SQLITE_TEXT:
         return sqlite3_bind_text(statement, index, value->text.data, (int)value->text.size, NULL);
+    case SQL_FOREIGN_TEXT:
+        return bind_repaired(sql, statement, index, value->text);
     case SQLITE_BLOB:
         return sqlite3_bind_blob(statement, index, value->text.data, (int)value->text.size, NULL);
     default:
@@ -142,13 +148,11 @@ sqlite3_stmt *sql_bind(struct sql *sql, const char *statement, const struct sql_
     if (sql->error)
         return NULL;
     sqlite3_stmt **cached = hash_map_put(&sql->statements, MAP_KEY((uintptr_t)statement, 0));
-    if (!cached) {
-        sql_check_memory(sql, false);
+    if (!sql_check_memory(sql, cached))
         return NULL;
-    }
     int code = *cached ? SQLITE_OK : prepare(sql->db, statement, cached, NULL);
     for (int index = 0; code == SQLITE_OK && values[index].type; index++)
-        code = bind_value(*cached, index + 1, &values[index]);
+        code = bind_value(sql, *cached, index + 1, &values[index]);
     if (code != SQLITE_OK) {
         sql_note_error(sql);
         return NULL;

@@ -5,6 +5,8 @@
 #include "common/hash_map.h"
 #include "common/text.h"
 
+#include <errno.h>
+
 #ifdef PROFD_SQLITE_EXTENSION
 #include <sqlite3ext.h>
 SQLITE_EXTENSION_INIT3
@@ -57,6 +59,13 @@ static inline struct sql_value sql_string(const char *string)
     return string ? sql_text(text_of(string)) : sql_null();
 }
 
+/* A client's text, which is repaired as it is bound if it is not UTF-8. */
+#define SQL_FOREIGN_TEXT 100
+static inline struct sql_value sql_repaired(struct text text)
+{
+    return (struct sql_value){.type = SQL_FOREIGN_TEXT, .text = text};
+}
+
 static inline struct sql_value sql_blob(struct text bytes)
 {
     return (struct sql_value){.type = SQLITE_BLOB, .text = bytes};
@@ -75,7 +84,12 @@ void sql_fail(struct sql *sql, int error, const char *format, ...) PRINTF_LIKE(3
 void sql_note_error(struct sql *sql);
 
 /* Returns `is_ok`, having set the error if memory ran out. */
-bool sql_check_memory(struct sql *sql, bool is_ok);
+static inline bool sql_check_memory(struct sql *sql, bool is_ok)
+{
+    if (UNLIKELY(!is_ok))
+        sql_fail(sql, -ENOMEM, "out of memory");
+    return is_ok;
+}
 
 /* Runs text that is not cached, and may hold several statements. */
 void sql_script(struct sql *sql, const char *script);

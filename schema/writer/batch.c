@@ -1,6 +1,5 @@
 #include "schema/writer/state.h"
 
-#include "common/clock.h"
 #include "common/utf8.h"
 
 /* Past this, events that wait for a full chunk are written as they are. */

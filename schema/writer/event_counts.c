@@ -15,8 +15,11 @@ void counts_init(struct writer *writer)
 
 void counts_resume(struct writer *writer)
 {
-    writer->counts.committed.lost =
-        (uint64_t)SQL_INT(&writer->sql, 0, SELECT_LOST_EVENTS, sql_int(true));
+    /* It takes in the losses whose rows have expired, and so is of the session's whole life. */
+    writer->counts.committed.lost = (uint64_t)SQL_INT(
+        &writer->sql, 0,
+        "SELECT total(events) + (SELECT total(value) FROM meta WHERE key = 'lost_and_expired')"
+        " FROM losses WHERE " LOSS_IS_FAULT);
     SQL_FOR_EACH (rows, &writer->sql,
                   "SELECT stream_id, events FROM (SELECT process_id, total(events) AS"
                   " events FROM losses WHERE " LOSS_IS_FAULT " GROUP BY 1) JOIN sources"

@@ -91,8 +91,8 @@ static bool may_keep_another(struct writer *writer, const struct old_use *use)
         *quotas = HASH_MAP_OF(struct quota);
     }
     struct quota *quota = hash_map_put(quotas, MAP_KEY(use->share_id, 0));
-    if (!quota)
-        return sql_check_memory(&writer->sql, false);
+    if (!sql_check_memory(&writer->sql, quota))
+        return false;
     if (stats_bucket_of(use->used_ts) > quota->minute)
         *quota = (struct quota){stats_bucket_of(use->used_ts), 0};
     int64_t fitting = writer->space.outline_share / (64 * SMALL_ROW_BYTES);

@@ -256,8 +256,7 @@ void gpu_add_records(struct writer *writer, struct process_state *process, const
     AUTO_FREE struct cursor *allocations = NULL;
     size_t allocation_count = 0;
     size_t allocation_capacity = 0;
-    if (!name_ids) {
-        sql_check_memory(&writer->sql, false);
+    if (!sql_check_memory(&writer->sql, name_ids)) {
         writer->counts.uncommitted.events += report->kind.len;
         return;
     }

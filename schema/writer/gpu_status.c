@@ -1,13 +1,11 @@
 /* A process's GPU collector: its state, how far its data reaches, what it lost, and its devices. */
 #include "schema/writer/state.h"
 
-#include "common/utf8.h"
 #include "proto/wire/gpu_details.h"
 
-static struct sql_value repaired_or_null(struct buffer *storage, const char *string)
+static struct sql_value repaired_or_null(const char *string)
 {
-    utf8_append_repaired(storage, text_of(string));
-    return storage->size > 0 ? sql_text(buffer_text(storage)) : sql_null();
+    return string && string[0] ? sql_repaired(text_of(string)) : sql_null();
 }
 
 /* ---- Devices ---- */
@@ -17,9 +15,7 @@ void writer_add_gpu(struct writer *writer, const struct host_gpu *gpu)
     if (writer->time.is_finished)
         return;
     writer_begin(writer);
-    AUTO_BUFFER uuid = {0};
-    AUTO_BUFFER name = {0};
-    struct sql_value known_as = repaired_or_null(&uuid, gpu->uuid);
+    struct sql_value known_as = repaired_or_null(gpu->uuid);
     if (SQL_INT(&writer->sql, 0, "SELECT 1 FROM gpus WHERE uuid IS ? AND number = ? AND is_sampled",
                 known_as, sql_int(gpu->number)))
         return;
@@ -27,7 +23,7 @@ void writer_add_gpu(struct writer *writer, const struct host_gpu *gpu)
     SQL_RUN(&writer->sql,
             "INSERT INTO gpus (uuid, name, number, memory, is_sampled) VALUES (?1, ?2, ?3, ?4, 1)"
             " ON CONFLICT DO UPDATE SET name = ?2, number = ?3, is_sampled = 1",
-            known_as, repaired_or_null(&name, gpu->name), sql_int(gpu->number),
+            known_as, repaired_or_null(gpu->name), sql_int(gpu->number),
             sql_int_or_null((int64_t)gpu->memory));
 }
 
@@ -47,23 +43,20 @@ void writer_note_gpu_driver_version(struct writer *writer, const char *version)
     if (writer->time.is_finished)
         return;
     writer_begin(writer);
-    AUTO_BUFFER repaired = {0};
     SQL_RUN(&writer->sql,
             "UPDATE processes SET properties = json_set(properties, '$.gpu_driver', ?1)"
             " WHERE used_ts IS NULL AND json_extract(properties, '$.gpu_driver') IS NOT ?1",
-            repaired_or_null(&repaired, version));
+            repaired_or_null(version));
 }
 
 static int64_t store_device(struct writer *writer, const Profd__GpuDevice *device)
 {
-    AUTO_BUFFER uuid = {0};
-    AUTO_BUFFER name = {0};
     return SQL_INT(&writer->sql, 0,
                    "INSERT INTO gpus (uuid, name, number, memory, multiprocessors, capability)"
                    " VALUES (?1, ?2, ?3, ?4, ?5, ?6 || '.' || ?7) ON CONFLICT DO UPDATE SET"
                    " multiprocessors = coalesce(multiprocessors, ?5),"
                    " capability = coalesce(capability, ?6 || '.' || ?7) RETURNING gpu_id",
-                   repaired_or_null(&uuid, device->uuid), repaired_or_null(&name, device->name),
+                   repaired_or_null(device->uuid), repaired_or_null(device->name),
                    sql_int(device->number), sql_int((int64_t)device->memory),
                    sql_int(device->multiprocessors), sql_int(device->major_version),
                    sql_int(device->minor_version));
@@ -187,10 +180,9 @@ void gpu_add_report(struct writer *writer, struct process_state *process, const 
         change_state(writer, process, report);
     if (gpu->state == PROFD__GPU_STATE__GPU_COLLECTING)
         gpu->until_ts = MAX(gpu->until_ts, (int64_t)report->until + writer->work.shift);
-    AUTO_BUFFER detail = {0};
     SQL_RUN(&writer->sql, "INSERT OR REPLACE INTO gpu_status VALUES (?, ?, ?, ?, ?, ?)",
             sql_int(process->id), sql_int(process->pid), sql_string(gpu_state_name(gpu->state)),
-            repaired_or_null(&detail, report->detail), sql_int(gpu->until_ts),
+            repaired_or_null(report->detail), sql_int(gpu->until_ts),
             sql_string(has_gap(gpu->state) ? loss_reasons[gap_reasons[gpu->state]].name : NULL));
 }
 

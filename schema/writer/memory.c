@@ -257,19 +257,10 @@ void memory_free(struct writer *writer, const struct point *point, struct pool_n
     record(writer, point, name, pool, &details);
 }
 
-static struct pool_name pool_name_of(struct writer *writer, const struct point *point)
+void memory_take(struct writer *writer, const struct point *point)
 {
     const struct batch_work *work = &writer->work;
-    return (struct pool_name){batch_name_id(writer, point->name),
-                              work->strings[work->batch->name_text[point->name]].text};
-}
-
-void memory_take_alloc(struct writer *writer, const struct point *point)
-{
-    memory_alloc(writer, point, pool_name_of(writer, point));
-}
-
-void memory_take_free(struct writer *writer, const struct point *point)
-{
-    memory_free(writer, point, pool_name_of(writer, point));
+    struct pool_name pool = {batch_name_id(writer, point->name),
+                             work->strings[work->batch->name_text[point->name]].text};
+    (point->kind == PROFD__POINT_KIND__ALLOC ? memory_alloc : memory_free)(writer, point, pool);
 }

@@ -24,8 +24,7 @@ struct pool_name {
 
 void memory_init(struct memory_state *memory);
 void memory_release(struct writer *writer, struct memory_state *memory);
-void memory_take_alloc(struct writer *writer, const struct point *point);
-void memory_take_free(struct writer *writer, const struct point *point);
+void memory_take(struct writer *writer, const struct point *point);
 void memory_alloc(struct writer *writer, const struct point *point, struct pool_name name);
 void memory_free(struct writer *writer, const struct point *point, struct pool_name name);
 void memory_replay(struct writer *writer, struct process_state *process, const struct event *event);

@@ -8,13 +8,6 @@
 
 #include <inttypes.h>
 
-static struct sql_value repaired(struct sql *sql, struct buffer *storage, const char *string)
-{
-    utf8_append_repaired(storage, text_of(string));
-    sql_check_memory(sql, !storage->failed);
-    return sql_text(buffer_text(storage));
-}
-
 /* An older client sends its secrets. */
 static void redact_in_place(struct buffer *text, enum text_form form)
 {
@@ -102,12 +95,8 @@ int64_t process_row_find_or_add(struct writer *writer, const struct stream_sourc
                                 int64_t start_ts)
 {
     const Profd__Process *process = source->hello->process;
-    AUTO_BUFFER name = {0};
-    AUTO_BUFFER executable = {0};
     AUTO_BUFFER command = {0};
     AUTO_BUFFER argv = {0};
-    AUTO_BUFFER host = {0};
-    AUTO_BUFFER job = {0};
     AUTO_BUFFER environment = {0};
     AUTO_BUFFER identity = {0};
     append_command(&command, process);
@@ -140,10 +129,10 @@ int64_t process_row_find_or_add(struct writer *writer, const struct stream_sourc
             "?)"
             " RETURNING process_id",
             sql_int(source->pid), sql_int(source->parent_pid), sql_int(process->own_pid),
-            sql_int(source->uid), sql_string(source->user), repaired(sql, &name, process->name),
-            repaired(sql, &executable, process->executable), sql_text(buffer_text(&command)),
-            sql_text(buffer_text(&argv)), repaired(sql, &host, process->host),
-            repaired(sql, &job, process->job), optional_number(process->rank),
+            sql_int(source->uid), sql_string(source->user), sql_repaired(text_of(process->name)),
+            sql_repaired(text_of(process->executable)), sql_text(buffer_text(&command)),
+            sql_text(buffer_text(&argv)), sql_repaired(text_of(process->host)),
+            sql_repaired(text_of(process->job)), optional_number(process->rank),
             optional_number(process->local_rank), optional_number(process->world_size),
             optional_number(process->attempt), sql_text(buffer_text(&environment)),
             sql_int(start_ts), sql_int(MAX(start_ts, writer->time.start_ts)),
@@ -156,10 +145,9 @@ void process_row_update(struct writer *writer, const struct process_state *proce
                         const Profd__Batch *batch)
 {
     struct sql *sql = &writer->sql;
-    AUTO_BUFFER storage = {0};
     if (batch->process_name[0])
         SQL_RUN(sql, "UPDATE processes SET name = ? WHERE process_id = ?",
-                repaired(sql, &storage, batch->process_name), sql_int(process->id));
+                sql_repaired(text_of(batch->process_name)), sql_int(process->id));
     set_properties(sql, process->id, batch->properties, batch->n_properties);
     if (batch->rank && SQL_INT(sql, 0,
                                "UPDATE processes SET rank = ?1, world_size = ?2 WHERE process_id ="
@@ -214,12 +202,10 @@ void process_row_add_modules(struct writer *writer, const struct process_state *
 {
     for (size_t index = 0; index < count; index++) {
         const Profd__Module *module = modules[index];
-        AUTO_BUFFER path = {0};
-        AUTO_BUFFER build_id = {0};
         SQL_RUN(&writer->sql, "INSERT OR IGNORE INTO modules VALUES (?, ?, ?, ?, ?, ?, ?)",
                 sql_int(process->id), sql_int((int64_t)module->address),
-                repaired(&writer->sql, &path, module->path),
-                repaired(&writer->sql, &build_id, module->build_id), sql_int((int64_t)module->size),
+                sql_repaired(text_of(module->path)), sql_repaired(text_of(module->build_id)),
+                sql_int((int64_t)module->size),
                 sql_int((int64_t)MIN(module->seen, MAX_MONOTONIC_TIME) + shift),
                 sql_int(process->pid));
     }

@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "common/base.h"
 #include "schema/writer/writer.h"
 
 #define PAGE_BYTES ((int64_t)4096)

@@ -31,8 +31,7 @@ struct thread_state *thread_state_new(struct writer *writer, struct stream_state
     struct thread_state *thread = calloc(1, sizeof *thread);
     struct thread_state **entry =
         thread ? hash_map_put(&stream->threads, MAP_KEY(serial, 0)) : NULL;
-    if (!entry) {
-        sql_check_memory(&writer->sql, false);
+    if (!sql_check_memory(&writer->sql, entry)) {
         free(thread);
         return NULL;
     }
@@ -70,10 +69,8 @@ static void update_row(struct writer *writer, struct thread_state *thread,
     if (thread->id != 0 && name_hash == thread->name_hash && end_ts == 0)
         return;
     thread->name_hash = name_hash;
-    buffer_clear(&writer->buffers.text);
-    utf8_append_repaired(&writer->buffers.text, utf8_cut(name, MAX_STRING_SIZE).kept);
+    struct sql_value shown = sql_repaired(utf8_cut(name, MAX_STRING_SIZE).kept);
     struct sql *sql = &writer->sql;
-    sql_check_memory(sql, !writer->buffers.text.failed);
     const struct stream_state *stream = writer->work.stream;
     if (thread->id == 0 && (thread->id = gpu_thread_adopt(writer, stream->process, message->tid))) {
         thread->tid = message->tid;
@@ -81,16 +78,14 @@ static void update_row(struct writer *writer, struct thread_state *thread,
                 sql_int(stream->id), sql_int((int64_t)message->serial), sql_int(thread->id));
     }
     if (thread->id != 0) {
-        SQL_RUN(sql, "UPDATE threads SET name = ?, end_ts = ? WHERE thread_id = ?",
-                sql_text(buffer_text(&writer->buffers.text)), sql_int_or_null(end_ts),
-                sql_int(thread->id));
+        SQL_RUN(sql, "UPDATE threads SET name = ?, end_ts = ? WHERE thread_id = ?", shown,
+                sql_int_or_null(end_ts), sql_int(thread->id));
         return;
     }
     thread->tid = message->tid;
     SQL_RUN(sql, "INSERT INTO threads VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0)",
             sql_int(stream->process->id), sql_int(stream->process->pid), sql_int(thread->tid),
-            sql_text(buffer_text(&writer->buffers.text)),
-            sql_int((int64_t)message->start + writer->work.shift), sql_int_or_null(end_ts),
+            shown, sql_int((int64_t)message->start + writer->work.shift), sql_int_or_null(end_ts),
             sql_int(stream->id), sql_int((int64_t)message->serial));
     thread->id = sqlite3_last_insert_rowid(sql->db);
 }
@@ -403,10 +398,8 @@ static void store_spans(struct writer *writer, struct thread_state *thread,
         struct event *event = UNLIKELY(index < carried)
                                   ? carry_on(writer, list, &thread->open, message, index)
                                   : start_anew(writer, list, message->span_name[index]);
-        if (UNLIKELY(!event)) {
-            sql_check_memory(&writer->sql, false);
+        if (!sql_check_memory(&writer->sql, event))
             continue;
-        }
         event->ts = span->ts;
         event->dur = span->dur;
         /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): batch_check saw the parent */

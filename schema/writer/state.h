@@ -31,7 +31,6 @@ struct writer {
 /* Gives back what was allocated. NULL fails the transaction. */
 static inline void *check_allocated(struct writer *writer, void *allocated)
 {
-    if (UNLIKELY(!allocated))
-        sql_check_memory(&writer->sql, false);
+    sql_check_memory(&writer->sql, allocated);
     return allocated;
 }

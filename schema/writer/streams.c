@@ -42,8 +42,7 @@ struct stream_state *stream_state_new(struct writer *writer, struct process_stat
     struct stream_state *stream = has_room_for_end ? calloc(1, sizeof *stream) : NULL;
     struct stream_state **entry =
         stream ? hash_map_put(&writer->live.streams, stream_key(stream_id)) : NULL;
-    if (!entry) {
-        sql_check_memory(&writer->sql, false);
+    if (!sql_check_memory(&writer->sql, entry)) {
         free(stream);
         return NULL;
     }

@@ -37,12 +37,10 @@ bool timeline_is_paused(const struct session_time *time)
 
 static void add_pause(struct writer *writer, struct pause pause)
 {
-    if (!sql_check_memory(&writer->sql,
-                          ARRAY_RESERVE(writer->time.pauses, writer->time.pause_capacity,
-                                        writer->time.pause_count + 1)))
-        return;
-    writer->time.pauses[writer->time.pause_count++] = pause;
-    writer->time.plain_from = pause.end;
+    struct session_time *time = &writer->time;
+    if (sql_check_memory(&writer->sql,
+                         ARRAY_PUSH(time->pauses, time->pause_capacity, time->pause_count, pause)))
+        time->plain_from = pause.end;
 }
 
 void timeline_load(struct writer *writer, bool is_paused)

@@ -110,7 +110,7 @@ static bool knows_devices(void)
 static void learn_devices(void)
 {
     if (collector.is_cupti_ours && collector.level != PROFD_GPU_NONE) {
-        subscription_ask_for_devices();
+        subscription_ask_for(CUPTI_ACTIVITY_KIND_DEVICE);
         cupti.ActivityFlushAll(0);
     }
     for (const struct activity_buffer *buffer = NULL; (buffer = buffers_peek_full(buffer));)
@@ -178,7 +178,7 @@ static bool should_probe(int64_t now)
 static bool is_probe_silent(int64_t now, bool is_first)
 {
     uint64_t before = buffers_progress();
-    if (!is_first && subscription_ask_for_contexts() &&
+    if (!is_first && subscription_ask_for(CUPTI_ACTIVITY_KIND_CONTEXT) &&
         cupti.ActivityFlushAll(0) == CUPTI_SUCCESS && buffers_progress() != before) {
         collector.next_device_probe = 0;
         return false;
@@ -186,7 +186,8 @@ static bool is_probe_silent(int64_t now, bool is_first)
     if (now < collector.next_device_probe && collector.silent_probes == 0)
         return false;
     collector.next_device_probe = is_first ? 0 : now + MINUTE;
-    bool was_sent = subscription_ask_for_devices() && cupti.ActivityFlushAll(0) == CUPTI_SUCCESS;
+    bool was_sent = subscription_ask_for(CUPTI_ACTIVITY_KIND_DEVICE) &&
+                    cupti.ActivityFlushAll(0) == CUPTI_SUCCESS;
     return was_sent && collector.does_probe_work && buffers_progress() == before;
 }
 

@@ -104,13 +104,6 @@ void names_forget_kernels(void)
 
 /* ---- Calls ---- */
 
-static bool starts_with_any(const char *name, const char *const *prefixes)
-{
-    while (*prefixes && !starts_with(name, *prefixes))
-        prefixes++;
-    return *prefixes != NULL;
-}
-
 static bool is_wanted_runtime_call(const char *name)
 {
     static const char *const noise[] = {

@@ -82,19 +82,9 @@ static bool has_foreign_clock(void)
     return !is_wall && !is_raw;
 }
 
-static bool ask_for(CUpti_ActivityKind kind)
+bool subscription_ask_for(CUpti_ActivityKind kind)
 {
     return cupti.ActivityEnableAndDump && cupti.ActivityEnableAndDump(kind) == CUPTI_SUCCESS;
-}
-
-bool subscription_ask_for_devices(void)
-{
-    return ask_for(CUPTI_ACTIVITY_KIND_DEVICE);
-}
-
-bool subscription_ask_for_contexts(void)
-{
-    return ask_for(CUPTI_ACTIVITY_KIND_CONTEXT);
 }
 
 /* ---- Starting ---- */

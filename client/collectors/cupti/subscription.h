@@ -1,8 +1,8 @@
 /* Starting CUPTI, in the one order that works, and switching its kinds of record on and off. */
 #pragma once
 
+#include "client/collectors/cupti/library.h"
 #include "client/include/profd_gpu.h"
-#include "common/failure.h"
 
 /* Gives PROFD_GPU_COLLECTING, after which it does nothing more, or the state that says why not. */
 enum profd_gpu_state subscription_start(struct failure *failure);
@@ -18,8 +18,7 @@ bool subscription_has_lost_clock(void);
 
 /* Asks for records that come back at the next flush, unless someone else now gets the buffers.
  * There are always devices, but each of their records may leak its name. */
-bool subscription_ask_for_devices(void);
-bool subscription_ask_for_contexts(void);
+bool subscription_ask_for(CUpti_ActivityKind kind);
 
 /* Says which kinds of record CUPTI refused at this level; empty if none. */
 const char *subscription_refusals(void);

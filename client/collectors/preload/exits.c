@@ -1,7 +1,6 @@
 /* Tells libprofd the status of an _exit, which runs no handler and which most kernels tell only to
  * the parent. The caller may be a signal's handler, or the child of a vfork. */
 #include "client/include/profd_python.h"
-#include "common/base.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
