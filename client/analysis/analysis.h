@@ -19,7 +19,6 @@
 #include "client/analysis/stats/step_list.h"
 #include "client/analysis/tables/computed_table.h"
 #include "client/analysis/tables/gpu_walk.h"
-#include "client/analysis/tables/plain_views.h"
 #include "client/analysis/tables/session_sql.h"
 #include "client/analysis/tables/tables.h"
 #include "client/analysis/top/snapshot.h"

@@ -15,10 +15,8 @@ static int compare_facts(const void *first, const void *second)
 
 static void drop_repeats(struct rank *rank)
 {
-    if (rank->fact_count == 0)
-        return;
     ARRAY_SORT(rank->facts, rank->fact_count, compare_facts);
-    size_t kept = 1;
+    size_t kept = MIN(rank->fact_count, 1);
     for (size_t index = 1; index < rank->fact_count; index++) {
         if (compare_facts(&rank->facts[index], &rank->facts[kept - 1]) != 0)
             rank->facts[kept++] = rank->facts[index];

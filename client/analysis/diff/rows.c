@@ -106,6 +106,5 @@ void diff_complete_rows(struct diff *diff)
         diff->rows[index].category = key.category;
         diff->rows[index].name = key.name;
     }
-    if (diff->rows)
-        ARRAY_SORT(diff->rows, diff->row_count, compare_rows);
+    ARRAY_SORT(diff->rows, diff->row_count, compare_rows);
 }

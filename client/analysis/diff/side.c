@@ -8,20 +8,19 @@ static void add_process(struct diff *diff, struct diff_side *side, sqlite3_stmt 
     int64_t process_id = sqlite3_column_int64(row, 0);
     int64_t number = sqlite3_column_int64(row, 1);
     if (side->rank_count == 0 || side->ranks[side->rank_count - 1].number != number) {
+        struct rank next = {.number = number, .extent = NO_TIME};
         if (!diff_check_memory(
-                diff, ARRAY_RESERVE(side->ranks, side->rank_capacity, side->rank_count + 1)))
+                diff, ARRAY_PUSH(side->ranks, side->rank_capacity, side->rank_count, next)))
             return;
-        side->ranks[side->rank_count++] = (struct rank){.number = number, .extent = NO_TIME};
         side->numbered_ranks += number != NO_RANK;
         side->first_rank = side->ranks[0].number;
     }
     struct rank *rank = &side->ranks[side->rank_count - 1];
     size_t *place = hash_map_put(&side->rank_of_process, MAP_KEY(process_id, 0));
-    if (!diff_check_memory(diff, place && ARRAY_RESERVE(rank->processes, rank->process_capacity,
-                                                        rank->process_count + 1)))
+    if (!diff_check_memory(diff, place && ARRAY_PUSH(rank->processes, rank->process_capacity,
+                                                     rank->process_count, process_id)))
         return;
     *place = side->rank_count - 1;
-    rank->processes[rank->process_count++] = process_id;
     const struct selection *window = side->input.selection;
     int64_t from = CLAMP(sqlite3_column_int64(row, 2), window->from, window->to);
     int64_t to = CLAMP(sqlite3_column_int64(row, 3), from, window->to);
@@ -51,16 +50,14 @@ static void find_steps(struct diff *diff, struct diff_side *side)
 {
     struct sql *sql = side_sql(side);
     const struct window *window = side->input.window;
-    SQL_ROWS rows =
-        SQL_QUERY(sql,
+    int64_t process_id = 0;
+    int64_t steady_ts = 0;
+    SQL_FOR_EACH (rows, sql,
                   "SELECT process_id, ts, ts + dur, step, warmup, gap, stride FROM step_gaps"
                   " WHERE +step BETWEEN ? AND ? AND +ts >= ? AND ts + dur <= ?",
                   sql_int(window->has_steps ? window->first_step : INT64_MIN),
                   sql_int(window->has_steps ? window->last_step : INT64_MAX),
-                  sql_int(side->input.selection->from), sql_int(side->input.selection->to));
-    int64_t process_id = 0;
-    int64_t steady_ts = 0;
-    while (sql_next(sql, rows)) {
+                  sql_int(side->input.selection->from), sql_int(side->input.selection->to)) {
         if (diff->warmup >= 0 && process_id != sqlite3_column_int64(rows, 0))
             steady_ts = SQL_INT(
                 sql, INT64_MAX,
@@ -72,10 +69,9 @@ static void find_steps(struct diff *diff, struct diff_side *side)
                             sqlite3_column_int64(rows, 6)};
         step.is_warmup = diff->warmup >= 0 ? step.from < steady_ts : sqlite3_column_int(rows, 4);
         struct rank *rank = side_rank_of(side, process_id);
-        if (!rank || !diff_check_memory(diff, ARRAY_RESERVE(rank->steps, rank->step_capacity,
-                                                            rank->step_count + 1)))
+        if (!rank || !diff_check_memory(diff, ARRAY_PUSH(rank->steps, rank->step_capacity,
+                                                         rank->step_count, step)))
             continue;
-        rank->steps[rank->step_count++] = step;
         side->step_count++;
         side->warmup_count += step.is_warmup;
     }
@@ -84,8 +80,6 @@ static void find_steps(struct diff *diff, struct diff_side *side)
 /* Gives the number of steps that were dropped for running beside another. */
 static size_t keep_steps(struct rank *rank, bool keeps_warmup)
 {
-    if (rank->step_count == 0)
-        return 0;
     ARRAY_SORT(rank->steps, rank->step_count, compare_int64);
     size_t kept = 0;
     size_t overlapping = 0;

@@ -154,15 +154,15 @@ static size_t move_alike_to_front(struct change *changes, size_t count)
         if (is_like(&changes[index], largest))
             majority += changes[index].judgement == CHANGED ? 1 : -1;
     }
-    size_t gathered = 0;
+    size_t moved = 0;
     for (size_t index = 0; index < count; index++) {
         struct change change = changes[index];
         if (is_like(&change, largest) && (majority >= 0 || change.judgement == CHANGED)) {
-            changes[index] = changes[gathered];
-            changes[gathered++] = change;
+            changes[index] = changes[moved];
+            changes[moved++] = change;
         }
     }
-    return gathered;
+    return moved;
 }
 
 /* Gives the number of changes, from the front, that went into rows. */

@@ -53,8 +53,7 @@ static void add_processes(struct member_copy *copy)
         "SELECT process_id + " PROCESS ", pid, ppid, own_pid, uid, user, name, executable,"
         " command, argv, coalesce(host, " HOST "), job, rank, local_rank, world_size,"
         " attempt, environment, start_ts + " SHIFT ", last_ts + " SHIFT ", end_ts + " SHIFT
-        ", end_reason, NULL, NULL, properties, " LABEL " FROM main.processes",
-        false);
+        ", end_reason, NULL, NULL, properties, " LABEL " FROM main.processes");
     int64_t last_ts = source->session.last_ts + copy->member->shift;
     SQL_RUN(copy->out,
             "INSERT INTO processes (process_id, name, host, start_ts, last_ts, end_ts, session)"
@@ -70,27 +69,23 @@ static void add_small_tables(struct member_copy *copy)
                      "INSERT INTO threads (thread_id, process_id, pid, tid, name, start_ts, end_ts)"
                      " VALUES (?, ?, ?, ?, ?, ?, ?)",
                      "SELECT thread_id + " THREAD ", process_id + " PROCESS ", pid, tid, name,"
-                     " start_ts + " SHIFT ", end_ts + " SHIFT " FROM main.threads",
-                     false);
+                     " start_ts + " SHIFT ", end_ts + " SHIFT " FROM main.threads");
     member_copy_rows(copy, "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                      "SELECT ts + " SHIFT ", kind, message, pid, tid, span_id + " SPAN ", args,"
                      " process_id + " PROCESS ", thread_id + " THREAD
-                     " FROM main.errors WHERE ts BETWEEN " FROM " AND " TO,
-                     false);
+                     " FROM main.errors WHERE ts BETWEEN " FROM " AND " TO);
     member_copy_rows(copy, "INSERT INTO losses VALUES (?, ?, ?, ?, ?, ?)",
                      "SELECT ts + " SHIFT ", dur, pid, events, reason, " PROCESS_OR_HOST
-                     " FROM main.losses WHERE ts <= " TO " AND ts + dur >= " FROM,
-                     false);
+                     " FROM main.losses WHERE ts <= " TO " AND ts + dur >= " FROM);
     member_copy_rows(copy, "INSERT INTO gpu_status VALUES (?, ?, ?, ?, ?, ?)",
                      "SELECT process_id + " PROCESS ", pid, state, detail, until_ts + " SHIFT
-                     ", gap FROM main.gpu_status",
-                     false);
+                     ", gap FROM main.gpu_status");
     if (!session_is_stopped(&copy->source->session))
         member_copy_rows(
             copy,
             "INSERT INTO sources (stream_id, process_id, last_sequence, until_ts, ended)"
             " VALUES (?1, ?1, 0, 0, 0)",
-            "SELECT DISTINCT process_id + " PROCESS " FROM main.sources WHERE NOT ended", false);
+            "SELECT DISTINCT process_id + " PROCESS " FROM main.sources WHERE NOT ended");
 }
 
 #define INSERT_SUMS                                                                                \
@@ -110,8 +105,7 @@ static void add_statistics(struct member_copy *copy)
                      "SELECT name_id, bucket_ts + " SHIFT ", process_id + " PROCESS
                      ", count, total, self,"
                      " min, max, histogram FROM main.name_stats JOIN main.names USING (name_id)"
-                     " WHERE bucket_ts >= " FROM " AND bucket_ts < " TO,
-                     true);
+                     " WHERE bucket_ts >= " FROM " AND bucket_ts < " TO);
     if (has_whole_session(copy))
         member_copy_rows(
             &narrowed, INSERT_SUMS,
@@ -120,8 +114,7 @@ static void add_statistics(struct member_copy *copy)
             " process_id, count, total, self, min, max, histogram FROM main.name_stats"
             " WHERE bucket_ts < " FROM " OR bucket_ts >= " TO
             " UNION ALL SELECT *, NULL FROM main.waiting_name_stats)"
-            " JOIN main.names USING (name_id) GROUP BY name_id, process_id",
-            true);
+            " JOIN main.names USING (name_id) GROUP BY name_id, process_id");
 }
 
 /* ---- Names and GPUs, which members share ---- */
@@ -242,8 +235,7 @@ static void add_chunks(struct member_copy *copy)
     member_copy_rows(copy, "INSERT INTO open_chunks VALUES (?, ?, ?, ?, ?)",
                      "SELECT process_id + " PROCESS ", iif(thread_id, thread_id + " THREAD
                      ", 0), kind,"
-                     " first_ts + " SHIFT ", data FROM main.open_chunks",
-                     false);
+                     " first_ts + " SHIFT ", data FROM main.open_chunks");
 }
 
 static void add_counter_values(struct member_copy *copy)
@@ -267,8 +259,7 @@ static void add_counter_values(struct member_copy *copy)
             &widened,
             "INSERT INTO counter_marks (name_id, process_id, ts, value) VALUES (?, ?, ?, ?)",
             "SELECT name_id, " PROCESS_OR_HOST ", ts + " SHIFT
-            ", value FROM main.counter_marks WHERE ts BETWEEN " FROM " AND " TO,
-            true);
+            ", value FROM main.counter_marks WHERE ts BETWEEN " FROM " AND " TO);
 }
 
 /* ---- A member ---- */
@@ -299,8 +290,7 @@ static void add_window(struct member_copy *copy)
         add_statistics(copy);
         member_copy_rows(copy, "INSERT INTO modules VALUES (?, ?, ?, ?, ?, ?, ?)",
                          "SELECT process_id + " PROCESS
-                         ", address, path, build_id, size, ts + " SHIFT ", pid FROM main.modules",
-                         false);
+                         ", address, path, build_id, size, ts + " SHIFT ", pid FROM main.modules");
     }
     add_chunks(copy);
 }

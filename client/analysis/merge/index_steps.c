@@ -15,8 +15,7 @@ void index_add_steps(struct member_copy *copy, int64_t from, int64_t to)
     member_copy_rows(&narrowed, INSERT_STEPS,
                      SELECT_STEPS " WHERE ts <= " TO
                                   " AND ts >= coalesce((SELECT max(ts) FROM " OWN_STEPS
-                                  " AND ts <= " FROM "), " FROM ")",
-                     false);
+                                  " AND ts <= " FROM "), " FROM ")");
 }
 
 void index_add_first_and_last_steps(struct member_copy *copy)
@@ -24,11 +23,10 @@ void index_add_first_and_last_steps(struct member_copy *copy)
     member_copy_rows(copy, INSERT_STEPS,
                      SELECT_STEPS " WHERE " IS_IN_WINDOW " AND ts <= (SELECT max(ts) FROM"
                                   " (SELECT ts FROM " OWN_STEPS " ORDER BY ts LIMIT " FIRST_STEPS
-                                  "))",
-                     false);
-    member_copy_rows(
-        copy, INSERT_STEPS,
-        SELECT_STEPS " WHERE " IS_IN_WINDOW " AND ts = (SELECT max(ts) FROM " OWN_STEPS ")", false);
+                                  "))");
+    member_copy_rows(copy, INSERT_STEPS,
+                     SELECT_STEPS " WHERE " IS_IN_WINDOW " AND ts = (SELECT max(ts) FROM " OWN_STEPS
+                                  ")");
 }
 
 void index_add_early_steps(struct member_copy *copy, const struct plan *plan, int64_t before)

@@ -40,11 +40,11 @@ sqlite3_stmt *member_select(struct member_copy *copy, const char *statement)
     return sql_bind(copy->in, statement, values);
 }
 
-void member_copy_rows(struct member_copy *copy, const char *insert, const char *select,
-                      bool has_name)
+void member_copy_rows(struct member_copy *copy, const char *insert, const char *select)
 {
     SQL_ROWS rows = member_select(copy, select);
     sqlite3_stmt *statement = sql_bind(copy->out, insert, &(struct sql_value){0});
+    bool has_name = starts_with(select, "SELECT name_id,");
     while (statement && sql_next(copy->in, rows)) {
         sql_bind_row(copy->out, statement, rows);
         if (has_name)

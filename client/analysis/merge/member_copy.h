@@ -41,9 +41,8 @@ struct member_copy member_copy_of(struct merge *merge, size_t index, struct read
 
 sqlite3_stmt *member_select(struct member_copy *copy, const char *statement);
 
-/* With `has_name`, the first column is a name's id. */
-void member_copy_rows(struct member_copy *copy, const char *insert, const char *select,
-                      bool has_name);
+/* A first column `name_id` is given the index's numbers. */
+void member_copy_rows(struct member_copy *copy, const char *insert, const char *select);
 
 /* ---- index_steps.c ---- */
 

@@ -101,9 +101,9 @@ static void offer(struct sampler *sampler, struct text group, int64_t number, st
         return;
     size_t count = sampler->entries.count;
     struct entry *entry = hash_map_put(&sampler->entries, key);
-    if (!entry) {
-        sql_check_memory(sql, false);
-    } else if (sampler->entries.count == count) {
+    if (!sql_check_memory(sql, entry))
+        return;
+    if (sampler->entries.count == count) {
         combine(entry, &seen);
     } else {
         *entry = seen;

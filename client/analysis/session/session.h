@@ -46,3 +46,10 @@ static inline bool session_is_stopped(const struct session_summary *summary)
 {
     return strcmp(summary->state, "stopped") == 0;
 }
+
+/* For a column that holds a pid, a tid or a rank. */
+static inline int64_t label_in_column(sqlite3_stmt *row, int column)
+{
+    return sqlite3_column_type(row, column) == SQLITE_NULL ? NO_LABEL
+                                                           : sqlite3_column_int64(row, column);
+}

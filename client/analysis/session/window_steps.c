@@ -7,8 +7,6 @@ enum {
     CANDIDATES_TO_LIST = 10
 };
 
-#define NO_RANK INT64_MIN
-
 /* One process's way through the range, with the step numbers rising. */
 struct pass {
     int64_t process_id;
@@ -36,11 +34,10 @@ static void passes_free(struct passes *passes)
 
 static void add_step(struct reader *reader, struct passes *passes, sqlite3_stmt *row)
 {
-    bool has_rank = sqlite3_column_type(row, 2) != SQLITE_NULL;
     int64_t number = sqlite3_column_int64(row, 4);
     struct pass step = {sqlite3_column_int64(row, 0),
                         sqlite3_column_int64(row, 1),
-                        has_rank ? sqlite3_column_int64(row, 2) : NO_RANK,
+                        label_in_column(row, 2),
                         string_table_intern(&passes->jobs, sql_column_text(row, 3)),
                         number,
                         number,
@@ -50,10 +47,9 @@ static void add_step(struct reader *reader, struct passes *passes, sqlite3_stmt 
     if (latest && latest->process_id == step.process_id && latest->last < number) {
         latest->last = number;
         latest->to = step.to;
-    } else if (step.job >= 0 && ARRAY_RESERVE(passes->items, passes->capacity, passes->count + 1)) {
-        passes->items[passes->count++] = step;
     } else {
-        sql_check_memory(&reader->sql, false);
+        sql_check_memory(&reader->sql, step.job >= 0 && ARRAY_PUSH(passes->items, passes->capacity,
+                                                                   passes->count, step));
     }
 }
 

@@ -21,9 +21,8 @@ struct lost lost_find(struct reader *reader, const struct selection *selection,
         all.events = saturating_add(all.events, lost.events);
         all.has_uncounted |= lost.has_uncounted;
         struct lost *own = by_process ? hash_map_put(by_process, MAP_KEY(process_id, 0)) : &lost;
-        if (own)
+        if (sql_check_memory(sql, own))
             *own = lost;
-        sql_check_memory(sql, own);
     }
     return all;
 }

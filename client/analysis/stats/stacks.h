@@ -30,10 +30,3 @@ struct stacks_request {
  * as it was last heard from. */
 int stacks_find(struct session *session, const struct selection *selection,
                 const struct stacks_request *request, struct notices *notices);
-
-/* For a column that holds a pid, a tid or a rank. */
-static inline int64_t label_in_column(sqlite3_stmt *row, int column)
-{
-    return sqlite3_column_type(row, column) == SQLITE_NULL ? NO_LABEL
-                                                           : sqlite3_column_int64(row, column);
-}

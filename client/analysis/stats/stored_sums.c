@@ -7,12 +7,6 @@ enum {
     MOST_MINUTES_OF_CHUNK = 1000, /* a longer one is quicker to read than to look up */
 };
 
-/* Of a thread: the spans that the window cuts lie outside these times. */
-struct uncut_time {
-    int64_t from;
-    int64_t to;
-};
-
 /* ---- Stored sums ---- */
 
 sqlite3_stmt *stored_sums_between(struct reader *reader, int64_t from, int64_t to)
@@ -107,7 +101,7 @@ static void except_outer_parts(struct stored_sums *sums)
 }
 
 static void except_cut_by_end(struct stored_sums *sums, const struct loaded_chunk *chunk,
-                              struct uncut_time *uncut)
+                              struct time_range *uncut)
 {
     int64_t to = sums->selection->to;
     for (size_t index = 0; index < chunk->list.count; index++) {
@@ -120,11 +114,12 @@ static void except_cut_by_end(struct stored_sums *sums, const struct loaded_chun
     }
 }
 
-/* Of the thread whose chunks go from `first` up to `end`. */
-static struct uncut_time except_cut_spans(struct stored_sums *sums, const struct plan *plan,
+/* Of the thread whose chunks go from `first` up to `end`. The spans that the window cuts lie
+ * outside the time that it gives. */
+static struct time_range except_cut_spans(struct stored_sums *sums, const struct plan *plan,
                                           size_t first, size_t end)
 {
-    struct uncut_time uncut = {INT64_MIN, INT64_MAX};
+    struct time_range uncut = ALL_TIME;
     for (size_t index = first; index < end; index++) {
         const struct chunk_ref *ref = &plan->chunks[index];
         if (ref->first_ts < sums->selection->from) {
@@ -164,21 +159,19 @@ static size_t end_of_thread(const struct plan *plan, size_t first)
 
 static void drop_covered_chunks(struct stored_sums *sums, struct plan *plan)
 {
-    CLEANUP(hash_map_free) struct hash_map threads = HASH_MAP_OF(struct uncut_time);
+    CLEANUP(hash_map_free) struct hash_map threads = HASH_MAP_OF(struct time_range);
     for (size_t first = 0, end; first < plan->count; first = end) {
         end = end_of_thread(plan, first);
-        struct uncut_time *uncut =
+        struct time_range *uncut =
             hash_map_put(&threads, MAP_KEY(plan->chunks[first].thread_id, 0));
-        if (!uncut) {
-            sql_check_memory(&sums->reader->sql, false);
+        if (!sql_check_memory(&sums->reader->sql, uncut))
             return;
-        }
         *uncut = except_cut_spans(sums, plan, first, end);
     }
     size_t kept = 0;
     for (size_t index = 0; index < plan->count; index++) {
         const struct chunk_ref *ref = &plan->chunks[index];
-        const struct uncut_time *uncut = hash_map_get(&threads, MAP_KEY(ref->thread_id, 0));
+        const struct time_range *uncut = hash_map_get(&threads, MAP_KEY(ref->thread_id, 0));
         if (ref->first_ts <= uncut->from || ref->last_ts >= uncut->to || !is_all_covered(sums, ref))
             plan->chunks[kept++] = *ref;
     }

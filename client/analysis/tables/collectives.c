@@ -59,13 +59,11 @@ static bool is_named_as_one(struct text name)
 static bool has_a_root(struct text name)
 {
     struct letters letters = letters_of(name);
-    if (involves_all(&letters))
-        return false;
     static const char *const rooted[] = {"broadcast", "bcast", "reduce", "gather",
                                          "scatter",   "send",  "recv"};
     for (size_t index = 0; index < COUNT_OF(rooted); index++) {
         if (strstr(letters.text, rooted[index]))
-            return true;
+            return !involves_all(&letters);
     }
     return false;
 }
@@ -142,10 +140,8 @@ static struct known_name *learn_name(struct collective_scan *scan, int64_t name_
     if (known)
         return known;
     known = hash_map_put(&scan->names, key);
-    if (!known) {
-        sql_check_memory(&scan->reader->sql, false);
+    if (!sql_check_memory(&scan->reader->sql, known))
         return NULL;
-    }
     struct text name = reader_name(scan->reader, name_id)->text;
     bool is_kernel = scan->current.part == COLLECTIVE_KERNEL;
     known->needs_no_arguments =
@@ -154,24 +150,18 @@ static struct known_name *learn_name(struct collective_scan *scan, int64_t name_
     return known;
 }
 
-struct extent {
-    int64_t from;
-    int64_t to;
-};
-
 static void find_extents(struct collective_scan *scan)
 {
     struct sql *sql = &scan->reader->sql;
-    SQL_ROWS rows = SQL_QUERY(sql,
-                              "SELECT process_id, min(ts), max(ts + dur) FROM main.steps"
-                              " WHERE step BETWEEN ? AND ? GROUP BY +process_id",
-                              sql_int(scan->steps.first), sql_int(scan->steps.last));
-    while (sql_next(sql, rows)) {
-        struct extent *extent =
+    SQL_FOR_EACH (rows, sql,
+                  "SELECT process_id, min(ts), max(ts + dur) FROM main.steps"
+                  " WHERE step BETWEEN ? AND ? GROUP BY +process_id",
+                  sql_int(scan->steps.first), sql_int(scan->steps.last)) {
+        struct time_range *extent =
             hash_map_put(&scan->extents, MAP_KEY(sqlite3_column_int64(rows, 0), 0));
-        if (extent)
-            *extent = (struct extent){sqlite3_column_int64(rows, 1), sqlite3_column_int64(rows, 2)};
-        sql_check_memory(sql, extent);
+        if (sql_check_memory(sql, extent))
+            *extent =
+                (struct time_range){sqlite3_column_int64(rows, 1), sqlite3_column_int64(rows, 2)};
     }
 }
 
@@ -180,7 +170,7 @@ static bool is_in_steps(const struct collective_scan *scan, const struct chunk_r
 {
     if (!scan->steps.are_given)
         return true;
-    const struct extent *extent = hash_map_get(&scan->extents, MAP_KEY(ref->process_id, 0));
+    const struct time_range *extent = hash_map_get(&scan->extents, MAP_KEY(ref->process_id, 0));
     return extent && ref->last_ts >= extent->from &&
            (ref->first_ts <= extent->to || scan->current.part == COLLECTIVE_KERNEL);
 }
@@ -258,7 +248,7 @@ const struct collective *collective_scan_next(struct collective_scan *scan)
 {
     if (scan->parts_begun == 0) {
         scan->names = HASH_MAP_OF(struct known_name);
-        scan->extents = HASH_MAP_OF(struct extent);
+        scan->extents = HASH_MAP_OF(struct time_range);
         if (scan->steps.are_given)
             find_extents(scan);
     }

@@ -1,7 +1,7 @@
 #include "client/analysis/tables/computed_table.h"
 
+#include "client/analysis/tables/module.h"
 #include "client/analysis/tables/table_filter.h"
-#include "client/analysis/tables/tables.h"
 #include "client/analysis/tables/window_arguments.h"
 
 const struct computed_table *const computed_tables[] = {
@@ -12,13 +12,6 @@ const struct computed_table *const computed_tables[] = {
 enum {
     ORIGIN_PROCESS_ID = 1,
     ORIGIN_COLUMN_COUNT = 5,
-};
-
-struct table {
-    struct table_head head;
-    const struct computed_table *definition;
-    int own_columns;
-    int step_column; /* -1 for none */
 };
 
 struct cursor {
@@ -37,40 +30,33 @@ static struct table *table_of(const struct cursor *cursor)
 
 static void count_columns(struct table *table)
 {
-    table->step_column = -1;
-    for (const char *at = table->definition->columns; at; at = strchr(at + 1, ',')) {
+    for (const char *at = table->computed->columns; at; at = strchr(at + 1, ',')) {
         if (starts_with(at + strspn(at, ", "), "step "))
-            table->step_column = table->own_columns;
-        table->own_columns++;
+            table->step_column = table->column_count;
+        table->column_count++;
     }
 }
 
 static int connect_table(sqlite3 *db, void *registration, int argument_count,
                          const char *const *arguments, sqlite3_vtab **result, char **message)
 {
+    (void)db;
     (void)argument_count;
     const struct computed_table *const *definition = computed_tables;
     while (sqlite3_stricmp((*definition)->name, arguments[0]) != 0)
         definition++;
     AUTO_BUFFER columns = {0};
-    buffer_printf(&columns, "(%s, " ORIGIN_COLUMNS ", " WINDOW_COLUMNS ")", (*definition)->columns);
-    int code = tables_declare(db, buffer_string(&columns), message);
-    struct table *table = code == SQLITE_OK ? calloc(1, sizeof *table) : NULL;
-    if (!table)
-        return code == SQLITE_OK ? SQLITE_NOMEM : code;
-    *table = (struct table){.head.reader = ((struct registration *)registration)->reader,
-                            .head.selection = ((struct registration *)registration)->selection,
-                            .definition = *definition};
-    count_columns(table);
-    *result = &table->head.base;
-    return SQLITE_OK;
+    buffer_printf(&columns, "(%s, " ORIGIN_COLUMNS, (*definition)->columns);
+    struct table model = {.computed = *definition, .step_column = -1};
+    count_columns(&model);
+    return tables_connect(registration, model, &columns, result, message);
 }
 
 /* `p` for the process, and for the step how it is bounded. */
 static char letter_for(const struct table *table, const struct sqlite3_index_constraint *condition)
 {
     bool is_equal = condition->op == SQLITE_INDEX_CONSTRAINT_EQ;
-    if (condition->iColumn == table->own_columns + ORIGIN_PROCESS_ID)
+    if (condition->iColumn == table->column_count + ORIGIN_PROCESS_ID)
         return is_equal ? 'p' : 0;
     if (table->step_column < 0 || condition->iColumn != table->step_column)
         return 0;
@@ -95,7 +81,7 @@ static int choose_index(sqlite3_vtab *base, sqlite3_index_info *index)
     if (!index->idxStr)
         return SQLITE_NOMEM;
     return window_arguments_choose(index,
-                                   ((struct table *)base)->own_columns + ORIGIN_COLUMN_COUNT);
+                                   ((struct table *)base)->column_count + ORIGIN_COLUMN_COUNT);
 }
 
 static int open_cursor(sqlite3_vtab *base, sqlite3_vtab_cursor **result)
@@ -109,7 +95,7 @@ static int open_cursor(sqlite3_vtab *base, sqlite3_vtab_cursor **result)
 static void end_scan(struct cursor *cursor)
 {
     if (cursor->state)
-        table_of(cursor)->definition->end(cursor->state);
+        table_of(cursor)->computed->end(cursor->state);
     free(cursor->state);
     cursor->state = NULL;
 }
@@ -127,8 +113,8 @@ static int next_row(sqlite3_vtab_cursor *base)
 {
     struct cursor *cursor = (struct cursor *)base;
     struct table *table = table_of(cursor);
-    cursor->has_row = table->definition->next(cursor->state, &cursor->row);
-    return tables_outcome(&table->head.base, table->head.reader);
+    cursor->has_row = table->computed->next(cursor->state, &cursor->row);
+    return tables_outcome(table);
 }
 
 static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice, int value_count,
@@ -137,7 +123,7 @@ static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice,
     struct cursor *cursor = (struct cursor *)base;
     struct table *table = table_of(cursor);
     struct computed_filter filter = {
-        window_arguments_take(table->head.selection, number, &value_count, values), 0, INT64_MIN,
+        window_arguments_take(table->selection, number, &value_count, values), 0, INT64_MIN,
         INT64_MAX};
     for (int index = 0; index < value_count; index++) {
         int64_t value = sqlite3_value_int64(values[index]);
@@ -152,10 +138,10 @@ static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice,
     }
     end_scan(cursor);
     cursor->filter = filter;
-    cursor->state = calloc(1, table->definition->state_size);
+    cursor->state = calloc(1, table->computed->state_size);
     if (!cursor->state)
         return SQLITE_NOMEM;
-    table->definition->start(cursor->state, table->head.reader, &cursor->filter);
+    table->computed->start(cursor->state, table->reader, &cursor->filter);
     return next_row(base);
 }
 
@@ -168,12 +154,11 @@ static int read_column(sqlite3_vtab_cursor *base, sqlite3_context *result, int c
 {
     struct cursor *cursor = (struct cursor *)base;
     struct table *table = table_of(cursor);
-    if (column < table->own_columns) {
+    if (column < table->column_count) {
         sql_result(result, cursor->row.values[column]);
         return SQLITE_OK;
     }
-    const struct origin *origin =
-        origin_of(&cursor->origin, table->head.reader, cursor->row.process_id);
+    const struct origin *origin = origin_of(&cursor->origin, table->reader, cursor->row.process_id);
     const struct sql_value values[] = {origin->pid,
                                        origin->id,
                                        origin->host,
@@ -181,8 +166,8 @@ static int read_column(sqlite3_vtab_cursor *base, sqlite3_context *result, int c
                                        origin->session,
                                        sql_int(cursor->filter.selection.from),
                                        sql_int(cursor->filter.selection.to)};
-    sql_result(result, values[column - table->own_columns]);
-    return tables_outcome(&table->head.base, table->head.reader);
+    sql_result(result, values[column - table->column_count]);
+    return tables_outcome(table);
 }
 
 /* SQLite tells rows apart by this when it runs the sides of an OR separately. */
@@ -190,7 +175,7 @@ static int read_rowid(sqlite3_vtab_cursor *base, sqlite3_int64 *rowid)
 {
     const struct cursor *cursor = (struct cursor *)base;
     uint64_t hash = (uint64_t)cursor->row.process_id;
-    for (int column = 0; column < table_of(cursor)->own_columns; column++) {
+    for (int column = 0; column < table_of(cursor)->column_count; column++) {
         const struct sql_value *value = &cursor->row.values[column];
         hash = (hash ^ hash >> 29) * 0x9e3779b97f4a7c15 + (uint64_t)value->integer +
                (value->type == SQLITE_TEXT ? text_hash(value->text) : 0);

@@ -14,10 +14,8 @@ void gpu_walk_begin(struct gpu_walk *walk, struct reader *reader, const struct s
 static void add_chunk(struct gpu_walk *walk, const struct chunk_ref *ref)
 {
     struct plan *plan = &walk->current;
-    if (ARRAY_RESERVE(plan->chunks, plan->capacity, plan->count + 1))
-        plan->chunks[plan->count++] = *ref;
-    else
-        sql_check_memory(&walk->reader->sql, false);
+    sql_check_memory(&walk->reader->sql,
+                     ARRAY_PUSH(plan->chunks, plan->capacity, plan->count, *ref));
 }
 
 static int compare_starts(const void *first, const void *second)
@@ -46,16 +44,13 @@ bool gpu_walk_next_gpu(struct gpu_walk *walk)
         if (walk->calls.chunks[index].process_id == walk->process_id)
             add_chunk(walk, &walk->calls.chunks[index]);
     }
-    if (walk->current.count > 1)
-        qsort(walk->current.chunks, walk->current.count, sizeof(struct chunk_ref), compare_starts);
+    ARRAY_SORT(walk->current.chunks, walk->current.count, compare_starts);
     return true;
 }
 
 const struct event *gpu_walk_next(struct gpu_walk *walk)
 {
-    if (!walk->spans.reader)
-        return NULL;
-    return span_walk_next(&walk->spans);
+    return walk->spans.reader ? span_walk_next(&walk->spans) : NULL;
 }
 
 void gpu_walk_end(struct gpu_walk *walk)

@@ -26,22 +26,17 @@ static void start(void *memory, struct reader *reader, const struct computed_fil
     struct state *state = memory;
     *state = (struct state){reader, &filter->selection, .sums = HASH_MAP_OF(struct sums)};
     const struct selection *window = &filter->selection;
-    SQL_ROWS rows =
-        SQL_QUERY(&reader->sql,
+    size_t capacity = 0;
+    SQL_FOR_EACH (rows, &reader->sql,
                   "SELECT process_id, ts FROM main.steps"
                   " WHERE step BETWEEN ?1 AND ?2 AND ?3 IN (0, +process_id)"
                   " AND +ts < ?5 AND ts + dur >= ?4 ORDER BY +process_id, ts",
                   sql_int(filter->first_step), sql_int(filter->last_step),
-                  sql_int(filter->process_id), sql_int(window->from), sql_int(window->to));
-    size_t capacity = 0;
-    while (sql_next(&reader->sql, rows)) {
+                  sql_int(filter->process_id), sql_int(window->from), sql_int(window->to)) {
         struct step_finder step = {sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1)};
-        if (!selection_has_process(window, step.process_id))
-            continue;
-        if (ARRAY_RESERVE(state->steps, capacity, state->step_count + 1))
-            state->steps[state->step_count++] = step;
-        else
-            sql_check_memory(&reader->sql, false);
+        if (selection_has_process(window, step.process_id))
+            sql_check_memory(&reader->sql,
+                             ARRAY_PUSH(state->steps, capacity, state->step_count, step));
     }
 }
 
@@ -58,10 +53,8 @@ static void add_span(struct state *state, const struct step_finder *step, int64_
     if (!reader_passes_filters(state->reader, state->selection, EVENT_SPAN, span))
         return;
     struct sums *sums = hash_map_put(&state->sums, MAP_KEY(thread_id, span->name_id));
-    if (!sums) {
-        sql_check_memory(&state->reader->sql, false);
+    if (!sql_check_memory(&state->reader->sql, sums))
         return;
-    }
     sums->count++;
     sums->total += dur;
     sums->self += CLAMP(dur - span->child_dur, 0, dur);

@@ -241,8 +241,7 @@ static void result_gpu_uuid(sqlite3_context *result, struct reader *reader, stru
         buffer_append(&row->gpu_uuid, uuid.data, uuid.size);
         row->gpu_id = gpu_id;
     }
-    if (row->gpu_uuid.size > 0)
-        sql_result_text(result, buffer_text(&row->gpu_uuid));
+    result_text_or_null(result, buffer_text(&row->gpu_uuid));
 }
 
 static void result_about_launch(sqlite3_context *result, struct reader *reader,

@@ -1,18 +1,13 @@
 #include "client/analysis/tables/tables.h"
 
 #include "client/analysis/tables/computed_table.h"
+#include "client/analysis/tables/module.h"
 #include "client/analysis/tables/table_filter.h"
 #include "client/analysis/tables/window_arguments.h"
 #include "schema/session/scan.h"
 #include "schema/session/session_file.h"
 
 #include <errno.h>
-
-struct table {
-    struct table_head head;
-    const struct event_table *definition;
-    int column_count; /* without the hidden ones */
-};
 
 struct cursor {
     sqlite3_vtab_cursor base;
@@ -32,17 +27,12 @@ static struct table *table_of(const struct cursor *cursor)
     return (struct table *)cursor->base.pVtab;
 }
 
-int tables_report_error(sqlite3_vtab *table, struct reader *reader)
+int tables_report_error(struct table *table)
 {
-    sqlite3_free(table->zErrMsg);
-    table->zErrMsg = sqlite3_mprintf("%s", reader->sql.failure.message);
-    reader->sql.error = 0;
+    sqlite3_free(table->base.zErrMsg);
+    table->base.zErrMsg = sqlite3_mprintf("%s", table->reader->sql.failure.message);
+    table->reader->sql.error = 0;
     return SQLITE_ERROR;
-}
-
-static inline int outcome(struct table *table)
-{
-    return tables_outcome(&table->head.base, table->head.reader);
 }
 
 static void check_format(struct sql *sql)
@@ -58,8 +48,10 @@ static void check_format(struct sql *sql)
                  (int)version, SESSION_FORMAT_VERSION);
 }
 
-int tables_declare(sqlite3 *db, const char *columns, char **message)
+int tables_connect(const struct registration *registration, struct table model,
+                   struct buffer *columns, sqlite3_vtab **result, char **message)
 {
+    sqlite3 *db = registration->reader->sql.db;
     CLEANUP(sql_forget_statements) struct sql check;
     sql_init(&check, db);
     check_format(&check);
@@ -68,14 +60,23 @@ int tables_declare(sqlite3 *db, const char *columns, char **message)
         return SQLITE_ERROR;
     }
     AUTO_BUFFER declaration = {0};
-    buffer_printf(&declaration, "CREATE TABLE x%s", columns);
+    buffer_printf(&declaration, "CREATE TABLE x%s, " WINDOW_COLUMNS ")", buffer_string(columns));
     int code = sqlite3_declare_vtab(db, buffer_string(&declaration));
-    return code == SQLITE_OK ? sqlite3_vtab_config(db, SQLITE_VTAB_INNOCUOUS) : code;
+    code = code == SQLITE_OK ? sqlite3_vtab_config(db, SQLITE_VTAB_INNOCUOUS) : code;
+    struct table *table = code == SQLITE_OK ? malloc(sizeof *table) : NULL;
+    if (!table)
+        return code == SQLITE_OK ? SQLITE_NOMEM : code;
+    *table = model;
+    table->reader = registration->reader;
+    table->selection = registration->selection;
+    *result = &table->base;
+    return SQLITE_OK;
 }
 
 static int connect_table(sqlite3 *db, void *context, int argument_count,
                          const char *const *arguments, sqlite3_vtab **result, char **message)
 {
+    (void)db;
     (void)argument_count;
     const struct event_table *definition = event_tables;
     while (sqlite3_stricmp(definition->name, arguments[0]) != 0)
@@ -83,23 +84,14 @@ static int connect_table(sqlite3 *db, void *context, int argument_count,
     struct reader *reader = ((struct registration *)context)->reader;
     AUTO_BUFFER columns = {0};
     int count = event_table_append_columns(&columns, definition, reader->omits_origins);
-    buffer_append_string(&columns, ", " WINDOW_COLUMNS ")");
-    int code = tables_declare(db, buffer_string(&columns), message);
-    struct table *table = code == SQLITE_OK ? calloc(1, sizeof *table) : NULL;
-    if (!table)
-        return code == SQLITE_OK ? SQLITE_NOMEM : code;
-    *table = (struct table){.head.reader = reader,
-                            .head.selection = ((struct registration *)context)->selection,
-                            .definition = definition,
-                            .column_count = count};
-    *result = &table->head.base;
-    return SQLITE_OK;
+    return tables_connect(context, (struct table){.events = definition, .column_count = count},
+                          &columns, result, message);
 }
 
 /* sqlite3_close refuses to close while a statement exists, but disconnects tables first. */
 int tables_disconnect(sqlite3_vtab *base)
 {
-    sql_forget_statements(&((struct table_head *)base)->reader->sql);
+    sql_forget_statements(&((struct table *)base)->reader->sql);
     free(base);
     return SQLITE_OK;
 }
@@ -107,7 +99,7 @@ int tables_disconnect(sqlite3_vtab *base)
 static int choose_index(sqlite3_vtab *base, sqlite3_index_info *index)
 {
     const struct table *table = (struct table *)base;
-    int code = table_filter_choose(table->definition, table->column_count, index);
+    int code = table_filter_choose(table->events, table->column_count, index);
     return code == SQLITE_OK ? window_arguments_choose(index, table->column_count) : code;
 }
 
@@ -140,8 +132,8 @@ static inline bool passes(const struct cursor *cursor, const struct event *event
     const struct table *table = table_of(cursor);
     return event->ts >= filter->plan.from && event->ts <= filter->plan.to &&
            (filter->parent_id == 0 || event->span_id == filter->parent_id) &&
-           (!table->definition->has_row || table->definition->has_row(event)) &&
-           reader_selects(table->head.reader, &cursor->selection, cursor->chunk->kind, event);
+           (!table->events->has_row || table->events->has_row(event)) &&
+           reader_selects(table->reader, &cursor->selection, cursor->chunk->kind, event);
 }
 
 /* SQLite checks the query's own conditions again, so only those on a name are worth checking twice.
@@ -151,9 +143,8 @@ static bool can_take_whole(const struct cursor *cursor, const struct chunk_ref *
     const struct table *table = table_of(cursor);
     const struct selection *selection = &cursor->selection;
     return cursor->filter.plan.name_count == 0 && cursor->filter.parent_id == 0 &&
-           !table->definition->has_row && selection->category_count == 0 &&
-           selection->least_dur == 0 && ref->first_ts >= selection->from &&
-           ref->last_ts < selection->to && ref->id > 0;
+           !table->events->has_row && selection->category_count == 0 && selection->least_dur == 0 &&
+           ref->first_ts >= selection->from && ref->last_ts < selection->to && ref->id > 0;
 }
 
 static void enter_next_chunk(struct cursor *cursor)
@@ -162,7 +153,7 @@ static void enter_next_chunk(struct cursor *cursor)
     /* A narrow scan is likely to be the inner loop of a join. */
     bool is_narrow = cursor->plan.count <= 8;
     cursor->chunk =
-        plan_load(table_of(cursor)->head.reader, &cursor->plan, cursor->next_chunk++, is_narrow);
+        plan_load(table_of(cursor)->reader, &cursor->plan, cursor->next_chunk++, is_narrow);
     if (!cursor->chunk)
         return;
     cursor->takes_whole_chunk = can_take_whole(cursor, &cursor->chunk->ref);
@@ -179,7 +170,7 @@ static void enter_next_chunk(struct cursor *cursor)
 static int settle(struct cursor *cursor)
 {
     struct table *table = table_of(cursor);
-    while (!table->head.reader->sql.error) {
+    while (!table->reader->sql.error) {
         while (cursor->chunk && cursor->event < cursor->end && !passes(cursor, cursor->event))
             cursor->event++;
         if (cursor->chunk && cursor->event < cursor->end)
@@ -189,7 +180,7 @@ static int settle(struct cursor *cursor)
             break;
         enter_next_chunk(cursor);
     }
-    return outcome(table);
+    return tables_outcome(table);
 }
 
 static void start_at_span(struct cursor *cursor, struct reader *reader)
@@ -225,18 +216,18 @@ static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice,
 {
     struct cursor *cursor = (struct cursor *)base;
     struct table *table = table_of(cursor);
-    struct reader *reader = table->head.reader;
+    struct reader *reader = table->reader;
     loaded_chunk_release(&cursor->chunk);
     cursor->plan.count = cursor->next_chunk = 0;
-    cursor->selection = window_arguments_take(table->head.selection, number, &value_count, values);
+    cursor->selection = window_arguments_take(table->selection, number, &value_count, values);
     cursor->filter = table_filter_make(reader, choice, value_count, values);
     cursor->takes_whole_chunk = false;
     if (cursor->filter.is_empty)
-        return outcome(table);
+        return tables_outcome(table);
     if (cursor->filter.span_id != 0)
         start_at_span(cursor, reader);
     else if (cursor->filter.parent_id == 0 || narrow_to_parent(&cursor->filter, reader))
-        plan_make(reader, &cursor->selection, table->definition->kind, &cursor->filter.plan,
+        plan_make(reader, &cursor->selection, table->events->kind, &cursor->filter.plan,
                   &cursor->plan);
     return settle(cursor);
 }
@@ -261,9 +252,9 @@ static int read_column(sqlite3_vtab_cursor *base, sqlite3_context *result, int c
         sqlite3_result_int64(result, column == table->column_count ? window->from : window->to);
         return SQLITE_OK;
     }
-    table_column_result(result, table->head.reader, &cursor->row,
-                        &table->definition->columns[column], cursor->chunk, cursor->event);
-    return outcome(table);
+    table_column_result(result, table->reader, &cursor->row, &table->events->columns[column],
+                        cursor->chunk, cursor->event);
+    return tables_outcome(table);
 }
 
 /* SQLite tells rows apart by this when it runs the sides of an OR separately. */

@@ -1,7 +1,6 @@
 #include "client/analysis/top/snapshot.h"
 
 #include "client/analysis/doctor/doctor.h"
-#include "client/analysis/stats/stacks.h"
 #include "client/analysis/stats/statistics.h"
 #include "common/redact.h"
 #include "schema/session/scan.h"
@@ -174,14 +173,12 @@ static void add_processes(struct snapshot *snapshot, struct session *session,
         " AND (end_ts IS NULL OR end_ts >= ?1 AND (end_reason IS NOT 'exec' OR end_ts > ?2))"
         " ORDER BY job, rank IS NULL, rank, pid, process_id",
         sql_int(MIN(window->from, window->to - TOP_LINGERING)), sql_int(window->to)) {
-        if (!selection_has_process(window, sqlite3_column_int64(rows, COLUMN_ID)))
-            continue;
-        if (ARRAY_RESERVE(snapshot->processes, snapshot->process_capacity,
-                          snapshot->process_count + 1))
+        size_t needed = snapshot->process_count + 1;
+        if (selection_has_process(window, sqlite3_column_int64(rows, COLUMN_ID)) &&
+            sql_check_memory(
+                sql, ARRAY_RESERVE(snapshot->processes, snapshot->process_capacity, needed)))
             describe_process(session, window, &spans, rows,
                              &snapshot->processes[snapshot->process_count++]);
-        else
-            sql_check_memory(sql, false);
     }
 }
 

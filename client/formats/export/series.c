@@ -92,14 +92,13 @@ static void split_by_steps(struct series *series, int64_t steps_per_file)
 {
     struct reader *reader = &series->job.session->reader;
     const struct selection *window = &series->window;
-    SQL_ROWS rows = SQL_QUERY(&reader->sql,
-                              "SELECT process_id, step, ts FROM main.steps WHERE ts < ?2"
-                              " AND (ts >= ?1 OR ts + dur > ?1) ORDER BY ts",
-                              sql_int(window->from), sql_int(window->to));
     int64_t highest = INT64_MIN;
     int64_t steps_in_file = 0;
     int64_t file_start = window->from;
-    while (sql_next(&reader->sql, rows)) {
+    SQL_FOR_EACH (rows, &reader->sql,
+                  "SELECT process_id, step, ts FROM main.steps WHERE ts < ?2"
+                  " AND (ts >= ?1 OR ts + dur > ?1) ORDER BY ts",
+                  sql_int(window->from), sql_int(window->to)) {
         int64_t ts = sqlite3_column_int64(rows, 2);
         if (!selection_has_process(window, sqlite3_column_int64(rows, 0)) ||
             sqlite3_column_int64(rows, 1) <= highest)

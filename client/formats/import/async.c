@@ -45,10 +45,8 @@ static void begin(struct import *import, struct imported_thread *thread,
     }
     struct open_async **latest = hash_map_put(&import->trace.open_async, MAP_KEY(record->key, 0));
     struct open_async *open = latest ? malloc(sizeof *open + record->size) : NULL;
-    if (!open) {
-        import_has_memory(import, false);
+    if (!import_has_memory(import, open))
         return;
-    }
     *open = (struct open_async){*latest, thread, span_id_at(import, thread, record)};
     memcpy((char *)open + offsetof(struct open_async, record), record, record->size);
     *latest = open;

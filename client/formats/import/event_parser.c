@@ -140,8 +140,7 @@ static NOINLINE bool read_unusual_text(struct event_parser *parser, struct text 
 }
 
 /* A string, or a number as it is spelled. */
-static inline __attribute__((always_inline)) bool read_text(struct event_parser *parser,
-                                                            struct text *text)
+static ALWAYS_INLINE bool read_text(struct event_parser *parser, struct text *text)
 {
     struct json_scan *scan = &parser->scan;
     if (json_peek(scan) == '"' && LIKELY(!parser->guesses))

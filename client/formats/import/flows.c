@@ -61,7 +61,7 @@ static void add_out(struct import *import, const struct import_record *record,
     }
     struct flow_point *out = recent_map_put(&import->trace.flow_outs, MAP_KEY(record->key, 0));
     point.has_in = !is_start;
-    if (import_has_memory(import, out) && out)
+    if (import_has_memory(import, out))
         *out = point;
 }
 

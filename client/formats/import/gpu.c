@@ -28,7 +28,7 @@ void gpu_add_call(struct import *import, struct imported_thread *thread,
     const struct launch *earlier = recent_map_get(&import->trace.launches, MAP_KEY(record->id, 0));
     bool is_shared = earlier && (!earlier->thread || earlier->thread->process != thread->process);
     struct launch *launch = recent_map_put(&import->trace.launches, MAP_KEY(record->id, 0));
-    if (!import_has_memory(import, launch) || !launch || !call)
+    if (!import_has_memory(import, launch) || !call)
         return;
     call->gpu.correlation = record->id;
     call->thread_id = thread->id;

@@ -96,11 +96,6 @@ void input_fill(struct input *input, size_t size)
     input->end = window->data + window->size;
 }
 
-static bool has_magic(const struct input *input, const char *magic)
-{
-    return starts_with(input->at, magic);
-}
-
 /* pzstd starts with one. The low four bits of its magic number are free. */
 static bool has_zstd_frame_to_skip(const struct input *input)
 {
@@ -110,9 +105,9 @@ static bool has_zstd_frame_to_skip(const struct input *input)
 /* What was read to find out becomes the first of the packed bytes. */
 static bool start_unpacking(struct input *input)
 {
-    if (has_magic(input, "\x28\xb5\x2f\xfd") || has_zstd_frame_to_skip(input)) {
+    if (starts_with(input->at, "\x28\xb5\x2f\xfd") || has_zstd_frame_to_skip(input)) {
         input->zstd = ZSTD_createDCtx();
-    } else if (has_magic(input, "\x1f\x8b")) {
+    } else if (starts_with(input->at, "\x1f\x8b")) {
         input->gzip = calloc(1, sizeof *input->gzip);
         if (input->gzip && inflateInit2(input->gzip, MAX_WBITS + 16) != Z_OK)
             return false;

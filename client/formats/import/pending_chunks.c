@@ -17,7 +17,7 @@ struct pending_chunk *pending_chunk_find(struct import *import, enum event_kind 
         &import->pending.by_track, MAP_KEY(process_id * EVENT_KIND_END + kind, thread_id));
     if (chunk && !*chunk && (*chunk = calloc(1, sizeof **chunk)))
         (*chunk)->where = (struct chunk_track){process_id, thread_id, kind};
-    return import_has_memory(import, chunk && *chunk) && chunk ? *chunk : NULL;
+    return import_has_memory(import, chunk && *chunk) ? *chunk : NULL;
 }
 
 /* ---- Writing ---- */
@@ -194,10 +194,8 @@ struct event *pending_chunk_append(struct import *import, struct pending_chunk *
     if (UNLIKELY(chunk_is_full(&chunk->list)) && chunk->list.count > 2 * chunk->carried)
         write_chunk(import, chunk);
     struct event *event = event_list_append(&chunk->list);
-    if (!event) {
-        import_has_memory(import, false);
+    if (!import_has_memory(import, event))
         return NULL;
-    }
     event->ts = record->ts + import->trace.shift;
     event->dur = record->dur;
     event->name_id = record->name_id;

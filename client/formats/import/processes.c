@@ -54,9 +54,8 @@ static NOINLINE int64_t add_thread(struct import *import, const struct trace_eve
         process && thread && ARRAY_RESERVE(table->threads, table->thread_capacity, keys->count + 1)
             ? string_table_intern(keys, buffer_text(&import->scratch))
             : -1;
-    if (index < 0) {
+    if (!import_has_memory(import, index >= 0)) {
         free(thread);
-        import_has_memory(import, false);
         return -1;
     }
     *thread = (struct imported_thread){.id = ++import->last_thread_id,
@@ -149,7 +148,7 @@ int64_t process_table_gpu_id(struct import *import, int64_t device)
             " WHERE iif(type = 'object', json_extract(value, '$.id'), NULL) = ?1)"
             " RETURNING gpu_id",
             sql_int(device), json_or_null(&import->table.devices));
-    return import_has_memory(import, id) && id ? *id : 0;
+    return import_has_memory(import, id) ? *id : 0;
 }
 
 /* An id past 2^63 becomes negative, as everywhere in SQL. NULL for one that is no number. */

@@ -131,17 +131,12 @@ static int compare_points(const void *first, const void *second)
     return a->start != b->start ? COMPARE(a->start, b->start) : COMPARE(a->order, b->order);
 }
 
-static void sort(struct engine_events *list, int (*compare)(const void *, const void *))
-{
-    ARRAY_SORT(list->items, list->count, compare);
-}
-
 void engine_batches_send(struct engine_batches *batches, struct engine_dump *dump, int64_t until)
 {
-    sort(&dump->spans, compare_spans);
+    ARRAY_SORT(dump->spans.items, dump->spans.count, compare_spans);
     for (size_t index = 0; index < dump->spans.count; index++)
         add_span(batches, dump, &dump->spans.items[index]);
-    sort(&dump->points, compare_points);
+    ARRAY_SORT(dump->points.items, dump->points.count, compare_points);
     for (size_t index = 0; index < dump->points.count; index++)
         add_point(batches, dump, &dump->points.items[index]);
     if (dump->skipped > 0)

@@ -74,9 +74,7 @@ static void append_cut(struct buffer *line, struct text text, size_t most)
 
 static void print_line(struct buffer *line)
 {
-    AUTO_BUFFER safe = {0};
-    utf8_append_printable(&safe, buffer_text(line));
-    puts(buffer_string(&safe));
+    print_labelled("", buffer_text(line));
     buffer_clear(line);
 }
 
@@ -154,9 +152,7 @@ static int print_timings(const struct diff *diff, const struct diff_row *rows, s
                              is_step ? "steps" : "calls",
                              is_step ? "verdict" : "name"};
     size_t skipped = diff->pair_count == 1;
-    CLEANUP(table_free) struct table table = {0};
-    if (table_begin(&table, TABLE_ALIGNED, columns + skipped, COUNT_OF(columns) - skipped) != 0)
-        return EXIT_FAILURE;
+    AUTO_TABLE table = table_new(TABLE_ALIGNED, columns + skipped, COUNT_OF(columns) - skipped);
     for (size_t index = 0; index < count; index++)
         add_timing(diff, &table, &rows[index]);
     return table_end(&table);
@@ -281,10 +277,8 @@ static int print_as_data(struct diff *diff, enum table_format format, size_t lim
                                           "verdict",   "a",          "b",         "change",
                                           "noise",     "a_count",    "b_count",   "a_version",
                                           "b_version", "a_build_id", "b_build_id"};
-    say_notices(&diff->notes, 0);
-    CLEANUP(table_free) struct table table = {0};
-    if (table_begin(&table, format, columns, COUNT_OF(columns)) != 0)
-        return EXIT_FAILURE;
+    say_notices(&diff->notes);
+    AUTO_TABLE table = table_new(format, columns, COUNT_OF(columns));
     for (size_t first = 0, count; (count = count_in_section(diff, first)) > 0; first += count) {
         for (size_t index = 0; index < MIN(count, limit); index++)
             add_data_row(diff, &table, &diff->rows[first + index]);

@@ -11,6 +11,8 @@
 #define FIRST_PROGRESS (400 * MILLISECOND)
 #define PROGRESS_PERIOD (100 * MILLISECOND)
 
+struct notices unsaid = {.on_progress = progress_show};
+
 static int64_t progress_start;
 static int64_t next_progress;
 static bool is_progress_shown;
@@ -79,7 +81,7 @@ void say_more(const char *format, ...)
     va_end(arguments);
 }
 
-int say_notices(struct notices *notices, int result)
+void say_notices(struct notices *notices)
 {
     progress_clear();
     for (size_t at = 0; at < notices->lines.size; at += strlen(notices->lines.data + at) + 1) {
@@ -87,5 +89,10 @@ int say_notices(struct notices *notices, int result)
         (line[0] == NOTICE_DETAIL ? say_more : say)("%s", line + 1);
     }
     buffer_clear(&notices->lines);
+}
+
+int say_outcome(int result)
+{
+    say_notices(&unsaid);
     return result >= 0 ? 0 : result == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
 }

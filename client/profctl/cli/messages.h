@@ -25,9 +25,11 @@ void messages_divert(struct buffer *latest);
 void progress_show(const char *what, uint64_t done, uint64_t total);
 void progress_clear(void);
 
-/* Declares the notices for a library call. */
-#define AUTO_NOTICES(name)                                                                         \
-    CLEANUP(notices_free) struct notices name = {.on_progress = progress_show}
+/* The notices for every library call. */
+extern struct notices unsaid;
 
-/* Says them and empties them. Gives the exit status for the call's `result`. */
-int say_notices(struct notices *notices, int result);
+/* Says those, and gives the exit status for the call's `result`. */
+int say_outcome(int result);
+
+/* Says them and empties them. */
+void say_notices(struct notices *notices);

@@ -210,14 +210,20 @@ int arguments_parse(struct arguments *arguments, const struct command *command, 
             return status;
     }
     size_t count = arguments->operands.count;
-    if (arguments->wants_help ||
-        (count >= command->least_operands && count <= command->most_operands))
+    if (arguments->wants_help)
         return 0;
     if (count > command->most_operands)
         say("%s did not expect '%s'", command->name,
             arguments->operands.items[command->most_operands]);
-    return SAY_USAGE("usage: profctl %s [OPTION]... %s; see profctl %s --help", command->name,
-                     command->operands, command->name);
+    if (count < command->least_operands || count > command->most_operands)
+        return SAY_USAGE("usage: profctl %s [OPTION]... %s; see profctl %s --help", command->name,
+                         command->operands, command->name);
+    int format = TABLE_ALIGNED;
+    if (option_choice(arguments, OPTION_TABLE_FORMAT, &format) ||
+        option_choice(arguments, OPTION_STATUS_FORMAT, &format))
+        return EXIT_USAGE;
+    arguments->format = (enum table_format)format;
+    return 0;
 }
 
 void arguments_free(struct arguments *arguments)

@@ -67,6 +67,13 @@ enum option {
 #define TAKES_MANY (TAKES(SESSIONS) | TAKES(ALIGN) | TAKES(OFFSET) | TAKES(SKIP_UNREADABLE))
 #define TAKES_READING (TAKES_MANY | TAKES(DIR) | TAKES_WINDOW | TAKES_FILTERS)
 
+enum table_format {
+    TABLE_ALIGNED,
+    TABLE_CSV,
+    TABLE_JSON,
+    TABLE_PROMETHEUS, /* for `status` alone */
+};
+
 struct words {
     char **items; /* followed by NULL */
     size_t count;
@@ -77,6 +84,7 @@ struct arguments {
     const struct command *command;
     struct words values[OPTION_COUNT];
     struct words operands;
+    enum table_format format;
     bool wants_help;
 };
 

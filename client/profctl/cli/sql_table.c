@@ -28,9 +28,7 @@ int sql_table_print(sqlite3_stmt *rows, enum table_format format)
         return SAY_FAILURE("out of memory");
     for (int column = 0; column < count; column++)
         names[column] = sqlite3_column_name(rows, column);
-    CLEANUP(table_free) struct table table = {0};
-    if (table_begin(&table, format, names, (size_t)count) != 0)
-        return EXIT_FAILURE;
+    AUTO_TABLE table = table_new(format, names, (size_t)count);
     for (; code == SQLITE_ROW && !ferror(stdout); code = sqlite3_step(rows)) {
         for (int column = 0; column < count; column++)
             cells[column] = sql_table_cell(rows, column);

@@ -16,14 +16,6 @@ enum {
     MAX_COLUMN_WIDTH = 72,
 };
 
-int table_format_of(const struct arguments *arguments, enum table_format *format)
-{
-    int index = TABLE_ALIGNED;
-    int status = option_choice(arguments, OPTION_TABLE_FORMAT, &index);
-    *format = (enum table_format)index;
-    return status;
-}
-
 static void append_hexadecimal(struct buffer *output, struct text bytes)
 {
     for (size_t index = 0; index < bytes.size; index++)
@@ -48,7 +40,7 @@ void cell_append_shown(struct buffer *output, const struct cell *cell)
 {
     static struct short_text (*const formats[])(int64_t) = {format_count, format_duration,
                                                             format_size, format_time};
-    if (cell->kind == CELL_TEXT)
+    if (cell->kind == CELL_TEXT || cell->kind == CELL_JSON)
         utf8_append_printable(output, cell->text);
     else if (cell->kind == CELL_BOOLEAN)
         buffer_append_string(output, cell->integer ? "yes" : "no");
@@ -56,6 +48,13 @@ void cell_append_shown(struct buffer *output, const struct cell *cell)
         buffer_append_string(output, formats[cell->kind - CELL_COUNT](cell->integer).text);
     else
         append_plain_number(output, cell);
+}
+
+void print_labelled(const char *label, struct text text)
+{
+    AUTO_BUFFER safe = {0};
+    utf8_append_printable(&safe, text);
+    printf("%s%s\n", label, buffer_string(&safe));
 }
 
 struct shown_part shown_part_of(const char *text, size_t most_width)
@@ -147,7 +146,7 @@ static void append_csv_text(struct buffer *line, struct text text)
 static void append_csv_cell(struct buffer *line, size_t column, const struct cell *cell)
 {
     buffer_append_string(line, column > 0 ? "," : "");
-    if (cell->kind == CELL_TEXT)
+    if (cell->kind == CELL_TEXT || cell->kind == CELL_JSON)
         append_csv_text(line, cell->text);
     else
         append_plain_number(line, cell);
@@ -160,6 +159,8 @@ static void append_json_cell(struct buffer *line, struct text key, const struct 
     buffer_append_string(line, quote);
     if (cell->kind == CELL_TEXT)
         json_append_string(line, cell->text);
+    else if (cell->kind == CELL_JSON)
+        buffer_append(line, cell->text.data, cell->text.size);
     else if (cell->kind == CELL_REAL)
         json_append_double(line, cell->real);
     else if (cell->kind == CELL_NULL)
@@ -200,25 +201,23 @@ static void choose_json_keys(struct table *table, const char *const *names)
 
 /* ---- Any format ---- */
 
-int table_begin(struct table *table, enum table_format format, const char *const *names,
-                size_t count)
+struct table table_new(enum table_format format, const char *const *names, size_t count)
 {
-    *table = (struct table){.format = format, .columns = calloc(count + 1, sizeof *table->columns)};
-    if (!table->columns)
-        return SAY_FAILURE("out of memory");
-    table->column_count = count;
-    for (size_t column = 0; column < count; column++) {
+    struct table table = {.format = format, .columns = calloc(count + 1, sizeof *table.columns)};
+    table.line.failed = !table.columns;
+    table.column_count = table.columns ? count : 0;
+    for (size_t column = 0; column < table.column_count; column++) {
         struct cell heading = cell_text(text_of(names[column]));
         if (format == TABLE_ALIGNED)
-            hold_cell(table, column, &heading);
+            hold_cell(&table, column, &heading);
         else if (format == TABLE_CSV)
-            append_csv_cell(&table->line, column, &heading);
+            append_csv_cell(&table.line, column, &heading);
     }
     if (format == TABLE_JSON)
-        choose_json_keys(table, names);
+        choose_json_keys(&table, names);
     if (format != TABLE_ALIGNED)
-        buffer_append_string(&table->line, format == TABLE_JSON ? "[" : "\n");
-    return 0;
+        buffer_append_string(&table.line, format == TABLE_JSON ? "[" : "\n");
+    return table;
 }
 
 void table_add_row(struct table *table, const struct cell *cells)

@@ -4,16 +4,11 @@
 #include "client/profctl/cli/options.h"
 #include "schema/session/reader.h"
 
-enum table_format {
-    TABLE_ALIGNED,
-    TABLE_CSV,
-    TABLE_JSON,
-};
-
 /* In CSV and JSON the kinds from CELL_COUNT on are plain integers: nanoseconds, or bytes. */
 enum cell_kind {
     CELL_NULL,
     CELL_TEXT,
+    CELL_JSON, /* text, but a value in its own right in JSON */
     CELL_BLOB,
     CELL_REAL,
     CELL_BOOLEAN,
@@ -73,11 +68,12 @@ struct table {
     bool is_streaming;
 };
 
-int table_format_of(const struct arguments *arguments, enum table_format *format);
+/* The names are copied. */
+struct table table_new(enum table_format format, const char *const *names, size_t count);
 
-/* These give an exit status. The names are copied. */
-int table_begin(struct table *table, enum table_format format, const char *const *names,
-                size_t count);
+#define AUTO_TABLE CLEANUP(table_free) struct table
+
+/* Gives an exit status. Only here is a lack of memory said. */
 int table_end(struct table *table);
 
 void table_add_row(struct table *table, const struct cell *cells);
@@ -87,6 +83,9 @@ void table_flush(struct table *table);
 
 /* Prints nothing more, so that JSON which was cut short by an error does not parse. */
 void table_free(struct table *table);
+
+/* One line, with the text made safe for the terminal. */
+void print_labelled(const char *label, struct text text);
 
 /* Appends the cell as an aligned table would show it. */
 void cell_append_shown(struct buffer *output, const struct cell *cell);

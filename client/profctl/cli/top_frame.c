@@ -162,7 +162,7 @@ static void draw_the_rest(const struct snapshot *snapshot, const size_t *places,
 static void draw_processes(const struct snapshot *snapshot, size_t lines, struct page *page)
 {
     size_t count = snapshot->process_count;
-    size_t *places = calloc(count + 1, sizeof *places);
+    AUTO_FREE size_t *places = calloc(count + 1, sizeof *places);
     if (!places) {
         page->text.failed = true;
         return;
@@ -189,7 +189,6 @@ static void draw_processes(const struct snapshot *snapshot, size_t lines, struct
     grid_draw(&grid, page);
     if (shown < count)
         draw_the_rest(snapshot, places + shown, count - shown, page);
-    free(places);
 }
 
 /* ---- Spans ---- */
@@ -234,12 +233,12 @@ void frame_draw(const struct snapshot *snapshot, const char *state, const char *
 
 /* ---- For programs ---- */
 
-int frame_begin_table(struct table *table, enum table_format format)
+struct table frame_new_table(enum table_format format)
 {
     static const char *const columns[] = {"ts",    "job",       "rank",    "pid",  "process",
                                           "step",  "step_time", "gpu",     "lost", "lost_uncounted",
                                           "state", "span",      "span_dur"};
-    return table_begin(table, format, columns, COUNT_OF(columns));
+    return table_new(format, columns, COUNT_OF(columns));
 }
 
 void frame_add_to_table(const struct snapshot *snapshot, struct table *table)

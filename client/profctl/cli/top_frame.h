@@ -8,6 +8,6 @@
 void frame_draw(const struct snapshot *snapshot, const char *state, const char *problem,
                 struct page *page);
 
-/* A row for each process. Beginning gives an exit status. */
-int frame_begin_table(struct table *table, enum table_format format);
+/* A row for each process. */
+struct table frame_new_table(enum table_format format);
 void frame_add_to_table(const struct snapshot *snapshot, struct table *table);

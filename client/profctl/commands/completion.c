@@ -53,12 +53,12 @@ static void offer_choices(const struct line *line, const char *choices)
 
 static void offer_sessions(const struct line *line)
 {
-    AUTO_DAEMON_LINK link = {.unprivileged_use = UNPRIVILEGED_LAST};
+    AUTO_DAEMON_LINK link = {&line->arguments, UNPRIVILEGED_LAST};
     AUTO_BUFFER folder = {0};
     AUTO_BUFFER names = {0};
     fflush(stdout);
     alarm(PATIENCE_SECONDS);
-    if (catalog_folder(&link, &line->arguments, &folder) != 0)
+    if (catalog_folder(&link, &folder) != 0)
         return;
     /* An unprivileged user may not list the service's folder, but may read `recent` through the
      * daemon. */

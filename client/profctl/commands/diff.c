@@ -11,13 +11,7 @@ enum {
 struct side {
     struct arguments arguments; /* borrowed, with its own steps as --steps */
     struct window window;
-    struct view view;
 };
-
-static void side_close(struct side *side)
-{
-    view_close(&side->view);
-}
 
 static int parse_side(struct side *side, const struct arguments *arguments, enum option steps)
 {
@@ -42,9 +36,9 @@ static int check_sessions(const struct arguments *arguments, const struct words 
     return 0;
 }
 
-static int add_side(struct diff *diff, char letter, struct side *side, const char *wanted)
+static int add_side(struct diff *diff, char letter, struct side *side, struct view *view,
+                    const char *wanted)
 {
-    struct view *view = &side->view;
     view->needs.margins.first_steps = diff->warmup + 1;
     int status = view_open(view, &side->arguments, wanted);
     status = status != 0 ? status : view_require_session(view);
@@ -54,8 +48,8 @@ static int add_side(struct diff *diff, char letter, struct side *side, const cha
         view_enable_sql(view);
         struct diff_input input = {view->named.data, &view->session, &view->selection,
                                    &side->window};
-        int result = diff_add_side(diff, input, &view->notices);
-        status = say_notices(&view->notices, result);
+        int result = diff_add_side(diff, input, &unsaid);
+        status = say_outcome(result);
         if (result == -ERANGE)
             return SAY_FAILURE("--warmup %lld leaves none of the steps of %c (%s); give fewer",
                                (long long)diff->warmup, letter, input.name);
@@ -67,13 +61,12 @@ static int add_side(struct diff *diff, char letter, struct side *side, const cha
 
 static int run_diff(const struct arguments *arguments)
 {
-    CLEANUP(side_close) struct side a = {0};
-    CLEANUP(side_close) struct side b = {0};
+    struct side a = {0};
+    struct side b = {0};
+    AUTO_VIEW a_view = {0};
+    AUTO_VIEW b_view = {0};
     CLEANUP(diff_free) struct diff diff = {.warmup = -1};
-    enum table_format format = TABLE_ALIGNED;
-    if (table_format_of(arguments, &format))
-        return EXIT_USAGE;
-    int64_t limit = format == TABLE_ALIGNED ? USUAL_LIMIT : INT32_MAX;
+    int64_t limit = arguments->format == TABLE_ALIGNED ? USUAL_LIMIT : INT32_MAX;
     if (option_integer(arguments, OPTION_LIMIT, 1, INT32_MAX, &limit) ||
         option_integer(arguments, OPTION_WARMUP, 0, INT32_MAX, &diff.warmup) ||
         parse_side(&a, arguments, OPTION_A_STEPS) || parse_side(&b, arguments, OPTION_B_STEPS))
@@ -83,12 +76,11 @@ static int run_diff(const struct arguments *arguments)
     AUTO_FREE char **names = named.items;
     status = status != 0 ? status : check_sessions(arguments, &named);
     if (status == 0)
-        status = add_side(&diff, 'A', &a, named.count > 0 ? names[0] : NULL);
+        status = add_side(&diff, 'A', &a, &a_view, named.count > 0 ? names[0] : NULL);
     if (status == 0)
-        status = add_side(&diff, 'B', &b, named.count == 2 ? names[1] : a.view.named.data);
-    AUTO_NOTICES(notices);
-    status = status != 0 ? status : say_notices(&notices, diff_compare(&diff, &notices));
-    return status != 0 ? status : diff_print(&diff, format, (size_t)limit);
+        status = add_side(&diff, 'B', &b, &b_view, named.count == 2 ? names[1] : a_view.named.data);
+    status = status != 0 ? status : say_outcome(diff_compare(&diff, &unsaid));
+    return status != 0 ? status : diff_print(&diff, arguments->format, (size_t)limit);
 }
 
 const struct command command_diff = {

@@ -1,102 +1,57 @@
 #include "client/analysis/analysis.h"
-#include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/table.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/export_command.h"
 #include "client/profctl/control/view.h"
 #include "common/json.h"
 
-static void print_line(const char *label, struct text text)
-{
-    AUTO_BUFFER shown = {0};
-    cell_append_shown(&shown, &(struct cell){.kind = CELL_TEXT, .text = text});
-    printf("%s%s\n", label, buffer_string(&shown));
-}
-
-static void append_command(struct buffer *line, const struct finding *finding,
-                           const struct view *view)
-{
-    export_command_begin(line, view);
-    buffer_printf(line, " --from %s --to %s -o %s.json", format_ts(finding->window.from).text,
-                  format_ts(finding->window.to).text, finding->kind);
-}
-
 static void print_finding(size_t number, struct finding *finding, const struct view *view)
 {
     printf("%s%zu. %s", number > 1 ? "\n" : "", number, finding->kind);
     if (finding->cost > 0 && !finding->is_fatal)
         printf(" (costs about %s)", format_duration(finding->cost).text);
-    print_line(": ", buffer_text(&finding->summary));
+    print_labelled(": ", buffer_text(&finding->summary));
     for (const char *line = buffer_string(&finding->text); *line;) {
         size_t size = strcspn(line, "\n");
         printf("     %.*s\n", (int)size, line);
         line += size + (line[size] == '\n');
     }
-    print_line("   Try: ", buffer_text(&finding->advice));
+    print_labelled("   Try: ", buffer_text(&finding->advice));
     AUTO_BUFFER command = {0};
-    append_command(&command, finding, view);
-    print_line("   See: ", buffer_text(&command));
+    export_command_begin(&command, view);
+    append_export_window(&command, finding->window, finding->kind);
+    print_labelled("   See: ", buffer_text(&command));
 }
 
-static int print_csv(const struct findings *findings, const struct view *view)
+static int print_as_data(const struct findings *findings, const struct view *view)
 {
     static const char *const columns[] = {"kind",     "summary", "fatal",  "cost",
                                           "evidence", "advice",  "command"};
-    CLEANUP(table_free) struct table table = {0};
-    if (table_begin(&table, TABLE_CSV, columns, COUNT_OF(columns)) != 0)
-        return EXIT_FAILURE;
+    AUTO_TABLE table = table_new(view->arguments->format, columns, COUNT_OF(columns));
     for (size_t index = 0; index < findings->count; index++) {
         struct finding *finding = findings->items[index];
         AUTO_BUFFER evidence = {0};
         AUTO_BUFFER command = {0};
         buffer_printf(&evidence, "{%s}", buffer_string(&finding->json));
-        append_command(&command, finding, view);
+        export_command_begin(&command, view);
+        append_export_window(&command, finding->window, finding->kind);
         struct cell cells[] = {cell_string(finding->kind),
                                cell_text(buffer_text(&finding->summary)),
                                cell_number(CELL_BOOLEAN, finding->is_fatal),
                                cell_number(CELL_DURATION, finding->cost),
-                               cell_text(buffer_text(&evidence)),
+                               {CELL_JSON, .text = buffer_text(&evidence)},
                                cell_text(buffer_text(&finding->advice)),
                                cell_text(buffer_text(&command))};
+        table.line.failed |= command.failed || evidence.failed || finding->json.failed;
         table_add_row(&table, cells);
     }
     return table_end(&table);
 }
 
-static void append_json(struct buffer *json, const struct finding *finding, const struct view *view)
-{
-    AUTO_BUFFER command = {0};
-    append_command(&command, finding, view);
-    buffer_printf(json, "\n{\"kind\":\"%s\",\"summary\":", finding->kind);
-    json_append_string(json, buffer_text(&finding->summary));
-    buffer_printf(json, ",\"fatal\":%s,\"cost\":%lld,\"evidence\":{",
-                  finding->is_fatal ? "true" : "false", (long long)finding->cost);
-    buffer_append(json, finding->json.data, finding->json.size);
-    buffer_append_string(json, "},\"advice\":");
-    json_append_string(json, buffer_text(&finding->advice));
-    buffer_append_string(json, ",\"command\":");
-    json_append_string(json, buffer_text(&command));
-    buffer_append_byte(json, '}');
-    json->failed |= command.failed || finding->json.failed;
-}
-
-static int print_json(const struct findings *findings, const struct view *view)
-{
-    AUTO_BUFFER json = {0};
-    for (size_t index = 0; index < findings->count; index++) {
-        buffer_append_string(&json, index > 0 ? "," : "");
-        append_json(&json, findings->items[index], view);
-    }
-    if (json.failed)
-        return SAY_FAILURE("out of memory");
-    printf("[%s%s]\n", buffer_string(&json), findings->count > 0 ? "\n" : "");
-    return 0;
-}
-
 static void print_no_findings(struct view *view, const struct findings *findings)
 {
     struct sql *sql = &view->session.reader.sql;
-    const struct selection *window = view_selection(view);
+    const struct selection *window = &view->selection;
     struct short_text dur = format_duration(window->to - window->from);
     if (!SQL_INT(sql, 0, "SELECT 1 FROM processes")) {
         printf("Nothing to examine: no process was recorded in %s.\n", dur.text);
@@ -113,23 +68,18 @@ static void print_no_findings(struct view *view, const struct findings *findings
 
 static int doctor(const struct arguments *arguments)
 {
-    enum table_format format = TABLE_ALIGNED;
     AUTO_VIEW view = {.needs.margins = DOCTOR_MARGINS};
     CLEANUP(findings_free) struct findings findings = {0};
-    int status = table_format_of(arguments, &format);
-    if (status == 0)
-        status = view_open_named(&view, arguments);
+    int status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
     view_enable_sql(&view);
-    AUTO_NOTICES(notices);
-    doctor_run(&view.session, view_selection(&view), &findings, &notices);
-    say_gaps(&view.session.reader, view_selection(&view), gaps_report_unread);
+    doctor_run(&view.session, &view.selection, &findings, &unsaid);
+    gaps_report_unread(&view.session.reader, &view.selection, &unsaid);
     if (view_check(&view) != 0)
         return EXIT_FAILURE;
-    progress_clear();
-    if (format != TABLE_ALIGNED)
-        return (format == TABLE_JSON ? print_json : print_csv)(&findings, &view);
+    if (arguments->format != TABLE_ALIGNED)
+        return print_as_data(&findings, &view);
     if (findings.count == 0)
         print_no_findings(&view, &findings);
     for (size_t index = 0; index < findings.count; index++)

@@ -44,7 +44,7 @@ static const char *choose_socket(const struct arguments *arguments, struct buffe
 
 static int check_variables(const struct job_environment *environment, enum env_format format)
 {
-    const char *socket = job_environment_value(environment, "PROFD_SOCKET");
+    const char *socket = environment->variables[0].value;
     struct sockaddr_un address;
     if (socket[0] != '/' || location_socket_address(socket, &address) < 0)
         return SAY_FAILURE(
@@ -74,21 +74,18 @@ static void print_variable(const struct job_variable *variable, enum env_format 
 static int print_environment(const struct arguments *arguments)
 {
     int format = ENV_SH;
-    int status = option_choice(arguments, OPTION_ENV_FORMAT, &format);
-    if (status != 0)
-        return status;
     const char *torch = option_value(arguments, OPTION_TORCH);
-    if (!job_torch_setting_is_valid("--torch", torch))
+    if (option_choice(arguments, OPTION_ENV_FORMAT, &format) ||
+        !job_torch_setting_is_valid("--torch", torch))
         return EXIT_USAGE;
     AUTO_BUFFER own_socket = {0};
     struct job_settings settings = {.socket = choose_socket(arguments, &own_socket),
                                     .job = option_value(arguments, OPTION_JOB_ID),
                                     .torch = torch,
                                     .is_for_image = format == ENV_PLAIN,
-                                    .is_without_gpu =
-                                        option_value(arguments, OPTION_NO_GPU) != NULL};
+                                    .is_without_gpu = option_value(arguments, OPTION_NO_GPU)};
     AUTO_JOB_ENVIRONMENT environment = {0};
-    status = job_environment_build(&environment, &settings);
+    int status = job_environment_build(&environment, &settings);
     if (status == 0)
         status = check_variables(&environment, (enum env_format)format);
     for (size_t index = 0; status == 0 && index < environment.count; index++)

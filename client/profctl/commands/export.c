@@ -8,7 +8,7 @@
 /* At once, so that a script can start on one file while the next is being written. */
 static void print_file(struct export_result *result, struct notices *notices)
 {
-    say_notices(notices, 0);
+    say_notices(notices);
     say_exported(result);
     puts(result->path);
     fflush(stdout);
@@ -46,12 +46,11 @@ static int check_first_file(const struct series_request *request)
     if (strcmp(request->path, "-") == 0 || ends_with(request->path, "/") ||
         (stat(request->path, &existing) == 0 && !S_ISREG(existing.st_mode)))
         return SAY_USAGE("--split needs a file's name to number; give one such as -o trace.json");
-    AUTO_NOTICES(notices);
     AUTO_BUFFER path = {0};
     AUTO_OUTPUT output = {0};
     file_name_append_numbered(&path, request->path, 1);
-    return say_notices(&notices, output_create(&output, buffer_string(&path),
-                                               request->format->file.is_database, &notices));
+    return say_outcome(
+        output_create(&output, buffer_string(&path), request->format->file.is_database, &unsaid));
 }
 
 static int export_as_series(const struct arguments *arguments)
@@ -68,8 +67,7 @@ static int export_as_series(const struct arguments *arguments)
         status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
-    AUTO_NOTICES(notices);
-    return say_notices(&notices, export_series(&view.session, &view.selection, &request, &notices));
+    return say_outcome(export_series(&view.session, &view.selection, &request, &unsaid));
 }
 
 static int export_per_rank(const struct arguments *arguments, const char *folder)
@@ -85,9 +83,7 @@ static int export_per_rank(const struct arguments *arguments, const char *folder
     int status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
-    AUTO_NOTICES(notices);
-    return say_notices(&notices,
-                       export_ranks(&view.session, &view.selection, folder, print_file, &notices));
+    return say_outcome(export_ranks(&view.session, &view.selection, folder, print_file, &unsaid));
 }
 
 static int export(const struct arguments *arguments)
@@ -108,9 +104,7 @@ static int export(const struct arguments *arguments)
         return status;
     view.needs.is_for_trace = format->is_trace;
     status = view_open_named(&view, arguments);
-    if (status != 0)
-        return status;
-    return export_and_say(&view.session, &view.selection, view.is_narrowed, format, &output);
+    return status != 0 ? status : export_and_say(&view, format, &output);
 }
 
 const struct command command_export = {

@@ -7,14 +7,12 @@
 static int import(const struct arguments *arguments)
 {
     const char *path = option_value(arguments, OPTION_SESSION_OUTPUT);
-    AUTO_NOTICES(notices);
-    if (path && say_notices(&notices, file_name_check(path, &sqlite_format.file, false, &notices)))
+    if (path && say_outcome(file_name_check(path, &sqlite_format.file, false, &unsaid)))
         return EXIT_USAGE;
     if (!path || !ends_with(path, SESSION_SUFFIX))
         return SAY_USAGE("say where to write the session, with a name such as -o imported.db");
     struct import_totals totals;
-    int status =
-        say_notices(&notices, import_files(arguments->operands.items, path, &totals, &notices));
+    int status = say_outcome(import_files(arguments->operands.items, path, &totals, &unsaid));
     if (status == 0)
         say("wrote %s: %s %s from %s %s over %s, %s", path, format_count(totals.events).text,
             plural(totals.events, "event", "events"), format_count(totals.processes).text,

@@ -130,20 +130,12 @@ static int list_jobs(const struct arguments *arguments)
     static const char *const columns[] = {
         "job",       "attempt", "user", "name", "processes", "ranks", "world_size",
         "recording", "pids",    "rate", "lost", "lag",       "gpu",   "triggered"};
-    enum table_format format = TABLE_ALIGNED;
-    AUTO_DAEMON_LINK link = {.unprivileged_use = UNPRIVILEGED_LAST};
-    CLEANUP(table_free) struct table table = {0};
-    int status = table_format_of(arguments, &format);
-    if (status == 0)
-        status = daemon_link_require(&link, arguments);
-    if (status == 0)
-        status = table_begin(&table, format, columns, COUNT_OF(columns));
-    if (status != 0)
-        return status;
+    AUTO_DAEMON_LINK link = {arguments, UNPRIVILEGED_LAST};
+    if (daemon_link_require(&link) != 0)
+        return EXIT_FAILURE;
+    AUTO_TABLE table = table_new(arguments->format, columns, COUNT_OF(columns));
     Profd__Status daemon = *link.status;
-    if (daemon.n_processes > 0)
-        qsort(daemon.processes, daemon.n_processes, sizeof(Profd__ProcessStatus *),
-              compare_processes);
+    ARRAY_SORT(daemon.processes, daemon.n_processes, compare_processes);
     for (size_t index = 0; index < daemon.n_processes;)
         index += add_job(&table, &daemon, index);
     while (daemon.n_triggered > 0)

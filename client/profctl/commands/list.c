@@ -2,7 +2,6 @@
 #include "client/profctl/cli/table.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/catalog.h"
-#include "client/profctl/control/session_facts.h"
 #include "schema/session/session_file.h"
 
 struct entry {
@@ -13,8 +12,7 @@ struct entry {
     bool is_readable;
 };
 
-static void describe(struct entry *entry, struct daemon_link *link,
-                     const struct arguments *arguments, const char *folder)
+static void describe(struct entry *entry, struct daemon_link *link, const char *folder)
 {
     AUTO_BUFFER storage = {0};
     session_path(&storage, folder, entry->name);
@@ -28,12 +26,10 @@ static void describe(struct entry *entry, struct daemon_link *link,
     }
     entry->summary = session.summary;
     entry->facts = session_facts_of(&session, &SELECT_ALL);
-    entry->facts.lost = lost_with_unwritten(entry->facts.lost, link, arguments, &session);
-    AUTO_NOTICES(notices);
-    entry->is_readable = say_notices(&notices, session_check(&session, &notices)) == 0;
+    entry->facts.lost = catalog_lost(link, &session, entry->facts.lost);
+    entry->is_readable = say_outcome(session_check(&session, &unsaid)) == 0;
     snprintf(entry->summary.state, sizeof entry->summary.state, "%s",
-             entry->is_readable ? catalog_state(link, arguments, path, &session.summary)
-                                : "unreadable");
+             entry->is_readable ? catalog_state(link, path, &session.summary) : "unreadable");
 }
 
 static int compare_starts(const void *first, const void *second)
@@ -63,28 +59,24 @@ static int list_sessions(const struct arguments *arguments)
 {
     static const char *const columns[] = {"name", "state",     "size",  "start",
                                           "dur",  "processes", "spans", "lost"};
-    enum table_format format = TABLE_ALIGNED;
-    AUTO_DAEMON_LINK link = {0};
+    AUTO_DAEMON_LINK link = {arguments};
     AUTO_BUFFER folder = {0};
     AUTO_BUFFER names = {0};
-    CLEANUP(table_free) struct table table = {0};
-    int status = table_format_of(arguments, &format);
-    if (status == 0)
-        status = catalog_folder(&link, arguments, &folder);
-    if (status != 0)
-        return status;
+    if (catalog_folder(&link, &folder) != 0)
+        return EXIT_FAILURE;
     int result = session_list(buffer_string(&folder), &names);
     if (result < 0)
         return SAY_FAILURE("cannot list %s: %s", buffer_string(&folder), strerror(-result));
     AUTO_FREE struct entry *entries = calloc(names.size / 2 + 1, sizeof *entries);
-    if (!entries || table_begin(&table, format, columns, COUNT_OF(columns)) != 0)
+    if (!entries)
         return SAY_FAILURE("cannot list %s: out of memory", buffer_string(&folder));
     size_t count = 0;
     for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
         entries[count].name = names.data + at;
-        describe(&entries[count++], &link, arguments, buffer_string(&folder));
+        describe(&entries[count++], &link, buffer_string(&folder));
     }
     ARRAY_SORT(entries, count, compare_starts);
+    AUTO_TABLE table = table_new(arguments->format, columns, COUNT_OF(columns));
     for (size_t index = 0; index < count; index++)
         add_row(&table, &entries[index]);
     return table_end(&table);

@@ -28,8 +28,7 @@ static int export_trace(struct view *view, struct site *site)
     if (!output.is_open)
         return SAY_FAILURE("cannot write a temporary trace: %m; raise `ulimit -n`");
     signal(SIGXFSZ, SIG_IGN);
-    int status = export_and_say(&view->session, &view->selection, view->is_narrowed, &chrome_format,
-                                &output);
+    int status = export_and_say(view, &chrome_format, &output);
     if (output.error != 0)
         say_more("set TMPDIR to a folder with more room than %s, or try a shorter window",
                  temporary_folder());
@@ -50,10 +49,9 @@ static int fill_site(struct site *site, const struct arguments *arguments, const
 
 static int announce(const char *address, uint16_t port, bool starts_browser)
 {
-    AUTO_NOTICES(notices);
     if (forward_is_likely_needed())
-        forward_explain(port, &notices);
-    say_notices(&notices, 0);
+        forward_explain(port, &unsaid);
+    say_notices(&unsaid);
     say("%s; waiting until it has the trace, or for Ctrl-C",
         starts_browser ? "opening this address in a browser" : "open this address in a browser");
     puts(address);
@@ -65,16 +63,15 @@ static int serve(struct server *server, struct site *site, bool starts_browser)
     char address[128];
     snprintf(address, sizeof address, "http://127.0.0.1:%u%s", server->port, site->secret_path);
     int status = announce(address, server->port, starts_browser);
-    AUTO_NOTICES(notices);
-    struct browser browser = {0};
+    pid_t browser = 0;
     if (status == 0 && starts_browser) {
         site->is_secret_exposed = true;
-        browser_start(&browser, address, &notices);
+        browser = browser_start(address, &unsaid);
     }
     while (status == 0 && !server->has_delivered) {
-        int timeout = browser_is_running(&browser, &notices) ? BROWSER_CHECK_MILLISECONDS : -1;
-        say_notices(&notices, 0);
-        status = say_notices(&notices, server_take_turn(server, site, timeout, &notices));
+        int timeout = browser_is_running(&browser, &unsaid) ? BROWSER_CHECK_MILLISECONDS : -1;
+        say_notices(&unsaid);
+        status = say_outcome(server_take_turn(server, site, timeout, &unsaid));
     }
     if (status == 0)
         say("the Perfetto UI has the trace");
@@ -85,19 +82,15 @@ static int open_in_browser(const struct arguments *arguments)
 {
     const char *ui = NULL;
     int64_t port = 0;
-    AUTO_NOTICES(notices);
     AUTO_SERVER server = {.listener = -1};
     AUTO_SITE site = {.trace_file = -1};
-    int status =
-        say_notices(&notices, ui_address_choose(option_value(arguments, OPTION_UI), &ui, &notices));
-    if (status == 0)
-        status = option_integer(arguments, OPTION_PORT, 0, UINT16_MAX, &port);
-    if (status == 0)
-        status = say_notices(&notices, server_listen(&server, (uint16_t)port, &notices));
-    if (status == 0)
-        status = say_notices(&notices, site_choose_secret(&site, &notices));
-    if (status == 0)
-        status = fill_site(&site, arguments, ui);
+    if (say_outcome(ui_address_choose(option_value(arguments, OPTION_UI), &ui, &unsaid)) ||
+        option_integer(arguments, OPTION_PORT, 0, UINT16_MAX, &port))
+        return EXIT_USAGE;
+    if (say_outcome(server_listen(&server, (uint16_t)port, &unsaid)) ||
+        say_outcome(site_choose_secret(&site, &unsaid)))
+        return EXIT_FAILURE;
+    int status = fill_site(&site, arguments, ui);
     if (status != 0)
         return status;
     return serve(&server, &site, !option_value(arguments, OPTION_NO_BROWSER) && browser_exists());

@@ -4,13 +4,13 @@
 static int print_path(const struct arguments *arguments)
 {
     const char *wanted = NULL;
-    AUTO_DAEMON_LINK link = {0};
+    AUTO_DAEMON_LINK link = {arguments};
     AUTO_BUFFER path = {0};
     if (arguments_session(arguments, &wanted) != 0)
         return EXIT_USAGE;
-    if (catalog_find_file(&link, arguments, wanted, &path) != 0)
+    if (catalog_find_file(&link, wanted, &path) != 0)
         return EXIT_FAILURE;
-    if (catalog_recording_of(&link, arguments, buffer_string(&path)))
+    if (catalog_recording_of(&link, buffer_string(&path)))
         say("this session is recording: SQLite may read it, but a copy would lose events");
     puts(buffer_string(&path));
     return 0;

@@ -5,9 +5,9 @@
 static int pause_or_resume(const struct arguments *arguments)
 {
     bool is_paused = strcmp(arguments->command->name, "pause") == 0;
-    AUTO_DAEMON_LINK link = {0};
+    AUTO_DAEMON_LINK link = {arguments};
     AUTO_BUFFER name = {0};
-    int status = catalog_find_recording(&link, arguments, &name);
+    int status = catalog_find_recording(&link, &name);
     if (status != 0)
         return status;
     bool was_paused = daemon_link_find_session(&link, buffer_string(&name))->is_paused;

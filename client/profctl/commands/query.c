@@ -1,4 +1,3 @@
-#include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/sql_table.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/view.h"
@@ -93,9 +92,6 @@ static int query(const struct arguments *arguments)
     if (operands->count > 1 && strcasecmp(operands->items[0], "SELECT") == 0)
         return SAY_USAGE("query did not expect '%s'; put the SQL in quotes", operands->items[1]);
     size_t sql_place = find_sql(operands);
-    enum table_format format = TABLE_ALIGNED;
-    if (table_format_of(arguments, &format) != 0)
-        return EXIT_USAGE;
     AUTO_BUFFER text = {0};
     char block[4096];
     if (strcmp(operands->items[sql_place], "-") != 0)
@@ -116,15 +112,16 @@ static int query(const struct arguments *arguments)
         view.selection.from = INT64_MIN;
     }
     if (!view.session.is_plain_export)
-        say_gaps(&view.session.reader, &view.selection, gaps_report_for);
+        gaps_report_for(&view.session.reader, &view.selection, &unsaid);
     if (!view.is_narrowed)
         view.selection.to = INT64_MAX;
     session_enable_sql_for(&view.session, &view.selection, view.is_narrowed, buffer_string(&text));
     status = view_check(&view);
     if (status == 0)
-        status = run_query(&view, buffer_string(&text), format);
+        status = run_query(&view, buffer_string(&text), arguments->format);
     if (status == 0 && view.session.reader.members)
-        say_gaps(&view.session.reader, &view.selection, gaps_report_unread);
+        gaps_report_unread(&view.session.reader, &view.selection, &unsaid);
+    say_notices(&unsaid);
     return status;
 }
 

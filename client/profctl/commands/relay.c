@@ -29,9 +29,9 @@ static void relay_free(struct relay *relay)
 /* Sessions choose streams by job, so this one must have the job that the parent's own has. */
 static void greet(struct job_stream *stream, const struct arguments *arguments)
 {
-    AUTO_DAEMON_LINK link = {.unprivileged_use = UNPRIVILEGED_FIRST};
+    AUTO_DAEMON_LINK link = {arguments, UNPRIVILEGED_FIRST};
     const char *job = "";
-    size_t count = daemon_link_try(&link, arguments) && link.status ? link.status->n_processes : 0;
+    size_t count = daemon_link_try(&link) && link.status ? link.status->n_processes : 0;
     for (size_t index = 0; index < count && !job[0]; index++) {
         if ((pid_t)link.status->processes[index]->pid == getppid())
             job = link.status->processes[index]->job;

@@ -13,9 +13,8 @@ static int write_report(struct view *view, struct output *output)
     if (command.failed)
         return SAY_FAILURE("out of memory");
     struct report_request request = {buffer_string(&command), view->is_narrowed};
-    AUTO_NOTICES(notices);
-    int result = report_write(&view->session, window, request, &output->pending, &notices);
-    if (say_notices(&notices, result < 0 ? result : output_publish(output, &notices)) != 0)
+    int result = report_write(&view->session, window, request, &output->pending, &unsaid);
+    if (say_outcome(result < 0 ? result : output_publish(output, &unsaid)) != 0)
         return EXIT_FAILURE;
     say("wrote %s: a report on %s, %s", output->shown_path,
         format_duration(window->to - window->from).text, format_size(output->file_size).text);
@@ -27,12 +26,11 @@ static int report(const struct arguments *arguments)
     const char *path = option_value(arguments, OPTION_OUTPUT);
     if (!path)
         return SAY_USAGE("say where to write: -o report.html, or -o - for standard output");
-    AUTO_NOTICES(notices);
-    if (say_notices(&notices, file_name_check(path, &html_file, false, &notices)) != 0)
+    if (say_outcome(file_name_check(path, &html_file, false, &unsaid)) != 0)
         return EXIT_USAGE;
     AUTO_OUTPUT output = {0};
     AUTO_VIEW view = {.needs.margins = DOCTOR_MARGINS};
-    int status = say_notices(&notices, output_create(&output, path, false, &notices));
+    int status = say_outcome(output_create(&output, path, false, &unsaid));
     if (status == 0)
         status = view_open_named(&view, arguments);
     return status != 0 ? status : write_report(&view, &output);

@@ -22,17 +22,16 @@ static int remove_file(const char *path)
     return result < 0 ? SAY_FAILURE("cannot remove %s: %s", path, strerror(-result)) : 0;
 }
 
-static int remove_named(struct daemon_link *link, const struct arguments *arguments,
-                        const char *name)
+static int remove_named(struct daemon_link *link, const char *name)
 {
     AUTO_BUFFER folder = {0};
     AUTO_BUFFER path = {0};
-    if (catalog_folder(link, arguments, &folder) != 0)
+    if (catalog_folder(link, &folder) != 0)
         return EXIT_FAILURE;
     session_path(&path, buffer_string(&folder), name);
     if (access(buffer_string(&path), F_OK) < 0)
         return catalog_report_unknown(buffer_string(&folder), name);
-    if (link->is_connected && !option_value(arguments, OPTION_DIR))
+    if (link->is_connected && !option_value(link->arguments, OPTION_DIR))
         return daemon_link_ask(link, PROFD__COMMAND__REMOVE, name) ? 0 : EXIT_FAILURE;
     if (session_folder_is_in_use(buffer_string(&folder)) && check_file(buffer_string(&path)) != 0)
         return EXIT_FAILURE;
@@ -41,12 +40,12 @@ static int remove_named(struct daemon_link *link, const struct arguments *argume
 
 static int remove_sessions(const struct arguments *arguments)
 {
-    AUTO_DAEMON_LINK link = {0};
+    AUTO_DAEMON_LINK link = {arguments};
     int status = 0;
     for (char **wanted = arguments->operands.items; *wanted; wanted++) {
         struct failure failure;
         bool has_failed = session_name_check(*wanted, &failure) == 0
-                              ? remove_named(&link, arguments, *wanted)
+                              ? remove_named(&link, *wanted)
                               : check_file(*wanted) || remove_file(*wanted);
         if (has_failed)
             status = EXIT_FAILURE;

@@ -2,7 +2,6 @@
 #include "client/profctl/control/export_options.h"
 #include "client/profctl/control/job_environment.h"
 #include "client/profctl/control/restarts.h"
-#include "client/profctl/control/session_facts.h"
 #include "client/profctl/control/view.h"
 #include "client/profctl/control/waiting_session.h"
 #include "common/clock.h"
@@ -143,19 +142,8 @@ static int stop_without_daemon(struct recording *recording)
             "daemon will stop it: %s",
             recording->name, failure.message);
     else
-        session_report_stopped(folder, recording->name, &(struct session_facts){0});
+        catalog_report_stopped(folder, recording->name);
     return EXIT_FAILURE;
-}
-
-static void report_stopped(const struct arguments *arguments, const struct recording *recording)
-{
-    struct session_facts facts = {.processes = -1};
-    session_report_stopped(recording->daemon.folder, recording->name, &facts);
-    if (facts.processes == 0)
-        say("no process sent events; to be recorded, a program must call libprofd (see profd.h), "
-            "create a thread, or use PyTorch, %s",
-            option_value(arguments, OPTION_NO_GPU) ? "or NVTX, as --no-gpu was given"
-                                                   : "CUDA or NVTX");
 }
 
 /* On a new connection, as the daemon may have been restarted in the meantime, or be restarted now.
@@ -183,8 +171,11 @@ static int stop_session(const struct arguments *arguments, struct recording *rec
         return 0;
     }
     int status = daemon_link_report(link, reply);
-    if (status == 0)
-        report_stopped(arguments, recording);
+    if (status == 0 && catalog_report_stopped(recording->daemon.folder, recording->name) == 0)
+        say("no process sent events; to be recorded, a program must call libprofd (see profd.h), "
+            "create a thread, or use PyTorch, %s",
+            option_value(arguments, OPTION_NO_GPU) ? "or NVTX, as --no-gpu was given"
+                                                   : "CUDA or NVTX");
     return status;
 }
 
@@ -200,12 +191,11 @@ static int export_session(const struct arguments *arguments, const struct record
         status = view_open(&view, arguments, buffer_string(&path));
     if (status != 0)
         return status;
-    struct selection window = view.selection;
     /* The trace then shows the rest of the run as not delivered. */
     if (recording->is_left_waiting)
-        window.to =
-            MAX(window.to, view.session.summary.start_ts + monotonic_now() - recording->started);
-    return export_and_say(&view.session, &window, view.is_narrowed, format, &output);
+        view.selection.to = MAX(view.selection.to, view.session.summary.start_ts + monotonic_now() -
+                                                       recording->started);
+    return export_and_say(&view, format, &output);
 }
 
 /* Before the run, which may be long. The command must not inherit the ignoring of SIGXFSZ. */
@@ -233,10 +223,10 @@ static int run(const struct arguments *arguments)
     const char *torch = option_value(arguments, OPTION_TORCH);
     if (!job_torch_setting_is_valid("--torch", torch))
         return EXIT_USAGE;
-    AUTO_DAEMON_LINK link = {0};
+    AUTO_DAEMON_LINK link = {arguments};
     int status = check_output(arguments);
     if (status == 0)
-        status = daemon_link_bring_up(&link, arguments);
+        status = daemon_link_bring_up(&link);
     if (status != 0)
         return status;
     int64_t started = monotonic_now();

@@ -1,5 +1,4 @@
 #include "client/formats/export/export.h"
-#include "client/profctl/cli/gap_report.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/daemon_copy.h"
 #include "client/profctl/control/view.h"
@@ -10,18 +9,15 @@
 #include <errno.h>
 #include <unistd.h>
 
-static void report(struct view *view, const char *destination, int64_t size)
+static void report(struct view *view, const char *destination, int64_t size, const char *path)
 {
     const struct selection *window = &view->selection;
     say("saved %s of session %s as %s: %s", format_duration(window->to - window->from).text,
         view->session.summary.name, destination, format_size(size).text);
-}
-
-static void report_gaps_of(const char *path)
-{
     AUTO_SESSION copy = {0};
     if (session_open_file(&copy, path))
-        say_gaps(&copy.reader, &SELECT_ALL, gaps_report_for);
+        gaps_report_for(&copy.reader, &SELECT_ALL, &unsaid);
+    say_notices(&unsaid);
 }
 
 /* ---- By this program ---- */
@@ -50,10 +46,9 @@ static int copy_to(struct view *view, struct output *output, const char *name)
     if (result < 0)
         return SAY_FAILURE("cannot write %s: %s; it is as it was", output->shown_path,
                            failure.message);
-    if (say_notices(&view->notices, output_publish(output, &view->notices)) != 0)
+    if (say_outcome(output_publish(output, &unsaid)) != 0)
         return EXIT_FAILURE;
-    report(view, output->shown_path, output->file_size);
-    report_gaps_of(output->target);
+    report(view, output->shown_path, output->file_size, output->target);
     return 0;
 }
 
@@ -69,9 +64,7 @@ static int save_in_folder(struct view *view, const char *folder, const char *nam
         return SAY_FAILURE("cannot write in %s: %m; save to a file of your own with -o FILE",
                            folder);
     AUTO_OUTPUT output = {0};
-    AUTO_NOTICES(notices);
-    int status =
-        say_notices(&notices, output_create(&output, buffer_string(&path), true, &notices));
+    int status = say_outcome(output_create(&output, buffer_string(&path), true, &unsaid));
     return status != 0 ? status : copy_to(view, &output, name);
 }
 
@@ -83,10 +76,9 @@ static int save_through_daemon(struct view *view, const char *name)
     if (daemon_copy_save(&view->link, view->session.summary.name, &view->selection, name, &size) !=
         0)
         return EXIT_FAILURE;
-    report(view, name, (int64_t)size);
     AUTO_BUFFER path = {0};
     session_path(&path, view->link.status->folder, name);
-    report_gaps_of(buffer_string(&path));
+    report(view, name, (int64_t)size, buffer_string(&path));
     return 0;
 }
 
@@ -97,7 +89,7 @@ static int save_as(struct view *view, const struct arguments *arguments, const c
                            "-o FILE",
                            view->link.status->group);
     AUTO_BUFFER folder = {0};
-    if (catalog_folder(&view->link, arguments, &folder) != 0)
+    if (catalog_folder(&view->link, &folder) != 0)
         return EXIT_FAILURE;
     AUTO_BUFFER same = {0};
     const Profd__Status *daemon = view->link.is_connected ? view->link.status : NULL;
@@ -120,12 +112,11 @@ static int save(const struct arguments *arguments)
         return SAY_USAGE("say where to save: either --as NAME for a session, or -o FILE");
     if (name && session_name_check_new(name, &failure) < 0)
         return SAY_USAGE("%s", failure.message);
-    AUTO_NOTICES(notices);
-    if (path && say_notices(&notices, file_name_check(path, &sqlite_format.file, false, &notices)))
+    if (path && say_outcome(file_name_check(path, &sqlite_format.file, false, &unsaid)))
         return EXIT_USAGE;
     AUTO_OUTPUT output = {0};
     AUTO_VIEW view = {0};
-    int status = path ? say_notices(&notices, output_create(&output, path, true, &notices)) : 0;
+    int status = path ? say_outcome(output_create(&output, path, true, &unsaid)) : 0;
     if (status == 0)
         status = view_open_named(&view, arguments);
     if (status != 0)

@@ -1,4 +1,3 @@
-#include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/installation.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/view.h"
@@ -32,7 +31,8 @@ static int find_session(const struct arguments *arguments, struct buffer *path)
         return SAY_FAILURE("the shell needs a file; make one with `profctl save %s -o FILE`",
                            view.session.summary.name);
     if (!view.session.is_plain_export)
-        say_gaps(&view.session.reader, &view.selection, gaps_report_for);
+        gaps_report_for(&view.session.reader, &view.selection, &unsaid);
+    say_notices(&unsaid);
     const char *found = buffer_string(&view.path);
     buffer_printf(path, "%s%s", found[0] == '/' ? "" : "./", found);
     return 0;

@@ -1,8 +1,7 @@
-#include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/sql_table.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/catalog.h"
-#include "client/profctl/control/session_facts.h"
+#include "client/profctl/control/view.h"
 #include "schema/session/session_file.h"
 
 enum {
@@ -28,8 +27,7 @@ static int print_processes(struct sql *sql)
     return rows ? sql_table_print(rows, TABLE_ALIGNED) : 0;
 }
 
-static int print_summary(struct view *view, const struct arguments *arguments,
-                         enum table_format format)
+static int print_summary(struct view *view, const struct arguments *arguments)
 {
     static const char *const names[] = {
         "name",   "state",     "path",        "size",    "host",       "start",
@@ -41,7 +39,7 @@ static int print_summary(struct view *view, const struct arguments *arguments,
     view_enable_sql(view);
     struct session_facts facts = session_facts_of(session, &view->selection);
     if (!view->is_narrowed)
-        facts.lost = lost_with_unwritten(facts.lost, &view->link, arguments, session);
+        facts.lost = catalog_lost(&view->link, session, facts.lost);
     SQL_ROWS row =
         SQL_QUERY(sql, "SELECT host, threads, first_step, last_step, errors, \"trigger\","
                        " gpu, versions FROM session_overview");
@@ -50,7 +48,7 @@ static int print_summary(struct view *view, const struct arguments *arguments,
     int64_t detail_ts = session->reader.retained.whole_detail_ts;
     struct cell cells[] = {
         cell_string(session->summary.name),
-        cell_string(catalog_state(&view->link, arguments, path, &session->summary)),
+        cell_string(catalog_state(&view->link, path, &session->summary)),
         cell_string(view->private_copy ? NULL : path),
         cell_number(view->private_copy ? CELL_NULL : CELL_SIZE, session_file_size(path)),
         sql_table_cell(row, 0),
@@ -68,29 +66,24 @@ static int print_summary(struct view *view, const struct arguments *arguments,
         sql_table_cell(row, 6),
         sql_table_cell(row, 7),
     };
-    if (format == TABLE_ALIGNED) {
+    if (arguments->format == TABLE_ALIGNED) {
         print_facts(names, cells, COUNT_OF(cells));
         return facts.processes > 0 ? print_processes(sql) : 0;
     }
-    CLEANUP(table_free) struct table table = {0};
-    if (table_begin(&table, format, names, COUNT_OF(names)) != 0)
-        return EXIT_FAILURE;
+    AUTO_TABLE table = table_new(arguments->format, names, COUNT_OF(names));
     table_add_row(&table, cells);
     return table_end(&table);
 }
 
 static int show(const struct arguments *arguments)
 {
-    enum table_format format = TABLE_ALIGNED;
     AUTO_VIEW view = {0};
-    int status = table_format_of(arguments, &format);
+    int status = view_open_named(&view, arguments);
     if (status == 0)
-        status = view_open_named(&view, arguments);
-    if (status == 0)
-        status = print_summary(&view, arguments, format);
+        status = print_summary(&view, arguments);
     if (status != 0)
         return status;
-    say_gaps(&view.session.reader, &view.selection, gaps_report_for);
+    gaps_report_for(&view.session.reader, &view.selection, &unsaid);
     return view_check(&view);
 }
 

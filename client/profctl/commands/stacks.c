@@ -1,8 +1,7 @@
 #include "client/analysis/analysis.h"
-#include "client/profctl/cli/gap_report.h"
 #include "client/profctl/cli/table.h"
 #include "client/profctl/commands/commands.h"
-#include "client/profctl/control/session_facts.h"
+#include "client/profctl/control/view.h"
 
 static void add_row(void *context, const struct stack_span *span)
 {
@@ -30,18 +29,16 @@ static void add_row(void *context, const struct stack_span *span)
     table_add_row(table, cells);
 }
 
-static int print_stacks(struct view *view, enum table_format format, int64_t moment,
-                        bool shows_endings)
+static int print_stacks(struct view *view, int64_t moment, bool shows_endings)
 {
     static const char *const columns[] = {"pid",           "rank",  "process", "tid",      "thread",
                                           "step",          "depth", "name",    "category", "dur",
                                           "start_unknown", "args",  "host"};
+    enum table_format format = view->arguments->format;
     bool shows_host = view->session.reader.members || format != TABLE_ALIGNED;
-    CLEANUP(table_free) struct table table = {0};
+    AUTO_TABLE table = table_new(format, columns, COUNT_OF(columns) - !shows_host);
     struct stacks_request request = {moment, shows_endings, add_row, &table};
-    if (table_begin(&table, format, columns, COUNT_OF(columns) - !shows_host) != 0 ||
-        say_notices(&view->notices,
-                    stacks_find(&view->session, &view->selection, &request, &view->notices)) != 0)
+    if (say_outcome(stacks_find(&view->session, &view->selection, &request, &unsaid)) != 0)
         return EXIT_FAILURE;
     if (table.row_count == 0)
         say("no thread is inside a span");
@@ -61,11 +58,8 @@ static int64_t moment_of(const struct arguments *arguments, const struct selecti
 
 static int show_stacks(const struct arguments *arguments)
 {
-    enum table_format format = TABLE_ALIGNED;
     AUTO_VIEW view = {.wants_a_moment = true};
-    int status = table_format_of(arguments, &format);
-    if (status == 0)
-        status = view_open_named(&view, arguments);
+    int status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
     struct session *session = &view.session;
@@ -79,8 +73,9 @@ static int show_stacks(const struct arguments *arguments)
             session->summary.name);
     int64_t moment = moment_of(arguments, &view.selection);
     struct selection instant = selection_at(&view.selection, moment - !has_time, moment + has_time);
-    say_gaps(&session->reader, &instant, gaps_report_for);
-    return print_stacks(&view, format, moment, shows_endings);
+    gaps_report_for(&session->reader, &instant, &unsaid);
+    say_notices(&unsaid);
+    return print_stacks(&view, moment, shows_endings);
 }
 
 const struct command command_stacks = {

@@ -91,8 +91,7 @@ static void sleep_until(int64_t wall_time)
 
 /* What can be refused now is not left until then. The daemon is found again just before, as it may
  * have restarted or, being idle, ended. */
-static int wait_for_start(struct daemon_link *link, const struct arguments *arguments,
-                          const char *name, int64_t wall_time)
+static int wait_for_start(struct daemon_link *link, const char *name, int64_t wall_time)
 {
     AUTO_BUFFER path = {0};
     session_path(&path, link->status->folder, name ? name : "");
@@ -106,7 +105,7 @@ static int wait_for_start(struct daemon_link *link, const struct arguments *argu
     if (wall_time - RECONNECTING_TIME > clock_read(CLOCK_REALTIME)) {
         daemon_link_close(link);
         sleep_until(wall_time - RECONNECTING_TIME);
-        if (daemon_link_bring_up(link, arguments) != 0)
+        if (daemon_link_bring_up(link) != 0)
             return EXIT_FAILURE;
     }
     return 0;
@@ -145,11 +144,11 @@ static int start(const struct arguments *arguments)
     struct failure failure;
     if (name && session_name_check(name, &failure) < 0)
         return SAY_USAGE("%s", failure.message);
-    AUTO_DAEMON_LINK link = {0};
+    AUTO_DAEMON_LINK link = {arguments};
     bool has_time = option_value(arguments, OPTION_START_AT);
-    int status = daemon_link_bring_up(&link, arguments);
+    int status = daemon_link_bring_up(&link);
     if (status == 0 && has_time)
-        status = wait_for_start(&link, arguments, name, start_time);
+        status = wait_for_start(&link, name, start_time);
     if (status != 0)
         return status;
     int64_t connected_by = let_programs_connect(&link);

@@ -9,9 +9,7 @@ static int print_rows(const struct statistics *statistics, struct reader *reader
 {
     static const char *const columns[] = {"name", "category", "count", "total", "self",
                                           "mean", "min",      "max",   "p50",   "p99"};
-    CLEANUP(table_free) struct table table = {0};
-    if (table_begin(&table, format, columns, COUNT_OF(columns)) != 0)
-        return EXIT_FAILURE;
+    AUTO_TABLE table = table_new(format, columns, COUNT_OF(columns));
     for (size_t index = 0; statistics->rows && index < MIN(statistics->count, limit); index++) {
         const struct statistics_row *row = &statistics->rows[index];
         const struct name *name = reader_name(reader, row->name_id);
@@ -37,11 +35,9 @@ static void say_how_exact(const struct statistics *statistics)
 
 static int stats(const struct arguments *arguments)
 {
-    enum table_format format = TABLE_ALIGNED;
     int64_t limit = INT64_MAX;
     int sort = FIGURE_TOTAL;
-    if (table_format_of(arguments, &format) ||
-        option_integer(arguments, OPTION_LIMIT, 1, INT32_MAX, &limit) ||
+    if (option_integer(arguments, OPTION_LIMIT, 1, INT32_MAX, &limit) ||
         option_choice(arguments, OPTION_SORT, &sort))
         return EXIT_USAGE;
     AUTO_VIEW view = {0};
@@ -51,11 +47,11 @@ static int stats(const struct arguments *arguments)
     struct statistics_request request = {(enum figure)sort,
                                          option_value(arguments, OPTION_EXACT) != NULL};
     CLEANUP(statistics_free) struct statistics statistics = {0};
-    if (say_notices(&view.notices, statistics_find(&view.session, &view.selection, request,
-                                                   &statistics, &view.notices)) != 0)
+    if (say_outcome(
+            statistics_find(&view.session, &view.selection, request, &statistics, &unsaid)) != 0)
         return EXIT_FAILURE;
     say_how_exact(&statistics);
-    status = print_rows(&statistics, &view.session.reader, format, (size_t)limit);
+    status = print_rows(&statistics, &view.session.reader, arguments->format, (size_t)limit);
     return status != 0 ? status : view_check(&view);
 }
 

@@ -7,16 +7,10 @@
 #include "common/units.h"
 #include "common/utf8.h"
 
-enum {
-    FORMAT_PROMETHEUS = TABLE_JSON + 1
-};
-
 static void print_line(const char *label, const char *text)
 {
-    AUTO_BUFFER printable = {0};
-    utf8_append_printable(&printable, text_of(text));
     if (text[0])
-        printf("%-11s%s\n", label, buffer_string(&printable));
+        print_labelled(label, text_of(text));
 }
 
 static void print_disk(const Profd__DiskStatus *disk)
@@ -45,12 +39,12 @@ static void print_gpu(const Profd__Status *status)
         buffer_printf(&line, "%s data from pid %u: %s",
                       strcmp(process->gpu, "collecting") == 0 ? "only some" : "no", process->pid,
                       cause);
-        print_line("gpu:", buffer_string(&line));
+        print_line("gpu:       ", buffer_string(&line));
     }
     if (collecting > 0)
         printf("gpu:       collecting from %zu %s\n", collecting,
                plural((int64_t)collecting, "process", "processes"));
-    print_line("gpu:", status->gpu_driver);
+    print_line("gpu:       ", status->gpu_driver);
 }
 
 static void print_daemon(struct daemon_link *link)
@@ -58,9 +52,9 @@ static void print_daemon(struct daemon_link *link)
     const Profd__Status *status = link->status;
     printf("daemon:    pid %u, up %s\n", status->pid,
            format_duration((int64_t)status->uptime).text);
-    print_line("socket:", buffer_string(&link->path));
-    print_line("folder:", status->folder);
-    print_line("config:", status->config_path);
+    print_line("socket:    ", buffer_string(&link->path));
+    print_line("folder:    ", status->folder);
+    print_line("config:    ", status->config_path);
     if (status->disk)
         print_disk(status->disk);
     uint64_t rate = 0;
@@ -129,24 +123,19 @@ static int show_status(const struct arguments *arguments)
     static const char *const columns[] = {"name",   "state",   "dur", "processes", "events",
                                           "lost",   "rate",    "lag", "size",      "max_size",
                                           "detail", "outline", "pid", "job",       "error"};
-    int format = TABLE_ALIGNED;
-    AUTO_DAEMON_LINK link = {.unprivileged_use = UNPRIVILEGED_LAST};
-    int result = option_choice(arguments, OPTION_STATUS_FORMAT, &format);
-    if (result == 0)
-        result = daemon_link_require(&link, arguments);
-    if (result != 0)
-        return result;
+    enum table_format format = arguments->format;
+    AUTO_DAEMON_LINK link = {arguments, UNPRIVILEGED_LAST};
+    if (daemon_link_require(&link) != 0)
+        return EXIT_FAILURE;
     const Profd__Status *status = link.status;
-    if (format == FORMAT_PROMETHEUS)
+    if (format == TABLE_PROMETHEUS)
         return prometheus_print(status);
     report_problems(status);
     if (format == TABLE_ALIGNED)
         print_daemon(&link);
     if (format == TABLE_ALIGNED && status->n_sessions == 0)
         return 0;
-    CLEANUP(table_free) struct table table = {0};
-    if (table_begin(&table, (enum table_format)format, columns, COUNT_OF(columns)) != 0)
-        return EXIT_FAILURE;
+    AUTO_TABLE table = table_new(format, columns, COUNT_OF(columns));
     for (size_t index = 0; index < status->n_sessions; index++)
         add_session(&table, status->sessions[index], status->is_guest);
     return table_end(&table);

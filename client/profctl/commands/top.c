@@ -75,9 +75,8 @@ static bool is_still_read(void)
 static int print_frames(struct watch *watch, struct pace pace, enum table_format format)
 {
     signal(SIGPIPE, SIG_IGN);
-    CLEANUP(table_free) struct table table = {0};
-    int status = format == TABLE_ALIGNED ? 0 : frame_begin_table(&table, format);
-    for (int64_t frame = 1; status == 0; frame++) {
+    AUTO_TABLE table = frame_new_table(format);
+    for (int64_t frame = 1;; frame++) {
         if (format == TABLE_ALIGNED) {
             fputs(frame > 1 ? "\n" : "", stdout);
             print_frame(watch);
@@ -91,18 +90,15 @@ static int print_frames(struct watch *watch, struct pace pace, enum table_format
             break;
         watch_look_again(watch);
     }
-    if (status == 0 && format != TABLE_ALIGNED)
-        status = table_end(&table);
+    int status = format == TABLE_ALIGNED ? 0 : table_end(&table);
     is_still_read();
     return status;
 }
 
 static int top(const struct arguments *arguments)
 {
-    enum table_format format = TABLE_ALIGNED;
     struct pace pace = {.interval = SECOND};
-    if (table_format_of(arguments, &format) ||
-        option_duration(arguments, OPTION_INTERVAL, &pace.interval) ||
+    if (option_duration(arguments, OPTION_INTERVAL, &pace.interval) ||
         option_integer(arguments, OPTION_FRAMES, 1, INT32_MAX, &pace.frames))
         return EXIT_USAGE;
     if (pace.interval < LEAST_INTERVAL)
@@ -111,8 +107,9 @@ static int top(const struct arguments *arguments)
     int status = watch_begin(&watch, arguments);
     if (status != 0)
         return status;
-    if (!watch.is_live || format != TABLE_ALIGNED || pace.frames == 1 || !terminal_has_screen())
-        return print_frames(&watch, pace, format);
+    if (!watch.is_live || arguments->format != TABLE_ALIGNED || pace.frames == 1 ||
+        !terminal_has_screen())
+        return print_frames(&watch, pace, arguments->format);
     follow_on_screen(&watch, pace);
     return 0;
 }

@@ -12,15 +12,14 @@ enum {
     NAMES_TO_SUGGEST = 12
 };
 
-int catalog_folder(struct daemon_link *link, const struct arguments *arguments,
-                   struct buffer *folder)
+int catalog_folder(struct daemon_link *link, struct buffer *folder)
 {
-    const char *chosen = option_value(arguments, OPTION_DIR);
+    const char *chosen = option_value(link->arguments, OPTION_DIR);
     if (chosen && access(chosen, R_OK) < 0)
         return SAY_FAILURE("cannot read the folder %s: %m", chosen);
     if (chosen) {
         buffer_append_string(folder, chosen);
-    } else if (daemon_link_try(link, arguments)) {
+    } else if (daemon_link_try(link)) {
         buffer_append_string(folder, link->status->folder);
     } else if (link->is_named && !environment_value("PROFD_DIR")) {
         say("%s", buffer_string(&link->problem));
@@ -40,10 +39,9 @@ static bool is_same_file(const char *first, const char *second)
            a.st_ino == b.st_ino;
 }
 
-const Profd__SessionStatus *
-catalog_recording_of(struct daemon_link *link, const struct arguments *arguments, const char *path)
+const Profd__SessionStatus *catalog_recording_of(struct daemon_link *link, const char *path)
 {
-    daemon_link_try(link, arguments);
+    daemon_link_try(link);
     for (size_t index = 0; link->status && index < link->status->n_sessions; index++) {
         AUTO_BUFFER own = {0};
         session_path(&own, link->status->folder, link->status->sessions[index]->name);
@@ -53,19 +51,25 @@ catalog_recording_of(struct daemon_link *link, const struct arguments *arguments
     return NULL;
 }
 
-const char *catalog_state(struct daemon_link *link, const struct arguments *arguments,
-                          const char *path, const struct session_summary *summary)
+const char *catalog_state(struct daemon_link *link, const char *path,
+                          const struct session_summary *summary)
 {
-    if (session_is_stopped(summary) || catalog_recording_of(link, arguments, path))
+    if (session_is_stopped(summary) || catalog_recording_of(link, path))
         return summary->state;
     return "interrupted";
 }
 
-bool catalog_bring_up_to_date(struct daemon_link *link, const struct arguments *arguments,
-                              const char *path, const char *label, struct reader *reader,
-                              struct session_summary *session)
+int64_t catalog_lost(struct daemon_link *link, const struct session *session, int64_t stored)
 {
-    const Profd__SessionStatus *recording = catalog_recording_of(link, arguments, path);
+    const Profd__SessionStatus *recording =
+        session_is_stopped(&session->summary) ? NULL : catalog_recording_of(link, session->path);
+    return recording ? MAX(stored, (int64_t)recording->lost) : stored;
+}
+
+bool catalog_bring_up_to_date(struct daemon_link *link, const char *path, const char *label,
+                              struct reader *reader, struct session_summary *session)
+{
+    const Profd__SessionStatus *recording = catalog_recording_of(link, path);
     Profd__Request request =
         daemon_request(PROFD__COMMAND__FLUSH, recording ? recording->name : "");
     const Profd__Reply *reply = recording ? daemon_link_exchange(link, &request) : NULL;
@@ -95,6 +99,28 @@ bool catalog_bring_up_to_date(struct daemon_link *link, const struct arguments *
     return is_done;
 }
 
+int64_t catalog_report_stopped(const char *folder, const char *name)
+{
+    AUTO_BUFFER path = {0};
+    session_path(&path, folder, name);
+    AUTO_SESSION session = {0};
+    struct sql *sql = &session.reader.sql;
+    if (!session_open_file(&session, buffer_string(&path))) {
+        say("stopped session %s, but cannot read it: %s", name, sql->failure.message);
+        return -1;
+    }
+    struct session_facts facts = session_facts_of(&session, &SELECT_ALL);
+    say("stopped session %s: %s %s from %s %s in %s", name, format_count(facts.spans).text,
+        plural(facts.spans, "span", "spans"), format_count(facts.processes).text,
+        plural(facts.processes, "process", "processes"),
+        format_duration(session.summary.last_ts - session.summary.start_ts).text);
+    if (SQL_INT(sql, 0, "SELECT journal_mode = 'wal' FROM pragma_journal_mode"))
+        say("another program has the file open; until it closes it, a copy would lose events");
+    gaps_report_for(&session.reader, &SELECT_ALL, &unsaid);
+    say_notices(&unsaid);
+    return facts.processes;
+}
+
 int catalog_report_unknown(const char *folder, const char *name)
 {
     AUTO_BUFFER names = {0};
@@ -114,12 +140,11 @@ int catalog_report_unknown(const char *folder, const char *name)
     return EXIT_FAILURE;
 }
 
-static int choose_default(struct daemon_link *link, const struct arguments *arguments,
-                          const char *folder, struct buffer *name)
+static int choose_default(struct daemon_link *link, const char *folder, struct buffer *name)
 {
-    daemon_link_try(link, arguments);
+    daemon_link_try(link);
     bool is_served = link->status && is_same_file(folder, link->status->folder);
-    default_session_in(folder, is_served ? link : NULL, arguments->command, name);
+    default_session_in(folder, is_served ? link : NULL, link->arguments->command, name);
     if (name->size == 0)
         return SAY_FAILURE("there are no sessions in %s; `profctl run -- COMMAND` or `profctl "
                            "start` records one",
@@ -133,18 +158,17 @@ bool catalog_is_path(const char *wanted)
     return strchr(wanted, '/') || ends_with(wanted, SESSION_SUFFIX);
 }
 
-bool catalog_needs_private_copy(struct daemon_link *link, const struct arguments *arguments,
-                                const char **wanted)
+bool catalog_needs_private_copy(struct daemon_link *link, const char **wanted)
 {
-    if (link->was_tried || option_value(arguments, OPTION_DIR) ||
+    if (link->was_tried || option_value(link->arguments, OPTION_DIR) ||
         (*wanted && (session_is_users(*wanted) || catalog_is_path(*wanted))))
         return false;
     link->unprivileged_use = UNPRIVILEGED_FIRST;
-    if (!daemon_link_try(link, arguments) || !link->status->is_guest)
+    if (!daemon_link_try(link) || !link->status->is_guest)
         return false;
-    bool may_mean_own = !option_value(arguments, OPTION_SOCKET) &&
+    bool may_mean_own = !option_value(link->arguments, OPTION_SOCKET) &&
                         strcmp(buffer_string(&link->path), SERVICE_SOCKET) == 0;
-    if (!*wanted && may_mean_own && !default_session_is_services_recent(link, arguments)) {
+    if (!*wanted && may_mean_own && !default_session_is_services_recent(link)) {
         daemon_link_close(link);
         return false;
     }
@@ -154,8 +178,7 @@ bool catalog_needs_private_copy(struct daemon_link *link, const struct arguments
     return true;
 }
 
-int catalog_find_file(struct daemon_link *link, const struct arguments *arguments,
-                      const char *wanted, struct buffer *path)
+int catalog_find_file(struct daemon_link *link, const char *wanted, struct buffer *path)
 {
     struct failure failure;
     bool is_file = wanted && access(wanted, F_OK) == 0;
@@ -168,8 +191,8 @@ int catalog_find_file(struct daemon_link *link, const struct arguments *argument
     }
     AUTO_BUFFER folder = {0};
     AUTO_BUFFER name = {0};
-    if (catalog_folder(link, arguments, &folder) != 0 ||
-        (!wanted && choose_default(link, arguments, buffer_string(&folder), &name) != 0))
+    if (catalog_folder(link, &folder) != 0 ||
+        (!wanted && choose_default(link, buffer_string(&folder), &name) != 0))
         return EXIT_FAILURE;
     wanted = wanted ? wanted : buffer_string(&name);
     session_path(path, buffer_string(&folder), wanted);
@@ -181,16 +204,16 @@ int catalog_find_file(struct daemon_link *link, const struct arguments *argument
 }
 
 /* A session whose daemon was killed can only be stopped by a new one, which first resumes it. */
-static int connect_for_control(struct daemon_link *link, const struct arguments *arguments)
+static int connect_for_control(struct daemon_link *link)
 {
-    if (daemon_link_try(link, arguments) || link->is_named)
-        return daemon_link_require(link, arguments);
+    if (daemon_link_try(link) || link->is_named)
+        return daemon_link_require(link);
     AUTO_BUFFER folder = {0};
     location_user_folder(&folder);
     if (link->is_absent && !default_session_any_unfinished(buffer_string(&folder)))
         return SAY_FAILURE("no daemon is running, so no session is recording; `profctl start` "
                            "starts one");
-    return daemon_link_bring_up(link, arguments);
+    return daemon_link_bring_up(link);
 }
 
 static int report_not_recording(struct daemon_link *link, const char *wanted)
@@ -203,18 +226,17 @@ static int report_not_recording(struct daemon_link *link, const char *wanted)
                        wanted);
 }
 
-int catalog_find_recording(struct daemon_link *link, const struct arguments *arguments,
-                           struct buffer *name)
+int catalog_find_recording(struct daemon_link *link, struct buffer *name)
 {
     const char *wanted = NULL;
-    int status = arguments_session(arguments, &wanted);
+    int status = arguments_session(link->arguments, &wanted);
     if (status == 0)
-        status = connect_for_control(link, arguments);
+        status = connect_for_control(link);
     if (status != 0)
         return status;
     if (wanted) {
         const Profd__SessionStatus *session = catalog_is_path(wanted)
-                                                  ? catalog_recording_of(link, arguments, wanted)
+                                                  ? catalog_recording_of(link, wanted)
                                                   : daemon_link_find_session(link, wanted);
         if (!session)
             return report_not_recording(link, wanted);

@@ -6,6 +6,9 @@
 #include <signal.h>
 #include <unistd.h>
 
+/* A copy takes as long as it takes. */
+#define COPY_PATIENCE DAY
+
 /* Room for what a `Save` points to. */
 struct save_message {
     Profd__Save save;
@@ -48,7 +51,8 @@ static int request_copy(struct daemon_link *link, const char *session, const str
     describe_window(window, message);
     Profd__Request request = daemon_request(PROFD__COMMAND__SAVE, session);
     request.save = &message->save;
-    const Profd__Reply *reply = daemon_link_exchange_slowly(link, &request, &link->replies);
+    const Profd__Reply *reply =
+        daemon_link_exchange_within(link, &request, COPY_PATIENCE, &link->replies);
     *size = reply ? reply->size : 0;
     return daemon_link_report(link, reply);
 }
@@ -95,7 +99,8 @@ static int receive(struct daemon_link *link, uint64_t size, FILE *file)
     Profd__Request request = daemon_request(PROFD__COMMAND__FETCH, "");
     for (uint64_t received = 0;;) {
         CLEANUP(message_arena_free) struct message_arena memory = {0};
-        const Profd__Reply *reply = daemon_link_exchange_slowly(link, &request, &memory);
+        const Profd__Reply *reply =
+            daemon_link_exchange_within(link, &request, COPY_PATIENCE, &memory);
         if (daemon_link_report(link, reply) != 0)
             return EXIT_FAILURE;
         if (reply->data.len == 0)

@@ -37,7 +37,7 @@ void daemon_link_close(struct daemon_link *link)
     buffer_free(&link->problem);
     buffer_free(&link->input);
     message_arena_free(&link->replies);
-    *link = (struct daemon_link){0};
+    *link = (struct daemon_link){link->arguments};
 }
 
 static bool receive_more(struct daemon_link *link, int64_t deadline)
@@ -87,8 +87,9 @@ static const Profd__FromDaemon *exchange(struct daemon_link *link, const Profd__
     return NULL;
 }
 
-static const Profd__Reply *ask(struct daemon_link *link, const Profd__Request *request,
-                               int64_t patience, struct message_arena *memory)
+const Profd__Reply *daemon_link_exchange_within(struct daemon_link *link,
+                                                const Profd__Request *request, int64_t patience,
+                                                struct message_arena *memory)
 {
     Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
     message.message_case = PROFD__TO_DAEMON__MESSAGE_REQUEST;
@@ -102,14 +103,7 @@ static const Profd__Reply *ask(struct daemon_link *link, const Profd__Request *r
 
 const Profd__Reply *daemon_link_exchange(struct daemon_link *link, const Profd__Request *request)
 {
-    return ask(link, request, REPLY_PATIENCE, &link->replies);
-}
-
-const Profd__Reply *daemon_link_exchange_slowly(struct daemon_link *link,
-                                                const Profd__Request *request,
-                                                struct message_arena *memory)
-{
-    return ask(link, request, DAY, memory);
+    return daemon_link_exchange_within(link, request, REPLY_PATIENCE, &link->replies);
 }
 
 static void use_exact_folder(struct daemon_link *link, Profd__Status *status)
@@ -191,12 +185,12 @@ static void turn_away(struct daemon_link *link)
     link->status = NULL;
 }
 
-bool daemon_link_try(struct daemon_link *link, const struct arguments *arguments)
+bool daemon_link_try(struct daemon_link *link)
 {
     if (link->was_tried)
         return link->is_connected;
     link->was_tried = true;
-    const char *option = option_value(arguments, OPTION_SOCKET);
+    const char *option = option_value(link->arguments, OPTION_SOCKET);
     const char *named = option ? option : environment_value("PROFD_SOCKET");
     link->is_named = named != NULL;
     bool is_connected = connect_to(link, named ? named : SERVICE_SOCKET, false);
@@ -217,9 +211,9 @@ bool daemon_link_try(struct daemon_link *link, const struct arguments *arguments
            connect_to(link, SERVICE_SOCKET, false);
 }
 
-int daemon_link_require(struct daemon_link *link, const struct arguments *arguments)
+int daemon_link_require(struct daemon_link *link)
 {
-    if (daemon_link_try(link, arguments))
+    if (daemon_link_try(link))
         return 0;
     if (link->is_absent && !link->is_named)
         return SAY_FAILURE("no daemon is running; `profctl run` and `profctl start` bring one up");
@@ -230,10 +224,10 @@ int daemon_link_require(struct daemon_link *link, const struct arguments *argume
     return EXIT_FAILURE;
 }
 
-int daemon_link_bring_up(struct daemon_link *link, const struct arguments *arguments)
+int daemon_link_bring_up(struct daemon_link *link)
 {
-    if (daemon_link_try(link, arguments) || link->is_named || !link->is_absent)
-        return daemon_link_require(link, arguments);
+    if (daemon_link_try(link) || link->is_named || !link->is_absent)
+        return daemon_link_require(link);
     AUTO_BUFFER own = {0};
     location_user_socket(&own);
     /* Ours may lose to another that is starting, to one that is still shutting down, or to one
@@ -242,7 +236,7 @@ int daemon_link_bring_up(struct daemon_link *link, const struct arguments *argum
     pid_t daemon = 0;
     for (int attempts = 0; !connect_to(link, buffer_string(&own), true);) {
         if (!link->is_absent)
-            return daemon_link_require(link, arguments);
+            return daemon_link_require(link);
         bool has_exited = daemon == 0 || user_daemon_has_exited(daemon);
         if (monotonic_now() > deadline || (has_exited && attempts == START_ATTEMPTS))
             return user_daemon_report_failure();

@@ -11,8 +11,9 @@ enum unprivileged_use {
     UNPRIVILEGED_FIRST,
 };
 
-/* Zeroed memory is a link that has not been tried. */
+/* Start it with up to the first two members. */
 struct daemon_link {
+    const struct arguments *arguments;
     enum unprivileged_use unprivileged_use;
     bool was_tried;
     bool is_connected;
@@ -30,12 +31,12 @@ struct daemon_link {
 #define AUTO_DAEMON_LINK CLEANUP(daemon_link_close) struct daemon_link
 
 /* Says nothing. A second call only gives the first one's answer. */
-bool daemon_link_try(struct daemon_link *link, const struct arguments *arguments);
+bool daemon_link_try(struct daemon_link *link);
 
-int daemon_link_require(struct daemon_link *link, const struct arguments *arguments);
+int daemon_link_require(struct daemon_link *link);
 
 /* Starts a daemon for the user if no socket is named and none is running. */
-int daemon_link_bring_up(struct daemon_link *link, const struct arguments *arguments);
+int daemon_link_bring_up(struct daemon_link *link);
 
 /* To the same socket. Says nothing. */
 bool daemon_link_reconnect(struct daemon_link *link);
@@ -51,9 +52,9 @@ static inline Profd__Request daemon_request(Profd__Command command, const char *
 /* NULL if no answer came, with the reason in `problem`. Replies last as long as the link. */
 const Profd__Reply *daemon_link_exchange(struct daemon_link *link, const Profd__Request *request);
 
-/* For a request that takes as long as it takes. The reply lasts as long as `memory`. */
-const Profd__Reply *daemon_link_exchange_slowly(struct daemon_link *link,
-                                                const Profd__Request *request,
+/* With another patience than the usual. The reply lasts as long as `memory`. */
+const Profd__Reply *daemon_link_exchange_within(struct daemon_link *link,
+                                                const Profd__Request *request, int64_t patience,
                                                 struct message_arena *memory);
 
 /* Says what went wrong, and names the processes that did not answer. */

@@ -173,9 +173,9 @@ void default_session_in(const char *folder, struct daemon_link *link, const stru
 
 static bool own_daemon_is_recording(const struct arguments *arguments)
 {
-    AUTO_DAEMON_LINK own = {0};
+    AUTO_DAEMON_LINK own = {arguments};
     size_t count = 0;
-    return daemon_link_try(&own, arguments) && default_session_recording(own.status, &count);
+    return daemon_link_try(&own) && default_session_recording(own.status, &count);
 }
 
 /* A copy fails for its size, which only a later job gives it. */
@@ -183,8 +183,8 @@ static bool copy_has_later_job(struct daemon_link *service, const struct stored 
 {
     struct window window = {.from = {TIME_WALL_CLOCK, stored->end}, .to = {TIME_BEFORE_END, 0}};
     FILE *file = NULL;
-    AUTO_BUFFER unsaid = {0};
-    messages_divert(&unsaid);
+    AUTO_BUFFER ignored = {0};
+    messages_divert(&ignored);
     bool has_job = daemon_copy_fetch(service, SESSION_RECENT, &window, &file) != 0;
     messages_divert(NULL);
     if (!has_job) {
@@ -197,14 +197,13 @@ static bool copy_has_later_job(struct daemon_link *service, const struct stored 
     return has_job;
 }
 
-bool default_session_is_services_recent(struct daemon_link *service,
-                                        const struct arguments *arguments)
+bool default_session_is_services_recent(struct daemon_link *service)
 {
-    if (own_daemon_is_recording(arguments))
+    if (own_daemon_is_recording(service->arguments))
         return false;
     AUTO_BUFFER folder = {0};
     location_user_folder(&folder);
-    struct stored stored = newest_stored(buffer_string(&folder), arguments->command);
+    struct stored stored = newest_stored(buffer_string(&folder), service->arguments->command);
     if (!stored.name[0] || (!stored.is_fresh && recent_has_live_job(service->status)))
         return true;
     return daemon_link_find_session(service, SESSION_RECENT) &&

@@ -12,8 +12,7 @@ void default_session_in(const char *folder, struct daemon_link *link, const stru
 
 /* Whether an unprivileged user of the service means its `recent`, and not a session of their own.
  */
-bool default_session_is_services_recent(struct daemon_link *service,
-                                        const struct arguments *arguments);
+bool default_session_is_services_recent(struct daemon_link *service);
 
 /* Whether the folder has a session that was not stopped. */
 bool default_session_any_unfinished(const char *folder);

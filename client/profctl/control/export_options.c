@@ -13,8 +13,7 @@ int export_choose_format(const struct arguments *arguments, const struct export_
     *format = chosen >= 0 ? export_formats[chosen] : export_format_for(path);
     if (!*format)
         *format = &chrome_format;
-    AUTO_NOTICES(notices);
-    return say_notices(&notices, file_name_check(path, &(*format)->file, chosen >= 0, &notices));
+    return say_outcome(file_name_check(path, &(*format)->file, chosen >= 0, &unsaid));
 }
 
 int export_prepare(const struct arguments *arguments, const struct export_format **format,
@@ -23,10 +22,8 @@ int export_prepare(const struct arguments *arguments, const struct export_format
     int status = export_choose_format(arguments, format);
     if (status != 0)
         return status;
-    AUTO_NOTICES(notices);
     const char *path = option_value(arguments, OPTION_OUTPUT);
-    return say_notices(&notices,
-                       output_create(output, path, (*format)->file.is_database, &notices));
+    return say_outcome(output_create(output, path, (*format)->file.is_database, &unsaid));
 }
 
 void say_exported(struct export_result *result)
@@ -34,17 +31,15 @@ void say_exported(struct export_result *result)
     say("wrote %s: %s %s over %s, %s", result->path, format_count(result->events).text,
         plural(result->events, "event", "events"), format_duration(result->duration).text,
         format_size(result->size).text);
-    say_notices(&result->caveats, 0);
+    say_notices(&result->caveats);
 }
 
-int export_and_say(struct session *session, const struct selection *selection, bool is_narrowed,
-                   const struct export_format *format, struct output *output)
+int export_and_say(struct view *view, const struct export_format *format, struct output *output)
 {
-    AUTO_NOTICES(notices);
     AUTO_EXPORT_RESULT result = {0};
-    struct export_job job = {session,          selection,         is_narrowed,
-                             .output = output, .result = &result, .notices = &notices};
-    int status = say_notices(&notices, export_file(format, &job));
+    struct export_job job = {&view->session,   &view->selection,  view->is_narrowed,
+                             .output = output, .result = &result, .notices = &unsaid};
+    int status = say_outcome(export_file(format, &job));
     if (status == 0)
         say_exported(&result);
     return status;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/formats/export/export.h"
-#include "client/profctl/cli/options.h"
+#include "client/profctl/control/view.h"
 
 /* From --format, or else from the name that -o gives. */
 int export_choose_format(const struct arguments *arguments, const struct export_format **format);
@@ -12,7 +12,6 @@ int export_prepare(const struct arguments *arguments, const struct export_format
                    struct output *output);
 
 /* Writes one file, and says what it holds and what it misses. */
-int export_and_say(struct session *session, const struct selection *selection, bool is_narrowed,
-                   const struct export_format *format, struct output *output);
+int export_and_say(struct view *view, const struct export_format *format, struct output *output);
 
 void say_exported(struct export_result *result);

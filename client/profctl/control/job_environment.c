@@ -175,15 +175,6 @@ int job_environment_build(struct job_environment *environment, const struct job_
     return environment->failed ? SAY_FAILURE("out of memory") : 0;
 }
 
-const char *job_environment_value(const struct job_environment *environment, const char *name)
-{
-    for (size_t index = 0; index < environment->count; index++) {
-        if (strcmp(environment->variables[index].name, name) == 0)
-            return environment->variables[index].value;
-    }
-    return NULL;
-}
-
 void job_environment_free(struct job_environment *environment)
 {
     for (size_t index = 0; index < environment->count; index++)

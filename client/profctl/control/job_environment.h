@@ -29,10 +29,7 @@ struct job_settings {
 /* Whether the text is a value for PROFD_TORCH. Says why not, naming `source`. */
 bool job_torch_setting_is_valid(const char *source, const char *text);
 
-/* Returns 0 or, having said why, an exit status. */
+/* The first is PROFD_SOCKET. Returns 0 or, having said why, an exit status. */
 int job_environment_build(struct job_environment *environment, const struct job_settings *settings);
-
-/* NULL if it is not in the list. */
-const char *job_environment_value(const struct job_environment *environment, const char *name);
 
 void job_environment_free(struct job_environment *environment);

@@ -2,7 +2,7 @@
 
 #include "client/profctl/cli/messages.h"
 #include "client/profctl/control/catalog.h"
-#include "client/profctl/control/session_facts.h"
+#include "client/profctl/control/view.h"
 
 #define CHECK_PERIOD (2 * SECOND)
 
@@ -10,8 +10,7 @@ static void ask_daemon(struct watch *watch, struct view *view)
 {
     if (view->private_copy || !view_is_live(view))
         return;
-    const Profd__SessionStatus *recording =
-        catalog_recording_of(&view->link, view->arguments, view->session.path);
+    const Profd__SessionStatus *recording = catalog_recording_of(&view->link, view->session.path);
     watch->is_interrupted = !recording;
     if (recording && !view->selection.processes)
         watch->daemon_lost = (int64_t)recording->lost;
@@ -22,8 +21,7 @@ static int take_snapshot(struct view *view, int64_t losses_from, struct snapshot
     struct selection window = view->selection;
     view->selection.from = MIN(window.from, window.to - TOP_LINGERING);
     view_enable_sql(view);
-    return say_notices(&view->notices, snapshot_take(&view->session, &window, losses_from, snapshot,
-                                                     &view->notices));
+    return say_outcome(snapshot_take(&view->session, &window, losses_from, snapshot, &unsaid));
 }
 
 /* A private copy has only the window, in which a slow process may not have ended a step. */

@@ -15,17 +15,24 @@ void view_close(struct view *view)
     buffer_free(&view->path);
     buffer_free(&view->named);
     hash_map_free(&view->processes);
-    notices_free(&view->notices);
 }
 
 int view_check(struct view *view)
 {
-    return say_notices(&view->notices, session_check(&view->session, &view->notices));
+    return say_outcome(session_check(&view->session, &unsaid));
 }
 
 int view_require_session(struct view *view)
 {
-    return say_notices(&view->notices, session_refuse_plain_export(&view->session, &view->notices));
+    return say_outcome(session_refuse_plain_export(&view->session, &unsaid));
+}
+
+/* A private copy has always stopped, whatever its source does. */
+bool view_is_live(const struct view *view)
+{
+    const struct session_summary *summary = &view->session.summary;
+    return view->private_copy ? strcmp(summary->name, SESSION_RECENT) == 0
+                              : !session_is_stopped(summary);
 }
 
 void view_enable_sql(struct view *view)
@@ -54,7 +61,7 @@ static int open_private_copy(struct view *view, const char *name, struct window 
 
 static int open_file(struct view *view, const char *wanted)
 {
-    if (catalog_find_file(&view->link, view->arguments, wanted, &view->path) != 0)
+    if (catalog_find_file(&view->link, wanted, &view->path) != 0)
         return EXIT_FAILURE;
     struct session *session = &view->session;
     bool is_open = session_open_file(session, buffer_string(&view->path));
@@ -64,8 +71,8 @@ static int open_file(struct view *view, const char *wanted)
     if (view->skips_flush)
         reader_summarise(&session->reader, &session->summary);
     else
-        catalog_bring_up_to_date(&view->link, view->arguments, session->path, NULL,
-                                 &session->reader, &session->summary);
+        catalog_bring_up_to_date(&view->link, session->path, NULL, &session->reader,
+                                 &session->summary);
     return 0;
 }
 
@@ -78,8 +85,8 @@ static bool flush_member(void *context, const char *path, const char *label, str
                          struct session_summary *summary)
 {
     struct view *view = context;
-    say_notices(&view->notices, 0);
-    return catalog_bring_up_to_date(&view->link, view->arguments, path, label, reader, summary);
+    say_notices(&unsaid);
+    return catalog_bring_up_to_date(&view->link, path, label, reader, summary);
 }
 
 static int open_merged(struct view *view, const struct selection_request *part)
@@ -101,8 +108,8 @@ static int open_merged(struct view *view, const struct selection_request *part)
         .context = view};
     int result = merge_open(view->merge, &request, &view->session);
     if (result == -EBADMSG)
-        NOTICE_MORE(&view->notices, "--skip-unreadable goes on without it");
-    return say_notices(&view->notices, result);
+        NOTICE_MORE(&unsaid, "--skip-unreadable goes on without it");
+    return say_outcome(result);
 }
 
 static int add_to_merge(struct view *view, const char *wanted)
@@ -110,15 +117,15 @@ static int add_to_merge(struct view *view, const char *wanted)
     AUTO_BUFFER path = {0};
     if (catalog_is_path(wanted))
         buffer_append_string(&path, wanted);
-    else if (catalog_find_file(&view->link, view->arguments, wanted, &path) != 0)
+    else if (catalog_find_file(&view->link, wanted, &path) != 0)
         return EXIT_FAILURE;
-    return say_notices(&view->notices, merge_add(view->merge, buffer_string(&path), wanted));
+    return say_outcome(merge_add(view->merge, buffer_string(&path), wanted));
 }
 
 static int open_listed(struct view *view, const struct words *wanted,
                        const struct selection_request *part)
 {
-    view->merge = merge_new(&view->notices);
+    view->merge = merge_new(&unsaid);
     if (!view->merge)
         return SAY_FAILURE("out of memory");
     for (size_t index = 0; index < wanted->count; index++) {
@@ -126,7 +133,7 @@ static int open_listed(struct view *view, const struct words *wanted,
             return EXIT_FAILURE;
     }
     const char *only = merge_end_list(view->merge);
-    say_notices(&view->notices, 0);
+    say_notices(&unsaid);
     if (!only || arguments_have_any(view->arguments, TAKES(OFFSET) | TAKES(SKIP_UNREADABLE)))
         return open_merged(view, part);
     if (option_value(view->arguments, OPTION_ALIGN))
@@ -139,7 +146,7 @@ static int open_wanted(struct view *view, const struct words *wanted,
 {
     const struct arguments *arguments = view->arguments;
     const char *only = wanted->count == 1 ? wanted->items[0] : NULL;
-    if (wanted->count <= 1 && catalog_needs_private_copy(&view->link, arguments, &only))
+    if (wanted->count <= 1 && catalog_needs_private_copy(&view->link, &only))
         return open_private_copy(view, only, &part->window);
     if (wanted->count > 0 && (arguments->command->options & TAKES(SESSIONS)))
         return open_listed(view, wanted, part);
@@ -166,8 +173,7 @@ static void note_names(struct view *view, const struct words *wanted)
 static int open_many(struct view *view, const struct arguments *arguments,
                      const struct words *wanted)
 {
-    view->arguments = arguments;
-    view->notices.on_progress = progress_show;
+    view->arguments = view->link.arguments = arguments;
     view->processes = HASH_MAP_OF(bool);
     CLEANUP(selection_request_free) struct selection_request part = {0};
     if (selection_request_parse(arguments, &part) != 0)
@@ -183,8 +189,8 @@ static int open_many(struct view *view, const struct arguments *arguments,
     note_names(view, wanted);
     view->is_narrowed = selection_request_narrows(&part);
     view->session.reader.known_until = view->session.summary.last_ts;
-    return say_notices(&view->notices, session_select(&view->session, &part, &view->selection,
-                                                      &view->processes, &view->notices));
+    return say_outcome(
+        session_select(&view->session, &part, &view->selection, &view->processes, &unsaid));
 }
 
 int view_open(struct view *view, const struct arguments *arguments, const char *wanted)

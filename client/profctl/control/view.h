@@ -23,13 +23,7 @@ struct view {
     struct buffer path;
     struct merge *merge; /* if the sessions were listed */
     FILE *private_copy;  /* an unprivileged user's own events, from the service */
-    struct notices notices;
 };
-
-static inline struct selection *view_selection(struct view *view)
-{
-    return &view->selection;
-}
 
 #define AUTO_VIEW CLEANUP(view_close) struct view
 
@@ -44,6 +38,9 @@ int view_open_operands(struct view *view, const struct arguments *arguments, siz
 int view_open_named(struct view *view, const struct arguments *arguments);
 
 int view_require_session(struct view *view);
+
+/* Whether the session may still grow. */
+bool view_is_live(const struct view *view);
 
 /* Gives the connection the event tables. If the view is narrowed, so are they and the rest. */
 void view_enable_sql(struct view *view);

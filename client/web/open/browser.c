@@ -1,5 +1,7 @@
 #include "client/web/open/browser.h"
 
+#include "common/locations.h"
+
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
@@ -8,25 +10,19 @@
 
 #define REMEDY "open the address yourself, or set BROWSER"
 
-static bool is_set(const char *variable)
-{
-    const char *value = getenv(variable);
-    return value && value[0];
-}
-
 bool browser_has_display(void)
 {
-    return is_set("DISPLAY") || is_set("WAYLAND_DISPLAY");
+    return environment_value("DISPLAY") || environment_value("WAYLAND_DISPLAY");
 }
 
 bool browser_exists(void)
 {
-    return is_set("BROWSER") || browser_has_display();
+    return environment_value("BROWSER") || browser_has_display();
 }
 
 static const char *commands(void)
 {
-    return is_set("BROWSER") ? getenv("BROWSER") : "xdg-open";
+    return environment_value("BROWSER") ? getenv("BROWSER") : "xdg-open";
 }
 
 static void append_command(struct buffer *script, const char *command, const char *address)
@@ -70,7 +66,7 @@ static int spawn_detached(pid_t *pid, const char *script)
     return -error;
 }
 
-void browser_start(struct browser *browser, const char *address, struct notices *notices)
+pid_t browser_start(const char *address, struct notices *notices)
 {
     AUTO_BUFFER script = {0};
     write_script(&script, address);
@@ -78,18 +74,17 @@ void browser_start(struct browser *browser, const char *address, struct notices 
     int error = spawn_detached(&pid, buffer_string(&script));
     if (error < 0)
         NOTICE(notices, "cannot run '%s': %s; " REMEDY, commands(), strerror(-error));
-    else
-        browser->pid = pid;
+    return error < 0 ? 0 : pid;
 }
 
-bool browser_is_running(struct browser *browser, struct notices *notices)
+bool browser_is_running(pid_t *browser, struct notices *notices)
 {
-    if (browser->pid == 0)
+    if (*browser == 0)
         return false;
     int status = 0;
-    if (waitpid(browser->pid, &status, WNOHANG) == 0)
+    if (waitpid(*browser, &status, WNOHANG) == 0)
         return true;
-    browser->pid = 0;
+    *browser = 0;
     if (status != 0)
         NOTICE(notices, "'%s' %s; " REMEDY, commands(),
                WIFEXITED(status) && WEXITSTATUS(status) == 127 ? "was not found" : "failed");

@@ -15,18 +15,14 @@ bool forward_is_likely_needed(void);
 /* How a browser on another machine reaches a port on this one's loopback. */
 void forward_explain(uint16_t port, struct notices *notices);
 
-/* A failure to start it is only a notice, as the address can be opened by hand. */
-struct browser {
-    pid_t pid; /* 0 if it is not running */
-};
-
 bool browser_has_display(void);
 
 /* Whether BROWSER names one, or there is a display for xdg-open. */
 bool browser_exists(void);
 
-/* The address must hold nothing that a shell would act on. */
-void browser_start(struct browser *browser, const char *address, struct notices *notices);
+/* Gives its pid, or 0. A failure is only a notice, as the address can be opened by hand. The
+ * address must hold nothing that a shell would act on. */
+pid_t browser_start(const char *address, struct notices *notices);
 
-/* Gives a notice, once, if it has failed. */
-bool browser_is_running(struct browser *browser, struct notices *notices);
+/* Once it has ended, sets the pid to 0, and gives a notice if it failed. */
+bool browser_is_running(pid_t *browser, struct notices *notices);

@@ -11,11 +11,6 @@
 #define REQUEST_LIMIT (256 * KIB)
 #define BLOCK_SIZE (64 * KIB)
 
-short exchange_awaits(const struct exchange *exchange)
-{
-    return exchange->stage == EXCHANGE_SENDING ? POLLOUT : POLLIN;
-}
-
 /* How many bytes a call moved. If the connection has ended, so does the exchange. */
 static size_t count_moved(struct exchange *exchange, ssize_t result)
 {

@@ -19,8 +19,5 @@ struct exchange {
     int64_t trace_sent;
 };
 
-/* What to poll its connection for. */
-short exchange_awaits(const struct exchange *exchange);
-
 void exchange_advance(struct exchange *exchange, const struct site *site);
 void exchange_close(struct exchange *exchange);

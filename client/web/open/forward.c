@@ -105,6 +105,5 @@ void forward_explain(uint16_t port, struct notices *notices)
     NOTICE(notices,
            "if your browser is on another machine, first run this there, with the host as you know "
            "it:");
-    notices_add(notices, NOTICE_DETAIL, "ssh -N -L %u:127.0.0.1:%u %s", port, port,
-                buffer_string(&destination));
+    NOTICE_MORE(notices, "ssh -N -L %u:127.0.0.1:%u %s", port, port, buffer_string(&destination));
 }

@@ -74,7 +74,8 @@ int server_take_turn(struct server *server, const struct site *site, int timeout
     size_t count = server->count;
     for (size_t index = 0; index < count; index++) {
         const struct exchange *exchange = &server->exchanges[index];
-        watched[index] = (struct pollfd){exchange->connection, exchange_awaits(exchange)};
+        short awaited = exchange->stage == EXCHANGE_SENDING ? POLLOUT : POLLIN;
+        watched[index] = (struct pollfd){exchange->connection, awaited};
     }
     watched[count] = (struct pollfd){server->listener, POLLIN};
     if (poll(watched, count + 1, timeout_milliseconds) < 0)

@@ -16,9 +16,9 @@ void call_tree_init(struct call_tree *tree, struct report *report)
     tree->report = report;
     tree->children = HASH_MAP_OF(uint32_t);
     tree->operations = NO_TOTALS;
-    if (ARRAY_RESERVE(tree->nodes, tree->capacity, 1))
-        tree->nodes[tree->count++] = (struct call_node){.name_id = -1};
-    sql_check_memory(&report->reader->sql, tree->nodes);
+    struct call_node root = {.name_id = -1};
+    sql_check_memory(&report->reader->sql,
+                     ARRAY_PUSH(tree->nodes, tree->capacity, tree->count, root));
 }
 
 void call_tree_free(struct call_tree *tree)
@@ -37,10 +37,8 @@ static int64_t least_total_to_keep(const struct call_tree *tree, size_t most)
     if (tree->count <= most)
         return 0;
     AUTO_FREE int64_t *totals = calloc(tree->count, sizeof *totals);
-    if (!totals) {
-        sql_check_memory(&tree->report->reader->sql, false);
+    if (!sql_check_memory(&tree->report->reader->sql, totals))
         return 0;
-    }
     for (size_t index = 0; index < tree->count; index++)
         totals[index] = tree->nodes[index].sums.total;
     ARRAY_SORT(totals, tree->count, compare_int64);
@@ -62,23 +60,20 @@ static void choose_survivors(const struct call_tree *tree, size_t most, uint32_t
     }
 }
 
-static bool link_child(struct call_tree *tree, uint32_t index)
+static void link_child(struct call_tree *tree, uint32_t index)
 {
     const struct call_node *node = &tree->nodes[index];
     uint32_t *child = hash_map_put(&tree->children, MAP_KEY(node->parent, node->name_id));
-    if (child)
+    if (sql_check_memory(&tree->report->reader->sql, child))
         *child = index;
-    return sql_check_memory(&tree->report->reader->sql, child);
 }
 
 static void prune(struct call_tree *tree, size_t most)
 {
     struct sql *sql = &tree->report->reader->sql;
     AUTO_FREE uint32_t *places = calloc(tree->count, sizeof *places);
-    if (!places) {
-        sql_check_memory(sql, false);
+    if (!sql_check_memory(sql, places))
         return;
-    }
     choose_survivors(tree, most, places);
     hash_map_free(&tree->children);
     size_t old_count = tree->count;

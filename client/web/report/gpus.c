@@ -95,13 +95,12 @@ void report_add_gpus(struct report *report)
     struct buffer *data = &report->data;
     struct sql *sql = &report->reader->sql;
     add_work(report);
-    SQL_ROWS rows = SQL_QUERY(sql,
-                              "SELECT process_id AS process, device, dur, busy, compute,"
-                              " communication, exposed_communication AS exposed, kernels"
-                              " FROM gpu_time LIMIT ?",
-                              sql_int(MOST_ROWS));
     data_open(data, "gpus", '[');
-    while (sql_next(sql, rows)) {
+    SQL_FOR_EACH (rows, sql,
+                  "SELECT process_id AS process, device, dur, busy, compute,"
+                  " communication, exposed_communication AS exposed, kernels"
+                  " FROM gpu_time LIMIT ?",
+                  sql_int(MOST_ROWS)) {
         data_open(data, NULL, '{');
         report_add_process_label(report, "label", sqlite3_column_int64(rows, 0));
         for (int column = 0; column < sqlite3_column_count(rows); column++)

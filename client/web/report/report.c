@@ -61,10 +61,8 @@ static void add_finding(struct report *report, const struct finding *finding)
 {
     struct buffer *data = &report->data;
     AUTO_BUFFER command = {0};
-    buffer_printf(&command, " --from %s --to %s -o %s.json", format_ts(finding->window.from).text,
-                  format_ts(finding->window.to).text, finding->kind);
-    if (!sql_check_memory(&report->reader->sql, !command.failed))
-        return;
+    append_export_window(&command, finding->window, finding->kind);
+    data->failed |= command.failed;
     data_open(data, NULL, '{');
     data_text(data, "kind", text_of(finding->kind), MOST_LABEL_SIZE);
     data_integer(data, "fatal", finding->is_fatal);

@@ -72,8 +72,7 @@ static struct series *series_for(struct levels *levels, enum event_kind kind, in
                                 ? calloc(1, sizeof *series)
                                 : NULL;
     known = series ? hash_map_put(&levels->by_key, MAP_KEY(process_id, name_id)) : NULL;
-    if (!known) {
-        sql_check_memory(&reader->sql, false);
+    if (!sql_check_memory(&reader->sql, known)) {
         free(series);
         return NULL;
     }
@@ -198,8 +197,7 @@ void report_add_series(struct report *report)
     report_plan(report, EVENT_ALLOCATION, &allocations);
     add_events(&levels, &allocations);
     add_openings(&levels, &counters);
-    if (levels.count > 1)
-        qsort(levels.items, levels.count, sizeof(struct series *), by_peak);
+    ARRAY_SORT(levels.items, levels.count, by_peak);
     write_chart(&levels, CHART_RESIDENT, "resident");
     write_chart(&levels, CHART_POOLS, "pools");
     write_chart(&levels, CHART_GPU_MEMORY, "gpuMemory");

@@ -24,13 +24,11 @@ static void list_steps(struct pass *pass)
 {
     struct sql *sql = &pass->report->reader->sql;
     struct step_list *list = &pass->list;
-    SQL_ROWS rows =
-        SQL_QUERY(sql,
+    list->count = 0;
+    SQL_FOR_EACH (rows, sql,
                   "SELECT ts, ts + dur FROM main.steps WHERE process_id = ?"
                   " AND ts BETWEEN ? AND ? AND NOT open ORDER BY ts",
-                  sql_int(pass->process_id), sql_int(pass->from), sql_int(pass->process->last_ts));
-    list->count = 0;
-    while (sql_next(sql, rows))
+                  sql_int(pass->process_id), sql_int(pass->from), sql_int(pass->process->last_ts))
         sql_check_memory(
             sql, step_list_add(list, sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1)));
 }

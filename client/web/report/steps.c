@@ -72,19 +72,16 @@ void steps_read(struct steps *steps)
     steps->by_process = HASH_MAP_OF(struct stepping_process);
     steps->columns = calloc(MOST_COLUMNS, sizeof *steps->columns);
     steps->ranks = calloc(MOST_RANKS, sizeof *steps->ranks);
-    if (!steps->columns || !steps->ranks) {
-        sql_check_memory(sql, false);
+    if (!sql_check_memory(sql, steps->columns && steps->ranks))
         return;
-    }
     SQL_ROWS pin = reader_pin(report->reader);
     int64_t count = SQL_INT(sql, 0, "SELECT count(*) FROM steps WHERE NOT open");
     int64_t each = (count + MOST_COLUMNS - 1) / MOST_COLUMNS;
-    SQL_ROWS rows = SQL_QUERY(sql,
-                              "SELECT ts, dur, step, process_id, warmup FROM step_times"
-                              " WHERE +ts >= ? AND ts + dur <= ? ORDER BY ts",
-                              sql_int(report->from), sql_int(report->to));
     struct step before = {0};
-    while (sql_next(sql, rows)) {
+    SQL_FOR_EACH (rows, sql,
+                  "SELECT ts, dur, step, process_id, warmup FROM step_times"
+                  " WHERE +ts >= ? AND ts + dur <= ? ORDER BY ts",
+                  sql_int(report->from), sql_int(report->to)) {
         struct step step = {sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1),
                             sqlite3_column_int64(rows, 2), sqlite3_column_int64(rows, 3),
                             sqlite3_column_int(rows, 4)};

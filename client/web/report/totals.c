@@ -28,10 +28,8 @@ static int by_self(const void *first, const void *second)
 static struct entry *list_by_total(const struct totals *totals, struct sql *sql)
 {
     struct entry *entries = calloc(totals->by_name.count + 1, sizeof *entries);
-    if (!entries) {
-        sql_check_memory(sql, false);
+    if (!sql_check_memory(sql, entries))
         return NULL;
-    }
     size_t count = 0;
     MAP_FOR_EACH (struct sums, name, &totals->by_name)
         entries[count++] = (struct entry){(int64_t)name.key.first, *name.value};
@@ -61,10 +59,8 @@ void totals_add(struct totals *totals, struct sql *sql, int64_t name_id, struct 
     if (totals->by_name.count >= MOST_KEPT)
         forget_lighter_half(totals, sql);
     struct sums *known = hash_map_put(&totals->by_name, MAP_KEY(name_id, 0));
-    if (known)
+    if (sql_check_memory(sql, known))
         add_sums(known, sums);
-    else
-        sql_check_memory(sql, false);
     add_sums(&totals->all, sums);
 }
 

@@ -9,11 +9,6 @@ struct births {
     struct track_pool lives;
 };
 
-static void births_free(struct births *births)
-{
-    track_pool_free(&births->lives);
-}
-
 static void add_part(struct timeline *timeline, const char *key, const struct event *birth,
                      enum stack_part part)
 {
@@ -42,10 +37,8 @@ static void write_life(struct births *births, const struct event *birth, sqlite3
     true_end = MAX(true_end, birth->ts);
     int64_t end = MIN(true_end, timeline->to);
     struct shared_track *track = track_pool_take(&births->lives, birth->ts, end);
-    if (!track) {
-        sql_check_memory(&timeline->reader->sql, false);
+    if (!sql_check_memory(&timeline->reader->sql, track))
         return;
-    }
     if (track->tid == 0)
         track->tid = tracks_add(&timeline->tracks, births->process_id, "thread lives",
                                 (size_t)(track - births->lives.tracks) + 1);
@@ -86,17 +79,15 @@ static void write_birth(struct births *births, const struct event *birth)
 
 void timeline_write_births(struct timeline *timeline)
 {
-    CLEANUP(births_free) struct births births = {.timeline = timeline};
-    CLEANUP(scan_end)
-    struct scan scan = {.reader = timeline->reader, .plan = &timeline->plans[EVENT_BIRTH]};
-    for (const struct event *birth; (birth = scan_next(&scan));) {
-        if (!reader_selects(timeline->reader, timeline->selection, EVENT_BIRTH, birth))
-            continue;
+    struct births births = {.timeline = timeline};
+    SCAN_OF(timeline, EVENT_BIRTH);
+    for (const struct event *birth; (birth = timeline_next(timeline, &scan));) {
         if (scan.chunk->ref.process_id != births.process_id)
             track_pool_free(&births.lives);
         births.process_id = scan.chunk->ref.process_id;
         write_birth(&births, birth);
         if (!timeline_finish_event(timeline))
-            return;
+            break;
     }
+    track_pool_free(&births.lives);
 }

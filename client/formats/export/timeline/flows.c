@@ -60,8 +60,7 @@ void timeline_write_flows(struct timeline *timeline)
     int64_t unanswered_outs = 0;
     /* The span at an older flow's start may have expired. */
     int64_t detail_ts = reader_retained_now(timeline->reader).detail_ts;
-    CLEANUP(scan_end)
-    struct scan scan = {.reader = timeline->reader, .plan = &timeline->plans[EVENT_FLOW]};
+    SCAN_OF(timeline, EVENT_FLOW);
     for (const struct event *flow; (flow = scan_next(&scan));) {
         bool has_start = overlaps_window(flow->ts, 0, timeline->from, timeline->to);
         bool has_end = overlaps_window(flow->ts + flow->dur, 0, timeline->from, timeline->to);

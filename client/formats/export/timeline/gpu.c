@@ -44,8 +44,7 @@ static int compare_launches(const void *first, const void *second)
 int64_t timeline_find_early_launches(struct timeline *timeline)
 {
     struct reader *reader = timeline->reader;
-    CLEANUP(scan_end)
-    struct scan scan = {.reader = reader, .plan = &timeline->plans[EVENT_GPU_WORK]};
+    SCAN_OF(timeline, EVENT_GPU_WORK);
     CLEANUP(hash_map_free) struct hash_map found = HASH_MAP_OF(uint64_t[SPAN_PAGE_WORDS]);
     size_t capacity = 0;
     int64_t earliest = timeline->from;
@@ -57,12 +56,12 @@ int64_t timeline_find_early_launches(struct timeline *timeline)
             timeline_has_id(&found, process_id, work->gpu.correlation))
             continue;
         timeline_note_id(timeline, &found, process_id, work->gpu.correlation);
-        if (!sql_check_memory(&reader->sql, ARRAY_RESERVE(timeline->early_launches, capacity,
-                                                          timeline->early_launch_count + 1)))
-            break;
-        timeline->early_launches[timeline->early_launch_count++] = (struct early_launch){
+        struct early_launch launch = {
             process_id,           work->gpu.launch_thread_id, launch_ts_of(work),
             work->gpu.launch_dur, work->gpu.launch_name_id,   work->gpu.correlation};
+        if (!sql_check_memory(&reader->sql, ARRAY_PUSH(timeline->early_launches, capacity,
+                                                       timeline->early_launch_count, launch)))
+            break;
         earliest = MIN(earliest, launch_ts_of(work));
     }
     ARRAY_SORT(timeline->early_launches, timeline->early_launch_count, compare_launches);

@@ -6,24 +6,12 @@
 
 #include <math.h>
 
-#define SCAN_OF(timeline, kind)                                                                    \
-    CLEANUP(scan_end)                                                                              \
-    struct scan scan = {.reader = (timeline)->reader, .plan = &(timeline)->plans[kind]}
-
-static const struct event *next_selected(const struct timeline *timeline, struct scan *scan)
-{
-    const struct event *event = scan_next(scan);
-    while (event && !reader_selects(scan->reader, timeline->selection, scan->plan->kind, event))
-        event = scan_next(scan);
-    return event;
-}
-
 /* ---- Instants and errors ---- */
 
 static bool write_instants(struct timeline *timeline, enum event_kind kind)
 {
     SCAN_OF(timeline, kind);
-    for (const struct event *event; (event = next_selected(timeline, &scan));) {
+    for (const struct event *event; (event = timeline_next(timeline, &scan));) {
         struct track track =
             tracks_find(&timeline->tracks, scan.chunk->ref.process_id, event->thread_id);
         timeline->encoding.begin_instant(timeline->encoder, track,
@@ -134,7 +122,7 @@ void timeline_write_counters(struct timeline *timeline)
         write_sample(timeline, &shared_names, (int64_t)opening.key.first,
                      (int64_t)opening.key.second, timeline->from, opening.value->value);
     SCAN_OF(timeline, EVENT_COUNTER);
-    for (const struct event *event; (event = next_selected(timeline, &scan));) {
+    for (const struct event *event; (event = timeline_next(timeline, &scan));) {
         if (!write_sample(timeline, &shared_names, scan.chunk->ref.process_id, event->name_id,
                           event->ts, bits_to_double(event->value)))
             return;
@@ -165,7 +153,7 @@ static bool write_async_span(struct timeline *timeline, const struct loaded_chun
 void timeline_write_async_spans(struct timeline *timeline)
 {
     SCAN_OF(timeline, EVENT_ASYNC);
-    for (const struct event *span; (span = next_selected(timeline, &scan));) {
+    for (const struct event *span; (span = timeline_next(timeline, &scan));) {
         if (!write_async_span(timeline, scan.chunk, span))
             return;
     }

@@ -11,11 +11,9 @@ struct shared_track *track_pool_take(struct track_pool *pool, int64_t start, int
     size_t index = 0;
     while (index < pool->count && pool->tracks[index].busy_until >= start)
         index++;
-    if (index == pool->count) {
-        if (!ARRAY_RESERVE(pool->tracks, pool->capacity, pool->count + 1))
-            return NULL;
-        pool->tracks[pool->count++].tid = 0;
-    }
+    if (index == pool->count &&
+        !ARRAY_PUSH(pool->tracks, pool->capacity, pool->count, (struct shared_track){0}))
+        return NULL;
     pool->tracks[index].busy_until = end;
     return &pool->tracks[index];
 }

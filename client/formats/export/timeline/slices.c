@@ -16,9 +16,8 @@ void timeline_note_id(struct timeline *timeline, struct hash_map *pages, int64_t
 {
     uint64_t bit = (uint64_t)id % SPANS_PER_PAGE;
     uint64_t *page = hash_map_put(pages, MAP_KEY((uint64_t)id / SPANS_PER_PAGE, group));
-    if (page)
+    if (sql_check_memory(&timeline->reader->sql, page))
         page[bit / 64] |= (uint64_t)1 << bit % 64;
-    sql_check_memory(&timeline->reader->sql, page);
 }
 
 bool timeline_has_id(const struct hash_map *pages, int64_t group, int64_t id)
@@ -39,9 +38,8 @@ static NOINLINE void note_displaced(struct timeline *timeline, int64_t span_id, 
     if (timeline->plans[EVENT_FLOW].count == 0)
         return;
     struct track *entry = hash_map_put(&timeline->displaced_spans, MAP_KEY(span_id, 0));
-    if (entry)
+    if (sql_check_memory(&timeline->reader->sql, entry))
         *entry = track;
-    sql_check_memory(&timeline->reader->sql, entry);
 }
 
 static inline bool write_span(struct timeline *timeline, struct track_group *group,
@@ -233,13 +231,11 @@ void timeline_write_gaps(struct timeline *timeline)
                     &timeline->result->gap_count);
     size_t count = timeline->result->gap_count;
     AUTO_FREE const struct gap **gaps = calloc(count + 1, sizeof(struct gap *));
-    if (!gaps) {
-        sql_check_memory(&timeline->reader->sql, false);
+    if (!sql_check_memory(&timeline->reader->sql, gaps))
         return;
-    }
     for (size_t index = 0; index < count; index++)
         gaps[index] = &timeline->result->gaps[index];
-    qsort(gaps, count, sizeof(struct gap *), compare_by_process);
+    ARRAY_SORT(gaps, count, compare_by_process);
     CLEANUP(track_group_free) struct track_group group = {0};
     for (size_t index = 0; index < count; index++) {
         if (index == 0 || gaps[index]->process_id != group.process_id)

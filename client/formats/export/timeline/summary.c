@@ -148,12 +148,11 @@ void timeline_summarise(struct timeline *timeline, struct buffer *json)
 static struct rank_file find_only_rank(struct timeline *timeline)
 {
     struct reader *reader = timeline->reader;
-    SQL_ROWS rows = SQL_QUERY(&reader->sql,
-                              "SELECT process_id, rank, world_size FROM main.processes WHERE rank"
-                              " >= 0 AND start_ts < ?2 AND (end_ts IS NULL OR end_ts >= ?1)",
-                              sql_int(timeline->from), sql_int(timeline->to));
     struct rank_file only = {.rank = -1};
-    while (sql_next(&reader->sql, rows)) {
+    SQL_FOR_EACH (rows, &reader->sql,
+                  "SELECT process_id, rank, world_size FROM main.processes WHERE rank"
+                  " >= 0 AND start_ts < ?2 AND (end_ts IS NULL OR end_ts >= ?1)",
+                  sql_int(timeline->from), sql_int(timeline->to)) {
         if (!selection_has_process(timeline->selection, sqlite3_column_int64(rows, 0)))
             continue;
         if (only.rank >= 0 && only.rank != sqlite3_column_int64(rows, 1))

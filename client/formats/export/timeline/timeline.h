@@ -46,6 +46,19 @@ static inline bool timeline_finish_event(struct timeline *timeline)
            timeline_finish_event_slowly(timeline);
 }
 
+#define SCAN_OF(timeline, kind)                                                                    \
+    CLEANUP(scan_end)                                                                              \
+    struct scan scan = {.reader = (timeline)->reader, .plan = &(timeline)->plans[kind]}
+
+/* The next of them that is selected. */
+static inline const struct event *timeline_next(const struct timeline *timeline, struct scan *scan)
+{
+    const struct event *event = scan_next(scan);
+    while (event && !reader_selects(scan->reader, timeline->selection, scan->plan->kind, event))
+        event = scan_next(scan);
+    return event;
+}
+
 /* The name of one of profd's own events. */
 static inline struct name timeline_name(const char *category, struct text text)
 {

@@ -47,9 +47,8 @@ static void write_name(struct tracks *tracks, int64_t pid, int64_t tid, struct b
 static int64_t remember(struct tracks *tracks, struct hash_map *map, int64_t key, int64_t id)
 {
     int64_t *entry = hash_map_put(map, MAP_KEY(key, 0));
-    if (entry)
+    if (sql_check_memory(&tracks->reader->sql, entry))
         *entry = id;
-    sql_check_memory(&tracks->reader->sql, entry);
     return id;
 }
 
