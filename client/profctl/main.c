@@ -1,8 +1,6 @@
 /* Finds the command and runs it. */
 #include "client/profctl/commands/commands.h"
-#include "common/text.h"
 
-#include <errno.h>
 #include <locale.h>
 #include <sqlite3.h>
 

@@ -31,7 +31,7 @@ static bool ends_in_hash(struct text name)
 
 static struct parts parts_of(const char *path)
 {
-    const char *file = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    const char *file = basename(path);
     const char *ending = file + (file[0] != '\0');
     while (*ending && !is_ending(ending))
         ending++;

@@ -115,11 +115,11 @@ static bool place(struct alignment *alignment, size_t index)
         /* The same rank twice is two runs. */
         if (!anchor || anchor->is_repeated || (anchor->rank == own->rank && own->rank != NO_LABEL))
             continue;
-        if (!ARRAY_RESERVE(alignment->differences, alignment->capacity, clock->matches + 1)) {
+        int64_t difference = anchor->end - own->end;
+        if (!ARRAY_PUSH(alignment->differences, alignment->capacity, clock->matches, difference)) {
             alignment->is_out_of_memory = true;
             return false;
         }
-        alignment->differences[clock->matches++] = anchor->end - own->end;
         least = MAX(least, saturating_add(anchor->start - own->end, -anchor->uncertainty));
         most = MIN(most, saturating_add(anchor->end - own->start, anchor->uncertainty));
     }

@@ -1,7 +1,5 @@
 #include "client/analysis/session/gap_notices.h"
 
-#include "common/units.h"
-
 enum {
     MOST_COLLECTOR_GAPS = 8
 };

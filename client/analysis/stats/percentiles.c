@@ -1,6 +1,5 @@
 #include "client/analysis/stats/percentiles.h"
 
-#include "common/buffer.h"
 #include "common/percentile.h"
 
 enum {

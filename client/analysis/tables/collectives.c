@@ -37,35 +37,31 @@ static struct letters letters_of(struct text name)
     return letters;
 }
 
-static bool involves_all(const struct letters *letters)
+bool has_any_word(const char *text, const char *const *words)
 {
-    static const char *const words[] = {"allreduce", "allgather", "reducescatter", "alltoall",
-                                        "barrier"};
-    for (size_t index = 0; index < COUNT_OF(words); index++) {
-        if (strstr(letters->text, words[index]))
-            return true;
-    }
-    return false;
+    while (*words && !strstr(text, *words))
+        words++;
+    return *words != NULL;
 }
+
+static const char *const involving_all[] = {"allreduce", "allgather", "reducescatter",
+                                            "alltoall",  "barrier",   NULL};
 
 /* Operators and NCCL's own ranges only queue the work, and OpenMP's barriers are among threads. */
 static bool is_named_as_one(struct text name)
 {
     struct letters letters = letters_of(name);
-    return involves_all(&letters) && !strstr(name.data, "::") && !strstr(letters.text, "nccl") &&
-           !starts_with(letters.text, "omp") && !strstr(letters.text, "thread");
+    return has_any_word(letters.text, involving_all) && !strstr(name.data, "::") &&
+           !strstr(letters.text, "nccl") && !starts_with(letters.text, "omp") &&
+           !strstr(letters.text, "thread");
 }
 
 static bool has_a_root(struct text name)
 {
     struct letters letters = letters_of(name);
     static const char *const rooted[] = {"broadcast", "bcast", "reduce", "gather",
-                                         "scatter",   "send",  "recv"};
-    for (size_t index = 0; index < COUNT_OF(rooted); index++) {
-        if (strstr(letters.text, rooted[index]))
-            return !involves_all(&letters);
-    }
-    return false;
+                                         "scatter",   "send",  "recv",   NULL};
+    return has_any_word(letters.text, rooted) && !has_any_word(letters.text, involving_all);
 }
 
 /* ---- Arguments ---- */

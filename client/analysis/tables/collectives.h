@@ -52,6 +52,9 @@ struct collective_scan {
     struct span_finder launches;
 };
 
+/* NULL ends the words. */
+bool has_any_word(const char *text, const char *const *words);
+
 /* Both ncclKernel_… and ncclDevKernel_… */
 bool is_nccl_kernel(const char *name);
 

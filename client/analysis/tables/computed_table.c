@@ -2,7 +2,6 @@
 
 #include "client/analysis/tables/module.h"
 #include "client/analysis/tables/table_filter.h"
-#include "client/analysis/tables/window_arguments.h"
 
 const struct computed_table *const computed_tables[] = {
     &collectives_table, &gpu_gaps_table, &gpu_steps_table, &gpu_time_table, &step_ops_table, NULL};
@@ -23,11 +22,6 @@ struct cursor {
     struct origin origin;
 };
 
-static struct table *table_of(const struct cursor *cursor)
-{
-    return (struct table *)cursor->base.pVtab;
-}
-
 static void count_columns(struct table *table)
 {
     for (const char *at = table->computed->columns; at; at = strchr(at + 1, ',')) {
@@ -47,7 +41,8 @@ static int connect_table(sqlite3 *db, void *registration, int argument_count,
         definition++;
     AUTO_BUFFER columns = {0};
     buffer_printf(&columns, "(%s, " ORIGIN_COLUMNS, (*definition)->columns);
-    struct table model = {.computed = *definition, .step_column = -1};
+    struct table model = {
+        .computed = *definition, .cursor_size = sizeof(struct cursor), .step_column = -1};
     count_columns(&model);
     return tables_connect(registration, model, &columns, result, message);
 }
@@ -84,18 +79,10 @@ static int choose_index(sqlite3_vtab *base, sqlite3_index_info *index)
                                    ((struct table *)base)->column_count + ORIGIN_COLUMN_COUNT);
 }
 
-static int open_cursor(sqlite3_vtab *base, sqlite3_vtab_cursor **result)
-{
-    (void)base;
-    struct cursor *cursor = calloc(1, sizeof *cursor);
-    *result = (sqlite3_vtab_cursor *)cursor;
-    return cursor ? SQLITE_OK : SQLITE_NOMEM;
-}
-
 static void end_scan(struct cursor *cursor)
 {
     if (cursor->state)
-        table_of(cursor)->computed->end(cursor->state);
+        TABLE_OF(cursor)->computed->end(cursor->state);
     free(cursor->state);
     cursor->state = NULL;
 }
@@ -104,7 +91,7 @@ static int close_cursor(sqlite3_vtab_cursor *base)
 {
     struct cursor *cursor = (struct cursor *)base;
     end_scan(cursor);
-    origin_free(&cursor->origin);
+    buffer_free(&cursor->origin.texts);
     free(cursor);
     return SQLITE_OK;
 }
@@ -112,7 +99,7 @@ static int close_cursor(sqlite3_vtab_cursor *base)
 static int next_row(sqlite3_vtab_cursor *base)
 {
     struct cursor *cursor = (struct cursor *)base;
-    struct table *table = table_of(cursor);
+    struct table *table = TABLE_OF(cursor);
     cursor->has_row = table->computed->next(cursor->state, &cursor->row);
     return tables_outcome(table);
 }
@@ -121,7 +108,7 @@ static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice,
                       sqlite3_value **values)
 {
     struct cursor *cursor = (struct cursor *)base;
-    struct table *table = table_of(cursor);
+    struct table *table = TABLE_OF(cursor);
     struct computed_filter filter = {
         window_arguments_take(table->selection, number, &value_count, values), 0, INT64_MIN,
         INT64_MAX};
@@ -153,7 +140,7 @@ static int is_at_end(sqlite3_vtab_cursor *base)
 static int read_column(sqlite3_vtab_cursor *base, sqlite3_context *result, int column)
 {
     struct cursor *cursor = (struct cursor *)base;
-    struct table *table = table_of(cursor);
+    struct table *table = TABLE_OF(cursor);
     if (column < table->column_count) {
         sql_result(result, cursor->row.values[column]);
         return SQLITE_OK;
@@ -175,7 +162,7 @@ static int read_rowid(sqlite3_vtab_cursor *base, sqlite3_int64 *rowid)
 {
     const struct cursor *cursor = (struct cursor *)base;
     uint64_t hash = (uint64_t)cursor->row.process_id;
-    for (int column = 0; column < table_of(cursor)->column_count; column++) {
+    for (int column = 0; column < TABLE_OF(cursor)->column_count; column++) {
         const struct sql_value *value = &cursor->row.values[column];
         hash = (hash ^ hash >> 29) * 0x9e3779b97f4a7c15 + (uint64_t)value->integer +
                (value->type == SQLITE_TEXT ? text_hash(value->text) : 0);
@@ -188,7 +175,7 @@ const sqlite3_module computed_module = {
     .xConnect = connect_table,
     .xBestIndex = choose_index,
     .xDisconnect = tables_disconnect,
-    .xOpen = open_cursor,
+    .xOpen = tables_open,
     .xClose = close_cursor,
     .xFilter = start_scan,
     .xNext = next_row,

@@ -1,4 +1,5 @@
 /* The table `gpu_gaps`: each time that a process left a GPU without work, and why. */
+#include "client/analysis/tables/collectives.h"
 #include "client/analysis/tables/computed_table.h"
 #include "client/analysis/tables/gpu_walk.h"
 #include "common/clock.h"
@@ -32,17 +33,8 @@ static void start(void *memory, struct reader *reader, const struct computed_fil
 
 static bool is_blocking(const char *call)
 {
-    static const char *const words[] = {"Synchronize", "Memcpy", "Malloc", "Alloc", "Free"};
-    for (size_t index = 0; index < COUNT_OF(words); index++) {
-        if (strstr(call, words[index]))
-            return !strstr(call, "Async");
-    }
-    return false;
-}
-
-static int64_t launch_of(const struct event *work)
-{
-    return work->ts - work->gpu.launch_latency;
+    static const char *const words[] = {"Synchronize", "Memcpy", "Malloc", "Alloc", "Free", NULL};
+    return has_any_word(call, words) && !strstr(call, "Async");
 }
 
 /* The driver's call within the runtime's adds nothing. */
@@ -66,8 +58,8 @@ static void note_work(struct state *state, const struct event *work)
     state->blocked_time = MAX(state->blocked.end - state->busy_until, 0);
     if ((work->flags & (GPU_IS_KERNEL | GPU_HAS_LAUNCH)) == GPU_HAS_LAUNCH &&
         strstr(reader_name(state->walk.reader, work->name_id)->text.data, "Pageable"))
-        state->blocked = (struct blocking_call){launch_of(work),
-                                                MAX(end, launch_of(work) + work->gpu.launch_dur),
+        state->blocked = (struct blocking_call){launch_ts_of(work),
+                                                MAX(end, launch_ts_of(work) + work->gpu.launch_dur),
                                                 work->gpu.launch_name_id};
 }
 
@@ -84,7 +76,7 @@ static struct reason explain(const struct state *state, const struct event *work
         return (struct reason){"unknown"};
     int64_t from = state->busy_until;
     int64_t half = (work->ts - from) / 2;
-    int64_t launch = launch_of(work);
+    int64_t launch = launch_ts_of(work);
     int64_t launched = launch + work->gpu.launch_dur;
     if (launched <= from || work->ts - launched > MAX(half, LONG_PAUSE))
         return (struct reason){"queued"};

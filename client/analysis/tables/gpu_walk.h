@@ -31,4 +31,9 @@ static inline bool gpu_walk_is_at_call(const struct gpu_walk *walk)
     return walk->spans.chunk->kind == EVENT_GPU_CALL;
 }
 
+static inline int64_t launch_ts_of(const struct event *work)
+{
+    return work->ts - work->gpu.launch_latency;
+}
+
 void gpu_walk_end(struct gpu_walk *walk);

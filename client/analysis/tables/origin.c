@@ -49,8 +49,3 @@ const struct origin *origin_of(struct origin *origin, struct reader *reader, int
         look_up(origin, reader, process_id);
     return origin;
 }
-
-void origin_free(struct origin *origin)
-{
-    buffer_free(&origin->texts);
-}

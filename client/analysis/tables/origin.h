@@ -7,7 +7,7 @@
 struct origin {
     bool is_known;
     int64_t process_id;
-    struct buffer texts;
+    struct buffer texts; /* for its owner to free */
     struct sql_value id; /* NULL for a host */
     struct sql_value pid;
     struct sql_value host;
@@ -16,4 +16,3 @@ struct origin {
 };
 
 const struct origin *origin_of(struct origin *origin, struct reader *reader, int64_t process_id);
-void origin_free(struct origin *origin);

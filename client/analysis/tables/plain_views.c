@@ -2,7 +2,6 @@
 
 #include "schema/session/gaps.h"
 #include "schema/session/members.h"
-#include "schema/session/scan.h"
 
 #include <inttypes.h>
 

@@ -225,7 +225,7 @@ void row_context_free(struct row_context *row)
 {
     buffer_free(&row->json);
     escaped_strings_free(&row->escaped);
-    origin_free(&row->origin);
+    buffer_free(&row->origin.texts);
     buffer_free(&row->gpu_uuid);
     span_finder_free(&row->spans);
 }

@@ -3,7 +3,6 @@
 #include "client/analysis/tables/computed_table.h"
 #include "client/analysis/tables/module.h"
 #include "client/analysis/tables/table_filter.h"
-#include "client/analysis/tables/window_arguments.h"
 #include "schema/session/scan.h"
 #include "schema/session/session_file.h"
 
@@ -21,11 +20,6 @@ struct cursor {
     bool takes_whole_chunk; /* from `event` to `end` */
     struct row_context row;
 };
-
-static struct table *table_of(const struct cursor *cursor)
-{
-    return (struct table *)cursor->base.pVtab;
-}
 
 int tables_report_error(struct table *table)
 {
@@ -84,8 +78,9 @@ static int connect_table(sqlite3 *db, void *context, int argument_count,
     struct reader *reader = ((struct registration *)context)->reader;
     AUTO_BUFFER columns = {0};
     int count = event_table_append_columns(&columns, definition, reader->omits_origins);
-    return tables_connect(context, (struct table){.events = definition, .column_count = count},
-                          &columns, result, message);
+    struct table model = {
+        .events = definition, .cursor_size = sizeof(struct cursor), .column_count = count};
+    return tables_connect(context, model, &columns, result, message);
 }
 
 /* sqlite3_close refuses to close while a statement exists, but disconnects tables first. */
@@ -96,19 +91,17 @@ int tables_disconnect(sqlite3_vtab *base)
     return SQLITE_OK;
 }
 
+int tables_open(sqlite3_vtab *base, sqlite3_vtab_cursor **result)
+{
+    *result = calloc(1, ((struct table *)base)->cursor_size);
+    return *result ? SQLITE_OK : SQLITE_NOMEM;
+}
+
 static int choose_index(sqlite3_vtab *base, sqlite3_index_info *index)
 {
     const struct table *table = (struct table *)base;
     int code = table_filter_choose(table->events, table->column_count, index);
     return code == SQLITE_OK ? window_arguments_choose(index, table->column_count) : code;
-}
-
-static int open_cursor(sqlite3_vtab *base, sqlite3_vtab_cursor **result)
-{
-    (void)base;
-    struct cursor *cursor = calloc(1, sizeof *cursor);
-    *result = (sqlite3_vtab_cursor *)cursor;
-    return cursor ? SQLITE_OK : SQLITE_NOMEM;
 }
 
 static int close_cursor(sqlite3_vtab_cursor *base)
@@ -129,7 +122,7 @@ static inline bool passes(const struct cursor *cursor, const struct event *event
         has_name |= event->name_id == filter->plan.name_ids[index];
     if (!has_name)
         return false;
-    const struct table *table = table_of(cursor);
+    const struct table *table = TABLE_OF(cursor);
     return event->ts >= filter->plan.from && event->ts <= filter->plan.to &&
            (filter->parent_id == 0 || event->span_id == filter->parent_id) &&
            (!table->events->has_row || table->events->has_row(event)) &&
@@ -140,7 +133,7 @@ static inline bool passes(const struct cursor *cursor, const struct event *event
  */
 static bool can_take_whole(const struct cursor *cursor, const struct chunk_ref *ref)
 {
-    const struct table *table = table_of(cursor);
+    const struct table *table = TABLE_OF(cursor);
     const struct selection *selection = &cursor->selection;
     return cursor->filter.plan.name_count == 0 && cursor->filter.parent_id == 0 &&
            !table->events->has_row && selection->category_count == 0 && selection->least_dur == 0 &&
@@ -153,7 +146,7 @@ static void enter_next_chunk(struct cursor *cursor)
     /* A narrow scan is likely to be the inner loop of a join. */
     bool is_narrow = cursor->plan.count <= 8;
     cursor->chunk =
-        plan_load(table_of(cursor)->reader, &cursor->plan, cursor->next_chunk++, is_narrow);
+        plan_load(TABLE_OF(cursor)->reader, &cursor->plan, cursor->next_chunk++, is_narrow);
     if (!cursor->chunk)
         return;
     cursor->takes_whole_chunk = can_take_whole(cursor, &cursor->chunk->ref);
@@ -169,7 +162,7 @@ static void enter_next_chunk(struct cursor *cursor)
 /* Moves on to the first row that passes, from the current one. */
 static int settle(struct cursor *cursor)
 {
-    struct table *table = table_of(cursor);
+    struct table *table = TABLE_OF(cursor);
     while (!table->reader->sql.error) {
         while (cursor->chunk && cursor->event < cursor->end && !passes(cursor, cursor->event))
             cursor->event++;
@@ -215,7 +208,7 @@ static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice,
                       sqlite3_value **values)
 {
     struct cursor *cursor = (struct cursor *)base;
-    struct table *table = table_of(cursor);
+    struct table *table = TABLE_OF(cursor);
     struct reader *reader = table->reader;
     loaded_chunk_release(&cursor->chunk);
     cursor->plan.count = cursor->next_chunk = 0;
@@ -246,7 +239,7 @@ static int is_at_end(sqlite3_vtab_cursor *base)
 static int read_column(sqlite3_vtab_cursor *base, sqlite3_context *result, int column)
 {
     struct cursor *cursor = (struct cursor *)base;
-    struct table *table = table_of(cursor);
+    struct table *table = TABLE_OF(cursor);
     if (UNLIKELY(column >= table->column_count)) {
         const struct selection *window = &cursor->selection;
         sqlite3_result_int64(result, column == table->column_count ? window->from : window->to);
@@ -273,7 +266,7 @@ static const sqlite3_module module = {
     .xConnect = connect_table,
     .xBestIndex = choose_index,
     .xDisconnect = tables_disconnect,
-    .xOpen = open_cursor,
+    .xOpen = tables_open,
     .xClose = close_cursor,
     .xFilter = start_scan,
     .xNext = next_row,

@@ -1,4 +1,4 @@
-#include "client/analysis/tables/window_arguments.h"
+#include "client/analysis/tables/module.h"
 
 enum {
     HAS_FROM = 1,

@@ -1,7 +1,6 @@
 #include "client/formats/export/export.h"
 
 #include "common/clock.h"
-#include "common/units.h"
 
 /* chrome://tracing needs the file to fit one JavaScript string, and Perfetto in a browser tab takes
  * about 500 MB for each million events. */

@@ -38,8 +38,8 @@ void export_result_free(struct export_result *result);
 
 /* ---- Several ---- */
 
-/* Called as soon as each file is in place, with the notices so far. */
-typedef void export_listener(struct export_result *result, struct notices *notices);
+/* Called as soon as each file is in place, which is the time to show the notices so far. */
+typedef void export_listener(struct export_result *result);
 
 struct series_request {
     const struct export_format *format;

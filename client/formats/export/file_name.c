@@ -38,7 +38,7 @@ static bool lists(const char *extensions, struct text extension)
 /* With its dot, and from before any .gz. It is empty, at that place, if there is none. */
 static struct text extension_of(const char *path)
 {
-    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    const char *name = basename(path);
     const char *end = name + strlen(name) - (file_is_gzipped(name) ? strlen(GZIP_ENDING) : 0);
     const char *dot = memrchr(name, '.', (size_t)(end - name));
     return dot ? (struct text){dot, (size_t)(end - dot)} : (struct text){end, 0};

@@ -101,7 +101,7 @@ static int write_file(struct rank_export *export, const struct rank *rank)
     if (error == 0)
         error = export_file(&chrome_format, &job);
     if (error == 0)
-        export->on_file(&result, job.notices);
+        export->on_file(&result);
     return error;
 }
 

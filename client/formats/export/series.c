@@ -63,7 +63,7 @@ static int publish(struct series *series)
     int error = export_publish(series->request->format, &series->job);
     if (error < 0)
         return error;
-    series->request->on_file(&series->result, series->job.notices);
+    series->request->on_file(&series->result);
     series->window.from = series->window.to;
     series->written++;
     return 0;

@@ -5,7 +5,6 @@
 #include "schema/session/counter_openings.h"
 #include "schema/session/gaps.h"
 #include "schema/session/nameless_database.h"
-#include "schema/session/scan.h"
 #include "schema/session/session_file.h"
 
 /* `deaths` cannot stay a view: SQLite 3.40 allows no JSON function in one of an untrusted file. */
@@ -137,12 +136,10 @@ static int note_progress(void *notices)
 static void begin_file(struct sql *out, int file)
 {
     nameless_database_connect(out, file);
-    AUTO_BUFFER script = {0};
-    buffer_printf(&script,
-                  "PRAGMA cache_size = -8192;"
-                  "PRAGMA application_id = %d; PRAGMA user_version = %d; BEGIN",
-                  PLAIN_EXPORT_APPLICATION_ID, SESSION_FORMAT_VERSION);
-    sql_script(out, buffer_string(&script));
+    sql_set_pragma(out, "cache_size", -8192);
+    sql_set_pragma(out, "application_id", PLAIN_EXPORT_APPLICATION_ID);
+    sql_set_pragma(out, "user_version", SESSION_FORMAT_VERSION);
+    sql_script(out, "BEGIN");
 }
 
 static void index_event_table(struct sql *out, const struct event_table *table)
@@ -203,7 +200,7 @@ static int write_tables(const struct export_job *job)
     copy_tables(&copy);
     finish_file(&copy.out, job);
     sql_close(&copy.out);
-    origin_free(&copy.origin);
+    buffer_free(&copy.origin.texts);
     if (!copy.out.error || copy.reader->sql.error)
         return 0;
     return FAIL_WITH_NOTICE(job->notices, -EIO, "cannot write %s: %s; it is as it was",

@@ -2,7 +2,6 @@
 
 #include "schema/session/session_file.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>

@@ -12,13 +12,6 @@ struct open_async {
     struct import_record record; /* and its arguments */
 };
 
-static int64_t span_id_at(const struct import *import, const struct imported_thread *thread,
-                          const struct import_record *record)
-{
-    const struct event *span = spans_innermost(thread, record->ts + import->trace.shift);
-    return span ? span->id : 0;
-}
-
 static struct event *append(struct import *import, struct imported_thread *thread,
                             const struct import_record *begin, int64_t end_ts,
                             const struct import_record *end)
@@ -47,7 +40,8 @@ static void begin(struct import *import, struct imported_thread *thread,
     struct open_async *open = latest ? malloc(sizeof *open + record->size) : NULL;
     if (!import_has_memory(import, open))
         return;
-    *open = (struct open_async){*latest, thread, span_id_at(import, thread, record)};
+    *open = (struct open_async){*latest, thread,
+                                spans_innermost_id(thread, record->ts + import->trace.shift)};
     memcpy((char *)open + offsetof(struct open_async, record), record, record->size);
     *latest = open;
     import->trace.held_bytes += 2 * sizeof *open + record->size;
@@ -92,7 +86,7 @@ static void end(struct import *import, struct imported_thread *thread,
     if (thread->process != open->thread->process)
         return;
     span->other_thread_id = thread->id;
-    span->other_span_id = span_id_at(import, thread, record);
+    span->other_span_id = spans_innermost_id(thread, ts);
     mark_thread_used(thread, ts, ts);
 }
 
@@ -107,7 +101,7 @@ void async_add(struct import *import, struct imported_thread *thread,
         append(import, thread, record, record->ts + record->dur + import->trace.shift, NULL);
     if (!span)
         return;
-    span->span_id = span_id_at(import, thread, record);
+    span->span_id = spans_innermost_id(thread, span->ts);
     span->other_thread_id = thread->id;
 }
 

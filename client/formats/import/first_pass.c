@@ -286,9 +286,8 @@ static void take_timed(struct import *import, const struct trace_event *event)
     add_by_phase(import, event, &record);
 }
 
-bool first_pass_take_event(void *context, const struct trace_event *event)
+bool first_pass_take_event(struct import *import, const struct trace_event *event)
 {
-    struct import *import = context;
     if (event->phase == 'M')
         process_table_take_metadata(import, event);
     else if (UNLIKELY(!is_known_phase(event->phase)))

@@ -27,9 +27,9 @@ struct recent_map flows_new_outs(void)
 /* A point that is in no span goes to the one that began last, as in Perfetto, and moves into it. */
 static struct flow_point point_at(struct imported_thread *thread, int64_t ts)
 {
-    const struct event *span = spans_innermost(thread, ts);
-    if (span || thread->latest.id == 0)
-        return (struct flow_point){thread, ts, span ? span->id : 0};
+    int64_t span_id = spans_innermost_id(thread, ts);
+    if (span_id != 0 || thread->latest.id == 0)
+        return (struct flow_point){thread, ts, span_id};
     return (struct flow_point){thread, MAX(MIN(ts, thread->latest.end - 1), thread->latest.ts),
                                thread->latest.id};
 }

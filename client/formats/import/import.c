@@ -96,9 +96,8 @@ static void add_point(struct import *import, struct imported_thread *thread,
         import, is_instant ? EVENT_INSTANT : EVENT_COUNTER, thread->process->id, 0);
     struct event *event = pending_chunk_append(import, chunk, record);
     if (event && is_instant) {
-        const struct event *span = spans_innermost(thread, event->ts);
         event->thread_id = thread->id;
-        event->span_id = span ? span->id : 0;
+        event->span_id = spans_innermost_id(thread, event->ts);
         mark_thread_used(thread, event->ts, event->ts);
     } else if (event) {
         event->value = record->id;

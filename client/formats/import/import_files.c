@@ -44,12 +44,11 @@ static int add_file(struct sources *sources, const char *path, const struct stat
         NOTICE(sources->notices, "left out %s: it is the same file as %s", path, earlier->path);
         return 0;
     }
-    char *copy =
-        ARRAY_RESERVE(sources->items, sources->capacity, sources->count + 1) ? strdup(path) : NULL;
-    if (!copy)
+    struct source source = {strdup(path), depth > 0, status->st_dev, status->st_ino};
+    if (!source.path || !ARRAY_PUSH(sources->items, sources->capacity, sources->count, source)) {
+        free(source.path);
         return FAIL_WITH_NOTICE(sources->notices, -ENOMEM, "out of memory");
-    sources->items[sources->count++] =
-        (struct source){copy, depth > 0, status->st_dev, status->st_ino};
+    }
     sources->bytes += S_ISREG(status->st_mode) ? (uint64_t)status->st_size : UINT32_MAX;
     return 0;
 }

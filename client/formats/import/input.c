@@ -1,6 +1,5 @@
 #include "client/formats/import/input.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>

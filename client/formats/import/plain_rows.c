@@ -45,13 +45,13 @@ bool plain_rows_add(struct import *import, struct imported_thread *thread,
         return true;
     }
     if (record->role == ROLE_OWN_ERROR && record->kind == RECORD_OF_INSTANT) {
-        const struct event *span = spans_innermost(thread, ts);
         SQL_RUN(import->sql,
                 "INSERT INTO errors SELECT ?1, name, coalesce(?2, ''), NULL, NULL, ?3, " ERROR_ARGS
                 ", ?5, ?6 FROM names WHERE name_id = ?7",
                 sql_int(ts), text_arg(record, "message", FORM_TEXT, &message),
-                sql_int_or_null(span ? span->id : 0), text_arg(record, "args", FORM_JSON, &args),
-                process, sql_int(thread->id), sql_int(record->name_id));
+                sql_int_or_null(spans_innermost_id(thread, ts)),
+                text_arg(record, "args", FORM_JSON, &args), process, sql_int(thread->id),
+                sql_int(record->name_id));
         mark_thread_used(thread, ts, ts);
         return true;
     }

@@ -32,9 +32,10 @@ static struct event *innermost_around(const struct imported_thread *thread, int6
     return NULL;
 }
 
-const struct event *spans_innermost(const struct imported_thread *thread, int64_t ts)
+int64_t spans_innermost_id(const struct imported_thread *thread, int64_t ts)
 {
-    return innermost_around(thread, ts, ts);
+    const struct event *span = innermost_around(thread, ts, ts);
+    return span ? span->id : 0;
 }
 
 static int64_t new_span_id(struct import *import, struct imported_thread *thread)

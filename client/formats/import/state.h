@@ -190,7 +190,7 @@ void process_table_store(struct import *import);
 void process_table_free(struct process_table *table);
 
 /* first_pass.c */
-bool first_pass_take_event(void *import, const struct trace_event *event);
+bool first_pass_take_event(struct import *import, const struct trace_event *event);
 
 struct record_args {
     const char *at;
@@ -250,8 +250,8 @@ void spans_end_all(struct import *import, struct imported_thread *thread, int64_
 
 void spans_forget_ended(struct imported_thread *thread, int64_t ts);
 
-/* The innermost that is open at `ts`, or NULL. */
-const struct event *spans_innermost(const struct imported_thread *thread, int64_t ts);
+/* The innermost that is open at `ts`, or 0. */
+int64_t spans_innermost_id(const struct imported_thread *thread, int64_t ts);
 
 /* plain_rows.c. True if the record is nothing but the row. */
 bool plain_rows_add(struct import *import, struct imported_thread *thread,

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "client/formats/import/problems.h"
-#include "common/failure.h"
 #include "schema/codec/event.h"
 
 /* Every text is valid UTF-8 of at most 64 KiB, and is good only during the handler's call. */

@@ -2,8 +2,6 @@
 
 #include "client/formats/export/export.h"
 #include "client/profctl/cli/messages.h"
-#include "common/buffer.h"
-#include "common/units.h"
 
 #include <inttypes.h>
 

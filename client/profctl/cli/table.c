@@ -3,7 +3,6 @@
 #include "client/profctl/cli/messages.h"
 #include "common/json.h"
 #include "common/string_table.h"
-#include "common/units.h"
 #include "common/utf8.h"
 
 #include <unistd.h>

@@ -1,6 +1,5 @@
 #include "client/profctl/cli/top_frame.h"
 
-#include "client/profctl/cli/messages.h"
 #include "common/utf8.h"
 
 enum {

@@ -1,5 +1,4 @@
 #include "client/profctl/cli/diff_print.h"
-#include "client/profctl/cli/messages.h"
 #include "client/profctl/cli/window.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/view.h"
@@ -41,7 +40,6 @@ static int add_side(struct diff *diff, char letter, struct side *side, struct vi
 {
     view->needs.margins.first_steps = diff->warmup + 1;
     int status = view_open(view, &side->arguments, wanted);
-    status = status != 0 ? status : view_require_session(view);
     if (status == 0 && view->named.failed)
         status = SAY_FAILURE("out of memory");
     if (status == 0) {

@@ -1,9 +1,7 @@
-#include "client/analysis/analysis.h"
 #include "client/profctl/cli/table.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/export_command.h"
 #include "client/profctl/control/view.h"
-#include "common/json.h"
 
 static void print_finding(size_t number, struct finding *finding, const struct view *view)
 {

@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 
 /* At once, so that a script can start on one file while the next is being written. */
-static void print_file(struct export_result *result, struct notices *notices)
+static void print_file(struct export_result *result)
 {
-    say_notices(notices);
+    say_notices(&unsaid);
     say_exported(result);
     puts(result->path);
     fflush(stdout);

@@ -102,7 +102,7 @@ static int query(const struct arguments *arguments)
     if (strlen(buffer_string(&text)) != text.size)
         return SAY_USAGE("the query holds NUL bytes; save it as UTF-8");
 
-    AUTO_VIEW view = {0};
+    AUTO_VIEW view = {.takes_plain_export = true};
     int status = view_open_operands(&view, arguments, sql_place == 0, operands->count - 1);
     if (status != 0)
         return status;

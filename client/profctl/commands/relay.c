@@ -21,7 +21,7 @@ struct relay {
 
 static void relay_free(struct relay *relay)
 {
-    job_stream_free(&relay->stream);
+    buffer_free(&relay->stream.input);
     engine_dump_free(&relay->dump);
     engine_batches_free(&relay->batches);
 }

@@ -1,7 +1,6 @@
 #include "client/web/report/report.h"
 #include "client/formats/export/export.h"
 #include "client/formats/files/output.h"
-#include "client/profctl/cli/messages.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/export_command.h"
 

@@ -8,7 +8,6 @@
 #include "common/locations.h"
 #include "schema/session/session_file.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <spawn.h>
@@ -192,9 +191,9 @@ static int export_session(const struct arguments *arguments, const struct record
     if (status != 0)
         return status;
     /* The trace then shows the rest of the run as not delivered. */
+    int64_t now = view.session.summary.start_ts + monotonic_now() - recording->started;
     if (recording->is_left_waiting)
-        view.selection.to = MAX(view.selection.to, view.session.summary.start_ts + monotonic_now() -
-                                                       recording->started);
+        view.selection.to = MAX(view.selection.to, now);
     return export_and_say(&view, format, &output);
 }
 

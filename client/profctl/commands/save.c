@@ -6,7 +6,6 @@
 #include "schema/session/nameless_database.h"
 #include "schema/session/session_file.h"
 
-#include <errno.h>
 #include <unistd.h>
 
 static void report(struct view *view, const char *destination, int64_t size, const char *path)

@@ -20,11 +20,8 @@ static void append_load_command(struct buffer *command, struct text extension)
 
 static int find_session(const struct arguments *arguments, struct buffer *path)
 {
-    const char *wanted = NULL;
-    AUTO_VIEW view = {0};
-    int status = arguments_session(arguments, &wanted);
-    if (status == 0)
-        status = view_open(&view, arguments, wanted);
+    AUTO_VIEW view = {.takes_plain_export = true};
+    int status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
     if (view.private_copy)

@@ -27,7 +27,7 @@ static int print_processes(struct sql *sql)
     return rows ? sql_table_print(rows, TABLE_ALIGNED) : 0;
 }
 
-static int print_summary(struct view *view, const struct arguments *arguments)
+static int print_summary(struct view *view, enum table_format format)
 {
     static const char *const names[] = {
         "name",   "state",     "path",        "size",    "host",       "start",
@@ -66,11 +66,11 @@ static int print_summary(struct view *view, const struct arguments *arguments)
         sql_table_cell(row, 6),
         sql_table_cell(row, 7),
     };
-    if (arguments->format == TABLE_ALIGNED) {
+    if (format == TABLE_ALIGNED) {
         print_facts(names, cells, COUNT_OF(cells));
         return facts.processes > 0 ? print_processes(sql) : 0;
     }
-    AUTO_TABLE table = table_new(arguments->format, names, COUNT_OF(names));
+    AUTO_TABLE table = table_new(format, names, COUNT_OF(names));
     table_add_row(&table, cells);
     return table_end(&table);
 }
@@ -80,7 +80,7 @@ static int show(const struct arguments *arguments)
     AUTO_VIEW view = {0};
     int status = view_open_named(&view, arguments);
     if (status == 0)
-        status = print_summary(&view, arguments);
+        status = print_summary(&view, arguments->format);
     if (status != 0)
         return status;
     gaps_report_for(&view.session.reader, &view.selection, &unsaid);

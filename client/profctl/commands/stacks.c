@@ -1,4 +1,3 @@
-#include "client/analysis/analysis.h"
 #include "client/profctl/cli/table.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/view.h"

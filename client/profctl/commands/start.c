@@ -4,7 +4,6 @@
 #include "common/units.h"
 #include "schema/session/session_file.h"
 
-#include <errno.h>
 #include <unistd.h>
 
 /* A process that found no daemon looks again every second. */

@@ -4,8 +4,6 @@
 #include "client/profctl/control/daemon_link.h"
 #include "common/clock.h"
 #include "common/string_table.h"
-#include "common/units.h"
-#include "common/utf8.h"
 
 static void print_line(const char *label, const char *text)
 {

@@ -1,4 +1,3 @@
-#include "client/profctl/cli/messages.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/catalog.h"
 #include "client/profctl/control/waiting_session.h"

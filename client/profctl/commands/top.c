@@ -1,4 +1,3 @@
-#include "client/profctl/cli/messages.h"
 #include "client/profctl/cli/terminal.h"
 #include "client/profctl/cli/top_frame.h"
 #include "client/profctl/commands/commands.h"
@@ -97,6 +96,7 @@ static int print_frames(struct watch *watch, struct pace pace, enum table_format
 
 static int top(const struct arguments *arguments)
 {
+    enum table_format format = arguments->format;
     struct pace pace = {.interval = SECOND};
     if (option_duration(arguments, OPTION_INTERVAL, &pace.interval) ||
         option_integer(arguments, OPTION_FRAMES, 1, INT32_MAX, &pace.frames))
@@ -107,9 +107,8 @@ static int top(const struct arguments *arguments)
     int status = watch_begin(&watch, arguments);
     if (status != 0)
         return status;
-    if (!watch.is_live || arguments->format != TABLE_ALIGNED || pace.frames == 1 ||
-        !terminal_has_screen())
-        return print_frames(&watch, pace, arguments->format);
+    if (!watch.is_live || format != TABLE_ALIGNED || pace.frames == 1 || !terminal_has_screen())
+        return print_frames(&watch, pace, format);
     follow_on_screen(&watch, pace);
     return 0;
 }

@@ -28,8 +28,7 @@ bool catalog_is_path(const char *wanted);
 bool catalog_bring_up_to_date(struct daemon_link *link, const char *path, const char *label,
                               struct reader *reader, struct session_summary *session);
 
-/* Says what it holds and what it misses. Gives its number of processes, or -1 if it is unreadable.
- */
+/* Says what it holds and what it misses. Gives its number of processes; -1 if unreadable. */
 int64_t catalog_report_stopped(const char *folder, const char *name);
 
 int catalog_report_unknown(const char *folder, const char *name);

@@ -77,17 +77,6 @@ int daemon_copy_save(struct daemon_link *link, const char *session,
 
 /* ---- Over the socket ---- */
 
-static FILE *open_nameless(void)
-{
-    int file = temporary_file_open(temporary_folder());
-    if (file < 0)
-        return NULL;
-    FILE *stream = fdopen(file, "w+");
-    if (!stream)
-        close(file);
-    return stream;
-}
-
 static int report_unwritable(void)
 {
     return SAY_FAILURE("cannot keep a copy in %s: %m; TMPDIR chooses another folder",
@@ -116,7 +105,10 @@ int daemon_copy_fetch(struct daemon_link *link, const char *session, const struc
                       FILE **file)
 {
     signal(SIGXFSZ, SIG_IGN);
-    *file = open_nameless();
+    int descriptor = temporary_file_open(temporary_folder());
+    *file = descriptor < 0 ? NULL : fdopen(descriptor, "w+");
+    if (descriptor >= 0 && !*file)
+        close(descriptor);
     if (!*file)
         return report_unwritable();
     struct save_message message = {PROFD__SAVE__INIT};

@@ -6,7 +6,6 @@
 #include "common/locations.h"
 #include "common/procfs.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -91,12 +90,10 @@ const Profd__Reply *daemon_link_exchange_within(struct daemon_link *link,
                                                 const Profd__Request *request, int64_t patience,
                                                 struct message_arena *memory)
 {
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_REQUEST;
-    message.request = (Profd__Request *)request;
+    const Profd__ToDaemon *message = &TO_DAEMON(REQUEST, .request = (Profd__Request *)request);
     const Profd__FromDaemon *answer =
         link->is_connected
-            ? exchange(link, &message, PROFD__FROM_DAEMON__MESSAGE_REPLY, patience, memory)
+            ? exchange(link, message, PROFD__FROM_DAEMON__MESSAGE_REPLY, patience, memory)
             : NULL;
     return answer ? answer->reply : NULL;
 }
@@ -124,11 +121,8 @@ static void greet(struct daemon_link *link)
     hello.newest_version = PROTOCOL_NEWEST_VERSION;
     hello.release = PROFD_RELEASE;
     hello.library_path = (char *)buffer_string(&own_path);
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_HELLO;
-    message.hello = &hello;
-    if (!exchange(link, &message, PROFD__FROM_DAEMON__MESSAGE_WELCOME, GREETING_PATIENCE,
-                  &link->replies))
+    if (!exchange(link, &TO_DAEMON(HELLO, .hello = &hello), PROFD__FROM_DAEMON__MESSAGE_WELCOME,
+                  GREETING_PATIENCE, &link->replies))
         return;
     Profd__Request request = PROFD__REQUEST__INIT;
     const Profd__Reply *reply = daemon_link_exchange(link, &request);

@@ -34,13 +34,11 @@ const char *default_session_recording(const Profd__Status *status, size_t *count
     return newest ? newest->name : NULL;
 }
 
-static bool recent_has_live_job(const Profd__Status *status)
+static bool recent_has_live_job(const struct daemon_link *link)
 {
-    bool is_recording = false;
-    for (size_t index = 0; status && index < status->n_sessions; index++)
-        is_recording |= strcmp(status->sessions[index]->name, SESSION_RECENT) == 0 &&
-                        !status->sessions[index]->is_paused;
-    for (size_t index = 0; is_recording && index < status->n_processes; index++) {
+    const Profd__Status *status = link->status;
+    const Profd__SessionStatus *recent = daemon_link_find_session(link, SESSION_RECENT);
+    for (size_t index = 0; recent && !recent->is_paused && index < status->n_processes; index++) {
         if (strcmp(status->processes[index]->name, OWN_NAME) != 0)
             return true;
     }
@@ -144,7 +142,7 @@ static bool prefers_recent(const char *folder, struct daemon_link *link,
     session_path(&path, folder, SESSION_RECENT);
     if (access(buffer_string(&path), F_OK) < 0)
         return false;
-    if (!stored->name[0] || (link && !stored->is_fresh && recent_has_live_job(link->status)))
+    if (!stored->name[0] || (link && !stored->is_fresh && recent_has_live_job(link)))
         return true;
     /* A job that has only just connected is not in the file yet. */
     Profd__Request flush = daemon_request(PROFD__COMMAND__FLUSH, SESSION_RECENT);
@@ -204,7 +202,7 @@ bool default_session_is_services_recent(struct daemon_link *service)
     AUTO_BUFFER folder = {0};
     location_user_folder(&folder);
     struct stored stored = newest_stored(buffer_string(&folder), service->arguments->command);
-    if (!stored.name[0] || (!stored.is_fresh && recent_has_live_job(service->status)))
+    if (!stored.name[0] || (!stored.is_fresh && recent_has_live_job(service)))
         return true;
     return daemon_link_find_session(service, SESSION_RECENT) &&
            copy_has_later_job(service, &stored);

@@ -19,9 +19,8 @@ int export_choose_format(const struct arguments *arguments, const struct export_
 int export_prepare(const struct arguments *arguments, const struct export_format **format,
                    struct output *output)
 {
-    int status = export_choose_format(arguments, format);
-    if (status != 0)
-        return status;
+    if (export_choose_format(arguments, format) != 0)
+        return EXIT_USAGE;
     const char *path = option_value(arguments, OPTION_OUTPUT);
     return say_outcome(output_create(output, path, (*format)->file.is_database, &unsaid));
 }

@@ -180,5 +180,4 @@ void job_environment_free(struct job_environment *environment)
     for (size_t index = 0; index < environment->count; index++)
         free(environment->variables[index].value);
     free(environment->variables);
-    *environment = (struct job_environment){0};
 }

@@ -6,7 +6,6 @@
 #include "common/locations.h"
 #include "common/procfs.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/random.h>
@@ -99,10 +98,7 @@ static void send_hello(struct job_stream *stream, Profd__Process *process)
     hello.release = PROFD_RELEASE;
     hello.library_path = "profctl relay";
     hello.stream = &description;
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_HELLO;
-    message.hello = &hello;
-    send_message(stream, &message);
+    send_message(stream, &TO_DAEMON(HELLO, .hello = &hello));
 }
 
 /* A session knows a process by its start, its executable and its arguments. */
@@ -144,10 +140,7 @@ void job_stream_greet(struct job_stream *stream, const char *job)
 void job_stream_send_batch(struct job_stream *stream, Profd__Batch *batch)
 {
     batch->sequence = ++stream->sequence;
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_BATCH;
-    message.batch = batch;
-    send_message(stream, &message);
+    send_message(stream, &TO_DAEMON(BATCH, .batch = batch));
     job_stream_receive(stream);
 }
 
@@ -155,23 +148,12 @@ void job_stream_send_flushed(struct job_stream *stream, uint64_t token)
 {
     Profd__Flushed flushed = PROFD__FLUSHED__INIT;
     flushed.token = token;
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_FLUSHED;
-    message.flushed = &flushed;
-    send_message(stream, &message);
+    send_message(stream, &TO_DAEMON(FLUSHED, .flushed = &flushed));
 }
 
 void job_stream_say_goodbye(struct job_stream *stream)
 {
     Profd__Goodbye goodbye = PROFD__GOODBYE__INIT;
     goodbye.time = (uint64_t)monotonic_now();
-    Profd__ToDaemon message = PROFD__TO_DAEMON__INIT;
-    message.message_case = PROFD__TO_DAEMON__MESSAGE_GOODBYE;
-    message.goodbye = &goodbye;
-    send_message(stream, &message);
-}
-
-void job_stream_free(struct job_stream *stream)
-{
-    buffer_free(&stream->input);
+    send_message(stream, &TO_DAEMON(GOODBYE, .goodbye = &goodbye));
 }

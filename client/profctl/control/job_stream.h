@@ -12,7 +12,7 @@ struct job_stream {
     int64_t start;
     uint64_t sequence;
     uint64_t flush_token; /* the daemon's latest */
-    struct buffer input;
+    struct buffer input;  /* for its owner to free */
 };
 
 void job_stream_greet(struct job_stream *stream, const char *job);
@@ -22,5 +22,3 @@ void job_stream_say_goodbye(struct job_stream *stream);
 
 /* Takes in what the daemon has sent, without waiting. */
 void job_stream_receive(struct job_stream *stream);
-
-void job_stream_free(struct job_stream *stream);

@@ -22,11 +22,6 @@ int view_check(struct view *view)
     return say_outcome(session_check(&view->session, &unsaid));
 }
 
-int view_require_session(struct view *view)
-{
-    return say_outcome(session_refuse_plain_export(&view->session, &unsaid));
-}
-
 /* A private copy has always stopped, whatever its source does. */
 bool view_is_live(const struct view *view)
 {
@@ -49,9 +44,8 @@ static int open_private_copy(struct view *view, const char *name, struct window 
     if (view->wants_a_moment && !window->is_given && strcmp(name, SESSION_RECENT) == 0)
         window->from = (struct typed_time){TIME_BEFORE_END, MILLISECOND};
     buffer_append_string(&view->path, name);
-    int status = daemon_copy_fetch(&view->link, name, window, &view->private_copy);
-    if (status != 0)
-        return status;
+    if (daemon_copy_fetch(&view->link, name, window, &view->private_copy) != 0)
+        return EXIT_FAILURE;
     window->from = (struct typed_time){TIME_AFTER_START, 0};
     window->to = (struct typed_time){TIME_BEFORE_END, 0};
     window->has_middle = false;
@@ -163,8 +157,7 @@ static void note_names(struct view *view, const struct words *wanted)
         buffer_append(&view->named, wanted->items[index], strlen(wanted->items[index]) + 1);
     if (wanted->count > 0)
         return;
-    const char *path = buffer_string(&view->path);
-    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    const char *name = basename(buffer_string(&view->path));
     buffer_append(&view->named, name,
                   strlen(name) - (ends_with(name, SESSION_SUFFIX) ? strlen(SESSION_SUFFIX) : 0));
     buffer_append_byte(&view->named, '\0');
@@ -189,8 +182,10 @@ static int open_many(struct view *view, const struct arguments *arguments,
     note_names(view, wanted);
     view->is_narrowed = selection_request_narrows(&part);
     view->session.reader.known_until = view->session.summary.last_ts;
-    return say_outcome(
-        session_select(&view->session, &part, &view->selection, &view->processes, &unsaid));
+    int result = session_select(&view->session, &part, &view->selection, &view->processes, &unsaid);
+    if (result == 0 && !view->takes_plain_export)
+        result = session_refuse_plain_export(&view->session, &unsaid);
+    return say_outcome(result);
 }
 
 int view_open(struct view *view, const struct arguments *arguments, const char *wanted)
@@ -211,11 +206,8 @@ int view_open_operands(struct view *view, const struct arguments *arguments, siz
 
 int view_open_named(struct view *view, const struct arguments *arguments)
 {
-    const char *only = NULL;
-    int status = EXIT_USAGE;
     if (command_takes(arguments->command, OPTION_SESSIONS))
-        status = view_open_operands(view, arguments, 0, arguments->operands.count);
-    else if (arguments_session(arguments, &only) == 0)
-        status = view_open(view, arguments, only);
-    return status != 0 ? status : view_require_session(view);
+        return view_open_operands(view, arguments, 0, arguments->operands.count);
+    const char *only = NULL;
+    return arguments_session(arguments, &only) ? EXIT_USAGE : view_open(view, arguments, only);
 }

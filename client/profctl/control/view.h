@@ -10,7 +10,8 @@ struct view {
     /* Set these before opening. */
     struct merge_needs needs; /* of many sessions */
     bool wants_a_moment;      /* rather than a stretch of time */
-    bool skips_flush;         /* to leave the daemon and the job alone */
+    bool takes_plain_export;
+    bool skips_flush; /* to leave the daemon and the job alone */
 
     struct session session;
     struct selection selection;
@@ -34,10 +35,8 @@ int view_open(struct view *view, const struct arguments *arguments, const char *
 int view_open_operands(struct view *view, const struct arguments *arguments, size_t first,
                        size_t count);
 
-/* The same, with what the command line names, and only for real sessions. */
+/* The same, with what the command line names. */
 int view_open_named(struct view *view, const struct arguments *arguments);
-
-int view_require_session(struct view *view);
 
 /* Whether the session may still grow. */
 bool view_is_live(const struct view *view);

@@ -2,8 +2,6 @@
 
 #include "client/web/open/request.h"
 
-#include <errno.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 

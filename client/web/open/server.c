@@ -1,6 +1,5 @@
 #include "client/web/open/server.h"
 
-#include <errno.h>
 #include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>

@@ -105,10 +105,10 @@ uint32_t call_tree_find_child(struct call_tree *tree, int64_t name_id)
         return *known;
     if (tree->count >= MOST_NODES)
         prune(tree, MOST_NODES / 4);
-    if (!ARRAY_RESERVE(tree->nodes, tree->capacity, tree->count + 1))
+    uint32_t index = (uint32_t)tree->count;
+    struct call_node node = {name_id, tree->frames[tree->height].node};
+    if (!ARRAY_PUSH(tree->nodes, tree->capacity, tree->count, node))
         return sql_check_memory(&tree->report->reader->sql, false);
-    uint32_t index = (uint32_t)tree->count++;
-    tree->nodes[index] = (struct call_node){name_id, tree->frames[tree->height].node};
     link_child(tree, index);
     return index;
 }

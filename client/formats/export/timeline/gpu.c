@@ -13,11 +13,6 @@ struct early_launch {
     int64_t correlation;
 };
 
-static int64_t launch_ts_of(const struct event *work)
-{
-    return work->ts - work->gpu.launch_latency;
-}
-
 static bool has_launch(const struct event *work)
 {
     return (work->flags & GPU_HAS_LAUNCH) && work->gpu.launch_thread_id != 0;

@@ -1,7 +1,6 @@
 /* What a trace says about itself, which is JSON in every encoding. */
 #include "client/formats/export/timeline/timeline.h"
 
-#include "client/analysis/analysis.h"
 #include "common/json.h"
 #include "schema/rows/loss_reasons.h"
 

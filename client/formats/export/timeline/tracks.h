@@ -3,7 +3,6 @@
 #pragma once
 
 #include "client/formats/export/timeline/short_threads.h"
-#include "schema/session/reader.h"
 
 /* A tid of 0 stands for the process itself. */
 struct track {
