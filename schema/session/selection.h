@@ -20,6 +20,7 @@ struct selection {
     char *const *categories;          /* none for all */
     size_t category_count;
     int64_t least_dur;
+    bool is_narrowed; /* else SQL takes it for the whole session, and leaves plain tables whole */
 };
 
 #define SELECT_ALL ((struct selection){.from = INT64_MIN, .to = INT64_MAX})

@@ -8,7 +8,7 @@
 
 static struct session session;
 static struct sql *const sql = &session.reader.sql;
-static const struct selection selection = {.from = 1, .to = MINUTE};
+static const struct selection selection = {.from = 1, .to = MINUTE, .is_narrowed = true};
 
 static void run_scripts(const char *const *scripts)
 {
@@ -22,7 +22,7 @@ static void open_session(void)
     cr_assert_eq(sqlite3_open(":memory:", &db), SQLITE_OK);
     reader_init(&session.reader, db);
     run_scripts(schema_migrations);
-    session_enable_sql(&session, &selection, true);
+    session_enable_sql(&session, &selection);
     cr_assert_eq(sql->error, 0, "%s", sql->failure.message);
 }
 

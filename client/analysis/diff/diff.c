@@ -1,6 +1,7 @@
 #include "client/analysis/diff/stages.h"
 
 #include "client/analysis/session/gap_notices.h"
+#include "client/analysis/tables/session_sql.h"
 
 static void report_gaps(const struct diff_side *side, struct notices *notices)
 {
@@ -21,13 +22,14 @@ int diff_add_side(struct diff *diff, struct diff_input input, struct notices *no
     *side = (struct diff_side){(char)('A' + diff->side_count++), input,
                                .rank_of_process = HASH_MAP_OF(size_t), .first_step = INT64_MAX,
                                .last_step = INT64_MIN};
+    session_enable_sql(input.session, input.selection);
     report_gaps(side, notices);
     side_find_ranks(diff, side);
     if (side->rank_count == 0 && !side_sql(side)->error)
         return FAIL_WITH_NOTICE(notices, -ENOENT,
                                 "there is nothing to compare: no process was recorded in %s%s",
                                 input.window->is_given ? "that window of " : "", input.name);
-    return side_choose_steps(diff, side) ? session_check(input.session, notices) : -ERANGE;
+    return session_check(input.session, notices);
 }
 
 int diff_compare(struct diff *diff, struct notices *notices)

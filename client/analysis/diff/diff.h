@@ -44,7 +44,7 @@ struct diff_row {
     struct buffer versions[2];
 };
 
-/* The session needs session_enable_sql with the selection. All must outlast the diff. */
+/* All must outlast the diff. */
 struct diff_input {
     const char *name;
     struct session *session;
@@ -86,8 +86,10 @@ struct diff {
     bool lacks_memory;
 };
 
-/* For A, and then for B. It gives -ERANGE, and no notice, if `warmup` leaves no step. */
+/* Call these two for A, and then for B. The second leaves failures in the reader, and is false if
+ * `warmup` leaves no step. */
 int diff_add_side(struct diff *diff, struct diff_input input, struct notices *notices);
+bool diff_choose_steps(struct diff *diff);
 
 int diff_compare(struct diff *diff, struct notices *notices);
 

@@ -117,8 +117,9 @@ static void include_gaps(struct diff_side *side, struct rank *rank)
     }
 }
 
-bool side_choose_steps(struct diff *diff, struct diff_side *side)
+bool diff_choose_steps(struct diff *diff)
 {
+    struct diff_side *side = &diff->sides[diff->side_count - 1];
     find_steps(diff, side);
     if (side->step_count > 0 && side->warmup_count == side->step_count && diff->warmup >= 0)
         return false;

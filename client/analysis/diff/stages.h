@@ -94,10 +94,6 @@ void diff_complete_rows(struct diff *diff);
 /* ---- The stages, in their order ---- */
 
 void side_find_ranks(struct diff *diff, struct diff_side *side);
-
-/* False if `warmup` leaves none. */
-bool side_choose_steps(struct diff *diff, struct diff_side *side);
-
 void side_measure(struct diff *diff, struct diff_side *side, struct notices *notices);
 void side_find_facts(struct diff *diff, struct diff_side *side);
 void diff_pair_ranks(struct diff *diff);

@@ -1,6 +1,5 @@
-/* What is wrong with a job. docs/doctor.md has each kind of finding's rule.
- *
- * Each call needs session_enable_sql with the same selection, and leaves failures in the reader. */
+/* What is wrong with a job. docs/doctor.md has each kind of finding's rule. Failures are left in
+ * the reader. */
 #pragma once
 
 #include "client/analysis/session/session.h"
@@ -60,7 +59,7 @@ int doctor_run(struct session *session, const struct selection *selection,
 
 void findings_free(struct findings *findings);
 
-/* ---- The rules for one process, which `top` shares ---- */
+/* ---- The rules for one process, which `top` shares. They need session_enable_sql. ---- */
 
 /* Whether the process has ended, and is in `deaths`. */
 bool doctor_finds_death(struct session *session, int64_t process_id);

@@ -13,12 +13,6 @@ bool process_filter_is_given(const struct process_filter *filter)
     return filter->job || filter->ranks.size + filter->pids.size + filter->hosts.size > 0;
 }
 
-bool selection_request_narrows(const struct selection_request *request)
-{
-    return request->window.is_given || process_filter_is_given(&request->filter) ||
-           request->least_dur > 0 || request->category_count > 0;
-}
-
 void selection_request_free(struct selection_request *request)
 {
     buffer_free(&request->filter.ranks);
@@ -95,14 +89,16 @@ int session_select(struct session *session, const struct selection_request *requ
     selection->categories = request->categories;
     selection->category_count = request->category_count;
     selection->least_dur = request->least_dur;
+    selection->is_narrowed = request->window.is_given ||
+                             process_filter_is_given(&request->filter) || request->least_dur > 0 ||
+                             request->category_count > 0;
     if (process_filter_is_given(&request->filter)) {
         selection->processes = processes;
         process_filter_select(&request->filter, &session->reader, processes);
         if (processes->count == 0 && !session->reader.sql.error)
             return report_no_match(session, notices);
     }
-    int result =
-        selection_request_narrows(request) ? session_refuse_plain_export(session, notices) : 0;
+    int result = selection->is_narrowed ? session_refuse_plain_export(session, notices) : 0;
     if (result == 0)
         result = window_resolve(&request->window, session, selection, notices);
     if (result == 0)

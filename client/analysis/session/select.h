@@ -19,7 +19,6 @@ struct selection_request {
     int64_t least_dur;
 };
 
-bool selection_request_narrows(const struct selection_request *request);
 void selection_request_free(struct selection_request *request);
 
 /* The selection points to `processes`, a map of booleans, and to the request's categories. */

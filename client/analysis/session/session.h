@@ -8,8 +8,9 @@
 struct session {
     struct reader reader;
     struct session_summary summary;
-    const char *path;     /* the opener's string, for messages; NULL for many */
-    bool is_plain_export; /* it has ordinary tables, and no chunks */
+    struct selection of_sql; /* what its SQL shows; see session_enable_sql */
+    const char *path;        /* the opener's string, for messages; NULL for many */
+    bool is_plain_export;    /* it has ordinary tables, and no chunks */
 };
 
 /* What an analysis looks at outside its window, beyond what the SQL views do. A merge leaves out

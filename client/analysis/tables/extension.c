@@ -39,7 +39,7 @@ int sqlite3_profd_init(sqlite3 *db, char **message, const sqlite3_api_routines *
     if (SQL_INT(&reader->sql, 0, "SELECT application_id FROM pragma_application_id") ==
         SESSION_APPLICATION_ID) {
         sealed_file_attach(&reader->sql);
-        plain_views_create(reader, &everything, false);
+        plain_views_create(reader, &everything);
         redacted_rows_cover_tables(&reader->sql);
         views_create(&reader->sql, NULL);
     }

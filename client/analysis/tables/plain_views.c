@@ -123,8 +123,7 @@ static void append_columns(struct buffer *script, const struct plain_view *view,
 }
 
 static void append_view(struct buffer *script, const struct plain_view *view,
-                        const struct reader *reader, const struct selection *window,
-                        bool is_narrowed)
+                        const struct reader *reader, const struct selection *window)
 {
     buffer_printf(script, "DROP VIEW IF EXISTS temp.%s; CREATE TEMP VIEW %s AS SELECT ", view->name,
                   view->name);
@@ -132,7 +131,7 @@ static void append_view(struct buffer *script, const struct plain_view *view,
     buffer_printf(script, " FROM main.%s AS own WHERE 1", view->name);
     if (reader->members && strcmp(view->name, "processes") == 0)
         buffer_printf(script, " AND process_id < %" PRId64, FIRST_HOST_ID);
-    if (is_narrowed)
+    if (window->is_narrowed)
         buffer_printf(script,
                       " AND profd_is_selected(own.process_id) AND %s < %" PRId64
                       " AND (%s >= %" PRId64 " OR %s > %" PRId64 ")",
@@ -151,7 +150,7 @@ static const char views_of_one_session[] =
     " (SELECT value FROM main.meta WHERE key = 'last_ts') AS last_ts, 0 AS offset,"
     " 0 AS correction, NULL AS uncertainty, NULL AS aligned_by, 0 AS skipped;";
 
-void plain_views_create(struct reader *reader, const struct selection *selection, bool is_narrowed)
+void plain_views_create(struct reader *reader, const struct selection *selection)
 {
     AUTO_BUFFER script = {0};
     buffer_printf(&script,
@@ -160,10 +159,10 @@ void plain_views_create(struct reader *reader, const struct selection *selection
                   " AS window_end;",
                   selection->from, selection->to);
     for (size_t index = 0; index < COUNT_OF(views); index++)
-        append_view(&script, &views[index], reader, selection, is_narrowed);
+        append_view(&script, &views[index], reader, selection);
     if (!reader->members)
         buffer_append_string(&script, views_of_one_session);
-    if (is_narrowed) {
+    if (selection->is_narrowed) {
         struct narrowing narrowing = {reader, selection};
         create_function(narrowing, "profd_is_selected", 1, is_selected);
         create_function(narrowing, "profd_is_name_selected", 1, is_name_selected);

@@ -5,4 +5,4 @@
 
 /* Creates views in the temporary schema, which hide the tables of the same name and replace those
  * of an earlier call. If they are narrowed, the reader must outlive the connection's statements. */
-void plain_views_create(struct reader *reader, const struct selection *selection, bool is_narrowed);
+void plain_views_create(struct reader *reader, const struct selection *selection);

@@ -64,24 +64,24 @@ void views_create(struct sql *sql, const char *statement)
 }
 
 void session_enable_sql_for(struct session *session, const struct selection *selection,
-                            bool is_narrowed, const char *statement)
+                            const char *statement)
 {
     struct sql *sql = &session->reader.sql;
     if (session->is_plain_export)
         return;
     /* A cached statement would point into the tables that are replaced. */
     sql_forget_statements(sql);
-    if (tables_register(&session->reader, selection, NULL) != SQLITE_OK)
+    session->of_sql = *selection;
+    if (tables_register(&session->reader, &session->of_sql, NULL) != SQLITE_OK)
         sql_note_error(sql);
-    plain_views_create(&session->reader, selection, is_narrowed);
+    plain_views_create(&session->reader, &session->of_sql);
     redacted_rows_cover_tables(sql);
     views_create(sql, statement);
 }
 
-void session_enable_sql(struct session *session, const struct selection *selection,
-                        bool is_narrowed)
+void session_enable_sql(struct session *session, const struct selection *selection)
 {
-    session_enable_sql_for(session, selection, is_narrowed, NULL);
+    session_enable_sql_for(session, selection, NULL);
 }
 
 /* ---- Caching ---- */

@@ -3,15 +3,14 @@
 
 #include "client/analysis/session/session.h"
 
-/* Gives the session's connection all of them, in place of those of an earlier call. The selection
- * must outlast their use. Unless `is_narrowed`, it is taken to be the whole session, and the plain
- * tables are left whole. No statement may be running. Failures are left in the reader. */
-void session_enable_sql(struct session *session, const struct selection *selection,
-                        bool is_narrowed);
+/* Gives the session's connection all of them, in place of those of an earlier call. What the
+ * selection points to must outlast their use. No statement may be running. Failures are left in the
+ * reader. */
+void session_enable_sql(struct session *session, const struct selection *selection);
 
 /* The same for one statement, and quicker, as it may leave out views which that does not name. */
 void session_enable_sql_for(struct session *session, const struct selection *selection,
-                            bool is_narrowed, const char *statement);
+                            const char *statement);
 
 /* Writes into a plain export the views that need nothing but its tables. */
 void views_write_portable(struct sql *sql);

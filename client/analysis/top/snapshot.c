@@ -2,6 +2,7 @@
 
 #include "client/analysis/doctor/doctor.h"
 #include "client/analysis/stats/statistics.h"
+#include "client/analysis/tables/session_sql.h"
 #include "common/redact.h"
 #include "schema/session/scan.h"
 
@@ -241,6 +242,9 @@ int snapshot_take(struct session *session, const struct selection *window, int64
                                   .ts = window->to,
                                   .wall_time = reader_wall_time_at(reader, window->to),
                                   .dur = window->to - window->from};
+    struct selection lingering =
+        selection_at(window, MIN(window->from, window->to - TOP_LINGERING), window->to);
+    session_enable_sql(session, &lingering);
     add_processes(snapshot, session, window);
     add_losses(snapshot, reader, selection_at(window, losses_from, window->to));
     CLEANUP(statistics_free) struct statistics statistics = {0};

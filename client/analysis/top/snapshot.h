@@ -62,8 +62,7 @@ struct snapshot {
     int64_t all_self;
 };
 
-/* Losses count from `losses_from`. It needs session_enable_sql with a selection that takes in the
- * window and TOP_LINGERING before its end. */
+/* Losses count from `losses_from`. */
 int snapshot_take(struct session *session, const struct selection *window, int64_t losses_from,
                   struct snapshot *snapshot, struct notices *notices);
 

@@ -93,9 +93,10 @@ static int write_file(struct rank_export *export, const struct rank *rank)
     buffer_printf(&path, "%s%s%s", export->folder, ends_with(export->folder, "/") ? "" : "/", name);
     struct selection selection = *export->job.selection;
     selection.processes = &rank->processes;
+    selection.is_narrowed = true;
     AUTO_OUTPUT output = {0};
     AUTO_EXPORT_RESULT result = {0};
-    struct export_job job = {export->job.session, &selection, true, &rank->file, &output, &result,
+    struct export_job job = {export->job.session, &selection, &rank->file, &output, &result,
                              export->job.notices};
     int error = output_create(&output, buffer_string(&path), false, job.notices);
     if (error == 0)

@@ -280,12 +280,9 @@ int export_series(struct session *session, const struct selection *selection,
 {
     CLEANUP(series_free)
     struct series series = {.request = request, .to = selection->to, .window = *selection};
-    series.job = (struct export_job){session,
-                                     &series.window,
-                                     .is_narrowed = true,
-                                     .output = &series.output,
-                                     .result = &series.result,
-                                     .notices = notices};
+    series.window.is_narrowed = true;
+    series.job = (struct export_job){session, &series.window, .output = &series.output,
+                                     .result = &series.result, .notices = notices};
     int error = request->unit == SPLIT_BY_SIZE ? write_by_size(&series, request->amount)
                                                : write_by_time_or_steps(&series);
     if (error == 0 && access(next_path(&series), F_OK) == 0)

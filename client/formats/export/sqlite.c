@@ -162,9 +162,10 @@ static void copy_tables(struct copy *copy)
 {
     const struct export_job *job = copy->job;
     struct export_result *result = job->result;
+    struct selection selection = *job->selection;
     /* The stored statistics leave out spans that are still open. */
-    session_enable_sql(job->session, job->selection,
-                       job->is_narrowed || !session_is_stopped(&job->session->summary));
+    selection.is_narrowed |= !session_is_stopped(&job->session->summary);
+    session_enable_sql(job->session, &selection);
     SQL_ROWS pin = reader_pin(copy->reader);
     result->gaps = gaps_find(copy->reader, job->selection, &result->gap_count);
     for (const struct event_table *table = event_tables; table->name; table++)

@@ -30,7 +30,6 @@ struct export_result {
 struct export_job {
     struct session *session;
     const struct selection *selection;
-    bool is_narrowed;                  /* the selection is not simply the whole session */
     const struct rank_file *rank_file; /* NULL for any other file */
     struct output *output;
     struct export_result *result;

@@ -42,19 +42,14 @@ static int add_side(struct diff *diff, char letter, struct side *side, struct vi
     int status = view_open(view, &side->arguments, wanted);
     if (status == 0 && view->named.failed)
         status = SAY_FAILURE("out of memory");
-    if (status == 0) {
-        view_enable_sql(view);
-        struct diff_input input = {view->named.data, &view->session, &view->selection,
-                                   &side->window};
-        int result = diff_add_side(diff, input, &unsaid);
-        status = say_outcome(result);
-        if (result == -ERANGE)
-            return SAY_FAILURE("--warmup %lld leaves none of the steps of %c (%s); give fewer",
-                               (long long)diff->warmup, letter, input.name);
-    }
+    struct diff_input input = {view->named.data, &view->session, &view->selection, &side->window};
+    status = status != 0 ? status : say_outcome(diff_add_side(diff, input, &unsaid));
     if (status == EXIT_FAILURE)
         say_more("that is side %c", letter);
-    return status;
+    if (status == 0 && !diff_choose_steps(diff))
+        return SAY_FAILURE("--warmup %lld leaves none of the steps of %c (%s); give fewer",
+                           (long long)diff->warmup, letter, input.name);
+    return status != 0 ? status : view_check(view);
 }
 
 static int run_diff(const struct arguments *arguments)

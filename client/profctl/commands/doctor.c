@@ -71,7 +71,6 @@ static int doctor(const struct arguments *arguments)
     int status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
-    view_enable_sql(&view);
     doctor_run(&view.session, &view.selection, &findings, &unsaid);
     gaps_report_unread(&view.session.reader, &view.selection, &unsaid);
     if (view_check(&view) != 0)

@@ -49,7 +49,7 @@ static int prepare(struct view *view, const char *text, sqlite3_stmt **rows, con
         if (attempt == 0 && !starts_with(sqlite3_errmsg(db), "ambiguous column name"))
             break;
         view->session.reader.omits_origins = attempt == 0;
-        session_enable_sql_for(&view->session, &view->selection, view->is_narrowed, text);
+        session_enable_sql_for(&view->session, &view->selection, text);
         code = sqlite3_prepare_v2(db, text, -1, rows, rest);
     }
     return code;
@@ -107,15 +107,15 @@ static int query(const struct arguments *arguments)
     if (status != 0)
         return status;
     /* Without a window the tables hold every row, as they do in any other SQLite. */
-    if (!view.is_narrowed) {
+    if (!view.selection.is_narrowed) {
         view.session.reader.known_until = INT64_MAX;
         view.selection.from = INT64_MIN;
     }
     if (!view.session.is_plain_export)
         gaps_report_for(&view.session.reader, &view.selection, &unsaid);
-    if (!view.is_narrowed)
+    if (!view.selection.is_narrowed)
         view.selection.to = INT64_MAX;
-    session_enable_sql_for(&view.session, &view.selection, view.is_narrowed, buffer_string(&text));
+    session_enable_sql_for(&view.session, &view.selection, buffer_string(&text));
     status = view_check(&view);
     if (status == 0)
         status = run_query(&view, buffer_string(&text), arguments->format);

@@ -11,8 +11,8 @@ static int write_report(struct view *view, struct output *output)
     export_command_begin(&command, view);
     if (command.failed)
         return SAY_FAILURE("out of memory");
-    struct report_request request = {buffer_string(&command), view->is_narrowed};
-    int result = report_write(&view->session, window, request, &output->pending, &unsaid);
+    int result =
+        report_write(&view->session, window, buffer_string(&command), &output->pending, &unsaid);
     if (say_outcome(result < 0 ? result : output_publish(output, &unsaid)) != 0)
         return EXIT_FAILURE;
     say("wrote %s: a report on %s, %s", output->shown_path,

@@ -36,9 +36,9 @@ static int print_summary(struct view *view, enum table_format format)
     struct session *session = &view->session;
     struct sql *sql = &session->reader.sql;
     const char *path = session->path;
-    view_enable_sql(view);
+    session_enable_sql(session, &view->selection);
     struct session_facts facts = session_facts_of(session, &view->selection);
-    if (!view->is_narrowed)
+    if (!view->selection.is_narrowed)
         facts.lost = catalog_lost(&view->link, session, facts.lost);
     SQL_ROWS row =
         SQL_QUERY(sql, "SELECT host, threads, first_step, last_step, errors, \"trigger\","

@@ -36,8 +36,8 @@ void say_exported(struct export_result *result)
 int export_and_say(struct view *view, const struct export_format *format, struct output *output)
 {
     AUTO_EXPORT_RESULT result = {0};
-    struct export_job job = {&view->session,   &view->selection,  view->is_narrowed,
-                             .output = output, .result = &result, .notices = &unsaid};
+    struct export_job job = {&view->session, &view->selection, .output = output, .result = &result,
+                             .notices = &unsaid};
     int status = say_outcome(export_file(format, &job));
     if (status == 0)
         say_exported(&result);

@@ -18,10 +18,8 @@ static void ask_daemon(struct watch *watch, struct view *view)
 
 static int take_snapshot(struct view *view, int64_t losses_from, struct snapshot *snapshot)
 {
-    struct selection window = view->selection;
-    view->selection.from = MIN(window.from, window.to - TOP_LINGERING);
-    view_enable_sql(view);
-    return say_outcome(snapshot_take(&view->session, &window, losses_from, snapshot, &unsaid));
+    return say_outcome(
+        snapshot_take(&view->session, &view->selection, losses_from, snapshot, &unsaid));
 }
 
 /* A private copy has only the window, in which a slow process may not have ended a step. */

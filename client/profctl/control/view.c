@@ -30,11 +30,6 @@ bool view_is_live(const struct view *view)
                               : !session_is_stopped(summary);
 }
 
-void view_enable_sql(struct view *view)
-{
-    session_enable_sql(&view->session, &view->selection, view->is_narrowed);
-}
-
 /* ---- Opening ---- */
 
 /* The daemon cuts the window out. Steps are looked up again here, where a doubt can be explained.
@@ -180,7 +175,6 @@ static int open_many(struct view *view, const struct arguments *arguments,
         return status;
 
     note_names(view, wanted);
-    view->is_narrowed = selection_request_narrows(&part);
     view->session.reader.known_until = view->session.summary.last_ts;
     int result = session_select(&view->session, &part, &view->selection, &view->processes, &unsaid);
     if (result == 0 && !view->takes_plain_export)

@@ -16,7 +16,6 @@ struct view {
     struct session session;
     struct selection selection;
     struct hash_map processes; /* the selection's */
-    bool is_narrowed;
 
     const struct arguments *arguments;
     struct daemon_link link;
@@ -40,9 +39,6 @@ int view_open_named(struct view *view, const struct arguments *arguments);
 
 /* Whether the session may still grow. */
 bool view_is_live(const struct view *view);
-
-/* Gives the connection the event tables. If the view is narrowed, so are they and the rest. */
-void view_enable_sql(struct view *view);
 
 /* Says what went wrong in the reader, if anything did. */
 int view_check(struct view *view);

@@ -21,7 +21,6 @@ struct report {
     struct session *session;
     struct reader *reader;
     const struct selection *selection;
-    struct report_request request;
     struct notices *notices;
     struct buffer data;
     int64_t from; /* these two are the selection's */

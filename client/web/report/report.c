@@ -34,12 +34,12 @@ void report_add_process_label(struct report *report, const char *key, int64_t pr
 }
 
 /* The session, the window, and how to export part of it. */
-static void add_heading(struct report *report)
+static void add_heading(struct report *report, const char *export_command)
 {
     struct buffer *data = &report->data;
     struct sql *sql = &report->reader->sql;
     const struct session_summary *session = &report->session->summary;
-    data_text(data, "command", text_of(report->request.export_command), MOST_COMMAND_SIZE);
+    data_text(data, "command", text_of(export_command), MOST_COMMAND_SIZE);
     data_text(data, "name", text_of(session->name), MOST_NAME_SIZE);
     data_text(data, "state", text_of(session->state), MOST_LABEL_SIZE);
     data_text(data, "release", text_of(PROFD_RELEASE), MOST_LABEL_SIZE);
@@ -104,13 +104,13 @@ static void add_missing(struct report *report)
 }
 
 int report_write(struct session *session, const struct selection *selection,
-                 struct report_request request, struct buffer *page, struct notices *notices)
+                 const char *export_command, struct buffer *page, struct notices *notices)
 {
-    struct report report = {session, &session->reader,        selection,          request,
+    struct report report = {session, &session->reader,        selection,
                             notices, .from = selection->from, .to = selection->to};
-    session_enable_sql(session, selection, request.is_narrowed);
+    session_enable_sql(session, selection);
     data_open(&report.data, NULL, '{');
-    add_heading(&report);
+    add_heading(&report, export_command);
     report_add_spans(&report);
     report_add_series(&report);
     report_add_gpus(&report);

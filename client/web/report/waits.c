@@ -46,11 +46,12 @@ void steps_write_waits(const struct steps *steps, int64_t span_count)
         return;
     struct time_range period = choose_period(steps, span_count);
     struct selection during = selection_at(report->selection, period.from, period.to);
-    session_enable_sql(report->session, &during, true);
+    during.is_narrowed = true;
+    session_enable_sql(report->session, &during);
     data_open(&report->data, "waits", '{');
     data_integer(&report->data, "from", period.from - report->from);
     data_integer(&report->data, "to", period.to - report->from);
     write_rows(report);
     data_close(&report->data, '}');
-    session_enable_sql(report->session, report->selection, report->request.is_narrowed);
+    session_enable_sql(report->session, report->selection);
 }
