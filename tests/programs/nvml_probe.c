@@ -1,4 +1,4 @@
-/* Answers each line of its input by asking for a reading, and printing what daemon/host/nvml.h says. */
+/* Answers each line of its input by asking for a reading, and printing what NVML has said. */
 #include "common/clock.h"
 #include "daemon/host/nvml.h"
 
