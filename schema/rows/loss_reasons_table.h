@@ -110,8 +110,8 @@ LOSS(NOT_RECORDED, "not_recorded", LOSS_AT_EDGES,
      "a host's session began later or stopped sooner than others; `profctl start --at TIME --for "
      "DURATION` gives all the same stretch",
      NULL)
-LOSS(UNREADABLE, "unreadable", 0, "a session, or part of one, could not be read and was skipped",
-     NULL)
+LOSS(UNREADABLE, "unreadable", LOSS_NO_HOLE,
+     "a session, or part of one, could not be read and was skipped", NULL)
 LOSS(EXPIRED_WHILE_READ, "expired_while_read", 0,
      "they expired while they were being read; start the window later", NULL)
 

@@ -261,27 +261,3 @@ int64_t reader_process_of_thread(struct reader *reader, int64_t thread_id)
 {
     return label_or_zero(reader, LABEL_PROCESS, thread_id);
 }
-
-bool reader_find_step(struct reader *reader, struct step_finder *finder, int64_t process_id,
-                      int64_t ts)
-{
-    if (finder->process_id == process_id && ts >= finder->from && ts < finder->to)
-        return finder->is_step;
-    struct sql *sql = &reader->sql;
-    *finder = (struct step_finder){.process_id = process_id, .from = INT64_MIN};
-    finder->to =
-        SQL_INT(sql, INT64_MAX, "SELECT min(ts) FROM main.steps WHERE process_id = ? AND ts > ?",
-                sql_int(process_id), sql_int(ts));
-    SQL_ROWS row = SQL_QUERY(sql,
-                             "SELECT ts, ts + dur + open, step FROM main.steps"
-                             " WHERE process_id = ? AND ts <= ? ORDER BY ts DESC",
-                             sql_int(process_id), sql_int(ts));
-    if (!sql_next(sql, row))
-        return false;
-    int64_t end = sqlite3_column_int64(row, 1);
-    finder->is_step = ts < end;
-    finder->number = sqlite3_column_int64(row, 2);
-    finder->from = finder->is_step ? sqlite3_column_int64(row, 0) : end;
-    finder->to = finder->is_step ? MIN(end, finder->to) : finder->to;
-    return finder->is_step;
-}

@@ -11,6 +11,7 @@
 #include "schema/codec/chunk_codec.h"
 #include "schema/session/lease.h"
 #include "schema/session/selection.h"
+#include "schema/session/steps.h"
 #include "schema/session/symbols.h"
 #include "schema/sqlite/sql.h"
 
@@ -140,19 +141,6 @@ int64_t reader_tid(struct reader *reader, int64_t thread_id);
 
 /* 0 if the session does not have that process. */
 int64_t reader_process_of_thread(struct reader *reader, int64_t thread_id);
-
-/* Remembers the last step that it found. Start it zeroed. */
-struct step_finder {
-    int64_t process_id;
-    int64_t from;
-    int64_t to;
-    int64_t number;
-    bool is_step;
-};
-
-/* Whether the process was in a step at `ts`; if so the finder has its number. */
-bool reader_find_step(struct reader *reader, struct step_finder *finder, int64_t process_id,
-                      int64_t ts);
 
 /* Adds to a map of booleans, for a selection's `processes`. */
 void selection_add_process(struct reader *reader, struct hash_map *processes, int64_t process_id);

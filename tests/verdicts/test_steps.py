@@ -134,6 +134,13 @@ def test_a_straggler_is_found_across_sessions_whose_clocks_differ(box):
     assert pick(found, "rank", "delay_dur", kind="straggler") == [(1, 60 * MS)]
 
 
+def test_a_session_that_is_skipped_hides_no_finding_of_the_others(box):
+    hosts, ranks = on_hosts(box, 3)
+    meeting(ranks, "numbered", lambda _: 1)
+    found = table(box, "doctor", *hosts, box.write("junk", "bad.db"), "--skip-unreadable")
+    assert pick(found, "rank", kind="straggler") == [1]
+
+
 def test_ranks_that_take_turns_at_being_late_are_no_fault(session):
     meeting(session.ranks(3), "numbered", lambda step: step % 3)
     assert session.query("SELECT count(*) FROM collective_waits") == [(54,)]

@@ -61,22 +61,14 @@ static void add_open_spans(struct finding *finding, struct sql *sql, const struc
 /* An inferred step begins as the update before it ends, so the loop may still be in that one. */
 static void add_step(struct finding *finding, struct sql *sql, const struct moment *moment)
 {
-    ROWS(row, sql,
-         "SELECT step, open OR ts + dur >= ?2 AS is_running, args GLOB '*\"inferred\"*' AS "
-         "is_inferred"
-         " FROM main.steps WHERE process_id = ?1 AND ts <= ?2 ORDER BY ts DESC",
-         sql_int(moment->process_id), sql_int(moment->ts));
-    if (!rows_next(row)) {
-        finding_add_text(finding, "step", NULL);
-        return;
-    }
-    int64_t step = row_int(row, "step");
-    finding_add_number(finding, "step", AS_INTEGER, step);
-    buffer_printf(&finding->summary, " %s step %" PRId64,
-                  row_int(row, "is_running") ? "in" : "after", step);
-    if (row_int(row, "is_running") && row_int(row, "is_inferred") && step > 0 &&
-        moment->span_id == 0)
-        buffer_printf(&finding->summary, ", after step %" PRId64 " had ended", step - 1);
+    struct stored_step step = step_latest(sql, moment->process_id, moment->ts);
+    finding_add_number(finding, "step", step.is_found ? AS_INTEGER : AS_NULL, step.number);
+    bool is_running = step_lasts_to(step, moment->ts);
+    if (step.is_found)
+        buffer_printf(&finding->summary, " %s step %" PRId64, is_running ? "in" : "after",
+                      step.number);
+    if (is_running && step.is_inferred && step.number > 0 && moment->span_id == 0)
+        buffer_printf(&finding->summary, ", after step %" PRId64 " had ended", step.number - 1);
 }
 
 static void add_place(struct finding *finding, struct doctor *doctor, const struct moment *moment,

@@ -111,34 +111,19 @@ static bool is_overdue_rendezvous(struct sql *sql, const struct running_span *sp
 
 /* ---- What happened in it ---- */
 
-struct latest_step {
-    int64_t ts;
-    bool is_running;
-};
-
-static struct latest_step latest_step_at(struct sql *sql, const struct running_span *span)
-{
-    ROWS(row, sql,
-         "SELECT ts, ts + dur >= ?2 - 1 AS is_running FROM main.steps WHERE process_id = ?1"
-         " AND ts < ?2 ORDER BY ts DESC",
-         sql_int(span->process_id), sql_int(span->moment));
-    if (!rows_next(row))
-        return (struct latest_step){NO_STEP, false};
-    return (struct latest_step){row_int(row, "ts"), row_int(row, "is_running")};
-}
-
 /* Waiting is a worker's right, but not that of the thread that is in the middle of a step. */
-static bool may_be_idle(const struct running_span *span, struct latest_step step)
+static bool may_be_idle(const struct running_span *span, struct stored_step step)
 {
-    bool leads_step = span->is_on_main_thread && step.is_running && step.ts <= span->ts;
+    bool leads_step =
+        span->is_on_main_thread && step_lasts_to(step, span->moment - 1) && step.ts <= span->ts;
     return !leads_step && name_is_idle(text_of(span->innermost));
 }
 
 /* A frame goes around the whole run or a part of it: steps begin inside it, or none has begun. One
  * that has a span open inside it leaves the verdict to that. */
-static bool may_be_frame(const struct running_span *span, struct latest_step step)
+static bool may_be_frame(const struct running_span *span, struct stored_step step)
 {
-    return step.ts == NO_STEP || step.ts > span->ts || strcmp(span->name, span->innermost) != 0;
+    return !step.is_found || step.ts > span->ts || strcmp(span->name, span->innermost) != 0;
 }
 
 static bool thread_ends_a_span(struct sql *sql, int64_t thread_id, int64_t from, int64_t to)
@@ -183,7 +168,7 @@ bool peer_works_alone(struct sql *sql, int64_t process_id, int64_t since, int64_
 
 bool span_is_stuck(struct sql *sql, const struct running_span *span, struct usual_times *usual)
 {
-    struct latest_step step = latest_step_at(sql, span);
+    struct stored_step step = step_latest(sql, span->process_id, span->moment - 1);
     int64_t age = span->moment - span->ts;
     if (age < LEAST_AGE || step.ts > span->ts + age / 2 ||
         (!span->is_collective && may_be_idle(span, step)))

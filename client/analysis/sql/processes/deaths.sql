@@ -22,9 +22,12 @@ FROM (SELECT *, end_ts - start_ts AS lifetime,
             FROM processes WHERE json_valid(properties) AND
                 -- An imported process has no user, and no known end.
                 (end_reason IN ('exit', 'abrupt') OR end_reason = 'unknown' AND uid IS NOT NULL)) AS ended)
--- Each answer spares the lookups below it, of which the parent's is the slowest.
+-- Each answer spares the lookups below it. Those of the span and the parent go through all processes.
 WHERE coalesce(
     profd_is_death(end_reason, exit_signal, exit_status, lifetime),
-    profd_is_death(end_reason, exit_signal, exit_status, lifetime, span IS NOT NULL, step IS NOT NULL, has_made_span, has_made_step),
-    (SELECT profd_is_death(end_reason, exit_signal, exit_status, lifetime, span IS NOT NULL, step IS NOT NULL, has_made_span,
-                           has_made_step, parent IS NOT NULL, parent) FROM (SELECT has_parent_succeeded AS parent)));
+    profd_is_death(end_reason, exit_signal, exit_status, lifetime, has_made_step, step NOTNULL, has_made_span),
+    (SELECT coalesce(
+         profd_is_death(end_reason, exit_signal, exit_status, lifetime, has_made_step, step NOTNULL, has_made_span, in_span),
+         (SELECT profd_is_death(end_reason, exit_signal, exit_status, lifetime, has_made_step, step NOTNULL, has_made_span,
+                                in_span, parent NOTNULL, parent) FROM (SELECT has_parent_succeeded AS parent)))
+     FROM (SELECT span NOTNULL AS in_span)));
