@@ -93,8 +93,9 @@ include client/analysis/analysis.mk
 
 # All that is compiled depends on this record of the flags. `make install` takes what was built.
 FLAGS := $(BUILD)/flags
-FLAGS_NOW := $(COMPILE) $(LINK) $(CXX) $(WITH_PYTHON_HEADERS) $(call has_header,nvml.h)
-ifneq ($(FLAGS_NOW),$(if $(filter install,$(MAKECMDGOALS)),$(FLAGS_NOW),$(file <$(FLAGS))))
+FLAGS_NOW := $(strip $(COMPILE) $(LINK) $(CXX) $(WITH_PYTHON_HEADERS) $(call has_header,nvml.h))
+# make 4.3 sometimes leaves the newline on what it reads.
+ifneq ($(FLAGS_NOW),$(if $(filter install,$(MAKECMDGOALS)),$(FLAGS_NOW),$(strip $(file <$(FLAGS)))))
 .PHONY: $(FLAGS)
 endif
 $(FLAGS):

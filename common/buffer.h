@@ -72,3 +72,8 @@ bool array_grow(void *items_address, size_t *capacity, size_t needed, size_t ite
 /* Unlike qsort, it takes an array that was never allocated. */
 #define ARRAY_SORT(items, count, compare)                                                          \
     ((count) > 1 ? qsort(items, count, sizeof(__typeof__(*(items))), compare) : (void)0)
+
+/* Walks a buffer of strings that each end in a NUL. */
+#define FOR_EACH_STRING(string, list)                                                              \
+    for (const char *(string) = (list)->data; (string) && (string) < (list)->data + (list)->size;  \
+         (string) += strlen(string) + 1)

@@ -58,8 +58,8 @@ static void answer_in_sql(sqlite3_context *context, int count, sqlite3_value **v
                               .has_called_exit = strcmp(reason, "exit") == 0,
                               .was_unwatched = strcmp(reason, "unknown") == 0,
                               .lifetime = sqlite3_value_int64(values[3])};
-    bool *facts[] = {&end.has_made_step, &end.is_in_step, &end.has_made_span,
-                     &end.is_in_span,    &end.is_worker,  &end.has_parent_succeeded};
+    bool *facts[] = {&end.has_made_step, &end.is_in_step,           &end.has_made_span,
+                     &end.is_worker,     &end.has_parent_succeeded, &end.is_in_span};
     size_t given = MIN((size_t)count - MANNER_ARGUMENTS, COUNT_OF(facts));
     for (size_t index = 0; index < given; index++)
         *facts[index] = sqlite3_value_int(values[MANNER_ARGUMENTS + index]);

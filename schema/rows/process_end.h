@@ -22,6 +22,6 @@ struct process_end {
 bool process_end_is_failure(const struct process_end *end);
 
 /* The same in SQL: profd_is_death(end_reason, exit_signal, exit_status, lifetime, has_made_step,
- * is_in_step, has_made_span, is_in_span, is_worker, has_parent_succeeded). Those after the
+ * is_in_step, has_made_span, is_worker, has_parent_succeeded, is_in_span). Those after the
  * lifetime may be left off the end, and the result is then NULL if they would matter. */
 void process_end_register_function(struct sql *sql);

@@ -31,9 +31,9 @@ Test(process_end, sql_gets_the_same_verdict_and_none_while_facts_that_matter_are
     cr_assert_eq(VERDICT("'abrupt', 11, NULL, 1"), 1);
     cr_assert_eq(VERDICT("'exit', NULL, 1, 1"), -1);
     cr_assert_eq(VERDICT("'exit', NULL, 1, 10000000000"), 1);
-    cr_assert_eq(VERDICT("'abrupt', 15, NULL, 1, 1, 1, 0, 0"), -1);
-    cr_assert_eq(VERDICT("'abrupt', 15, NULL, 1, 1, 1, 0, 0, 1, 0"), 1);
-    cr_assert_eq(VERDICT("'abrupt', 15, NULL, 1, 1, 1, 0, 0, 1, 1"), 0);
-    cr_assert_eq(VERDICT("'unknown', NULL, NULL, 1, 1, 0, 0, 0"), 1);
+    cr_assert_eq(VERDICT("'abrupt', 15, NULL, 1, 1, 1, 0"), -1);
+    cr_assert_eq(VERDICT("'abrupt', 15, NULL, 1, 1, 1, 0, 1, 0"), 1);
+    cr_assert_eq(VERDICT("'abrupt', 15, NULL, 1, 1, 1, 0, 1, 1"), 0);
+    cr_assert_eq(VERDICT("'unknown', NULL, NULL, 1, 1"), 1);
     cr_assert_eq(VERDICT("'abrupt'"), -1);
 }

@@ -21,7 +21,3 @@ void library_file_free(struct library_file *file);
 
 /* Without build ids, only files of different sizes are known to differ. */
 bool library_files_differ(const struct library_file *a, const struct library_file *b);
-
-#define FOR_EACH_STRING(string, list)                                                              \
-    for (const char *(string) = (list)->data; (string) && (string) < (list)->data + (list)->size;  \
-         (string) += strlen(string) + 1)

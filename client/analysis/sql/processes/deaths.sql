@@ -22,12 +22,13 @@ FROM (SELECT *, end_ts - start_ts AS lifetime,
             FROM processes WHERE json_valid(properties) AND
                 -- An imported process has no user, and no known end.
                 (end_reason IN ('exit', 'abrupt') OR end_reason = 'unknown' AND uid IS NOT NULL)) AS ended)
--- Each answer spares the lookups below it. Those of the span and the parent go through all processes.
+-- Each answer spares the lookups below it. Those of the parent and the span go through all processes.
 WHERE coalesce(
     profd_is_death(end_reason, exit_signal, exit_status, lifetime),
     profd_is_death(end_reason, exit_signal, exit_status, lifetime, has_made_step, step NOTNULL, has_made_span),
     (SELECT coalesce(
-         profd_is_death(end_reason, exit_signal, exit_status, lifetime, has_made_step, step NOTNULL, has_made_span, in_span),
-         (SELECT profd_is_death(end_reason, exit_signal, exit_status, lifetime, has_made_step, step NOTNULL, has_made_span,
-                                in_span, parent NOTNULL, parent) FROM (SELECT has_parent_succeeded AS parent)))
-     FROM (SELECT span NOTNULL AS in_span)));
+         profd_is_death(end_reason, exit_signal, exit_status, lifetime, has_made_step, step NOTNULL, has_made_span,
+                        parent NOTNULL, parent),
+         profd_is_death(end_reason, exit_signal, exit_status, lifetime, has_made_step, step NOTNULL, has_made_span,
+                        parent NOTNULL, parent, span NOTNULL))
+     FROM (SELECT has_parent_succeeded AS parent)));
