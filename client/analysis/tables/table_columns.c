@@ -149,16 +149,16 @@ static bool is_kernel(const struct event *work)
 }
 
 const struct event_table event_tables[] = {
-    {"spans", EVENT_SPAN, span_columns},
-    {"instants", EVENT_INSTANT, instant_columns},
-    {"counters", EVENT_COUNTER, counter_columns},
-    {"async_spans", EVENT_ASYNC, async_columns},
-    {"flows", EVENT_FLOW, flow_columns, is_flow_in},
-    {"allocations", EVENT_ALLOCATION, allocation_columns},
-    {"kernels", EVENT_GPU_WORK, kernel_columns, is_kernel, .is_subset = true},
-    {"gpu_work", EVENT_GPU_WORK, work_columns},
-    {"gpu_calls", EVENT_GPU_CALL, call_columns},
-    {"thread_births", EVENT_BIRTH, birth_columns},
+    {"spans", span_columns, EVENT_SPAN},
+    {"instants", instant_columns, EVENT_INSTANT},
+    {"counters", counter_columns, EVENT_COUNTER},
+    {"async_spans", async_columns, EVENT_ASYNC},
+    {"flows", flow_columns, EVENT_FLOW, .has_row = is_flow_in},
+    {"allocations", allocation_columns, EVENT_ALLOCATION},
+    {"kernels", kernel_columns, EVENT_GPU_WORK, .is_subset = true, .has_row = is_kernel},
+    {"gpu_work", work_columns, EVENT_GPU_WORK},
+    {"gpu_calls", call_columns, EVENT_GPU_CALL},
+    {"thread_births", birth_columns, EVENT_BIRTH},
     {0},
 };
 

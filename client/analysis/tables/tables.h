@@ -6,10 +6,10 @@
 /* Columns are only ever appended, as users' queries may count on their order. */
 struct event_table {
     const char *name;
+    const struct table_column *columns; /* ended by one without a name */
     enum event_kind kind;
-    const struct table_column *columns;         /* ended by one without a name */
-    bool (*has_row)(const struct event *event); /* NULL if every event of the kind has one */
     bool is_subset;                             /* its rows are in another table too */
+    bool (*has_row)(const struct event *event); /* NULL if every event of the kind has one */
 };
 
 /* Ended by one without a name. */

@@ -225,10 +225,10 @@ static int print_for_reading(const struct diff *diff, size_t limit)
     bool differs = false;
     for (size_t index = 0; index < diff->row_count; index++)
         differs |= diff->rows[index].is_difference;
-    struct text notes = buffer_text(&diff->notes.lines);
-    printf("%s", !differs ? "\nNo difference was found.\n" : notes.size > 0 ? "\n" : "");
-    for (size_t at = 0; at < notes.size; at += strlen(notes.data + at) + 1)
-        puts(notes.data + at + 1);
+    const struct buffer *notes = &diff->notes.lines;
+    printf("%s", !differs ? "\nNo difference was found.\n" : notes->size > 0 ? "\n" : "");
+    FOR_EACH_STRING (note, notes)
+        puts(note + 1);
     return 0;
 }
 

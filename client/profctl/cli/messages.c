@@ -84,10 +84,8 @@ void say_more(const char *format, ...)
 void say_notices(struct notices *notices)
 {
     progress_clear();
-    for (size_t at = 0; at < notices->lines.size; at += strlen(notices->lines.data + at) + 1) {
-        const char *line = notices->lines.data + at;
+    FOR_EACH_STRING (line, &notices->lines)
         (line[0] == NOTICE_DETAIL ? say_more : say)("%s", line + 1);
-    }
     buffer_clear(&notices->lines);
 }
 

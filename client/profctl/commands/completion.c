@@ -65,8 +65,8 @@ static void offer_sessions(const struct line *line)
     if (session_list(buffer_string(&folder), &names) < 0 &&
         daemon_link_find_session(&link, SESSION_RECENT))
         offer(line, SESSION_RECENT);
-    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1)
-        offer(line, names.data + at);
+    FOR_EACH_STRING (name, &names)
+        offer(line, name);
 }
 
 static void complete_value(const struct line *line)

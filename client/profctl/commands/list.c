@@ -70,8 +70,8 @@ static int list_sessions(const struct arguments *arguments)
     if (!entries)
         return SAY_FAILURE("cannot list %s: out of memory", buffer_string(&folder));
     size_t count = 0;
-    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
-        entries[count].name = names.data + at;
+    FOR_EACH_STRING (name, &names) {
+        entries[count].name = name;
         describe(&entries[count++], &link, buffer_string(&folder));
     }
     ARRAY_SORT(entries, count, compare_starts);

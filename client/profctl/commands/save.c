@@ -55,10 +55,9 @@ static int save_in_folder(struct view *view, const char *folder, const char *nam
 {
     AUTO_BUFFER path = {0};
     session_path(&path, folder, name);
-    if (access(buffer_string(&path), F_OK) == 0)
-        return SAY_FAILURE("there is already a session named %s; choose another name, or remove "
-                           "that one with `profctl rm %s`",
-                           name, name);
+    struct failure failure;
+    if (access(buffer_string(&path), F_OK) == 0 && session_name_fail_taken(name, &failure) < 0)
+        return SAY_FAILURE("%s", failure.message);
     if (access(folder, W_OK) < 0)
         return SAY_FAILURE("cannot write in %s: %m; save to a file of your own with -o FILE",
                            folder);

@@ -127,9 +127,9 @@ int catalog_report_unknown(const char *folder, const char *name)
     session_list(folder, &names);
     AUTO_BUFFER suggestions = {0};
     size_t count = 0;
-    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
+    FOR_EACH_STRING (other, &names) {
         if (count++ < NAMES_TO_SUGGEST)
-            buffer_printf(&suggestions, "%s%s", count > 1 ? ", " : "", names.data + at);
+            buffer_printf(&suggestions, "%s%s", count > 1 ? ", " : "", other);
     }
     say("there is no session '%s' in %s", name, folder);
     if (count == 0)

@@ -99,10 +99,9 @@ static struct stored newest_stored(const char *folder, const struct command *com
     AUTO_BUFFER names = {0};
     session_list(folder, &names);
     struct stored newest = {0};
-    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
+    FOR_EACH_STRING (name, &names) {
         struct stored stored;
-        if (session_is_users(names.data + at) &&
-            describe(folder, names.data + at, command->prefers_live, &stored) &&
+        if (session_is_users(name) && describe(folder, name, command->prefers_live, &stored) &&
             (!newest.name[0] || is_newer(&stored, &newest)))
             newest = stored;
     }
@@ -113,9 +112,9 @@ bool default_session_any_unfinished(const char *folder)
 {
     AUTO_BUFFER names = {0};
     session_list(folder, &names);
-    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
+    FOR_EACH_STRING (name, &names) {
         struct stored stored;
-        if (describe(folder, names.data + at, false, &stored) && stored.is_unfinished)
+        if (describe(folder, name, false, &stored) && stored.is_unfinished)
             return true;
     }
     return false;

@@ -32,9 +32,9 @@ void export_command_begin(struct buffer *line, const struct view *view)
         OPTION_SOCKET, OPTION_DIR,  OPTION_ALIGN, OPTION_OFFSET, OPTION_SKIP_UNREADABLE,
         OPTION_JOB,    OPTION_RANK, OPTION_PID,   OPTION_HOST};
     buffer_append_string(line, "profctl export");
-    for (size_t at = 0; at < view->named.size; at += strlen(view->named.data + at) + 1) {
-        buffer_append_string(line, view->named.data[at] == '-' ? " -s" : "");
-        shell_append_word(line, view->named.data + at);
+    FOR_EACH_STRING (name, &view->named) {
+        buffer_append_string(line, name[0] == '-' ? " -s" : "");
+        shell_append_word(line, name);
     }
     for (size_t index = 0; index < COUNT_OF(kept); index++)
         append_option(line, view->arguments, kept[index]);
