@@ -67,7 +67,7 @@ static void append_source(struct sql *sql, struct buffer *script, const char *ta
     SQL_ROWS view = SQL_QUERY(sql,
                               "SELECT substr(sql, instr(sql, 'SELECT')) FROM sqlite_temp_master"
                               " WHERE name = ?",
-                              sql_string(table));
+                              sql_text(text_of(table)));
     if (sql_next(sql, view))
         buffer_printf(script, " FROM (%s);", sql_column_text(view, 0).data);
     else
@@ -77,12 +77,12 @@ static void append_source(struct sql *sql, struct buffer *script, const char *ta
 static void append_view(struct sql *sql, struct buffer *script, const char *table)
 {
     if (SQL_INT(sql, 0, "SELECT instr(sql, 'profd_redact') FROM sqlite_temp_master WHERE name = ?",
-                sql_string(table)))
+                sql_text(text_of(table))))
         return;
     buffer_printf(script, "DROP VIEW IF EXISTS temp.%s; CREATE TEMP VIEW %s AS SELECT", table,
                   table);
     SQL_ROWS rows = SQL_QUERY(sql, "SELECT name, printf('\"%w\"', name) FROM pragma_table_info(?)",
-                              sql_string(table));
+                              sql_text(text_of(table)));
     for (const char *separator = " "; sql_next(sql, rows); separator = ", ") {
         const struct column *column = column_named(sql_column_text(rows, 0).data);
         const char *quoted = sql_column_text(rows, 1).data;
