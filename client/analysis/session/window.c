@@ -12,12 +12,6 @@ struct short_text format_ts(int64_t ts)
     return result;
 }
 
-void append_export_window(struct buffer *command, struct time_range window, const char *name)
-{
-    buffer_printf(command, " --from %s --to %s -o %s.json", format_ts(window.from).text,
-                  format_ts(window.to).text, name);
-}
-
 struct time_range window_times(const struct window *window, struct session *session)
 {
     struct reader *reader = &session->reader;

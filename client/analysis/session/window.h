@@ -35,6 +35,3 @@ int window_find_steps(struct reader *reader, const struct selection *selection, 
 
 /* As parse_time takes it, to the nanosecond. */
 struct short_text format_ts(int64_t ts);
-
-/* Appends the end of an export's command: that window, into `name`.json. */
-void append_export_window(struct buffer *command, struct time_range window, const char *name);

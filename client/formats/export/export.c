@@ -77,3 +77,9 @@ void export_result_free(struct export_result *result)
     notices_free(&result->caveats);
     *result = (struct export_result){0};
 }
+
+void append_export_window(struct buffer *command, struct time_range window, const char *name)
+{
+    buffer_printf(command, " --from %s --to %s -o %s.json", format_ts(window.from).text,
+                  format_ts(window.to).text, name);
+}

@@ -60,3 +60,6 @@ int export_series(struct session *session, const struct selection *selection,
 /* A folder with a Chrome trace for each rank, as HolisticTraceAnalysis reads them. */
 int export_ranks(struct session *session, const struct selection *selection, const char *path,
                  export_listener *on_file, struct notices *notices);
+
+/* Appends the end of an export's command: that window, into `name`.json. */
+void append_export_window(struct buffer *command, struct time_range window, const char *name);

@@ -1,3 +1,4 @@
+#include "client/formats/export/export.h"
 #include "client/profctl/cli/table.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/export_command.h"

@@ -1,6 +1,7 @@
 /* What surrounds the figures: the heading, the findings, and what is missing. */
 #include "client/web/report/parts.h"
 
+#include "client/formats/export/export.h"
 #include "common/redact.h"
 #include "schema/session/members.h"
 
