@@ -71,7 +71,9 @@ def test_the_first_finding_is_the_rank_that_exited_whatever_else_recent_holds(bo
     print("begin flood; " + "noise 200000; nap 100; " * 100, file=flood.stdin, flush=True)
     box.daemon.kill()
     box.daemon.wait()
-    box.start_daemon("--config", box.folder / "conf")
+    # Each trigger would copy the flood, and the daemon does not stop before it has saved them all.
+    quiet = "[disk]\nmin_free = 0\n[triggers]\ndeath = no\nerror = no\n"
+    box.start_daemon("--config", box.folder / box.write(quiet, "conf"))
     for case in ("plain", "closes first", "slow exit"):
         assert launch(*torchrun(box, case)).wait() == 1
         latest = (
