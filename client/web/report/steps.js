@@ -34,13 +34,13 @@ const stepAxis = {
 
 const columnTitle = (column) => stepsLabel([column]) + (column.warmup ? " (warm-up)" : "");
 
-// One shape of a bar for each column, between the two heights that `reach` gives. Where there are
+// One shape of a bar for each column, between the two that `heights` gives. Where there are
 // more bars than pixels they overlap, or a slow step could fall between two.
-function bars(x, y, reach, attributes) {
+function bars(x, y, heights, attributes) {
   const width = x(1) - x(0);
   const gap = width > 5 ? width * 0.08 : Math.min((width - 1.2) / 2, 0);
   const shapes = steps.columns.map((column, index) => {
-    const [low, high] = reach(column);
+    const [low, high] = heights(column);
     return high > low ? `M${x(index) + gap} ${y(low)}V${y(high)}H${x(index + 1) - gap}V${y(low)}Z` : "";
   });
   return svg("path", { d: shapes.join(""), "shape-rendering": "crispEdges", ...attributes });
