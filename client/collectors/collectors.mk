@@ -58,4 +58,4 @@ endef
 collector_inputs = $(call objects,objects,$(wildcard client/collectors/$(1)/*.c) $(COMMON)) $(BUILD)/lib/libprofd.so
 
 # Each of these adds to PRODUCTS or to MISSING_PARTS, a list of commands that end in a semicolon.
--include $(wildcard client/collectors/*/collector.mk client/python/collector.mk daemon/nvml.mk daemon/*/nvml.mk)
+-include $(wildcard client/collectors/*/collector.mk client/python/collector.mk daemon/host/nvml.mk)

@@ -42,7 +42,7 @@ bool failing_calls_disarm(void)
     return was_made;
 }
 
-/* ---- Allocations; tests/faults.mk has the linker send the runner's own here ---- */
+/* ---- Allocations; tests/tests.mk has the linker send the runner's own here ---- */
 
 void *__real_malloc(size_t size);
 void *__real_calloc(size_t count, size_t size);
