@@ -166,7 +166,8 @@ static const struct name *remember_name(struct reader *reader, sqlite3_stmt *row
         return *known;
     struct name *name = make_name(reader, sql_column_text(row, 1), sql_column_text(row, 2));
     struct name **entry = name ? hash_map_put(&reader->names, MAP_KEY(name_id, 0)) : NULL;
-    if (!sql_check_memory(&reader->sql, entry)) {
+    if (!entry) {
+        sql_check_memory(&reader->sql, false);
         free(name);
         return NULL;
     }
