@@ -41,10 +41,12 @@ COMMON := $(wildcard common/*.c)
 PROTO := $(wildcard proto/*/*.c) $(BUILD)/generated/proto/profd.pb-c.c
 SCHEMA := $(wildcard schema/*/*.c) $(BUILD)/generated/migrations.c
 DAEMON := $(wildcard daemon/*.c daemon/*/*.c)
-LIBRARY := $(wildcard client/lib/*.c) $(COMMON) $(PROTO)
+STACKS := $(wildcard client/stacks/*.c)
+LIBRARY := $(wildcard client/lib/*.c) $(STACKS) $(COMMON) $(PROTO)
 ANALYSIS := $(filter-out %/extension.c,$(wildcard client/analysis/*/*.c)) $(BUILD)/generated/views.c
 FORMATS := $(wildcard client/formats/*/*.c client/formats/*/*/*.c)
-PROFCTL := $(wildcard client/profctl/*.c client/profctl/*/*.c client/web/*/*.c) $(FORMATS) $(ANALYSIS)
+PROFCTL := $(wildcard client/profctl/*.c client/profctl/*/*.c client/web/*/*.c) $(FORMATS) $(ANALYSIS) \
+	$(STACKS)
 # The linker drops what the event tables do not use.
 EXTENSION := $(wildcard client/analysis/tables/*.c) $(BUILD)/generated/views.c $(COMMON) \
 	$(filter-out schema/writer/%,$(SCHEMA))
@@ -135,7 +137,7 @@ $(BUILD)/lib/libprofd.so: $(BUILD)/lib/libprofd.so.1
 
 # One object whose only global symbols are profd's, so that nothing clashes with the program's.
 $(BUILD)/lib/libprofd.a: $(call objects,static,$(wildcard client/lib/*.c)) \
-		$(call objects,objects,$(COMMON) $(PROTO)) client/lib/libprofd.map
+		$(call objects,objects,$(STACKS) $(COMMON) $(PROTO)) client/lib/libprofd.map
 	@mkdir -p $(@D)
 	@echo "  AR  $@"
 	@sed -n 's/^ *\(profd_.*\);/\1/p' client/lib/libprofd.map > $(BUILD)/static/exports

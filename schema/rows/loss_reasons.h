@@ -10,6 +10,7 @@ enum loss_trait {
     LOSS_AT_EDGES = 8,     /* a little of it is normal where a recording starts or ends */
     LOSS_EXPIRY = 16,      /* stored events made way; the count is of the whole row, not a window */
     LOSS_OF_GPU = 32,
+    LOSS_OF_SAMPLES = 64, /* a few of them leave the shares of the others right */
 };
 
 enum loss_id {

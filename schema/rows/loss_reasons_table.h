@@ -32,6 +32,11 @@ LOSS(THREADS, "threads", LOSS_NO_HOLE, "starts, ends or creating stacks of threa
 LOSS(BAD_VALUE, "bad_value", LOSS_NO_HOLE,
      "a counter, a step, an id or an address was not a number",
      "pass plain numbers, such as tensor.item()")
+LOSS(TORN_SAMPLE, "torn_sample", LOSS_NO_HOLE | LOSS_OF_SAMPLES,
+     "a thread's stack changed each time that it was read, so that sample was left out", NULL)
+LOSS(MISSED_SAMPLE, "missed_sample", LOSS_NO_HOLE | LOSS_OF_SAMPLES,
+     "stack samples were not taken in time, or found no room",
+     "give the job more CPU, or lower PROFD_SAMPLE_RATE")
 LOSS(OTHER, "other", LOSS_UNPAIRS, "see the `losses` table", NULL)
 
 /* From a GPU collector, in the order of GpuLossReason, and then from its state. */

@@ -170,8 +170,8 @@ static void record_own_losses(struct writer *writer, const struct process_state 
     }
 }
 
-_Static_assert((int)LOSS_BAD_VALUE == PROFD__LOSS_REASON__BAD_VALUE &&
-                   LOSS_OTHER == LOSS_BAD_VALUE + 1,
+_Static_assert((int)LOSS_MISSED_SAMPLE == PROFD__LOSS_REASON__MISSED_SAMPLE &&
+                   LOSS_OTHER == LOSS_MISSED_SAMPLE + 1,
                "the table of reasons starts with those of the wire, in their order");
 
 static void record_reported_losses(struct writer *writer, struct process_state *process)
