@@ -129,6 +129,22 @@ int parse_size(const char *text, int64_t *bytes)
     return result;
 }
 
+int parse_rate(const char *text, int64_t *millihertz)
+{
+    struct decimal number;
+    if (!take_decimal(&text, &number))
+        return -EINVAL;
+    text += strspn(text, " ");
+    bool is_kilohertz = strcasecmp(text, "kHz") == 0;
+    if (*text && !is_kilohertz && strcasecmp(text, "Hz") != 0)
+        return -EINVAL;
+    int64_t total = 0;
+    int result = add_scaled(&total, number, is_kilohertz ? 1000 * 1000 : 1000);
+    if (result == 0)
+        *millihertz = MAX(total, number.fraction > 0);
+    return result;
+}
+
 static bool take_field(const char **text, int least_digits, int most_digits, int most, int *value)
 {
     int digits = 0;

@@ -12,6 +12,9 @@ int parse_duration(const char *text, int64_t *nanoseconds);
 /* "4096", "512K", "10G", "1.5GiB"; all units are powers of 1,024. */
 int parse_size(const char *text, int64_t *bytes);
 
+/* "20", "0.5", "20Hz", as thousandths of a hertz. Only zero gives 0. */
+int parse_rate(const char *text, int64_t *millihertz);
+
 enum time_base {
     TIME_AFTER_START, /* +12.5s */
     TIME_BEFORE_END,  /* -5m */

@@ -1,6 +1,7 @@
 #include "client/lib/settings.h"
 
 #include "client/lib/isolation.h"
+#include "client/stacks/sample_rate.h"
 #include "common/locations.h"
 #include "common/units.h"
 
@@ -44,6 +45,15 @@ static enum gpu_setting read_gpu_setting(void)
     return GPU_SETTING_BY_SESSIONS;
 }
 
+static int64_t read_sample_period(void)
+{
+    const char *value = environment_value("PROFD_SAMPLE_RATE");
+    int64_t period = DEFAULT_SAMPLE_PERIOD;
+    if (value && sample_rate_parse(value, &period) < 0)
+        debug_log("PROFD_SAMPLE_RATE=%s is not " SAMPLE_RATE_FORMS "; using the default", value);
+    return period;
+}
+
 /* The program may change its folder before a daemon appears. */
 static void read_named_socket(struct buffer *path)
 {
@@ -67,6 +77,7 @@ void settings_read(void)
         read_size("PROFD_RING_SIZE", MIB, REGION_MIN_SLOT_SIZE, REGION_MAX_SLOT_SIZE);
     settings.queue_size =
         read_size("PROFD_QUEUE_SIZE", 16 * MIB, REGION_MIN_QUEUE_SIZE, REGION_MAX_QUEUE_SIZE);
+    settings.sample_period = read_sample_period();
     buffer_clear(&settings.named_socket);
     buffer_clear(&settings.user_socket);
     read_named_socket(&settings.named_socket);

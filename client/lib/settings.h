@@ -17,6 +17,7 @@ struct settings {
     bool debug;
     size_t slot_size;
     size_t queue_size;
+    int64_t sample_period;      /* 0 if stacks are not sampled */
     struct buffer named_socket; /* empty unless PROFD_SOCKET is set */
     struct buffer user_socket;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/stacks/python_reader.h"
+#include "common/procfs.h"
 #include "proto/profd.pb-c.h"
 
 struct thread_state {
@@ -11,5 +12,40 @@ struct thread_state {
     uintptr_t instruction_pointer;
 };
 
-/* A pid of 0 is the caller's own process. `python` tells a wait for the GIL, and may be NULL. */
+/* A pid of 0 is the caller's own process. `python` tells a wait for the GIL, and may be NULL.
+ * A running thread of another process is watched for a few milliseconds. */
 struct thread_state thread_state_read(pid_t pid, pid_t tid, const struct python_snapshot *python);
+
+/* Of a thread of the caller's own process; -1 if it has ended. */
+int64_t thread_cpu_time(pid_t tid);
+
+/* Whether that time moves whenever its thread runs. Some sandboxes count whole ticks. */
+bool thread_cpu_time_is_exact(void);
+
+/* For asking about one thread again and again. */
+struct thread_probe {
+    pid_t pid;
+    pid_t tid;            /* as the process's own pid namespace has it */
+    pid_t number_in_proc; /* 0 until it is known, and -1 if /proc does not have the thread */
+    int system_call_file; /* from thread_probe_open, or -1 */
+    int64_t run_time;     /* these two are the scheduler's totals, as they were last read */
+    int64_t wait_time;
+    double on_cpu_credit;
+};
+
+#define THREAD_PROBE(process, thread)                                                              \
+    ((struct thread_probe){.pid = (process), .tid = (thread), .system_call_file = -1})
+
+/* A descriptor that makes asking cheaper, and that the caller owns; or -1. */
+int thread_probe_open(struct thread_probe *probe);
+
+/* Says WAITING_FOR_CPU of any thread that could run, as /proc does not tell which ones do. */
+struct thread_state thread_probe_state(struct thread_probe *probe,
+                                       const struct python_snapshot *python);
+
+/* For a thread of the caller's process that could run and does not: whether it would, but for the
+ * caller. Over many calls the answers have the true share. */
+bool thread_probe_is_displaced(struct thread_probe *probe);
+
+/* The kernel's name for it, which is empty if it cannot be read. */
+void thread_probe_name(struct thread_probe *probe, char name[TASK_NAME_SIZE]);

@@ -32,6 +32,8 @@ static const struct {
                          "let the oldest events expire at this size, such as 10G"},
     [OPTION_OUTLINE] = {"outline", "DURATION", "how long an outline of them stays (default: 7d)"},
     [OPTION_NO_GPU] = {"no-gpu", "", "leave CUPTI to another tool, such as torch.profiler"},
+    [OPTION_SAMPLE_RATE] = {"sample-rate", "HZ",
+                            "how often to sample Python's stacks (20); 0 is off"},
     [OPTION_TORCH] = {"torch", "WHAT",
                       "of PyTorch: on (the default), off, shapes or memory; or a list"},
     [OPTION_AT] = {"at", "TIME", "the moment to show (default: now)"},

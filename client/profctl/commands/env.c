@@ -75,13 +75,16 @@ static int print_environment(const struct arguments *arguments)
 {
     int format = ENV_SH;
     const char *torch = option_value(arguments, OPTION_TORCH);
+    const char *sample_rate = option_value(arguments, OPTION_SAMPLE_RATE);
     if (option_choice(arguments, OPTION_ENV_FORMAT, &format) ||
-        !job_torch_setting_is_valid("--torch", torch))
+        !job_torch_setting_is_valid("--torch", torch) ||
+        !job_sample_rate_is_valid("--sample-rate", sample_rate))
         return EXIT_USAGE;
     AUTO_BUFFER own_socket = {0};
     struct job_settings settings = {.socket = choose_socket(arguments, &own_socket),
                                     .job = option_value(arguments, OPTION_JOB_ID),
                                     .torch = torch,
+                                    .sample_rate = sample_rate,
                                     .is_for_image = format == ENV_PLAIN,
                                     .is_without_gpu = option_value(arguments, OPTION_NO_GPU)};
     AUTO_JOB_ENVIRONMENT environment = {0};
@@ -104,6 +107,7 @@ const struct command command_env = {
         "slurm for a TaskProlog, and plain for a container's env file.\n",
     .examples = "  eval \"$(profctl env --job nightly)\" && ./train\n"
                 "  profctl env --format plain > profd.env\n",
-    .options = TAKES(ENV_FORMAT) | TAKES(JOB_ID) | TAKES(NO_GPU) | TAKES(TORCH),
+    .options =
+        TAKES(ENV_FORMAT) | TAKES(JOB_ID) | TAKES(NO_GPU) | TAKES(TORCH) | TAKES(SAMPLE_RATE),
     .run = print_environment,
 };

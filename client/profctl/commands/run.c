@@ -220,7 +220,9 @@ static int run(const struct arguments *arguments)
     if (wanted && session_name_check_new(wanted, &failure) < 0)
         return SAY_USAGE("%s", failure.message);
     const char *torch = option_value(arguments, OPTION_TORCH);
-    if (!job_torch_setting_is_valid("--torch", torch))
+    const char *sample_rate = option_value(arguments, OPTION_SAMPLE_RATE);
+    if (!job_torch_setting_is_valid("--torch", torch) ||
+        !job_sample_rate_is_valid("--sample-rate", sample_rate))
         return EXIT_USAGE;
     AUTO_DAEMON_LINK link = {arguments};
     int status = check_output(arguments);
@@ -240,6 +242,7 @@ static int run(const struct arguments *arguments)
     sigset_t original;
     int exit_status = pass_on(&(struct job_settings){.socket = buffer_string(&link.path),
                                                      .torch = torch,
+                                                     .sample_rate = sample_rate,
                                                      .is_without_gpu = is_without_gpu},
                               token, name);
     if (exit_status == 0)
@@ -275,7 +278,8 @@ const struct command command_run = {
     .examples = "  profctl run -- ./train --epochs 3\n"
                 "  profctl run -s baseline -o trace.json -- ./train\n"
                 "  profctl run --torch shapes -- python train.py\n",
-    .options = TAKES(SESSION) | TAKES(OUTPUT) | TAKES(TRACE_FORMAT) | TAKES(NO_GPU) | TAKES(TORCH),
+    .options = TAKES(SESSION) | TAKES(OUTPUT) | TAKES(TRACE_FORMAT) | TAKES(NO_GPU) | TAKES(TORCH) |
+               TAKES(SAMPLE_RATE),
     .least_operands = 1,
     .most_operands = SIZE_MAX,
     .operands_end_options = true,

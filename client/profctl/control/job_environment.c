@@ -2,6 +2,7 @@
 
 #include "client/profctl/cli/installation.h"
 #include "client/profctl/cli/messages.h"
+#include "client/stacks/sample_rate.h"
 #include "common/locations.h"
 
 #include <unistd.h>
@@ -159,6 +160,23 @@ static void add_torch(struct job_environment *environment, const struct job_sett
                    list_has(folders, folder, ":", ":") ? NULL : folder);
 }
 
+bool job_sample_rate_is_valid(const char *source, const char *text)
+{
+    int64_t period = 0;
+    bool is_valid = !text || sample_rate_parse(text, &period) == 0;
+    if (!is_valid)
+        say("%s is '%s', which is not " SAMPLE_RATE_FORMS, source, text);
+    return is_valid;
+}
+
+static void add_sample_rate(struct job_environment *environment, const char *rate)
+{
+    if (rate)
+        add_variable(environment, "PROFD_SAMPLE_RATE", rate);
+    else if (!job_sample_rate_is_valid("PROFD_SAMPLE_RATE", environment_value("PROFD_SAMPLE_RATE")))
+        say_more("it is ignored");
+}
+
 int job_environment_build(struct job_environment *environment, const struct job_settings *settings)
 {
     add_socket(environment, settings->socket);
@@ -166,6 +184,7 @@ int job_environment_build(struct job_environment *environment, const struct job_
         add_variable(environment, "PROFD_JOB", settings->job);
     add_preload(environment);
     add_torch(environment, settings);
+    add_sample_rate(environment, settings->sample_rate);
     check_gpu_setting();
     add_injection(environment, "NVTX_INJECTION64_PATH", "libprofd_nvtx.so", "NVTX ranges");
     if (settings->is_without_gpu)

@@ -1,0 +1,265 @@
+#include "client/stacks/thread_state.h"
+
+#include "common/clock.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* The scheduler brings another process's totals up to date only at its ticks. */
+#define WATCHING_TIME (20 * MILLISECOND)
+
+enum {
+    PATH_SIZE = 64,
+    LINE_SIZE = 1024,
+    SYSTEM_CALL_NAME_SIZE = 32,
+    SYSTEM_CALL_ARGUMENTS = 6,
+    /* The field numbers of proc(5). */
+    FIELD_STATE = 3,
+    FIELD_PROCESSOR = 39,
+};
+
+static const char system_call_names[][SYSTEM_CALL_NAME_SIZE] = {
+#include "system_calls.inc"
+};
+
+static const char *name_of_system_call(long number)
+{
+    bool is_known =
+        number >= 0 && (size_t)number < COUNT_OF(system_call_names) && system_call_names[number][0];
+    return is_known ? system_call_names[number] : NULL;
+}
+
+/* ---- Clocks ---- */
+
+int64_t thread_cpu_time(pid_t tid)
+{
+    /* How Linux numbers the clock of the time for which a thread was scheduled. */
+    const unsigned scheduled_time_of_thread = 6;
+    struct timespec time;
+    if (clock_gettime((clockid_t)(~(unsigned)tid << 3 | scheduled_time_of_thread), &time) < 0)
+        return -1;
+    return time.tv_sec * SECOND + time.tv_nsec;
+}
+
+bool thread_cpu_time_is_exact(void)
+{
+    pid_t own = gettid();
+    int64_t before = thread_cpu_time(own);
+    int moves = 0;
+    for (int reading = 0; reading < 8; reading++) {
+        int64_t now = thread_cpu_time(own);
+        moves += now > before;
+        before = now;
+    }
+    return moves >= 6;
+}
+
+/* ---- Files ---- */
+
+static void path_of_threads(char path[PATH_SIZE], pid_t pid)
+{
+    if (pid == 0)
+        snprintf(path, PATH_SIZE, "/proc/self/task");
+    else
+        snprintf(path, PATH_SIZE, "/proc/%d/task", pid);
+}
+
+static int open_numbered(pid_t pid, pid_t number, const char *name)
+{
+    char path[2 * PATH_SIZE];
+    path_of_threads(path, pid);
+    snprintf(path + strlen(path), PATH_SIZE, "/%d/%s", number, name);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+static pid_t innermost_number(const char *threads, pid_t number)
+{
+    AUTO_BUFFER status = {0};
+    char *next =
+        strstr(procfs_read(&status, 64 * KIB, "%s/%d/status", threads, number), "\nNSpid:");
+    pid_t innermost = 0;
+    for (next = next ? strchr(next, '\t') : NULL; next && *next == '\t';)
+        innermost = (pid_t)strtol(next, &next, 10);
+    return innermost;
+}
+
+/* The /proc that is mounted may be that of an outer pid namespace. */
+static pid_t find_in_proc(const struct thread_probe *probe)
+{
+    char path[PATH_SIZE];
+    path_of_threads(path, probe->pid);
+    DIR *threads = opendir(path);
+    if (!threads)
+        return errno == ENOENT ? -1 : 0;
+    pid_t found = -1;
+    for (const struct dirent *entry; found < 0 && (entry = readdir(threads));) {
+        pid_t number = (pid_t)strtol(entry->d_name, NULL, 10);
+        pid_t innermost = number > 0 ? innermost_number(path, number) : 0;
+        if (innermost == probe->tid)
+            found = number;
+        else if (number > 0 && innermost == number)
+            break;
+    }
+    closedir(threads);
+    return found;
+}
+
+static int open_file(struct thread_probe *probe, const char *name)
+{
+    if (probe->number_in_proc == 0) {
+        int file = open_numbered(probe->pid, probe->tid, name);
+        if (file >= 0)
+            probe->number_in_proc = probe->tid;
+        if (file >= 0 || errno != ENOENT)
+            return file;
+        probe->number_in_proc = find_in_proc(probe);
+    }
+    return probe->number_in_proc > 0 ? open_numbered(probe->pid, probe->number_in_proc, name) : -1;
+}
+
+static bool read_line(int file, char line[LINE_SIZE])
+{
+    ssize_t size = pread(file, line, LINE_SIZE - 1, 0);
+    line[MAX(size, 0)] = '\0';
+    return size > 0;
+}
+
+static bool read_file(struct thread_probe *probe, const char *name, char line[LINE_SIZE])
+{
+    int file = open_file(probe, name);
+    if (file < 0)
+        return false;
+    bool is_read = read_line(file, line);
+    close(file);
+    return is_read;
+}
+
+/* NULL if it cannot be read. */
+static const char *read_stat_field(struct thread_probe *probe, int wanted, char line[LINE_SIZE])
+{
+    const char *before = read_file(probe, "stat", line) ? strrchr(line, ')') : NULL;
+    for (int field = FIELD_STATE; before && field <= wanted; field++)
+        before = strchr(before + 1, ' ');
+    return before ? before + 1 : NULL;
+}
+
+int thread_probe_open(struct thread_probe *probe)
+{
+    return open_file(probe, "syscall");
+}
+
+void thread_probe_name(struct thread_probe *probe, char name[TASK_NAME_SIZE])
+{
+    char line[LINE_SIZE];
+    memset(name, 0, TASK_NAME_SIZE);
+    if (read_file(probe, "comm", line) && line[0])
+        memcpy(name, line, MIN(strlen(line), TASK_NAME_SIZE) - 1);
+}
+
+/* ---- States ---- */
+
+/* The line has the call's number and arguments, or -1 outside a call, and then two pointers. */
+static struct thread_state parse_blocked(char *line, const struct python_snapshot *python)
+{
+    long number = strtol(line, &line, 10);
+    uintptr_t arguments[SYSTEM_CALL_ARGUMENTS] = {0};
+    for (size_t index = 0; number >= 0 && index < COUNT_OF(arguments); index++)
+        arguments[index] = strtoull(line, &line, 16);
+    struct thread_state state = {PROFD__THREAD_STATE__BLOCKED, name_of_system_call(number)};
+    state.stack_pointer = strtoull(line, &line, 16);
+    state.instruction_pointer = strtoull(line, &line, 16);
+    if (number == SYS_futex && python && arguments[0] >= python->gil_start &&
+        arguments[0] < python->gil_end) {
+        state.state = PROFD__THREAD_STATE__WAITING_FOR_GIL;
+        state.system_call = NULL;
+    }
+    return state;
+}
+
+static bool has_ended(const struct thread_probe *probe)
+{
+    if (probe->pid == 0)
+        return syscall(SYS_tgkill, getpid(), probe->tid, 0) < 0 && errno == ESRCH;
+    return probe->number_in_proc < 0 || procfs_has_ended(probe->pid);
+}
+
+/* Anyone may read this much, also of a process that is not dumpable. */
+static Profd__ThreadState read_rough_state(struct thread_probe *probe)
+{
+    char line[LINE_SIZE];
+    const char *letter = read_stat_field(probe, FIELD_STATE, line);
+    if (letter ? *letter == 'Z' || *letter == 'X' : has_ended(probe))
+        return PROFD__THREAD_STATE__NOT_SAMPLED;
+    if (!letter)
+        return PROFD__THREAD_STATE__STATE_UNKNOWN;
+    return *letter == 'R' ? PROFD__THREAD_STATE__WAITING_FOR_CPU : PROFD__THREAD_STATE__BLOCKED;
+}
+
+struct thread_state thread_probe_state(struct thread_probe *probe,
+                                       const struct python_snapshot *python)
+{
+    char line[LINE_SIZE];
+    bool is_read = probe->system_call_file >= 0 ? read_line(probe->system_call_file, line)
+                                                : read_file(probe, "syscall", line);
+    if (is_read && starts_with(line, "running"))
+        return (struct thread_state){PROFD__THREAD_STATE__WAITING_FOR_CPU};
+    struct thread_state state = is_read ? parse_blocked(line, python) : (struct thread_state){0};
+    return state.stack_pointer ? state : (struct thread_state){read_rough_state(probe)};
+}
+
+/* Of the time since the last call in which it could run, the part in which it did. */
+static double read_share_on_cpu(struct thread_probe *probe)
+{
+    char line[LINE_SIZE];
+    char *next = line;
+    int64_t run_time = read_file(probe, "schedstat", line) ? strtoll(line, &next, 10) : 0;
+    if (run_time == 0)
+        return 1;
+    int64_t wait_time = strtoll(next, NULL, 10);
+    int64_t ran = run_time - probe->run_time;
+    int64_t waited = wait_time - probe->wait_time;
+    probe->run_time = run_time;
+    probe->wait_time = wait_time;
+    return ran > 0 ? (double)ran / (double)(ran + MAX(waited, 0)) : 0;
+}
+
+/* The kernel does not say whom the caller took the CPU from. So a thread that shares that CPU is
+ * owed one answer of "yes" for each whole that its shares add up to. */
+bool thread_probe_is_displaced(struct thread_probe *probe)
+{
+    char line[LINE_SIZE];
+    const char *processor = read_stat_field(probe, FIELD_PROCESSOR, line);
+    double share = read_share_on_cpu(probe);
+    if (processor && strtol(processor, NULL, 10) != sched_getcpu() && thread_cpu_time_is_exact())
+        return false;
+    probe->on_cpu_credit += share;
+    bool is_owed = probe->on_cpu_credit >= 0.5;
+    probe->on_cpu_credit -= is_owed;
+    return is_owed;
+}
+
+static bool is_on_cpu(struct thread_probe *probe)
+{
+    if (probe->pid == 0) {
+        int64_t before = thread_cpu_time(probe->tid);
+        return thread_cpu_time(probe->tid) > before || thread_probe_is_displaced(probe);
+    }
+    read_share_on_cpu(probe);
+    sleep_for(WATCHING_TIME);
+    return read_share_on_cpu(probe) >= 0.5;
+}
+
+struct thread_state thread_state_read(pid_t pid, pid_t tid, const struct python_snapshot *python)
+{
+    struct thread_probe probe = THREAD_PROBE(pid, tid);
+    struct thread_state state = thread_probe_state(&probe, python);
+    if (state.state == PROFD__THREAD_STATE__WAITING_FOR_CPU && is_on_cpu(&probe))
+        state.state = PROFD__THREAD_STATE__ON_CPU;
+    return state;
+}
