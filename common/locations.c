@@ -2,15 +2,33 @@
 
 #include <errno.h>
 #include <libgen.h>
+#include <sys/auxv.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
+static char **environment_in_use;
+
+void environment_use(char **copy)
+{
+    environment_in_use = copy;
+}
+
+char **environment_variables(void)
+{
+    return environment_in_use ? environment_in_use : environ;
+}
+
 const char *environment_value(const char *name)
 {
-    const char *value = secure_getenv(name);
-    return value && *value ? value : NULL;
+    size_t size = strlen(name);
+    char **variable = getauxval(AT_SECURE) ? NULL : environment_variables();
+    for (; variable && *variable; variable++) {
+        if (strncmp(*variable, name, size) == 0 && (*variable)[size] == '=')
+            return (*variable)[size + 1] ? *variable + size + 1 : NULL;
+    }
+    return NULL;
 }
 
 static bool is_own_folder(const char *path)

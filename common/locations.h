@@ -13,6 +13,10 @@
 
 /* The variable's value; NULL if it is unset or empty, or the program is set-uid. */
 const char *environment_value(const char *name);
+char **environment_variables(void);
+
+/* Has those two read this copy in place of the process's own variables, until it is given NULL. */
+void environment_use(char **copy);
 
 /* Appends the socket of the user's own daemon. */
 void location_user_socket(struct buffer *path);

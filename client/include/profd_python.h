@@ -31,8 +31,16 @@ PROFD_FUNCTION_ void profd_collector_set_property(const char *key, const char *v
 PROFD_FUNCTION_ void profd_collector_set_rank(int64_t rank, int64_t world_size);
 PROFD_FUNCTION_ void profd_collector_name_process(const char *name);
 
-/* If the library's thread is the only one beside the caller, the first ends it until the second is
- * called, and returns true. Events wait in their ring meanwhile. */
+/* For a process with Python in it. If stacks are to be sampled, the library starts in a moment even
+ * without an event. False if profd is disabled. */
+PROFD_FUNCTION_ bool profd_collector_start_soon(void);
+
+/* From then on Python's forks see no thread of the library's, and their children start soon if the
+ * parent has or will. It starts nothing itself. */
+PROFD_FUNCTION_ void profd_collector_follow_python_forks(void);
+
+/* On the main thread, the first ends the library's thread until the second is called, and returns
+ * true. Events wait in their rings meanwhile. */
 PROFD_FUNCTION_ bool profd_collector_dismiss_thread(void);
 PROFD_FUNCTION_ void profd_collector_recall_thread(void);
 

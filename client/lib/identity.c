@@ -76,7 +76,7 @@ static void append_job(struct buffer *job)
 
 static void append_variables(struct buffer *variables)
 {
-    for (char **variable = environ; variable && *variable; variable++) {
+    for (char **variable = environment_variables(); variable && *variable; variable++) {
         if (environment_may_store(*variable) &&
             variables->size + strlen(*variable) < MAX_VARIABLE_BYTES)
             redact(variables, (struct text){*variable, strlen(*variable) + 1}, FORM_TEXT);

@@ -4,6 +4,7 @@
 
 #include "client/lib/resource_limits.h"
 #include "client/lib/settings.h"
+#include "common/clock.h"
 
 #include <fcntl.h>
 #include <malloc.h>
@@ -81,6 +82,13 @@ void helper_thread_begin(const char *name)
     int policy = sched_getscheduler(0);
     if (policy == SCHED_FIFO || policy == SCHED_RR)
         sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
+}
+
+void helper_thread_await_end(const pid_t *tid, int64_t deadline)
+{
+    while ((LOAD_ACQUIRE(*tid) == 0 || tgkill(getpid(), LOAD_ACQUIRE(*tid), 0) == 0) &&
+           monotonic_now() < deadline)
+        sleep_for(20 * MICROSECOND);
 }
 
 void debug_log(const char *format, ...)

@@ -36,6 +36,10 @@ void isolation_leave(const struct isolation *section);
 int helper_thread_start(void *(*run)(void *unused));
 void helper_thread_begin(const char *name);
 
+/* Until the kernel counts it no more, which is later than a join would return. The thread stores
+ * its id there, which is 0 before. */
+void helper_thread_await_end(const pid_t *tid, int64_t deadline);
+
 /* Says nothing unless PROFD_DEBUG is set. */
 void debug_log(const char *format, ...) PRINTF_LIKE(1);
 

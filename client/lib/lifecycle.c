@@ -2,7 +2,9 @@
 
 #include "client/include/profd_python.h"
 #include "client/lib/births.h"
+#include "client/lib/delayed_start.h"
 #include "client/lib/description.h"
+#include "client/lib/environment_copy.h"
 #include "client/lib/modules.h"
 #include "client/lib/names.h"
 #include "client/lib/ranges.h"
@@ -12,6 +14,7 @@
 #include "client/lib/settings.h"
 #include "client/lib/shared_memory.h"
 #include "client/lib/slots.h"
+#include "common/locations.h"
 #include "proto/profd.pb-c.h"
 
 #include <pthread.h>
@@ -104,7 +107,8 @@ static void after_fork_in_parent(void)
     isolation_leave(&section);
 }
 
-/* The child starts afresh at its own first event. Until then it has no thread and no socket. */
+/* The child starts afresh, at its own first event unless it is Python's. Until then it has no
+ * socket. */
 static void after_fork_in_child(void)
 {
     forking.inherited_depth =
@@ -115,6 +119,7 @@ static void after_fork_in_child(void)
     names_unlock();
     names_copy_to(NULL);
     names_lock();
+    delayed_start_drop();
     sender_drop();
     pthread_setspecific(thread_exit_key, NULL);
     description_after_fork_in_child();
@@ -135,6 +140,7 @@ static bool is_started_here(void)
 
 void profd_note_exit(int status)
 {
+    delayed_start_at_exit();
     if (is_started_here())
         STORE_RELAXED(shared_memory.header->exit_note,
                       EXIT_NOTED | ((unsigned)status & EXIT_STATUS_MASK));
@@ -164,16 +170,17 @@ __attribute__((constructor)) static void on_load(void)
 /* Nothing is torn down: other threads may emit until the very end, and the daemon salvages it. */
 __attribute__((destructor)) static void on_process_exit(void)
 {
-    if (!is_started_here())
-        return;
     ISOLATED_SECTION(section);
-    sender_at_exit();
+    delayed_start_at_exit();
+    if (is_started_here())
+        sender_at_exit();
 }
 
 /* ---- Starting ---- */
 
 static enum phase start(void)
 {
+    delayed_start_cancel();
     settings_read();
     if (settings.disabled)
         return PHASE_OFF;
@@ -204,6 +211,38 @@ bool lifecycle_ensure_started(void)
         pthread_mutex_unlock(&start_lock);
     }
     return LOAD_ACQUIRE(phase) == PHASE_RUNNING;
+}
+
+static void start_on_helper_thread(void)
+{
+    AUTO_FREE char **variables = environment_copy();
+    pthread_mutex_lock(&start_lock);
+    environment_use(variables);
+    if (phase == PHASE_NOT_STARTED)
+        STORE_RELEASE(phase, start());
+    environment_use(NULL);
+    pthread_mutex_unlock(&start_lock);
+}
+
+static void schedule_start(void)
+{
+    settings_read();
+    if (settings.disabled || settings.sample_period == 0)
+        return;
+    resource_limits_read();
+    if (!limits.obstacle)
+        delayed_start_schedule(start_on_helper_thread);
+}
+
+bool profd_collector_start_soon(void)
+{
+    ISOLATED_SECTION(section);
+    pthread_mutex_lock(&start_lock);
+    if (phase == PHASE_NOT_STARTED)
+        schedule_start();
+    bool is_enabled = !settings.disabled;
+    pthread_mutex_unlock(&start_lock);
+    return is_enabled;
 }
 
 bool lifecycle_track(struct tracked_thread *thread)
@@ -270,11 +309,16 @@ bool profd_collector_is_recording(void)
 bool profd_collector_dismiss_thread(void)
 {
     ISOLATED_SECTION(section);
-    return profd_collector_has_started() && sender_dismiss();
+    if (gettid() != getpid())
+        return false;
+    /* In this order, as the first may be starting the second. */
+    bool was_waiting = delayed_start_dismiss();
+    return (is_started_here() && sender_dismiss()) || was_waiting;
 }
 
 void profd_collector_recall_thread(void)
 {
     ISOLATED_SECTION(section);
+    delayed_start_recall();
     sender_recall();
 }

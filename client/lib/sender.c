@@ -13,6 +13,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #define RECORDING_PERIOD (100 * MILLISECOND)
 #define PERIOD_WITHOUT_WAKEUP (5 * MILLISECOND)
@@ -35,6 +36,7 @@ enum duty {
 static struct {
     struct producer producer;
     enum duty duty;
+    pid_t tid;
     bool is_asleep;
     bool is_draining;
     bool is_exit_wanted;
@@ -207,6 +209,7 @@ static bool change_duty(enum duty from, enum duty to)
 
 static void *run_sender(void *unused)
 {
+    STORE_RELEASE(sender.tid, gettid());
     helper_thread_begin(HELPER_THREAD_PREFIX "sender");
     for (;;) {
         modules_scan(true);
@@ -295,20 +298,13 @@ int sender_start(bool is_forked)
     return 0;
 }
 
-static int64_t count_threads(void)
-{
-    struct process_status status;
-    return procfs_process_status(0, &status) == 0 ? status.thread_count : 0;
-}
-
 bool sender_dismiss(void)
 {
-    if (count_threads() != 2 || !change_duty(DUTY_WORKING, DUTY_DISMISSED))
+    if (!change_duty(DUTY_WORKING, DUTY_DISMISSED))
         return false;
     send_wakeup();
-    int64_t deadline = monotonic_now() + EXIT_PATIENCE;
-    while (count_threads() == 2 && monotonic_now() < deadline)
-        sleep_for(50 * MICROSECOND);
+    /* If the program has closed the descriptors, the thread sleeps its period out. */
+    helper_thread_await_end(&sender.tid, monotonic_now() + IDLE_PERIOD + EXIT_PATIENCE);
     return true;
 }
 
@@ -316,8 +312,15 @@ void sender_recall(void)
 {
     if (change_duty(DUTY_DISMISSED, DUTY_WORKING) || !change_duty(DUTY_AWAY, DUTY_WORKING))
         return;
-    if (helper_thread_start(run_sender) < 0)
-        STORE_RELEASE(sender.duty, DUTY_AWAY);
+    STORE_RELEASE(sender.tid, 0);
+    if (helper_thread_start(run_sender) == 0)
+        return;
+    STORE_RELEASE(sender.duty, DUTY_AWAY);
+    profd_collector_set_property(
+        "missing_sender",
+        "a process could start no more threads, as after a new pid namespace; "
+        "it has no further stack samples, and only the events that fit its rings");
+    sender_flush(monotonic_now());
 }
 
 void sender_drop(void)

@@ -21,7 +21,7 @@ void sender_await_control(int64_t deadline);
  * -ENOTCONN if nothing records. */
 int sender_send_gpu(Profd__Gpu *report, int64_t deadline);
 
-/* Ends the thread, if it is the only one beside the caller, and starts it again. */
+/* Ends the thread, and starts it again. */
 bool sender_dismiss(void);
 void sender_recall(void);
 

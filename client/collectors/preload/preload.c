@@ -1,14 +1,11 @@
 /* Stands between a program and the C library's ways to create a thread. Until one of those is
  * called, it does nothing. */
+#include "client/collectors/preload/interposing.h"
 #include "client/include/profd_threads.h"
-#include "common/base.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <threads.h>
 #include <unwind.h>
-
-#define EXPORTED __attribute__((visibility("default")))
 
 /* The program may have brought a libprofd.so.1 of its own, which need not have these. */
 #pragma weak profd_collector_birth_expect
@@ -18,22 +15,8 @@
 extern void __tsan_init(void) __attribute__((weak));
 extern void __msan_init(void) __attribute__((weak));
 
-static void *next_pthread_create;
-static void *next_thrd_create;
-
-static void *find_next(void **known, const char *name)
-{
-    if (!LOAD_RELAXED(*known))
-        STORE_RELAXED(*known, dlsym(RTLD_NEXT, name));
-    return LOAD_RELAXED(*known);
-}
-
-/* Later, dlsym could wait for a dlopen that waits for the caller. */
-__attribute__((constructor)) static void on_load(void)
-{
-    find_next(&next_pthread_create, "pthread_create");
-    find_next(&next_thrd_create, "thrd_create");
-}
+INTERPOSES(pthread_create)
+INTERPOSES(thrd_create)
 
 /* AddressSanitizer ends a program in which it is not the first library, lest another replace
  * malloc. This one does not. It holds even where a script has overwritten ASAN_OPTIONS. */
@@ -118,7 +101,7 @@ static int start_c11_thread(void *birth)
 EXPORTED int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                             void *(*routine)(void *), void *argument)
 {
-    __typeof__(pthread_create) *create = find_next(&next_pthread_create, "pthread_create");
+    __typeof__(pthread_create) *create = NEXT(pthread_create);
     struct profd_birth *birth = expect_birth((struct profd_birth){{.posix = routine}, argument});
     if (!birth)
         return create(thread, attributes, routine, argument);
@@ -132,7 +115,7 @@ EXPORTED int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved */
 EXPORTED int thrd_create(thrd_t *thread, thrd_start_t routine, void *argument)
 {
-    __typeof__(thrd_create) *create = find_next(&next_thrd_create, "thrd_create");
+    __typeof__(thrd_create) *create = NEXT(thrd_create);
     struct profd_birth *birth = expect_birth((struct profd_birth){{.c11 = routine}, argument});
     if (!birth)
         return create(thread, routine, argument);

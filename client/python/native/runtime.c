@@ -1,10 +1,5 @@
-/* The interpreter's collections, forks and uncaught exceptions, and what is said about the process.
- */
+/* The interpreter's collections and uncaught exceptions, and what is said about the process. */
 #include "client/python/native/native.h"
-
-enum {
-    MOST_RECALL_DELAYS = 100000
-};
 
 /* ---- Garbage collection ---- */
 
@@ -38,35 +33,23 @@ static PyObject *on_collection(PyObject *Py_UNUSED(module), PyObject *const *giv
     Py_RETURN_NONE;
 }
 
-/* ---- Fork ---- */
+/* ---- The library's thread ---- */
 
-static struct {
-    bool is_dismissed;
-    void *frame; /* only ever compared */
-    unsigned delays;
-} forking;
-
-static PyObject *before_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *dismiss_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
-    forking.frame = PyEval_GetFrame();
-    forking.is_dismissed = profd_collector_dismiss_thread();
+    profd_collector_dismiss_thread();
     Py_RETURN_NONE;
 }
 
-/* Some versions count the threads after all handlers have run, so this waits for fork to return. */
-static int recall_thread(void *unused)
+static PyObject *recall_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
-    if (PyEval_GetFrame() == forking.frame || ++forking.delays > MOST_RECALL_DELAYS ||
-        Py_AddPendingCall(recall_thread, unused) < 0)
-        profd_collector_recall_thread();
-    return 0;
+    profd_collector_recall_thread();
+    Py_RETURN_NONE;
 }
 
-static PyObject *after_fork_in_parent(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *start_soon(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
-    forking.delays = 0;
-    if (forking.is_dismissed && Py_AddPendingCall(recall_thread, NULL) < 0)
-        profd_collector_recall_thread();
+    profd_collector_start_soon();
     Py_RETURN_NONE;
 }
 
@@ -156,8 +139,9 @@ int runtime_add_to(PyObject *module)
 {
     static PyMethodDef functions[] = {
         {"on_collection", AS_METHOD(on_collection), METH_FASTCALL, NULL},
-        {"before_fork", before_fork, METH_NOARGS, NULL},
-        {"after_fork_in_parent", after_fork_in_parent, METH_NOARGS, NULL},
+        {"dismiss_thread", dismiss_thread, METH_VARARGS, NULL},
+        {"recall_thread", recall_thread, METH_VARARGS, NULL},
+        {"start_soon", start_soon, METH_NOARGS, NULL},
         {"on_uncaught", on_uncaught, METH_O, NULL},
         {"has_started", has_started, METH_NOARGS, NULL},
         {"set_property", set_property, METH_VARARGS, NULL},
@@ -167,5 +151,6 @@ int runtime_add_to(PyObject *module)
         {"infer_step", infer_step, METH_O, NULL},
         {0},
     };
+    profd_collector_follow_python_forks();
     return PyModule_AddFunctions(module, functions);
 }

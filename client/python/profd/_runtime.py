@@ -74,6 +74,14 @@ def _hook_workers(module: Any) -> None:
         _native.name_process(_worker_name(module.current_process()))
 
 
+def _hook_namespaces() -> None:
+    """The kernel lets only a process of one thread enter some of them."""
+    for name in {"unshare", "setns"} & vars(os).keys():
+        vars(os)[name] = _native.wrap(
+            vars(os)[name], before=_native.dismiss_thread, after=_native.recall_thread
+        )
+
+
 async def __aenter__(span: _native.Span) -> _native.Span:
     return span.__enter__()
 
@@ -97,11 +105,7 @@ def install() -> None:
     _native.set_property("python", sys.version.split()[0])
     _packages.follow()
     gc.callbacks.append(_native.on_collection)
-    # From 3.12 on, a fork warns if it sees another thread.
-    if sys.version_info >= (3, 12):
-        os.register_at_fork(
-            before=_native.before_fork, after_in_parent=_native.after_fork_in_parent
-        )
+    _hook_namespaces()
     _native.on_uncaught(_report_from_main)
     when_imported("threading", _hook_threads)
     when_imported("multiprocessing.process", _hook_workers)

@@ -1,0 +1,108 @@
+/* Python's forks. From 3.12 on one warns if it sees another thread, so ours steps aside; and the
+ * child has stacks to sample, whether or not it ever emits. */
+#include "client/include/profd_python.h"
+#include "client/lib/delayed_start.h"
+#include "client/lib/isolation.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <unistd.h>
+
+enum {
+    FIRST_VERSION_THAT_WARNS = 0x030c0000,
+    MOST_RECALL_DELAYS = 100000,
+};
+
+static struct {
+    void *(*running_state)(void);
+    void *(*own_state)(void);
+    void *(*frame)(void);
+    int (*add_pending_call)(int (*call)(void *unused), void *unused);
+    bool warns;
+} python;
+
+/* Only a thread that holds the GIL, or a child's only thread, touches this. */
+static struct {
+    bool is_child_wanted;
+    bool is_dismissed;
+    void *frame; /* only ever compared */
+    unsigned delays;
+} forking;
+
+/* A fork without it is some library's, and its child runs no Python. */
+static bool holds_gil(void)
+{
+    void *state = python.running_state();
+    return state && state == python.own_state();
+}
+
+/* Pending calls run on the main thread. A fork on another warns of the program's own threads. */
+static bool would_warn(void)
+{
+    return python.warns && gettid() == getpid();
+}
+
+static void before_fork(void)
+{
+    if (!holds_gil())
+        return;
+    forking.is_child_wanted = profd_collector_has_started() || delayed_start_was_scheduled();
+    if (!would_warn())
+        return;
+    forking.frame = python.frame();
+    forking.is_dismissed = profd_collector_dismiss_thread();
+}
+
+/* Some versions count the threads after all handlers have run, so this waits for fork to return. */
+static int recall_thread(void *unused)
+{
+    if (python.frame() == forking.frame || ++forking.delays > MOST_RECALL_DELAYS ||
+        python.add_pending_call(recall_thread, unused) < 0)
+        profd_collector_recall_thread();
+    return 0;
+}
+
+static void after_fork_in_parent(void)
+{
+    if (!holds_gil() || !would_warn() || !forking.is_dismissed)
+        return;
+    forking.delays = 0;
+    if (python.add_pending_call(recall_thread, NULL) < 0)
+        profd_collector_recall_thread();
+}
+
+static void after_fork_in_child(void)
+{
+    if (holds_gil() && forking.is_child_wanted)
+        profd_collector_start_soon();
+}
+
+static void *find(const char *name)
+{
+    void *symbol = dlsym(RTLD_DEFAULT, name);
+    /* The program's own dlerror must not find this failure. */
+    while (dlerror())
+        continue;
+    return symbol;
+}
+
+static void follow_forks(void)
+{
+    void *running_state = find("PyThreadState_GetUnchecked");
+    python.running_state = running_state ? running_state : find("_PyThreadState_UncheckedGet");
+    python.own_state = find("PyGILState_GetThisThreadState");
+    python.frame = find("PyEval_GetFrame");
+    python.add_pending_call = find("Py_AddPendingCall");
+    const unsigned long *version = find("Py_Version");
+    python.warns = version && *version >= FIRST_VERSION_THAT_WARNS;
+    /* These come later than the library's own handlers, and so run outside them. */
+    if (python.running_state && python.own_state && python.frame && python.add_pending_call)
+        pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+void profd_collector_follow_python_forks(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    ISOLATED_SECTION(section);
+    pthread_once(&once, follow_forks);
+}
