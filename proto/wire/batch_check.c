@@ -2,6 +2,7 @@
 
 #include "proto/wire/gpu_check.h"
 #include "proto/wire/point_kinds.h"
+#include "proto/wire/stacks_check.h"
 
 #define OPEN_END UINT64_MAX
 
@@ -144,5 +145,6 @@ const char *batch_check(const Profd__Batch *batch, int64_t latest_time)
         if (broken)
             return broken;
     }
-    return batch->gpu ? gpu_check(batch->gpu, latest) : NULL;
+    const char *broken = batch->stacks ? stacks_check(batch->stacks, latest) : NULL;
+    return !broken && batch->gpu ? gpu_check(batch->gpu, latest) : broken;
 }

@@ -59,7 +59,8 @@ int chunk_decode(struct chunk_codec *codec, enum event_kind kind, struct text ch
 
 void chunk_codec_free(struct chunk_codec *codec);
 
-int chunk_encode_names(const struct event_list *list, struct buffer *name_ids);
+int chunk_encode_names(enum event_kind kind, const struct event_list *list,
+                       struct buffer *name_ids);
 bool chunk_has_name(struct text name_ids, int64_t name_id);
 
 /* Sorts the ids, which may repeat. */

@@ -33,6 +33,8 @@ static inline enum coding choose_coding(enum event_kind kind, enum event_field f
         return field == FIELD_ID ? CODING_DIFFERENCE : CODING_PLAIN;
     if (kind_traits(kind)->has_launch && (field == FIELD_SPAN_ID || field == FIELD_OTHER_THREAD_ID))
         return CODING_PLAIN;
+    if (kind_traits(kind)->has_stack && (field == FIELD_THREAD_ID || field == FIELD_DEPTH))
+        return CODING_PLAIN;
     if (field == FIELD_VALUE)
         return kind_traits(kind)->is_level ? CODING_DOUBLE : CODING_PLAIN;
     bool is_plain = field == FIELD_DUR || field == FIELD_NAME_ID || field == FIELD_FLAGS;

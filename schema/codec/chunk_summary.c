@@ -1,5 +1,6 @@
 /* What a chunk's row says about it: its names, and the class of its extent. */
 #include "schema/codec/chunk_codec.h"
+#include "schema/codec/stack_event.h"
 
 /* Unsigned, as chunk_has_name reads them: a chunk that was decoded may hold any id. */
 static int compare_ids(const void *first, const void *second)
@@ -50,28 +51,42 @@ static bool encode_close_names(const struct event_list *list, struct buffer *nam
     return true;
 }
 
-static int encode_scattered_names(const struct event_list *list, struct buffer *name_ids)
+struct scattered_names {
+    uint64_t *ids;
+    size_t count;
+    size_t capacity;
+    bool failed;
+    uint64_t recently_seen[1024];
+};
+
+static void add_name(void *context, int64_t name_id)
 {
-    AUTO_FREE uint64_t *ids = malloc((list->count + 1) * sizeof *ids);
-    if (!ids)
-        return -ENOMEM;
-    uint64_t recently_seen[256] = {0};
-    size_t count = 0;
-    for (size_t index = 0; index < list->count; index++) {
-        uint64_t id = (uint64_t)list->events[index].name_id;
-        uint64_t *seen = &recently_seen[id % COUNT_OF(recently_seen)];
-        if (*seen != id)
-            ids[count++] = *seen = id;
-    }
-    chunk_encode_name_ids(ids, count, name_ids);
-    return 0;
+    struct scattered_names *names = context;
+    uint64_t id = (uint64_t)name_id;
+    uint64_t *seen = &names->recently_seen[id % COUNT_OF(names->recently_seen)];
+    if (*seen != id)
+        names->failed |= !ARRAY_PUSH(names->ids, names->capacity, names->count, id);
+    *seen = id;
 }
 
-int chunk_encode_names(const struct event_list *list, struct buffer *name_ids)
+static bool encode_scattered_names(const struct event_list *list, bool has_stacks,
+                                   struct buffer *name_ids)
 {
-    if (!encode_close_names(list, name_ids) && encode_scattered_names(list, name_ids) < 0)
-        return -ENOMEM;
-    return name_ids->failed ? -ENOMEM : 0;
+    struct scattered_names names = {0};
+    for (size_t index = 0; index < list->count; index++)
+        add_name(&names, list->events[index].name_id);
+    bool has_frames = !has_stacks || event_list_visit_frames(list, add_name, &names);
+    chunk_encode_name_ids(names.ids, names.count, name_ids);
+    free(names.ids);
+    return has_frames && !names.failed;
+}
+
+int chunk_encode_names(enum event_kind kind, const struct event_list *list, struct buffer *name_ids)
+{
+    bool has_stacks = kind_traits(kind)->has_stack;
+    bool is_encoded = (!has_stacks && encode_close_names(list, name_ids)) ||
+                      encode_scattered_names(list, has_stacks, name_ids);
+    return is_encoded && !name_ids->failed ? 0 : -ENOMEM;
 }
 
 bool chunk_has_name(struct text name_ids, int64_t name_id)

@@ -99,6 +99,21 @@ struct event {
             int64_t device;
             int64_t launch_name_id;
         } gpu;
+        /* Of a run of stack samples, or of a dump. Its name is that of its system call. */
+        struct {
+            int64_t ts;
+            int64_t dur;
+            int64_t period;
+            int64_t tid; /* for the writer, while the run goes on */
+            int64_t name_id;
+            int64_t thread_id;
+            int64_t flags;
+            union {
+                int64_t read_after; /* from `ts` to the reading of its first sample */
+                int64_t weight;     /* of a summary; both are in SAMPLE_TIME_UNIT */
+            };
+            int64_t gil_holder;
+        } sample;
     };
     uint32_t first_arg;
     uint32_t arg_count;

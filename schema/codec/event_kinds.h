@@ -17,13 +17,15 @@ enum event_kind {
     EVENT_BIRTH, /* by `thread_id`, of `other_thread_id`; its name is the stack */
     EVENT_GPU_WORK,
     EVENT_GPU_CALL,
+    EVENT_SAMPLES,
+    EVENT_STACK_DUMP,
     EVENT_KIND_END,
 };
 
 /* Their tables in SQL, as a help text lists them. */
 #define EVENT_TABLE_NAMES                                                                          \
     "spans, instants, counters, async_spans, flows, allocations,\n"                                \
-    "thread_births, kernels, gpu_work, gpu_calls"
+    "thread_births, kernels, gpu_work, gpu_calls, stack_samples"
 
 /* With none of these, an event is a named moment on a thread, and expires with the detail. */
 struct kind_traits {
@@ -32,6 +34,7 @@ struct kind_traits {
     bool is_by_thread;    /* its chunk has its thread, and its own `thread_id` is 0 */
     bool has_two_threads; /* else `other_thread_id` is a span's id, or 0 */
     bool has_launch;      /* its fields are those of `gpu`, and its chunks are by GPU_TRACK */
+    bool has_stack;       /* its fields are those of `sample`; see stack_event.h */
     bool is_nameless;     /* no category filters it */
     bool is_level;        /* `value` is a double that holds until the next of its name */
     bool is_instant;      /* a trace shows it as an instant event */
@@ -49,6 +52,11 @@ static const struct kind_traits traits_by_kind[] = {
     [EVENT_BIRTH] = {.has_two_threads = true},
     [EVENT_GPU_WORK] = {.has_length = true, .is_slice = true, .has_launch = true},
     [EVENT_GPU_CALL] = {.has_length = true, .is_slice = true},
+    [EVENT_SAMPLES] = {.is_slice = true, .has_stack = true, .is_nameless = true},
+    [EVENT_STACK_DUMP] = {.is_slice = true,
+                          .has_stack = true,
+                          .is_nameless = true,
+                          .is_not_exported = true},
 };
 
 _Static_assert(COUNT_OF(traits_by_kind) == EVENT_KIND_END, "each kind of event needs its traits");

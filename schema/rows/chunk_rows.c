@@ -30,7 +30,7 @@ int64_t chunk_insert(struct chunk_output *output, const struct chunk_track *trac
 {
     enum event_kind kind = track->kind;
     if (!chunk_output_encode(output, kind, list) ||
-        !sql_check_memory(output->sql, chunk_encode_names(list, &output->name_ids) == 0))
+        !sql_check_memory(output->sql, chunk_encode_names(kind, list, &output->name_ids) == 0))
         return 0;
     struct chunk_bounds bounds = chunk_bounds_of(list);
     if (kind != EVENT_SPAN)

@@ -40,12 +40,14 @@ static inline bool chunk_is_full(const struct event_list *list)
            list->arg_count >= (size_t)16 * CHUNK_EVENTS;
 }
 
-/* Whether an event may stay when its time's detail expires. A counter keeps some of its samples. */
+/* Whether an event may stay when its time's detail expires. A counter keeps some of its samples,
+ * and stacks are summed. */
 static inline bool outline_keeps(enum event_kind kind, int64_t dur, int64_t flags)
 {
     const struct kind_traits *traits = kind_traits(kind);
-    return traits->is_level || (traits->has_length &&
-                                (dur >= 100 * MILLISECOND || (flags & (EVENT_OPEN | EVENT_ERROR))));
+    return traits->is_level || traits->has_stack ||
+           (traits->has_length &&
+            (dur >= 100 * MILLISECOND || (flags & (EVENT_OPEN | EVENT_ERROR))));
 }
 
 struct chunk_bounds chunk_bounds_of(const struct event_list *list);

@@ -107,7 +107,7 @@ LOSS(EVICTED, "evicted", LOSS_NO_HOLE | LOSS_EXPIRY,
      "raise --max-size, or `profctl save` in time")
 LOSS(OUTLINE_ONLY, "outline_only", LOSS_EXPIRY,
      "the detail has expired, and only an outline is left: steps, errors, statistics, coarse "
-     "counters and spans over 100 ms",
+     "counters, stacks by the minute and spans over 100 ms",
      "raise --keep and --max-size, or `profctl save` in time")
 
 /* From reading. */

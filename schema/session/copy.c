@@ -289,6 +289,9 @@ static void write_list(struct copy *copy, const struct chunk_track *track)
     else
         copy_thread(copy, track->thread_id);
     chunk_insert(&copy->chunks, track, list, false);
+    struct chunk_names names = chunk_names_of(buffer_text(&copy->chunks.name_ids));
+    for (int64_t id; (id = chunk_names_next(&names));)
+        copy_name(copy, id);
     if (track->kind == EVENT_SPAN) {
         struct minutes minutes =
             reader_outline_minutes(copy->reader, copy->selection, track->process_id);
@@ -318,7 +321,6 @@ static void take_chunk(struct copy *copy, const struct loaded_chunk *chunk)
         if (!belongs(copy->selection, chunk, event))
             continue;
         sql_check_memory(copy->out, event_list_copy(&copy->list, from, event));
-        copy_name(copy, event->name_id);
         copy_name(copy, kind_traits(chunk->kind)->has_launch ? event->gpu.launch_name_id : 0);
         copy_thread(copy, event->thread_id);
         copy_thread(copy, has_two_threads ? event->other_thread_id : 0);

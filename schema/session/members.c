@@ -1,5 +1,7 @@
 #include "schema/session/members.h"
 
+#include "schema/codec/stack_event.h"
+
 bool renumbering_add(struct renumbering *renumbering, int64_t own, int64_t merged)
 {
     return ARRAY_PUSH(renumbering->pairs, renumbering->capacity, renumbering->count,
@@ -63,6 +65,11 @@ static void translate_rest(const struct member *member, enum event_kind kind, st
             kind_traits(kind)->has_two_threads ? offsets->thread : offsets->span);
 }
 
+static int64_t merged_name(const void *member, int64_t own)
+{
+    return renumbering_get(&((const struct member *)member)->names, own);
+}
+
 static bool translate(const struct member *member, enum event_kind kind, struct event_list *list)
 {
     bool is_sound = true;
@@ -105,7 +112,11 @@ static bool unpack(struct reader *reader, size_t index, const struct chunk_ref *
                    struct text data, struct event_list *list)
 {
     int result = chunk_decode(&reader->codec, ref->kind, data, list);
-    if (result == 0 && translate(&reader->members->items[index], ref->kind, list))
+    const struct member *member = &reader->members->items[index];
+    if (result == 0 && kind_traits(ref->kind)->has_stack &&
+        !event_list_rename_frames(list, merged_name, member))
+        result = -ENOMEM;
+    if (result == 0 && translate(member, ref->kind, list))
         return true;
     if (sql_check_memory(&reader->sql, result != -ENOMEM))
         blame(reader, index, ref,

@@ -228,6 +228,8 @@ static void add_batch(struct writer *writer, struct stream_state *stream, const 
     struct batch_work *work = &writer->work;
     if (stream && batch->sequence <= stream->last_sequence)
         return;
+    if (stream && stream->last_sequence != 0 && batch->sequence != stream->last_sequence + 1)
+        stacks_note_gap(writer, stream->process, stream->until);
     if (batch->gpu)
         add_gpu_part(writer, stream, batch);
     if (stream && stream->until >= writer->time.stop_ts)
@@ -235,6 +237,8 @@ static void add_batch(struct writer *writer, struct stream_state *stream, const 
     if (!stream || !sql_check_memory(&writer->sql, prepare(work, batch))) {
         for (size_t index = 0; index < batch->n_threads; index++)
             spans_count_untaken(writer, stream, batch->threads[index]);
+        if (batch->stacks)
+            writer->counts.uncommitted.events += batch->stacks->n_samples + batch->stacks->n_dumps;
         return;
     }
     work->batch = batch;
@@ -244,6 +248,8 @@ static void add_batch(struct writer *writer, struct stream_state *stream, const 
     space_expect(writer, batch);
     stream->last_sequence = batch->sequence;
     int64_t since = (int64_t)batch->recording_since + work->shift;
+    if (batch->recording_since && since > stream->until)
+        stacks_close(writer, stream->process, stream->until);
     if (batch->recording_since && since > stream->until + USUAL_START_DELAY)
         writer_record_loss(writer, stream->process, LOSS_NOT_CONNECTED, stream->until, since, 0);
     stream->until = MAX(stream->until,
@@ -252,6 +258,8 @@ static void add_batch(struct writer *writer, struct stream_state *stream, const 
     add_process_news(writer, stream->process);
     for (size_t index = 0; index < batch->n_threads; index++)
         spans_add_thread(writer, batch->threads[index]);
+    if (batch->stacks)
+        stacks_add(writer, stream->process, batch->stacks);
     stream->until = MAX(stream->until, (int64_t)batch->until + work->shift);
     stream_advance(writer, stream, stream->until);
     points_add_all(writer);

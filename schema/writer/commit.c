@@ -31,6 +31,21 @@ void writer_begin(struct writer *writer)
     streams_apply_ends_again(writer);
 }
 
+/* A steady trickle would otherwise take more room than the samples themselves. */
+static bool add_to_recent_row(struct writer *writer, const struct process_state *process,
+                              enum loss_id reason, int64_t end, int64_t events)
+{
+    if (!process || events == 0 || !(loss_reasons[reason].traits & LOSS_OF_SAMPLES))
+        return false;
+    SQL_RUN(&writer->sql,
+            "UPDATE losses SET dur = max(dur, ?1 - ts), events = events + ?2 WHERE rowid = (SELECT"
+            " rowid FROM losses WHERE ts BETWEEN ?1 - ?3 AND ?1 AND process_id = ?4 AND reason = ?5"
+            " AND events > 0 ORDER BY ts DESC)",
+            sql_int(end), sql_int(events), sql_int(MINUTE), sql_int(process->id),
+            sql_string(loss_reasons[reason].name));
+    return sql_changes(&writer->sql) > 0;
+}
+
 void writer_record_loss(struct writer *writer, const struct process_state *process,
                         enum loss_id reason, int64_t start, int64_t end, int64_t events)
 {
@@ -42,6 +57,8 @@ void writer_record_loss(struct writer *writer, const struct process_state *proce
     start = MAX(start, writer->time.start_ts);
     end = CLAMP(end, start, writer->time.stop_ts);
     writer->counts.uncommitted.lost += (uint64_t)events;
+    if (add_to_recent_row(writer, process, reason, end, events))
+        return;
     SQL_RUN(&writer->sql, "INSERT INTO losses VALUES (?, ?, ?, ?, ?, ?)", sql_int(start),
             sql_int(end - start), process ? sql_int(process->pid) : sql_null(),
             sql_int_or_null(events), sql_string(loss_reasons[reason].name),

@@ -1,4 +1,4 @@
-/* What a process's GPU collector reports: gpu_records.c, gpu_status.c and gpu_threads.c. */
+/* What a process's GPU collector reports: gpu_records.c and gpu_status.c. */
 #pragma once
 
 #include "schema/writer/batch.h"
@@ -6,7 +6,6 @@
 struct gpu_state {
     struct hash_map tracks;  /* (kind, track) to a list of events */
     struct hash_map gpu_ids; /* by the process's number for the device */
-    struct hash_map threads; /* by tid */
     bool is_known;           /* the process has a collector */
     Profd__GpuState state;
     int64_t until_ts;
@@ -22,8 +21,3 @@ void gpu_close(struct writer *writer, struct process_state *process, bool has_en
 void gpu_reload(struct writer *writer, struct process_state *process);
 int64_t gpu_id_of(struct writer *writer, struct process_state *process, const Profd__Gpu *report,
                   uint32_t device);
-int64_t gpu_thread_id(struct writer *writer, struct process_state *process,
-                      const Profd__Gpu *report, uint32_t tid, int64_t ts);
-
-/* The row that its CUDA calls gave a thread which has just emitted its first event; 0 if none. */
-int64_t gpu_thread_adopt(struct writer *writer, struct process_state *process, int64_t tid);

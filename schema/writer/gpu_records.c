@@ -34,7 +34,6 @@ void gpu_free(struct gpu_state *gpu)
         event_list_free(entry.value);
     hash_map_free(&gpu->tracks);
     hash_map_free(&gpu->gpu_ids);
-    hash_map_free(&gpu->threads);
 }
 
 static void write_track(struct writer *writer, struct process_state *process, struct map_key key,
@@ -166,8 +165,12 @@ static struct event *append(const struct cursor *cursor, enum event_kind kind, i
 
 static int64_t thread_at(const struct cursor *cursor, int64_t ts)
 {
-    return gpu_thread_id(cursor->writer, cursor->process, cursor->report,
-                         cursor->report->tid[cursor->index], ts);
+    const Profd__Gpu *report = cursor->report;
+    uint32_t tid = report->tid[cursor->index];
+    const char *name = NULL;
+    for (size_t index = 0; index < report->n_threads && !name; index++)
+        name = report->threads[index]->tid == tid ? report->threads[index]->name : NULL;
+    return tid_thread_id(cursor->writer, cursor->process, tid, ts, text_of(name));
 }
 
 static void add_launch(const struct cursor *cursor, struct event *event)
@@ -262,7 +265,7 @@ void gpu_add_records(struct writer *writer, struct process_state *process, const
     }
     cursor.name_ids = name_ids;
     /* A thread's row may have ended or expired since the last report. */
-    hash_map_free(&process->gpu.threads);
+    hash_map_free(&process->tid_threads.known);
     for (; cursor.index < report->kind.len; cursor.index++) {
         unsigned kind = report->kind.data[cursor.index];
         cursor.ts = (int64_t)((uint64_t)cursor.ts + (uint64_t)report->start[cursor.index]);

@@ -63,6 +63,10 @@ static void keep_outline_of(struct writer *writer, const struct stored_chunk *ch
     enum event_kind kind = chunk->track.kind;
     if (!chunks_load(writer, kind, chunk->id, loaded))
         return;
+    if (kind == EVENT_SAMPLES) {
+        stacks_summarise(writer, loaded, &outlining->kept);
+        return;
+    }
     if (kind_traits(kind)->is_level) {
         counter_marks_change(&writer->sql, chunk->track.process_id, loaded, MARKS_REMOVE);
         outline_downsample(writer, loaded);

@@ -175,9 +175,23 @@ static void hold_open(struct writer *writer, const struct process_state *process
     }
 }
 
+struct holder {
+    struct writer *writer;
+    const struct process_state *process;
+};
+
+static void hold_frame(void *context, int64_t name_id)
+{
+    const struct holder *holder = context;
+    references_hold_name(holder->writer, holder->process, name_id);
+}
+
 void references_hold_all(struct writer *writer, const struct process_state *process)
 {
     hold_open(writer, process, &process->async.open);
+    hold_open(writer, process, &process->stacks.open);
+    sql_check_memory(&writer->sql, event_list_visit_frames(&process->stacks.open, hold_frame,
+                                                           &(struct holder){writer, process}));
     memory_hold_names(writer, process);
     MAP_FOR_EACH (void, entry, &process->points.held_counters)
         references_hold_name(writer, process, (int64_t)entry.key.first);

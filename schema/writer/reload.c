@@ -31,6 +31,9 @@ static struct process_state *load_process(struct writer *writer, sqlite3_stmt *r
     process->seen.last_gap_ts = writer->time.last_ts;
     load_open(writer, process, 0, EVENT_ASYNC, &process->async.open);
     async_reindex(writer, &process->async);
+    load_open(writer, process, 0, EVENT_SAMPLES, &process->stacks.open);
+    stacks_reindex(writer, &process->stacks);
+    process->tid_threads.may_have_rows = true;
     steps_reload(writer, process);
     statistics_reload(writer, process);
     gpu_reload(writer, process);

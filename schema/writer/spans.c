@@ -72,7 +72,7 @@ static void update_row(struct writer *writer, struct thread_state *thread,
     struct sql_value shown = sql_repaired(utf8_cut(name, MAX_STRING_SIZE).kept);
     struct sql *sql = &writer->sql;
     const struct stream_state *stream = writer->work.stream;
-    if (thread->id == 0 && (thread->id = gpu_thread_adopt(writer, stream->process, message->tid))) {
+    if (thread->id == 0 && (thread->id = tid_thread_adopt(writer, stream->process, message->tid))) {
         thread->tid = message->tid;
         SQL_RUN(sql, "UPDATE threads SET source_id = ?, serial = ? WHERE thread_id = ?",
                 sql_int(stream->id), sql_int((int64_t)message->serial), sql_int(thread->id));

@@ -209,6 +209,7 @@ void process_store(struct writer *writer, struct process_state *process)
     LIST_FOR_EACH (struct stream_state, stream, &process->streams)
         stream_store(writer, stream);
     async_store(writer, process);
+    stacks_store(writer, process);
     gpu_store(writer, process);
     for (enum event_kind kind = EVENT_INSTANT; kind < EVENT_KIND_END; kind++) {
         chunks_write(writer, process, kind, 0, &process->points.events[kind]);
@@ -239,6 +240,11 @@ static void close_process(struct writer *writer, struct process_state *process, 
             "UPDATE processes SET end_ts = iif(?1 IS NULL, NULL, last_ts), end_reason = ?1,"
             " used_ts = ?2 WHERE process_id = ?3",
             sql_string(reason), sql_int(writer->time.last_ts), sql_int(process->id));
+    if (reason && process->tid_threads.may_have_rows)
+        SQL_RUN(&writer->sql,
+                "UPDATE threads SET end_ts = max(start_ts, ?) WHERE process_id = ?"
+                " AND end_ts IS NULL",
+                sql_int(process->seen.last_ts), sql_int(process->id));
     SQL_RUN(&writer->sql, "DELETE FROM live_blocks WHERE process_id = ?", sql_int(process->id));
 }
 
@@ -252,6 +258,7 @@ void stream_close(struct writer *writer, struct stream_state *stream, const char
                     "UPDATE threads SET end_ts = max(start_ts, ?) WHERE thread_id = ?",
                     sql_int(stream->last_ts), sql_int((*entry.value)->id));
     }
+    stacks_close(writer, process, stream->last_ts);
     stream_advance(writer, stream, stream->last_ts);
     stream_store(writer, stream);
     SQL_RUN(&writer->sql, "UPDATE sources SET ended = 1 WHERE source_id = ?", sql_int(stream->id));
@@ -269,6 +276,8 @@ void process_free(struct writer *writer, struct process_state *process)
     event_list_free(&process->async.open);
     hash_map_free(&process->async.latest);
     gpu_free(&process->gpu);
+    stacks_free(&process->stacks);
+    hash_map_free(&process->tid_threads.known);
     memory_release(writer, &process->memory);
     list_remove(&process->link);
     if (writer->live.host == process)
@@ -282,7 +291,7 @@ static void apply_end(struct writer *writer, struct stream_state *stream,
     struct process_state *process = stream->process;
     if (end->has_status)
         process_row_note_end(&writer->sql, process->id, end->wait_status);
-    stream_advance(writer, stream, end->ts);
+    stream_advance(writer, stream, MAX(end->ts, process->stacks.read_ts + 1));
     stream_close(writer, stream, stream->last_ts < writer->time.stop_ts ? end->reason : NULL);
     if (list_is_empty(&process->streams))
         process_free(writer, process);

@@ -7,6 +7,8 @@
 #include "schema/writer/memory.h"
 #include "schema/writer/shares.h"
 #include "schema/writer/spans.h"
+#include "schema/writer/stacks.h"
+#include "schema/writer/tid_threads.h"
 
 struct process_state {
     struct list link;
@@ -28,6 +30,8 @@ struct process_state {
     struct step_progress step;
     struct memory_state memory;
     struct gpu_state gpu;
+    struct stack_state stacks;
+    struct tid_threads tid_threads;
 };
 
 struct stream_state {

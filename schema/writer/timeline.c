@@ -30,6 +30,18 @@ int64_t timeline_next_recorded(const struct session_time *time, int64_t ts)
     return pause ? pause->end : ts;
 }
 
+struct time_range timeline_recorded_part(const struct session_time *time, int64_t from, int64_t to)
+{
+    struct time_range part = {MAX(from, time->start_ts), MIN(to, time->stop_ts)};
+    for (size_t index = 0; index < time->pause_count && part.from < time->plain_from; index++) {
+        const struct pause *pause = &time->pauses[index];
+        if (pause->start > part.from)
+            return (struct time_range){part.from, MIN(part.to, pause->start)};
+        part.from = MAX(part.from, pause->end);
+    }
+    return part;
+}
+
 bool timeline_is_paused(const struct session_time *time)
 {
     return time->plain_from == WRITER_NEVER;

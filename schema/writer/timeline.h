@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/procfs.h"
+#include "schema/session/selection.h"
 #include "schema/writer/writer.h"
 
 /* A process hears of a new session, and starts to collect, within this. `start` waits for that. */
@@ -32,6 +33,10 @@ void timeline_load(struct writer *writer, bool is_paused);
 void timeline_store(struct writer *writer);
 bool timeline_is_paused(const struct session_time *time);
 int64_t timeline_next_recorded(const struct session_time *time, int64_t ts);
+
+/* The first stretch of [from, to) that is recorded; it is empty if there is none. */
+struct time_range timeline_recorded_part(const struct session_time *time, int64_t from, int64_t to);
+
 bool timeline_keeps_slowly(struct session_time *time, int64_t ts, int64_t dur);
 
 /* Whether any of the event is in the session and outside its pauses. If it is in a pause, the

@@ -104,10 +104,10 @@ static void check_args_print(const struct event_list *list, const struct event *
     }
 }
 
-static void check_names(const struct event_list *list)
+static void check_names(enum event_kind kind, const struct event_list *list)
 {
     AUTO_BUFFER name_ids = {0};
-    REQUIRE(chunk_encode_names(list, &name_ids) == 0);
+    REQUIRE(chunk_encode_names(kind, list, &name_ids) == 0);
     for (size_t index = 0; index < list->count; index++)
         REQUIRE(chunk_has_name(buffer_text(&name_ids), list->events[index].name_id));
 }
@@ -137,7 +137,7 @@ void fuzz_one(struct text input)
     REQUIRE(chunk_encode(&codec, kind, &decoded, &chunk) == 0);
     REQUIRE(chunk_decode(&codec, kind, buffer_text(&chunk), &again) == 0);
     check_same(&decoded, &again);
-    check_names(&decoded);
+    check_names(kind, &decoded);
     for (size_t index = 0; index < decoded.count; index++) {
         if (decoded.events[index].arg_count > 0)
             check_args_print(&decoded, &decoded.events[index]);

@@ -173,7 +173,7 @@ Test(chunk_codec, a_row_lists_exactly_its_names)
     static const int64_t ids[] = {300, 2, 44, 300, 2 + 256, 2};
     for (size_t index = 0; index < COUNT_OF(ids); index++)
         event_list_append(&original)->name_id = ids[index];
-    chunk_encode_names(&original, &chunk);
+    chunk_encode_names(EVENT_SPAN, &original, &chunk);
     for (int64_t id = 1; id < 400; id++)
         cr_assert_eq(chunk_has_name(buffer_text(&chunk), id),
                      id == 2 || id == 44 || id == 258 || id == 300);
@@ -185,7 +185,7 @@ Test(chunk_codec, names_are_listed_alike_however_far_apart_they_are)
         event_list_clear(&original);
         event_list_append(&original)->name_id = 7;
         event_list_append(&original)->name_id = 7 + distance;
-        chunk_encode_names(&original, &chunk);
+        chunk_encode_names(EVENT_SPAN, &original, &chunk);
         struct byte_reader listed = byte_reader_of(buffer_text(&chunk));
         cr_assert_eq(varint_read(&listed), 7);
         cr_assert_eq(varint_read(&listed), (uint64_t)distance);
@@ -198,7 +198,7 @@ Test(chunk_codec, a_damaged_name_id_hides_no_other_name)
     static const int64_t ids[] = {5, -3, INT64_MAX, INT64_MIN};
     for (size_t index = 0; index < COUNT_OF(ids); index++)
         event_list_append(&original)->name_id = ids[index];
-    chunk_encode_names(&original, &chunk);
+    chunk_encode_names(EVENT_SPAN, &original, &chunk);
     for (size_t index = 0; index < COUNT_OF(ids); index++)
         cr_assert(chunk_has_name(buffer_text(&chunk), ids[index]), "id %zu", index);
 }

@@ -28,6 +28,8 @@ US, MS, SECOND = 10**3, 10**6, 10**9
 EPOCH = 1_700_000_040 * SECOND  # a whole minute, as the statistics are kept by minutes
 MINUTE = 60 * SECOND
 NEVER = 2**63 - 1
+PERIOD = 50 * MS  # of stack samples
+FRAME_COLUMNS = "function", "file", "line"
 
 
 def pick(rows, *keys, **wanted):
@@ -123,6 +125,20 @@ class Thread:
             marks = {}
         return self.error(f"{exception}: {message}", exception=exception, traceback="main.py")
 
+    def stack_is(self, *frames, state="on_cpu", call="", is_dump=False, **fields):
+        """From now on it is sampled there. Frames are "function file:line", outermost first."""
+        parts = [re.fullmatch(r"(\S*) (.*):(\d+)", frame, re.S).groups() for frame in frames]
+        index = self.owner.string_index
+        fields |= columns([(index(a), index(b), int(c)) for a, b, c in parts], *FRAME_COLUMNS)
+        fields |= {"tid": self.tid, "state": ENUM[state.upper()]}
+        fields |= {"system_call": index(call) + 1 if call else 0}
+        self.owner.stacks.append((self.now, "dumps" if is_dump else "samples", fields))
+        return self
+
+    def runs(self, dur, *frames, **details):
+        """It is sampled there for that long, and then nowhere."""
+        return self.stack_is(*frames, **details).wait(dur).stack_is(state="not_sampled")
+
     def thread(self, stack=None):
         """Starts another. Its birth is recorded if it has a stack, as THREAD_START spells one."""
         born = Thread(self.owner, self.now)
@@ -181,7 +197,7 @@ class Process(Thread):
         self.pid, self.is_forked, self.facts = pid, is_forked, facts
         self.threads, self.modules, self.losses, self.samples = [], [], [], []
         self.gpu_records, self.gpu_work, self.gpu_details = [], [], []
-        self.strings, self.names = {}, {}
+        self.strings, self.names, self.stacks = {}, {}, []
         self.ending = self.frozen_at = None
         super().__init__(self, start)
 
@@ -242,6 +258,13 @@ class Process(Thread):
         fields |= {"strings": list(self.strings), "details": self.gpu_details}
         return fields | {"state": ENUM["GPU_COLLECTING"], "until": until + 1}
 
+    def stack_batches(self):
+        """They follow the other events, whose threads they then find."""
+        for place, (time, kind, thread) in enumerate(sorted(self.stacks, key=lambda s: s[0])):
+            stacks = {"strings": list(self.strings), "period": PERIOD, kind: [thread]}
+            stacks |= {"start": time, "time": time}
+            yield encode("Batch", {"sequence": place + 2, "stacks": stacks})
+
     def batch(self, until):
         fields = {"sequence": 1, "until": until, "strings": list(self.strings)}
         fields |= columns(self.names, "name_category", "name_text")
@@ -254,7 +277,10 @@ class Process(Thread):
         last = self.last_time() if self.ending else stop
         until = last if self.frozen_at is None else self.frozen_at
         yield from (("sample", *sample) for sample in self.samples)
-        yield "batch", 0, 0, self.batch(until)
+        yield "batch", 0, 0, self.batch(0 if self.stacks else until)
+        yield from (("batch", 0, 0, batch) for batch in self.stack_batches())
+        if self.stacks:
+            yield "batch", 0, 0, encode("Batch", {"sequence": len(self.stacks) + 2, "until": until})
         yield "advance", last, 0, b""
         if self.ending:
             yield self.ending[0], until, self.ending[1], b""

@@ -4,9 +4,14 @@
 #include "client/analysis/session/gap_notices.h"
 #include "schema/session/gaps.h"
 
-/* No two hosts start at once, and a live process is always a little behind. */
-static bool is_ordinary(const char *reason, const struct gap_sums *sums)
+/* No two hosts start at once, and a live process is always a little behind. A stack
+ * sample a second is a twentieth of one thread's. */
+static bool is_ordinary(const struct doctor *doctor, const char *reason,
+                        const struct gap_sums *sums, int64_t processes)
 {
+    if (loss_reason_named(reason)->traits & LOSS_OF_SAMPLES)
+        return sums->events / processes <
+               MAX((doctor->selection->to - doctor->selection->from) / SECOND, 40);
     if (loss_reason_named(reason)->traits & LOSS_AT_EDGES)
         return sums->duration < 2 * SECOND;
     return loss_reason_named(reason) == &loss_reasons[LOSS_EXPIRED] && sums->duration == 0;
@@ -38,7 +43,8 @@ static int64_t count_processes(const struct gap *gaps, size_t count, struct sql 
 static void add_reason(struct doctor *doctor, const struct gap *gaps, size_t count)
 {
     struct gap_sums sums = gaps_sum(gaps, count, gaps->reason);
-    if (is_ordinary(gaps->reason, &sums))
+    int64_t processes = MAX(count_processes(gaps, count, doctor->sql), 1);
+    if (is_ordinary(doctor, gaps->reason, &sums, processes))
         return;
     struct finding *finding = findings_add(doctor->findings, "loss");
     finding->window =
@@ -46,8 +52,7 @@ static void add_reason(struct doctor *doctor, const struct gap *gaps, size_t cou
     buffer_append_string(&finding->summary, "the recording");
     if (gaps->process_id != 0) {
         buffer_append_string(&finding->summary, " of ");
-        finding_name_process(finding, doctor, gaps->process_id,
-                             count_processes(gaps, count, doctor->sql));
+        finding_name_process(finding, doctor, gaps->process_id, processes);
     }
     buffer_append_string(&finding->summary, " misses ");
     gap_sums_append(&finding->summary, &sums);

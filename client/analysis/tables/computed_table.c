@@ -3,8 +3,13 @@
 #include "client/analysis/tables/module.h"
 #include "client/analysis/tables/table_filter.h"
 
-const struct computed_table *const computed_tables[] = {
-    &collectives_table, &gpu_gaps_table, &gpu_steps_table, &gpu_time_table, &step_ops_table, NULL};
+const struct computed_table *const computed_tables[] = {&collectives_table,
+                                                        &gpu_gaps_table,
+                                                        &gpu_steps_table,
+                                                        &gpu_time_table,
+                                                        &step_ops_table,
+                                                        &stack_samples_table,
+                                                        NULL};
 
 #define ORIGIN_COLUMNS "pid INTEGER, process_id INTEGER, host TEXT, rank INTEGER, session TEXT"
 
@@ -27,6 +32,8 @@ static void count_columns(struct table *table)
     for (const char *at = table->computed->columns; at; at = strchr(at + 1, ',')) {
         if (starts_with(at + strspn(at, ", "), "step "))
             table->step_column = table->column_count;
+        if (starts_with(at + strspn(at, ", "), "ts "))
+            table->ts_column = table->column_count;
         table->column_count++;
     }
 }
@@ -41,37 +48,46 @@ static int connect_table(sqlite3 *db, void *registration, int argument_count,
         definition++;
     AUTO_BUFFER columns = {0};
     buffer_printf(&columns, "(%s, " ORIGIN_COLUMNS, (*definition)->columns);
-    struct table model = {
-        .computed = *definition, .cursor_size = sizeof(struct cursor), .step_column = -1};
+    struct table model = {.computed = *definition,
+                          .cursor_size = sizeof(struct cursor),
+                          .step_column = -1,
+                          .ts_column = -1};
     count_columns(&model);
     return tables_connect(registration, model, &columns, result, message);
 }
 
-/* `p` for the process, and for the step how it is bounded. */
-static char letter_for(const struct table *table, const struct sqlite3_index_constraint *condition)
+/* `p` for the process, `s` for the step and `t` for the time; 0 for any other. */
+static char letter_for(const struct table *table, int column)
 {
-    bool is_equal = condition->op == SQLITE_INDEX_CONSTRAINT_EQ;
-    if (condition->iColumn == table->column_count + ORIGIN_PROCESS_ID)
-        return is_equal ? 'p' : 0;
-    if (table->step_column < 0 || condition->iColumn != table->step_column)
+    if (column < 0)
         return 0;
-    return table_filter_letter(condition->op);
+    if (column == table->column_count + ORIGIN_PROCESS_ID)
+        return 'p';
+    if (column == table->step_column)
+        return 's';
+    return column == table->ts_column ? 't' : 0;
 }
 
+/* The choice has two letters for each value, what it bounds and how, and then the columns in use.
+ */
 static int choose_index(sqlite3_vtab *base, sqlite3_index_info *index)
 {
-    char choice[8] = "";
+    char choice[17] = "";
     size_t count = 0;
     index->estimatedCost = 1e9;
-    for (int at = 0; at < index->nConstraint && count + 1 < sizeof choice; at++) {
+    for (int at = 0; at < index->nConstraint && 2 * count + 1 < sizeof choice; at++) {
         const struct sqlite3_index_constraint *condition = &index->aConstraint[at];
-        if (!condition->usable || !(choice[count] = letter_for((struct table *)base, condition)))
+        char what = letter_for((struct table *)base, condition->iColumn);
+        char how = table_filter_letter(condition->op);
+        if (!condition->usable || !what || !how || (what == 'p' && how != '='))
             continue;
-        index->estimatedCost /= choice[count] == '=' ? 1e4 : 10;
+        choice[2 * count] = what;
+        choice[2 * count + 1] = how;
+        index->estimatedCost /= how == '=' && what != 'p' ? 1e4 : 10;
         index->aConstraintUsage[at].argvIndex = (int)++count;
     }
     index->estimatedRows = (sqlite3_int64)(index->estimatedCost / 1000) + 1;
-    index->idxStr = sqlite3_mprintf("%s", choice);
+    index->idxStr = sqlite3_mprintf("%s %llu", choice, index->colUsed);
     index->needToFreeIdxStr = 1;
     if (!index->idxStr)
         return SQLITE_NOMEM;
@@ -104,24 +120,36 @@ static int next_row(sqlite3_vtab_cursor *base)
     return tables_outcome(table);
 }
 
+static void narrow(int64_t *first, int64_t *last, char how, int64_t value)
+{
+    if (how != '<')
+        *first = MAX(*first, value);
+    if (how != '>')
+        *last = MIN(*last, value);
+}
+
 static int start_scan(sqlite3_vtab_cursor *base, int number, const char *choice, int value_count,
                       sqlite3_value **values)
 {
     struct cursor *cursor = (struct cursor *)base;
     struct table *table = TABLE_OF(cursor);
     struct computed_filter filter = {
-        window_arguments_take(table->selection, number, &value_count, values), 0, INT64_MIN,
-        INT64_MAX};
-    for (int index = 0; index < value_count; index++) {
-        int64_t value = sqlite3_value_int64(values[index]);
+        .selection = window_arguments_take(table->selection, number, &value_count, values),
+        .first_step = INT64_MIN,
+        .last_step = INT64_MAX,
+        .first_ts = INT64_MIN,
+        .last_ts = INT64_MAX,
+        .used_columns = strtoull(strchr(choice, ' '), NULL, 10)};
+    for (int index = 0; index < value_count; index++, choice += 2) {
         if (sqlite3_value_type(values[index]) != SQLITE_INTEGER)
             continue;
-        if (choice[index] == 'p')
+        int64_t value = sqlite3_value_int64(values[index]);
+        if (choice[0] == 'p')
             filter.process_id = value;
-        if (choice[index] == '=' || choice[index] == '>')
-            filter.first_step = MAX(filter.first_step, value);
-        if (choice[index] == '=' || choice[index] == '<')
-            filter.last_step = MIN(filter.last_step, value);
+        else if (choice[0] == 's')
+            narrow(&filter.first_step, &filter.last_step, choice[1], value);
+        else
+            narrow(&filter.first_ts, &filter.last_ts, choice[1], value);
     }
     end_scan(cursor);
     cursor->filter = filter;

@@ -16,6 +16,10 @@ struct computed_filter {
     int64_t process_id; /* 0 for all */
     int64_t first_step;
     int64_t last_step;
+    int64_t first_ts;
+    int64_t last_ts;
+
+    uint64_t used_columns; /* a bit for each; the others may be left NULL */
 };
 
 struct computed_row {
@@ -42,6 +46,7 @@ extern const struct computed_table collectives_table;
 extern const struct computed_table gpu_gaps_table;
 extern const struct computed_table gpu_steps_table;
 extern const struct computed_table gpu_time_table;
+extern const struct computed_table stack_samples_table;
 extern const struct computed_table step_ops_table;
 
 /* Serves them all. */

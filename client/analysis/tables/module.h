@@ -19,7 +19,8 @@ struct table {
     const struct computed_table *computed;
     size_t cursor_size;
     int column_count; /* without the hidden ones, nor a computed table's origin */
-    int step_column;  /* of a computed table; -1 for none */
+    int step_column;  /* these two are of a computed table; -1 for none */
+    int ts_column;
 };
 
 /* For xConnect: makes a copy of `model`. `columns` is "(name TYPE, …", without the hidden ones. It

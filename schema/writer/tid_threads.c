@@ -1,4 +1,3 @@
-/* CUPTI knows a thread by its tid alone, and it may be one that has never emitted an event. */
 #include "schema/writer/state.h"
 
 #include "common/utf8.h"
@@ -16,8 +15,12 @@ struct known_thread {
 static struct known_thread find(struct writer *writer, const struct process_state *process,
                                 uint32_t tid, int64_t ts)
 {
+    SQL_RUN(&writer->sql,
+            "UPDATE threads SET end_ts = NULL WHERE process_id = ? AND tid = ? AND serial IS NULL"
+            " AND end_ts IS NOT NULL",
+            sql_int(process->id), sql_int(tid));
     SQL_ROWS row = SQL_QUERY(&writer->sql,
-                             "SELECT thread_id, end_ts + ?4 FROM threads WHERE process_id = ?1"
+                             "SELECT thread_id, end_ts FROM threads WHERE process_id = ?1"
                              " AND tid = ?2 AND (end_ts IS NULL OR end_ts + ?4 >= ?3)"
                              " ORDER BY coalesce(end_ts < ?3, 0), start_ts",
                              sql_int(process->id), sql_int(tid), sql_int(ts), sql_int(AFTERLIFE));
@@ -25,29 +28,25 @@ static struct known_thread find(struct writer *writer, const struct process_stat
         return (struct known_thread){0};
     bool has_ended = sqlite3_column_type(row, 1) != SQLITE_NULL;
     return (struct known_thread){sqlite3_column_int64(row, 0),
-                                 has_ended ? sqlite3_column_int64(row, 1) - AFTERLIFE : INT64_MAX};
+                                 has_ended ? sqlite3_column_int64(row, 1) : INT64_MAX};
 }
 
-static int64_t add(struct writer *writer, const struct process_state *process,
-                   const Profd__Gpu *report, uint32_t tid, int64_t ts)
+static int64_t add(struct writer *writer, struct process_state *process, uint32_t tid, int64_t ts,
+                   struct text name)
 {
-    AUTO_BUFFER name = {0};
-    for (size_t index = 0; index < report->n_threads && name.size == 0; index++) {
-        if (report->threads[index]->tid == tid)
-            utf8_append_repaired(&name, utf8_cut_string(report->threads[index]->name, 256).kept);
-    }
+    process->tid_threads.may_have_rows = true;
     return SQL_INT(
         &writer->sql, 0,
         "INSERT INTO threads (process_id, pid, tid, name, start_ts) VALUES (?, ?, ?, ?, ?)"
         " RETURNING thread_id",
-        sql_int(process->id), sql_int(process->pid), sql_int(tid), sql_text(buffer_text(&name)),
-        sql_int(ts));
+        sql_int(process->id), sql_int(process->pid), sql_int(tid),
+        sql_repaired(utf8_cut(name, 256).kept), sql_int(ts));
 }
 
-int64_t gpu_thread_id(struct writer *writer, struct process_state *process,
-                      const Profd__Gpu *report, uint32_t tid, int64_t ts)
+int64_t tid_thread_id(struct writer *writer, struct process_state *process, uint32_t tid,
+                      int64_t ts, struct text name)
 {
-    struct hash_map *threads = &process->gpu.threads;
+    struct hash_map *threads = &process->tid_threads.known;
     if (tid == 0)
         return 0;
     struct known_thread *known = hash_map_get(threads, MAP_KEY(tid, 0));
@@ -55,7 +54,7 @@ int64_t gpu_thread_id(struct writer *writer, struct process_state *process,
         return known->id;
     struct known_thread found = find(writer, process, tid, ts);
     if (found.id == 0)
-        found = (struct known_thread){add(writer, process, report, tid, ts), INT64_MAX};
+        found = (struct known_thread){add(writer, process, tid, ts, name), INT64_MAX};
     if (threads->count >= MAX_REMEMBERED)
         hash_map_free(threads);
     threads->value_size = sizeof found;
@@ -65,9 +64,21 @@ int64_t gpu_thread_id(struct writer *writer, struct process_state *process,
     return found.id;
 }
 
-int64_t gpu_thread_adopt(struct writer *writer, struct process_state *process, int64_t tid)
+void tid_thread_end(struct writer *writer, struct process_state *process, int64_t thread_id,
+                    int64_t ts)
 {
-    if (!process->gpu.is_known)
+    struct sql *sql = &writer->sql;
+    SQL_RUN(sql,
+            "UPDATE threads SET end_ts = max(start_ts, ?) WHERE thread_id = ? AND serial IS NULL",
+            sql_int(ts), sql_int(thread_id));
+    int64_t tid =
+        SQL_INT(sql, 0, "SELECT tid FROM threads WHERE thread_id = ?", sql_int(thread_id));
+    hash_map_remove(&process->tid_threads.known, MAP_KEY(tid, 0));
+}
+
+int64_t tid_thread_adopt(struct writer *writer, const struct process_state *process, int64_t tid)
+{
+    if (!process->tid_threads.may_have_rows)
         return 0;
     return SQL_INT(
         &writer->sql, 0,
