@@ -71,4 +71,5 @@ test: test-tools
 check-release:
 	@tests/check-release
 
+include tests/stacks.mk
 include tests/programs/programs.mk tests/nvtx.mk tests/gpu/gpu.mk tests/python.mk tests/verdicts/verdicts.mk

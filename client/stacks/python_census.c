@@ -1,0 +1,220 @@
+#include "client/stacks/python_census.h"
+
+#include "common/procfs.h"
+#include "proto/wire/wire_limits.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+enum {
+    ATTEMPTS = 4,
+    MAX_INTERPRETERS = 1024,
+    MAX_STATES = 16 * MAX_SAMPLED_THREADS,
+    SPARE_RANGES = 16,
+};
+
+/* Where glibc and musl keep a thread's id. */
+#if defined(__x86_64__)
+static const size_t tid_offsets[] = {720, 48};
+#else
+static const size_t tid_offsets[] = {208, 32};
+#endif
+
+struct taking {
+    struct python_census *census;
+    struct python_target *target;
+    const char *copy;
+    bool is_strict;
+};
+
+/* What the copy lacks is watched from then on. That moves the ranges, so it ends the copy's use. */
+static const char *look(struct taking *taking, uintptr_t address, size_t size)
+{
+    struct python_watch *watch = &taking->census->watch;
+    ptrdiff_t offset = python_watch_find(watch, address, size);
+    if (offset >= 0 && taking->copy)
+        return taking->copy + offset;
+    const char *bytes = python_memory_peek(&taking->target->memory, address, size);
+    if (bytes && offset < 0 && taking->census->left_out == 0) {
+        python_watch_add(watch, address, size);
+        taking->copy = NULL;
+    }
+    return bytes;
+}
+
+static bool look_at_word(struct taking *taking, uintptr_t address, uintptr_t *word)
+{
+    const char *bytes = look(taking, address, sizeof *word);
+    *word = bytes ? word_at(bytes, 0) : 0;
+    return bytes != NULL;
+}
+
+static bool take_gil(struct taking *taking, uintptr_t interpreter, struct python_gil *gil)
+{
+    const struct python_target *target = taking->target;
+    const struct python_layout *at = &target->at;
+    *gil = (struct python_gil){target->symbols[PYTHON_RUNTIME] + at->runtime_gil};
+    if (at->interpreter_gil &&
+        !look_at_word(taking, interpreter + at->interpreter_gil, &gil->address))
+        return false;
+    if (gil->address == 0)
+        return true;
+    const char *bytes = look(taking, gil->address, at->gil_condition);
+    if (!bytes)
+        return false;
+    int32_t locked = int_at(bytes, at->gil_locked);
+    gil->last_holder = word_at(bytes, at->gil_holder);
+    gil->switches = word_at(bytes, at->gil_switches);
+    gil->is_locked = locked == 1;
+    return locked >= -1 && locked <= 1 &&
+           (!gil->last_holder || is_plausible_address(gil->last_holder));
+}
+
+static size_t state_size(const struct python_layout *at)
+{
+    size_t last = MAX(MAX(at->thread_previous, at->thread_next), at->thread_interpreter);
+    last = MAX(MAX(last, at->thread_top), MAX(at->thread_pthread, at->thread_identity));
+    return last + sizeof(uintptr_t);
+}
+
+static bool add_state(struct taking *taking, uintptr_t address, const char *bytes)
+{
+    struct python_census *census = taking->census;
+    const struct python_layout *at = &taking->target->at;
+    if (census->count == MAX_SAMPLED_THREADS)
+        return ++census->left_out < MAX_STATES;
+    bool had_gil = census->gil.last_holder == address;
+    struct python_state state = {
+        .address = address,
+        .pthread = word_at(bytes, at->thread_pthread),
+        .identity = word_at(bytes, at->thread_identity),
+        .top = word_at(bytes, at->thread_top),
+        .loop = at->thread_loop ? word_at(bytes, at->thread_loop) : 0,
+        .interpreter = census->interpreter_count,
+        .holds_gil = had_gil && census->gil.is_locked,
+        .may_run = had_gil || taking->target->is_free_threaded,
+    };
+    return ARRAY_PUSH(census->states, census->capacity, census->count, state);
+}
+
+static bool take_states(struct taking *taking, uintptr_t interpreter)
+{
+    const struct python_layout *at = &taking->target->at;
+    uintptr_t address = 0;
+    if (!look_at_word(taking, interpreter + at->interpreter_threads, &address))
+        return false;
+    for (uintptr_t previous = 0; address;) {
+        const char *bytes = look(taking, address, state_size(at));
+        if (!bytes || word_at(bytes, at->thread_interpreter) != interpreter ||
+            (taking->is_strict && word_at(bytes, at->thread_previous) != previous) ||
+            !add_state(taking, address, bytes))
+            return false;
+        previous = address;
+        address = word_at(bytes, at->thread_next);
+    }
+    return true;
+}
+
+static bool is_of_runtime(struct taking *taking, uintptr_t interpreter)
+{
+    const struct python_target *target = taking->target;
+    uintptr_t runtime = 0;
+    return target->at.interpreter_runtime == 0 ||
+           (look_at_word(taking, interpreter + target->at.interpreter_runtime, &runtime) &&
+            runtime == target->symbols[PYTHON_RUNTIME]);
+}
+
+static bool take_interpreters(struct taking *taking)
+{
+    struct python_census *census = taking->census;
+    const struct python_target *target = taking->target;
+    census->count = census->left_out = census->interpreter_count = 0;
+    census->gil = (struct python_gil){0};
+    uintptr_t interpreter = 0;
+    if (!look_at_word(taking, target->symbols[PYTHON_RUNTIME] + target->at.runtime_interpreters,
+                      &interpreter))
+        return false;
+    for (; interpreter; census->interpreter_count++)
+        if (census->interpreter_count == MAX_INTERPRETERS || !is_of_runtime(taking, interpreter) ||
+            !take_gil(taking, interpreter, &census->gil) || !take_states(taking, interpreter) ||
+            !look_at_word(taking, interpreter + target->at.interpreter_next, &interpreter))
+            return false;
+    return true;
+}
+
+bool python_census_take(struct python_census *census, struct python_target *target)
+{
+    for (int attempt = 1; attempt <= ATTEMPTS; attempt++) {
+        size_t needed = census->count + 4 * census->interpreter_count + SPARE_RANGES;
+        if (census->watch.count > needed || census->watch.size > needed * PYTHON_MAX_HEADER_SIZE)
+            python_watch_clear(&census->watch);
+        python_watch_plan(&census->watch, &target->memory);
+        /* A thread that is held up between two stores leaves the links back wrong for long. */
+        struct taking taking = {census, target, python_memory_gather(&target->memory),
+                                .is_strict = attempt < ATTEMPTS};
+        if (!taking.copy)
+            python_watch_clear(&census->watch);
+        if (take_interpreters(&taking))
+            return true;
+    }
+    return false;
+}
+
+void python_census_free(struct python_census *census)
+{
+    free(census->states);
+    free(census->watch.ranges);
+}
+
+/* The process's id in its own namespace, which is the last that its status lists. */
+static pid_t inner_pid(pid_t pid)
+{
+    if (pid == 0)
+        return getpid();
+    AUTO_BUFFER status = {0};
+    char *ids = strstr(procfs_read(&status, 16 * KIB, "/proc/%d/status", pid), "\nNSpid:");
+    for (char *id = ids ? ids + strlen("\nNSpid:") : ""; *id == '\t';)
+        pid = (pid_t)strtol(id, &id, 10);
+    return pid;
+}
+
+static pid_t tid_at(struct python_target *target, const struct python_state *state, size_t offset)
+{
+    pid_t tid = 0;
+    python_memory_read(&target->memory, state->pthread + offset, &tid, sizeof tid);
+    return tid;
+}
+
+static bool is_thread_of(pid_t pid, pid_t tid)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/task/%d", pid ? pid : getpid(), tid);
+    return access(path, F_OK) == 0;
+}
+
+/* An offset is right if it gives the oldest thread's id. */
+static size_t find_tid_offset(const struct python_census *census, struct python_target *target)
+{
+    const struct python_state *oldest = &census->states[census->count - 1];
+    for (size_t index = 0; index < COUNT_OF(tid_offsets); index++) {
+        pid_t tid = tid_at(target, oldest, tid_offsets[index]);
+        if (tid > 0 &&
+            ((target->minor > 10 && (uintptr_t)tid == oldest->identity) ||
+             tid == inner_pid(target->memory.pid) || is_thread_of(target->memory.pid, tid)))
+            return tid_offsets[index];
+    }
+    return 0;
+}
+
+/* The C library is asked first. Python's own note of the id is missing in 3.10, and in some later
+ * releases it is still the parent's after a fork. */
+pid_t python_census_tid(struct python_census *census, struct python_target *target,
+                        const struct python_state *state)
+{
+    if (census->tid_offset == 0)
+        census->tid_offset = find_tid_offset(census, target);
+    if (census->tid_offset == 0)
+        return target->minor == 10 ? -1 : (pid_t)(state->identity & INT32_MAX);
+    pid_t tid = tid_at(target, state, census->tid_offset);
+    return MAX(tid, 0);
+}

@@ -1,0 +1,354 @@
+/*
+ * One gathering copies a thread's outer frames, then its inner frames several times, and then the
+ * outer ones again. If the same chain is in copies that follow each other, it stood whole at an
+ * instant between them. The inner copies are tens of nanoseconds apart, so even a short call can
+ * be caught, and retries favour long calls little.
+ *
+ * A gathering holds only the places where frames were lately. A walk that leaves those goes on
+ * with plain reads, and only serves to learn the new places.
+ */
+#include "client/stacks/python_chain.h"
+
+#include "common/clock.h"
+
+enum {
+    OWNED_BY_LOOP = 3, /* and above: from 3.12 on, each call of the loop has a frame of no code */
+    REFERENCE_TAGS = 3,
+    INNER_FRAMES = 8,
+    ROOM_FOR_CALLS = 256, /* from 3.11 on, a callee's frame follows its caller's */
+    KEPT_INNERMOST = MAX_STACK_DEPTH / 2,
+    KEPT_OUTERMOST = MAX_STACK_DEPTH - KEPT_INNERMOST - 1,
+    MAX_STEPS = 2 * MAX_STACK_DEPTH + 2,
+    MAX_DEEP_STEPS = 1 << 18,
+    MAX_INNER_RANGES = 24,
+    MAX_INNER_SIZE = 6 << 10,
+};
+
+struct frame {
+    struct python_link link;
+    uintptr_t address;
+    uintptr_t previous;
+    bool has_code;
+    bool is_executing; /* false for one that has returned, but also for some that have not */
+};
+
+struct walk {
+    uintptr_t loop; /* where the address of the innermost frame is, if not in the thread */
+    struct frame frames[MAX_STEPS];
+    size_t count;
+    uintptr_t rest; /* the next frame of a stack that is too deep */
+};
+
+struct python_walker {
+    struct python_target *target;
+    size_t allowance;
+    struct walk walk;
+    struct python_chain chain;
+    struct python_link outermost[KEPT_OUTERMOST];
+};
+
+/* One copy of each watch. Without them, or off them, reads are of the memory as it is now. */
+struct view {
+    struct python_target *target;
+    struct python_trail *trail;
+    const char *inner;
+    const char *outer;
+    bool has_strayed;
+};
+
+struct python_walker *python_walker_new(struct python_target *target)
+{
+    struct python_walker *walker = calloc(1, sizeof *walker);
+    if (walker)
+        walker->target = target;
+    return walker;
+}
+
+void python_walker_allow(struct python_walker *walker, size_t frames)
+{
+    walker->allowance = frames;
+}
+
+bool python_walker_is_spent(const struct python_walker *walker)
+{
+    return walker->allowance == 0;
+}
+
+void python_trail_free(struct python_trail *trail)
+{
+    free(trail->inner.ranges);
+    free(trail->outer.ranges);
+}
+
+static const char *look_in_copy(const struct view *view, uintptr_t address, size_t size)
+{
+    if (!view->inner)
+        return NULL;
+    ptrdiff_t offset = python_watch_find(&view->trail->inner, address, size);
+    if (offset >= 0)
+        return view->inner + offset;
+    offset = python_watch_find(&view->trail->outer, address, size);
+    return offset >= 0 ? view->outer + offset : NULL;
+}
+
+static const char *look(struct view *view, uintptr_t address, size_t size)
+{
+    const char *bytes = look_in_copy(view, address, size);
+    if (bytes)
+        return bytes;
+    view->has_strayed = true;
+    return python_memory_peek(&view->target->memory, address, size);
+}
+
+static bool look_at_top(struct view *view, uintptr_t thread, uintptr_t *loop, uintptr_t *top)
+{
+    const struct python_target *target = view->target;
+    const char *word = look(view, thread + target->at.thread_top, sizeof *top);
+    *loop = 0;
+    if (word && (target->minor == 11 || target->minor == 12)) {
+        *loop = word_at(word, 0) + target->at.loop_frame;
+        word = look(view, *loop, sizeof *top);
+    }
+    *top = word ? word_at(word, 0) : 0;
+    return word != NULL;
+}
+
+static bool look_at_frame(struct view *view, uintptr_t address, struct frame *frame)
+{
+    const struct python_layout *at = &view->target->at;
+    int minor = view->target->minor;
+    const char *bytes = address % sizeof(uintptr_t) ? NULL : look(view, address, at->frame_size);
+    if (!bytes)
+        return false;
+    *frame = (struct frame){
+        .link.code = word_at(bytes, at->frame_code) & ~(uintptr_t)REFERENCE_TAGS,
+        .link.instruction = minor == 10 ? int_at(bytes, at->frame_instruction)
+                                        : (intptr_t)word_at(bytes, at->frame_instruction),
+        .link.copy = at->frame_copy ? (uint32_t)int_at(bytes, at->frame_copy) : 0,
+        .link.is_entry = minor == 10 || (minor == 11 && bytes[at->frame_is_entry]),
+        .address = address,
+        .previous = word_at(bytes, at->frame_previous),
+        .has_code = minor < 12 || bytes[at->frame_owner] < OWNED_BY_LOOP,
+        .is_executing = minor == 10  ? bytes[at->frame_state] == 0
+                        : minor < 14 ? int_at(bytes, at->frame_state) == -1
+                                     : true, /* 3.14 forgets the code of a frame that returns */
+    };
+    return !frame->has_code || is_plausible_address(frame->link.code);
+}
+
+/* The outermost frame is one that C called. */
+static bool can_be_outermost(const struct frame *frame)
+{
+    return frame->link.is_entry || !frame->has_code;
+}
+
+static bool walk_from_top(struct view *view, uintptr_t thread, struct walk *walk)
+{
+    walk->count = 0;
+    if (!look_at_top(view, thread, &walk->loop, &walk->rest))
+        return false;
+    for (size_t with_code = 0; walk->rest && walk->count < MAX_STEPS; walk->count++) {
+        struct frame *frame = &walk->frames[walk->count];
+        if (!look_at_frame(view, walk->rest, frame))
+            return false;
+        with_code += frame->has_code;
+        if (with_code > MAX_STACK_DEPTH)
+            return true;
+        walk->rest = frame->previous;
+    }
+    return walk->count == 0 || (!walk->rest && can_be_outermost(&walk->frames[walk->count - 1]));
+}
+
+/* The innermost frame may have gone on to another instruction. */
+static bool has_same_walk(struct view *view, uintptr_t thread, const struct walk *walk)
+{
+    uintptr_t loop = 0;
+    uintptr_t address = 0;
+    if (!look_at_top(view, thread, &loop, &address) || loop != walk->loop)
+        return false;
+    for (size_t index = 0; index < walk->count; index++) {
+        const struct frame *first = &walk->frames[index];
+        struct frame again;
+        if (address != first->address || !look_at_frame(view, address, &again) ||
+            again.has_code != first->has_code || again.link.code != first->link.code ||
+            (index > 0 && again.link.instruction != first->link.instruction))
+            return false;
+        address = again.previous;
+    }
+    return address == walk->rest && !view->has_strayed;
+}
+
+static size_t size_with_room(const struct python_target *target, const struct frame *frame)
+{
+    size_t size = target->at.frame_size;
+    size_t left_in_block = MEMORY_BLOCK_SIZE - frame->address % MEMORY_BLOCK_SIZE;
+    if (target->minor == 10 || !frame->has_code)
+        return size;
+    return CLAMP(size + ROOM_FOR_CALLS, size, MAX(left_in_block, size));
+}
+
+static void forget_if_cluttered(const struct python_target *target, struct python_trail *trail,
+                                size_t frame_count)
+{
+    if (trail->inner.count > MAX_INNER_RANGES || trail->inner.size > MAX_INNER_SIZE)
+        python_watch_clear(&trail->inner);
+    if (trail->outer.count > frame_count + MAX_INNER_RANGES ||
+        trail->outer.size > frame_count * (target->at.frame_size + ROOM_FOR_CALLS) + MAX_INNER_SIZE)
+        python_watch_clear(&trail->outer);
+}
+
+static void watch(struct python_watch *watch, uintptr_t address, size_t size, size_t wanted)
+{
+    if (python_watch_find(watch, address, size) < 0)
+        python_watch_add(watch, address, wanted);
+}
+
+static void learn(const struct python_target *target, struct python_trail *trail, uintptr_t thread,
+                  const struct walk *walk)
+{
+    size_t size = target->at.frame_size;
+    forget_if_cluttered(target, trail, walk->count);
+    watch(&trail->inner, thread + target->at.thread_top, sizeof(uintptr_t), sizeof(uintptr_t));
+    watch(&trail->inner, walk->loop, sizeof(uintptr_t), sizeof(uintptr_t));
+    for (size_t index = 0; index < walk->count; index++) {
+        const struct frame *frame = &walk->frames[index];
+        if (index < INNER_FRAMES)
+            watch(&trail->inner, frame->address, size,
+                  index == 0 ? size_with_room(target, frame) : size);
+        else if (python_watch_find(&trail->inner, frame->address, size) < 0)
+            watch(&trail->outer, frame->address, size, size);
+    }
+    watch(&trail->outer, walk->rest, size, size);
+}
+
+struct rounds {
+    size_t copied;
+    size_t agreeing;
+};
+
+/* Another process's copies are far apart, so a loop has time to come round between two of them. */
+static struct rounds rounds_for(const struct python_target *target, bool is_running)
+{
+    if (target->memory.pid != 0)
+        return (struct rounds){12, 12};
+    return is_running ? (struct rounds){6, 3} : (struct rounds){2, 2};
+}
+
+static const char *gather(struct python_memory *memory, struct python_trail *trail, size_t rounds)
+{
+    python_watch_plan(&trail->outer, memory);
+    for (size_t round = 0; round < rounds; round++)
+        python_watch_plan(&trail->inner, memory);
+    python_watch_plan(&trail->outer, memory);
+    const char *copy = python_memory_gather(memory);
+    if (!copy) {
+        python_watch_clear(&trail->inner);
+        python_watch_clear(&trail->outer);
+    }
+    return copy;
+}
+
+/* Whether the copies that follow `first` have the same walk. */
+static bool is_confirmed(const struct view *first, const char *last_outer, size_t count,
+                         uintptr_t thread, const struct walk *walk)
+{
+    const struct python_trail *trail = first->trail;
+    size_t size = trail->inner.size;
+    if (memcmp(first->inner, first->inner + size, count * size) == 0 &&
+        memcmp(first->outer, last_outer, trail->outer.size) == 0)
+        return true;
+    if (first->target->memory.pid != 0 && walk->count > 0 && !walk->frames[0].is_executing)
+        return false;
+    for (size_t round = 1; round <= count; round++) {
+        struct view later = {first->target, first->trail, first->inner + round * size, last_outer};
+        if (!has_same_walk(&later, thread, walk))
+            return false;
+    }
+    return true;
+}
+
+static bool catch_walk(struct python_walker *walker, uintptr_t thread, struct python_trail *trail,
+                       struct rounds rounds)
+{
+    struct python_target *target = walker->target;
+    walker->chain.read_at = monotonic_now();
+    const char *outer = gather(&target->memory, trail, rounds.copied);
+    const char *inner = outer ? outer + trail->outer.size : NULL;
+    bool is_caught = false;
+    for (size_t round = 0; !is_caught && round + rounds.agreeing <= rounds.copied; round++) {
+        struct view view = {target, trail, inner ? inner + round * trail->inner.size : NULL, outer};
+        bool is_whole = walk_from_top(&view, thread, &walker->walk);
+        walker->allowance -= MIN(walker->allowance, walker->walk.count);
+        if (view.has_strayed)
+            break;
+        is_caught = is_whole && is_confirmed(&view, inner + rounds.copied * trail->inner.size,
+                                             rounds.agreeing - 1, thread, &walker->walk);
+    }
+    learn(target, trail, thread, &walker->walk);
+    return is_caught;
+}
+
+/* Past the innermost, links go round a ring, which ends up with the outermost. */
+static struct python_link *link_at(struct python_walker *walker, size_t depth)
+{
+    return depth < KEPT_INNERMOST ? &walker->chain.links[depth]
+                                  : &walker->outermost[(depth - KEPT_INNERMOST) % KEPT_OUTERMOST];
+}
+
+static uint64_t keep_outermost(struct python_walker *walker, size_t depth)
+{
+    uint64_t hash = 0;
+    for (size_t index = depth - KEPT_OUTERMOST; index < depth; index++) {
+        const struct python_link *link = link_at(walker, index);
+        hash = (hash ^ link->code) * 0x9e3779b97f4a7c15U + (uint64_t)link->instruction;
+        walker->chain.links[walker->chain.count++] = *link;
+    }
+    return hash;
+}
+
+/* The rest of a deep stack is too large to copy at one instant. Its far end counts if it is the
+ * same as it was before that instant. */
+static bool walk_to_deep_end(struct python_walker *walker, struct python_trail *trail)
+{
+    struct python_chain *chain = &walker->chain;
+    for (size_t index = KEPT_INNERMOST; index < chain->count; index++)
+        *link_at(walker, index) = chain->links[index];
+    size_t depth = chain->count;
+    chain->count = chain->gap_at = KEPT_INNERMOST;
+    struct view now = {walker->target};
+    struct frame frame = {.previous = walker->walk.rest};
+    uintptr_t milestone = 0; /* a cycle comes back to it */
+    for (size_t step = 1; frame.previous; step++) {
+        if (step > MAX_DEEP_STEPS || walker->allowance == 0)
+            return true;
+        walker->allowance--;
+        if (frame.previous == milestone || !look_at_frame(&now, frame.previous, &frame))
+            return false;
+        if ((step & (step - 1)) == 0)
+            milestone = frame.address;
+        if (frame.has_code)
+            *link_at(walker, depth++) = frame.link;
+        else
+            link_at(walker, depth - 1)->is_entry = true;
+    }
+    uint64_t before = trail->deep_end;
+    trail->deep_end = keep_outermost(walker, depth);
+    return can_be_outermost(&frame) && trail->deep_end == before;
+}
+
+const struct python_chain *python_chain_read(struct python_walker *walker, uintptr_t thread,
+                                             struct python_trail *trail, bool is_running)
+{
+    if (!catch_walk(walker, thread, trail, rounds_for(walker->target, is_running)))
+        return NULL;
+    struct python_chain *chain = &walker->chain;
+    chain->count = chain->gap_at = 0;
+    for (size_t index = 0; index < walker->walk.count; index++) {
+        const struct frame *frame = &walker->walk.frames[index];
+        if (frame->has_code)
+            chain->links[chain->count++] = frame->link;
+        else if (chain->count > 0)
+            chain->links[chain->count - 1].is_entry = true;
+    }
+    return !walker->walk.rest || walk_to_deep_end(walker, trail) ? chain : NULL;
+}
