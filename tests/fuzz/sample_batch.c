@@ -91,6 +91,33 @@ static Profd__Gpu *gpu_report(int64_t start)
     return &gpu;
 }
 
+/* A sample and a dump. Good until the next call. */
+static Profd__Stacks *stacks_at(int64_t start)
+{
+    static uint32_t zeros[2];
+    static uint32_t ones[] = {1, 1};
+    static ProtobufCBinaryData strings[2];
+    static Profd__ThreadStack thread = PROFD__THREAD_STACK__INIT;
+    static Profd__ThreadStack *threads[] = {&thread};
+    static Profd__Stacks stacks = PROFD__STACKS__INIT;
+    strings[0] = bytes_of_text(text_of("read"));
+    strings[1] = bytes_of_text(text_of("train.py"));
+    thread.tid = 100;
+    thread.state = PROFD__THREAD_STATE__BLOCKED;
+    thread.system_call = 1;
+    thread.function = zeros;
+    thread.file = thread.line = ones;
+    thread.n_function = thread.n_file = thread.n_line = COUNT_OF(ones);
+    stacks.strings = strings;
+    stacks.n_strings = COUNT_OF(strings);
+    stacks.period = 50 * MILLISECOND;
+    stacks.start = stacks.time = (uint64_t)start;
+    stacks.is_whole = true;
+    stacks.samples = stacks.dumps = threads;
+    stacks.n_samples = stacks.n_dumps = 1;
+    return &stacks;
+}
+
 void sample_batch_append(struct buffer *frames, uint64_t sequence)
 {
     int64_t start = (int64_t)sequence * SAMPLE_BATCH_PERIOD;
@@ -103,6 +130,7 @@ void sample_batch_append(struct buffer *frames, uint64_t sequence)
     message.batch->sequence = sequence;
     message.batch->until = (uint64_t)start + SAMPLE_BATCH_PERIOD;
     message.batch->gpu = sequence == 3 ? NULL : gpu_report(start);
+    message.batch->stacks = stacks_at(start);
     message.batch->commit_now = sequence % 2 == 1;
     REQUIRE(!batch_check(message.batch, FUZZ_NOW));
     REQUIRE(frame_append(frames, &message.base) == 0);

@@ -181,6 +181,8 @@ void simulation_send(struct simulated_job *job, void (*load)(void))
         load();
     close_thread();
     Profd__Batch *batch = batch_builder_finish(simulation.batch);
+    batch->stacks = simulation.stacks;
+    simulation.stacks = NULL;
     batch->sequence = ++job->sequence;
     batch->until = simulation.now + simulation.tick;
     const char *broken_rule = batch_check(batch, simulation.now + DAY);

@@ -27,6 +27,7 @@ struct simulation {
     struct writer *writer;
     struct simulated_job job;
     struct batch_builder *batch;
+    Profd__Stacks *stacks; /* a load may set it, for its batch */
     int64_t tick;
     int64_t now; /* the start of this tick */
     int64_t emitted;
