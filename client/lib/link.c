@@ -88,6 +88,8 @@ static void handle(struct link *link, const Profd__FromDaemon *message)
         link->can_salvage = message->control->can_salvage;
         link->flush_token = message->control->flush_token;
         link->join_token = message->control->join_token;
+    } else if (message->message_case == PROFD__FROM_DAEMON__MESSAGE_WELCOME) {
+        link->version = message->welcome->version;
     } else if (message->message_case == PROFD__FROM_DAEMON__MESSAGE_ACK) {
         queue_acknowledge(&link->queue, message->ack->sequence);
         link->write_failed |= message->ack->write_failed;

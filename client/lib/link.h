@@ -13,6 +13,7 @@ struct link {
     bool must_pass_region;
     bool was_refused;
     bool write_failed;
+    uint32_t version; /* of the latest Welcome, on any connection; 0 before the first */
 
     /* The latest Control on this connection. */
     bool has_control;

@@ -4,6 +4,7 @@
 #include "client/lib/gpu.h"
 #include "client/lib/identity.h"
 #include "client/lib/modules.h"
+#include "client/lib/sampler.h"
 #include "client/lib/shared_memory.h"
 #include "client/lib/slots.h"
 #include "proto/wire/batch_pack.h"
@@ -22,6 +23,9 @@
 
 /* More than the frame's header, the use of the disk and the tag of a report take. */
 #define FIELDS_OF_THE_PRODUCER KIB
+
+/* What a frame has room for beside a batch's events and the process's news. */
+#define STACKS_BESIDE_EVENTS (256 * KIB)
 
 /* Keeps the modules in a batch within the room that a frame has beyond a batch's events. */
 enum {
@@ -56,12 +60,90 @@ static struct anchor now_on_both_clocks(struct producer *producer)
     return now;
 }
 
+static void queue_batch(struct producer *producer, Profd__Batch *batch)
+{
+    /* Waiting for the daemon's usual commit would let the queue fill. */
+    batch->commit_now |= queue_free_size() < BATCH_MAX_PACKED_SIZE + MAX_FRAME_SIZE;
+    buffer_clear(&producer->frame);
+    batch_pack(&producer->frame, batch);
+    ring_reader_publish(&producer->reader, queue_write(buffer_text(&producer->frame)));
+}
+
+static void queue_alone(struct producer *producer, Profd__Stacks *stacks)
+{
+    Profd__Batch *batch = ring_reader_empty_batch(&producer->reader);
+    batch->stacks = stacks;
+    queue_batch(producer, batch);
+}
+
+bool producer_publish_stacks(struct producer *producer, Profd__Stacks *stacks)
+{
+    bool has_room = producer_is_recording(producer) && queue_free_size() >= MAX_FRAME_SIZE;
+    if (has_room)
+        queue_alone(producer, stacks);
+    return has_room;
+}
+
+/* The end of all runs takes a few bytes, for which the last whole frame has left room. */
+static void queue_samples(struct producer *producer, struct stacks_message *message)
+{
+    if (message && queue_free_size() >= stacks_message_size(message) + FIELDS_OF_THE_PRODUCER)
+        queue_alone(producer, stacks_message_finish(message));
+}
+
+static void queue_waiting_samples(struct producer *producer)
+{
+    queue_samples(producer, producer->stacks);
+    producer->stacks = NULL;
+}
+
+static bool has_room_for_samples(struct producer *producer)
+{
+    if (producer->link.queue.acknowledged >= producer->sample_mark) {
+        producer->sample_mark = producer->reader.header->published + 1;
+        producer->sample_bytes = 0;
+    }
+    size_t share = (producer->reader.header->queue_size - MAX_FRAME_SIZE) / 4;
+    return queue_free_size() >= MAX_FRAME_SIZE && producer->sample_bytes < share;
+}
+
+static void catch_up_on_samples(struct producer *producer)
+{
+    if (monotonic_now() >= sampler_due())
+        queue_samples(producer, sampler_catch_up(has_room_for_samples(producer)));
+}
+
+bool producer_sample(struct producer *producer, bool leads_round)
+{
+    if (monotonic_now() < sampler_due())
+        return leads_round;
+    catch_up_on_samples(producer);
+    struct stacks_message *message = sampler_take(has_room_for_samples(producer));
+    STORE_RELAXED(producer->reader.header->alive_time, monotonic_now());
+    size_t size = message ? stacks_message_size(message) : 0;
+    producer->sample_bytes += size;
+    producer->stacks = message;
+    leads_round |= message && message->stacks.is_whole;
+    if (!leads_round || producer->gpu || size > STACKS_BESIDE_EVENTS)
+        queue_waiting_samples(producer);
+    return leads_round;
+}
+
+void producer_end_samples(struct producer *producer)
+{
+    queue_samples(producer, sampler_end_runs());
+}
+
 static void set_recording(struct producer *producer, bool should_record)
 {
     if (should_record == producer_is_recording(producer))
         return;
-    if (should_record)
+    if (should_record) {
         ring_reader_restart(&producer->reader, now_on_both_clocks(producer));
+    } else {
+        queue_waiting_samples(producer);
+        queue_samples(producer, sampler_obey(false, producer->link.version));
+    }
     uint32_t epoch = should_record ? ++producer->last_epoch : 0;
     STORE_RELEASE(producer->reader.header->epoch, epoch);
     slots_set_epoch(epoch);
@@ -100,6 +182,7 @@ static void say_hello(struct producer *producer)
     producer->reported_name[0] = '\0';
     producer->reported_description = 0;
     ring_reader_describe_all(&producer->reader);
+    sampler_describe_all();
     gpu_request_report();
 }
 
@@ -214,6 +297,7 @@ static void obey_daemon(struct producer *producer)
         producer->reported_modules = 0;
         producer->reported_name[0] = '\0';
         producer->reported_description = 0;
+        sampler_describe_all();
         gpu_request_report();
     }
     if (link->flush_token != producer->seen_token) {
@@ -254,14 +338,12 @@ static bool read_disk_use(Profd__Disk *disk)
 
 static void publish(struct producer *producer, Profd__Batch *batch)
 {
-    /* Waiting for the daemon's usual commit would let the queue fill. */
-    batch->commit_now |= queue_free_size() < BATCH_MAX_PACKED_SIZE + MAX_FRAME_SIZE;
     Profd__Disk disk = PROFD__DISK__INIT;
     batch->disk = read_disk_use(&disk) ? &disk : NULL;
-    buffer_clear(&producer->frame);
-    batch_pack(&producer->frame, batch);
+    batch->stacks = producer->stacks ? stacks_message_finish(producer->stacks) : NULL;
+    queue_batch(producer, batch);
     batch->disk = NULL;
-    ring_reader_publish(&producer->reader, queue_write(buffer_text(&producer->frame)));
+    producer->stacks = NULL;
     producer->next_heartbeat = monotonic_now() + HEARTBEAT_PERIOD;
 }
 
@@ -295,7 +377,7 @@ static bool drain(struct producer *producer)
     bool describes_process = batch->n_modules > 0 || batch->n_properties > 0 || batch->rank;
     batch->gpu = describes_process ? NULL : producer->gpu;
     if (drained.has_news || ends_flush || is_due || describes_process || batch->process_name[0] ||
-        batch->gpu)
+        batch->gpu || producer->stacks)
         publish(producer, batch);
     if (batch->gpu) {
         producer->gpu = batch->gpu = NULL;
@@ -329,17 +411,28 @@ static size_t room_needed(const struct producer *producer)
            FIELDS_OF_THE_PRODUCER;
 }
 
+/* Before a batch says that time has gone on. */
+static void obey_as_sampler(struct producer *producer)
+{
+    if (monotonic_now() >= sampler_due() || !sampler_suits(producer->link.version))
+        queue_waiting_samples(producer);
+    queue_samples(producer, sampler_obey(producer_is_recording(producer), producer->link.version));
+    catch_up_on_samples(producer);
+}
+
 bool producer_run(struct producer *producer)
 {
     if (producer_is_mute(producer))
         return false;
     obey_daemon(producer);
+    obey_as_sampler(producer);
     STORE_RELAXED(producer->reader.header->alive_time, monotonic_now());
     bool has_more = false;
     if (!producer_is_recording(producer))
         note_flushed(producer);
     else if (queue_free_size() >= room_needed(producer))
         has_more = drain(producer);
+    queue_waiting_samples(producer);
     link_send(&producer->link);
     answer_flush(producer);
     return has_more;

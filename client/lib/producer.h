@@ -26,6 +26,11 @@ struct producer {
     int64_t next_refresh;
     Profd__Gpu *gpu; /* for the next batch that has room, after which it is NULL */
 
+    /* Samples have a share of the queue, so that they cannot crowd events out. */
+    struct stacks_message *stacks; /* for this round's batch */
+    size_t sample_bytes;           /* queued after the batch below */
+    uint64_t sample_mark;
+
     /* Someone wants everything before `flush_time` committed. */
     int64_t flush_time;
     int64_t flushed_time;
@@ -56,6 +61,16 @@ void producer_close(struct producer *producer);
 
 /* True if there is more to do straight away. */
 bool producer_run(struct producer *producer);
+
+/* For the sender's thread: takes a sample if one is due, and queues it. With `leads_round` it may
+ * leave that to producer_run, which must follow under the same lock. True if a round should. */
+bool producer_sample(struct producer *producer, bool leads_round);
+
+/* No thread is left to take samples. */
+void producer_end_samples(struct producer *producer);
+
+/* Queues the message in a batch of its own. False if there is no room. */
+bool producer_publish_stacks(struct producer *producer, Profd__Stacks *stacks);
 
 /* Asks for a batch that reaches now and that the daemon commits at once. */
 void producer_request_flush(struct producer *producer);

@@ -5,6 +5,7 @@
 #include "client/lib/modules.h"
 #include "client/lib/producer.h"
 #include "client/lib/resource_limits.h"
+#include "client/lib/sampler.h"
 #include "client/lib/shared_memory.h"
 #include "client/lib/slots.h"
 
@@ -207,27 +208,69 @@ static bool change_duty(enum duty from, enum duty to)
                                        __ATOMIC_ACQUIRE);
 }
 
+struct pause {
+    struct pollfd waits[2];
+    int64_t round_end;
+    int64_t next_round;
+    int64_t next_sample;
+    bool sees_threads;
+};
+
+/* Call it with the lock, which it lets go of. True if there is more to do straight away. */
+static bool run_round(struct pause *pause)
+{
+    struct producer *producer = &sender.producer;
+    take_wakeup();
+    /* Set first, so that a ring that fills during the round wakes the sender. */
+    STORE_RELEASE(sender.is_asleep, true);
+    bool has_more = run_producer();
+    bool is_recording = producer_is_recording(producer);
+    if (is_recording && queue_free_size() < MAX_FRAME_SIZE)
+        STORE_RELEASE(sender.is_asleep, false);
+    int64_t now = monotonic_now();
+    *pause = (struct pause){{socket_wait(), {wakeup.receiving.number, POLLIN, 0}},
+                            .round_end = now,
+                            .next_round = now + (is_recording ? RECORDING_PERIOD : IDLE_PERIOD),
+                            .next_sample = sampler_due(),
+                            .sees_threads = sampler_sees_threads()};
+    if (is_recording && wakeup.receiving.number < 0)
+        pause->next_round = now + PERIOD_WITHOUT_WAKEUP;
+    if (producer_expects_daemon(producer))
+        pause->next_round = MIN(pause->next_round, producer->next_connect);
+    sender_unlock();
+    return has_more;
+}
+
+/* Waking up costs more than a sample or a round, so a round shifts by up to half of its period to
+ * meet a sample. True if it woke for a sample that need not bring a round. */
+static bool sleep_through(struct pause *pause)
+{
+    int64_t shift = (pause->next_round - pause->round_end) / 2;
+    bool is_for_sample = pause->next_sample <= pause->next_round + shift;
+    int64_t left = (is_for_sample ? pause->next_sample : pause->next_round) - monotonic_now();
+    struct timespec timeout = timespec_of(MAX(left, 0));
+    return ppoll(pause->waits, COUNT_OF(pause->waits), &timeout, NULL) == 0 && is_for_sample &&
+           monotonic_now() < pause->next_round - shift;
+}
+
 static void *run_sender(void *unused)
 {
     STORE_RELEASE(sender.tid, gettid());
     helper_thread_begin(HELPER_THREAD_PREFIX "sender");
-    for (;;) {
-        modules_scan(true);
+    struct pause pause = {0};
+    for (bool wants_round = true;;) {
+        if (wants_round)
+            modules_scan(true);
         sender_lock();
-        take_wakeup();
-        /* Set first, so that a ring that fills during the round wakes the sender. */
-        STORE_RELEASE(sender.is_asleep, true);
-        bool has_more = run_producer();
-        bool is_recording = producer_is_recording(&sender.producer);
-        if (is_recording && queue_free_size() < MAX_FRAME_SIZE)
-            STORE_RELEASE(sender.is_asleep, false);
-        int64_t next_round = monotonic_now() + (is_recording ? RECORDING_PERIOD : IDLE_PERIOD);
-        if (is_recording && wakeup.receiving.number < 0)
-            next_round = monotonic_now() + PERIOD_WITHOUT_WAKEUP;
-        if (producer_expects_daemon(&sender.producer))
-            next_round = MIN(next_round, sender.producer.next_connect);
-        struct pollfd waits[] = {socket_wait(), {wakeup.receiving.number, POLLIN, 0}};
-        sender_unlock();
+        if (!producer_sample(&sender.producer, wants_round)) {
+            pause.next_sample = sampler_due();
+            sender_unlock();
+            wants_round = !sleep_through(&pause);
+            continue;
+        }
+        bool has_more = run_round(&pause);
+        has_more |= sampler_prepare();
+        wants_round = true;
 
         /* A mutex is not fair, and a fork must not wait for a whole backlog. */
         if (has_more && LOAD_RELAXED(sender.lock_waiters) > 0)
@@ -240,9 +283,9 @@ static void *run_sender(void *unused)
             return unused;
         if (has_more)
             continue;
-        if (program_has_ended())
+        if (!pause.sees_threads && program_has_ended())
             break;
-        poll(waits, COUNT_OF(waits), milliseconds_until(next_round));
+        wants_round = !sleep_through(&pause);
     }
     gpu_end_thread();
     prepare_for_exit();
@@ -328,6 +371,7 @@ void sender_drop(void)
     producer_close(&sender.producer);
     close_wakeup();
     gpu_drop();
+    sampler_drop();
     /* Another thread may have been sending at the fork. */
     pthread_mutex_init(&wakeup.lock, NULL);
     memset(&sender, 0, sizeof sender);

@@ -143,25 +143,42 @@ static void report_open_step(struct batch_builder *builder, const struct step_st
     builder->batch.open_step = &builder->open_step;
 }
 
+/* Returns the state that publishing will make current. */
+static struct region_state *begin_batch(struct ring_reader *reader)
+{
+    struct region_header *header = reader->header;
+    struct region_state *state = &header->states[(header->published + 1) & 1];
+    *state = *region_current_state(header);
+    batch_builder_reset(reader->builder, reader->names, &header->names_size);
+    report_open_step(reader->builder, &state->step);
+    return state;
+}
+
+static Profd__Batch *finish_batch(struct ring_reader *reader, const struct region_state *state)
+{
+    Profd__Batch *batch = batch_builder_finish(reader->builder);
+    batch->sequence = reader->header->published + 1;
+    batch->recording_since = (uint64_t)state->origin.time;
+    batch->until = (uint64_t)state->cut.time;
+    return batch;
+}
+
 struct drained ring_reader_drain(struct ring_reader *reader, struct anchor now)
 {
     struct region_header *header = reader->header;
     struct drain drain = {
         .builder = reader->builder,
-        .state = &header->states[(header->published + 1) & 1],
+        .state = begin_batch(reader),
         .published = header->published,
         .epoch = header->epoch,
         .ring_words = region_ring_words(header),
     };
-    *drain.state = *region_current_state(header);
     if (!reader->pass.is_unfinished)
         begin_pass(reader, &drain, now);
     now = reader->pass.now;
     drain.scale = scale_of(drain.state, now);
     drain.scale.cut = reader->pass.cut;
 
-    batch_builder_reset(drain.builder, reader->names, &header->names_size);
-    report_open_step(drain.builder, &drain.state->step);
     drain_report_losses(&drain, header->losses, drain.state->losses);
     struct drained drained = {.has_news = drain.builder->batch.n_losses > 0};
     read_slots(reader, &drain, &drained.has_news);
@@ -173,11 +190,13 @@ struct drained ring_reader_drain(struct ring_reader *reader, struct anchor now)
             drain.state->cut = (struct anchor){drain.scale.base.ticks + (uint64_t)drain.scale.cut,
                                                ticks_to_time(drain.scale.cut, &drain.scale)};
     }
-    drained.batch = batch_builder_finish(drain.builder);
-    drained.batch->sequence = drain.published + 1;
-    drained.batch->recording_since = (uint64_t)drain.state->origin.time;
-    drained.batch->until = (uint64_t)drain.state->cut.time;
+    drained.batch = finish_batch(reader, drain.state);
     return drained;
+}
+
+Profd__Batch *ring_reader_empty_batch(struct ring_reader *reader)
+{
+    return finish_batch(reader, begin_batch(reader));
 }
 
 void ring_reader_publish(struct ring_reader *reader, uint64_t queue_head)

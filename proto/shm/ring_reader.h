@@ -33,6 +33,9 @@ struct drained {
 
 struct drained ring_reader_drain(struct ring_reader *reader, struct anchor now);
 
+/* The next batch, with nothing from the rings in it. */
+Profd__Batch *ring_reader_empty_batch(struct ring_reader *reader);
+
 /* Makes the drained batch count and frees its part of the rings. */
 void ring_reader_publish(struct ring_reader *reader, uint64_t queue_head);
 

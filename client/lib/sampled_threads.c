@@ -1,0 +1,184 @@
+#include "client/lib/sampled_threads.h"
+
+#include "client/lib/resource_limits.h"
+#include "client/lib/slots.h"
+
+#include <unistd.h>
+
+enum {
+    MOST_KEPT_FILES = 4,
+    /* A thread that has been woken waits for a CPU without having run. So a blocked one is looked
+     * at for so many samples more, and then with each whole set. */
+    LOOKS_AT_STILL_THREAD = 2,
+    /* A thread that was off its CPU for less than one part in so many has not blocked. */
+    NEGLIGIBLE_PART = 256,
+};
+
+void sampled_threads_start(struct sampled_threads *threads)
+{
+    *threads = (struct sampled_threads){.places = HASH_MAP_OF(size_t),
+                                        .has_exact_clocks = thread_cpu_time_is_exact()};
+}
+
+static void drop_file(struct sampled_threads *threads, struct sampled_thread *thread)
+{
+    threads->kept_files -= thread->file.number >= 0;
+    descriptor_close(&thread->file);
+    thread->probe.system_call_file = -1;
+}
+
+void sampled_threads_free(struct sampled_threads *threads)
+{
+    FOR_EACH_SAMPLED (thread, threads)
+        drop_file(threads, thread);
+    free(threads->items);
+    hash_map_free(&threads->places);
+    *threads = (struct sampled_threads){0};
+}
+
+struct sampled_thread *sampled_threads_find(const struct sampled_threads *threads, pid_t tid)
+{
+    const size_t *place = hash_map_get(&threads->places, MAP_KEY(tid, 0));
+    return place ? &threads->items[*place] : NULL;
+}
+
+void sampled_threads_add(struct sampled_threads *threads, pid_t tid)
+{
+    if (sampled_threads_find(threads, tid) || threads->count == MAX_SAMPLED_THREADS ||
+        !ARRAY_RESERVE(threads->items, threads->capacity, threads->count + 1))
+        return;
+    size_t *place = hash_map_put(&threads->places, MAP_KEY(tid, 0));
+    if (!place)
+        return;
+    *place = threads->count++;
+    threads->items[*place] = (struct sampled_thread){.probe = THREAD_PROBE(0, tid),
+                                                     .file = NO_DESCRIPTOR,
+                                                     .may_be_renamed = true,
+                                                     .cpu_time = -1};
+}
+
+void sampled_threads_forget_absent(struct sampled_threads *threads)
+{
+    for (size_t index = threads->count; index-- > 0;) {
+        struct sampled_thread *thread = &threads->items[index];
+        if (thread->is_present)
+            continue;
+        drop_file(threads, thread);
+        hash_map_remove(&threads->places, MAP_KEY(thread->probe.tid, 0));
+        *thread = threads->items[--threads->count];
+        if (index < threads->count)
+            *(size_t *)hash_map_get(&threads->places, MAP_KEY(thread->probe.tid, 0)) = index;
+    }
+}
+
+bool sampled_thread_has_run(const struct sampled_threads *threads,
+                            const struct sampled_thread *thread)
+{
+    return !threads->has_exact_clocks || thread->cpu_time < 0 ||
+           thread_cpu_time(thread->probe.tid) != thread->cpu_time;
+}
+
+static bool is_settled(const struct sampled_thread *thread)
+{
+    if (thread->run.state == PROFD__THREAD_STATE__WAITING_FOR_CPU)
+        return thread->still_samples > 0;
+    return thread->still_samples > LOOKS_AT_STILL_THREAD &&
+           (thread->run.state == PROFD__THREAD_STATE__BLOCKED ||
+            thread->run.state == PROFD__THREAD_STATE__STATE_UNKNOWN);
+}
+
+void sampled_threads_read_clocks(struct sampled_threads *threads, bool looks_at_all)
+{
+    int64_t now = monotonic_now();
+    int64_t elapsed = now - threads->time;
+    threads->time = now;
+    FOR_EACH_SAMPLED (thread, threads) {
+        int64_t cpu_time = threads->has_exact_clocks ? thread_cpu_time(thread->probe.tid) : -1;
+        bool is_known = cpu_time >= 0 && thread->cpu_time >= 0;
+        bool is_still = is_known && cpu_time == thread->cpu_time;
+        int64_t off_cpu = is_known ? elapsed - (cpu_time - thread->cpu_time) : elapsed;
+        thread->is_busy = off_cpu < elapsed / NEGLIGIBLE_PART;
+        thread->cpu_time = cpu_time;
+        thread->still_samples = is_still ? MIN(thread->still_samples, UINT16_MAX) + 1 : 0;
+        thread->may_be_renamed |= !is_still;
+        thread->is_settled = !looks_at_all && is_settled(thread);
+        thread->is_present = false;
+        if (thread->is_settled)
+            drop_file(threads, thread);
+    }
+}
+
+void sampled_threads_read_rings(struct sampled_threads *threads)
+{
+    for (size_t index = 0, count = slots_count(); index < count; index++) {
+        const struct slot *slot = slots[index];
+        pid_t tid =
+            LOAD_ACQUIRE(slot->identity.serial) ? (pid_t)LOAD_RELAXED(slot->identity.tid) : 0;
+        struct sampled_thread *thread = sampled_threads_find(threads, tid);
+        if (thread)
+            thread->ring_head = LOAD_RELAXED(slot->writer.head);
+    }
+}
+
+/* Opening costs more than reading, and takes the lowest free descriptor for a moment. */
+static void keep_file(struct sampled_threads *threads, struct sampled_thread *thread)
+{
+    if (thread->file.number >= 0 && !descriptor_is_ours(&thread->file))
+        drop_file(threads, thread);
+    if (thread->file.number >= 0 || threads->kept_files == MOST_KEPT_FILES ||
+        thread->still_samples > 0 || !limits.may_keep_thread_files)
+        return;
+    thread->file = descriptor_adopt(thread_probe_open(&thread->probe));
+    thread->probe.system_call_file = thread->file.number;
+    threads->kept_files += thread->file.number >= 0;
+}
+
+static struct thread_state read_state(struct sampled_threads *threads,
+                                      struct sampled_thread *thread, bool held_gil,
+                                      const struct python_snapshot *python)
+{
+    const struct thread_state on_cpu = {PROFD__THREAD_STATE__ON_CPU};
+    if (thread->is_busy)
+        return on_cpu;
+    if (threads->has_exact_clocks && thread->still_samples == 0) {
+        /* One that ran Python while its stack was read may have blocked since, somewhere else. */
+        int64_t cpu_time = thread_cpu_time(thread->probe.tid);
+        bool has_run = cpu_time > thread->cpu_time;
+        if (has_run &&
+            ((held_gil && thread->cpu_time >= 0) || thread_cpu_time(thread->probe.tid) > cpu_time))
+            return on_cpu;
+    }
+    keep_file(threads, thread);
+    struct thread_state state = thread_probe_state(&thread->probe, python);
+    if (state.state == PROFD__THREAD_STATE__WAITING_FOR_GIL && held_gil)
+        return on_cpu;
+    bool may_be_displaced =
+        state.state == PROFD__THREAD_STATE__WAITING_FOR_CPU && thread->still_samples == 0;
+    return may_be_displaced && thread_probe_is_displaced(&thread->probe) ? on_cpu : state;
+}
+
+static uint64_t hash_stack(const struct python_thread *stack, uint64_t text_generation)
+{
+    uint64_t hash = text_generation + 1;
+    for (size_t index = 0; index < stack->frame_count; index++) {
+        const struct python_frame *frame = &stack->frames[index];
+        hash = (hash ^ ((uint64_t)frame->function << 32 | frame->file)) * 0x9e3779b97f4a7c15U;
+        hash = ((hash ^ hash >> 32) + frame->line) * 0xd6e8feb86659fd93U;
+        hash ^= hash >> 32;
+    }
+    return hash;
+}
+
+struct sample sampled_thread_observe(struct sampled_threads *threads, struct sampled_thread *thread,
+                                     const struct python_thread *stack,
+                                     const struct python_snapshot *python)
+{
+    struct thread_state state = read_state(threads, thread, stack->holds_gil, python);
+    bool waits_for_gil = state.state == PROFD__THREAD_STATE__WAITING_FOR_GIL;
+    return (struct sample){.state = state.state,
+                           .system_call = state.system_call,
+                           .holds_gil = stack->holds_gil,
+                           .gil_holder = waits_for_gil ? python->gil_holder : 0,
+                           .stack_hash = hash_stack(stack, python->text_generation),
+                           .ring_head = thread->ring_head};
+}

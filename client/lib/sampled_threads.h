@@ -1,0 +1,70 @@
+/* What the sampler knows of each Python thread. A thread's CPU clock tells whether it has run, and
+ * /proc is asked only what the clock leaves open. */
+#pragma once
+
+#include "client/lib/isolation.h"
+#include "client/stacks/thread_state.h"
+#include "common/hash_map.h"
+
+/* A run goes on while all of this stays the same. */
+struct sample {
+    Profd__ThreadState state; /* NOT_SAMPLED if there is no run */
+    const char *system_call;
+    bool holds_gil;
+    pid_t gil_holder;
+    uint64_t stack_hash;
+    uint32_t ring_head; /* moves when a span begins or ends */
+};
+
+struct sampled_thread {
+    struct thread_probe probe;
+    struct descriptor file; /* the probe's, if it has one to keep */
+    struct sample run;
+    char name[TASK_NAME_SIZE];
+    bool may_be_renamed;
+
+    /* These are of the latest sample. */
+    int64_t cpu_time;
+    bool is_busy;           /* it has had a CPU all the time since the sample before */
+    unsigned still_samples; /* how many in a row found that it had not run */
+    uint32_t ring_head;
+    bool is_settled; /* its run goes on, without a look at it */
+    bool is_present;
+};
+
+struct sampled_threads {
+    struct sampled_thread *items;
+    size_t count;
+    size_t capacity;
+    struct hash_map places; /* in `items`, by tid */
+    size_t kept_files;
+    int64_t time; /* when the clocks were read */
+    bool has_exact_clocks;
+};
+
+#define FOR_EACH_SAMPLED(thread, threads)                                                          \
+    for (struct sampled_thread *thread = (threads)->items;                                         \
+         (thread) && (thread) < (threads)->items + (threads)->count; (thread)++)
+
+void sampled_threads_start(struct sampled_threads *threads);
+void sampled_threads_free(struct sampled_threads *threads);
+
+struct sampled_thread *sampled_threads_find(const struct sampled_threads *threads, pid_t tid);
+
+/* Does nothing for one that is known, or if there are too many. */
+void sampled_threads_add(struct sampled_threads *threads, pid_t tid);
+
+void sampled_threads_forget_absent(struct sampled_threads *threads);
+
+/* Before the stacks are read. No thread is present afterwards, and with `looks_at_all` none is
+ * settled. */
+void sampled_threads_read_clocks(struct sampled_threads *threads, bool looks_at_all);
+
+/* After they are read. */
+void sampled_threads_read_rings(struct sampled_threads *threads);
+struct sample sampled_thread_observe(struct sampled_threads *threads, struct sampled_thread *thread,
+                                     const struct python_thread *stack,
+                                     const struct python_snapshot *python);
+
+bool sampled_thread_has_run(const struct sampled_threads *threads,
+                            const struct sampled_thread *thread);
