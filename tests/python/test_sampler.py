@@ -1,0 +1,342 @@
+"""The sampler in the job: what it says of each thread, and of the time that it did not observe."""
+
+import os
+import signal
+import socket
+import struct
+import subprocess
+import textwrap
+import time
+from collections import Counter
+
+import pytest
+
+MS = 1_000_000
+ONE_CPU = ("taskset", "-c", min(os.sched_getaffinity(0)))
+
+PRELUDE = """
+import ctypes, os, sys, threading, time
+def spin(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end: pass
+def until_told():
+    sys.stdin.readline()
+"""
+
+
+class Job:
+    """A script under `profctl run`, which ends when its input does."""
+
+    def __init__(self, box, script, rate, under, env):
+        self.box = box
+        name = box.write(PRELUDE + "print(os.getpid(), flush=True)\n" + textwrap.dedent(script))
+        words = "run", "-s", "s", "--sample-rate", rate, "--", *under, box.python, name
+        self.process = subprocess.Popen(
+            [str(word) for word in (box.programs / "profctl", *words)],
+            cwd=box.folder,
+            env=box.env | env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self.pid = int(self.process.stdout.readline())
+
+    def count(self, condition="1"):
+        return self.box.column(f"SELECT count(*) FROM stack_samples WHERE {condition}")[0]
+
+    def wait_for(self, condition, count=1):
+        self.box.wait_until(lambda: self.count(condition) >= count)
+
+    def tell(self):
+        self.process.stdin.write("\n")
+        self.process.stdin.flush()
+
+    def finish(self):
+        output, self.errors = self.process.communicate(timeout=120)
+        return output
+
+
+@pytest.fixture
+def start(box):
+    jobs = []
+
+    def start_job(script, rate=100, under=(), env=None):
+        if not box.daemon:
+            box.start_daemon()
+        jobs.append(Job(box, script, rate, under, env or {}))
+        return jobs[-1]
+
+    yield start_job
+    for job in jobs:
+        if job.process.poll() is None:
+            os.kill(job.pid, signal.SIGKILL)
+            job.process.wait()
+
+
+def shares(box, column, condition="1"):
+    rows = box.query(f"SELECT {column}, sum(dur) FROM stack_samples WHERE {condition} GROUP BY 1")
+    total = sum(time for _, time in rows)
+    return Counter({key: time / total for key, time in rows})
+
+
+def missed(box):
+    sql = "SELECT ifnull(sum(events), 0) FROM losses WHERE reason LIKE '%missed%'"
+    return box.column(sql)[0]
+
+
+def longest_gap(box, condition):
+    sql = f"""SELECT max(gap) FROM (SELECT ts - lag(ts + dur) OVER (ORDER BY ts) AS gap
+              FROM stack_samples WHERE {condition})"""
+    return box.column(sql)[0]
+
+
+def test_each_thread_has_its_state_and_system_call(box, start):
+    job = start("""
+        def sleeps():
+            ctypes.CDLL(None).prctl(15, b"sleeper")
+            time.sleep(1000)
+        def first(): spin(1000)
+        def second(): spin(1000)
+        for target in sleeps, first, second:
+            threading.Thread(target=target, daemon=True).start()
+        until_told()
+    """)
+    job.wait_for("function = 'until_told' AND state = 'blocked' AND system_call = 'read'")
+    job.wait_for("function = 'sleeps' AND state = 'blocked' AND system_call GLOB '*[sl]e[le][ep]*'")
+    spinners = "(SELECT tid FROM stack_samples WHERE function = 'spin')"
+    job.wait_for(f"state = 'waiting_for_gil' AND gil_holder IN {spinners} AND gil_holder <> tid", 5)
+    job.wait_for("function = 'spin' AND state = 'on_cpu' AND holds_gil")
+    job.wait_for("tid IN (SELECT tid FROM threads WHERE name = 'sleeper')")
+    job.finish()
+    assert job.count("state = 'waiting_for_gil' AND holds_gil") == 0
+    assert job.count("state <> 'blocked' AND system_call IS NOT NULL") == 0
+
+
+def test_a_sample_has_the_span_of_its_own_time_though_the_stack_stays(box, start):
+    job = start("""
+        import profd
+        for name in "one", "two":
+            with profd.span(name):
+                until_told()
+    """)
+    inside = "function = 'until_told' AND span_id IN (SELECT id FROM spans WHERE name = '{}')"
+    job.wait_for(inside.format("one"))
+    job.tell()
+    job.wait_for(inside.format("two"))
+
+
+def test_a_killed_job_keeps_samples_that_no_daemon_had_read(box, start):
+    job = start("""
+        def last_words():
+            while not has_been_sampled(): time.sleep(0.01)
+            os.kill(os.getpid(), 9)
+        def has_been_sampled(first=[]):
+            tasks = [f"/proc/self/task/{tid}" for tid in os.listdir("/proc/self/task")]
+            sender, = (task for task in tasks if "sender" in open(task + "/comm").read())
+            first.append(int(open(sender + "/status").read().split("voluntary_ctxt_switches:")[1].split()[0]))
+            return first[-1] > first[0] + 10
+        until_told()
+        last_words()
+    """)
+    job.wait_for("function = 'until_told'")
+    box.daemon.send_signal(signal.SIGSTOP)
+    try:
+        job.tell()
+        box.wait_until(lambda: not os.path.exists(f"/proc/{job.pid}"))
+    finally:
+        box.daemon.send_signal(signal.SIGCONT)
+    job.finish()
+    assert job.count("stack LIKE '%last_words%'") > 0
+
+
+def test_time_in_which_the_job_was_stopped_is_counted_as_missed(box, start):
+    job = start("spin(1000)")
+    job.wait_for("function = 'spin'")
+    os.kill(job.pid, signal.SIGSTOP)
+    box.wait_until(lambda: all(state == "T" for state in thread_states(job.pid)))
+    stopped = time.monotonic()
+    box.wait_until(lambda: time.monotonic() > stopped + 0.5)
+    os.kill(job.pid, signal.SIGCONT)
+    box.wait_until(lambda: missed(box) >= 45)
+    job.wait_for("1", job.count() + 5)
+    assert longest_gap(box, "1") >= 450 * MS
+
+
+def thread_states(pid):
+    for tid in os.listdir(f"/proc/{pid}/task"):
+        with open(f"/proc/{pid}/task/{tid}/stat") as file:
+            yield file.read().rpartition(")")[2].split()[0]
+
+
+def test_a_pause_has_no_samples_and_a_session_that_joins_has_idle_threads(box, start):
+    job = start("until_told()")
+    job.wait_for("function = 'until_told'")
+    box.profctl("pause", "s")
+    paused = time.monotonic()
+    box.wait_until(lambda: time.monotonic() > paused + 0.3)
+    box.profctl("resume", "s")
+    box.wait_until(lambda: (longest_gap(box, "1") or 0) >= 250 * MS)
+    box.profctl("start", "late")
+    box.wait_until(lambda: box.query("SELECT 1 FROM stack_samples WHERE line > 0", "late"))
+
+
+@pytest.mark.parametrize("rate, period", [("62.5Hz", 16 * MS), ("30", 33_333_000)])
+def test_the_rate_sets_the_period(box, start, rate, period):
+    job = start("until_told()", rate)
+    job.wait_for("1", 2)
+    assert box.column("SELECT min(dur) FROM stack_samples WHERE ts = (SELECT min(ts) FROM stack_samples)") == [period]
+
+
+@pytest.mark.parametrize("rate", ["-1", "1001", "20ms", "fast", "", "1e3", "2,5"])
+def test_a_bad_rate_is_refused(box, rate):
+    for words in ("env", "--sample-rate", rate), ("run", "--sample-rate", rate, "--", "true"):
+        assert "--sample-rate" in box.profctl(*words, status=2).stderr
+
+
+def test_env_passes_the_rate_on_and_names_a_bad_one_that_it_inherits(box):
+    assert "PROFD_SAMPLE_RATE='0.5'" in box.profctl("env", "--sample-rate", "0.5").stdout
+    done = box.profctl("env", env={"PROFD_SAMPLE_RATE": "often"})
+    assert "PROFD_SAMPLE_RATE is 'often', which is not a rate" in done.stderr
+
+
+def test_a_rate_of_zero_takes_no_samples(box):
+    box.record(PRELUDE + "import profd\nprofd.flush(60)\nspin(0.3)", flags=("--sample-rate", "0"))
+    assert box.query("SELECT count(*) FROM stack_samples") == [(0,)]
+
+
+def test_a_process_that_is_not_dumpable_has_states(box, start):
+    job = start("""
+        if os.getuid() == 0: import profd; profd.flush(60); os.setuid(65534)
+        ctypes.CDLL(None).prctl(4, 0)
+        threading.Thread(target=until_told).start()
+    """)
+    job.wait_for("function = 'until_told' AND state = 'blocked'")
+
+
+@pytest.mark.slow
+def test_states_are_read_through_the_proc_of_an_outer_pid_namespace(box, start):
+    under = "unshare", "--user", "--map-current-user", "--pid", "--fork", "--kill-child"
+    if box.run(*under, "true", status=None).returncode != 0:
+        pytest.skip("this user may not make a pid namespace")
+    job = start("until_told()", under=under)
+    try:
+        job.wait_for("function = 'until_told' AND system_call = 'read'")
+    finally:
+        job.finish()
+
+
+def frame(body):
+    return struct.pack("<I", len(body)) + body
+
+
+def test_a_daemon_from_before_stacks_is_named_as_the_cause(box):
+    welcome, record = b"\x0a\x02\x08\x01", b"\x1a\x02\x08\x01"
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.settimeout(60)
+        listener.bind(box.env["PROFD_SOCKET"])
+        listener.listen()
+        command = [box.python, "-c", "import profd, sys; profd.instant('x'); sys.stdin.read()"]
+        with (
+            subprocess.Popen(command, env=box.env, stdin=subprocess.PIPE),
+            listener.accept()[0] as link,
+        ):
+            link.settimeout(60)
+            link.sendall(frame(welcome) + frame(record))
+            received = b""
+            while b"the daemon is too old to store them" not in received:
+                received += (more := link.recv(1 << 20))
+                assert more
+
+
+# ---- Shares, which take seconds to settle ----
+
+STEPS = """
+    from collections import Counter
+    def short(end):
+        while time.monotonic() < end: pass
+    def long(end):
+        while time.monotonic() < end: pass
+    def rest(end): time.sleep(max(0, end - time.monotonic()))
+    until_told()
+    truth = Counter()
+    end = began = time.monotonic()
+    while end < began + 6:
+        for function, share in (short, 0.2), (long, 0.5), (rest, 0.3):
+            end += share * STEP
+            start = time.monotonic()
+            function(end)
+            truth[function.__name__] += time.monotonic() - start
+    print({name: seconds / truth.total() for name, seconds in truth.items()})
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("under", [(), ONE_CPU], ids=["free", "on the sampler's CPU"])
+@pytest.mark.parametrize("step", [0.004, 0.0013], ids=["in step", "short steps"])
+def test_shares_are_those_that_the_job_measures(box, start, under, step):
+    job = start(STEPS.replace("STEP", str(step)), 250, under)
+    job.wait_for("function = 'until_told'")
+    truth = eval(job.finish())
+    found = shares(box, "function", "function IN ('short', 'long', 'rest')")
+    assert found == pytest.approx(truth, abs=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("neighbours", [0, 3])
+def test_the_wait_for_a_cpu_has_its_true_share(box, start, neighbours):
+    spinning = [*map(str, ONE_CPU), "sh", "-c", "while :; do :; done"]
+    others = [subprocess.Popen(spinning) for _ in range(neighbours)]
+    try:
+        script = "until_told(); cpu = time.thread_time(); spin(5); print(time.thread_time() - cpu)"
+        job = start(script, under=ONE_CPU)
+        job.wait_for("function = 'until_told'")
+        truth = float(job.finish()) / 5
+    finally:
+        for other in others:
+            other.kill()
+            other.wait()
+    found = shares(box, "state", "function = 'spin'")
+    assert set(found) <= {"on_cpu", "waiting_for_cpu"}
+    assert found["on_cpu"] == pytest.approx(truth, abs=0.08)
+
+
+@pytest.mark.slow
+def test_thousands_of_deep_threads_lower_the_rate(box, start):
+    job = start("""
+        def deep(left): return deep(left - 1) if left else gate.wait()
+        gate = threading.Event()
+        threading.stack_size(1 << 19)
+        for _ in range(2000): threading.Thread(target=deep, args=(300,), daemon=True).start()
+        until_told()
+    """)
+    waiting = "SELECT count(DISTINCT tid) FROM stack_samples WHERE function LIKE '%wait'"
+    job.wait_for("function = 'until_told' AND dur > 10 * 1000 * 1000")
+    box.wait_until(lambda: box.column(waiting)[0] >= 2000)
+
+
+@pytest.mark.slow
+def test_samples_leave_the_queue_to_events_and_their_loss_is_counted(box, start):
+    script = """
+        import profd
+        names = [f"f{index}_" + "x" * 900 for index in range(100)]
+        for name, inner in zip(names, [*names[1:], "emit"]): exec(f"def {name}(): {inner}()")
+        def emit():
+            for _ in range(2000):
+                with profd.span("event"): spin(0.001)
+        until_told()
+        globals()[names[0]]()
+        print("done", flush=True)
+        until_told()
+    """
+    job = start(script, env={"PROFD_BLOCK": "1", "PROFD_QUEUE_SIZE": "8M"})
+    job.wait_for("function = 'until_told'")
+    box.daemon.send_signal(signal.SIGSTOP)
+    try:
+        job.tell()
+        assert job.process.stdout.readline() == "done\n"
+    finally:
+        box.daemon.send_signal(signal.SIGCONT)
+    box.wait_until(lambda: missed(box) > 0 and longest_gap(box, "1") > 500 * MS)
+    job.finish()
+    assert box.column("SELECT count(*) FROM spans WHERE name = 'event'") == [2000]
