@@ -78,11 +78,11 @@ prerequisites:
 	@scripts/packages check build
 
 $(BUILD)/generated/proto/profd.pb-c.c $(GENERATED) &: proto/profd.proto | prerequisites \
-		$(BUILD)/generated/system_calls.inc
+		$(BUILD)/generated/client/stacks/system_calls.inc
 	protoc-c --c_out=$(BUILD)/generated $<
 
 # The names of the target's system calls, as the entries of an array.
-$(BUILD)/generated/system_calls.inc: | prerequisites
+$(BUILD)/generated/client/stacks/system_calls.inc: | prerequisites
 	@mkdir -p $(@D)
 	@echo '#include <sys/syscall.h>' | $(CC) -dM -E - | \
 		sed -n 's/^.define SYS_\([a-z0-9_]*\) .*/[SYS_\1] = "\1",/p' | sort > $@

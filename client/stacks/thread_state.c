@@ -25,7 +25,7 @@ enum {
 };
 
 static const char system_call_names[][SYSTEM_CALL_NAME_SIZE] = {
-#include "system_calls.inc"
+#include "client/stacks/system_calls.inc"
 };
 
 static const char *name_of_system_call(long number)
