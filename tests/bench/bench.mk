@@ -28,6 +28,13 @@ $(BUILD)/bench/empty_context.abi3.so: tests/bench/empty_context.c $(FLAGS)
 $(BUILD)/bench/empty_callback.so: tests/bench/empty_callback.cpp $(FRAMEWORKS)/installed $(FLAGS)
 	$(call BUILD_PROGRAM,$(CXX) $(WITH_TORCH_HEADERS) -shared -fPIC,-L$(TORCH)/lib -ltorch_cpu -lc10)
 
+SAMPLERS := build/tools/samplers
+$(SAMPLERS)/installed: tests/bench/requirements.txt
+	@python3 -m venv $(@D)
+	@$(@D)/bin/pip $(PIP_INSTALL) -r $<
+	@touch $@
+
+bench-programs: $(SAMPLERS)/installed wheel
 bench-programs: $(BUILD)/bench/empty_context.abi3.so $(BUILD)/bench/empty_callback.so
 bench-programs: all $(FAKE_GPU) $(BENCH_PROGRAMS) $(BUILD)/bench/long_session
 

@@ -16,6 +16,7 @@ import peers
 import python_job
 import queries
 import session_size
+import stacks
 from report import print_table
 from tools import Profd
 
@@ -28,6 +29,7 @@ PARTS = {
     "load": load.measure,
     "gpu": gpu.measure,
     "python": python_job.measure,
+    "stacks": stacks.measure,
     "import": importing.measure,
     "hosts": many_hosts.measure,
     "analyses": analyses.measure,
