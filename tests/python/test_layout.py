@@ -4,7 +4,7 @@ import pytest
 
 FOLDERS = (
     "common proto schema daemon client/lib client/python client/collectors client/analysis "
-    "client/formats client/web client/profctl"
+    "client/formats client/web client/profctl client/stacks"
 ).split()
 
 
