@@ -130,6 +130,10 @@ LOSS(IMPORT_PHASE, "import_phase", LOSS_NO_HOLE,
 LOSS(IMPORT_TIME, "import_time", LOSS_NO_HOLE, "a time was missing, no number or out of range",
      NULL)
 LOSS(IMPORT_COUNTER, "import_counter", LOSS_NO_HOLE, "a counter's value was no number", NULL)
+LOSS(IMPORT_STACKS, "import_stacks", LOSS_NO_HOLE | LOSS_OF_SAMPLES,
+     "the slices of a flame chart show stack samples, and are no spans; `profctl save` copies a "
+     "session with its samples",
+     NULL)
 LOSS(IMPORT_LAUNCH, "import_launch", LOSS_NO_HOLE,
      "GPU work was kept without its launch, as several processes used its correlation; import each "
      "rank's own file",

@@ -14,7 +14,7 @@ static const struct function *load_function(struct frame_table *table, struct re
     struct function **known = hash_map_get(&table->functions, MAP_KEY(name_id, 0));
     if (LIKELY(known))
         return *known;
-    struct text name = name_id == FRAMES_LEFT_OUT ? text_of("(frames left out)")
+    struct text name = name_id == FRAMES_LEFT_OUT ? text_of(FRAMES_LEFT_OUT_NAME)
                                                   : reader_name(reader, name_id)->text;
     table->functions.value_size = sizeof(struct function *);
     struct function *function = malloc(sizeof *function + name.size);

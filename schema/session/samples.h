@@ -6,6 +6,8 @@
 
 /* ---- Stacks ---- */
 
+#define FRAMES_LEFT_OUT_NAME "(frames left out)"
+
 struct stack_frame {
     struct text function; /* these two last until the table is freed */
     struct text file;     /* empty for a frame that only says that others are left out */

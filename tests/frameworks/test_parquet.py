@@ -29,6 +29,13 @@ EVERYTHING = """
             profd.free("pool", 4096)
     profd.step_end()
 """
+SAMPLED = (
+    EVERYTHING
+    + """
+    while not profd.connect().execute("SELECT count(*) FROM stack_samples").fetchone()[0]:
+        pass
+"""
+)
 
 # Rank 1 is slow in every step, and rank 0 is far slower in step 5.
 TRAINING = """
@@ -138,7 +145,7 @@ def published(box):
 
 @pytest.fixture
 def pair(box):
-    box.record(EVERYTHING, 30, session="first")
+    box.record(SAMPLED, 30, session="first")
     box.record(EVERYTHING, 20, session="second")
     return collect(box, "first", "a", "alpha"), collect(box, "second", "b", "beta")
 
@@ -205,7 +212,8 @@ def test_every_table_has_profctls_columns_rows_and_times(box, pair):
     flags = ["--offset", "beta=+1.5ms"]
     convert(box, "hosts", *flags)
     tables = sorted(path.name for path in (box.folder / "fleet").glob("[!_]*"))
-    assert {"spans", "flows", "allocations", "kernels", "steps", "sessions"} < set(tables)
+    assert {"spans", "flows", "allocations", "kernels", "stack_samples", "sessions"} < set(tables)
+    assert ask_profctl(box, "SELECT 1 FROM stack_samples LIMIT 1") == [[(1,)]]
     # profctl sums `op_stats` over the sessions, and the folder keeps each one's.
     apart = ("op_stats", "meta", "wall_clock")
     listed = ask_duckdb(box, *(f"SELECT column_name FROM (DESCRIBE {name})" for name in tables))

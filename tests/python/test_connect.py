@@ -8,7 +8,8 @@ JOB = """
 """
 EVERY_TABLE = """
     for table in ("spans instants counters async_spans flows allocations kernels thread_births "
-                  "op_stats steps processes threads modules errors losses meta").split():
+                  "op_stats steps processes threads modules errors losses meta "
+                  "stack_samples").split():
         connection.execute(f"SELECT * FROM {table}").fetchall()
 """
 

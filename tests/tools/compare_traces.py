@@ -94,22 +94,32 @@ def plain_text(text: str | None) -> str:
     return (text or "").partition("\0")[0]
 
 
+def threads_of_charts(events: list[Event]) -> dict[tuple[int, int], int]:
+    """In the protobuf a flame chart is a track of its thread. In JSON it is sorted after that."""
+    places = [e for e in events if e["ph"] == "M" and e["name"] == "thread_sort_index"]
+    tids = {(e["pid"], e["args"]["sort_index"]): e["tid"] for e in places}
+    charts = [e for e in places if e["args"]["sort_index"] % 2]
+    return {(e["pid"], e["tid"]): tids[e["pid"], e["args"]["sort_index"] - 1] for e in charts}
+
+
 def facts_of_json(trace: Event) -> Facts:
     base = trace["baseTimeNanoseconds"]
     events = trace["traceEvents"]
     ends = {event["id2"]["local"]: event["ts"] for event in events if event["ph"] == "e"}
+    threads = threads_of_charts(events)
     facts: Facts = defaultdict(Counter)
     for event in events:
         phase, pid, name = event["ph"], event["pid"], plain_text(event["name"])
         ts = base + nanoseconds(event.get("ts", 0))
         if phase in "Xib":
             length = ends[event["id2"]["local"]] - event["ts"] if phase == "b" else event.get("dur")
-            place = (pid, None if phase == "b" else event["tid"], plain_text(event["cat"]), name)
+            tid = None if phase == "b" else threads.get((pid, event["tid"]), event["tid"])
+            place = (pid, tid, plain_text(event["cat"]), name)
             facts["slices"][*place, ts, nanoseconds(length or 0), arguments_of(event, base)] += 1
         elif phase == "C":
             label = f"{name} ({event['id']})" if "id" in event else name
             facts["samples"][pid, label, ts, float(event["args"]["value"])] += 1
-        elif phase == "M":
+        elif phase == "M" and name != "thread_sort_index" and (pid, event["tid"]) not in threads:
             tid = event["tid"] if name == "thread_name" else None
             facts["names"][pid, tid, plain_text(event["args"]["name"])] += 1
     return facts

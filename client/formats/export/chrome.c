@@ -8,6 +8,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#define FIRST_TRACK_PLACE (-100000000)
+
 /* What the end of an event has to do, beyond closing it. */
 enum {
     CLOSE_ARGUMENTS = 1,
@@ -115,6 +117,24 @@ static void name_track(struct encoder *encoder, struct track track, struct text 
     json_append_string(chrome->json, name);
     buffer_append_string(chrome->json, "}}");
     chrome->has_events = true;
+}
+
+static void place_track(struct encoder *encoder, struct track track, int64_t place)
+{
+    buffer_printf(chrome_of(encoder)->json,
+                  ",\n{\"ph\":\"M\",\"pid\":%d,\"tid\":%d,\"name\":\"thread_sort_index\","
+                  "\"args\":{\"sort_index\":%" PRId64 "}}",
+                  track.pid, track.tid, place);
+}
+
+/* Tracks that are given no place have 0, and come after these. */
+static void name_chart(struct encoder *encoder, struct track chart, struct track thread,
+                       struct text name)
+{
+    int64_t place = FIRST_TRACK_PLACE + 2 * (int64_t)thread.tid;
+    name_track(encoder, chart, name);
+    place_track(encoder, thread, place);
+    place_track(encoder, chart, place + 1);
 }
 
 /* ---- Events ---- */
@@ -367,6 +387,7 @@ static const struct encoding encoding = {
     .start = start,
     .finish = finish,
     .name_track = name_track,
+    .name_chart = name_chart,
     .write_sample = write_sample,
     .begin_slice = begin_slice,
     .write_bare_spans = write_bare_spans,

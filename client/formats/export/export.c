@@ -38,6 +38,12 @@ static void note_caveats(const struct export_format *format, const struct export
         NOTICE(caveats, "left out %s counter %s that viewers cannot draw (NaN or infinite)",
                format_count(result->samples_left_out).text,
                plural(result->samples_left_out, "sample", "samples"));
+    if (result->stack_samples_left_out > 0)
+        NOTICE(caveats,
+               "left out %s stack %s of which only sums by the minute are left; -o stacks.folded "
+               "has them",
+               format_count(result->stack_samples_left_out).text,
+               plural(result->stack_samples_left_out, "sample", "samples"));
     if (format->is_trace)
         warn_if_too_large(job->result, format->is_read_whole ? job->output->plain_size : 0);
 }
@@ -61,6 +67,7 @@ int export_publish(const struct export_format *format, const struct export_job *
     job->result->path = job->output->shown_path;
     job->result->size = job->output->file_size;
     job->result->duration = job->selection->to - job->selection->from;
+    job->result->is_profile = format->is_profile;
     note_caveats(format, job);
     return 0;
 }

@@ -51,6 +51,7 @@ struct series_request {
     } unit;
     int64_t amount; /* of that in each file */
     export_listener *on_file;
+    unsigned states; /* as in a job */
 };
 
 /* The selection as adjacent windows, each an ordinary export. */

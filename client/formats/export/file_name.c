@@ -20,7 +20,7 @@ static const struct {
      "profd compresses only with gzip, for a name such as trace.json.gz"},
     {".txt .text .log .md ", "for text, redirect `profctl stats` or `profctl doctor`"},
     {".jsonl .ndjson .xml .yaml .yml .toml .sql .pdf .svg .png .jpg .jpeg .gif .pkl .pickle .pt "
-     ".pth .safetensors .npy .npz .h5 .hdf5 .duckdb .pstats .pprof .folded .speedscope .nsys-rep "
+     ".pth .safetensors .npy .npz .h5 .hdf5 .duckdb .pstats .speedscope .nsys-rep "
      ".ncu-rep .qdrep .nvvp .py .ipynb .js .sh ",
      NULL},
 };

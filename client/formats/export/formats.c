@@ -5,13 +5,12 @@
 #include <stdio.h>
 
 extern const struct export_format perfetto_format;
+extern const struct export_format folded_format;
+extern const struct export_format pprof_format;
 
 /* Where two have the same extension, the earlier one gets it. */
 const struct export_format *const export_formats[] = {
-    &chrome_format,
-    &perfetto_format,
-    &sqlite_format,
-    NULL,
+    &chrome_format, &perfetto_format, &sqlite_format, &folded_format, &pprof_format, NULL,
 };
 
 const char *export_format_names(const char *between, const char *before_last)

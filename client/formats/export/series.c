@@ -281,8 +281,12 @@ int export_series(struct session *session, const struct selection *selection,
     CLEANUP(series_free)
     struct series series = {.request = request, .to = selection->to, .window = *selection};
     series.window.is_narrowed = true;
-    series.job = (struct export_job){session, &series.window, .output = &series.output,
-                                     .result = &series.result, .notices = notices};
+    series.job = (struct export_job){session,
+                                     &series.window,
+                                     .output = &series.output,
+                                     .result = &series.result,
+                                     .notices = notices,
+                                     .states = request->states};
     int error = request->unit == SPLIT_BY_SIZE ? write_by_size(&series, request->amount)
                                                : write_by_time_or_steps(&series);
     if (error == 0 && access(next_path(&series), F_OK) == 0)

@@ -1,6 +1,7 @@
 /* Writes a window as ordinary indexed tables, for tools that load no extension. */
 #include "client/formats/export/export.h"
 
+#include "client/formats/export/sqlite_samples.h"
 #include "schema/rows/redacted_rows.h"
 #include "schema/session/counter_openings.h"
 #include "schema/session/gaps.h"
@@ -170,8 +171,11 @@ static void copy_tables(struct copy *copy)
     result->gaps = gaps_find(copy->reader, job->selection, &result->gap_count);
     for (const struct event_table *table = event_tables; table->name; table++)
         result->events += copy_table(copy, table->name) * !table->is_subset;
-    for (size_t index = 0; computed_tables[index]; index++)
-        copy_table(copy, computed_tables[index]->name);
+    for (size_t index = 0; computed_tables[index]; index++) {
+        if (computed_tables[index] != &stack_samples_table)
+            copy_table(copy, computed_tables[index]->name);
+    }
+    result->events += sqlite_copy_stack_samples(&copy->out, job);
     for (size_t index = 0; index < COUNT_OF(plain_tables); index++)
         copy_table(copy, plain_tables[index]);
     add_counter_openings(copy);

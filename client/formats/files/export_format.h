@@ -16,7 +16,8 @@ struct export_result {
     /* From the format's writer. */
     int64_t events;
     int64_t flows_left_out;
-    int64_t samples_left_out;
+    int64_t samples_left_out; /* of counters */
+    int64_t stack_samples_left_out;
     struct gap *gaps;
     size_t gap_count;
 
@@ -24,6 +25,7 @@ struct export_result {
     const char *path;
     int64_t size;
     int64_t duration;
+    bool is_profile;        /* its events are stack samples */
     struct notices caveats; /* what it misses, in words */
 };
 
@@ -34,6 +36,7 @@ struct export_job {
     struct output *output;
     struct export_result *result;
     struct notices *notices;
+    unsigned states; /* for a profile, a bit for each sample_state that it keeps; 0 keeps all */
 };
 
 /* What a file's name says that it holds. */
@@ -48,6 +51,7 @@ struct export_format {
     const char *name;
     struct file_type file;
     bool is_trace;      /* a viewer shows it, and can hold only so many events */
+    bool is_profile;    /* it holds only stack samples, summed */
     bool is_read_whole; /* into one string, so that its size matters to a viewer too */
 
     /* A failure of the reader or the output may be left in them. */

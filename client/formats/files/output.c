@@ -93,8 +93,10 @@ bool file_is_gzipped(const char *path)
            strcasecmp(path + size - strlen(GZIP_ENDING), GZIP_ENDING) == 0;
 }
 
-static int start_gzip(struct output *output, struct notices *notices)
+int output_compress(struct output *output, struct notices *notices)
 {
+    if (output->gzip)
+        return 0;
     output->gzip = calloc(1, sizeof *output->gzip);
     if (output->gzip && deflateInit2(output->gzip, GZIP_LEVEL, Z_DEFLATED, GZIP_WINDOW_BITS,
                                      GZIP_MEMORY_LEVEL, Z_DEFAULT_STRATEGY) == Z_OK)
@@ -127,7 +129,7 @@ int output_create(struct output *output, const char *path, bool is_database,
         return FAIL_WITH_NOTICE(
             notices, -EIO, "cannot write %s: %m; choose a folder that exists and is yours", path);
     output->is_open = true;
-    return file_is_gzipped(path) ? start_gzip(output, notices) : 0;
+    return file_is_gzipped(path) ? output_compress(output, notices) : 0;
 }
 
 /* These give an errno. */

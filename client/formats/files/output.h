@@ -31,6 +31,9 @@ struct output {
 int output_create(struct output *output, const char *path, bool is_database,
                   struct notices *notices);
 
+/* Compresses it whatever its name is. Call it before anything is appended. */
+int output_compress(struct output *output, struct notices *notices);
+
 void output_write_pending(struct output *output);
 
 static inline void output_drain(struct output *output)

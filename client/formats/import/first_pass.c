@@ -4,6 +4,7 @@
 #include "client/formats/import/json_scan.h"
 #include "common/utf8.h"
 #include "proto/wire/wire_limits.h"
+#include "schema/codec/stack_event.h"
 
 enum {
     MAX_DEVICE = 1 << 16
@@ -296,6 +297,8 @@ bool first_pass_take_event(struct import *import, const struct trace_event *even
                       (event->phase == 'X' &&
                        (event->dur < 0 || event->ts + event->dur >= (int64_t)JSON_LATEST_TIME))))
         import->problems->skips[LOSS_IMPORT_TIME]++;
+    else if (UNLIKELY(text_equal(event->category, text_of(FRAME_CATEGORY))))
+        import->problems->skips[LOSS_IMPORT_STACKS]++;
     else
         take_timed(import, event);
     return !import->sql->error && !import->sorter.error;

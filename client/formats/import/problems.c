@@ -23,6 +23,7 @@ const struct skip import_skips[] = {
     {LOSS_IMPORT_PHASE},
     {LOSS_IMPORT_TIME},
     {LOSS_IMPORT_COUNTER},
+    {LOSS_IMPORT_STACKS},
     {LOSS_IMPORT_LAUNCH},
     {LOSS_UNMATCHED_END},
     {LOSS_TOO_MANY_OPEN, "too many spans were open, or too many threads"},

@@ -64,6 +64,8 @@ static const struct {
     [OPTION_CATEGORY] = {"category", "NAME", "only events of this category; may be repeated",
                          .may_repeat = true},
     [OPTION_MIN_DUR] = {"min-dur", "DURATION", "only spans at least this long, such as 10us"},
+    [OPTION_STATE] = {"state", "STATE[,STATE]",
+                      "only stack samples in these states, such as on_cpu", .may_repeat = true},
     [OPTION_ALIGN] = {"align", "", "correct the hosts' clocks by their collectives, or else steps"},
     [OPTION_OFFSET] = {"offset", "HOST=AMOUNT",
                        "add this to a host's or session's times: node7=-1.5ms", .may_repeat = true},
@@ -79,6 +81,7 @@ static const char *const choices_of[OPTION_COUNT] = {
     [OPTION_ENV_FORMAT] = "sh|slurm|plain",
     [OPTION_STATUS_FORMAT] = "table|csv|json|prometheus",
     [OPTION_SORT] = "count|total|self|mean|min|max|p50|p99|name",
+    [OPTION_STATE] = "on_cpu|waiting_for_cpu|blocked|waiting_for_gil|unknown",
 };
 
 static const char time_help[] =

@@ -58,10 +58,11 @@ static int export_as_series(const struct arguments *arguments)
     struct series_request request = {.path = option_value(arguments, OPTION_OUTPUT),
                                      .on_file = print_file};
     if (parse_split(option_value(arguments, OPTION_SPLIT), &request) != 0 ||
-        export_choose_format(arguments, &request.format) != 0)
+        export_choose_format(arguments, &request.format) != 0 ||
+        export_choose_states(arguments, request.format, &request.states) != 0)
         return EXIT_USAGE;
     AUTO_VIEW view = {.needs.is_for_trace =
-                          request.format->is_trace && request.unit != SPLIT_BY_STEPS};
+                          !request.format->file.is_database && request.unit != SPLIT_BY_STEPS};
     int status = check_first_file(&request);
     if (status == 0)
         status = view_open_named(&view, arguments);
@@ -79,6 +80,9 @@ static int export_per_rank(const struct arguments *arguments, const char *folder
     if (format && strcmp(format, chrome_format.name) != 0)
         return SAY_USAGE("HolisticTraceAnalysis reads only JSON; for another format, export each "
                          "rank with --rank N -o FILE");
+    unsigned states = 0;
+    if (export_choose_states(arguments, &chrome_format, &states) != 0)
+        return EXIT_USAGE;
     AUTO_VIEW view = {.needs.is_for_trace = true};
     int status = view_open_named(&view, arguments);
     if (status != 0)
@@ -102,7 +106,7 @@ static int export(const struct arguments *arguments)
     int status = export_prepare(arguments, &format, &output);
     if (status != 0 || is_dry_run)
         return status;
-    view.needs.is_for_trace = format->is_trace;
+    view.needs.is_for_trace = !format->file.is_database;
     status = view_open_named(&view, arguments);
     return status != 0 ? status : export_and_say(&view, format, &output);
 }
@@ -110,23 +114,26 @@ static int export(const struct arguments *arguments)
 const struct command command_export = {
     .name = "export",
     .operands = "[SESSION]... -o FILE",
-    .summary = "write a window as a Chrome or Perfetto trace, or plain SQLite",
+    .summary = "write a window as a trace, a profile of its stacks, or plain SQLite",
     .description =
         "Writes any window of a live or stopped session as a complete Chrome trace, which\n"
         "Perfetto and chrome://tracing open. A FILE that ends in .pftrace gets Perfetto's own,\n"
         "smaller format, one in .gz is compressed, and one in .db or .sqlite gets ordinary SQLite\n"
-        "tables. Each file appears whole or not at all. --split and --per-rank print their "
-        "files.\n",
+        "tables. One in .folded, for flame graphs, or in .pprof gets the stack samples, summed by\n"
+        "wall time. A STATE is on_cpu, waiting_for_cpu, blocked, waiting_for_gil or unknown.\n"
+        "Each file appears whole or not at all. --split and --per-rank print their files.\n",
     .examples = "  profctl export -o trace.json\n"
                 "  profctl export baseline --steps 100..110 -o slow.json.gz\n"
                 "  profctl export --around 03:12:40 --width 1m --rank 0 -o stall.json\n"
                 "  profctl export --last 30s --category model --min-dur 50us -o - | wc -c\n"
                 "  profctl export hosts/ --align --steps 100..110 -o job.pftrace\n"
+                "  profctl export --last 5m --state on_cpu -o stacks.folded\n"
+                "  profctl export --rank 0 -o stacks.pprof\n"
                 "  profctl export --split 100steps -o run.pftrace\n"
                 "  profctl export --steps 100..110 --per-rank traces\n"
                 "  profctl export --from +10s --to +20s --format sqlite -o window.db\n",
     .options = TAKES(OUTPUT) | TAKES(TRACE_FORMAT) | TAKES(SPLIT) | TAKES(PER_RANK) |
-               TAKES(DRY_RUN) | TAKES_READING,
+               TAKES(DRY_RUN) | TAKES(STATE) | TAKES_READING,
     .most_operands = SIZE_MAX,
     .run = export,
 };

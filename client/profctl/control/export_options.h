@@ -11,6 +11,10 @@ int export_choose_format(const struct arguments *arguments, const struct export_
 int export_prepare(const struct arguments *arguments, const struct export_format **format,
                    struct output *output);
 
+/* From --state. It refuses filters that the format would have to ignore. */
+int export_choose_states(const struct arguments *arguments, const struct export_format *format,
+                         unsigned *states);
+
 /* Writes one file, and says what it holds and what it misses. */
 int export_and_say(struct view *view, const struct export_format *format, struct output *output);
 

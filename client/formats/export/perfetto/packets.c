@@ -1,6 +1,6 @@
 #include "client/formats/export/perfetto/packets.h"
 
-#include "client/formats/export/perfetto/protobuf.h"
+#include "client/formats/files/protobuf.h"
 
 #include <zlib.h>
 

@@ -7,7 +7,7 @@
 #include "client/formats/export/timeline/encoder.h"
 
 #include "client/formats/export/perfetto/packets.h"
-#include "client/formats/export/perfetto/protobuf.h"
+#include "client/formats/files/protobuf.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -93,6 +93,15 @@ static void name_track(struct encoder *encoder, struct track track, struct text 
         protobuf_integer(run, DESCRIBED_TID, track.tid);
     protobuf_string(run, track.tid ? DESCRIBED_THREAD_NAME : DESCRIBED_PROCESS_NAME, name);
     protobuf_close(run, described);
+    packets_close(&perfetto_of(encoder)->packets);
+}
+
+static void name_chart(struct encoder *encoder, struct track chart, struct track thread,
+                       struct text name)
+{
+    struct buffer *run = open_descriptor(perfetto_of(encoder), uuid_of(chart));
+    protobuf_integer(run, DESCRIPTOR_PARENT_UUID, uuid_of(thread));
+    protobuf_string(run, DESCRIPTOR_NAME, name);
     packets_close(&perfetto_of(encoder)->packets);
 }
 
@@ -287,6 +296,7 @@ static const struct encoding encoding = {
     .start = start,
     .finish = finish,
     .name_track = name_track,
+    .name_chart = name_chart,
     .write_sample = write_sample,
     .begin_slice = begin_slice,
     .begin_instant = begin_instant,

@@ -59,6 +59,10 @@ struct encoding {
     /* Comes before the track's first event, and a process's before its threads'. */
     void (*name_track)(struct encoder *encoder, struct track track, struct text name);
 
+    /* The same for the track of a flame chart, which belongs beside that of its thread. */
+    void (*name_chart)(struct encoder *encoder, struct track chart, struct track thread,
+                       struct text name);
+
     void (*write_sample)(struct encoder *encoder, const struct name *name,
                          const struct sample *sample);
 

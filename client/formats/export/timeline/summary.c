@@ -120,6 +120,15 @@ static void append_gpu_summary(struct timeline *timeline, struct buffer *json)
     buffer_append_byte(json, '}');
 }
 
+static void append_stacks_summary(struct timeline *timeline, struct buffer *json)
+{
+    int64_t slices = timeline->written[EVENT_SAMPLES];
+    int64_t left_out = timeline->result->stack_samples_left_out;
+    if (slices > 0 || left_out > 0)
+        buffer_printf(json, ",\"stacks\":{\"slices\":%" PRId64 ",\"left_out\":%" PRId64 "}", slices,
+                      left_out);
+}
+
 void timeline_summarise(struct timeline *timeline, struct buffer *json)
 {
     const int64_t *written = timeline->written;
@@ -136,6 +145,7 @@ void timeline_summarise(struct timeline *timeline, struct buffer *json)
                   written[EVENT_ASYNC], written[EVENT_FLOW], timeline->result->flows_left_out,
                   timeline->result->samples_left_out);
     append_gpu_summary(timeline, json);
+    append_stacks_summary(timeline, json);
     append_not_collected(timeline, json);
     if (timeline->reader->members)
         append_sessions(timeline, json);

@@ -77,10 +77,10 @@ static void write_parts(struct timeline *timeline)
     /* A viewer can bind flows only to slices that it has already read. What is missing is known
      * only at the end. */
     static void (*const parts[])(struct timeline *) = {
-        timeline_write_early_launches, timeline_write_steps,    timeline_write_spans,
-        timeline_write_instants,       timeline_write_errors,   timeline_write_counters,
-        timeline_write_async_spans,    timeline_write_gpu_work, timeline_write_flows,
-        timeline_write_births,         timeline_write_gaps,
+        timeline_write_early_launches, timeline_write_steps,        timeline_write_spans,
+        timeline_write_instants,       timeline_write_errors,       timeline_write_counters,
+        timeline_write_async_spans,    timeline_write_gpu_work,     timeline_write_flows,
+        timeline_write_births,         timeline_write_flame_charts, timeline_write_gaps,
     };
     struct sql *sql = &timeline->reader->sql;
     AUTO_BUFFER rank = {0};

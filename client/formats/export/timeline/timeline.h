@@ -168,3 +168,6 @@ void timeline_write_flows(struct timeline *timeline);
 
 /* births.c */
 void timeline_write_births(struct timeline *timeline);
+
+/* flame_charts.c */
+void timeline_write_flame_charts(struct timeline *timeline);

@@ -8,6 +8,8 @@
 /* Above any pid that Linux gives out. */
 #define FIRST_SPARE_ID 5000001
 
+#define SHARED_TRACK_NAME "short threads"
+
 void tracks_init(struct tracks *tracks, struct reader *reader, track_namer *name_track,
                  void *context)
 {
@@ -142,6 +144,17 @@ const struct thread_label *tracks_true_thread(struct tracks *tracks, int64_t thr
     return label;
 }
 
+int32_t tracks_add_chart(struct tracks *tracks, int64_t thread_id, struct buffer *name)
+{
+    if (tracks_true_thread(tracks, thread_id)) {
+        buffer_append_string(name, SHARED_TRACK_NAME " (stacks)");
+    } else {
+        int64_t tid = read_thread_label(tracks, thread_id, name);
+        buffer_printf(name, "%s (stacks of %" PRId64 ")", name->size > 0 ? "" : "thread", tid);
+    }
+    return (int32_t)tracks->spare_id++;
+}
+
 /* The tid of a shared track is remembered as its negative. */
 static int64_t find_tid(struct tracks *tracks, int64_t process_id, int64_t thread_id)
 {
@@ -152,7 +165,7 @@ static int64_t find_tid(struct tracks *tracks, int64_t process_id, int64_t threa
     struct shared_track *shared =
         short_threads_find_track(&tracks->short_threads, process_id, thread_id, &number);
     if (shared && shared->tid == 0)
-        shared->tid = tracks_add(tracks, process_id, "short threads", number);
+        shared->tid = tracks_add(tracks, process_id, SHARED_TRACK_NAME, number);
     if (shared)
         return -remember(tracks, &tracks->tid_of_thread, thread_id, -shared->tid);
     int64_t pid = tracks_pid(tracks, process_id);

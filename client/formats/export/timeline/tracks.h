@@ -41,6 +41,9 @@ struct track tracks_find(struct tracks *tracks, int64_t process_id, int64_t thre
 /* Names a track of profd's own, the `number`th of its kind, and returns its tid. */
 int32_t tracks_add(struct tracks *tracks, int64_t process_id, const char *kind, size_t number);
 
+/* Once a thread has a track: a tid for its flame chart, which the caller is to give that name. */
+int32_t tracks_add_chart(struct tracks *tracks, int64_t thread_id, struct buffer *name);
+
 /* Once a thread has a track: its real tid and name if others are on it too, and else NULL. */
 const struct thread_label *tracks_true_thread(struct tracks *tracks, int64_t thread_id);
 

@@ -19,6 +19,7 @@ _TABLES = (
     *("spans", "instants", "counters", "async_spans", "flows", "allocations", "thread_births"),
     *("kernels", "gpu_work", "gpu_calls", "gpus", "gpu_status", "op_stats", "steps"),
     *("processes", "threads", "modules", "errors", "losses", "meta", "wall_clock", "collectives"),
+    "stack_samples",
 )
 _ARROW_TYPES = {"INTEGER": pa.int64(), "REAL": pa.float64(), "TEXT": pa.string()}
 _UNDECLARED_TEXT = (
