@@ -12,7 +12,7 @@ Test(protocol, batches_are_acknowledged_and_a_resend_is_harmless)
 {
     profctl("start", "s");
     int link = say_hello(1, 5);
-    cr_assert_eq(await(link, PROFD__FROM_DAEMON__MESSAGE_WELCOME)->welcome->version, 1);
+    cr_assert_eq(await(link, PROFD__FROM_DAEMON__MESSAGE_WELCOME)->welcome->version, 2);
     cr_assert(await(link, PROFD__FROM_DAEMON__MESSAGE_CONTROL)->control->record);
     send_batch(link, 1, 0);
     cr_assert_eq(await(link, PROFD__FROM_DAEMON__MESSAGE_ACK)->ack->sequence, 1);
@@ -33,7 +33,7 @@ Test(protocol, batches_are_acknowledged_and_a_resend_is_harmless)
 
 Test(protocol, a_mismatch_names_both_versions_and_the_library)
 {
-    const char *said[] = {await_refusal(say_hello(2, 3)), profctl("status").errors, daemon_stop()};
+    const char *said[] = {await_refusal(say_hello(3, 4)), profctl("status").errors, daemon_stop()};
     for (size_t index = 0; index < COUNT_OF(said); index++) {
         assert_contains(said[index], "/opt/other/libprofd.so.1 is version 7.7.7");
         assert_contains(said[index], "the daemon is version " PROFD_RELEASE);

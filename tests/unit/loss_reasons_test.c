@@ -16,7 +16,8 @@ Test(loss_reasons, the_view_and_the_conditions_follow_the_table)
                                  " + (" LOSS_IS_EXPIRY ") * ? FROM loss_reasons WHERE reason = ?",
                                  sql_int(LOSS_NO_HOLE), sql_int(LOSS_UNPAIRS), sql_int(LOSS_OF_GPU),
                                  sql_int(LOSS_EXPIRY), sql_string(reason->name));
-        cr_assert_eq(traits, reason->traits & ~(LOSS_KEEPS_EVENTS | LOSS_AT_EDGES), "%s",
+        cr_assert_eq(traits,
+                     reason->traits & ~(LOSS_KEEPS_EVENTS | LOSS_AT_EDGES | LOSS_OF_SAMPLES), "%s",
                      reason->name);
     }
     cr_assert_str_eq(loss_reason_named("of_a_later_release")->name, "other");
