@@ -20,6 +20,12 @@ static inline bool text_equal(struct text a, struct text b)
     return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
 }
 
+static inline int text_compare(struct text a, struct text b)
+{
+    int order = MIN(a.size, b.size) > 0 ? memcmp(a.data, b.data, MIN(a.size, b.size)) : 0;
+    return order != 0 ? order : COMPARE(a.size, b.size);
+}
+
 static inline bool starts_with(const char *string, const char *prefix)
 {
     return strncmp(string, prefix, strlen(prefix)) == 0;

@@ -14,6 +14,7 @@
 #include "client/analysis/session/session.h"
 #include "client/analysis/session/window.h"
 #include "client/analysis/stats/facts.h"
+#include "client/analysis/stats/functions.h"
 #include "client/analysis/stats/profile.h"
 #include "client/analysis/stats/stacks.h"
 #include "client/analysis/stats/statistics.h"

@@ -3,16 +3,29 @@
 #include "client/analysis/session/gap_notices.h"
 #include "client/analysis/tables/session_sql.h"
 
+static bool misses_only_samples(const struct gap *gaps, size_t count)
+{
+    for (size_t index = 0; index < count; index++) {
+        if (!(loss_reason_named(gaps[index].reason)->traits & LOSS_OF_SAMPLES))
+            return false;
+    }
+    return count > 0;
+}
+
 static void report_gaps(const struct diff_side *side, struct notices *notices)
 {
     struct reader *reader = &side->input.session->reader;
     SQL_ROWS pin = reader_pin(reader);
     CLEANUP(notices_free) struct notices gaps = {0};
-    gaps_report_for(reader, side->input.selection, &gaps);
+    size_t count = 0;
+    AUTO_FREE struct gap *found = gaps_find(reader, side->input.selection, &count);
+    gaps_report(found, count, &gaps);
+    size_t size_of_losses = gaps.lines.size;
+    gaps_report_collectors(reader, side->input.selection, &gaps);
+    bool is_of_samples = misses_only_samples(found, count) && gaps.lines.size == size_of_losses;
     if (gaps.lines.size > 0)
-        NOTICE(notices,
-               "%c (%s) is incomplete, so its operations may seem to take less than they did:",
-               side->letter, side->input.name);
+        NOTICE(notices, "%c (%s) is incomplete, so its %s may seem to take less than they did:",
+               side->letter, side->input.name, is_of_samples ? "functions" : "operations");
     buffer_append(&notices->lines, gaps.lines.data, gaps.lines.size);
 }
 
@@ -52,6 +65,7 @@ int diff_compare(struct diff *diff, struct notices *notices)
     }
     if (!diff->lacks_memory) {
         diff_pair_ranks(diff);
+        diff_pair_functions(diff);
         diff_compare_timings(diff);
         diff_compare_facts(diff);
         diff_complete_rows(diff);
@@ -68,6 +82,7 @@ void diff_free(struct diff *diff)
             free(side->ranks[index].processes);
             free(side->ranks[index].steps);
             free(side->ranks[index].timings);
+            free(side->ranks[index].functions);
             free(side->ranks[index].facts);
         }
         free(side->ranks);

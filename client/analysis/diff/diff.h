@@ -16,6 +16,7 @@ enum diff_section {
     SECTION_THREADS,
     SECTION_ENVIRONMENT,
     SECTION_COMMAND,
+    SECTION_FUNCTION,
     SECTION_OPERATION,
     SECTION_GPU_WORK,
     SECTION_MOVED_LIBRARY,
@@ -25,8 +26,8 @@ enum diff_section {
 /* Each pair is of A and B. */
 struct diff_row {
     enum diff_section section;
-    int key; /* stands for the next two until the comparison is complete */
-    struct text category;
+    int key;              /* stands for the next two until the comparison is complete */
+    struct text category; /* of a function, its file */
     struct text name;
     const char *verdict;
     bool is_difference;
@@ -38,6 +39,7 @@ struct diff_row {
     double times[2];
     double counts[2];
     double error; /* negative if it is unknown */
+    int64_t line; /* of a function; 0 if it is unknown */
     /* Of a fact. */
     struct buffer values[2];
     struct buffer build_ids[2];

@@ -254,9 +254,13 @@ static void add_variants(struct comparison *comparison, int key, size_t count)
 static void note_unrecorded(struct diff *diff, size_t side)
 {
     static const char *const names[SECTION_COUNT] = {
-        [SECTION_LIBRARY] = "libraries",       [SECTION_VERSION] = "versions",
-        [SECTION_DRIVER] = "GPU driver",       [SECTION_GPU] = "GPUs",
-        [SECTION_ENVIRONMENT] = "environment", [SECTION_GPU_WORK] = "GPU work",
+        [SECTION_LIBRARY] = "libraries",
+        [SECTION_VERSION] = "versions",
+        [SECTION_DRIVER] = "GPU driver",
+        [SECTION_GPU] = "GPUs",
+        [SECTION_ENVIRONMENT] = "environment",
+        [SECTION_GPU_WORK] = "GPU work",
+        [SECTION_FUNCTION] = "functions (stack samples)",
     };
     unsigned lacking = 0;
     for (size_t index = 0; index < diff->pair_count; index++) {

@@ -45,25 +45,24 @@ static int compare_floats(const void *first, const void *second)
     return COMPARE(*(const float *)first, *(const float *)second);
 }
 
-static struct timing timing_of(const struct sums *sums, const double *sizes, int blocks)
+struct timing timing_of(const double *times, const double *sizes, int blocks)
 {
     double total = 0;
     double steps = 0;
     for (int block = 0; block < blocks; block++) {
-        total += sums->times[block];
+        total += times[block];
         steps += sizes[block];
     }
     double mean = total / steps;
     double squares = 0;
     float means[MOST_BLOCKS];
     for (int block = 0; block < blocks; block++) {
-        squares += sizes[block] * pow(sums->times[block] / sizes[block] - mean, 2);
-        means[block] = (float)(sums->times[block] / sizes[block]);
+        squares += sizes[block] * pow(times[block] / sizes[block] - mean, 2);
+        means[block] = (float)(times[block] / sizes[block]);
     }
     qsort(means, (size_t)blocks, sizeof *means, compare_floats);
     return (struct timing){
         .time = mean,
-        .count = sums->count / steps,
         .variance = (float)(squares / MAX(blocks - 1, 1) / steps),
         .fastest = means[0],
         .upper_quartile = means[percentile_place((size_t)blocks, 75)],
@@ -72,12 +71,6 @@ static struct timing timing_of(const struct sums *sums, const double *sizes, int
 }
 
 /* ---- Steps ---- */
-
-/* For one of `count` steps in a row. */
-static size_t block_of(size_t index, size_t count)
-{
-    return index * MIN(count, MOST_BLOCKS) / count;
-}
 
 static void measure_steps(struct rank *rank)
 {
@@ -88,7 +81,7 @@ static void measure_steps(struct rank *rank)
         sums.times[block] += (double)(rank->steps[index].to - rank->steps[index].from);
         sizes[block]++;
     }
-    rank->whole = timing_of(&sums, sizes, (int)MIN(rank->step_count, MOST_BLOCKS));
+    rank->whole = timing_of(sums.times, sizes, (int)MIN(rank->step_count, MOST_BLOCKS));
     rank->whole.count = (double)rank->step_count;
     rank->extent = (struct time_range){rank->steps[0].from, rank->steps[rank->step_count - 1].to};
 }
@@ -234,7 +227,8 @@ static void measure_operations(struct measurement *measurement, struct rank *ran
         if (measurement->sums[key].count == 0)
             continue;
         struct timing *timing = &rank->timings[rank->timing_count++];
-        *timing = timing_of(&measurement->sums[key], measurement->block_sizes, rank->blocks);
+        *timing = timing_of(measurement->sums[key].times, measurement->block_sizes, rank->blocks);
+        timing->count = measurement->sums[key].count / (double)measurement->sampled.count;
         timing->key = (int)key;
         measurement->sums[key] = (struct sums){0};
     }
@@ -264,16 +258,23 @@ static size_t measure_rank(struct measurement *measurement, struct rank *rank, d
     return measurement->sampled.count;
 }
 
+/* What a loop did before the window's first step counts for that step. */
+static struct selection selection_of_steps(const struct diff *diff, const struct diff_side *side)
+{
+    struct selection wider = *side->input.selection;
+    for (const struct rank *rank = side->ranks; rank < side->ranks + side->rank_count; rank++) {
+        if (diff->is_by_step && rank->step_count > 0)
+            wider.from = MIN(wider.from, rank->steps[0].from);
+    }
+    return wider;
+}
+
 /* Gives the number of events. */
 static double make_plans(struct measurement *measurement, const struct diff_side *side)
 {
     struct reader *reader = measurement->reader;
     SQL_ROWS pin = reader_pin(reader);
-    struct selection wider = *measurement->selection;
-    for (const struct rank *rank = side->ranks; rank < side->ranks + side->rank_count; rank++) {
-        if (measurement->diff->is_by_step && rank->step_count > 0)
-            wider.from = MIN(wider.from, rank->steps[0].from);
-    }
+    struct selection wider = selection_of_steps(measurement->diff, side);
     double events = 0;
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
         struct plan *plan = &measurement->plans[kind];
@@ -299,6 +300,9 @@ void side_measure(struct diff *diff, struct diff_side *side, struct notices *not
                          side->rank_count);
         sampled += measure_rank(&measurement, &side->ranks[index], fraction);
     }
+    struct selection wider = selection_of_steps(diff, side);
+    if (wider.category_count == 0)
+        side_measure_functions(diff, side, &wider);
     gaps_report_unread(measurement.reader, measurement.selection, notices);
     if (diff->is_by_step && side->gap_time > side->step_time / 100)
         NOTICE(&diff->notes, "%c's step time includes a mean of %s between steps.", side->letter,

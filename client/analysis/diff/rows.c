@@ -93,9 +93,7 @@ static int compare_rows(const void *first, const void *second)
         return COMPARE(a->section, b->section);
     if (a->weight != b->weight)
         return COMPARE(b->weight, a->weight);
-    int order = memcmp(a->name.data, b->name.data, MIN(a->name.size, b->name.size));
-    if (order == 0)
-        order = COMPARE(a->name.size, b->name.size);
+    int order = text_compare(a->name, b->name);
     return order != 0 ? order : COMPARE(b->rank_count, a->rank_count);
 }
 

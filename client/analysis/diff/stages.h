@@ -10,6 +10,7 @@ enum {
     /* Neighbouring steps are alike, so noise is judged between this many runs of them. */
     MOST_BLOCKS = 16,
     LEAST_BLOCKS = 4,
+    MOST_HOT_LINES = 16,
 };
 
 /* A mean for each step, or else a total. */
@@ -21,6 +22,19 @@ struct timing {
     float fastest; /* these three are means of blocks */
     float upper_quartile;
     float slowest;
+    float sampling_variance; /* these two are of a function; this is a part of `variance` */
+    int32_t line;
+};
+
+struct hot_line {
+    int32_t number;
+    float time;
+};
+
+struct function_timing {
+    struct timing timing;
+    struct hot_line lines[MOST_HOT_LINES]; /* in order of number */
+    const struct function_timing *partner; /* of one in A: the same function in B, or NULL */
 };
 
 /* Something that is true of a rank, which may have several values for one key. */
@@ -51,6 +65,9 @@ struct rank {
     struct timing whole;    /* the step, or else the extent */
     struct timing *timings; /* in order of key */
     size_t timing_count;
+    struct function_timing *functions; /* they join `timings` once they are paired */
+    size_t function_count;
+    size_t function_capacity;
     int blocks;         /* those behind `timings`; 0 if only an outline is left */
     struct fact *facts; /* in order of key and value */
     size_t fact_count;
@@ -79,6 +96,23 @@ static inline bool diff_check_memory(struct diff *diff, bool is_ok)
     return is_ok;
 }
 
+/* For one of `count` steps in a row. */
+static inline size_t block_of(size_t index, size_t count)
+{
+    return index * MIN(count, MOST_BLOCKS) / count;
+}
+
+static inline size_t block_size(size_t block, size_t count)
+{
+    size_t blocks = MIN(count, MOST_BLOCKS);
+    return ((block + 1) * count + blocks - 1) / blocks - (block * count + blocks - 1) / blocks;
+}
+
+/* ---- measure.c ---- */
+
+/* Each block has the sum of its times, and its number of steps. */
+struct timing timing_of(const double *times, const double *sizes, int blocks);
+
 /* ---- rows.c ---- */
 
 /* Negative if memory ran out. Once there are too many, new names of events share one. */
@@ -95,8 +129,11 @@ void diff_complete_rows(struct diff *diff);
 
 void side_find_ranks(struct diff *diff, struct diff_side *side);
 void side_measure(struct diff *diff, struct diff_side *side, struct notices *notices);
+void side_measure_functions(struct diff *diff, struct diff_side *side,
+                            const struct selection *selection);
 void side_find_facts(struct diff *diff, struct diff_side *side);
 void diff_pair_ranks(struct diff *diff);
+void diff_pair_functions(struct diff *diff);
 void diff_compare_timings(struct diff *diff);
 void diff_compare_facts(struct diff *diff);
 

@@ -51,7 +51,10 @@ static bool means_differ(const struct change *change, int a_blocks, int b_blocks
     double b = change->b.variance;
     if (a + b == 0)
         return amount_of(change) != 0;
-    double block_deviation = sqrt((a * a_blocks + b * b_blocks) / 2);
+    /* Sampling averages out over a run, as a busy host does not. */
+    double block_deviation = sqrt((fmax(a - change->a.sampling_variance, 0) * a_blocks +
+                                   fmax(b - change->b.sampling_variance, 0) * b_blocks) /
+                                  2);
     if (fabs(amount_of(change)) < LEAST_DEVIATIONS * block_deviation)
         return false;
     double freedom = pow(a + b, 2) / (a * a / (a_blocks - 1) + b * b / (b_blocks - 1));
@@ -100,6 +103,18 @@ static void judge(const struct diff *diff, struct change *change, int a_blocks, 
         change->judgement = fabs(amount_of(change)) > least ? CHANGED : TOO_SMALL;
 }
 
+/* What sampling alone adds to the noise is known, however few the steps. */
+static void judge_sampling(const struct diff *diff, const struct rank_pair *pair,
+                           struct change *change)
+{
+    double variance = (double)change->a.sampling_variance + change->b.sampling_variance;
+    double tests =
+        (double)(diff->pair_count * MAX(pair->a->function_count, pair->b->function_count));
+    change->error = fmax(change->error, sqrt(variance));
+    if (erfc(fabs(amount_of(change)) / sqrt(2 * variance)) >= CHANCE / tests)
+        change->judgement = WITHIN_NOISE;
+}
+
 /* ---- Ranks that changed alike ---- */
 
 static const char *verdict_of(const struct diff_row *row, enum judgement judgement)
@@ -128,6 +143,7 @@ static void add_mean(struct comparison *comparison, int key, const struct change
         }
         row->error = MIN(row->error, change->error) < 0 ? -1 : row->error + share * change->error;
     }
+    row->line = changes->b.count > 0 ? changes->b.line : changes->a.line;
     row->is_difference = judgement == CHANGED;
     row->weight = row->is_difference ? fabs(row->times[1] - row->times[0]) : 0;
     row->verdict = verdict_of(row, judgement);
@@ -221,7 +237,7 @@ static void compare_steps(struct comparison *comparison)
         add_mean(comparison, key, comparison->changes + done, count - done, judgement);
 }
 
-/* ---- Operations ---- */
+/* ---- Operations and functions ---- */
 
 /* Keys must come in rising order. One that the rank never ran took no time. */
 static struct timing take_timing(const struct rank *rank, size_t *next, int key)
@@ -234,6 +250,8 @@ static struct timing take_timing(const struct rank *rank, size_t *next, int key)
 /* A side without any GPU work has more likely not recorded it than not done it. */
 static bool can_compare(const struct rank_pair *pair, enum diff_section section)
 {
+    if (section == SECTION_FUNCTION)
+        return true;
     return pair->a->blocks > 0 && pair->b->blocks > 0 &&
            (section != SECTION_GPU_WORK || (pair->a->recorded & pair->b->recorded & 1U << section));
 }
@@ -252,8 +270,14 @@ static size_t find_changes(struct comparison *comparison, int key)
             continue;
         /* A step that has changed wants an explanation, however small a part of an operation. */
         double least = pair->has_changed_step ? 0 : LEAST_OF_OPERATION * change.a.time;
-        judge(diff, &change, pair->a->blocks, pair->b->blocks,
-              fmax(least, LEAST_OPERATION_OF_STEP * pair->a->whole.time));
+        least = fmax(least, LEAST_OPERATION_OF_STEP * pair->a->whole.time);
+        if (section == SECTION_FUNCTION) {
+            judge(diff, &change, blocks_of_steps(diff, pair->a), blocks_of_steps(diff, pair->b),
+                  least);
+            judge_sampling(diff, pair, &change);
+        } else {
+            judge(diff, &change, pair->a->blocks, pair->b->blocks, least);
+        }
         comparison->changes[count++] = change;
     }
     return count;
@@ -263,10 +287,18 @@ static void compare_operations(struct comparison *comparison)
 {
     struct diff *diff = comparison->diff;
     int64_t unchanged = 0;
+    int64_t unchanged_functions = 0;
     for (int key = 0; key < (int)diff->keys.count; key++) {
         size_t count = find_changes(comparison, key);
-        unchanged += count > 0 && add_changed(comparison, key, count) == 0;
+        bool is_function = diff_key_parts(diff, key).section == SECTION_FUNCTION;
+        *(is_function ? &unchanged_functions : &unchanged) +=
+            count > 0 && add_changed(comparison, key, count) == 0;
     }
+    if (unchanged_functions > 0)
+        NOTICE(&diff->notes,
+               "Left out: %s %s whose change is within the noise, or too small to tell.",
+               format_count(unchanged_functions).text,
+               plural(unchanged_functions, "function", "functions"));
     if (unchanged > 0)
         NOTICE(&diff->notes, "Left out: %s %s whose change is %s.", format_count(unchanged).text,
                plural(unchanged, "operation", "operations"),

@@ -3,6 +3,7 @@
 #include "client/analysis/doctor/doctor.h"
 #include "client/analysis/stats/statistics.h"
 #include "client/analysis/tables/session_sql.h"
+#include "client/analysis/top/whereabouts.h"
 #include "common/redact.h"
 #include "schema/session/scan.h"
 
@@ -143,6 +144,7 @@ static void describe_process(struct session *session, const struct selection *wi
                                     .rank = label_in_column(row, COLUMN_RANK),
                                     .step = NO_LABEL,
                                     .gpu_share = -1,
+                                    .moment = moment,
                                     .state = PROCESS_RUNNING};
     keep_text(reader, &process->job, sql_column_text(row, COLUMN_JOB));
     redact(&process->name, sql_column_text(row, COLUMN_NAME), FORM_TEXT);
@@ -253,6 +255,8 @@ int snapshot_take(struct session *session, const struct selection *window, int64
     if (result < 0)
         return result;
     add_busiest_spans(snapshot, reader, &statistics);
+    functions_find(reader, window, (struct functions_request){FIGURE_SELF}, &snapshot->functions);
+    snapshot_add_whereabouts(snapshot, reader, window);
     add_gpu_use(snapshot, reader, window);
     return session_check(session, notices);
 }
@@ -267,5 +271,7 @@ void snapshot_free(struct snapshot *snapshot)
     for (size_t index = 0; index < snapshot->span_count; index++)
         buffer_free(&snapshot->spans[index].name);
     free(snapshot->processes);
+    functions_free(&snapshot->functions);
+    frame_table_free(&snapshot->frames);
     *snapshot = (struct snapshot){0};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/analysis/stats/facts.h"
+#include "client/analysis/stats/functions.h"
 #include "common/clock.h"
 
 /* How much of a live session's end is shown, and how long a process may be quiet unremarked. */
@@ -38,6 +39,10 @@ struct top_process {
     struct buffer name;
     struct buffer span; /* the innermost that is open; empty for none */
     int64_t span_age;
+    int64_t moment;           /* when it was last heard from */
+    struct stack_frame frame; /* the user's function that it was in then; zeroed if not known */
+    enum sample_state thread_state;
+    struct short_text system_call;
 };
 
 struct top_span {
@@ -60,6 +65,8 @@ struct snapshot {
     struct top_span spans[BUSIEST_SPANS];
     size_t span_count;
     int64_t all_self;
+    struct functions functions; /* the busiest first */
+    struct frame_table frames;  /* has the texts of the processes' frames */
 };
 
 /* Losses count from `losses_from`. */

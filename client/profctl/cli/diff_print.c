@@ -25,6 +25,7 @@ static const struct {
     [SECTION_THREADS] = {"threads", "Threads and processes"},
     [SECTION_ENVIRONMENT] = {"environment", "Environment"},
     [SECTION_COMMAND] = {"command", "Command"},
+    [SECTION_FUNCTION] = {"function", "Functions, by estimated self time"},
     [SECTION_OPERATION] = {"operation", "Operations, by self time"},
     [SECTION_GPU_WORK] = {"kernel", "Kernels and copies, by time"},
     [SECTION_MOVED_LIBRARY] = {"library", "Libraries of the same build at another path"},
@@ -32,7 +33,8 @@ static const struct {
 
 static bool is_timed(enum diff_section section)
 {
-    return section == SECTION_STEP || section == SECTION_OPERATION || section == SECTION_GPU_WORK;
+    return section == SECTION_STEP || section == SECTION_FUNCTION || section == SECTION_OPERATION ||
+           section == SECTION_GPU_WORK;
 }
 
 static bool has_no_rank(const struct diff_row *row)
@@ -129,14 +131,20 @@ static void add_timing(const struct diff *diff, struct table *table, const struc
     append_ranks(&ranks, row);
     bool is_step = row->section == SECTION_STEP;
     append_cut(&name, is_step ? text_of(row->verdict) : row->name, MOST_NAME_BYTES);
+    bool is_function = row->section == SECTION_FUNCTION;
+    AUTO_BUFFER place = {0};
+    buffer_append(&place, row->category.data, row->category.size);
+    if (row->line > 0)
+        buffer_printf(&place, ":%" PRId64, row->line);
     struct cell cells[] = {
         cell_text(buffer_text(&ranks)),
         time_cell(row->times[0]),
         time_cell(row->times[1]),
         cell_text(buffer_text(&change)),
         row->error < 0 ? cell_string("unknown") : time_cell(row->error),
-        is_step && !diff->is_by_step ? cell_string("-") : cell_text(buffer_text(&counts)),
-        cell_text(buffer_text(&name)),
+        is_step && !diff->is_by_step ? cell_string("-")
+                                     : cell_text(buffer_text(is_function ? &name : &counts)),
+        cell_text(buffer_text(is_function ? &place : &name)),
     };
     table_add_row(table, cells + COUNT_OF(cells) - table->column_count);
 }
@@ -144,13 +152,18 @@ static void add_timing(const struct diff *diff, struct table *table, const struc
 static int print_timings(const struct diff *diff, const struct diff_row *rows, size_t count)
 {
     bool is_step = rows->section == SECTION_STEP;
+    bool is_function = rows->section == SECTION_FUNCTION;
     const char *columns[] = {"ranks",
                              "A",
                              "B",
                              "change",
                              "noise",
-                             is_step ? "steps" : "calls",
-                             is_step ? "verdict" : "name"};
+                             is_step       ? "steps"
+                             : is_function ? "function"
+                                           : "calls",
+                             is_step       ? "verdict"
+                             : is_function ? "line"
+                                           : "name"};
     size_t skipped = diff->pair_count == 1;
     AUTO_TABLE table = table_new(TABLE_ALIGNED, columns + skipped, COUNT_OF(columns) - skipped);
     for (size_t index = 0; index < count; index++)
@@ -244,17 +257,19 @@ static struct cell value_cell(const struct diff_row *row, size_t side)
 static struct cell count_cell(const struct diff_row *row, size_t side)
 {
     double count = row->counts[side];
-    bool has_one = is_timed(row->section) && (row->section != SECTION_STEP || count > 0);
+    bool has_one = is_timed(row->section) && row->section != SECTION_FUNCTION &&
+                   (row->section != SECTION_STEP || count > 0);
     return (struct cell){has_one ? CELL_REAL : CELL_NULL, .real = round(count * 1e6) / 1e6};
 }
 
 static void add_data_row(const struct diff *diff, struct table *table, const struct diff_row *row)
 {
+    bool is_function = row->section == SECTION_FUNCTION;
     bool is_duration = row->section == SECTION_STEP && !diff->is_by_step;
     struct cell cells[] = {
         cell_string(is_duration ? "duration" : sections[row->section].kind),
         cell_text(row->name),
-        cell_unless_empty(row->category),
+        is_function ? (struct cell){0} : cell_unless_empty(row->category),
         has_no_rank(row) ? (struct cell){0} : cell_unless_empty(buffer_text(&row->ranks)),
         cell_string(row->verdict),
         value_cell(row, 0),
@@ -267,16 +282,18 @@ static void add_data_row(const struct diff *diff, struct table *table, const str
         cell_unless_empty(buffer_text(&row->versions[1])),
         cell_unless_empty(buffer_text(&row->build_ids[0])),
         cell_unless_empty(buffer_text(&row->build_ids[1])),
+        is_function ? cell_text(row->category) : (struct cell){0},
+        cell_label(row->line > 0 ? row->line : NO_LABEL),
     };
     table_add_row(table, cells);
 }
 
 static int print_as_data(struct diff *diff, enum table_format format, size_t limit)
 {
-    static const char *const columns[] = {"kind",      "name",       "category",  "ranks",
-                                          "verdict",   "a",          "b",         "change",
-                                          "noise",     "a_count",    "b_count",   "a_version",
-                                          "b_version", "a_build_id", "b_build_id"};
+    static const char *const columns[] = {
+        "kind",      "name",       "category",   "ranks",   "verdict", "a",
+        "b",         "change",     "noise",      "a_count", "b_count", "a_version",
+        "b_version", "a_build_id", "b_build_id", "file",    "line"};
     say_notices(&diff->notes);
     AUTO_TABLE table = table_new(format, columns, COUNT_OF(columns));
     for (size_t first = 0, count; (count = count_in_section(diff, first)) > 0; first += count) {

@@ -31,6 +31,14 @@ void page_add_line(struct page *page, enum line_style style, const char *text)
     buffer_append_string(&page->text, page->has_escapes ? "\033[m\n" : "\n");
 }
 
+struct short_text format_share(double share)
+{
+    struct short_text shown = {""};
+    if (share >= 0)
+        snprintf(shown.text, sizeof shown.text, "%.0f%%", 100 * share);
+    return shown;
+}
+
 void grid_add_row(struct grid *grid, enum line_style style, const struct cell *cells)
 {
     buffer_append_byte(&grid->styles, (char)style);

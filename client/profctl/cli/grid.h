@@ -25,6 +25,9 @@ struct page {
 /* Cuts printable text to the width. A line past the height is left out. */
 void page_add_line(struct page *page, enum line_style style, const char *text);
 
+/* Such as "12%". Empty if it is negative. */
+struct short_text format_share(double share);
+
 struct grid_column {
     const char *heading;
     int importance;     /* the least important go first when the page is too narrow */

@@ -38,6 +38,7 @@ static const struct {
                       "of PyTorch: on (the default), off, shapes or memory; or a list"},
     [OPTION_AT] = {"at", "TIME", "the moment to show (default: now)"},
     [OPTION_START_AT] = {"at", "TIME", "wait until then: 14:03:20, RFC 3339, @SECONDS or +10s"},
+    [OPTION_BY] = {"by", "WHAT", "only one table: span, function, or innermost function"},
     [OPTION_SORT] = {"sort", "COLUMN", "the column to order by (default: total)"},
     [OPTION_LIMIT] = {"limit", "N", "show only the first N rows"},
     [OPTION_A_STEPS] = {"a-steps", "A..B", "these steps of the first, as for --steps"},
@@ -80,6 +81,7 @@ static const char *const choices_of[OPTION_COUNT] = {
     [OPTION_TABLE_FORMAT] = "table|csv|json",
     [OPTION_ENV_FORMAT] = "sh|slurm|plain",
     [OPTION_STATUS_FORMAT] = "table|csv|json|prometheus",
+    [OPTION_BY] = "span|function|innermost",
     [OPTION_SORT] = "count|total|self|mean|min|max|p50|p99|name",
     [OPTION_STATE] = "on_cpu|waiting_for_cpu|blocked|waiting_for_gil|unknown",
 };

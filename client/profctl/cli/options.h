@@ -27,6 +27,7 @@ enum option {
     OPTION_TORCH,
     OPTION_AT,
     OPTION_START_AT,
+    OPTION_BY,
     OPTION_SORT,
     OPTION_LIMIT,
     OPTION_A_STEPS,

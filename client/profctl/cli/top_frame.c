@@ -3,22 +3,15 @@
 #include "common/utf8.h"
 
 enum {
-    LEAST_SPANS = 3,      /* that are shown though processes must make room for them */
-    SPAN_TABLE_LINES = 2, /* besides its rows */
-    LEAST_LINES_FOR_BOTH = 12,
+    BUSIEST_FUNCTIONS = 10,
+    LEAST_BUSIEST = 3, /* of each kind, that are shown though processes must make room for them */
+    TABLE_LINES = 2,   /* besides its rows */
+    LEAST_PROCESS_LINES = 7,
 };
 
 static struct cell kept_cell(const struct buffer *text)
 {
     return cell_unless_empty(buffer_text(text));
-}
-
-static struct short_text format_share(double share)
-{
-    struct short_text shown = {""};
-    if (share >= 0)
-        snprintf(shown.text, sizeof shown.text, "%.0f%%", 100 * share);
-    return shown;
 }
 
 static struct short_text format_lost(struct lost lost)
@@ -91,10 +84,29 @@ static void describe_doing(struct buffer *doing, const struct top_process *proce
     buffer_append_string(doing, !has_span && process->state == PROCESS_STUCK ? " in no span" : "");
 }
 
+static void describe_whereabouts(struct buffer *text, const struct top_process *process)
+{
+    static const char *const waits[STATE_END] = {[STATE_WAITING_FOR_CPU] = "no CPU",
+                                                 [STATE_BLOCKED] = "blocked",
+                                                 [STATE_WAITING_FOR_GIL] = "no GIL"};
+    if (process->frame.function_id == 0)
+        return;
+    buffer_append(text, process->frame.function.data, process->frame.function.size);
+    buffer_append_string(text, " (");
+    function_describe_place(text, &process->frame);
+    buffer_append_byte(text, ')');
+    if (waits[process->thread_state])
+        buffer_printf(text, ", %s", waits[process->thread_state]);
+    if (process->thread_state == STATE_BLOCKED && process->system_call.text[0])
+        buffer_printf(text, " in %s", process->system_call.text);
+}
+
 static void add_process_row(struct grid *grid, const struct top_process *process, bool shows_job)
 {
     AUTO_BUFFER doing = {0};
     describe_doing(&doing, process);
+    AUTO_BUFFER whereabouts = {0};
+    describe_whereabouts(&whereabouts, process);
     struct short_text gpu = format_share(process->gpu_share);
     struct short_text lost = format_lost(process->lost);
     struct cell cells[] = {
@@ -107,6 +119,7 @@ static void add_process_row(struct grid *grid, const struct top_process *process
         cell_string(gpu.text),
         cell_string(lost.text),
         kept_cell(&doing),
+        kept_cell(&whereabouts),
     };
     grid_add_row(grid, process->state > PROCESS_RUNNING ? LINE_ALARMING : LINE_PLAIN, cells);
 }
@@ -178,9 +191,10 @@ static void draw_processes(const struct snapshot *snapshot, size_t lines, struct
     qsort_r(places, count, sizeof *places, compare_by_concern, snapshot->processes);
     ARRAY_SORT(places, shown, compare_places);
     const struct grid_column columns[] = {
-        {"job", 3, 8},      {"rank", 9, 0}, {"pid", has_ranks ? 2 : 9, 0},
-        {"process", 1, 10}, {"step", 7, 0}, {"step time", 6, 0},
-        {"GPU", 5, 0},      {"lost", 4, 0}, {"in", 8, 14},
+        {"job", 3, 8},      {"rank", 10, 0}, {"pid", has_ranks ? 2 : 10, 0},
+        {"process", 1, 10}, {"step", 8, 0},  {"step time", 7, 0},
+        {"GPU", 6, 0},      {"lost", 4, 0},  {"in", 9, 14},
+        {"at", 5, 28},
     };
     CLEANUP(grid_free) struct grid grid = {columns, COUNT_OF(columns)};
     for (size_t index = 0; index < shown; index++)
@@ -196,10 +210,10 @@ static void draw_spans(const struct snapshot *snapshot, size_t lines, struct pag
 {
     static const struct grid_column columns[] = {
         {"share", 4, 0}, {"self", 3, 0}, {"count", 2, 0}, {"mean", 1, 0}, {"busiest spans", 5, 16}};
-    if (lines <= SPAN_TABLE_LINES || snapshot->span_count == 0)
+    if (lines <= TABLE_LINES || snapshot->span_count == 0)
         return;
     CLEANUP(grid_free) struct grid grid = {columns, COUNT_OF(columns)};
-    for (size_t index = 0; index < MIN(snapshot->span_count, lines - SPAN_TABLE_LINES); index++) {
+    for (size_t index = 0; index < MIN(snapshot->span_count, lines - TABLE_LINES); index++) {
         const struct top_span *span = &snapshot->spans[index];
         struct short_text share =
             format_share((double)span->self / (double)MAX(snapshot->all_self, 1));
@@ -210,6 +224,56 @@ static void draw_spans(const struct snapshot *snapshot, size_t lines, struct pag
     }
     page_add_line(page, LINE_PLAIN, "");
     grid_draw(&grid, page);
+}
+
+/* ---- Functions ---- */
+
+static size_t count_busiest(const struct functions *functions)
+{
+    size_t count = 0;
+    while (count < MIN(functions->count, BUSIEST_FUNCTIONS) && functions->rows[count].self > 0)
+        count++;
+    return count;
+}
+
+static void add_function_row(struct grid *grid, const struct functions *functions,
+                             const struct function_row *row)
+{
+    AUTO_BUFFER place = {0};
+    AUTO_BUFFER call = {0};
+    function_describe_place(&place, &row->frame);
+    function_describe_call(&call, row);
+    struct short_text share = format_share(functions_share(functions, row->self));
+    struct short_text on_cpu = format_share(
+        row->by_state[STATE_UNKNOWN] > 0 ? -1
+                                         : (double)row->by_state[STATE_ON_CPU] / (double)row->self);
+    struct cell cells[] = {cell_string(share.text),  cell_number(CELL_DURATION, row->self),
+                           cell_string(on_cpu.text), cell_text(row->frame.function),
+                           kept_cell(&place),        kept_cell(&call)};
+    grid_add_row(grid, LINE_PLAIN, cells);
+}
+
+static void draw_functions(const struct functions *functions, size_t lines, struct page *page)
+{
+    static const struct grid_column columns[] = {
+        {"share", 5, 0},         {"self", 1, 0},
+        {"on CPU", 2, 0},        {"functions (estimated)", 6, 21},
+        {"hottest line", 4, 24}, {"mostly in", 3, 16}};
+    size_t count = count_busiest(functions);
+    if (lines <= TABLE_LINES || count == 0)
+        return;
+    CLEANUP(grid_free) struct grid grid = {columns, COUNT_OF(columns)};
+    for (size_t index = 0; index < MIN(count, lines - TABLE_LINES); index++)
+        add_function_row(&grid, functions, &functions->rows[index]);
+    page_add_line(page, LINE_PLAIN, "");
+    grid_draw(&grid, page);
+}
+
+/* ---- The whole ---- */
+
+static size_t lines_for(size_t rows)
+{
+    return rows > 0 ? TABLE_LINES + rows : 0;
 }
 
 static size_t lines_left(const struct page *page)
@@ -224,9 +288,16 @@ void frame_draw(const struct snapshot *snapshot, const char *state, const char *
     draw_summary(snapshot, page);
     draw_problem(problem, page);
     size_t lines = lines_left(page);
-    if (lines >= LEAST_LINES_FOR_BOTH && snapshot->span_count > 0)
-        lines -= SPAN_TABLE_LINES + MIN(snapshot->span_count, (size_t)LEAST_SPANS);
+    size_t counts[] = {count_busiest(&snapshot->functions), snapshot->span_count};
+    for (size_t index = 0; index < COUNT_OF(counts); index++) {
+        if (lines >= LEAST_PROCESS_LINES + lines_for(LEAST_BUSIEST))
+            lines -= lines_for(MIN(counts[index], LEAST_BUSIEST));
+    }
     draw_processes(snapshot, lines, page);
+    lines = lines_left(page);
+    if (lines / 2 > TABLE_LINES)
+        lines -= MIN(lines_for(snapshot->span_count), lines / 2);
+    draw_functions(&snapshot->functions, lines, page);
     draw_spans(snapshot, lines_left(page), page);
 }
 
@@ -234,9 +305,10 @@ void frame_draw(const struct snapshot *snapshot, const char *state, const char *
 
 struct table frame_new_table(enum table_format format)
 {
-    static const char *const columns[] = {"ts",    "job",       "rank",    "pid",  "process",
-                                          "step",  "step_time", "gpu",     "lost", "lost_uncounted",
-                                          "state", "span",      "span_dur"};
+    static const char *const columns[] = {
+        "ts",   "job",  "rank",           "pid",        "process", "step",     "step_time",
+        "gpu",  "lost", "lost_uncounted", "state",      "span",    "span_dur", "function",
+        "file", "line", "thread_state",   "system_call"};
     return table_new(format, columns, COUNT_OF(columns));
 }
 
@@ -258,6 +330,11 @@ void frame_add_to_table(const struct snapshot *snapshot, struct table *table)
             cell_string(process_state_name(process->state)),
             kept_cell(&process->span),
             cell_number(process->span.size > 0 ? CELL_DURATION : CELL_NULL, process->span_age),
+            cell_unless_empty(process->frame.function),
+            cell_unless_empty(process->frame.file),
+            cell_label(process->frame.line > 0 ? process->frame.line : NO_LABEL),
+            cell_string(sample_state_name(process->thread_state)),
+            cell_string(process->system_call.text),
         };
         table_add_row(table, cells);
     }

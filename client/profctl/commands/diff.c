@@ -82,10 +82,11 @@ const struct command command_diff = {
     .summary = "show how two runs, or two windows of one, differ",
     .description =
         "Compares two sessions or folders, rank by rank, or two ranges of steps in one: the step\n"
-        "time, libraries, versions, GPUs, threads and environment, and the operations and kernels\n"
-        "that changed most for each step. Warm-up is left out, and so are changes within the\n"
-        "noise, which is their standard error. A window or filter applies to each side, and\n"
-        "--limit to each section; a table shows 10 rows of each unless it is given.\n",
+        "time, libraries, versions, GPUs, threads and environment, and the Python functions,\n"
+        "operations and kernels that changed most for each step. Warm-up is left out, and so are\n"
+        "changes within the noise, which is their standard error. A window or filter applies to\n"
+        "each side, and --limit to each section; a table shows 10 rows of each unless it is "
+        "given.\n",
     .examples = "  profctl diff baseline slow\n"
                 "  profctl diff monday/ tuesday/ --rank 3 --format json\n"
                 "  profctl diff --a-steps 100..200 --b-steps 9000..9100\n",

@@ -118,11 +118,10 @@ const struct command command_top = {
     .operands = "[SESSION]",
     .summary = "watch processes and ranks as they run",
     .description =
-        "Shows each process's step, step time, GPU use, losses and innermost span, and the "
-        "busiest\n"
-        "spans of the last 5 s. On a terminal it goes on until you press q. Into a pipe, or with\n"
-        "--format csv or json, it prints one frame, or as many as --count says. A stopped session\n"
-        "or a window gives one frame.\n",
+        "Shows each process's step, step time, GPU use, losses, innermost span and Python\n"
+        "function, and the busiest functions and spans of the last 5 s. On a terminal it goes on\n"
+        "until you press q. Into a pipe, or with --format csv or json, it prints one frame, or as\n"
+        "many as --count says. A stopped session or a window gives one frame.\n",
     .examples = "  profctl top\n"
                 "  profctl top recent --job 881234 --interval 5s\n"
                 "  profctl top --count 60 --format csv > minute.csv\n",

@@ -149,6 +149,7 @@ def export(
 def stats(
     session: Path | None = None,
     *,
+    by: str | None = None,
     sort: str | None = None,
     limit: int | None = None,
     **window: Unpack[Window],
@@ -156,7 +157,7 @@ def stats(
     """Give a row for each name, as `profctl stats` does. Times are nanoseconds."""
     import json
 
-    words = _profctl.options(format="json", sort=sort, limit=limit) + _window_options(window)
+    words = _profctl.options(format="json", by=by, sort=sort, limit=limit) + _window_options(window)
     text = _profctl.run("stats", *_session_option(session), *words)
     rows: list[dict[str, Any]] = json.loads(os.fsencode(text))
     return rows

@@ -2,38 +2,44 @@
 
 const FLAME_ROW = 22;
 
-function flameTree() {
-  const root = { name: "all threads", count: 0, self: 0, level: 0, children: [] };
+// Each item has an `id`, a `parentId`, a `name` and a `total`, and comes after its parent.
+function flameTree(items) {
+  const root = { name: "all threads", isPlain: true, level: 0, children: [] };
   const nodes = new Map([[0, root]]);
-  for (const [id, parentId, name, count, total, self] of report.flame) {
-    const parent = nodes.get(parentId);
-    const node = { name, count, total, self, parent, level: parent.level + 1, children: [] };
+  for (const item of items) {
+    const parent = nodes.get(item.parentId);
+    const node = { ...item, parent, level: parent.level + 1, children: [] };
     parent.children.push(node);
-    nodes.set(id, node);
+    nodes.set(item.id, node);
   }
   nodes.forEach((node) => node.children.sort((a, b) => b.total - a.total));
   root.total = sum(root.children.map((node) => node.total));
-  root.count = sum(root.children.map((node) => node.count));
   return root;
 }
 
 // Names with one prefix, such as "aten", get neighbouring hues.
-function flameColour({ name, level }) {
+function flameColour({ name, isPlain }) {
   const hash = (text) => [...text].reduce((value, letter) => (value * 31 + letter.codePointAt(0)) % 9973, 7);
   const hue = [28, 268, 168, 48, 212, 190][hash(name.split(/[:.#]/)[0]) % 6] + (hash(name) % 21) - 10;
-  return level < 2 ? "var(--none)" : `hsl(${hue} var(--flame))`;
+  return isPlain ? "var(--none)" : `hsl(${hue} var(--flame))`;
 }
 
-function flameCard() {
+function spansFlameCard() {
   if (report.operations.rows.length === 0) return null;
-  const root = flameTree();
+  const root = flameTree(report.flame.map(([id, parentId, name, count, total, self]) =>
+    ({ id, parentId, name, count, total, self: parentId ? self : undefined, isPlain: !parentId })));
+  root.count = sum(root.children.map((node) => node.count));
+  return flameCard(root, report.flamePruned);
+}
+
+function flameCard(root, isPruned, remark) {
   const graph = html("div", { class: "flame", onpointerleave: hideTip, onfocusout: hideTip });
   let zoomed = root, wanted = "", buttons = new Map();
 
   const describe = (node, x, y) => showTip(x, y, node.name, [
-    [node.level < 2 ? "Threads" : "Count", count(node.count)],
+    ...(node.count === undefined ? [] : [[node.level < 2 ? "Threads" : "Count", count(node.count)]]),
     ["Total", `${duration(node.total)} · ${percent(shareOf(node.total, root.total))}`],
-    ...(node.level < 2 ? [] : [["Self", duration(node.self)]]),
+    ...(node.self === undefined ? [] : [["Self", duration(node.self)]]),
   ]);
   function onKey(event, node) {
     const level = [...buttons.keys()].filter((other) => other.level === node.level);
@@ -79,8 +85,8 @@ function flameCard() {
 
   draw(root);
   return card(
-    row(note("Width is time. Click to zoom in, and on a row above to zoom out.",
-      report.flamePruned > 0 && " The lightest and deepest paths are pruned; their time is in their callers."),
+    row(note("Width is time. Click to zoom in, and on a row above to zoom out.", remark,
+      isPruned > 0 && " The lightest and deepest paths are pruned; their time is in their callers."),
     searchBox("Highlight a name", (text) => ((wanted = text), draw(zoomed)))),
     graph);
 }

@@ -21,6 +21,8 @@ function summary() {
       tile("Slowest step", duration(steps.max), `step ${steps.slowest}; p99 ${duration(steps.p99)}`)],
     gpus.length > 0 && tile("GPU busy", gpuShare("busy"), `${gpuShare("compute")} computing`),
     resident.count > 0 && tile("Peak memory", size(resident.series[0].peak), resident.series[0].owner),
+    functions.time > 0 && tile("Busiest function",
+      percent(shareOf(functions.rows[0].self, functions.time)), `${functions.rows[0].name}, estimated`),
     tile("Spans", count(report.operations.count),
       missing.length ? "some data is missing" : "no loss recorded"));
 }
@@ -95,12 +97,13 @@ function showPage() {
     ["findings", "Findings", findingsList()],
     ["missing", "Missing from the recording", list(report.missing.map(missingEntry))],
     ["steps", "Steps", cards(stepTimeCard(), partsCard())],
+    ["functions", "Functions", functionsCard(), functionsFlameCard()],
     ["ranks", "Ranks", ranksCard()],
     ["gpus", "GPUs", cards(
       levelChart("Busy, from recorded work", report.gpuBusy, PERCENT_UNITS, "first"),
       levelChart("Utilisation, from the driver", report.gpuUse, PERCENT_UNITS, "busiest")), gpusCard()],
     ["kernels", "Kernels", totalsCard(report.kernels, false)],
-    ["flame", "Flame graph", flameCard()],
+    ["flame", "Flame graph", spansFlameCard()],
     ["operations", "Operations", totalsCard(report.operations, true)],
     ["memory", "Memory", cards(
       levelChart("Resident", report.resident, SIZE_UNITS),

@@ -4,7 +4,7 @@
  *
  * Every list has a limit. With the limits on text, the most that each part can add is, in kB:
  * findings 550, the command 130, operations and kernels 260 each, the flame graph 1,200, steps 250,
- * ranks 650, series 900, GPUs 400, and the rest and the page itself 200.
+ * ranks 650, series 900, GPUs 400, functions 180, and the rest and the page itself 200.
  */
 #pragma once
 
@@ -41,6 +41,7 @@ void report_add_spans(struct report *report);
 /* Memory, and the GPUs' own counters. */
 void report_add_series(struct report *report);
 
+void report_add_functions(struct report *report);
 void report_add_gpus(struct report *report);
 
 /* As "rank 3", else by its name and pid, or by its host's name if it stands for a host. */

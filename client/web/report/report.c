@@ -113,6 +113,7 @@ int report_write(struct session *session, const struct selection *selection,
     data_open(&report.data, NULL, '{');
     add_heading(&report, export_command);
     report_add_spans(&report);
+    report_add_functions(&report);
     report_add_series(&report);
     report_add_gpus(&report);
     add_findings(&report);

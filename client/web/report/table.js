@@ -43,6 +43,11 @@ const searchBox = (label, onChange) => html("input", {
   oninput: (event) => onChange(event.target.value.toLowerCase()),
 });
 
+const filterBox = (sorted) => searchBox("Filter by name", (wanted) => {
+  for (const line of sorted.querySelectorAll("tbody tr"))
+    line.hidden = !line.firstChild.textContent.toLowerCase().includes(wanted);
+});
+
 // Operations or kernels. Only the first have children, and so a self time.
 function totalsCard(totals, hasSelf) {
   if (totals.rows.length === 0) return null;
@@ -58,10 +63,6 @@ function totalsCard(totals, hasSelf) {
     { title: "Mean", value: (item) => item.total / item.count, show: duration },
     { title: "Max", value: (item) => item.max, show: duration },
   ], totals.rows, hasSelf ? "Self" : "Total");
-  function filter(wanted) {
-    for (const line of sorted.querySelectorAll("tbody tr"))
-      line.hidden = !line.firstChild.textContent.toLowerCase().includes(wanted);
-  }
   const names = totals.inexact
     ? `The ${totals.rows.length} heaviest names. There were too many to sum them all, so these ` +
       "figures may be too low."
@@ -70,7 +71,7 @@ function totalsCard(totals, hasSelf) {
       : `${counted(totals.names, "name")}.`;
   return card(
     row(note(`${counted(totals.count, hasSelf ? "span" : "kernel")}. ${names}`),
-      searchBox("Filter by name", filter)),
+      filterBox(sorted)),
     sorted);
 }
 
