@@ -23,7 +23,7 @@ static const size_t tid_offsets[] = {208, 32};
 struct taking {
     struct python_census *census;
     struct python_target *target;
-    const char *copy;
+    struct watch_copy copy;
     bool is_strict;
 };
 
@@ -31,13 +31,13 @@ struct taking {
 static const char *look(struct taking *taking, uintptr_t address, size_t size)
 {
     struct python_watch *watch = &taking->census->watch;
-    ptrdiff_t offset = python_watch_find(watch, address, size);
-    if (offset >= 0 && taking->copy)
-        return taking->copy + offset;
-    const char *bytes = python_memory_peek(&taking->target->memory, address, size);
-    if (bytes && offset < 0 && taking->census->left_out == 0) {
+    const char *bytes = python_watch_find(watch, taking->copy, address, size);
+    if (bytes)
+        return bytes;
+    bytes = python_memory_peek(&taking->target->memory, address, size);
+    if (bytes && !python_watch_search(watch, address, size) && taking->census->left_out == 0) {
         python_watch_add(watch, address, size);
-        taking->copy = NULL;
+        taking->copy.bytes = NULL;
     }
     return bytes;
 }
@@ -148,11 +148,13 @@ bool python_census_take(struct python_census *census, struct python_target *targ
         size_t needed = census->count + 4 * census->interpreter_count + SPARE_RANGES;
         if (census->watch.count > needed || census->watch.size > needed * PYTHON_MAX_HEADER_SIZE)
             python_watch_clear(&census->watch);
-        python_watch_plan(&census->watch, &target->memory);
+        python_watch_plan(&census->watch, &target->memory, false);
         /* A thread that is held up between two stores leaves the links back wrong for long. */
-        struct taking taking = {census, target, python_memory_gather(&target->memory),
+        struct taking taking = {census,
+                                target,
+                                {python_memory_gather(&target->memory)},
                                 .is_strict = attempt < ATTEMPTS};
-        if (!taking.copy)
+        if (!taking.copy.bytes)
             python_watch_clear(&census->watch);
         if (take_interpreters(&taking))
             return true;

@@ -2,7 +2,8 @@
  * One gathering copies a thread's outer frames, then its inner frames several times, and then the
  * outer ones again. If the same chain is in copies that follow each other, it stood whole at an
  * instant between them. The inner copies are tens of nanoseconds apart, so even a short call can
- * be caught, and retries favour long calls little.
+ * be caught, and retries favour long calls little. Every other copy is made backwards, or else a
+ * loop that keeps time with the copies could show each of them the same mixture.
  *
  * A gathering holds only the places where frames were lately. A walk that leaves those goes on
  * with plain reads, and only serves to learn the new places.
@@ -14,7 +15,7 @@
 enum {
     OWNED_BY_LOOP = 3, /* and above: from 3.12 on, each call of the loop has a frame of no code */
     REFERENCE_TAGS = 3,
-    INNER_FRAMES = 8,
+    INNER_FRAMES = 4,
     ROOM_FOR_CALLS = 256, /* from 3.11 on, a callee's frame follows its caller's */
     KEPT_INNERMOST = MAX_STACK_DEPTH / 2,
     KEPT_OUTERMOST = MAX_STACK_DEPTH - KEPT_INNERMOST - 1,
@@ -47,13 +48,13 @@ struct python_walker {
     struct python_link outermost[KEPT_OUTERMOST];
 };
 
-/* One copy of each watch. Without them, or off them, reads are of the memory as it is now. */
+/* One copy of each watch. A walk that strays from them reads the memory as it is now. */
 struct view {
     struct python_target *target;
     struct python_trail *trail;
-    const char *inner;
-    const char *outer;
-    bool has_strayed;
+    struct watch_copy inner;
+    struct watch_copy outer;
+    bool may_stray;
 };
 
 struct python_walker *python_walker_new(struct python_target *target)
@@ -80,27 +81,16 @@ void python_trail_free(struct python_trail *trail)
     free(trail->outer.ranges);
 }
 
-static const char *look_in_copy(const struct view *view, uintptr_t address, size_t size)
+static const char *look(const struct view *view, uintptr_t address, size_t size)
 {
-    if (!view->inner)
-        return NULL;
-    ptrdiff_t offset = python_watch_find(&view->trail->inner, address, size);
-    if (offset >= 0)
-        return view->inner + offset;
-    offset = python_watch_find(&view->trail->outer, address, size);
-    return offset >= 0 ? view->outer + offset : NULL;
+    const char *bytes = python_watch_find(&view->trail->inner, view->inner, address, size);
+    if (!bytes)
+        bytes = python_watch_find(&view->trail->outer, view->outer, address, size);
+    return !bytes && view->may_stray ? python_memory_peek(&view->target->memory, address, size)
+                                     : bytes;
 }
 
-static const char *look(struct view *view, uintptr_t address, size_t size)
-{
-    const char *bytes = look_in_copy(view, address, size);
-    if (bytes)
-        return bytes;
-    view->has_strayed = true;
-    return python_memory_peek(&view->target->memory, address, size);
-}
-
-static bool look_at_top(struct view *view, uintptr_t thread, uintptr_t *loop, uintptr_t *top)
+static bool look_at_top(const struct view *view, uintptr_t thread, uintptr_t *loop, uintptr_t *top)
 {
     const struct python_target *target = view->target;
     const char *word = look(view, thread + target->at.thread_top, sizeof *top);
@@ -113,7 +103,7 @@ static bool look_at_top(struct view *view, uintptr_t thread, uintptr_t *loop, ui
     return word != NULL;
 }
 
-static bool look_at_frame(struct view *view, uintptr_t address, struct frame *frame)
+static bool look_at_frame(const struct view *view, uintptr_t address, struct frame *frame)
 {
     const struct python_layout *at = &view->target->at;
     int minor = view->target->minor;
@@ -142,7 +132,7 @@ static bool can_be_outermost(const struct frame *frame)
     return frame->link.is_entry || !frame->has_code;
 }
 
-static bool walk_from_top(struct view *view, uintptr_t thread, struct walk *walk)
+static bool walk_from_top(const struct view *view, uintptr_t thread, struct walk *walk)
 {
     walk->count = 0;
     if (!look_at_top(view, thread, &walk->loop, &walk->rest))
@@ -160,7 +150,7 @@ static bool walk_from_top(struct view *view, uintptr_t thread, struct walk *walk
 }
 
 /* The innermost frame may have gone on to another instruction. */
-static bool has_same_walk(struct view *view, uintptr_t thread, const struct walk *walk)
+static bool has_same_walk(const struct view *view, uintptr_t thread, const struct walk *walk)
 {
     uintptr_t loop = 0;
     uintptr_t address = 0;
@@ -175,7 +165,7 @@ static bool has_same_walk(struct view *view, uintptr_t thread, const struct walk
             return false;
         address = again.previous;
     }
-    return address == walk->rest && !view->has_strayed;
+    return address == walk->rest;
 }
 
 static size_t size_with_room(const struct python_target *target, const struct frame *frame)
@@ -199,7 +189,7 @@ static void forget_if_cluttered(const struct python_target *target, struct pytho
 
 static void watch(struct python_watch *watch, uintptr_t address, size_t size, size_t wanted)
 {
-    if (python_watch_find(watch, address, size) < 0)
+    if (!python_watch_search(watch, address, size))
         python_watch_add(watch, address, wanted);
 }
 
@@ -215,76 +205,116 @@ static void learn(const struct python_target *target, struct python_trail *trail
         if (index < INNER_FRAMES)
             watch(&trail->inner, frame->address, size,
                   index == 0 ? size_with_room(target, frame) : size);
-        else if (python_watch_find(&trail->inner, frame->address, size) < 0)
+        else if (!python_watch_search(&trail->inner, frame->address, size))
             watch(&trail->outer, frame->address, size, size);
     }
     watch(&trail->outer, walk->rest, size, size);
+    watch(&trail->outer, thread + target->at.thread_pthread, sizeof(uintptr_t), sizeof(uintptr_t));
+    watch(&trail->outer, thread + target->at.thread_identity, sizeof(uintptr_t), sizeof(uintptr_t));
 }
 
-struct rounds {
-    size_t copied;
-    size_t agreeing;
+struct gathering {
+    struct python_target *target;
+    struct python_trail *trail;
+    size_t rounds;   /* copies of the inner frames */
+    size_t agreeing; /* so many in a row must show the same chain */
+    const char *bytes;
 };
 
-/* Another process's copies are far apart, so a loop has time to come round between two of them. */
-static struct rounds rounds_for(const struct python_target *target, bool is_running)
+static struct gathering gather(struct python_target *target, struct python_trail *trail,
+                               bool is_running)
 {
+    struct gathering gathering = {target, trail, 2, 2};
+    /* Another process's copies are far apart, so a loop can come round between two of them. */
     if (target->memory.pid != 0)
-        return (struct rounds){12, 12};
-    return is_running ? (struct rounds){6, 3} : (struct rounds){2, 2};
-}
-
-static const char *gather(struct python_memory *memory, struct python_trail *trail, size_t rounds)
-{
-    python_watch_plan(&trail->outer, memory);
-    for (size_t round = 0; round < rounds; round++)
-        python_watch_plan(&trail->inner, memory);
-    python_watch_plan(&trail->outer, memory);
-    const char *copy = python_memory_gather(memory);
-    if (!copy) {
+        gathering = (struct gathering){target, trail, 24, 10};
+    else if (is_running)
+        gathering = (struct gathering){target, trail, 10, 3};
+    python_watch_plan(&trail->outer, &target->memory, false);
+    for (size_t round = 0; round < gathering.rounds; round++)
+        python_watch_plan(&trail->inner, &target->memory, round % 2);
+    python_watch_plan(&trail->outer, &target->memory, false);
+    gathering.bytes = python_memory_gather(&target->memory);
+    if (!gathering.bytes) {
         python_watch_clear(&trail->inner);
         python_watch_clear(&trail->outer);
     }
-    return copy;
+    return gathering;
 }
 
-/* Whether the copies that follow `first` have the same walk. */
-static bool is_confirmed(const struct view *first, const char *last_outer, size_t count,
-                         uintptr_t thread, const struct walk *walk)
+static struct view view_of(const struct gathering *gathering, size_t round, bool is_later)
 {
-    const struct python_trail *trail = first->trail;
-    size_t size = trail->inner.size;
-    if (memcmp(first->inner, first->inner + size, count * size) == 0 &&
-        memcmp(first->outer, last_outer, trail->outer.size) == 0)
-        return true;
-    if (first->target->memory.pid != 0 && walk->count > 0 && !walk->frames[0].is_executing)
-        return false;
-    for (size_t round = 1; round <= count; round++) {
-        struct view later = {first->target, first->trail, first->inner + round * size, last_outer};
-        if (!has_same_walk(&later, thread, walk))
+    struct python_trail *trail = gathering->trail;
+    struct view view = {gathering->target, trail};
+    if (gathering->bytes) {
+        const char *inner = gathering->bytes + trail->outer.size;
+        view.inner = (struct watch_copy){inner + round * trail->inner.size, round % 2};
+        view.outer.bytes =
+            is_later ? inner + gathering->rounds * trail->inner.size : gathering->bytes;
+    }
+    return view;
+}
+
+/* An innermost frame that may have returned counts only if nothing moves at all. */
+static bool is_confirmed(const struct gathering *gathering, size_t first, uintptr_t thread,
+                         const struct walk *walk)
+{
+    bool is_executing = walk->count == 0 || walk->frames[0].is_executing;
+    size_t end = first + (is_executing ? gathering->agreeing : gathering->rounds);
+    for (size_t round = first + 1; round < end; round++) {
+        struct view later = view_of(gathering, round, true);
+        if (round == gathering->rounds || !has_same_walk(&later, thread, walk))
             return false;
     }
     return true;
 }
 
-static bool catch_walk(struct python_walker *walker, uintptr_t thread, struct python_trail *trail,
-                       struct rounds rounds)
+/* Since the census, a new thread may have taken the state over, or its address. */
+static bool has_same_owner(const struct gathering *gathering, const struct python_state *state)
 {
-    struct python_target *target = walker->target;
+    const struct python_layout *at = &gathering->target->at;
+    struct view last = view_of(gathering, gathering->rounds - 1, true);
+    last.may_stray = true;
+    const char *word = look(&last, state->address + at->thread_pthread, sizeof(uintptr_t));
+    if (!word || word_at(word, 0) != state->pthread)
+        return false;
+    word = look(&last, state->address + at->thread_identity, sizeof(uintptr_t));
+    return word && word_at(word, 0) == state->identity;
+}
+
+static bool walk_in(struct python_walker *walker, const struct view *view, uintptr_t thread)
+{
+    bool is_whole = walk_from_top(view, thread, &walker->walk);
+    walker->allowance -= MIN(walker->allowance, walker->walk.count);
+    return is_whole;
+}
+
+static bool catch_walk(struct python_walker *walker, const struct python_state *state,
+                       struct python_trail *trail, bool is_running)
+{
+    uintptr_t thread = state->address;
     walker->chain.read_at = monotonic_now();
-    const char *outer = gather(&target->memory, trail, rounds.copied);
-    const char *inner = outer ? outer + trail->outer.size : NULL;
-    bool is_caught = false;
-    for (size_t round = 0; !is_caught && round + rounds.agreeing <= rounds.copied; round++) {
-        struct view view = {target, trail, inner ? inner + round * trail->inner.size : NULL, outer};
-        bool is_whole = walk_from_top(&view, thread, &walker->walk);
-        walker->allowance -= MIN(walker->allowance, walker->walk.count);
-        if (view.has_strayed)
-            break;
-        is_caught = is_whole && is_confirmed(&view, inner + rounds.copied * trail->inner.size,
-                                             rounds.agreeing - 1, thread, &walker->walk);
+    struct gathering gathering = gather(walker->target, trail, is_running);
+    if (!has_same_owner(&gathering, state)) {
+        walker->walk.count = walker->walk.rest = 0;
+        return true;
     }
-    learn(target, trail, thread, &walker->walk);
+    bool is_caught = false;
+    bool was_whole = false;
+    for (size_t round = 0; !is_caught && round + gathering.agreeing <= gathering.rounds; round++) {
+        struct view view = view_of(&gathering, round, false);
+        bool is_whole = walk_in(walker, &view, thread);
+        is_caught = is_whole && is_confirmed(&gathering, round, thread, &walker->walk);
+        was_whole |= is_whole;
+    }
+    if (!is_caught) {
+        struct view view = view_of(&gathering, 0, false);
+        view.may_stray = true;
+        walk_in(walker, &view, thread);
+        if (was_whole) /* the copies were too slow, and fewer places make them quicker */
+            python_watch_clear(&trail->inner);
+    }
+    learn(walker->target, trail, thread, &walker->walk);
     return is_caught;
 }
 
@@ -315,7 +345,7 @@ static bool walk_to_deep_end(struct python_walker *walker, struct python_trail *
         *link_at(walker, index) = chain->links[index];
     size_t depth = chain->count;
     chain->count = chain->gap_at = KEPT_INNERMOST;
-    struct view now = {walker->target};
+    struct view now = {walker->target, trail, .may_stray = true};
     struct frame frame = {.previous = walker->walk.rest};
     uintptr_t milestone = 0; /* a cycle comes back to it */
     for (size_t step = 1; frame.previous; step++) {
@@ -336,10 +366,11 @@ static bool walk_to_deep_end(struct python_walker *walker, struct python_trail *
     return can_be_outermost(&frame) && trail->deep_end == before;
 }
 
-const struct python_chain *python_chain_read(struct python_walker *walker, uintptr_t thread,
+const struct python_chain *python_chain_read(struct python_walker *walker,
+                                             const struct python_state *state,
                                              struct python_trail *trail, bool is_running)
 {
-    if (!catch_walk(walker, thread, trail, rounds_for(walker->target, is_running)))
+    if (!catch_walk(walker, state, trail, is_running))
         return NULL;
     struct python_chain *chain = &walker->chain;
     chain->count = chain->gap_at = 0;

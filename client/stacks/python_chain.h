@@ -1,8 +1,7 @@
 /* Follows a thread's frames as they were at one instant, though the thread goes on running. */
 #pragma once
 
-#include "client/stacks/python_target.h"
-#include "client/stacks/python_watch.h"
+#include "client/stacks/python_census.h"
 #include "proto/wire/wire_limits.h"
 
 struct python_link {
@@ -36,8 +35,9 @@ void python_walker_allow(struct python_walker *walker, size_t frames);
 bool python_walker_is_spent(const struct python_walker *walker);
 
 /* One attempt. NULL if the frames moved, or were not where the trail expected them. The chain is
- * good until the next call. */
-const struct python_chain *python_chain_read(struct python_walker *walker, uintptr_t thread,
+ * good until the next call, and empty if the thread has ended. */
+const struct python_chain *python_chain_read(struct python_walker *walker,
+                                             const struct python_state *state,
                                              struct python_trail *trail, bool is_running);
 
 void python_trail_free(struct python_trail *trail);

@@ -152,7 +152,7 @@ static bool read_frames(struct python_reader *reader, struct tracked *tracked, s
     size_t attempts = reader->target.memory.pid == 0 ? OWN_ATTEMPTS : OTHER_ATTEMPTS;
     for (; *retries < attempts && !python_walker_is_spent(reader->walker); ++*retries) {
         const struct python_chain *chain =
-            python_chain_read(reader->walker, tracked->state.address, &tracked->trail,
+            python_chain_read(reader->walker, &tracked->state, &tracked->trail,
                               tracked->state.may_run || *retries > 0);
         int count = chain ? python_sites_resolve(&reader->sites, chain, reader->frames) : -EAGAIN;
         if (count >= 0)

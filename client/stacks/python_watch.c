@@ -39,25 +39,29 @@ void python_watch_add(struct python_watch *watch, uintptr_t address, size_t size
     watch->count = watch->count + 1 - (after - first);
 }
 
-void python_watch_plan(struct python_watch *watch, struct python_memory *memory)
+void python_watch_plan(struct python_watch *watch, struct python_memory *memory, bool is_backwards)
 {
     watch->size = 0;
     for (size_t index = 0; index < watch->count; index++) {
-        struct watched_range *range = &watch->ranges[index];
-        range->offset = watch->size;
-        watch->size += range->end - range->start;
+        watch->ranges[index].offset = watch->size;
+        watch->size += watch->ranges[index].end - watch->ranges[index].start;
+        const struct watched_range *range =
+            &watch->ranges[is_backwards ? watch->count - 1 - index : index];
         python_memory_plan(memory, range->start, range->end - range->start);
     }
 }
 
-ptrdiff_t python_watch_search(struct python_watch *watch, uintptr_t address, size_t size)
+static bool holds(const struct python_watch *watch, size_t index, uintptr_t address, size_t size)
 {
-    size_t index = first_after(watch, address);
-    if (index == watch->count)
-        return -1;
-    const struct watched_range *range = &watch->ranges[index];
-    if (address < range->start || size > range->end - address)
-        return -1;
-    watch->last_found = index;
-    return (ptrdiff_t)(range->offset + (address - range->start));
+    return index < watch->count && address >= watch->ranges[index].start &&
+           address < watch->ranges[index].end && size <= watch->ranges[index].end - address;
+}
+
+const struct watched_range *python_watch_search(struct python_watch *watch, uintptr_t address,
+                                                size_t size)
+{
+    if (!holds(watch, watch->last_found, address, size))
+        watch->last_found = first_after(watch, address);
+    return holds(watch, watch->last_found, address, size) ? &watch->ranges[watch->last_found]
+                                                          : NULL;
 }

@@ -18,23 +18,30 @@ struct python_watch {
     size_t last_found; /* the next is likely in the same range */
 };
 
+struct watch_copy {
+    const char *bytes; /* NULL if there is none */
+    bool is_backwards;
+};
+
 void python_watch_add(struct python_watch *watch, uintptr_t address, size_t size);
 
-/* Adds one copy of all its ranges to the next gathering. */
-void python_watch_plan(struct python_watch *watch, struct python_memory *memory);
+/* Adds one copy of all its ranges to the next gathering. Backwards, the last range is first. */
+void python_watch_plan(struct python_watch *watch, struct python_memory *memory, bool is_backwards);
 
-/* Where the range is in a copy, or -1. Nothing may have been added since the copy was planned. */
-ptrdiff_t python_watch_search(struct python_watch *watch, uintptr_t address, size_t size);
+/* The range that holds all of these bytes, or NULL. */
+const struct watched_range *python_watch_search(struct python_watch *watch, uintptr_t address,
+                                                size_t size);
 
-static inline ptrdiff_t python_watch_find(struct python_watch *watch, uintptr_t address,
-                                          size_t size)
+/* Where the bytes are in the copy, or NULL. Nothing may have been added since it was planned. */
+static inline const char *python_watch_find(struct python_watch *watch, struct watch_copy copy,
+                                            uintptr_t address, size_t size)
 {
-    if (watch->last_found < watch->count) {
-        const struct watched_range *range = &watch->ranges[watch->last_found];
-        if (address >= range->start && address < range->end && size <= range->end - address)
-            return (ptrdiff_t)(range->offset + (address - range->start));
-    }
-    return python_watch_search(watch, address, size);
+    const struct watched_range *range =
+        copy.bytes ? python_watch_search(watch, address, size) : NULL;
+    if (!range)
+        return NULL;
+    return copy.is_backwards ? copy.bytes + watch->size - range->offset - (range->end - address)
+                             : copy.bytes + range->offset + (address - range->start);
 }
 
 static inline void python_watch_clear(struct python_watch *watch)

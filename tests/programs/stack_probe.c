@@ -4,12 +4,18 @@
 #include "common/clock.h"
 #include "common/string_table.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
 #define EXPORTED __attribute__((visibility("default")))
 
 EXPORTED const char *probe_open(int pid);
 EXPORTED const char *probe_read(void);
 EXPORTED const char *probe_sample(int count, int pause_in_microseconds);
 EXPORTED void probe_skip(int tid);
+EXPORTED void probe_read_forever(void);
+EXPORTED long probe_wait_for_reads(long count);
 
 static struct python_reader *reader;
 static struct buffer answer;
@@ -137,4 +143,81 @@ const char *probe_sample(int count, int pause_in_microseconds)
     string_table_free(&tally.stacks);
     free(tally.counts);
     return buffer_string(&answer);
+}
+
+static struct {
+    pthread_mutex_t turn; /* whoever holds it goes next */
+    pthread_mutex_t lock;
+    atomic_long reads;
+    atomic_long stacks;
+} endless = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
+
+static void take_reader(void)
+{
+    pthread_mutex_lock(&endless.turn);
+    pthread_mutex_lock(&endless.lock);
+    pthread_mutex_unlock(&endless.turn);
+}
+
+static void give_reader_back(void)
+{
+    pthread_mutex_unlock(&endless.lock);
+}
+
+static void *read_forever(void *unused)
+{
+    for (;;) {
+        take_reader();
+        const char *read = probe_read();
+        if (!strstr(read, "\"error\": 0,")) {
+            fprintf(stderr, "%s\n", read);
+            abort();
+        }
+        endless.stacks += strstr(read, "[[") != NULL;
+        endless.reads++;
+        give_reader_back();
+        sleep_for(50 * MICROSECOND);
+    }
+    return unused;
+}
+
+/* Gives the number of reads that have found frames. */
+long probe_wait_for_reads(long count)
+{
+    for (long until = endless.reads + count; endless.reads < until;)
+        sleep_for(100 * MICROSECOND);
+    return endless.stacks;
+}
+
+static void hold_for_fork(void)
+{
+    pthread_mutex_lock(&endless.turn);
+    pthread_mutex_lock(&endless.lock);
+}
+
+static void release_after_fork(void)
+{
+    give_reader_back();
+    pthread_mutex_unlock(&endless.turn);
+}
+
+static void read_after_shutdown(void)
+{
+    probe_wait_for_reads(3);
+    take_reader();
+    puts(probe_read());
+}
+
+/* Starts a thread that reads until the process ends. Call it again in a forked child. */
+void probe_read_forever(void)
+{
+    pthread_t thread;
+    if (endless.reads == 0) {
+        pthread_atfork(hold_for_fork, release_after_fork, release_after_fork);
+        atexit(read_after_shutdown);
+    }
+    endless.stacks = 0;
+    if (pthread_create(&thread, NULL, read_forever, NULL) != 0)
+        abort();
+    pthread_detach(thread);
 }
