@@ -128,6 +128,24 @@ def test_names_stay_text(recorded):
     assert policy.startswith("default-src 'none';") and "http" not in policy
 
 
+def test_functions_have_a_table_and_a_flame_graph_whose_names_stay_text(box, page):
+    box.record(f"""
+        import time
+        def wait():
+            time.sleep(1)
+        names = dict.fromkeys(("co_name", "co_qualname", "co_filename"), {NAMES[1]!r})
+        names["co_filename"] = "/job/" + names["co_filename"]
+        wait.__code__ = wait.__code__.replace(**names)
+        wait()
+    """)
+    page.show("s")
+    cells = page.all("#functions tbody tr:first-child td")
+    assert cells[0] == NAMES[1] and f"/job/{NAMES[1]}:4" in cells
+    assert f"{NAMES[1]} (/job/{NAMES[1]})" in page.all("#functions .flame button")
+    assert "Estimated from" in page.all("#functions .note")[0]
+    assert page.all("img") == [] and page.evaluate("window.broken") is None
+
+
 def test_findings_are_the_doctors(box, recorded):
     findings = json.loads(box.profctl("doctor", "it's <b>.db", "--format", "json").stdout)
     assert "error" in [finding["kind"] for finding in findings]

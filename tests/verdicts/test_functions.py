@@ -126,6 +126,11 @@ def test_an_installed_program_stands_in_for_the_users_code(session):
     ]
 
 
+def test_a_librarys_own_thread_counts_while_it_works(session):
+    session.process().thread().runs(SECOND, *THREAD, f"dumps {PYTHON}/json/__init__.py:2")
+    assert pick(functions(session), "function", "self") == [("dumps", SECOND)]
+
+
 def test_one_call_that_has_nearly_all_the_time_is_opened(session):
     train = MAIN, f"Trainer.train {PACKAGES}/tuner/trainer.py:2"
     session.process().runs(3 * SECOND, *train, *LAYER).runs(SECOND, *train, *GET, **WAITING)

@@ -149,6 +149,18 @@ static void find_hottest_place(struct summing *summing, struct function_row *row
                            reader_name(summing->reader, system_call)->text);
 }
 
+/* Those of Python and PyTorch, such as `Thread.run`, tell nothing about the program. */
+static void drop_mere_callers(struct functions *functions)
+{
+    size_t kept = 0;
+    for (size_t index = 0; index < functions->count; index++) {
+        const struct function_row *row = &functions->rows[index];
+        if (row->self > 0 || code_kind_of(&row->frame) >= CODE_OF_PACKAGE)
+            functions->rows[kept++] = *row;
+    }
+    functions->count = kept;
+}
+
 static int compare_rows(const void *first, const void *second, void *sort)
 {
     const struct function_row *a = first;
@@ -181,6 +193,8 @@ void functions_sum_again(struct reader *reader, const struct selection *selectio
     struct summing summing = {reader, functions, request, {reader, selection}, HASH_MAP_OF(size_t)};
     for (size_t index = 0; index < profile.count && !reader->sql.error; index++)
         add_entry(&summing, index);
+    if (!request.is_by_innermost)
+        drop_mere_callers(functions);
     for (size_t index = 0; index < functions->count; index++)
         find_hottest_place(&summing, &functions->rows[index]);
     sql_check_memory(&reader->sql, !summing.places.lacks_memory && !functions->paths.lacks_memory);
