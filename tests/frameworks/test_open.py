@@ -29,7 +29,8 @@ JOB = """
 
 READ_SLICES = """(async () => {
     const [engine] = globals.engines.values();
-    const result = await engine.query("SELECT name, dur FROM slice ORDER BY name");
+    const result = await engine.query(`SELECT name, dur FROM slice
+        WHERE category NOT IN ('profd.frame', 'profd.missing') ORDER BY name`);
     const slices = [];
     for (const row = result.iter({}); row.valid(); row.next())
         slices.push([row.get("name"), Number(row.get("dur"))]);

@@ -56,14 +56,14 @@ def test_frames_that_stay_the_same_are_one_slice(box, session):
     story(session.process())
     trace = export(box, session)
     assert outline(trace) == [
-        ("<module>", 0, 5),
-        ("load", 0, 3),
+        ("<module> (train.py:9)", 0, 5),
+        ("load (data.py:31)", 0, 3),
         ("[blocked in read]", 0, 2),
         ("[on_cpu]", 2, 1),
-        ("load", 3, 1),
+        ("load (data.py:32)", 3, 1),
         ("[on_cpu]", 3, 1),
         ("[waiting_for_gil]", 4, 1),
-        ("<module>", 6, 1),
+        ("<module> (train.py:9)", 6, 1),
         ("[on_cpu]", 6, 1),
     ]
     assert [slices(trace)[place]["args"] for place in (1, 2, 4, 6)] == [
@@ -97,12 +97,15 @@ def test_windows_and_filters_apply(box, session):
     story(session.process())
     window = "--from", moment(75 * MS), "--to", moment(125 * MS)
     assert outline(export(box, session, *window)) == [
-        ("<module>", 1.5, 1),
-        ("load", 1.5, 1),
+        ("<module> (train.py:9)", 1.5, 1),
+        ("load (data.py:31)", 1.5, 1),
         ("[blocked in read]", 1.5, 0.5),
         ("[on_cpu]", 2, 0.5),
     ]
-    assert outline(export(box, session, "--min-dur=120ms")) == [("<module>", 0, 5), ("load", 0, 3)]
+    assert outline(export(box, session, "--min-dur=120ms")) == [
+        ("<module> (train.py:9)", 0, 5),
+        ("load (data.py:31)", 0, 3),
+    ]
     assert slices(export(box, session, "--category=test")) == []
     assert len(slices(export(box, session, "--category=profd.frame"))) == 9
 
@@ -128,7 +131,7 @@ def test_short_threads_share_charts_without_nesting_in_each_other(box, session):
     assert len({event["tid"] for event in slices(trace)}) == 2
     ends = {}
     for event in slices(trace)[::2]:
-        assert event["name"] == f"task{event['args']['true_tid'] // 100_000 - 1}"
+        assert event["name"] == f"task{event['args']['true_tid'] // 100_000 - 1} (a.py:1)"
         assert event["ts"] >= ends.get(event["tid"], 0)
         ends[event["tid"]] = event["ts"] + event["dur"]
 
@@ -139,7 +142,7 @@ def test_perfetto_reads_the_charts_of_many_hosts(box):
     story(ranks[0]).thread().runs(SECOND, 'größe" /my job/a\\b\x1b.py:1').runs(PERIOD)
     ranks[1].runs(PERIOD, *(f"f{depth} /job/deep.py:1" for depth in range(256)))
     assert all(host.path for host in hosts)
-    names = [event["name"] for event in slices(export(box, "hosts/"))][-250:]
+    names = [e["name"].removesuffix(" (deep.py:1)") for e in slices(export(box, "hosts/"))][-250:]
     assert names[:1] + names[123:126] + names[-2:] == [
         *("f0", "f123", "(frames left out)", "f132", "f255", "[on_cpu]")
     ]
@@ -175,7 +178,7 @@ def test_a_long_chart_has_just_the_slices_that_its_samples_give(box, session):
             thread.runs(PERIOD, *(f"f /job/a.py:{line}" for line in stack))
         wanted.update((line, start, thread.now) for line, start in zip(stack, starts, strict=True))
     assert wanted.total() > 70_000
-    frames = [event for event in slices(export(box, session)) if event["name"] == "f"]
+    frames = [event for event in slices(export(box, session)) if "line" in event["args"]]
     assert wanted == Counter(
         (e["args"]["line"], e["ts"] * 1000, (e["ts"] + e["dur"]) * 1000) for e in frames
     )

@@ -49,10 +49,18 @@ static void begin_slice(struct timeline *timeline, struct track track,
     timeline->encoding.begin_slice(timeline->encoder, track, &name, slice->start, slice->end);
 }
 
-static void begin_frame(struct timeline *timeline, struct track track,
-                        const struct stack_slice *slice)
+/* Spans are often named as their functions, so a sum by name must not find a frame too. */
+static void begin_frame(struct charts *charts, struct track track, const struct stack_slice *slice)
 {
-    begin_slice(timeline, track, slice, slice->function);
+    struct timeline *timeline = charts->timeline;
+    struct text file = slice->file;
+    const char *slash = memrchr(file.data, '/', file.size);
+    if (slash)
+        file = (struct text){slash + 1, (size_t)(file.data + file.size - slash - 1)};
+    buffer_clear(&charts->text);
+    stack_frame_describe(&charts->text,
+                         &(struct stack_frame){slice->function, file, slice->row.line});
+    begin_slice(timeline, track, slice, buffer_text(&charts->text));
     if (slice->file.size > 0)
         timeline_add_text(timeline, "file", slice->file);
     if (slice->row.line > 0)
@@ -88,7 +96,7 @@ static bool write_slice(void *context, const struct stack_slice *slice)
     if (!track || (slice->depth == 0 && !choose_track(charts, slice, track)))
         return sql_check_memory(&timeline->reader->sql, false);
     if (slice->row.state == 0)
-        begin_frame(timeline, *track, slice);
+        begin_frame(charts, *track, slice);
     else
         begin_state(charts, *track, slice);
     if (slice->depth == 0)
