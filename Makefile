@@ -6,6 +6,7 @@
 # make test       runs the tests; SANITIZE=address or SANITIZE=thread for a checked build
 # make check-release     runs every check that .ci/run leaves out
 # make test-frameworks   builds the wheel, and tests it with PyTorch, which it installs
+# make test-torch-versions   tests the collector with the releases of PyTorch in TORCH_VERSIONS
 # make test-shipping     tests the Debian package, the manual, and the builds by clang and for Arm
 # make wheel      builds the Python package into build/wheel
 # make test-gpu   checks recordings of a real CUDA program; without a GPU, only compiles it

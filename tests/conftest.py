@@ -39,7 +39,6 @@ class Sandbox:
         self.env |= {
             "PROFD_SOCKET": str(folder / "socket"),
             "PROFD_DIR": str(folder / "sessions"),
-            "PROFD_CACHE": str(BUILD / "torch-cache"),
             "XDG_RUNTIME_DIR": str(folder),
             "TMPDIR": str(folder),
             "PYTHONPATH": str(BUILD / "lib/profd/python"),

@@ -1,6 +1,6 @@
 # The tests that are written in Python, and the environments that they need.
 
-.PHONY: wheel test-python python-tests test-frameworks framework-tests
+.PHONY: wheel test-python python-tests test-frameworks framework-tests test-torch-versions
 
 FRAMEWORKS := build/tools/frameworks
 PARQUET := build/tools/parquet
@@ -48,3 +48,23 @@ framework-tests: test-programs wheel $(PYTEST) \
 test-frameworks: test-tools
 	@scripts/packages install $(if $(filter no,$(SLOW)),,browser java)
 	@$(MAKE) --no-print-directory -j$(JOBS) framework-tests
+
+# The collector's tests with other releases of PyTorch, each of which takes about 6 GB. The first has
+# libstdc++'s old strings.
+TORCH_VERSIONS ?= 2.5.1 2.9.1
+TORCH_TESTS := $(patsubst %,tests/frameworks/test_%.py,torch_collector distributed) \
+	$(addprefix tests/frameworks/test_torch.py::test_, \
+		each_backward_node_has_an_arrow_from_the_operator_that_made_it \
+		counts_equal_those_of_torch_profiler_which_runs_beside_it \
+		shapes_and_allocations_come_on_request_and_from_every_thread)
+
+build/tools/torch-%/installed:
+	@echo "Installing PyTorch $* into $(@D)"
+	@python3 -m venv $(@D)
+	@$(@D)/bin/pip $(PIP_INSTALL) torch==$* numpy
+	@touch $@
+
+test-torch-versions: test-tools nvidia wheel $(PYTEST) $(TORCH_VERSIONS:%=build/tools/torch-%/installed)
+	@$(MAKE) --no-print-directory -j$(JOBS) test-programs
+	@for version in $(TORCH_VERSIONS); do echo "PyTorch $$version"; \
+		PROFD_TEST_FRAMEWORKS=build/tools/torch-$$version $(RUN_PYTEST) $(TORCH_TESTS) || exit 1; done

@@ -8,15 +8,12 @@ WITH_PYTHON_HEADERS := $(addprefix -isystem ,$(PYTHON_INCLUDE))
 PACKAGE := lib/profd/python/profd
 PACKAGE_SOURCES := $(wildcard $(addprefix client/python/profd/,*.py *.pyi py.typed torch/*.py \
 	mxnet/*.py parquet/*.py))
-# These are compiled in the job, for its own PyTorch.
-TORCH_SOURCES := $(wildcard client/collectors/torch/*) \
-	$(patsubst %,client/include/%.h,profd profd_nvtx profd_python)
 AUTOLOAD := lib/profd/autoload
 AUTOLOAD_FACTS := $(AUTOLOAD)/profd_autoload-$(RELEASE).dist-info
 
 ifneq ($(wildcard $(PYTHON_INCLUDE)/Python.h),)
 PRODUCTS += $(PACKAGE)/_native.abi3.so $(PACKAGE_SOURCES:client/python/profd/%=$(PACKAGE)/%) \
-	$(TORCH_SOURCES:%=$(PACKAGE)/torch/sources/%) $(AUTOLOAD)/_profd_autoload.py \
+	$(AUTOLOAD)/_profd_autoload.py \
 	$(AUTOLOAD_FACTS)/METADATA $(AUTOLOAD_FACTS)/entry_points.txt lib/profd/pyvenv.cfg
 else
 MISSING_PARTS += echo "Built without Python and PyTorch, as $(PYTHON) is not 3.11 or later with" \
@@ -34,9 +31,6 @@ $(BUILD)/$(PACKAGE)/_native.abi3.so: $(NATIVE_OBJECTS) $(BUILD)/lib/libprofd.so
 		'-Wl,-rpath,$$ORIGIN/lib:$$ORIGIN/../../..' -o $@
 
 $(BUILD)/$(PACKAGE)/%: client/python/profd/%
-	@install -D -m 644 $< $@
-
-$(BUILD)/$(PACKAGE)/torch/sources/client/%: client/%
 	@install -D -m 644 $< $@
 
 $(BUILD)/$(AUTOLOAD)/%.py: client/python/%.py

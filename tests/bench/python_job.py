@@ -16,7 +16,6 @@ def record(profd: Profd, session: str, script: str, *words: str | int) -> Any:
     folders = profd.build / "lib/profd/python", profd.build / "bench"
     environment = {
         "PYTHONPATH": ":".join(map(str, folders)),
-        "PROFD_CACHE": str(profd.build / "torch-cache"),
         "PROFD_BLOCK": "1",
     }
     run = (profd.profctl, "run", "-s", session, "--torch", "off", "--")

@@ -1,5 +1,6 @@
 """The wheel, installed outside the checkout, with the frameworks on its path."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 SOURCE = Path(__file__).parent.parent.parent
-FRAMEWORKS = SOURCE / "build/tools/frameworks"
+FRAMEWORKS = SOURCE / os.environ.get("PROFD_TEST_FRAMEWORKS", "build/tools/frameworks")
 
 
 @pytest.fixture(scope="session")
@@ -41,3 +42,18 @@ def bare_job(job):
     job.python = FRAMEWORKS / "bin/python"
     job.programs = job.build / "bin"
     return job
+
+
+@pytest.fixture
+def only_modules(box):
+    """Variables under which a job cannot load the PyTorch collector."""
+    (box.folder / "site").mkdir()
+    refusal = """
+        import sys
+        def refuse(event, values):
+            if event == "ctypes.dlopen" and "libprofd_torch" in str(values[0]):
+                raise OSError("the collector is gone")
+        sys.addaudithook(refuse)
+    """
+    box.write(refusal, "site/sitecustomize.py")
+    return {"PYTHONPATH": str(box.folder / "site")}

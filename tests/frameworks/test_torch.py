@@ -67,14 +67,12 @@ def test_each_backward_node_has_an_arrow_from_the_operator_that_made_it(job):
     assert "aten::convolution 6" in shown
 
 
-def test_results_are_the_same_bit_for_bit(job):
+def test_results_are_the_same_bit_for_bit(job, only_modules):
     plain = job.script(TRAIN).stdout
     assert len(plain) == 65
     assert job.record(TRAIN).stdout == plain
     assert job.record(TRAIN, session="all", flags=["--torch", "shapes,memory"]).stdout == plain
-    assert (
-        job.record(TRAIN, session="hooks", env={"CXX": "none", "PROFD_CACHE": "x"}).stdout == plain
-    )
+    assert job.record(TRAIN, session="hooks", env=only_modules).stdout == plain
 
 
 @pytest.mark.parametrize("setting", ["on", "shapes,memory"])
@@ -130,8 +128,8 @@ def test_shapes_and_allocations_come_on_request_and_from_every_thread(job):
     assert job.query("SELECT * FROM losses") == job.query("SELECT * FROM errors") == []
 
 
-@pytest.mark.parametrize("compiler", [pytest.param(None, marks=pytest.mark.slow), "none"])
-def test_torch_compile_takes_the_whole_graph_through_profds_calls(job, compiler):
+@pytest.mark.parametrize("is_coarse", [pytest.param(False, marks=pytest.mark.slow), True])
+def test_torch_compile_takes_the_whole_graph_through_profds_calls(job, is_coarse, only_modules):
     job.record(
         """
         import profd, sys, torch
@@ -150,13 +148,13 @@ def test_torch_compile_takes_the_whole_graph_through_profds_calls(job, compiler)
             torch.testing.assert_close(loss, model(inputs))
             loss.backward(); optimizer.step()
         """,
-        "aot_eager" if compiler else "inductor",
+        "aot_eager" if is_coarse else "inductor",
         expected="No CUDA runtime is found",
-        env={"CXX": compiler, "PROFD_CACHE": "x"} if compiler else {},
+        env=only_modules if is_coarse else {},
     )
     assert count(job, "decorated") == count(job, "block") == 3
     assert job.column("SELECT count(*) FROM steps WHERE NOT open") == [3]
-    assert count(job, "Linear" if compiler else "CompiledFunctionBackward") == 3
+    assert count(job, "Linear" if is_coarse else "CompiledFunctionBackward") == 3
 
 
 @pytest.mark.slow

@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 
 TOOLS = "first_optimizer torch_profiler c_profile debugger copies compiler workers process_group"
-# A span that shows that each mode has recorded.
-MODES = {"Linear": {"CXX": "none", "PROFD_CACHE": "empty"}, "aten::linear": {}}
 
 
 def outcome(done):
@@ -20,13 +18,14 @@ def outcome(done):
     return done.returncode, done.stdout.splitlines(), messages.splitlines()
 
 
-def compare(job, *words, steps, flags=()):
+def compare(job, only_modules, *words, steps, flags=()):
     """Gives the run without profd."""
     shutil.copy(Path(__file__).parent / "inspected.py", job.folder)
     job.env["PYTHONHASHSEED"] = "0"
     plain = job.run(job.python, *words, status=None)
     job.start_daemon()
-    for index, (span, env) in enumerate(MODES.items()):
+    # Each span shows that its mode has recorded.
+    for index, (span, env) in enumerate({"Linear": only_modules, "aten::linear": {}}.items()):
         session = f"s{index}"
         command = ("run", "-s", session, *flags, "--", job.python, *words)
         assert outcome(job.profctl(*command, env=env, status=None)) == outcome(plain)
@@ -36,8 +35,8 @@ def compare(job, *words, steps, flags=()):
 
 
 @pytest.mark.slow
-def test_profilers_pdb_copies_the_compiler_workers_and_a_failure(job):
-    plain = compare(job, "inspected.py", *TOOLS.split(), "failure", steps=49)
+def test_profilers_pdb_copies_the_compiler_workers_and_a_failure(job, only_modules):
+    plain = compare(job, only_modules, "inspected.py", *TOOLS.split(), "failure", steps=49)
     assert plain.returncode == 1 and plain.stderr.endswith("ValueError: from a forward pass\n")
     assert "_optimizer_step_code" in plain.stdout and "inspected.py:" in plain.stderr
     assert job.column("SELECT message FROM errors", "s1") == ["ValueError: from a forward pass"]
@@ -45,7 +44,7 @@ def test_profilers_pdb_copies_the_compiler_workers_and_a_failure(job):
 
 
 @pytest.mark.slow
-def test_coverage_of_a_job_whose_first_optimizer_is_made_in_compiled_code(bare_job):
+def test_coverage_of_a_job_whose_first_optimizer_is_made_in_compiled_code(bare_job, only_modules):
     """Here profd is not among the job's packages, which coverage would pass over."""
     script = """
         import coverage
@@ -55,5 +54,7 @@ def test_coverage_of_a_job_whose_first_optimizer_is_made_in_compiled_code(bare_j
             inspected.train(*inspected.make())
         measure.report(show_missing=True)
     """
-    plain = compare(bare_job, bare_job.write(script), steps=1, flags=("--torch", "shapes,memory"))
+    plain = compare(
+        bare_job, only_modules, bare_job.write(script), steps=1, flags=("--torch", "shapes,memory")
+    )
     assert plain.returncode == 0 and "inspected.py" in plain.stdout

@@ -1,14 +1,58 @@
-/* What the parts of the PyTorch collector share. Each is compiled for the job's own PyTorch. */
+/* What the PyTorch collector offers profd.torch, which calls it through ctypes.
+ *
+ * A function that returns a text returns NULL, or the reason why its part cannot be recorded. With
+ * `rehearses` it makes its first calls into PyTorch in a child process. */
 #pragma once
 
-#include "client/include/profd_python.h"
+#include "common/base.h"
 
-#define EXPORTED extern "C" __attribute__((visibility("default")))
+#pragma GCC visibility push(default)
 
-namespace at
-{
-struct RecordFunction;
-}
+/* An at::RecordFunction: one call of an operator, a backward node or a range. */
+struct call;
 
-/* Adds arguments to an operator that has just begun, or to the async span that is about to. */
-using describer = void (*)(const at::RecordFunction &);
+/* ---- For the self-test ---- */
+
+/* Comes before all others but profd_torch_copy. */
+const char *profd_torch_open(bool rehearses);
+
+/* Copies as much as can be read, and says how much that was. It never faults. */
+size_t profd_torch_copy(void *destination, const void *source, size_t size);
+
+/* Makes a call in `room`, which never begins, and keeps its bytes in `copy`. */
+void profd_torch_make_call(uint8_t scope, bool is_async, struct call *room, void *copy,
+                           size_t size);
+
+/* Shows this thread's calls to `watcher`, and records none of its ranges, until it is NULL. */
+void profd_torch_watch(void (*watcher)(const struct call *call, const char *name));
+
+/* Sets whether any callback sees this thread's calls, and gives the setting before. */
+bool profd_torch_show_calls(bool shows);
+
+uint64_t profd_torch_thread(void);
+uint64_t profd_torch_sequence(void);
+
+/* Gives back the sequence numbers that this thread's autograd nodes have taken since `earlier`. */
+void profd_torch_rewind_sequence(uint64_t earlier);
+
+/* Sets the field of struct layout that has this name. */
+bool profd_torch_set_layout(const char *field, uint64_t value);
+
+const char *profd_torch_open_tensors(void);
+
+/* `group` is the c10d::ProcessGroup of that name, or NULL. */
+const char *profd_torch_open_collectives(bool rehearses, const void *group, const char *name);
+
+/* ---- For recording ---- */
+
+void profd_torch_configure(bool is_on, bool shapes, bool collectives);
+
+/* These two attach the collector to an allocator, for good. The first gives an empty reason for one
+ * of the job's own that cannot be followed. For the second, CUDA must be initialised, and use
+ * PyTorch's native allocator: the others throw. */
+const char *profd_torch_follow_cpu_memory(bool rehearses);
+const char *profd_torch_follow_cuda_memory(void);
+
+void profd_torch_note_memory(bool is_on);
+
+#pragma GCC visibility pop

@@ -17,7 +17,8 @@ def enable(*, shapes: bool = False, memory: bool = False) -> Literal["operators"
     """Record PyTorch in this process and in those that it starts, and say at what level.
 
     `shapes` adds each operator's input shapes, and `memory` each allocation of a tensor. Calling it
-    again changes those. Without a C++ compiler there are only modules, and a warning is logged.
+    again changes those. With a PyTorch that profd cannot read there are only modules, and a
+    warning is logged.
     """
     try:
         from profd.torch import _collector, _steps

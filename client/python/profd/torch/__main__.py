@@ -1,21 +1,21 @@
-"""`python -m profd.torch` compiles the collector ahead of time, for an image with no compiler."""
+"""`python -m profd.torch` says whether this PyTorch passes the self-test, and fails if not."""
 
 import sys
 
 import torch
 
-from profd.torch import _build
+from profd.torch import _parts
 
 
 def main() -> int:
-    parts = ["operators", "cpu_memory"]
-    parts += ["collectives"] if torch.distributed.is_available() else []
-    parts += ["cuda_memory"] if torch.version.cuda else []
     status = 0
+    parts = ["operators", "shapes", "cpu_memory"]
+    parts += ["collectives"] if torch.distributed.is_available() else []
     for part in parts:
         try:
-            print(_build.library_path(part, retry=True))
-        except _build.BuildError as error:
+            _parts.require(part)
+            print(f"{part}: works with PyTorch {torch.__version__}")
+        except _parts.UnavailableError as error:
             print(f"profd: {part}: {error}", file=sys.stderr)
             status = 1
     return status

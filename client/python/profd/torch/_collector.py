@@ -1,6 +1,5 @@
-"""Loading the collector's parts as they are needed, and keeping account of those that fail."""
+"""Switching on the collector's parts as they are needed, and keeping account of those that fail."""
 
-import ctypes
 import functools
 from typing import Any, Literal
 
@@ -8,17 +7,18 @@ import torch
 
 from profd import _native
 from profd._imports import unseen
-from profd.torch import _build, _modules, _steps
+from profd.torch import _modules, _parts, _steps
+from profd.torch._library import library
 
 _WHAT = {
     "operators": "PyTorch's operators, so there are only its modules",
+    "shapes": "the shapes of PyTorch's operators",
     "collectives": "the groups and sizes of PyTorch's collectives",
     "cpu_memory": "PyTorch's allocations on the CPU",
     "cuda_memory": "PyTorch's allocations on the GPU",
 }
 
 missing: dict[str, str] = {}
-_libraries: dict[str, ctypes.CDLL | None] = {}
 _is_on = False
 _wants_shapes = False
 _wants_memory = False
@@ -29,14 +29,13 @@ def _note_missing(part: str, reason: object) -> None:
     _native.set_property(f"missing_{part}", missing[part])
 
 
-def _library(part: str) -> ctypes.CDLL | None:
-    if part not in _libraries:
-        try:
-            _libraries[part] = _build.load(part)
-        except Exception as error:
-            _libraries[part] = None
-            _note_missing(part, error)
-    return _libraries[part]
+def _is_open(part: str) -> bool:
+    try:
+        _parts.require(part)
+    except _parts.UnavailableError as error:
+        _note_missing(part, error)
+        return False
+    return True
 
 
 def _is_distributed() -> bool:
@@ -44,21 +43,18 @@ def _is_distributed() -> bool:
 
 
 def _configure_operators() -> bool:
-    operators = _library("operators")
-    if operators is None:
+    if not _is_open("operators"):
         return False
-    collectives = _library("collectives") if _is_on and _is_distributed() else None
-    describer = collectives and collectives.profd_torch_describe_collective
-    operators.profd_torch_configure(ctypes.c_bool(_is_on), ctypes.c_bool(_wants_shapes), describer)
+    shapes = _is_on and _wants_shapes and _is_open("shapes")
+    collectives = _is_on and _is_distributed() and _is_open("collectives")
+    library().configure(_is_on, shapes, collectives)
+    library().note_memory(_is_on and _wants_memory)
     return True
 
 
-def _configure_memory(part: str) -> None:
-    is_wanted = _is_on and _wants_memory
-    if library := _library(part) if is_wanted else _libraries.get(part):
-        library.profd_torch_note_memory.restype = ctypes.c_bool
-        if not library.profd_torch_note_memory(ctypes.c_bool(is_wanted)):
-            _note_missing(part, "the job uses an allocator that cannot be followed")
+def _follow_memory(part: str) -> None:
+    if _is_on and _wants_memory:
+        _is_open(part)
 
 
 def _note_rank() -> None:
@@ -116,11 +112,11 @@ def _apply() -> Literal["operators", "modules"]:
     has_operators = _configure_operators()
     _modules.switch(_is_on and not has_operators, _wants_shapes)
     _steps.switch(_is_on)
-    _configure_memory("cpu_memory")
-    if torch.version.cuda and (_wants_memory or "cuda_memory" in _libraries):
+    _follow_memory("cpu_memory")
+    if torch.version.cuda and _is_on and _wants_memory:
         # Now if CUDA is initialised, and else when it is.
         cuda: Any = torch.cuda
-        cuda._lazy_call(unseen(lambda: _configure_memory("cuda_memory")))
+        cuda._lazy_call(unseen(lambda: _follow_memory("cuda_memory")))
     return "operators" if has_operators else "modules"
 
 

@@ -1,4 +1,4 @@
-"""What is left without a compiler: a span for each module's forward pass.
+"""What is left without the collector: a span for each module's forward pass.
 
 PyTorch's global hooks would not do. With them a module takes another path, which changes its
 tracebacks and what torch.compile makes of it.

@@ -1,0 +1,158 @@
+#include "client/collectors/torch/collectives.h"
+
+#include "client/collectors/torch/process_group.h"
+#include "client/include/profd_python.h"
+#include "common/hash_map.h"
+#include "common/string_table.h"
+
+#include <pthread.h>
+
+enum {
+    NONE = -1
+};
+
+struct collective {
+    uint64_t thread;
+    uint64_t handle;
+    const char *group;
+    int64_t group_size;
+    int64_t sequence; /* none for a send or a receive, which not all ranks take part in */
+    int64_t peer;
+    int64_t bytes;
+};
+
+struct group_count {
+    char *name; /* never freed, so that it can be used outside the lock */
+    int64_t count;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct string_table group_names;
+static struct hash_map counts = {.value_size = sizeof(struct group_count)};
+static struct collective latest[1024];
+static size_t total;
+
+static void take_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void release_lock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void prepare_for_forks(void)
+{
+    pthread_atfork(take_lock, release_lock, release_lock);
+}
+
+static int64_t bytes_in_tensor(const struct tensor *tensor)
+{
+    const struct element_type *type = tensor_type(tensor);
+    if (!type || tensor_lacks_sizes(tensor))
+        return NONE;
+    struct sizes sizes = tensor_sizes(tensor);
+    int64_t bytes = type->size;
+    for (size_t index = 0; index < sizes.count; index++) {
+        if (__builtin_mul_overflow(bytes, sizes.items[index], &bytes))
+            return NONE;
+    }
+    return bytes;
+}
+
+static int64_t bytes_in(const struct value *value)
+{
+    if (value_tensor(value))
+        return bytes_in_tensor(value->tensor);
+    struct values list = value_items(value);
+    int64_t sum = 0;
+    for (size_t index = 0; index < list.count; index++) {
+        int64_t bytes = bytes_in(&list.items[index]);
+        if (bytes == NONE)
+            return NONE;
+        sum = saturating_add(sum, bytes);
+    }
+    return sum;
+}
+
+static void add_args(const struct collective *facts)
+{
+    profd_arg_string("group", facts->group);
+    profd_arg_int("group_size", facts->group_size);
+    if (facts->bytes != NONE)
+        profd_arg_int("bytes", facts->bytes);
+    if (facts->sequence != NONE)
+        profd_arg_int("seq", facts->sequence);
+    if (facts->peer >= 0)
+        profd_arg_int("peer", facts->peer);
+}
+
+static struct group_count *count_of(const char *group)
+{
+    int index = string_table_intern(&group_names, text_of(group));
+    struct group_count *known = index < 0 ? NULL : hash_map_put(&counts, MAP_KEY(index, 0));
+    if (known && !known->name)
+        known->name = strdup(group);
+    return known && known->name ? known : NULL;
+}
+
+/* False if memory ran out. */
+static bool remember(struct collective *facts, const char *group, bool is_counted)
+{
+    take_lock();
+    struct group_count *known = count_of(group);
+    if (known) {
+        facts->group = known->name;
+        facts->sequence = is_counted ? ++known->count : NONE;
+        latest[total++ % COUNT_OF(latest)] = *facts;
+    }
+    release_lock();
+    return known != NULL;
+}
+
+/* Each operator takes its outputs, if they are apart, then its inputs, and then the group. */
+void collectives_describe_operator(const struct call *call)
+{
+    struct values inputs = call_inputs(call);
+    const struct process_group *group = NULL;
+    size_t place = 0;
+    while (!group && ++place < inputs.count)
+        group = process_group_in(&inputs.items[place]);
+    if (!group || !process_group_is_reached(inputs))
+        return;
+    const char *name = pytorch.name_of(call) + strlen("c10d::");
+    struct collective facts = {.thread = call_thread(call),
+                               .handle = call_handle(call),
+                               .group_size = process_group_size(group),
+                               .peer = NONE};
+    if (!strstr(name, "barrier"))
+        facts.bytes = bytes_in(&inputs.items[strcmp(name, "scatter_") == 0 ? 0 : place - 1]);
+    bool names_peer = strcmp(name, "send") == 0 || strcmp(name, "recv_") == 0;
+    if (names_peer && place + 1 < inputs.count && inputs.items[place + 1].tag == layout.tag_integer)
+        facts.peer = inputs.items[place + 1].integer;
+    if (remember(&facts, process_group_name(group), !names_peer && !starts_with(name, "recv")))
+        add_args(&facts);
+    else
+        profd_collector_lose_args(1);
+}
+
+/* A backend's own range, such as gloo:all_reduce, may begin on any thread. It was made within its
+ * operator, so it has that one's thread and a later handle. */
+void collectives_describe_work(const struct call *call)
+{
+    if (!strchr(pytorch.name_of(call), ':'))
+        return;
+    struct collective facts = {0};
+    take_lock();
+    for (size_t age = 1; age <= MIN(total, COUNT_OF(latest)) && !facts.group; age++) {
+        const struct collective *candidate = &latest[(total - age) % COUNT_OF(latest)];
+        if (candidate->thread == call_thread(call) && candidate->handle < call_handle(call))
+            facts = *candidate;
+    }
+    release_lock();
+    if (facts.group) {
+        profd_arg_next();
+        add_args(&facts);
+    }
+}
