@@ -52,7 +52,7 @@ PROFCTL := $(wildcard client/profctl/*.c client/profctl/*/*.c client/web/*/*.c) 
 EXTENSION := $(wildcard client/analysis/tables/*.c) $(BUILD)/generated/views.c $(COMMON) \
 	$(filter-out schema/writer/%,$(SCHEMA))
 CORE := $(call objects,objects,$(COMMON) $(PROTO) $(SCHEMA))
-CORE_LIBRARIES := -lsqlite3 -lz -lzstd -lprotobuf-c -ldw -ldl -lm
+CORE_LIBRARIES := -lsqlite3 -lz -lzstd -lprotobuf-c -ldw -lelf -ldl -lm
 GENERATED := $(BUILD)/generated/proto/profd.pb-c.h
 
 PRODUCTS := bin/profd bin/profctl include/profd.h lib/libprofd.so.1 lib/libprofd.so \
@@ -132,7 +132,7 @@ $(BUILD)/bin/profd: $(call objects,objects,$(DAEMON)) $(CORE)
 $(BUILD)/bin/profctl: $(call objects,objects,$(PROFCTL)) $(CORE)
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
-	@$(LINK) $^ -lelf $(CORE_LIBRARIES) -o $@
+	@$(LINK) $^ $(CORE_LIBRARIES) -o $@
 
 $(BUILD)/lib/libprofd.so.1: $(call objects,objects,$(LIBRARY)) client/lib/libprofd.map
 	@mkdir -p $(@D)
@@ -157,7 +157,7 @@ $(BUILD)/lib/libprofd.a: $(call objects,static,$(wildcard client/lib/*.c)) \
 $(BUILD)/lib/profd/profd.so: $(call objects,extension,$(EXTENSION))
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
-	@$(LINK) -shared $^ -lz -lzstd -ldw -ldl -lm -o $@
+	@$(LINK) -shared $^ -lz -lzstd -ldw -lelf -ldl -lm -o $@
 
 $(BUILD)/include/profd.h: client/include/profd.h
 	@install -D -m 644 $< $@

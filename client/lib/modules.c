@@ -1,6 +1,7 @@
 #include "client/lib/modules.h"
 
 #include "common/clock.h"
+#include "common/elf_identity.h"
 #include "common/procfs.h"
 #include "common/string_table.h"
 
@@ -13,7 +14,6 @@
 enum {
     MAX_MODULES = 4096,
     MAX_PATH_BYTES = 1 << 20,
-    MAX_BUILD_ID_SIZE = 64,
 };
 
 /* Held across fork as well: a child would inherit the loader's lock in the held state. */
@@ -54,24 +54,6 @@ static const char *loaded_address(const struct dl_phdr_info *object, const ElfW(
     return (const char *)(object->dlpi_addr + segment->p_vaddr);
 }
 
-static void append_build_id(struct buffer *hex, const char *notes, size_t size, size_t alignment)
-{
-    size_t at = 0;
-    while (at + sizeof(ElfW(Nhdr)) <= size) {
-        const ElfW(Nhdr) *note = (const void *)(notes + at);
-        const char *name = notes + at + sizeof *note;
-        size_t value = (at + sizeof *note + note->n_namesz + alignment - 1) & ~(alignment - 1);
-        if (value + note->n_descsz > size)
-            return;
-        if (note->n_type == NT_GNU_BUILD_ID && note->n_namesz == 4 && memcmp(name, "GNU", 4) == 0) {
-            for (size_t index = 0; index < MIN(note->n_descsz, MAX_BUILD_ID_SIZE); index++)
-                buffer_printf(hex, "%02x", (unsigned char)notes[value + index]);
-            return;
-        }
-        at = (value + note->n_descsz + alignment - 1) & ~(alignment - 1);
-    }
-}
-
 static size_t inspect_segments(const struct dl_phdr_info *object, struct buffer *build_id)
 {
     size_t size = 0;
@@ -80,8 +62,8 @@ static size_t inspect_segments(const struct dl_phdr_info *object, struct buffer 
         if (segment->p_type == PT_LOAD)
             size = MAX(size, segment->p_vaddr + segment->p_memsz);
         else if (segment->p_type == PT_NOTE && build_id->size == 0)
-            append_build_id(build_id, loaded_address(object, segment), segment->p_memsz,
-                            segment->p_align == 8 ? 8 : 4);
+            elf_append_build_id(build_id, loaded_address(object, segment), segment->p_memsz,
+                                segment->p_align == 8 ? 8 : 4);
     }
     return size;
 }

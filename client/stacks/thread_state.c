@@ -78,7 +78,7 @@ static int open_numbered(pid_t pid, pid_t number, const char *name)
     return open(path, O_RDONLY | O_CLOEXEC);
 }
 
-static pid_t innermost_number(const char *threads, pid_t number)
+pid_t thread_innermost_number(const char *threads, pid_t number)
 {
     AUTO_BUFFER status = {0};
     char *next =
@@ -100,7 +100,7 @@ static pid_t find_in_proc(const struct thread_probe *probe)
     pid_t found = -1;
     for (const struct dirent *entry; found < 0 && (entry = readdir(threads));) {
         pid_t number = (pid_t)strtol(entry->d_name, NULL, 10);
-        pid_t innermost = number > 0 ? innermost_number(path, number) : 0;
+        pid_t innermost = number > 0 ? thread_innermost_number(path, number) : 0;
         if (innermost == probe->tid)
             found = number;
         else if (number > 0 && innermost == number)

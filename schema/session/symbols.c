@@ -1,5 +1,7 @@
 #include "schema/session/symbols.h"
 
+#include "common/elf_identity.h"
+
 #include <dlfcn.h>
 #include <dwarf.h>
 #include <elfutils/libdwfl.h>
@@ -15,15 +17,16 @@ static bool is_regular_file(const char *path)
     return path[0] == '/' && stat(path, &status) == 0 && S_ISREG(status.st_mode);
 }
 
-static bool has_build_id(Dwfl_Module *module, const char *wanted)
+static bool read_file(void *descriptor, uint64_t offset, void *bytes, size_t size)
 {
-    const unsigned char *bytes = NULL;
-    GElf_Addr address = 0;
-    int size = dwfl_module_build_id(module, &bytes, &address);
+    return pread(*(int *)descriptor, bytes, size, (off_t)offset) == (ssize_t)size;
+}
+
+static bool has_identity(int descriptor, const char *wanted)
+{
     AUTO_BUFFER found = {0};
-    for (int index = 0; index < size; index++)
-        buffer_printf(&found, "%02x", bytes[index]);
-    return found.size > 0 && strcmp(buffer_string(&found), wanted) == 0;
+    return elf_identify(read_file, &descriptor, &found) &&
+           strcmp(buffer_string(&found), wanted) == 0;
 }
 
 static void close_file(struct symbol_file *file)
@@ -45,14 +48,14 @@ static void open_file(struct symbol_file *file, const char *path, const char *bu
     int descriptor = file->session ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY) : -1;
     if (descriptor < 0)
         return;
-    Dwfl_Module *module = dwfl_report_elf(file->session, path, path, descriptor, 0, true);
-    if (!module)
+    if (has_identity(descriptor, build_id))
+        file->module = dwfl_report_elf(file->session, path, path, descriptor, 0, true);
+    if (!file->module)
         close(descriptor);
     dwfl_report_end(file->session, NULL, NULL);
-    file->module = module && has_build_id(module, build_id) ? module : NULL;
 }
 
-static Dwfl_Module *module_for(struct symbols *symbols, const char *path, const char *build_id)
+Dwfl_Module *symbols_module(struct symbols *symbols, const char *path, const char *build_id)
 {
     const size_t most = COUNT_OF(symbols->files);
     for (size_t index = 0; index < MIN(symbols->opened_count, most); index++) {
@@ -124,7 +127,7 @@ static void visit_inlined(Dwfl_Module *module, uint64_t offset, struct symbol *s
 void symbols_visit(struct symbols *symbols, const char *path, const char *build_id, uint64_t offset,
                    symbol_visitor *visit, void *context)
 {
-    Dwfl_Module *module = module_for(symbols, path, build_id);
+    Dwfl_Module *module = symbols_module(symbols, path, build_id);
     if (!module)
         return;
     GElf_Off within = 0;

@@ -25,7 +25,11 @@ struct symbols {
     size_t opened_count;
 };
 
-/* Visits nothing unless the file has this build id, in hexadecimal, and a name for the place. */
+/* NULL unless the file is the build that elf_identify called `build_id`. Good until the next call.
+ */
+struct Dwfl_Module *symbols_module(struct symbols *symbols, const char *path, const char *build_id);
+
+/* Visits nothing unless the file is that build, and has a name for the place. */
 void symbols_visit(struct symbols *symbols, const char *path, const char *build_id, uint64_t offset,
                    symbol_visitor *visit, void *context);
 

@@ -255,6 +255,8 @@ static void add_dump(struct writer *writer, struct process_state *process,
     if (append_event(writer, list, &dump, buffer_text(&stack)))
         sql_check_memory(&writer->sql,
                          !native.failed && event_list_set_native_stack(list, buffer_text(&native)));
+    if (thread->state == PROFD__THREAD_STATE__NOT_SAMPLED)
+        tid_thread_end(writer, process, dump.thread_id, ts);
 }
 
 /* ---- All of a process's ---- */
