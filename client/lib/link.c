@@ -88,6 +88,7 @@ static void handle(struct link *link, const Profd__FromDaemon *message)
         link->can_salvage = message->control->can_salvage;
         link->flush_token = message->control->flush_token;
         link->join_token = message->control->join_token;
+        link->dump_token = message->control->dump_token;
     } else if (message->message_case == PROFD__FROM_DAEMON__MESSAGE_WELCOME) {
         link->version = message->welcome->version;
     } else if (message->message_case == PROFD__FROM_DAEMON__MESSAGE_ACK) {

@@ -22,6 +22,7 @@ struct link {
     bool can_salvage;
     uint64_t flush_token;
     uint64_t join_token;
+    uint64_t dump_token;
 };
 
 static inline bool link_is_open(const struct link *link)

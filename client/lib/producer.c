@@ -1,6 +1,7 @@
 #include "client/lib/producer.h"
 
 #include "client/lib/births.h"
+#include "client/lib/dumps.h"
 #include "client/lib/gpu.h"
 #include "client/lib/identity.h"
 #include "client/lib/modules.h"
@@ -391,7 +392,7 @@ static bool drain(struct producer *producer)
 static void answer_flush(struct producer *producer)
 {
     if (!producer->owes_flushed || producer->flushed_time < producer->flush_time ||
-        !gpu_has_flushed() || !link_is_open(&producer->link) ||
+        !gpu_has_flushed() || dumps_are_owed(&producer->link) || !link_is_open(&producer->link) ||
         producer->link.queue.sent < producer->flushed_position)
         return;
     producer->owes_flushed = false;

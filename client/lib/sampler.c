@@ -32,6 +32,7 @@ static struct {
     struct failure failure;
 
     bool is_on;
+    bool is_reading; /* as opposed to whoever has borrowed the reader */
     bool may_count_losses;
     struct sample_schedule schedule;
     struct sampled_threads threads;
@@ -50,7 +51,7 @@ static bool is_settled(void *unused, pid_t tid)
 {
     (void)unused;
     const struct sampled_thread *thread = sampled_threads_find(&sampler.threads, tid);
-    return thread && thread->is_settled;
+    return sampler.is_reading && thread && thread->is_settled;
 }
 
 /* A program may load Python at any time. The lock keeps a fork away. */
@@ -178,6 +179,11 @@ int64_t sampler_due(void)
 bool sampler_sees_threads(void)
 {
     return sampler.is_on && sampler.has_runs;
+}
+
+struct python_reader *sampler_lend_reader(void)
+{
+    return sampler.is_on ? sampler.reader : NULL;
 }
 
 void sampler_drop(void)
@@ -340,7 +346,9 @@ static struct stacks_message *take(bool is_whole, int64_t now)
     int64_t slot_count = sample_schedule_advance(&sampler.schedule, now);
     sampled_threads_read_clocks(&sampler.threads, is_whole);
     struct python_snapshot python;
+    sampler.is_reading = true;
     int result = python_reader_read(sampler.reader, &python);
+    sampler.is_reading = false;
     int64_t time = monotonic_now();
     if (result == -EPERM || result == -ENOTSUP) {
         sampler.failure = *python_reader_failure(sampler.reader);

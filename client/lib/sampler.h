@@ -34,5 +34,8 @@ struct stacks_message *sampler_end_runs(void);
 /* Whether the latest sample found any thread alive. */
 bool sampler_sees_threads(void);
 
+/* For as long as the lock is held. It skips no thread. NULL while nothing is sampled. */
+struct python_reader *sampler_lend_reader(void);
+
 /* For a forked child. */
 void sampler_drop(void);

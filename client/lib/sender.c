@@ -1,6 +1,7 @@
 #include "client/lib/sender.h"
 
 #include "client/include/profd_python.h"
+#include "client/lib/dumps.h"
 #include "client/lib/gpu.h"
 #include "client/lib/modules.h"
 #include "client/lib/producer.h"
@@ -208,6 +209,11 @@ static bool change_duty(enum duty from, enum duty to)
                                        __ATOMIC_ACQUIRE);
 }
 
+static bool send_dumps(Profd__Stacks *stacks)
+{
+    return producer_publish_stacks(&sender.producer, stacks);
+}
+
 struct pause {
     struct pollfd waits[2];
     int64_t round_end;
@@ -225,6 +231,7 @@ static bool run_round(struct pause *pause)
     STORE_RELEASE(sender.is_asleep, true);
     bool has_more = run_producer();
     bool is_recording = producer_is_recording(producer);
+    has_more |= dumps_run(&producer->link, is_recording, send_dumps);
     if (is_recording && queue_free_size() < MAX_FRAME_SIZE)
         STORE_RELEASE(sender.is_asleep, false);
     int64_t now = monotonic_now();
@@ -372,6 +379,7 @@ void sender_drop(void)
     close_wakeup();
     gpu_drop();
     sampler_drop();
+    dumps_drop();
     /* Another thread may have been sending at the fork. */
     pthread_mutex_init(&wakeup.lock, NULL);
     memset(&sender, 0, sizeof sender);

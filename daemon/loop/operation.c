@@ -7,6 +7,7 @@
 /* Leaves time for the commit within the two seconds that a silent process may cost. */
 enum {
     FLUSH_TIMEOUT_MS = 1800,
+    DUMP_TIMEOUT_MS = 800, /* of that time */
     RECONNECT_POLL_MS = 10,
 };
 
@@ -21,6 +22,9 @@ struct operation {
     uint64_t token;
     struct hash_map awaited; /* streams, by address */
     bool is_awaiting_streams;
+    bool is_awaiting_dumps;
+    uid_t dumped_user;
+    uint64_t spent_ms; /* on waiting for dumps */
     uint32_t process_count;
     struct process_list silent;
     flush_callback *then;
@@ -138,11 +142,29 @@ static void close_session(struct operation *operation)
 
 /* ---- Waiting for streams ---- */
 
+static void flush_streams(struct operation *operation);
+
+/* A flush is complete up to its own start, so the dumps are in it only if it starts after them. */
+static void flush_after_dumps(struct operation *operation)
+{
+    int64_t now = host_now();
+    operation->is_awaiting_dumps = false;
+    operation->spent_ms =
+        (uint64_t)MIN((now - operation->request.time) / MILLISECOND, DUMP_TIMEOUT_MS);
+    operation->request.time = now;
+    operation->process_count = 0;
+    hash_map_free(&operation->awaited);
+    if (operation->session->phase != SESSION_STOPPING)
+        flush_streams(operation);
+}
+
 static void stop_awaiting(struct operation *operation)
 {
     operation->is_awaiting_streams = false;
     uv_timer_stop(&operation->timer);
-    if (operation->command == PROFD__COMMAND__STOP)
+    if (operation->is_awaiting_dumps)
+        flush_after_dumps(operation);
+    else if (operation->command == PROFD__COMMAND__STOP)
         close_session(operation);
     else if (!operation->session->is_closed_to_streams)
         ask_store(operation, STORE_COMMIT, finish_with_own_outcome);
@@ -152,6 +174,10 @@ static void on_flush_timeout(uv_timer_t *timer)
 {
     struct operation *operation = timer->data;
     struct daemon *daemon = operation->daemon;
+    if (operation->is_awaiting_dumps) {
+        stop_awaiting(operation);
+        return;
+    }
     /* It may be the daemon that was slow, with the answers waiting in its sockets. */
     LIST_FOR_EACH (struct stream, stream, &daemon->streams.live) {
         if (stream->connection && hash_map_get(&operation->awaited, MAP_KEY((uintptr_t)stream, 0)))
@@ -187,8 +213,6 @@ static bool awaits_reconnects(const struct session *session)
            store_session_report(daemon->store_link.store, &session->handle).has_missing;
 }
 
-static void flush_streams(struct operation *operation);
-
 static void on_time_to_look_again(uv_timer_t *timer)
 {
     flush_streams(timer->data);
@@ -206,8 +230,12 @@ static void flush_streams(struct operation *operation)
         if (!stream_matches(stream, &operation->session->settings.filter))
             continue;
         operation->process_count++;
-        if (stream->stored.source.hello->is_mute)
+        bool is_anothers = operation->dumped_user != ANY_USER &&
+                           operation->dumped_user != stream->stored.source.uid;
+        if (stream->stored.source.hello->is_mute || (operation->is_awaiting_dumps && is_anothers))
             continue;
+        if (operation->is_awaiting_dumps)
+            stream->dump_token = operation->token;
         hash_map_put(&operation->awaited, MAP_KEY((uintptr_t)stream, 0));
         stream_request_flush(stream, operation->token);
     }
@@ -217,7 +245,9 @@ static void flush_streams(struct operation *operation)
     }
     operation->is_awaiting_streams = true;
     uv_update_time(&daemon->loop);
-    uv_timer_start(&operation->timer, on_flush_timeout, FLUSH_TIMEOUT_MS, 0);
+    uv_timer_start(
+        &operation->timer, on_flush_timeout,
+        operation->is_awaiting_dumps ? DUMP_TIMEOUT_MS : FLUSH_TIMEOUT_MS - operation->spent_ms, 0);
     streams_check_soon(&daemon->streams);
 }
 
@@ -307,8 +337,8 @@ void operation_stop(struct session *session, struct connection *requester)
     ask_store(operation, STORE_STOP_AT, on_stop_time_set);
 }
 
-void operation_flush(struct session *session, struct connection *requester, flush_callback *then,
-                     void *context)
+static void flush(struct session *session, struct connection *requester, const uid_t *dumped_user,
+                  flush_callback *then, void *context)
 {
     struct operation *operation =
         operation_new(session->daemon, session, requester, PROFD__COMMAND__FLUSH);
@@ -318,8 +348,22 @@ void operation_flush(struct session *session, struct connection *requester, flus
         return;
     operation->then = then;
     operation->context = context;
+    operation->is_awaiting_dumps = dumped_user;
+    operation->dumped_user = dumped_user ? *dumped_user : ANY_USER;
     if (session->phase != SESSION_STOPPING)
         flush_streams(operation);
+}
+
+void operation_flush(struct session *session, struct connection *requester, flush_callback *then,
+                     void *context)
+{
+    flush(session, requester, NULL, then, context);
+}
+
+void operation_dump_and_flush(struct session *session, struct connection *requester, uid_t user,
+                              flush_callback *then, void *context)
+{
+    flush(session, requester, &user, then, context);
 }
 
 void operation_set_paused(struct session *session, struct connection *requester, bool is_paused)

@@ -20,6 +20,11 @@ typedef void flush_callback(void *context, int64_t ts, bool is_stored);
 void operation_flush(struct session *session, struct connection *requester, flush_callback *then,
                      void *context);
 
+/* The same, after the processes of a user, or of ANY_USER, have sent dumps of their threads. */
+#define ANY_USER ((uid_t)-1)
+void operation_dump_and_flush(struct session *session, struct connection *requester, uid_t user,
+                              flush_callback *then, void *context);
+
 void operation_set_paused(struct session *session, struct connection *requester, bool is_paused);
 
 /* Puts on record in each session that no new process could connect from then until now. */

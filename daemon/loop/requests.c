@@ -149,6 +149,8 @@ static void handle_for_session(struct connection *connection, const Profd__Reque
         operation_set_paused(session, connection, request->command == PROFD__COMMAND__PAUSE);
     else if (request->command == PROFD__COMMAND__STOP)
         stop(connection, session, request->child_end);
+    else if (request->wants_dumps)
+        operation_dump_and_flush(session, connection, ANY_USER, NULL, NULL);
     else
         operation_flush(session, connection, NULL, NULL);
 }

@@ -35,6 +35,9 @@ struct save {
     void (*on_worker)(struct save_work *work);
     void (*then)(struct save *save);
     bool is_busy; /* then `work` is the worker's, or will be */
+    bool wants_dumps;
+    uid_t dumped_user;
+    int64_t begin_time;
     int64_t fetch_deadline;
     int64_t fetch_start;
     int64_t alone_since;
@@ -198,11 +201,23 @@ static void start_due(struct daemon *daemon)
     }
 }
 
+/* They were taken after the trigger fired, or the request came, and before the flush. */
+static void widen_to_dumps(struct save *save, int64_t flushed_ts)
+{
+    struct save_window *window = &save->work.window;
+    if (save->work.is_triggered)
+        window->to.time.nanoseconds = MAX(save->work.trigger.to, flushed_ts);
+    else if (window->from.time.base == TIME_BEFORE_END)
+        window->from.shift = saturating_add(window->from.shift, save->begin_time - host_now());
+}
+
 static void on_flushed(void *context, int64_t ts, bool is_stored)
 {
     struct save *save = context;
     save->work.window.is_source_behind = ts != 0 && !is_stored;
     save->work.window.complete_until = ts;
+    if (save->wants_dumps)
+        widen_to_dumps(save, ts);
     if (LOAD_RELAXED(save->work.is_cancelled)) {
         refuse(save);
         return;
@@ -232,10 +247,13 @@ static struct save *save_new(struct daemon *daemon, const char *source, enum sav
 static void begin(struct save *save)
 {
     struct session *recording = sessions_find(&save->daemon->sessions, save->work.source);
-    if (recording && !save->daemon->store_link.is_stopping)
-        operation_flush(recording, NULL, on_flushed, save);
-    else
+    save->begin_time = host_now();
+    if (!recording || save->daemon->store_link.is_stopping)
         on_flushed(save, 0, false);
+    else if (save->wants_dumps)
+        operation_dump_and_flush(recording, NULL, save->dumped_user, on_flushed, save);
+    else
+        operation_flush(recording, NULL, on_flushed, save);
 }
 
 /* ---- For a trigger ---- */
@@ -263,6 +281,8 @@ void saves_start_triggered(struct daemon *daemon, const struct trigger *trigger)
     work->window.to = (struct save_time){true, {TIME_STORED, trigger->to}, 0};
     snprintf(work->name, sizeof work->name, SESSION_TRIGGER_PREFIX "%s-%s",
              session_name_stamp().text, trigger->kind);
+    save->wants_dumps = strcmp(trigger->kind, "stall") == 0;
+    save->dumped_user = trigger->uid;
     begin(save);
 }
 
@@ -351,6 +371,8 @@ void saves_handle_request(struct connection *connection, const Profd__Request *r
     snprintf(save->work.name, sizeof save->work.name, "%s", request->save->name);
     save->requester = connection;
     connection->save = save;
+    save->wants_dumps = request->wants_dumps;
+    save->dumped_user = connection->is_unprivileged ? connection->peer.uid : ANY_USER;
     begin(save);
 }
 

@@ -193,6 +193,7 @@ static void send_control(struct stream *stream)
     control.flush_token = stream->flush_token;
     control.can_salvage = stream->stored.region >= 0;
     control.join_token = stream->join_token;
+    control.dump_token = stream->dump_token;
     CONNECTION_SEND(stream->connection, CONTROL, .control = &control);
 }
 

@@ -23,6 +23,7 @@ struct stream {
     uint64_t flush_token;
     uint64_t flushed_token;
     uint64_t join_token;
+    uint64_t dump_token;
     struct stream_backlog backlog;
     bool is_rejected;
     bool is_ending;

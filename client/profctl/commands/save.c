@@ -8,6 +8,8 @@
 
 #include <unistd.h>
 
+#define ENDS_IN_THE_PAST (TAKES(TO) | TAKES(AROUND) | TAKES(STEPS))
+
 static void report(struct view *view, const char *destination, int64_t size, const char *path)
 {
     const struct selection *window = &view->selection;
@@ -113,7 +115,7 @@ static int save(const struct arguments *arguments)
     if (path && say_outcome(file_name_check(path, &sqlite_format.file, false, &unsaid)))
         return EXIT_USAGE;
     AUTO_OUTPUT output = {0};
-    AUTO_VIEW view = {0};
+    AUTO_VIEW view = {.link.wants_dumps = !arguments_have_any(arguments, ENDS_IN_THE_PAST)};
     int status = path ? say_outcome(output_create(&output, path, true, &unsaid)) : 0;
     if (status == 0)
         status = view_open_named(&view, arguments);

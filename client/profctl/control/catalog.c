@@ -72,6 +72,7 @@ bool catalog_bring_up_to_date(struct daemon_link *link, const char *path, const 
     const Profd__SessionStatus *recording = catalog_recording_of(link, path);
     Profd__Request request =
         daemon_request(PROFD__COMMAND__FLUSH, recording ? recording->name : "");
+    request.wants_dumps = link->wants_dumps;
     const Profd__Reply *reply = recording ? daemon_link_exchange(link, &request) : NULL;
     /* What the flush has stored is then in the new file alone. */
     if (recording && session_file_has_moved(&reader->sql)) {

@@ -51,6 +51,8 @@ static int request_copy(struct daemon_link *link, const char *session, const str
     describe_window(window, message);
     Profd__Request request = daemon_request(PROFD__COMMAND__SAVE, session);
     request.save = &message->save;
+    /* A named copy is of a window that has been flushed already. */
+    request.wants_dumps = link->wants_dumps && !message->save.name[0];
     const Profd__Reply *reply =
         daemon_link_exchange_within(link, &request, COPY_PATIENCE, &link->replies);
     *size = reply ? reply->size : 0;

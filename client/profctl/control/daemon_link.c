@@ -36,7 +36,7 @@ void daemon_link_close(struct daemon_link *link)
     buffer_free(&link->problem);
     buffer_free(&link->input);
     message_arena_free(&link->replies);
-    *link = (struct daemon_link){link->arguments};
+    *link = (struct daemon_link){link->arguments, .wants_dumps = link->wants_dumps};
 }
 
 static bool receive_more(struct daemon_link *link, int64_t deadline)

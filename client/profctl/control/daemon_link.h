@@ -15,6 +15,7 @@ enum unprivileged_use {
 struct daemon_link {
     const struct arguments *arguments;
     enum unprivileged_use unprivileged_use;
+    bool wants_dumps; /* with each flush and copy */
     bool was_tried;
     bool is_connected;
     bool is_named;  /* the user chose the socket */
