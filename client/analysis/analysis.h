@@ -19,6 +19,7 @@
 #include "client/analysis/stats/stacks.h"
 #include "client/analysis/stats/statistics.h"
 #include "client/analysis/stats/step_list.h"
+#include "client/analysis/stats/thread_stacks.h"
 #include "client/analysis/tables/computed_table.h"
 #include "client/analysis/tables/gpu_walk.h"
 #include "client/analysis/tables/session_sql.h"

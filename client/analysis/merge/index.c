@@ -279,6 +279,9 @@ static void add_window(struct member_copy *copy)
     add_small_tables(copy);
     for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++) {
         struct selection window = {kind == EVENT_SPAN ? launches_from : from, copy->to};
+        /* The dump of a wait may be from any moment of it. */
+        if (kind == EVENT_STACK_DUMP && copy->merge->request->needs.has_all_dumps)
+            window = SELECT_ALL;
         plan_make(copy->reader, &window, kind, &PLAN_EVERYTHING, &copy->plans[kind]);
     }
     add_counter_values(copy);

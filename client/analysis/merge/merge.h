@@ -21,6 +21,7 @@ struct clock_offset {
 /* The merged session holds only what these ask for, of the part that is wanted. */
 struct merge_needs {
     bool is_for_trace; /* and so needs few plain rows */
+    bool has_all_dumps;
     struct margins margins;
 };
 

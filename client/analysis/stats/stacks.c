@@ -1,11 +1,13 @@
 #include "client/analysis/stats/stacks.h"
 
-#include "common/clock.h"
 #include "common/redact.h"
 #include "schema/session/scan.h"
 
-/* A process that is not frozen reports at least this often. */
-#define USUAL_SILENCE (2 * SECOND)
+#define LATELY (10 * MINUTE)
+
+enum {
+    MOST_NOTED_DEATHS = 3
+};
 
 static void give_span(struct reader *reader, const struct stacks_request *request,
                       const struct loaded_chunk *chunk, const struct event *event, int64_t ts)
@@ -26,7 +28,8 @@ static void give_span(struct reader *reader, const struct stacks_request *reques
     event_append_args_object(&args, &chunk->list, event);
     struct step_finder step = {0};
     bool is_in_step = reader_find_step(reader, &step, chunk->ref.process_id, ts);
-    struct stack_span span = {.pid = label_in_column(row, 0),
+    struct stack_span span = {.thread_id = chunk->ref.thread_id,
+                              .pid = label_in_column(row, 0),
                               .rank = label_in_column(row, 1),
                               .tid = label_in_column(row, 2),
                               .step = is_in_step ? step.number : NO_LABEL,
@@ -62,10 +65,7 @@ int stacks_find(struct session *session, const struct selection *selection,
 {
     int64_t moment = request->moment;
     struct reader *reader = &session->reader;
-    SQL_FOR_EACH (rows, &reader->sql,
-                  "SELECT process_id, pid, last_ts FROM main.processes"
-                  " WHERE start_ts <= ?1 AND (?2 OR end_ts IS NULL OR end_ts >= ?1)"
-                  " ORDER BY job, rank, pid, process_id",
+    SQL_FOR_EACH (rows, &reader->sql, "SELECT process_id, pid, last_ts" FROM_PROCESSES_OF_MOMENT,
                   sql_int(moment), sql_int(request->has_ended_ones)) {
         int64_t process_id = sqlite3_column_int64(rows, 0);
         int64_t ts = MIN(moment, sqlite3_column_int64(rows, 2));
@@ -75,4 +75,42 @@ int stacks_find(struct session *session, const struct selection *selection,
                    sqlite3_column_int64(rows, 1), format_duration(moment - ts).text);
     }
     return session_check(session, notices);
+}
+
+bool stacks_turn_to_ended(struct session *session, const struct selection *selection,
+                          struct notices *notices)
+{
+    struct sql *sql = &session->reader.sql;
+    bool has_running = !selection->processes;
+    SQL_FOR_EACH (rows, sql, "SELECT process_id FROM main.processes WHERE end_ts IS NULL")
+        has_running |= selection_has_process(selection, sqlite3_column_int64(rows, 0));
+    if (!has_running) {
+        NOTICE(notices, "none of those processes is running; this is where each was when it ended");
+        return true;
+    }
+    int64_t now = session->summary.last_ts;
+    SQL_ROWS rows = SQL_QUERY(
+        sql,
+        "SELECT process_id, pid, end_ts FROM main.processes WHERE end_ts > ? AND pid NOTNULL AND"
+        " (end_reason = 'abrupt' "
+        " OR iif(json_valid(properties), json_extract(properties, '$.exit_status') + 0, 0))"
+        " ORDER BY end_ts DESC",
+        sql_int(now - LATELY));
+    for (int count = 0; count < MOST_NOTED_DEATHS && sql_next(sql, rows);) {
+        if (!selection_has_process(selection, sqlite3_column_int64(rows, 0)))
+            continue;
+        count++;
+        long long pid = sqlite3_column_int64(rows, 1);
+        NOTICE(notices, "pid %lld failed %s ago; --pid %lld shows where it was", pid,
+               format_duration(MAX(now - sqlite3_column_int64(rows, 2), 0)).text, pid);
+    }
+    return false;
+}
+
+bool stacks_follow_all(struct session *session, const char *pids)
+{
+    return SQL_INT(&session->reader.sql, 0,
+                   "SELECT NOT EXISTS (SELECT 1 FROM json_each(?) WHERE value NOT IN"
+                   " (SELECT pid FROM main.processes WHERE end_ts IS NULL AND pid NOTNULL))",
+                   sql_string(pids));
 }

@@ -47,6 +47,8 @@ static const struct {
     [OPTION_INTERVAL] = {"interval", "DURATION", "the time between updates (default: 1s)"},
     [OPTION_FRAMES] = {"count", "N", "end after N updates"},
     [OPTION_EXACT] = {"exact", "", "read every span, and not the stored statistics"},
+    [OPTION_ALL_THREADS] = {"all-threads", "",
+                            "in CSV and JSON, also those with no span and no Python"},
     [OPTION_UI] = {"ui", "URL", "the Perfetto UI (default: PROFD_UI, else ui.perfetto.dev)"},
     [OPTION_PORT] = {"port", "N", "the port on 127.0.0.1 (default: any that is free)"},
     [OPTION_NO_BROWSER] = {"no-browser", "", "only print the address"},

@@ -1,0 +1,166 @@
+"""`profctl stacks` on sessions with made-up samples and dumps: which it shows, in what order."""
+
+import csv
+import io
+import json
+
+from sessions import MS, SECOND, moment, on_hosts, pick, table
+
+TRAIN = "train train.py:10"
+REDUCE = "all_reduce comm.py:5"
+LOAD = "load data.py:7"
+GONE = "thread x86_64 1000 0+1234\nwords\nfile abcd /gone/libwait.so\n"
+
+
+def functions(row):
+    return [frame["function"] for frame in row["frames"]]
+
+
+def blocked(thread, *frames, **details):
+    return thread.stack_is(*frames, state="blocked", call="futex", **details)
+
+
+def dumped(thread, *frames, waited=None):
+    native = GONE + (f"waited {waited:x}\n" if waited else "")
+    return blocked(thread, *frames, is_dump=True, native=native)
+
+
+def left(thread, ago):
+    return thread.stack_is(state="state_unknown", is_dump=True, native=f"left {ago:x}\n")
+
+
+def at(session, time):
+    return session.rows("stacks", "--at", moment(time), "--all-threads")
+
+
+def hang(ranks, odd):
+    for number, rank in enumerate(ranks):
+        blocked(rank, TRAIN, LOAD if number == odd else REDUCE).wait(20 * SECOND)
+
+
+def test_ranks_with_equal_stacks_are_shown_once_and_the_odd_one_first(session):
+    ranks = session.ranks(5)
+    blocked(ranks[0].thread(), "heartbeat beat.py:1")
+    blocked(session.process(parent=ranks[0], rank=0), "worker data.py:1")
+    hang(ranks, odd=2)
+    text = session.text("stacks")
+    headings = [line.split(", ")[0] for line in text.splitlines() if line[:1] not in ("", " ")]
+    assert headings == ["rank 2 (1 of 5)", "ranks 0-1,3-4 (4 of 5)", "rank 0", "rank 0"]
+    assert text.count("all_reduce (comm.py:5)") == 1
+    assert text.index("load (data.py:7)") < text.index("all_reduce") < text.index("worker")
+    assert "blocked in futex for at least 20" in text
+    assert pick(session.rows("stacks"), "rank", "group")[:3] == [(2, 0), (0, 1), (1, 1)]
+
+
+def test_a_rank_is_not_odd_for_having_no_dump(session):
+    ranks = session.ranks(5)
+    for number, rank in enumerate(ranks):
+        blocked(rank, TRAIN, LOAD if number < 2 else REDUCE).wait(2 * SECOND)
+        if number != 4:
+            dumped(rank, TRAIN, LOAD if number < 2 else REDUCE, waited=SECOND)
+        rank.wait(SECOND)
+    assert pick(session.rows("stacks"), "rank") == [0, 1, 2, 3, 4]
+
+
+def test_hosts_are_grouped_together_and_a_foreign_file_is_named(box):
+    hosts, ranks = on_hosts(box, 3)
+    for rank in ranks:
+        frames = TRAIN, LOAD if rank is ranks[1] else REDUCE
+        dumped(blocked(rank, *frames).wait(SECOND), *frames, waited=SECOND).wait(99 * SECOND)
+    for words in (), ("--at", moment(90 * SECOND)):
+        rows = table(box, "stacks", *hosts, *words)
+        assert pick(rows, "host", "group") == [("node1", 0), ("node0", 1), ("node2", 1)]
+        assert functions(rows[0]) == [
+            "train",
+            "load",
+            "[C frames are missing: /gone/libwait.so is not on this host as it was]",
+            "0x1234",
+        ]
+    assert "pid 100 (job) on node1" in box.profctl("stacks", *hosts).stdout
+
+
+def test_a_past_moment_has_its_own_samples_with_the_gil_and_the_spans(session):
+    job = session.process()
+    other = job.thread()
+    job.begin("step").runs(SECOND, TRAIN, holds_gil=True).end().runs(SECOND, TRAIN, LOAD)
+    other.runs(SECOND, "log log.py:3", state="waiting_for_gil", gil_holder=job.tid)
+    assert pick(at(session, SECOND - 1), "name", "state", "holds_gil", "gil_holder") == [
+        ("step", "on_cpu", True, None),
+        ("", "waiting_for_gil", False, job.tid),
+    ]
+    text = session.text("stacks", "--at", moment(SECOND - 1))
+    assert f"thread {job.tid} holds it" in text and "holds the GIL" in text
+    assert [functions(row) for row in at(session, SECOND)] == [["train", "load"]]
+
+
+def test_a_dump_stands_for_its_wait_and_for_no_other_time(session):
+    job = session.process().wait(10 * SECOND)
+    left(dumped(job, waited=2 * SECOND).wait(20 * SECOND), ago=250 * MS).wait(10 * SECOND)
+    dumped(job).wait(10 * SECOND)
+    seen = {
+        time: pick(at(session, time * 100 * MS), "state_dur", "age")
+        for time in (79, 81, 200, 301, 399, 405, 415)
+    }
+    assert seen == {
+        79: [],
+        81: [(100 * MS, 0)],
+        200: [(12 * SECOND, 0)],
+        301: [],
+        399: [],
+        405: [(0, 500 * MS)],
+        415: [],
+    }
+    assert session.query("SELECT waited, state FROM stack_dumps") == [
+        (2 * SECOND, "blocked"),
+        (None, "blocked"),
+    ]
+
+
+def test_a_dump_is_not_believed_against_a_sample_or_across_a_hole(session):
+    python, plain = session.process(), session.process()
+    dumped(blocked(python, TRAIN).wait(SECOND), TRAIN, waited=SECOND).wait(SECOND)
+    python.runs(20 * SECOND, TRAIN, LOAD)
+    dumped(plain.wait(SECOND), waited=SECOND).wait(4 * SECOND).lose("ring_full", 3, dur=SECOND)
+    assert pick(at(session, 4 * SECOND), "pid") == [python.pid, plain.pid]
+    assert [functions(row) for row in at(session, 9 * SECOND)] == [["train", "load"]]
+
+
+def test_a_dead_process_shows_its_last_samples_and_its_exception(session):
+    killed, raising, alive = session.ranks(3)
+    killed.runs(SECOND, TRAIN).runs(SECOND, LOAD).wait(500 * MS).kill(11)
+    raising.wait(SECOND).raises("ValueError", "bad\x1b[2J batch").exit(1)
+    blocked(alive, REDUCE).wait(60 * SECOND)
+    first, second, third = session.text("stacks").split("\n\n")[:3]
+    assert "killed by signal 11" in first and "last seen 500 ms earlier" in first
+    assert "load (data.py:7)" in first and "train" not in first
+    assert "exited with status 1" in second and "main.py\n    ValueError: bad" in second
+    assert "\x1b" not in second and "all_reduce" in third
+
+
+def test_names_stay_text_in_every_format(session):
+    session.process().runs(SECOND, '=f\x1b[2J" a\x07b.py:1').stack_is('=f\x1b[2J" a\x07b.py:1')
+    session.processes[0].wait(SECOND)
+    assert not {"\x1b", "\x07"} & set(session.text("stacks"))
+    frame = {"kind": "python", "function": '=f\x1b[2J"', "module": None, "file": "a\x07b.py"}
+    assert session.rows("stacks")[0]["frames"] == [frame | {"line": 1}]
+    (row,) = csv.DictReader(io.StringIO(session.text("stacks", "--format", "csv")))
+    assert json.loads(row["frames"]) == [frame | {"line": 1}]
+
+
+def test_garbage_in_a_dump_does_no_harm(session):
+    job = session.process().wait(MS)
+    texts = "thread", "thread x86_64", "thread vax 1 0+1\nfile", GONE + "entries 5 1 ffffffffff"
+    texts += (GONE.replace("words", "words ffffffffffff:1 0:7fff+1 :"), GONE + "waited -1\n")
+    texts += (GONE.replace("/gone/libwait.so", "/"), GONE.replace("/gone/libwait.so", __file__))
+    for text in texts:
+        blocked(job.thread(), TRAIN, is_dump=True, native=text)
+    job.wait(MS)
+    assert [functions(row)[0] for row in session.rows("stacks")] == ["train"] * len(texts)
+    assert len(session.query("SELECT stack FROM stack_dumps WHERE stack GLOB 'train*'")) == len(
+        texts
+    )
+
+
+def test_it_says_why_there_are_no_samples(box, session):
+    session.process().span("work", SECOND)
+    assert "only Python is sampled" in box.profctl("stacks", session).stderr
