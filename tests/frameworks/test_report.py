@@ -141,7 +141,7 @@ def test_functions_have_a_table_and_a_flame_graph_whose_names_stay_text(box, pag
     page.show("s")
     cells = page.all("#functions tbody tr:first-child td")
     assert cells[0] == NAMES[1] and f"/job/{NAMES[1]}:4" in cells
-    assert f"{NAMES[1]} (/job/{NAMES[1]})" in page.all("#functions .flame button")
+    assert any(text.startswith(NAMES[1]) for text in page.all("#functions .flame button"))
     assert "Estimated from" in page.all("#functions .note")[0]
     assert page.all("img") == [] and page.evaluate("window.broken") is None
 

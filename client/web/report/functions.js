@@ -22,7 +22,7 @@ function functionsCard() {
     { title: "States", value: (item) => (item.self ? item.states[0] / item.self : undefined),
       show: (_, item) => stack(item.states, STATES, item.self) },
     { title: "Hottest line", kind: "text", value: (item) => item.place, show: (place, item) => cut(place, item.file) },
-    { title: "There, mostly in", kind: "text", value: (item) => item.call || undefined, show: (call) => cut(call) },
+    { title: "There, mostly in", kind: "text", value: (item) => item.call, show: (call) => cut(call) },
   ], functions.rows, "Share");
   return card(
     row(note(`Estimated from ${counted(functions.samples, "stack sample")}.`,
