@@ -48,6 +48,7 @@ bool link_connect(struct link *link)
         return false;
     queue_rewind(&link->queue);
     link->must_pass_region = true;
+    link->may_hold_queue = false;
     link->was_refused = false;
     link->has_control = false;
     return true;
@@ -178,5 +179,6 @@ void link_send(struct link *link)
 
 bool link_has_unsent(const struct link *link)
 {
-    return link_is_open(link) && (link->output.size > 0 || link->queue.sent < queue_head());
+    bool has_batches = link->queue.sent < queue_head() && !link->may_hold_queue;
+    return link_is_open(link) && (link->output.size > 0 || has_batches);
 }

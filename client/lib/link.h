@@ -11,6 +11,7 @@ struct link {
     struct buffer output; /* frames other than batches; they go out between batches */
     struct buffer input;
     bool must_pass_region;
+    bool may_hold_queue; /* nothing in it needs sending yet */
     bool was_refused;
     bool write_failed;
     uint32_t version; /* of the latest Welcome, on any connection; 0 before the first */

@@ -25,8 +25,8 @@
 /* More than the frame's header, the use of the disk and the tag of a report take. */
 #define FIELDS_OF_THE_PRODUCER KIB
 
-/* What a frame has room for beside a batch's events and the process's news. */
-#define STACKS_BESIDE_EVENTS (256 * KIB)
+/* A queue starts over only when it is empty, so samples that waited always would go all round it. */
+#define QUEUE_FOR_WAITING_SAMPLES (256 * KIB)
 
 /* Keeps the modules in a batch within the room that a frame has beyond a batch's events. */
 enum {
@@ -68,6 +68,7 @@ static void queue_batch(struct producer *producer, Profd__Batch *batch)
     buffer_clear(&producer->frame);
     batch_pack(&producer->frame, batch);
     ring_reader_publish(&producer->reader, queue_write(buffer_text(&producer->frame)));
+    producer->link.may_hold_queue = false;
 }
 
 static void queue_alone(struct producer *producer, Profd__Stacks *stacks)
@@ -92,12 +93,6 @@ static void queue_samples(struct producer *producer, struct stacks_message *mess
         queue_alone(producer, stacks_message_finish(message));
 }
 
-static void queue_waiting_samples(struct producer *producer)
-{
-    queue_samples(producer, producer->stacks);
-    producer->stacks = NULL;
-}
-
 static bool has_room_for_samples(struct producer *producer)
 {
     if (producer->link.queue.acknowledged >= producer->sample_mark) {
@@ -114,20 +109,27 @@ static void catch_up_on_samples(struct producer *producer)
         queue_samples(producer, sampler_catch_up(has_room_for_samples(producer)));
 }
 
-bool producer_sample(struct producer *producer, bool leads_round)
+/* Waking the daemon costs both sides more than a sample does, so samples wait for the next batch,
+ * which is a heartbeat at the latest. If the process dies first, they are salvaged. */
+static bool samples_may_wait(const struct producer *producer)
+{
+    return producer->link.can_salvage && !link_has_unsent(&producer->link) &&
+           queue_head() % producer->reader.header->queue_size < QUEUE_FOR_WAITING_SAMPLES;
+}
+
+void producer_sample(struct producer *producer)
 {
     if (monotonic_now() < sampler_due())
-        return leads_round;
+        return;
     catch_up_on_samples(producer);
     struct stacks_message *message = sampler_take(has_room_for_samples(producer));
     STORE_RELAXED(producer->reader.header->alive_time, monotonic_now());
-    size_t size = message ? stacks_message_size(message) : 0;
-    producer->sample_bytes += size;
-    producer->stacks = message;
-    leads_round |= message && message->stacks.is_whole;
-    if (!leads_round || producer->gpu || size > STACKS_BESIDE_EVENTS)
-        queue_waiting_samples(producer);
-    return leads_round;
+    if (!message)
+        return;
+    bool may_wait = samples_may_wait(producer);
+    producer->sample_bytes += stacks_message_size(message);
+    queue_samples(producer, message);
+    producer->link.may_hold_queue = may_wait;
 }
 
 void producer_end_samples(struct producer *producer)
@@ -139,12 +141,11 @@ static void set_recording(struct producer *producer, bool should_record)
 {
     if (should_record == producer_is_recording(producer))
         return;
-    if (should_record) {
+    if (should_record)
         ring_reader_restart(&producer->reader, now_on_both_clocks(producer));
-    } else {
-        queue_waiting_samples(producer);
+    else
         queue_samples(producer, sampler_obey(false, producer->link.version));
-    }
+    producer->link.may_hold_queue = false;
     uint32_t epoch = should_record ? ++producer->last_epoch : 0;
     STORE_RELEASE(producer->reader.header->epoch, epoch);
     slots_set_epoch(epoch);
@@ -341,10 +342,8 @@ static void publish(struct producer *producer, Profd__Batch *batch)
 {
     Profd__Disk disk = PROFD__DISK__INIT;
     batch->disk = read_disk_use(&disk) ? &disk : NULL;
-    batch->stacks = producer->stacks ? stacks_message_finish(producer->stacks) : NULL;
     queue_batch(producer, batch);
     batch->disk = NULL;
-    producer->stacks = NULL;
     producer->next_heartbeat = monotonic_now() + HEARTBEAT_PERIOD;
 }
 
@@ -378,7 +377,7 @@ static bool drain(struct producer *producer)
     bool describes_process = batch->n_modules > 0 || batch->n_properties > 0 || batch->rank;
     batch->gpu = describes_process ? NULL : producer->gpu;
     if (drained.has_news || ends_flush || is_due || describes_process || batch->process_name[0] ||
-        batch->gpu || producer->stacks)
+        batch->gpu)
         publish(producer, batch);
     if (batch->gpu) {
         producer->gpu = batch->gpu = NULL;
@@ -415,8 +414,6 @@ static size_t room_needed(const struct producer *producer)
 /* Before a batch says that time has gone on. */
 static void obey_as_sampler(struct producer *producer)
 {
-    if (monotonic_now() >= sampler_due() || !sampler_suits(producer->link.version))
-        queue_waiting_samples(producer);
     queue_samples(producer, sampler_obey(producer_is_recording(producer), producer->link.version));
     catch_up_on_samples(producer);
 }
@@ -433,7 +430,6 @@ bool producer_run(struct producer *producer)
         note_flushed(producer);
     else if (queue_free_size() >= room_needed(producer))
         has_more = drain(producer);
-    queue_waiting_samples(producer);
     link_send(&producer->link);
     answer_flush(producer);
     return has_more;

@@ -27,8 +27,7 @@ struct producer {
     Profd__Gpu *gpu; /* for the next batch that has room, after which it is NULL */
 
     /* Samples have a share of the queue, so that they cannot crowd events out. */
-    struct stacks_message *stacks; /* for this round's batch */
-    size_t sample_bytes;           /* queued after the batch below */
+    size_t sample_bytes; /* queued after the batch below */
     uint64_t sample_mark;
 
     /* Someone wants everything before `flush_time` committed. */
@@ -62,9 +61,8 @@ void producer_close(struct producer *producer);
 /* True if there is more to do straight away. */
 bool producer_run(struct producer *producer);
 
-/* For the sender's thread: takes a sample if one is due, and queues it. With `leads_round` it may
- * leave that to producer_run, which must follow under the same lock. True if a round should. */
-bool producer_sample(struct producer *producer, bool leads_round);
+/* For the sender's thread: takes a sample if one is due, and queues it. */
+void producer_sample(struct producer *producer);
 
 /* No thread is left to take samples. */
 void producer_end_samples(struct producer *producer);

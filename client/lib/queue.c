@@ -3,6 +3,9 @@
 #include "client/lib/shared_memory.h"
 #include "proto/wire/frame.h"
 
+/* Small frames share a system call. */
+#define SENT_TOGETHER (32 * KIB)
+
 static char *byte_at(uint64_t position)
 {
     return shared_memory.queue + position % shared_memory.header->queue_size;
@@ -44,8 +47,9 @@ uint64_t queue_write(struct text frame)
 
 struct text queue_unsent(struct queue *queue)
 {
-    if (queue->sent == queue->frame_end && queue->sent < queue_head())
-        queue->frame_end = end_of_frame_at(queue->sent);
+    uint64_t enough = queue->sent == queue->frame_end ? queue->sent + SENT_TOGETHER : 0;
+    while (queue->frame_end < MIN(enough, queue_head()))
+        queue->frame_end = end_of_frame_at(queue->frame_end);
     return (struct text){byte_at(queue->sent),
                          size_before_wrap(queue->sent, queue->frame_end - queue->sent)};
 }

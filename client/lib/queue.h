@@ -5,7 +5,7 @@
 
 struct queue {
     uint64_t sent;         /* the position up to which this connection has been given bytes */
-    uint64_t frame_end;    /* of the frame that `sent` is in or has just finished */
+    uint64_t frame_end;    /* of the frames that `sent` is in or has just finished */
     uint64_t acknowledged; /* a sequence number */
 };
 
@@ -15,7 +15,7 @@ size_t queue_free_size(void);
 /* Copies a frame in, and returns the head that publishing will make current. */
 uint64_t queue_write(struct text frame);
 
-/* The next bytes to send. They never cross the end of a frame. */
+/* The next bytes to send. They never go past `frame_end`. */
 struct text queue_unsent(struct queue *queue);
 
 void queue_acknowledge(struct queue *queue, uint64_t sequence);

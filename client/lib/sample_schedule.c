@@ -1,8 +1,5 @@
 #include "client/lib/sample_schedule.h"
 
-/* What holds the sampler up for this long, such as a cgroup's quota, holds the job up too. */
-#define LONGEST_DELAY (200 * MILLISECOND)
-
 /* The sampler may take a fiftieth of a CPU, or this for each sample asked for if that is more. */
 #define LEAST_BUDGET (250 * MICROSECOND)
 #define BUDGET_WINDOW (2 * SECOND)
@@ -56,9 +53,9 @@ int64_t sample_schedule_advance(struct sample_schedule *schedule, int64_t now)
 
 int64_t sample_schedule_skip_missed(struct sample_schedule *schedule, int64_t now)
 {
-    int64_t slots = (now - schedule->slot_start) / schedule->period;
-    if (now - schedule->due <= LONGEST_DELAY || slots == 0)
+    if (now - schedule->due <= schedule->period)
         return 0;
+    int64_t slots = (now - schedule->slot_start) / schedule->period;
     schedule->slot_start += slots * schedule->period;
     choose_due(schedule);
     return slots;

@@ -27,8 +27,8 @@ void sample_schedule_start(struct sample_schedule *schedule, int64_t period, int
 /* After a sample, which stands for every slot whose reading was due by then. Returns how many. */
 int64_t sample_schedule_advance(struct sample_schedule *schedule, int64_t now);
 
-/* If it is too late for a sample to stand for the slots that have passed, goes on to the present
- * one and returns their number. */
+/* If a sample would be more than a period late, goes on to the present slot, and returns the number
+ * of those that have passed. */
 int64_t sample_schedule_skip_missed(struct sample_schedule *schedule, int64_t now);
 
 void sample_schedule_charge(struct sample_schedule *schedule, int64_t cpu_time);

@@ -9,8 +9,8 @@
 
 #include <errno.h>
 
-/* Just under two heartbeats, so that an idle process sends it in place of the second. */
-#define WHOLE_PERIOD (1850 * MILLISECOND)
+/* A daemon that has lost batches knows all threads again after this long. */
+#define WHOLE_PERIOD (2 * SECOND)
 
 /* A daemon must have said that it knows a reason before it is counted. */
 struct held_loss {
@@ -144,11 +144,6 @@ static struct stacks_message *stop(void)
 static bool is_too_old(uint32_t daemon_version)
 {
     return daemon_version != 0 && daemon_version < PROTOCOL_VERSION_WITH_STACKS;
-}
-
-bool sampler_suits(uint32_t daemon_version)
-{
-    return !is_too_old(daemon_version) && LOAD_RELAXED(sampler.obstacle) != OBSTACLE_READER;
 }
 
 struct stacks_message *sampler_obey(bool is_recording, uint32_t daemon_version)

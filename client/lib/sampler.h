@@ -11,9 +11,7 @@
 /* For the sender's thread, without its lock. True if the next round has news for the sampler. */
 bool sampler_prepare(void);
 
-/* A `daemon_version` of 0 is not known yet. The second starts or stops the sampler, and has no
- * message while the first holds and a session records. */
-bool sampler_suits(uint32_t daemon_version);
+/* Starts or stops it. A `daemon_version` of 0 is not known yet. */
 struct stacks_message *sampler_obey(bool is_recording, uint32_t daemon_version);
 
 /* Makes the next sample a whole set. */

@@ -269,7 +269,8 @@ static void *run_sender(void *unused)
         if (wants_round)
             modules_scan(true);
         sender_lock();
-        if (!producer_sample(&sender.producer, wants_round)) {
+        producer_sample(&sender.producer);
+        if (!wants_round) {
             pause.next_sample = sampler_due();
             sender_unlock();
             wants_round = !sleep_through(&pause);
@@ -370,6 +371,9 @@ void sender_recall(void)
         "missing_sender",
         "a process could start no more threads, as after a new pid namespace; "
         "it has no further stack samples, and only the events that fit its rings");
+    sender_lock();
+    producer_end_samples(&sender.producer);
+    sender_unlock();
     sender_flush(monotonic_now());
 }
 
