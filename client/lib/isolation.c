@@ -16,7 +16,11 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+/* Long enough for one sample of stacks. */
+#define SHORT_SLICE (400 * MICROSECOND)
 
 /* Programs take the lowest free number, and select() needs the first 1,024. */
 enum {
@@ -82,6 +86,30 @@ void helper_thread_begin(const char *name)
     int policy = sched_getscheduler(0);
     if (policy == SCHED_FIFO || policy == SCHED_RR)
         sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
+}
+
+/* The kernel's struct sched_attr, which the C library may or may not declare. */
+struct scheduling {
+    uint32_t size;
+    uint32_t policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t slice;
+    uint64_t deadline;
+    uint64_t period;
+};
+
+/* From Linux 6.12 on, that is the right of a thread with a shorter slice, and it gets no more CPU
+ * time for it. A seccomp filter might kill for the call, and cannot be asked. */
+void helper_thread_wake_promptly(void)
+{
+    struct scheduling own = {0};
+    if (prctl(PR_GET_SECCOMP, 0, 0, 0, 0) != 0 ||
+        syscall(SYS_sched_getattr, 0, &own, sizeof own, 0) < 0 || own.policy != SCHED_OTHER)
+        return;
+    own.slice = SHORT_SLICE;
+    syscall(SYS_sched_setattr, 0, &own, 0);
 }
 
 void helper_thread_await_end(const pid_t *tid, int64_t deadline)

@@ -36,6 +36,9 @@ void isolation_leave(const struct isolation *section);
 int helper_thread_start(void *(*run)(void *unused));
 void helper_thread_begin(const char *name);
 
+/* Asks that the caller take a busy CPU when it wakes, and not when the job next gives that up. */
+void helper_thread_wake_promptly(void);
+
 /* Until the kernel counts it no more, which is later than a join would return. The thread stores
  * its id there, which is 0 before. */
 void helper_thread_await_end(const pid_t *tid, int64_t deadline);

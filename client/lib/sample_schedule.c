@@ -84,6 +84,9 @@ bool sample_schedule_fit_budget(struct sample_schedule *schedule)
     if (schedule->sample_count < (is_used_up ? LEAST_SAMPLES_IN_WINDOW : planned))
         return false;
     int64_t cost = schedule->cpu_time / schedule->sample_count;
+    /* With a margin, since each change costs a whole set. */
+    if (period_within_budget(schedule->wanted_period, cost) < before)
+        cost = cost * 3 / 2;
     /* By halves, as the sample that is due was timed for the longer slot. */
     schedule->period = MAX(period_within_budget(schedule->wanted_period, cost), before / 2);
     schedule->cpu_time = schedule->sample_count = 0;

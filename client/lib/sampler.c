@@ -11,6 +11,10 @@
 
 /* A daemon that has lost batches knows all threads again after this long. */
 #define WHOLE_PERIOD (2 * SECOND)
+/* With thousands of threads, whole sets are so rare that they take one part in so many of a CPU. */
+enum {
+    WHOLE_SETS_SHARE = 200
+};
 
 /* A daemon must have said that it knows a reason before it is counted. */
 struct held_loss {
@@ -356,8 +360,6 @@ static struct stacks_message *take(bool is_whole, int64_t now)
     sample_threads(&python, slot_count);
     release_losses();
     sampler.observed_ticks = ticks_read(shared_memory.header->use_tsc);
-    if (is_whole)
-        sampler.next_whole = time + WHOLE_PERIOD;
     return message_if_news();
 }
 
@@ -376,7 +378,12 @@ struct stacks_message *sampler_take(bool has_room)
         FOR_EACH_SAMPLED (thread, &sampler.threads)
             thread->run.stack_hash = 0;
     }
-    struct stacks_message *message = take(has_new_period || now >= sampler.next_whole, now);
-    sample_schedule_charge(&sampler.schedule, clock_read(CLOCK_THREAD_CPUTIME_ID) - cpu_time);
+    bool is_whole = has_new_period || now >= sampler.next_whole;
+    struct stacks_message *message = take(is_whole, now);
+    int64_t cost = clock_read(CLOCK_THREAD_CPUTIME_ID) - cpu_time;
+    if (!is_whole)
+        sample_schedule_charge(&sampler.schedule, cost);
+    else if (message)
+        sampler.next_whole = now + MAX(WHOLE_PERIOD, cost * WHOLE_SETS_SHARE);
     return message;
 }

@@ -265,6 +265,7 @@ static void *run_sender(void *unused)
     STORE_RELEASE(sender.tid, gettid());
     helper_thread_begin(HELPER_THREAD_PREFIX "sender");
     struct pause pause = {0};
+    bool has_sampled = false;
     for (bool wants_round = true;;) {
         if (wants_round)
             modules_scan(true);
@@ -279,6 +280,10 @@ static void *run_sender(void *unused)
         bool has_more = run_round(&pause);
         has_more |= sampler_prepare();
         wants_round = true;
+        if (!has_sampled && pause.next_sample != INT64_MAX) {
+            has_sampled = true;
+            helper_thread_wake_promptly();
+        }
 
         /* A mutex is not fair, and a fork must not wait for a whole backlog. */
         if (has_more && LOAD_RELAXED(sender.lock_waiters) > 0)

@@ -6,7 +6,6 @@
 enum {
     PACKED_HEAD = 64,
     PACKED_THREAD = 64,
-    PACKED_NUMBER = 5,
     PACKED_STRING = 3,
     NUMBERS_PER_FRAME = 3,
     MAX_TEXT_SIZE = 1024,
@@ -25,7 +24,7 @@ bool stacks_message_begin(struct stacks_message *message, size_t most_threads)
     if (message->strings.count > 0)
         memset(message->cache, 0, sizeof message->cache);
     string_table_clear(&message->strings);
-    message->number_count = 0;
+    message->number_count = message->numbers_size = 0;
     return ARRAY_RESERVE(message->entries, message->entry_capacity, most_threads + 1) &&
            ARRAY_RESERVE(message->pointers, message->pointer_capacity, most_threads + 1);
 }
@@ -33,7 +32,7 @@ bool stacks_message_begin(struct stacks_message *message, size_t most_threads)
 size_t stacks_message_size(const struct stacks_message *message)
 {
     return PACKED_HEAD + message->stacks.n_samples * PACKED_THREAD +
-           message->number_count * PACKED_NUMBER + message->strings.count * PACKED_STRING +
+           message->numbers_size + message->strings.count * PACKED_STRING +
            message->strings.bytes.size;
 }
 
@@ -67,6 +66,11 @@ static bool translate(struct stacks_message *message, const struct python_reader
     return cached->index_plus_one != 0;
 }
 
+static size_t packed_size(uint32_t number)
+{
+    return number < 1 << 7 ? 1 : number < 1 << 14 ? 2 : 5;
+}
+
 static bool add_frames(struct stacks_message *message, const struct python_reader *reader,
                        const struct python_thread *thread)
 {
@@ -82,7 +86,8 @@ static bool add_frames(struct stacks_message *message, const struct python_reade
             return false;
         numbers[2 * depth + index] = frame->line;
     }
-    message->number_count = count;
+    for (; message->number_count < count; message->number_count++)
+        message->numbers_size += packed_size(message->numbers[message->number_count]);
     return true;
 }
 

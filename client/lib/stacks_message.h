@@ -23,6 +23,7 @@ struct stacks_message {
     uint32_t *numbers; /* of each thread in turn: functions, files and lines */
     size_t number_count;
     size_t number_capacity;
+    size_t numbers_size; /* when packed, at most */
     struct string_table strings;
     ProtobufCBinaryData *texts;
     size_t text_capacity;
