@@ -25,7 +25,8 @@
 /* More than the frame's header, the use of the disk and the tag of a report take. */
 #define FIELDS_OF_THE_PRODUCER KIB
 
-/* A queue starts over only when it is empty, so samples that waited always would go all round it. */
+/* A queue starts over only when it is empty, so samples that waited always would go all round it.
+ */
 #define QUEUE_FOR_WAITING_SAMPLES (256 * KIB)
 
 /* Keeps the modules in a batch within the room that a frame has beyond a batch's events. */
@@ -130,6 +131,7 @@ void producer_sample(struct producer *producer)
     producer->sample_bytes += stacks_message_size(message);
     queue_samples(producer, message);
     producer->link.may_hold_queue = may_wait;
+    link_send(&producer->link);
 }
 
 void producer_end_samples(struct producer *producer)

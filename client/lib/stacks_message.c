@@ -31,9 +31,8 @@ bool stacks_message_begin(struct stacks_message *message, size_t most_threads)
 
 size_t stacks_message_size(const struct stacks_message *message)
 {
-    return PACKED_HEAD + message->stacks.n_samples * PACKED_THREAD +
-           message->numbers_size + message->strings.count * PACKED_STRING +
-           message->strings.bytes.size;
+    return PACKED_HEAD + message->stacks.n_samples * PACKED_THREAD + message->numbers_size +
+           message->strings.count * PACKED_STRING + message->strings.bytes.size;
 }
 
 Profd__ThreadStack *stacks_message_add(struct stacks_message *message, pid_t tid)
