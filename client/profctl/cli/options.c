@@ -177,6 +177,10 @@ static int take_option(struct arguments *arguments, const struct command *comman
     }
     char *value = NULL;
     enum option option = command_find_option(command, word, &value);
+    if (option == OPTION_COUNT && starts_with(word, "--sample-rate"))
+        return SAY_USAGE("%s has no option --sample-rate, as a job takes its rate when it starts; "
+                         "give it to profctl run or profctl env, or set PROFD_SAMPLE_RATE",
+                         command->name);
     if (option == OPTION_COUNT)
         return SAY_USAGE("%s has no option %s; see profctl %s --help", command->name, word,
                          command->name);
