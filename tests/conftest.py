@@ -106,6 +106,11 @@ class Sandbox:
     def column(self, sql, session="s"):
         return [row[0] for row in self.query(sql, session)]
 
+    def losses(self, session="s"):
+        """By reason, without those of stack samples, which a busy machine causes in any job."""
+        sql = "SELECT reason, sum(events) FROM losses WHERE reason NOT GLOB '*_sample' GROUP BY 1"
+        return dict(self.query(sql, session))
+
     def args(self, table, condition="1"):
         rows = self.column(f"SELECT args FROM {table} WHERE {condition} ORDER BY ts")
         return [json.loads(row) for row in rows]

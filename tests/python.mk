@@ -33,9 +33,10 @@ wheel: | $(PYTHON_TOOLS)/bin/pip
 	@rm -rf build/wheel
 	$(PYTHON_TOOLS)/bin/pip wheel --quiet --disable-pip-version-check --no-deps -w build/wheel .
 
-# A plain Python cannot load a sanitized libprofd, but the tests of verdicts only run programs.
+# A plain Python cannot load a sanitized libprofd, but the tests of verdicts only run programs,
+# and the stress test loads the sanitizer first.
 python-tests: test-programs $(PYTEST)
-	@$(RUN_PYTEST) tests/verdicts $(if $(SANITIZE),,tests/python)
+	@$(RUN_PYTEST) tests/verdicts tests/python$(if $(SANITIZE),/test_sampler_stress.py)
 
 test-python: test-tools
 	@$(MAKE) --no-print-directory -j$(JOBS) python-tests

@@ -31,7 +31,8 @@ $(RUNNER_OBJECTS): WARNINGS += -Wno-conversion
 $(BUILD)/$(RUNNER_FLAVOUR)/tests/e2e/%_test.o: private COMPILE += -O0
 
 # A test links with this archive, and so takes whatever part of the product it calls.
-PARTS = $(COMMON) $(PROTO) $(SCHEMA) $(filter-out %/main.c,$(PROFCTL) $(DAEMON)) client/lib/environment.c
+PARTS = $(COMMON) $(PROTO) $(SCHEMA) $(filter-out %/main.c,$(PROFCTL) $(DAEMON)) \
+	client/lib/environment.c client/lib/sample_schedule.c
 PART_LIBRARIES := -Wl,--as-needed -luv -lsystemd -lelf $(CORE_LIBRARIES)
 
 define ARCHIVE_RULE

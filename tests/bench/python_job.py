@@ -18,7 +18,7 @@ def record(profd: Profd, session: str, script: str, *words: str | int) -> Any:
         "PYTHONPATH": ":".join(map(str, folders)),
         "PROFD_BLOCK": "1",
     }
-    run = (profd.profctl, "run", "-s", session, "--torch", "off", "--")
+    run = (profd.profctl, "run", "-s", session, "--torch", "off", "--sample-rate", "0", "--")
     output = call(*run, PYTHON, "-B", HERE / script, *words, env=environment)
     require_count("profd", profd.query(session, "SELECT count(*) = 0 FROM losses")[0], 1)
     return json.loads(output)

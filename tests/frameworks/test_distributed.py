@@ -45,7 +45,7 @@ def test_torchrun_gives_each_rank_its_steps_and_matching_collectives(job):
         assert {row[0] for row in work} >= {"gloo:all_reduce", "gloo:broadcast", "gloo:barrier"}
     workers = "SELECT rank FROM processes WHERE name = 'DataLoader worker 0' ORDER BY 1"
     assert job.column(workers) == [0, 1]
-    assert job.query("SELECT * FROM losses") == []
+    assert job.losses() == {}
     job.trace("trace.json")
 
 

@@ -162,7 +162,7 @@ def test_objects_and_operators_reach_profctl_run_as_one_process(job):
         "SELECT a.name FROM spans s JOIN async_spans a USING (process_id) WHERE s.name = 'relu'"
         " AND a.name IN ('frame', 'event') AND s.ts BETWEEN a.ts AND a.ts + a.dur ORDER BY s.ts"
     ) == ["frame", "event"]
-    assert job.query("SELECT * FROM losses") == []
+    assert job.losses() == {}
 
 
 def test_continuous_dump_leaves_a_trace_of_a_job_that_is_killed(job):

@@ -97,7 +97,7 @@ def test_a_failing_rank_is_found_beside_a_flood_a_stalled_reader_and_a_restart(j
         assert job.column(updates, "recent")[:STEPS] == list(range(STEPS))
     losses = (
         "SELECT DISTINCT reason FROM losses LEFT JOIN processes USING (process_id)"
-        " WHERE job IS NOT 'flood' AND events"
+        " WHERE job IS NOT 'flood' AND events AND reason NOT GLOB '*_sample'"
         " AND ts + dur > (SELECT min(start_ts) FROM processes WHERE job = 'training')"
     )
     assert job.column(losses, "recent") == []

@@ -44,7 +44,8 @@ def test_a_run_has_its_operators_steps_and_workers(job, method):
         )
         == [("exit", 0)] * 2
     )
-    assert job.query("SELECT * FROM losses") == job.query("SELECT * FROM errors") == []
+    assert job.losses() == {}
+    assert job.query("SELECT * FROM errors") == []
     assert job.trace("trace.json")["profd"]["left_out"]["flows"] == 0
 
 
@@ -125,7 +126,8 @@ def test_shapes_and_allocations_come_on_request_and_from_every_thread(job):
         "SELECT kind, pool, size, (SELECT name FROM spans WHERE id = span_id) FROM allocations"
         " WHERE size = 2000000 ORDER BY ts"
     ) == [("alloc", "torch cpu", 2_000_000, "aten::cat"), ("free", "torch cpu", 2_000_000, None)]
-    assert job.query("SELECT * FROM losses") == job.query("SELECT * FROM errors") == []
+    assert job.losses() == {}
+    assert job.query("SELECT * FROM errors") == []
 
 
 @pytest.mark.parametrize("is_coarse", [pytest.param(False, marks=pytest.mark.slow), True])
@@ -171,7 +173,7 @@ def test_a_counter_changes_nothing_of_an_exported_program(job):
         assert "item" not in str(program.graph)
         program.module()(torch.ones(5, 3))
     """)
-    assert job.query("SELECT reason, sum(events) FROM losses GROUP BY 1") == [("bad_value", 2)]
+    assert job.losses() == {"bad_value": 2}
 
 
 @pytest.mark.slow

@@ -94,4 +94,4 @@ def test_a_half_read_cursor_costs_no_event_and_its_connection_does_not_go_stale_
     """
     )
     assert done.stdout.split() == ["2000", "True", "0"]
-    assert box.column("SELECT count(*) FROM losses WHERE events") == [0]
+    assert not any(box.losses().values())

@@ -91,7 +91,7 @@ def test_under_run_the_calls_mean_its_session(box):
         profd.instant("kept"); profd.pause(); profd.instant("left out"); profd.resume()
         assert profd.connect().execute("SELECT name FROM instants").fetchall() == [("kept",)]
     """)
-    assert box.column("SELECT reason FROM losses") == ["paused"]
+    assert list(box.losses()) == ["paused"]
 
 
 def test_what_is_missing_is_logged(box):

@@ -112,7 +112,7 @@ def test_a_value_that_is_no_number_is_counted_and_raises_nothing(box):
         profd.alloc("pool", 1, -1)
         profd.free("pool", None)
     """)
-    assert box.query("SELECT reason, sum(events) FROM losses GROUP BY 1") == [("bad_value", 7)]
+    assert box.losses() == {"bad_value": 7}
     assert "missing (bad_value): 7 events" in done.stderr
 
 
@@ -147,7 +147,7 @@ def test_one_off_names_use_up_nothing(box):
     early, late = map(int, done.stdout.split())
     assert late - early < 10_000
     assert box.column("SELECT count FROM op_stats WHERE name = 'request 1099999'") == [2]
-    assert box.query("SELECT * FROM losses") == []
+    assert box.losses() == {}
 
 
 def test_calls_leak_no_objects(box):

@@ -121,4 +121,4 @@ def test_what_a_signals_handler_raises_within_a_call_reaches_the_job(box, kind):
             except {kind}: print(call.__name__)
     """)
     assert done.stdout.split() == ["argument", "name", "sample", "leaving"]
-    assert box.column("SELECT DISTINCT reason FROM losses") == ["arguments"]
+    assert list(box.losses()) == ["arguments"]

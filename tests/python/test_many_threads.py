@@ -28,5 +28,5 @@ def test_threads_that_ran_one_after_another_are_sent_in_few_batches(box):
         env={"PROFD_BLOCK": "1"},
     )
     assert box.column("SELECT count(*) FROM spans WHERE name = 'work'") == [150_000]
-    assert box.column("SELECT reason FROM losses") == []
+    assert box.losses() == {}
     assert box.column("SELECT max(last_sequence) FROM main.sources")[0] < 500

@@ -38,7 +38,7 @@ def test_workers_are_named_processes_with_all_their_spans(box, method):
     ]
     assert box.column("SELECT message FROM errors") == ["ValueError: in a worker"]
     assert "_runtime.py" not in done.stderr
-    assert box.query("SELECT * FROM losses") == []
+    assert box.losses() == {}
 
 
 def ends_after(box, script, *words, count, **options):
@@ -115,7 +115,7 @@ def test_a_forked_child_may_leave_the_blocks_of_its_parent(box):
     counts = "SELECT name, count(*), max(depth) FROM spans WHERE category <> 'gc' GROUP BY 1"
     assert box.query(counts) == [("after", 2, 0), ("plain", 1, 0)]
     assert box.column("SELECT count(*) FROM async_spans") == [1]
-    assert box.query("SELECT * FROM losses") == []
+    assert box.losses() == {}
 
 
 def test_events_until_the_interpreters_very_end_are_kept(box):

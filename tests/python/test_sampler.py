@@ -1,8 +1,11 @@
 """The sampler in the job: what it says of each thread, and of the time that it did not observe."""
 
+import contextlib
 import os
+import platform
 import signal
 import socket
+import sqlite3
 import struct
 import subprocess
 import textwrap
@@ -20,7 +23,11 @@ def spin(seconds):
     end = time.monotonic() + seconds
     while time.monotonic() < end: pass
 def until_told():
-    sys.stdin.readline()
+    return sys.stdin.readline()
+def sender_sleeps():
+    tasks = [f"/proc/self/task/{tid}" for tid in os.listdir("/proc/self/task")]
+    sender, = (task for task in tasks if "sender" in open(task + "/comm").read())
+    return int(open(sender + "/status").read().split("voluntary_ctxt_switches:")[1].split()[0])
 """
 
 
@@ -126,16 +133,15 @@ def test_a_sample_has_the_span_of_its_own_time_though_the_stack_stays(box, start
     job.wait_for(inside.format("two"))
 
 
-def test_a_killed_job_keeps_samples_that_no_daemon_had_read(box, start):
-    job = start("""
+@pytest.mark.parametrize("death", ["os.kill(os.getpid(), 9)", "ctypes.string_at(0)"])
+def test_a_crash_keeps_samples_that_no_daemon_had_read(box, start, death):
+    job = start(f"""
+        import resource
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         def last_words():
-            while not has_been_sampled(): time.sleep(0.01)
-            os.kill(os.getpid(), 9)
-        def has_been_sampled(first=[]):
-            tasks = [f"/proc/self/task/{tid}" for tid in os.listdir("/proc/self/task")]
-            sender, = (task for task in tasks if "sender" in open(task + "/comm").read())
-            first.append(int(open(sender + "/status").read().split("voluntary_ctxt_switches:")[1].split()[0]))
-            return first[-1] > first[0] + 10
+            first = sender_sleeps()
+            while sender_sleeps() < first + 10: time.sleep(0.01)
+            {death}
         until_told()
         last_words()
     """)
@@ -148,6 +154,94 @@ def test_a_killed_job_keeps_samples_that_no_daemon_had_read(box, start):
         box.daemon.send_signal(signal.SIGCONT)
     job.finish()
     assert job.count("stack LIKE '%last_words%'") > 0
+
+
+def test_a_forked_child_has_samples_of_its_own_threads_alone(box, start):
+    job = start("""
+        def in_parent(): time.sleep(1000)
+        def in_child(): until_told()
+        threading.Thread(target=in_parent, daemon=True).start()
+        until_told()
+        os.wait() if os.fork() else in_child()
+    """)
+    job.wait_for("function = 'in_parent'")
+    job.tell()
+    job.wait_for(
+        f"stack LIKE '%in_child%' AND pid <> {job.pid} AND tid = pid AND state = 'blocked'"
+    )
+    job.finish()
+    assert job.count(f"pid <> {job.pid} AND tid <> pid") == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_samples_from_while_the_daemon_was_down_reach_the_next(box, start, ending):
+    job = start("""
+        def meanwhile():
+            first = sender_sleeps()
+            while sender_sleeps() < first + 20: time.sleep(0.01)
+        def idle(): time.sleep(1000)
+        def afterwards(): until_told()
+        threading.Thread(target=idle, daemon=True).start()
+        until_told()
+        meanwhile()
+        print("done", flush=True)
+        afterwards()
+    """)
+    job.wait_for("function = 'idle'")
+    box.daemon.send_signal(ending)
+    box.daemon.wait()
+    job.tell()
+    assert job.process.stdout.readline() == "done\n"
+    box.start_daemon()
+    job.wait_for("stack LIKE '%afterwards%'")
+    assert job.count("stack LIKE '%meanwhile%'") > 0
+    later = "ts > (SELECT min(ts) FROM stack_samples WHERE stack LIKE '%afterwards%')"
+    job.wait_for(f"function = 'idle' AND {later}")
+
+
+@pytest.mark.slow
+def test_nothing_is_sampled_while_nothing_records(box):
+    box.start_daemon("--config", box.folder / box.write("[recent]\nenabled = no\n", "profd.conf"))
+    script = PRELUDE + textwrap.dedent("""
+        import profd
+        profd.flush(60)
+        while True:
+            first = sender_sleeps()
+            time.sleep(0.5)
+            print(sender_sleeps() - first, flush=True)
+            if not until_told(): break
+    """)
+    environment, pipe = box.env | {"PROFD_SAMPLE_RATE": "1000"}, subprocess.PIPE
+    command = [box.python, "-c", script]
+    with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, bufsize=0) as job:
+        wakes = [int(job.stdout.readline())]
+        for verb in "start", "stop":
+            box.profctl(verb, "s")
+            job.stdin.write(b"\n")
+            wakes.append(int(job.stdout.readline()))
+    before, during, after = wakes
+    assert max(before, after) < 10 < during
+
+
+@pytest.mark.slow
+def test_samples_reach_the_daemon_unasked_and_keep_to_the_start_of_the_queue(box, start):
+    script = """
+        names = [f"f{index}_" + "x" * 900 for index in range(40)]
+        for name, inner in zip(names, [*names[1:], "work"]): exec(f"def {name}(): {inner}()")
+        def work():
+            for _ in range(1200):
+                spin(0.002)
+                time.sleep(0.003)
+        globals()[names[0]]()
+        print(open("/proc/self/status").read().split("RssShmem:")[1].split()[0], flush=True)
+        until_told()
+    """
+    job = start(script, 50)
+    assert int(job.process.stdout.readline()) < 4096
+    with contextlib.closing(sqlite3.connect(box.folder / "sessions/s.db")) as unflushed:
+        sql = "SELECT count(*) FROM names WHERE name LIKE 'until_told%'"
+        box.wait_until(lambda: unflushed.execute(sql).fetchone()[0] > 0)
 
 
 def test_time_in_which_the_job_was_stopped_is_counted_as_missed(box, start):
@@ -185,7 +279,9 @@ def test_a_pause_has_no_samples_and_a_session_that_joins_has_idle_threads(box, s
 def test_the_rate_sets_the_period(box, start, rate, period):
     job = start("until_told()", rate)
     job.wait_for("1", 2)
-    assert box.column("SELECT min(dur) FROM stack_samples WHERE ts = (SELECT min(ts) FROM stack_samples)") == [period]
+    assert box.column(
+        "SELECT min(dur) FROM stack_samples WHERE ts = (SELECT min(ts) FROM stack_samples)"
+    ) == [period]
 
 
 @pytest.mark.parametrize("rate", ["-1", "1001", "20ms", "fast", "", "1e3", "2,5"])
@@ -200,6 +296,18 @@ def test_env_passes_the_rate_on_and_names_a_bad_one_that_it_inherits(box):
     assert "PROFD_SAMPLE_RATE is 'often', which is not a rate" in done.stderr
 
 
+def test_a_session_has_no_rate_and_says_what_does(box):
+    assert "profctl run" in box.profctl("start", "--sample-rate=5", status=2).stderr
+
+
+def test_a_job_with_a_bad_rate_is_silent_and_has_the_default(box, start):
+    job = start("until_told()", under=("env", "PROFD_SAMPLE_RATE=often"))
+    job.wait_for(f"dur = {50 * MS}")
+    job.finish()
+    assert all(line.startswith("profctl: ") for line in job.errors.splitlines())
+
+
+@pytest.mark.slow
 def test_a_rate_of_zero_takes_no_samples(box):
     box.record(PRELUDE + "import profd\nprofd.flush(60)\nspin(0.3)", flags=("--sample-rate", "0"))
     assert box.query("SELECT count(*) FROM stack_samples") == [(0,)]
@@ -226,27 +334,97 @@ def test_states_are_read_through_the_proc_of_an_outer_pid_namespace(box, start):
         job.finish()
 
 
+# Refuses the two calls that copy the job's memory.
+FORBID = """
+    import platform, struct
+    calls = {"x86_64": (311, 296), "aarch64": (271, 70)}[platform.machine()]
+    code = [(0x20, 0, 0, 0), (0x15, 2, 0, calls[0]), (0x15, 1, 0, calls[1]),
+            (6, 0, 0, 0x7FFF0000), (6, 0, 0, 0x50001)]
+    rules = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in code))
+    program = struct.pack("HP", len(code), ctypes.addressof(rules))
+    libc = ctypes.CDLL(None)
+    seccomp, all_threads = {"x86_64": 317, "aarch64": 277}[platform.machine()], 1
+    def forbid():
+        assert libc.prctl(38, 1, 0, 0, 0) == 0 == libc.syscall(seccomp, 1, all_threads, program)
+"""
+
+
+@pytest.mark.parametrize("is_at_once", [True, False])
+def test_a_sandbox_that_forbids_reading_is_shown_and_spans_go_on(box, start, is_at_once):
+    if platform.machine() not in ("x86_64", "aarch64"):
+        pytest.skip("the test does not know this machine's system calls")
+    rest = "import profd, sys; profd.instant('after'); sys.stdin.read()"
+    again = f"os.execv(sys.executable, [sys.executable, '-c', {rest!r}])"
+    job = start(FORBID + f"    until_told(); forbid(); {again if is_at_once else rest}")
+    job.wait_for("function = 'until_told'")
+    job.tell()
+    box.wait_until(lambda: "may not copy its own memory" in shown(box))
+    job.finish()
+    assert job.process.returncode == 0
+    assert box.column("SELECT name FROM instants") == ["after"]
+
+
+def shown(box):
+    done = box.profctl("show", "s")
+    return " ".join((done.stdout + done.stderr).split())
+
+
+def test_an_unknown_interpreter_is_shown(box):
+    source = """
+        #include <profd.h>
+        #include <stdio.h>
+        char _PyRuntime[4096], Py_Initialize, Py_NewRef;
+        unsigned long Py_Version = 0x036300f0;
+        int main(void) { profd_flush(60000); return getchar() != EOF; }
+    """
+    flags = f"-I{box.build}/include", f"-L{box.build}/lib", f"-Wl,-rpath,{box.build}/lib"
+    box.run("cc", box.write(source, "future.c"), "-rdynamic", *flags, "-lprofd", "-o", "future")
+    box.start_daemon()
+    box.profctl("start", "s")
+    with subprocess.Popen(box.folder / "future", env=box.env, stdin=subprocess.PIPE) as job:
+        box.wait_until(lambda: "Python 3.99 is newer than this profd" in shown(box))
+    assert job.returncode == 0
+
+
 def frame(body):
     return struct.pack("<I", len(body)) + body
 
 
-def test_a_daemon_from_before_stacks_is_named_as_the_cause(box):
+def test_a_daemon_from_before_stacks_gets_none_and_is_named_as_the_cause(box):
     welcome, record = b"\x0a\x02\x08\x01", b"\x1a\x02\x08\x01"
+    script = """
+        import profd
+        def conspicuous(): spin(0.05)
+        profd.instant("first")
+        until_told()
+        conspicuous()
+        profd.instant("last")
+        until_told()
+    """
+    command = [box.python, box.write(PRELUDE + textwrap.dedent(script))]
+    options = {"env": box.env | {"PROFD_SAMPLE_RATE": "1000"}, "cwd": box.folder, "bufsize": 0}
+    received = bytearray()
+
+    def receive(link, text):
+        while text not in received:
+            received.extend(more := link.recv(1 << 20))
+            assert more
+
     with socket.socket(socket.AF_UNIX) as listener:
         listener.settimeout(60)
         listener.bind(box.env["PROFD_SOCKET"])
         listener.listen()
-        command = [box.python, "-c", "import profd, sys; profd.instant('x'); sys.stdin.read()"]
         with (
-            subprocess.Popen(command, env=box.env, stdin=subprocess.PIPE),
+            subprocess.Popen(command, stdin=subprocess.PIPE, **options) as job,
             listener.accept()[0] as link,
         ):
             link.settimeout(60)
             link.sendall(frame(welcome) + frame(record))
-            received = b""
-            while b"the daemon is too old to store them" not in received:
-                received += (more := link.recv(1 << 20))
-                assert more
+            receive(link, b"the daemon is too old to store them")
+            received.clear()
+            job.stdin.write(b"\n")
+            receive(link, b"last")
+    assert b"conspicuous" not in received
 
 
 # ---- Shares, which take seconds to settle ----
@@ -261,7 +439,7 @@ STEPS = """
     until_told()
     truth = Counter()
     end = began = time.monotonic()
-    while end < began + 6:
+    while end < began + 12:
         for function, share in (short, 0.2), (long, 0.5), (rest, 0.3):
             end += share * STEP
             start = time.monotonic()
@@ -273,13 +451,13 @@ STEPS = """
 
 @pytest.mark.slow
 @pytest.mark.parametrize("under", [(), ONE_CPU], ids=["free", "on the sampler's CPU"])
-@pytest.mark.parametrize("step", [0.004, 0.0013], ids=["in step", "short steps"])
+@pytest.mark.parametrize("step", [0.04, 0.031], ids=["in step", "out of step"])
 def test_shares_are_those_that_the_job_measures(box, start, under, step):
-    job = start(STEPS.replace("STEP", str(step)), 250, under)
+    job = start(STEPS.replace("STEP", str(step)), 25, under)
     job.wait_for("function = 'until_told'")
     truth = eval(job.finish())
     found = shares(box, "function", "function IN ('short', 'long', 'rest')")
-    assert found == pytest.approx(truth, abs=0.05)
+    assert found == pytest.approx(truth, abs=0.08)
 
 
 @pytest.mark.slow

@@ -122,7 +122,7 @@ def test_tasks_that_interleave_each_get_their_own_time(box):
     )
     first, second = box.column("SELECT ts + dur FROM async_spans WHERE name = 'shared' ORDER BY ts")
     assert first < second
-    assert box.query("SELECT * FROM losses") == []
+    assert box.losses() == {}
 
 
 def test_an_async_generator_is_still_one(box):
@@ -182,7 +182,7 @@ def test_spans_that_are_ended_by_hand_in_any_order_or_thread_stay_balanced(box):
         *((name, None) for name in ("second", "moved", "after", "dropped", "last")),
     ]
     assert list(box.args("spans", "name = 'moved'")[0]) == ["overrun_ns"]
-    assert box.query("SELECT reason, events FROM losses") == [("unmatched_end", 1)]
+    assert box.losses() == {"unmatched_end": 1}
 
 
 def test_an_async_generator_that_is_left_unfinished_is_closed_once(box):
