@@ -97,9 +97,18 @@ _pre_hook = _compiled.hook(_before_update, _traced_before_update)
 _post_hook = _compiled.hook(_after_update, _traced_after_update)
 
 
+def _has_optimizer() -> bool:
+    """An instance refers to its class. A list of all objects would also hold tensors that another
+    thread is freeing, which PyTorch warns of."""
+    classes: list[type] = [Optimizer]
+    for each in classes:
+        classes.extend(type.__subclasses__(each))
+    return any(issubclass(type(each), Optimizer) for each in gc.get_referrers(*classes))
+
+
 def begin_if_training() -> None:
     """For a script that made its optimizer before it turned profd on."""
-    if _number is None and any(issubclass(type(each), Optimizer) for each in gc.get_objects()):
+    if _number is None and _has_optimizer():
         _begin(0)
 
 
