@@ -81,12 +81,14 @@ def test_ranks_that_no_variable_names_and_groups_of_their_own(job):
 def test_a_collective_that_passes_through_python_counts_once_and_a_fake_one_never(job):
     job.record("""
         import torch, torch.distributed as dist
-        from torch._subclasses import FakeTensorMode
+        from contextlib import suppress
+        from torch._subclasses.fake_tensor import FakeTensorMode, UnsupportedOperatorException
         from torch.testing._internal.two_tensor import TwoTensor
         from torch.utils.flop_counter import FlopCounterMode
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
         with FlopCounterMode(display=False): dist.all_reduce(torch.ones(1))
-        with FakeTensorMode(): dist.all_reduce(torch.ones(2))
+        with FakeTensorMode(), suppress(UnsupportedOperatorException):  # in older versions
+            dist.all_reduce(torch.ones(2))
         class Plain(TwoTensor):
             @classmethod
             def __torch_dispatch__(cls, operator, types, values, keywords=None):

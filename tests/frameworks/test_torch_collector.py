@@ -12,6 +12,11 @@ LATE = {"flags": ["--torch", "off"], "expected": "missing "}
 GROUP = 'dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)'
 
 
+def printed(done):
+    """Without the greeting of some versions' gloo."""
+    return re.sub(r"\[Gloo\].*\n", "", done.stdout)
+
+
 def missing(job):
     properties = json.loads(job.column("SELECT properties FROM processes")[0])
     return {key[8:]: text for key, text in properties.items() if key.startswith("missing_")}
@@ -80,12 +85,31 @@ def test_the_self_test_of_a_newer_version_passes_within_any_mode_and_leaves_no_t
         """,
         flags=["--torch", "off"],
     )
-    assert done.stdout == "operators\n" and missing(job) == {}
+    assert printed(done) == "operators\n" and missing(job) == {}
     (end,) = job.column("SELECT ts + dur FROM spans WHERE name = 'enable'")
     for rows in ("spans WHERE category IN ('cpu_op', 'user_annotation')", "allocations"):
         assert job.column(f"SELECT min(ts) FROM {rows}")[0] > end
     assert job.column("SELECT args ->> 'bytes' FROM async_spans") == [8]
     assert job.query("SELECT * FROM losses") == job.query("SELECT * FROM errors") == []
+
+
+@pytest.mark.slow
+def test_a_torch_profiler_that_is_running_sees_nothing_of_the_self_test(job):
+    done = job.record(
+        f"""
+        import profd, torch, torch.distributed as dist
+        tensor = torch.ones(1)
+        with torch.profiler.profile(record_shapes=True, profile_memory=True) as profiler:
+            with torch.profiler.record_function("around"):
+                profd.torch.enable(memory=True)
+                {GROUP}
+                tensor.neg_()
+        print(*(event.name for event in profiler.events()))
+        """,
+        flags=["--no-gpu", "--torch", "off"],
+        expected="",
+    )
+    assert printed(done) == "around aten::neg_\n" and missing(job) == {}
 
 
 def test_an_unknown_pytorch_gives_modules_and_the_session_says_so(job):
@@ -136,7 +160,7 @@ def test_a_part_that_fails_the_self_test_is_missing_and_the_others_work(job, cha
         """,
         **LATE,
     )
-    assert done.stdout == f"{level}\n" and set(missing(job)) == set(parts.split())
+    assert printed(done) == f"{level}\n" and set(missing(job)) == set(parts.split())
     for text in missing(job).values():
         assert re.search(rf"failed profd's self-test \(.+\); {REMEDY}$", text)
         assert text in done.stderr
@@ -196,7 +220,7 @@ def test_every_type_has_pytorchs_name_and_size_and_long_shapes_are_cut(job):
         "  WHERE name = 'c10d::broadcast_' AND ts > whole.ts ORDER BY ts)"
         " FROM spans whole WHERE name = 'compared' ORDER BY ts"
     )
-    assert [list(row) for row in recorded] == json.loads(done.stdout) and len(recorded) > 30
+    assert [list(row) for row in recorded] == json.loads(printed(done)) and len(recorded) > 30
     (listed,) = job.args("spans", "name = 'aten::broadcast_tensors'")
     assert json.loads(listed["shapes"]) == [[[0] + [1] * 60] * 16]
     cut = job.args("spans", "name = 'aten::detach'")[-1]["shapes"]
@@ -252,7 +276,7 @@ def test_threads_train_while_the_job_switches_forks_and_exits(job):
         flags=["--torch", "off"],
         env={"PROFD_BLOCK": "1"},
     )
-    assert done.stdout == "operators\n" * 20
+    assert printed(done) == "operators\n" * 20
     assert job.args("spans", "name = 'aten::cosh'") == [{"shapes": "[[9]]", "dtype": "Float"}]
     assert job.column("SELECT count(DISTINCT tid) FROM spans WHERE name = 'SinBackward0'") == [4]
     assert job.column("SELECT count(*) FROM spans WHERE open") == [0]
@@ -272,15 +296,14 @@ def test_the_self_test_finds_the_same_whatever_is_left_in_memory(job):
         def test():
             kept.append([torch.ones(random.randrange(9)).chunk(2) for _ in range(9)])
             del kept[:random.randrange(3)]
-            _layout.find_calls(); _layout.find_inputs(); _layout.find_groups(dist.group.WORLD, False)
+            _layout.find_calls(); _layout.find_inputs()
+            _layout.find_groups(dist.group.WORLD, False)
         for _ in range(100):
             thread = threading.Thread(target=test); thread.start(); thread.join(); test()
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True):
-            test()
         print(len(results), len(dict(results)))
     """)
     fields = (job.source / "client/collectors/torch/layout.h").read_text().count("    FIELD(")
-    assert done.stdout == f"{fields} {fields}\n" and "Traceback" not in done.stderr
+    assert printed(done) == f"{fields} {fields}\n" and "Traceback" not in done.stderr
 
 
 @pytest.mark.slow
@@ -289,7 +312,7 @@ def test_groups_that_python_or_no_backend_serves_print_nothing(job):
         import torch, torch.distributed as dist
         class Own(dist.ProcessGroup):
             def getBackendName(self): return "own"
-        dist.Backend.register_backend("own", lambda _, rank, size, __: Own(rank, size), devices="cpu")
+        dist.Backend.register_backend("own", lambda *given: Own(*given[1:3]), devices="cpu")
         dist.init_process_group("own", store=dist.HashStore(), rank=0, world_size=1)
         try: dist.ProcessGroup(0, 1).allreduce([torch.ones(1)])
         except RuntimeError: pass

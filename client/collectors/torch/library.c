@@ -29,6 +29,7 @@ const char *library_open(void)
         {&pytorch.add_callback, "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE"},
         {&pytorch.add_thread_callback,
          "_ZN2at22addThreadLocalCallbackENS_22RecordFunctionCallbackE"},
+        {&pytorch.thread_callbacks, "_ZN2at24get_record_function_tls_Ev"},
         {&pytorch.remove_callback, "_ZN2at14removeCallbackEm"},
         {&pytorch.disable_callback, "_ZN2at15disableCallbackEm"},
         {&pytorch.enable_callback, "_ZN2at16reenableCallbackEm"},

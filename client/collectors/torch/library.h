@@ -24,6 +24,12 @@ struct callback {
     char zeros_for_later_fields[91];
 };
 
+/* The std::vector at the start of an at::RecordFunctionTLS. */
+struct callback_list {
+    const char *start;
+    const char *end;
+};
+
 struct pytorch {
     const char *(*name_of)(const struct call *call);
     uint64_t (*next_sequence)(void);
@@ -31,6 +37,7 @@ struct pytorch {
     /* A processor takes the callback either by its address or on the stack, so it gets both. */
     uint64_t (*add_callback)(const struct callback *address, struct callback callback);
     uint64_t (*add_thread_callback)(const struct callback *address, struct callback callback);
+    const struct callback_list *(*thread_callbacks)(void);
     void (*remove_callback)(uint64_t handle);
     void (*disable_callback)(uint64_t handle);
     void (*enable_callback)(uint64_t handle);

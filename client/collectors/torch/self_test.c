@@ -40,6 +40,8 @@ static _Thread_local struct {
     void (*watcher)(const struct call *call, const char *name);
     uint64_t handle;
     bool showed_calls;
+    uint64_t paused[8];
+    size_t paused_count;
     const struct call *begun;
     const struct call *ended;
 } watch;
@@ -66,16 +68,55 @@ bool profd_torch_show_calls(bool shows)
     return before;
 }
 
+/* What follows each callback in a thread's list. */
+struct entry_end {
+    bool is_enabled;
+    uint64_t handle;
+};
+
+static size_t size_of_list(void)
+{
+    return (size_t)(pytorch.thread_callbacks()->end - pytorch.thread_callbacks()->start);
+}
+
+static struct entry_end entry_that_ends_at(size_t offset)
+{
+    struct entry_end entry;
+    memcpy(&entry, pytorch.thread_callbacks()->start + offset - sizeof entry, sizeof entry);
+    return entry;
+}
+
+/* Or torch.profiler would show the self-test. The watcher's own entry, which is the last, gives the
+ * size of an entry and proves its form. */
+static void pause_other_callbacks(size_t size_of_others)
+{
+    size_t size = size_of_list() - size_of_others;
+    if (size <= sizeof(struct entry_end) || size_of_others % size != 0 ||
+        entry_that_ends_at(size_of_list()).handle != watch.handle)
+        return;
+    for (size_t end = size; end <= size_of_others; end += size) {
+        struct entry_end entry = entry_that_ends_at(end);
+        if (entry.is_enabled && watch.paused_count < COUNT_OF(watch.paused)) {
+            pytorch.disable_callback(entry.handle);
+            watch.paused[watch.paused_count++] = entry.handle;
+        }
+    }
+}
+
 static void start_watching(void)
 {
     struct callback callback = library_callback(ENTRY_OF(watch_begin), watch_end, true);
     watch.showed_calls = profd_torch_show_calls(true);
+    size_t size_of_others = size_of_list();
     watch.handle = pytorch.add_thread_callback(&callback, callback);
+    pause_other_callbacks(size_of_others);
 }
 
 static void stop_watching(void)
 {
     pytorch.remove_callback(watch.handle);
+    while (watch.paused_count > 0)
+        pytorch.enable_callback(watch.paused[--watch.paused_count]);
     pytorch.show_calls(watch.showed_calls);
 }
 
