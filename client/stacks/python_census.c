@@ -35,7 +35,8 @@ static const char *look(struct taking *taking, uintptr_t address, size_t size)
     if (bytes)
         return bytes;
     bytes = python_memory_peek(&taking->target->memory, address, size);
-    if (bytes && !python_watch_search(watch, address, size) && taking->census->left_out == 0) {
+    if (bytes && !python_watch_search(watch, address, size) &&
+        taking->census->count < MAX_SAMPLED_THREADS) {
         python_watch_add(watch, address, size);
         taking->copy.bytes = NULL;
     }
@@ -81,8 +82,8 @@ static bool add_state(struct taking *taking, uintptr_t address, const char *byte
 {
     struct python_census *census = taking->census;
     const struct python_layout *at = &taking->target->at;
-    if (census->count == MAX_SAMPLED_THREADS)
-        return ++census->left_out < MAX_STATES;
+    if (census->count == MAX_STATES)
+        return false;
     bool had_gil = census->gil.last_holder == address;
     struct python_state state = {
         .address = address,
@@ -142,6 +143,17 @@ static bool take_interpreters(struct taking *taking)
     return true;
 }
 
+/* The main thread is the oldest, and so the last in the list. */
+static void leave_out_newest(struct python_census *census)
+{
+    if (census->count <= MAX_SAMPLED_THREADS)
+        return;
+    census->left_out = census->count - MAX_SAMPLED_THREADS;
+    census->count = MAX_SAMPLED_THREADS;
+    memmove(census->states, census->states + census->left_out,
+            census->count * sizeof *census->states);
+}
+
 bool python_census_take(struct python_census *census, struct python_target *target)
 {
     for (int attempt = 1; attempt <= ATTEMPTS; attempt++) {
@@ -156,8 +168,10 @@ bool python_census_take(struct python_census *census, struct python_target *targ
                                 .is_strict = attempt < ATTEMPTS};
         if (!taking.copy.bytes)
             python_watch_clear(&census->watch);
-        if (take_interpreters(&taking))
+        if (take_interpreters(&taking)) {
+            leave_out_newest(census);
             return true;
+        }
     }
     return false;
 }

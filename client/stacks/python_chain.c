@@ -2,27 +2,32 @@
  * One gathering copies a thread's outer frames, then its inner frames several times, and then the
  * outer ones again. If the same chain is in copies that follow each other, it stood whole at an
  * instant between them. The inner copies are tens of nanoseconds apart, so even a short call can
- * be caught, and retries favour long calls little. Every other copy is made backwards, or else a
- * loop that keeps time with the copies could show each of them the same mixture.
+ * be caught. Every other copy is made backwards, or else a loop that keeps time with the copies
+ * could show each of them the same mixture.
+ *
+ * Some calls are quicker than the copies. To drop those samples, or to wait for a better moment,
+ * would take their share from their callers too. So after a few attempts the chain is the part
+ * that stood still.
  *
  * A gathering holds only the places where frames were lately. A walk that leaves those goes on
  * with plain reads, and only serves to learn the new places.
  */
 #include "client/stacks/python_chain.h"
 
-#include "common/clock.h"
-
 enum {
     OWNED_BY_LOOP = 3, /* and above: from 3.12 on, each call of the loop has a frame of no code */
     REFERENCE_TAGS = 3,
-    INNER_FRAMES = 4,
+    INNER_FRAMES = 6, /* at the first attempt, and so many more at each later one: */
+    MORE_INNER_FRAMES = 3,
+    MAX_INNER_FRAMES = 64,
+    OWN_PATIENCE = 6, /* after so many attempts, the outer frames alone will do */
+    OTHER_PATIENCE = 100,
     ROOM_FOR_CALLS = 256, /* from 3.11 on, a callee's frame follows its caller's */
     KEPT_INNERMOST = MAX_STACK_DEPTH / 2,
     KEPT_OUTERMOST = MAX_STACK_DEPTH - KEPT_INNERMOST - 1,
     MAX_STEPS = 2 * MAX_STACK_DEPTH + 2,
     MAX_DEEP_STEPS = 1 << 18,
-    MAX_INNER_RANGES = 24,
-    MAX_INNER_SIZE = 6 << 10,
+    SPARE_RANGES = 12,
 };
 
 struct frame {
@@ -149,23 +154,26 @@ static bool walk_from_top(const struct view *view, uintptr_t thread, struct walk
     return walk->count == 0 || (!walk->rest && can_be_outermost(&walk->frames[walk->count - 1]));
 }
 
+static bool has_same_frame(const struct view *view, const struct frame *first, bool may_advance)
+{
+    struct frame again;
+    return look_at_frame(view, first->address, &again) && again.previous == first->previous &&
+           again.has_code == first->has_code && again.link.code == first->link.code &&
+           (may_advance || again.link.instruction == first->link.instruction);
+}
+
 /* The innermost frame may have gone on to another instruction. */
 static bool has_same_walk(const struct view *view, uintptr_t thread, const struct walk *walk)
 {
     uintptr_t loop = 0;
-    uintptr_t address = 0;
-    if (!look_at_top(view, thread, &loop, &address) || loop != walk->loop)
+    uintptr_t top = 0;
+    if (!look_at_top(view, thread, &loop, &top) || loop != walk->loop ||
+        top != (walk->count > 0 ? walk->frames[0].address : 0))
         return false;
-    for (size_t index = 0; index < walk->count; index++) {
-        const struct frame *first = &walk->frames[index];
-        struct frame again;
-        if (address != first->address || !look_at_frame(view, address, &again) ||
-            again.has_code != first->has_code || again.link.code != first->link.code ||
-            (index > 0 && again.link.instruction != first->link.instruction))
+    for (size_t index = 0; index < walk->count; index++)
+        if (!has_same_frame(view, &walk->frames[index], index == 0))
             return false;
-        address = again.previous;
-    }
-    return address == walk->rest;
+    return true;
 }
 
 static size_t size_with_room(const struct python_target *target, const struct frame *frame)
@@ -177,14 +185,12 @@ static size_t size_with_room(const struct python_target *target, const struct fr
     return CLAMP(size + ROOM_FOR_CALLS, size, MAX(left_in_block, size));
 }
 
-static void forget_if_cluttered(const struct python_target *target, struct python_trail *trail,
+static void forget_if_cluttered(const struct python_target *target, struct python_watch *watch,
                                 size_t frame_count)
 {
-    if (trail->inner.count > MAX_INNER_RANGES || trail->inner.size > MAX_INNER_SIZE)
-        python_watch_clear(&trail->inner);
-    if (trail->outer.count > frame_count + MAX_INNER_RANGES ||
-        trail->outer.size > frame_count * (target->at.frame_size + ROOM_FOR_CALLS) + MAX_INNER_SIZE)
-        python_watch_clear(&trail->outer);
+    size_t most = frame_count + SPARE_RANGES;
+    if (watch->count > most || watch->size > most * (target->at.frame_size + ROOM_FOR_CALLS))
+        python_watch_clear(watch);
 }
 
 static void watch(struct python_watch *watch, uintptr_t address, size_t size, size_t wanted)
@@ -194,15 +200,16 @@ static void watch(struct python_watch *watch, uintptr_t address, size_t size, si
 }
 
 static void learn(const struct python_target *target, struct python_trail *trail, uintptr_t thread,
-                  const struct walk *walk)
+                  const struct walk *walk, size_t inner_frames)
 {
     size_t size = target->at.frame_size;
-    forget_if_cluttered(target, trail, walk->count);
+    forget_if_cluttered(target, &trail->inner, inner_frames);
+    forget_if_cluttered(target, &trail->outer, walk->count);
     watch(&trail->inner, thread + target->at.thread_top, sizeof(uintptr_t), sizeof(uintptr_t));
     watch(&trail->inner, walk->loop, sizeof(uintptr_t), sizeof(uintptr_t));
     for (size_t index = 0; index < walk->count; index++) {
         const struct frame *frame = &walk->frames[index];
-        if (index < INNER_FRAMES)
+        if (index < inner_frames)
             watch(&trail->inner, frame->address, size,
                   index == 0 ? size_with_room(target, frame) : size);
         else if (!python_watch_search(&trail->inner, frame->address, size))
@@ -255,17 +262,68 @@ static struct view view_of(const struct gathering *gathering, size_t round, bool
     return view;
 }
 
-/* An innermost frame that may have returned counts only if nothing moves at all. */
+static bool stays_throughout(const struct gathering *gathering, const struct frame *frame,
+                             bool may_advance)
+{
+    for (size_t round = 0; round < gathering->rounds; round++) {
+        struct view view = view_of(gathering, round, round > 0);
+        if (!has_same_frame(&view, frame, may_advance))
+            return false;
+    }
+    return true;
+}
+
+/* The copies of the outer frames are far apart, so the thread could have left and come back between
+ * them. It has not if the outermost of the inner frames stayed all the while. */
+static bool is_anchored(const struct gathering *gathering, const struct walk *walk)
+{
+    const struct frame *anchor = NULL;
+    for (const struct frame *frame = walk->frames; frame < walk->frames + walk->count; frame++) {
+        if (!python_watch_search(&gathering->trail->inner, frame->address,
+                                 gathering->target->at.frame_size))
+            return anchor && stays_throughout(gathering, anchor, false);
+        anchor = frame->has_code ? frame : anchor;
+    }
+    return true;
+}
+
+static uintptr_t root_of(const struct walk *walk)
+{
+    return walk->count > 0 && !walk->rest ? walk->frames[walk->count - 1].address : 0;
+}
+
+/* An innermost frame that may have returned counts only if nothing moves at all. So does a new
+ * outermost frame, as a generator that has just yielded looks like one. */
 static bool is_confirmed(const struct gathering *gathering, size_t first, uintptr_t thread,
                          const struct walk *walk)
 {
     bool is_executing = walk->count == 0 || walk->frames[0].is_executing;
-    size_t end = first + (is_executing ? gathering->agreeing : gathering->rounds);
+    bool has_old_root = walk->rest || root_of(walk) == gathering->trail->root;
+    if (walk->count == 1 && !is_executing && !has_old_root)
+        return false;
+    size_t end = first + (is_executing && has_old_root ? gathering->agreeing : gathering->rounds);
     for (size_t round = first + 1; round < end; round++) {
         struct view later = view_of(gathering, round, true);
         if (round == gathering->rounds || !has_same_walk(&later, thread, walk))
             return false;
     }
+    return is_anchored(gathering, walk);
+}
+
+/* Cuts the walk down to the outer frames that stayed all the while. */
+static bool keep_what_stayed(const struct gathering *gathering, struct walk *walk)
+{
+    if (!is_anchored(gathering, walk))
+        return false;
+    size_t first = walk->count;
+    while (first > 0 && stays_throughout(gathering, &walk->frames[first - 1], false))
+        first--;
+    if (first == walk->count || first == 0)
+        return false;
+    if (first > 1 && stays_throughout(gathering, &walk->frames[first - 1], true))
+        first--;
+    walk->count -= first;
+    memmove(walk->frames, walk->frames + first, walk->count * sizeof *walk->frames);
     return true;
 }
 
@@ -289,32 +347,53 @@ static bool walk_in(struct python_walker *walker, const struct view *view, uintp
     return is_whole;
 }
 
-static bool catch_walk(struct python_walker *walker, const struct python_state *state,
-                       struct python_trail *trail, bool is_running)
+static bool find_walk(struct python_walker *walker, const struct gathering *gathering,
+                      uintptr_t thread)
 {
-    uintptr_t thread = state->address;
-    walker->chain.read_at = monotonic_now();
-    struct gathering gathering = gather(walker->target, trail, is_running);
+    for (size_t round = 0; round + gathering->agreeing <= gathering->rounds; round++) {
+        struct view view = view_of(gathering, round, false);
+        if (walk_in(walker, &view, thread) && is_confirmed(gathering, round, thread, &walker->walk))
+            return true;
+    }
+    return false;
+}
+
+static bool find_outer_walk(struct python_walker *walker, const struct gathering *gathering,
+                            uintptr_t thread)
+{
+    for (size_t round = 0; round < gathering->rounds; round++) {
+        struct view view = view_of(gathering, round, false);
+        if (walk_in(walker, &view, thread) && keep_what_stayed(gathering, &walker->walk))
+            return true;
+    }
+    return false;
+}
+
+static bool catch_walk(struct python_walker *walker, const struct python_state *state,
+                       struct python_trail *trail, size_t attempt)
+{
+    struct python_target *target = walker->target;
+    walker->chain.has_short_calls = false;
+    struct gathering gathering = gather(target, trail, state->may_run || attempt > 0);
     if (!has_same_owner(&gathering, state)) {
         walker->walk.count = walker->walk.rest = 0;
         return true;
     }
-    bool is_caught = false;
-    bool was_whole = false;
-    for (size_t round = 0; !is_caught && round + gathering.agreeing <= gathering.rounds; round++) {
-        struct view view = view_of(&gathering, round, false);
-        bool is_whole = walk_in(walker, &view, thread);
-        is_caught = is_whole && is_confirmed(&gathering, round, thread, &walker->walk);
-        was_whole |= is_whole;
+    bool is_caught = find_walk(walker, &gathering, state->address);
+    if (!is_caught && attempt >= (target->memory.pid == 0 ? OWN_PATIENCE : OTHER_PATIENCE)) {
+        walker->chain.has_short_calls = find_outer_walk(walker, &gathering, state->address);
+        if (walker->chain.has_short_calls)
+            return true;
     }
-    if (!is_caught) {
+    if (is_caught) {
+        trail->root = root_of(&walker->walk);
+    } else {
         struct view view = view_of(&gathering, 0, false);
         view.may_stray = true;
-        walk_in(walker, &view, thread);
-        if (was_whole) /* the copies were too slow, and fewer places make them quicker */
-            python_watch_clear(&trail->inner);
+        walk_in(walker, &view, state->address);
     }
-    learn(walker->target, trail, thread, &walker->walk);
+    learn(target, trail, state->address, &walker->walk,
+          MIN(INNER_FRAMES + MORE_INNER_FRAMES * attempt, MAX_INNER_FRAMES));
     return is_caught;
 }
 
@@ -368,9 +447,9 @@ static bool walk_to_deep_end(struct python_walker *walker, struct python_trail *
 
 const struct python_chain *python_chain_read(struct python_walker *walker,
                                              const struct python_state *state,
-                                             struct python_trail *trail, bool is_running)
+                                             struct python_trail *trail, size_t attempt)
 {
-    if (!catch_walk(walker, state, trail, is_running))
+    if (!catch_walk(walker, state, trail, attempt))
         return NULL;
     struct python_chain *chain = &walker->chain;
     chain->count = chain->gap_at = 0;

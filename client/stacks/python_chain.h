@@ -14,14 +14,15 @@ struct python_link {
 struct python_chain {
     struct python_link links[MAX_STACK_DEPTH]; /* innermost first */
     size_t count;
-    int64_t read_at;
     size_t gap_at; /* frames are left out before this link, which may be the end; 0 if none are */
+    bool has_short_calls; /* the first link's callees came and went too quickly to be caught */
 };
 
 /* What one reading of a thread leaves for the next. Zeroed memory knows nothing. */
 struct python_trail {
     struct python_watch inner; /* the frames that come and go quickly */
     struct python_watch outer;
+    uintptr_t root;    /* the outermost frame that was last caught */
     uint64_t deep_end; /* a hash of the outermost frames of a stack that was too deep */
 };
 
@@ -34,10 +35,10 @@ struct python_walker *python_walker_new(struct python_target *target);
 void python_walker_allow(struct python_walker *walker, size_t frames);
 bool python_walker_is_spent(const struct python_walker *walker);
 
-/* One attempt. NULL if the frames moved, or were not where the trail expected them. The chain is
- * good until the next call, and empty if the thread has ended. */
+/* Attempts count from 0. NULL if the frames moved, or were not where the trail expected them. The
+ * chain is good until the next call, and empty if the thread has ended. */
 const struct python_chain *python_chain_read(struct python_walker *walker,
                                              const struct python_state *state,
-                                             struct python_trail *trail, bool is_running);
+                                             struct python_trail *trail, size_t attempt);
 
 void python_trail_free(struct python_trail *trail);

@@ -11,6 +11,7 @@
 enum {
     OWN_ATTEMPTS = 12,
     OTHER_ATTEMPTS = 200, /* another process is read seldom, and its stacks are harder to catch */
+    LATE_ATTEMPTS = 3,    /* if more are late, the machine is just that slow */
     FRAMES_IN_A_READ = 1 << 19,
     MAX_LOOP_DISTANCE = 1 << 20, /* on the C stack, from one interpreter's loop to another's */
 };
@@ -147,15 +148,24 @@ static bool keep_frames(struct tracked *tracked, const struct python_frame *fram
     return true;
 }
 
+/* If the reader is held up between a chain and its code, other code may have taken that place. A
+ * stack with a gap is slow to read at any time. */
+static bool is_prompt(const struct python_chain *chain, int64_t began)
+{
+    return chain->gap_at ||
+           monotonic_now() - began < (40 + (int64_t)chain->count / 4) * MICROSECOND;
+}
+
 static bool read_frames(struct python_reader *reader, struct tracked *tracked, size_t *retries)
 {
     size_t attempts = reader->target.memory.pid == 0 ? OWN_ATTEMPTS : OTHER_ATTEMPTS;
+    size_t late = 0;
     for (; *retries < attempts && !python_walker_is_spent(reader->walker); ++*retries) {
+        int64_t began = monotonic_now();
         const struct python_chain *chain =
-            python_chain_read(reader->walker, &tracked->state, &tracked->trail,
-                              tracked->state.may_run || *retries > 0);
+            python_chain_read(reader->walker, &tracked->state, &tracked->trail, *retries);
         int count = chain ? python_sites_resolve(&reader->sites, chain, reader->frames) : -EAGAIN;
-        if (count >= 0)
+        if (count >= 0 && (is_prompt(chain, began) || ++late > LATE_ATTEMPTS))
             return keep_frames(tracked, reader->frames, (size_t)count);
     }
     return false;
@@ -294,7 +304,8 @@ static void join(struct python_reader *reader, struct python_thread *outer,
     }
     outer->holds_gil |= inner->holds_gil;
     outer->is_torn |=
-        inner->is_torn || (has_gap && !python_sites_gap(&reader->sites, &frames[outer_count]));
+        inner->is_torn || (has_gap && !python_sites_stand_in(&reader->sites, PYTHON_FRAMES_LEFT_OUT,
+                                                             &frames[outer_count]));
     outer->frame_count = 0;
     if (outer->is_torn || outer->is_skipped)
         return;

@@ -8,7 +8,10 @@
 #include <sys/types.h>
 
 /* The function of the frame that stands for the middle of a deep stack. It has no file. */
-#define PYTHON_FRAMES_LEFT_OUT "[frames left out]"
+#define PYTHON_FRAMES_LEFT_OUT "(frames left out)"
+
+/* The function of an innermost frame that stands for calls too quick to catch. It has no file. */
+#define PYTHON_SHORT_CALLS "(short calls)"
 
 struct python_frame {
     uint32_t function; /* these two are for python_reader_text */
@@ -31,7 +34,7 @@ struct python_thread {
 struct python_snapshot {
     const struct python_thread *threads; /* those that have frames, or are torn or skipped */
     size_t thread_count;
-    size_t threads_left_out; /* past MAX_SAMPLED_THREADS */
+    size_t threads_left_out; /* the newest, past MAX_SAMPLED_THREADS */
     pid_t gil_holder;        /* 0 if it is free, or there is none */
     uintptr_t gil_start;     /* a thread that waits on a futex in this range waits for the GIL */
     uintptr_t gil_end;

@@ -6,7 +6,6 @@
 #include "client/stacks/python_sites.h"
 
 #include "client/stacks/python_lines.h"
-#include "common/clock.h"
 #include "common/utf8.h"
 
 #include <errno.h>
@@ -24,10 +23,6 @@ enum {
     STRING_IS_COMPACT = 8,
     STRING_IS_ASCII = 16,
 };
-
-/* Code that is first read later than this after its frame was seen may have taken another's place.
- */
-#define FRESH_FOR (50 * MICROSECOND)
 
 /* An object's length and its contents, or as much of them as matters. */
 struct source {
@@ -217,11 +212,18 @@ static intptr_t instruction_index(struct python_target *target, const struct pyt
     return index < (intptr_t)word_at(code, target->at.object_length) ? index : INTPTR_MIN;
 }
 
-static uint32_t hash_header(const struct python_layout *at, const char *code)
+/* The part of a code object that is checked starts with its first line, and ends with its table. */
+static size_t header_size(const struct python_layout *at)
 {
-    uintptr_t fields[] = {word_at(code, at->object_type), word_at(code, at->code_name),
-                          word_at(code, at->code_file), word_at(code, at->code_lines),
-                          (uintptr_t)int_at(code, at->code_first_line)};
+    return at->code_lines + sizeof(uintptr_t) - at->code_first_line;
+}
+
+static uint32_t hash_header(const struct python_layout *at, const char *header)
+{
+    uintptr_t fields[] = {(uintptr_t)int_at(header, 0),
+                          word_at(header, at->code_name - at->code_first_line),
+                          word_at(header, at->code_file - at->code_first_line),
+                          word_at(header, at->code_lines - at->code_first_line)};
     return text_hash((struct text){(const char *)fields, sizeof fields});
 }
 
@@ -239,7 +241,7 @@ static bool load_site(struct python_sites *sites, const struct python_link *link
         word_at(code, at->object_type) != target->symbols[PYTHON_CODE_TYPE])
         return false;
     intptr_t instruction = instruction_index(target, link, code);
-    struct site site = {.header_hash = hash_header(at, code)};
+    struct site site = {.header_hash = hash_header(at, code + at->code_first_line)};
     if (instruction < -1 || !load_line(sites, code, instruction, &site) ||
         !load_string(sites, word_at(code, at->code_name), &site.frame.function,
                      &site.sources[SOURCE_NAME]) ||
@@ -271,7 +273,8 @@ static void plan_check(struct python_target *target, const struct check *check)
 {
     for (size_t index = 0; index < check->count; index++) {
         const struct source *sources = check->sites[index]->sources;
-        python_memory_plan(&target->memory, check->links[index]->code, target->at.code_size);
+        python_memory_plan(&target->memory, check->links[index]->code + target->at.code_first_line,
+                           header_size(&target->at));
         for (size_t source = 0; source < SOURCE_COUNT; source++)
             if (!repeats_file(check, index, source))
                 python_memory_plan(&target->memory, sources[source].address, sources[source].size);
@@ -290,7 +293,7 @@ static uint64_t run_check(struct python_target *target, const struct check *chec
     for (size_t index = 0; index < check->count; index++) {
         const struct site *site = check->sites[index];
         bool is_all_same = hash_header(&target->at, bytes) == site->header_hash;
-        bytes += target->at.code_size;
+        bytes += header_size(&target->at);
         for (size_t source = 0; source < SOURCE_COUNT; source++) {
             if (!repeats_file(check, index, source)) {
                 struct text copy = {bytes, site->sources[source].size};
@@ -319,20 +322,15 @@ static bool load_new_sites(struct python_sites *sites, const struct python_chain
 {
     if (sites->known.count > MAX_SITES - MAX_STACK_DEPTH)
         hash_map_free(&sites->known);
-    bool has_loaded = false;
-    for (size_t index = 0; index < chain->count; index++) {
-        if (hash_map_get(&sites->known, key_of(&chain->links[index])))
-            continue;
-        if (!load_site(sites, &chain->links[index]))
+    for (const struct python_link *link = chain->links; link < chain->links + chain->count; link++)
+        if (!hash_map_get(&sites->known, key_of(link)) && !load_site(sites, link))
             return false;
-        has_loaded = true;
-    }
-    return !has_loaded || monotonic_now() - chain->read_at < FRESH_FOR;
+    return true;
 }
 
-bool python_sites_gap(struct python_sites *sites, struct python_frame *frame)
+bool python_sites_stand_in(struct python_sites *sites, const char *name, struct python_frame *frame)
 {
-    int function = intern(sites, text_of(PYTHON_FRAMES_LEFT_OUT));
+    int function = intern(sites, text_of(name));
     int file = intern(sites, text_of(""));
     *frame = (struct python_frame){(uint32_t)function, (uint32_t)file};
     return function >= 0 && file >= 0;
@@ -351,7 +349,8 @@ int python_sites_resolve(struct python_sites *sites, const struct python_chain *
     for (size_t index = chain->count; index-- > 0;) {
         const struct python_link *link = &chain->links[index];
         struct site *site = hash_map_get(&sites->known, key_of(link));
-        if (index + 1 == chain->gap_at && !python_sites_gap(sites, &frames[count++]))
+        if (index + 1 == chain->gap_at &&
+            !python_sites_stand_in(sites, PYTHON_FRAMES_LEFT_OUT, &frames[count++]))
             return -EAGAIN;
         is_entry |= link->is_entry;
         if (!site->is_hidden) {
@@ -365,6 +364,11 @@ int python_sites_resolve(struct python_sites *sites, const struct python_chain *
         check.links[check.count] = link;
         check.sites[check.count++] = site;
         if (check.count == SITES_IN_A_CHECK && !pass_check(sites, &check))
+            return -EAGAIN;
+    }
+    if (chain->has_short_calls) {
+        count = MIN(count, MAX_STACK_DEPTH - 1);
+        if (!python_sites_stand_in(sites, PYTHON_SHORT_CALLS, &frames[count++]))
             return -EAGAIN;
     }
     return pass_check(sites, &check) ? count : -EAGAIN;

@@ -26,5 +26,6 @@ void python_sites_trim(struct python_sites *sites);
 int python_sites_resolve(struct python_sites *sites, const struct python_chain *chain,
                          struct python_frame *frames);
 
-/* Fills in the frame that stands for those left out. False if memory ran out. */
-bool python_sites_gap(struct python_sites *sites, struct python_frame *frame);
+/* Fills in a frame that stands for others. False if memory ran out. */
+bool python_sites_stand_in(struct python_sites *sites, const char *name,
+                           struct python_frame *frame);
