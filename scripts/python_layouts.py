@@ -32,11 +32,13 @@ RUNTIME, INTERPRETER, THREAD = "_PyRuntimeState", "PyInterpreterState", "PyThrea
 GIL, FRAME, CODE = "struct _gil_runtime_state", "_PyInterpreterFrame", "PyCodeObject"
 
 FIELDS = [
-    Field("runtime_interpreters", at(RUNTIME, "interpreters.head"), "runtime_state.interpreters_head"),
+    Field("runtime_interpreters", at(RUNTIME, "interpreters.head"),
+          "runtime_state.interpreters_head"),
     Field("runtime_gil", at(RUNTIME, "ceval.gil"), last=11),
     Field("interpreter_next", at(INTERPRETER, "next"), "interpreter_state.next"),
     Field("interpreter_threads", at(INTERPRETER, "tstate_head"), last=10),
-    Field("interpreter_threads", at(INTERPRETER, "threads.head"), "interpreter_state.threads_head", 11),
+    Field("interpreter_threads", at(INTERPRETER, "threads.head"),
+          "interpreter_state.threads_head", 11),
     Field("interpreter_runtime", at(INTERPRETER, "runtime"), last=12),
     Field("interpreter_gil", at(INTERPRETER, "ceval.gil"), "interpreter_state.ceval_gil", 12),
     Field("gil_interval", at(GIL, "interval")),
@@ -71,7 +73,8 @@ FIELDS = [
     Field("frame_size", at("PyFrameObject", "f_blockstack"), last=10),
     Field("frame_size", at(FRAME, "localsplus"), "interpreter_frame.localsplus", 11),
     Field("frame_object_size", "sizeof(PyFrameObject)", last=10),
-    Field("frame_object_size", f"{at('PyFrameObject', '_f_frame_data')} + {at(FRAME, 'localsplus')}", first=11, last=12),
+    Field("frame_object_size",
+          f"{at('PyFrameObject', '_f_frame_data')} + {at(FRAME, 'localsplus')}", first=11, last=12),
     Field("code_name", at(CODE, "co_name"), last=10),
     Field("code_name", at(CODE, "co_qualname"), "code_object.qualname", 11),
     Field("code_file", at(CODE, "co_filename"), "code_object.filename"),

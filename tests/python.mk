@@ -36,7 +36,7 @@ wheel: | $(PYTHON_TOOLS)/bin/pip
 # A plain Python cannot load a sanitized libprofd, but the tests of verdicts only run programs,
 # and the stress test loads the sanitizer first.
 python-tests: test-programs $(PYTEST)
-	@$(RUN_PYTEST) tests/verdicts tests/python$(if $(SANITIZE),/test_sampler_stress.py)
+	@$(RUN_PYTEST) tests/verdicts tests/stacks tests/python$(if $(SANITIZE),/test_sampler_stress.py)
 
 test-python: test-tools
 	@$(MAKE) --no-print-directory -j$(JOBS) python-tests

@@ -16,13 +16,16 @@ interpreters:
 	@if command -v micromamba >/dev/null; then \
 		$(MAKE) --no-print-directory -j1 $(INTERPRETERS:=/bin/python); \
 	else \
-		echo "There is no micromamba, so the tests of other versions of Python will be skipped"; \
+		echo "There is no micromamba, so the stack reader is tested only with the Pythons that are installed"; \
 	fi
 
 python-layouts: $(INTERPRETERS:=/bin/python)
 	python3 scripts/python_layouts.py $(INTERPRETERS:=/include/python3*) > client/stacks/python_layouts.inc
 
 test-programs: $(BUILD)/programs/stack_probe.so
+
+# Only slow tests need them.
+python-tests: $(if $(filter no,$(SLOW)),,interpreters)
 
 $(BUILD)/programs/stack_probe.so: $(call objects,objects,tests/programs/stack_probe.c \
 		$(filter client/stacks/python_%,$(STACKS)) $(COMMON))
