@@ -1,41 +1,37 @@
 #include "client/lib/environment_copy.h"
 
-#include "common/buffer.h"
+#include "client/stacks/python_memory.h"
 #include "common/clock.h"
 
-#include <sys/uio.h>
 #include <unistd.h>
 
 enum {
-    PIECE_SIZE = 512, /* an aligned one lies within a page */
-    MOST_TRIES = 8,
+    MOST_TRIES = 8
 };
 
 /* Appends items of `item_size` up to and with the first that is all zeros. The kernel does the
  * reading, so a stale address is an error and no fault. */
-static bool append_until_zeros(struct buffer *copy, char *address, size_t item_size)
+static bool append_until_zeros(struct buffer *copy, struct python_memory *memory,
+                               const void *address, size_t item_size)
 {
     static const char zeros[sizeof(char *)];
-    for (;;) {
-        char piece[PIECE_SIZE];
-        size_t size = PIECE_SIZE - (uintptr_t)address % PIECE_SIZE;
-        if (copy->failed || process_vm_readv(gettid(), &(struct iovec){piece, size}, 1,
-                                             &(struct iovec){address, size}, 1, 0) != (ssize_t)size)
+    for (uintptr_t at = (uintptr_t)address;; at += item_size) {
+        const char *item = python_memory_peek(memory, at, item_size);
+        if (!item)
             return false;
-        for (size_t at = 0; at < size; at += item_size) {
-            buffer_append(copy, piece + at, item_size);
-            if (memcmp(piece + at, zeros, item_size) == 0)
-                return !copy->failed;
-        }
-        address += size;
+        buffer_append(copy, item, item_size);
+        if (copy->failed || memcmp(item, zeros, item_size) == 0)
+            return !copy->failed;
     }
 }
 
-static bool read_array(struct buffer *array)
+static bool read_array(struct buffer *array, struct python_memory *memory)
 {
     static char *none[1];
+    struct failure failure;
     char **variables = LOAD_ACQUIRE(environ);
-    return append_until_zeros(array, (char *)(variables ? variables : none), sizeof(char *));
+    return python_memory_prepare(memory, &failure) == 0 &&
+           append_until_zeros(array, memory, variables ? variables : none, sizeof(char *));
 }
 
 static char **join(const struct buffer *strings, size_t count)
@@ -49,28 +45,30 @@ static char **join(const struct buffer *strings, size_t count)
     return variables;
 }
 
-static char **copy_if_unchanged(void)
+static char **copy_if_unchanged(struct python_memory *memory)
 {
     AUTO_BUFFER before = {0};
     AUTO_BUFFER strings = {0};
     AUTO_BUFFER after = {0};
-    if (!read_array(&before))
+    if (!read_array(&before, memory))
         return NULL;
     size_t count = 0;
     for (char **variables = (void *)before.data; variables[count]; count++) {
-        if (!append_until_zeros(&strings, variables[count], 1))
+        if (!append_until_zeros(&strings, memory, variables[count], 1))
             return NULL;
     }
-    bool is_unchanged = read_array(&after) && text_equal(buffer_text(&before), buffer_text(&after));
+    bool is_unchanged =
+        read_array(&after, memory) && text_equal(buffer_text(&before), buffer_text(&after));
     return is_unchanged ? join(&strings, count) : NULL;
 }
 
 char **environment_copy(void)
 {
-    char **variables = copy_if_unchanged();
+    CLEANUP(python_memory_close) struct python_memory memory = {0};
+    char **variables = copy_if_unchanged(&memory);
     for (int tries = 1; !variables && tries < MOST_TRIES; tries++) {
         sleep_for(MILLISECOND);
-        variables = copy_if_unchanged();
+        variables = copy_if_unchanged(&memory);
     }
     return variables;
 }

@@ -215,8 +215,8 @@ bool lifecycle_ensure_started(void)
 
 static void start_on_helper_thread(void)
 {
-    AUTO_FREE char **variables = environment_copy();
     pthread_mutex_lock(&start_lock);
+    AUTO_FREE char **variables = environment_copy();
     environment_use(variables);
     if (phase == PHASE_NOT_STARTED)
         STORE_RELEASE(phase, start());
