@@ -39,6 +39,10 @@ PROFD_FUNCTION_ bool profd_collector_start_soon(void);
  * parent has or will. It starts nothing itself. */
 PROFD_FUNCTION_ void profd_collector_follow_python_forks(void);
 
+/* With the GIL. From then on, `unshare` and `setns` that ctypes looks up in the C library are those
+ * of the preload collector, for which the library's thread steps aside. */
+PROFD_FUNCTION_ void profd_collector_follow_ctypes(void);
+
 /* On the main thread, the first ends the library's thread until the second is called, and returns
  * true. Events wait in their rings meanwhile. */
 PROFD_FUNCTION_ bool profd_collector_dismiss_thread(void);

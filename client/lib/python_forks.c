@@ -3,8 +3,8 @@
 #include "client/include/profd_python.h"
 #include "client/lib/delayed_start.h"
 #include "client/lib/isolation.h"
+#include "client/lib/python_symbol.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -77,23 +77,15 @@ static void after_fork_in_child(void)
         profd_collector_start_soon();
 }
 
-static void *find(const char *name)
-{
-    void *symbol = dlsym(RTLD_DEFAULT, name);
-    /* The program's own dlerror must not find this failure. */
-    while (dlerror())
-        continue;
-    return symbol;
-}
-
 static void follow_forks(void)
 {
-    void *running_state = find("PyThreadState_GetUnchecked");
-    python.running_state = running_state ? running_state : find("_PyThreadState_UncheckedGet");
-    python.own_state = find("PyGILState_GetThisThreadState");
-    python.frame = find("PyEval_GetFrame");
-    python.add_pending_call = find("Py_AddPendingCall");
-    const unsigned long *version = find("Py_Version");
+    void *running_state = python_symbol("PyThreadState_GetUnchecked");
+    python.running_state =
+        running_state ? running_state : python_symbol("_PyThreadState_UncheckedGet");
+    python.own_state = python_symbol("PyGILState_GetThisThreadState");
+    python.frame = python_symbol("PyEval_GetFrame");
+    python.add_pending_call = python_symbol("Py_AddPendingCall");
+    const unsigned long *version = python_symbol("Py_Version");
     python.warns = version && *version >= FIRST_VERSION_THAT_WARNS;
     /* These come later than the library's own handlers, and so run outside them. */
     if (python.running_state && python.own_state && python.frame && python.add_pending_call)

@@ -1,20 +1,27 @@
 """Python programs that never import profd: when the library starts, and that it does no harm."""
 
-import os
 import subprocess
 import sys
+import textwrap
+from pathlib import Path
 
 import pytest
+
+# `make interpreters` installs these.
+OTHER_PYTHONS = [
+    pytest.param(str(folder / "bin/python"), id=folder.name, marks=pytest.mark.slow)
+    for folder in sorted(Path(__file__).parents[2].glob("build/tools/cpython-*"))
+]
 
 # `started` waits until the sender is the only other thread.
 PRELUDE = """
     import os, sys, time, warnings
     warnings.simplefilter("error")
-    def threads():
+    def threads(pid="self"):
         names = []
-        for task in os.listdir("/proc/self/task"):
+        for task in os.listdir(f"/proc/{pid}/task"):
             try:
-                with open(f"/proc/self/task/{task}/comm") as file: names.append(file.read().strip())
+                with open(f"/proc/{pid}/task/{task}/comm") as file: names += file.read().split()
             except OSError: pass
         return names
     def started():
@@ -39,7 +46,7 @@ def printed(done):
     return {int(word) for word in done.stdout.split()}
 
 
-@pytest.fixture(params=os.environ.get("PROFD_TEST_PYTHONS", sys.executable).split())
+@pytest.fixture(params=[pytest.param(sys.executable, id="own"), *OTHER_PYTHONS])
 def cpython(request):
     return request.param
 
@@ -71,15 +78,12 @@ def test_a_worker_that_blocks_at_once_is_recorded(box, cpython, method):
     script = """
         import multiprocessing
         def wait_at(gate): gate.acquire()
-        def has_sender(pid):
-            return any(os.readlink(f"/proc/{pid}/fd/{number}").startswith("/memfd:profd")
-                       for number in os.listdir(f"/proc/{pid}/fd") if int(number) > 100)
         if __name__ == "__main__":
             context = multiprocessing.get_context(sys.argv[1])
             gate = context.Semaphore(0)
             worker = context.Process(target=wait_at, args=(gate,))
             worker.start()
-            while not has_sender(worker.pid): time.sleep(0.005)
+            while "profd-sender" not in threads(worker.pid): time.sleep(0.005)
             gate.release(); worker.join()
             print(worker.pid)
     """
@@ -133,33 +137,43 @@ def test_a_daemonised_program_that_closes_every_descriptor_is_recorded(box, cpyt
     assert daemon in pids(box)
 
 
+@pytest.mark.parametrize("through", ["os", "ctypes.CDLL('libc.so.6')", "ctypes.CDLL(None)"])
 @pytest.mark.parametrize("way", ["preloaded", "imported"])
-def test_a_user_namespace_can_be_entered(box, cpython, way):
+def test_a_user_namespace_can_be_entered(box, cpython, way, through):
     if subprocess.run(["unshare", "--user", "true"], capture_output=True).returncode != 0:
         pytest.skip("this host allows no user namespaces")
     box.python = cpython
-    has_calls = (
-        "import os, sysconfig as s; os.setns; assert not s.get_config_var('Py_GIL_DISABLED')"
-    )
-    if way == "imported" and box.run(cpython, "-c", has_calls, status=None).returncode != 0:
+    check = f"import ctypes, os; {through}.setns"
+    if way == "imported":
+        check += "; import sys; assert sys.version_info >= (3, 11) and 't' not in sys.abiflags"
+    if box.run(cpython, "-c", check, status=None).returncode != 0:
         pytest.skip("this Python has no os.unshare, or cannot import profd")
-    script = """
+    script = f"""
         import ctypes, subprocess
         if sys.argv[1] == "imported":
             import profd; profd.instant("started")
         def call(name, *arguments):
-            assert not getattr(os if hasattr(os, name) else ctypes.CDLL(None), name)(*arguments)
+            assert not getattr({through}, name)(*arguments)
         USER = 0x10000000
         started()
         def enter(): call("unshare", USER)
         other = subprocess.Popen("cat", stdin=subprocess.PIPE, preexec_fn=enter)
-        call("setns", os.open(f"/proc/{other.pid}/ns/user", os.O_RDONLY), USER)
+        call("setns", os.open(f"/proc/{{other.pid}}/ns/user", os.O_RDONLY), USER)
         started()
-        assert os.readlink("/proc/self/ns/user") == os.readlink(f"/proc/{other.pid}/ns/user")
+        assert os.readlink("/proc/self/ns/user") == os.readlink(f"/proc/{{other.pid}}/ns/user")
         other.communicate()
     """
     preload = str(box.build / "lib/profd/libprofd_preload.so") if way == "preloaded" else None
     box.script(program(script), way, env={"LD_PRELOAD": preload})
+
+
+def test_a_library_that_gave_unshare_still_gives_all_else(box):
+    box.script("""
+        import ctypes, profd
+        program = ctypes.CDLL(None)
+        handle = program._handle
+        assert program.unshare(0) == 0 and program.Py_IsInitialized() and program._handle == handle
+    """)
 
 
 def test_a_short_helper_never_connects(preloaded):
@@ -226,4 +240,48 @@ def test_an_exit_during_the_start_is_no_death(box):
             succeeds(child)
     """
     box.record(program(script))
+    assert box.column("SELECT DISTINCT end_reason FROM processes") == ["exit"]
+
+
+EMBEDDING = """
+    #include <Python.h>
+    #include <sys/wait.h>
+
+    int main(int count, char **words)
+    {
+        for (int life = 0; life < 2; life++) {
+            Py_Initialize();
+            if (PyRun_SimpleString(words[1]) != 0 || Py_FinalizeEx() != 0)
+                return 1;
+        }
+        int status = 1;
+        if (fork() == 0)
+            _exit(0);
+        wait(&status);
+        return status != 0;
+    }
+"""
+
+
+@pytest.mark.slow
+def test_a_program_may_embed_python_and_outlive_it(box, cpython):
+    facts = (
+        "import sysconfig; print(*sysconfig.get_config_vars('INCLUDEPY', 'LIBDIR', 'LDVERSION'))"
+    )
+    headers, libraries, version = box.run(cpython, "-c", facts).stdout.split()
+    if not Path(libraries, f"libpython{version}.so").exists():
+        pytest.skip("this Python has no shared library")
+    linking = (f"-L{libraries}", f"-Wl,-rpath,{libraries}", f"-lpython{version}")
+    box.run("cc", f"-I{headers}", box.write(EMBEDDING, "host.c"), *linking, "-o", "host")
+    script = """
+        started()
+        if (child := os.fork()) == 0: started(); os._exit(0)
+        succeeds(child)
+        print(os.getpid(), child)
+    """
+    box.start_daemon()
+    home = {"PYTHONHOME": box.run(cpython, "-c", "import sys; print(sys.base_prefix)").stdout[:-1]}
+    code = textwrap.dedent(program(script))
+    done = box.profctl("run", "-s", "s", "--", "./host", code, env=home)
+    assert len(printed(done)) == 3 and printed(done) == pids(box)
     assert box.column("SELECT DISTINCT end_reason FROM processes") == ["exit"]

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 /* The program may have brought a libprofd.so.1 of its own, which need not have these. */
+#pragma weak profd_collector_follow_ctypes
 #pragma weak profd_collector_follow_python_forks
 #pragma weak profd_collector_start_soon
 
@@ -22,8 +23,10 @@ INTERPOSES(isatty)
 static int on_first_bytecode(void *unused)
 {
     (void)unused;
-    if (profd_collector_start_soon())
-        profd_collector_follow_python_forks();
+    if (!profd_collector_start_soon())
+        return 0;
+    profd_collector_follow_python_forks();
+    profd_collector_follow_ctypes();
     return 0;
 }
 

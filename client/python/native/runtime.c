@@ -152,5 +152,6 @@ int runtime_add_to(PyObject *module)
         {0},
     };
     profd_collector_follow_python_forks();
+    profd_collector_follow_ctypes();
     return PyModule_AddFunctions(module, functions);
 }
