@@ -13,7 +13,7 @@
 #include <stddef.h>
 
 enum {
-    PROFD_GPU_INTERFACE = 1,
+    PROFD_GPU_INTERFACE = 2,
     PROFD_GPU_MAX_DETAILS = 11,
 };
 
@@ -97,6 +97,7 @@ struct profd_gpu_wish {
     bool is_first;        /* the caller is the thread that attached, inside the driver */
     bool wants_report;    /* even if there is no news */
     bool is_exiting;
+    bool must_yield;     /* to a profiler of the program's own, for good */
     int64_t flush_until; /* if not 0, someone waits about a second for all records before it */
 };
 

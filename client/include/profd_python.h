@@ -31,6 +31,17 @@ PROFD_FUNCTION_ void profd_collector_set_property(const char *key, const char *v
 PROFD_FUNCTION_ void profd_collector_set_rank(int64_t rank, int64_t world_size);
 PROFD_FUNCTION_ void profd_collector_name_process(const char *name);
 
+/* Whether a daemon listens where the library would connect. It starts nothing. */
+PROFD_FUNCTION_ bool profd_collector_finds_daemon(void);
+
+/* Under PROFD_GPU_BY_INVITATION, a GPU collector attaches only after this call. A forked child
+ * keeps it, and a program that is executed does not. */
+PROFD_FUNCTION_ void profd_collector_gpu_invite(void);
+
+/* The program is about to profile the GPU itself. The collector lets go of it for good, and this
+ * waits a bounded time for that. */
+PROFD_FUNCTION_ void profd_collector_gpu_yield(void);
+
 /* For a process with Python in it. If stacks are to be sampled, the library starts in a moment even
  * without an event. False if profd is disabled. */
 PROFD_FUNCTION_ bool profd_collector_start_soon(void);

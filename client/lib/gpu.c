@@ -2,6 +2,7 @@
 #include "client/lib/gpu.h"
 
 #include "client/include/profd_gpu.h"
+#include "client/include/profd_python.h"
 #include "client/lib/isolation.h"
 #include "client/lib/lifecycle.h"
 #include "client/lib/sender.h"
@@ -9,6 +10,7 @@
 #include "common/clock.h"
 
 #include <semaphore.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* The longest that the driver's start waits to hear whether a session wants its first kernels. */
@@ -17,6 +19,7 @@
 /* Within the time that the daemon waits for a process. */
 #define FLUSH_PATIENCE (1400 * MILLISECOND)
 #define EXIT_PATIENCE (2 * SECOND)
+#define YIELD_PATIENCE (5 * SECOND)
 
 static struct {
     int64_t (*tend)(const struct profd_gpu_wish *wish);
@@ -29,9 +32,14 @@ static struct {
     bool wants_report;
     bool is_exit_wanted;
     bool is_exit_done;
+    bool has_yielded;
     int64_t flush_requested;
     int64_t flush_answered;
 } gpu;
+
+/* A forked child keeps these. */
+static bool is_invited;
+static bool must_yield;
 
 void profd_collector_gpu_wake(void)
 {
@@ -95,6 +103,7 @@ static struct profd_gpu_wish take_wish(void)
     int64_t requested = LOAD_ACQUIRE(gpu.flush_requested);
     wish.flush_until = requested > gpu.flush_answered ? requested : 0;
     wish.is_exiting = gpu_is_ending();
+    wish.must_yield = LOAD_ACQUIRE(must_yield);
     wish.wants_report = __atomic_exchange_n(&gpu.wants_report, false, __ATOMIC_ACQ_REL);
     wish.level = wanted_level();
     return wish;
@@ -122,16 +131,41 @@ static void *run_collector(void *unused)
             STORE_RELEASE(gpu.flush_answered, wish.flush_until);
             sender_wake();
         }
+        STORE_RELEASE(gpu.has_yielded, wish.must_yield);
         STORE_RELEASE(gpu.is_exit_done, wish.is_exiting);
     }
     return unused;
+}
+
+/* The variable that names the collector is inherited by all that a job runs. */
+static bool is_welcome(void)
+{
+    const char *by_invitation = getenv("PROFD_GPU_BY_INVITATION");
+    return LOAD_ACQUIRE(is_invited) || !by_invitation || strcmp(by_invitation, "1") != 0;
+}
+
+void profd_collector_gpu_invite(void)
+{
+    STORE_RELEASE(is_invited, true);
+}
+
+void profd_collector_gpu_yield(void)
+{
+    ISOLATED_SECTION(section);
+    if (__atomic_exchange_n(&must_yield, true, __ATOMIC_SEQ_CST))
+        return;
+    profd_collector_gpu_wake();
+    int64_t deadline = monotonic_now() + YIELD_PATIENCE;
+    while (LOAD_ACQUIRE(gpu.pid) != 0 && !LOAD_ACQUIRE(gpu.has_yielded) &&
+           !LOAD_ACQUIRE(gpu.is_exit_done) && monotonic_now() < deadline)
+        sleep_for(100 * MICROSECOND);
 }
 
 int profd_collector_gpu_attach(unsigned interface,
                                int64_t (*tend)(const struct profd_gpu_wish *wish))
 {
     ISOLATED_SECTION(section);
-    if (!lifecycle_ensure_started())
+    if (!is_welcome() || !lifecycle_ensure_started())
         return -ENOTCONN;
     if (interface != PROFD_GPU_INTERFACE) {
         debug_log("the GPU collector is from another release of profd, and stays off");

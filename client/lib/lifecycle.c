@@ -5,6 +5,7 @@
 #include "client/lib/delayed_start.h"
 #include "client/lib/description.h"
 #include "client/lib/environment_copy.h"
+#include "client/lib/link.h"
 #include "client/lib/modules.h"
 #include "client/lib/names.h"
 #include "client/lib/ranges.h"
@@ -243,6 +244,17 @@ bool profd_collector_start_soon(void)
     bool is_enabled = !settings.disabled;
     pthread_mutex_unlock(&start_lock);
     return is_enabled;
+}
+
+bool profd_collector_finds_daemon(void)
+{
+    ISOLATED_SECTION(section);
+    pthread_mutex_lock(&start_lock);
+    if (phase == PHASE_NOT_STARTED)
+        settings_read();
+    bool is_found = !settings.disabled && link_finds_daemon();
+    pthread_mutex_unlock(&start_lock);
+    return is_found;
 }
 
 bool lifecycle_track(struct tracked_thread *thread)

@@ -18,6 +18,17 @@ static bool peer_is_trusted(int socket)
     return location_is_served_by(socket, geteuid()) || location_is_served_by(socket, 0);
 }
 
+/* `must_check_peer` is for a place where another user could have put a socket first. */
+typedef bool try_socket_t(struct link *link, const char *path, bool must_check_peer);
+
+static bool try_sockets(struct link *link, try_socket_t *try_socket)
+{
+    if (settings.named_socket.size > 0)
+        return try_socket(link, buffer_string(&settings.named_socket), false);
+    return try_socket(link, SERVICE_SOCKET, false) ||
+           try_socket(link, buffer_string(&settings.user_socket), true);
+}
+
 static bool connect_to(struct link *link, const char *path, bool must_check_peer)
 {
     struct sockaddr_un address;
@@ -38,13 +49,23 @@ static bool connect_to(struct link *link, const char *path, bool must_check_peer
     return true;
 }
 
+/* A daemon that is too busy to accept is there too. Its peer is checked when it does accept. */
+static bool is_served(struct link *link, const char *path, bool must_check_peer)
+{
+    errno = 0;
+    bool is_there = connect_to(link, path, must_check_peer) || errno == EAGAIN;
+    descriptor_close(&link->socket);
+    return is_there;
+}
+
+bool link_finds_daemon(void)
+{
+    return try_sockets(&(struct link){.socket = NO_DESCRIPTOR}, is_served);
+}
+
 bool link_connect(struct link *link)
 {
-    bool is_connected = settings.named_socket.size > 0
-                            ? connect_to(link, buffer_string(&settings.named_socket), false)
-                            : connect_to(link, SERVICE_SOCKET, false) ||
-                                  connect_to(link, buffer_string(&settings.user_socket), true);
-    if (!is_connected)
+    if (!try_sockets(link, connect_to))
         return false;
     queue_rewind(&link->queue);
     link->must_pass_region = true;

@@ -34,6 +34,9 @@ static inline bool link_is_open(const struct link *link)
 /* Connects if a daemon is there. The first message must then be a Hello. */
 bool link_connect(struct link *link);
 
+/* Whether there is one to connect to. It leaves nothing open. */
+bool link_finds_daemon(void);
+
 void link_post(struct link *link, const Profd__ToDaemon *message);
 
 /* Both close the link if the daemon is gone or the program has closed the socket. */

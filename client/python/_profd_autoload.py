@@ -1,4 +1,5 @@
-"""The entry point that PyTorch calls as it is imported. Under `profctl run` it turns profd on.
+"""The entry point that PyTorch calls as it is imported. It turns profd on, if a daemon is there
+or PROFD_TORCH says so.
 
 It is on the path of whichever Python the job uses, so it keeps to syntax that old ones know. An
 exception from here would fail the job's `import torch`.
@@ -8,6 +9,28 @@ import os
 import sys
 
 _OLDEST_PYTHON = (3, 11)
+_LIBRARY = "libprofd.so.1"
+
+_was_called = False
+
+
+def _library_path() -> str:
+    """This file is beside the package in a wheel, and else in lib/profd/autoload of a tree."""
+    folder = os.path.dirname(os.path.realpath(__file__))
+    in_wheel = os.path.join(folder, "profd", "lib", _LIBRARY)
+    return in_wheel if os.path.exists(in_wheel) else os.path.join(folder, "..", "..", _LIBRARY)
+
+
+def _finds_daemon() -> bool:
+    """libprofd knows where to look and whom to trust, and loads far quicker than the package."""
+    import ctypes
+
+    try:
+        library = ctypes.CDLL(_LIBRARY, os.RTLD_NOLOAD)
+    except OSError:
+        library = ctypes.CDLL(_library_path())
+    library.profd_collector_finds_daemon.restype = ctypes.c_bool
+    return bool(library.profd_collector_finds_daemon())
 
 
 def _import_package() -> None:
@@ -33,10 +56,10 @@ def _import_package() -> None:
 
 
 def _say_why_not(reason: str) -> None:
-    """Through the libprofd that `profctl run` has preloaded, as the package cannot be used."""
+    """Through the libprofd that is loaded already, as the package cannot be used."""
     import ctypes
 
-    library = ctypes.CDLL("libprofd.so.1")
+    library = ctypes.CDLL(_LIBRARY)
     library.profd_collector_set_property(b"missing_torch", ("all of PyTorch: " + reason).encode())
     library.profd_flush(0)
 
@@ -54,26 +77,41 @@ def _load(words: "list[str]") -> None:
         _enable_on_import(words)
     except Exception as error:
         _say_why_not(f"profd could not be loaded: {error}")
+        return
+    from profd import _gpu, _native
+
+    _gpu.make_way_for_profilers()
+    _gpu.inject()
+    _native.start_soon()
+
+
+def _load_unseen(words: "list[str]") -> None:
+    """No debugger, profiler or coverage tool of the job's sees the loading."""
+    import ctypes
+
+    if sys.version_info < _OLDEST_PYTHON:
+        _load(words)
+        return
+    python = ctypes.PyDLL(None)
+    python.PyThreadState_Get.restype = ctypes.c_void_p
+    thread = ctypes.c_void_p(python.PyThreadState_Get())
+    python.PyThreadState_EnterTracing(thread)
+    try:
+        _load(words)
+    finally:
+        python.PyThreadState_LeaveTracing(thread)
 
 
 def load() -> None:
-    words = os.environ.get("PROFD_TORCH", "off").split(",")
+    """pip's entry point and that of `profctl run` both lead here."""
+    global _was_called
+    setting = os.environ.get("PROFD_TORCH", "")
     is_disabled = os.environ.get("PROFD_DISABLE", "").lower() not in ("", "0", "false", "no", "off")
-    if "off" in words or words == [""] or is_disabled:
+    if _was_called or "off" in setting.split(",") or is_disabled:
         return
+    _was_called = True
     import contextlib
-    import ctypes
 
-    # No debugger, profiler or coverage tool of the job's sees the loading.
-    python = ctypes.PyDLL(None)
     with contextlib.suppress(Exception):
-        if sys.version_info < _OLDEST_PYTHON:
-            _load(words)
-            return
-        python.PyThreadState_Get.restype = ctypes.c_void_p
-        thread = ctypes.c_void_p(python.PyThreadState_Get())
-        python.PyThreadState_EnterTracing(thread)
-        try:
-            _load(words)
-        finally:
-            python.PyThreadState_LeaveTracing(thread)
+        if setting or _finds_daemon():
+            _load_unseen(setting.split(","))

@@ -1,4 +1,4 @@
-# The Python package, and the entry point by which `import torch` loads it under `profctl run`.
+# The Python package, and the entry point by which `import torch` loads it.
 
 PYTHON ?= python3
 PYTHON_INCLUDE := $(shell $(PYTHON) -c 'import sys, sysconfig; \

@@ -357,12 +357,11 @@ def test_env_serves_a_python_that_has_no_profd_and_gives_its_versions(bare_job):
     assert versions == [tuple(done.stdout.split())]
 
 
-def test_a_script_that_replaces_its_path_is_recorded_and_one_outside_run_is_not(job):
+def test_a_script_that_replaces_its_path_is_recorded_unless_torch_is_off(job):
     job.start_daemon()
     code = "import sys, torch; torch.eye(1); print('profd' in sys.modules)"
     replaced = job.profctl("run", "-s", "s", "env", "PYTHONPATH=.", job.python, "-c", code)
     assert replaced.stdout == "True\n" and count(job, "aten::eye") > 0
-    assert job.run(job.python, "-c", code).stdout == "False\n"
     assert job.profctl("run", "--torch", "off", job.python, "-c", code).stdout == "False\n"
 
 

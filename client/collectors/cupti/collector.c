@@ -242,8 +242,37 @@ static void flush_until(int64_t wanted)
 
 /* ---- Obeying ---- */
 
+static void enter_yielded(const struct profd_gpu_wish *wish)
+{
+    failure_describe(&collector.detail, "the job uses a profiler of its own, such as "
+                                        "torch.profiler, and CUPTI is left to that; only one can "
+                                        "have it");
+    enter(PROFD_GPU_HELD, wish);
+}
+
+/* The flush is forced, or the next tool would be handed buffers that are not its own. */
+static void yield(const struct profd_gpu_wish *wish)
+{
+    collector.level = PROFD_GPU_NONE;
+    subscription_set_level(PROFD_GPU_NONE, true, &collector.detail);
+    flush(true);
+    while (buffers_peek_full(NULL))
+        read_buffers();
+    send_ready(false);
+    if (!collector.is_cupti_ours)
+        return;
+    subscription_end();
+    collector.is_cupti_ours = false;
+    report(NULL, 0);
+    enter(PROFD_GPU_IDLE, wish);
+}
+
 static void start(const struct profd_gpu_wish *wish)
 {
+    if (wish->must_yield) {
+        enter_yielded(wish);
+        return;
+    }
     enum profd_gpu_state state = PROFD_GPU_FAILED;
     failure_describe(&collector.detail, "the process is out of memory");
     if (record_queue_init(report))
@@ -284,6 +313,8 @@ static void obey(const struct profd_gpu_wish *wish)
 {
     if (wish->is_switched_off)
         collector.state = PROFD_GPU_OFF;
+    if (wish->must_yield && collector.is_cupti_ours)
+        yield(wish);
     if (wish->level == collector.level)
         return;
     if (wish->level == PROFD_GPU_NONE) {

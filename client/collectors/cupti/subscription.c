@@ -20,6 +20,8 @@ struct state_news {
 
 static struct {
     bool is_started;
+    bool has_ended;
+    CUpti_SubscriberHandle subscriber;
     bool follows_our_clock;
     enum profd_gpu_level level;
     bool has_failed;
@@ -28,9 +30,11 @@ static struct {
     char refusals[256];
 } subscription;
 
+/* CUPTI cannot be made to forget it, so in the end it tells the time as CUPTI's own would. */
 static uint64_t CUPTIAPI read_clock(void)
 {
-    return (uint64_t)monotonic_now();
+    bool is_ours = !LOAD_RELAXED(subscription.has_ended);
+    return (uint64_t)clock_read(is_ours ? CLOCK_MONOTONIC : CLOCK_REALTIME);
 }
 
 static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id,
@@ -103,6 +107,12 @@ static enum profd_gpu_state explain_refusal(CUptiResult result, struct failure *
     return PROFD_GPU_FAILED;
 }
 
+static void promise_zeroed_buffers(uint8_t are_zeroed)
+{
+    size_t size = sizeof are_zeroed;
+    cupti.ActivitySetAttribute(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, &size, &are_zeroed);
+}
+
 /* The clock is given once, and before any kind is on. The attributes come before the callbacks. */
 static CUptiResult configure(void)
 {
@@ -111,9 +121,7 @@ static CUptiResult configure(void)
         result = cupti.ActivityRegisterTimestampCallback(read_clock);
     if (result != CUPTI_SUCCESS)
         return result;
-    uint8_t yes = 1;
-    size_t size = sizeof yes;
-    cupti.ActivitySetAttribute(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, &size, &yes);
+    promise_zeroed_buffers(true);
     buffers_init();
     return cupti.ActivityRegisterCallbacks(buffers_request, buffers_complete);
 }
@@ -139,8 +147,17 @@ enum profd_gpu_state subscription_start(struct failure *failure)
         return PROFD_GPU_FAILED;
     }
     subscription.follows_our_clock = cupti.GetTimestamp && shows_our_clock();
+    subscription.subscriber = subscriber;
     subscription.is_started = true;
     return PROFD_GPU_COLLECTING;
+}
+
+void subscription_end(void)
+{
+    promise_zeroed_buffers(false);
+    STORE_RELAXED(subscription.has_ended, true);
+    if (cupti.Unsubscribe)
+        cupti.Unsubscribe(subscription.subscriber);
 }
 
 /* ---- Kinds ---- */

@@ -187,6 +187,9 @@ int job_environment_build(struct job_environment *environment, const struct job_
     add_sample_rate(environment, settings->sample_rate);
     check_gpu_setting();
     add_injection(environment, "NVTX_INJECTION64_PATH", "libprofd_nvtx.so", "NVTX ranges");
+    /* An `import torch` above has set it, and this job is asked for whole. */
+    if (environment_value("PROFD_GPU_BY_INVITATION"))
+        add_variable(environment, "PROFD_GPU_BY_INVITATION", "0");
     if (settings->is_without_gpu)
         add_variable(environment, "PROFD_GPU", "off");
     else

@@ -33,7 +33,7 @@ static PyObject *on_collection(PyObject *Py_UNUSED(module), PyObject *const *giv
     Py_RETURN_NONE;
 }
 
-/* ---- The library's thread ---- */
+/* ---- The library's threads ---- */
 
 static PyObject *dismiss_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
@@ -44,6 +44,20 @@ static PyObject *dismiss_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
 static PyObject *recall_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
     profd_collector_recall_thread();
+    Py_RETURN_NONE;
+}
+
+static PyObject *invite_gpu(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    profd_collector_gpu_invite();
+    Py_RETURN_NONE;
+}
+
+static PyObject *yield_gpu(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    PyThreadState *state = PyEval_SaveThread();
+    profd_collector_gpu_yield();
+    PyEval_RestoreThread(state);
     Py_RETURN_NONE;
 }
 
@@ -141,6 +155,8 @@ int runtime_add_to(PyObject *module)
         {"on_collection", AS_METHOD(on_collection), METH_FASTCALL, NULL},
         {"dismiss_thread", dismiss_thread, METH_VARARGS, NULL},
         {"recall_thread", recall_thread, METH_VARARGS, NULL},
+        {"invite_gpu", invite_gpu, METH_NOARGS, NULL},
+        {"yield_gpu", yield_gpu, METH_VARARGS, NULL},
         {"start_soon", start_soon, METH_NOARGS, NULL},
         {"on_uncaught", on_uncaught, METH_O, NULL},
         {"has_started", has_started, METH_NOARGS, NULL},

@@ -204,7 +204,7 @@ CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc f
 CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attr, size_t *valueSize, void *value)
 {
     SUBSCRIBERS_CALL();
-    if (fake.has_registered_buffers)
+    if (fake.has_registered_buffers && attr != CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER)
         fake_abort("an attribute set after the buffer callbacks");
     if (*valueSize < sizeof(uint8_t))
         return CUPTI_ERROR_PARAMETER_SIZE_NOT_SUFFICIENT;

@@ -150,9 +150,13 @@ static int64_t ask(const char *question)
         const char *question;
         int64_t answer;
     } answers[] = {
-        {"subscribed", fake.is_subscribed}, {"kinds", (int64_t)fake.kinds},
-        {"buffers", fake.buffers_held},     {"requests", fake.requests},
-        {"recorded", fake.recorded},        {"own_cpu", LOAD_RELAXED(fake.own_cpu)},
+        {"subscribed", fake.is_subscribed},
+        {"zeroes", fake.is_promised_zeroes},
+        {"kinds", (int64_t)fake.kinds},
+        {"buffers", fake.buffers_held},
+        {"requests", fake.requests},
+        {"recorded", fake.recorded},
+        {"own_cpu", LOAD_RELAXED(fake.own_cpu)},
     };
     fake_unlock();
     for (size_t index = 0; index < COUNT_OF(answers); index++)

@@ -85,8 +85,8 @@ struct fake_cupti {
     void (*rival_set_clock)(void);
     void (*rival_stop)(void);
 
-    /* subscribed, kinds (a bit for each), buffers (held now), requests, recorded, or own_cpu (in
-     * nanoseconds, spent on delivering buffers). */
+    /* subscribed, zeroes (whether promised), kinds (a bit for each), buffers (held now), requests,
+     * recorded, or own_cpu (in nanoseconds, spent on delivering buffers). */
     int64_t (*ask)(const char *question);
 };
 
