@@ -1,6 +1,7 @@
 /* Ways to create and end threads. Usage: thread_cases CASE [COUNT] */
 #include <profd.h>
 
+#include <dlfcn.h>
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
@@ -217,13 +218,13 @@ static pthread_mutex_t sender_gate = PTHREAD_MUTEX_INITIALIZER;
 static sem_t sender_is_at_gate;
 
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved */
-int poll(struct pollfd *waits, nfds_t wait_count, int timeout_ms)
+int ppoll(struct pollfd *waits, nfds_t wait_count, const struct timespec *timeout,
+          const sigset_t *mask)
 {
     sem_post(&sender_is_at_gate);
     pthread_mutex_lock(&sender_gate);
     pthread_mutex_unlock(&sender_gate);
-    return ppoll(waits, wait_count,
-                 &(struct timespec){timeout_ms / 1000, timeout_ms % 1000 * 1000000L}, NULL);
+    return ((__typeof__(ppoll) *)dlsym(RTLD_NEXT, "ppoll"))(waits, wait_count, timeout, mask);
 }
 
 static void churn_unsent(void)
