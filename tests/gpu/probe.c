@@ -146,7 +146,7 @@ static void start_up(void)
         CALL(cuptiActivityRegisterCallbacks, request, complete);
     CALL(cuptiActivityEnable, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
     if (is("late_attribute"))
-        CALL(cuptiActivitySetAttribute, CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, &size,
+        CALL(cuptiActivitySetAttribute, CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, &size,
              &is_zeroed);
 }
 

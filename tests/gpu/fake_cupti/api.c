@@ -204,6 +204,7 @@ CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc f
 CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attr, size_t *valueSize, void *value)
 {
     SUBSCRIBERS_CALL();
+    /* NVIDIA lets that one be set between buffers. */
     if (fake.has_registered_buffers && attr != CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER)
         fake_abort("an attribute set after the buffer callbacks");
     if (*valueSize < sizeof(uint8_t))
