@@ -72,12 +72,14 @@ static bool allocates_as_expected(const void *subject)
     return !room->data && !room->context && room->release == deleter_of(allocator);
 }
 
-static bool is_as_expected(const struct allocator *plain, bool rehearses)
+static const char *problem_with(const struct allocator *plain, bool rehearses)
 {
+    const char *failure = "its allocator has other methods";
     void *is_simple = library_symbol("_ZNK3c109Allocator18is_simple_data_ptrERKNS_7DataPtrE");
-    return (void *)plain->methods[METHOD_IS_SIMPLE] == is_simple &&
-           (!rehearses || trial_passes_in_child(allocates_as_expected, plain)) &&
-           allocates_as_expected(plain);
+    if ((void *)plain->methods[METHOD_IS_SIMPLE] != is_simple)
+        return failure;
+    const char *reason = rehearses ? trial_in_child(allocates_as_expected, plain, failure) : NULL;
+    return reason || allocates_as_expected(plain) ? reason : failure;
 }
 
 static bool follow(struct allocator *allocator)
@@ -103,7 +105,6 @@ const char *profd_torch_follow_cpu_memory(bool rehearses)
         return "libc10.so lacks its allocator";
     if (inner_allocate)
         return NULL;
-    if (!is_as_expected(plain(), rehearses))
-        return "its allocator has other methods";
-    return follow(in_use()) ? NULL : "";
+    const char *reason = problem_with(plain(), rehearses);
+    return reason || follow(in_use()) ? reason : "";
 }

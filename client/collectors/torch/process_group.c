@@ -100,7 +100,7 @@ const char *profd_torch_open_collectives(bool rehearses, const void *group, cons
         !library_symbol(thread_keys_symbol))
         return "libtorch_cpu.so lacks a symbol for process groups";
     struct named_group known = {group, name};
-    if ((rehearses && !trial_passes_in_child(has_its_name, &known)) || !has_its_name(&known))
-        return "a process group did not give its name";
-    return NULL;
+    const char *failure = "a process group did not give its name";
+    const char *reason = rehearses ? trial_in_child(has_its_name, &known, failure) : NULL;
+    return reason || has_its_name(&known) ? reason : failure;
 }

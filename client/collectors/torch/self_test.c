@@ -165,9 +165,9 @@ static bool callbacks_work(const void *unused)
 const char *profd_torch_open(bool rehearses)
 {
     const char *reason = library_open();
-    if (reason || !rehearses || trial_passes_in_child(callbacks_work, NULL))
+    if (reason || !rehearses)
         return reason;
-    return "its callbacks failed in a child process";
+    return trial_in_child(callbacks_work, NULL, "its callbacks failed in a child process");
 }
 
 /* ---- Numbers ---- */

@@ -26,7 +26,8 @@ static void prepare_to_die_quietly(void)
     alarm(PATIENCE_SECONDS);
 }
 
-bool trial_passes_in_child(bool (*trial)(const void *subject), const void *subject)
+const char *trial_in_child(bool (*trial)(const void *subject), const void *subject,
+                           const char *failure)
 {
     sigset_t all;
     sigset_t before;
@@ -39,8 +40,10 @@ bool trial_passes_in_child(bool (*trial)(const void *subject), const void *subje
         syscall(SYS_exit_group, trial(subject) ? 0 : 1);
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (child < 0)
+        return "the system refused a child process to run it in";
     int status = -1;
-    while (child > 0 && waitpid(child, &status, __WALL) < 0 && errno == EINTR)
+    while (waitpid(child, &status, __WALL) < 0 && errno == EINTR)
         continue;
-    return status == 0;
+    return status == 0 ? NULL : failure;
 }

@@ -116,7 +116,9 @@ def _inspect_input(subject: object, inspect: Callable[[Value], None]) -> None:
     inputs = tensor, _UNUSUAL, subject, tensor
     seen = []
 
-    def find(address: int, _name: str) -> None:
+    def find(address: int, name: str) -> None:
+        if name != _RANGE_NAME:
+            return
         call = Memory.at(address, len(blank.content))
         places = blank.places(0, 0) & {place - 8 for place in call.places(len(inputs))}
         found = {place: _values_at(call.number(place), len(inputs)) for place in places}
@@ -130,7 +132,7 @@ def _inspect_input(subject: object, inspect: Callable[[Value], None]) -> None:
         inspect(value)
         seen.append(value)
 
-    watch(lambda: _run_range(*inputs), lambda at, name: name == _RANGE_NAME and find(at, name))
+    watch(lambda: _run_range(*inputs), find)
     if not seen:
         raise MismatchError(f"no callback saw {_RANGE_NAME}")
 
