@@ -154,7 +154,9 @@ static struct thread_state read_state(struct sampled_threads *threads,
         return on_cpu;
     bool may_be_displaced =
         state.state == PROFD__THREAD_STATE__WAITING_FOR_CPU && thread->still_samples == 0;
-    return may_be_displaced && thread_probe_is_displaced(&thread->probe) ? on_cpu : state;
+    if (may_be_displaced && thread_probe_is_displaced(&thread->probe, threads->has_exact_clocks))
+        return on_cpu;
+    return state;
 }
 
 static uint64_t hash_stack(const struct python_thread *stack, uint64_t text_generation)

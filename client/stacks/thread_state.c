@@ -231,14 +231,13 @@ static double read_share_on_cpu(struct thread_probe *probe)
 
 /* The kernel does not say whom the caller took the CPU from. So a thread that shares that CPU is
  * owed one answer of "yes" for each whole that its shares add up to. */
-bool thread_probe_is_displaced(struct thread_probe *probe)
+bool thread_probe_is_displaced(struct thread_probe *probe, bool has_exact_clocks)
 {
     char line[LINE_SIZE];
-    const char *processor = read_stat_field(probe, FIELD_PROCESSOR, line);
-    double share = read_share_on_cpu(probe);
-    if (processor && strtol(processor, NULL, 10) != sched_getcpu() && thread_cpu_time_is_exact())
+    const char *processor = has_exact_clocks ? read_stat_field(probe, FIELD_PROCESSOR, line) : NULL;
+    if (processor && strtol(processor, NULL, 10) != sched_getcpu())
         return false;
-    probe->on_cpu_credit += share;
+    probe->on_cpu_credit += read_share_on_cpu(probe);
     bool is_owed = probe->on_cpu_credit >= 0.5;
     probe->on_cpu_credit -= is_owed;
     return is_owed;
@@ -248,7 +247,8 @@ static bool is_on_cpu(struct thread_probe *probe)
 {
     if (probe->pid == 0) {
         int64_t before = thread_cpu_time(probe->tid);
-        return thread_cpu_time(probe->tid) > before || thread_probe_is_displaced(probe);
+        return thread_cpu_time(probe->tid) > before ||
+               thread_probe_is_displaced(probe, thread_cpu_time_is_exact());
     }
     read_share_on_cpu(probe);
     sleep_for(WATCHING_TIME);

@@ -48,7 +48,7 @@ struct thread_state thread_probe_state(struct thread_probe *probe,
 
 /* For a thread of the caller's process that could run and does not: whether it would, but for the
  * caller. Over many calls the answers have the true share. */
-bool thread_probe_is_displaced(struct thread_probe *probe);
+bool thread_probe_is_displaced(struct thread_probe *probe, bool has_exact_clocks);
 
 /* The kernel's name for it, which is empty if it cannot be read. */
 void thread_probe_name(struct thread_probe *probe, char name[TASK_NAME_SIZE]);
