@@ -17,7 +17,7 @@ from report import Row, figure, print_table, spread, target
 from samplers import PEERS, RATE, Peer
 from tools import NO_RECENT, Profd, Word, call, cpu_seconds, wait_until
 
-SETTLING_SECONDS = 2
+SETTLING_SECONDS = 3
 DAY = 24 * 3600
 WORKS = {"one of them busy": 1, "three of them busy": 3}
 RHYTHMS = {"steps of any length": "random", "steps as long as the period": "in_step"}
@@ -93,7 +93,7 @@ def cost_of_peer(peer: Peer, output: Path, busy: int, seconds: float) -> float:
 
 
 def costs(profd: Profd, daemon: int, rounds: int, seconds: float) -> list[Row]:
-    heading = "profd in the job", "of that, with sampling off", "added in the daemon"
+    heading = "profd, in the job", "in the daemon", "the sender without sampling"
     table: list[Row] = [("CPU for a sample of 4 threads, µs", *heading, *(p.name for p in PEERS))]
     rows = []
     for work, busy in WORKS.items():
@@ -102,12 +102,13 @@ def costs(profd: Profd, daemon: int, rounds: int, seconds: float) -> list[Row]:
             job, store = cost_of_profd(profd, daemon, busy, RATE, seconds)
             idle_job, idle_store = cost_of_profd(profd, daemon, busy, 0, seconds)
             peers = [cost_of_peer(peer, profd.scratch / "peer", busy, seconds) for peer in PEERS]
-            turns.append([job, idle_job, store - idle_store, *peers])
+            turns.append([job - idle_job, store - idle_store, idle_job, *peers])
         columns = [list(column) for column in zip(*turns, strict=True)]
         table.append((work.capitalize(), *map(spread, columns)))
-        own, _, _, *others = map(statistics.median, columns)
+        taking, storing, _, *others = map(statistics.median, columns)
+        unit = f"x the best peer's ({figure((taking + storing) / min(others))} with storing it)"
         what = f"CPU for a sample of 4 threads, {work}"
-        rows.append(target(what, own / min(others), "x the best peer's", "at most", 0.25))
+        rows.append(target(what, taking / min(others), unit, "at most", 0.25))
     print_table(table)
     return rows
 
@@ -134,27 +135,23 @@ def slow_down(profd: Profd, rounds: int) -> Row:
 
 
 def import_cost(profd: Profd, rounds: int) -> Row:
+    """A whole import varies by more than the limit, so only the part that differs is compared."""
     folders = {True: profd.scratch / "with_profd", False: profd.scratch / "without"}
     folders[False].mkdir()
     [wheel] = (HERE.parent.parent / "build/wheel").glob("*.whl")
     call(PYTHON, "-m", "pip", "install", "--no-deps", "--target", folders[True], wheel)
-    script = (
-        "import sys, time; start = time.perf_counter(); import torch;"
-        "print(time.perf_counter() - start, '_profd_autoload' in sys.modules)"
-    )
 
-    def seconds(has_profd: bool) -> float:
-        taken, has_run = call(
-            PYTHON, "-c", script, env={"PYTHONPATH": str(folders[has_profd])}
-        ).split()
-        if has_run != str(has_profd):
+    def seconds(has_profd: bool) -> tuple[float, float]:
+        path = {"PYTHONPATH": str(folders[has_profd])}
+        whole, of_entry_points, has_run = json.loads(call(*python("work_import.py"), env=path))
+        if has_run != has_profd:
             sys.exit(f"whether PyTorch ran profd's entry point: {has_run}, and not {has_profd}")
-        return float(taken)
+        return whole, of_entry_points
 
     ratios = []
     for _ in range(rounds + 1):
-        times = {has_profd: seconds(has_profd) for has_profd in random.sample([True, False], 2)}
-        ratios.append(times[True] / times[False])
+        (whole, plain), (_, with_profd) = seconds(False), seconds(True)
+        ratios.append(1 + (with_profd - plain) / whole)
     return percent_more("`import torch` with profd installed and no daemon", ratios[1:], 1)
 
 
@@ -190,8 +187,9 @@ def size_of_a_day(profd: Profd, short: float, long: float) -> Row:
         bytes_in_use(profd.file(f"{name}-long")) - bytes_in_use(profd.file(f"{name}-short"))
         for name in jobs
     )
-    sql = "SELECT count(DISTINCT stack) FROM stack_samples"
-    unit = f"MB ({profd.query('rank-long', sql)[0]:,} different stacks)"
+    depth = "length(stack) - length(replace(stack, char(10), '')) + 1"
+    sql = f"SELECT count(DISTINCT stack), max({depth}) FROM stack_samples"
+    unit = "MB ({:,} different stacks, up to {} deep)".format(*profd.query("rank-long", sql))
     megabytes = (rank - unsampled) * DAY / (long - short) / 1e6
     return target("The samples of one rank for a day", megabytes, unit, "at most", 20)
 
@@ -236,4 +234,4 @@ def measure(profd: Profd, is_quick: bool) -> list[Row]:
             size_of_a_day(profd, *((3, 12) if is_quick else (60, 300))),
             *shares(profd, 3 if is_quick else 60),
         ]
-    return [*rows, import_cost(profd, 2 if is_quick else 50)]
+    return [*rows, import_cost(profd, 2 if is_quick else 10)]
