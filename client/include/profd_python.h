@@ -54,6 +54,11 @@ PROFD_FUNCTION_ void profd_collector_follow_python_forks(void);
  * of the preload collector, for which the library's thread steps aside. */
 PROFD_FUNCTION_ void profd_collector_follow_ctypes(void);
 
+/* With the GIL, and before `threading` is imported. From then on an exception that nothing catches
+ * is an error with its traceback, until the second says that the caller reports them. */
+PROFD_FUNCTION_ void profd_collector_follow_exceptions(void);
+PROFD_FUNCTION_ void profd_collector_leave_exceptions(void);
+
 /* On the main thread, the first ends the library's thread until the second is called, and returns
  * true. Events wait in their rings meanwhile. */
 PROFD_FUNCTION_ bool profd_collector_dismiss_thread(void);

@@ -11,6 +11,7 @@
 
 /* The program may have brought a libprofd.so.1 of its own, which need not have these. */
 #pragma weak profd_collector_follow_ctypes
+#pragma weak profd_collector_follow_exceptions
 #pragma weak profd_collector_follow_python_forks
 #pragma weak profd_collector_start_soon
 
@@ -27,6 +28,7 @@ static int on_first_bytecode(void *unused)
         return 0;
     profd_collector_follow_python_forks();
     profd_collector_follow_ctypes();
+    profd_collector_follow_exceptions();
     return 0;
 }
 

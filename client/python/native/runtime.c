@@ -90,6 +90,7 @@ static int on_audit_event(const char *event, PyObject *details, void *report)
 static PyObject *on_uncaught(PyObject *Py_UNUSED(module), PyObject *report)
 {
     own_interpreter = PyInterpreterState_Get();
+    profd_collector_leave_exceptions();
     if (PySys_AddAuditHook(on_audit_event, Py_NewRef(report)) < 0 && !forget_error())
         return NULL;
     Py_RETURN_NONE;

@@ -1,0 +1,262 @@
+/* Uncaught exceptions of a Python program that has not imported profd. This runs none of Python's
+ * library and imports nothing, so it also works when the exception is about memory or recursion. */
+#include "client/include/profd_python.h"
+#include "client/lib/python_symbol.h"
+#include "common/utf8.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+enum {
+    KEPT_FRAMES = 30, /* the innermost */
+    MOST_FRAMES = 1000000,
+    LONGEST_NAME = 1024,
+    LONGEST_MESSAGE = 16 * 1024,
+    TAKES_ONE_OBJECT = 8, /* METH_O */
+};
+
+/* All are in CPython's stable ABI, but for the first. */
+static struct {
+    int (*PySys_AddAuditHook)(int (*hook)(const char *event, void *details, void *unused),
+                              void *unused);
+    void *(*PySys_GetObject)(const char *name);
+    void *(*PyDict_GetItemString)(void *dictionary, const char *key);
+    void *(*PyTuple_GetItem)(void *tuple, ssize_t index);
+    void *(*PyObject_GetAttrString)(void *object, const char *name);
+    int (*PyObject_SetAttrString)(void *object, const char *name, void *value);
+    void *(*PyObject_CallFunctionObjArgs)(void *function, ...);
+    void *(*PyObject_Str)(void *object);
+    void *(*PyObject_Type)(void *object);
+    void *(*PyUnicode_AsEncodedString)(void *text, const char *encoding, const char *errors);
+    const char *(*PyBytes_AsString)(void *bytes);
+    void *(*PyCFunction_NewEx)(void *definition, void *self, void *module_name);
+    void *(*PyException_GetTraceback)(void *exception);
+    int (*PyErr_GivenExceptionMatches)(void *exception, void *type);
+    void (*PyErr_GetExcInfo)(void **type, void **exception, void **traceback);
+    void (*PyErr_Clear)(void);
+    void *(*PyInterpreterState_Get)(void);
+    void (*Py_DecRef)(void *object);
+    void **PyExc_BaseException;
+    void **PyExc_KeyboardInterrupt;
+    void **PyExc_SystemExit;
+} python;
+
+static struct {
+    void *interpreter;
+    void *thread_hook; /* Python's own */
+    bool is_left_to_package;
+    bool is_inspecting;
+    pid_t failed_worker;
+} watch;
+
+/* ---- Objects ---- */
+
+static void release(void **object)
+{
+    python.Py_DecRef(*object);
+}
+
+#define AUTO_OBJECT CLEANUP(release) void *
+
+/* NULL for NULL, or if there is none. */
+static void *attribute(void *object, const char *name)
+{
+    void *value = object ? python.PyObject_GetAttrString(object, name) : NULL;
+    python.PyErr_Clear();
+    return value;
+}
+
+static void append_str(struct buffer *text, void *object, size_t limit)
+{
+    AUTO_OBJECT string = object ? python.PyObject_Str(object) : NULL;
+    AUTO_OBJECT bytes =
+        string ? python.PyUnicode_AsEncodedString(string, "utf-8", "backslashreplace") : NULL;
+    const char *start = bytes ? python.PyBytes_AsString(bytes) : "?";
+    python.PyErr_Clear();
+    struct cut_text cut = utf8_cut_string(start, limit);
+    buffer_append(text, cut.kept.data, cut.kept.size);
+    buffer_append_string(text, cut.size > cut.kept.size ? UTF8_CUT_MARK : "");
+}
+
+static void append_attribute(struct buffer *text, void *object, const char *name)
+{
+    AUTO_OBJECT value = attribute(object, name);
+    append_str(text, value, LONGEST_NAME);
+}
+
+static void *code_of(void *entry)
+{
+    AUTO_OBJECT frame = attribute(entry, "tb_frame");
+    return attribute(frame, "f_code");
+}
+
+/* ---- Describing an exception ---- */
+
+static void append_type_name(struct buffer *name, void *exception)
+{
+    AUTO_OBJECT type = python.PyObject_Type(exception);
+    append_attribute(name, type, "__module__");
+    const char *module = buffer_string(name);
+    if (strcmp(module, "builtins") == 0 || strcmp(module, "__main__") == 0 ||
+        strcmp(module, "__mp_main__") == 0)
+        buffer_clear(name);
+    else
+        buffer_append_byte(name, '.');
+    append_attribute(name, type, "__qualname__");
+}
+
+static void append_entry(struct buffer *text, void *entry)
+{
+    AUTO_OBJECT code = code_of(entry);
+    buffer_append_string(text, "  File \"");
+    append_attribute(text, code, "co_filename");
+    buffer_append_string(text, "\", line ");
+    append_attribute(text, entry, "tb_lineno");
+    buffer_append_string(text, ", in ");
+    append_attribute(text, code, "co_name");
+    buffer_append_byte(text, '\n');
+}
+
+/* The list ends in None, which has no next. */
+static void append_traceback(struct buffer *text, void *exception)
+{
+    void *kept[KEPT_FRAMES] = {0};
+    size_t count = 0;
+    void *entry = python.PyException_GetTraceback(exception);
+    for (void *next = NULL; count < MOST_FRAMES && (next = attribute(entry, "tb_next"));
+         entry = next) {
+        release(&kept[count % KEPT_FRAMES]);
+        kept[count++ % KEPT_FRAMES] = entry;
+    }
+    release(&entry);
+    for (size_t index = count - MIN(count, KEPT_FRAMES); index < count; index++) {
+        append_entry(text, kept[index % KEPT_FRAMES]);
+        release(&kept[index % KEPT_FRAMES]);
+    }
+}
+
+static bool is_a(void *exception, void **type)
+{
+    return python.PyErr_GivenExceptionMatches(exception, *type);
+}
+
+static void report(void *exception)
+{
+    AUTO_OBJECT type = exception ? python.PyObject_Type(exception) : NULL;
+    if (!type || watch.is_left_to_package || !is_a(type, python.PyExc_BaseException) ||
+        is_a(type, python.PyExc_KeyboardInterrupt) || is_a(type, python.PyExc_SystemExit))
+        return;
+    AUTO_BUFFER name = {0};
+    AUTO_BUFFER message = {0};
+    AUTO_BUFFER traceback = {0};
+    append_type_name(&name, exception);
+    buffer_printf(&message, "%s: ", buffer_string(&name));
+    size_t size = message.size;
+    append_str(&message, exception, LONGEST_MESSAGE);
+    append_traceback(&traceback, exception);
+    profd_arg_next();
+    profd_arg_string("exception", buffer_string(&name));
+    profd_arg_string("traceback", buffer_string(&traceback));
+    profd_error(buffer_string(message.size > size ? &message : &name));
+}
+
+/* ---- Threads ---- */
+
+static void *on_exception_in_thread(void *module, void *details)
+{
+    (void)module;
+    AUTO_OBJECT exception = attribute(details, "exc_value");
+    report(exception);
+    return python.PyObject_CallFunctionObjArgs(watch.thread_hook, details, NULL);
+}
+
+/* `threading` takes its default hook from there when it is imported. */
+static void hook_threads(void)
+{
+    static struct {
+        const char *name;
+        void *(*call)(void *self, void *argument);
+        int flags;
+        const char *help;
+    } definition = {"_excepthook", on_exception_in_thread, TAKES_ONE_OBJECT};
+    void *modules = python.PySys_GetObject("modules");
+    void *module = modules ? python.PyDict_GetItemString(modules, "_thread") : NULL;
+    watch.thread_hook = attribute(module, definition.name);
+    AUTO_OBJECT name = attribute(module, "__name__");
+    AUTO_OBJECT hook =
+        watch.thread_hook ? python.PyCFunction_NewEx(&definition, module, name) : NULL;
+    if (hook)
+        python.PyObject_SetAttrString(module, definition.name, hook);
+}
+
+/* ---- The main thread, and workers ---- */
+
+static bool is_start_of_worker(void *entry)
+{
+    AUTO_OBJECT code = code_of(entry);
+    AUTO_BUFFER place = {0};
+    append_attribute(&place, code, "co_filename");
+    buffer_append_byte(&place, ':');
+    append_attribute(&place, code, "co_name");
+    return ends_with(buffer_string(&place), "/multiprocessing/process.py:_bootstrap");
+}
+
+/* A worker of multiprocessing calls no hook. But it prints the traceback, and that is audited. */
+static void on_look_at(void *object)
+{
+    AUTO_OBJECT type = NULL;
+    AUTO_OBJECT exception = NULL;
+    AUTO_OBJECT traceback = NULL;
+    python.PyErr_GetExcInfo(&type, &exception, &traceback);
+    if (!object || object != traceback || watch.is_inspecting || watch.failed_worker == getpid())
+        return;
+    watch.is_inspecting = true;
+    if (is_start_of_worker(traceback)) {
+        watch.failed_worker = getpid();
+        report(exception);
+    }
+    watch.is_inspecting = false;
+}
+
+/* The first event comes whichever sys.excepthook the job has, so that stays the job's own. */
+static int on_audit_event(const char *event, void *details, void *unused)
+{
+    (void)unused;
+    bool is_uncaught = strcmp(event, "sys.excepthook") == 0;
+    if (LIKELY(!is_uncaught && strcmp(event, "object.__getattr__") != 0) ||
+        watch.is_left_to_package || python.PyInterpreterState_Get() != watch.interpreter)
+        return 0;
+    int saved_errno = errno;
+    if (!is_uncaught)
+        on_look_at(python.PyTuple_GetItem(details, 0));
+    else if (!python.PySys_GetObject("ps1"))
+        report(python.PyTuple_GetItem(details, 2));
+    /* An error from here would keep the job's traceback from being printed. */
+    python.PyErr_Clear();
+    errno = saved_errno;
+    return 0;
+}
+
+#define FIND(name) (python.name = python_symbol(#name))
+
+void profd_collector_follow_exceptions(void)
+{
+    if (watch.interpreter || !FIND(PySys_AddAuditHook) || !FIND(PySys_GetObject) ||
+        !FIND(PyDict_GetItemString) || !FIND(PyTuple_GetItem) || !FIND(PyObject_GetAttrString) ||
+        !FIND(PyObject_SetAttrString) || !FIND(PyObject_CallFunctionObjArgs) ||
+        !FIND(PyObject_Str) || !FIND(PyObject_Type) || !FIND(PyUnicode_AsEncodedString) ||
+        !FIND(PyBytes_AsString) || !FIND(PyCFunction_NewEx) || !FIND(PyException_GetTraceback) ||
+        !FIND(PyErr_GivenExceptionMatches) || !FIND(PyErr_GetExcInfo) || !FIND(PyErr_Clear) ||
+        !FIND(PyInterpreterState_Get) || !FIND(Py_DecRef) || !FIND(PyExc_BaseException) ||
+        !FIND(PyExc_KeyboardInterrupt) || !FIND(PyExc_SystemExit))
+        return;
+    watch.interpreter = python.PyInterpreterState_Get();
+    if (python.PySys_AddAuditHook(on_audit_event, NULL) == 0)
+        hook_threads();
+    python.PyErr_Clear();
+}
+
+void profd_collector_leave_exceptions(void)
+{
+    watch.is_left_to_package = true;
+}
