@@ -1,11 +1,17 @@
 #include "schema/native/stack_merger.h"
 
+#include "common/utf8.h"
 #include "schema/native/unwind.h"
 
 #include <inttypes.h>
 #include <unistd.h>
 
 #define INTERPRETER_LOOP "_PyEval_EvalFrameDefault"
+
+/* A template's name can run to thousands of letters. */
+enum {
+    LONGEST_NAME = 200
+};
 
 /* Its frames, innermost first, are in the merger's `named`. */
 struct place {
@@ -51,9 +57,11 @@ static void add_symbol(void *context, const struct symbol *symbol)
     struct stack_merger *merger = naming->merger;
     AUTO_BUFFER name = {0};
     symbol_append_name(&name, symbol->name);
+    char shown[LONGEST_NAME];
+    utf8_copy_repaired(shown, sizeof shown, buffer_text(&name));
     naming->is_loop = starts_with(symbol->name, INTERPRETER_LOOP);
     merged_stack_add(&merger->named,
-                     (struct merged_frame){FRAME_NATIVE, number_of(merger, buffer_string(&name)),
+                     (struct merged_frame){FRAME_NATIVE, number_of(merger, shown),
                                            number_of(merger, short_path(naming->file)),
                                            number_of(merger, symbol->file),
                                            (uint32_t)MAX(symbol->line, 0)});

@@ -137,6 +137,7 @@ Test(unprivileged_copy, reading_commands_take_windows_and_steps)
     const char *then = time_in("recent", "SELECT ts FROM spans WHERE name = 'two'");
     assert_text(column_of(profctl_json_as(ALICE, "stacks", "--at", then), "name"), "two alices");
     assert_text(column_of(profctl_json_as(ALICE, "stacks"), "name"), "alices");
+    wait_until(strstr(column_of(profctl_json_as(ALICE, "stacks"), "state"), "blocked"));
     assert_lacks(profctl_as(ALICE, "stats").output, "zqsecret");
     struct outcome other = run(PROFCTL_AS(ALICE, "show", "--pid", format("%d", bob.pid)));
     cr_assert_eq(other.status, 1);

@@ -232,6 +232,21 @@ def test_a_wait_that_keeps_coming_back_is_dumped_a_few_times_only(box):
 
 
 @slow
+def test_many_deep_threads_use_up_their_allowance_and_not_the_main_threads(box):
+    script = """
+        import threading, time
+        def descend(depth): list(map(descend, [depth - 1])) if depth else time.sleep(1000)
+        for depth in range(100, 260):
+            threading.Thread(target=descend, args=[depth], daemon=True).start()
+        for _ in range(70): time.sleep(0.1)
+        time.sleep(2.5)
+    """
+    box.record(script)
+    ((helpers, main),) = box.query("SELECT sum(tid <> pid), sum(tid = pid) FROM stack_dumps")
+    assert 10 < helpers < 80 and main == 1
+
+
+@slow
 def test_the_copy_of_a_stall_has_a_thread_that_only_polls(box, start):
     config = "[disk]\nmin_free = 0\n[triggers]\nstall = 1s\nafter = 10ms\nslow_step = 0\n"
     box.start_daemon("--config", box.folder / box.write(config, "conf"))

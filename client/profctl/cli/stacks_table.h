@@ -15,8 +15,8 @@ struct stacks_table {
 void stacks_table_start(struct stacks_table *rows, enum table_format format,
                         const struct thread_stacks *stacks, bool shows_hosts);
 
-/* As a request's `take`. */
-void stacks_table_add_span(void *rows, const struct stack_span *span);
+/* As a request's `take`, with the table as its context. */
+void stacks_table_add_span(void *context, const struct stack_span *span);
 
 /* Without `has_all`, only those with Python. Returns how many that left out. */
 size_t stacks_table_add_other_threads(struct stacks_table *rows, bool has_all);
