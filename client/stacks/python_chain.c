@@ -1,12 +1,12 @@
 /*
- * One gathering copies a thread's outer frames, then its inner frames several times, and then the
- * outer ones again. If the same chain is in copies that follow each other, it stood whole at an
- * instant between them. The inner copies are tens of nanoseconds apart, so even a short call can
- * be caught. Every other copy is made backwards, or else a loop that keeps time with the copies
+ * One gathering copies a thread's inner frames several times, and its outer frames after the first
+ * time and before the last. If the same chain is in copies that follow each other, it stood whole
+ * at an instant between them. The inner copies are tens of nanoseconds apart, so even a short call
+ * can be caught. Every other copy is made backwards, or else a loop that keeps time with the copies
  * could show each of them the same mixture.
  *
  * Some calls are quicker than the copies. To drop those samples, or to wait for a better moment,
- * would take their share from their callers too. So after a few attempts the chain is the part
+ * would take their share from their callers too. So a chain may also be just the part
  * that stood still.
  *
  * A gathering holds only the places where frames were lately. A walk that leaves those goes on
@@ -20,8 +20,6 @@ enum {
     INNER_FRAMES = 6, /* at the first attempt, and so many more at each later one: */
     MORE_INNER_FRAMES = 3,
     MAX_INNER_FRAMES = 64,
-    OWN_PATIENCE = 6, /* after so many attempts, the outer frames alone will do */
-    OTHER_PATIENCE = 100,
     ROOM_FOR_CALLS = 256, /* from 3.11 on, a callee's frame follows its caller's */
     KEPT_INNERMOST = MAX_STACK_DEPTH / 2,
     KEPT_OUTERMOST = MAX_STACK_DEPTH - KEPT_INNERMOST - 1,
@@ -237,10 +235,13 @@ static struct gathering gather(struct python_target *target, struct python_trail
         gathering = (struct gathering){target, trail, 24, 10};
     else if (is_running)
         gathering = (struct gathering){target, trail, 10, 3};
-    python_watch_plan(&trail->outer, &target->memory, false);
-    for (size_t round = 0; round < gathering.rounds; round++)
+    for (size_t round = 0; round < gathering.rounds; round++) {
+        if (round == gathering.rounds - 1)
+            python_watch_plan(&trail->outer, &target->memory, false);
         python_watch_plan(&trail->inner, &target->memory, round % 2);
-    python_watch_plan(&trail->outer, &target->memory, false);
+        if (round == 0)
+            python_watch_plan(&trail->outer, &target->memory, false);
+    }
     gathering.bytes = python_memory_gather(&target->memory);
     if (!gathering.bytes) {
         python_watch_clear(&trail->inner);
@@ -254,10 +255,13 @@ static struct view view_of(const struct gathering *gathering, size_t round, bool
     struct python_trail *trail = gathering->trail;
     struct view view = {gathering->target, trail};
     if (gathering->bytes) {
-        const char *inner = gathering->bytes + trail->outer.size;
-        view.inner = (struct watch_copy){inner + round * trail->inner.size, round % 2};
+        size_t last = gathering->rounds - 1;
+        size_t outer_before = (size_t)(round > 0) + (round == last);
+        const char *inner = gathering->bytes + round * trail->inner.size;
+        view.inner = (struct watch_copy){inner + outer_before * trail->outer.size, round % 2};
         view.outer.bytes =
-            is_later ? inner + gathering->rounds * trail->inner.size : gathering->bytes;
+            gathering->bytes +
+            (is_later ? last * trail->inner.size + trail->outer.size : trail->inner.size);
     }
     return view;
 }
@@ -273,17 +277,35 @@ static bool stays_throughout(const struct gathering *gathering, const struct fra
     return true;
 }
 
-/* The copies of the outer frames are far apart, so the thread could have left and come back between
- * them. It has not if the outermost of the inner frames stayed all the while. */
-static bool is_anchored(const struct gathering *gathering, const struct walk *walk)
+/* The outermost of the inner frames. */
+static const struct frame *anchor_of(const struct gathering *gathering, const struct walk *walk)
 {
     const struct frame *anchor = NULL;
     for (const struct frame *frame = walk->frames; frame < walk->frames + walk->count; frame++) {
         if (!python_watch_search(&gathering->trail->inner, frame->address,
                                  gathering->target->at.frame_size))
-            return anchor && stays_throughout(gathering, anchor, false);
+            break;
         anchor = frame->has_code ? frame : anchor;
     }
+    return anchor;
+}
+
+/* In 3.10, a frame that has returned is kept as it was, with its link to the caller. */
+static bool stays_in_a_call(const struct gathering *gathering, const struct frame *frame)
+{
+    return (gathering->target->minor > 10 || frame->is_executing) &&
+           stays_throughout(gathering, frame, false);
+}
+
+/* The copies of the outer frames are far apart, so the thread could have left and come back between
+ * them. It has not if the anchor stayed all the while. */
+static bool is_anchored(const struct gathering *gathering, const struct walk *walk)
+{
+    const struct frame *anchor = anchor_of(gathering, walk);
+    const struct frame *end = walk->frames + walk->count;
+    for (const struct frame *frame = anchor ? anchor + 1 : walk->frames; frame < end; frame++)
+        if (frame->has_code)
+            return anchor && stays_in_a_call(gathering, anchor);
     return true;
 }
 
@@ -292,12 +314,14 @@ static uintptr_t root_of(const struct walk *walk)
     return walk->count > 0 && !walk->rest ? walk->frames[walk->count - 1].address : 0;
 }
 
-/* An innermost frame that may have returned counts only if nothing moves at all. So does a new
+/* A frame that may have returned counts only if nothing moves at all. So does a new
  * outermost frame, as a generator that has just yielded looks like one. */
 static bool is_confirmed(const struct gathering *gathering, size_t first, uintptr_t thread,
                          const struct walk *walk)
 {
     bool is_executing = walk->count == 0 || walk->frames[0].is_executing;
+    for (size_t index = 1; gathering->target->minor == 10 && index < walk->count; index++)
+        is_executing &= walk->frames[index].is_executing;
     bool has_old_root = walk->rest || root_of(walk) == gathering->trail->root;
     if (walk->count == 1 && !is_executing && !has_old_root)
         return false;
@@ -310,15 +334,14 @@ static bool is_confirmed(const struct gathering *gathering, size_t first, uintpt
     return is_anchored(gathering, walk);
 }
 
-/* Cuts the walk down to the outer frames that stayed all the while. */
+/* Cuts the walk down to the outer frames that stayed all the while, with the anchor. */
 static bool keep_what_stayed(const struct gathering *gathering, struct walk *walk)
 {
-    if (!is_anchored(gathering, walk))
-        return false;
+    const struct frame *anchor = anchor_of(gathering, walk);
     size_t first = walk->count;
-    while (first > 0 && stays_throughout(gathering, &walk->frames[first - 1], false))
+    while (anchor && first > 0 && stays_in_a_call(gathering, &walk->frames[first - 1]))
         first--;
-    if (first == walk->count || first == 0)
+    if (!anchor || first == 0 || &walk->frames[first] > anchor)
         return false;
     if (first > 1 && stays_throughout(gathering, &walk->frames[first - 1], true))
         first--;
@@ -358,43 +381,16 @@ static bool find_walk(struct python_walker *walker, const struct gathering *gath
     return false;
 }
 
+/* The walk comes from a copy that has others on both sides, to show that its callers stayed. */
 static bool find_outer_walk(struct python_walker *walker, const struct gathering *gathering,
                             uintptr_t thread)
 {
-    for (size_t round = 0; round < gathering->rounds; round++) {
+    for (size_t round = 1; round + 1 < gathering->rounds; round++) {
         struct view view = view_of(gathering, round, false);
         if (walk_in(walker, &view, thread) && keep_what_stayed(gathering, &walker->walk))
             return true;
     }
     return false;
-}
-
-static bool catch_walk(struct python_walker *walker, const struct python_state *state,
-                       struct python_trail *trail, size_t attempt)
-{
-    struct python_target *target = walker->target;
-    walker->chain.has_short_calls = false;
-    struct gathering gathering = gather(target, trail, state->may_run || attempt > 0);
-    if (!has_same_owner(&gathering, state)) {
-        walker->walk.count = walker->walk.rest = 0;
-        return true;
-    }
-    bool is_caught = find_walk(walker, &gathering, state->address);
-    if (!is_caught && attempt >= (target->memory.pid == 0 ? OWN_PATIENCE : OTHER_PATIENCE)) {
-        walker->chain.has_short_calls = find_outer_walk(walker, &gathering, state->address);
-        if (walker->chain.has_short_calls)
-            return true;
-    }
-    if (is_caught) {
-        trail->root = root_of(&walker->walk);
-    } else {
-        struct view view = view_of(&gathering, 0, false);
-        view.may_stray = true;
-        walk_in(walker, &view, state->address);
-    }
-    learn(target, trail, state->address, &walker->walk,
-          MIN(INNER_FRAMES + MORE_INNER_FRAMES * attempt, MAX_INNER_FRAMES));
-    return is_caught;
 }
 
 /* Past the innermost, links go round a ring, which ends up with the outermost. */
@@ -407,7 +403,10 @@ static struct python_link *link_at(struct python_walker *walker, size_t depth)
 static uint64_t keep_outermost(struct python_walker *walker, size_t depth)
 {
     uint64_t hash = 0;
-    for (size_t index = depth - KEPT_OUTERMOST; index < depth; index++) {
+    size_t left_out = depth - MIN(depth, KEPT_INNERMOST + KEPT_OUTERMOST);
+    walker->chain.count = MIN(depth, KEPT_INNERMOST);
+    walker->chain.gap_at = left_out > 0 ? KEPT_INNERMOST : 0; /* short calls may have made room */
+    for (size_t index = KEPT_INNERMOST + left_out; index < depth; index++) {
         const struct python_link *link = link_at(walker, index);
         hash = (hash ^ link->code) * 0x9e3779b97f4a7c15U + (uint64_t)link->instruction;
         walker->chain.links[walker->chain.count++] = *link;
@@ -423,7 +422,7 @@ static bool walk_to_deep_end(struct python_walker *walker, struct python_trail *
     for (size_t index = KEPT_INNERMOST; index < chain->count; index++)
         *link_at(walker, index) = chain->links[index];
     size_t depth = chain->count;
-    chain->count = chain->gap_at = KEPT_INNERMOST;
+    chain->count = chain->gap_at = MIN(depth, KEPT_INNERMOST);
     struct view now = {walker->target, trail, .may_stray = true};
     struct frame frame = {.previous = walker->walk.rest};
     uintptr_t milestone = 0; /* a cycle comes back to it */
@@ -445,14 +444,9 @@ static bool walk_to_deep_end(struct python_walker *walker, struct python_trail *
     return can_be_outermost(&frame) && trail->deep_end == before;
 }
 
-const struct python_chain *python_chain_read(struct python_walker *walker,
-                                             const struct python_state *state,
-                                             struct python_trail *trail, size_t attempt)
+static bool make_chain(struct python_walker *walker, struct python_trail *trail)
 {
-    if (!catch_walk(walker, state, trail, attempt))
-        return NULL;
     struct python_chain *chain = &walker->chain;
-    chain->count = chain->gap_at = 0;
     for (size_t index = 0; index < walker->walk.count; index++) {
         const struct frame *frame = &walker->walk.frames[index];
         if (frame->has_code)
@@ -460,5 +454,34 @@ const struct python_chain *python_chain_read(struct python_walker *walker,
         else if (chain->count > 0)
             chain->links[chain->count - 1].is_entry = true;
     }
-    return !walker->walk.rest || walk_to_deep_end(walker, trail) ? chain : NULL;
+    if (chain->count == 0)
+        return !walker->walk.rest && !chain->has_short_calls;
+    return !walker->walk.rest || walk_to_deep_end(walker, trail);
+}
+
+const struct python_chain *python_chain_read(struct python_walker *walker,
+                                             const struct python_state *state,
+                                             struct python_trail *trail, size_t attempt,
+                                             bool takes_short_calls)
+{
+    struct python_chain *chain = &walker->chain;
+    chain->count = chain->gap_at = 0;
+    chain->has_short_calls = false;
+    struct gathering gathering = gather(walker->target, trail, state->may_run || attempt > 0);
+    if (!has_same_owner(&gathering, state))
+        return chain;
+    bool is_caught = find_walk(walker, &gathering, state->address);
+    chain->has_short_calls =
+        !is_caught && takes_short_calls && find_outer_walk(walker, &gathering, state->address);
+    bool is_made = (is_caught || chain->has_short_calls) && make_chain(walker, trail);
+    if (is_caught) {
+        trail->root = root_of(&walker->walk);
+    } else {
+        struct view view = view_of(&gathering, 0, false);
+        view.may_stray = true;
+        walk_in(walker, &view, state->address);
+    }
+    learn(walker->target, trail, state->address, &walker->walk,
+          MIN(INNER_FRAMES + MORE_INNER_FRAMES * attempt, MAX_INNER_FRAMES));
+    return is_made ? chain : NULL;
 }

@@ -39,6 +39,7 @@ bool python_walker_is_spent(const struct python_walker *walker);
  * chain is good until the next call, and empty if the thread has ended. */
 const struct python_chain *python_chain_read(struct python_walker *walker,
                                              const struct python_state *state,
-                                             struct python_trail *trail, size_t attempt);
+                                             struct python_trail *trail, size_t attempt,
+                                             bool takes_short_calls);
 
 void python_trail_free(struct python_trail *trail);

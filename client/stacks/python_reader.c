@@ -156,19 +156,38 @@ static bool is_prompt(const struct python_chain *chain, int64_t began)
            monotonic_now() - began < (40 + (int64_t)chain->count / 4) * MICROSECOND;
 }
 
+static bool has_function(const struct python_frame *frames, size_t count,
+                         const struct python_frame *wanted)
+{
+    for (size_t index = 0; index < count; index++)
+        if (frames[index].function == wanted->function && frames[index].file == wanted->file)
+            return true;
+    return false;
+}
+
+/* Once the caller of some short calls is known, the sample is its. A later attempt may only say
+ * more, or else the share would pass to whatever runs next. */
 static bool read_frames(struct python_reader *reader, struct tracked *tracked, size_t *retries)
 {
     size_t attempts = reader->target.memory.pid == 0 ? OWN_ATTEMPTS : OTHER_ATTEMPTS;
     size_t late = 0;
+    const struct python_frame *caller = NULL;
     for (; *retries < attempts && !python_walker_is_spent(reader->walker); ++*retries) {
         int64_t began = monotonic_now();
         const struct python_chain *chain =
-            python_chain_read(reader->walker, &tracked->state, &tracked->trail, *retries);
+            python_chain_read(reader->walker, &tracked->state, &tracked->trail, *retries, !caller);
         int count = chain ? python_sites_resolve(&reader->sites, chain, reader->frames) : -EAGAIN;
-        if (count >= 0 && (is_prompt(chain, began) || ++late > LATE_ATTEMPTS))
-            return keep_frames(tracked, reader->frames, (size_t)count);
+        if (count < 0 || (!is_prompt(chain, began) && ++late <= LATE_ATTEMPTS))
+            continue;
+        if (caller && !has_function(reader->frames, (size_t)count, caller))
+            return true;
+        if (!keep_frames(tracked, reader->frames, (size_t)count))
+            return false;
+        if (!chain->has_short_calls)
+            return true;
+        caller = count > 1 ? &tracked->frames[count - 2] : NULL;
     }
-    return false;
+    return caller != NULL;
 }
 
 /* NULL if memory ran out. */

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 
-from probe import run_case, start
+from probe import run_case, start, wait_until
 
 # Each function's name says who calls it, and from which of its lines: a12 is called by the second
 # call in a1. So any mixture of two moments shows.
@@ -54,22 +54,25 @@ class Tree:
         for callee in callees:
             self.add(kind, callee, shape[1:], rounds)
 
-    def is_legal(self, frames):
+    def is_legal(self, frames, depth):
+        names = [frame[0] for frame in frames]
+        is_whole = names.count("descend") == depth + 1
         own = [(name, line) for name, file, line, _ in frames if file == "tree"]
         return (
             frames[0][0].endswith("_bootstrap")
+            and (250 < len(frames) <= 256 if "(frames left out)" in names else is_whole)
             and (not own or own[0][0] == "drive")
             and all(line == 0 or line in self.extents[name] for name, line in own)
             and all(self.callers.get(own[at][0]) == own[at - 1] for at in range(1, len(own)))
         )
 
 
-def sample(probe, thread, count):
+def sample(probe, thread, count, pause=20):
     """Gives the stacks with their counts, and how many were torn. The reader has its own CPU."""
     cpus = sorted(os.sched_getaffinity(os.getppid()))
     os.sched_setaffinity(thread.native_id, cpus[:1])
     os.sched_setaffinity(probe.other.pid if probe.other else 0, cpus[-1:])
-    result = probe.ask("sample", count, 20)
+    result = probe.ask("sample", count, pause)
     is_over.append(True)
     thread.join()
     is_over.clear()
@@ -91,12 +94,16 @@ def descend(depth, function):
 
 def trees(probe, count):
     """Two long chains that take turns can show one's outer frames with the other's inner ones."""
-    chains = [("calls", "2" + "1" * 12, rounds) for rounds in (30, 100, 300)]
+    recipes = [(30, kind) for kind in KINDS]
+    recipes += [(30, "calls", "2" + "1" * 12, rounds) for rounds in (30, 100, 300)]
+    recipes += [(245, "calls", "2" + "1" * 12, 10)]  # in and out of the limit of depth
     results = {}
-    for recipe in [*((kind,) for kind in KINDS), *chains]:
+    for depth, *recipe in recipes:
         tree = Tree(*recipe)
-        stacks, result = sample(probe, start(descend, 30, tree.space["drive"]), count)
-        wrong = sum(times for times, frames in stacks if not tree.is_legal(frames))
+        thread = start(descend, depth, tree.space["drive"])
+        wait_until(lambda tid=thread.native_id: "'drive'" in str(probe.stacks()[tid]))
+        stacks, result = sample(probe, thread, count)
+        wrong = sum(times for times, frames in stacks if not tree.is_legal(frames, depth))
         results[f"{recipe[0]} {recipe[-1]}"] = result | {"different": len(stacks), "wrong": wrong}
     return results
 
@@ -125,7 +132,7 @@ def shares(probe, count):
                     function()
                     spent[name] += time.perf_counter() - began
 
-        stacks, result = sample(probe, start(descend, 30, alternate), count)
+        stacks, result = sample(probe, start(descend, 30, alternate), count, pause=200)
         seen = {
             name: sum(times for times, frames in stacks if any(f[0].endswith(name) for f in frames))
             for name in spent
