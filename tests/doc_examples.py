@@ -24,7 +24,7 @@ NOT_RUN = {
     r"(make|pip install) ": "it builds or installs; the tests of installing do that",
     r"(\. ~|fpath).*(completion|zsh)": "it sets up an interactive shell",
     r"profctl relay ": "it needs the descriptor that profd.mxnet hands it",
-    r"profctl start --pid ": "it names a process that the test cannot choose the pid of",
+    r"profctl (start|stacks) --pid ": "it names a process that the test cannot choose the pid of",
     r".* torchrun ": "it listens on a fixed port, and loads PyTorch eight times",
     r"spark-submit ": "tests/frameworks/test_parquet.py runs that job on loopback",
     r"duckdb ": "DuckDB's shell is not installed, only its Python package",

@@ -25,7 +25,8 @@ enum event_kind {
 /* Their tables in SQL, as a help text lists them. */
 #define EVENT_TABLE_NAMES                                                                          \
     "spans, instants, counters, async_spans, flows, allocations,\n"                                \
-    "thread_births, kernels, gpu_work, gpu_calls, stack_samples, stack_dumps"
+    "thread_births, kernels, gpu_work, gpu_calls, stack_samples,\n"                                \
+    "stack_dumps"
 
 /* With none of these, an event is a named moment on a thread, and expires with the detail. */
 struct kind_traits {

@@ -71,10 +71,7 @@ def test_that_of_a_worker_is_kept_once(box, method):
         ("threading.Thread(target=sys.exit).start()", []),
         ("import traceback\ntry: fails()\nexcept Bad: traceback.print_exc()", []),
         ("sys.excepthook = lambda *_: print('own')\nfails()", ["Bad: no batch"]),
-        (
-            "import json\njson.JSONDecodeError.__init__ = lambda _: None\nraise json.JSONDecodeError",
-            ["json.decoder.JSONDecodeError"],
-        ),
+        ("import queue\nraise queue.Full", ["queue.Full"]),
         ("Bad.__str__ = lambda _: 1 / 0\nfails()", ["Bad: ?"]),
         ("raise ValueError('\\udcff \\x1b[2J')", ["ValueError: \\udcff \x1b[2J"]),
         ("def deep(): deep()\ndeep()", ["RecursionError: maximum recursion depth exceeded"]),
