@@ -34,9 +34,9 @@ wheel: | $(PYTHON_TOOLS)/bin/pip
 	$(PYTHON_TOOLS)/bin/pip wheel --quiet --disable-pip-version-check --no-deps -w build/wheel .
 
 # A plain Python cannot load a sanitized libprofd, but the tests of verdicts only run programs,
-# and the stress test loads the sanitizer first.
+# and those of stacks load the sanitizer first.
 python-tests: test-programs $(PYTEST)
-	@$(RUN_PYTEST) tests/verdicts tests/stacks tests/python$(if $(SANITIZE),/test_sampler_stress.py)
+	@$(RUN_PYTEST) tests/verdicts tests/stacks $(if $(SANITIZE),,tests/python)
 
 test-python: test-tools
 	@$(MAKE) --no-print-directory -j$(JOBS) python-tests

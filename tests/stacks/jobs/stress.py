@@ -1,10 +1,12 @@
 """Does all that frees or moves frames for some seconds, and then shuts down in the midst of it.
 
-With `--probe`, a thread of the probe reads it all the while, and in each forked child too.
+With `--probe`, a thread of the probe reads it all the while, and in each forked child too. With
+`--libprofd PATH`, that library samples it.
 """
 
 import asyncio
 import contextlib
+import ctypes
 import os
 import sys
 import threading
@@ -13,6 +15,11 @@ import time
 has_probe = "--probe" in sys.argv
 if has_probe:
     from probe import Probe, library
+
+
+def start_libprofd():
+    if "--libprofd" in sys.argv:
+        assert ctypes.CDLL(sys.argv[-1]).profd_flush(60_000) == 0
 
 
 def recurse(depth):
@@ -71,6 +78,7 @@ def short_threads():
 def fork():
     child = os.fork()
     if child == 0:
+        start_libprofd()
         if has_probe:
             library.probe_read_forever()
         overflow()
@@ -83,6 +91,7 @@ def main(seconds):
     sys.setrecursionlimit(2000)
     sys.setswitchinterval(1e-4)
     threading.stack_size(16 << 20)
+    start_libprofd()
     if has_probe:
         Probe("own")
         library.probe_read_forever()
