@@ -42,9 +42,11 @@ struct sampled_threads {
     bool has_exact_clocks;
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares the first argument */
 #define FOR_EACH_SAMPLED(thread, threads)                                                          \
     for (struct sampled_thread *thread = (threads)->items;                                         \
          (thread) && (thread) < (threads)->items + (threads)->count; (thread)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 void sampled_threads_start(struct sampled_threads *threads);
 void sampled_threads_free(struct sampled_threads *threads);

@@ -159,7 +159,7 @@ void thread_probe_name(struct thread_probe *probe, char name[TASK_NAME_SIZE])
     char line[LINE_SIZE];
     memset(name, 0, TASK_NAME_SIZE);
     if (read_file(probe, "comm", line) && line[0])
-        memcpy(name, line, MIN(strlen(line), TASK_NAME_SIZE) - 1);
+        snprintf(name, TASK_NAME_SIZE, "%.*s", (int)MIN(strlen(line), TASK_NAME_SIZE) - 1, line);
 }
 
 /* ---- States ---- */

@@ -120,6 +120,7 @@ def test_each_thread_has_its_state_and_system_call(box, start):
     assert job.count("state <> 'blocked' AND system_call IS NOT NULL") == 0
 
 
+@pytest.mark.slow
 def test_a_sample_has_the_span_of_its_own_time_though_the_stack_stays(box, start):
     job = start("""
         import profd
@@ -263,6 +264,7 @@ def thread_states(pid):
             yield file.read().rpartition(")")[2].split()[0]
 
 
+@pytest.mark.slow
 def test_a_pause_has_no_samples_and_a_session_that_joins_has_idle_threads(box, start):
     job = start("until_told()")
     job.wait_for("function = 'until_told'")
@@ -300,6 +302,7 @@ def test_a_session_has_no_rate_and_says_what_does(box):
     assert "profctl run" in box.profctl("start", "--sample-rate=5", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_job_with_a_bad_rate_is_silent_and_has_the_default(box, start):
     job = start("until_told()", under=("env", "PROFD_SAMPLE_RATE=often"))
     job.wait_for(f"dur = {50 * MS}")
@@ -313,6 +316,7 @@ def test_a_rate_of_zero_takes_no_samples(box):
     assert box.query("SELECT count(*) FROM stack_samples") == [(0,)]
 
 
+@pytest.mark.slow
 def test_a_process_that_is_not_dumpable_has_states(box, start):
     job = start("""
         if os.getuid() == 0: import profd; profd.flush(60); os.setuid(65534)
@@ -349,7 +353,7 @@ FORBID = """
 """
 
 
-@pytest.mark.parametrize("is_at_once", [True, False])
+@pytest.mark.parametrize("is_at_once", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_a_sandbox_that_forbids_reading_is_shown_and_spans_go_on(box, start, is_at_once):
     if platform.machine() not in ("x86_64", "aarch64"):
         pytest.skip("the test does not know this machine's system calls")
