@@ -6,8 +6,7 @@
  * could show each of them the same mixture.
  *
  * Some calls are quicker than the copies. To drop those samples, or to wait for a better moment,
- * would take their share from their callers too. So a chain may also be just the part
- * that stood still.
+ * would take their share from their callers too. So a chain may be just the part that stood still.
  *
  * A gathering holds only the places where frames were lately. A walk that leaves those goes on
  * with plain reads, and only serves to learn the new places.

@@ -45,7 +45,7 @@ struct python_reader;
 
 /* A pid of 0 is the caller's own process, also after a fork. -ENOENT means that it has no Python in
  * it, -EPERM that reading is forbidden, and -ENOTSUP that the interpreter is not known. */
-int python_reader_open(struct python_reader **reader, pid_t pid, struct failure *failure);
+int python_reader_open(struct python_reader **opened, pid_t pid, struct failure *failure);
 
 /* For a caller that knows which threads have not run since it last had their frames. */
 void python_reader_skip_if(struct python_reader *reader, bool (*is_still)(void *context, pid_t tid),

@@ -119,12 +119,13 @@ static void tally_thread(struct tally *tally, const struct python_thread *thread
 const char *probe_sample(int count, int pause_in_microseconds)
 {
     struct tally tally = {0};
+    unsigned seed = 1;
     int64_t spent = 0;
     int result = 0;
     for (int round = 0; round < count && result == 0; round++) {
         struct python_snapshot snapshot;
-        if (pause_in_microseconds > 0)
-            sleep_for(pause_in_microseconds * MICROSECOND);
+        if (pause_in_microseconds > 0) /* even pauses could keep time with the job's loop */
+            sleep_for(rand_r(&seed) % (2 * pause_in_microseconds) * MICROSECOND);
         spent -= clock_read(CLOCK_THREAD_CPUTIME_ID);
         result = python_reader_read(reader, &snapshot);
         spent += clock_read(CLOCK_THREAD_CPUTIME_ID);

@@ -74,7 +74,7 @@ def test_no_torn_stack_is_returned(box, python, way):
 @each_version_slowly
 def test_short_calls_keep_their_share(box, python):
     for result in run_job(box, python, "moving", "shares", "own", 10_000).values():
-        assert result["seen"] == pytest.approx(result["true"], abs=0.06)
+        assert result["seen"] == pytest.approx(result["true"], abs=0.04)
 
 
 @each_version_slowly
