@@ -1,5 +1,7 @@
 #include "schema/codec/stack_event.h"
 
+#include "proto/wire/wire_limits.h"
+
 enum {
     MOST_DIGITS = 18
 };
@@ -44,6 +46,25 @@ static bool set_text(struct event_list *list, const char *key, struct text text)
     return key_index >= 0 && index >= 0 &&
            event_list_set_arg(list, (struct arg){(uint32_t)key_index, ARG_STRING, index},
                               SIZE_MAX) == 0;
+}
+
+int64_t native_text_duration(struct text text, const char *word)
+{
+    size_t size = strlen(word);
+    for (size_t at = 0; at + size < text.size;) {
+        const char *line = text.data + at;
+        const char *end = memchr(line, '\n', text.size - at);
+        if (!end)
+            break;
+        if (memcmp(line, word, size) == 0) {
+            char digits[24] = "";
+            memcpy(digits, line + size, MIN((size_t)(end - line) - size, sizeof digits - 1));
+            uint64_t duration = strtoull(digits, NULL, 16);
+            return (int64_t)MIN(duration, (uint64_t)MAX_MONOTONIC_TIME);
+        }
+        at += (size_t)(end - line) + 1;
+    }
+    return -1;
 }
 
 bool event_list_set_stack(struct event_list *list, struct text stack)

@@ -68,6 +68,10 @@ struct stored_frame {
 struct text event_stack(const struct event_list *list, const struct event *event);
 struct text event_native_stack(const struct event_list *list, const struct event *event);
 
+/* The number of a native stack's line that starts with `word`, such as NATIVE_WAITED;
+ * -1 if there is none. */
+int64_t native_text_duration(struct text text, const char *word);
+
 /* Give the list's last event its stack, and then any other. False if memory ran out. */
 bool event_list_set_stack(struct event_list *list, struct text stack);
 bool event_list_set_native_stack(struct event_list *list, struct text native);

@@ -1,7 +1,6 @@
 #include "schema/native/native_dump.h"
 
 #include "proto/wire/native_text.h"
-#include "proto/wire/wire_limits.h"
 
 enum {
     FILE_MASK = 0x7fff
@@ -96,23 +95,4 @@ const struct dumped_file *native_dump_file(const struct native_dump *dump, uint6
 {
     size_t number = word >> 48 & FILE_MASK;
     return word >> 63 && number < dump->file_count ? &dump->files[number] : NULL;
-}
-
-int64_t native_text_duration(struct text text, const char *word)
-{
-    size_t size = strlen(word);
-    for (size_t at = 0; at + size < text.size;) {
-        const char *line = text.data + at;
-        const char *end = memchr(line, '\n', text.size - at);
-        if (!end)
-            break;
-        if (memcmp(line, word, size) == 0) {
-            char digits[24] = "";
-            memcpy(digits, line + size, MIN((size_t)(end - line) - size, sizeof digits - 1));
-            uint64_t duration = strtoull(digits, NULL, 16);
-            return (int64_t)MIN(duration, (uint64_t)MAX_MONOTONIC_TIME);
-        }
-        at += (size_t)(end - line) + 1;
-    }
-    return -1;
 }

@@ -42,6 +42,3 @@ uint64_t native_dump_word(const struct native_dump *dump, uint64_t address);
 
 /* NULL unless the word is a place in a file. */
 const struct dumped_file *native_dump_file(const struct native_dump *dump, uint64_t word);
-
-/* The number of the line that starts with `word`, such as NATIVE_WAITED; -1 if there is none. */
-int64_t native_text_duration(struct text text, const char *word);

@@ -6,6 +6,7 @@
 #include "schema/session/gaps.h"
 #include "schema/session/scan.h"
 #include "schema/session/session_file.h"
+#include "schema/session/waits.h"
 
 #include <errno.h>
 
@@ -27,6 +28,7 @@ struct copy {
     size_t chunk_count;
     struct hash_map copied; /* names and threads */
     struct hash_map stats;
+    struct hash_map dumps_beside;
     struct minutes outline_minutes;
     struct event_list list;
     struct gap *gaps;
@@ -305,12 +307,15 @@ static void write_list(struct copy *copy, const struct chunk_track *track)
 }
 
 /* What a silent process was last known to be in is kept, even if that is before the window. */
-static bool belongs(const struct selection *window, const struct loaded_chunk *chunk,
+static bool belongs(const struct copy *copy, const struct loaded_chunk *chunk,
                     const struct event *event)
 {
+    const struct selection *window = copy->selection;
     int64_t dur = event->dur + (chunk->kind == EVENT_FLOW);
     return overlaps_window(event->ts, dur, window->from, window->to) ||
-           (chunk->ref.id < 0 && event->ts < window->to);
+           (chunk->ref.id < 0 && event->ts < window->to) ||
+           (chunk->kind == EVENT_STACK_DUMP &&
+            hash_map_get(&copy->dumps_beside, MAP_KEY(event->thread_id, event->ts)));
 }
 
 static void take_chunk(struct copy *copy, const struct loaded_chunk *chunk)
@@ -318,7 +323,7 @@ static void take_chunk(struct copy *copy, const struct loaded_chunk *chunk)
     const struct event_list *from = &chunk->list;
     bool has_two_threads = kind_traits(chunk->kind)->has_two_threads;
     for (const struct event *event = from->events; event < from->events + from->count; event++) {
-        if (!belongs(copy->selection, chunk, event))
+        if (!belongs(copy, chunk, event))
             continue;
         sql_check_memory(copy->out, event_list_copy(&copy->list, from, event));
         copy_name(copy, kind_traits(chunk->kind)->has_launch ? event->gpu.launch_name_id : 0);
@@ -364,8 +369,11 @@ static void copy_openings(struct copy *copy)
 static void take_snapshot(struct copy *copy)
 {
     SQL_ROWS pin = reader_pin(copy->reader);
+    struct selection always = selection_at(copy->selection, SELECT_ALL.from, SELECT_ALL.to);
+    waits_find_beside(copy->reader, copy->selection, &copy->dumps_beside);
     for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++) {
-        plan_make(copy->reader, copy->selection, kind, &PLAN_EVERYTHING, &copy->plans[kind]);
+        plan_make(copy->reader, kind == EVENT_STACK_DUMP ? &always : copy->selection, kind,
+                  &PLAN_EVERYTHING, &copy->plans[kind]);
         copy->chunk_count += copy->plans[kind].count;
     }
     copy->gaps = gaps_find(copy->reader, copy->selection, &copy->gap_count);
@@ -379,6 +387,7 @@ static void copy_free(struct copy *copy)
     for (size_t kind = 0; kind < EVENT_KIND_END; kind++)
         plan_free(&copy->plans[kind]);
     hash_map_free(&copy->copied);
+    hash_map_free(&copy->dumps_beside);
     span_stats_free(&copy->stats);
     event_list_free(&copy->list);
     free(copy->gaps);
@@ -395,6 +404,7 @@ int session_copy(struct reader *reader, const struct selection *selection,
                         .out = request->out,
                         .chunks = {.sql = request->out},
                         .copied = HASH_MAP_OF(bool),
+                        .dumps_beside = HASH_MAP_OF(bool),
                         .stats = span_stats_new()};
     session_file_fill(copy.out);
     if (request->max_size > 0)

@@ -48,7 +48,7 @@ def test_ranks_with_equal_stacks_are_shown_once_and_the_odd_one_first(session):
     assert headings == ["rank 2 (1 of 5)", "ranks 0-1,3-4 (4 of 5)", "rank 0", "rank 0"]
     assert text.count("all_reduce (comm.py:5)") == 1
     assert text.index("load (data.py:7)") < text.index("all_reduce") < text.index("worker")
-    assert "blocked in futex for at least 20" in text
+    assert "blocked in futex, in every sample for 20" in text
     assert pick(session.rows("stacks"), "rank", "group")[:3] == [(2, 0), (0, 1), (1, 1)]
 
 
@@ -114,6 +114,22 @@ def test_a_dump_stands_for_its_wait_and_for_no_other_time(session):
         (2 * SECOND, "blocked"),
         (None, "blocked"),
     ]
+
+
+def test_a_saved_window_has_the_dumps_of_the_waits_that_reach_into_it(box, session):
+    earlier, later, over, ending, cut = (session.process().wait(SECOND) for _ in range(5))
+    dumped(earlier, waited=SECOND).wait(40 * SECOND)
+    dumped(later.wait(29 * SECOND), waited=15 * SECOND)
+    left(dumped(over, waited=SECOND).wait(5 * SECOND), ago=0).wait(30 * SECOND)
+    left(dumped(ending, waited=SECOND).wait(20 * SECOND), ago=3 * SECOND).wait(10 * SECOND)
+    dumped(cut, waited=SECOND).wait(SECOND).lose("ring_full", 3, dur=SECOND).wait(30 * SECOND)
+    window = "--from", moment(10 * SECOND), "--to", moment(20 * SECOND)
+    box.profctl("save", session, *window, "-o", "part.db")
+    for time in 12 * SECOND, 16 * SECOND, 19 * SECOND:
+        words = "--at", moment(time), "--all-threads", "--format", "json"
+        assert json.loads(box.profctl("stacks", "./part.db", *words).stdout) == at(session, time)
+    kept = box.column("SELECT pid FROM stack_dumps ORDER BY pid", "./part.db")
+    assert kept == [earlier.pid, later.pid, ending.pid]
 
 
 def test_a_dump_is_not_believed_against_a_sample_or_across_a_hole(session):

@@ -14,18 +14,15 @@ def test_a_run_gives_a_row_for_each_sample(session):
     job.end().step(8).runs(PERIOD, MAIN, holds_gil=1)
     stack = "<module> (/job/train.py:9)\nload (/job/data.py:31)\n"
     stack += "read (/env/lib/python3.12/site-packages/lib/io.py:7)"
+    main, load = ("<module>", "/job/train.py", 9), ("load", "/job/data.py", 31)
     assert session.query(
         f"SELECT (ts - {EPOCH}) / {PERIOD}, pid, tid, step, state, system_call, holds_gil,"
         " function, line, user_function, user_file, user_line, stack,"
         " (SELECT name FROM spans WHERE id = span_id) FROM stack_samples ORDER BY ts"
     ) == [
-        (slot, 100, 100, 7, "blocked", "read", 0, "read", 7, "load", "/job/data.py", 31)
-        + (stack, "input")
+        (slot, 100, 100, 7, "blocked", "read", 0, "read", 7, *load, stack, "input")
         for slot in range(3)
-    ] + [
-        (3, 100, 100, 8, "on_cpu", None, 1, "<module>", 9, "<module>", "/job/train.py", 9)
-        + ("<module> (/job/train.py:9)", None)
-    ]
+    ] + [(3, 100, 100, 8, "on_cpu", None, 1, "<module>", 9, *main, stack.split("\n")[0], None)]
 
 
 def test_conditions_and_windows_choose_the_same_rows(box, session):

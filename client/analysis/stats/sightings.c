@@ -1,8 +1,7 @@
 #include "client/analysis/stats/sightings.h"
 
 #include "proto/wire/native_text.h"
-#include "schema/native/native_dump.h"
-#include "schema/session/gaps.h"
+#include "schema/session/waits.h"
 
 #define OLDEST_LAST_SAMPLE (10 * SECOND)
 
@@ -106,22 +105,6 @@ static void find_dumps(struct search *search)
     }
 }
 
-/* The news that a wait had ended may have been lost with the rest. */
-static bool has_hole_since(const struct search *search, int64_t ts)
-{
-    struct selection window = selection_at(&SELECT_ALL, ts, search->request->ts);
-    size_t count = 0;
-    AUTO_FREE struct gap *gaps = gaps_find(search->reader, &window, &count);
-    for (size_t index = 0; gaps && index < count; index++) {
-        if ((gaps[index].process_id == 0 ||
-             gaps[index].process_id == search->request->process_id) &&
-            !(loss_reason_named(gaps[index].reason)->traits &
-              (LOSS_NO_HOLE | LOSS_OF_GPU | LOSS_OF_SAMPLES)))
-            return true;
-    }
-    return false;
-}
-
 /* ---- Choosing ---- */
 
 static bool agree(const struct sighting *sample, const struct sighting *dump)
@@ -153,7 +136,8 @@ static const struct sighting *choose(const struct search *search, struct thread 
     }
     if (sample ? !is_confirmed : thread->has_left || has_ended_by(search, dump))
         return sample;
-    if (thread->is_wait_open && !has_hole_since(search, dump->until))
+    struct time_range unseen = {dump->until, request->ts};
+    if (thread->is_wait_open && !waits_may_lack_ends(search->reader, request->process_id, unseen))
         dump->until = request->ts;
     if (dump->until < request->ts &&
         (thread->has_left || request->ts - dump->until > OLDEST_PASSING_DUMP))

@@ -28,7 +28,7 @@ struct thread_stack {
     uint32_t system_call;
     bool holds_gil;
     int64_t gil_holder; /* a tid, or 0 */
-    int64_t dur;        /* for at least so long it had been there */
+    int64_t dur;        /* for so long it had been there whenever it was seen */
     int64_t age;        /* it was last seen so long before the moment, or its process's end */
     struct merged_stack frames;
 

@@ -1,7 +1,6 @@
 /* The table `stack_dumps`: a row for each dump of a thread, unwound as it is read. */
 #include "client/analysis/tables/computed_table.h"
 #include "proto/wire/native_text.h"
-#include "schema/native/native_dump.h"
 #include "schema/native/stack_merger.h"
 
 enum column {

@@ -160,7 +160,7 @@ static void print_state(struct printing *printing, const struct thread_stack *co
     buffer_append_string(line, words_for(common->state));
     append_text(printing, " in ", common->system_call, "");
     if (common->dur >= NOTABLE_TIME)
-        buffer_printf(line, " for at least %s", format_duration(common->dur).text);
+        buffer_printf(line, ", in every sample for %s", format_duration(common->dur).text);
     if (common->gil_holder != 0)
         buffer_printf(line, "; thread %" PRId64 " holds it", common->gil_holder);
     if (common->holds_gil)
