@@ -75,6 +75,22 @@ def test_many_hosts_keep_their_own_functions(box):
     ]
 
 
+def test_the_kept_session_of_format_2_has_its_samples_and_dumps(box):
+    kept = box.source / "tests/data/format-2-stacks.db"
+    assert box.query(
+        "SELECT state, system_call, gil_holder, stack, count(*) FROM stack_samples"
+        " GROUP BY 1, 2, 3, 4 ORDER BY 1",
+        kept,
+    ) == [
+        ("blocked", "read", None, "<module> (/job/train.py:9)\nload (/job/data.py:31)", 3),
+        ("on_cpu", None, None, "<module> (/job/train.py:10)", 1),
+        ("waiting_for_gil", None, 100, "log (/job/log.py:3)", 2),
+    ]
+    [(waited, stack)] = box.query("SELECT waited, stack FROM stack_dumps", kept)
+    assert waited == SECOND
+    assert stack.startswith("<module> (/job/train.py:10)\n") and "0x1234 (libwait.so)" in stack
+
+
 def test_only_the_users_code_is_the_users(session):
     others = [
         "/usr/lib/python3.11/queue.py",
