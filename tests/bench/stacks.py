@@ -19,6 +19,7 @@ from tools import NO_RECENT, Profd, Word, call, cpu_seconds, wait_until
 
 SETTLING_SECONDS = 3
 DAY = 24 * 3600
+PAGE_SIZE = 4096  # a file grows by whole pages, so its growth is rounded up by one
 WORKS = {"one of them busy": 1, "three of them busy": 3}
 RHYTHMS = {"steps of any length": "random", "steps as long as the period": "in_step"}
 
@@ -174,7 +175,7 @@ def size_of_a_day(profd: Profd, short: float, long: float) -> Row:
     }
     with ExitStack() as stack:
         pids = {name: stack.enter_context(running(*words))[1] for name, words in jobs.items()}
-        wait_until(lambda: samples_in(profd, "rank", "adam") > 0, "the first step")
+        wait_until(lambda: samples_in(profd, "rank", "_single_tensor_adam") > 0, "the first step")
         for name, pid in pids.items():
             for length in "short", "long":
                 call(profd.profctl, "start", f"{name}-{length}", "--pid", pid)
@@ -190,7 +191,7 @@ def size_of_a_day(profd: Profd, short: float, long: float) -> Row:
     depth = "length(stack) - length(replace(stack, char(10), '')) + 1"
     sql = f"SELECT count(DISTINCT stack), max({depth}) FROM stack_samples"
     unit = "MB ({:,} different stacks, up to {} deep)".format(*profd.query("rank-long", sql))
-    megabytes = (rank - unsampled) * DAY / (long - short) / 1e6
+    megabytes = (rank - unsampled + PAGE_SIZE) * DAY / (long - short) / 1e6
     return target("The samples of one rank for a day", megabytes, unit, "at most", 20)
 
 

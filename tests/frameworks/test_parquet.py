@@ -329,7 +329,8 @@ def test_losses_come_along_and_are_said(box):
     said = [line for line in convert(box, "s").stderr.splitlines() if "bad_value" in line]
     assert len(said) == 1
     assert "s.db" in said[0]
-    assert ask_duckdb(box, "SELECT reason, events FROM losses") == [[("bad_value", 1)]]
+    sql = "SELECT reason, events FROM losses WHERE reason NOT LIKE '%sample'"
+    assert ask_duckdb(box, sql) == [[("bad_value", 1)]]
 
 
 @pytest.mark.parametrize("way", ["_open_through_library", "_open_copy"])

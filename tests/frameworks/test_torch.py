@@ -366,7 +366,7 @@ def test_a_script_that_replaces_its_path_is_recorded_unless_torch_is_off(job):
 
 
 def test_pandas_reads_a_session(job):
-    job.record(TRAIN)
+    job.record(TRAIN, flags=["--sample-rate", "0"])
     done = job.script("""
         import pandas, profd
         query = "SELECT step, dur FROM spans WHERE name = 'forward' ORDER BY ts"

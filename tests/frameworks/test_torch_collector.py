@@ -45,7 +45,7 @@ def test_every_part_works_with_no_compiler_and_starts_no_program(job):
     assert args.pop("shapes").startswith("[[[3,1,1,1,1,2]],[],")
     assert args == {"group": "0", "group_size": 1, "bytes": 24, "seq": 1}
     assert job.column("SELECT size FROM allocations WHERE span_id NOTNULL ORDER BY ts")[0] == 24
-    assert missing(job) == {} and job.query("SELECT * FROM losses") == []
+    assert missing(job) == {} and job.losses() == {}
     assert not {"home", "x"} & {path.name for path in job.folder.iterdir()}
 
 
@@ -90,7 +90,8 @@ def test_the_self_test_of_a_newer_version_passes_within_any_mode_and_leaves_no_t
     for rows in ("spans WHERE category IN ('cpu_op', 'user_annotation')", "allocations"):
         assert job.column(f"SELECT min(ts) FROM {rows}")[0] > end
     assert job.column("SELECT args ->> 'bytes' FROM async_spans") == [8]
-    assert job.query("SELECT * FROM losses") == job.query("SELECT * FROM errors") == []
+    assert job.losses() == {}
+    assert job.query("SELECT * FROM errors") == []
 
 
 @pytest.mark.slow
@@ -280,7 +281,8 @@ def test_threads_train_while_the_job_switches_forks_and_exits(job):
     assert job.args("spans", "name = 'aten::cosh'") == [{"shapes": "[[9]]", "dtype": "Float"}]
     assert job.column("SELECT count(DISTINCT tid) FROM spans WHERE name = 'SinBackward0'") == [4]
     assert job.column("SELECT count(*) FROM spans WHERE open") == [0]
-    assert job.query("SELECT * FROM losses") == job.query("SELECT * FROM errors") == []
+    assert job.losses() == {}
+    assert job.query("SELECT * FROM errors") == []
 
 
 @pytest.mark.slow

@@ -91,7 +91,7 @@ def test_a_plain_script_has_its_operators_steps_stacks_workers_and_exception(rec
         " WHERE spans.name = 'aten::stack'"
     ) == ["DataLoader worker 0"]
     assert recording.column("SELECT message FROM errors") == ["ValueError: at the end"]
-    assert recording.query("SELECT * FROM losses WHERE reason NOT LIKE '%sample'") == []
+    assert recording.losses() == {}
 
 
 @pytest.mark.parametrize("is_left", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -234,7 +234,7 @@ def test_the_gpu_is_recorded_until_torch_profiler_wants_it(gpu_job):
     gpu_job.profctl("stop", "s")
     assert gpu_job.column("SELECT name FROM kernels") == ["ours"]
     assert count(gpu_job, "marked") == 1
-    assert gpu_job.column("SELECT reason FROM losses") == ["gpu_held"]
+    assert list(gpu_job.losses()) == ["gpu_held"]
 
 
 @pytest.mark.slow
