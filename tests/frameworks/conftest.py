@@ -49,11 +49,10 @@ def only_modules(box):
     """Variables under which a job cannot load the PyTorch collector."""
     (box.folder / "site").mkdir()
     refusal = """
-        import sys
-        def refuse(event, values):
-            if event == "ctypes.dlopen" and "libprofd_torch" in str(values[0]):
-                raise OSError("the collector is gone")
-        sys.addaudithook(refuse)
+        import ctypes
+        def load(path, mode, real=ctypes._dlopen):
+            return real(f"{path}.gone" if "libprofd_torch" in str(path) else path, mode)
+        ctypes._dlopen = load
     """
     box.write(refusal, "site/sitecustomize.py")
     return {"PYTHONPATH": str(box.folder / "site")}

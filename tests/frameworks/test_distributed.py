@@ -94,7 +94,7 @@ def test_a_collective_that_passes_through_python_counts_once_and_a_fake_one_neve
             def __torch_dispatch__(cls, operator, types, values, keywords=None):
                 return operator([values[0][0].a], *values[1:], **keywords or {})
         dist.all_reduce(Plain(torch.ones(3), torch.ones(3)))
-        with torch.inference_mode(): dist.all_reduce(torch.ones(4))
+        with torch.inference_mode(): dist.all_reduce(kept := torch.ones(4))
         dist.destroy_process_group()
     """)
     for table in ("spans", "async_spans"):

@@ -9,6 +9,8 @@ import pytest
 MODULES = "SELECT name, depth FROM spans WHERE category = 'module' ORDER BY ts"
 REMEDY = "upgrade profd, or use PyTorch 2.5 to 2.16"
 LATE = {"flags": ["--torch", "off"], "expected": "missing "}
+# Scripts keep their last collective's tensor. If gloo's thread frees it as the group ends, older
+# versions of PyTorch hang or abort.
 GROUP = 'dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)'
 
 
@@ -31,7 +33,7 @@ def test_every_part_works_with_no_compiler_and_starts_no_program(job):
         sys.addaudithook(refuse)
         import torch, torch.distributed as dist
         {GROUP}
-        dist.all_reduce(torch.ones(3, 1, 1, 1, 1, 2))
+        dist.all_reduce(kept := torch.ones(3, 1, 1, 1, 1, 2))
         torch.ones(2).to("meta")[torch.zeros(1, dtype=torch.long, device="meta")]
         try: torch.empty(1 << 60, dtype=torch.uint8)
         except RuntimeError as error: assert "alloc" in str(error)
@@ -80,7 +82,7 @@ def test_the_self_test_of_a_newer_version_passes_within_any_mode_and_leaves_no_t
             before = state()
             with Loud(), profd.span("enable"): print(profd.torch.enable(shapes=True, memory=True))
             assert state() == before
-        dist.all_reduce(torch.ones(2))
+        dist.all_reduce(kept := torch.ones(2))
         dist.destroy_process_group()
         """,
         flags=["--torch", "off"],
@@ -157,7 +159,8 @@ def test_a_part_that_fails_the_self_test_is_missing_and_the_others_work(job, cha
         {GROUP}
         {change}
         print(profd.torch.enable(shapes=True, memory=True))
-        dist.all_reduce(torch.nn.Identity()(torch.ones(2)))
+        dist.all_reduce(torch.nn.Identity()(kept := torch.ones(2)))
+        dist.destroy_process_group()
         """,
         **LATE,
     )
@@ -319,7 +322,8 @@ def test_groups_that_python_or_no_backend_serves_print_nothing(job):
         try: dist.ProcessGroup(0, 1).allreduce([torch.ones(1)])
         except RuntimeError: pass
         other = dist.new_group(backend="gloo")
-        other.allreduce([torch.ones(5)]).wait()
+        other.allreduce([kept := torch.ones(5)]).wait()
+        dist.destroy_process_group()
     """)
     assert missing(job) == {}
     assert job.query("SELECT args ->> 'group', args ->> 'bytes' FROM async_spans") == [("1", 20)]

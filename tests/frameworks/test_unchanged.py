@@ -48,7 +48,8 @@ def test_coverage_of_a_job_whose_first_optimizer_is_made_in_compiled_code(bare_j
     """Here profd is not among the job's packages, which coverage would pass over."""
     script = """
         import coverage
-        with (measure := coverage.Coverage(data_file=None, branch=True)).collect():
+        measure = coverage.Coverage(data_file=None, branch=True, omit=["site/*"])
+        with measure.collect():
             import inspected
             inspected.first_optimizer_in_compiled_code()
             inspected.train(*inspected.make())
