@@ -7,6 +7,7 @@
 #pragma once
 
 #include "client/include/profd.h"
+#include "common/descriptor.h"
 #include "proto/shm/region.h"
 
 #include <sys/types.h>
@@ -49,18 +50,3 @@ void debug_log(const char *format, ...) PRINTF_LIKE(1);
 /* Maps a part of `file`, or with -1 private memory. Only the pages that are touched cost anything,
  * even after mlockall. NULL on failure. */
 void *map_sparsely(int file, size_t offset, size_t size);
-
-/* A descriptor of ours. The program may close it, and open something else under its number. */
-struct descriptor {
-    int number;
-    dev_t device;
-    ino_t inode;
-};
-
-#define NO_DESCRIPTOR ((struct descriptor){.number = -1})
-
-/* Takes over `number`, which may be -1, and moves it away from those that programs use. */
-struct descriptor descriptor_adopt(int number);
-
-bool descriptor_is_ours(const struct descriptor *descriptor);
-void descriptor_close(struct descriptor *descriptor);

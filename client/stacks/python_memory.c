@@ -11,95 +11,69 @@
 #include "common/procfs.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 enum {
     LANDING_SIZE = 1 << 20, /* single reads land at its start, and gatherings after them */
-    HIGH_DESCRIPTOR = 768,  /* out of the way of those that programs use */
     CACHE_LINE = 64,
     PREFETCHED_SIZE = 4 * CACHE_LINE,
 };
-
-static bool file_is_ours(const struct python_memory *memory)
-{
-    struct stat status;
-    return memory->file.number >= 0 && fstat(memory->file.number, &status) == 0 &&
-           status.st_dev == memory->file.device && status.st_ino == memory->file.inode;
-}
 
 static void release_landing(struct python_memory *memory)
 {
     if (!memory->landing)
         return;
-    if (file_is_ours(memory))
-        close(memory->file.number);
+    descriptor_close(&memory->file);
     munmap(memory->landing, LANDING_SIZE);
     memory->landing = NULL;
 }
 
-static int map_landing(struct python_memory *memory, int file)
+static int map_landing(struct python_memory *memory, struct descriptor file)
 {
-    int kind = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
-    char *landing = mmap(NULL, LANDING_SIZE, PROT_READ | PROT_WRITE, kind, file, 0);
+    int kind = file.number < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+    char *landing = mmap(NULL, LANDING_SIZE, PROT_READ | PROT_WRITE, kind, file.number, 0);
     if (landing == MAP_FAILED)
         return -errno;
     memory->landing = landing;
-    memory->file.number = file;
+    memory->file = file;
     return 0;
-}
-
-static int make_file(void)
-{
-    struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
-    getrlimit(RLIMIT_FSIZE, &limit);
-    if (limit.rlim_cur < LANDING_SIZE)
-        return -EFBIG;
-    int low = (int)syscall(SYS_memfd_create, "profd-stacks", MFD_CLOEXEC);
-    if (low < 0)
-        return -errno;
-    getrlimit(RLIMIT_NOFILE, &limit);
-    int file = fcntl(low, F_DUPFD_CLOEXEC, (int)MIN(limit.rlim_cur * 3 / 4, HIGH_DESCRIPTOR));
-    int result = file < 0 ? -errno : file;
-    close(low);
-    return result;
 }
 
 static int land_in_file(struct python_memory *memory)
 {
     release_landing(memory);
-    int file = make_file();
-    if (file < 0)
-        return file;
-    struct stat status;
-    if (ftruncate(file, LANDING_SIZE) < 0 || fstat(file, &status) < 0 ||
-        map_landing(memory, file) < 0) {
-        int result = -errno;
-        close(file);
-        return result;
-    }
-    memory->file.owner = getpid();
-    memory->file.device = status.st_dev;
-    memory->file.inode = status.st_ino;
-    return 0;
+    struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
+    getrlimit(RLIMIT_FSIZE, &limit);
+    if (limit.rlim_cur < LANDING_SIZE)
+        return -EFBIG;
+    struct descriptor file =
+        descriptor_adopt((int)syscall(SYS_memfd_create, "profd-stacks", MFD_CLOEXEC));
+    if (file.number < 0)
+        return -errno;
+    int result = ftruncate(file.number, LANDING_SIZE) < 0 ? -errno : map_landing(memory, file);
+    if (result < 0)
+        descriptor_close(&file);
+    memory->file_owner = getpid();
+    return result;
 }
 
 static int prepare_landing(struct python_memory *memory)
 {
     if (memory->pid != 0)
-        return memory->landing ? 0 : map_landing(memory, -1);
+        return memory->landing ? 0 : map_landing(memory, NO_DESCRIPTOR);
     if (memory->landing && memory->file.number >= 0)
-        return memory->file.owner == getpid() && file_is_ours(memory) ? 0 : land_in_file(memory);
+        return memory->file_owner == getpid() && descriptor_is_ours(&memory->file)
+                   ? 0
+                   : land_in_file(memory);
     if (prctl(PR_GET_SECCOMP, 0, 0, 0, 0) != 0 || memory->refusal)
         return land_in_file(memory);
     memory->caller = (pid_t)syscall(SYS_gettid);
-    return memory->landing ? 0 : map_landing(memory, -1);
+    return memory->landing ? 0 : map_landing(memory, NO_DESCRIPTOR);
 }
 
 int python_memory_prepare(struct python_memory *memory, struct failure *failure)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/buffer.h"
+#include "common/descriptor.h"
 #include "common/failure.h"
 
 #include <sys/types.h>
@@ -17,12 +18,8 @@ struct python_memory {
     pid_t caller; /* the thread that reads */
     int refusal;  /* a negative errno that no other address would avoid */
     char *landing;
-    struct {
-        int number; /* -1 unless the landing is this file's */
-        pid_t owner;
-        dev_t device;
-        ino_t inode;
-    } file;
+    struct descriptor file; /* none unless the landing is this file's */
+    pid_t file_owner;
     struct iovec *plan;
     size_t plan_count;
     size_t plan_capacity;
