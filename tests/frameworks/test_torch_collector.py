@@ -85,7 +85,7 @@ def test_the_self_test_of_a_newer_version_passes_within_any_mode_and_leaves_no_t
         dist.all_reduce(kept := torch.ones(2))
         dist.destroy_process_group()
         """,
-        flags=["--torch", "off"],
+        flags=["--torch", "off", "--sample-rate", "0"],  # the sampler opens files of its own
     )
     assert printed(done) == "operators\n" and missing(job) == {}
     (end,) = job.column("SELECT ts + dur FROM spans WHERE name = 'enable'")
