@@ -1,7 +1,8 @@
 #include "common/buffer.h"
 
+#include "common/descriptor.h"
+
 #include <errno.h>
-#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -59,11 +60,11 @@ const char *buffer_string(struct buffer *buffer)
 
 int buffer_read_file(struct buffer *buffer, const char *path, size_t limit)
 {
-    int file = open(path, O_RDONLY | O_CLOEXEC);
+    int file = descriptor_open_briefly(path);
     if (file < 0)
         return -errno;
     int result = 0;
-    while (limit > 0 && result == 0) {
+    while (limit > 0 && result == 0 && descriptor_is_brief(file)) {
         size_t wanted = MIN(limit, 4 * KIB);
         if (!buffer_reserve(buffer, wanted)) {
             result = -ENOMEM;
@@ -79,6 +80,5 @@ int buffer_read_file(struct buffer *buffer, const char *path, size_t limit)
             result = -errno;
         }
     }
-    close(file);
-    return result;
+    return descriptor_close_brief(file) ? result : -EBADF;
 }

@@ -1,5 +1,6 @@
 #include "common/descriptor.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -39,4 +40,28 @@ void descriptor_close(struct descriptor *descriptor)
     if (descriptor_is_ours(descriptor))
         close(descriptor->number);
     *descriptor = NO_DESCRIPTOR;
+}
+
+/* To append means nothing to a reader, so no program's descriptor has this mark. Unlike an inode,
+ * it is known from the instant of opening. */
+#define BRIEF_FLAGS (O_RDONLY | O_APPEND)
+
+int descriptor_open_briefly(const char *path)
+{
+    return open(path, BRIEF_FLAGS | O_CLOEXEC);
+}
+
+bool descriptor_is_brief(int number)
+{
+    int flags = fcntl(number, F_GETFL);
+    /* In a sandbox that forbids the question, each one would be left open. */
+    return flags < 0 ? errno != EBADF : (flags & (O_ACCMODE | O_APPEND)) == BRIEF_FLAGS;
+}
+
+bool descriptor_close_brief(int number)
+{
+    bool is_ours = descriptor_is_brief(number);
+    if (is_ours)
+        close(number);
+    return is_ours;
 }

@@ -20,3 +20,12 @@ struct descriptor descriptor_adopt(int number);
 
 bool descriptor_is_ours(const struct descriptor *descriptor);
 void descriptor_close(struct descriptor *descriptor);
+
+/* For a file that is read and closed at once, and is not worth moving. -1 and errno on failure. */
+int descriptor_open_briefly(const char *path);
+
+/* For a number from that call: false if the program has closed it since. */
+bool descriptor_is_brief(int number);
+
+/* False likewise, and then what was read may be from another file. */
+bool descriptor_close_brief(int number);

@@ -1,6 +1,7 @@
 #include "common/procfs.h"
 
 #include "common/clock.h"
+#include "common/text.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -8,6 +9,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
+
+#define DELETED " (deleted)"
 
 /* The field numbers of proc(5). */
 enum {
@@ -78,6 +81,39 @@ bool procfs_has_ended(pid_t pid)
     if (procfs_process_status(pid, &status) == 0)
         return status.state == 'Z' && status.thread_count <= 1;
     return kill(pid, 0) < 0 && errno == ESRCH;
+}
+
+pid_t procfs_innermost_id(const char *folder, pid_t number)
+{
+    AUTO_BUFFER status = {0};
+    char *next = strstr(procfs_read(&status, 64 * KIB, "%s/%d/status", folder, number), "\nNSpid:");
+    pid_t innermost = 0;
+    for (next = next ? strchr(next, '\t') : NULL; next && *next == '\t';)
+        innermost = (pid_t)strtol(next, &next, 10);
+    return innermost;
+}
+
+static char *after_field(char *text)
+{
+    text += strcspn(text, " ");
+    return text + strspn(text, " ");
+}
+
+struct procfs_mapping procfs_parse_mapping(char *line)
+{
+    char *permissions = after_field(line);
+    char *offset = after_field(permissions);
+    char *inode = after_field(after_field(offset));
+    char *path = after_field(inode);
+    if (ends_with(path, DELETED))
+        path[strlen(path) - strlen(DELETED)] = '\0';
+    struct procfs_mapping mapping = {.offset = strtoull(offset, NULL, 16),
+                                     .inode = strtoull(inode, NULL, 10),
+                                     .path = path,
+                                     .is_code = offset - permissions > 2 && permissions[2] == 'x'};
+    mapping.start = strtoull(line, &line, 16);
+    mapping.end = *line ? strtoull(line + 1, NULL, 16) : 0;
+    return mapping;
 }
 
 int procfs_thread_name(pid_t tid, char name[TASK_NAME_SIZE])

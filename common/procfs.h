@@ -32,6 +32,22 @@ int procfs_process_status(pid_t pid, struct process_status *status);
 /* True for a zombie too. It works where /proc hides the process. */
 bool procfs_has_ended(pid_t pid);
 
+/* The id that a process or thread has in its own pid namespace; 0 if it cannot be read. `folder` is
+ * /proc or a process's folder of threads, and `number` an entry of it. */
+pid_t procfs_innermost_id(const char *folder, pid_t number);
+
+/* One line of a process's `maps`. */
+struct procfs_mapping {
+    uintptr_t start;
+    uintptr_t end;
+    uint64_t offset;
+    uint64_t inode;
+    const char *path; /* in the line, and without the mark of a deleted file */
+    bool is_code;
+};
+
+struct procfs_mapping procfs_parse_mapping(char *line);
+
 /* For a thread of the calling process. */
 int procfs_thread_name(pid_t tid, char name[TASK_NAME_SIZE]);
 

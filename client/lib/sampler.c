@@ -16,12 +16,6 @@ enum {
     WHOLE_SETS_SHARE = 200
 };
 
-/* A daemon must have said that it knows a reason before it is counted. */
-struct held_loss {
-    uint64_t count;
-    uint64_t first_ticks;
-};
-
 enum obstacle {
     OBSTACLE_NONE,
     OBSTACLE_READER, /* for good */
@@ -31,23 +25,35 @@ enum obstacle {
 static struct {
     struct python_reader *reader;
     size_t searched_modules;
+    int64_t blind_since; /* 0 unless a shortage keeps the reader from opening */
     enum obstacle obstacle;
     enum obstacle reported_obstacle;
     struct failure failure;
 
     bool is_on;
     bool is_reading; /* as opposed to whoever has borrowed the reader */
-    bool may_count_losses;
     struct sample_schedule schedule;
     struct sampled_threads threads;
     struct stacks_message message;
     size_t live_threads;
     bool has_runs;
     uint64_t observed_ticks;
-    struct held_loss torn;
-    struct held_loss missed;
     int64_t next_whole;
 } sampler;
+
+/* In the region at once, where a salvage finds it. A daemon from before stacks, which may not have
+ * said its version yet, stores it under another reason. */
+static void lose(Profd__LossReason reason, int64_t samples)
+{
+    if (samples > 0)
+        shared_memory_count_loss(&shared_memory.header->losses[reason], (uint64_t)samples,
+                                 sampler.observed_ticks);
+}
+
+static void miss(int64_t samples)
+{
+    lose(PROFD__LOSS_REASON__MISSED_SAMPLE, samples);
+}
 
 /* ---- Starting and stopping ---- */
 
@@ -58,25 +64,55 @@ static bool is_settled(void *unused, pid_t tid)
     return sampler.is_reading && thread && thread->is_settled;
 }
 
+/* For when the reader cannot look. A program without Python has no stacks to miss. */
+static bool seems_to_have_python(void)
+{
+    size_t count = 0;
+    Profd__Module **modules = modules_list(&count);
+    for (size_t index = 0; index < count; index++) {
+        if (strstr(basename(modules[index]->path), "python"))
+            return true;
+    }
+    return false;
+}
+
+/* Nothing is known of the threads yet, so they count as one. */
+static void miss_while_blind(bool is_blind)
+{
+    int64_t now = monotonic_now();
+    int64_t since = sampler.blind_since ? sampler.blind_since : now;
+    int64_t slot_count = (now - since) / settings.sample_period;
+    miss(slot_count);
+    sampler.observed_ticks = ticks_read(shared_memory.header->use_tsc);
+    sampler.blind_since = is_blind ? since + slot_count * settings.sample_period : 0;
+}
+
 /* A program may load Python at any time. The lock keeps a fork away. */
 static bool find_python(void)
 {
     size_t count = 0;
     modules_list(&count);
+    if (LOAD_RELAXED(shared_memory.header->epoch) == 0) {
+        sampler.blind_since = 0;
+        return false;
+    }
     if (sampler.reader || count == sampler.searched_modules || settings.sample_period == 0 ||
-        LOAD_RELAXED(sampler.obstacle) == OBSTACLE_READER ||
-        LOAD_RELAXED(shared_memory.header->epoch) == 0)
+        LOAD_RELAXED(sampler.obstacle) == OBSTACLE_READER)
         return false;
     modules_lock();
     struct python_reader *reader = NULL;
     int result = python_reader_open(&reader, 0, &sampler.failure);
-    if (result != -EMFILE && result != -ENFILE && result != -ENOMEM)
+    bool is_hindered = result < 0 && result != -ENOENT && seems_to_have_python();
+    bool is_for_good = result == -ENOTSUP || (result == -EPERM && is_hindered);
+    bool may_pass = result == -EAGAIN || result == -ENOMEM;
+    miss_while_blind(may_pass && is_hindered);
+    if (!may_pass)
         sampler.searched_modules = count;
+    if (is_for_good)
+        STORE_RELAXED(sampler.obstacle, OBSTACLE_READER);
     if (result == 0) {
         python_reader_skip_if(reader, is_settled, NULL);
         STORE_RELEASE(sampler.reader, reader);
-    } else if (result != -ENOENT && sampler.searched_modules == count) {
-        STORE_RELAXED(sampler.obstacle, OBSTACLE_READER);
     }
     modules_unlock();
     return result == 0;
@@ -105,27 +141,6 @@ bool sampler_prepare(void)
     return report_obstacle() || has_found;
 }
 
-static void release_loss(struct held_loss *loss, Profd__LossReason reason)
-{
-    if (loss->count == 0 || !sampler.may_count_losses)
-        return;
-    shared_memory_count_loss(&shared_memory.header->losses[reason], loss->count, loss->first_ticks);
-    loss->count = 0;
-}
-
-static void release_losses(void)
-{
-    release_loss(&sampler.torn, PROFD__LOSS_REASON__TORN_SAMPLE);
-    release_loss(&sampler.missed, PROFD__LOSS_REASON__MISSED_SAMPLE);
-}
-
-static void lose(struct held_loss *loss, int64_t samples)
-{
-    if (loss->count == 0)
-        loss->first_ticks = sampler.observed_ticks;
-    loss->count += (uint64_t)samples;
-}
-
 static void start(void)
 {
     sample_schedule_start(&sampler.schedule, settings.sample_period, monotonic_now());
@@ -133,7 +148,6 @@ static void start(void)
     sampler.observed_ticks = ticks_read(shared_memory.header->use_tsc);
     sampler.live_threads = 1;
     sampler.next_whole = 0;
-    sampler.torn.count = sampler.missed.count = 0;
     sampler.is_on = true;
 }
 
@@ -154,14 +168,12 @@ struct stacks_message *sampler_obey(bool is_recording, uint32_t daemon_version)
 {
     if (!LOAD_ACQUIRE(sampler.reader))
         return NULL;
-    sampler.may_count_losses = daemon_version >= PROTOCOL_VERSION_WITH_STACKS;
     if (sampler.obstacle != OBSTACLE_READER)
         STORE_RELAXED(sampler.obstacle,
                       is_too_old(daemon_version) ? OBSTACLE_DAEMON : OBSTACLE_NONE);
     bool is_wanted = is_recording && sampler.obstacle == OBSTACLE_NONE;
     if (is_wanted && !sampler.is_on)
         start();
-    release_losses();
     return sampler.is_on && !is_wanted ? stop() : NULL;
 }
 
@@ -240,8 +252,7 @@ struct stacks_message *sampler_end_runs(void)
 
 static struct stacks_message *miss_all(int64_t start, int64_t slot_count)
 {
-    lose(&sampler.missed, slot_count * (int64_t)sampler.live_threads);
-    release_losses();
+    miss(slot_count * (int64_t)sampler.live_threads);
     return end_runs_at(start);
 }
 
@@ -260,8 +271,7 @@ struct stacks_message *sampler_catch_up(bool has_room)
             end_run(thread);
         unknown -= thread->run.state != PROFD__THREAD_STATE__NOT_SAMPLED;
     }
-    lose(&sampler.missed, slot_count * unknown);
-    release_losses();
+    miss(slot_count * unknown);
     return message_if_news();
 }
 
@@ -304,20 +314,20 @@ static void sample_thread(const struct python_thread *stack, const struct python
     struct sampled_thread *thread = sampled_threads_find(&sampler.threads, stack->tid);
     if (!thread) {
         sampler.live_threads++;
-        lose(&sampler.missed, slot_count);
+        miss(slot_count);
         return;
     }
     if (thread->is_present)
         return;
     thread->is_present = true;
     if (stack->is_torn) {
-        lose(&sampler.torn, slot_count);
+        lose(PROFD__LOSS_REASON__TORN_SAMPLE, slot_count);
         end_run(thread);
     } else if (!stack->is_skipped) {
         struct sample sample = sampled_thread_observe(&sampler.threads, thread, stack, python);
         thread->is_present = sample.state != PROFD__THREAD_STATE__NOT_SAMPLED;
         if (thread->is_present && !add_sample(thread, stack, &sample)) {
-            lose(&sampler.missed, slot_count);
+            miss(slot_count);
             end_run(thread);
         }
     }
@@ -328,7 +338,7 @@ static void sample_threads(const struct python_snapshot *python, int64_t slot_co
 {
     sampled_threads_read_rings(&sampler.threads);
     sampler.live_threads = python->threads_left_out;
-    lose(&sampler.missed, slot_count * (int64_t)python->threads_left_out);
+    miss(slot_count * (int64_t)python->threads_left_out);
     for (size_t index = 0; index < python->thread_count; index++)
         sample_thread(&python->threads[index], python, slot_count);
     FOR_EACH_SAMPLED (thread, &sampler.threads) {
@@ -358,7 +368,6 @@ static struct stacks_message *take(bool is_whole, int64_t now)
     if (result < 0 || !begin_message(start, time, is_whole, sampler.threads.count))
         return miss_all(start, slot_count);
     sample_threads(&python, slot_count);
-    release_losses();
     sampler.observed_ticks = ticks_read(shared_memory.header->use_tsc);
     return message_if_news();
 }

@@ -40,7 +40,7 @@ void tid_list_read(struct tid_list *list, pid_t pid)
     DIR *tasks = opendir(folder.path);
     for (const struct dirent *task; tasks && (task = readdir(tasks));) {
         pid_t number = (pid_t)strtol(task->d_name, NULL, 10);
-        pid_t inner = number > 0 && !is_as_own ? thread_innermost_number(folder.path, number) : 0;
+        pid_t inner = number > 0 && !is_as_own ? procfs_innermost_id(folder.path, number) : 0;
         if (number > 0 &&
             !ARRAY_PUSH(list->items, list->capacity, list->count, inner ? inner : number))
             break;

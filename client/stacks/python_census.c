@@ -182,16 +182,10 @@ void python_census_free(struct python_census *census)
     free(census->watch.ranges);
 }
 
-/* The process's id in its own namespace, which is the last that its status lists. */
 static pid_t inner_pid(pid_t pid)
 {
-    if (pid == 0)
-        return getpid();
-    AUTO_BUFFER status = {0};
-    char *ids = strstr(procfs_read(&status, 16 * KIB, "/proc/%d/status", pid), "\nNSpid:");
-    for (char *id = ids ? ids + strlen("\nNSpid:") : ""; *id == '\t';)
-        pid = (pid_t)strtol(id, &id, 10);
-    return pid;
+    pid_t inner = pid == 0 ? getpid() : procfs_innermost_id("/proc", pid);
+    return inner ? inner : pid;
 }
 
 static pid_t tid_at(struct python_target *target, const struct python_state *state, size_t offset)

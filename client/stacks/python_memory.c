@@ -115,17 +115,24 @@ static int explain_ptrace_rules(pid_t pid, struct failure *failure)
                           : "no sandbox forbids process_vm_readv, and the process is dumpable");
 }
 
+bool python_memory_is_short(int error)
+{
+    return error == -ENOMEM || error == -ENOSPC || error == -EMFILE || error == -ENFILE ||
+           error == -EBADF || error == -EAGAIN;
+}
+
 int python_memory_explain(const struct python_memory *memory, struct failure *failure)
 {
     if (memory->refusal == 0)
         return 0;
-    if (memory->refusal == -ENOMEM)
-        return FAIL(failure, -ENOMEM, "out of memory");
+    if (python_memory_is_short(memory->refusal))
+        return FAIL(failure, -EAGAIN, "cannot copy the process's memory: %s",
+                    strerror(-memory->refusal));
     if (memory->pid == 0)
         return FAIL(
             failure, -EPERM,
             "the job may not copy its own memory: %s. Allow memfd_create and pwritev in its "
-            "sandbox, with a free descriptor and files of 1 MiB",
+            "sandbox, and files of 1 MiB",
             strerror(-memory->refusal));
     if (memory->refusal == -ESRCH)
         return FAIL(failure, -ESRCH, "there is no process %d", memory->pid);
@@ -139,9 +146,13 @@ static long copy_once(const struct python_memory *memory, const struct iovec *ra
     struct iovec target = {memory->landing + offset, size};
     if (memory->pid != 0)
         return syscall(SYS_process_vm_readv, memory->pid, &target, 1L, ranges, count, 0L);
-    if (memory->file.number >= 0)
+    if (memory->file.number < 0)
+        return syscall(SYS_process_vm_writev, memory->caller, ranges, count, &target, 1L, 0L);
+    /* By now the job may have a file of its own under that number. */
+    if (descriptor_is_ours(&memory->file))
         return syscall(SYS_pwritev, memory->file.number, ranges, count, offset, 0L);
-    return syscall(SYS_process_vm_writev, memory->caller, ranges, count, &target, 1L, 0L);
+    errno = EBADF;
+    return -1;
 }
 
 static bool copy(struct python_memory *memory, const struct iovec *ranges, size_t count,

@@ -34,7 +34,10 @@ struct python_memory {
 int python_memory_prepare(struct python_memory *memory, struct failure *failure);
 void python_memory_close(struct python_memory *memory);
 
-/* The refusal, if there was one, with its cause and remedy. */
+/* Whether a negative errno is for want of memory or a descriptor, and so may pass. */
+bool python_memory_is_short(int error);
+
+/* The refusal, if there was one, with its cause and remedy. -EAGAIN means that it may pass. */
 int python_memory_explain(const struct python_memory *memory, struct failure *failure);
 
 bool python_memory_read(struct python_memory *memory, uintptr_t address, void *bytes, size_t size);

@@ -44,7 +44,8 @@ struct python_snapshot {
 struct python_reader;
 
 /* A pid of 0 is the caller's own process, also after a fork. -ENOENT means that it has no Python in
- * it, -EPERM that reading is forbidden, and -ENOTSUP that the interpreter is not known. */
+ * it, -EPERM that reading is forbidden, and -ENOTSUP that the interpreter is not known. Any other
+ * failure may pass. */
 int python_reader_open(struct python_reader **opened, pid_t pid, struct failure *failure);
 
 /* For a caller that knows which threads have not run since it last had their frames. */

@@ -5,6 +5,8 @@
  */
 #include "client/stacks/python_symbols.h"
 
+#include "common/procfs.h"
+
 #include <elf.h>
 #include <errno.h>
 #include <link.h>
@@ -152,40 +154,17 @@ static void search_image(struct python_memory *memory, uintptr_t start, bool is_
     }
 }
 
-struct mapping {
-    uintptr_t start;
-    bool is_executable;
-    uint64_t offset;
-    uint64_t inode;
-};
-
-static struct mapping parse_mapping(const char *line)
-{
-    struct mapping mapping = {strtoul(line, NULL, 16)};
-    const char *fields[4];
-    for (size_t index = 0; index < COUNT_OF(fields); index++) {
-        line = strchr(line, ' ');
-        if (!line)
-            return mapping;
-        fields[index] = ++line;
-    }
-    mapping.is_executable = fields[0][2] == 'x';
-    mapping.offset = strtoull(fields[1], NULL, 16);
-    mapping.inode = strtoull(fields[3], NULL, 10);
-    return mapping;
-}
-
 /* Only files with code in them are touched: the others may be devices, or data on a slow disk. */
 static void search_maps(struct python_memory *memory, char *maps,
                         uintptr_t symbols[PYTHON_SYMBOL_COUNT])
 {
-    struct mapping header = {0};
+    struct procfs_mapping header = {0};
     bool is_program = true;
-    for (const char *line; !symbols[PYTHON_INITIALIZE] && (line = strsep(&maps, "\n"));) {
-        struct mapping mapping = parse_mapping(line);
+    for (char *line; !symbols[PYTHON_INITIALIZE] && (line = strsep(&maps, "\n"));) {
+        struct procfs_mapping mapping = procfs_parse_mapping(line);
         if (mapping.inode != 0 && mapping.offset == 0)
             header = mapping;
-        if (!mapping.is_executable || mapping.inode == 0 || mapping.inode != header.inode)
+        if (!mapping.is_code || mapping.inode == 0 || mapping.inode != header.inode)
             continue;
         search_image(memory, header.start, is_program, symbols);
         header.inode = 0;
@@ -201,6 +180,8 @@ int python_symbols_find(struct python_memory *memory, uintptr_t symbols[PYTHON_S
         snprintf(path, sizeof path, "/proc/%d/maps", memory->pid);
     AUTO_BUFFER maps = {0};
     int result = buffer_read_file(&maps, path, MAX_MAPS_SIZE);
+    if (python_memory_is_short(result))
+        return FAIL(failure, -EAGAIN, "cannot read %s: %s", path, strerror(-result));
     if (result < 0 && memory->pid == 0)
         return FAIL(failure, -EPERM, "cannot read %s: %s. Mount /proc for the job", path,
                     strerror(-result));

@@ -158,5 +158,8 @@ int python_target_open(struct python_target *target, pid_t pid, struct failure *
     *target = (struct python_target){.memory.pid = pid};
     int result = find_and_choose(target, failure);
     /* After a refusal, a process's own memory is copied in the other way. */
-    return pid == 0 && target->memory.refusal ? find_and_choose(target, failure) : result;
+    if (pid == 0 && target->memory.refusal)
+        result = find_and_choose(target, failure);
+    /* A read that was refused says nothing about the layout. */
+    return target->memory.refusal ? python_memory_explain(&target->memory, failure) : result;
 }

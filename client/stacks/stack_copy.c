@@ -14,7 +14,6 @@
 #define MAX_MAPS_SIZE (16 * MIB)
 #define MAX_STACK_SIZE MIB
 #define MAX_PATH_SIZE KIB
-#define DELETED " (deleted)"
 
 #ifdef __aarch64__
 #define MACHINE NATIVE_AARCH64
@@ -37,26 +36,10 @@ struct mapping {
 
 /* ---- The mappings ---- */
 
-static char *after_field(char *text)
-{
-    text += strcspn(text, " ");
-    return text + strspn(text, " ");
-}
-
 static struct mapping parse_mapping(char *line)
 {
-    struct mapping mapping = {0};
-    char *permissions = after_field(line);
-    char *offset = after_field(permissions);
-    char *path = after_field(after_field(after_field(offset)));
-    mapping.start = strtoull(line, &line, 16);
-    mapping.end = *line ? strtoull(line + 1, NULL, 16) : 0;
-    mapping.is_code = offset - permissions > 2 && permissions[2] == 'x';
-    mapping.offset = strtoull(offset, NULL, 16);
-    if (ends_with(path, DELETED))
-        path[strlen(path) - strlen(DELETED)] = '\0';
-    mapping.path = path;
-    return mapping;
+    struct procfs_mapping found = procfs_parse_mapping(line);
+    return (struct mapping){found.start, found.end, found.offset, found.path, found.is_code};
 }
 
 int address_space_open(struct address_space *space, pid_t pid)

@@ -1,10 +1,10 @@
 #include "client/stacks/thread_state.h"
 
 #include "common/clock.h"
+#include "common/descriptor.h"
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -75,18 +75,7 @@ static int open_numbered(pid_t pid, pid_t number, const char *name)
     char path[2 * PATH_SIZE];
     path_of_threads(path, pid);
     snprintf(path + strlen(path), PATH_SIZE, "/%d/%s", number, name);
-    return open(path, O_RDONLY | O_CLOEXEC);
-}
-
-pid_t thread_innermost_number(const char *threads, pid_t number)
-{
-    AUTO_BUFFER status = {0};
-    char *next =
-        strstr(procfs_read(&status, 64 * KIB, "%s/%d/status", threads, number), "\nNSpid:");
-    pid_t innermost = 0;
-    for (next = next ? strchr(next, '\t') : NULL; next && *next == '\t';)
-        innermost = (pid_t)strtol(next, &next, 10);
-    return innermost;
+    return descriptor_open_briefly(path);
 }
 
 /* The /proc that is mounted may be that of an outer pid namespace. */
@@ -100,7 +89,7 @@ static pid_t find_in_proc(const struct thread_probe *probe)
     pid_t found = -1;
     for (const struct dirent *entry; found < 0 && (entry = readdir(threads));) {
         pid_t number = (pid_t)strtol(entry->d_name, NULL, 10);
-        pid_t innermost = number > 0 ? thread_innermost_number(path, number) : 0;
+        pid_t innermost = number > 0 ? procfs_innermost_id(path, number) : 0;
         if (innermost == probe->tid)
             found = number;
         else if (number > 0 && innermost == number)
@@ -136,8 +125,7 @@ static bool read_file(struct thread_probe *probe, const char *name, char line[LI
     if (file < 0)
         return false;
     bool is_read = read_line(file, line);
-    close(file);
-    return is_read;
+    return descriptor_close_brief(file) && is_read;
 }
 
 /* NULL if it cannot be read. */

@@ -22,9 +22,6 @@ int64_t thread_cpu_time(pid_t tid);
 /* Whether that time moves whenever its thread runs. Some sandboxes count whole ticks. */
 bool thread_cpu_time_is_exact(void);
 
-/* The tid, in its own pid namespace, of an entry of a process's folder of threads; 0 if unknown. */
-pid_t thread_innermost_number(const char *threads, pid_t number);
-
 /* For asking about one thread again and again. */
 struct thread_probe {
     pid_t pid;

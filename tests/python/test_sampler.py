@@ -258,6 +258,37 @@ def test_time_in_which_the_job_was_stopped_is_counted_as_missed(box, start):
     assert longest_gap(box, "1") >= 450 * MS
 
 
+def test_samples_missed_before_the_daemon_first_answered_are_salvaged_as_a_loss(box):
+    script = """
+        import profd
+        profd.instant("first")
+        def sleeps_pass(count):
+            first = sender_sleeps()
+            while sender_sleeps() < first + count: time.sleep(0.01)
+        def names():
+            return [open(each.path + "/comm").read() for each in os.scandir("/proc/self/task")]
+        while "profd-sender\\n" not in names(): time.sleep(0.001)
+        sleeps_pass(10)
+        os.kill(os.getpid(), 19)
+        sleeps_pass(3)
+        os.kill(os.getpid(), 9)
+    """
+    box.start_daemon()
+    box.profctl("start", "s")
+    command = [box.python, box.write(PRELUDE + textwrap.dedent(script))]
+    box.daemon.send_signal(signal.SIGSTOP)
+    try:
+        env = box.env | {"PROFD_SAMPLE_RATE": "200"}
+        with subprocess.Popen(command, env=env, cwd=box.folder) as job:
+            box.wait_until(lambda: all(state == "T" for state in thread_states(job.pid)))
+            stopped = time.monotonic()
+            box.wait_until(lambda: time.monotonic() > stopped + 0.15)
+            job.send_signal(signal.SIGCONT)
+    finally:
+        box.daemon.send_signal(signal.SIGCONT)
+    box.wait_until(lambda: missed(box) >= 25)
+
+
 def thread_states(pid):
     for tid in os.listdir(f"/proc/{pid}/task"):
         with open(f"/proc/{pid}/task/{tid}/stat") as file:
@@ -366,6 +397,60 @@ def test_a_sandbox_that_forbids_reading_is_shown_and_spans_go_on(box, start, is_
     job.finish()
     assert job.process.returncode == 0
     assert box.column("SELECT name FROM instants") == ["after"]
+
+
+def test_a_shortage_of_descriptors_in_a_sandbox_costs_only_its_own_samples(box, start):
+    if platform.machine() not in ("x86_64", "aarch64"):
+        pytest.skip("the test does not know this machine's system calls")
+    script = """
+    import resource
+    def sandboxed(): until_told()
+    def relieved(): until_told()
+    forbid()
+    sandboxed()
+    names = {each.name: os.readlink(each.path) for each in os.scandir("/proc/self/fd")}
+    landing, = (int(number) for number, name in names.items() if "profd-stacks" in name)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+    os.close(landing)
+    until_told()
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    relieved()
+    """
+    job = start(FORBID.replace("calls[1]", "calls[0]") + script)
+    job.wait_for("stack LIKE '%sandboxed%'", 5)
+    before = missed(box)
+    job.tell()
+    box.wait_until(lambda: missed(box) >= before + 20)
+    job.tell()
+    job.wait_for("stack LIKE '%relieved%'")
+    assert "Python's stacks" not in shown(box)
+
+
+def test_a_c_program_without_a_free_descriptor_misses_no_python(box):
+    source = """
+        #include <dlfcn.h>
+        #include <profd.h>
+        #include <sys/resource.h>
+        static long sleeps(void) {
+            struct rusage usage;
+            getrusage(RUSAGE_SELF, &usage);
+            return usage.ru_nvcsw;
+        }
+        int main(void) {
+            profd_flush(60000);
+            dlopen("libresolv.so.2", RTLD_NOW);
+            setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3});
+            /* The sender searches in one round, and tells of it in the next. */
+            for (long first = sleeps(); sleeps() < first + 4;) continue;
+        }
+    """
+    flags = f"-I{box.build}/include", f"-L{box.build}/lib", f"-Wl,-rpath,{box.build}/lib"
+    box.run("cc", box.write(source, "plain.c"), *flags, "-lprofd", "-ldl", "-o", "plain")
+    box.start_daemon()
+    box.profctl("run", "-s", "s", "--", box.folder / "plain")
+    assert "Python's stacks" not in shown(box)
+    assert missed(box) == 0
 
 
 def shown(box):
