@@ -53,6 +53,13 @@ static struct native_frame locate_frame(const struct walk *walk, struct code_fil
     return locate(walk, walk->instruction - walk->is_after_call, code);
 }
 
+/* No call comes before a file's first byte, and one less than that would be in no file. */
+static bool is_in_file(const struct walk *walk)
+{
+    return native_dump_file(walk->dump, walk->instruction) &&
+           (walk->instruction & CODE_OFFSET_MASK) >= walk->is_after_call;
+}
+
 /* A function's own start has saved nothing but the return address yet. */
 static bool is_piece(const struct code_file *code, uint64_t address)
 {
@@ -91,7 +98,7 @@ static enum step step_out(struct walk *walk, uint64_t base, enum unwinding_end *
     walk->instruction = walk->registers.values[rules.return_register];
     walk->registers.values[rules.return_register] = 0;
     walk->is_after_call = !rules.is_signal;
-    return native_dump_file(walk->dump, walk->instruction) ? STEP_TAKEN : STEP_ENDED;
+    return is_in_file(walk) ? STEP_TAKEN : STEP_ENDED;
 }
 
 /* ---- Without the frame pointer ----
@@ -185,7 +192,7 @@ void unwind(struct symbols *symbols, const struct native_dump *dump, struct unwo
                         .instruction = dump->instruction};
     unwound->count = 0;
     unwound->end = UNWOUND_TO_UNKNOWN_CALLER;
-    if (!walk.machine || !native_dump_file(dump, walk.instruction))
+    if (!walk.machine || !is_in_file(&walk))
         return;
     walk.registers.values[walk.machine->stack_pointer] = dump->stack_pointer;
     for (enum step step = STEP_TAKEN; step == STEP_TAKEN && unwound->count < MAX_NATIVE_FRAMES;) {
