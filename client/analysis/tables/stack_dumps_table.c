@@ -7,6 +7,7 @@ enum column {
     TS,
     WAITED,
     TID,
+    STEP,
     STATE,
     SYSTEM_CALL,
     HOLDS_GIL,
@@ -19,6 +20,9 @@ struct state {
     struct reader *reader;
     bool wants_stack;
     struct selection window;
+    int64_t first_step;
+    int64_t last_step;
+    struct step_finder step;
     struct sample_walk walk;
     struct frame_table frames;
     struct string_table texts;
@@ -32,9 +36,12 @@ static void start(void *memory, struct reader *reader, const struct computed_fil
 {
     struct state *state = memory;
     const struct selection *whole = &filter->selection;
-    *state = (struct state){reader, filter->used_columns >> STACK & 1,
+    *state = (struct state){reader,
+                            filter->used_columns >> STACK & 1,
                             selection_at(whole, MAX(whole->from, filter->first_ts),
                                          MIN(whole->to, saturating_add(filter->last_ts, 1))),
+                            filter->first_step,
+                            filter->last_step,
                             .merger = {&reader->symbols, &state->texts}};
     sample_walk_start(&state->walk, reader, &state->window, EVENT_STACK_DUMP, filter->process_id);
 }
@@ -55,6 +62,17 @@ static struct text describe_stack(struct state *state, const struct sample_run *
     return buffer_text(&state->stack);
 }
 
+/* Unwinding is slow, so a dump of another step is passed over before that. */
+static bool is_wanted(struct state *state, const struct sample_run *dump, struct sql_value *step)
+{
+    if (native_text_duration(dump->native, NATIVE_LEFT) >= 0)
+        return false;
+    bool has_step = reader_find_step(state->reader, &state->step, dump->process_id, dump->ts);
+    *step = has_step ? sql_int(state->step.number) : sql_null();
+    return !has_step ||
+           (state->step.number >= state->first_step && state->step.number <= state->last_step);
+}
+
 static bool next(void *memory, struct computed_row *row)
 {
     struct state *state = memory;
@@ -63,7 +81,7 @@ static bool next(void *memory, struct computed_row *row)
     do {
         if (reader->sql.error || !sample_walk_next(&state->walk, &dump))
             return false;
-    } while (native_text_duration(dump.native, NATIVE_LEFT) >= 0);
+    } while (!is_wanted(state, &dump, &row->values[STEP]));
     struct sql_value *values = row->values;
     row->process_id = dump.process_id;
     int64_t waited = native_text_duration(dump.native, NATIVE_WAITED);
@@ -97,8 +115,8 @@ static void end(void *memory)
 
 const struct computed_table stack_dumps_table = {
     "stack_dumps",
-    "ts INTEGER, waited INTEGER, tid INTEGER, state TEXT, system_call TEXT, holds_gil INTEGER,"
-    " gil_holder INTEGER, stack TEXT, thread_id INTEGER",
+    "ts INTEGER, waited INTEGER, tid INTEGER, step INTEGER, state TEXT, system_call TEXT,"
+    " holds_gil INTEGER, gil_holder INTEGER, stack TEXT, thread_id INTEGER",
     sizeof(struct state),
     start,
     next,

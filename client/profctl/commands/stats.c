@@ -138,6 +138,17 @@ static int show_spans(struct view *view, struct wishes wishes)
     return print_spans(view, &statistics, wishes);
 }
 
+/* What expired while the spans were read has been said already. */
+static void find_functions_too(struct view *view, struct wishes wishes, struct functions *functions)
+{
+    struct reader *reader = &view->session.reader;
+    reader->expired_while_read = 0;
+    functions_find(reader, &view->selection, request_of(wishes), functions);
+    if (reader->expired_while_read != 0)
+        gaps_report_unread(reader, &view->selection, &unsaid);
+    say_notices(&unsaid);
+}
+
 /* CSV and JSON hold one table. */
 static int show_all(struct view *view, struct wishes wishes)
 {
@@ -148,7 +159,7 @@ static int show_all(struct view *view, struct wishes wishes)
         return EXIT_FAILURE;
     bool is_data = wishes.format != TABLE_ALIGNED;
     if (!is_data || statistics.count == 0)
-        functions_find(reader, &view->selection, request_of(wishes), &functions);
+        find_functions_too(view, wishes, &functions);
     if (is_data && functions.count > 0)
         say("there are no spans here; --by function gives the functions");
     if (is_data || functions.count == 0 || reader->sql.error)
