@@ -35,9 +35,11 @@ enum {
     SAMPLE_STATE_MASK = 7,
     SAMPLE_HOLDS_GIL = 16,
     SAMPLE_IS_SUMMARY = 32,
+    DUMP_IS_LASTING = 64, /* the outline keeps it */
 };
 
-/* Stands for a summary's innermost frames, where too few samples had them. It has no name. */
+/* Stands for innermost frames that too few of a summary's samples had, or whose names found no
+ * room. It has no name. */
 enum {
     FRAMES_LEFT_OUT = 0
 };

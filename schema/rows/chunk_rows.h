@@ -2,6 +2,7 @@
 #pragma once
 
 #include "schema/codec/chunk_codec.h"
+#include "schema/codec/stack_event.h"
 #include "schema/rows/span_stats.h"
 
 enum {
@@ -45,6 +46,8 @@ static inline bool chunk_is_full(const struct event_list *list)
 static inline bool outline_keeps(enum event_kind kind, int64_t dur, int64_t flags)
 {
     const struct kind_traits *traits = kind_traits(kind);
+    if (kind == EVENT_STACK_DUMP)
+        return flags & DUMP_IS_LASTING;
     return traits->is_level || traits->has_stack ||
            (traits->has_length &&
             (dur >= 100 * MILLISECOND || (flags & (EVENT_OPEN | EVENT_ERROR))));

@@ -197,8 +197,11 @@ int64_t space_expected_for(const Profd__Batch *batch)
     }
     for (size_t index = 0; batch->gpu && index < batch->gpu->n_strings; index++)
         bytes += 3 * batch->gpu->strings[index].len + 100;
-    if (batch->stacks)
-        bytes += 3 * profd__stacks__get_packed_size(batch->stacks);
+    if (batch->stacks) {
+        size_t packed = profd__stacks__get_packed_size(batch->stacks);
+        size_t names = stacks_name_bytes(batch->stacks);
+        bytes += 3 * MAX(packed, names);
+    }
     return (int64_t)(bytes + (batch->gpu ? 24 * batch->gpu->kind.len : 0));
 }
 

@@ -11,7 +11,16 @@ _Static_assert((int)STATE_ON_CPU == PROFD__THREAD_STATE__ON_CPU &&
 #define LONGEST_RUN MINUTE
 
 enum {
-    MAX_FRAME_TEXT = 1024
+    MAX_FRAME_TEXT = 1024,
+    NAME_ROW_BYTES = 32,
+    /* Each pair of a message's strings can be a name, so its size alone bounds them poorly. */
+    MOST_NAME_BYTES = MAX_FRAME_SIZE,
+};
+
+struct reading {
+    const Profd__Stacks *stacks;
+    struct hash_map names; /* their ids, by the strings of function and file */
+    size_t name_bytes;
 };
 
 /* ---- From the wire ---- */
@@ -26,19 +35,69 @@ static void append_string(struct buffer *text, const Profd__Stacks *stacks, uint
         *at = '?';
 }
 
-static void encode_stack(struct writer *writer, struct process_state *process,
-                         const Profd__Stacks *stacks, const Profd__ThreadStack *thread,
-                         struct buffer *stack)
+/* Repairing a string may make it longer, but in proportion. */
+static size_t name_bytes_of(const Profd__Stacks *stacks, struct map_key strings)
+{
+    return MIN(stacks->strings[strings.first].len, MAX_FRAME_TEXT) +
+           MIN(stacks->strings[strings.second].len, MAX_FRAME_TEXT) + NAME_ROW_BYTES;
+}
+
+/* The place for the id of a frame's name, which holds 0 at first. NULL if there is no room. */
+static int64_t *place_for_name(struct reading *reading, struct map_key strings)
+{
+    int64_t *id = hash_map_get(&reading->names, strings);
+    if (id || reading->name_bytes >= MOST_NAME_BYTES)
+        return id;
+    reading->name_bytes += name_bytes_of(reading->stacks, strings);
+    return hash_map_put(&reading->names, strings);
+}
+
+static void count_names(struct reading *reading, Profd__ThreadStack *const *threads, size_t count)
+{
+    for (Profd__ThreadStack *const *thread = threads; count-- > 0; thread++) {
+        size_t index = 0;
+        while (index < (*thread)->n_function &&
+               place_for_name(reading, MAP_KEY((*thread)->function[index], (*thread)->file[index])))
+            index++;
+    }
+}
+
+size_t stacks_name_bytes(const Profd__Stacks *stacks)
+{
+    struct reading reading = {stacks, HASH_MAP_OF(int64_t)};
+    count_names(&reading, stacks->samples, stacks->n_samples);
+    count_names(&reading, stacks->dumps, stacks->n_dumps);
+    hash_map_free(&reading.names);
+    return reading.name_bytes;
+}
+
+static int64_t frame_name_id(struct writer *writer, struct process_state *process,
+                             const Profd__Stacks *stacks, struct map_key strings)
 {
     struct buffer *name = &writer->buffers.text;
+    buffer_clear(name);
+    append_string(name, stacks, (uint32_t)strings.first);
+    buffer_append_byte(name, '\n');
+    append_string(name, stacks, (uint32_t)strings.second);
+    return sql_check_memory(&writer->sql, !name->failed)
+               ? writer_name_id(writer, process, text_of(FRAME_CATEGORY), buffer_text(name))
+               : 0;
+}
+
+static void encode_stack(struct writer *writer, struct process_state *process,
+                         struct reading *reading, const Profd__ThreadStack *thread,
+                         struct buffer *stack)
+{
     for (size_t index = 0; index < thread->n_function; index++) {
-        buffer_clear(name);
-        append_string(name, stacks, thread->function[index]);
-        buffer_append_byte(name, '\n');
-        append_string(name, stacks, thread->file[index]);
-        stack->failed |= name->failed;
-        int64_t id = writer_name_id(writer, process, text_of(FRAME_CATEGORY), buffer_text(name));
-        stack_append_frame(stack, (struct stored_frame){id, thread->line[index]});
+        struct map_key strings = MAP_KEY(thread->function[index], thread->file[index]);
+        int64_t *id = place_for_name(reading, strings);
+        if (!id) {
+            stack_append_frame(stack, (struct stored_frame){FRAMES_LEFT_OUT});
+            break;
+        }
+        if (*id == 0)
+            *id = frame_name_id(writer, process, reading->stacks, strings);
+        stack_append_frame(stack, (struct stored_frame){*id, thread->line[index]});
     }
     sql_check_memory(&writer->sql, !stack->failed);
 }
@@ -48,10 +107,10 @@ static struct event describe(struct writer *writer, struct process_state *proces
                              const Profd__Stacks *stacks, const Profd__ThreadStack *thread)
 {
     int64_t ts = (int64_t)stacks->time + writer->work.shift;
-    struct event event = {
-        .thread_id = tid_thread_id(writer, process, thread->tid, ts, text_of_bytes(thread->name)),
-        .flags = (int64_t)thread->state << SAMPLE_STATE_SHIFT |
-                 (thread->holds_gil ? SAMPLE_HOLDS_GIL : 0)};
+    struct event event = {.thread_id = tid_thread_id_of_seen(writer, process, thread->tid, ts,
+                                                             text_of_bytes(thread->name)),
+                          .flags = (int64_t)thread->state << SAMPLE_STATE_SHIFT |
+                                   (thread->holds_gil ? SAMPLE_HOLDS_GIL : 0)};
     event.sample.gil_holder = thread->gil_holder;
     if (thread->system_call != 0) {
         struct buffer *name = &writer->buffers.text;
@@ -186,8 +245,9 @@ static void end_thread(struct writer *writer, struct process_state *process, str
 }
 
 static void add_sample(struct writer *writer, struct process_state *process,
-                       const Profd__Stacks *stacks, const Profd__ThreadStack *thread)
+                       struct reading *reading, const Profd__ThreadStack *thread)
 {
+    const Profd__Stacks *stacks = reading->stacks;
     struct stack_state *state = &process->stacks;
     struct event *run = run_of(state, thread->tid);
     int64_t ts = (int64_t)stacks->start + writer->work.shift;
@@ -204,7 +264,7 @@ static void add_sample(struct writer *writer, struct process_state *process,
     sample.sample.read_after =
         MAX((int64_t)stacks->time - (int64_t)stacks->start, 0) / SAMPLE_TIME_UNIT;
     AUTO_BUFFER stack = {0};
-    encode_stack(writer, process, stacks, thread, &stack);
+    encode_stack(writer, process, reading, thread, &stack);
     if (run && thread->is_repeat && goes_on(state, run, &sample, buffer_text(&stack)))
         return;
     if (run) {
@@ -238,9 +298,10 @@ static void end_unlisted(struct writer *writer, struct process_state *process,
 
 /* ---- Dumps ---- */
 
-static void add_dump(struct writer *writer, struct process_state *process,
-                     const Profd__Stacks *stacks, const Profd__ThreadStack *thread)
+static void add_dump(struct writer *writer, struct process_state *process, struct reading *reading,
+                     const Profd__ThreadStack *thread)
 {
+    const Profd__Stacks *stacks = reading->stacks;
     int64_t ts = (int64_t)stacks->time + writer->work.shift;
     if (!timeline_keeps(&writer->time, ts, 0))
         return;
@@ -248,8 +309,11 @@ static void add_dump(struct writer *writer, struct process_state *process,
     dump.ts = ts;
     AUTO_BUFFER stack = {0};
     AUTO_BUFFER native = {0};
-    encode_stack(writer, process, stacks, thread, &stack);
+    encode_stack(writer, process, reading, thread, &stack);
     utf8_append_repaired(&native, text_of_bytes(thread->native));
+    if (lasting_dumps_admit(writer, &process->stacks.lasting, &dump, buffer_text(&native),
+                            stack.size))
+        dump.flags |= DUMP_IS_LASTING;
     struct event_list *list =
         list_with_room(writer, process, EVENT_STACK_DUMP, stack.size + native.size);
     if (append_event(writer, list, &dump, buffer_text(&stack)))
@@ -264,16 +328,18 @@ static void add_dump(struct writer *writer, struct process_state *process,
 void stacks_add(struct writer *writer, struct process_state *process, const Profd__Stacks *stacks)
 {
     struct stack_state *state = &process->stacks;
+    struct reading reading = {stacks, HASH_MAP_OF(int64_t)};
     state->read_ts = MAX(state->read_ts, (int64_t)stacks->time + writer->work.shift);
     /* A thread's row may have ended or expired since the last whole set. */
     if (stacks->is_whole || stacks->n_dumps > 0)
         hash_map_free(&process->tid_threads.known);
     for (size_t index = 0; index < stacks->n_samples; index++)
-        add_sample(writer, process, stacks, stacks->samples[index]);
+        add_sample(writer, process, &reading, stacks->samples[index]);
     if (stacks->is_whole)
         end_unlisted(writer, process, stacks);
     for (size_t index = 0; index < stacks->n_dumps; index++)
-        add_dump(writer, process, stacks, stacks->dumps[index]);
+        add_dump(writer, process, &reading, stacks->dumps[index]);
+    hash_map_free(&reading.names);
     if (state->open.count > 2 * state->by_tid.count + SMALL_CHUNK_EVENTS)
         drop_ended(writer, state);
 }
@@ -319,4 +385,5 @@ void stacks_free(struct stack_state *stacks)
 {
     event_list_free(&stacks->open);
     hash_map_free(&stacks->by_tid);
+    hash_map_free(&stacks->lasting.waits);
 }

@@ -13,6 +13,10 @@ struct tid_threads {
 int64_t tid_thread_id(struct writer *writer, struct process_state *process, uint32_t tid,
                       int64_t ts, struct text name);
 
+/* The same for a sample or a dump, which is none of the thread's own doing. */
+int64_t tid_thread_id_of_seen(struct writer *writer, struct process_state *process, uint32_t tid,
+                              int64_t ts, struct text name);
+
 /* It is no longer seen. Unless it has emitted events, that is its end until it is seen again. */
 void tid_thread_end(struct writer *writer, struct process_state *process, int64_t thread_id,
                     int64_t ts);

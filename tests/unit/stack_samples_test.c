@@ -1,4 +1,5 @@
 /* Stack samples through pauses, restarts, failed commits and expiry. */
+#include "schema/writer/space.h"
 #include "tests/support/simulation.h"
 
 SIMULATION_SUITE(stack_samples);
@@ -193,4 +194,119 @@ Test(stack_samples, functions_expire_with_their_last_sample)
     simulation_tick(stall);
     simulation_run(20 * MINUTE, go_on_waiting);
     assert_simulated("SELECT name FROM names", "wait\ntrain.py");
+}
+
+/* ---- Dumps ---- */
+
+static const char *next_native;
+
+static void dump(void)
+{
+    sample(7, "wait", 0)->native = bytes_of_text(text_of(next_native));
+    next.stacks.dumps = next.pointers;
+    next.stacks.n_dumps = 1;
+    next.stacks.n_samples = 0;
+}
+
+static void send_dump(const char *word, int64_t duration, int padding)
+{
+    AUTO_BUFFER text = {0};
+    buffer_printf(&text, "%s %llx\n%*s", word, (long long)duration, padding, "");
+    next_native = buffer_string(&text);
+    simulation_tick(dump);
+}
+
+#define DUMPS_AND_ENDS "SELECT sum(events) FROM chunks"
+
+Test(stack_samples, the_outline_keeps_one_dump_of_each_long_wait_with_its_end)
+{
+    simulation_start((struct retention){true, MINUTE, 0, DAY}, 10 * SECOND);
+    for (int round = 0; round < 5; round++) {
+        send_dump("waited", 100 * MILLISECOND, 0);
+        send_dump("left", 0, 0);
+        send_dump("running", 0, 0);
+    }
+    for (int round = 0; round < 20; round++)
+        send_dump("waited", 500 * MILLISECOND + round * 10 * SECOND, 0);
+    send_dump("left", 0, 0);
+    simulation_run(5 * MINUTE, NULL);
+    assert_simulated("SELECT waited / 1000000 FROM stack_dumps", "10500");
+    assert_simulated(DUMPS_AND_ENDS, "2");
+    assert_simulated("SELECT sum(events) FROM losses WHERE reason = 'outline_only'", "34");
+}
+
+Test(stack_samples, a_restart_does_not_cost_a_lasting_dump_its_end)
+{
+    simulation_start((struct retention){true, MINUTE, 0, DAY}, 10 * SECOND);
+    send_dump("waited", SECOND, 0);
+    simulation_restart();
+    send_dump("left", 0, 0);
+    simulation_run(5 * MINUTE, NULL);
+    assert_simulated(DUMPS_AND_ENDS, "2");
+}
+
+Test(stack_samples, the_lasting_dumps_of_ever_new_waits_have_a_limit)
+{
+    simulation_start((struct retention){true, MINUTE, 0, DAY}, 2 * SECOND);
+    for (int round = 0; round < 100; round++) {
+        send_dump("waited", SECOND, 60000);
+        send_dump("left", 0, 0);
+    }
+    simulation_run(2 * MINUTE, NULL);
+    assert_simulated("SELECT count(*) BETWEEN 68 AND 73, 2 * count(*) = (" DUMPS_AND_ENDS
+                     ") FROM stack_dumps",
+                     "1,1");
+}
+
+/* ---- Names ---- */
+
+/* Each frame pairs the strings in another way. */
+static void send_all_pairs(void)
+{
+    enum {
+        STRINGS = 100,
+        THREADS = 40
+    };
+    static char texts[STRINGS][1024];
+    static ProtobufCBinaryData strings[STRINGS];
+    static uint32_t columns[THREADS][2][2 * STRINGS];
+    static Profd__ThreadStack threads[THREADS];
+    static Profd__ThreadStack *pointers[THREADS];
+    for (size_t index = 0; index < STRINGS; index++) {
+        snprintf(texts[index], sizeof texts[index], "%01000zu", index);
+        strings[index] = bytes_of_text(text_of(texts[index]));
+    }
+    const Profd__ThreadStack *model = sample(1, "", 0);
+    for (uint32_t index = 0; index < THREADS; index++) {
+        Profd__ThreadStack *thread = pointers[index] = &threads[index];
+        *thread = *model;
+        thread->tid = index + 1;
+        thread->function = columns[index][0];
+        thread->line = thread->file = columns[index][1];
+        thread->n_function = thread->n_file = thread->n_line = COUNT_OF(columns[0][0]);
+        for (uint32_t depth = 0; depth < thread->n_function; depth++) {
+            thread->function[depth] = depth % STRINGS;
+            thread->file[depth] = 2 * index + depth / STRINGS;
+        }
+    }
+    next.stacks.strings = strings;
+    next.stacks.n_strings = STRINGS;
+    next.stacks.samples = pointers;
+    next.stacks.n_samples = THREADS;
+}
+
+Test(stack_samples, the_names_of_one_batch_are_bounded_and_foreseen_and_no_time_is_lost)
+{
+    simulation_start((struct retention){0}, PERIOD);
+    simulation_tick(send_all_pairs);
+    simulation_finish();
+    int64_t bytes = simulation_int("SELECT sum(length(name)) FROM names");
+    cr_assert(bytes > (int64_t)(3 * MIB) && bytes < (int64_t)(4 * MIB), "%lld", (long long)bytes);
+    Profd__Batch batch = PROFD__BATCH__INIT;
+    batch.stacks = &next.stacks;
+    cr_assert_geq(space_expected_for(&batch), 2 * bytes);
+    assert_simulated(
+        "SELECT count(DISTINCT tid), count(DISTINCT iif(function = '(frames left out)',"
+        " tid, NULL)) FROM stack_samples",
+        "40,30");
 }

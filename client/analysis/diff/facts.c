@@ -2,6 +2,7 @@
 #include "client/analysis/diff/stages.h"
 
 #include "client/analysis/diff/library_name.h"
+#include "schema/rows/row_conditions.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -161,12 +162,13 @@ void side_find_facts(struct diff *diff, struct diff_side *side)
     add_counts(diff, side, "processes", "brief processes for each step",
                SQL_QUERY(sql, "SELECT process_id, start_ts, coalesce(end_ts, ?) FROM processes",
                          sql_int(INT64_MAX)));
-    add_counts(diff, side, "threads", "brief threads for each step",
-               SQL_QUERY(sql,
-                         "SELECT process_id, thread.start_ts,"
-                         " coalesce(thread.end_ts, process.end_ts, ?) FROM main.threads AS thread"
-                         " JOIN main.processes AS process USING (process_id)",
-                         sql_int(INT64_MAX)));
+    add_counts(
+        diff, side, "threads", "brief threads for each step",
+        SQL_QUERY(sql,
+                  "SELECT process_id, thread.start_ts,"
+                  " coalesce(thread.end_ts, process.end_ts, ?) FROM main.threads AS thread"
+                  " JOIN main.processes AS process USING (process_id) WHERE NOT " IS_ONLY_SEEN,
+                  sql_int(INT64_MAX)));
     for (size_t index = 0; index < side->rank_count; index++)
         drop_repeats(&side->ranks[index]);
 }

@@ -1,0 +1,16 @@
+/* Conditions in SQL on a session's plain rows, which copies and analyses must agree about. */
+#pragma once
+
+/* Of `threads`: it has emitted nothing, and is known from samples or dumps alone. */
+#define IS_ONLY_SEEN "(source_id IS 0)"
+
+/* Its `source_id` for another file, which has no sources. */
+#define SOURCE_ID_ELSEWHERE "iif(" IS_ONLY_SEEN ", 0, NULL)"
+
+/* Of `errors`. */
+#define HAS_TRACEBACK "(args GLOB '*\"traceback\":*')"
+
+/* Of `processes`. */
+#define HAS_FAILED                                                                                 \
+    "(end_reason = 'abrupt'"                                                                       \
+    " OR iif(json_valid(properties), json_extract(properties, '$.exit_status') + 0, 0))"
