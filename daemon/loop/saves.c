@@ -328,6 +328,19 @@ static int check_request(const struct connection *connection, const Profd__Reque
     return result;
 }
 
+static bool describe_stacks(struct save_window *window, const Profd__StacksWanted *wanted)
+{
+    struct process_filter *filter = &window->filter;
+    window->is_for_stacks = true;
+    buffer_append_string(&window->job, wanted->job);
+    filter->job = window->job.size > 0 ? buffer_string(&window->job) : NULL;
+    buffer_append_string(&filter->ranks, wanted->ranks);
+    buffer_append_string(&filter->pids, wanted->pids);
+    buffer_append_string(&filter->hosts, wanted->hosts);
+    return !(window->job.failed || filter->ranks.failed || filter->pids.failed ||
+             filter->hosts.failed);
+}
+
 static bool describe_window(struct save_window *window, const struct connection *requester,
                             const Profd__Save *wanted)
 {
@@ -338,6 +351,8 @@ static bool describe_window(struct save_window *window, const struct connection 
     window->has_steps = wanted->first_step && wanted->last_step;
     window->first_step = window->has_steps ? wanted->first_step->value : 0;
     window->last_step = window->has_steps ? wanted->last_step->value : 0;
+    if (wanted->for_stacks && !describe_stacks(window, wanted->for_stacks))
+        return false;
     for (size_t index = 0; index < wanted->n_process_ids && !window->is_for_one_user; index++) {
         if (!hash_map_put(&window->processes, MAP_KEY(wanted->process_ids[index], 0)))
             return false;

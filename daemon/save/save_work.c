@@ -1,5 +1,6 @@
 #include "daemon/save/save_work.h"
 
+#include "schema/rows/row_conditions.h"
 #include "schema/session/copy.h"
 
 #include <errno.h>
@@ -14,22 +15,27 @@ enum {
     NICENESS = 10,
     MAX_NAME_ATTEMPTS = 1000,
     MAX_HALVINGS = 12,
+    LATEST_FAILURES = 3,
 };
 
 struct source {
     struct reader reader;
     struct session_summary summary;
     int64_t stored_until; /* its last time, if it is behind */
+    struct hash_map ended_ones;
+    struct time_range later_dumps;
 };
 
 static void close_source(struct source *source)
 {
     sql_close(&source->reader.sql);
     reader_release(&source->reader);
+    hash_map_free(&source->ended_ones);
 }
 
 static void open_source(const struct save_work *work, struct source *source)
 {
+    *source = (struct source){.ended_ones = HASH_MAP_OF(bool)};
     struct reader *reader = &source->reader;
     AUTO_BUFFER storage = {0};
     const char *path = session_path(&storage, work->folder, work->source);
@@ -85,6 +91,28 @@ static void narrow_to_steps(const struct save_window *wanted, struct sql *sql,
     window->to = CLAMP(to, window->from, window->to);
 }
 
+static void choose_ended_ones(const struct process_filter *filter, struct source *source,
+                              const struct selection *window)
+{
+    struct reader *reader = &source->reader;
+    CLEANUP(hash_map_free) struct hash_map matching = HASH_MAP_OF(bool);
+    process_filter_select(filter, reader, &matching);
+    bool wants_all = process_filter_is_given(filter);
+    /* Those that run come first. */
+    SQL_FOR_EACH (row, &reader->sql,
+                  "SELECT process_id, end_ts IS NULL, pid NOTNULL AND " HAS_FAILED
+                  " FROM processes ORDER BY end_ts DESC NULLS FIRST") {
+        int64_t id = sqlite3_column_int64(row, 0);
+        if (!selection_has_process(window, id) || !hash_map_get(&matching, MAP_KEY(id, 0)))
+            continue;
+        if (sqlite3_column_int(row, 1))
+            wants_all = false;
+        else if (wants_all ||
+                 (sqlite3_column_int(row, 2) && source->ended_ones.count < LATEST_FAILURES))
+            selection_add_process(reader, &source->ended_ones, id);
+    }
+}
+
 static struct selection choose_window(struct save_window *wanted, struct source *source)
 {
     struct selection window = SELECT_ALL;
@@ -97,6 +125,8 @@ static struct selection choose_window(struct save_window *wanted, struct source 
     window.to = MAX(to, window.from);
     if (wanted->has_steps)
         narrow_to_steps(wanted, &source->reader.sql, &window);
+    if (wanted->is_for_stacks)
+        choose_ended_ones(&wanted->filter, source, &window);
     return window;
 }
 
@@ -138,6 +168,9 @@ static int copy_window(struct save_work *work, struct source *source,
                                    .name = work->name[0] ? work->name : work->source,
                                    .max_size = work->max_size,
                                    .stored_until = source->stored_until,
+                                   .has_earlier_exceptions = work->window.is_for_stacks,
+                                   .ended_ones = &source->ended_ones,
+                                   .later_dumps = source->later_dumps,
                                    .facts = facts,
                                    .fact_count = work->is_triggered ? COUNT_OF(facts) : 0,
                                    .should_go_on = should_go_on,
@@ -151,20 +184,30 @@ static void note_shortening(struct trigger *trigger)
     snprintf(trigger->detail + size, sizeof trigger->detail - size, TRIGGER_SHORTENED);
 }
 
-/* A trigger whose window is too large keeps the part around its focus, and says so. */
-static int copy_what_fits(struct save_work *work, struct source *source, struct selection window)
+static int copy_around_focus(struct save_work *work, struct source *source, struct selection window)
 {
     int64_t middle = CLAMP(work->trigger.focus, window.from, window.to);
-    int result = copy_window(work, source, &window);
-    for (int halvings = 0; result == -ENOSPC && work->is_triggered && halvings < MAX_HALVINGS;
-         halvings++) {
-        if (halvings == 0)
-            note_shortening(&work->trigger);
+    int result = -ENOSPC;
+    for (int halvings = 0; result == -ENOSPC && halvings < MAX_HALVINGS; halvings++) {
         window.from += (middle - window.from) / 2;
         window.to -= (window.to - middle) / 2;
         result = copy_window(work, source, &window);
     }
     return result;
+}
+
+/* A trigger whose window is too large keeps the part around its focus, and says so. It also keeps
+ * the dumps since it fired, unless nothing fits beside them. */
+static int copy_what_fits(struct save_work *work, struct source *source, struct selection window)
+{
+    int result = copy_window(work, source, &window);
+    if (result != -ENOSPC || !work->is_triggered)
+        return result;
+    note_shortening(&work->trigger);
+    source->later_dumps = (struct time_range){work->trigger.ts, window.to};
+    result = copy_around_focus(work, source, window);
+    source->later_dumps = (struct time_range){0};
+    return result == -ENOSPC ? copy_around_focus(work, source, window) : result;
 }
 
 /* The temporary file is named for the session, so no two copies can take the same name. */
@@ -259,4 +302,6 @@ void save_work_clean_up(struct save_work *work)
     remove_temporary(work);
     buffer_free(&work->piece);
     hash_map_free(&work->window.processes);
+    process_filter_free(&work->window.filter);
+    buffer_free(&work->window.job);
 }

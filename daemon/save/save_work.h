@@ -3,6 +3,7 @@
 
 #include "common/units.h"
 #include "daemon/store/trigger.h"
+#include "schema/session/process_filter.h"
 
 #define SAVE_TEMPORARY_PREFIX ".saving-"
 
@@ -24,6 +25,9 @@ struct save_window {
     struct hash_map processes; /* empty for all */
     bool is_for_one_user;      /* who is unprivileged, and gets their own processes instead */
     uid_t user;
+    bool is_for_stacks;           /* as StacksWanted says */
+    struct process_filter filter; /* of that */
+    struct buffer job;            /* of the filter */
 };
 
 struct save_work {

@@ -2,6 +2,7 @@
 
 #include "schema/rows/chunk_rows.h"
 #include "schema/rows/redacted_rows.h"
+#include "schema/rows/row_conditions.h"
 #include "schema/session/counter_openings.h"
 #include "schema/session/gaps.h"
 #include "schema/session/scan.h"
@@ -11,6 +12,7 @@
 #include <errno.h>
 
 #define PAGE_BYTES 4096
+#define MOST_EARLIER_EXCEPTIONS "32" /* of each process */
 
 enum row_kind {
     ROW_NAME,
@@ -28,7 +30,6 @@ struct copy {
     size_t chunk_count;
     struct hash_map copied; /* names and threads */
     struct hash_map stats;
-    struct hash_map dumps_beside;
     struct minutes outline_minutes;
     struct event_list list;
     struct gap *gaps;
@@ -81,12 +82,13 @@ static void copy_name(struct copy *copy, int64_t id)
 static void copy_thread(struct copy *copy, int64_t id)
 {
     if (is_new(copy, ROW_THREAD, id))
-        COPY_ROWS(copy,
-                  "INSERT INTO threads (thread_id, process_id, pid, tid, name, start_ts, end_ts)"
-                  " VALUES (?, ?, ?, ?, ?, ?, ?)",
-                  "SELECT thread_id, process_id, pid, tid, name, start_ts, end_ts"
-                  " FROM main.threads WHERE thread_id = ?",
-                  sql_int(id));
+        COPY_ROWS(
+            copy,
+            "INSERT INTO threads (thread_id, process_id, pid, tid, name, start_ts, end_ts,"
+            " source_id) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "SELECT thread_id, process_id, pid, tid, name, start_ts, end_ts, " SOURCE_ID_ELSEWHERE
+            " FROM main.threads WHERE thread_id = ?",
+            sql_int(id));
 }
 
 /* An id of 0 stands for those that the daemon samples. */
@@ -161,18 +163,43 @@ static void copy_the_living(struct copy *copy)
                copy_thread);
 }
 
+enum {
+    ERROR_PROCESS_COLUMN = 7,
+    ERROR_THREAD_COLUMN = 8,
+};
+
+static void copy_error(struct copy *copy, sqlite3_stmt *row)
+{
+    insert_row(copy, SQL_QUERY(copy->out, "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"),
+               row);
+}
+
 static void copy_errors(struct copy *copy)
 {
     const struct selection *selection = copy->selection;
     SQL_ROWS rows =
         SQL_QUERY(&copy->reader->sql, "SELECT * FROM main.errors WHERE ts >= ? AND ts < ?",
                   sql_int(selection->from), sql_int(selection->to));
-    const int process_column = 7;
     while (!copy->out->error && sql_next(&copy->reader->sql, rows)) {
-        if (selection_has_process(selection, sqlite3_column_int64(rows, process_column)))
-            insert_row(
-                copy, SQL_QUERY(copy->out, "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"),
-                rows);
+        if (selection_has_process(selection, sqlite3_column_int64(rows, ERROR_PROCESS_COLUMN)))
+            copy_error(copy, rows);
+    }
+}
+
+/* Of the processes that the copy has by now. */
+static void copy_earlier_exceptions(struct copy *copy)
+{
+    SQL_ROWS rows = SQL_QUERY(
+        &copy->reader->sql,
+        "SELECT * FROM main.errors WHERE rowid IN (SELECT id FROM (SELECT rowid AS id, row_number()"
+        " OVER (PARTITION BY process_id ORDER BY ts DESC) AS place FROM main.errors WHERE ts < ?"
+        " AND " HAS_TRACEBACK ") WHERE place <= " MOST_EARLIER_EXCEPTIONS ")",
+        sql_int(copy->selection->from));
+    while (!copy->out->error && sql_next(&copy->reader->sql, rows)) {
+        if (!has_process(copy, sqlite3_column_int64(rows, ERROR_PROCESS_COLUMN)))
+            continue;
+        copy_thread(copy, sqlite3_column_int64(rows, ERROR_THREAD_COLUMN));
+        copy_error(copy, rows);
     }
 }
 
@@ -208,13 +235,18 @@ static void store_gaps(struct copy *copy)
     gaps_add_unread(copy->reader, copy->selection, &copy->gaps, &copy->gap_count);
     for (size_t index = 0; index < copy->gap_count; index++) {
         const struct gap *gap = &copy->gaps[index];
-        bool is_counted = gap->events >= 0 && !gap->is_cut &&
+        /* A row of lost samples sums up to a minute, so most windows cut one. Without its count,
+         * nobody could tell a few from all. */
+        bool stays_whole = gap->is_cut && gap->process_id != 0 &&
+                           (loss_reason_named(gap->reason)->traits & LOSS_OF_SAMPLES);
+        struct time_range time = stays_whole ? gap->whole : (struct time_range){gap->from, gap->to};
+        bool is_counted = gap->events >= 0 && (!gap->is_cut || stays_whole) &&
                           (gap->process_id != 0 || !copy->selection->processes || gap->events == 0);
         copy_process(copy, gap->process_id);
         SQL_RUN(copy->out,
                 "INSERT INTO losses VALUES (?1, ?2, (SELECT pid FROM processes"
                 " WHERE process_id = ?5), ?3, ?4, ?5)",
-                sql_int(gap->from), sql_int(gap->to - gap->from),
+                sql_int(time.from), sql_int(time.to - time.from),
                 is_counted ? sql_int(gap->events) : sql_null(), sql_string(gap->reason),
                 sql_int_or_null(gap->process_id));
     }
@@ -313,9 +345,7 @@ static bool belongs(const struct copy *copy, const struct loaded_chunk *chunk,
     const struct selection *window = copy->selection;
     int64_t dur = event->dur + (chunk->kind == EVENT_FLOW);
     return overlaps_window(event->ts, dur, window->from, window->to) ||
-           (chunk->ref.id < 0 && event->ts < window->to) ||
-           (chunk->kind == EVENT_STACK_DUMP &&
-            hash_map_get(&copy->dumps_beside, MAP_KEY(event->thread_id, event->ts)));
+           (chunk->ref.id < 0 && event->ts < window->to);
 }
 
 static void take_chunk(struct copy *copy, const struct loaded_chunk *chunk)
@@ -366,14 +396,75 @@ static void copy_openings(struct copy *copy)
     }
 }
 
+/* ---- From outside the window ---- */
+
+static void take_dumps_beside(void *context, int64_t process_id, const struct event_list *dumps)
+{
+    struct copy *copy = context;
+    struct time_range later = copy->request->later_dumps;
+    for (const struct event *dump = dumps->events; dump < dumps->events + dumps->count; dump++) {
+        if (dump->ts >= MAX(later.from, copy->selection->to) && dump->ts < later.to)
+            continue;
+        sql_check_memory(copy->out, event_list_copy(&copy->list, dumps, dump));
+        copy_thread(copy, dump->thread_id);
+    }
+    write_list(copy, &(struct chunk_track){process_id, 0, EVENT_STACK_DUMP, 0});
+}
+
+static void copy_part(struct copy *copy, const struct selection *part, enum event_kind kind)
+{
+    const struct selection *window = copy->selection;
+    CLEANUP(plan_free) struct plan plan = {0};
+    plan_make_at_once(copy->reader, part, kind, 0, &plan);
+    copy->chunk_count += plan.count;
+    copy->selection = part;
+    copy_events(copy, &plan);
+    copy->selection = window;
+}
+
+static void copy_last_moment(struct copy *copy, int64_t process_id)
+{
+    struct reader *reader = copy->reader;
+    int64_t last_ts = SQL_INT(
+        &reader->sql, 0, "SELECT last_ts FROM main.processes WHERE process_id = ? AND end_ts < ?",
+        sql_int(process_id), sql_int(copy->selection->from));
+    if (last_ts == 0 || !selection_has_process(copy->selection, process_id))
+        return;
+    copy_process(copy, process_id);
+    CLEANUP(hash_map_free) struct hash_map only = HASH_MAP_OF(bool);
+    selection_add_process(reader, &only, process_id);
+    struct selection end = {last_ts - 1, last_ts + 1, .processes = &only};
+    copy_part(copy, &end, EVENT_SPAN);
+    end.from = last_ts - OLDEST_LAST_SAMPLE;
+    copy_part(copy, &end, EVENT_SAMPLES);
+    copy_part(copy, &end, EVENT_STACK_DUMP);
+    waits_find_beside(reader, &end, take_dumps_beside, copy);
+}
+
+static void copy_from_outside(struct copy *copy)
+{
+    const struct copy_request *request = copy->request;
+    waits_find_beside(copy->reader, copy->selection, take_dumps_beside, copy);
+    struct selection later =
+        selection_at(copy->selection, MAX(request->later_dumps.from, copy->selection->to),
+                     request->later_dumps.to);
+    if (later.from < later.to)
+        copy_part(copy, &later, EVENT_STACK_DUMP);
+    size_t position = 0;
+    for (struct map_key key; request->ended_ones && is_going_well(copy) &&
+                             hash_map_next(request->ended_ones, &position, &key);)
+        copy_last_moment(copy, (int64_t)key.first);
+    if (request->has_earlier_exceptions)
+        copy_earlier_exceptions(copy);
+}
+
+/* ---- The whole ---- */
+
 static void take_snapshot(struct copy *copy)
 {
     SQL_ROWS pin = reader_pin(copy->reader);
-    struct selection always = selection_at(copy->selection, SELECT_ALL.from, SELECT_ALL.to);
-    waits_find_beside(copy->reader, copy->selection, &copy->dumps_beside);
     for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++) {
-        plan_make(copy->reader, kind == EVENT_STACK_DUMP ? &always : copy->selection, kind,
-                  &PLAN_EVERYTHING, &copy->plans[kind]);
+        plan_make(copy->reader, copy->selection, kind, &PLAN_EVERYTHING, &copy->plans[kind]);
         copy->chunk_count += copy->plans[kind].count;
     }
     copy->gaps = gaps_find(copy->reader, copy->selection, &copy->gap_count);
@@ -387,7 +478,6 @@ static void copy_free(struct copy *copy)
     for (size_t kind = 0; kind < EVENT_KIND_END; kind++)
         plan_free(&copy->plans[kind]);
     hash_map_free(&copy->copied);
-    hash_map_free(&copy->dumps_beside);
     span_stats_free(&copy->stats);
     event_list_free(&copy->list);
     free(copy->gaps);
@@ -404,7 +494,6 @@ int session_copy(struct reader *reader, const struct selection *selection,
                         .out = request->out,
                         .chunks = {.sql = request->out},
                         .copied = HASH_MAP_OF(bool),
-                        .dumps_beside = HASH_MAP_OF(bool),
                         .stats = span_stats_new()};
     session_file_fill(copy.out);
     if (request->max_size > 0)
@@ -419,6 +508,7 @@ int session_copy(struct reader *reader, const struct selection *selection,
     copy_outline_statistics(&copy);
     for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++)
         copy_events(&copy, &copy.plans[kind]);
+    copy_from_outside(&copy);
     store_gaps(&copy);
     store_unwritten_time(&copy);
     store_meta(&copy, source);

@@ -15,6 +15,11 @@ struct copy_request {
     int64_t max_size;     /* 0 for any */
     int64_t stored_until; /* 0, or the time after which the source could not be written */
 
+    /* What `profctl stacks` needs from outside the window. */
+    bool has_earlier_exceptions;
+    const struct hash_map *ended_ones; /* NULL, or processes whose last moments are wanted */
+    struct time_range later_dumps;     /* all of that time are wanted; empty for none */
+
     const struct copy_fact *facts;
     size_t fact_count;
 

@@ -9,11 +9,13 @@ struct gap *gaps_find(struct reader *reader, const struct selection *selection, 
     SQL_ROWS rows = SQL_QUERY(
         &reader->sql,
         "SELECT max(ts, ?1), min(ts + dur, ?2), process_id, coalesce(events, -1), reason,"
-        " ts < ?1 OR ts + dur > ?2, 0 FROM main.losses WHERE ts < ?2 AND (ts >= ?1 OR " LOSS_END
-        " > ?1) UNION ALL SELECT max(last_ts, ?1), ?2, process_id, -1, 'not_delivered', 0, 1"
+        " ts < ?1 OR ts + dur > ?2, 0, ts, ts + dur FROM main.losses WHERE ts < ?2 AND (ts >= ?1 "
+        "OR " LOSS_END
+        " > ?1) UNION ALL SELECT max(last_ts, ?1), ?2, process_id, -1, 'not_delivered', 0, 1, 0, 0"
         " FROM main.processes WHERE last_ts < ?2 AND process_id IN"
         " (SELECT process_id FROM main.sources WHERE NOT ended)"
-        " UNION ALL SELECT max(until_ts, ?1), ?2, process_id, -1, gap, 0, 1 FROM main.gpu_status"
+        " UNION ALL SELECT max(until_ts, ?1), ?2, process_id, -1, gap, 0, 1, 0, 0 FROM "
+        "main.gpu_status"
         " WHERE gap IS NOT NULL AND until_ts < ?2 ORDER BY 1, 2 DESC",
         sql_int(selection->from), sql_int(selection->to));
     struct gap *gaps = NULL;
@@ -26,7 +28,8 @@ struct gap *gaps_find(struct reader *reader, const struct selection *selection, 
                           sqlite3_column_int64(rows, 3),
                           "",
                           sqlite3_column_int(rows, 6),
-                          sqlite3_column_int(rows, 5)};
+                          sqlite3_column_int(rows, 5),
+                          {sqlite3_column_int64(rows, 7), sqlite3_column_int64(rows, 8)}};
         if (!selection_concerns(selection, gap.process_id))
             continue;
         gap.to = MAX(gap.to, gap.from);

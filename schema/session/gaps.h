@@ -14,6 +14,7 @@ struct gap {
     bool
         is_pending; /* it is not in `losses`, as it may yet be filled or is of this reading alone */
     bool is_cut;    /* by the window, so that not all of its events need be from there */
+    struct time_range whole; /* of one that is cut */
 };
 
 /* In order of time. Call it under the same pin as the plans are made. */

@@ -126,6 +126,15 @@ void plan_make(struct reader *reader, const struct selection *selection, enum ev
     ARRAY_SORT(plan->chunks, plan->count, compare_refs);
 }
 
+void plan_make_at_once(struct reader *reader, const struct selection *selection,
+                       enum event_kind kind, int64_t process_id, struct plan *plan)
+{
+    SQL_ROWS pin = SQL_QUERY(&reader->sql, "SELECT 1 FROM main.meta");
+    sql_next(&reader->sql, pin);
+    plan_make(reader, selection, kind, &(struct plan_filter){INT64_MIN, INT64_MAX, process_id},
+              plan);
+}
+
 void plan_absorb(struct reader *reader, struct plan *plan, struct plan *other)
 {
     for (size_t index = 0; index < other->count; index++)

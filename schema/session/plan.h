@@ -45,6 +45,10 @@ struct plan_filter {
 void plan_make(struct reader *reader, const struct selection *selection, enum event_kind kind,
                const struct plan_filter *filter, struct plan *plan);
 
+/* The same in a transaction of its own, and for one process unless `process_id` is 0. */
+void plan_make_at_once(struct reader *reader, const struct selection *selection,
+                       enum event_kind kind, int64_t process_id, struct plan *plan);
+
 /* Adds the other's chunks, none of which may be open, and empties it. */
 void plan_absorb(struct reader *reader, struct plan *plan, struct plan *other);
 

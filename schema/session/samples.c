@@ -107,10 +107,7 @@ void sample_walk_start(struct sample_walk *walk, struct reader *reader,
                        const struct selection *selection, enum event_kind kind, int64_t process_id)
 {
     *walk = (struct sample_walk){.walk = {.reader = reader, .plan = &walk->plan}};
-    SQL_ROWS pin = SQL_QUERY(&reader->sql, "SELECT 1 FROM main.meta");
-    sql_next(&reader->sql, pin);
-    plan_make(reader, selection, kind, &(struct plan_filter){INT64_MIN, INT64_MAX, process_id},
-              &walk->plan);
+    plan_make_at_once(reader, selection, kind, process_id, &walk->plan);
     walk->walk.keeps_chunks = walk->plan.count <= 8;
 }
 

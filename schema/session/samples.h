@@ -47,6 +47,9 @@ void stack_frame_describe(struct buffer *text, const struct stack_frame *frame);
 
 /* ---- Runs of samples, and dumps ---- */
 
+/* Where a process has ended or fallen silent, a sample of this age still says where it was. */
+#define OLDEST_LAST_SAMPLE (10 * SECOND)
+
 /* A thread's equal samples. Each stands for one period. A dump is a run of no length. */
 struct sample_run {
     int64_t process_id;

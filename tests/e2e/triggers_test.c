@@ -290,6 +290,10 @@ Test(triggers, a_stall_that_is_shortened_keeps_its_beginning)
     trainee_do(&job, "noise 150000; nap 20; step 1; span cause; begin stuck");
     const char *session = trigger_await("stall", "j");
     assert_query_in(session, "SELECT sum(name = 'cause'), count(*) < 150000 FROM spans", "1,1");
+    assert_query_in(session,
+                    "SELECT count(*) > 0 FROM stack_dumps"
+                    " WHERE ts >= (SELECT value FROM meta WHERE key = 'trigger_ts')",
+                    "1");
 }
 
 Test(triggers, a_sweep_that_fails_alike_does_not_use_up_another_jobs_first)

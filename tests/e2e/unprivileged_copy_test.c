@@ -160,6 +160,34 @@ Test(unprivileged_copy, stacks_shows_their_frozen_job)
     trainee_kill(&alice, SIGKILL);
 }
 
+Test(unprivileged_copy, stacks_shows_their_dead_processes_and_earlier_exceptions)
+{
+    start_jobs();
+    struct process dead = trainee_start_as(ALICE, "gone");
+    trainee_do(&dead, "step 5; begin fatal; raise LastWords");
+    trainee_do(&alice, "raise Earlier");
+    trainee_do(&bob, "raise zqsecret");
+    const char *pid = format("%d", dead.pid);
+    const char *bobs = format("%d", bob.pid);
+    trainee_kill(&dead, SIGKILL);
+    trainee_kill(&bob, SIGKILL);
+    wait_until(strcmp(query_in("recent", "SELECT count(end_ts) FROM processes"), "2") == 0);
+    struct outcome now = profctl_as(ALICE, "stacks");
+    assert_contains(now.errors, format("pid %s failed", pid));
+    assert_lacks(now.errors, format("pid %s ", bobs));
+    assert_contains(now.output, "Earlier");
+    assert_lacks(now.output, "fatal");
+    assert_contains(profctl_as(ALICE, "stacks", "--at", "-1us").output, "Earlier");
+    const char *expected = profctl("stacks", "recent", "--pid", pid).output;
+    assert_contains(expected, "fatal");
+    assert_contains(expected, "LastWords");
+    assert_text(profctl_as(ALICE, "stacks", "--pid", pid).output, expected);
+    assert_text(profctl_as(ALICE, "stacks", "--job", "gone").output, expected);
+    struct outcome other = run(PROFCTL_AS(ALICE, "stacks", "--pid", bobs));
+    cr_assert_eq(other.status, 1);
+    assert_lacks(other.errors, "zqsecret");
+}
+
 /* ---- Without profctl ---- */
 
 static int connect_as(enum user user)

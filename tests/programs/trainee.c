@@ -140,6 +140,10 @@ static bool emit(const char *verb, const char *text)
         profd_step_end();
     } else if (strcmp(verb, "error") == 0) {
         profd_error(text);
+    } else if (strcmp(verb, "raise") == 0) {
+        profd_arg_next();
+        profd_arg_string("traceback", "main.py");
+        profd_error(text);
     } else if (strcmp(verb, "errors") == 0) {
         fail_in_threads(number(text));
     } else if (strcmp(verb, "error_from") == 0) {

@@ -344,3 +344,20 @@ def test_it_says_what_would_allow_reading(box, start):
     under = ("setpriv", "--bounding-set", "-sys_ptrace") if os.geteuid() == 0 else ()
     done = box.run(*under, box.programs / "profctl", "stacks", "--pid", job.pid, status=1)
     assert "CAP_SYS_PTRACE" in done.stderr and done.stdout == ""
+
+
+@slow
+def test_a_process_that_may_not_be_read_is_shown_as_it_was_recorded(box, start):
+    script = "import ctypes, profd\nctypes.CDLL(None).prctl(4, 0)\nwith profd.span('stuck'):\n"
+    script += "    import os\n    print(os.getpid(), flush=True)\n    os.read(0, 1)\n"
+    if os.geteuid() == 0 and not shutil.which("setpriv"):
+        pytest.skip("root may read any process, and there is no setpriv")
+    box.start_daemon()
+    box.profctl("start", "s")
+    job = start(box.python, box.write(script), is_recorded=False)
+    box.wait_until(lambda: box.query("SELECT 1 FROM spans", "s"))
+    box.profctl("stop", "s")
+    under = ("setpriv", "--bounding-set", "-sys_ptrace") if os.geteuid() == 0 else ()
+    done = box.run(*under, box.programs / "profctl", "stacks", "--pid", job.pid)
+    assert "CAP_SYS_PTRACE" in done.stderr and "using session s" in done.stderr
+    assert "stuck" in done.stdout

@@ -274,3 +274,25 @@ def test_real_traces_agree_with_sql_on_their_kernels(box, traces):
 def test_wrong_usage_names_its_cause(box, make, words, status, message):
     done = box.profctl("diff", make("a", {"work": 1}), *words.split(), status=status)
     assert message in done.stderr and done.stdout == ""
+
+
+def test_looking_at_a_job_does_not_change_its_count_of_threads(box):
+    def make_job(name, seen, emitting):
+        job = Session(box, name)
+        main = job.process()
+        for number in range(seen + emitting):
+            other = main.thread().wait(MS).stack_is(state="blocked", is_dump=True)
+            if number < emitting:
+                other.span("help", US)
+            else:
+                main.threads.remove(other)
+                main.stacks[-1][2]["tid"] = 9000 + number
+        run(main, {"work": 5})
+        return job
+
+    plain, watched, busier = make_job("a", 0, 0), make_job("b", 30, 0), make_job("c", 0, 30)
+    box.profctl("save", watched, "-o", "copy.db")
+    assert watched.query("SELECT count(*) FROM threads") == [(31,)]
+    for other in [watched], ["./copy.db"]:
+        assert pick(table(box, "diff", plain, *other), "name", kind="threads") == []
+    assert pick(plain.rows("diff", busier), "name", kind="threads") == ["threads"]

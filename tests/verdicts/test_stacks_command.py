@@ -3,6 +3,9 @@
 import csv
 import io
 import json
+import random
+import re
+from pathlib import Path
 
 from sessions import MS, SECOND, moment, on_hosts, pick, table
 
@@ -10,6 +13,7 @@ TRAIN = "train train.py:10"
 REDUCE = "all_reduce comm.py:5"
 LOAD = "load data.py:7"
 GONE = "thread x86_64 1000 0+1234\nwords\nfile abcd /gone/libwait.so\n"
+EVERY_DUMP = "SELECT pid, waited FROM stack_dumps"
 
 
 def functions(row):
@@ -175,6 +179,68 @@ def test_garbage_in_a_dump_does_no_harm(session):
     assert len(session.query("SELECT stack FROM stack_dumps WHERE stack GLOB 'train*'")) == len(
         texts
     )
+
+
+def test_random_words_that_point_into_a_real_file_do_no_harm(box, session):
+    path = Path(re.search(r"/\S*/libc[.-]\S*", Path("/proc/self/maps").read_text())[0])
+    headers = box.run("readelf", "--notes", "--segments", "--wide", path).stdout
+    identity = re.search(r"Build ID: (\w+)", headers)[1]
+    start, size = (int(n, 16) for n in re.search(r"LOAD +(\S+) .* (\S+) R E", headers).groups())
+    code = path.read_bytes()[start : start + size]
+    after_calls = [start + call.end() for call in re.finditer(b"\xe8....", code, re.S)]
+    choose = random.Random(1)
+
+    def place():
+        edges = 0, 0, 1, start, start + size, 2**48 - 1, 2**64 - 1
+        offset = choose.choice(choose.choice((edges, range(start, start + size), after_calls)))
+        return f"{choose.choice((0, 0, 0, 0, 0, 1, 2, 0x7FFF)):x}+{offset:x}"
+
+    def word():
+        value = place() if choose.random() < 0.8 else f"{8 * choose.randrange(64):x}"
+        return f" {choose.choice((0,) * 30 + (1, 2**32 - 1)):x}:{value}"
+
+    job = session.process()
+    for _ in range(1000):
+        machine = choose.choice(("x86_64",) * 4 + ("aarch64",))
+        text = f"thread {machine} {choose.choice((0x1000, 0x1000, 0, 2**48 - 8)):x} {place()}\n"
+        text += f"entries {choose.randrange(3)}\nwords{''.join(word() for _ in range(48))}\n"
+        text += f"file {identity} {path}\nfile - \n"
+        blocked(job.wait(MS), *[TRAIN] * choose.randrange(2), is_dump=True, native=text)
+    job.wait(MS)
+    stacks = [stack for (stack,) in session.query("SELECT stack FROM stack_dumps")]
+    assert len(stacks) == 1000
+    assert sum(stack.count("(libc") > 1 for stack in stacks) > 30
+
+
+def test_a_dump_has_its_step(session):
+    job = dumped(session.process().wait(MS)).wait(MS)
+    for step in 7, 8:
+        dumped(job.step(step).wait(MS)).wait(MS)
+    assert session.query("SELECT step FROM stack_dumps ORDER BY ts") == [(None,), (7,), (8,)]
+    assert session.query("SELECT count(stack) FROM stack_dumps WHERE step = 8") == [(1,)]
+
+
+def test_an_earlier_exception_is_shown_for_many_hosts_too(box):
+    hosts, ranks = on_hosts(box, 2)
+    ranks[1].thread().wait(SECOND).raises("ValueError", "bad batch")
+    hang(ranks, odd=1)
+    assert "bad batch" in box.profctl("stacks", *hosts, "--at", moment(10 * SECOND)).stdout
+
+
+def test_a_copy_reads_no_dumps_beyond_each_threads_nearest(box, session):
+    ended, job = session.process(), session.process()
+    dumped(ended.wait(SECOND), waited=SECOND).wait(SECOND).exit()
+    for _ in range(40):  # a chunk holds a MiB
+        text = f"{GONE}{job.wait(SECOND).now:060000}\nwaited {job.now:x}\n"
+        blocked(job, is_dump=True, native=text)
+    job.wait(10 * SECOND)
+    session.change(
+        "UPDATE chunks SET data = x'00' WHERE last_ts <"
+        " (SELECT max(last_ts) FROM chunks WHERE kind = (SELECT max(kind) FROM chunks))"
+    )
+    assert "damaged" in box.profctl("query", "-s", session, EVERY_DUMP, status=1).stderr
+    box.profctl("save", session, "--from", moment(45 * SECOND), "-o", "part.db")
+    assert box.query(EVERY_DUMP, "./part.db") == [(job.pid, 40 * SECOND)]
 
 
 def test_it_says_why_there_are_no_samples(box, session):

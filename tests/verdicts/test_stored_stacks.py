@@ -1,6 +1,6 @@
 """Stack samples in the file and in SQL, on made-up times."""
 
-from sessions import EPOCH, MINUTE, MS, PERIOD, SECOND, Session, moment, on_hosts
+from sessions import EPOCH, MINUTE, MS, PERIOD, SECOND, Session, moment, on_hosts, pick, table
 
 MAIN = "<module> /job/train.py:9"
 LOAD = "load /job/data.py:31"
@@ -117,3 +117,15 @@ def test_a_few_torn_samples_are_shown_and_are_no_finding(box):
     assert few.query("SELECT events, dur FROM losses") == [(5, SECOND)]
     assert few.doctor() == []
     assert [finding["evidence"]["reason"] for finding in many.doctor()] == ["missed_sample"]
+
+
+def test_a_short_window_and_its_copy_tell_a_few_lost_samples_from_all(box):
+    window = "--from", moment(20 * SECOND), "--to", moment(25 * SECOND)
+    for name, events, reasons in ("few", 50, []), ("all", 1200, ["missed_sample"]):
+        session = Session(box, name)
+        session.process().lose("missed_sample", events, MINUTE)
+        box.profctl("save", session, *window, "-o", f"{name}-part.db")
+        assert pick(session.doctor(*window), "reason") == reasons
+        assert pick(table(box, "doctor", f"./{name}-part.db"), "reason") == reasons
+    session.change("UPDATE losses SET events = NULL")
+    assert pick(session.doctor(*window), "reason") == ["missed_sample"]

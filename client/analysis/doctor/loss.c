@@ -4,14 +4,31 @@
 #include "client/analysis/session/gap_notices.h"
 #include "schema/session/gaps.h"
 
-/* No two hosts start at once, and a live process is always a little behind. A stack
- * sample a second is a twentieth of one thread's. */
-static bool is_ordinary(const struct doctor *doctor, const char *reason,
+/* One a second is a twentieth of one thread's. A row that the window cuts has the count of all its
+ * time, and one without a count may be of every sample. */
+static bool are_few_samples(const struct doctor *doctor, const struct gap *gaps, size_t count,
+                            int64_t events_of_each)
+{
+    struct time_range counted = {doctor->selection->from, doctor->selection->to};
+    for (const struct gap *gap = gaps; gap < gaps + count; gap++) {
+        if (strcmp(gap->reason, gaps->reason) != 0)
+            continue;
+        if (gap->events < 0 && gap->to - gap->from >= 2 * SECOND)
+            return false;
+        if (gap->is_cut)
+            counted = (struct time_range){MIN(counted.from, gap->whole.from),
+                                          MAX(counted.to, gap->whole.to)};
+    }
+    return events_of_each < MAX(saturating_add(counted.to, -counted.from) / SECOND, 40);
+}
+
+/* No two hosts start at once, and a live process is always a little behind. */
+static bool is_ordinary(const struct doctor *doctor, const struct gap *gaps, size_t count,
                         const struct gap_sums *sums, int64_t processes)
 {
+    const char *reason = gaps->reason;
     if (loss_reason_named(reason)->traits & LOSS_OF_SAMPLES)
-        return sums->events / processes <
-               MAX((doctor->selection->to - doctor->selection->from) / SECOND, 40);
+        return are_few_samples(doctor, gaps, count, sums->events / processes);
     if (loss_reason_named(reason)->traits & LOSS_AT_EDGES)
         return sums->duration < 2 * SECOND;
     return loss_reason_named(reason) == &loss_reasons[LOSS_EXPIRED] && sums->duration == 0;
@@ -44,7 +61,7 @@ static void add_reason(struct doctor *doctor, const struct gap *gaps, size_t cou
 {
     struct gap_sums sums = gaps_sum(gaps, count, gaps->reason);
     int64_t processes = MAX(count_processes(gaps, count, doctor->sql), 1);
-    if (is_ordinary(doctor, gaps->reason, &sums, processes))
+    if (is_ordinary(doctor, gaps, count, &sums, processes))
         return;
     struct finding *finding = findings_add(doctor->findings, "loss");
     finding->window =

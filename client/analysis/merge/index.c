@@ -6,6 +6,7 @@
  * window, and not with its events.
  */
 #include "client/analysis/merge/member_copy.h"
+#include "schema/rows/row_conditions.h"
 #include "schema/session/counter_openings.h"
 #include "schema/session/session_file.h"
 
@@ -63,17 +64,23 @@ static void add_processes(struct member_copy *copy)
             sql_string(source->label));
 }
 
+#define INSERT_ERRORS "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+#define SELECT_ERRORS                                                                              \
+    "SELECT ts + " SHIFT ", kind, message, pid, tid, span_id + " SPAN                              \
+    ", args, process_id + " PROCESS ", thread_id + " THREAD " FROM main.errors"
+
 static void add_small_tables(struct member_copy *copy)
 {
     member_copy_rows(copy,
-                     "INSERT INTO threads (thread_id, process_id, pid, tid, name, start_ts, end_ts)"
-                     " VALUES (?, ?, ?, ?, ?, ?, ?)",
+                     "INSERT INTO threads (thread_id, process_id, pid, tid, name, start_ts, end_ts,"
+                     " source_id) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                      "SELECT thread_id + " THREAD ", process_id + " PROCESS ", pid, tid, name,"
-                     " start_ts + " SHIFT ", end_ts + " SHIFT " FROM main.threads");
-    member_copy_rows(copy, "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                     "SELECT ts + " SHIFT ", kind, message, pid, tid, span_id + " SPAN ", args,"
-                     " process_id + " PROCESS ", thread_id + " THREAD
-                     " FROM main.errors WHERE ts BETWEEN " FROM " AND " TO);
+                     " start_ts + " SHIFT ", end_ts + " SHIFT ", " SOURCE_ID_ELSEWHERE
+                     " FROM main.threads");
+    member_copy_rows(copy, INSERT_ERRORS, SELECT_ERRORS " WHERE ts BETWEEN " FROM " AND " TO);
+    if (copy->merge->request->needs.is_for_stacks)
+        member_copy_rows(copy, INSERT_ERRORS,
+                         SELECT_ERRORS " WHERE ts < " FROM " AND " HAS_TRACEBACK);
     member_copy_rows(copy, "INSERT INTO losses VALUES (?, ?, ?, ?, ?, ?)",
                      "SELECT ts + " SHIFT ", dur, pid, events, reason, " PROCESS_OR_HOST
                      " FROM main.losses WHERE ts <= " TO " AND ts + dur >= " FROM);
@@ -280,7 +287,7 @@ static void add_window(struct member_copy *copy)
     for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++) {
         struct selection window = {kind == EVENT_SPAN ? launches_from : from, copy->to};
         /* The dump of a wait may be from any moment of it. */
-        if (kind == EVENT_STACK_DUMP && copy->merge->request->needs.has_all_dumps)
+        if (kind == EVENT_STACK_DUMP && copy->merge->request->needs.is_for_stacks)
             window = SELECT_ALL;
         plan_make(copy->reader, &window, kind, &PLAN_EVERYTHING, &copy->plans[kind]);
     }

@@ -20,8 +20,8 @@ struct clock_offset {
 
 /* The merged session holds only what these ask for, of the part that is wanted. */
 struct merge_needs {
-    bool is_for_trace; /* and so needs few plain rows */
-    bool has_all_dumps;
+    bool is_for_trace;  /* and so needs few plain rows */
+    bool is_for_stacks; /* and so needs dumps and exceptions from outside the window */
     struct margins margins;
 };
 

@@ -2,14 +2,7 @@
 #pragma once
 
 #include "client/analysis/session/window.h"
-
-/* Each list is a JSON array, or empty for any. Zeroed memory lets all through. */
-struct process_filter {
-    const char *job;
-    struct buffer ranks;
-    struct buffer pids;
-    struct buffer hosts;
-};
+#include "schema/session/process_filter.h"
 
 struct selection_request {
     struct window window;
@@ -25,9 +18,3 @@ void selection_request_free(struct selection_request *request);
 int session_select(struct session *session, const struct selection_request *request,
                    struct selection *selection, struct hash_map *processes,
                    struct notices *notices);
-
-bool process_filter_is_given(const struct process_filter *filter);
-
-/* Adds those that match to such a map. */
-void process_filter_select(const struct process_filter *filter, struct reader *reader,
-                           struct hash_map *processes);

@@ -3,8 +3,6 @@
 #include "proto/wire/native_text.h"
 #include "schema/session/waits.h"
 
-#define OLDEST_LAST_SAMPLE (10 * SECOND)
-
 /* A dump that is not known to last stands in for so long, if no sample contradicts it. */
 #define OLDEST_PASSING_DUMP SECOND
 

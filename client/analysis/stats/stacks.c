@@ -1,6 +1,7 @@
 #include "client/analysis/stats/stacks.h"
 
 #include "common/redact.h"
+#include "schema/rows/row_conditions.h"
 #include "schema/session/scan.h"
 
 #define LATELY (10 * MINUTE)
@@ -92,9 +93,7 @@ bool stacks_turn_to_ended(struct session *session, const struct selection *selec
     SQL_ROWS rows = SQL_QUERY(
         sql,
         "SELECT process_id, pid, end_ts FROM main.processes WHERE end_ts > ? AND pid NOTNULL AND"
-        " (end_reason = 'abrupt' "
-        " OR iif(json_valid(properties), json_extract(properties, '$.exit_status') + 0, 0))"
-        " ORDER BY end_ts DESC",
+        " " HAS_FAILED " ORDER BY end_ts DESC",
         sql_int(now - LATELY));
     for (int count = 0; count < MOST_NOTED_DEATHS && sql_next(sql, rows);) {
         if (!selection_has_process(selection, sqlite3_column_int64(rows, 0)))

@@ -56,7 +56,7 @@ static int show_session(const struct arguments *arguments)
     bool has_time = arguments_have_any(arguments, TAKES_TIME);
     int64_t asked_at = clock_read(CLOCK_REALTIME);
     AUTO_VIEW view = {
-        .needs.has_all_dumps = true, .wants_a_moment = true, .link.wants_dumps = !has_time};
+        .needs.is_for_stacks = true, .wants_a_moment = true, .link.wants_dumps = !has_time};
     int status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
@@ -95,19 +95,27 @@ static bool are_running(const char *pids)
     return true;
 }
 
-/* Whether the default session would show them as they are now. */
-static bool are_recorded(const struct arguments *arguments, const char *pids)
+enum recording {
+    NOT_RECORDED,
+    PARTLY_RECORDED, /* some of them, or at an earlier time */
+    BEING_RECORDED,  /* the default session would show them as they are now */
+};
+
+static enum recording recording_of(const struct arguments *arguments, const char *pids)
 {
     AUTO_BUFFER ignored = {0};
-    AUTO_VIEW view = {.wants_a_moment = true};
+    AUTO_VIEW view = {.needs.is_for_stacks = true, .wants_a_moment = true};
     messages_divert(&ignored);
     bool is_open = view_open_named(&view, arguments) == 0;
     messages_divert(NULL);
-    return is_open && view_is_live(&view) && view.link.is_connected &&
-           stacks_follow_all(&view.session, pids);
+    if (!is_open)
+        return NOT_RECORDED;
+    return view_is_live(&view) && view.link.is_connected && stacks_follow_all(&view.session, pids)
+               ? BEING_RECORDED
+               : PARTLY_RECORDED;
 }
 
-static int show_directly(const struct arguments *arguments, const char *pids)
+static int show_directly(const struct arguments *arguments, const char *pids, bool is_in_session)
 {
     AUTO_STACKS stacks = {0};
     CLEANUP(hash_map_free) struct hash_map done = HASH_MAP_OF(bool);
@@ -121,6 +129,10 @@ static int show_directly(const struct arguments *arguments, const char *pids)
     thread_stacks_group(&stacks);
     if (stacks.failed)
         return SAY_FAILURE("out of memory");
+    if (stacks.count == 0 && is_in_session) {
+        say("so this is what was recorded, which may not be where it is now");
+        return show_session(arguments);
+    }
     if (stacks.count == 0)
         return status;
     say("read from the running %s; name a session to see what it has recorded",
@@ -147,8 +159,9 @@ static int show_stacks(const struct arguments *arguments)
         return EXIT_USAGE;
     const char *pids = buffer_string(&request.filter.pids);
     bool is_running = are_running(pids);
-    if (is_running && !are_recorded(arguments, pids))
-        return show_directly(arguments, pids);
+    enum recording recording = is_running ? recording_of(arguments, pids) : NOT_RECORDED;
+    if (is_running && recording != BEING_RECORDED)
+        return show_directly(arguments, pids, recording == PARTLY_RECORDED);
     int status = show_session(arguments);
     if (status != 0 && !is_running)
         say(strchr(pids, ',') ? "and not all of those pids are running, so none was read directly"
@@ -167,7 +180,8 @@ const struct command command_stacks = {
         "With --at or --around it shows that moment, and with another window its end.\n"
         "With `start_unknown`, a span began before the recording, and is older than it shows.\n"
         "With --pid alone, a running process that is not being recorded is read directly. That\n"
-        "needs no daemon, but the right to trace the process, which is never stopped.\n",
+        "needs no daemon, but the right to trace the process, which is never stopped. Without\n"
+        "that right, it shows what the default session has of that pid.\n",
     .examples = "  profctl stacks\n"
                 "  profctl stacks recent --job 881234\n"
                 "  profctl stacks recent --at 03:12:40 --format json\n"

@@ -14,6 +14,7 @@ struct save_message {
     Profd__Save save;
     Profd__Time times[2];
     Profd__Number steps[2];
+    Profd__StacksWanted for_stacks;
 };
 
 static Profd__Time *describe_time(Profd__Time *message, struct typed_time time, int64_t shift)
@@ -103,8 +104,18 @@ static int receive(struct daemon_link *link, uint64_t size, FILE *file)
     }
 }
 
+static void describe_stacks(struct process_filter *filter, struct save_message *message)
+{
+    Profd__StacksWanted *wanted = message->save.for_stacks = &message->for_stacks;
+    profd__stacks_wanted__init(wanted);
+    wanted->job = (char *)(filter->job ? filter->job : "");
+    wanted->ranks = (char *)buffer_string(&filter->ranks);
+    wanted->pids = (char *)buffer_string(&filter->pids);
+    wanted->hosts = (char *)buffer_string(&filter->hosts);
+}
+
 int daemon_copy_fetch(struct daemon_link *link, const char *session, const struct window *window,
-                      FILE **file)
+                      struct process_filter *for_stacks, FILE **file)
 {
     signal(SIGXFSZ, SIG_IGN);
     int descriptor = temporary_file_open(temporary_folder());
@@ -114,6 +125,8 @@ int daemon_copy_fetch(struct daemon_link *link, const char *session, const struc
     if (!*file)
         return report_unwritable();
     struct save_message message = {PROFD__SAVE__INIT};
+    if (for_stacks)
+        describe_stacks(for_stacks, &message);
     uint64_t size = 0;
     if (request_copy(link, session, window, &message, &size) != 0)
         return EXIT_FAILURE;

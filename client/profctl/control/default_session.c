@@ -182,7 +182,7 @@ static bool copy_has_later_job(struct daemon_link *service, const struct stored 
     FILE *file = NULL;
     AUTO_BUFFER ignored = {0};
     messages_divert(&ignored);
-    bool has_job = daemon_copy_fetch(service, SESSION_RECENT, &window, &file) != 0;
+    bool has_job = daemon_copy_fetch(service, SESSION_RECENT, &window, NULL, &file) != 0;
     messages_divert(NULL);
     if (!has_job) {
         AUTO_SESSION copy = {0};

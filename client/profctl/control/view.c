@@ -34,12 +34,15 @@ bool view_is_live(const struct view *view)
 
 /* The daemon cuts the window out. Steps are looked up again here, where a doubt can be explained.
  */
-static int open_private_copy(struct view *view, const char *name, struct window *window)
+static int open_private_copy(struct view *view, const char *name, struct selection_request *part)
 {
+    struct window *window = &part->window;
     if (view->wants_a_moment && !window->is_given && strcmp(name, SESSION_RECENT) == 0)
         window->from = (struct typed_time){TIME_BEFORE_END, MILLISECOND};
     buffer_append_string(&view->path, name);
-    if (daemon_copy_fetch(&view->link, name, window, &view->private_copy) != 0)
+    if (daemon_copy_fetch(&view->link, name, window,
+                          view->needs.is_for_stacks ? &part->filter : NULL,
+                          &view->private_copy) != 0)
         return EXIT_FAILURE;
     window->from = (struct typed_time){TIME_AFTER_START, 0};
     window->to = (struct typed_time){TIME_BEFORE_END, 0};
@@ -136,7 +139,7 @@ static int open_wanted(struct view *view, const struct words *wanted,
     const struct arguments *arguments = view->arguments;
     const char *only = wanted->count == 1 ? wanted->items[0] : NULL;
     if (wanted->count <= 1 && catalog_needs_private_copy(&view->link, &only))
-        return open_private_copy(view, only, &part->window);
+        return open_private_copy(view, only, part);
     if (wanted->count > 0 && (arguments->command->options & TAKES(SESSIONS)))
         return open_listed(view, wanted, part);
     if (option_value(arguments, OPTION_OFFSET) || option_value(arguments, OPTION_ALIGN))

@@ -8,7 +8,7 @@
 /* Zeroed memory may be closed. */
 struct view {
     /* Set these before opening. */
-    struct merge_needs needs; /* of many sessions */
+    struct merge_needs needs; /* of many sessions, and of a private copy */
     bool wants_a_moment;      /* rather than a stretch of time */
     bool takes_plain_export;
     bool skips_flush; /* to leave the daemon and the job alone */
