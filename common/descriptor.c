@@ -58,6 +58,11 @@ bool descriptor_is_brief(int number)
     return flags < 0 ? errno != EBADF : (flags & (O_ACCMODE | O_APPEND)) == BRIEF_FLAGS;
 }
 
+struct descriptor descriptor_adopt_brief(int number)
+{
+    return descriptor_is_brief(number) ? descriptor_adopt(number) : NO_DESCRIPTOR;
+}
+
 bool descriptor_close_brief(int number)
 {
     bool is_ours = descriptor_is_brief(number);

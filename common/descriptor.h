@@ -27,5 +27,8 @@ int descriptor_open_briefly(const char *path);
 /* For a number from that call: false if the program has closed it since. */
 bool descriptor_is_brief(int number);
 
+/* Keeps it after all, unless the program has closed it. */
+struct descriptor descriptor_adopt_brief(int number);
+
 /* False likewise, and then what was read may be from another file. */
 bool descriptor_close_brief(int number);

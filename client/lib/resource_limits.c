@@ -23,7 +23,7 @@ enum {
     SHARE = 3, /* the library takes at most one part in this many of the room that is left */
     DESCRIPTORS_TO_KEEP_TWO = 12,
     DESCRIPTORS_TO_KEEP_FOUR = 32,
-    DESCRIPTORS_TO_KEEP_EIGHT = 256,
+    DESCRIPTORS_TO_KEEP_SIXTEEN = 256,
     TASKS_WORTH_COUNTING = 1024,
     TASKS_LEFT_TO_THE_JOB = 8,
 };
@@ -131,7 +131,7 @@ void resource_limits_read(void)
         .stack = part_of(share, 64, MIB, 8 * MIB),
         .may_keep_descriptors = descriptors >= DESCRIPTORS_TO_KEEP_TWO,
         .may_have_wakeup = descriptors >= DESCRIPTORS_TO_KEEP_FOUR,
-        .may_keep_thread_files = descriptors >= DESCRIPTORS_TO_KEEP_EIGHT,
+        .may_keep_thread_files = descriptors >= DESCRIPTORS_TO_KEEP_SIXTEEN,
         .must_share_heap = room_under(RLIMIT_AS, "\nVmSize:") < ROOM_FOR_AN_ARENA};
     size_t taken = NAME_TABLE_MEMORY + 2 * limits.names;
     size_t for_sender = SENDER_MEMORY + limits.queue + limits.stack;

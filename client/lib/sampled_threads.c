@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 enum {
-    MOST_KEPT_FILES = 4,
+    MOST_KEPT_FILES = 12,
     /* A thread that has been woken waits for a CPU without having run. So a blocked one is looked
      * at for so many samples more, and then with each whole set. */
     LOOKS_AT_STILL_THREAD = 2,
@@ -16,21 +16,21 @@ enum {
 
 void sampled_threads_start(struct sampled_threads *threads)
 {
-    *threads = (struct sampled_threads){.places = HASH_MAP_OF(size_t),
-                                        .has_exact_clocks = thread_cpu_time_is_exact()};
+    *threads =
+        (struct sampled_threads){.places = HASH_MAP_OF(size_t),
+                                 .spare_files = limits.may_keep_thread_files ? MOST_KEPT_FILES : 0,
+                                 .has_exact_clocks = thread_cpu_time_is_exact()};
 }
 
-static void drop_file(struct sampled_threads *threads, struct sampled_thread *thread)
+static void drop_files(struct sampled_threads *threads, struct sampled_thread *thread)
 {
-    threads->kept_files -= thread->file.number >= 0;
-    descriptor_close(&thread->file);
-    thread->probe.system_call_file = -1;
+    threads->spare_files += thread_probe_close_files(&thread->probe);
 }
 
 void sampled_threads_free(struct sampled_threads *threads)
 {
     FOR_EACH_SAMPLED (thread, threads)
-        drop_file(threads, thread);
+        drop_files(threads, thread);
     free(threads->items);
     hash_map_free(&threads->places);
     *threads = (struct sampled_threads){0};
@@ -51,10 +51,8 @@ void sampled_threads_add(struct sampled_threads *threads, pid_t tid)
     if (!place)
         return;
     *place = threads->count++;
-    threads->items[*place] = (struct sampled_thread){.probe = THREAD_PROBE(0, tid),
-                                                     .file = NO_DESCRIPTOR,
-                                                     .may_be_renamed = true,
-                                                     .cpu_time = -1};
+    threads->items[*place] = (struct sampled_thread){
+        .probe = THREAD_PROBE(0, tid), .may_be_renamed = true, .cpu_time = -1};
 }
 
 void sampled_threads_forget_absent(struct sampled_threads *threads)
@@ -63,7 +61,7 @@ void sampled_threads_forget_absent(struct sampled_threads *threads)
         struct sampled_thread *thread = &threads->items[index];
         if (thread->is_present)
             continue;
-        drop_file(threads, thread);
+        drop_files(threads, thread);
         hash_map_remove(&threads->places, MAP_KEY(thread->probe.tid, 0));
         *thread = threads->items[--threads->count];
         if (index < threads->count)
@@ -104,7 +102,7 @@ void sampled_threads_read_clocks(struct sampled_threads *threads, bool looks_at_
         thread->is_settled = !looks_at_all && is_settled(thread);
         thread->is_present = false;
         if (thread->is_settled)
-            drop_file(threads, thread);
+            drop_files(threads, thread);
     }
 }
 
@@ -118,19 +116,6 @@ void sampled_threads_read_rings(struct sampled_threads *threads)
         if (thread)
             thread->ring_head = LOAD_RELAXED(slot->writer.head);
     }
-}
-
-/* Opening costs more than reading, and takes the lowest free descriptor for a moment. */
-static void keep_file(struct sampled_threads *threads, struct sampled_thread *thread)
-{
-    if (thread->file.number >= 0 && !descriptor_is_ours(&thread->file))
-        drop_file(threads, thread);
-    if (thread->file.number >= 0 || threads->kept_files == MOST_KEPT_FILES ||
-        thread->still_samples > 0 || !limits.may_keep_thread_files)
-        return;
-    thread->file = descriptor_adopt(thread_probe_open(&thread->probe));
-    thread->probe.system_call_file = thread->file.number;
-    threads->kept_files += thread->file.number >= 0;
 }
 
 static struct thread_state read_state(struct sampled_threads *threads,
@@ -148,15 +133,13 @@ static struct thread_state read_state(struct sampled_threads *threads,
             ((held_gil && thread->cpu_time >= 0) || thread_cpu_time(thread->probe.tid) > cpu_time))
             return on_cpu;
     }
-    keep_file(threads, thread);
-    struct thread_state state = thread_probe_state(&thread->probe, python);
-    if (state.state == PROFD__THREAD_STATE__WAITING_FOR_GIL && held_gil)
-        return on_cpu;
-    bool may_be_displaced =
-        state.state == PROFD__THREAD_STATE__WAITING_FOR_CPU && thread->still_samples == 0;
-    if (may_be_displaced && thread_probe_is_displaced(&thread->probe, threads->has_exact_clocks))
-        return on_cpu;
-    return state;
+    bool is_active = thread->still_samples == 0;
+    thread->probe.spare_files = is_active ? &threads->spare_files : NULL;
+    struct thread_state state =
+        is_active ? thread_probe_displaced_state(&thread->probe, python, threads->has_exact_clocks,
+                                                 held_gil)
+                  : thread_probe_state(&thread->probe, python);
+    return state.state == PROFD__THREAD_STATE__WAITING_FOR_GIL && held_gil ? on_cpu : state;
 }
 
 static uint64_t hash_stack(const struct python_thread *stack, uint64_t text_generation)

@@ -18,7 +18,6 @@ struct sample {
 
 struct sampled_thread {
     struct thread_probe probe;
-    struct descriptor file; /* the probe's, if it has one to keep */
     struct sample run;
     char name[TASK_NAME_SIZE];
     bool may_be_renamed;
@@ -37,7 +36,7 @@ struct sampled_threads {
     size_t count;
     size_t capacity;
     struct hash_map places; /* in `items`, by tid */
-    size_t kept_files;
+    size_t spare_files;
     int64_t time; /* when the clocks were read */
     bool has_exact_clocks;
 };

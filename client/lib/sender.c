@@ -249,15 +249,30 @@ static bool run_round(struct pause *pause)
 }
 
 /* Waking up costs more than a sample or a round, so a round shifts by up to half of its period to
- * meet a sample. True if it woke for a sample that need not bring a round. */
+ * meet the nearest sample. */
+static int64_t latest_round(const struct pause *pause)
+{
+    return pause->next_round + (pause->next_round - pause->round_end) / 2;
+}
+
+/* True if the round can wait for a later sample. */
+static bool sample_between_rounds(struct pause *pause)
+{
+    sender_lock();
+    producer_sample(&sender.producer);
+    pause->next_sample = sampler_due();
+    sender_unlock();
+    return pause->next_sample <= latest_round(pause) &&
+           pause->next_sample - pause->next_round < pause->next_round - monotonic_now();
+}
+
+/* True if it woke for a sample alone. */
 static bool sleep_through(struct pause *pause)
 {
-    int64_t shift = (pause->next_round - pause->round_end) / 2;
-    bool is_for_sample = pause->next_sample <= pause->next_round + shift;
+    bool is_for_sample = pause->next_sample <= latest_round(pause);
     int64_t left = (is_for_sample ? pause->next_sample : pause->next_round) - monotonic_now();
     struct timespec timeout = timespec_of(MAX(left, 0));
-    return ppoll(pause->waits, COUNT_OF(pause->waits), &timeout, NULL) == 0 && is_for_sample &&
-           monotonic_now() < pause->next_round - shift;
+    return ppoll(pause->waits, COUNT_OF(pause->waits), &timeout, NULL) == 0 && is_for_sample;
 }
 
 static void *run_sender(void *unused)
@@ -267,16 +282,13 @@ static void *run_sender(void *unused)
     struct pause pause = {0};
     bool has_sampled = false;
     for (bool wants_round = true;;) {
-        if (wants_round)
-            modules_scan(true);
-        sender_lock();
-        producer_sample(&sender.producer);
-        if (!wants_round) {
-            pause.next_sample = sampler_due();
-            sender_unlock();
+        if (!wants_round && sample_between_rounds(&pause)) {
             wants_round = !sleep_through(&pause);
             continue;
         }
+        modules_scan(true);
+        sender_lock();
+        producer_sample(&sender.producer);
         bool has_more = run_round(&pause);
         has_more |= sampler_prepare();
         wants_round = true;

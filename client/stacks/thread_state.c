@@ -1,7 +1,6 @@
 #include "client/stacks/thread_state.h"
 
 #include "common/clock.h"
-#include "common/descriptor.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -27,6 +26,11 @@ enum {
 static const char system_call_names[][SYSTEM_CALL_NAME_SIZE] = {
 #include "client/stacks/system_calls.inc"
 };
+
+static const char *const file_names[THREAD_FILE_COUNT] = {[THREAD_FILE_SYSCALL] = "syscall",
+                                                          [THREAD_FILE_STAT] = "stat",
+                                                          [THREAD_FILE_SCHEDSTAT] = "schedstat",
+                                                          [THREAD_FILE_COMM] = "comm"};
 
 static const char *name_of_system_call(long number)
 {
@@ -119,34 +123,70 @@ static bool read_line(int file, char line[LINE_SIZE])
     return size > 0;
 }
 
-static bool read_file(struct thread_probe *probe, const char *name, char line[LINE_SIZE])
+size_t thread_probe_close_files(struct thread_probe *probe)
 {
-    int file = open_file(probe, name);
+    size_t count = 0;
+    for (struct descriptor *kept = probe->files; kept < probe->files + THREAD_FILE_COUNT; kept++) {
+        if (kept->inode != 0) {
+            descriptor_close(kept);
+            count++;
+        }
+    }
+    return count;
+}
+
+static bool read_and_keep(struct thread_probe *probe, enum thread_file which, int file,
+                          char line[LINE_SIZE])
+{
+    struct descriptor kept = descriptor_adopt_brief(file);
+    if (kept.inode == 0) {
+        descriptor_close(&kept);
+        return false;
+    }
+    *probe->spare_files -= probe->files[which].inode == 0;
+    probe->files[which] = kept;
+    return read_line(kept.number, line);
+}
+
+static bool read_file(struct thread_probe *probe, enum thread_file which, char line[LINE_SIZE])
+{
+    const struct descriptor *kept = &probe->files[which];
+    if (kept->inode != 0 && descriptor_is_ours(kept))
+        return read_line(kept->number, line);
+    int file = open_file(probe, file_names[which]);
     if (file < 0)
         return false;
+    if (which != THREAD_FILE_COMM && probe->spare_files &&
+        (*probe->spare_files > 0 || kept->inode != 0))
+        return read_and_keep(probe, which, file, line);
     bool is_read = read_line(file, line);
     return descriptor_close_brief(file) && is_read;
 }
 
-/* NULL if it cannot be read. */
-static const char *read_stat_field(struct thread_probe *probe, int wanted, char line[LINE_SIZE])
-{
-    const char *before = read_file(probe, "stat", line) ? strrchr(line, ')') : NULL;
-    for (int field = FIELD_STATE; before && field <= wanted; field++)
-        before = strchr(before + 1, ' ');
-    return before ? before + 1 : NULL;
-}
+struct placement {
+    char letter;   /* of its state; 0 if that cannot be read */
+    int processor; /* that it runs on, waits for or last had; -1 if that cannot be read */
+};
 
-int thread_probe_open(struct thread_probe *probe)
+static struct placement read_placement(struct thread_probe *probe)
 {
-    return open_file(probe, "syscall");
+    char line[LINE_SIZE];
+    const char *next = read_file(probe, THREAD_FILE_STAT, line) ? strrchr(line, ')') : NULL;
+    if (!next || !next[1])
+        return (struct placement){0, -1};
+    struct placement placement = {next[2], -1};
+    for (int field = FIELD_STATE; next && field <= FIELD_PROCESSOR; field++)
+        next = strchr(next + 1, ' ');
+    if (next)
+        placement.processor = (int)strtol(next, NULL, 10);
+    return placement;
 }
 
 void thread_probe_name(struct thread_probe *probe, char name[TASK_NAME_SIZE])
 {
     char line[LINE_SIZE];
     memset(name, 0, TASK_NAME_SIZE);
-    if (read_file(probe, "comm", line) && line[0])
+    if (read_file(probe, THREAD_FILE_COMM, line) && line[0])
         snprintf(name, TASK_NAME_SIZE, "%.*s", (int)MIN(strlen(line), TASK_NAME_SIZE) - 1, line);
 }
 
@@ -180,21 +220,19 @@ static bool has_ended(const struct thread_probe *probe)
 /* Anyone may read this much, also of a process that is not dumpable. */
 static Profd__ThreadState read_rough_state(struct thread_probe *probe)
 {
-    char line[LINE_SIZE];
-    const char *letter = read_stat_field(probe, FIELD_STATE, line);
-    if (letter ? *letter == 'Z' || *letter == 'X' : has_ended(probe))
+    char letter = read_placement(probe).letter;
+    if (letter ? letter == 'Z' || letter == 'X' : has_ended(probe))
         return PROFD__THREAD_STATE__NOT_SAMPLED;
     if (!letter)
         return PROFD__THREAD_STATE__STATE_UNKNOWN;
-    return *letter == 'R' ? PROFD__THREAD_STATE__WAITING_FOR_CPU : PROFD__THREAD_STATE__BLOCKED;
+    return letter == 'R' ? PROFD__THREAD_STATE__WAITING_FOR_CPU : PROFD__THREAD_STATE__BLOCKED;
 }
 
 struct thread_state thread_probe_state(struct thread_probe *probe,
                                        const struct python_snapshot *python)
 {
     char line[LINE_SIZE];
-    bool is_read = probe->system_call_file >= 0 ? read_line(probe->system_call_file, line)
-                                                : read_file(probe, "syscall", line);
+    bool is_read = read_file(probe, THREAD_FILE_SYSCALL, line);
     if (is_read && starts_with(line, "running"))
         return (struct thread_state){PROFD__THREAD_STATE__WAITING_FOR_CPU};
     struct thread_state state = is_read ? parse_blocked(line, python) : (struct thread_state){0};
@@ -206,7 +244,7 @@ static double read_share_on_cpu(struct thread_probe *probe)
 {
     char line[LINE_SIZE];
     char *next = line;
-    int64_t run_time = read_file(probe, "schedstat", line) ? strtoll(line, &next, 10) : 0;
+    int64_t run_time = read_file(probe, THREAD_FILE_SCHEDSTAT, line) ? strtoll(line, &next, 10) : 0;
     if (run_time == 0)
         return 1;
     int64_t wait_time = strtoll(next, NULL, 10);
@@ -219,11 +257,9 @@ static double read_share_on_cpu(struct thread_probe *probe)
 
 /* The kernel does not say whom the caller took the CPU from. So a thread that shares that CPU is
  * owed one answer of "yes" for each whole that its shares add up to. */
-bool thread_probe_is_displaced(struct thread_probe *probe, bool has_exact_clocks)
+static bool is_displaced(struct thread_probe *probe, int processor)
 {
-    char line[LINE_SIZE];
-    const char *processor = has_exact_clocks ? read_stat_field(probe, FIELD_PROCESSOR, line) : NULL;
-    if (processor && strtol(processor, NULL, 10) != sched_getcpu())
+    if (processor >= 0 && processor != sched_getcpu())
         return false;
     probe->on_cpu_credit += read_share_on_cpu(probe);
     bool is_owed = probe->on_cpu_credit >= 0.5;
@@ -231,12 +267,35 @@ bool thread_probe_is_displaced(struct thread_probe *probe, bool has_exact_clocks
     return is_owed;
 }
 
+/* With coarse clocks it may be running on another CPU, unnoticed. */
+static int processor_of(struct thread_probe *probe, bool has_exact_clocks)
+{
+    return has_exact_clocks ? read_placement(probe).processor : -1;
+}
+
+struct thread_state thread_probe_displaced_state(struct thread_probe *probe,
+                                                 const struct python_snapshot *python,
+                                                 bool has_exact_clocks, bool may_well_run)
+{
+    struct placement placement = {0};
+    if (may_well_run && has_exact_clocks)
+        placement = read_placement(probe);
+    struct thread_state state = {PROFD__THREAD_STATE__WAITING_FOR_CPU};
+    if (placement.letter != 'R')
+        state = thread_probe_state(probe, python);
+    if (state.state == PROFD__THREAD_STATE__WAITING_FOR_CPU &&
+        is_displaced(probe, placement.letter == 'R' ? placement.processor
+                                                    : processor_of(probe, has_exact_clocks)))
+        state.state = PROFD__THREAD_STATE__ON_CPU;
+    return state;
+}
+
 static bool is_on_cpu(struct thread_probe *probe)
 {
     if (probe->pid == 0) {
         int64_t before = thread_cpu_time(probe->tid);
         return thread_cpu_time(probe->tid) > before ||
-               thread_probe_is_displaced(probe, thread_cpu_time_is_exact());
+               is_displaced(probe, processor_of(probe, thread_cpu_time_is_exact()));
     }
     read_share_on_cpu(probe);
     sleep_for(WATCHING_TIME);
