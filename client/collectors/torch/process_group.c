@@ -11,18 +11,10 @@ struct class_info {
     const struct class_info *base;
 };
 
-/* Each is XORed with its default, which has neither of the keys that matter here. */
-struct thread_keys {
-    uint64_t included;
-    uint64_t excluded;
-};
-
 struct named_group {
     const void *group;
     const char *name;
 };
-
-static const char thread_keys_symbol[] = "_ZN3c104impl26raw_local_dispatch_key_setE";
 
 static const struct class_info *group_class;
 static const void *(*dynamic_cast_to)(const void *object, const struct class_info *from,
@@ -30,6 +22,9 @@ static const void *(*dynamic_cast_to)(const void *object, const struct class_inf
 /* Both of libstdc++'s kinds of std::string begin with the address of their text. */
 static const char *const *(*name_of_group)(const struct process_group *group);
 static bool (*has_dispatch_mode)(void);
+/* A c10::DispatchKeySet is passed as its one word. */
+static bool (*thread_includes)(uint64_t keys);
+static bool (*thread_excludes)(uint64_t keys);
 
 /* Asking a group without a backend for its name would throw. */
 static const struct process_group *as_group(const void *custom_object)
@@ -73,11 +68,9 @@ static bool has_subclass(struct values values)
  * to be sent. Fake tensors, as while torch.compile traces, send nothing even then. */
 bool process_group_is_reached(struct values inputs)
 {
-    static _Thread_local const struct thread_keys *keys;
-    keys = keys ? keys : library_symbol(thread_keys_symbol);
-    if (!keys || keys->included & layout.key_meta)
+    if (thread_includes(layout.key_meta))
         return false;
-    return keys->excluded & layout.key_python || (!has_dispatch_mode() && !has_subclass(inputs));
+    return thread_excludes(layout.key_python) || (!has_dispatch_mode() && !has_subclass(inputs));
 }
 
 static bool has_its_name(const void *subject)
@@ -93,11 +86,15 @@ const char *profd_torch_open_collectives(bool rehearses, const void *group, cons
     group_class = library_symbol("_ZTIN4c10d12ProcessGroupE");
     dynamic_cast_to = library_symbol("__dynamic_cast");
     has_dispatch_mode = library_symbol("_ZN3c104impl21dispatch_mode_enabledEv");
+    thread_includes =
+        library_symbol("_ZN3c104impl31tls_is_dispatch_keyset_includedENS_14DispatchKeySetE");
+    thread_excludes =
+        library_symbol("_ZN3c104impl31tls_is_dispatch_keyset_excludedENS_14DispatchKeySetE");
     name_of_group = library_symbol("_ZNK4c10d12ProcessGroup12getGroupNameB5cxx11Ev");
     if (!name_of_group)
         name_of_group = library_symbol("_ZNK4c10d12ProcessGroup12getGroupNameEv");
     if (!group_class || !dynamic_cast_to || !has_dispatch_mode || !name_of_group ||
-        !library_symbol(thread_keys_symbol))
+        !thread_includes || !thread_excludes)
         return "libtorch_cpu.so lacks a symbol for process groups";
     struct named_group known = {group, name};
     const char *failure = "a process group did not give its name";
