@@ -1,7 +1,9 @@
 #include "client/lib/dumps.h"
 
+#include "client/lib/queue.h"
 #include "client/lib/sampler.h"
 #include "client/lib/settings.h"
+#include "client/lib/shared_memory.h"
 #include "client/lib/waits.h"
 #include "proto/wire/native_text.h"
 
@@ -13,6 +15,10 @@
 #define BYTES_A_DAY ((int64_t)(4 * MIB))
 #define MOST_SAVED_BYTES ((int64_t)MIB)
 
+enum {
+    PARCEL_CAPACITY = 16
+};
+
 static struct {
     struct waits waits;
     int64_t next_look;
@@ -22,15 +28,30 @@ static struct {
 
     uint64_t request_token;
     struct tid_list requested; /* those that are still to be dumped */
+    size_t group_size;
 } dumps;
+
+static bool has_room(void)
+{
+    return queue_free_size() >= MAX_FRAME_SIZE;
+}
+
+static void count_loss(Profd__LossReason reason, size_t count)
+{
+    struct region_header *header = shared_memory.header;
+    if (count > 0)
+        shared_memory_count_loss(&header->losses[reason], count, ticks_read(header->use_tsc));
+}
 
 /* ---- One message ---- */
 
 struct parcel {
     dumps_sender *send;
     struct stacks_message message;
-    struct buffer natives[MAX_DUMPS_AT_ONCE];
-    size_t bytes;
+    size_t count;
+    struct buffer natives[PARCEL_CAPACITY];
+    struct wait *waits[PARCEL_CAPACITY]; /* NULL for a dump that tells of none */
+    size_t earlier_bytes;                /* of those that it has sent */
 };
 
 static void parcel_free(struct parcel *parcel)
@@ -40,60 +61,96 @@ static void parcel_free(struct parcel *parcel)
         buffer_free(&parcel->natives[index]);
 }
 
+/* Of all that has been put in it. */
+static size_t parcel_bytes(const struct parcel *parcel)
+{
+    size_t bytes = parcel->count > 0 ? stacks_message_size(&parcel->message) : 0;
+    for (size_t index = 0; index < parcel->count; index++)
+        bytes += parcel->natives[index].size;
+    return parcel->earlier_bytes + bytes;
+}
+
 static void attach_native(struct parcel *parcel, Profd__ThreadStack *stack, struct text text)
 {
-    struct buffer *native = &parcel->natives[parcel->message.stacks.n_samples - 1];
+    struct buffer *native = &parcel->natives[parcel->count++];
+    buffer_clear(native);
     buffer_append(native, text.data, text.size);
     stack->native = bytes_of_text(buffer_text(native));
-    parcel->bytes += native->size;
 }
 
 static bool send_parcel(struct parcel *parcel)
 {
-    parcel->bytes += stacks_message_size(&parcel->message);
     Profd__Stacks stacks = *stacks_message_finish(&parcel->message);
     stacks.time = stacks.start = (uint64_t)monotonic_now();
     stacks.period = (uint64_t)settings.sample_period;
     stacks.dumps = stacks.samples;
     stacks.n_dumps = stacks.n_samples;
     stacks.n_samples = 0;
-    bool is_sent = stacks.n_dumps > 0 && parcel->send(&stacks);
+    bool is_sent = parcel->send(&stacks);
     dumps.has_sent |= is_sent;
     return is_sent;
 }
 
-static void add_dump(void *context, const struct thread_dump *dump)
+static void send_dumps(struct parcel *parcel)
 {
-    struct parcel *parcel = context;
-    struct wait *wait = waits_find_unbroken(&dumps.waits, dump->tid);
-    if (starts_with(dump->name, HELPER_THREAD_PREFIX))
-        return;
+    size_t bytes = parcel_bytes(parcel);
+    if (parcel->count > 0 && send_parcel(parcel)) {
+        parcel->earlier_bytes = bytes;
+        for (size_t index = 0; index < parcel->count; index++) {
+            if (parcel->waits[index])
+                parcel->waits[index]->is_dumped = parcel->waits[index]->owes_ending = true;
+        }
+    } else {
+        count_loss(PROFD__LOSS_REASON__MISSED_SAMPLE, parcel->count);
+    }
+    parcel->count = 0;
+}
+
+static Profd__ThreadStack *add_stack(struct parcel *parcel, const struct thread_dump *dump)
+{
+    if (parcel->count == 0 && !stacks_message_begin(&parcel->message, PARCEL_CAPACITY))
+        return NULL;
     struct python_thread thread = {
         .tid = dump->tid, .frames = dump->frames, .frame_count = dump->frame_count};
-    Profd__ThreadStack *stack = stacks_message_add_stack(
-        &parcel->message, sampler_lend_reader(), &thread, dump->name, dump->state.system_call);
-    if (!stack)
+    return stacks_message_add_stack(&parcel->message, sampler_lend_reader(), &thread, dump->name,
+                                    dump->state.system_call);
+}
+
+static void add_dump(struct parcel *parcel, const struct thread_dump *dump)
+{
+    if (starts_with(dump->name, HELPER_THREAD_PREFIX))
         return;
+    Profd__ThreadStack *stack = dump->is_torn ? NULL : add_stack(parcel, dump);
+    if (!stack) {
+        count_loss(
+            dump->is_torn ? PROFD__LOSS_REASON__TORN_SAMPLE : PROFD__LOSS_REASON__MISSED_SAMPLE, 1);
+        return;
+    }
     stack->state = dump->state.state;
     stack->holds_gil = dump->holds_gil;
     stack->gil_holder = (uint32_t)dump->gil_holder;
-    if (wait && dump->native->size > 0) {
+    struct wait *wait =
+        dump->native->size > 0 ? waits_find_unbroken(&dumps.waits, dump->tid) : NULL;
+    if (wait)
         buffer_printf(dump->native, NATIVE_WAITED "%" PRIx64 "\n", monotonic_now() - wait->since);
-        wait->is_dumped = wait->owes_ending = true;
-    }
+    parcel->waits[parcel->count] = wait;
     attach_native(parcel, stack, buffer_text(dump->native));
+    if (parcel->count == PARCEL_CAPACITY)
+        send_dumps(parcel);
 }
 
-/* Gives the bytes that they took. */
-static size_t dump_threads(const pid_t *tids, size_t count, dumps_sender *send)
+/* The visitor's context is a parcel. Gives the bytes that were sent. */
+static size_t dump_threads(const pid_t *tids, size_t count, dump_visitor *visit, dumps_sender *send)
 {
-    CLEANUP(parcel_free) struct parcel parcel = {send};
-    if (count == 0 || !stacks_message_begin(&parcel.message, count))
+    if (count == 0)
         return 0;
+    CLEANUP(parcel_free) struct parcel parcel = {send};
     CLEANUP(dumper_close) struct dumper dumper = {.python = sampler_lend_reader()};
     dumper_open(&dumper);
-    dumper_take(&dumper, tids, count, add_dump, &parcel);
-    return send_parcel(&parcel) ? parcel.bytes : 0;
+    if (!dumper_take(&dumper, tids, count, visit, &parcel))
+        count_loss(PROFD__LOSS_REASON__MISSED_SAMPLE, count);
+    send_dumps(&parcel);
+    return parcel.earlier_bytes;
 }
 
 static bool send_ending(void *send, pid_t tid, const struct wait *wait)
@@ -118,17 +175,34 @@ bool dumps_are_owed(const struct link *link)
            (link->dump_token != 0 && link->dump_token != dumps.request_token);
 }
 
+/* Without room, the thread goes to the end of the line. */
+static void add_requested(void *parcel, const struct thread_dump *dump)
+{
+    struct tid_list *line = &dumps.requested;
+    if (has_room())
+        add_dump(parcel, dump);
+    else if (!ARRAY_PUSH(line->items, line->capacity, line->count, dump->tid))
+        count_loss(PROFD__LOSS_REASON__MISSED_SAMPLE, 1);
+}
+
+static void take_request(dumps_sender *send)
+{
+    tid_list_read(&dumps.requested, 0);
+    size_t count = MIN(dumps.requested.count, MAX_SAMPLED_THREADS);
+    count_loss(PROFD__LOSS_REASON__MISSED_SAMPLE, dumps.requested.count - count);
+    dumps.requested.count = count;
+    dumps.group_size = dumper_group_size(count);
+    waits_look(&dumps.waits, true, send_ending, &send);
+}
+
 static void answer_request(const struct link *link, dumps_sender *send)
 {
-    if (link->dump_token != dumps.request_token) {
-        tid_list_read(&dumps.requested, 0);
-        dumps.requested.count = MIN(dumps.requested.count, MAX_SAMPLED_THREADS);
-        waits_look(&dumps.waits, true, send_ending, &send);
-    }
-    size_t count = MIN(dumps.requested.count, MAX_DUMPS_AT_ONCE);
-    if (count == 0)
+    if (link->dump_token != dumps.request_token)
+        take_request(send);
+    size_t count = MIN(dumps.requested.count, dumps.group_size);
+    if (count == 0 || !has_room())
         return;
-    dump_threads(dumps.requested.items, count, send);
+    dump_threads(dumps.requested.items, count, add_requested, send);
     dumps.requested.count -= count;
     memmove(dumps.requested.items, dumps.requested.items + count,
             dumps.requested.count * sizeof(pid_t));
@@ -141,16 +215,23 @@ static int64_t time_to_earn(int64_t bytes)
     return bytes * (DAY / BYTES_A_DAY);
 }
 
-static bool can_afford(pid_t tid, int64_t now)
+/* `spent` are the bytes that `paid_until` does not have yet. */
+static bool can_afford(pid_t tid, size_t spent)
 {
     int64_t share = tid == getpid() ? MOST_SAVED_BYTES : MOST_SAVED_BYTES / 2;
-    return dumps.paid_until - now < time_to_earn(share);
+    return MAX(dumps.paid_until - monotonic_now(), 0) < time_to_earn(share - (int64_t)spent);
+}
+
+static void add_if_affordable(void *parcel, const struct thread_dump *dump)
+{
+    if (can_afford(dump->tid, parcel_bytes(parcel)))
+        add_dump(parcel, dump);
 }
 
 static void dump_long_waits(dumps_sender *send)
 {
     int64_t now = monotonic_now();
-    pid_t chosen[MAX_DUMPS_AT_ONCE];
+    pid_t chosen[PARCEL_CAPACITY];
     size_t count = 0;
     struct python_snapshot python = {0};
     bool has_read = false;
@@ -159,7 +240,7 @@ static void dump_long_waits(dumps_sender *send)
     for (size_t index = 0; index < threads->count && count < COUNT_OF(chosen); index++) {
         pid_t tid = threads->items[index];
         struct wait *wait = hash_map_get(&dumps.waits.by_tid, MAP_KEY(tid, 0));
-        if (!wait || !wait_is_long(wait) || !can_afford(tid, now))
+        if (!wait || !wait_is_long(wait) || !can_afford(tid, 0))
             continue;
         struct python_reader *reader = sampler_lend_reader();
         if (!has_read && (!reader || python_reader_read(reader, &python) < 0))
@@ -168,7 +249,7 @@ static void dump_long_waits(dumps_sender *send)
         if (waits_deserves_dump(&dumps.waits, tid, wait, &python))
             chosen[count++] = tid;
     }
-    int64_t bytes = (int64_t)dump_threads(chosen, count, send);
+    int64_t bytes = (int64_t)dump_threads(chosen, count, add_if_affordable, send);
     dumps.paid_until = MAX(dumps.paid_until, now) + time_to_earn(bytes);
 }
 
@@ -191,9 +272,11 @@ bool dumps_run(const struct link *link, bool is_recording, dumps_sender *send)
     if (is_wanted && monotonic_now() >= dumps.next_look) {
         dumps.next_look = monotonic_now() + LOOK_PERIOD;
         waits_look(&dumps.waits, false, send_ending, &send);
-        dump_long_waits(send);
+        if (has_room())
+            dump_long_waits(send);
     }
-    return was_owed || dumps.has_sent;
+    /* Room comes with an acknowledgement, which wakes the sender. */
+    return (was_owed && has_room()) || dumps.has_sent;
 }
 
 void dumps_drop(void)

@@ -4,7 +4,7 @@
 
 #include "client/lib/link.h"
 
-/* False if there was no room for it. */
+/* False if there was no room for it, as there always is while the queue can take a whole frame. */
 typedef bool dumps_sender(Profd__Stacks *stacks);
 
 /* For the sender's thread. It does a bounded piece of work; true if another round is needed. */

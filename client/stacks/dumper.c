@@ -9,6 +9,8 @@
 
 enum {
     ATTEMPTS = 4,
+    SMALLEST_GROUP = 16,
+    MOST_GROUPS = 8,
     ROOM_FOR_OTHER_LINES = 256,
 };
 
@@ -113,7 +115,7 @@ static bool fill_in(struct dumper *dumper, const struct position *before, struct
         (struct thread_dump){before->probe.tid, .state = before->state, .native = &dumper->native};
     buffer_clear(dump->native);
     add_python(dumper, dump);
-    if (before->state.stack_pointer != 0 && dumper->space.memory >= 0)
+    if (before->state.stack_pointer != 0 && dumper->space.memory.number >= 0)
         add_native(dumper, dump);
     struct position after = position_of(dumper, before->probe);
     dump->state = after.state;
@@ -136,11 +138,17 @@ static const struct thread_dump *with_exact_state(const struct dumper *dumper,
     return dump;
 }
 
-void dumper_take(struct dumper *dumper, const pid_t *tids, size_t count, dump_visitor *visit,
+size_t dumper_group_size(size_t thread_count)
+{
+    return MAX((thread_count + MOST_GROUPS - 1) / MOST_GROUPS, SMALLEST_GROUP);
+}
+
+bool dumper_take(struct dumper *dumper, const pid_t *tids, size_t count, dump_visitor *visit,
                  void *context)
 {
-    struct position left[MAX_DUMPS_AT_ONCE];
-    count = MIN(count, COUNT_OF(left));
+    AUTO_FREE struct position *left = calloc(MAX(count, 1), sizeof *left);
+    if (!left)
+        return false;
     for (size_t index = 0; index < count; index++)
         left[index].probe = THREAD_PROBE(dumper->pid, tids[index]);
     for (int attempt = 1; count > 0; attempt++) {
@@ -158,6 +166,7 @@ void dumper_take(struct dumper *dumper, const pid_t *tids, size_t count, dump_vi
         }
         count = moved;
     }
+    return true;
 }
 
 int dumper_open(struct dumper *dumper)

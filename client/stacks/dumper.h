@@ -6,10 +6,6 @@
 #include "client/stacks/thread_state.h"
 #include "common/procfs.h"
 
-enum {
-    MAX_DUMPS_AT_ONCE = 16
-};
-
 struct thread_dump {
     pid_t tid;
     char name[TASK_NAME_SIZE];
@@ -37,8 +33,13 @@ struct dumper {
 int dumper_open(struct dumper *dumper);
 void dumper_close(struct dumper *dumper);
 
-/* Visits each of these threads that has not ended, in any order. */
-void dumper_take(struct dumper *dumper, const pid_t *tids, size_t count, dump_visitor *visit,
+/* How many of a process's threads to take at once. Each taking reads all of Python's threads, so
+ * there must be few; but a thread has to stay where it is for a whole one. */
+size_t dumper_group_size(size_t thread_count);
+
+/* Visits each of these threads that has not ended, in any order. It is done with `tids` before
+ * the first visit. False if there is no memory for it. */
+bool dumper_take(struct dumper *dumper, const pid_t *tids, size_t count, dump_visitor *visit,
                  void *context);
 
 struct tid_list {

@@ -50,8 +50,8 @@ int address_space_open(struct address_space *space, pid_t pid)
         snprintf(folder, sizeof folder, "/proc/%d", pid);
     char path[64];
     snprintf(path, sizeof path, "%s/mem", folder);
-    *space = (struct address_space){.memory = open(path, O_RDONLY | O_CLOEXEC)};
-    if (space->memory < 0)
+    *space = (struct address_space){.memory = descriptor_adopt(open(path, O_RDONLY | O_CLOEXEC))};
+    if (space->memory.number < 0)
         return -errno;
     char *line = procfs_read(&space->maps, MAX_MAPS_SIZE, "%s/maps", folder);
     for (char *end = NULL; (end = strchr(line, '\n')); line = end + 1) {
@@ -64,13 +64,12 @@ int address_space_open(struct address_space *space, pid_t pid)
 
 void address_space_close(struct address_space *space)
 {
-    if (space->memory >= 0)
-        close(space->memory);
+    descriptor_close(&space->memory);
     for (size_t index = 0; index < space->count; index++)
         buffer_free(&space->mappings[index].identity);
     buffer_free(&space->maps);
     free(space->mappings);
-    *space = (struct address_space){.memory = -1};
+    *space = (struct address_space){.memory = NO_DESCRIPTOR};
 }
 
 static int compare_with_mapping(const void *key, const void *item)
@@ -102,7 +101,7 @@ static bool read_mapped_file(void *context, uint64_t offset, void *bytes, size_t
         uint64_t within = offset - part->offset;
         if (offset >= part->offset && within + size <= part->end - part->start &&
             strcmp(part->path, file->path) == 0)
-            return pread(file->space->memory, bytes, size, (off_t)(part->start + within)) ==
+            return pread(file->space->memory.number, bytes, size, (off_t)(part->start + within)) ==
                    (ssize_t)size;
     }
     return false;
@@ -166,8 +165,8 @@ static void append_words(struct copying *copying, struct stack stack, size_t lim
     const size_t largest_addition = 3 * MAX_PATH_SIZE + 256;
     uintptr_t words[512];
     for (uintptr_t place = stack.pointer; place < stack.end;) {
-        ssize_t size = pread(copying->space->memory, words, MIN(sizeof words, stack.end - place),
-                             (off_t)place);
+        ssize_t size = pread(copying->space->memory.number, words,
+                             MIN(sizeof words, stack.end - place), (off_t)place);
         if (size < (ssize_t)sizeof *words)
             return;
         for (size_t index = 0; index < (size_t)size / sizeof *words; index++) {
@@ -197,7 +196,7 @@ bool stack_copy(struct address_space *space, uintptr_t stack_pointer, uintptr_t 
     append_words(&copying, (struct stack){stack_pointer, end, stack_pointer}, limit);
     buffer_append_byte(text, '\n');
     buffer_append(text, copying.files.data, copying.files.size);
-    bool is_whole = !copying.files.failed && !text->failed;
+    bool is_whole = !copying.files.failed && !text->failed && descriptor_is_ours(&space->memory);
     buffer_free(&copying.files);
     return is_whole;
 }

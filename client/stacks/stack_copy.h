@@ -3,11 +3,12 @@
 #pragma once
 
 #include "common/buffer.h"
+#include "common/descriptor.h"
 
 #include <sys/types.h>
 
 struct address_space {
-    int memory; /* reading it gives an error where a load would fault */
+    struct descriptor memory; /* reading it gives an error where a load would fault */
     struct buffer maps;
     struct mapping *mappings;
     size_t count;

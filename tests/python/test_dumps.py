@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import select
 import shutil
 import signal
 import subprocess
@@ -160,17 +162,17 @@ def test_a_c_program_has_its_stacks_and_stores_none_of_their_data(box, start, fl
     assert functions(row)[0] == "_start"
     await_row(box, ["s"], "idle", "pause")
     job.communicate("")
-    chunks = "SELECT hex(data) FROM chunks WHERE kind = 11"
-    stored = unpacked(box, box.column(chunks))
+    stored = stored_dumps(box)
     assert b"waiter" in stored
     for secret in b"hunter2", b"hunter2!"[::-1].hex().encode(), b"7654321fedcb":
         assert secret not in stored
 
 
-def unpacked(box, chunks):
-    """All that zstd can make of any part of them."""
+def stored_dumps(box):
+    """All that zstd can make of any part of their chunks."""
     import ctypes
 
+    chunks = box.column("SELECT hex(data) FROM chunks WHERE kind = 11")
     zstd = ctypes.CDLL("libzstd.so.1")
     zstd.ZSTD_decompress.restype = zstd.ZSTD_findFrameCompressedSize.restype = ctypes.c_ssize_t
     room, size = ctypes.create_string_buffer(1 << 20), ctypes.c_size_t
@@ -211,6 +213,70 @@ def test_asking_interrupts_no_system_call_and_takes_in_every_thread(box, start):
     assert job.returncode == 0
 
 
+@slow
+def test_a_request_takes_in_threads_that_overfill_the_queue(box, start):
+    script = """
+        import os, threading, time
+        ready = threading.Semaphore(0)
+        def descend(depth):
+            if depth: list(map(descend, [depth - 1]))
+            ready.release(); time.sleep(1000)
+        for _ in range(600):
+            threading.Thread(target=descend, args=[200], daemon=True).start()
+            ready.acquire()
+        print(os.getpid(), flush=True)
+        os.read(0, 1)
+    """
+    job = start(box.python, box.write(script), env={"PROFD_QUEUE_SIZE": "8M"})
+    box.profctl("stacks", "s", status=None)
+    box.wait_until(lambda: box.column("SELECT count(DISTINCT tid) FROM stack_dumps") == [601])
+    job.communicate("")
+
+
+@slow
+def test_a_thread_whose_frames_cannot_be_read_has_no_dump(box, start):
+    script = """
+        import ctypes, gc, os, threading, time
+        gc.disable()
+        def spoilt():
+            ctypes.memset(id(spoilt.__code__), 0x7F, 40)
+            print(os.getpid(), flush=True)
+            time.sleep(1000)
+        threading.Thread(target=spoilt).start()
+        os.read(0, 1)
+        os._exit(0)
+    """
+    job = start(box.python, box.write(script))
+    await_row(box, ["s"], "<module>", "read")
+    job.communicate("")
+    assert box.column("SELECT DISTINCT tid FROM stack_dumps") == [job.own_pid]
+    assert box.query("SELECT 1 FROM losses WHERE reason = 'torn_sample'")
+
+
+@slow
+def test_a_dump_closes_no_file_of_the_jobs(box, start):
+    script = """
+        import os, threading, time
+        for _ in range(200): threading.Thread(target=time.sleep, args=[1000], daemon=True).start()
+        print(os.getpid(), flush=True)
+        def link(number):
+            try: return os.readlink(f"/proc/self/fd/{number}")
+            except OSError: return ""
+        def find():
+            return [int(n) for n in os.listdir("/proc/self/fd") if link(n).endswith("/mem")]
+        while not (found := find()) or not link(found[0]).endswith("/mem"): pass
+        os.dup2(0, found[0])
+        print(flush=True)
+        os.read(0, 1)
+        os.fstat(found[0])
+    """
+    job = start(box.python, box.write(script))
+    box.wait_until(lambda: stacks(box, "s") and select.select([job.stdout], [], [], 0)[0])
+    stacks(box, "s")
+    job.communicate("")
+    assert job.returncode == 0
+
+
 # ---- Unasked ----
 
 
@@ -244,6 +310,9 @@ def test_many_deep_threads_use_up_their_allowance_and_not_the_main_threads(box):
     box.record(script)
     ((helpers, main),) = box.query("SELECT sum(tid <> pid), sum(tid = pid) FROM stack_dumps")
     assert 10 < helpers < 80 and main == 1
+    # Half of the allowance, and the one dump that passes it.
+    words = re.findall(rb"[0-9a-f]+:[0-9a-f+]+ ", stored_dumps(box))
+    assert 200 << 10 < sum(map(len, words)) < (512 + 64) << 10
 
 
 @slow

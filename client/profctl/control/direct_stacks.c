@@ -70,7 +70,8 @@ static int open_process(struct dumper *dumper)
 
 int direct_stacks_read(pid_t pid, struct thread_stacks *stacks)
 {
-    CLEANUP(reading_free) struct reading reading = {stacks, .dumper = {pid, .space.memory = -1}};
+    CLEANUP(reading_free)
+    struct reading reading = {stacks, .dumper = {pid, .space.memory = NO_DESCRIPTOR}};
     reading.merger = (struct stack_merger){&reading.symbols, &stacks->texts};
     if (open_process(&reading.dumper) != 0)
         return EXIT_FAILURE;
@@ -88,9 +89,10 @@ int direct_stacks_read(pid_t pid, struct thread_stacks *stacks)
     tid_list_read(&threads, pid);
     reading.main_tid = threads.count > 0 ? threads.items[0] : 0;
     size_t count = stacks->count;
-    for (size_t first = 0; first < threads.count; first += MAX_DUMPS_AT_ONCE)
-        dumper_take(&reading.dumper, threads.items + first, threads.count - first, add_thread,
-                    &reading);
+    size_t group = dumper_group_size(threads.count);
+    for (size_t first = 0; first < threads.count; first += group)
+        stacks->failed |= !dumper_take(&reading.dumper, threads.items + first,
+                                       MIN(group, threads.count - first), add_thread, &reading);
     free(threads.items);
     return stacks->count > count ? 0 : SAY_FAILURE("process %d has ended", pid);
 }
