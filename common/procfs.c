@@ -129,6 +129,38 @@ int procfs_thread_name(pid_t tid, char name[TASK_NAME_SIZE])
     return 0;
 }
 
+static bool has_controller(char *list, const char *controller)
+{
+    for (const char *name; (name = strsep(&list, ","));) {
+        if (strcmp(name, controller) == 0)
+            return true;
+    }
+    return false;
+}
+
+uint64_t procfs_least_of_cgroups(pid_t pid, const char *controller, cgroup_measure *measure)
+{
+    AUTO_BUFFER contents = {0};
+    AUTO_BUFFER folder = {0};
+    uint64_t least = UINT64_MAX;
+    char *rest = pid ? procfs_read(&contents, 16 * KIB, "/proc/%d/cgroup", pid)
+                     : procfs_read(&contents, 16 * KIB, "/proc/self/cgroup");
+    for (char *group; (group = strsep(&rest, "\n"));) {
+        bool is_unified = strcmp(strsep(&group, ":"), "0") == 0;
+        char *controllers = strsep(&group, ":");
+        if (!group || (!is_unified && !has_controller(controllers, controller)))
+            continue;
+        for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+            *end = '\0';
+            buffer_clear(&folder);
+            buffer_printf(&folder, "/sys/fs/cgroup/%s%s", is_unified ? "" : controller, group);
+            uint64_t value = measure(buffer_string(&folder), is_unified);
+            least = MIN(least, value);
+        }
+    }
+    return least;
+}
+
 int64_t procfs_monotonic_offset(void)
 {
     AUTO_BUFFER contents = {0};

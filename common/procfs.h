@@ -51,6 +51,12 @@ struct procfs_mapping procfs_parse_mapping(char *line);
 /* For a thread of the calling process. */
 int procfs_thread_name(pid_t tid, char name[TASK_NAME_SIZE]);
 
+/* Gets a cgroup's folder, and whether it is of the second version. UINT64_MAX is no limit. */
+typedef uint64_t cgroup_measure(const char *folder, bool is_unified);
+
+/* The least of a process's cgroup and of those around it, whose limits also bind it. */
+uint64_t procfs_least_of_cgroups(pid_t pid, const char *controller, cgroup_measure *measure);
+
 /* How far the caller's time namespace sets CLOCK_MONOTONIC ahead of the host's. */
 int64_t procfs_monotonic_offset(void);
 

@@ -46,17 +46,15 @@ PROFD_FUNCTION_ void profd_collector_gpu_yield(void);
  * without an event. False if profd is disabled. */
 PROFD_FUNCTION_ bool profd_collector_start_soon(void);
 
-/* From then on Python's forks see no thread of the library's, and their children start soon if the
- * parent has or will. It starts nothing itself. */
-PROFD_FUNCTION_ void profd_collector_follow_python_forks(void);
+/* With the GIL. From then on Python's forks see no thread of the library's. In the child of a
+ * process that has started or will, the second has the library start soon. */
+PROFD_FUNCTION_ void profd_collector_follow_python_forks(bool starts_every_child);
+PROFD_FUNCTION_ void profd_collector_start_worker(void);
 
-/* With the GIL. From then on, `unshare` and `setns` that ctypes looks up in the C library are those
- * of the preload collector, for which the library's thread steps aside. */
-PROFD_FUNCTION_ void profd_collector_follow_ctypes(void);
-
-/* With the GIL, and before `threading` is imported. From then on an exception that nothing catches
- * is an error with its traceback, until the second says that the caller reports them. */
-PROFD_FUNCTION_ void profd_collector_follow_exceptions(void);
+/* For the preload collector, with the GIL and before `threading` is imported. From then on ctypes
+ * finds that collector's `unshare` and `setns`. And an exception that nothing catches is an error
+ * with its traceback, until the second says that the caller reports them. */
+PROFD_FUNCTION_ void profd_collector_follow_audit_events(void);
 PROFD_FUNCTION_ void profd_collector_leave_exceptions(void);
 
 /* On the main thread, the first ends the library's thread until the second is called, and returns

@@ -1,13 +1,18 @@
 #include "client/lib/delayed_start.h"
 
+#include "client/lib/environment_copy.h"
 #include "client/lib/isolation.h"
+#include "client/lib/program_end.h"
 #include "common/clock.h"
 
 #include <semaphore.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
 #define DELAY (100 * MILLISECOND)
+#define RETRY_PAUSE (10 * MILLISECOND)
+#define ENVIRONMENT_PATIENCE SECOND
 #define EXIT_PATIENCE (200 * MILLISECOND)
 #define DISMISSAL_PATIENCE SECOND
 
@@ -21,7 +26,8 @@ enum stage {
 
 static struct {
     enum stage stage;
-    void (*start)(void);
+    void (*start)(char **variables);
+    char **first_variables; /* for when the latest cannot be had */
     int64_t due;
     sem_t wakeup;
     pid_t pid;
@@ -35,16 +41,34 @@ static bool change_stage(enum stage from, enum stage to)
                                        __ATOMIC_ACQUIRE);
 }
 
+/* False if the start has been called off. */
+static bool wait_until(int64_t time)
+{
+    struct timespec due = timespec_of(time);
+    while (LOAD_ACQUIRE(delayed.stage) == STAGE_WAITING && monotonic_now() < time)
+        sem_clockwait(&delayed.wakeup, CLOCK_MONOTONIC, &due);
+    return LOAD_ACQUIRE(delayed.stage) == STAGE_WAITING;
+}
+
+static char **await_variables(void)
+{
+    char **variables = NULL;
+    int64_t time = delayed.due;
+    while (wait_until(time) && environment_copy(&variables) == -EAGAIN &&
+           time < delayed.due + ENVIRONMENT_PATIENCE)
+        time = monotonic_now() + RETRY_PAUSE;
+    return variables;
+}
+
 static void *wait_and_start(void *unused)
 {
     STORE_RELEASE(delayed.tid, gettid());
     helper_thread_begin(HELPER_THREAD_PREFIX "start");
-    struct timespec due = timespec_of(delayed.due);
-    while (LOAD_ACQUIRE(delayed.stage) == STAGE_WAITING && monotonic_now() < delayed.due)
-        sem_clockwait(&delayed.wakeup, CLOCK_MONOTONIC, &due);
+    AUTO_FREE char **variables = await_variables();
     if (change_stage(STAGE_WAITING, STAGE_STARTING)) {
-        delayed.start();
+        delayed.start(variables ? variables : delayed.first_variables);
         STORE_RELEASE(delayed.stage, STAGE_OVER);
+        program_end_follow();
     }
     return unused;
 }
@@ -59,9 +83,9 @@ static void begin_waiting(enum stage from)
         change_stage(STAGE_WAITING, STAGE_OVER);
 }
 
-void delayed_start_schedule(void (*start)(void))
+void delayed_start_schedule(void (*start)(char **variables))
 {
-    if (delayed_start_was_scheduled())
+    if (delayed_start_was_scheduled() || !(delayed.first_variables = environment_copy_directly()))
         return;
     delayed.start = start;
     delayed.due = monotonic_now() + DELAY;
@@ -92,6 +116,12 @@ void delayed_start_at_exit(void)
         sleep_for(50 * MICROSECOND);
 }
 
+bool delayed_start_has_thread(void)
+{
+    pid_t tid = LOAD_ACQUIRE(delayed.tid);
+    return delayed.may_have_thread && (tid == 0 || tgkill(getpid(), tid, 0) == 0);
+}
+
 bool delayed_start_dismiss(void)
 {
     bool was_waiting = change_stage(STAGE_WAITING, STAGE_AWAY);
@@ -110,5 +140,6 @@ void delayed_start_recall(void)
 
 void delayed_start_drop(void)
 {
+    free(delayed.first_variables);
     memset(&delayed, 0, sizeof delayed);
 }

@@ -5,8 +5,8 @@
 
 #include "common/base.h"
 
-/* Under the start lock. `start` is called on that thread. */
-void delayed_start_schedule(void (*start)(void));
+/* Under the start lock. `start` is called on that thread, with a copy of the environment. */
+void delayed_start_schedule(void (*start)(char **variables));
 
 bool delayed_start_was_scheduled(void);
 
@@ -16,6 +16,8 @@ void delayed_start_cancel(void);
 /* Also waits for a start that is under way, so that its process can say how it ends. It is
  * async-signal-safe. */
 void delayed_start_at_exit(void);
+
+bool delayed_start_has_thread(void);
 
 /* The first ends the thread, and returns true if the second is needed to bring it back. */
 bool delayed_start_dismiss(void);

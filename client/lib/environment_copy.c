@@ -1,13 +1,9 @@
 #include "client/lib/environment_copy.h"
 
 #include "client/stacks/python_memory.h"
-#include "common/clock.h"
 
+#include <errno.h>
 #include <unistd.h>
-
-enum {
-    MOST_TRIES = 8
-};
 
 /* Appends items of `item_size` up to and with the first that is all zeros. The kernel does the
  * reading, so a stale address is an error and no fault. */
@@ -62,13 +58,20 @@ static char **copy_if_unchanged(struct python_memory *memory)
     return is_unchanged ? join(&strings, count) : NULL;
 }
 
-char **environment_copy(void)
+char **environment_copy_directly(void)
+{
+    AUTO_BUFFER strings = {0};
+    size_t count = 0;
+    for (char **variables = environ; variables && variables[count]; count++)
+        buffer_append(&strings, variables[count], strlen(variables[count]) + 1);
+    return strings.failed ? NULL : join(&strings, count);
+}
+
+int environment_copy(char ***copy)
 {
     CLEANUP(python_memory_close) struct python_memory memory = {0};
-    char **variables = copy_if_unchanged(&memory);
-    for (int tries = 1; !variables && tries < MOST_TRIES; tries++) {
-        sleep_for(MILLISECOND);
-        variables = copy_if_unchanged(&memory);
-    }
-    return variables;
+    *copy = copy_if_unchanged(&memory);
+    if (*copy)
+        return 0;
+    return memory.refusal ? -EPERM : -EAGAIN;
 }

@@ -4,7 +4,6 @@
 #include "client/lib/births.h"
 #include "client/lib/delayed_start.h"
 #include "client/lib/description.h"
-#include "client/lib/environment_copy.h"
 #include "client/lib/link.h"
 #include "client/lib/modules.h"
 #include "client/lib/names.h"
@@ -214,10 +213,9 @@ bool lifecycle_ensure_started(void)
     return LOAD_ACQUIRE(phase) == PHASE_RUNNING;
 }
 
-static void start_on_helper_thread(void)
+static void start_on_helper_thread(char **variables)
 {
     pthread_mutex_lock(&start_lock);
-    AUTO_FREE char **variables = environment_copy();
     environment_use(variables);
     if (phase == PHASE_NOT_STARTED)
         STORE_RELEASE(phase, start());
@@ -231,7 +229,7 @@ static void schedule_start(void)
     if (settings.disabled || settings.sample_period == 0)
         return;
     resource_limits_read();
-    if (!limits.obstacle)
+    if (!limits.obstacle && limits.has_threads_to_spare)
         delayed_start_schedule(start_on_helper_thread);
 }
 

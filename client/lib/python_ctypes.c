@@ -1,17 +1,13 @@
-/* Before Python 3.12, a program enters a namespace through ctypes. That asks the C library itself
- * for the function, and so passes over the preload collector's. For that one look-up, the library
- * object is therefore lent the collector's handle. */
-#include "client/include/profd_python.h"
+#include "client/lib/python_ctypes.h"
+
 #include "client/lib/isolation.h"
 #include "client/lib/python_symbol.h"
-#include "common/buffer.h"
 
 #include <gnu/lib-names.h>
+#include <string.h>
 #include <unistd.h>
 
 static struct {
-    int (*add_audit_hook)(int (*hook)(const char *event, void *details, void *unused),
-                          void *unused);
     int (*add_pending_call)(int (*call)(void *unused), void *unused);
     int (*parse)(void *tuple, const char *format, ...);
     void *(*get_attribute)(void *object, const char *name);
@@ -36,18 +32,6 @@ static void *open_library(const char *name, int flags)
     while (dlerror())
         continue;
     return handle;
-}
-
-static void *open_collector(void)
-{
-    Dl_info own;
-    const char *slash = dladdr(&python, &own) ? strrchr(own.dli_fname, '/') : NULL;
-    if (!slash)
-        return NULL;
-    AUTO_BUFFER path = {0};
-    buffer_printf(&path, "%.*s/profd/libprofd_preload.so", (int)(slash - own.dli_fname),
-                  own.dli_fname);
-    return path.failed ? NULL : open_library(buffer_string(&path), RTLD_LOCAL);
 }
 
 static void set_handle(void *library, void *handle)
@@ -77,35 +61,31 @@ static void lend_handle(void *library, const char *name)
     python.clear_error();
     void *libc = open_library(LIBC_SO, RTLD_NOLOAD);
     bool is_from_libc = handle && libc && dlsym(handle, name) == dlsym(libc, name);
-    void *collector = is_from_libc ? open_collector() : NULL;
-    if (!collector || python.add_pending_call(end_loan, NULL) < 0)
+    void *program = is_from_libc ? open_library(NULL, 0) : NULL;
+    if (!program || python.add_pending_call(end_loan, NULL) < 0)
         return;
     python.hold(library);
     loan.library = library;
     loan.own_handle = handle;
-    set_handle(library, collector);
+    set_handle(library, program);
 }
 
 /* Pending calls run on the main thread, before another can have the GIL. */
-static int on_audit_event(const char *event, void *details, void *unused)
+void python_ctypes_on_look_up(void *details)
 {
-    (void)unused;
-    if (LIKELY(strcmp(event, "ctypes.dlsym") != 0) || gettid() != getpid() || loan.library)
-        return 0;
+    if (gettid() != getpid() || loan.library)
+        return;
     void *library = NULL;
     const char *name = NULL;
     if (!python.parse(details, "Os", &library, &name))
         python.clear_error();
     else if (strcmp(name, "unshare") == 0 || strcmp(name, "setns") == 0)
         lend_handle(library, name);
-    return 0;
 }
 
-void profd_collector_follow_ctypes(void)
+void python_ctypes_open(void)
 {
-    if (python.add_audit_hook || !(python.add_audit_hook = python_symbol("PySys_AddAuditHook")))
-        return;
-    /* Every Python that has the hook has these. */
+    /* Every Python that has audit hooks has these. */
     python.add_pending_call = python_symbol("Py_AddPendingCall");
     python.parse = python_symbol("PyArg_ParseTuple");
     python.get_attribute = python_symbol("PyObject_GetAttrString");
@@ -115,6 +95,4 @@ void profd_collector_follow_ctypes(void)
     python.hold = python_symbol("Py_IncRef");
     python.release = python_symbol("Py_DecRef");
     python.clear_error = python_symbol("PyErr_Clear");
-    if (python.add_audit_hook(on_audit_event, NULL) < 0)
-        python.clear_error();
 }

@@ -1,5 +1,7 @@
-/* Uncaught exceptions of a Python program that has not imported profd. This runs none of Python's
- * library and imports nothing, so it also works when the exception is about memory or recursion. */
+/* This runs none of Python's library and imports nothing, so it also works when the exception is
+ * about memory or recursion. */
+#include "client/lib/python_exceptions.h"
+
 #include "client/include/profd_python.h"
 #include "client/lib/python_symbol.h"
 #include "common/utf8.h"
@@ -15,10 +17,8 @@ enum {
     TAKES_ONE_OBJECT = 8, /* METH_O */
 };
 
-/* All are in CPython's stable ABI, but for the first. */
+/* All are in CPython's stable ABI. */
 static struct {
-    int (*PySys_AddAuditHook)(int (*hook)(const char *event, void *details, void *unused),
-                              void *unused);
     void *(*PySys_GetObject)(const char *name);
     void *(*PyDict_GetItemString)(void *dictionary, const char *key);
     void *(*PyTuple_GetItem)(void *tuple, ssize_t index);
@@ -156,6 +156,7 @@ static void report(void *exception)
     append_traceback(&traceback, exception);
     profd_arg_next();
     profd_arg_string("exception", buffer_string(&name));
+    profd_arg_int("uncaught", 1);
     profd_arg_string("traceback", buffer_string(&traceback));
     profd_error(buffer_string(message.size > size ? &message : &name));
 }
@@ -170,6 +171,18 @@ static void *on_exception_in_thread(void *module, void *details)
     return python.PyObject_CallFunctionObjArgs(watch.thread_hook, details, NULL);
 }
 
+/* Python splits the help of a function in C into these two attributes. */
+static const char *copy_help(void *function, const char *name)
+{
+    static struct buffer help;
+    AUTO_BUFFER signature = {0};
+    append_attribute(&signature, function, "__text_signature__");
+    if (starts_with(buffer_string(&signature), "("))
+        buffer_printf(&help, "%s%s\n--\n\n", name, buffer_string(&signature));
+    append_attribute(&help, function, "__doc__");
+    return buffer_string(&help);
+}
+
 /* `threading` takes its default hook from there when it is imported. */
 static void hook_threads(void)
 {
@@ -182,6 +195,7 @@ static void hook_threads(void)
     void *modules = python.PySys_GetObject("modules");
     void *module = modules ? python.PyDict_GetItemString(modules, "_thread") : NULL;
     watch.thread_hook = attribute(module, definition.name);
+    definition.help = copy_help(watch.thread_hook, definition.name);
     AUTO_OBJECT name = attribute(module, "__name__");
     AUTO_OBJECT hook =
         watch.thread_hook ? python.PyCFunction_NewEx(&definition, module, name) : NULL;
@@ -218,42 +232,51 @@ static void on_look_at(void *object)
     watch.is_inspecting = false;
 }
 
-/* The first event comes whichever sys.excepthook the job has, so that stays the job's own. */
-static int on_audit_event(const char *event, void *details, void *unused)
+static void on_failure(void *exception)
 {
-    (void)unused;
-    bool is_uncaught = strcmp(event, "sys.excepthook") == 0;
-    if (LIKELY(!is_uncaught && strcmp(event, "object.__getattr__") != 0) ||
-        watch.is_left_to_package || python.PyInterpreterState_Get() != watch.interpreter)
-        return 0;
+    if (!python.PySys_GetObject("ps1"))
+        report(exception);
+}
+
+static void pass_on(void (*handle)(void *object), void *details, ssize_t index)
+{
+    if (watch.is_left_to_package || python.PyInterpreterState_Get() != watch.interpreter)
+        return;
     int saved_errno = errno;
-    if (!is_uncaught)
-        on_look_at(python.PyTuple_GetItem(details, 0));
-    else if (!python.PySys_GetObject("ps1"))
-        report(python.PyTuple_GetItem(details, 2));
+    handle(python.PyTuple_GetItem(details, index));
     /* An error from here would keep the job's traceback from being printed. */
     python.PyErr_Clear();
     errno = saved_errno;
-    return 0;
+}
+
+/* The event comes whichever sys.excepthook the job has, so that stays the job's own. */
+void python_exceptions_on_uncaught(void *details)
+{
+    pass_on(on_failure, details, 2);
+}
+
+void python_exceptions_on_attribute(void *details)
+{
+    pass_on(on_look_at, details, 0);
 }
 
 #define FIND(name) (python.name = python_symbol(#name))
 
-void profd_collector_follow_exceptions(void)
+bool python_exceptions_open(void)
 {
-    if (watch.interpreter || !FIND(PySys_AddAuditHook) || !FIND(PySys_GetObject) ||
-        !FIND(PyDict_GetItemString) || !FIND(PyTuple_GetItem) || !FIND(PyObject_GetAttrString) ||
-        !FIND(PyObject_SetAttrString) || !FIND(PyObject_CallFunctionObjArgs) ||
-        !FIND(PyObject_Str) || !FIND(PyObject_Type) || !FIND(PyUnicode_AsEncodedString) ||
-        !FIND(PyBytes_AsString) || !FIND(PyCFunction_NewEx) || !FIND(PyException_GetTraceback) ||
-        !FIND(PyErr_GivenExceptionMatches) || !FIND(PyErr_GetExcInfo) || !FIND(PyErr_Clear) ||
-        !FIND(PyInterpreterState_Get) || !FIND(Py_DecRef) || !FIND(PyExc_BaseException) ||
-        !FIND(PyExc_KeyboardInterrupt) || !FIND(PyExc_SystemExit))
-        return;
+    if (watch.interpreter || !FIND(PySys_GetObject) || !FIND(PyDict_GetItemString) ||
+        !FIND(PyTuple_GetItem) || !FIND(PyObject_GetAttrString) || !FIND(PyObject_SetAttrString) ||
+        !FIND(PyObject_CallFunctionObjArgs) || !FIND(PyObject_Str) || !FIND(PyObject_Type) ||
+        !FIND(PyUnicode_AsEncodedString) || !FIND(PyBytes_AsString) || !FIND(PyCFunction_NewEx) ||
+        !FIND(PyException_GetTraceback) || !FIND(PyErr_GivenExceptionMatches) ||
+        !FIND(PyErr_GetExcInfo) || !FIND(PyErr_Clear) || !FIND(PyInterpreterState_Get) ||
+        !FIND(Py_DecRef) || !FIND(PyExc_BaseException) || !FIND(PyExc_KeyboardInterrupt) ||
+        !FIND(PyExc_SystemExit))
+        return false;
     watch.interpreter = python.PyInterpreterState_Get();
-    if (python.PySys_AddAuditHook(on_audit_event, NULL) == 0)
-        hook_threads();
+    hook_threads();
     python.PyErr_Clear();
+    return true;
 }
 
 void profd_collector_leave_exceptions(void)

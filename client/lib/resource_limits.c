@@ -112,11 +112,37 @@ static size_t count_users_tasks(void)
     return count;
 }
 
-static bool has_room_for_thread(void)
+/* From the least. */
+enum thread_room {
+    THREAD_ROOM_NONE,
+    THREAD_ROOM_SOME,
+    THREAD_ROOM_PLENTY,
+};
+
+static enum thread_room thread_room(size_t tasks, size_t limit)
+{
+    if (tasks + TASKS_LEFT_TO_THE_JOB >= limit)
+        return THREAD_ROOM_NONE;
+    return tasks < limit / SHARE ? THREAD_ROOM_PLENTY : THREAD_ROOM_SOME;
+}
+
+static enum thread_room thread_room_of_user(void)
 {
     size_t limit = limit_of(RLIMIT_NPROC);
-    return getuid() == 0 || limit > TASKS_WORTH_COUNTING ||
-           count_users_tasks() + TASKS_LEFT_TO_THE_JOB < limit;
+    return getuid() == 0 || limit > TASKS_WORTH_COUNTING ? THREAD_ROOM_PLENTY
+                                                         : thread_room(count_users_tasks(), limit);
+}
+
+/* No limit is written as "max". */
+static uint64_t thread_room_of_cgroup(const char *folder, bool is_unified)
+{
+    (void)is_unified;
+    AUTO_BUFFER contents = {0};
+    size_t limit = strtoull(procfs_read(&contents, 64, "%s/pids.max", folder), NULL, 10);
+    if (limit == 0)
+        return THREAD_ROOM_PLENTY;
+    size_t tasks = strtoull(procfs_read(&contents, 64, "%s/pids.current", folder), NULL, 10);
+    return thread_room(tasks, limit);
 }
 
 void resource_limits_read(void)
@@ -124,7 +150,10 @@ void resource_limits_read(void)
     struct room room = least_room();
     size_t share = room.bytes / SHARE;
     size_t descriptors = limit_of(RLIMIT_NOFILE);
+    enum thread_room of_user = thread_room_of_user();
+    uint64_t of_cgroups = procfs_least_of_cgroups(0, "pids", thread_room_of_cgroup);
     limits = (struct resource_limits){
+        .has_threads_to_spare = MIN(of_user, of_cgroups) >= THREAD_ROOM_PLENTY,
         .names = names_within(share),
         .queue = part_of(share, 16, REGION_MIN_QUEUE_SIZE, settings.queue_size),
         .slot = part_of(share, 64, REGION_MIN_SLOT_SIZE, settings.slot_size),
@@ -139,8 +168,10 @@ void resource_limits_read(void)
         limits.obstacle = room.limit;
     else if (!limits.may_keep_descriptors)
         limits.obstacle = "ulimit -n";
-    else if (!has_room_for_thread())
+    else if (of_user == THREAD_ROOM_NONE)
         limits.obstacle = "ulimit -u";
+    else if (of_cgroups == THREAD_ROOM_NONE)
+        limits.obstacle = "the cgroup's pids.max";
     taken += limits.obstacle ? 0 : for_sender;
     limits.slot_count = MIN((share - MIN(taken, share)) / limits.slot, REGION_MAX_SLOTS);
 }

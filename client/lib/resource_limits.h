@@ -14,6 +14,8 @@ struct resource_limits {
     bool may_keep_descriptors;
     bool may_have_wakeup;
     bool may_keep_thread_files;
+    /* For a process that has not emitted. A pool of workers would take twice its number. */
+    bool has_threads_to_spare;
     bool must_share_heap; /* a thread's own malloc arena takes 64 MiB of addresses */
     const char *obstacle; /* the limit that leaves no room for a sender; NULL if none does */
 };

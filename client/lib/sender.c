@@ -5,12 +5,12 @@
 #include "client/lib/gpu.h"
 #include "client/lib/modules.h"
 #include "client/lib/producer.h"
+#include "client/lib/program_end.h"
 #include "client/lib/resource_limits.h"
 #include "client/lib/sampler.h"
 #include "client/lib/shared_memory.h"
 #include "client/lib/slots.h"
 
-#include <dirent.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -182,27 +182,6 @@ static void prepare_for_exit(void)
     STORE_RELEASE(sender.is_exit_done, true);
 }
 
-/* After pthread_exit in main, a process lives for as long as any thread does, so senders (there
- * is one for each copy of the library) must not outlast the program's threads. */
-static bool program_has_ended(void)
-{
-    struct process_status status;
-    if (slots_main_thread_is_attached() || procfs_process_status(0, &status) < 0 ||
-        status.state != 'Z')
-        return false;
-    DIR *tasks = opendir("/proc/self/task");
-    size_t others = 0;
-    for (struct dirent *task = NULL; tasks && others < 2 && (task = readdir(tasks));) {
-        char name[TASK_NAME_SIZE] = "";
-        if (task->d_name[0] != '.')
-            others += procfs_thread_name((pid_t)strtol(task->d_name, NULL, 10), name) < 0 ||
-                      !starts_with(name, HELPER_THREAD_PREFIX);
-    }
-    if (tasks)
-        closedir(tasks);
-    return others == 1;
-}
-
 static bool change_duty(enum duty from, enum duty to)
 {
     return __atomic_compare_exchange_n(&sender.duty, &from, to, false, __ATOMIC_ACQ_REL,
@@ -308,7 +287,7 @@ static void *run_sender(void *unused)
             return unused;
         if (has_more)
             continue;
-        if (!pause.sees_threads && program_has_ended())
+        if (!pause.sees_threads && program_end_follow())
             break;
         wants_round = !sleep_through(&pause);
     }

@@ -22,7 +22,6 @@ static struct {
     size_t before_shared; /* so many slots come before the shared one, and are not used again */
     uint64_t last_serial;
     uint32_t epoch;
-    struct slot *main_thread;
 } pool;
 
 void slots_lock(void)
@@ -38,11 +37,6 @@ void slots_unlock(void)
 size_t slots_count(void)
 {
     return LOAD_ACQUIRE(pool.count);
-}
-
-bool slots_main_thread_is_attached(void)
-{
-    return LOAD_RELAXED(pool.main_thread) != NULL;
 }
 
 /* A thread that sees the epoch must also see that the inline path is shut. */
@@ -99,8 +93,6 @@ static void describe_caller(struct slot *slot, const struct thread_identity *kno
     STORE_RELEASE(slot->identity.start, known ? known->start : monotonic_now());
     STORE_RELEASE(slot->identity.tid, (uint64_t)tid);
     STORE_RELEASE(slot->identity.serial, known ? known->serial : slots_new_serial());
-    if (tid == getpid())
-        STORE_RELAXED(pool.main_thread, slot);
 }
 
 static struct slot *add_slot(void)
@@ -195,8 +187,6 @@ static void release(struct slot *slot)
     STORE_RELEASE(slot->wants_describing, 1);
     if (!is_before_shared(slot))
         pool.free[pool.free_count++] = slot;
-    if (slot == pool.main_thread)
-        STORE_RELAXED(pool.main_thread, NULL);
 }
 
 void slots_give_back(struct slot *slot)
@@ -243,5 +233,4 @@ void slots_drop(void)
     pool.free_count = 0;
     pool.before_shared = 0;
     pool.epoch = 0;
-    pool.main_thread = NULL;
 }

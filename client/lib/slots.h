@@ -33,8 +33,6 @@ void slots_set_epoch(uint32_t epoch);
  * unnoticed, by emitting from their very last destructor. */
 void slots_refresh(void);
 
-bool slots_main_thread_is_attached(void);
-
 void slots_lock(void);
 void slots_unlock(void);
 

@@ -10,39 +10,18 @@ enum {
 };
 
 /* In whole CPUs, rounded up. No quota is written as "max", or in the first version as -1. */
-static uint64_t quota_of(const char *group, bool is_unified)
+static uint64_t quota_of(const char *folder, bool is_unified)
 {
     AUTO_BUFFER contents = {0};
-    char *rest = is_unified
-                     ? procfs_read(&contents, 64, "/sys/fs/cgroup%s/cpu.max", group)
-                     : procfs_read(&contents, 64, "/sys/fs/cgroup/cpu%s/cpu.cfs_quota_us", group);
+    char *rest = is_unified ? procfs_read(&contents, 64, "%s/cpu.max", folder)
+                            : procfs_read(&contents, 64, "%s/cpu.cfs_quota_us", folder);
     int64_t quota = strtoll(rest, &rest, 10);
     if (quota <= 0)
         return UINT64_MAX;
     if (!is_unified)
-        rest = procfs_read(&contents, 64, "/sys/fs/cgroup/cpu%s/cpu.cfs_period_us", group);
+        rest = procfs_read(&contents, 64, "%s/cpu.cfs_period_us", folder);
     int64_t period = strtoll(rest, NULL, 10);
     return period > 0 ? (uint64_t)((quota - 1) / period + 1) : UINT64_MAX;
-}
-
-/* A group's quota also binds those inside it. */
-static uint64_t least_quota(pid_t pid)
-{
-    AUTO_BUFFER contents = {0};
-    uint64_t least = UINT64_MAX;
-    char *rest = procfs_read(&contents, 16 * KIB, "/proc/%d/cgroup", pid);
-    for (char *line; (line = strsep(&rest, "\n"));) {
-        bool is_unified = starts_with(line, "0::");
-        char *group = strchr(line, '/');
-        if (!group || (!is_unified && !strstr(line, ":cpu:") && !strstr(line, ":cpu,")))
-            continue;
-        for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
-            *end = '\0';
-            uint64_t quota = quota_of(group, is_unified);
-            least = MIN(least, quota);
-        }
-    }
-    return least;
 }
 
 static void add_wait(struct usage *usage, struct buffer *contents, pid_t pid, pid_t tid)
@@ -78,7 +57,7 @@ static void read_threads(struct usage *usage, pid_t pid)
     while (!CPU_ISSET(first_cpu, &allowed))
         first_cpu++;
     usage_set(usage, USAGE_FIRST_CPU, first_cpu);
-    uint64_t quota = least_quota(pid);
+    uint64_t quota = procfs_least_of_cgroups(pid, "cpu", quota_of);
     usage_set(usage, USAGE_CPUS, MIN((uint64_t)CPU_COUNT(&allowed), quota));
 }
 

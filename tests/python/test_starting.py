@@ -1,5 +1,7 @@
 """Python programs that never import profd: when the library starts, and that it does no harm."""
 
+import platform
+import signal
 import subprocess
 import sys
 import textwrap
@@ -7,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
+slow = pytest.mark.slow
+
 # `make interpreters` installs these.
 OTHER_PYTHONS = [
-    pytest.param(str(folder / "bin/python"), id=folder.name, marks=pytest.mark.slow)
+    pytest.param(str(folder / "bin/python"), id=folder.name, marks=slow)
     for folder in sorted(Path(__file__).parents[2].glob("build/tools/cpython-*"))
 ]
 
@@ -71,7 +75,7 @@ def test_it_starts_whatever_the_options_and_the_path(box, cpython):
 
 @pytest.mark.parametrize(
     "method",
-    ["fork", *(pytest.param(each, marks=pytest.mark.slow) for each in ("forkserver", "spawn"))],
+    ["fork", *(pytest.param(each, marks=slow) for each in ("forkserver", "spawn"))],
 )
 def test_a_worker_that_blocks_at_once_is_recorded(box, cpython, method):
     box.python = cpython
@@ -137,11 +141,25 @@ def test_a_daemonised_program_that_closes_every_descriptor_is_recorded(box, cpyt
     assert daemon in pids(box)
 
 
-@pytest.mark.parametrize("through", ["os", "ctypes.CDLL('libc.so.6')", "ctypes.CDLL(None)"])
-@pytest.mark.parametrize("way", ["preloaded", "imported"])
-def test_a_user_namespace_can_be_entered(box, cpython, way, through):
-    if subprocess.run(["unshare", "--user", "true"], capture_output=True).returncode != 0:
+def need_namespaces():
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode != 0:
         pytest.skip("this host allows no user namespaces")
+
+
+def need_package(box):
+    if box.script("import profd", status=None).returncode != 0:
+        pytest.skip("the package does not serve this Python")
+
+
+@pytest.mark.parametrize(
+    ("way", "through"),
+    [
+        ("imported", "os"),
+        *(("preloaded", each) for each in ("os", "ctypes.CDLL('libc.so.6')", "ctypes.CDLL(None)")),
+    ],
+)
+def test_a_user_namespace_can_be_entered(box, cpython, way, through):
+    need_namespaces()
     box.python = cpython
     check = f"import ctypes, os; {through}.setns"
     if way == "imported":
@@ -167,13 +185,158 @@ def test_a_user_namespace_can_be_entered(box, cpython, way, through):
     box.script(program(script), way, env={"LD_PRELOAD": preload})
 
 
-def test_a_library_that_gave_unshare_still_gives_all_else(box):
-    box.script("""
-        import ctypes, profd
-        program = ctypes.CDLL(None)
-        handle = program._handle
-        assert program.unshare(0) == 0 and program.Py_IsInitialized() and program._handle == handle
+def test_a_library_that_gave_unshare_still_gives_all_else(preloaded):
+    preloaded.script("""
+        import ctypes
+        libc = ctypes.CDLL("libc.so.6")
+        handle = libc._handle
+        assert libc.unshare(0) == 0 and not hasattr(libc, "Py_Initialize")
+        assert libc._handle == handle
     """)
+
+
+def test_a_new_pid_namespace_alone_leaves_the_sender(box, cpython):
+    need_namespaces()
+    box.python = cpython
+    need_package(box)
+    if box.script("from os import unshare", status=None).returncode != 0:
+        pytest.skip("this Python has no os.unshare")
+    script = """
+        import profd; profd.instant("started")
+        started()
+        before = os.listdir("/proc/self/task")
+        os.unshare(os.CLONE_NEWPID)
+        assert os.listdir("/proc/self/task") == before
+        try: os.unshare(1)
+        except OSError as error: print(error.errno)
+    """
+    assert box.run("unshare", "-r", cpython, box.write(program(script))).stdout == "22\n"
+
+
+def test_the_sender_stays_at_a_fork_that_sees_the_jobs_threads(preloaded, cpython):
+    preloaded.python = cpython
+    script = """
+        import threading
+        warnings.simplefilter("ignore")
+        started()
+        threading.Thread(target=time.sleep, args=[999], daemon=True).start()
+        before = os.listdir("/proc/self/task")
+        if (child := os.fork()) == 0: os._exit(0)
+        succeeds(child)
+        assert os.listdir("/proc/self/task") == before
+    """
+    preloaded.script(program(script))
+
+
+def test_a_fork_sees_no_thread_once_a_library_has_ended_its_own(box, cpython):
+    """As OpenBLAS does, in a handler that was registered before profd's."""
+    box.python = cpython
+    need_package(box)
+    script = """
+        import ctypes
+        libc, is_forking = ctypes.PyDLL(None), (ctypes.c_long * 8)()
+        @ctypes.CFUNCTYPE(None)
+        def end_pool():
+            libc.sem_post(is_forking)
+            while len(threads()) > 1 + threads().count("profd-sender"): time.sleep(0.001)
+        libc["__register_atfork"](end_pool, None, None, None)
+        import profd; profd.instant("started")
+        started()
+        libc.pthread_create((ctypes.c_long * 1)(), None, libc.sem_wait, is_forking)
+        with warnings.catch_warnings(record=True) as seen:
+            warnings.simplefilter("always")
+            if (child := os.fork()) == 0: os._exit(0)
+        assert not seen, seen[0]
+    """
+    box.script(program(script))
+
+
+def test_without_the_preload_only_the_children_of_multiprocessing_start(box):
+    script = """
+        import multiprocessing, profd
+        def in_worker():
+            worker = multiprocessing.get_context("fork").Process(target=started)
+            worker.start(); worker.join()
+            return worker.exitcode
+        profd.instant("started")
+        assert in_worker() == 0
+        if (child := os.fork()) == 0: os._exit(len(threads()) - 1 or in_worker())
+        succeeds(child)
+    """
+    box.script(program(script))
+
+
+@pytest.mark.parametrize(
+    ("limit", "tasks", "counts"),
+    [("max", 900, "2 2"), (999, 9, "2 2"), (999, 400, "1 2"), (999, 995, "1 1")],
+)
+def test_a_cgroups_limit_on_tasks_is_left_to_the_job(box, limit, tasks, counts):
+    """The cgroups are made-up files, in a mount namespace of the test's."""
+    need_namespaces()
+    for folder in box.folder / "groups", box.folder / "groups/pids":
+        folder.mkdir()
+        (folder / "pids.max").write_text(f"{limit}\n")
+        (folder / "pids.current").write_text(f"{tasks}\n")
+    script = """
+        unasked = min(len(threads()), 2)
+        import profd; profd.instant("asked")
+        print(unasked, min(len(threads()), 2))
+    """
+    mounted = "unshare", "-rm", "sh", "-ec", 'mount -n --bind groups /sys/fs/cgroup; exec "$@"', "-"
+    preload = f"LD_PRELOAD={box.build}/lib/profd/libprofd_preload.so"
+    done = box.run(*mounted, "env", preload, box.python, box.write(program(script)))
+    assert done.stdout == counts + "\n"
+
+
+# `filtered` gives two system calls a verdict of seccomp's, on the calling thread or on all.
+FILTER = """
+        import ctypes, platform, resource, struct
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        libc = ctypes.CDLL(None)
+        SECCOMP, EXIT, GETPPID, *COPYING = {
+            "x86_64": (317, 60, 110, 311, 296), "aarch64": (277, 93, 173, 271, 70)
+        }[platform.machine()]
+        def filtered(first, second, verdict, on_all=0):
+            code = [(0x20, 0, 0, 0), (0x15, 2, 0, first), (0x15, 1, 0, second),
+                    (6, 0, 0, 0x7FFF0000), (6, 0, 0, verdict)]
+            rules = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *x) for x in code))
+            program = struct.pack("HP", len(code), ctypes.addressof(rules))
+            assert libc.prctl(38, 1, 0, 0, 0) == 0 == libc.syscall(SECCOMP, 1, on_all, program)
+"""
+KILLED = "filtered(GETPPID, GETPPID, 0); os.getppid()"
+knows_system_calls = pytest.mark.skipif(
+    platform.machine() not in ("x86_64", "aarch64"), reason="this machine's are not known"
+)
+
+
+@knows_system_calls
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        (KILLED, -signal.SIGSYS),
+        ("os.environ['PROFD_DISABLE'] = '1'; " + KILLED, -signal.SIGSYS),
+        pytest.param("import profd; profd.step(0); " + KILLED, -signal.SIGSYS, marks=slow),
+        pytest.param("started(); libc.syscall(EXIT, 3)", 3, marks=slow),
+    ],
+    ids=["killed", "disabled", "emitted", "exited"],
+)
+def test_a_process_ends_as_its_only_thread_did(preloaded, ending, status):
+    preloaded.script(program(f"{FILTER}        {ending}"), status=status)
+
+
+@slow
+@knows_system_calls
+def test_a_sandbox_that_forbids_copying_the_environment_is_shown(box):
+    script = """
+        filtered(*COPYING, 0x50001, on_all=1)
+        if (child := os.fork()) == 0:
+            for number in range(3000): os.environ[f"GROWING_{number}"] = "x"
+            started(); os._exit(0)
+        succeeds(child)
+        print(child)
+    """
+    (child,) = printed(box.record(program(FILTER + script)))
+    assert child in pids(box)
 
 
 def test_a_short_helper_never_connects(preloaded):
@@ -230,7 +393,7 @@ def test_variables_that_a_worker_sets_at_once_count(box):
     assert box.column(f"SELECT rank FROM processes WHERE pid = {worker}") == [5]
 
 
-@pytest.mark.slow
+@slow
 def test_an_exit_during_the_start_is_no_death(box):
     script = """
         for number in range(50):
@@ -263,7 +426,7 @@ EMBEDDING = """
 """
 
 
-@pytest.mark.slow
+@slow
 def test_a_program_may_embed_python_and_outlive_it(box, cpython):
     facts = (
         "import sysconfig; print(*sysconfig.get_config_vars('INCLUDEPY', 'LIBDIR', 'LDVERSION'))"

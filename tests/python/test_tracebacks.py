@@ -56,6 +56,17 @@ def test_those_of_a_thread_and_the_main_one_are_in_errors_stacks_and_doctor(box)
 
 
 @slow
+def test_an_error_that_the_job_reports_with_a_traceback_is_not_an_uncaught_one(box):
+    if box.script("import profd", status=None).returncode != 0:
+        pytest.skip("the package does not serve this Python")
+    report = "import profd\nprofd.error('retrying', exception='Bad', traceback='here')\n"
+    box.record(FAILS + report + "in_thread()", expected="")
+    text = box.profctl("stacks", "s").stdout
+    assert "Bad: no batch" in text and "retrying" not in text
+    assert box.query("SELECT * FROM uncaught_errors") == []
+
+
+@slow
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_that_of_a_worker_is_kept_once(box, method):
     ((message, traceback),) = errors_of(box, FAILS + IN_WORKER, method)

@@ -54,6 +54,7 @@ def test_the_hooks_for_exceptions_seem_to_be_pythons_own(box):
         hook = threading.excepthook
         print(sys.excepthook is sys.__excepthook__, hook is threading.__excepthook__)
         print(hook, hook.__name__, hook.__doc__, inspect.isbuiltin(hook), copy.deepcopy(hook))
+        print(hook.__text_signature__)
         print(pickle.loads(pickle.dumps(hook)), type("Holder", (), {"hook": hook})().hook)
         thread = threading.Thread(target=lambda: 1 / 0)
         thread.start(); thread.join()

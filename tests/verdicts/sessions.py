@@ -123,7 +123,8 @@ class Thread:
         while self.stack:
             self.end(**marks)
             marks = {}
-        return self.error(f"{exception}: {message}", exception=exception, traceback="main.py")
+        text = f"{exception}: {message}"
+        return self.error(text, exception=exception, uncaught=1, traceback="main.py")
 
     def stack_is(self, *frames, state="on_cpu", call="", is_dump=False, **fields):
         """From now on it is sampled there. Frames are "function file:line", outermost first."""

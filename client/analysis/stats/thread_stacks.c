@@ -125,7 +125,7 @@ static void add_exceptions(struct search *search)
     SQL_FOR_EACH (row, &search->reader->sql,
                   "SELECT process_id, thread_id, ts, message, json_extract(args, '$.traceback')"
                   " FROM (SELECT *, row_number() OVER (PARTITION BY process_id ORDER BY ts DESC)"
-                  "  AS place FROM main.errors WHERE ts <= ? AND args GLOB '*\"traceback\":*'"
+                  "  AS place FROM main.errors WHERE ts <= ? AND args GLOB '*\"uncaught\":1[,}]*'"
                   "  AND json_valid(args))"
                   " WHERE place <= " EXCEPTIONS_PER_PROCESS " ORDER BY ts",
                   sql_int(search->request->moment)) {

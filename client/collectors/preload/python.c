@@ -10,8 +10,7 @@
 #include <unistd.h>
 
 /* The program may have brought a libprofd.so.1 of its own, which need not have these. */
-#pragma weak profd_collector_follow_ctypes
-#pragma weak profd_collector_follow_exceptions
+#pragma weak profd_collector_follow_audit_events
 #pragma weak profd_collector_follow_python_forks
 #pragma weak profd_collector_start_soon
 
@@ -26,9 +25,8 @@ static int on_first_bytecode(void *unused)
     (void)unused;
     if (!profd_collector_start_soon())
         return 0;
-    profd_collector_follow_python_forks();
-    profd_collector_follow_ctypes();
-    profd_collector_follow_exceptions();
+    profd_collector_follow_python_forks(true);
+    profd_collector_follow_audit_events();
     return 0;
 }
 

@@ -37,8 +37,7 @@ static PyObject *on_collection(PyObject *Py_UNUSED(module), PyObject *const *giv
 
 static PyObject *dismiss_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
-    profd_collector_dismiss_thread();
-    Py_RETURN_NONE;
+    return PyBool_FromLong(profd_collector_dismiss_thread());
 }
 
 static PyObject *recall_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
@@ -64,6 +63,12 @@ static PyObject *yield_gpu(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unus
 static PyObject *start_soon(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
     profd_collector_start_soon();
+    Py_RETURN_NONE;
+}
+
+static PyObject *start_worker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    profd_collector_start_worker();
     Py_RETURN_NONE;
 }
 
@@ -154,11 +159,12 @@ int runtime_add_to(PyObject *module)
 {
     static PyMethodDef functions[] = {
         {"on_collection", AS_METHOD(on_collection), METH_FASTCALL, NULL},
-        {"dismiss_thread", dismiss_thread, METH_VARARGS, NULL},
+        {"dismiss_thread", dismiss_thread, METH_NOARGS, NULL},
         {"recall_thread", recall_thread, METH_VARARGS, NULL},
         {"invite_gpu", invite_gpu, METH_NOARGS, NULL},
         {"yield_gpu", yield_gpu, METH_VARARGS, NULL},
         {"start_soon", start_soon, METH_NOARGS, NULL},
+        {"start_worker", start_worker, METH_NOARGS, NULL},
         {"on_uncaught", on_uncaught, METH_O, NULL},
         {"has_started", has_started, METH_NOARGS, NULL},
         {"set_property", set_property, METH_VARARGS, NULL},
@@ -168,7 +174,6 @@ int runtime_add_to(PyObject *module)
         {"infer_step", infer_step, METH_O, NULL},
         {0},
     };
-    profd_collector_follow_python_forks();
-    profd_collector_follow_ctypes();
+    profd_collector_follow_python_forks(false);
     return PyModule_AddFunctions(module, functions);
 }

@@ -11,6 +11,7 @@ struct wrapper {
     PyObject base;
     PyObject *original;
     PyObject *before; /* gets the positional arguments; its result is held until the call ends */
+    PyObject *again;  /* gets an exception, and says whether to make the call once more */
     PyObject *after;  /* gets the result, or the exception */
     PyObject *caller; /* of a method: any other code that looks it up gets the original */
     PyObject *weak_references;
@@ -29,6 +30,21 @@ static PyObject *tell(PyObject *hook, PyObject *arguments)
     return hook == Py_None ? Py_NewRef(hook) : call_hook(hook, arguments);
 }
 
+static PyObject *call_original(struct wrapper *wrapper, PyObject *given, PyObject *keywords)
+{
+    PyObject *result = PyObject_Call(wrapper->original, given, keywords);
+    if (result || wrapper->again == Py_None)
+        return result;
+    AUTO_OBJECT error = take_error();
+    AUTO_OBJECT outcome = PyTuple_Pack(1, error);
+    AUTO_OBJECT answer = tell(wrapper->again, outcome);
+    if (answer == Py_True)
+        return PyObject_Call(wrapper->original, given, keywords);
+    if (answer)
+        raise_again(Py_NewRef(error));
+    return NULL;
+}
+
 static PyObject *call(PyObject *self, PyObject *given, PyObject *keywords)
 {
     /* A hook may put the original back, and so drop the last other reference. */
@@ -37,7 +53,7 @@ static PyObject *call(PyObject *self, PyObject *given, PyObject *keywords)
     AUTO_OBJECT during = tell(wrapper->before, given);
     if (!during)
         return NULL;
-    AUTO_OBJECT result = PyObject_Call(wrapper->original, given, keywords);
+    AUTO_OBJECT result = call_original(wrapper, given, keywords);
     AUTO_OBJECT error = result ? NULL : take_error();
     AUTO_OBJECT outcome = PyTuple_Pack(1, result ? result : error);
     AUTO_OBJECT answer = tell(wrapper->after, outcome);
@@ -105,6 +121,7 @@ static int traverse(PyObject *self, visitproc visit, void *arg)
     struct wrapper *wrapper = (struct wrapper *)self;
     Py_VISIT(wrapper->original);
     Py_VISIT(wrapper->before);
+    Py_VISIT(wrapper->again);
     Py_VISIT(wrapper->after);
     return 0;
 }
@@ -116,6 +133,7 @@ static void release(PyObject *self)
     PyObject_ClearWeakRefs(self);
     Py_DECREF(wrapper->original);
     Py_DECREF(wrapper->before);
+    Py_DECREF(wrapper->again);
     Py_DECREF(wrapper->after);
     Py_DECREF(wrapper->caller);
     PyObject_GC_Del(self);
@@ -124,19 +142,21 @@ static void release(PyObject *self)
 
 static PyObject *wrap(PyObject *Py_UNUSED(module), PyObject *given, PyObject *keywords)
 {
-    static const char *const names[] = {"", "before", "after", "caller", NULL};
+    static const char *const names[] = {"", "before", "again", "after", "caller", NULL};
     PyObject *original = NULL;
     PyObject *before = Py_None;
+    PyObject *again = Py_None;
     PyObject *after = Py_None;
     PyObject *caller = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(given, keywords, "O|$OOO", (char **)names, &original, &before,
-                                     &after, &caller))
+    if (!PyArg_ParseTupleAndKeywords(given, keywords, "O|$OOOO", (char **)names, &original, &before,
+                                     &again, &after, &caller))
         return NULL;
     struct wrapper *wrapper = PyObject_GC_New(struct wrapper, wrapper_type);
     if (!wrapper)
         return NULL;
     wrapper->original = Py_NewRef(original);
     wrapper->before = Py_NewRef(before);
+    wrapper->again = Py_NewRef(again);
     wrapper->after = Py_NewRef(after);
     wrapper->caller = Py_NewRef(caller);
     wrapper->weak_references = NULL;

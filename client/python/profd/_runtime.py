@@ -1,5 +1,6 @@
 """What `import profd` hooks into: collections, forks, uncaught exceptions and worker processes."""
 
+import errno
 import gc
 import os
 import sys
@@ -21,7 +22,7 @@ def _report_uncaught(exception: object) -> None:
     name, message = type_name(exception), plain_text(exception)
     frames = traceback.format_tb(exception.__traceback__, limit=-30)
     text = f"{name}: {message}" if message else name
-    _native.error(text, exception=name, traceback="".join(frames))
+    _native.error(text, exception=name, uncaught=1, traceback="".join(frames))
 
 
 def _report_from_main(hook: Any, kind: Any, exception: BaseException, traceback: Any) -> None:
@@ -58,6 +59,7 @@ def _follow_worker(process: Any, *_: Any) -> None:
 
     process.run = _native.wrap(run, before=restore, after=_report_uncaught)
     _native.name_process(_worker_name(process))
+    _native.start_worker()
 
 
 def _note_worker_exit(status: int) -> None:
@@ -74,11 +76,17 @@ def _hook_workers(module: Any) -> None:
         _native.name_process(_worker_name(module.current_process()))
 
 
+def _has_made_way(error: object) -> bool:
+    """Only when it must, as no thread can start again in a new pid namespace."""
+    is_refused = isinstance(error, OSError) and error.errno in (errno.EINVAL, errno.EUSERS)
+    return is_refused and _native.dismiss_thread()
+
+
 def _hook_namespaces() -> None:
     """The kernel lets only a process of one thread enter some of them."""
     for name in {"unshare", "setns"} & vars(os).keys():
         vars(os)[name] = _native.wrap(
-            vars(os)[name], before=_native.dismiss_thread, after=_native.recall_thread
+            vars(os)[name], again=_has_made_way, after=_native.recall_thread
         )
 
 

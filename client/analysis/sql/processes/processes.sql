@@ -14,7 +14,7 @@ WHERE end_ts NOTNULL AND json_valid(properties)
 -- The exceptions that left a main thread.
 CREATE VIEW uncaught_errors AS
 SELECT process_id, ts FROM main.errors CROSS JOIN main.processes USING (process_id)
-WHERE tid IS own_pid AND args GLOB '*"traceback":*';
+WHERE tid IS own_pid AND args GLOB '*"uncaught":1[,}]*';
 
 -- The stretches that each process's recording misses. A loss without a process is its whole host's, and
 -- among many sessions each host is a process.
