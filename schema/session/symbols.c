@@ -103,18 +103,39 @@ static void move_to_call(struct symbol *symbol, Dwarf_Die *unit, Dwarf_Die *inli
     symbol->line = (int)number_of(inlined, DW_AT_call_line);
 }
 
+enum {
+    MOST_SCOPES = 256
+};
+
+/* Fills in those below the first that have the address, and gives the number of all. libdw's own
+ * search finds none, and leaks, where a function was inlined from another unit. */
+static size_t find_scopes(Dwarf_Die *scopes, size_t count, Dwarf_Addr address)
+{
+    Dwarf_Die *child = &scopes[count];
+    if (count == MOST_SCOPES || dwarf_child(&scopes[count - 1], child) != 0)
+        return count;
+    do {
+        bool has_address = dwarf_haspc(child, address) > 0;
+        if (!has_address && dwarf_tag(child) != DW_TAG_namespace)
+            continue;
+        size_t found = find_scopes(scopes, count + 1, address);
+        if (has_address || found > count + 1)
+            return found;
+    } while (dwarf_siblingof(child, child) == 0);
+    return count;
+}
+
 /* Leaves `symbol` at the line of the function that they were all inlined into. */
 static void visit_inlined(Dwfl_Module *module, uint64_t offset, struct symbol *symbol,
                           symbol_visitor *visit, void *context)
 {
     Dwarf_Addr bias = 0;
     Dwarf_Die *unit = dwfl_module_addrdie(module, offset, &bias);
-    AUTO_FREE Dwarf_Die *innermost = NULL;
-    if (!unit || dwarf_getscopes(unit, offset - bias, &innermost) <= 0)
+    if (!unit)
         return;
-    AUTO_FREE Dwarf_Die *scopes = NULL;
-    int count = dwarf_getscopes_die(innermost, &scopes);
-    for (int index = 0; index < count && dwarf_tag(&scopes[index]) != DW_TAG_subprogram; index++) {
+    Dwarf_Die scopes[MOST_SCOPES] = {*unit};
+    for (size_t index = find_scopes(scopes, 1, offset - bias) - 1;
+         index > 0 && dwarf_tag(&scopes[index]) != DW_TAG_subprogram; index--) {
         if (dwarf_tag(&scopes[index]) != DW_TAG_inlined_subroutine)
             continue;
         symbol->name = name_of(&scopes[index]);

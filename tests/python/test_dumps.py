@@ -184,6 +184,14 @@ def stored_dumps(box):
 
 
 @slow
+@pytest.mark.parametrize("flags", ["-O2", "-O2 -flto"])
+def test_an_inlined_function_has_its_frame(box, start, flags):
+    text = WAITER.replace("KEPT void wait_for", "static inline void wait_for")
+    start(compile_waiter(box, "-g", *flags.split(), text=text))
+    assert has_in_order(await_row(box, ["s"], "exchange", "read"), "exchange", "wait_for_peer")
+
+
+@slow
 def test_a_changed_file_gives_no_wrong_name(box, start):
     job = start(compile_waiter(box, "-O1"))
     await_row(box, ["s"], "exchange", "wait_for_peer")

@@ -19,10 +19,10 @@ def test_it_survives_threads_recursion_generators_forks_and_shutdown(box, python
 
 
 def preloaded(box):
-    """A sanitizer must come first."""
+    """A sanitizer must come first, and the collector of a checked build does not bring libprofd."""
     variables = environment(box)
-    libraries = variables.get("LD_PRELOAD", ""), box.build / "lib/profd/libprofd_preload.so"
-    return variables | {"LD_PRELOAD": "{} {}".format(*libraries)}
+    own = f"{box.build}/lib/profd/libprofd_preload.so {box.build}/lib/libprofd.so.1"
+    return variables | {"LD_PRELOAD": f"{variables.get('LD_PRELOAD', '')} {own}"}
 
 
 @pytest.mark.slow
