@@ -8,7 +8,7 @@
 #define SOURCE_ID_ELSEWHERE "iif(" IS_ONLY_SEEN ", 0, NULL)"
 
 /* Of `errors`. */
-#define HAS_TRACEBACK "(args GLOB '*\"traceback\":*')"
+#define IS_UNCAUGHT "(args GLOB '*\"uncaught\":1[,}]*')"
 
 /* Of `processes`. */
 #define HAS_FAILED                                                                                 \

@@ -193,7 +193,7 @@ static void copy_earlier_exceptions(struct copy *copy)
         &copy->reader->sql,
         "SELECT * FROM main.errors WHERE rowid IN (SELECT id FROM (SELECT rowid AS id, row_number()"
         " OVER (PARTITION BY process_id ORDER BY ts DESC) AS place FROM main.errors WHERE ts < ?"
-        " AND " HAS_TRACEBACK ") WHERE place <= " MOST_EARLIER_EXCEPTIONS ")",
+        " AND " IS_UNCAUGHT ") WHERE place <= " MOST_EARLIER_EXCEPTIONS ")",
         sql_int(copy->selection->from));
     while (!copy->out->error && sql_next(&copy->reader->sql, rows)) {
         if (!has_process(copy, sqlite3_column_int64(rows, ERROR_PROCESS_COLUMN)))

@@ -142,6 +142,7 @@ static bool emit(const char *verb, const char *text)
         profd_error(text);
     } else if (strcmp(verb, "raise") == 0) {
         profd_arg_next();
+        profd_arg_int("uncaught", 1);
         profd_arg_string("traceback", "main.py");
         profd_error(text);
     } else if (strcmp(verb, "errors") == 0) {

@@ -80,7 +80,7 @@ static void add_small_tables(struct member_copy *copy)
     member_copy_rows(copy, INSERT_ERRORS, SELECT_ERRORS " WHERE ts BETWEEN " FROM " AND " TO);
     if (copy->merge->request->needs.is_for_stacks)
         member_copy_rows(copy, INSERT_ERRORS,
-                         SELECT_ERRORS " WHERE ts < " FROM " AND " HAS_TRACEBACK);
+                         SELECT_ERRORS " WHERE ts < " FROM " AND " IS_UNCAUGHT);
     member_copy_rows(copy, "INSERT INTO losses VALUES (?, ?, ?, ?, ?, ?)",
                      "SELECT ts + " SHIFT ", dur, pid, events, reason, " PROCESS_OR_HOST
                      " FROM main.losses WHERE ts <= " TO " AND ts + dur >= " FROM);

@@ -3,6 +3,7 @@
 #include "client/analysis/stats/sightings.h"
 #include "common/redact.h"
 #include "schema/native/stack_merger.h"
+#include "schema/rows/row_conditions.h"
 
 #define EXCEPTIONS_PER_PROCESS "3"
 #define PROPERTY(name) "iif(json_valid(properties), json_extract(properties, '$." name "'), NULL)"
@@ -125,7 +126,7 @@ static void add_exceptions(struct search *search)
     SQL_FOR_EACH (row, &search->reader->sql,
                   "SELECT process_id, thread_id, ts, message, json_extract(args, '$.traceback')"
                   " FROM (SELECT *, row_number() OVER (PARTITION BY process_id ORDER BY ts DESC)"
-                  "  AS place FROM main.errors WHERE ts <= ? AND args GLOB '*\"uncaught\":1[,}]*'"
+                  "  AS place FROM main.errors WHERE ts <= ? AND " IS_UNCAUGHT
                   "  AND json_valid(args))"
                   " WHERE place <= " EXCEPTIONS_PER_PROCESS " ORDER BY ts",
                   sql_int(search->request->moment)) {
