@@ -1,7 +1,7 @@
 # `make lint` checks all code, tests too. `make format` rewrites it as the checks want it.
 # `make analyze` has the slow checks: clang's static analyzer, and the types of the Spark example.
 
-.PHONY: lint lint-checks analyze analyze-checks format
+.PHONY: lint lint-types lint-checks analyze analyze-checks format
 
 SOURCE_FOLDERS := common proto schema daemon client examples tests
 FORMATTED := $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu')
@@ -36,12 +36,14 @@ $(BUILD)/analyze/%.ok: % .clang-tidy | $(GENERATED)
 	@echo "  ANALYZE  $<"
 	$(call tidy,)
 
-lint-checks: $(PYTHON_TOOLS)/installed $(FRAMEWORKS)/installed $(filter $(BUILD)/tidy/%,$(TIDIED))
+lint-types: $(FRAMEWORKS)/installed
+	MYPYPATH=client/python $(MYPY) --cache-dir $(BUILD)/mypy \
+		client/python examples/pytorch tests/tools tests/bench
+
+lint-checks: lint-types $(PYTHON_TOOLS)/installed $(filter $(BUILD)/tidy/%,$(TIDIED))
 	@echo "  clang-format" && clang-format --dry-run --Werror $(FORMATTED)
 	$(RUFF) check --no-cache .
 	$(RUFF) format --no-cache --check .
-	MYPYPATH=client/python $(MYPY) --cache-dir $(BUILD)/mypy \
-		client/python examples/pytorch tests/tools tests/bench
 	scripts/check-layout
 
 analyze-checks: $(FRAMEWORKS)/installed $(PARQUET)/installed $(filter $(BUILD)/analyze/%,$(TIDIED))

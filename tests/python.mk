@@ -35,8 +35,9 @@ wheel: | $(PYTHON_TOOLS)/bin/pip
 
 # A plain Python cannot load a sanitized libprofd, but the tests of verdicts only run programs,
 # and those of stacks load the sanitizer first.
+PYTEST_FOLDERS ?= tests/verdicts tests/stacks $(if $(SANITIZE),,tests/python)
 python-tests: test-programs $(PYTEST)
-	@$(RUN_PYTEST) tests/verdicts tests/stacks $(if $(SANITIZE),,tests/python)
+	@$(RUN_PYTEST) $(PYTEST_FOLDERS)
 
 test-python: test-tools
 	@$(MAKE) --no-print-directory -j$(JOBS) python-tests

@@ -118,7 +118,7 @@ Test(export_perfetto, what_is_missing_is_shown_summed_up_and_said)
         "[\"missing: unmatched_end\",1]");
 }
 
-Test(export_perfetto, names_survive_when_there_are_too_many_to_remember)
+Test(export_perfetto, names_survive_when_there_are_too_many_to_remember, SLOW)
 {
     setenv("PROFD_BLOCK", "1", 1);
     struct process runner = process_start(PROFCTL("run", "-s", "s", PROGRAM("puppet")));
@@ -129,7 +129,7 @@ Test(export_perfetto, names_survive_when_there_are_too_many_to_remember)
     assert_json(compare_all(), "slices", "400");
 }
 
-Test(export_perfetto, it_takes_under_a_third_of_the_json)
+Test(export_perfetto, it_takes_under_a_third_of_the_json, SLOW)
 {
     setenv("PROFD_BLOCK", "1", 1);
     record_commands("burst 10000");

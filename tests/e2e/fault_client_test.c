@@ -99,7 +99,7 @@ Test(fault_client, half_frames_share_one_budget)
     check_neighbour();
 }
 
-Test(fault_client, one_that_asks_and_never_reads_is_closed)
+Test(fault_client, one_that_asks_and_never_reads_is_closed, SLOW)
 {
     Profd__Hello hello = PROFD__HELLO__INIT;
     hello.oldest_version = hello.newest_version = 1;

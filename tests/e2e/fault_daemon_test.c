@@ -29,7 +29,7 @@ static void kill_daemon_at_work(struct process *jobs, size_t count, int round)
     daemon_kill();
 }
 
-Test(fault_daemon, twenty_kills_under_load_lose_nothing_and_store_nothing_twice)
+Test(fault_daemon, twenty_kills_under_load_lose_nothing_and_store_nothing_twice, SLOW)
 {
     /* So that a sender that gets no processor for a while does not count as a loss. */
     setenv("PROFD_RING_SIZE", "16M", 1);

@@ -36,7 +36,7 @@ Test(gpu_check, without_a_gpu_it_says_that_nothing_ran)
     assert_contains(check.output, "NOT RUN");
 }
 
-Test(gpu_check, it_catches_a_lost_kernel)
+Test(gpu_check, it_catches_a_lost_kernel, SLOW)
 {
     assert_caught("lost_kernel", "launches of spin_in_stream");
 }

@@ -231,7 +231,7 @@ Test(import, whatever_is_skipped_is_counted_and_shown_in_exports)
                     "missing (import_cut): an unknown number of events");
 }
 
-Test(import, a_file_cut_at_any_byte_keeps_every_whole_event)
+Test(import, a_file_cut_at_any_byte_keeps_every_whole_event, SLOW)
 {
     const char *first = "{'traceEvents':[" A;
     const char *whole =

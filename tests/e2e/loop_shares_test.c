@@ -109,7 +109,7 @@ Test(loop_shares, a_quiet_job_does_not_wait_while_those_are_salvaged)
     check_passing_new_names(true);
 }
 
-Test(loop_shares, one_jobs_errors_do_not_use_up_the_firings_of_another)
+Test(loop_shares, one_jobs_errors_do_not_use_up_the_firings_of_another, SLOW)
 {
     daemon_start_service(
         "[disk]\nmin_free = 0\n[triggers]\nafter = 1h\ncooldown = 0\nmax_per_hour = 0\n");

@@ -278,7 +278,7 @@ static int64_t emit_noise(struct process *job)
     return 20000;
 }
 
-Test(new_file, recent_shrinks_until_its_copy_fits)
+Test(new_file, recent_shrinks_until_its_copy_fits, SLOW)
 {
     small_disk_mount("sessions", 12 * MIB);
     setenv("PROFD_BLOCK", "1", 1);

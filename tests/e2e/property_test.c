@@ -400,7 +400,7 @@ static void check_with_pause(struct trial *trial)
     check_windows(trial, 3 * WINDOW_SHAPES);
 }
 
-Test(property, every_window_of_a_paused_session_says_what_is_missing)
+Test(property, every_window_of_a_paused_session_says_what_is_missing, SLOW)
 {
     try_seeds(check_with_pause, 9, 9);
 }

@@ -33,7 +33,7 @@ static bool emits_past(struct process *job, int64_t bytes)
     return bytes_on_disk("recent") > bytes;
 }
 
-Test(rolling_disk, recent_shrinks_when_something_else_takes_the_disk_and_loses_nothing)
+Test(rolling_disk, recent_shrinks_when_something_else_takes_the_disk_and_loses_nothing, SLOW)
 {
     small_disk_mount("sessions", 16 * MIB);
     setenv("PROFD_BLOCK", "1", 1);

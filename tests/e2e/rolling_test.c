@@ -65,7 +65,7 @@ static void check_turning_over(int megabytes)
     cr_assert_gt(query_int("SELECT count(*) FROM spans"), 1000 * megabytes);
 }
 
-Test(rolling, the_least_budget_holds_at_every_moment)
+Test(rolling, the_least_budget_holds_at_every_moment, SLOW)
 {
     check_turning_over(1);
 }

@@ -322,7 +322,7 @@ Test(triggers, a_step_across_a_gap_in_recent_is_not_slow)
     assert_text(triggers_fired(), "error:j");
 }
 
-Test(triggers, frequent_errors_neither_hold_back_nor_push_out_a_death)
+Test(triggers, frequent_errors_neither_hold_back_nor_push_out_a_death, SLOW)
 {
     daemon_start_service(RECENT_CONFIG "max_size = 1M\nmax_per_hour = 8\n");
     for (int round = 0; round < 10; round++) {

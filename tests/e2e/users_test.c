@@ -210,7 +210,7 @@ Test(users, an_unprivileged_users_left_out_name_means_their_live_or_latest_job)
     show_the_hosts_paths();
 }
 
-Test(users, one_users_crashes_do_not_push_out_anothers_triggers)
+Test(users, one_users_crashes_do_not_push_out_anothers_triggers, SLOW)
 {
     shared_daemon_start(SHARED_CONFIG "max_size = 2M\n");
     for (int round = 0; round < 12; round++) {

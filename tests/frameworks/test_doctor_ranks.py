@@ -121,6 +121,7 @@ def test_a_hang_in_init_process_group_names_the_rank_that_did_not_arrive(box, la
     assert first["fatal"] and words in first["summary"]
 
 
+@pytest.mark.slow
 def test_a_rank_that_times_out_alone_is_known_by_the_rank_that_it_gave(box, launch):
     script = """
         import datetime, os, torch.distributed as dist

@@ -19,6 +19,7 @@ def findings(box, kind, *window):
     return [finding for finding in json.loads(output) if finding["kind"] == kind]
 
 
+@pytest.mark.slow
 def test_a_slow_data_loader_and_then_one_that_keeps_ahead(torch_box):
     torch_box.record("""
         import time, torch

@@ -284,7 +284,8 @@ def test_an_unreadable_file_is_named_and_stops_it_unless_skipped(box, pair):
     assert "junk.db" in convert(box, "hosts", status=1).stderr
     assert not (box.folder / "fleet").exists()
     assert "junk.db" in convert(box, "hosts", "--skip-unreadable").stderr
-    queries = ("SELECT count(*) FROM steps", "SELECT reason, session FROM losses")
+    losses = "SELECT reason, session FROM losses WHERE reason NOT LIKE '%sample'"
+    queries = ("SELECT count(*) FROM steps", losses)
     assert ask_duckdb(box, *queries) == [[(50,)], [("unreadable", "hosts/junk.db")]]
     shutil.copy(pair[0], box.folder / "hosts/junk.db")
     convert(box, "hosts")

@@ -286,6 +286,7 @@ def test_steps_follow_rounds_of_optimizers_until_the_script_marks_its_own(job, b
     assert job.query(STEPS) == expected
 
 
+@pytest.mark.slow
 def test_an_optimizer_that_takes_over_or_joins_later_leaves_one_step_a_round(job):
     job.record("""
         import profd, torch
@@ -318,6 +319,7 @@ def test_a_range_that_ends_out_of_order_or_elsewhere_leaves_the_stack_whole(job)
     assert job.column("SELECT min(depth) FROM spans WHERE name = 'aten::eye'") == [0]
 
 
+@pytest.mark.slow
 def test_enable_works_late_and_again_and_reaches_spawned_workers(bare_job):
     bare_job.start_daemon()
     done = bare_job.script(
@@ -376,6 +378,7 @@ def test_pandas_reads_a_session(job):
     assert (done.stdout, done.stderr) == ("[0, 1, 2, 3, 4, 5] int64\n", "")
 
 
+@pytest.mark.slow
 def test_cuda_allocations_and_backward_threads_on_a_real_gpu(job):
     if job.run(job.python, "-c", "import torch; torch.cuda.init()", status=None).returncode != 0:
         pytest.skip("there is no GPU")

@@ -57,6 +57,7 @@ def test_an_image_build_can_run_the_self_test(job):
     assert done.stdout.startswith("operators: works with PyTorch 2.") and done.stderr == ""
 
 
+@pytest.mark.slow
 def test_the_self_test_of_a_newer_version_passes_within_any_mode_and_leaves_no_trace(job):
     done = job.record(
         f"""

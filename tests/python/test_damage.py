@@ -75,6 +75,7 @@ def test_no_flipped_bit_changes_the_export(box, maker, count):
     assert count_noticed(box, data, seeded_flips(data, count)) > count / 4
 
 
+@pytest.mark.slow
 def test_nor_one_in_the_header(box):
     data = made_by(box, "run")
     bits = range(16 * 8, 100 * 8)

@@ -117,6 +117,7 @@ def tree(rng, start, end, depth, parent, tid, spans):
         tree(rng, child_start, child_end, depth + 1, name, tid, spans)
 
 
+@pytest.mark.slow
 def test_a_large_shuffled_trace_gives_the_tree_that_it_was_made_from(box):
     rng, spans, events = random.Random(1), [], []
     while len(spans) < 200_000:
