@@ -12,6 +12,8 @@ enum {
     LOOKS_AT_STILL_THREAD = 2,
     /* A thread that was off its CPU for less than one part in so many has not blocked. */
     NEGLIGIBLE_PART = 256,
+    /* One that waits for the GIL wakes every 5 ms, and runs for less than one part in so many. */
+    WAKING_PART = 16,
 };
 
 void sampled_threads_start(struct sampled_threads *threads)
@@ -96,6 +98,7 @@ void sampled_threads_read_clocks(struct sampled_threads *threads, bool looks_at_
         bool is_still = is_known && cpu_time == thread->cpu_time;
         int64_t off_cpu = is_known ? elapsed - (cpu_time - thread->cpu_time) : elapsed;
         thread->is_busy = off_cpu < elapsed / NEGLIGIBLE_PART;
+        thread->has_hardly_run = is_known && elapsed - off_cpu < elapsed / WAKING_PART;
         thread->cpu_time = cpu_time;
         thread->still_samples = is_still ? MIN(thread->still_samples, UINT16_MAX) + 1 : 0;
         thread->may_be_renamed |= !is_still;
@@ -154,16 +157,29 @@ static uint64_t hash_stack(const struct python_thread *stack, uint64_t text_gene
     return hash;
 }
 
+/* On a busy host each of its wake-ups leaves it long in line for a CPU, only to wait again. */
+static bool still_waits_for_gil(const struct sampled_thread *thread, uint64_t stack_hash,
+                                const struct python_snapshot *python)
+{
+    return thread->run.state == PROFD__THREAD_STATE__WAITING_FOR_GIL &&
+           thread->run.stack_hash == stack_hash && thread->has_hardly_run && python->gil_holder &&
+           python->gil_holder != thread->probe.tid;
+}
+
 struct sample sampled_thread_observe(struct sampled_threads *threads, struct sampled_thread *thread,
                                      const struct python_thread *stack,
                                      const struct python_snapshot *python)
 {
     struct thread_state state = read_state(threads, thread, stack->holds_gil, python);
+    uint64_t stack_hash = hash_stack(stack, python->text_generation);
+    if (state.state == PROFD__THREAD_STATE__WAITING_FOR_CPU &&
+        still_waits_for_gil(thread, stack_hash, python))
+        state.state = PROFD__THREAD_STATE__WAITING_FOR_GIL;
     bool waits_for_gil = state.state == PROFD__THREAD_STATE__WAITING_FOR_GIL;
     return (struct sample){.state = state.state,
                            .system_call = state.system_call,
                            .holds_gil = stack->holds_gil,
                            .gil_holder = waits_for_gil ? python->gil_holder : 0,
-                           .stack_hash = hash_stack(stack, python->text_generation),
+                           .stack_hash = stack_hash,
                            .ring_head = thread->ring_head};
 }

@@ -25,6 +25,7 @@ struct sampled_thread {
     /* These are of the latest sample. */
     int64_t cpu_time;
     bool is_busy;           /* it has had a CPU all the time since the sample before */
+    bool has_hardly_run;    /* in that time */
     unsigned still_samples; /* how many in a row found that it had not run */
     uint32_t ring_head;
     bool is_settled; /* its run goes on, without a look at it */

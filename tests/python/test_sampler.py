@@ -569,6 +569,33 @@ def test_the_wait_for_a_cpu_has_its_true_share(box, start, neighbours):
 
 
 @pytest.mark.slow
+def test_a_wait_for_the_gil_keeps_its_holder_on_a_busy_cpu(box, start):
+    spinning = [*map(str, ONE_CPU), "sh", "-c", "while :; do :; done"]
+    others = [subprocess.Popen(spinning) for _ in range(6)]
+    script = """
+        def hog(): ready.wait(); ctypes.PyDLL(None).sleep(3)
+        def waiter():
+            ready.set()
+            while holder.is_alive(): pass
+        ready = threading.Event()
+        holder = threading.Thread(target=hog)
+        holder.start()
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # it takes no CPU as it wakes
+        waiter()
+    """
+    try:
+        start(script, under=ONE_CPU).finish()
+    finally:
+        for other in others:
+            other.kill()
+            other.wait()
+    held = "SELECT {} FROM stack_samples WHERE function = 'hog' AND holds_gil"
+    [(holder, first, last)] = box.query(held.format("tid, min(ts), max(ts)"))
+    waiting = f"stack LIKE '%waiter%' AND ts BETWEEN {first} AND {last}"
+    assert shares(box, "gil_holder", waiting)[holder] > 0.9
+
+
+@pytest.mark.slow
 def test_thousands_of_deep_threads_lower_the_rate(box, start):
     job = start("""
         def deep(left): return deep(left - 1) if left else gate.wait()
