@@ -126,6 +126,41 @@ def test_an_installed_program_stands_in_for_the_users_code(session):
     ]
 
 
+def test_a_thread_that_blocks_with_the_gil_is_not_idle(session):
+    job = session.process()
+    hog = job.thread().runs(SECOND, *THREAD, "hog /job/c.py:2", state="blocked")
+    hog.runs(3 * SECOND, *THREAD, "hog /job/c.py:2", state="blocked", holds_gil=True)
+    job.wait(SECOND).runs(3 * SECOND, MAIN, state="waiting_for_gil")
+    assert pick(functions(session), "function", "share", "blocked", "idle")[0] == (
+        "hog",
+        0.5,
+        3 * SECOND,
+        SECOND,
+    )
+
+
+def test_a_function_that_exec_made_is_named(session):
+    job = session.process().runs(2 * SECOND, MAIN, "<module> <string>:3", "made <string>:2")
+    job.runs(SECOND, LOAD, "<module> <string>:1")
+    assert pick(functions(session), "call") == ["made", "<module>"]
+
+
+def test_functions_sort_by_the_time_in_a_state(box, session):
+    job = session.process().span("work", MS)
+    job.thread().runs(SECOND, *THREAD, "idle /job/log.py:3", state="blocked")
+    states = ("on_cpu", "waiting_for_cpu", "waiting_for_gil", "blocked")
+    for state in states:
+        job.runs(SECOND, f"{state} /job/train.py:1", state=state)
+        job.runs(SECOND // 2, "share /job/train.py:1", state=state)
+    firsts = {name: name for name in (*states, "idle", "share")}
+    for column, first in (firsts | {"no_cpu": states[1], "no_gil": states[2]}).items():
+        assert session.rows("stats", "--sort", column)[0]["function"] == first
+    spans, table = session.text("stats", "--sort", "no_gil").split("Functions")
+    assert "work" in spans and table.splitlines()[2].startswith("waiting_for_gil")
+    refusal = box.profctl("stats", session, "--by", "span", "--sort", "idle", status=2)
+    assert "--by function" in refusal.stderr
+
+
 def test_a_librarys_own_thread_counts_while_it_works(session):
     session.process().thread().runs(SECOND, *THREAD, f"dumps {PYTHON}/json/__init__.py:2")
     assert pick(functions(session), "function", "self") == [("dumps", SECOND)]

@@ -131,7 +131,7 @@ static void add_run(struct sampling *sampling, const struct sample_run *run)
     if (!owner || owner->frame.function_id == 0)
         return;
     sampling->rank->recorded |= 1U << SECTION_FUNCTION;
-    if (thread_is_idle(&sampling->idle, run->thread_id, run->state, owner)) {
+    if (thread_is_idle(&sampling->idle, run->thread_id, run->state, run->holds_gil, owner)) {
         variance_of(sampling, run, 0, 0);
         return;
     }

@@ -103,7 +103,8 @@ static void add_entry(struct summing *summing, size_t index)
         summing->request.is_by_innermost ? stack_innermost_owner(stack) : stack_owner_of(stack);
     if (owner.frame.function_id == 0)
         return;
-    bool is_idle = thread_is_idle(&summing->idle, entry->thread_id, entry->state, &owner);
+    bool is_idle =
+        thread_is_idle(&summing->idle, entry->thread_id, entry->state, entry->keeps_gil, &owner);
     functions->idle = saturating_add(functions->idle, is_idle ? entry->time : 0);
     struct function_row *row =
         !is_idle || owner.frame.is_users ? row_for(summing, &owner.frame) : NULL;
@@ -161,6 +162,29 @@ static void drop_mere_callers(struct functions *functions)
     functions->count = kept;
 }
 
+/* 0 where the order is by something else. */
+static int64_t sorted_time(const struct function_row *row, enum figure sort)
+{
+    switch (sort) {
+    case FIGURE_TOTAL:
+        return row->total;
+    case SORT_BY_ON_CPU:
+        return row->by_state[STATE_ON_CPU];
+    case SORT_BY_NO_CPU:
+    case SORT_BY_WAITING_FOR_CPU:
+        return row->by_state[STATE_WAITING_FOR_CPU];
+    case SORT_BY_NO_GIL:
+    case SORT_BY_WAITING_FOR_GIL:
+        return row->by_state[STATE_WAITING_FOR_GIL];
+    case SORT_BY_BLOCKED:
+        return row->by_state[STATE_BLOCKED];
+    case SORT_BY_IDLE:
+        return row->idle;
+    default:
+        return 0;
+    }
+}
+
 static int compare_rows(const void *first, const void *second, void *sort)
 {
     const struct function_row *a = first;
@@ -169,7 +193,7 @@ static int compare_rows(const void *first, const void *second, void *sort)
     int by_name = text_compare(a->frame.function, b->frame.function);
     int orders[] = {
         figure == SORT_BY_NAME ? by_name : 0,
-        figure == FIGURE_TOTAL ? COMPARE(b->total, a->total) : 0,
+        COMPARE(sorted_time(b, figure), sorted_time(a, figure)),
         COMPARE(b->self, a->self),
         COMPARE(b->idle, a->idle),
         COMPARE(b->total, a->total),

@@ -22,7 +22,7 @@ struct function_row {
 };
 
 struct functions_request {
-    enum figure sort;     /* by total, by name, or else by self */
+    enum figure sort;     /* by self, if only spans have that figure */
     bool is_by_innermost; /* a library's functions are owners too */
     bool wants_paths;
 };

@@ -95,9 +95,10 @@ static bool leads(struct idle_threads *idle, int64_t thread_id, const struct sta
 }
 
 bool thread_is_idle(struct idle_threads *idle, int64_t thread_id, enum sample_state state,
-                    const struct stack_owner *owner)
+                    bool holds_gil, const struct stack_owner *owner)
 {
-    if (state != STATE_BLOCKED && state != STATE_UNKNOWN)
+    /* One that blocks with the GIL stops all the others. */
+    if (holds_gil || (state != STATE_BLOCKED && state != STATE_UNKNOWN))
         return false;
     if (leads(idle, thread_id, owner))
         return owner->waits_for_others && owner->kind == CODE_OF_PYTHON;

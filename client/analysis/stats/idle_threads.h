@@ -18,7 +18,7 @@ struct idle_threads {
 };
 
 bool thread_is_idle(struct idle_threads *idle, int64_t thread_id, enum sample_state state,
-                    const struct stack_owner *owner);
+                    bool holds_gil, const struct stack_owner *owner);
 
 bool thread_is_main(struct idle_threads *idle, int64_t thread_id);
 

@@ -4,8 +4,10 @@ void profile_add_run(struct profile *profile, struct reader *reader, const struc
 {
     int stack = string_table_intern(&profile->stacks, run->stack);
     profile->places.value_size = sizeof(size_t);
-    struct map_key key = MAP_KEY((uint64_t)run->thread_id * STATE_END + run->state,
-                                 (uint64_t)run->system_call_id << 32 | (uint32_t)stack);
+    bool keeps_gil = run->holds_gil && (run->state == STATE_BLOCKED || run->state == STATE_UNKNOWN);
+    struct map_key key =
+        MAP_KEY(((uint64_t)run->thread_id * STATE_END + run->state) * 2 + keeps_gil,
+                (uint64_t)run->system_call_id << 32 | (uint32_t)stack);
     size_t *place =
         stack >= 0 && ARRAY_RESERVE(profile->entries, profile->capacity, profile->count + 1)
             ? hash_map_put(&profile->places, key)
@@ -16,7 +18,7 @@ void profile_add_run(struct profile *profile, struct reader *reader, const struc
     }
     if (*place == 0) {
         profile->entries[profile->count++] = (struct profile_entry){
-            run->process_id, run->thread_id, stack, run->system_call_id, run->state};
+            run->process_id, run->thread_id, stack, run->system_call_id, run->state, keeps_gil};
         *place = profile->count;
     }
     struct profile_entry *entry = &profile->entries[*place - 1];

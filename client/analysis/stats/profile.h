@@ -9,6 +9,7 @@ struct profile_entry {
     int64_t stack; /* for profile_stack; they count up from 0 */
     int64_t system_call_id;
     enum sample_state state;
+    bool keeps_gil; /* it holds the GIL though it is not known to run, so the others cannot */
     int64_t time;
     double samples; /* a sample at the edge of the window counts in part */
 };

@@ -138,8 +138,18 @@ static struct stack_owner describe(struct stack stack)
     return owner;
 }
 
+/* The top level of what `exec` or `eval` runs, which has no name of its own. */
+static bool is_executed_text(const struct stack_frame *frame)
+{
+    return is_real(frame) && frame->file.data[0] == '<' &&
+           text_equal(frame->function, text_of("<module>"));
+}
+
 static struct stack_frame find_call(struct stack stack, size_t first)
 {
+    while (first + 1 < stack.depth && is_executed_text(&stack.frames[first]) &&
+           is_real(&stack.frames[first + 1]))
+        first++;
     for (size_t index = first; index < stack.depth; index++) {
         if (is_real(&stack.frames[index]) && !is_wrapper(&stack.frames[index]))
             return stack.frames[index];

@@ -16,6 +16,15 @@ enum figure {
     FIGURE_P99,
     FIGURES,
     SORT_BY_NAME = FIGURES,
+    /* Only functions have the rest. A state goes by its name in the table, and by that in data. */
+    SORT_BY_SHARE,
+    SORT_BY_ON_CPU,
+    SORT_BY_NO_CPU,
+    SORT_BY_NO_GIL,
+    SORT_BY_BLOCKED,
+    SORT_BY_IDLE,
+    SORT_BY_WAITING_FOR_CPU,
+    SORT_BY_WAITING_FOR_GIL,
 };
 
 struct statistics_request {

@@ -84,7 +84,9 @@ static const char *const choices_of[OPTION_COUNT] = {
     [OPTION_ENV_FORMAT] = "sh|slurm|plain",
     [OPTION_STATUS_FORMAT] = "table|csv|json|prometheus",
     [OPTION_BY] = "span|function|innermost",
-    [OPTION_SORT] = "count|total|self|mean|min|max|p50|p99|name",
+    [OPTION_SORT] =
+        ("count|total|self|mean|min|max|p50|p99|name|share|on_cpu|no_cpu|no_gil|blocked|idle|"
+         "waiting_for_cpu|waiting_for_gil"),
     [OPTION_STATE] = "on_cpu|waiting_for_cpu|blocked|waiting_for_gil|unknown",
 };
 

@@ -25,6 +25,11 @@ struct wishes {
     enum table_format format;
 };
 
+static bool sorts_only_functions(struct wishes wishes)
+{
+    return wishes.sort > SORT_BY_NAME;
+}
+
 /* ---- Spans ---- */
 
 static int print_rows(const struct statistics *statistics, struct reader *reader,
@@ -65,7 +70,8 @@ static int print_spans(struct view *view, const struct statistics *statistics, s
 
 static int find_spans(struct view *view, struct wishes wishes, struct statistics *statistics)
 {
-    struct statistics_request request = {wishes.sort < 0 ? FIGURE_TOTAL : (enum figure)wishes.sort,
+    bool is_sorted = wishes.sort >= 0 && !sorts_only_functions(wishes);
+    struct statistics_request request = {is_sorted ? (enum figure)wishes.sort : FIGURE_TOTAL,
                                          option_value(view->arguments, OPTION_EXACT) != NULL};
     return say_outcome(
         statistics_find(&view->session, &view->selection, request, statistics, &unsaid));
@@ -188,6 +194,11 @@ static int stats(const struct arguments *arguments)
     if (filters_spans && wishes.by != BY_SPAN)
         return SAY_USAGE(
             "--category and --min-dur choose among spans; leave them out for functions");
+    if (sorts_only_functions(wishes) && wishes.by == BY_SPAN)
+        return SAY_USAGE("spans have no column %s; sort the functions by it, with --by function",
+                         option_value(arguments, OPTION_SORT));
+    if (sorts_only_functions(wishes) && wishes.by == BY_ALL && wishes.format != TABLE_ALIGNED)
+        wishes.by = BY_FUNCTION;
     AUTO_VIEW view = {0};
     int status = view_open_named(&view, arguments);
     if (status != 0)
@@ -212,7 +223,8 @@ const struct command command_stats = {
         "\n"
         "Then come your own functions, estimated from stack samples: self has the libraries that\n"
         "each called, and idle threads are left out. CSV and JSON have the spans, or what --by\n"
-        "names. --by innermost gives libraries' functions rows of their own.\n",
+        "names. --by innermost gives libraries' functions rows of their own. Functions also sort\n"
+        "by their time in a state: on_cpu, no_cpu, no_gil, blocked or idle.\n",
     .examples = "  profctl stats\n"
                 "  profctl stats baseline --steps 100..110 --sort self --limit 10\n"
                 "  profctl stats --last 5m --format csv\n"
