@@ -150,8 +150,8 @@ def test_the_user_is_told_what_is_missing(box, session):
     profile, _ = pprof(box, session)
     comments = "\n".join(profile[6][index] for index in profile[13])
     for text in said, comments:
-        assert "missing (torn_sample): 2 events" in text
-        assert "missing (missed_sample): 3 events" in text
+        assert "missing (torn_sample): 2 stack samples" in text
+        assert "missing (missed_sample): 3 stack samples" in text
     assert "empty" not in said
 
 

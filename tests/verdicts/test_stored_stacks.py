@@ -113,7 +113,7 @@ def test_a_few_torn_samples_are_shown_and_are_no_finding(box):
     few, many = Session(box, "few"), Session(box, "many")
     few.process().lose("torn_sample", 2).wait(SECOND).lose("torn_sample", 3).wait(MINUTE)
     many.process().lose("missed_sample", 600, MINUTE)
-    assert "missing (torn_sample): 5 events" in box.profctl("stats", few).stderr
+    assert "missing (torn_sample): 5 stack samples" in box.profctl("stats", few).stderr
     assert few.query("SELECT events, dur FROM losses") == [(5, SECOND)]
     assert few.doctor() == []
     assert [finding["evidence"]["reason"] for finding in many.doctor()] == ["missed_sample"]

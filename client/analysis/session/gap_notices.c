@@ -6,7 +6,7 @@ enum {
 
 struct gap_sums gaps_sum(const struct gap *gaps, size_t count, const char *reason)
 {
-    struct gap_sums sums = {0};
+    struct gap_sums sums = {loss_reason_named(reason)};
     int64_t reached = INT64_MIN;
     for (const struct gap *gap = gaps; gap < gaps + count; gap++) {
         if (strcmp(gap->reason, reason) != 0)
@@ -22,14 +22,21 @@ struct gap_sums gaps_sum(const struct gap *gaps, size_t count, const char *reaso
 
 void gap_sums_append(struct buffer *text, const struct gap_sums *sums)
 {
+    /* An import counts the slices that were drawn from samples. */
+    bool are_samples = (sums->reason->traits & LOSS_OF_SAMPLES) &&
+                       sums->reason != &loss_reasons[LOSS_IMPORT_STACKS];
+    const char *things = are_samples ? "stack samples" : "events";
     if (sums->is_uncounted)
-        buffer_append_string(text, "events");
+        buffer_append_string(text, things);
     else if (sums->has_unknown)
-        buffer_append_string(text, "an unknown number of events");
+        buffer_printf(text, "an unknown number of %s", things);
     else
         buffer_printf(text, "%s %s", format_count(sums->events).text,
-                      plural(sums->events, "event", "events"));
-    buffer_printf(text, " over %s", format_duration(sums->duration).text);
+                      plural(sums->events, are_samples ? "stack sample" : "event", things));
+    if (are_samples && sums->duration == 0)
+        return;
+    buffer_printf(text, " %s %s", sums->reason->traits & LOSS_NO_HOLE ? "within" : "over",
+                  format_duration(sums->duration).text);
 }
 
 static void describe_reason(struct buffer *line, const struct gap *gaps, size_t count,

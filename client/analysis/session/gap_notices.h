@@ -2,10 +2,12 @@
 #pragma once
 
 #include "common/notices.h"
+#include "schema/rows/loss_reasons.h"
 #include "schema/session/gaps.h"
 
 /* Of the gaps that have one reason. */
 struct gap_sums {
+    const struct loss_reason *reason;
     int64_t events;
     int64_t duration;
     bool has_unknown;
@@ -14,7 +16,7 @@ struct gap_sums {
 
 struct gap_sums gaps_sum(const struct gap *gaps, size_t count, const char *reason);
 
-/* Such as "12 events over 3 ms". */
+/* Such as "12 events over 3 ms", or for what leaves no hole "18 stack samples within 18.3 s". */
 void gap_sums_append(struct buffer *text, const struct gap_sums *sums);
 
 /* A notice for each reason, with what would prevent it. */

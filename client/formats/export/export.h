@@ -7,6 +7,8 @@
 
 extern const struct export_format *const export_formats[]; /* ended by NULL */
 extern const struct export_format chrome_format;
+extern const struct export_format folded_format;
+extern const struct export_format pprof_format;
 extern const struct export_format sqlite_format;
 extern const struct file_type html_file;
 
@@ -15,6 +17,9 @@ const char *export_format_names(const char *between, const char *before_last);
 
 /* By the path's extension. NULL if that is of none. */
 const struct export_format *export_format_for(const char *path);
+
+/* For a name that no format has: the one that was most likely meant. */
+const struct export_format *export_format_nearest(const char *path);
 
 /* An extension that is not known passes only if the user chose the type. */
 int file_name_check(const char *path, const struct file_type *type, bool was_chosen,

@@ -66,6 +66,16 @@ const struct export_format *export_format_for(const char *path)
     return NULL;
 }
 
+const struct export_format *export_format_nearest(const char *path)
+{
+    struct text extension = extension_of(path);
+    if (!looks_like_an_extension(path, extension))
+        return &chrome_format;
+    if (lists(".svg .flame .stacks ", extension))
+        return &folded_format;
+    return lists(".prof .profile .pstats .cprof ", extension) ? &pprof_format : &chrome_format;
+}
+
 static int refuse(const char *path, const struct file_type *type, const char *advice,
                   struct notices *notices)
 {

@@ -5,8 +5,6 @@
 #include <stdio.h>
 
 extern const struct export_format perfetto_format;
-extern const struct export_format folded_format;
-extern const struct export_format pprof_format;
 
 /* Where two have the same extension, the earlier one gets it. */
 const struct export_format *const export_formats[] = {

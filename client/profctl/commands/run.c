@@ -171,8 +171,9 @@ static int stop_session(const struct arguments *arguments, struct recording *rec
     }
     int status = daemon_link_report(link, reply);
     if (status == 0 && catalog_report_stopped(recording->daemon.folder, recording->name) == 0)
-        say("no process sent events; to be recorded, a program must call libprofd (see profd.h), "
-            "create a thread, or use PyTorch, %s",
+        say("no process sent events; any Python that lives for 100 ms is sampled, unless the rate "
+            "is 0, and another program must call libprofd (see profd.h), create a thread, or use "
+            "PyTorch, %s",
             option_value(arguments, OPTION_NO_GPU) ? "or NVTX, as --no-gpu was given"
                                                    : "CUDA or NVTX");
     return status;

@@ -13,7 +13,7 @@ int export_choose_format(const struct arguments *arguments, const struct export_
         return EXIT_USAGE;
     *format = chosen >= 0 ? export_formats[chosen] : export_format_for(path);
     if (!*format)
-        *format = &chrome_format;
+        *format = export_format_nearest(path);
     return say_outcome(file_name_check(path, &(*format)->file, chosen >= 0, &unsaid));
 }
 

@@ -1,5 +1,9 @@
 -- One row, with what `profctl show` says of the selected processes.
+-- Each process lists the packages that it imported, and those lists become one.
 CREATE VIEW session_overview AS
+WITH RECURSIVE packages (package, rest) AS (
+    SELECT '', version || ' ' FROM process_versions WHERE name = 'packages'
+    UNION SELECT substr(rest, 1, instr(rest, ' ') - 1), substr(rest, instr(rest, ' ') + 1) FROM packages WHERE rest <> '')
 SELECT (SELECT value FROM meta WHERE key = 'host') AS host,
        (SELECT count(*) FROM threads) AS threads,
        (SELECT min(step) FROM steps) AS first_step,
@@ -11,4 +15,6 @@ SELECT (SELECT value FROM meta WHERE key = 'host') AS host,
                  FROM (SELECT count(*) AS count, outcome FROM gpu_collection GROUP BY 2 ORDER BY 2 LIMIT 8)),
                 (SELECT nullif(value, '') FROM meta WHERE key = 'gpu_driver')) AS gpu,
        (SELECT group_concat(named, ', ')
-        FROM (SELECT DISTINCT name || ' ' || version AS named FROM process_versions LIMIT 12)) AS versions;
+        FROM (SELECT DISTINCT name || ' ' || iif(name <> 'packages', version, (SELECT group_concat(package, ' ')
+                  FROM (SELECT DISTINCT package FROM packages WHERE package <> '' ORDER BY 1))) AS named
+              FROM process_versions LIMIT 12)) AS versions;
