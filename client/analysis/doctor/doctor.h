@@ -37,6 +37,7 @@ struct finding {
     bool is_fatal; /* it ended or stopped the job, and so comes before any cost */
     struct fatality fatal;
     struct time_range window; /* a part of the session that shows it */
+    int64_t stacks_ts;        /* a moment whose stacks show it; 0 if none is known */
     struct buffer summary;    /* one sentence */
     struct buffer advice;
     struct buffer json; /* the evidence, as the members of an object */

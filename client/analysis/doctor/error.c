@@ -143,8 +143,9 @@ static const char *advice_for_death(int number)
     if (number == SIGBUS)
         return "check the room in /dev/shm, and that no mapped file or library was rewritten";
     if (number != 0)
-        return "read the job's last output, or get a stack with `ulimit -c unlimited` or "
-               "PYTHONFAULTHANDLER=1; `profctl diff` with a good run shows a changed library";
+        return "read the job's last output, and any last samples with `profctl stacks`; `ulimit -c "
+               "unlimited` keeps the crash's own stack, and `profctl diff` with a good run shows a "
+               "changed library";
     return "read the job's last output, and the logs of its launcher and the kernel";
 }
 

@@ -65,6 +65,22 @@ static void append_value(struct finding *finding, enum unit unit, struct sql_val
     }
 }
 
+/* As of a traceback. They are indented, so that none passes for a key. */
+static void add_lines(struct finding *finding, const char *key, struct text text)
+{
+    append_key(&finding->json, key);
+    json_append_string(&finding->json, text);
+    buffer_printf(&finding->text, "%s:\n", key);
+    for (size_t start = 0; start < text.size;) {
+        const char *end = memchr(text.data + start, '\n', text.size - start);
+        size_t size = (end ? (size_t)(end - text.data) : text.size) - start;
+        buffer_append_string(&finding->text, "  ");
+        utf8_append_printable(&finding->text, (struct text){text.data + start, size});
+        buffer_append_byte(&finding->text, '\n');
+        start += size + 1;
+    }
+}
+
 /* The text leaves out what is null. Otherwise the pair is put between `before` and `after`. */
 static void add_pair(struct finding *finding, const char *before, const char *key, enum unit unit,
                      struct sql_value value, const char *after)
@@ -109,8 +125,13 @@ static void add_column(struct finding *finding, const char *before, const struct
 void finding_add_columns(struct finding *finding, const struct rows *row, const char *first)
 {
     for (int column = row_column(row, first); column < sqlite3_column_count(row->statement);
-         column++)
-        add_column(finding, "", row, column, "\n");
+         column++) {
+        struct sql_value value = row_value_at(row, column);
+        if (value.type == SQLITE_TEXT && memchr(value.text.data, '\n', value.text.size))
+            add_lines(finding, sqlite3_column_name(row->statement, column), value.text);
+        else
+            add_column(finding, "", row, column, "\n");
+    }
 }
 
 void finding_add_list(struct finding *finding, const char *key, struct rows *rows)

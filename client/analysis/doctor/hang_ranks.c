@@ -1,6 +1,8 @@
 /* What each rank of a hung job is in, and which never entered the collective. */
 #include "client/analysis/doctor/hang.h"
 
+#include "client/analysis/doctor/sampled_line.h"
+
 enum {
     MOST_NAMED = 8
 };
@@ -75,11 +77,12 @@ static enum absence describe_unrecorded(struct sql *sql, struct finding *finding
 }
 
 /* One that has ended says most. */
+#define FROM_ABSENT_RANKS                                                                          \
+    " FROM doctor_ranks WHERE state = 'never entered' ORDER BY end_reason ISNULL, rank"
+
 static enum absence describe_absent(struct sql *sql, struct finding *finding, bool is_rendezvous)
 {
-    ROWS(absent, sql,
-         "SELECT *, count(*) OVER () AS count FROM doctor_ranks WHERE state = 'never entered'"
-         " ORDER BY end_reason ISNULL, rank");
+    ROWS(absent, sql, "SELECT *, count(*) OVER () AS count" FROM_ABSENT_RANKS);
     if (!rows_next(absent))
         return is_rendezvous ? describe_unrecorded(sql, finding) : NONE_ABSENT;
     bool has_ended = row_has(absent, "end_reason");
@@ -100,6 +103,7 @@ static enum absence describe_absent(struct sql *sql, struct finding *finding, bo
     return has_ended ? ABSENT_ENDED : ABSENT_ALIVE;
 }
 
+/* NULL if no other rank has a part in it. */
 static const char *advice_for(enum absence absence, bool is_collective)
 {
     if (absence == ABSENT_ENDED)
@@ -111,14 +115,44 @@ static const char *advice_for(enum absence absence, bool is_collective)
                "which are there";
     if (absence == ABSENT_ALIVE)
         return "look at the rank that never entered, not at those that wait: a branch or an "
-               "exception that only it took, a loader that ran out sooner, or what it is stuck in; "
-               "py-spy dump or gdb -p shows its stack";
+               "exception that only it took, a loader that ran out sooner, or what it is stuck in";
     if (is_collective)
         return "no recorded rank is known to be missing, so read the other hosts' sessions with "
                "this one; if all have entered, check that they call with the same sizes, and the "
                "network (NCCL_DEBUG=INFO)";
-    return "take the thread's stack with py-spy dump or gdb -p, and see what it waits for: a lock, "
-           "a worker that died, a file system or the GPU";
+    return NULL;
+}
+
+static void advise_on_stack(struct doctor *doctor, struct finding *finding, int64_t process_id,
+                            int64_t thread_id)
+{
+    struct sampled_time time = {
+        process_id, thread_id, {finding->fatal.ts, finding->fatal.ts + finding->cost}};
+    if (finding_name_line(finding, doctor, time) != LINE_NAMED)
+        buffer_append_string(&finding->advice,
+                             "take the stack with `profctl stacks` while it hangs, with --pid if "
+                             "sampling is off");
+}
+
+static void advise(struct doctor *doctor, struct finding *finding, const struct rows *span,
+                   enum absence absence)
+{
+    const char *advice = advice_for(absence, span && row_int(span, "is_collective"));
+    if (!advice) {
+        advise_on_stack(doctor, finding, finding->fatal.process_id,
+                        span ? row_int(span, "thread_id") : 0);
+        buffer_append_string(&finding->advice, ", and see what it waits for: a lock, a worker that "
+                                               "died, a file system or the GPU");
+        return;
+    }
+    buffer_append_string(&finding->advice, advice);
+    if (absence != ABSENT_ALIVE)
+        return;
+    ROWS(absent, doctor->sql, "SELECT *" FROM_ABSENT_RANKS);
+    if (!rows_next(absent))
+        return;
+    buffer_printf(&finding->advice, "; in rank %s, ", row_text(absent, "rank"));
+    advise_on_stack(doctor, finding, row_int(absent, "process_id"), 0);
 }
 
 void hang_add_ranks(struct doctor *doctor, struct finding *finding, const struct rows *span)
@@ -130,8 +164,7 @@ void hang_add_ranks(struct doctor *doctor, struct finding *finding, const struct
         finding_add_columns(finding, awaited, "group_name");
     bool is_rendezvous = span && strcmp(row_text(span, "name"), RENDEZVOUS_SPAN) == 0;
     enum absence absence = describe_absent(sql, finding, is_rendezvous);
-    buffer_append_string(&finding->advice,
-                         advice_for(absence, span && row_int(span, "is_collective")));
+    advise(doctor, finding, span, absence);
     place_after_end(sql, finding);
     ROWS(groups, sql, "SELECT * FROM doctor_rank_groups");
     finding_add_list(finding, "ranks", groups);

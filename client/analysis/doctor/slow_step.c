@@ -1,5 +1,5 @@
 /* Steps that took far longer than their process's median, grouped by the span that grew. */
-#include "client/analysis/doctor/rule.h"
+#include "client/analysis/doctor/sampled_line.h"
 
 static void find_grown_spans(struct sql *sql)
 {
@@ -17,7 +17,7 @@ static void find_grown_spans(struct sql *sql)
     }
 }
 
-static const char *advice_for(bool is_scattered, bool is_wait, bool is_outside)
+static const char *advice_for(bool is_scattered, bool is_wait)
 {
     if (is_scattered)
         return "delays that fall anywhere come from outside the code: look at the host's load, a "
@@ -25,46 +25,75 @@ static const char *advice_for(bool is_scattered, bool is_wait, bool is_outside)
     if (is_wait)
         return "look at what the other ranks did just before, also between their steps, and give "
                "the sessions of all of them; if every rank waited, look at the network";
-    if (is_outside)
-        return "put spans around what the loop does only now and then, such as checkpoints, "
-               "evaluation and logging, and look at the host's load at that time";
     return "if that span is periodic work, such as a checkpoint or an evaluation, do it less often "
            "or in the background; if not, compare its arguments and the host's load with those of "
            "a typical step";
 }
 
+static bool is_outside_spans(struct rows *row)
+{
+    return strcmp(row_text(row, "span"), OUTSIDE_SPANS) == 0;
+}
+
+/* The typical step is taken off, so that a line which is long in every step is not blamed. */
+static void advise_outside_spans(struct doctor *doctor, struct finding *finding, struct rows *row)
+{
+    static const char *const advice[] = {
+        [NOT_SAMPLED] = "put spans around what the loop does only now and then, such as "
+                        "checkpoints, evaluation and logging, and look at the host's load at that "
+                        "time",
+        [TOO_FEW_SAMPLES] = "no line has enough samples to be named: raise --sample-rate, and look "
+                            "at the host's load at that time",
+        [LINE_NAMED] = "; if that is periodic work, such as a checkpoint or an evaluation, do it "
+                       "less often or in the background",
+    };
+    int64_t ts = row_int(row, "ts");
+    int64_t median_ts = row_int(row, "median_ts");
+    struct sampled_time time = {row_int(row, "process_id"), .range = {ts, ts + row_int(row, "dur")},
+                                .usual = {median_ts, median_ts + row_int(row, "typical_dur")}};
+    buffer_append_string(&finding->advice, advice[finding_name_line(finding, doctor, time)]);
+}
+
+static void advise(struct doctor *doctor, struct finding *finding, struct rows *row)
+{
+    bool is_scattered = !row_has(row, "cause");
+    bool is_wait = row_int(row, "is_wait");
+    if (!is_scattered && !is_wait && is_outside_spans(row))
+        advise_outside_spans(doctor, finding, row);
+    else
+        buffer_append_string(&finding->advice, advice_for(is_scattered, is_wait));
+}
+
 static void describe(struct finding *finding, struct rows *row)
 {
-    const char *span = row_text(row, "span");
-    bool is_outside = strcmp(span, OUTSIDE_SPANS) == 0;
     buffer_printf(&finding->summary, "step %lld of %s took %s against a typical %s, with %s more ",
                   (long long)row_int(row, "step"), who_is(row).text,
                   format_duration(row_int(row, "dur")).text,
                   format_duration(row_int(row, "typical_dur")).text,
                   format_duration(row_int(row, "more")).text);
-    if (is_outside)
+    if (is_outside_spans(row))
         buffer_append_string(&finding->summary, "outside any span");
     else
-        buffer_printf(&finding->summary, "in '%s'", span);
-    bool is_wait = row_int(row, "is_wait");
-    if (is_wait)
+        buffer_printf(&finding->summary, "in '%s'", row_text(row, "span"));
+    if (row_int(row, "is_wait"))
         buffer_append_string(&finding->summary, ", where it waited for other ranks");
     bool is_scattered = !row_has(row, "cause");
     if (row_int(row, "alike") > 1)
         buffer_printf(&finding->summary, "; it is the worst of at least %lld slow steps %s",
                       (long long)row_int(row, "alike"),
                       is_scattered ? "whose delays fall in various spans" : "of that kind");
-    buffer_append_string(&finding->advice, advice_for(is_scattered, is_wait, is_outside));
 }
 
-static void report(struct sql *sql, struct finding *finding, struct rows *row)
+static void report(struct doctor *doctor, struct finding *finding, struct rows *row)
 {
+    struct sql *sql = doctor->sql;
     int64_t ts = row_int(row, "ts");
     int64_t typical = row_int(row, "typical_dur");
     finding->cost = row_int(row, "cost");
     finding->window = (struct time_range){ts - typical, ts + row_int(row, "dur") + typical};
     describe(finding, row);
     finding_add_columns(finding, row, "step");
+    advise(doctor, finding, row);
     int64_t process_id = row_int(row, "process_id");
     compare_steps(sql, process_id, ts, process_id, row_int(row, "median_ts"));
     ROWS(grown, sql, "SELECT * FROM doctor_step_growth");
@@ -86,5 +115,5 @@ void check_slow_step(struct doctor *doctor)
     find_grown_spans(doctor->sql);
     ROWS(causes, doctor->sql, "SELECT * FROM doctor_slow_causes");
     while (rows_next(causes))
-        report(doctor->sql, findings_add(doctor->findings, "slow_step"), causes);
+        report(doctor, findings_add(doctor->findings, "slow_step"), causes);
 }

@@ -4,6 +4,16 @@
 #include "client/profctl/control/export_command.h"
 #include "client/profctl/control/view.h"
 
+static void add_stacks_command(struct finding *finding, const struct view *view)
+{
+    if (finding->stacks_ts == 0)
+        return;
+    buffer_append_string(&finding->advice, "; `");
+    view_command_begin(&finding->advice, "stacks", view);
+    buffer_printf(&finding->advice, " --at %s` shows the whole stack",
+                  format_ts(finding->stacks_ts).text);
+}
+
 static void print_finding(size_t number, struct finding *finding, const struct view *view)
 {
     printf("%s%zu. %s", number > 1 ? "\n" : "", number, finding->kind);
@@ -76,6 +86,8 @@ static int doctor(const struct arguments *arguments)
     gaps_report_unread(&view.session.reader, &view.selection, &unsaid);
     if (view_check(&view) != 0)
         return EXIT_FAILURE;
+    for (size_t index = 0; index < findings.count; index++)
+        add_stacks_command(findings.items[index], &view);
     if (arguments->format != TABLE_ALIGNED)
         return print_as_data(&findings, &view);
     if (findings.count == 0)

@@ -26,16 +26,21 @@ static void append_option(struct buffer *line, const struct arguments *arguments
     }
 }
 
-void export_command_begin(struct buffer *line, const struct view *view)
+void view_command_begin(struct buffer *line, const char *command, const struct view *view)
 {
     static const enum option kept[] = {
         OPTION_SOCKET, OPTION_DIR,  OPTION_ALIGN, OPTION_OFFSET, OPTION_SKIP_UNREADABLE,
         OPTION_JOB,    OPTION_RANK, OPTION_PID,   OPTION_HOST};
-    buffer_append_string(line, "profctl export");
+    buffer_printf(line, "profctl %s", command);
     FOR_EACH_STRING (name, &view->named) {
         buffer_append_string(line, name[0] == '-' ? " -s" : "");
         shell_append_word(line, name);
     }
     for (size_t index = 0; index < COUNT_OF(kept); index++)
         append_option(line, view->arguments, kept[index]);
+}
+
+void export_command_begin(struct buffer *line, const struct view *view)
+{
+    view_command_begin(line, "export", view);
 }
