@@ -209,13 +209,19 @@ static void add_python(struct merging *merging, size_t from, size_t to)
         merged_stack_add(&merging->merged, merging->python->items[--to]);
 }
 
+/* It wraps some of the job's functions, and only passes their calls on. */
+static bool is_profds_module(const struct dumped_file *file)
+{
+    return ends_with(file->path, "/profd/_native.abi3.so");
+}
+
 /* Below the innermost Python frame, the interpreter's own functions say what it is waiting for. */
 static void add_native(struct merging *merging, size_t index, bool is_below_python)
 {
     const struct stack_merger *merger = merging->merger;
     const struct dumped_file *file = merging->unwound.frames[index].file;
     bool has_python = merging->python->count > 0;
-    if (has_python && !is_below_python && is_pythons_own(file))
+    if (has_python && (is_profds_module(file) || (!is_below_python && is_pythons_own(file))))
         return;
     bool is_interpreter = has_python && (file == merging->interpreter || is_pythons_own(file));
     const struct place *place = &merging->places[index];

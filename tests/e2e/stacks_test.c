@@ -9,7 +9,7 @@ SERVICE_SUITE(stacks);
 Test(stacks, now_has_each_threads_open_spans_outermost_first)
 {
     struct process job = trainee_start("j");
-    assert_contains(profctl("stacks").errors, "no thread is inside a span");
+    cr_assert_null(strstr(profctl("stacks").output, "start_unknown"));
     puppet_do(&job, "step 4; begin outer; nap 30; span done; begin inner; thread loader;"
                     " thread saver");
     json_t *rows = profctl_json("stacks");

@@ -384,6 +384,40 @@ def test_a_live_session_points_to_a_process_that_has_died(box, start):
     assert "compare (" in box.profctl("stacks", "live", "--pid", pid).stdout
 
 
+@slow
+def test_a_worker_has_neither_its_parents_frames_nor_profds(box, start):
+    script = """
+        import multiprocessing, os
+        def load():
+            print(os.getpid(), flush=True)
+            os.read(0, 1)
+        worker = multiprocessing.get_context("fork").Process(target=load)
+        worker.start()
+        worker.join()
+    """
+    start(box.python, box.write(script))
+    frames = await_row(box, ["s"], "load", "read")["frames"]
+    assert frames[0]["function"].endswith("_bootstrap")
+    assert "_native.abi3.so" not in [frame["module"] for frame in frames]
+
+
+@slow
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_a_stopped_process_is_said_to_be_so(box, start, is_recorded):
+    script = "import ctypes\nctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1))\n"
+    job = start(box.python, box.write(script + textwrap.dedent(NESTED)), is_recorded=is_recorded)
+    words = ["s"] if is_recorded else ["--pid", job.own_pid]
+    if "ptrace_scope" in box.profctl("stacks", *words, status=None).stderr:
+        pytest.skip("this host lets nobody but root trace a process")
+    assert await_row(box, words, "compare", "read")["stopped"] is False
+    os.kill(job.own_pid, signal.SIGSTOP)
+    try:
+        box.wait_until(lambda: "stopped by a signal" in box.profctl("stacks", *words).stdout)
+        assert ("last seen" in box.profctl("stacks", *words).stdout) == is_recorded
+    finally:
+        os.kill(job.own_pid, signal.SIGCONT)
+
+
 # ---- From outside ----
 
 

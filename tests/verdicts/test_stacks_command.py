@@ -7,6 +7,7 @@ import random
 import re
 from pathlib import Path
 
+import pytest
 from sessions import MS, SECOND, moment, on_hosts, pick, table
 
 TRAIN = "train train.py:10"
@@ -54,6 +55,78 @@ def test_ranks_with_equal_stacks_are_shown_once_and_the_odd_one_first(session):
     assert text.index("load (data.py:7)") < text.index("all_reduce") < text.index("worker")
     assert "blocked in futex, in every sample for 20" in text
     assert pick(session.rows("stacks"), "rank", "group")[:3] == [(2, 0), (0, 1), (1, 1)]
+
+
+# Where each rank has been, and for how many milliseconds. A leading "-" means blocked.
+@pytest.mark.parametrize(
+    ("places", "odd"),
+    [
+        ("f:5:50 f:6:50 -g:8:50 f:7:50", [2]),
+        ("f:5:50 g:6:50 -h:8:50 i:7:90", [2]),
+        ("f:5:50 -g:6:50 h:8:900 -i:7:50", [2]),
+        ("f:5:50 -g:6:50 h:8:1500 i:7:50", [2]),
+        ("f:5:50 f:6:50 -f:8:300 f:7:50", [2]),
+        ("f:5:50 g:6:50 -h:8:1500 i:7:50 -h:8:1400", [2, 4]),
+        ("-f:5:3000 -f:5:900 g:8:50 -f:5:3000", [2]),
+        ("-f:5:950 -f:5:1050 -g:8:1100 -f:5:1050", [2]),
+    ],
+)
+def test_the_odd_rank_is_first_wherever_the_healthy_ones_are(session, places, odd):
+    for rank, place in zip(session.ranks(len(places.split())), places.split(), strict=True):
+        name, line, dur = place.split(":")
+        rank.stack_is(TRAIN).wait(5 * SECOND - int(dur) * MS)
+        state = "blocked" if name[0] == "-" else "on_cpu"
+        rank.stack_is(TRAIN, f"{name[-1]} model.py:{line}", state=state).wait(int(dur) * MS + MS)
+    assert pick(at(session, 5 * SECOND), "rank")[: len(odd)] == odd
+
+
+@pytest.mark.parametrize(
+    ("reason", "gap"), [("torn_sample", 50 * MS), ("missed_sample", 100 * SECOND)]
+)
+def test_a_rank_whose_samples_were_lost_is_shown_as_it_was_last_seen(box, session, reason, gap):
+    ranks = session.ranks(3)
+    ranks[1].thread().runs(500 * MS, "ended helper.py:1")
+    ranks[1].thread().runs(SECOND, LOAD).wait(gap).runs(SECOND, LOAD)
+    ranks[1].runs(SECOND, TRAIN).lose(reason, 2, dur=gap)
+    ranks[1].runs(SECOND, REDUCE)
+    for rank in ranks[0], ranks[2]:
+        rank.runs(2 * SECOND + gap, TRAIN)
+    rows = [row for row in at(session, SECOND + gap // 2 - 1) if row["rank"] == 1]
+    assert [(functions(row), row["age"]) for row in rows] == [
+        (["train"], gap // 2),
+        (["load"], gap // 2),
+    ]
+    done = box.profctl("stacks", session, "--at", moment(SECOND + gap // 2))
+    assert "ranks 0,2 (2 of 3)" in done.stdout and done.stdout.count("last seen") == 2
+    assert done.stdout.startswith("rank 1 (1 of 3)")
+    assert "samples are missing" in done.stderr and " ns" not in done.stderr
+    assert "inside a span" not in done.stderr
+
+
+def test_a_process_whose_interpreter_has_finished_shows_its_last_stack(box, session):
+    job = session.process()
+    job.thread().runs(SECOND, LOAD)
+    job.runs(SECOND, TRAIN).wait(30 * SECOND).exit()
+    assert [(functions(row), row["age"]) for row in at(session, 4 * SECOND - 1)] == [
+        (["train"], 3 * SECOND)
+    ]
+    assert "no Python frames" in box.profctl("stacks", session, "--at", moment(4 * SECOND)).stderr
+    later = box.profctl("stacks", session, "--at", moment(20 * SECOND))
+    assert later.stdout == "" and "until that finishes" in later.stderr
+    assert "no thread is inside a span" in later.stderr
+
+
+def test_a_worker_is_shown_without_its_parents_frames(session):
+    start = "BaseProcess._bootstrap /usr/lib/python3.12/multiprocessing/process.py:314"
+    session.process().stack_is(TRAIN, start, LOAD).wait(SECOND)
+    assert functions(session.rows("stacks")[0]) == ["BaseProcess._bootstrap", "load"]
+
+
+def test_an_export_of_many_sessions_is_refused_in_plain_words(box):
+    hosts, ranks = on_hosts(box, 2)
+    hang(ranks, odd=1)
+    box.profctl("export", *hosts, "-o", "all.db")
+    assert "exported from" in box.profctl("stacks", "./all.db", status=1).stderr
 
 
 def test_a_rank_is_not_odd_for_having_no_dump(session):

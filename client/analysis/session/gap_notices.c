@@ -35,8 +35,11 @@ void gap_sums_append(struct buffer *text, const struct gap_sums *sums)
                       plural(sums->events, are_samples ? "stack sample" : "event", things));
     if (are_samples && sums->duration == 0)
         return;
-    buffer_printf(text, " %s %s", sums->reason->traits & LOSS_NO_HOLE ? "within" : "over",
-                  format_duration(sums->duration).text);
+    if (sums->duration == 1)
+        buffer_append_string(text, " at that moment");
+    else
+        buffer_printf(text, " %s %s", sums->reason->traits & LOSS_NO_HOLE ? "within" : "over",
+                      format_duration(sums->duration).text);
 }
 
 static void describe_reason(struct buffer *line, const struct gap *gaps, size_t count,
@@ -100,11 +103,30 @@ void gaps_report_collectors(struct reader *reader, const struct selection *selec
     }
 }
 
+static int compare_starts(const void *a, const void *b)
+{
+    const struct gap *one = a;
+    const struct gap *other = b;
+    return (one->from > other->from) - (one->from < other->from);
+}
+
+/* Their counts are of their whole times, of which a single moment says nothing. */
+static void widen_to_whole(struct gap *gaps, size_t count)
+{
+    for (struct gap *gap = gaps; gap < gaps + count; gap++) {
+        gap->from = gap->is_cut ? gap->whole.from : gap->from;
+        gap->to = gap->is_cut ? gap->whole.to : gap->to;
+    }
+    ARRAY_SORT(gaps, count, compare_starts);
+}
+
 void gaps_report_for(struct reader *reader, const struct selection *selection,
                      struct notices *notices)
 {
     size_t count = 0;
     AUTO_FREE struct gap *gaps = gaps_find(reader, selection, &count);
+    if (gaps && selection->from < selection->to && selection->from + 1 == selection->to)
+        widen_to_whole(gaps, count);
     gaps_report(gaps, count, notices);
     gaps_report_collectors(reader, selection, notices);
 }

@@ -40,8 +40,9 @@ int session_refuse_plain_export(const struct session *session, struct notices *n
 {
     if (!session->is_plain_export)
         return 0;
-    return FAIL_WITH_NOTICE(notices, -ENOTSUP,
-                            "%s is a plain export, which only `query` and `shell` read, and "
-                            "without a window or filters; use the session %s itself",
-                            session->path, session->summary.name);
+    return FAIL_WITH_NOTICE(
+        notices, -ENOTSUP,
+        "%s is a plain export, which only `query` and `shell` read, and "
+        "without a window or filters; name the sessions that it was exported from instead",
+        session->path);
 }

@@ -1,10 +1,18 @@
 #include "client/analysis/stats/sightings.h"
 
 #include "proto/wire/native_text.h"
+#include "schema/session/gaps.h"
 #include "schema/session/waits.h"
 
 /* A dump that is not known to last stands in for so long, if no sample contradicts it. */
 #define OLDEST_PASSING_DUMP SECOND
+
+/* The times of a loss may be a little off those of the slots that it emptied. */
+#define LOSS_SLACK (100 * MILLISECOND)
+
+enum {
+    MOST_JOINED_LOSSES = 64
+};
 
 struct thread {
     struct sighting sample;
@@ -19,6 +27,7 @@ struct search {
     const struct sightings_request *request;
     struct hash_map threads;
     int64_t sampled_until;
+    int64_t lost_since; /* samples are missing from here to the moment; INT64_MAX if none are */
     bool has_summaries;
 };
 
@@ -32,8 +41,13 @@ static struct thread *thread_of(struct search *search, const struct sample_run *
 static void note(struct search *search, struct sighting *sighting, const struct sample_run *run,
                  int64_t since, int64_t until)
 {
-    *sighting = (struct sighting){true, since,           until,           run->event->ts,
-                                  *run, sighting->stack, sighting->native};
+    *sighting = (struct sighting){.is_found = true,
+                                  .since = since,
+                                  .until = until,
+                                  .taken_ts = run->event->ts,
+                                  .run = *run,
+                                  .stack = sighting->stack,
+                                  .native = sighting->native};
     sighting->run.stack = sighting->run.native = text_of("");
     sighting->run.event = NULL;
     buffer_clear(&sighting->stack);
@@ -45,11 +59,50 @@ static void note(struct search *search, struct sighting *sighting, const struct 
 
 /* ---- Samples ---- */
 
-static void find_samples(struct search *search)
+static bool may_take_samples(const struct search *search, const struct gap *gap)
+{
+    unsigned traits = loss_reason_named(gap->reason)->traits;
+    return (gap->process_id == 0 || gap->process_id == search->request->process_id) &&
+           ((traits & LOSS_OF_SAMPLES) || !(traits & (LOSS_NO_HOLE | LOSS_OF_GPU)));
+}
+
+/* The earliest start of the losses around that time; INT64_MAX if there are none. */
+static int64_t start_of_losses(const struct search *search, int64_t ts)
+{
+    struct selection window = selection_at(&SELECT_ALL, ts - LOSS_SLACK, ts + LOSS_SLACK);
+    size_t count = 0;
+    AUTO_FREE struct gap *gaps = gaps_find(search->reader, &window, &count);
+    int64_t start = INT64_MAX;
+    for (size_t index = 0; gaps && index < count; index++) {
+        if (!gaps[index].is_pending && may_take_samples(search, &gaps[index]))
+            start = MIN(start, gaps[index].whole.from);
+    }
+    return start;
+}
+
+static void find_losses(struct search *search)
+{
+    search->lost_since = start_of_losses(search, search->request->ts);
+    for (int count = 0; search->lost_since != INT64_MAX && count < MOST_JOINED_LOSSES; count++) {
+        int64_t earlier = start_of_losses(search, search->lost_since);
+        if (earlier >= search->lost_since)
+            break;
+        search->lost_since = earlier;
+    }
+}
+
+/* A long run is stored in pieces. */
+static bool goes_on(const struct sighting *sample, const struct sample_run *run)
+{
+    return sample->is_found && sample->until + 1 == run->event->ts &&
+           sample->run.state == run->state && sample->run.system_call_id == run->system_call_id &&
+           text_equal(buffer_text(&sample->stack), run->stack);
+}
+
+static void find_samples(struct search *search, int64_t from, int64_t to)
 {
     const struct sightings_request *request = search->request;
-    int64_t reach = request->takes_last_samples ? OLDEST_LAST_SAMPLE : 1;
-    struct selection window = selection_at(&SELECT_ALL, request->ts - reach, request->ts + 1);
+    struct selection window = selection_at(&SELECT_ALL, from, to);
     CLEANUP(sample_walk_end) struct sample_walk walk;
     sample_walk_start(&walk, search->reader, &window, EVENT_SAMPLES, request->process_id);
     for (struct sample_run run; sample_walk_next(&walk, &run);) {
@@ -58,7 +111,8 @@ static void find_samples(struct search *search)
         int64_t until = run.event->ts + run.event->dur - !run.is_open;
         if (!thread || until < run.event->ts)
             continue;
-        note(search, &thread->sample, &run, run.event->ts, until);
+        int64_t since = goes_on(&thread->sample, &run) ? thread->sample.since : run.event->ts;
+        note(search, &thread->sample, &run, since, until);
         search->sampled_until = MAX(search->sampled_until, until);
     }
 }
@@ -112,11 +166,11 @@ static bool agree(const struct sighting *sample, const struct sighting *dump)
            text_equal(buffer_text(&sample->stack), buffer_text(&dump->stack));
 }
 
-static bool has_ended_by(const struct search *search, const struct sighting *dump)
+static bool has_ended_by(const struct search *search, const struct sighting *sighting)
 {
     return SQL_INT(&search->reader->sql, 0,
                    "SELECT end_ts < ? FROM main.threads WHERE thread_id = ?",
-                   sql_int(search->request->ts), sql_int(dump->run.thread_id));
+                   sql_int(search->request->ts), sql_int(sighting->run.thread_id));
 }
 
 static const struct sighting *choose(const struct search *search, struct thread *thread)
@@ -144,14 +198,32 @@ static const struct sighting *choose(const struct search *search, struct thread 
     return dump;
 }
 
-bool sightings_find(struct reader *reader, const struct sightings_request *request,
-                    void (*take)(void *context, const struct sighting *sighting), void *context)
+/* Any other thread than the main one may simply have left Python, or ended. */
+static const struct sighting *last_of(const struct search *search, struct thread *thread)
+{
+    struct sighting *sample = &thread->sample;
+    if (!sample->is_found || search->has_summaries)
+        return NULL;
+    bool is_cut_off = sample->until >= search->lost_since - sample->run.period;
+    sample->is_last = is_cut_off && !has_ended_by(search, sample);
+    sample->is_last |=
+        SQL_INT(&search->reader->sql, 0, "SELECT tid = ? FROM main.threads WHERE thread_id = ?",
+                sql_int(search->request->main_tid), sql_int(sample->run.thread_id));
+    return sample->is_last ? sample : NULL;
+}
+
+enum absence sightings_find(struct reader *reader, const struct sightings_request *request,
+                            void (*take)(void *context, const struct sighting *sighting),
+                            void *context)
 {
     struct search search = {reader, request, HASH_MAP_OF(struct thread), INT64_MIN};
-    find_samples(&search);
+    find_losses(&search);
+    find_samples(&search, MIN(request->ts, search.lost_since) - OLDEST_LAST_SAMPLE,
+                 request->ts + 1);
     find_dumps(&search);
     MAP_FOR_EACH (struct thread, entry, &search.threads) {
         const struct sighting *chosen = choose(&search, entry.value);
+        chosen = chosen ? chosen : last_of(&search, entry.value);
         if (chosen)
             take(context, chosen);
         buffer_free(&entry.value->sample.stack);
@@ -160,5 +232,7 @@ bool sightings_find(struct reader *reader, const struct sightings_request *reque
         buffer_free(&entry.value->dump.native);
     }
     hash_map_free(&search.threads);
-    return search.has_summaries;
+    if (search.has_summaries)
+        return ABSENCE_EXPIRED;
+    return search.lost_since != INT64_MAX ? ABSENCE_LOST : ABSENCE_NO_PYTHON;
 }

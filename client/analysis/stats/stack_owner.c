@@ -78,12 +78,12 @@ enum code_kind code_kind_of(const struct stack_frame *frame)
     return text_equal(package, text_of("torch")) ? CODE_OF_FRAMEWORK : CODE_OF_PACKAGE;
 }
 
-static bool starts_worker(const struct stack_frame *frame)
+bool frame_starts_worker(struct text function, struct text file)
 {
     static const char *const files[] = {"multiprocessing/process.py", "multiprocess/process.py",
                                         NULL};
-    return text_equal(function_bare_name(frame->function), text_of("_bootstrap")) &&
-           is_one_of(file_in_library(frame->file), files);
+    return text_equal(function_bare_name(function), text_of("_bootstrap")) &&
+           is_one_of(file_in_library(file), files);
 }
 
 static bool is_for_waiting(const struct stack_frame *frame)
@@ -123,7 +123,7 @@ static struct stack_owner describe(struct stack stack)
     const struct stack_frame *innermost = NULL;
     for (size_t index = 0; index < stack.depth; index++) {
         const struct stack_frame *frame = &stack.frames[index];
-        if (starts_worker(frame))
+        if (frame_starts_worker(frame->function, frame->file))
             owner = (struct stack_owner){.first = index, .is_in_worker = true};
         if (!is_real(frame))
             continue;

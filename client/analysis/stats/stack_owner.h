@@ -34,6 +34,9 @@ struct stack_owner stack_innermost_owner(struct stack stack);
 /* Whether the frame is of the same code as the owner's: the user's, or that package's. */
 bool stack_owner_shares_code(const struct stack_owner *owner, const struct stack_frame *frame);
 
+/* Whether a worker of `multiprocessing` begins with this frame. */
+bool frame_starts_worker(struct text function, struct text file);
+
 /* The path of a library's file from where Python imports it, and else the whole path. */
 struct text file_in_library(struct text file);
 

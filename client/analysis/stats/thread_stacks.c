@@ -1,12 +1,19 @@
 #include "client/analysis/stats/thread_stacks.h"
 
 #include "client/analysis/stats/sightings.h"
+#include "client/analysis/stats/stack_owner.h"
+#include "common/procfs.h"
 #include "common/redact.h"
 #include "schema/native/stack_merger.h"
 #include "schema/rows/row_conditions.h"
 
 #define EXCEPTIONS_PER_PROCESS "3"
 #define PROPERTY(name) "iif(json_valid(properties), json_extract(properties, '$." name "'), NULL)"
+
+struct some_processes {
+    int64_t count;
+    int64_t pid; /* of the first */
+};
 
 struct search {
     struct reader *reader;
@@ -17,7 +24,9 @@ struct search {
     struct hash_map processes; /* of struct process */
     struct hash_map places;    /* in `stacks`, by thread */
     const struct process *process;
-    bool has_summaries;
+    bool has_last_sample; /* of that process */
+    bool has_absence[ABSENCE_EXPIRED + 1];
+    struct some_processes shown_earlier[ABSENCE_EXPIRED + 1];
     int64_t unsampled_pid; /* of one whose sample rate is 0 */
 };
 
@@ -46,6 +55,20 @@ bool thread_stack_has(const struct thread_stack *thread, enum frame_kind kind)
             return true;
     }
     return false;
+}
+
+void thread_stack_drop_inherited(struct thread_stack *thread, const struct string_table *texts)
+{
+    struct merged_stack *frames = &thread->frames;
+    for (size_t index = frames->count; index-- > 0;) {
+        const struct merged_frame *frame = &frames->items[index];
+        if (frame->kind == FRAME_PYTHON && frame_starts_worker(frame_text(texts, frame->function),
+                                                               frame_text(texts, frame->file))) {
+            frames->count -= index;
+            memmove(frames->items, frame, frames->count * sizeof *frame);
+            return;
+        }
+    }
 }
 
 void thread_stacks_free(struct thread_stacks *stacks)
@@ -104,6 +127,8 @@ static void take_sighting(void *context, const struct sighting *sighting)
         return;
     int64_t seen_ts = MIN(sighting->until, process->ts);
     thread->is_seen = true;
+    thread->is_old |= sighting->is_last;
+    search->has_last_sample |= sighting->is_last;
     thread->state = run->state;
     if (run->system_call_id)
         thread->system_call =
@@ -118,6 +143,7 @@ static void take_sighting(void *context, const struct sighting *sighting)
     if (sighting->native.size > 0)
         stack_merge(&search->merger, buffer_text(&sighting->native),
                     thread->pid == NO_LABEL ? 0 : (pid_t)thread->pid, &thread->frames);
+    thread_stack_drop_inherited(thread, &search->stacks->texts);
     search->stacks->failed |= thread->frames.failed;
 }
 
@@ -181,6 +207,27 @@ static void describe_ending(struct search *search, sqlite3_stmt *row, struct thr
     facts->has_failed = number != 0 || status != 0 || is_abrupt;
 }
 
+static bool is_stopped_now(int64_t pid)
+{
+    struct process_status status;
+    return pid > 0 && pid <= INT32_MAX && procfs_process_status((pid_t)pid, &status) == 0 &&
+           means_stopped(status.state);
+}
+
+static void describe_silence(const struct search *search, struct process *process)
+{
+    const struct stacks_request *request = search->request;
+    bool has_not_answered = request->asked_ts != 0 && process->ts < request->asked_ts;
+    int64_t silence =
+        (has_not_answered ? MAX(request->moment, request->asked_ts) : request->moment) -
+        process->ts;
+    /* The pids of several sessions may be those of other hosts. */
+    process->facts.is_stopped =
+        has_not_answered && !search->reader->members && is_stopped_now(process->facts.pid);
+    process->facts.is_old = process->facts.is_stopped || silence > USUAL_SILENCE;
+    process->silence = has_not_answered || process->facts.is_old ? silence : 0;
+}
+
 static struct process describe_process(struct search *search, sqlite3_stmt *row)
 {
     int64_t moment = search->request->moment;
@@ -200,8 +247,8 @@ static struct process describe_process(struct search *search, sqlite3_stmt *row)
     process.facts.step = is_in_step ? step.number : NO_LABEL;
     if (sqlite3_column_int(row, HAS_ENDED))
         describe_ending(search, row, &process.facts);
-    else if (moment - process.ts > USUAL_SILENCE)
-        process.silence = moment - process.ts;
+    else
+        describe_silence(search, &process);
     return process;
 }
 
@@ -217,16 +264,38 @@ static void add_process(struct search *search, sqlite3_stmt *row)
     search->process = process;
     bool is_latest =
         request->has_ended_ones || request->asked_ts != 0 || process->ts < request->moment;
-    struct sightings_request wanted = {process->facts.process_id, process->ts, is_latest,
+    struct sightings_request wanted = {process->facts.process_id, process->main_tid, process->ts,
+                                       is_latest,
                                        request->asked_ts ? request->asked_ts : INT64_MAX};
     size_t count = search->stacks->count;
-    search->has_summaries |= sightings_find(search->reader, &wanted, take_sighting, search);
+    search->has_last_sample = false;
+    enum absence absence = sightings_find(search->reader, &wanted, take_sighting, search);
+    search->has_absence[absence] = true;
+    if (search->has_last_sample && search->shown_earlier[absence].count++ == 0)
+        search->shown_earlier[absence].pid = process->facts.pid;
     if (search->stacks->count == count && sqlite3_column_int(row, IS_UNSAMPLED))
         search->unsampled_pid = process->facts.pid;
 }
 
+static void explain_last_samples(struct some_processes some, const char *cause,
+                                 struct notices *notices)
+{
+    if (some.count == 1)
+        NOTICE(notices, "pid %lld is shown as it was last seen: %s", (long long)some.pid, cause);
+    else if (some.count > 1)
+        NOTICE(notices, "pid %lld and %lld more are shown as they were last seen: %s",
+               (long long)some.pid, (long long)some.count - 1, cause);
+}
+
 static void explain_absence(const struct search *search, struct notices *notices)
 {
+    explain_last_samples(
+        search->shown_earlier[ABSENCE_LOST],
+        "that moment's samples are missing, as when a process is stopped or starved", notices);
+    explain_last_samples(search->shown_earlier[ABSENCE_NO_PYTHON],
+                         "there were no Python frames at that moment, as when the interpreter has "
+                         "finished and the process is exiting",
+                         notices);
     bool has_any = false;
     for (size_t index = 0; index < search->stacks->count; index++)
         has_any |= search->stacks->threads[index].is_seen;
@@ -239,11 +308,14 @@ static void explain_absence(const struct search *search, struct notices *notices
         return;
     else if (search->processes.count == 0)
         NOTICE(notices, "there are no stack samples, as no recorded process was running");
-    else if (search->has_summaries)
+    else if (search->has_absence[ABSENCE_EXPIRED])
         NOTICE(notices, "the stack samples of that moment have expired; `profctl stats` has their "
                         "sums for its minute");
+    else if (search->has_absence[ABSENCE_LOST])
+        NOTICE(notices, "there are no stack samples of that moment, from which events are missing");
     else
-        NOTICE(notices, "there are no stack samples of that moment: only Python is sampled, and "
+        NOTICE(notices, "there are no stack samples of that moment: only Python is sampled, from "
+                        "just after its interpreter starts until that finishes, and "
                         "other threads only once they have been blocked for a second");
 }
 

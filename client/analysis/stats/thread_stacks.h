@@ -22,8 +22,10 @@ struct thread_stack {
 
     uint32_t ending; /* of its process, such as "was killed by signal 9 (Killed)" */
     bool has_failed;
+    bool is_stopped; /* its process is so now, by a signal or a debugger */
 
     bool is_seen; /* else only its exception is known */
+    bool is_old;  /* it should have been seen since, and was not */
     enum sample_state state;
     uint32_t system_call;
     bool holds_gil;
@@ -63,7 +65,7 @@ int thread_stacks_find(struct session *session, const struct selection *selectio
                        const struct stacks_request *request, struct thread_stacks *stacks,
                        struct notices *notices);
 
-/* Sorts the threads into groups: first the ranks' main threads, from the rarest stack on. */
+/* Sorts the threads into groups: first the ranks' main threads, from the oddest on. */
 void thread_stacks_group(struct thread_stacks *stacks);
 
 /* It takes over the frames. */
@@ -72,6 +74,15 @@ void thread_stacks_add(struct thread_stacks *stacks, struct thread_stack thread)
 static inline uint32_t thread_stacks_text(struct thread_stacks *stacks, struct text text)
 {
     return frame_text_number(&stacks->texts, text, &stacks->failed);
+}
+
+/* Drops the frames that a forked worker has from its parent. */
+void thread_stack_drop_inherited(struct thread_stack *thread, const struct string_table *texts);
+
+/* Of a state's letter in /proc. */
+static inline bool means_stopped(char letter)
+{
+    return letter == 'T' || letter == 't';
 }
 
 bool thread_stack_has(const struct thread_stack *thread, enum frame_kind kind);

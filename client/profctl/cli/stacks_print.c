@@ -153,7 +153,7 @@ static const char *words_for(enum sample_state state)
 static void print_state(struct printing *printing, const struct thread_stack *common)
 {
     struct buffer *line = &printing->line;
-    if (common->age >= NOTABLE_TIME)
+    if (common->age >= NOTABLE_TIME || common->is_old)
         buffer_printf(line, "last seen %s earlier, ", format_duration(common->age).text);
     else if (common->ending)
         buffer_append_string(line, "last seen ");
@@ -213,6 +213,12 @@ static void print_group(struct printing *printing, bool shows_hosts)
     if (common.ending) {
         append_text(printing, printing->group->process_count > 1 ? "each process " : "the process ",
                     common.ending, "");
+        print_line(printing, "  ");
+    }
+    if (common.is_stopped) {
+        buffer_printf(&printing->line,
+                      "%s process is stopped by a signal, such as SIGSTOP, or by a debugger",
+                      printing->group->process_count > 1 ? "each" : "the");
         print_line(printing, "  ");
     }
     if (common.exception)

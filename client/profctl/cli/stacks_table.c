@@ -3,10 +3,10 @@
 #include "common/json.h"
 
 static const char *const columns[] = {
-    "pid",       "rank",       "process",  "tid",         "thread",        "step",
-    "depth",     "name",       "category", "dur",         "start_unknown", "args",
-    "host",      "group",      "state",    "system_call", "state_dur",     "age",
-    "holds_gil", "gil_holder", "frames",   "exception",   "traceback",     "ending"};
+    "pid",       "rank",        "process",   "tid",           "thread",    "step",       "depth",
+    "name",      "category",    "dur",       "start_unknown", "args",      "host",       "group",
+    "state",     "system_call", "state_dur", "age",           "holds_gil", "gil_holder", "frames",
+    "exception", "traceback",   "ending",    "stopped"};
 
 enum {
     SPAN_COLUMN_COUNT = 13
@@ -85,6 +85,7 @@ static void fill_thread_cells(struct cell *cells, const struct string_table *tex
         cell_unless_empty(frame_text(texts, thread->exception)),
         cell_unless_empty(frame_text(texts, thread->traceback)),
         cell_unless_empty(frame_text(texts, thread->ending)),
+        cell_number(CELL_BOOLEAN, thread->is_stopped),
     };
     _Static_assert(SPAN_COLUMN_COUNT + COUNT_OF(own) == COUNT_OF(columns),
                    "a cell for each column");

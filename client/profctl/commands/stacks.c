@@ -30,10 +30,10 @@ static int print_stacks(struct view *view, struct stacks_request *request)
     request->context = &rows;
     if (say_outcome(stacks_find(&view->session, &view->selection, request, &unsaid)) != 0)
         return EXIT_FAILURE;
-    if (rows.span_count == 0)
+    if (rows.span_count == 0 && stacks.count == 0)
         say("no thread is inside a span");
     if (format == TABLE_ALIGNED)
-        return rows.span_count > 0 || stacks.count == 0 ? table_end(&rows.table) : 0;
+        return rows.span_count > 0 ? table_end(&rows.table) : 0;
     bool has_all = option_value(view->arguments, OPTION_ALL_THREADS);
     if (stacks_table_add_other_threads(&rows, has_all) > 0 && rows.table.row_count == 0)
         say("--all-threads lists the threads that have only C frames");

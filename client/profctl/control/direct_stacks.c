@@ -42,6 +42,7 @@ static void add_thread(void *context, const struct thread_dump *dump)
                                 python_reader_text(python, frame->function),
                                 python_reader_text(python, frame->file), frame->line);
     stack_merge(&reading->merger, buffer_text(dump->native), reading->dumper.pid, &thread.frames);
+    thread_stack_drop_inherited(&thread, &stacks->texts);
     if (dump->is_torn)
         say("thread %d has no Python frames here, as they changed each time that they were read; "
             "try again",
@@ -83,6 +84,7 @@ int direct_stacks_read(pid_t pid, struct thread_stacks *stacks)
                               .parent_pid = status.parent,
                               .rank = NO_LABEL,
                               .step = NO_LABEL,
+                              .is_stopped = means_stopped(status.state),
                               .is_seen = true,
                               .process = thread_stacks_text(stacks, text_of(status.name))};
     struct tid_list threads = {0};
