@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -236,7 +237,22 @@ def test_a_request_takes_in_threads_that_overfill_the_queue(box, start):
         os.read(0, 1)
     """
     job = start(box.python, box.write(script), env={"PROFD_QUEUE_SIZE": "8M"})
+    tasks = Path(f"/proc/{job.own_pid}/task")
+
+    def senders():
+        stats = (path.read_text() for path in tasks.glob("*/stat"))
+        return [stat.split()[2] for stat in stats if "(profd-sender)" in stat]
+
+    # The job answers while the daemon acknowledges nothing.
+    box.wait_until(lambda: box.query("SELECT 1 FROM stack_samples LIMIT 1"))
+    os.kill(job.own_pid, signal.SIGSTOP)
     box.profctl("stacks", "s", status=None)
+    box.daemon.send_signal(signal.SIGSTOP)
+    try:
+        os.kill(job.own_pid, signal.SIGCONT)
+        box.wait_until(lambda: all(senders() == ["S"] for _ in range(5)))
+    finally:
+        box.daemon.send_signal(signal.SIGCONT)
     box.wait_until(lambda: box.column("SELECT count(DISTINCT tid) FROM stack_dumps") == [601])
     job.communicate("")
 
@@ -308,16 +324,17 @@ def test_a_wait_that_keeps_coming_back_is_dumped_a_few_times_only(box):
 @slow
 def test_many_deep_threads_use_up_their_allowance_and_not_the_main_threads(box):
     script = """
-        import threading, time
+        import sys, threading, time
+        sys.setrecursionlimit(9999)
         def descend(depth): list(map(descend, [depth - 1])) if depth else time.sleep(1000)
-        for depth in range(100, 260):
+        for depth in range(1000, 1040):
             threading.Thread(target=descend, args=[depth], daemon=True).start()
         for _ in range(70): time.sleep(0.1)
         time.sleep(2.5)
     """
     box.record(script)
     ((helpers, main),) = box.query("SELECT sum(tid <> pid), sum(tid = pid) FROM stack_dumps")
-    assert 10 < helpers < 80 and main == 1
+    assert 4 < helpers < 16 and main == 1
     # Half of the allowance, and the one dump that passes it.
     words = re.findall(rb"[0-9a-f]+:[0-9a-f+]+ ", stored_dumps(box))
     assert 200 << 10 < sum(map(len, words)) < (512 + 64) << 10
