@@ -57,6 +57,9 @@ PROFD_FUNCTION_ void profd_collector_start_worker(void);
 PROFD_FUNCTION_ void profd_collector_follow_audit_events(void);
 PROFD_FUNCTION_ void profd_collector_leave_exceptions(void);
 
+/* For another audit hook, with the arguments of the event `ctypes.dlsym`. */
+PROFD_FUNCTION_ void profd_collector_see_ctypes_look_up(void *details);
+
 /* On the main thread, the first ends the library's thread until the second is called, and returns
  * true. Events wait in their rings meanwhile. */
 PROFD_FUNCTION_ bool profd_collector_dismiss_thread(void);

@@ -1,6 +1,5 @@
 /* One audit hook serves all, as each is called for every id() and the like. */
 #include "client/include/profd_python.h"
-#include "client/lib/python_ctypes.h"
 #include "client/lib/python_exceptions.h"
 #include "client/lib/python_symbol.h"
 
@@ -19,7 +18,7 @@ static int on_audit_event(const char *event, void *details, void *unused)
     else if (is_event(event, "object.__getattr__"))
         python_exceptions_on_attribute(details);
     else if (is_event(event, "ctypes.dlsym"))
-        python_ctypes_on_look_up(details);
+        profd_collector_see_ctypes_look_up(details);
     return 0;
 }
 
@@ -30,7 +29,6 @@ void profd_collector_follow_audit_events(void)
     void (*clear_error)(void) = python_symbol("PyErr_Clear");
     if (!add_hook || !clear_error || !python_exceptions_open())
         return;
-    python_ctypes_open();
     add_hook(on_audit_event, NULL);
     clear_error();
 }

@@ -1,7 +1,10 @@
-#include "client/lib/python_ctypes.h"
-
+/* A program may enter a namespace through ctypes. That asks the C library itself for the function,
+ * and so passes over the preload collector's. For that one look-up, the library object is therefore
+ * lent the collector's handle. */
+#include "client/include/profd_python.h"
 #include "client/lib/isolation.h"
 #include "client/lib/python_symbol.h"
+#include "common/buffer.h"
 
 #include <gnu/lib-names.h>
 #include <string.h>
@@ -34,6 +37,19 @@ static void *open_library(const char *name, int flags)
     return handle;
 }
 
+/* It need not have been preloaded. */
+static void *open_collector(void)
+{
+    Dl_info own;
+    const char *slash = dladdr(&python, &own) ? strrchr(own.dli_fname, '/') : NULL;
+    if (!slash)
+        return NULL;
+    AUTO_BUFFER path = {0};
+    buffer_printf(&path, "%.*s/profd/libprofd_preload.so", (int)(slash - own.dli_fname),
+                  own.dli_fname);
+    return path.failed ? NULL : open_library(buffer_string(&path), RTLD_LOCAL);
+}
+
 static void set_handle(void *library, void *handle)
 {
     void *number = python.from_pointer(handle);
@@ -61,29 +77,16 @@ static void lend_handle(void *library, const char *name)
     python.clear_error();
     void *libc = open_library(LIBC_SO, RTLD_NOLOAD);
     bool is_from_libc = handle && libc && dlsym(handle, name) == dlsym(libc, name);
-    void *program = is_from_libc ? open_library(NULL, 0) : NULL;
-    if (!program || python.add_pending_call(end_loan, NULL) < 0)
+    void *collector = is_from_libc ? open_collector() : NULL;
+    if (!collector || python.add_pending_call(end_loan, NULL) < 0)
         return;
     python.hold(library);
     loan.library = library;
     loan.own_handle = handle;
-    set_handle(library, program);
+    set_handle(library, collector);
 }
 
-/* Pending calls run on the main thread, before another can have the GIL. */
-void python_ctypes_on_look_up(void *details)
-{
-    if (gettid() != getpid() || loan.library)
-        return;
-    void *library = NULL;
-    const char *name = NULL;
-    if (!python.parse(details, "Os", &library, &name))
-        python.clear_error();
-    else if (strcmp(name, "unshare") == 0 || strcmp(name, "setns") == 0)
-        lend_handle(library, name);
-}
-
-void python_ctypes_open(void)
+static void find_functions(void)
 {
     /* Every Python that has audit hooks has these. */
     python.add_pending_call = python_symbol("Py_AddPendingCall");
@@ -95,4 +98,19 @@ void python_ctypes_open(void)
     python.hold = python_symbol("Py_IncRef");
     python.release = python_symbol("Py_DecRef");
     python.clear_error = python_symbol("PyErr_Clear");
+}
+
+/* Pending calls run on the main thread, before another can have the GIL. */
+void profd_collector_see_ctypes_look_up(void *details)
+{
+    if (gettid() != getpid() || loan.library)
+        return;
+    if (!python.parse)
+        find_functions();
+    void *library = NULL;
+    const char *name = NULL;
+    if (!python.parse(details, "Os", &library, &name))
+        python.clear_error();
+    else if (strcmp(name, "unshare") == 0 || strcmp(name, "setns") == 0)
+        lend_handle(library, name);
 }

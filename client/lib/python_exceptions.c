@@ -11,6 +11,7 @@
 
 enum {
     KEPT_FRAMES = 30, /* the innermost */
+    MOST_CAUSES = 4,
     MOST_FRAMES = 1000000,
     LONGEST_NAME = 1024,
     LONGEST_MESSAGE = 16 * 1024,
@@ -25,6 +26,7 @@ static struct {
     void *(*PyObject_GetAttrString)(void *object, const char *name);
     int (*PyObject_SetAttrString)(void *object, const char *name, void *value);
     void *(*PyObject_CallFunctionObjArgs)(void *function, ...);
+    int (*PyObject_IsTrue)(void *object);
     void *(*PyObject_Str)(void *object);
     void *(*PyObject_Type)(void *object);
     void *(*PyUnicode_AsEncodedString)(void *text, const char *encoding, const char *errors);
@@ -35,6 +37,7 @@ static struct {
     void (*PyErr_GetExcInfo)(void **type, void **exception, void **traceback);
     void (*PyErr_Clear)(void);
     void *(*PyInterpreterState_Get)(void);
+    void (*Py_IncRef)(void *object);
     void (*Py_DecRef)(void *object);
     void **PyExc_BaseException;
     void **PyExc_KeyboardInterrupt;
@@ -140,25 +143,73 @@ static bool is_a(void *exception, void **type)
     return python.PyErr_GivenExceptionMatches(exception, *type);
 }
 
+static bool is_exception(void *object)
+{
+    AUTO_OBJECT type = object ? python.PyObject_Type(object) : NULL;
+    return type && is_a(type, python.PyExc_BaseException);
+}
+
+static void append_message(struct buffer *text, void *exception, size_t limit)
+{
+    AUTO_BUFFER name = {0};
+    AUTO_BUFFER message = {0};
+    append_type_name(&name, exception);
+    append_str(&message, exception, limit);
+    buffer_printf(text, "%s%s%s", buffer_string(&name), message.size > 0 ? ": " : "",
+                  buffer_string(&message));
+}
+
+/* What it was raised from, or the first of its group, or what was being handled. NULL if none. */
+static void *cause_of(void *exception)
+{
+    AUTO_OBJECT given = attribute(exception, "__cause__");
+    AUTO_OBJECT group = attribute(exception, "exceptions");
+    AUTO_OBJECT context = attribute(exception, "__context__");
+    AUTO_OBJECT is_hidden = attribute(exception, "__suppress_context__");
+    void *causes[] = {given, group ? python.PyTuple_GetItem(group, 0) : NULL, NULL};
+    python.PyErr_Clear();
+    causes[2] = is_hidden && python.PyObject_IsTrue(is_hidden) == 0 ? context : NULL;
+    for (size_t index = 0; index < COUNT_OF(causes); index++) {
+        if (is_exception(causes[index])) {
+            python.Py_IncRef(causes[index]);
+            return causes[index];
+        }
+    }
+    return NULL;
+}
+
+/* The earliest first, as Python prints them. */
+static void append_causes(struct buffer *text, void *exception)
+{
+    void *causes[MOST_CAUSES] = {0};
+    size_t count = 0;
+    while (count < MOST_CAUSES && (exception = cause_of(exception)))
+        causes[count++] = exception;
+    while (count-- > 0) {
+        append_traceback(text, causes[count]);
+        append_message(text, causes[count], LONGEST_NAME);
+        buffer_append_string(text, "\nThat led to:\n");
+        release(&causes[count]);
+    }
+}
+
 static void report(void *exception)
 {
-    AUTO_OBJECT type = exception ? python.PyObject_Type(exception) : NULL;
-    if (!type || watch.is_left_to_package || !is_a(type, python.PyExc_BaseException) ||
-        is_a(type, python.PyExc_KeyboardInterrupt) || is_a(type, python.PyExc_SystemExit))
+    if (watch.is_left_to_package || !is_exception(exception) ||
+        is_a(exception, python.PyExc_KeyboardInterrupt) || is_a(exception, python.PyExc_SystemExit))
         return;
     AUTO_BUFFER name = {0};
     AUTO_BUFFER message = {0};
     AUTO_BUFFER traceback = {0};
     append_type_name(&name, exception);
-    buffer_printf(&message, "%s: ", buffer_string(&name));
-    size_t size = message.size;
-    append_str(&message, exception, LONGEST_MESSAGE);
+    append_message(&message, exception, LONGEST_MESSAGE);
+    append_causes(&traceback, exception);
     append_traceback(&traceback, exception);
     profd_arg_next();
     profd_arg_string("exception", buffer_string(&name));
     profd_arg_int("uncaught", 1);
     profd_arg_string("traceback", buffer_string(&traceback));
-    profd_error(buffer_string(message.size > size ? &message : &name));
+    profd_error(buffer_string(&message));
 }
 
 /* ---- Threads ---- */
@@ -266,12 +317,12 @@ bool python_exceptions_open(void)
 {
     if (watch.interpreter || !FIND(PySys_GetObject) || !FIND(PyDict_GetItemString) ||
         !FIND(PyTuple_GetItem) || !FIND(PyObject_GetAttrString) || !FIND(PyObject_SetAttrString) ||
-        !FIND(PyObject_CallFunctionObjArgs) || !FIND(PyObject_Str) || !FIND(PyObject_Type) ||
-        !FIND(PyUnicode_AsEncodedString) || !FIND(PyBytes_AsString) || !FIND(PyCFunction_NewEx) ||
-        !FIND(PyException_GetTraceback) || !FIND(PyErr_GivenExceptionMatches) ||
-        !FIND(PyErr_GetExcInfo) || !FIND(PyErr_Clear) || !FIND(PyInterpreterState_Get) ||
-        !FIND(Py_DecRef) || !FIND(PyExc_BaseException) || !FIND(PyExc_KeyboardInterrupt) ||
-        !FIND(PyExc_SystemExit))
+        !FIND(PyObject_CallFunctionObjArgs) || !FIND(PyObject_IsTrue) || !FIND(PyObject_Str) ||
+        !FIND(PyObject_Type) || !FIND(PyUnicode_AsEncodedString) || !FIND(PyBytes_AsString) ||
+        !FIND(PyCFunction_NewEx) || !FIND(PyException_GetTraceback) ||
+        !FIND(PyErr_GivenExceptionMatches) || !FIND(PyErr_GetExcInfo) || !FIND(PyErr_Clear) ||
+        !FIND(PyInterpreterState_Get) || !FIND(Py_IncRef) || !FIND(Py_DecRef) ||
+        !FIND(PyExc_BaseException) || !FIND(PyExc_KeyboardInterrupt) || !FIND(PyExc_SystemExit))
         return false;
     watch.interpreter = python.PyInterpreterState_Get();
     hook_threads();

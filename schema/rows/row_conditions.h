@@ -7,8 +7,10 @@
 /* Its `source_id` for another file, which has no sources. */
 #define SOURCE_ID_ELSEWHERE "iif(" IS_ONLY_SEEN ", 0, NULL)"
 
-/* Of `errors`. */
-#define IS_UNCAUGHT "(args GLOB '*\"uncaught\":1[,}]*')"
+/* Of `errors`. Format 1 has no mark for them, so there the form of the arguments tells. */
+#define IS_UNCAUGHT                                                                                \
+    "(args GLOB '*\"uncaught\":1[,}]*' OR args GLOB '{\"exception\":*\",\"traceback\":\"  File "   \
+    "*')"
 
 /* Of `processes`. */
 #define HAS_FAILED                                                                                 \

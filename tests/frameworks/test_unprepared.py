@@ -14,7 +14,7 @@ TRAIN = """
         sql = f"SELECT stack FROM stack_samples WHERE pid = {os.getpid()}"
         query = [sys.argv[2], "query", "-s", "s", "--format", "json", sql]
         deadline = time.monotonic() + 60
-        while b"wait_for_a_sample" not in subprocess.check_output(query):
+        while b"wait_for_a_sample" not in subprocess.check_output(query, stderr=subprocess.DEVNULL):
             assert time.monotonic() < deadline
             time.sleep(0.05)
     def begin_worker(number): wait_for_a_sample()
@@ -185,6 +185,7 @@ def test_helpers_that_leave_abruptly_are_no_deaths(recording):
         with multiprocessing.get_context("fork").Pool(1) as pool:
             pool.apply(wait_for_the_library)
         if os.fork() == 0:
+            profd.instant("child")
             wait_for_the_library()
             os._exit(0)
         os.wait()
@@ -245,7 +246,7 @@ def test_a_session_does_not_take_the_gpu_from_torch_profiler(gpu_job):
         with torch.profiler.profile():
             subprocess.run([sys.argv[1], "start", "s"], check=True)
             query = [sys.argv[1], "query", "-s", "s", "SELECT state FROM gpu_status"]
-            wait_until(lambda: b"held" in subprocess.check_output(query))
+            wait_until(lambda: b"held" in subprocess.check_output(query, stderr=subprocess.DEVNULL))
             assert not driver.ask("subscribed")
     """
     on_gpu(gpu_job, script, gpu_job.programs / "profctl")

@@ -151,13 +151,8 @@ def need_package(box):
         pytest.skip("the package does not serve this Python")
 
 
-@pytest.mark.parametrize(
-    ("way", "through"),
-    [
-        ("imported", "os"),
-        *(("preloaded", each) for each in ("os", "ctypes.CDLL('libc.so.6')", "ctypes.CDLL(None)")),
-    ],
-)
+@pytest.mark.parametrize("way", ["imported", "preloaded"])
+@pytest.mark.parametrize("through", ["os", "ctypes.CDLL('libc.so.6')", "ctypes.CDLL(None)"])
 def test_a_user_namespace_can_be_entered(box, cpython, way, through):
     need_namespaces()
     box.python = cpython

@@ -55,6 +55,27 @@ def test_those_of_a_thread_and_the_main_one_are_in_errors_stacks_and_doctor(box)
     assert "line 11, in <module>" in box.profctl("doctor", "s", status=None).stdout
 
 
+@pytest.mark.parametrize("start", ["", "import profd"])
+@pytest.mark.parametrize(
+    ("raising", "has_cause"),
+    [
+        ("raise ValueError('last') from error", True),
+        pytest.param("raise ValueError('last')", True, marks=slow),
+        pytest.param("raise ValueError('last') from None", False, marks=slow),
+        pytest.param("raise ExceptionGroup('last', [error]) from None", True, marks=slow),
+        pytest.param("error.__cause__ = error; raise ValueError('last')", True, marks=slow),
+    ],
+)
+def test_what_led_to_it_is_kept(box, start, raising, has_cause):
+    if box.script(f"{start}\nExceptionGroup", status=None).returncode != 0:
+        pytest.skip("this Python has no groups, or the package does not serve it")
+    script = f"{start}{FAILS}try: fails()\nexcept Bad as error: {raising}"
+    [(message, traceback)] = errors_of(box, script)
+    cause, _, own = traceback.rpartition("Bad: no batch\nThat led to:\n")
+    assert "last" in message and "line 10, in <module>" in own and "in fails" not in own
+    assert ("line 4, in fails" in cause) == has_cause
+
+
 @slow
 def test_an_error_that_the_job_reports_with_a_traceback_is_not_an_uncaught_one(box):
     if box.script("import profd", status=None).returncode != 0:

@@ -209,6 +209,15 @@ def test_a_saved_window_has_the_dumps_of_the_waits_that_reach_into_it(box, sessi
     assert kept == [earlier.pid, later.pid, ending.pid]
 
 
+def test_an_exception_as_format_1_has_it_is_an_uncaught_one(session):
+    job = session.process().runs(SECOND, TRAIN)
+    job.error("KeyError: 1", exception="KeyError", traceback='  File "a.py", line 1, in f\n').exit(
+        1
+    )
+    assert session.query("SELECT count(*) FROM uncaught_errors") == [(1,)]
+    assert "nothing caught" in session.text("stacks")
+
+
 def test_a_dump_is_not_believed_against_a_sample_or_across_a_hole(session):
     python, plain = session.process(), session.process()
     dumped(blocked(python, TRAIN).wait(SECOND), TRAIN, waited=SECOND).wait(SECOND)

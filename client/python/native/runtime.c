@@ -86,6 +86,8 @@ static int on_audit_event(const char *event, PyObject *details, void *report)
         Py_XDECREF(call_hook(report, details));
         /* An error from here would keep the job's traceback from being printed. */
         PyErr_Clear();
+    } else if (UNLIKELY(event[0] == 'c') && strcmp(event, "ctypes.dlsym") == 0) {
+        profd_collector_see_ctypes_look_up(details);
     }
     return 0;
 }

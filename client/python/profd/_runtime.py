@@ -11,18 +11,40 @@ from profd._exceptions import type_name
 from profd._imports import when_imported
 from profd._values import plain_text
 
+_MOST_CAUSES = 4
+
+
+def _message(exception: BaseException) -> str:
+    name, message = type_name(exception), plain_text(exception)
+    return f"{name}: {message}" if message else name
+
+
+def _frames(exception: BaseException) -> str:
+    import traceback
+
+    return "".join(traceback.format_tb(exception.__traceback__, limit=-30))
+
+
+def _cause_of(exception: BaseException) -> BaseException | None:
+    if exception.__cause__ is not None:
+        return exception.__cause__
+    if isinstance(exception, BaseExceptionGroup):
+        first: BaseException = exception.exceptions[0]
+        return first
+    return None if exception.__suppress_context__ else exception.__context__
+
 
 def _report_uncaught(exception: object) -> None:
     if not isinstance(exception, BaseException) or isinstance(
         exception, KeyboardInterrupt | SystemExit
     ):
         return
-    import traceback
-
-    name, message = type_name(exception), plain_text(exception)
-    frames = traceback.format_tb(exception.__traceback__, limit=-30)
-    text = f"{name}: {message}" if message else name
-    _native.error(text, exception=name, uncaught=1, traceback="".join(frames))
+    frames, cause = _frames(exception), _cause_of(exception)
+    for _ in range(_MOST_CAUSES):
+        if cause is not None:
+            frames = f"{_frames(cause)}{_message(cause)[:1024]}\nThat led to:\n{frames}"
+            cause = _cause_of(cause)
+    _native.error(_message(exception), exception=type_name(exception), uncaught=1, traceback=frames)
 
 
 def _report_from_main(hook: Any, kind: Any, exception: BaseException, traceback: Any) -> None:

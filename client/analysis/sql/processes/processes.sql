@@ -11,10 +11,10 @@ WHERE end_ts NOTNULL AND json_valid(properties)
   AND ifnull(CAST(json_extract(properties, '$.exit_status') AS INTEGER) <> 0,
              end_reason = 'abrupt' OR end_reason = 'unknown' AND uid NOTNULL);
 
--- The exceptions that left a main thread.
+-- The exceptions that left a main thread. In format 1 only the form of their arguments tells.
 CREATE VIEW uncaught_errors AS
 SELECT process_id, ts FROM main.errors CROSS JOIN main.processes USING (process_id)
-WHERE tid IS own_pid AND args GLOB '*"uncaught":1[,}]*';
+WHERE tid IS own_pid AND (args GLOB '*"uncaught":1[,}]*' OR args GLOB '{"exception":*","traceback":"  File *');
 
 -- The stretches that each process's recording misses. A loss without a process is its whole host's, and
 -- among many sessions each host is a process.
