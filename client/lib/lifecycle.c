@@ -90,7 +90,7 @@ static void before_fork(void)
     modules_before_fork();
     sender_lock();
     slots_lock();
-    names_lock();
+    names_before_fork();
     forking.section = section;
     forking.depth_at_fork = ranges_program_depth((struct slot_writer *)section.thread);
 }
@@ -98,7 +98,7 @@ static void before_fork(void)
 static void after_fork_in_parent(void)
 {
     struct isolation section = forking.section;
-    names_unlock();
+    names_after_fork();
     slots_unlock();
     sender_unlock();
     modules_after_fork();
@@ -116,9 +116,7 @@ static void after_fork_in_child(void)
     forking.thread = pthread_self();
     forking.has_forked = true;
     forking.section.thread = (struct profd_thread *)&new_thread_stand_in;
-    names_unlock();
-    names_copy_to(NULL);
-    names_lock();
+    names_drop_copy();
     delayed_start_drop();
     sender_drop();
     pthread_setspecific(thread_exit_key, NULL);

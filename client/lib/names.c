@@ -28,6 +28,7 @@ static struct {
     uint32_t count;
     uint64_t uncounted_overflows;
     struct region_header *copy;
+    pthread_t forker; /* the thread that holds the lock through a fork; else 0 */
 } table = {.lock = PTHREAD_MUTEX_INITIALIZER, .size = FIRST_ENTRY_OFFSET};
 
 void names_lock(void)
@@ -43,7 +44,7 @@ void names_unlock(void)
 static void update_copy(void)
 {
     struct region_header *header = table.copy;
-    if (!header)
+    if (!header || LOAD_RELAXED(table.forker))
         return;
     if (table.memory) {
         memcpy((char *)header + REGION_NAMES_OFFSET + header->names_size,
@@ -54,6 +55,24 @@ static void update_copy(void)
         shared_memory_count_loss(&header->losses[PROFD__LOSS_REASON__NAME_OVERFLOW],
                                  table.uncounted_overflows, 0);
     table.uncounted_overflows = 0;
+}
+
+void names_before_fork(void)
+{
+    names_lock();
+    STORE_RELAXED(table.forker, pthread_self());
+}
+
+void names_drop_copy(void)
+{
+    table.copy = NULL;
+}
+
+void names_after_fork(void)
+{
+    STORE_RELAXED(table.forker, 0);
+    update_copy();
+    names_unlock();
 }
 
 size_t names_limit(size_t most)
@@ -130,7 +149,10 @@ static uint32_t intern(uint32_t category, const char *string)
         return handle;
 
     ISOLATED_SECTION(section);
-    names_lock();
+    /* A fork handler that is older than ours runs inside them. */
+    bool has_lock = pthread_equal(LOAD_RELAXED(table.forker), pthread_self());
+    if (!has_lock)
+        names_lock();
     if (map_memory())
         handle = find(table.memory, category, text, bucket);
     if (!handle && table.memory)
@@ -139,7 +161,8 @@ static uint32_t intern(uint32_t category, const char *string)
         table.uncounted_overflows++;
         update_copy();
     }
-    names_unlock();
+    if (!has_lock)
+        names_unlock();
     return handle;
 }
 

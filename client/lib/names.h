@@ -10,5 +10,9 @@ void names_copy_to(struct region_header *header);
 void names_lock(void);
 void names_unlock(void);
 
+void names_before_fork(void);
+void names_drop_copy(void); /* in the child, before the next */
+void names_after_fork(void);
+
 /* Holds the table to this many bytes, or to those that it has if they are more. Returns which. */
 size_t names_limit(size_t most);

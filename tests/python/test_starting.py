@@ -246,6 +246,26 @@ def test_a_fork_sees_no_thread_once_a_library_has_ended_its_own(box, cpython):
     box.script(program(script))
 
 
+def test_a_fork_handler_that_is_older_than_profds_may_call_it(box):
+    box.start_daemon()
+    box.profctl("start", "s")
+    box.script("""
+        import ctypes, os
+        def use(when):
+            profd.instant("in " + when, where=when)
+            with profd.span("around " + when): profd.counter("of " + when, 1)
+            profd.step(1); profd.error(when)
+        handlers = [ctypes.PYFUNCTYPE(None)(lambda when=when: use(when)) for when in "abc"]
+        ctypes.PyDLL(None)["__register_atfork"](*handlers, None)
+        import profd; profd.instant("before")
+        if (child := os.fork()) == 0: os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+        with profd.span("around a"): pass
+    """)
+    box.profctl("stop", "s")
+    assert box.column("SELECT name FROM spans WHERE name GLOB 'around*'") == ["around a"]
+
+
 def test_without_the_preload_only_the_children_of_multiprocessing_start(box):
     script = """
         import multiprocessing, profd
