@@ -2,10 +2,10 @@
 #pragma once
 
 /* Of `threads`: it has emitted nothing, and is known from samples or dumps alone. */
-#define IS_ONLY_SEEN "(source_id IS 0)"
+#define IS_ONLY_SEEN "(source_id IS NULL AND serial IS -1)"
 
-/* Its `source_id` for another file, which has no sources. */
-#define SOURCE_ID_ELSEWHERE "iif(" IS_ONLY_SEEN ", 0, NULL)"
+/* Its `serial` for another file, which has no sources. */
+#define SERIAL_ELSEWHERE "iif(" IS_ONLY_SEEN ", -1, NULL)"
 
 /* Of `errors`. Format 1 has no mark for them, so there the form of the arguments tells. */
 #define IS_UNCAUGHT                                                                                \

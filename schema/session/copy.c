@@ -85,8 +85,8 @@ static void copy_thread(struct copy *copy, int64_t id)
         COPY_ROWS(
             copy,
             "INSERT INTO threads (thread_id, process_id, pid, tid, name, start_ts, end_ts,"
-            " source_id) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            "SELECT thread_id, process_id, pid, tid, name, start_ts, end_ts, " SOURCE_ID_ELSEWHERE
+            " serial) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "SELECT thread_id, process_id, pid, tid, name, start_ts, end_ts, " SERIAL_ELSEWHERE
             " FROM main.threads WHERE thread_id = ?",
             sql_int(id));
 }

@@ -194,10 +194,10 @@ void gpu_close(struct writer *writer, struct process_state *process, bool has_en
     SQL_RUN(&writer->sql, "UPDATE gpu_status SET until_ts = ?, gap = NULL WHERE process_id = ?",
             sql_int(process->gpu.until_ts), sql_int(process->id));
     if (has_ended)
-        SQL_RUN(
-            &writer->sql,
-            "UPDATE threads SET end_ts = max(start_ts, ?) WHERE process_id = ? AND serial IS NULL",
-            sql_int(process->seen.last_ts), sql_int(process->id));
+        SQL_RUN(&writer->sql,
+                "UPDATE threads SET end_ts = max(start_ts, ?) WHERE process_id = ? AND source_id "
+                "IS NULL",
+                sql_int(process->seen.last_ts), sql_int(process->id));
 }
 
 void gpu_reload(struct writer *writer, struct process_state *process)

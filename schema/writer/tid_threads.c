@@ -17,10 +17,11 @@ struct known_thread {
 static struct known_thread find(struct writer *writer, const struct process_state *process,
                                 uint32_t tid, int64_t ts)
 {
-    SQL_RUN(&writer->sql,
-            "UPDATE threads SET end_ts = NULL WHERE process_id = ? AND tid = ? AND serial IS NULL"
-            " AND end_ts IS NOT NULL",
-            sql_int(process->id), sql_int(tid));
+    SQL_RUN(
+        &writer->sql,
+        "UPDATE threads SET end_ts = NULL WHERE process_id = ? AND tid = ? AND source_id IS NULL"
+        " AND end_ts IS NOT NULL",
+        sql_int(process->id), sql_int(tid));
     SQL_ROWS row =
         SQL_QUERY(&writer->sql,
                   "SELECT thread_id, end_ts, " IS_ONLY_SEEN " FROM threads WHERE process_id = ?1"
@@ -41,8 +42,8 @@ static struct known_thread add(struct writer *writer, struct process_state *proc
     process->tid_threads.may_have_rows = true;
     int64_t id =
         SQL_INT(&writer->sql, 0,
-                "INSERT INTO threads (process_id, pid, tid, name, start_ts, source_id)"
-                " VALUES (?, ?, ?, ?, ?, iif(?, 0, NULL)) RETURNING thread_id",
+                "INSERT INTO threads (process_id, pid, tid, name, start_ts, serial)"
+                " VALUES (?, ?, ?, ?, ?, iif(?, -1, NULL)) RETURNING thread_id",
                 sql_int(process->id), sql_int(process->pid), sql_int(tid),
                 sql_repaired(utf8_cut(name, 256).kept), sql_int(ts), sql_int(is_only_seen));
     return (struct known_thread){id, INT64_MAX, is_only_seen};
@@ -61,7 +62,7 @@ static int64_t find_or_add(struct writer *writer, struct process_state *process,
     if (found.id == 0)
         found = add(writer, process, tid, ts, name, is_only_seen);
     if (found.is_only_seen && !is_only_seen) {
-        SQL_RUN(&writer->sql, "UPDATE threads SET source_id = NULL WHERE thread_id = ?",
+        SQL_RUN(&writer->sql, "UPDATE threads SET serial = NULL WHERE thread_id = ?",
                 sql_int(found.id));
         found.is_only_seen = false;
     }
@@ -90,9 +91,10 @@ void tid_thread_end(struct writer *writer, struct process_state *process, int64_
                     int64_t ts)
 {
     struct sql *sql = &writer->sql;
-    SQL_RUN(sql,
-            "UPDATE threads SET end_ts = max(start_ts, ?) WHERE thread_id = ? AND serial IS NULL",
-            sql_int(ts), sql_int(thread_id));
+    SQL_RUN(
+        sql,
+        "UPDATE threads SET end_ts = max(start_ts, ?) WHERE thread_id = ? AND source_id IS NULL",
+        sql_int(ts), sql_int(thread_id));
     int64_t tid =
         SQL_INT(sql, 0, "SELECT tid FROM threads WHERE thread_id = ?", sql_int(thread_id));
     hash_map_remove(&process->tid_threads.known, MAP_KEY(tid, 0));
@@ -104,6 +106,6 @@ int64_t tid_thread_adopt(struct writer *writer, const struct process_state *proc
         return 0;
     return SQL_INT(
         &writer->sql, 0,
-        "SELECT thread_id FROM threads WHERE process_id = ? AND tid = ? AND serial IS NULL",
+        "SELECT thread_id FROM threads WHERE process_id = ? AND tid = ? AND source_id IS NULL",
         sql_int(process->id), sql_int(tid));
 }

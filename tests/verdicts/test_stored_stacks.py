@@ -62,6 +62,13 @@ def test_a_saved_window_keeps_its_functions(box, session):
     assert box.column("SELECT name FROM names WHERE name GLOB 'early*'", "./part.db") == []
 
 
+def test_a_thread_that_is_only_sampled_breaks_no_foreign_key(box, session):
+    session.process().thread().runs(SECOND, MAIN)
+    box.profctl("save", session, "-o", "part.db")
+    for file in session.path, "part.db":
+        assert box.run("sqlite3", file, "PRAGMA foreign_key_check").stdout == ""
+
+
 def test_many_hosts_keep_their_own_functions(box):
     hosts, ranks = on_hosts(box, 3)
     for rank, job in enumerate(ranks):

@@ -73,9 +73,9 @@ static void add_small_tables(struct member_copy *copy)
 {
     member_copy_rows(copy,
                      "INSERT INTO threads (thread_id, process_id, pid, tid, name, start_ts, end_ts,"
-                     " source_id) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                     " serial) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                      "SELECT thread_id + " THREAD ", process_id + " PROCESS ", pid, tid, name,"
-                     " start_ts + " SHIFT ", end_ts + " SHIFT ", " SOURCE_ID_ELSEWHERE
+                     " start_ts + " SHIFT ", end_ts + " SHIFT ", " SERIAL_ELSEWHERE
                      " FROM main.threads");
     member_copy_rows(copy, INSERT_ERRORS, SELECT_ERRORS " WHERE ts BETWEEN " FROM " AND " TO);
     if (copy->merge->request->needs.is_for_stacks)
