@@ -73,6 +73,8 @@ def test_no_torn_stack_is_returned(box, python, way):
 @needs_two_cpus
 @each_version_slowly
 def test_short_calls_keep_their_share(box, python):
+    if "LD_PRELOAD" in environment(box):
+        pytest.skip("a sanitized reader is too slow for phases as short as this job's")
     for result in run_job(box, python, "moving", "shares", "own", 10_000).values():
         assert result["seen"] == pytest.approx(result["true"], abs=0.04)
 
