@@ -151,7 +151,7 @@ static bool next(void *memory, struct computed_row *row)
         }
         ts = time_of_sample(state, state->next_sample++);
         if (ts >= state->window.to)
-            state->sample_count = 0;
+            state->next_sample = state->sample_count;
     } while (ts < state->window.from || ts >= state->window.to);
     if (!state->is_described)
         describe_run(state);

@@ -71,7 +71,7 @@ static void end_slices(struct slicer *slicer, struct sampled_thread *thread, siz
 {
     for (; thread->depth > kept; thread->depth--) {
         size_t place = thread->open[thread->depth - 1].place;
-        if (place != NOT_IN_BATCH)
+        if (place != NOT_IN_BATCH && slicer->batch)
             slicer->batch[place].end = thread->until;
         else if (!slicer->visit)
             note_late_end(slicer, thread, thread->depth - 1);
