@@ -339,10 +339,9 @@ static void write_list(struct copy *copy, const struct chunk_track *track)
 }
 
 /* What a silent process was last known to be in is kept, even if that is before the window. */
-static bool belongs(const struct copy *copy, const struct loaded_chunk *chunk,
+static bool belongs(const struct selection *window, const struct loaded_chunk *chunk,
                     const struct event *event)
 {
-    const struct selection *window = copy->selection;
     int64_t dur = event->dur + (chunk->kind == EVENT_FLOW);
     return overlaps_window(event->ts, dur, window->from, window->to) ||
            (chunk->ref.id < 0 && event->ts < window->to);
@@ -353,7 +352,7 @@ static void take_chunk(struct copy *copy, const struct loaded_chunk *chunk)
     const struct event_list *from = &chunk->list;
     bool has_two_threads = kind_traits(chunk->kind)->has_two_threads;
     for (const struct event *event = from->events; event < from->events + from->count; event++) {
-        if (!belongs(copy, chunk, event))
+        if (!belongs(copy->selection, chunk, event))
             continue;
         sql_check_memory(copy->out, event_list_copy(&copy->list, from, event));
         copy_name(copy, kind_traits(chunk->kind)->has_launch ? event->gpu.launch_name_id : 0);

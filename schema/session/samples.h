@@ -70,6 +70,12 @@ struct sample_run {
     const struct event *event;
 };
 
+/* Empty for an id of 0. Good until the reader's next name. */
+static inline struct text system_call_name(struct reader *reader, int64_t system_call_id)
+{
+    return system_call_id ? reader_name(reader, system_call_id)->text : text_of("");
+}
+
 /* Process by process, and in order of start. Only summaries overlap others of their thread. */
 struct sample_walk {
     struct plan plan;

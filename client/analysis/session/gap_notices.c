@@ -107,7 +107,7 @@ static int compare_starts(const void *a, const void *b)
 {
     const struct gap *one = a;
     const struct gap *other = b;
-    return (one->from > other->from) - (one->from < other->from);
+    return COMPARE(one->from, other->from);
 }
 
 /* Their counts are of their whole times, of which a single moment says nothing. */

@@ -145,9 +145,8 @@ static void find_hottest_place(struct summing *summing, struct function_row *row
     row->call_time = call->time;
     const struct stack_frame *frame = functions_frame(summing->functions, call->label);
     row->call = frame ? *frame : (struct stack_frame){0};
-    if (system_call != 0)
-        utf8_copy_repaired(row->system_call.text, sizeof row->system_call.text,
-                           reader_name(summing->reader, system_call)->text);
+    utf8_copy_repaired(row->system_call.text, sizeof row->system_call.text,
+                       system_call_name(summing->reader, system_call));
 }
 
 /* Those of Python and PyTorch, such as `Thread.run`, tell nothing about the program. */

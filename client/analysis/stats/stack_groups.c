@@ -202,7 +202,7 @@ static int compare_keys(const int64_t *first, const int64_t *second, size_t coun
 {
     for (size_t index = 0; index < count; index++) {
         if (first[index] != second[index])
-            return first[index] < second[index] ? -1 : 1;
+            return COMPARE(first[index], second[index]);
     }
     return 0;
 }

@@ -130,9 +130,8 @@ static void take_sighting(void *context, const struct sighting *sighting)
     thread->is_old |= sighting->is_last;
     search->has_last_sample |= sighting->is_last;
     thread->state = run->state;
-    if (run->system_call_id)
-        thread->system_call =
-            thread_stacks_text(search->stacks, reader_name(reader, run->system_call_id)->text);
+    thread->system_call =
+        thread_stacks_text(search->stacks, system_call_name(reader, run->system_call_id));
     thread->holds_gil = run->holds_gil;
     thread->gil_holder = run->gil_holder;
     thread->dur = MAX(seen_ts - sighting->since, 0);

@@ -93,8 +93,7 @@ static bool next(void *memory, struct computed_row *row)
     values[GIL_HOLDER] = sql_int_or_null(dump.gil_holder);
     values[STACK] = state->wants_stack ? sql_text(describe_stack(state, &dump)) : sql_null();
     values[THREAD_ID] = sql_int(dump.thread_id);
-    struct text call =
-        dump.system_call_id ? reader_name(reader, dump.system_call_id)->text : text_of("");
+    struct text call = system_call_name(reader, dump.system_call_id);
     buffer_clear(&state->system_call);
     buffer_append(&state->system_call, call.data, call.size);
     values[SYSTEM_CALL] = call.size > 0 ? sql_text(buffer_text(&state->system_call)) : sql_null();

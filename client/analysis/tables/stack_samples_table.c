@@ -95,8 +95,7 @@ static void describe_run(struct state *state)
     int64_t tid = reader_label(reader, LABEL_TID, run->thread_id);
     values[TID] = tid == NO_LABEL ? sql_null() : sql_int(tid);
     values[STATE] = sql_string(sample_state_name(run->state));
-    struct text call =
-        run->system_call_id ? reader_name(reader, run->system_call_id)->text : text_of("");
+    struct text call = system_call_name(reader, run->system_call_id);
     buffer_clear(&state->system_call);
     buffer_append(&state->system_call, call.data, call.size);
     values[SYSTEM_CALL] = call.size > 0 ? sql_text(buffer_text(&state->system_call)) : sql_null();

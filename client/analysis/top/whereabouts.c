@@ -30,9 +30,8 @@ static void leave_process(struct search *search)
                                               buffer_text(&search->stack));
         process->frame = stack_owner_of(stack).frame;
         process->thread_state = search->run.state;
-        if (search->run.system_call_id != 0)
-            utf8_copy_repaired(process->system_call.text, sizeof process->system_call.text,
-                               reader_name(search->reader, search->run.system_call_id)->text);
+        utf8_copy_repaired(process->system_call.text, sizeof process->system_call.text,
+                           system_call_name(search->reader, search->run.system_call_id));
     }
     sql_check_memory(&search->reader->sql, !search->stack.failed);
     buffer_clear(&search->stack);

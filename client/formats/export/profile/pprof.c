@@ -203,8 +203,7 @@ static void write_sample(struct pprof *pprof, struct profile *part,
     varint_append(sample, (uint64_t)entry->time);
     protobuf_close(sample, values);
     add_label(pprof, "state", text_of(sample_state_name(entry->state)));
-    if (entry->system_call_id != 0)
-        add_label(pprof, "system_call", reader_name(pprof->reader, entry->system_call_id)->text);
+    add_label(pprof, "system_call", system_call_name(pprof->reader, entry->system_call_id));
     add_origin(pprof, entry);
     pprof->file->failed |= sample->failed;
     protobuf_bytes(pprof->file, PROFILE_SAMPLE, buffer_text(sample));

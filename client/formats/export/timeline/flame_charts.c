@@ -72,9 +72,7 @@ static void begin_state(struct charts *charts, struct track track, const struct 
     struct timeline *timeline = charts->timeline;
     const struct stack_row *row = &slice->row;
     const char *state = sample_state_name((enum sample_state)row->state);
-    struct text call = row->system_call_id
-                           ? reader_name(timeline->reader, row->system_call_id)->text
-                           : text_of("");
+    struct text call = system_call_name(timeline->reader, row->system_call_id);
     buffer_clear(&charts->text);
     buffer_printf(&charts->text, "[%s%s%.*s]", state, call.size > 0 ? " in " : "", (int)call.size,
                   call.data);
