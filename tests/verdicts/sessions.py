@@ -33,8 +33,8 @@ FRAME_COLUMNS = "function", "file", "line"
 
 
 def pick(rows, *keys, **wanted):
-    """Those fields, or keys of a finding's evidence, of the rows that have the wanted values."""
-    rows = [row.get("evidence", {}) | row for row in rows]
+    """Those fields, or keys of a finding's `where` and evidence, of the rows with those values."""
+    rows = [row.get("where", {}) | row.get("evidence", {}) | row for row in rows]
     rows = [row for row in rows if wanted.items() <= row.items()]
     return [tuple(row[key] for key in keys) if keys[1:] else row[keys[0]] for row in rows]
 

@@ -104,4 +104,4 @@ def test_an_error_in_a_wait_for_the_gpu_names_the_kernel(session):
 def test_no_findings_is_said_only_of_what_was_looked_at(session):
     session.process(start=MINUTE).span("a", MS).exit()
     assert session.text("doctor", "--to", "+1s").startswith("Nothing to examine")
-    assert "There are no steps" in session.text("doctor")
+    assert "Not checked, as there are no steps" in session.text("doctor")

@@ -3,8 +3,11 @@
 #include "client/analysis/doctor/rule.h"
 #include "client/analysis/tables/view_scripts.h"
 
-static void (*const rules[])(struct doctor *doctor) = {
-#define RULE(name) check_##name,
+static const struct {
+    void (*check)(struct doctor *doctor);
+    const char *subject;
+} rules[] = {
+#define RULE(name, subject) {check_##name, subject},
 #include "client/analysis/doctor/rules_table.h"
 #undef RULE
 };
@@ -56,6 +59,8 @@ static int compare_findings(const void *first, const void *second)
         return a->is_fatal ? -1 : 1;
     if (a->fatal.place != b->fatal.place)
         return COMPARE(a->fatal.place, b->fatal.place);
+    if (a->is_grave != b->is_grave)
+        return a->is_grave ? -1 : 1;
     if (a->cost != b->cost)
         return COMPARE(b->cost, a->cost);
     return a->window.from != b->window.from ? COMPARE(a->window.from, b->window.from)
@@ -68,6 +73,16 @@ static void cut_to_session(struct time_range *window, const struct session_summa
     window->to = CLAMP(window->to, window->from, session->last_ts);
 }
 
+static void find_rank(struct sql *sql, struct finding *finding)
+{
+    struct where *where = &finding->where;
+    int64_t process_id = where->process_id ? where->process_id : finding->fatal.process_id;
+    where->rank = SQL_INT(sql, NO_LABEL,
+                          "SELECT rank FROM main.processes WHERE process_id = ? AND rank NOTNULL",
+                          sql_int(process_id));
+    where->has_rank = where->rank != NO_LABEL;
+}
+
 int doctor_run(struct session *session, const struct selection *selection,
                struct findings *findings, struct notices *notices)
 {
@@ -77,15 +92,20 @@ int doctor_run(struct session *session, const struct selection *selection,
     prepare_sql(&doctor);
     for (size_t index = 0; index < COUNT_OF(rules) && !sql->error; index++) {
         notices_progress(notices, "examining", 0, 0);
-        rules[index](&doctor);
+        doctor.obstacle = NULL;
+        rules[index].check(&doctor);
+        doctor_note_check(&doctor, rules[index].subject, doctor.obstacle);
+        findings_drop_withdrawn(findings);
     }
     sql_check_memory(sql, !findings->failed);
     if (findings->count > 1) {
         place_fatal(sql, findings);
         qsort(findings->items, findings->count, sizeof(struct finding *), compare_findings);
     }
-    for (size_t index = 0; index < findings->count; index++)
+    for (size_t index = 0; index < findings->count; index++) {
         cut_to_session(&findings->items[index]->window, &session->summary);
+        find_rank(sql, findings->items[index]);
+    }
     restore_sql(&doctor);
     return sql->error;
 }

@@ -31,10 +31,34 @@ struct fatality {
     size_t place;   /* in the order; it is set last */
 };
 
+enum cause {
+    CAUSE_UNKNOWN,
+#define CAUSE(name, text) CAUSE_##name,
+#include "client/analysis/doctor/causes_table.h"
+#undef CAUSE
+};
+
+/* NULL if it is unknown. */
+const char *cause_name(enum cause cause);
+
+/* The innermost frame of the user's own code at the cause. Zeroed memory is nowhere. */
+struct where {
+    struct buffer function;
+    struct buffer file;
+    int64_t line;
+    int64_t process_id;
+    bool has_rank; /* these two are set last, from the process */
+    int64_t rank;
+};
+
 struct finding {
-    const char *kind;
+    const char *kind; /* the symptom */
+    enum cause cause;
+    struct where where;
     int64_t cost; /* the time of the job that it wastes or puts at risk, as well as that is known */
-    bool is_fatal; /* it ended or stopped the job, and so comes before any cost */
+    bool is_fatal;     /* it ended or stopped the job, and so comes before any cost */
+    bool is_grave;     /* it will end the job or spoils its result, and so comes next */
+    bool is_withdrawn; /* another finding has its cause */
     struct fatality fatal;
     struct time_range window; /* a part of the session that shows it */
     int64_t stacks_ts;        /* a moment whose stacks show it; 0 if none is known */
@@ -44,15 +68,29 @@ struct finding {
     struct buffer text; /* the same, as lines of printable text */
 };
 
+/* Something that the doctor looks for. Both texts are constants. */
+struct check {
+    const char *subject;
+    const char *obstacle; /* why it could not; NULL if it did */
+};
+
 /* Zeroed memory is empty. */
 struct findings {
     struct finding **items; /* the gravest first */
     size_t count;
     size_t capacity;
-    struct finding spare;      /* takes what is added after memory ran out */
-    bool lacks_memory_samples; /* no process with steps had enough to judge its resident memory */
+    struct finding spare; /* takes what is added after memory ran out */
+    struct check *checks;
+    size_t check_count;
+    size_t check_capacity;
     bool failed;
 };
+
+/* Such as "load (data.py:17), rank 3". Nothing if neither is known. */
+void where_describe(struct buffer *text, const struct where *where);
+
+/* An object, with null for what is not known. */
+void where_append_json(struct buffer *json, const struct where *where);
 
 /* 0, or the reader's error. Of the notices it uses only the progress. */
 int doctor_run(struct session *session, const struct selection *selection,

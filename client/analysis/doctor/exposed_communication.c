@@ -15,6 +15,8 @@ static void add_kernels(struct sql *sql, struct finding *finding, struct rows *g
 void check_exposed_communication(struct doctor *doctor)
 {
     struct sql *sql = doctor->sql;
+    if (!SQL_INT(sql, 0, "SELECT 1 FROM steady_gpu_time"))
+        doctor->obstacle = NO_GPU_WORK;
     ROWS(gpu, sql, "SELECT * FROM doctor_exposed_gpus");
     if (!rows_next(gpu))
         return;

@@ -18,6 +18,8 @@ struct finding *findings_add(struct findings *findings, const char *kind)
 
 static void finding_free(struct finding *finding)
 {
+    buffer_free(&finding->where.function);
+    buffer_free(&finding->where.file);
     buffer_free(&finding->summary);
     buffer_free(&finding->advice);
     buffer_free(&finding->json);
@@ -32,6 +34,82 @@ void findings_free(struct findings *findings)
     }
     finding_free(&findings->spare);
     free(findings->items);
+    free(findings->checks);
+}
+
+void findings_drop_withdrawn(struct findings *findings)
+{
+    size_t kept = 0;
+    for (size_t index = 0; index < findings->count; index++) {
+        struct finding *finding = findings->items[index];
+        if (finding->is_withdrawn) {
+            finding_free(finding);
+            free(finding);
+        } else {
+            findings->items[kept++] = finding;
+        }
+    }
+    findings->count = kept;
+}
+
+/* ---- Why and where ---- */
+
+const char *cause_name(enum cause cause)
+{
+    static const char *const names[] = {
+        NULL,
+#define CAUSE(name, text) text,
+#include "client/analysis/doctor/causes_table.h"
+#undef CAUSE
+    };
+    return names[cause];
+}
+
+void finding_set_frame(struct finding *finding, const struct stack_frame *frame)
+{
+    struct where *where = &finding->where;
+    buffer_clear(&where->function);
+    buffer_clear(&where->file);
+    buffer_append(&where->function, frame->function.data, frame->function.size);
+    buffer_append(&where->file, frame->file.data, frame->file.size);
+    where->line = frame->line;
+}
+
+void where_describe(struct buffer *text, const struct where *where)
+{
+    struct stack_frame frame = {buffer_text(&where->function), buffer_text(&where->file),
+                                where->line};
+    stack_frame_describe(text, &frame);
+    if (where->has_rank)
+        buffer_printf(text, "%srank %lld", frame.function.size ? ", " : "", (long long)where->rank);
+}
+
+static void append_text_or_null(struct buffer *json, const char *before, const struct buffer *text)
+{
+    buffer_append_string(json, before);
+    if (text->size > 0)
+        json_append_string(json, buffer_text(text));
+    else
+        buffer_append_string(json, "null");
+}
+
+static void append_number_or_null(struct buffer *json, const char *before, bool is_known,
+                                  int64_t number)
+{
+    buffer_append_string(json, before);
+    if (is_known)
+        json_append_integer(json, number);
+    else
+        buffer_append_string(json, "null");
+}
+
+void where_append_json(struct buffer *json, const struct where *where)
+{
+    append_text_or_null(json, "{\"function\":", &where->function);
+    append_text_or_null(json, ",\"file\":", &where->file);
+    append_number_or_null(json, ",\"line\":", where->line > 0, where->line);
+    append_number_or_null(json, ",\"rank\":", where->has_rank, where->rank);
+    buffer_append_byte(json, '}');
 }
 
 /* ---- Evidence ---- */

@@ -3,9 +3,16 @@
 
 #include "client/analysis/doctor/doctor.h"
 #include "client/analysis/doctor/rows.h"
+#include "schema/session/samples.h"
 
 /* Never NULL. The caller fills in the rest. */
 struct finding *findings_add(struct findings *findings, const char *kind);
+
+/* Frees those that are withdrawn. */
+void findings_drop_withdrawn(struct findings *findings);
+
+/* Gives `where` its function, file and line. */
+void finding_set_frame(struct finding *finding, const struct stack_frame *frame);
 
 /* How a number is shown. In JSON each is a plain integer. */
 enum unit {

@@ -1,7 +1,7 @@
 /* GPUs without work, and the causes on the one that is idle for longest. */
 #include "client/analysis/doctor/rule.h"
 
-static const struct cause {
+static const struct gap_cause {
     const char *name;
     const char *phrase;
     const char *advice;
@@ -22,7 +22,7 @@ static const struct cause {
      "record with PROFD_GPU=full, which keeps the launches and so shows the cause"},
 };
 
-static const struct cause *cause_named(const char *name)
+static const struct gap_cause *cause_named(const char *name)
 {
     size_t index = 0;
     while (index + 1 < COUNT_OF(causes) && strcmp(causes[index].name, name) != 0)
@@ -32,7 +32,7 @@ static const struct cause *cause_named(const char *name)
 
 static void describe(struct finding *finding, const struct rows *gpu, const struct rows *top)
 {
-    const struct cause *cause = cause_named(row_text(top, "cause"));
+    const struct gap_cause *cause = cause_named(row_text(top, "cause"));
     buffer_printf(&finding->summary, "GPU %lld of %s is idle for %s of %s (%.0f%%), above all %s",
                   (long long)row_int(gpu, "device"), who_is(gpu).text,
                   format_duration(row_int(gpu, "idle_dur")).text,
@@ -67,6 +67,8 @@ static void report(struct sql *sql, struct finding *finding, const struct rows *
 void check_gpu_idle(struct doctor *doctor)
 {
     struct sql *sql = doctor->sql;
+    if (!SQL_INT(sql, 0, "SELECT 1 FROM steady_gpu_time"))
+        doctor->obstacle = NO_GPU_WORK;
     ROWS(gpus, sql, "SELECT * FROM doctor_idle_gpus LIMIT 4");
     while (rows_next(gpus)) {
         SQL_RUN(sql, "DELETE FROM doctor_gaps");

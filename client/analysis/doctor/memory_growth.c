@@ -324,8 +324,8 @@ void check_memory_growth(struct doctor *doctor)
         counters_visit(doctor, names, take_sample, &memory);
     find_growths(&memory, &growths);
     report_all(doctor, &memory, &growths);
-    doctor->findings->lacks_memory_samples =
-        memory.resident_id != 0 && memory.steps.count > 0 && !has_judged_resident_memory(&memory);
+    if (!doctor_lacks_steps(doctor) && !has_judged_resident_memory(&memory))
+        doctor->obstacle = "the steps are too few or too brief";
     hash_map_free(&memory.steps);
     hash_map_free(&memory.minimums);
 }

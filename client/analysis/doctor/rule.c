@@ -12,6 +12,21 @@ enum {
     MOST_QUOTED_BYTES = 200,
 };
 
+void doctor_note_check(struct doctor *doctor, const char *subject, const char *obstacle)
+{
+    struct findings *findings = doctor->findings;
+    findings->failed |= !ARRAY_PUSH(findings->checks, findings->check_capacity,
+                                    findings->check_count, (struct check){subject, obstacle});
+}
+
+bool doctor_lacks_steps(struct doctor *doctor)
+{
+    bool has_steps = SQL_INT(doctor->sql, 0, "SELECT 1 FROM steps");
+    if (!has_steps)
+        doctor->obstacle = "there are no steps";
+    return !has_steps;
+}
+
 double affordable_share(struct doctor *doctor)
 {
     CLEANUP(plan_free) struct plan plan = {0};
@@ -48,6 +63,8 @@ void finding_name_process(struct finding *finding, struct doctor *doctor, int64_
          sql_int(process_id), sql_int(process_count), sql_int(FORM_TEXT));
     if (!rows_next(row))
         return;
+    if (finding->where.process_id == 0)
+        finding->where.process_id = process_id;
     struct buffer *text = &finding->summary;
     buffer_append_string(text, row_has(row, "rank") ? who_is(row).text : row_text(row, "process"));
     if (row_has(row, "pid"))

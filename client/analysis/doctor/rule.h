@@ -12,11 +12,20 @@ struct doctor {
     const struct selection *selection;
     struct findings *findings;
     struct buffer cached_views;
+    const char *obstacle; /* a rule sets it if it could not look, as in "there are no steps" */
 };
 
-#define RULE(name) void check_##name(struct doctor *doctor);
+#define RULE(name, subject) void check_##name(struct doctor *doctor);
 #include "client/analysis/doctor/rules_table.h"
 #undef RULE
+
+/* For a rule that could look for only a part of its subject. Both texts must be constants. */
+void doctor_note_check(struct doctor *doctor, const char *subject, const char *obstacle);
+
+#define NO_GPU_WORK "no GPU work was recorded"
+
+/* If so, that becomes the rule's obstacle. */
+bool doctor_lacks_steps(struct doctor *doctor);
 
 /* The most findings of one kind, as SQL. */
 #define MOST_FINDINGS "10"
@@ -40,7 +49,7 @@ void compare_steps(struct sql *sql, int64_t process_id, int64_t ts, int64_t usua
 struct short_text who_is(const struct rows *row);
 
 /* Appends such as "rank 3 (pid 12) and 7 other processes" to the summary, and adds to the evidence
- * who that one is. */
+ * who that one is. It is also the process of `where`, unless that has one. */
 void finding_name_process(struct finding *finding, struct doctor *doctor, int64_t process_id,
                           int64_t process_count);
 

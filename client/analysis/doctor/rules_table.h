@@ -1,16 +1,25 @@
-/* The doctor's rules, in the order in which they run. Each is in the file of its name. */
-RULE(error)
-RULE(bad_free)
-RULE(library_conflict)
-RULE(memory_growth)
-RULE(thread_churn)
-RULE(oversubscription)
-RULE(loss)
-RULE(hang)
-RULE(stall) /* only in the jobs in which no span hangs */
-RULE(slow_step)
-RULE(input_bound)
-RULE(straggler)
-RULE(gpu_idle)
-RULE(exposed_communication)
-RULE(failed_command) /* only if nothing above is fatal */
+/* The doctor's rules, in the order in which they run, with what each looks for. Each is in the file
+ * of its name. */
+RULE(error, "errors and deaths")
+RULE(bad_free, "bad frees")
+RULE(library_conflict, "conflicting libraries")
+RULE(thread_churn, "thread churn")
+RULE(loss, "lost events")
+
+/* A stall is looked for only in the jobs in which no span hangs. */
+RULE(hang, "stuck spans")
+RULE(stall, "stalls")
+
+RULE(oversubscription, "too few CPUs")
+
+RULE(slow_step, "slow steps")
+RULE(input_bound, "waits for input")
+
+RULE(straggler, "stragglers")
+RULE(gpu_idle, "idle GPUs")
+RULE(exposed_communication, "exposed communication")
+
+RULE(memory_growth, "growing memory")
+
+/* Only if nothing above is fatal. */
+RULE(failed_command, "the command's exit status")

@@ -101,13 +101,6 @@ static const struct line *heaviest_line(const struct lines *lines)
     return heaviest;
 }
 
-static void add_evidence(struct finding *finding, const char *key, struct text text)
-{
-    AUTO_BUFFER string = {0};
-    buffer_append(&string, text.data, text.size);
-    finding_add_text(finding, key, buffer_string(&string));
-}
-
 static void describe(struct finding *finding, const struct line *line)
 {
     buffer_append_string(&finding->advice, "look at ");
@@ -116,10 +109,7 @@ static void describe(struct finding *finding, const struct line *line)
                   format_duration(line->time).text);
     if (line->usual > 0)
         buffer_printf(&finding->advice, " against a typical %s", format_duration(line->usual).text);
-    add_evidence(finding, "function", line->frame.function);
-    add_evidence(finding, "file", line->frame.file);
-    finding_add_number(finding, "line", line->frame.line > 0 ? AS_INTEGER : AS_NULL,
-                       line->frame.line);
+    finding_set_frame(finding, &line->frame);
 }
 
 /* Going by the spans of the step before `ts`: the main one if it had any, or else the one with

@@ -17,6 +17,6 @@ enum line_outcome {
 };
 
 /* If it names one, it appends such as "look at save (train.py:2), which has 3.00 s of the samples"
- * to the advice, and adds the line to the evidence. With any samples it sets `stacks_ts`. */
+ * to the advice, and makes the line `where`. With any samples it sets `stacks_ts`. */
 enum line_outcome finding_name_line(struct finding *finding, struct doctor *doctor,
                                     struct sampled_time time);

@@ -107,6 +107,8 @@ static void report(struct doctor *doctor, struct finding *finding, struct rows *
 
 void check_slow_step(struct doctor *doctor)
 {
+    if (doctor_lacks_steps(doctor))
+        return;
     CACHE_VIEW(doctor, "slow_steps", "job, ts", "job, step, process_id");
     if (!SQL_INT(doctor->sql, 0, "SELECT 1 FROM slow_steps"))
         return;

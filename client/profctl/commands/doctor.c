@@ -8,7 +8,7 @@ static void add_stacks_command(struct finding *finding, const struct view *view)
 {
     if (finding->stacks_ts == 0)
         return;
-    buffer_append_string(&finding->advice, "; `");
+    buffer_append_string(&finding->advice, finding->advice.size > 0 ? "; `" : "`");
     view_command_begin(&finding->advice, "stacks", view);
     buffer_printf(&finding->advice, " --at %s` shows the whole stack",
                   format_ts(finding->stacks_ts).text);
@@ -25,7 +25,12 @@ static void print_finding(size_t number, struct finding *finding, const struct v
         printf("     %.*s\n", (int)size, line);
         line += size + (line[size] == '\n');
     }
-    print_labelled("   Try: ", buffer_text(&finding->advice));
+    AUTO_BUFFER where = {0};
+    where_describe(&where, &finding->where);
+    if (finding->where.function.size > 0)
+        print_labelled("   Where: ", buffer_text(&where));
+    if (finding->advice.size > 0)
+        print_labelled("   Try: ", buffer_text(&finding->advice));
     AUTO_BUFFER command = {0};
     export_command_begin(&command, view);
     append_export_window(&command, finding->window, finding->kind);
@@ -34,13 +39,15 @@ static void print_finding(size_t number, struct finding *finding, const struct v
 
 static int print_as_data(const struct findings *findings, const struct view *view)
 {
-    static const char *const columns[] = {"kind",     "summary", "fatal",  "cost",
-                                          "evidence", "advice",  "command"};
+    static const char *const columns[] = {"kind",   "summary", "fatal", "cost", "evidence",
+                                          "advice", "command", "cause", "where"};
     AUTO_TABLE table = table_new(view->arguments->format, columns, COUNT_OF(columns));
     for (size_t index = 0; index < findings->count; index++) {
         struct finding *finding = findings->items[index];
         AUTO_BUFFER evidence = {0};
         AUTO_BUFFER command = {0};
+        AUTO_BUFFER where = {0};
+        where_append_json(&where, &finding->where);
         buffer_printf(&evidence, "{%s}", buffer_string(&finding->json));
         export_command_begin(&command, view);
         append_export_window(&command, finding->window, finding->kind);
@@ -50,11 +57,42 @@ static int print_as_data(const struct findings *findings, const struct view *vie
                                cell_number(CELL_DURATION, finding->cost),
                                {CELL_JSON, .text = buffer_text(&evidence)},
                                cell_text(buffer_text(&finding->advice)),
-                               cell_text(buffer_text(&command))};
-        table.line.failed |= command.failed || evidence.failed || finding->json.failed;
+                               cell_text(buffer_text(&command)),
+                               cell_string(cause_name(finding->cause)),
+                               {CELL_JSON, .text = buffer_text(&where)}};
+        table.line.failed |=
+            command.failed || where.failed || evidence.failed || finding->json.failed;
         table_add_row(&table, cells);
     }
     return table_end(&table);
+}
+
+static bool have_one_obstacle(const struct check *a, const struct check *b)
+{
+    return a->obstacle && b->obstacle ? strcmp(a->obstacle, b->obstacle) == 0
+                                      : a->obstacle == b->obstacle;
+}
+
+/* A line for those that were made, and one for each obstacle. */
+static void print_checks(const struct findings *findings)
+{
+    const struct check *end = findings->checks + findings->check_count;
+    for (const struct check *check = findings->checks; check < end; check++) {
+        const struct check *first = findings->checks;
+        while (!have_one_obstacle(first, check))
+            first++;
+        if (first < check)
+            continue;
+        if (check->obstacle)
+            printf("Not checked, as %s: %s", check->obstacle, check->subject);
+        else
+            printf("Checked: %s", check->subject);
+        for (const struct check *other = check + 1; other < end; other++) {
+            if (have_one_obstacle(other, check))
+                printf(", %s", other->subject);
+        }
+        puts(".");
+    }
 }
 
 static void print_no_findings(struct view *view, const struct findings *findings)
@@ -67,12 +105,7 @@ static void print_no_findings(struct view *view, const struct findings *findings
         return;
     }
     printf("No findings in %s.\n", dur.text);
-    if (!SQL_INT(sql, 0, "SELECT 1 FROM steps"))
-        puts(
-            "There are no steps, so slow steps, waits for input, growing memory and stalls outside "
-            "spans were not looked for.");
-    else if (findings->lacks_memory_samples)
-        puts("The steps are too few or too brief to tell whether resident memory grows.");
+    print_checks(findings);
 }
 
 static int doctor(const struct arguments *arguments)
