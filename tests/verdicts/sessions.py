@@ -32,9 +32,15 @@ PERIOD = 50 * MS  # of stack samples
 FRAME_COLUMNS = "function", "file", "line"
 
 
+def flatten(row):
+    """The evidence of an idle GPU has a `cause` of its own."""
+    inner = row.get("where", {}) | row.get("evidence", {})
+    return inner | {key: row[key] for key in row if row[key] is not None or key not in inner}
+
+
 def pick(rows, *keys, **wanted):
     """Those fields, or keys of a finding's `where` and evidence, of the rows with those values."""
-    rows = [row.get("where", {}) | row.get("evidence", {}) | row for row in rows]
+    rows = map(flatten, rows)
     rows = [row for row in rows if wanted.items() <= row.items()]
     return [tuple(row[key] for key in keys) if keys[1:] else row[keys[0]] for row in rows]
 
