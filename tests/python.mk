@@ -3,6 +3,7 @@
 .PHONY: wheel test-python python-tests test-frameworks framework-tests test-torch-versions
 
 FRAMEWORKS := build/tools/frameworks
+TRAINERS := build/tools/trainers
 PARQUET := build/tools/parquet
 TORCH = $(shell echo $(FRAMEWORKS)/lib/python*/site-packages/torch)
 WITH_TORCH_HEADERS = -std=c++20 -DNDEBUG -isystem $(TORCH)/include
@@ -29,6 +30,15 @@ $(ENVIRONMENTS): build/tools/%/installed: tests/frameworks/requirements/%.txt
 	@$(@D)/bin/pip $(PIP_INSTALL) -r $<
 	@touch $@
 
+# It reaches the PyTorch above through a .pth file, so pip installs no second one.
+$(TRAINERS)/installed: tests/frameworks/requirements/trainers.txt | $(FRAMEWORKS)/installed
+	@echo "Installing $< into $(@D)"
+	@python3 -m venv $(@D)
+	@realpath $(FRAMEWORKS)/lib/python*/site-packages \
+		> "$$(echo $(@D)/lib/python*/site-packages)/frameworks.pth"
+	@$(@D)/bin/pip $(PIP_INSTALL) -r $<
+	@touch $@
+
 wheel: | $(PYTHON_TOOLS)/bin/pip
 	@rm -rf build/wheel
 	$(PYTHON_TOOLS)/bin/pip wheel --quiet --disable-pip-version-check --no-deps -w build/wheel .
@@ -44,7 +54,7 @@ test-python: test-tools
 
 # Only slow tests use a browser, Java, or an environment other than PyTorch's.
 framework-tests: test-programs wheel $(PYTEST) \
-		$(if $(filter no,$(SLOW)),$(FRAMEWORKS)/installed,$(ENVIRONMENTS))
+		$(if $(filter no,$(SLOW)),$(FRAMEWORKS)/installed,$(ENVIRONMENTS) $(TRAINERS)/installed)
 	@$(RUN_PYTEST) tests/frameworks
 
 test-frameworks: test-tools
