@@ -16,6 +16,7 @@
 enum {
     FIELD_PARENT = 4,
     FIELD_FLAGS = 9,
+    FIELD_MAJOR_FAULTS = 12,
     FIELD_USER_TIME = 14,
     FIELD_SYSTEM_TIME = 15,
     FIELD_THREADS = 20,
@@ -64,6 +65,8 @@ int procfs_process_status(pid_t pid, struct process_status *status)
             parsed.start_tick = (uint64_t)value;
         else if (field == FIELD_USER_TIME || field == FIELD_SYSTEM_TIME)
             parsed.cpu_ticks += (uint64_t)value;
+        else if (field == FIELD_MAJOR_FAULTS)
+            parsed.major_faults = (uint64_t)value;
         else if (field == FIELD_THREADS)
             parsed.thread_count = value;
         else if (field == FIELD_RESIDENT)
@@ -138,11 +141,10 @@ static bool has_controller(char *list, const char *controller)
     return false;
 }
 
-uint64_t procfs_least_of_cgroups(pid_t pid, const char *controller, cgroup_measure *measure)
+void procfs_visit_cgroups(pid_t pid, const char *controller, cgroup_visitor *visit, void *context)
 {
     AUTO_BUFFER contents = {0};
     AUTO_BUFFER folder = {0};
-    uint64_t least = UINT64_MAX;
     char *rest = pid ? procfs_read(&contents, 16 * KIB, "/proc/%d/cgroup", pid)
                      : procfs_read(&contents, 16 * KIB, "/proc/self/cgroup");
     for (char *group; (group = strsep(&rest, "\n"));) {
@@ -150,15 +152,39 @@ uint64_t procfs_least_of_cgroups(pid_t pid, const char *controller, cgroup_measu
         char *controllers = strsep(&group, ":");
         if (!group || (!is_unified && !has_controller(controllers, controller)))
             continue;
-        for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+        /* It is outside the caller's cgroup namespace, whose root is then not around it. */
+        if (starts_with(group, "/.."))
+            return;
+        char *end = group + (strcmp(group, "/") == 0 ? 0 : strlen(group));
+        for (; end; end = strrchr(group, '/')) {
             *end = '\0';
             buffer_clear(&folder);
-            buffer_printf(&folder, "/sys/fs/cgroup/%s%s", is_unified ? "" : controller, group);
-            uint64_t value = measure(buffer_string(&folder), is_unified);
-            least = MIN(least, value);
+            buffer_printf(&folder, "/sys/fs/cgroup%s%s%s", is_unified ? "" : "/",
+                          is_unified ? "" : controller, group);
+            visit(context, buffer_string(&folder), is_unified);
         }
+        /* A controller is in one hierarchy, and the unified one is listed last. */
+        return;
     }
-    return least;
+}
+
+struct least_measure {
+    cgroup_measure *measure;
+    uint64_t value;
+};
+
+static void keep_least(void *context, const char *folder, bool is_unified)
+{
+    struct least_measure *least = context;
+    uint64_t value = least->measure(folder, is_unified);
+    least->value = MIN(least->value, value);
+}
+
+uint64_t procfs_least_of_cgroups(pid_t pid, const char *controller, cgroup_measure *measure)
+{
+    struct least_measure least = {measure, UINT64_MAX};
+    procfs_visit_cgroups(pid, controller, keep_least, &least);
+    return least.value;
 }
 
 int64_t procfs_monotonic_offset(void)

@@ -17,6 +17,7 @@ struct process_status {
     bool is_exiting;
     uint64_t start_tick; /* with the pid, unique until the next boot */
     uint64_t cpu_ticks;
+    uint64_t major_faults;
     int64_t thread_count;
     int64_t resident_pages;
     int wait_status; /* of one that is ending; 0 for anyone who may not trace it */
@@ -51,7 +52,13 @@ struct procfs_mapping procfs_parse_mapping(char *line);
 /* For a thread of the calling process. */
 int procfs_thread_name(pid_t tid, char name[TASK_NAME_SIZE]);
 
-/* Gets a cgroup's folder, and whether it is of the second version. UINT64_MAX is no limit. */
+/* Gets a cgroup's folder, which need not exist, and whether it is of the second version. */
+typedef void cgroup_visitor(void *context, const char *folder, bool is_unified);
+
+/* A process's cgroup and then those around it, outwards. */
+void procfs_visit_cgroups(pid_t pid, const char *controller, cgroup_visitor *visit, void *context);
+
+/* UINT64_MAX is no limit. */
 typedef uint64_t cgroup_measure(const char *folder, bool is_unified);
 
 /* The least of a process's cgroup and of those around it, whose limits also bind it. */
