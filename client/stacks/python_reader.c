@@ -323,7 +323,7 @@ static void join(struct python_reader *reader, struct python_thread *outer,
     }
     outer->holds_gil |= inner->holds_gil;
     outer->is_torn |=
-        inner->is_torn || (has_gap && !python_sites_stand_in(&reader->sites, PYTHON_FRAMES_LEFT_OUT,
+        inner->is_torn || (has_gap && !python_sites_stand_in(&reader->sites, FRAMES_LEFT_OUT_NAME,
                                                              &frames[outer_count]));
     outer->frame_count = 0;
     if (outer->is_torn || outer->is_skipped)

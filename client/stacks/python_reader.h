@@ -4,14 +4,9 @@
 
 #include "common/failure.h"
 #include "common/text.h"
+#include "proto/wire/stand_ins.h"
 
 #include <sys/types.h>
-
-/* The function of the frame that stands for the middle of a deep stack. It has no file. */
-#define PYTHON_FRAMES_LEFT_OUT "(frames left out)"
-
-/* The function of an innermost frame that stands for calls too quick to catch. It has no file. */
-#define PYTHON_SHORT_CALLS "(short calls)"
 
 struct python_frame {
     uint32_t function; /* these two are for python_reader_text */

@@ -350,7 +350,7 @@ int python_sites_resolve(struct python_sites *sites, const struct python_chain *
         const struct python_link *link = &chain->links[index];
         struct site *site = hash_map_get(&sites->known, key_of(link));
         if (index + 1 == chain->gap_at &&
-            !python_sites_stand_in(sites, PYTHON_FRAMES_LEFT_OUT, &frames[count++]))
+            !python_sites_stand_in(sites, FRAMES_LEFT_OUT_NAME, &frames[count++]))
             return -EAGAIN;
         is_entry |= link->is_entry;
         if (!site->is_hidden) {
@@ -368,7 +368,7 @@ int python_sites_resolve(struct python_sites *sites, const struct python_chain *
     }
     if (chain->has_short_calls) {
         count = MIN(count, MAX_STACK_DEPTH - 1);
-        if (!python_sites_stand_in(sites, PYTHON_SHORT_CALLS, &frames[count++]))
+        if (!python_sites_stand_in(sites, SHORT_CALLS_NAME, &frames[count++]))
             return -EAGAIN;
     }
     return pass_check(sites, &check) ? count : -EAGAIN;

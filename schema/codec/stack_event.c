@@ -3,7 +3,8 @@
 #include "proto/wire/wire_limits.h"
 
 enum {
-    MOST_DIGITS = 18
+    MOST_DIGITS = 18,
+    GENERATOR_MARK = '*',
 };
 
 const char *sample_state_name(enum sample_state state)
@@ -93,7 +94,8 @@ void stack_append_frame(struct buffer *stack, struct stored_frame frame)
 {
     char text[2 * sizeof "18446744073709551615"];
     char *end = text + sizeof text;
-    char *start = prepend_number(prepend_number(end, frame.line, ' '), frame.name_id, ':');
+    char *start = prepend_number(prepend_number(end, frame.line, ' '), frame.name_id,
+                                 frame.is_generator ? GENERATOR_MARK : ':');
     buffer_append(stack, start, (size_t)(end - start));
 }
 
@@ -114,6 +116,7 @@ bool stack_take_frame(struct text *stack, struct stored_frame *frame)
     if (stack->size == 0)
         return false;
     frame->name_id = take_number(stack);
+    frame->is_generator = stack->data[-1] == GENERATOR_MARK;
     frame->line = take_number(stack);
     return true;
 }
@@ -159,9 +162,10 @@ bool event_list_rename_frames(struct event_list *list,
     for (size_t index = 0; index < list->strings.count; index++) {
         struct text text = string_table_get(&list->strings, index);
         buffer_clear(&renamed);
-        for (struct stored_frame frame; is_stack[index] && stack_take_frame(&text, &frame);)
-            stack_append_frame(&renamed,
-                               (struct stored_frame){rename(context, frame.name_id), frame.line});
+        for (struct stored_frame frame; is_stack[index] && stack_take_frame(&text, &frame);) {
+            frame.name_id = rename(context, frame.name_id);
+            stack_append_frame(&renamed, frame);
+        }
         places[index] =
             string_table_intern(&strings, is_stack[index] ? buffer_text(&renamed) : text);
         if (places[index] < 0 || renamed.failed)

@@ -6,7 +6,8 @@
  *
  * A stack is the event's first argument. Its text has "NAME_ID:LINE " for each frame, outermost
  * first, so a chunk holds each stack once and a session each function once. The name has the
- * function and the file. A dump's second argument is what unwinding its C stack needs.
+ * function and the file. A generator's frame has "*" for the colon, as one name may be both a
+ * generator's and a plain function's. A dump's second argument is what unwinding its C stack needs.
  */
 #pragma once
 
@@ -64,6 +65,7 @@ static inline int64_t sample_weight(const struct event *event)
 struct stored_frame {
     int64_t name_id;
     int64_t line;
+    bool is_generator;
 };
 
 /* These two give an empty text for an event that lacks the argument. */

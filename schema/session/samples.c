@@ -39,8 +39,8 @@ struct stack frame_table_read(struct frame_table *table, struct reader *reader, 
         }
         struct text name = {function->name, function->size};
         table->frames[depth] =
-            (struct stack_frame){frame_function(name), frame_file(name), stored.line,
-                                 stored.name_id, function->is_users};
+            (struct stack_frame){frame_function(name), frame_file(name),   stored.line,
+                                 stored.name_id,       function->is_users, stored.is_generator};
     }
     return (struct stack){table->frames, depth};
 }

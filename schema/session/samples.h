@@ -1,19 +1,19 @@
 /* Reading stack samples and dumps. */
 #pragma once
 
+#include "proto/wire/stand_ins.h"
 #include "schema/codec/stack_event.h"
 #include "schema/session/scan.h"
 
 /* ---- Stacks ---- */
 
-#define FRAMES_LEFT_OUT_NAME "(frames left out)"
-
 struct stack_frame {
     struct text function; /* these two last until the table is freed */
-    struct text file;     /* empty for a frame that only says that others are left out */
+    struct text file;     /* empty for a frame that is no function's: see stand_ins.h */
     int64_t line;         /* 0 if it is not known */
     int64_t function_id;  /* the same for the same function and file, throughout a reader */
     bool is_users;
+    bool is_generator; /* plain or asynchronous, but no coroutine */
 };
 
 struct stack {

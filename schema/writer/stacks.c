@@ -88,6 +88,7 @@ static void encode_stack(struct writer *writer, struct process_state *process,
                          struct reading *reading, const Profd__ThreadStack *thread,
                          struct buffer *stack)
 {
+    size_t generators = 0;
     for (size_t index = 0; index < thread->n_function; index++) {
         struct map_key strings = MAP_KEY(thread->function[index], thread->file[index]);
         int64_t *id = place_for_name(reading, strings);
@@ -97,7 +98,10 @@ static void encode_stack(struct writer *writer, struct process_state *process,
         }
         if (*id == 0)
             *id = frame_name_id(writer, process, reading->stacks, strings);
-        stack_append_frame(stack, (struct stored_frame){*id, thread->line[index]});
+        bool is_generator =
+            generators < thread->n_generators && thread->generators[generators] == index;
+        generators += is_generator;
+        stack_append_frame(stack, (struct stored_frame){*id, thread->line[index], is_generator});
     }
     sql_check_memory(&writer->sql, !stack->failed);
 }

@@ -30,6 +30,7 @@ MINUTE = 60 * SECOND
 NEVER = 2**63 - 1
 PERIOD = 50 * MS  # of stack samples
 FRAME_COLUMNS = "function", "file", "line"
+FRAME = re.compile(r"(\([a-z ]+\))|(\S*?)(\*)? (.*):(\d+)", re.S)
 
 
 def flatten(row):
@@ -133,10 +134,14 @@ class Thread:
         return self.error(text, exception=exception, uncaught=1, traceback="main.py")
 
     def stack_is(self, *frames, state="on_cpu", call="", is_dump=False, **fields):
-        """From now on it is sampled there. Frames are "function file:line", outermost first."""
-        parts = [re.fullmatch(r"(\S*) (.*):(\d+)", frame, re.S).groups() for frame in frames]
+        """From now on it is sampled there. Frames are "function file:line", outermost first.
+
+        A generator's is "function* file:line". "(garbage collection)" and its like stand alone."""
+        parts = [FRAME.fullmatch(frame).groups("") for frame in frames]
         index = self.owner.string_index
-        fields |= columns([(index(a), index(b), int(c)) for a, b, c in parts], *FRAME_COLUMNS)
+        rows = [(index(a or b), index(file), int(line or 0)) for a, b, _, file, line in parts]
+        fields |= columns(rows, *FRAME_COLUMNS)
+        fields |= {"generators": [place for place, part in enumerate(parts) if part[2]]}
         fields |= {"tid": self.tid, "state": ENUM[state.upper()]}
         fields |= {"system_call": index(call) + 1 if call else 0}
         self.owner.stacks.append((self.now, "dumps" if is_dump else "samples", fields))
