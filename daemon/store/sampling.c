@@ -139,6 +139,7 @@ void sampling_take(struct store *store)
     }
     LIST_FOR_EACH (struct stored_stream, stream, &store->streams)
         sample(store, stream, &stream->samples.last);
+    limit_samples_take(store);
     store->sampler.next_due = monotonic_now() + store->config.sampling_period;
     commit_schedule(&store->commit, COMMIT_PERIOD);
 }

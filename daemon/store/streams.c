@@ -74,6 +74,7 @@ static void note_batch(struct store *store, struct stored_stream *stream, const 
         usage_set(&stream->samples.disk, USAGE_DISK_WRITTEN, batch->disk->written);
     }
     history_see_batch(stream, batch);
+    limit_samples_see_batch(store, stream);
     steps_see_batch(store, stream, batch);
 }
 
@@ -202,6 +203,7 @@ void store_do_join(struct store *store, const struct join_task *task)
     stream->batches.is_broken |= !hash_map_put(&open->streams, MAP_KEY((uintptr_t)stream, 0));
     stream->batches.last_heard = host_now();
     sampling_begin(store, stream);
+    limit_samples_begin(stream);
     if (open == store_find_recent(store))
         steps_skip_to(&stream->steps, host_now());
     missing_see_join(store, stream);
@@ -279,6 +281,8 @@ static void end_in_sessions(struct store *store, struct stored_stream *stream)
     bool has_ended = strcmp(end.reason, "abrupt") == 0 || strcmp(end.reason, "exit") == 0;
     int status = has_ended ? settle_manner(stream, exit_status, &end) : WAIT_STATUS_UNKNOWN;
     end.wait_status = status != WAIT_STATUS_UNKNOWN ? &status : NULL;
+    if (has_ended && status != 0)
+        limit_samples_see_end(store, stream, end.time);
     /* A client may say Goodbye and live on. */
     if (end.wait_status || (has_ended && !stream->end.goodbye_time))
         exits_see_stream(store, stream, &end);
@@ -293,6 +297,7 @@ void store_do_end_stream(struct store *store, struct stored_stream *stream)
         end_in_sessions(store, stream);
     RECORDING_FOR_EACH (open, store, stream)
         hash_map_remove(&open->streams, MAP_KEY((uintptr_t)stream, 0));
+    limit_samples_free(&stream->limits);
     list_remove(&stream->link);
     list_remove(&stream->batches.link);
 }

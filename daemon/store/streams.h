@@ -3,6 +3,7 @@
 
 #include "common/list.h"
 #include "daemon/host/process_tree.h"
+#include "daemon/store/limit_samples.h"
 #include "daemon/store/process_history.h"
 #include "daemon/store/sampling.h"
 #include "daemon/store/step_monitor.h"
@@ -64,6 +65,7 @@ struct stored_stream {
     char user[64];
     struct stream_batches batches;
     struct process_samples samples;
+    struct limit_samples limits;
     struct step_history steps;
     struct process_history history;
 };
