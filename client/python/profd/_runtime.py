@@ -34,17 +34,42 @@ def _cause_of(exception: BaseException) -> BaseException | None:
     return None if exception.__suppress_context__ else exception.__context__
 
 
-def _report_uncaught(exception: object) -> None:
-    if not isinstance(exception, BaseException) or isinstance(
-        exception, KeyboardInterrupt | SystemExit
-    ):
-        return
+def _frames_with_causes(exception: BaseException) -> str:
     frames, cause = _frames(exception), _cause_of(exception)
     for _ in range(_MOST_CAUSES):
         if cause is not None:
             frames = f"{_frames(cause)}{_message(cause)[:1024]}\nThat led to:\n{frames}"
             cause = _cause_of(cause)
+    return frames
+
+
+def _report_uncaught(exception: object) -> None:
+    if not isinstance(exception, BaseException) or isinstance(
+        exception, KeyboardInterrupt | SystemExit
+    ):
+        return
+    frames = _frames_with_causes(exception)
     _native.error(_message(exception), exception=type_name(exception), uncaught=1, traceback=frames)
+
+
+def _report_from_worker(exception: object) -> None:
+    """torch.multiprocessing catches a rank's exception, and exits while it handles that."""
+    is_failure = isinstance(exception, SystemExit) and exception.code not in (None, 0)
+    _report_uncaught(getattr(exception, "__context__", None) if is_failure else exception)
+
+
+def _note_exit_call(status: object = None, *_: object) -> None:
+    """An exit leaves no traceback, and is too brief for a sample."""
+    if status is None or status == 0 or not _native.has_started():
+        return
+    import traceback
+
+    handled = sys.exc_info()[1]
+    if isinstance(handled, Exception):
+        details = {"message": _message(handled), "traceback": _frames_with_causes(handled)}
+    else:
+        details = {"traceback": "".join(traceback.format_stack(sys._getframe().f_back, 30))}
+    _native.instant("sys.exit", "python", status=plain_text(status), **details)
 
 
 def _report_from_main(hook: Any, kind: Any, exception: BaseException, traceback: Any) -> None:
@@ -79,7 +104,7 @@ def _follow_worker(process: Any, *_: Any) -> None:
         if is_its_own:
             process.run = run
 
-    process.run = _native.wrap(run, before=restore, after=_report_uncaught)
+    process.run = _native.wrap(run, before=restore, after=_report_from_worker)
     _native.name_process(_worker_name(process))
     _native.start_worker()
 
@@ -136,6 +161,7 @@ def install() -> None:
     _packages.follow()
     gc.callbacks.append(_native.on_collection)
     _hook_namespaces()
+    sys.exit = _native.wrap(sys.exit, before=_note_exit_call)
     _native.on_uncaught(_report_from_main)
     when_imported("threading", _hook_threads)
     when_imported("multiprocessing.process", _hook_workers)
