@@ -11,6 +11,7 @@ struct sample {
     Profd__ThreadState state; /* NOT_SAMPLED if there is no run */
     const char *system_call;
     bool holds_gil;
+    bool grows_memory;
     pid_t gil_holder;
     uint64_t stack_hash;
     uint32_t ring_head; /* moves when a span begins or ends */

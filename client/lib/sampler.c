@@ -1,6 +1,7 @@
 #include "client/lib/sampler.h"
 
 #include "client/include/profd_python.h"
+#include "client/lib/growth_probe.h"
 #include "client/lib/modules.h"
 #include "client/lib/sample_schedule.h"
 #include "client/lib/sampled_threads.h"
@@ -35,6 +36,8 @@ static struct {
     struct sample_schedule schedule;
     struct sampled_threads threads;
     struct stacks_message message;
+    struct growth_probe growth;
+    bool is_growing; /* at the sample at hand */
     size_t live_threads;
     bool has_runs;
     uint64_t observed_ticks;
@@ -281,7 +284,8 @@ static bool samples_equal(const struct sample *a, const struct sample *b)
 {
     return a->state == b->state && a->system_call == b->system_call &&
            a->holds_gil == b->holds_gil && a->gil_holder == b->gil_holder &&
-           a->stack_hash == b->stack_hash && a->ring_head == b->ring_head;
+           a->stack_hash == b->stack_hash && a->ring_head == b->ring_head &&
+           a->grows_memory == b->grows_memory;
 }
 
 /* False if the message has no room for it. */
@@ -303,9 +307,15 @@ static bool add_sample(struct sampled_thread *thread, const struct python_thread
     added->state = sample->state;
     added->holds_gil = sample->holds_gil;
     added->gil_holder = (uint32_t)sample->gil_holder;
+    added->grows_memory = sample->grows_memory;
     added->is_repeat = is_repeat;
     thread->run = *sample;
     return true;
+}
+
+static bool is_running(Profd__ThreadState state)
+{
+    return state == PROFD__THREAD_STATE__ON_CPU || state == PROFD__THREAD_STATE__WAITING_FOR_CPU;
 }
 
 static void sample_thread(const struct python_thread *stack, const struct python_snapshot *python,
@@ -325,6 +335,7 @@ static void sample_thread(const struct python_thread *stack, const struct python
         end_run(thread);
     } else if (!stack->is_skipped) {
         struct sample sample = sampled_thread_observe(&sampler.threads, thread, stack, python);
+        sample.grows_memory = sampler.is_growing && is_running(sample.state);
         thread->is_present = sample.state != PROFD__THREAD_STATE__NOT_SAMPLED;
         if (thread->is_present && !add_sample(thread, stack, &sample)) {
             miss(slot_count);
@@ -380,6 +391,7 @@ struct stacks_message *sampler_take(bool has_room)
     int64_t start = sampler.schedule.slot_start;
     if (!has_room)
         return miss_all(start, sample_schedule_advance(&sampler.schedule, now));
+    sampler.is_growing = growth_probe_sees_growth(&sampler.growth);
     int64_t cpu_time = clock_read(CLOCK_THREAD_CPUTIME_ID);
     bool has_new_period = sample_schedule_fit_budget(&sampler.schedule);
     /* A run has one period. */

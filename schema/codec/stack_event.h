@@ -37,6 +37,7 @@ enum {
     SAMPLE_HOLDS_GIL = 16,
     SAMPLE_IS_SUMMARY = 32,
     DUMP_IS_LASTING = 64, /* the outline keeps it */
+    SAMPLE_GROWS_MEMORY = 128,
 };
 
 /* Stands for innermost frames that too few of a summary's samples had, or whose names found no

@@ -61,6 +61,7 @@ struct sample_run {
     int64_t period;
     enum sample_state state;
     bool holds_gil;
+    bool grows_memory;      /* it was running, and resident memory rose at that very moment */
     bool is_open;           /* it goes on, as far as is known */
     bool is_summary;        /* of the outline: its samples were somewhere between its ends */
     int64_t gil_holder;     /* a tid, or 0 */

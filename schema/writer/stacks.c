@@ -114,7 +114,8 @@ static struct event describe(struct writer *writer, struct process_state *proces
     struct event event = {.thread_id = tid_thread_id_of_seen(writer, process, thread->tid, ts,
                                                              text_of_bytes(thread->name)),
                           .flags = (int64_t)thread->state << SAMPLE_STATE_SHIFT |
-                                   (thread->holds_gil ? SAMPLE_HOLDS_GIL : 0)};
+                                   (thread->holds_gil ? SAMPLE_HOLDS_GIL : 0) |
+                                   (thread->grows_memory ? SAMPLE_GROWS_MEMORY : 0)};
     event.sample.gil_holder = thread->gil_holder;
     if (thread->system_call != 0) {
         struct buffer *name = &writer->buffers.text;
