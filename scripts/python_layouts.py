@@ -30,6 +30,7 @@ def at(structure: str, member: str) -> str:
 
 RUNTIME, INTERPRETER, THREAD = "_PyRuntimeState", "PyInterpreterState", "PyThreadState"
 GIL, FRAME, CODE = "struct _gil_runtime_state", "_PyInterpreterFrame", "PyCodeObject"
+GC = "struct _gc_runtime_state"
 
 FIELDS = [
     Field("runtime_interpreters", at(RUNTIME, "interpreters.head"),
@@ -41,6 +42,9 @@ FIELDS = [
           "interpreter_state.threads_head", 11),
     Field("interpreter_runtime", at(INTERPRETER, "runtime"), last=12),
     Field("interpreter_gil", at(INTERPRETER, "ceval.gil"), "interpreter_state.ceval_gil", 12),
+    Field("interpreter_garbage", at(INTERPRETER, "gc"), "interpreter_state.gc"),
+    Field("garbage_is_collecting", at(GC, "collecting"), "gc.collecting"),
+    Field("garbage_totals_size", f"{at(GC, 'collecting')} - {at(GC, 'generation_stats')}"),
     Field("gil_interval", at(GIL, "interval")),
     Field("gil_holder", at(GIL, "last_holder")),
     Field("gil_locked", at(GIL, "locked")),
@@ -56,6 +60,7 @@ FIELDS = [
     Field("thread_pthread", at(THREAD, "thread_id"), "thread_state.thread_id"),
     Field("thread_identity", at(THREAD, "id"), last=10),
     Field("thread_identity", at(THREAD, "native_thread_id"), "thread_state.native_thread_id", 11),
+    Field("thread_attachment", at(THREAD, "state"), first=13),
     Field("loop_frame", at("_PyCFrame", "current_frame"), first=11, last=12),
     Field("frame_previous", at("PyFrameObject", "f_back"), last=10),
     Field("frame_previous", at(FRAME, "previous"), "interpreter_frame.previous", 11),
@@ -80,6 +85,7 @@ FIELDS = [
     Field("code_file", at(CODE, "co_filename"), "code_object.filename"),
     Field("code_lines", at(CODE, "co_linetable"), "code_object.linetable"),
     Field("code_first_line", at(CODE, "co_firstlineno"), "code_object.firstlineno"),
+    Field("code_flags", at(CODE, "co_flags")),
     Field("code_copies", "", "code_object.co_tlbc", 14),
     Field("code_size", f"sizeof({CODE})", last=10),
     Field("code_size", at(CODE, "co_code_adaptive"), "code_object.co_code_adaptive", 11),

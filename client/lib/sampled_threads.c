@@ -151,7 +151,8 @@ static uint64_t hash_stack(const struct python_thread *stack, uint64_t text_gene
     for (size_t index = 0; index < stack->frame_count; index++) {
         const struct python_frame *frame = &stack->frames[index];
         hash = (hash ^ ((uint64_t)frame->function << 32 | frame->file)) * 0x9e3779b97f4a7c15U;
-        hash = ((hash ^ hash >> 32) + frame->line) * 0xd6e8feb86659fd93U;
+        hash =
+            ((hash ^ hash >> 32) + frame->line * 2UL + frame->is_generator) * 0xd6e8feb86659fd93U;
         hash ^= hash >> 32;
     }
     return hash;

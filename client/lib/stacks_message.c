@@ -7,7 +7,7 @@ enum {
     PACKED_HEAD = 64,
     PACKED_THREAD = 64,
     PACKED_STRING = 3,
-    NUMBERS_PER_FRAME = 3,
+    NUMBERS_PER_FRAME = 3, /* and one more for a generator's */
     MAX_TEXT_SIZE = 1024,
 };
 
@@ -75,7 +75,7 @@ static bool add_frames(struct stacks_message *message, const struct python_reade
 {
     size_t depth = thread->frame_count;
     size_t count = message->number_count + NUMBERS_PER_FRAME * depth;
-    if (!ARRAY_RESERVE(message->numbers, message->number_capacity, count + 1))
+    if (!ARRAY_RESERVE(message->numbers, message->number_capacity, count + depth + 1))
         return false;
     uint32_t *numbers = message->numbers + message->number_count;
     for (size_t index = 0; index < depth; index++) {
@@ -84,6 +84,8 @@ static bool add_frames(struct stacks_message *message, const struct python_reade
             !translate(message, reader, frame->file, &numbers[depth + index]))
             return false;
         numbers[2 * depth + index] = frame->line;
+        if (frame->is_generator)
+            message->numbers[count++] = (uint32_t)index;
     }
     for (; message->number_count < count; message->number_count++)
         message->numbers_size += packed_size(message->numbers[message->number_count]);
@@ -105,6 +107,8 @@ Profd__ThreadStack *stacks_message_add_stack(struct stacks_message *message,
     stack->name = bytes_of_text(text_of(entry->name));
     stack->system_call = system_call ? index_plus_one(message, text_of(system_call)) : 0;
     stack->n_function = stack->n_file = stack->n_line = thread->frame_count;
+    stack->n_generators =
+        message->number_count - first_number - NUMBERS_PER_FRAME * stack->n_function;
     return stack;
 }
 
@@ -118,6 +122,7 @@ Profd__Stacks *stacks_message_finish(struct stacks_message *message)
         stack->function = message->numbers + message->entries[index].first_number;
         stack->file = stack->function + stack->n_function;
         stack->line = stack->file + stack->n_file;
+        stack->generators = stack->line + stack->n_line;
     }
     for (size_t index = 0; index < message->strings.count; index++)
         message->texts[index] = bytes_of_text(string_table_get(&message->strings, index));

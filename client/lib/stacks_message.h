@@ -20,7 +20,7 @@ struct stacks_message {
     size_t entry_capacity;
     Profd__ThreadStack **pointers;
     size_t pointer_capacity;
-    uint32_t *numbers; /* of each thread in turn: functions, files and lines */
+    uint32_t *numbers; /* of each thread in turn: functions, files, lines and generators */
     size_t number_count;
     size_t number_capacity;
     size_t numbers_size; /* when packed, at most */

@@ -1,6 +1,8 @@
 #include "client/stacks/python_census.h"
 
+#include "common/clock.h"
 #include "common/procfs.h"
+#include "common/string_table.h"
 #include "proto/wire/wire_limits.h"
 
 #include <stdio.h>
@@ -11,6 +13,8 @@ enum {
     MAX_INTERPRETERS = 1024,
     MAX_STATES = 16 * MAX_SAMPLED_THREADS,
     SPARE_RANGES = 16,
+    THREAD_ATTACHED = 1,
+    THREAD_SUSPENDED = 2,
 };
 
 /* Where glibc and musl keep a thread's id. */
@@ -92,6 +96,7 @@ static bool add_state(struct taking *taking, uintptr_t address, const char *byte
         .top = word_at(bytes, at->thread_top),
         .loop = at->thread_loop ? word_at(bytes, at->thread_loop) : 0,
         .interpreter = census->interpreter_count,
+        .attachment = at->thread_attachment ? int_at(bytes, at->thread_attachment) : 0,
         .holds_gil = had_gil && census->gil.is_locked,
         .may_run = had_gil || taking->target->is_free_threaded,
     };
@@ -116,6 +121,65 @@ static bool take_states(struct taking *taking, uintptr_t interpreter)
     return true;
 }
 
+/* The totals of the collections so far, and then the flag. */
+static struct watched_range collection_range(const struct python_layout *at, uintptr_t interpreter)
+{
+    uintptr_t flag = interpreter + at->interpreter_garbage + at->garbage_is_collecting;
+    return (struct watched_range){flag - at->garbage_totals_size, flag + sizeof(int32_t)};
+}
+
+static struct python_collection collection_in(const struct python_layout *at, const char *bytes)
+{
+    if (!bytes || int_at(bytes, at->garbage_totals_size) != 1)
+        return (struct python_collection){0};
+    return (struct python_collection){
+        true, text_hash((struct text){bytes, at->garbage_totals_size}), monotonic_now()};
+}
+
+static void take_collection(struct taking *taking)
+{
+    const struct python_layout *at = &taking->target->at;
+    struct watched_range range = collection_range(at, taking->census->interpreter);
+    taking->census->collection =
+        collection_in(at, look(taking, range.start, range.end - range.start));
+}
+
+bool python_census_still_collects(const struct python_census *census, struct python_target *target)
+{
+    char bytes[PYTHON_MAX_HEADER_SIZE];
+    struct watched_range range = collection_range(&target->at, census->interpreter);
+    return python_memory_read(&target->memory, range.start, bytes, range.end - range.start) &&
+           python_is_same_collection(census->collection, collection_in(&target->at, bytes));
+}
+
+static void find_runner_without_gil(struct python_census *census)
+{
+    size_t attached = 0;
+    size_t at_liberty = 0;
+    for (const struct python_state *state = census->states; state < census->states + census->count;
+         state++) {
+        if (state->interpreter + 1 != census->interpreter_count)
+            continue;
+        bool is_attached = state->attachment == THREAD_ATTACHED;
+        attached += is_attached;
+        at_liberty += state->attachment != THREAD_SUSPENDED;
+        if (is_attached || (attached == 0 && state->attachment != THREAD_SUSPENDED))
+            census->runner = state->address;
+    }
+    census->is_runner_running = attached == 1;
+    census->are_others_suspended = at_liberty == 1;
+    if (!census->is_runner_running && !census->are_others_suspended)
+        census->runner = 0;
+}
+
+static void find_runner(struct python_census *census, const struct python_target *target)
+{
+    census->runner = census->gil.last_holder;
+    census->is_runner_running = census->gil.is_locked;
+    if (target->is_free_threaded && census->collection.is_on)
+        find_runner_without_gil(census);
+}
+
 static bool is_of_runtime(struct taking *taking, uintptr_t interpreter)
 {
     const struct python_target *target = taking->target;
@@ -131,15 +195,20 @@ static bool take_interpreters(struct taking *taking)
     const struct python_target *target = taking->target;
     census->count = census->left_out = census->interpreter_count = 0;
     census->gil = (struct python_gil){0};
+    census->collection = (struct python_collection){0};
     uintptr_t interpreter = 0;
     if (!look_at_word(taking, target->symbols[PYTHON_RUNTIME] + target->at.runtime_interpreters,
                       &interpreter))
         return false;
-    for (; interpreter; census->interpreter_count++)
+    for (; interpreter; census->interpreter_count++) {
+        census->interpreter = interpreter;
         if (census->interpreter_count == MAX_INTERPRETERS || !is_of_runtime(taking, interpreter) ||
             !take_gil(taking, interpreter, &census->gil) || !take_states(taking, interpreter) ||
             !look_at_word(taking, interpreter + target->at.interpreter_next, &interpreter))
             return false;
+    }
+    if (census->interpreter_count > 0)
+        take_collection(taking);
     return true;
 }
 
@@ -169,6 +238,7 @@ bool python_census_take(struct python_census *census, struct python_target *targ
         if (!taking.copy.bytes)
             python_watch_clear(&census->watch);
         if (take_interpreters(&taking)) {
+            find_runner(census, target);
             leave_out_newest(census);
             return true;
         }

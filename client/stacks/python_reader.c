@@ -1,7 +1,6 @@
 #include "client/stacks/python_reader.h"
 
-#include "client/stacks/python_census.h"
-#include "client/stacks/python_sites.h"
+#include "client/stacks/python_garbage.h"
 #include "common/clock.h"
 
 #include <errno.h>
@@ -46,6 +45,8 @@ struct python_reader {
     bool has_seen_threads;
     int64_t confused_since;
     struct python_gil last_gil;
+    bool has_gil_stayed; /* since the read before */
+    struct python_garbage garbage;
     bool (*is_still)(void *context, pid_t tid);
     void *context;
     struct hash_map tracked;
@@ -248,7 +249,7 @@ static bool has_gil_stayed(struct python_reader *reader)
 static int read_threads(struct python_reader *reader, struct python_snapshot *snapshot)
 {
     const struct python_census *census = &reader->census;
-    bool may_reuse = has_gil_stayed(reader);
+    reader->has_gil_stayed = has_gil_stayed(reader);
     python_walker_allow(reader->walker, FRAMES_IN_A_READ);
     /* The oldest threads come first, in case that there is too much to read. */
     for (size_t index = census->count; index-- > 0;) {
@@ -258,7 +259,7 @@ static int read_threads(struct python_reader *reader, struct python_snapshot *sn
             return FAIL(&reader->failure, -ENOMEM, "out of memory");
         if (tracked->tid < 0 && !reader->has_seen_threads)
             return -ENOTSUP;
-        tracked->has_frames_of_now &= may_reuse;
+        tracked->has_frames_of_now &= reader->has_gil_stayed;
         if (state->holds_gil && !snapshot->gil_holder)
             snapshot->gil_holder = MAX(tracked->tid, 0);
         int result = add_found(reader, (struct found){read_thread(reader, tracked), state});
@@ -380,6 +381,8 @@ static int begin_read(struct python_reader *reader)
     python_sites_trim(&reader->sites);
     if (own_pid != reader->own_pid || generation != reader->sites.text_generation)
         forget_all(reader);
+    if (own_pid != reader->own_pid)
+        reader->garbage = (struct python_garbage){0};
     reader->own_pid = own_pid;
     reader->read_number++;
     reader->found_count = 0;
@@ -396,6 +399,20 @@ static void describe_gil(const struct python_reader *reader, struct python_snaps
         snapshot->gil_start + 2 * (sizeof(pthread_cond_t) + sizeof(pthread_mutex_t));
 }
 
+static void mark_collection(struct python_reader *reader, size_t thread_count)
+{
+    const struct python_census *census = &reader->census;
+    const struct tracked *runner = hash_map_get(&reader->tracked, MAP_KEY(census->runner, 0));
+    bool is_in_main = runner && runner->state.interpreter + 1 == census->interpreter_count;
+    struct python_sighting sighting = {census,
+                                       &reader->sites,
+                                       reader->threads,
+                                       thread_count,
+                                       is_in_main ? MAX(runner->tid, 0) : 0,
+                                       reader->has_gil_stayed};
+    python_garbage_mark(&reader->garbage, &sighting);
+}
+
 int python_reader_read(struct python_reader *reader, struct python_snapshot *snapshot)
 {
     int result = begin_read(reader);
@@ -406,9 +423,14 @@ int python_reader_read(struct python_reader *reader, struct python_snapshot *sna
                                                                   : -ENOTSUP;
     if (reader->target.memory.refusal)
         return python_memory_explain(&reader->target.memory, &reader->failure);
+    bool has_census = result == 0;
     if (result == -ENOTSUP)
         result = judge_confusion(reader);
     describe_gil(reader, snapshot);
     snapshot->threads_left_out = reader->census.left_out;
-    return result < 0 ? result : list_threads(reader, snapshot);
+    if (result == 0)
+        result = list_threads(reader, snapshot);
+    if (result == 0 && has_census)
+        mark_collection(reader, snapshot->thread_count);
+    return result;
 }

@@ -11,8 +11,10 @@
 struct python_frame {
     uint32_t function; /* these two are for python_reader_text */
     uint32_t file;
-    uint32_t line; /* 0 if it is not known */
+    uint32_t line;        /* 0 if it is not known */
+    uint32_t instruction; /* its index in the code */
     bool is_entry; /* C called it, so it is the first of one call of the interpreter's loop */
+    bool is_generator;
 };
 
 struct python_thread {
@@ -20,7 +22,8 @@ struct python_thread {
     bool holds_gil;
     bool is_torn;    /* its stack changed each time that it was read, so it has no frames here */
     bool is_skipped; /* the caller said that it is still, so it has no frames here */
-    /* Outermost first. Past MAX_STACK_DEPTH, one frame stands for those in the middle. */
+    /* Outermost first. Past MAX_STACK_DEPTH, one frame stands for those in the middle. See
+     * stand_ins.h for the frames that are no function's. */
     const struct python_frame *frames;
     size_t frame_count;
     size_t retries; /* how often its stack had to be read again */

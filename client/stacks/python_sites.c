@@ -19,7 +19,8 @@ enum {
     MAX_CHECKED_LINES_SIZE = 4096,
     SITES_IN_A_CHECK = 64,
     INSTRUCTION_SIZE = 2,
-    STRING_KIND_MASK = 7, /* these three follow each other in a string's state */
+    GENERATOR_FLAGS = 0x20 | 0x200, /* CO_GENERATOR and CO_ASYNC_GENERATOR */
+    STRING_KIND_MASK = 7,           /* these three follow each other in a string's state */
     STRING_IS_COMPACT = 8,
     STRING_IS_ASCII = 16,
 };
@@ -242,6 +243,8 @@ static bool load_site(struct python_sites *sites, const struct python_link *link
         return false;
     intptr_t instruction = instruction_index(target, link, code);
     struct site site = {.header_hash = hash_header(at, code + at->code_first_line)};
+    site.frame.instruction = (uint32_t)instruction;
+    site.frame.is_generator = int_at(code, at->code_flags) & GENERATOR_FLAGS;
     if (instruction < -1 || !load_line(sites, code, instruction, &site) ||
         !load_string(sites, word_at(code, at->code_name), &site.frame.function,
                      &site.sources[SOURCE_NAME]) ||

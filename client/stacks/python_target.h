@@ -12,6 +12,10 @@ struct python_layout {
     uint32_t interpreter_threads;
     uint32_t interpreter_runtime;
     uint32_t interpreter_gil;
+    uint32_t interpreter_garbage;
+
+    uint32_t garbage_is_collecting;
+    uint32_t garbage_totals_size; /* they end where that flag is, and grow with each collection */
 
     uint32_t gil_interval;
     uint32_t gil_holder;
@@ -25,7 +29,8 @@ struct python_layout {
     uint32_t thread_top;  /* the innermost frame, or in 3.11 and 3.12 the loop that knows it */
     uint32_t thread_loop; /* the innermost call of the interpreter's loop, on the C stack */
     uint32_t thread_pthread;
-    uint32_t thread_identity; /* the tid, or in 3.10 a serial number */
+    uint32_t thread_identity;   /* the tid, or in 3.10 a serial number */
+    uint32_t thread_attachment; /* without a GIL, this says whether it runs Python */
     uint32_t loop_frame;
 
     uint32_t frame_previous;
@@ -42,6 +47,7 @@ struct python_layout {
     uint32_t code_file;
     uint32_t code_lines;
     uint32_t code_first_line;
+    uint32_t code_flags;
     uint32_t code_copies;
     uint32_t code_size; /* from 3.11 on, the instructions follow */
 

@@ -42,6 +42,11 @@ static inline const struct stack_frame *stack_innermost(struct stack stack)
     return stack.depth > 0 ? &stack.frames[stack.depth - 1] : NULL;
 }
 
+static inline bool frame_marks_collection(const struct stack_frame *frame)
+{
+    return frame->file.size == 0 && text_equal(frame->function, text_of(GARBAGE_COLLECTION_NAME));
+}
+
 /* "function (file:line)" */
 void stack_frame_describe(struct buffer *text, const struct stack_frame *frame);
 

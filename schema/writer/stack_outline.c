@@ -1,10 +1,12 @@
 /*
  * What the outline keeps of stack samples. A long run stays as it is. The others are summed by
  * thread, minute, state and stack. A sum that is small gives up its innermost frame and joins its
- * caller's, again and again, but keeps every frame of the user's own. No time is dropped.
+ * caller's, again and again, but keeps every frame of the user's own, and that of a garbage
+ * collection. No time is dropped.
  */
 #include "schema/writer/state.h"
 
+#include "proto/wire/stand_ins.h"
 #include "proto/wire/wire_limits.h"
 
 #define LONG_RUN (500 * MILLISECOND)
@@ -20,6 +22,7 @@ struct sum_key {
     int64_t gil_holder;
     int64_t stack; /* an index into `stacks` */
     int64_t is_cut;
+    int64_t collection; /* the name of that frame, which `stack` then lacks; or 0 */
 };
 
 struct sum {
@@ -30,13 +33,19 @@ struct sum {
     int64_t weight; /* 0 once it has joined another */
 };
 
+enum frame_kind {
+    FRAME_OF_OTHERS,
+    FRAME_OF_USER,
+    FRAME_OF_COLLECTION,
+};
+
 struct summary {
     struct writer *writer;
     struct string_table stacks;
     struct string_table keys; /* in the order of `sums` */
     struct sum *sums;
     size_t capacity;
-    struct hash_map is_users; /* by name */
+    struct hash_map kinds; /* of frames, by name */
     struct buffer text;
 };
 
@@ -45,7 +54,7 @@ static void summary_free(struct summary *summary)
     string_table_free(&summary->stacks);
     string_table_free(&summary->keys);
     free(summary->sums);
-    hash_map_free(&summary->is_users);
+    hash_map_free(&summary->kinds);
     buffer_free(&summary->text);
 }
 
@@ -77,32 +86,59 @@ static size_t depth_of(struct text stack)
     return depth;
 }
 
-static bool is_users(struct summary *summary, int64_t name_id)
+static enum frame_kind kind_of_name(struct text name)
 {
-    bool *known = hash_map_get(&summary->is_users, MAP_KEY(name_id, 0));
+    if (file_is_users(frame_file(name)))
+        return FRAME_OF_USER;
+    return text_equal(name, text_of(GARBAGE_COLLECTION_NAME "\n")) ? FRAME_OF_COLLECTION
+                                                                   : FRAME_OF_OTHERS;
+}
+
+static enum frame_kind kind_of(struct summary *summary, int64_t name_id)
+{
+    enum frame_kind *known = hash_map_get(&summary->kinds, MAP_KEY(name_id, 0));
     if (known)
         return *known;
     struct sql *sql = &summary->writer->sql;
     SQL_ROWS row = SQL_QUERY(sql, "SELECT name FROM names WHERE name_id = ?", sql_int(name_id));
-    bool is_own = sql_next(sql, row) && file_is_users(frame_file(sql_column_text(row, 0)));
-    known = check_allocated(summary->writer, hash_map_put(&summary->is_users, MAP_KEY(name_id, 0)));
+    enum frame_kind kind =
+        sql_next(sql, row) ? kind_of_name(sql_column_text(row, 0)) : FRAME_OF_OTHERS;
+    known = check_allocated(summary->writer, hash_map_put(&summary->kinds, MAP_KEY(name_id, 0)));
     if (known)
-        *known = is_own;
-    return is_own;
+        *known = kind;
+    return kind;
+}
+
+/* Gives the name of the frame that it takes off. The stack must have one. */
+static int64_t take_innermost(struct text *stack)
+{
+    const char *gap = memrchr(stack->data, ' ', stack->size - 1);
+    size_t kept = gap ? (size_t)(gap + 1 - stack->data) : 0;
+    struct stored_frame innermost = {0};
+    stack_take_frame(&(struct text){stack->data + kept, stack->size - kept}, &innermost);
+    stack->size = kept;
+    return innermost.name_id;
+}
+
+/* Takes off the frame of a garbage collection, and gives its name; 0 if there is none. */
+static int64_t take_collection(struct summary *summary, struct text *stack)
+{
+    struct text callers = *stack;
+    int64_t name_id = stack->size > 0 ? take_innermost(&callers) : 0;
+    if (kind_of(summary, name_id) != FRAME_OF_COLLECTION)
+        return 0;
+    *stack = callers;
+    return name_id;
 }
 
 static void join_caller(struct summary *summary, size_t index)
 {
     struct sum part = summary->sums[index];
     struct text stack = string_table_get(&summary->stacks, (size_t)part.key.stack);
-    const char *gap = memrchr(stack.data, ' ', stack.size - 1);
-    size_t kept = gap ? (size_t)(gap + 1 - stack.data) : 0;
-    struct stored_frame innermost = {0};
-    stack_take_frame(&(struct text){stack.data + kept, stack.size - kept}, &innermost);
-    if (is_users(summary, innermost.name_id))
+    if (kind_of(summary, take_innermost(&stack)) == FRAME_OF_USER)
         return;
     buffer_clear(&summary->text);
-    buffer_append(&summary->text, stack.data, kept);
+    buffer_append(&summary->text, stack.data, stack.size);
     summary->sums[index].weight = 0;
     part.key.is_cut = true;
     part.depth--;
@@ -117,6 +153,8 @@ static void keep(struct summary *summary, const struct sum *sum, struct event_li
     buffer_append(&summary->text, stack.data, stack.size);
     if (sum->key.is_cut)
         stack_append_frame(&summary->text, (struct stored_frame){FRAMES_LEFT_OUT});
+    if (sum->key.collection)
+        stack_append_frame(&summary->text, (struct stored_frame){sum->key.collection});
     struct event *event = event_list_append(kept);
     if (event) {
         event->ts = sum->ts;
@@ -136,7 +174,7 @@ static void keep(struct summary *summary, const struct sum *sum, struct event_li
 void stacks_summarise(struct writer *writer, const struct event_list *samples,
                       struct event_list *kept)
 {
-    CLEANUP(summary_free) struct summary summary = {writer, .is_users = HASH_MAP_OF(bool)};
+    CLEANUP(summary_free) struct summary summary = {writer, .kinds = HASH_MAP_OF(enum frame_kind)};
     size_t deepest = 0;
     for (const struct event *run = samples->events; run < samples->events + samples->count; run++) {
         if (run->dur >= LONG_RUN || (run->flags & SAMPLE_IS_SUMMARY)) {
@@ -144,8 +182,9 @@ void stacks_summarise(struct writer *writer, const struct event_list *samples,
             continue;
         }
         struct text stack = event_stack(samples, run);
+        int64_t collection = take_collection(&summary, &stack);
         struct sum part = {{run->thread_id, run->ts / MINUTE, run->flags, run->name_id,
-                            run->sample.period, run->sample.gil_holder},
+                            run->sample.period, run->sample.gil_holder, .collection = collection},
                            depth_of(stack),
                            run->ts,
                            run->ts + run->dur,

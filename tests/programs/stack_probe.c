@@ -71,7 +71,7 @@ static void append_thread(struct buffer *output, const struct python_thread *thr
         append_text(output, python_reader_text(reader, frame->function));
         buffer_append_byte(output, ',');
         append_text(output, python_reader_text(reader, frame->file));
-        buffer_printf(output, ",%u,%d]", frame->line, frame->is_entry);
+        buffer_printf(output, ",%u,%d,%d]", frame->line, frame->is_entry, frame->is_generator);
     }
     buffer_append_string(output, "]}");
 }

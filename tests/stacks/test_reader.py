@@ -35,6 +35,12 @@ def test_gil_and_fork(box, python):
     run_job(box, python, "still", "gil_and_fork", "own")
 
 
+@each_build
+@each_way
+def test_a_garbage_collection_is_a_frame_of_its_own_thread_alone(box, python, way):
+    run_job(box, python, "garbage", "everything", way)
+
+
 @each_version_slowly
 @each_way
 def test_subinterpreter_continues_the_stack_of_its_thread(box, python, way):

@@ -1,4 +1,6 @@
 /* Stack samples through pauses, restarts, failed commits and expiry. */
+#include "proto/wire/stand_ins.h"
+#include "schema/codec/stack_event.h"
 #include "schema/writer/space.h"
 #include "tests/support/simulation.h"
 
@@ -186,6 +188,49 @@ Test(stack_samples, the_outline_keeps_all_time_by_the_users_functions_and_long_r
                      "3 3");
     cr_assert_lt(simulation_int("SELECT sum(events) FROM chunks"), 130);
     assert_simulated("SELECT (SELECT sum(events) FROM chunks) + sum(events) FROM losses", "2401");
+}
+
+static void train_and_collect(void)
+{
+    Profd__ThreadStack *thread = sample(7, "model", 4);
+    if ((simulation.now - SIMULATION_START) / PERIOD % 100 == 0) {
+        thread->function[4] = add_string(GARBAGE_COLLECTION_NAME);
+        thread->file[4] = add_string("");
+        thread->line[4] = 0;
+    }
+}
+
+Test(stack_samples, the_outline_keeps_brief_collections_without_the_library_frames_around_them)
+{
+    simulation_start((struct retention){true, MINUTE, 0, DAY}, 10 * SECOND);
+    send_slots(MINUTE, train_and_collect);
+    simulation_tick(stop_sampling);
+    simulation_run(5 * MINUTE, NULL);
+    assert_simulated("SELECT outline, stack, sum(dur) / 1000000 FROM stack_samples"
+                     " WHERE stack LIKE '%garbage%' GROUP BY 1, 2",
+                     "1,model (train.py:1)\n(frames left out)\n(garbage collection),600");
+}
+
+static int64_t add_hundred(const void *unused, int64_t name_id)
+{
+    (void)unused;
+    return name_id + 100;
+}
+
+Test(stack_samples, a_generator_stays_one_when_its_name_gets_another_id)
+{
+    CLEANUP(event_list_free) struct event_list list = {0};
+    AUTO_BUFFER text = {0};
+    stack_append_frame(&text, (struct stored_frame){5, 31, true});
+    stack_append_frame(&text, (struct stored_frame){5, 7, false});
+    cr_assert(event_list_append(&list) && event_list_set_stack(&list, buffer_text(&text)));
+    cr_assert(event_list_rename_frames(&list, add_hundred, NULL));
+    struct text stack = event_stack(&list, list.events);
+    struct stored_frame outer;
+    struct stored_frame inner;
+    cr_assert(stack_take_frame(&stack, &outer) && stack_take_frame(&stack, &inner));
+    cr_assert(outer.name_id == 105 && outer.line == 31 && outer.is_generator);
+    cr_assert(inner.name_id == 105 && inner.line == 7 && !inner.is_generator);
 }
 
 Test(stack_samples, functions_expire_with_their_last_sample)

@@ -240,6 +240,27 @@ def test_the_report_has_the_same_functions_and_their_paths(box, session):
     ]
 
 
+def test_a_garbage_collection_counts_for_the_function_that_set_it_off(box, session):
+    job = session.process().runs(SECOND, MAIN, LOAD, *LAYER)
+    job.runs(3 * SECOND, MAIN, LOAD, *LAYER, "(garbage collection)")
+    assert pick(functions(session), "function", "line", "self", "call")[0] == (
+        "load",
+        31,
+        4 * SECOND,
+        "(garbage collection)",
+    )
+    assert "(garbage collection)\n" in session.text("stats", "--by", "function")
+    paths = report(box, session)["functions"]["paths"]
+    assert paths[-1][2:4] == ["(garbage collection)", 3 * SECOND]
+
+
+def test_a_function_has_one_row_and_its_own_name_also_where_it_is_a_generator(session):
+    session.process().runs(SECOND, LOAD).runs(2 * SECOND, "load* /job/data.py:31")
+    assert pick(functions(session), "function", "file", "self") == [
+        ("load", "/job/data.py", 3 * SECOND)
+    ]
+
+
 def test_names_stay_text_in_the_terminal(session):
     name, file = "f\x1b[2J", "/job/\x1b]0;x\x07.py"
     session.process().stack_is(f"{name} {file}:1", state="blocked", call="\x1bc").wait(SECOND)

@@ -19,6 +19,7 @@ ODD_FRAMES = {
     "größe /数据/a\nb\r\x1b[2J\u2028.py:2": r"größe (/数据/a?b\x0d\x1b[2J\u2028.py:2)",
     '#<b>&" /job/a.py:0': r'\x23<b>&" (/job/a.py)',
     "7 :3": "7 ()",
+    "(garbage collection)": "(garbage collection)",
 }
 
 

@@ -76,9 +76,10 @@ static void add_totals(struct summing *summing, size_t entry, struct stack stack
 static bool is_plumbing(const struct stack_frame *frame)
 {
     struct text name = function_bare_name(frame->function);
-    return !frame->is_users && (frame->file.size == 0 || frame->file.data[0] == '<' ||
-                                text_equal(name, text_of("_call_impl")) ||
-                                text_equal(name, text_of("_wrapped_call_impl")));
+    return !frame->is_users && !frame_marks_collection(frame) &&
+           (frame->file.size == 0 || frame->file.data[0] == '<' ||
+            text_equal(name, text_of("_call_impl")) ||
+            text_equal(name, text_of("_wrapped_call_impl")));
 }
 
 static void add_path(struct summing *summing, int64_t time, struct stack stack,
@@ -250,8 +251,9 @@ void function_describe_call(struct buffer *text, const struct function_row *row)
     if (call->function_id != 0) {
         struct text library = library_of_file(call->file);
         buffer_append(text, call->function.data, call->function.size);
-        buffer_printf(text, " (%.*s)%s", (int)library.size, library.data,
-                      row->system_call.text[0] ? ", " : "");
+        if (call->file.size > 0)
+            buffer_printf(text, " (%.*s)", (int)library.size, library.data);
+        buffer_append_string(text, row->system_call.text[0] ? ", " : "");
     }
     buffer_append_string(text, row->system_call.text);
 }

@@ -62,7 +62,7 @@ static bool is_one_of(struct text text, const char *const *names)
 
 /* ---- Frames ---- */
 
-/* One without a file only says that frames are left out. */
+/* One without a file is no function's. */
 static bool is_real(const struct stack_frame *frame)
 {
     return frame->file.size > 0;
@@ -147,6 +147,8 @@ static bool is_executed_text(const struct stack_frame *frame)
 
 static struct stack_frame find_call(struct stack stack, size_t first)
 {
+    if (frame_marks_collection(stack_innermost(stack)))
+        return *stack_innermost(stack);
     while (first + 1 < stack.depth && is_executed_text(&stack.frames[first]) &&
            is_real(&stack.frames[first + 1]))
         first++;
@@ -179,5 +181,7 @@ struct stack_owner stack_innermost_owner(struct stack stack)
         if (is_real(&stack.frames[index]))
             owner.frame = stack.frames[index];
     }
+    if (stack.depth > 0 && frame_marks_collection(stack_innermost(stack)))
+        owner.call = *stack_innermost(stack);
     return owner;
 }

@@ -19,7 +19,7 @@ enum code_kind code_kind_of(const struct stack_frame *frame);
 /* Its texts last as long as those of the frames. */
 struct stack_owner {
     struct stack_frame frame; /* its `function_id` is 0 if the stack has no frames */
-    struct stack_frame call;  /* the library's function that it called; zeroed if none */
+    struct stack_frame call; /* the library's function that it called, or a collection; or zeroed */
     enum code_kind kind;
     size_t first;          /* a forked worker has its parent's frames before this one */
     bool is_in_worker;     /* that `multiprocessing` started */

@@ -48,9 +48,11 @@ static void write_path(struct buffer *data, const struct functions *functions, u
     frame.line = 0;
     AUTO_BUFFER name = {0};
     buffer_append(&name, frame.function.data, frame.function.size);
-    buffer_append_string(&name, " (");
-    function_describe_place(&name, &frame);
-    buffer_append_byte(&name, ')');
+    if (frame.file.size > 0) {
+        buffer_append_string(&name, " (");
+        function_describe_place(&name, &frame);
+        buffer_append_byte(&name, ')');
+    }
     data->failed |= name.failed;
     data_open(data, NULL, '[');
     data_integer(data, NULL, index);

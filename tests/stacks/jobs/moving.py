@@ -57,7 +57,7 @@ class Tree:
     def is_legal(self, frames, depth):
         names = [frame[0] for frame in frames]
         is_whole = names.count("descend") == depth + 1
-        own = [(name, line) for name, file, line, _ in frames if file == "tree"]
+        own = [(name, line) for name, file, line, *_ in frames if file == "tree"]
         return (
             frames[0][0].endswith("_bootstrap")
             and (250 < len(frames) <= 256 if "(frames left out)" in names else is_whole)

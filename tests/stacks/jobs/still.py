@@ -234,6 +234,18 @@ def entries(probe):
     assert [frame[3] for frame in read["frames"][-3:]] == [1, plain, plain], read
 
 
+def generators(probe):
+    for function, wanted in [
+        (lambda: list(delegating()), ["delegating", "generator"]),
+        (lambda: asyncio.run(gathering()), ["ticks"]),
+        (lambda: sum(park() for _ in "a"), ["<genexpr>"]),
+    ]:
+        thread = start(function)
+        parked_stack(thread)
+        read = next(one for one in probe.ask("read")["threads"] if one["tid"] == thread.native_id)
+        assert [frame[0].split(".")[-1] for frame in read["frames"] if frame[4]] == wanted, read
+
+
 def reused_code(probe, count):
     """Each function is freed before the next is made, most often at the same addresses."""
     addresses = set()
@@ -355,7 +367,7 @@ def gil_and_fork(probe):
 
 
 def everything(probe):
-    for case in (shapes, names, depths, entries, skipping):
+    for case in (shapes, names, depths, entries, generators, skipping):
         case(probe)
 
 

@@ -33,7 +33,8 @@ static void append_frame(struct folded *folded, struct buffer *line,
     buffer_clear(&folded->frame);
     stack_frame_describe(&folded->frame, frame);
     /* A name that ends in a number would pass for a second count. */
-    if (frame->file.size == 0 && frame->function_id != FRAMES_LEFT_OUT)
+    struct text name = frame->function;
+    if (frame->file.size == 0 && (name.size == 0 || name.data[name.size - 1] != ')'))
         buffer_append_string(&folded->frame, " ()");
     line->failed |= folded->frame.failed;
     append_escaped(line, buffer_text(&folded->frame));
