@@ -22,6 +22,7 @@ enum {
     FIELD_THREADS = 20,
     FIELD_START_TIME = 22,
     FIELD_RESIDENT = 24,
+    FIELD_LAST_CPU = 39,
     FIELD_EXIT_CODE = 52,
     KERNEL_FLAG_EXITING = 4,
 };
@@ -71,6 +72,8 @@ int procfs_process_status(pid_t pid, struct process_status *status)
             parsed.thread_count = value;
         else if (field == FIELD_RESIDENT)
             parsed.resident_pages = value;
+        else if (field == FIELD_LAST_CPU)
+            parsed.last_cpu = (int)value;
         else if (field == FIELD_EXIT_CODE)
             parsed.wait_status = (int)value;
     }

@@ -20,6 +20,7 @@ struct process_status {
     uint64_t major_faults;
     int64_t thread_count;
     int64_t resident_pages;
+    int last_cpu;    /* of its main thread */
     int wait_status; /* of one that is ending; 0 for anyone who may not trace it */
 };
 

@@ -180,6 +180,7 @@ struct sample sampled_thread_observe(struct sampled_threads *threads, struct sam
     return (struct sample){.state = state.state,
                            .system_call = state.system_call,
                            .holds_gil = stack->holds_gil,
+                           .waits_for_storage = state.waits_for_storage,
                            .gil_holder = waits_for_gil ? python->gil_holder : 0,
                            .stack_hash = stack_hash,
                            .ring_head = thread->ring_head};

@@ -12,6 +12,7 @@ struct sample {
     const char *system_call;
     bool holds_gil;
     bool grows_memory;
+    bool waits_for_storage;
     pid_t gil_holder;
     uint64_t stack_hash;
     uint32_t ring_head; /* moves when a span begins or ends */

@@ -285,7 +285,7 @@ static bool samples_equal(const struct sample *a, const struct sample *b)
     return a->state == b->state && a->system_call == b->system_call &&
            a->holds_gil == b->holds_gil && a->gil_holder == b->gil_holder &&
            a->stack_hash == b->stack_hash && a->ring_head == b->ring_head &&
-           a->grows_memory == b->grows_memory;
+           a->grows_memory == b->grows_memory && a->waits_for_storage == b->waits_for_storage;
 }
 
 /* False if the message has no room for it. */
@@ -306,6 +306,7 @@ static bool add_sample(struct sampled_thread *thread, const struct python_thread
         return false;
     added->state = sample->state;
     added->holds_gil = sample->holds_gil;
+    added->waits_for_storage = sample->waits_for_storage;
     added->gil_holder = (uint32_t)sample->gil_holder;
     added->grows_memory = sample->grows_memory;
     added->is_repeat = is_repeat;

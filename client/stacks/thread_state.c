@@ -30,7 +30,8 @@ static const char system_call_names[][SYSTEM_CALL_NAME_SIZE] = {
 static const char *const file_names[THREAD_FILE_COUNT] = {[THREAD_FILE_SYSCALL] = "syscall",
                                                           [THREAD_FILE_STAT] = "stat",
                                                           [THREAD_FILE_SCHEDSTAT] = "schedstat",
-                                                          [THREAD_FILE_COMM] = "comm"};
+                                                          [THREAD_FILE_COMM] = "comm",
+                                                          [THREAD_FILE_WCHAN] = "wchan"};
 
 static const char *name_of_system_call(long number)
 {
@@ -156,7 +157,7 @@ static bool read_file(struct thread_probe *probe, enum thread_file which, char l
     int file = open_file(probe, file_names[which]);
     if (file < 0)
         return false;
-    if (which != THREAD_FILE_COMM && probe->spare_files &&
+    if (which < THREAD_FILE_COMM && probe->spare_files &&
         (*probe->spare_files > 0 || kept->inode != 0))
         return read_and_keep(probe, which, file, line);
     bool is_read = read_line(file, line);
@@ -210,6 +211,32 @@ static struct thread_state parse_blocked(char *line, const struct python_snapsho
     return state;
 }
 
+static bool is_call_on_file(const char *name)
+{
+    static const char *const prefixes[] = {
+        "read",       "pread",  "write",     "pwrite",    "fsync",    "fdatasync",       "sync",
+        "msync",      "open",   "close",     "creat",     "stat",     "lstat",           "fstat",
+        "newfstatat", "access", "faccessat", "getdents",  "lseek",    "rename",          "unlink",
+        "mkdir",      "rmdir",  "ftruncate", "fallocate", "sendfile", "copy_file_range", NULL};
+    return starts_with_any(name, prefixes);
+}
+
+/* The same calls serve pipes, sockets and terminals, but a signal may end those waits, and not one
+ * for a disk or NFS. FUSE's and Lustre's are known by where they sleep. Asking the descriptor what
+ * it is could block the caller too. */
+static bool waits_for_storage(struct thread_probe *probe, const char *system_call)
+{
+    static const char *const remote_waits[] = {"request_wait_answer", "fuse_", "__fuse_", "ptlrpc_",
+                                               NULL};
+    if (system_call && !is_call_on_file(system_call))
+        return false;
+    char letter = read_placement(probe).letter;
+    char line[LINE_SIZE];
+    if (letter != 'S')
+        return letter == 'D' || letter == 'I';
+    return read_file(probe, THREAD_FILE_WCHAN, line) && starts_with_any(line, remote_waits);
+}
+
 static bool has_ended(const struct thread_probe *probe)
 {
     if (probe->pid == 0)
@@ -236,6 +263,8 @@ struct thread_state thread_probe_state(struct thread_probe *probe,
     if (is_read && starts_with(line, "running"))
         return (struct thread_state){PROFD__THREAD_STATE__WAITING_FOR_CPU};
     struct thread_state state = is_read ? parse_blocked(line, python) : (struct thread_state){0};
+    state.waits_for_storage =
+        state.state == PROFD__THREAD_STATE__BLOCKED && waits_for_storage(probe, state.system_call);
     return state.stack_pointer ? state : (struct thread_state){read_rough_state(probe)};
 }
 

@@ -11,6 +11,7 @@ struct thread_state {
     const char *system_call;  /* that it is blocked in; NULL if there is none, or it is not known */
     uintptr_t stack_pointer;  /* these two are 0 unless it is blocked */
     uintptr_t instruction_pointer;
+    bool waits_for_storage; /* for a file or a page of memory, and not a pipe, socket or device */
 };
 
 /* A pid of 0 is the caller's own process. `python` tells a wait for the GIL, and may be NULL.
@@ -27,7 +28,8 @@ enum thread_file {
     THREAD_FILE_SYSCALL,
     THREAD_FILE_STAT,
     THREAD_FILE_SCHEDSTAT,
-    THREAD_FILE_COMM,
+    THREAD_FILE_COMM, /* this and the next are seldom read, and never kept open */
+    THREAD_FILE_WCHAN,
     THREAD_FILE_COUNT
 };
 

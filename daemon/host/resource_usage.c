@@ -77,6 +77,16 @@ static void read_stalls(struct usage *usage, struct buffer *scratch)
     }
 }
 
+static void read_swapping(struct usage *usage, struct buffer *scratch)
+{
+    const char *text = procfs_read(scratch, 64 * KIB, "/proc/vmstat");
+    uint64_t pages = 0;
+    if (number_after(text, "\npswpin ", &pages))
+        usage_set(usage, USAGE_SWAPPED_IN, pages * (uint64_t)sysconf(_SC_PAGESIZE));
+    if (number_after(text, "\npswpout ", &pages))
+        usage_set(usage, USAGE_SWAPPED_OUT, pages * (uint64_t)sysconf(_SC_PAGESIZE));
+}
+
 /* Partitions, loop devices and RAID would count the same bytes again, and have no device. */
 static void read_disks(struct usage *usage, struct buffer *scratch)
 {
@@ -85,10 +95,12 @@ static void read_disks(struct usage *usage, struct buffer *scratch)
         return;
     uint64_t read = 0;
     uint64_t written = 0;
+    uint64_t requests = 0;
+    uint64_t wait = 0;
     for (const char *line; (line = strsep(&rest, "\n"));) {
         char name[64];
         int name_end = 0;
-        uint64_t numbers[7];
+        uint64_t numbers[8];
         if (sscanf(line, "%*s %*s %63s%n", name, &name_end) != 1)
             continue;
         read_numbers(line + name_end, numbers, COUNT_OF(numbers));
@@ -98,7 +110,11 @@ static void read_disks(struct usage *usage, struct buffer *scratch)
             continue;
         read += numbers[2] * SECTOR_BYTES;
         written += numbers[6] * SECTOR_BYTES;
+        requests += numbers[0] + numbers[4];
+        wait += numbers[3] + numbers[7];
     }
+    usage_set(usage, USAGE_DISK_REQUESTS, requests);
+    usage_set(usage, USAGE_DISK_WAIT, wait);
     usage_set(usage, USAGE_DISK_READ, read);
     usage_set(usage, USAGE_DISK_WRITTEN, written);
 }
@@ -130,6 +146,7 @@ struct usage usage_of_host(void)
     read_host_cpu(&usage, &scratch);
     read_host_levels(&usage, &scratch);
     read_stalls(&usage, &scratch);
+    read_swapping(&usage, &scratch);
     read_disks(&usage, &scratch);
     read_network(&usage, &scratch, HOST_NETWORK);
     return usage;
@@ -154,6 +171,8 @@ void usage_of_process(struct usage *usage, pid_t pid, uint64_t start_tick)
     usage_set(usage, USAGE_CPU, nanoseconds_of_ticks(status.cpu_ticks));
     usage_set(usage, USAGE_MEMORY, (uint64_t)(status.resident_pages * sysconf(_SC_PAGESIZE)));
     usage_set(usage, USAGE_THREADS, (uint64_t)status.thread_count);
+    usage_set(usage, USAGE_MAJOR_FAULTS, status.major_faults);
+    usage->is_asleep = status.state != 'R' && status.state != 'D';
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/net/dev", pid);
     AUTO_BUFFER scratch = {0};

@@ -1,35 +1,23 @@
 /* The part of a process's usage that takes a look at each of its threads. */
-#include "daemon/host/resource_usage.h"
+#include "daemon/host/cgroup_limits.h"
 
 #include <dirent.h>
-#include <sched.h>
 #include <stdio.h>
 
 enum {
     MOST_THREADS = 1024
 };
 
-/* In whole CPUs, rounded up. No quota is written as "max", or in the first version as -1. */
-static uint64_t quota_of(const char *folder, bool is_unified)
-{
-    AUTO_BUFFER contents = {0};
-    char *rest = is_unified ? procfs_read(&contents, 64, "%s/cpu.max", folder)
-                            : procfs_read(&contents, 64, "%s/cpu.cfs_quota_us", folder);
-    int64_t quota = strtoll(rest, &rest, 10);
-    if (quota <= 0)
-        return UINT64_MAX;
-    if (!is_unified)
-        rest = procfs_read(&contents, 64, "%s/cpu.cfs_period_us", folder);
-    int64_t period = strtoll(rest, NULL, 10);
-    return period > 0 ? (uint64_t)((quota - 1) / period + 1) : UINT64_MAX;
-}
-
 static void add_wait(struct usage *usage, struct buffer *contents, pid_t pid, pid_t tid)
 {
     const char *line = procfs_read(contents, 128, "/proc/%d/task/%d/schedstat", pid, tid);
     const char *second_field = strchr(line, ' ');
-    usage->is_known[USAGE_CPU_WAIT] |= second_field != NULL;
-    usage->values[USAGE_CPU_WAIT] += second_field ? strtoull(second_field, NULL, 10) : 0;
+    if (!second_field)
+        return;
+    uint64_t wait = strtoull(second_field, NULL, 10);
+    usage_set(usage, USAGE_CPU_WAIT, usage->values[USAGE_CPU_WAIT] + wait);
+    if (tid == pid)
+        usage_set(usage, USAGE_MAIN_THREAD_WAIT, wait);
 }
 
 static void read_threads(struct usage *usage, pid_t pid)
@@ -57,20 +45,48 @@ static void read_threads(struct usage *usage, pid_t pid)
     while (!CPU_ISSET(first_cpu, &allowed))
         first_cpu++;
     usage_set(usage, USAGE_FIRST_CPU, first_cpu);
-    uint64_t quota = procfs_least_of_cgroups(pid, "cpu", quota_of);
-    usage_set(usage, USAGE_CPUS, MIN((uint64_t)CPU_COUNT(&allowed), quota));
+    usage->allowed_cpus = allowed;
+    uint64_t quota = (usage->values[USAGE_CPU_QUOTA] + 99) / 100;
+    usage_set(usage, USAGE_CPUS, MIN((uint64_t)CPU_COUNT(&allowed), quota ? quota : UINT64_MAX));
+}
+
+static void read_swap(struct usage *usage, pid_t pid)
+{
+    AUTO_BUFFER status = {0};
+    const char *line = strstr(procfs_read(&status, 64 * KIB, "/proc/%d/status", pid), "\nVmSwap:");
+    if (line)
+        usage_set(usage, USAGE_SWAP, strtoull(line + strlen("\nVmSwap:"), NULL, 10) * KIB);
+}
+
+static void carry_over(struct usage *usage, const struct usage *before)
+{
+    static const enum usage_quantity carried[] = {
+        USAGE_CPU_WAIT,         USAGE_CPUS,        USAGE_FIRST_CPU,
+        USAGE_MAIN_THREAD_WAIT, USAGE_THROTTLED,   USAGE_CPU_QUOTA,
+        USAGE_READ_LIMIT,       USAGE_WRITE_LIMIT, USAGE_SWAP};
+    for (size_t index = 0; index < COUNT_OF(carried); index++) {
+        if (before->is_known[carried[index]])
+            usage_set(usage, carried[index], before->values[carried[index]]);
+    }
+    /* Its cgroup may be throttled while it sleeps, which must not count when it wakes. */
+    usage->cpu_cgroup = 0;
+    usage->allowed_cpus = before->allowed_cpus;
 }
 
 void usage_add_scheduling(struct usage *usage, const struct usage *before, pid_t pid)
 {
     if (!usage->is_known[USAGE_CPU])
         return;
-    if (!before->is_known[USAGE_CPUS] || usage->values[USAGE_CPU] != before->values[USAGE_CPU]) {
-        read_threads(usage, pid);
+    if (usage->is_asleep && before->is_known[USAGE_CPUS] &&
+        usage->values[USAGE_CPU] == before->values[USAGE_CPU]) {
+        carry_over(usage, before);
         return;
     }
-    if (before->is_known[USAGE_CPU_WAIT])
-        usage_set(usage, USAGE_CPU_WAIT, before->values[USAGE_CPU_WAIT]);
-    usage_set(usage, USAGE_CPUS, before->values[USAGE_CPUS]);
-    usage_set(usage, USAGE_FIRST_CPU, before->values[USAGE_FIRST_CPU]);
+    CLEANUP(cgroup_folders_free) struct cgroup_folders folders = {0};
+    cgroup_find(&folders, pid, "cpu");
+    usage_add_cpu_limits(usage, &folders);
+    cgroup_find(&folders, pid, "blkio");
+    usage_add_disk_limits(usage, &folders);
+    read_threads(usage, pid);
+    read_swap(usage, pid);
 }

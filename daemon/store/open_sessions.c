@@ -61,6 +61,7 @@ void store_forget(struct store *store, struct open_session *open)
     *link = open->next;
     writer_free(open->writer);
     hash_map_free(&open->streams);
+    named_neighbours_free(&open->neighbours);
     free(open);
     store->disk.next_scan = 0;
 }

@@ -1,6 +1,7 @@
 /* The sessions whose files the store has open: creating, changing and removing them. */
 #pragma once
 
+#include "daemon/store/neighbour_samples.h"
 #include "daemon/store/tasks.h"
 
 struct store;
@@ -18,6 +19,7 @@ struct open_session {
     struct session_settings settings; /* as they were at first */
     bool must_start_afresh;
     uint64_t rewrites; /* that the log has told of */
+    struct named_neighbours neighbours;
 };
 
 static inline bool store_follows(const struct open_session *open,

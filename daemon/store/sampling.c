@@ -6,11 +6,26 @@
 
 #include <math.h>
 
+/* A job of a few seconds, or a worker that lasts for one epoch, would have one sample or none of
+ * what held it back. So those counters are sampled more often while a process is young. */
+#define BRISK_PERIOD (250 * MILLISECOND)
+#define YOUTH (20 * SECOND)
+
+enum {
+    WAITING_PERCENT = 20, /* from which on it matters who else uses a process's CPUs */
+};
+
+enum trait {
+    BRISK = 1,
+    RARE = 2, /* a level that most never have, and that is left out until it is above 0 */
+};
+
 static const struct {
     const char *name;
     double per_nanosecond; /* the factor for a rate; 0 for a level */
+    unsigned traits;
 } counters[USAGE_COUNT] = {
-    [USAGE_CPU] = {"cpu %", 100},
+    [USAGE_CPU] = {"cpu %", 100, BRISK},
     [USAGE_MEMORY] = {"memory bytes", 0},
     [USAGE_THREADS] = {"threads", 0},
     [USAGE_DISK_READ] = {"disk read bytes/s", 1e9},
@@ -20,70 +35,130 @@ static const struct {
     [USAGE_CPU_STALL] = {"cpu pressure %", 100},
     [USAGE_MEMORY_STALL] = {"memory pressure %", 100},
     [USAGE_IO_STALL] = {"io pressure %", 100},
-    [USAGE_CPU_WAIT] = {"cpu wait %", 100},
-    [USAGE_CPUS] = {"cpus allowed", 0},
-    [USAGE_FIRST_CPU] = {"first cpu allowed", 0},
+    [USAGE_CPU_WAIT] = {"cpu wait %", 100, BRISK},
+    [USAGE_CPUS] = {"cpus allowed", 0, BRISK},
+    [USAGE_FIRST_CPU] = {"first cpu allowed", 0, BRISK},
+    [USAGE_MAIN_THREAD_WAIT] = {"main thread cpu wait %", 100, BRISK},
+    [USAGE_THROTTLED] = {"cpu throttled %", 100, BRISK},
+    [USAGE_CPU_QUOTA] = {"cpu quota %", 0, BRISK | RARE},
+    [USAGE_READ_LIMIT] = {"disk read limit bytes/s", 0, BRISK | RARE},
+    [USAGE_WRITE_LIMIT] = {"disk write limit bytes/s", 0, BRISK | RARE},
+    [USAGE_MAJOR_FAULTS] = {"major faults/s", 1e9, BRISK},
+    [USAGE_SWAP] = {"swap bytes", 0, BRISK | RARE},
+    [USAGE_SWAPPED_IN] = {"swap in bytes/s", 1e9},
+    [USAGE_SWAPPED_OUT] = {"swap out bytes/s", 1e9},
+    [USAGE_DISK_REQUESTS] = {"disk requests/s", 1e9},
+    [USAGE_DISK_WAIT] = {"disk latency us", 1e3}, /* by request, and not by time */
 };
 
-/* Whole numbers take a fraction of the room. A total that fell has lost a device, and says nothing.
- */
-static size_t compare(const struct usage *before, const struct usage *now,
-                      struct sample samples[USAGE_COUNT])
+/* Whole numbers take a fraction of the room. NaN if there is nothing to say, as of a total that
+ * fell because it has lost a device. */
+static double value_of(enum usage_quantity quantity, const struct usage *before,
+                       const struct usage *now)
 {
+    uint64_t value = now->values[quantity];
+    uint64_t earlier = before->values[quantity];
+    double factor = counters[quantity].per_nanosecond;
+    if (!now->is_known[quantity] || (counters[quantity].traits & RARE && !value && !earlier))
+        return NAN;
+    if (factor == 0)
+        return (double)value;
+    /* Threads that end take their waits with them, and the last rate must not live on. */
+    if (quantity == USAGE_CPU_WAIT)
+        value = MAX(value, earlier);
+    if (quantity == USAGE_THROTTLED && now->cpu_cgroup != before->cpu_cgroup)
+        value = earlier;
+    if (!before->is_known[quantity] || value < earlier || now->time <= before->time)
+        return NAN;
+    uint64_t divisor = quantity == USAGE_DISK_WAIT
+                           ? now->values[USAGE_DISK_REQUESTS] - before->values[USAGE_DISK_REQUESTS]
+                           : (uint64_t)(now->time - before->time);
+    return round((double)(value - earlier) * factor / (double)MAX(divisor, 1));
+}
+
+/* Of the counters that are brisk, or of the others. */
+static void store_samples(struct store *store, struct stored_stream *stream, bool is_brisk,
+                          const struct usage *before, const struct usage *now)
+{
+    struct sample samples[USAGE_COUNT];
     size_t count = 0;
-    for (size_t index = 0; index < USAGE_COUNT; index++) {
-        double factor = counters[index].per_nanosecond;
-        uint64_t value = now->values[index];
-        if (!now->is_known[index])
-            continue;
-        /* Threads that end take their waits with them, and the last rate must not live on. */
-        if (index == USAGE_CPU_WAIT)
-            value = MAX(value, before->values[index]);
-        if (factor == 0)
-            samples[count++] = (struct sample){counters[index].name, (double)value};
-        else if (before->is_known[index] && value >= before->values[index] &&
-                 now->time > before->time)
-            samples[count++] = (struct sample){counters[index].name,
-                                               round((double)(value - before->values[index]) *
-                                                     factor / (double)(now->time - before->time))};
+    for (enum usage_quantity quantity = 0; quantity < USAGE_COUNT; quantity++) {
+        double value = value_of(quantity, before, now);
+        if (!isnan(value) && (counters[quantity].traits & BRISK) == is_brisk)
+            samples[count++] = (struct sample){counters[quantity].name, value};
     }
-    return count;
+    RECORDING_FOR_EACH (open, store, stream)
+        writer_add_samples(open->writer, stream ? &stream->source : NULL, host_time_of(now->time),
+                           samples, count);
 }
 
 static struct usage read_process(const struct stored_stream *stream)
 {
     struct usage usage = stream->samples.disk;
     usage_of_process(&usage, (pid_t)stream->source.pid, stream->ancestry.items[0].start_tick);
-    usage_add_scheduling(&usage, &stream->samples.last, (pid_t)stream->source.pid);
+    usage_add_scheduling(&usage, &stream->samples.last_brisk, (pid_t)stream->source.pid);
     return usage;
+}
+
+static int64_t brisk_period(const struct store *store)
+{
+    return MIN(store->config.sampling_period, BRISK_PERIOD);
 }
 
 void sampling_begin(struct store *store, struct stored_stream *stream)
 {
+    struct sampler *sampler = &store->sampler;
     if (store->config.sampling_period == 0)
         return;
+    int64_t now = monotonic_now();
     if (stream) {
-        stream->samples.last = read_process(stream);
+        stream->samples.last = stream->samples.last_brisk = read_process(stream);
+        stream->samples.began = now;
+        sampler->next_due = MIN(sampler->next_due, now + brisk_period(store));
         return;
     }
-    store->sampler.host = usage_of_host();
+    sampler->host = usage_of_host();
     nvml_request(store->config.sampling_period);
-    store->sampler.next_due = monotonic_now() + store->config.sampling_period;
+    sampler->last_full = now;
+    sampler->next_due = now + store->config.sampling_period;
 }
 
-static void sample(struct store *store, struct stored_stream *stream, struct usage *last)
+/* The clock that CPU times come from ticks too seldom for a rate over a moment. */
+static bool is_ripe(const struct usage *last, int64_t period)
 {
-    /* The clock that CPU times come from ticks too seldom for a rate over a moment. */
-    if (!store_next_recording(store->sessions, stream) ||
-        monotonic_now() - last->time < store->config.sampling_period / 4)
+    return monotonic_now() - last->time >= period / 4;
+}
+
+static void sample_host(struct store *store)
+{
+    if (!store_next_recording(store->sessions, NULL) ||
+        !is_ripe(&store->sampler.host, store->config.sampling_period))
         return;
-    int64_t time = host_now();
-    struct usage now = stream ? read_process(stream) : usage_of_host();
-    struct sample samples[USAGE_COUNT];
-    size_t count = compare(last, &now, samples);
-    *last = now;
-    RECORDING_FOR_EACH (open, store, stream)
-        writer_add_samples(open->writer, stream ? &stream->source : NULL, time, samples, count);
+    struct usage now = usage_of_host();
+    store_samples(store, NULL, true, &store->sampler.host, &now);
+    store_samples(store, NULL, false, &store->sampler.host, &now);
+    store->sampler.host = now;
+}
+
+static void sample_process(struct store *store, struct stored_stream *stream, bool is_full)
+{
+    struct process_samples *samples = &stream->samples;
+    bool is_recorded = store_next_recording(store->sessions, stream) != NULL;
+    samples->waits_for_cpu &= is_recorded;
+    if (!is_recorded || !is_ripe(&samples->last_brisk, brisk_period(store)))
+        return;
+    struct usage now = read_process(stream);
+    store_samples(store, stream, true, &samples->last_brisk, &now);
+    /* A wait is counted only when it ends, so one that has not run at all shows none. */
+    bool is_kept_off = !now.is_asleep && value_of(USAGE_CPU, &samples->last_brisk, &now) == 0;
+    samples->waits_for_cpu =
+        value_of(USAGE_CPU_WAIT, &samples->last_brisk, &now) >= WAITING_PERCENT ||
+        (samples->waits_for_cpu && is_kept_off);
+    samples->last_brisk = now;
+    if (!is_full || !is_ripe(&samples->last, store->config.sampling_period))
+        return;
+    store_samples(store, stream, false, &samples->last, &now);
+    samples->last = now;
 }
 
 static bool is_any_recording(const struct store *store)
@@ -132,14 +207,29 @@ void sampling_collect_gpus(struct store *store)
 
 void sampling_take(struct store *store)
 {
-    sample(store, NULL, &store->sampler.host);
-    if (is_any_recording(store)) {
-        describe_gpus(store);
-        nvml_request(store->config.sampling_period);
+    struct sampler *sampler = &store->sampler;
+    int64_t now = monotonic_now();
+    int64_t period = store->config.sampling_period;
+    bool is_full = now - sampler->last_full >= period - brisk_period(store) / 2;
+    if (is_full) {
+        sampler->last_full = now;
+        sample_host(store);
+        commit_schedule(&store->commit, COMMIT_PERIOD);
     }
-    LIST_FOR_EACH (struct stored_stream, stream, &store->streams)
-        sample(store, stream, &stream->samples.last);
-    limit_samples_take(store);
-    store->sampler.next_due = monotonic_now() + store->config.sampling_period;
-    commit_schedule(&store->commit, COMMIT_PERIOD);
+    if (is_full && is_any_recording(store)) {
+        describe_gpus(store);
+        nvml_request(period);
+    }
+    bool is_any_young = false;
+    LIST_FOR_EACH (struct stored_stream, stream, &store->streams) {
+        bool is_young = now - stream->samples.began < YOUTH;
+        is_any_young |= is_young;
+        if (is_full || is_young)
+            sample_process(store, stream, is_full);
+    }
+    sample_neighbours(store);
+    if (is_full)
+        limit_samples_take(store);
+    int64_t rest = MAX(sampler->last_full + period - now, brisk_period(store));
+    sampler->next_due = monotonic_now() + (is_any_young ? brisk_period(store) : rest);
 }

@@ -1,6 +1,7 @@
 /* Turning the resource usage of the host and of each process into counters. */
 #pragma once
 
+#include "daemon/host/cpu_census.h"
 #include "daemon/host/resource_usage.h"
 
 struct store;
@@ -8,11 +9,16 @@ struct stored_stream;
 
 struct sampler {
     struct usage host;
-    int64_t next_due; /* on the monotonic clock */
+    struct cpu_census census;
+    int64_t next_due;  /* on the monotonic clock, like the next */
+    int64_t last_full; /* when all counters were last sampled */
 };
 
 struct process_samples {
     struct usage last;
+    struct usage last_brisk;
+    int64_t began;
+    bool waits_for_cpu;
     struct usage disk; /* which the process reports itself */
 };
 

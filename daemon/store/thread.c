@@ -267,6 +267,7 @@ void store_free(struct store *store)
     uv_cond_destroy(&store->thread.has_tasks);
     uv_mutex_destroy(&store->lock);
     missing_free(&store->missing);
+    cpu_census_free(&store->sampler.census);
     free(store->exits.items);
     free(store->triggers.firings);
     free(store->disk.triggered);

@@ -38,6 +38,7 @@ enum {
     SAMPLE_IS_SUMMARY = 32,
     DUMP_IS_LASTING = 64, /* the outline keeps it */
     SAMPLE_GROWS_MEMORY = 128,
+    SAMPLE_WAITS_FOR_STORAGE = 256,
 };
 
 /* Stands for innermost frames that too few of a summary's samples had, or whose names found no

@@ -94,6 +94,7 @@ struct sample_run sample_run_of(const struct loaded_chunk *chunk, const struct e
         .state = sample_state_of(event),
         .holds_gil = event->flags & SAMPLE_HOLDS_GIL,
         .grows_memory = event->flags & SAMPLE_GROWS_MEMORY,
+        .waits_for_storage = event->flags & SAMPLE_WAITS_FOR_STORAGE,
         .is_open = event->flags & EVENT_OPEN,
         .is_summary = is_summary,
         .gil_holder = event->sample.gil_holder,

@@ -67,6 +67,7 @@ struct sample_run {
     enum sample_state state;
     bool holds_gil;
     bool grows_memory;      /* it was running, and resident memory rose at that very moment */
+    bool waits_for_storage; /* in a call on a file or, without a call, for a page of memory */
     bool is_open;           /* it goes on, as far as is known */
     bool is_summary;        /* of the outline: its samples were somewhere between its ends */
     int64_t gil_holder;     /* a tid, or 0 */

@@ -115,7 +115,8 @@ static struct event describe(struct writer *writer, struct process_state *proces
                                                              text_of_bytes(thread->name)),
                           .flags = (int64_t)thread->state << SAMPLE_STATE_SHIFT |
                                    (thread->holds_gil ? SAMPLE_HOLDS_GIL : 0) |
-                                   (thread->grows_memory ? SAMPLE_GROWS_MEMORY : 0)};
+                                   (thread->grows_memory ? SAMPLE_GROWS_MEMORY : 0) |
+                                   (thread->waits_for_storage ? SAMPLE_WAITS_FOR_STORAGE : 0)};
     event.sample.gil_holder = thread->gil_holder;
     if (thread->system_call != 0) {
         struct buffer *name = &writer->buffers.text;
