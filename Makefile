@@ -49,7 +49,8 @@ FORMATS := $(wildcard client/formats/*/*.c client/formats/*/*/*.c)
 PROFCTL := $(wildcard client/profctl/*.c client/profctl/*/*.c client/web/*/*.c) $(FORMATS) $(ANALYSIS) \
 	$(STACKS)
 # The linker drops what the event tables do not use.
-EXTENSION := $(wildcard client/analysis/tables/*.c) $(BUILD)/generated/views.c $(COMMON) \
+EXTENSION := $(wildcard client/analysis/tables/*.c client/analysis/account/*.c) \
+	client/analysis/stats/stack_owner.c $(BUILD)/generated/views.c $(COMMON) \
 	$(filter-out schema/writer/%,$(SCHEMA))
 CORE := $(call objects,objects,$(COMMON) $(PROTO) $(SCHEMA))
 CORE_LIBRARIES := -lsqlite3 -lz -lzstd -lprotobuf-c -ldw -lelf -ldl -lm

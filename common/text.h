@@ -31,6 +31,12 @@ static inline bool starts_with(const char *string, const char *prefix)
     return strncmp(string, prefix, strlen(prefix)) == 0;
 }
 
+static inline bool text_starts_with(struct text text, const char *prefix)
+{
+    size_t size = strlen(prefix);
+    return text.size >= size && memcmp(text.data, prefix, size) == 0;
+}
+
 /* NULL ends the list. */
 static inline bool starts_with_any(const char *string, const char *const *prefixes)
 {

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "client/analysis/account/account.h"
 #include "client/analysis/diff/diff.h"
 #include "client/analysis/doctor/doctor.h"
 #include "client/analysis/merge/merge.h"

@@ -144,6 +144,14 @@ void plan_absorb(struct reader *reader, struct plan *plan, struct plan *other)
     plan_free(other);
 }
 
+int64_t plan_events(const struct plan *plan)
+{
+    int64_t events = 0;
+    for (size_t index = 0; index < plan->count; index++)
+        events += plan->chunks[index].events;
+    return events;
+}
+
 void plan_free(struct plan *plan)
 {
     free(plan->chunks);

@@ -52,6 +52,9 @@ void plan_make_at_once(struct reader *reader, const struct selection *selection,
 /* Adds the other's chunks, none of which may be open, and empties it. */
 void plan_absorb(struct reader *reader, struct plan *plan, struct plan *other);
 
+/* In its closed chunks. */
+int64_t plan_events(const struct plan *plan);
+
 void plan_free(struct plan *plan);
 
 struct loaded_chunk {

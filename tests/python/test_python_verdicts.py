@@ -34,7 +34,7 @@ def test_workers_that_end_normally_or_are_dismissed_are_no_deaths_to_any_command
             worker.join()
     """)
     assert box.query("SELECT * FROM deaths") == []
-    assert box.profctl("doctor").stdout.startswith("No findings")
+    assert "No findings" in box.profctl("doctor").stdout
     assert "3 ended;" in box.profctl("top").stdout
     commands = [["show"], ["stacks"], ["export", "-o", "-"], ["report", "-o", "r.html"]]
     for output in [done, *(box.profctl(*words) for words in commands)]:

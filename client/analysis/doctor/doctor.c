@@ -90,6 +90,7 @@ int doctor_run(struct session *session, const struct selection *selection,
     struct doctor doctor = {session, &session->reader, sql, selection, findings};
     session_enable_sql(session, selection);
     prepare_sql(&doctor);
+    account_find(&findings->account, &session->reader, selection);
     for (size_t index = 0; index < COUNT_OF(rules) && !sql->error; index++) {
         notices_progress(notices, "examining", 0, 0);
         doctor.obstacle = NULL;

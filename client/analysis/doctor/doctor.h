@@ -2,14 +2,9 @@
  * the reader. */
 #pragma once
 
+#include "client/analysis/account/account.h"
 #include "client/analysis/session/session.h"
 #include "common/clock.h"
-
-enum {
-    /* What is usual comes from up to so many steps on each side of a window, in `typical_steps`.
-     * That is enough for warm-up to stay below a quarter of them. */
-    DOCTOR_STEPS_AROUND = 100
-};
 
 /* A process that failed may have hung up to so long before its end. */
 #define DOCTOR_LONGEST_DYING (16 * SECOND)
@@ -20,7 +15,7 @@ enum {
 /* What a merge of many sessions must hold beyond its window to be examined. */
 #define DOCTOR_MARGINS                                                                             \
     {                                                                                              \
-        .steps_around = DOCTOR_STEPS_AROUND, .running_before = DOCTOR_LONGEST_DYING                \
+        .steps_around = ACCOUNT_STEPS_AROUND, .running_before = DOCTOR_LONGEST_DYING               \
     }
 
 /* What puts fatal findings in order. */
@@ -80,6 +75,7 @@ struct findings {
     size_t count;
     size_t capacity;
     struct finding spare; /* takes what is added after memory ran out */
+    struct account account;
     struct check *checks;
     size_t check_count;
     size_t check_capacity;

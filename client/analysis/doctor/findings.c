@@ -35,6 +35,7 @@ void findings_free(struct findings *findings)
     finding_free(&findings->spare);
     free(findings->items);
     free(findings->checks);
+    account_free(&findings->account);
 }
 
 void findings_drop_withdrawn(struct findings *findings)

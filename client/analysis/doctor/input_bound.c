@@ -18,7 +18,8 @@ static void find_input_names(struct sql *sql, struct hash_map *names)
 {
     ROWS(rows, sql, "SELECT name_id, name, category FROM main.names");
     while (rows_next(rows)) {
-        if (name_is_input(text_of(row_text(rows, "name")), text_of(row_text(rows, "category"))))
+        if (part_of_span(text_of(row_text(rows, "name")), text_of(row_text(rows, "category"))) ==
+            PART_INPUT)
             sql_check_memory(sql, hash_map_put(names, MAP_KEY(row_int(rows, "name_id"), 0)));
     }
 }

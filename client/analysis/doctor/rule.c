@@ -31,9 +31,7 @@ double affordable_share(struct doctor *doctor)
 {
     CLEANUP(plan_free) struct plan plan = {0};
     plan_make(doctor->reader, doctor->selection, EVENT_SPAN, &PLAN_EVERYTHING, &plan);
-    int64_t spans = 0;
-    for (size_t index = 0; index < plan.count; index++)
-        spans += plan.chunks[index].events;
+    int64_t spans = plan_events(&plan);
     return spans > AFFORDABLE_SPANS ? AFFORDABLE_SPANS / (double)spans : 1;
 }
 

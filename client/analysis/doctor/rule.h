@@ -1,6 +1,7 @@
 /* What a rule works with. Its SQL is in ../sql/doctor/, and builds on the views beside that. */
 #pragma once
 
+#include "client/analysis/account/name_words.h"
 #include "client/analysis/doctor/findings.h"
 #include "client/analysis/tables/session_sql.h"
 
@@ -70,10 +71,6 @@ static inline const char *file_name_of(const char *path)
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
 }
-
-/* name_words.c: what a span's name says of it. */
-bool name_is_input(struct text name, struct text category);
-bool name_is_idle(struct text name);
 
 /* awaited_work.c: for the span in which something went wrong at `ts`, adds to the summary and the
  * evidence what it waited for, or what had started it. True if it was a wait. */

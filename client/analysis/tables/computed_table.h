@@ -46,6 +46,7 @@ extern const struct computed_table collectives_table;
 extern const struct computed_table gpu_gaps_table;
 extern const struct computed_table gpu_steps_table;
 extern const struct computed_table gpu_time_table;
+extern const struct computed_table process_accounts_table;
 extern const struct computed_table stack_dumps_table;
 extern const struct computed_table stack_samples_table;
 extern const struct computed_table step_ops_table;

@@ -172,7 +172,8 @@ static void copy_tables(struct copy *copy)
     for (const struct event_table *table = event_tables; table->name; table++)
         result->events += copy_table(copy, table->name) * !table->is_subset;
     for (size_t index = 0; computed_tables[index]; index++) {
-        if (computed_tables[index] != &stack_samples_table)
+        if (computed_tables[index] != &stack_samples_table &&
+            computed_tables[index] != &process_accounts_table)
             copy_table(copy, computed_tables[index]->name);
     }
     result->events += sqlite_copy_stack_samples(&copy->out, job);

@@ -1,4 +1,5 @@
 #include "client/formats/export/export.h"
+#include "client/profctl/cli/account_print.h"
 #include "client/profctl/cli/table.h"
 #include "client/profctl/commands/commands.h"
 #include "client/profctl/control/export_command.h"
@@ -123,6 +124,7 @@ static int doctor(const struct arguments *arguments)
         add_stacks_command(findings.items[index], &view);
     if (arguments->format != TABLE_ALIGNED)
         return print_as_data(&findings, &view);
+    account_print(&findings.account, &view.session.reader.sql);
     if (findings.count == 0)
         print_no_findings(&view, &findings);
     for (size_t index = 0; index < findings.count; index++)

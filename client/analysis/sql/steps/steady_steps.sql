@@ -26,7 +26,7 @@ FROM (SELECT process_id, count(*) AS count, total(dur) AS total, min(ts) AS from
 
 -- For each process, its typical step, and the spread between the quartiles. Under 20 steps cannot say
 -- what is typical, least of all if they were chosen for a slow one, so then the 100 on each side of the
--- window (DOCTOR_STEPS_AROUND) count too, warm-up or not.
+-- window (ACCOUNT_STEPS_AROUND) count too, warm-up or not.
 CREATE VIEW typical_steps AS
 WITH few AS (SELECT process_id, window_start, window_end FROM steady_totals, time_window WHERE count < 20),
 counted AS (

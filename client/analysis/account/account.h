@@ -1,0 +1,179 @@
+/*
+ * Where a job's wall time went. Each training loop has a ledger: the time of the thread that runs
+ * it, from the process's start to its end, divided among sites. A site is a place in the user's
+ * code with what it was doing there, and belongs to one part.
+ *
+ * A ledger comes from stack samples, or from spans where it has none. Its entries always sum to its
+ * time exactly. Failures are left in the reader.
+ */
+#pragma once
+
+#include "client/analysis/account/parts.h"
+#include "schema/session/samples.h"
+
+enum {
+    /* With fewer steady steps in a window, what is usual also comes from those around it. */
+    ACCOUNT_ENOUGH_STEPS = 20,
+
+    /* So many on each side, which is enough for warm-up to stay below a quarter of them. */
+    ACCOUNT_STEPS_AROUND = 100,
+};
+
+enum activity {
+    ACTIVITY_COMPUTES,
+    ACTIVITY_OPERATORS,    /* of PyTorch, which may be waiting for a GPU */
+    ACTIVITY_SYNCHRONISES, /* it reads many tensors' values, as with .item() */
+    ACTIVITY_SLEEPS,       /* from here on it is blocked, or in a library that mostly is */
+    ACTIVITY_NETWORK,
+    ACTIVITY_FILES,
+    ACTIVITY_CHILD, /* it waits for a process */
+    ACTIVITY_WAITS, /* for a lock, a queue, a thread or anything else */
+};
+
+/* Sites are shared by all ledgers, so ranks can be compared by them. Their texts last as long as
+ * the account. */
+struct code_site {
+    enum part part;
+    enum activity activity;
+    struct stack_frame frame; /* the user's innermost; a span has a name and no file */
+    struct stack_frame call;  /* what it called in a library; zeroed if that does not matter */
+    struct stack_frame *path; /* the user's frames, outermost first, ending with `frame` */
+    size_t depth;
+    size_t branch; /* the first in the path that is not the loop's own; else the last */
+    char *span;    /* the name of the span that it is, or is in; it may be NULL */
+    bool is_in_training_step;
+    bool waits_for_workers; /* of a DataLoader */
+    bool is_in_data_loader;
+    bool is_probed;
+    bool is_judged_for_evaluation;
+};
+
+struct loop_step {
+    int64_t number;
+    int64_t ts;
+    int64_t dur;
+    int64_t period;     /* to the next one's start */
+    int64_t phase_time; /* of that, in the spans of phases */
+    bool is_steady;     /* as in `steady_steps`, or in the outline */
+    bool is_around;     /* outside the window, and only there to say what is usual */
+    bool is_outline;
+    bool is_read; /* it has its charges */
+    bool is_slow; /* against the ledger's usual step, without its phases */
+};
+
+#define OUTSIDE_STEPS (-1)
+
+/* Time of one site within one step's period. */
+struct charge {
+    int64_t ts; /* a moment at which the thread was there */
+    int64_t time;
+    uint32_t site;
+    int32_t step; /* its place in the ledger's */
+};
+
+struct ledger_entry {
+    uint32_t site;
+    int64_t time;
+    int64_t steady; /* that part of it which is in steady steps */
+};
+
+struct ledger {
+    int64_t process_id;
+    int64_t thread_id;
+    int64_t rank; /* NO_LABEL for none, as for the next */
+    int64_t pid;
+    int64_t launch; /* as in `training_loops`; the ranks of one follow each other */
+    struct time_range range;
+    bool has_start; /* of its process, within that range */
+    bool has_end;
+    int64_t period;              /* of its samples; 0 if it comes from spans */
+    struct time_range estimated; /* from spans, of which only `read_time` was read */
+    int64_t read_time;
+
+    struct ledger_entry *entries; /* the longest first */
+    size_t entry_count;
+    size_t entry_capacity;
+
+    size_t steady_count;
+    int64_t steady_time;
+    struct time_range steady_range;
+    int64_t usual; /* the period of a step that is not slow; 0 if there are too few */
+    int64_t first_step;
+    int64_t last_step; /* NO_LABEL without steps */
+
+    /* The detail, both in order of time. It is there between ledger_hold and ledger_let_go. */
+    bool has_detail;
+    struct loop_step *steps;
+    size_t step_count;
+    size_t step_capacity;
+    struct charge *charges;
+    size_t charge_count;
+    size_t charge_capacity;
+};
+
+/* Zeroed memory is empty. */
+struct account {
+    struct ledger *ledgers; /* the longest job first, and then by rank */
+    size_t count;
+    size_t capacity;
+    struct code_site *sites;
+    size_t site_count;
+    size_t site_capacity;
+    struct bookkeeping *books;
+};
+
+/* It needs the session's SQL views, and keeps to the selection's window and processes. The
+ * selection must last as long as the account. */
+void account_find(struct account *account, struct reader *reader,
+                  const struct selection *selection);
+
+void account_free(struct account *account);
+
+/* NULL if it has none, as a worker or a launcher does not. */
+struct ledger *account_ledger_of(const struct account *account, int64_t process_id);
+
+/* Many long ledgers' detail does not fit in memory at once, so it may have to be read again. */
+void ledger_hold(struct account *account, struct ledger *ledger);
+void ledger_let_go(struct account *account, struct ledger *ledger);
+
+int64_t ledger_time_in(const struct account *account, const struct ledger *ledger, enum part part);
+
+static inline int64_t ledger_time(const struct ledger *ledger)
+{
+    return ledger->range.to - ledger->range.from;
+}
+
+static inline bool activity_is_blocked(enum activity activity)
+{
+    return activity >= ACTIVITY_SLEEPS;
+}
+
+/* ---- For people: by job, and by part or function ---- */
+
+struct account_line {
+    enum part part;
+    struct stack_frame frame; /* user code has a line for each function; else its longest site's */
+    int64_t time;             /* these two are means over the ranks */
+    int64_t steady;
+};
+
+/* Zeroed memory is empty. */
+struct job_account {
+    const struct ledger *ledgers;
+    size_t rank_count;
+    int64_t time; /* these three are means too; the lines sum to the first two */
+    int64_t steady_time;
+    double steady_count;
+    struct account_line *lines; /* the longest first */
+    size_t count;
+    size_t capacity;
+};
+
+/* Of so many ledgers that follow each other. */
+void job_account_sum(struct job_account *job, const struct account *account,
+                     const struct ledger *first, size_t count);
+
+/* How many ledgers from this one on are of its job. */
+size_t account_ranks_from(const struct account *account, const struct ledger *first);
+
+void job_account_free(struct job_account *job);

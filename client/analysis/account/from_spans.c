@@ -1,0 +1,222 @@
+/* A ledger's charges, from the own time of its thread's spans. Where there are too many to read,
+ * even stretches of steps stand for the rest. */
+#include "client/analysis/account/books.h"
+#include "client/analysis/account/name_words.h"
+
+enum {
+    AFFORDABLE_SPANS = 2000000,
+    SPANS_OF_STRETCH = 8192, /* reading fewer costs as much */
+    MOST_STRETCHES = 32,
+    LEAST_STEPS = 8,
+    MOST_NESTED = 64,
+};
+
+static bool is_synchronisation(struct text name)
+{
+    return text_equal(name, text_of("aten::_local_scalar_dense")) ||
+           text_equal(name, text_of("aten::nonzero"));
+}
+
+struct span_role span_role_of(struct account *account, int64_t name_id)
+{
+    struct span_role *role = hash_map_put(&account->books->span_roles, MAP_KEY(name_id, 0));
+    if (!books_check(account, role))
+        return (struct span_role){0};
+    if (LIKELY(role->is_known))
+        return *role;
+    const struct name *name = reader_name(account->books->reader, name_id);
+    *role = (struct span_role){true,
+                               part_of_span(name->text, name->category),
+                               .is_phase = text_equal(name->category, text_of(PHASE_CATEGORY)),
+                               .is_operator = text_equal(name->category, text_of("cpu_op")),
+                               .is_frame = text_starts_with(name->text, "ProfilerStep#"),
+                               .synchronises = is_synchronisation(name->text)};
+    return *role;
+}
+
+char *span_name_copy(struct account *account, int64_t name_id)
+{
+    struct text name = reader_name(account->books->reader, name_id)->text;
+    char *copy = strndup(name.data, name.size);
+    books_check(account, copy);
+    return copy;
+}
+
+struct open_span {
+    int64_t end;
+    enum part part;
+    int64_t name_id; /* of the span that gave it its part; 0 for an operator's */
+    uint32_t site;
+};
+
+struct sweep {
+    struct account *account;
+    struct ledger *ledger;
+    struct hash_map sites; /* by part and name */
+    struct open_span open[MOST_NESTED];
+    size_t depth; /* the first is the time outside any span */
+    int64_t now;
+    size_t step;         /* the first that ends after `now` */
+    size_t first_charge; /* of that step */
+};
+
+static uint32_t site_of_span(struct sweep *sweep, enum part part, int64_t name_id)
+{
+    uint32_t *number = hash_map_put(&sweep->sites, MAP_KEY(part, name_id));
+    if (!books_check(sweep->account, number))
+        return 0;
+    if (*number == 0) {
+        AUTO_FREE char *name = name_id ? span_name_copy(sweep->account, name_id) : NULL;
+        struct code_site site = {part, .span = name,
+                                 .is_in_data_loader = name && strstr(name, "DataLoader"),
+                                 .waits_for_workers = name && strstr(name, "_MultiProcessing")};
+        *number = 1 + site_number(sweep->account, site);
+    }
+    return *number - 1;
+}
+
+/* Spans take turns within a step, so a site's earlier charge is looked for among the last few. */
+static void charge_within_step(struct sweep *sweep, uint32_t site, int64_t until, int32_t step)
+{
+    struct ledger *ledger = sweep->ledger;
+    size_t oldest = MAX(sweep->first_charge, ledger->charge_count - MIN(ledger->charge_count, 16));
+    for (size_t index = ledger->charge_count; index-- > oldest;) {
+        if (ledger->charges[index].site == site && ledger->charges[index].step == step) {
+            ledger->charges[index].time += until - sweep->now;
+            return;
+        }
+    }
+    ledger_add_charge(sweep->account, ledger,
+                      (struct charge){sweep->now, until - sweep->now, site, step});
+}
+
+static void charge_until(struct sweep *sweep, uint32_t site, int64_t ts)
+{
+    const struct ledger *ledger = sweep->ledger;
+    while (sweep->now < ts) {
+        const struct loop_step *step =
+            sweep->step < ledger->step_count ? &ledger->steps[sweep->step] : NULL;
+        bool is_in_step = step && step->ts <= sweep->now;
+        int64_t edge = !step ? INT64_MAX : step->ts + (is_in_step ? step->period : 0);
+        int64_t until = MAX(MIN(ts, edge), sweep->now);
+        charge_within_step(sweep, site, until, is_in_step ? (int32_t)sweep->step : OUTSIDE_STEPS);
+        sweep->now = until;
+        sweep->first_charge = until >= edge ? ledger->charge_count : sweep->first_charge;
+        sweep->step += is_in_step && until >= edge;
+    }
+}
+
+static void advance(struct sweep *sweep, int64_t ts)
+{
+    while (sweep->depth > 1 && sweep->open[sweep->depth - 1].end <= ts) {
+        sweep->depth--;
+        charge_until(sweep, sweep->open[sweep->depth].site, sweep->open[sweep->depth].end);
+    }
+    charge_until(sweep, sweep->open[sweep->depth - 1].site, ts);
+}
+
+/* An operator that is in no other part, and in no span of the user's, is of the forward pass. */
+static void enter(struct sweep *sweep, const struct event *span)
+{
+    struct span_role role = span_role_of(sweep->account, span->name_id);
+    if (role.is_frame || sweep->depth == MOST_NESTED)
+        return;
+    struct open_span open = sweep->open[sweep->depth - 1];
+    enum part own = role.is_operator && role.part == PART_USER_CODE && open.name_id == 0 &&
+                            open.part == PART_USER_CODE
+                        ? PART_FORWARD
+                        : role.part;
+    enum part part = part_within(open.part, own);
+    if (part != open.part || (part == PART_USER_CODE && !role.is_operator)) {
+        open.part = part;
+        open.name_id = role.is_operator ? 0 : span->name_id;
+        open.site = site_of_span(sweep, part, open.name_id);
+    }
+    open.end = MIN(span->ts + span->dur, open.end);
+    sweep->open[sweep->depth++] = open;
+}
+
+static void read_stretch(struct sweep *sweep, struct time_range range, bool is_planned)
+{
+    struct account *account = sweep->account;
+    struct ledger *ledger = sweep->ledger;
+    if (range.from >= range.to)
+        return;
+    CLEANUP(plan_free) struct plan around = {0};
+    struct selection window = selection_at(account->books->selection, range.from, range.to);
+    if (!is_planned)
+        plan_make_at_once(account->books->reader, &window, EVENT_SPAN, ledger->process_id, &around);
+    struct plan plan = books_narrow_plan(account, is_planned ? &account->books->spans : &around,
+                                         ledger->process_id, ledger->thread_id, range);
+    sweep->open[0] = (struct open_span){INT64_MAX, .site = site_of_span(sweep, PART_USER_CODE, 0)};
+    sweep->depth = 1;
+    sweep->now = range.from;
+    sweep->first_charge = ledger->charge_count;
+    size_t first_step = sweep->step = ledger_first_step_after(ledger, range.from);
+    struct span_walk walk = {account->books->reader, &plan, .keeps_chunks = true};
+    for (const struct event *span; (span = span_walk_next(&walk));) {
+        advance(sweep, span->ts);
+        enter(sweep, span);
+    }
+    advance(sweep, range.to);
+    span_walk_end(&walk);
+    free(plan.chunks);
+    for (size_t index = first_step; index < sweep->step; index++)
+        ledger->steps[index].is_read = ledger->steps[index].ts >= range.from;
+    ledger->read_time += is_planned ? range.to - range.from : 0;
+}
+
+static int64_t next_step_start(const struct ledger *ledger, int64_t ts, size_t steps_further)
+{
+    size_t index = ledger_first_step_after(ledger, ts);
+    index += index < ledger->step_count && ledger->steps[index].ts < ts;
+    index += steps_further;
+    return index < ledger->step_count ? ledger->steps[index].ts : ts;
+}
+
+static void read_stretches(struct sweep *sweep, struct time_range range)
+{
+    const struct ledger *ledger = sweep->ledger;
+    double share = AFFORDABLE_SPANS / (double)MAX(sweep->account->books->span_count, 1);
+    int64_t count = CLAMP(AFFORDABLE_SPANS / SPANS_OF_STRETCH / (int64_t)sweep->account->count, 1,
+                          MOST_STRETCHES);
+    count = share >= 1 ? 1 : count;
+    int64_t stride = (range.to - range.from) / count;
+    int64_t length = (int64_t)(MIN(share, 1) * (double)stride);
+    for (int64_t index = 0, read_until = range.from; index < count; index++) {
+        int64_t from = range.from + index * stride + (stride - length) / 2;
+        from = MAX(share >= 1 ? range.from : next_step_start(ledger, from, 0), read_until);
+        int64_t to =
+            MAX(next_step_start(ledger, from + length, 0),
+                next_step_start(ledger, from, (size_t)((LEAST_STEPS + count - 1) / count)));
+        read_until = share >= 1 ? range.to : MIN(to, range.to);
+        read_stretch(sweep, (struct time_range){from, read_until}, true);
+    }
+}
+
+/* Start-up, and what has only an outline, are known without reading anything. */
+static int64_t charge_head(struct account *account, struct ledger *ledger, int64_t from, int64_t to,
+                           enum part part)
+{
+    to = CLAMP(to, from, ledger->range.to);
+    ledger_add_charge(account, ledger,
+                      (struct charge){from, to - from, site_of_part(account, part), OUTSIDE_STEPS});
+    return to;
+}
+
+void ledger_read_spans(struct account *account, struct ledger *ledger)
+{
+    struct sweep sweep = {account, ledger, HASH_MAP_OF(uint32_t)};
+    struct time_range reach = ledger_reach(ledger);
+    int64_t detail_ts = reader_detail_ts(account->books->reader, ledger->process_id);
+    read_stretch(&sweep, (struct time_range){MAX(reach.from, detail_ts), ledger->range.from},
+                 false);
+    int64_t from = charge_head(account, ledger, ledger->range.from,
+                               ledger_training_start(account, ledger), PART_START_UP);
+    from = charge_head(account, ledger, from, detail_ts, PART_NOT_SEEN);
+    ledger->read_time = 0;
+    ledger->estimated = (struct time_range){from, ledger->range.to};
+    read_stretches(&sweep, ledger->estimated);
+    read_stretch(&sweep, (struct time_range){MAX(ledger->range.to, detail_ts), reach.to}, false);
+    hash_map_free(&sweep.sites);
+}

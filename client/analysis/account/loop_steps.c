@@ -1,0 +1,173 @@
+/* A ledger's steps, and charging time to them. */
+#include "client/analysis/account/books.h"
+
+#define STEP_COLUMNS "SELECT step, ts, dur, open FROM main.steps WHERE process_id = ?1"
+
+/* From the step that is running at `from` on. `is_steady` says for now whether it has ended. */
+static void read_rows(struct account *account, struct ledger *ledger, int64_t steps_around)
+{
+    struct sql *sql = &account->books->reader->sql;
+    struct sql_value process = sql_int(ledger->process_id);
+    int64_t from = SQL_INT(sql, INT64_MIN,
+                           "SELECT ts FROM main.steps WHERE process_id = ? AND ts <= ?"
+                           " ORDER BY ts DESC LIMIT 1 OFFSET ?",
+                           process, sql_int(ledger->range.from), sql_int(steps_around));
+    int64_t to = SQL_INT(sql, INT64_MAX,
+                         "SELECT ts FROM main.steps WHERE process_id = ? AND ts >= ?"
+                         " ORDER BY ts LIMIT 1 OFFSET ?",
+                         process, sql_int(ledger->range.to), sql_int(steps_around));
+    ledger->step_count = 0;
+    SQL_FOR_EACH (rows, sql, STEP_COLUMNS " AND ts BETWEEN ?2 AND ?3 ORDER BY ts", process,
+                  sql_int(from), sql_int(to)) {
+        struct loop_step step = {sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1),
+                                 sqlite3_column_int64(rows, 2),
+                                 .is_steady = !sqlite3_column_int(rows, 3)};
+        books_check(account,
+                    ARRAY_PUSH(ledger->steps, ledger->step_capacity, ledger->step_count, step));
+    }
+}
+
+/* Where the numbers begin again, another training follows, and the time between is of neither. */
+static void set_period(struct loop_step *step, const struct loop_step *next, int64_t window_end)
+{
+    bool is_followed = next && next->number >= step->number &&
+                       (next->ts <= window_end || step->ts + step->dur > window_end);
+    step->period = is_followed ? next->ts - step->ts : step->dur;
+}
+
+static void leave_out_holes(struct account *account, struct ledger *ledger)
+{
+    SQL_FOR_EACH (rows, &account->books->reader->sql,
+                  "SELECT ts, end_ts, reason = 'outline_only' FROM holes"
+                  " WHERE process_id = ? AND NOT is_of_gpu",
+                  sql_int(ledger->process_id)) {
+        int64_t from = sqlite3_column_int64(rows, 0);
+        int64_t to = sqlite3_column_int64(rows, 1);
+        bool is_outline = sqlite3_column_int(rows, 2);
+        for (size_t index = ledger_first_step_after(ledger, from);
+             index < ledger->step_count && ledger->steps[index].ts < to; index++) {
+            struct loop_step *step = &ledger->steps[index];
+            step->is_outline |= is_outline;
+            step->is_steady &= is_outline;
+            step->is_around &= is_outline;
+        }
+    }
+}
+
+static void choose_steady(struct account *account, struct ledger *ledger, bool takes_around)
+{
+    int64_t steady_ts =
+        SQL_INT(&account->books->reader->sql, INT64_MAX,
+                "SELECT steady_ts FROM warm_ups WHERE process_id = ?", sql_int(ledger->process_id));
+    struct time_range range = ledger->range;
+    for (size_t index = 0; index < ledger->step_count; index++) {
+        struct loop_step *step = &ledger->steps[index];
+        set_period(step, index + 1 < ledger->step_count ? step + 1 : NULL, range.to);
+        bool is_outside = step->ts + step->period <= range.from || step->ts >= range.to;
+        step->is_around = takes_around && step->is_steady && is_outside;
+        step->is_steady &= step->ts >= MAX(steady_ts, range.from) && step->ts < range.to &&
+                           step->ts + step->dur <= range.to;
+    }
+    leave_out_holes(account, ledger);
+}
+
+static void sum_steps(struct ledger *ledger)
+{
+    ledger->steady_count = 0;
+    ledger->steady_time = 0;
+    ledger->steady_range = NO_TIME;
+    ledger->first_step = ledger->last_step = NO_LABEL;
+    for (size_t index = 0; index < ledger->step_count; index++) {
+        const struct loop_step *step = &ledger->steps[index];
+        if (step->ts < ledger->range.to && step->ts + step->period > ledger->range.from) {
+            ledger->first_step = ledger->last_step == NO_LABEL ? step->number : ledger->first_step;
+            ledger->last_step = step->number;
+        }
+        if (!step->is_steady)
+            continue;
+        ledger->steady_count++;
+        ledger->steady_time += step->period;
+        ledger->steady_range.from = MIN(ledger->steady_range.from, step->ts);
+        ledger->steady_range.to = step->ts + step->period;
+    }
+}
+
+void ledger_read_steps(struct account *account, struct ledger *ledger)
+{
+    read_rows(account, ledger, 0);
+    choose_steady(account, ledger, false);
+    sum_steps(ledger);
+    if (ledger->steady_count == 0 || ledger->steady_count >= ACCOUNT_ENOUGH_STEPS)
+        return;
+    read_rows(account, ledger, ACCOUNT_STEPS_AROUND);
+    choose_steady(account, ledger, true);
+}
+
+/* An inferred first step begins with the optimizer, and so holds the rest of the preparation. */
+int64_t ledger_training_start(struct account *account, const struct ledger *ledger)
+{
+    struct sql *sql = &account->books->reader->sql;
+    int64_t ts = SQL_INT(sql, INT64_MIN,
+                         "SELECT ts FROM main.steps WHERE process_id = ? ORDER BY ts LIMIT 1",
+                         sql_int(ledger->process_id));
+    struct stored_step first = step_latest(sql, ledger->process_id, ts);
+    return first.is_found && first.is_inferred && first.number == 0 && !first.is_open ? first.end
+                                                                                      : ts;
+}
+
+size_t ledger_first_step_after(const struct ledger *ledger, int64_t ts)
+{
+    size_t low = 0;
+    for (size_t high = ledger->step_count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (ledger->steps[middle].ts + ledger->steps[middle].period <= ts)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+struct time_range ledger_reach(const struct ledger *ledger)
+{
+    struct time_range reach = ledger->range;
+    for (size_t index = 0; index < ledger->step_count; index++) {
+        const struct loop_step *step = &ledger->steps[index];
+        if (step->is_around)
+            reach = (struct time_range){MIN(reach.from, step->ts),
+                                        MAX(reach.to, step->ts + step->period)};
+    }
+    return reach;
+}
+
+void ledger_add_charge(struct account *account, struct ledger *ledger, struct charge charge)
+{
+    struct charge *last = ledger->charge_count ? &ledger->charges[ledger->charge_count - 1] : NULL;
+    if (last && last->site == charge.site && last->step == charge.step &&
+        ledger_has_moment(ledger, last->ts) == ledger_has_moment(ledger, charge.ts))
+        last->time += charge.time;
+    else if (charge.time > 0)
+        books_check(account, ARRAY_PUSH(ledger->charges, ledger->charge_capacity,
+                                        ledger->charge_count, charge));
+}
+
+void ledger_charge(struct account *account, struct ledger *ledger, uint32_t site,
+                   struct time_range range, int64_t time)
+{
+    size_t index = ledger_first_step_after(ledger, range.from);
+    do {
+        const struct loop_step *step = index < ledger->step_count ? &ledger->steps[index] : NULL;
+        bool is_in_step = step && step->ts <= range.from;
+        int64_t end = !step ? range.to : MIN(range.to, step->ts + (is_in_step ? step->period : 0));
+        int64_t share =
+            end == range.to
+                ? time
+                : (int64_t)((__int128)time * (end - range.from) / (range.to - range.from));
+        ledger_add_charge(
+            account, ledger,
+            (struct charge){range.from, share, site, is_in_step ? (int32_t)index : OUTSIDE_STEPS});
+        time -= share;
+        range.from = end;
+        index += is_in_step;
+    } while (range.from < range.to);
+}

@@ -1,0 +1,15 @@
+/* What the English words of a name say of a function or a span. It is the weakest evidence. */
+#pragma once
+
+#include "client/analysis/account/parts.h"
+
+/* PART_USER_CODE if they say nothing. */
+enum part part_by_words(struct text name);
+
+/* It also knows PyTorch's own spans, and phases. An operator is PART_USER_CODE. */
+enum part part_of_span(struct text name, struct text category);
+
+/* Such as `train_step`. */
+bool name_is_training(struct text name);
+
+bool name_is_idle(struct text name);
