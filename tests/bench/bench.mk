@@ -18,6 +18,8 @@ $(BENCH_PROGRAMS): $(BUILD)/bench/%: tests/bench/%.c $(wildcard tests/bench/*.h)
 	@$(CC) $(AS_USER) -I. $< $(BENCH_WITH) -o $@
 
 $(BUILD)/bench/long_session: $(call objects,objects,tests/bench/long_session.c) $(CORE)
+$(BUILD)/bench/hour_session: $(call objects,objects,$(wildcard tests/bench/doctor/hour_*.c)) $(CORE)
+$(BUILD)/bench/long_session $(BUILD)/bench/hour_session:
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
 	@$(LINK) $^ $(CORE_LIBRARIES) -o $@
