@@ -12,6 +12,7 @@
 # make test-gpu   checks recordings of a real CUDA program; without a GPU, only compiles it
 # make fuzz       runs each fuzzer for FUZZ_SECONDS
 # make bench      measures profd beside the floor and its peers, and the service under load
+# make bench-doctor      scores the doctor on real jobs with planted faults, and times it
 # make soak       turns a rolling session over 20 times, and checks that nothing grows
 # make lint       runs the formatters' and linters' checks; `make format` applies the formatters
 # make analyze    runs clang's static analyzer

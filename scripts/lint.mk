@@ -37,7 +37,7 @@ $(BUILD)/analyze/%.ok: % .clang-tidy | $(GENERATED)
 	$(call tidy,)
 
 lint-types: $(FRAMEWORKS)/installed
-	MYPYPATH=client/python $(MYPY) --cache-dir $(BUILD)/mypy \
+	MYPYPATH=client/python $(MYPY) --cache-dir $(BUILD)/mypy --exclude doctor/sets \
 		client/python examples/pytorch tests/tools tests/bench
 
 lint-checks: lint-types $(PYTHON_TOOLS)/installed $(filter $(BUILD)/tidy/%,$(TIDIED))

@@ -1,7 +1,7 @@
-# `make bench` and `make soak` take some minutes, and want the machine to themselves.
-# BENCH_FLAGS=--quick is a trial.
+# `make bench`, `make bench-doctor` and `make soak` take some minutes, and want the machine to
+# themselves. BENCH_FLAGS=--quick is a trial; for bench-doctor, BENCH_FLAGS=--help has the options.
 
-.PHONY: bench bench-programs soak
+.PHONY: bench bench-programs bench-doctor soak
 
 BENCH_PROGRAMS := $(patsubst tests/bench/%.c,$(BUILD)/bench/%, \
 	$(wildcard tests/bench/work_*.c tests/bench/mix_*.c))
@@ -45,6 +45,11 @@ bench:
 	@$(MAKE) --no-print-directory nvidia || echo "That failed, so the CUPTI collector is not measured"
 	@$(MAKE) --no-print-directory -j$(JOBS) bench-programs
 	@python3 -B tests/bench/bench.py $(BUILD) $(BENCH_FLAGS)
+
+bench-doctor:
+	@scripts/packages install build bench python
+	@$(MAKE) --no-print-directory -j$(JOBS) all $(BUILD)/bench/hour_session $(TRAINERS)/installed
+	@python3 -B tests/bench/doctor_score.py $(BUILD) --python $(TRAINERS)/bin/python $(BENCH_FLAGS)
 
 soak:
 	@scripts/packages install build bench
