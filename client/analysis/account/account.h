@@ -39,13 +39,19 @@ struct code_site {
     struct stack_frame call;  /* what it called in a library; zeroed if that does not matter */
     struct stack_frame *path; /* the user's frames, outermost first, ending with `frame` */
     size_t depth;
-    size_t branch; /* the first in the path that is not the loop's own; else the last */
-    char *span;    /* the name of the span that it is, or is in; it may be NULL */
+    size_t branch;   /* the first in the path that is not the loop's own; else the last */
+    char *span;      /* the name of the span that it is, or is in; it may be NULL */
+    bool is_in_loop; /* that frame is of a function of the loop itself */
     bool is_in_training_step;
+    bool waits_for_queue;
     bool waits_for_workers; /* of a DataLoader */
     bool is_in_data_loader;
     bool is_probed;
     bool is_judged_for_evaluation;
+};
+
+enum {
+    SITE_NOT_SEEN = 0 /* every account's first */
 };
 
 struct loop_step {
@@ -135,6 +141,12 @@ struct ledger *account_ledger_of(const struct account *account, int64_t process_
 /* Many long ledgers' detail does not fit in memory at once, so it may have to be read again. */
 void ledger_hold(struct account *account, struct ledger *ledger);
 void ledger_let_go(struct account *account, struct ledger *ledger);
+
+/* The place of the first step whose period ends after that moment. */
+size_t ledger_first_step_after(const struct ledger *ledger, int64_t ts);
+
+/* NULL if it has none. A sum of the outline counts for the step in which it begins. */
+const struct loop_step *ledger_step_of(const struct ledger *ledger, const struct charge *charge);
 
 int64_t ledger_time_in(const struct account *account, const struct ledger *ledger, enum part part);
 

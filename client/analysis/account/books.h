@@ -59,9 +59,6 @@ void ledger_read_steps(struct account *account, struct ledger *ledger);
 /* Its time before this is start-up. */
 int64_t ledger_training_start(struct account *account, const struct ledger *ledger);
 
-/* The place of the first step whose period ends after that moment. */
-size_t ledger_first_step_after(const struct ledger *ledger, int64_t ts);
-
 /* Its range, with the steps around that. */
 struct time_range ledger_reach(const struct ledger *ledger);
 

@@ -18,16 +18,6 @@ void ledger_sort_entries(struct ledger *ledger)
     ARRAY_SORT(ledger->entries, ledger->entry_count, compare_entries);
 }
 
-/* The outline's sums belong to no one step. */
-static bool is_steady(const struct ledger *ledger, const struct charge *charge)
-{
-    if (charge->step != OUTSIDE_STEPS)
-        return ledger->steps[charge->step].is_steady;
-    size_t index = ledger_first_step_after(ledger, charge->ts);
-    return ledger->period > 0 && index < ledger->step_count && ledger->steps[index].is_outline &&
-           ledger->steps[index].is_steady;
-}
-
 static void sum_by_site(const struct ledger *ledger, struct ledger_entry *by_site)
 {
     struct time_range estimated = ledger->estimated;
@@ -40,7 +30,8 @@ static void sum_by_site(const struct ledger *ledger, struct ledger_entry *by_sit
         by_site[charge->site].time +=
             is_estimate ? scale(charge->time, estimated.to - estimated.from, ledger->read_time)
                         : charge->time;
-        by_site[charge->site].steady += is_steady(ledger, charge) ? charge->time : 0;
+        const struct loop_step *step = ledger_step_of(ledger, charge);
+        by_site[charge->site].steady += step && step->is_steady ? charge->time : 0;
     }
 }
 
@@ -67,18 +58,17 @@ static void balance(struct ledger *ledger)
 
 void ledger_sum_entries(struct account *account, struct ledger *ledger)
 {
-    uint32_t unseen = site_of_part(account, PART_NOT_SEEN);
     AUTO_FREE struct ledger_entry *by_site = calloc(account->site_count + 1, sizeof *by_site);
     if (!books_check(account, by_site) || !by_site)
         return;
     sum_by_site(ledger, by_site);
-    struct ledger_entry missing = {unseen, ledger_time(ledger), ledger->steady_time};
+    struct ledger_entry missing = {SITE_NOT_SEEN, ledger_time(ledger), ledger->steady_time};
     for (size_t site = 0; site < account->site_count; site++) {
         missing.time -= by_site[site].time;
         missing.steady -= by_site[site].steady;
     }
-    by_site[unseen].time += missing.time > MILLISECOND ? missing.time : 0;
-    by_site[unseen].steady += missing.steady == ledger->steady_time ? missing.steady : 0;
+    by_site[SITE_NOT_SEEN].time += missing.time > MILLISECOND ? missing.time : 0;
+    by_site[SITE_NOT_SEEN].steady += missing.steady == ledger->steady_time ? missing.steady : 0;
     for (uint32_t site = 0; site < account->site_count; site++) {
         by_site[site].site = site;
         if (by_site[site].time > 0 || by_site[site].steady > 0)

@@ -18,6 +18,8 @@ static const struct library_code {
      " _get_data _try_get_data _reset _shutdown_workers _get_iterator ",
      {PART_INPUT, .is_data_loader = true, .waits_for_workers = true}},
     {"torch/utils/data/dataloader.py", " __next__ __iter__ ", {PART_INPUT, .is_data_loader = true}},
+    {"queue.py", " get ", {PART_INPUT, .takes_from_queue = true}},
+    {"multiprocessing/queues.py", " get ", {PART_INPUT, ACTIVITY_WAITS, .takes_from_queue = true}},
     {"torch/nn/modules/module.py", " _call_impl ", {PART_FORWARD}},
     {"torch/nn/modules/module.py", " zero_grad ", {PART_OPTIMIZER}},
     {"torch/nn/modules/module.py", " state_dict ", {PART_CHECKPOINT}},

@@ -128,6 +128,17 @@ size_t ledger_first_step_after(const struct ledger *ledger, int64_t ts)
     return low;
 }
 
+const struct loop_step *ledger_step_of(const struct ledger *ledger, const struct charge *charge)
+{
+    if (charge->step != OUTSIDE_STEPS)
+        return &ledger->steps[charge->step];
+    size_t index = ledger_first_step_after(ledger, charge->ts);
+    return ledger->period > 0 && index < ledger->step_count && ledger->steps[index].is_outline &&
+                   ledger->steps[index].ts <= charge->ts
+               ? &ledger->steps[index]
+               : NULL;
+}
+
 struct time_range ledger_reach(const struct ledger *ledger)
 {
     struct time_range reach = ledger->range;

@@ -75,6 +75,7 @@ static void enter_library(struct descent *descent, struct library_role role)
     site->activity = site->activity == ACTIVITY_COMPUTES ? role.activity : site->activity;
     site->is_in_data_loader |= role.is_data_loader;
     site->waits_for_workers |= role.waits_for_workers;
+    site->waits_for_queue |= role.takes_from_queue;
     descent->is_in_context = role.makes_context;
     descent->is_under_library = true;
     descent->is_under_trainer |= role.runs_the_loop;
@@ -108,7 +109,9 @@ static void enter_users(const struct account *account, struct descent *descent,
         site->part = PART_USER_CODE;
     if (site->part == PART_USER_CODE && !is_loops)
         site->part = feeds_loop(account, descent, frame) ? PART_INPUT : role.by_words;
-    site->is_in_training_step |= role.is_training_step && descent->is_under_trainer;
+    site->is_in_training_step |= role.is_training_step;
+    site->is_in_loop = is_loops && !descent->has_left_loop;
+    site->waits_for_queue = false;
     site->activity = ACTIVITY_COMPUTES;
     site->depth = MIN(site->depth + 1, MOST_PATH_DEPTH);
     descent->path[site->depth - 1] = *frame;

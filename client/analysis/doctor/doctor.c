@@ -95,7 +95,8 @@ int doctor_run(struct session *session, const struct selection *selection,
         notices_progress(notices, "examining", 0, 0);
         doctor.obstacle = NULL;
         rules[index].check(&doctor);
-        doctor_note_check(&doctor, rules[index].subject, doctor.obstacle);
+        if (rules[index].subject)
+            doctor_note_check(&doctor, rules[index].subject, doctor.obstacle);
         findings_drop_withdrawn(findings);
     }
     sql_check_memory(sql, !findings->failed);

@@ -42,14 +42,21 @@ void compare_steps(struct sql *sql, int64_t process_id, int64_t ts, int64_t usua
             sql_int(process_id), sql_int(ts), sql_int(usual_process_id), sql_int(usual_ts));
 }
 
-struct short_text who_is(const struct rows *row)
+struct short_text who_has(int64_t rank, int64_t pid)
 {
     struct short_text who = {"a process"};
-    if (row_has(row, "rank"))
-        snprintf(who.text, sizeof who.text, "rank %s", row_text(row, "rank"));
-    else if (row_has(row, "pid"))
-        snprintf(who.text, sizeof who.text, "process %s", row_text(row, "pid"));
+    if (rank != NO_LABEL)
+        snprintf(who.text, sizeof who.text, "rank %" PRId64, rank);
+    else if (pid != NO_LABEL)
+        snprintf(who.text, sizeof who.text, "process %" PRId64, pid);
     return who;
+}
+
+struct short_text who_is(const struct rows *row)
+{
+    if (row_has(row, "rank"))
+        return who_has(row_int(row, "rank"), NO_LABEL);
+    return who_has(NO_LABEL, row_has(row, "pid") ? row_int(row, "pid") : NO_LABEL);
 }
 
 void finding_name_process(struct finding *finding, struct doctor *doctor, int64_t process_id,

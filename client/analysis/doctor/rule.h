@@ -46,7 +46,10 @@ void compare_steps(struct sql *sql, int64_t process_id, int64_t ts, int64_t usua
 
 /* ---- Words ---- */
 
-/* Such as "rank 3", for a row with `rank` and `pid`. */
+/* Such as "rank 3". Either may be NO_LABEL. */
+struct short_text who_has(int64_t rank, int64_t pid);
+
+/* The same, for a row with `rank` and `pid`. */
 struct short_text who_is(const struct rows *row);
 
 /* Appends such as "rank 3 (pid 12) and 7 other processes" to the summary, and adds to the evidence

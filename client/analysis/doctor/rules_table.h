@@ -12,8 +12,8 @@ RULE(stall, "stalls")
 
 RULE(oversubscription, "too few CPUs")
 
-RULE(slow_step, "slow steps")
-RULE(input_bound, "waits for input")
+RULE(slow_loop, "waits for input, checkpoints, evaluation, logging, garbage collection")
+RULE(slow_step, NULL) /* what that leaves of processes without stack samples */
 
 RULE(straggler, "stragglers")
 RULE(gpu_idle, "idle GPUs")

@@ -1,5 +1,7 @@
-/* Steps that took far longer than their process's median, grouped by the span that grew. */
-#include "client/analysis/doctor/sampled_line.h"
+/* In processes without stack samples, steps that took far longer than the median, grouped by the
+ * span that grew. */
+#include "client/analysis/doctor/rule.h"
+#include "client/analysis/doctor/site_words.h"
 
 static void find_grown_spans(struct sql *sql)
 {
@@ -35,33 +37,23 @@ static bool is_outside_spans(struct rows *row)
     return strcmp(row_text(row, "span"), OUTSIDE_SPANS) == 0;
 }
 
-/* The typical step is taken off, so that a line which is long in every step is not blamed. */
-static void advise_outside_spans(struct doctor *doctor, struct finding *finding, struct rows *row)
-{
-    static const char *const advice[] = {
-        [NOT_SAMPLED] = "put spans around what the loop does only now and then, such as "
-                        "checkpoints, evaluation and logging, and look at the host's load at that "
-                        "time",
-        [TOO_FEW_SAMPLES] = "no line has enough samples to be named: raise --sample-rate, and look "
-                            "at the host's load at that time",
-        [LINE_NAMED] = "; if that is periodic work, such as a checkpoint or an evaluation, do it "
-                       "less often or in the background",
-    };
-    int64_t ts = row_int(row, "ts");
-    int64_t median_ts = row_int(row, "median_ts");
-    struct sampled_time time = {row_int(row, "process_id"), .range = {ts, ts + row_int(row, "dur")},
-                                .usual = {median_ts, median_ts + row_int(row, "typical_dur")}};
-    buffer_append_string(&finding->advice, advice[finding_name_line(finding, doctor, time)]);
-}
-
-static void advise(struct doctor *doctor, struct finding *finding, struct rows *row)
+static void advise(struct finding *finding, struct rows *row)
 {
     bool is_scattered = !row_has(row, "cause");
     bool is_wait = row_int(row, "is_wait");
-    if (!is_scattered && !is_wait && is_outside_spans(row))
-        advise_outside_spans(doctor, finding, row);
-    else
+    finding->where.process_id = row_int(row, "process_id");
+    if (is_scattered || is_wait || !is_outside_spans(row)) {
         buffer_append_string(&finding->advice, advice_for(is_scattered, is_wait));
+        struct code_site site = {part_of_span(text_of(row_text(row, "span")), text_of(""))};
+        finding->cause = is_wait        ? CAUSE_COMMUNICATION
+                         : is_scattered ? CAUSE_UNKNOWN
+                                        : site_cause(&site);
+        return;
+    }
+    buffer_append_string(&finding->advice,
+                         "put spans around what the loop does only now and then, such as "
+                         "checkpoints, evaluation and logging, and look at the host's load at that "
+                         "time");
 }
 
 static void describe(struct finding *finding, struct rows *row)
@@ -93,7 +85,7 @@ static void report(struct doctor *doctor, struct finding *finding, struct rows *
     finding->window = (struct time_range){ts - typical, ts + row_int(row, "dur") + typical};
     describe(finding, row);
     finding_add_columns(finding, row, "step");
-    advise(doctor, finding, row);
+    advise(finding, row);
     int64_t process_id = row_int(row, "process_id");
     compare_steps(sql, process_id, ts, process_id, row_int(row, "median_ts"));
     ROWS(grown, sql, "SELECT * FROM doctor_step_growth");
@@ -107,9 +99,19 @@ static void report(struct doctor *doctor, struct finding *finding, struct rows *
 
 void check_slow_step(struct doctor *doctor)
 {
-    if (doctor_lacks_steps(doctor))
+    const struct account *account = &doctor->findings->account;
+    size_t sampled = 0;
+    for (size_t index = 0; index < account->count; index++)
+        sampled += account->ledgers[index].period > 0;
+    if (sampled == account->count)
         return;
     CACHE_VIEW(doctor, "slow_steps", "job, ts", "job, step, process_id");
+    for (size_t index = 0; index < account->count; index++) {
+        if (account->ledgers[index].period > 0)
+            SQL_RUN(doctor->sql, "DELETE FROM slow_steps WHERE process_id = ?",
+                    sql_int(account->ledgers[index].process_id));
+    }
+    SQL_RUN(doctor->sql, "DELETE FROM slow_steps WHERE (process_id, ts) IN doctor_explained_steps");
     if (!SQL_INT(doctor->sql, 0, "SELECT 1 FROM slow_steps"))
         return;
     CACHE_VIEW(doctor, "doctor_delays");

@@ -1,3 +1,6 @@
+-- The steps whose delay the account has explained, as a phase or in a finding.
+CREATE TEMP TABLE doctor_explained_steps (process_id INTEGER, ts INTEGER, PRIMARY KEY (process_id, ts));
+
 -- A rank that is held up after a step's last collective makes the others wait in their next step. That is
 -- one delay, and `episode` is the step in which it began. It is known by its time, or, since the clocks
 -- of hosts may differ, by its length.

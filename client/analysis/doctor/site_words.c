@@ -1,0 +1,165 @@
+#include "client/analysis/doctor/site_words.h"
+
+#include "client/analysis/doctor/rule.h"
+#include "client/analysis/stats/functions.h"
+
+static bool is_users_part(const struct code_site *site)
+{
+    return site->part == PART_USER_CODE || site->part == PART_LOGGING;
+}
+
+enum cause site_cause(const struct code_site *site)
+{
+    static const enum cause of_part[PART_END] = {
+        [PART_USER_CODE] = CAUSE_USER_CODE,
+        [PART_INPUT] = CAUSE_INPUT,
+        [PART_FORWARD] = CAUSE_MODEL,
+        [PART_BACKWARD] = CAUSE_MODEL,
+        [PART_OPTIMIZER] = CAUSE_MODEL,
+        [PART_COMMUNICATION] = CAUSE_COMMUNICATION,
+        [PART_CHECKPOINT] = CAUSE_CHECKPOINT,
+        [PART_EVALUATION] = CAUSE_EVALUATION,
+        [PART_LOGGING] = CAUSE_LOGGING,
+        [PART_GARBAGE_COLLECTION] = CAUSE_GARBAGE_COLLECTION,
+        [PART_COMPILATION] = CAUSE_RECOMPILATION,
+        [PART_WAITING_FOR_GIL] = CAUSE_GIL,
+    };
+    if (is_users_part(site) && site->activity == ACTIVITY_NETWORK)
+        return CAUSE_NETWORK;
+    if (is_users_part(site) && site->activity == ACTIVITY_SYNCHRONISES)
+        return CAUSE_SYNCHRONISATION;
+    return of_part[site->part];
+}
+
+void frame_describe_briefly(struct buffer *text, const struct stack_frame *frame)
+{
+    buffer_append(text, frame->function.data, frame->function.size);
+    buffer_append_string(text, " (");
+    function_describe_place(text, frame);
+    buffer_append_byte(text, ')');
+}
+
+static const char *phrase_of(const struct code_site *site)
+{
+    static const char *const of_activity[] = {
+        [ACTIVITY_COMPUTES] = "computing",
+        [ACTIVITY_OPERATORS] = "in PyTorch's operators",
+        [ACTIVITY_SYNCHRONISES] = "synchronising to read tensors' values, as with .item(),",
+        [ACTIVITY_SLEEPS] = "sleeping",
+        [ACTIVITY_NETWORK] = "on a network call",
+        [ACTIVITY_FILES] = "reading or writing",
+        [ACTIVITY_CHILD] = "waiting for a child process",
+        [ACTIVITY_WAITS] = "waiting, as for a lock or a thread,",
+    };
+    static const char *const of_part[PART_END] = {
+        [PART_START_UP] = "importing or starting up",
+        [PART_INPUT] = "waiting for input",
+        [PART_FORWARD] = "in the forward pass",
+        [PART_BACKWARD] = "in the backward pass",
+        [PART_OPTIMIZER] = "in the optimizer",
+        [PART_COMMUNICATION] = "in communication",
+        [PART_WAITING_FOR_RANK] = "waiting for another rank",
+        [PART_CHECKPOINT] = "saving checkpoints",
+        [PART_EVALUATION] = "on evaluation",
+        [PART_LOGGING] = "on logging",
+        [PART_GARBAGE_COLLECTION] = "in Python's garbage collection",
+        [PART_COMPILATION] = "compiling",
+        [PART_WAITING_FOR_CPU] = "waiting for a CPU",
+        [PART_WAITING_FOR_GIL] = "waiting for the GIL",
+        [PART_SHUT_DOWN] = "shutting down",
+        [PART_NOT_SEEN] = "that no sample shows",
+    };
+    if (site->part == PART_LOGGING && site->activity == ACTIVITY_NETWORK)
+        return "on logging by a network call";
+    if (site->part == PART_USER_CODE && site->depth == 0)
+        return site->span ? "" : "outside any span";
+    bool goes_by_activity = site->part == PART_USER_CODE ||
+                            (is_users_part(site) && site->activity == ACTIVITY_SYNCHRONISES);
+    return goes_by_activity ? of_activity[site->activity] : of_part[site->part];
+}
+
+void site_describe(struct buffer *text, const struct code_site *site)
+{
+    const char *phrase = phrase_of(site);
+    buffer_append_string(text, phrase);
+    if (site->depth == 0) {
+        append_quoted(text, phrase[0] ? " in " : "in ", site->span ? site->span : "");
+        return;
+    }
+    buffer_append_string(text, " in ");
+    frame_describe_briefly(text, &site->frame);
+    if (site->call.file.size > 0) {
+        struct text library = library_of_file(site->call.file);
+        buffer_printf(text, ", which calls %.*s of %.*s", (int)site->call.function.size,
+                      site->call.function.data, (int)library.size, library.data);
+    }
+    /* A small helper has many callers. */
+    if (is_users_part(site) && site->branch + 1 < site->depth) {
+        buffer_append_string(text, ", under ");
+        frame_describe_briefly(text, &site->path[site->branch]);
+    }
+}
+
+static const char *advice_for_code(const struct code_site *site)
+{
+    if (site->depth == 0)
+        return "";
+    switch (site->activity) {
+    case ACTIVITY_SLEEPS:
+        return "take that wait out of the loop, or move the work to a background thread";
+    case ACTIVITY_FILES:
+    case ACTIVITY_CHILD:
+        return "do that less often, or in a background thread";
+    case ACTIVITY_WAITS:
+        return "see what the other threads do at that time, and hold up the loop for less of it";
+    default:
+        return "do less of that work, do it less often, or move it to another process";
+    }
+}
+
+static const char *advice_for_input(const struct code_site *site)
+{
+    if (site->waits_for_workers)
+        return "give the DataLoader more num_workers, or make each sample cheaper: decode and "
+               "transform the data once beforehand, and keep it on a local disk";
+    if (site->is_in_data_loader)
+        return "the DataLoader has no workers, so give it num_workers, with "
+               "persistent_workers=True";
+    return "make batches ahead of the step, in a DataLoader with num_workers or in the background, "
+           "or prepare the data once beforehand";
+}
+
+const char *cause_advice(enum cause cause, const struct code_site *site)
+{
+    switch (cause) {
+    case CAUSE_USER_CODE:
+        return advice_for_code(site);
+    case CAUSE_INPUT:
+        return advice_for_input(site);
+    case CAUSE_WORKER_RESTART:
+        return "keep the workers between epochs: DataLoader(persistent_workers=True), or Trainer's "
+               "dataloader_persistent_workers";
+    case CAUSE_CHECKPOINT:
+        return "save less often (Trainer's save_steps, Lightning's every_n_train_steps), or in the "
+               "background, as torch.distributed.checkpoint.async_save does";
+    case CAUSE_EVALUATION:
+        return "evaluate less often (Trainer's eval_steps, Lightning's val_check_interval), or on "
+               "fewer samples";
+    case CAUSE_LOGGING:
+        return "log less often (Trainer's logging_steps, Lightning's log_every_n_steps), or from a "
+               "background thread";
+    case CAUSE_NETWORK:
+        return "make that call from a background thread, or less often and in batches";
+    case CAUSE_SYNCHRONISATION:
+        return "keep the sums in tensors, and read them once, or only when they are logged; each "
+               ".item() also waits for the GPU";
+    case CAUSE_GARBAGE_COLLECTION:
+        return "take any gc.collect() out of the loop, and call gc.freeze() once the data is "
+               "loaded, "
+               "or raise gc.set_threshold";
+    case CAUSE_GIL:
+        return "move that thread's work to another process, or into code that releases the GIL";
+    default:
+        return "";
+    }
+}
