@@ -11,19 +11,23 @@
 
 /* Long enough for the kernel's count to move, and for a thread that the sampler displaced to run.
  * After the longest, the job may well be on another line. */
-#define MOMENT (400 * MICROSECOND)
-#define LONGEST_MOMENT (5 * MILLISECOND)
+#define MOMENT (250 * MICROSECOND)
+#define LONGEST_MOMENT (2 * MILLISECOND)
 
 enum {
     REMEMBERED_SAMPLES = 32
 };
 
-/* 0 if it cannot be read. */
+/* Without the pages of files, which come and go as the kernel likes. 0 if it cannot be read. */
 static int64_t resident_bytes(void)
 {
     AUTO_BUFFER contents = {0};
-    const char *second_field = strchr(procfs_read(&contents, 64, "/proc/self/statm"), ' ');
-    return second_field ? strtoll(second_field, NULL, 10) * sysconf(_SC_PAGESIZE) : 0;
+    char *rest = strchr(procfs_read(&contents, 64, "/proc/self/statm"), ' ');
+    if (!rest)
+        return 0;
+    int64_t resident = strtoll(rest, &rest, 10);
+    int64_t shared = strtoll(rest, NULL, 10);
+    return (resident - shared) * sysconf(_SC_PAGESIZE);
 }
 
 static void follow(struct growth_probe *probe, int64_t resident, int64_t now)

@@ -2,9 +2,9 @@
 
 #include "daemon/host/cgroup.h"
 
-static uint64_t size_after(const char *meminfo, const char *label)
+static uint64_t size_after(const char *text, const char *label)
 {
-    const char *found = strstr(meminfo, label);
+    const char *found = strstr(text, label);
     return found ? strtoull(found + strlen(label), NULL, 10) * KIB : 0;
 }
 
@@ -16,6 +16,12 @@ struct host_memory host_memory_read(void)
         .room = {size_after(meminfo, "MemTotal:"), size_after(meminfo, "MemAvailable:")}};
     host.has_kills = cgroup_read_number("/proc", "vmstat", "oom_kill", &host.kills);
     return host;
+}
+
+uint64_t mapped_files_of(pid_t pid)
+{
+    AUTO_BUFFER contents = {0};
+    return size_after(procfs_read(&contents, 16 * KIB, "/proc/%d/status", pid), "\nRssFile:");
 }
 
 /* ---- Kills ---- */

@@ -31,4 +31,7 @@ struct kill_watch {
 struct memory_room memory_room_of(pid_t pid, const struct host_memory *host,
                                   struct kill_watch *watch);
 
+/* The part of its resident memory that is files, which the kernel can take back. */
+uint64_t mapped_files_of(pid_t pid);
+
 void kill_watch_update(struct kill_watch *watch, const struct host_memory *host);

@@ -75,6 +75,7 @@ static void add_current(const struct look *look, const struct host_memory *host)
         add(look, COUNTER_MEMORY_LIMIT, (double)room.limit);
         add_room(look, COUNTER_MEMORY_LEFT, room.left);
     }
+    add_room(look, COUNTER_MAPPED_FILES, mapped_files_of(pid));
     int64_t cpu_limit = cpu_time_limit_of(pid);
     if (cpu_limit > 0) {
         add_seconds(look, COUNTER_CPU_TIME_LIMIT, cpu_limit);

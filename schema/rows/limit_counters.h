@@ -3,6 +3,7 @@
 
 #define COUNTER_MEMORY_LIMIT "memory limit bytes"
 #define COUNTER_MEMORY_LEFT "memory left bytes"
+#define COUNTER_MAPPED_FILES "mapped file bytes"
 #define COUNTER_OOM_KILLS "oom kills"
 #define COUNTER_TIME_LIMIT "time limit s"
 #define COUNTER_TIME_LEFT "time left s"

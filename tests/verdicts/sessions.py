@@ -124,14 +124,14 @@ class Thread:
     def error(self, message, **args):
         return self.point("ERROR", value=self.owner.string_index(message), **args)
 
-    def raises(self, exception, message):
+    def raises(self, exception, message, traceback="main.py"):
         """As an exception that nothing catches: it leaves the spans, and is then an error."""
         marks = {"exception": exception, "message": message}
         while self.stack:
             self.end(**marks)
             marks = {}
         text = f"{exception}: {message}"
-        return self.error(text, exception=exception, uncaught=1, traceback="main.py")
+        return self.error(text, exception=exception, uncaught=1, traceback=traceback)
 
     def stack_is(self, *frames, state="on_cpu", call="", is_dump=False, **fields):
         """From now on it is sampled there. Frames are "function file:line", outermost first.

@@ -32,8 +32,15 @@ static void offer_openings(const struct visit *visit, struct doctor *doctor,
 
 void counters_visit(struct doctor *doctor, struct rows *names, counter_visitor *take, void *context)
 {
+    counters_visit_process(doctor, 0, names, take, context);
+}
+
+void counters_visit_process(struct doctor *doctor, int64_t process_id, struct rows *names,
+                            counter_visitor *take, void *context)
+{
     struct visit visit = {HASH_MAP_OF(bool), take, context};
     struct plan_filter filter = PLAN_EVERYTHING;
+    filter.process_id = process_id;
     for (size_t count = 0; rows_next(names); count++) {
         int64_t name_id = row_int(names, "name_id");
         sql_check_memory(doctor->sql, hash_map_put(&visit.names, MAP_KEY(name_id, 0)));

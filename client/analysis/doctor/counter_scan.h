@@ -16,3 +16,7 @@ typedef void counter_visitor(void *context, const struct counter_sample *sample)
  * window's start, as samples of that moment. The host's counters and NaN are left out. */
 void counters_visit(struct doctor *doctor, struct rows *names, counter_visitor *take,
                     void *context);
+
+/* The same, but it may leave out all processes but one. */
+void counters_visit_process(struct doctor *doctor, int64_t process_id, struct rows *names,
+                            counter_visitor *take, void *context);

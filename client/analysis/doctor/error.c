@@ -1,8 +1,8 @@
 /* Errors, and the deaths that no error explains, each with where the process was. */
-#include "client/analysis/doctor/rule.h"
+#include "client/analysis/doctor/death.h"
+#include "client/analysis/doctor/traceback.h"
 
 #include <inttypes.h>
-#include <signal.h>
 
 #define ADVICE_FOR_WAIT                                                                            \
     "look at the work that it waited for, not at the wait; CUDA_LAUNCH_BLOCKING=1 or "             \
@@ -71,16 +71,34 @@ static void add_step(struct finding *finding, struct sql *sql, const struct mome
         buffer_printf(&finding->summary, ", after step %" PRId64 " had ended", step.number - 1);
 }
 
-static void add_place(struct finding *finding, struct doctor *doctor, const struct moment *moment,
-                      const char *advice)
+static void add_place_and_cause(struct death *death, const struct moment *moment)
 {
+    struct finding *finding = death->finding;
+    struct doctor *doctor = death->doctor;
     finding->fatal.process_id = moment->process_id;
     finding->fatal.ts = moment->ts;
     finding->window = window_leading_to(moment->ts);
     add_open_spans(finding, doctor->sql, moment);
     add_step(finding, doctor->sql, moment);
     bool is_wait = finding_add_awaited_work(finding, doctor->sql, moment->span_id, moment->ts);
-    buffer_append_string(&finding->advice, is_wait ? ADVICE_FOR_WAIT : advice);
+    death_explain(death);
+    if (is_wait && (finding->cause == CAUSE_UNKNOWN || finding->cause == CAUSE_EXCEPTION ||
+                    finding->cause == CAUSE_SIGNAL)) {
+        buffer_clear(&finding->advice);
+        buffer_append_string(&finding->advice, ADVICE_FOR_WAIT);
+    }
+}
+
+static struct death death_of(struct doctor *doctor, struct finding *finding, struct rows *row)
+{
+    return (struct death){.doctor = doctor,
+                          .finding = finding,
+                          .process_id = row_int(row, "process_id"),
+                          .ts = row_int(row, "ts"),
+                          .exit_signal = (int)row_int(row, "exit_signal"),
+                          .exit_status = (int)row_int(row, "exit_status"),
+                          .message = "",
+                          .traceback = ""};
 }
 
 static void append_end(struct doctor *doctor, struct finding *finding, struct rows *row)
@@ -121,33 +139,19 @@ static void add_error(struct doctor *doctor, struct rows *row)
         buffer_printf(&finding->summary, " %s errors", format_count(row_int(row, "count")).text);
     else
         buffer_append_string(&finding->summary, " the error");
+    struct death death = death_of(doctor, finding, row);
+    death.message = row_text(row, "whole_message");
+    death.traceback = row_text(row, "whole_traceback");
+    death.is_exception = row_has(row, "exception");
+    const char *quoted = traceback_quoted_message(death.message);
     append_quoted(&finding->summary, row_int(row, "count") > 1 ? " such as " : " ",
-                  row_text(row, "message"));
+                  quoted ? quoted : death.message);
     finding_add_columns(finding, row, "message");
     finding_add_number(finding, "distinct_errors", AS_COUNT, row_int(row, "causes"));
-    add_place(finding, doctor, &moment,
-              "start from the earliest error, as later ones often follow from it; if it comes and "
-              "goes, compare the libraries with those of a good run with `profctl diff`");
+    add_place_and_cause(&death, &moment);
 }
 
 /* ---- Deaths ---- */
-
-static const char *advice_for_death(int number)
-{
-    if (number == SIGTERM || number == SIGHUP)
-        return "something ended it on purpose: look in the launcher's and the scheduler's logs for "
-               "a time limit, a preemption, a cancellation or another rank's failure";
-    if (number == SIGKILL)
-        return "look for the out-of-memory killer in `dmesg` and at the counter `memory bytes`, "
-               "and for a time limit in the scheduler's log";
-    if (number == SIGBUS)
-        return "check the room in /dev/shm, and that no mapped file or library was rewritten";
-    if (number != 0)
-        return "read the job's last output, and any last samples with `profctl stacks`; `ulimit -c "
-               "unlimited` keeps the crash's own stack, and `profctl diff` with a good run shows a "
-               "changed library";
-    return "read the job's last output, and the logs of its launcher and the kernel";
-}
 
 static void add_death(struct doctor *doctor, struct rows *row)
 {
@@ -159,7 +163,8 @@ static void add_death(struct doctor *doctor, struct rows *row)
     finding_name_process(finding, doctor, moment.process_id, row_int(row, "processes"));
     append_end(doctor, finding, row);
     finding_add_columns(finding, row, "ts");
-    add_place(finding, doctor, &moment, advice_for_death((int)row_int(row, "exit_signal")));
+    struct death death = death_of(doctor, finding, row);
+    add_place_and_cause(&death, &moment);
 }
 
 void check_error(struct doctor *doctor)

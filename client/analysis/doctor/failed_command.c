@@ -6,7 +6,8 @@
 
 /* A shell exits with this plus the signal that ended its command. */
 enum {
-    SHELL_SIGNAL_BASE = 128
+    SHELL_SIGNAL_BASE = 128,
+    STATUS_OF_TIMEOUT = 124,
 };
 
 /* `label` names the session if it is one of several. */
@@ -29,6 +30,13 @@ static void check_session(struct doctor *doctor, struct sql *sql, int64_t end, c
                   (int)(status ? status : signal_number));
     finding_add_number(finding, status ? "exit_status" : "exit_signal", AS_INTEGER,
                        status ? status : signal_number);
+    finding->cause = status ? CAUSE_EXIT_STATUS : CAUSE_SIGNAL;
+    if (status == STATUS_OF_TIMEOUT) {
+        finding->cause = CAUSE_TIME_LIMIT;
+        buffer_append_string(&finding->summary, "; `timeout` gives that status at its time limit");
+        buffer_append_string(&finding->advice, "give `timeout` a longer duration");
+        return;
+    }
     buffer_append_string(&finding->advice,
                          "read the command's own output; what failed sent few events or none");
 }

@@ -4,8 +4,15 @@
 #include "client/analysis/session/gap_notices.h"
 #include "schema/session/gaps.h"
 
-/* One a second is a twentieth of one thread's. A row that the window cuts has the count of all its
- * time, and one without a count may be of every sample. */
+enum {
+    /* Two fifths of one thread's. A busy host costs far fewer, and the rest keep their shares. */
+    MANY_SAMPLES_A_SECOND = 8,
+    MANY_SAMPLES = 200,
+    STARVED_PERCENT = 25,
+};
+
+/* A row that the window cuts has the count of all its time, and one without a count may be of every
+ * sample. */
 static bool are_few_samples(const struct doctor *doctor, const struct gap *gaps, size_t count,
                             int64_t events_of_each)
 {
@@ -19,7 +26,28 @@ static bool are_few_samples(const struct doctor *doctor, const struct gap *gaps,
             counted = (struct time_range){MIN(counted.from, gap->whole.from),
                                           MAX(counted.to, gap->whole.to)};
     }
-    return events_of_each < MAX(saturating_add(counted.to, -counted.from) / SECOND, 40);
+    int64_t seconds = saturating_add(counted.to, -counted.from) / SECOND;
+    return events_of_each < MAX(seconds * MANY_SAMPLES_A_SECOND, MANY_SAMPLES);
+}
+
+static bool keeps_sampler_from_running(const struct finding *finding)
+{
+    return finding->is_fatal || finding->cause == CAUSE_CPU_THROTTLING ||
+           finding->cause == CAUSE_NOISY_NEIGHBOUR || finding->cause == CAUSE_TOO_FEW_CPUS ||
+           finding->cause == CAUSE_SWAPPING || finding->cause == CAUSE_FROZEN;
+}
+
+/* The sampler is a thread of the job, and is starved, stopped and killed with it. */
+static bool has_job_stood_still(const struct doctor *doctor, const struct gap *gap)
+{
+    for (size_t index = 0; index < doctor->findings->count; index++) {
+        if (keeps_sampler_from_running(doctor->findings->items[index]))
+            return true;
+    }
+    return SQL_INT(doctor->sql, 0,
+                   "SELECT avg(value) >= ? FROM counters WHERE process_id = ?"
+                   " AND name = 'cpu wait %' AND category = 'profd.process'",
+                   sql_int(STARVED_PERCENT), sql_int(gap->process_id));
 }
 
 /* No two hosts start at once, and a live process is always a little behind. */
@@ -28,7 +56,9 @@ static bool is_ordinary(const struct doctor *doctor, const struct gap *gaps, siz
 {
     const char *reason = gaps->reason;
     if (loss_reason_named(reason)->traits & LOSS_OF_SAMPLES)
-        return are_few_samples(doctor, gaps, count, sums->events / processes);
+        return are_few_samples(doctor, gaps, count, sums->events / processes) ||
+               (loss_reason_named(reason) == &loss_reasons[LOSS_MISSED_SAMPLE] &&
+                has_job_stood_still(doctor, gaps));
     if (loss_reason_named(reason)->traits & LOSS_AT_EDGES)
         return sums->duration < 2 * SECOND;
     return loss_reason_named(reason) == &loss_reasons[LOSS_EXPIRED] && sums->duration == 0;

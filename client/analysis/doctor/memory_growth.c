@@ -2,6 +2,9 @@
  * least value of each part is compared, so that what comes and goes within a step does not count.
  */
 #include "client/analysis/doctor/counter_scan.h"
+#include "client/analysis/doctor/growth_source.h"
+#include "client/analysis/doctor/leak.h"
+#include "schema/rows/limit_counters.h"
 #include "schema/session/scan.h"
 
 enum {
@@ -15,14 +18,18 @@ enum {
 #define LEAST_POOL_GROWTH (256.0 * KIB)
 /* libprofd's own rings and queue fill up to about this. */
 #define LEAST_RESIDENT_GROWTH (32.0 * MIB)
+/* With that much, three samples are enough, and a worker's is no warming up. */
+#define STEEP_RESIDENT_GROWTH (128.0 * MIB)
 
 struct steps {
     int64_t count;
     int64_t starts[PARTS + 1]; /* the last is the end */
+    bool is_parents;           /* as it is a worker */
 };
 
 struct minimums {
     double values[PARTS];
+    int64_t times[PARTS];
     bool is_sampled[PARTS];
 };
 
@@ -33,11 +40,13 @@ struct growth {
     int64_t to_bytes;
     int64_t steps;
     int64_t processes;
+    struct time_range time;
 };
 
 struct memory_use {
     struct doctor *doctor;
     int64_t resident_id;
+    int64_t mapped_id;
     struct hash_map steps;    /* by process */
     struct hash_map minimums; /* by process and name */
 };
@@ -58,6 +67,24 @@ static void find_parts(struct memory_use *memory)
     }
 }
 
+static void give_workers_parts(struct memory_use *memory)
+{
+    struct sql *sql = memory->doctor->sql;
+    ROWS(workers, sql, "SELECT * FROM doctor_workers");
+    while (rows_next(workers)) {
+        const struct steps *known =
+            hash_map_get(&memory->steps, MAP_KEY(row_int(workers, "stepper_id"), 0));
+        if (!known)
+            continue;
+        struct steps parents = *known;
+        parents.is_parents = true;
+        struct steps *steps =
+            hash_map_put(&memory->steps, MAP_KEY(row_int(workers, "process_id"), 0));
+        if (sql_check_memory(sql, steps))
+            *steps = parents;
+    }
+}
+
 static void take_sample(void *context, const struct counter_sample *sample)
 {
     struct memory_use *memory = context;
@@ -72,8 +99,10 @@ static void take_sample(void *context, const struct counter_sample *sample)
         hash_map_put(&memory->minimums, MAP_KEY(sample->process_id, sample->name_id));
     if (!sql_check_memory(memory->doctor->sql, minimums))
         return;
-    if (!minimums->is_sampled[part] || sample->value < minimums->values[part])
+    if (!minimums->is_sampled[part] || sample->value < minimums->values[part]) {
         minimums->values[part] = CLAMP(sample->value, 0, 1e18);
+        minimums->times[part] = sample->ts;
+    }
     minimums->is_sampled[part] = true;
 }
 
@@ -87,13 +116,31 @@ static size_t list_sampled(const struct minimums *minimums, size_t parts[PARTS])
     return count;
 }
 
+static double least_growth(const struct steps *steps, bool is_resident, size_t count, double first)
+{
+    if (!is_resident)
+        return LEAST_POOL_GROWTH;
+    bool needs_more = steps->is_parents || count < LEAST_SAMPLED_PARTS;
+    return MAX(needs_more ? STEEP_RESIDENT_GROWTH : LEAST_RESIDENT_GROWTH, first / 50);
+}
+
+/* Allocators and caches warm up ever more slowly, while a leak keeps its pace. */
+static bool slows_down(const struct minimums *minimums, const size_t *parts, size_t count)
+{
+    size_t half = (count - 1) / 2;
+    const double *values = minimums->values;
+    return values[parts[count - 1]] - values[parts[count - 1 - half]] <
+           (values[parts[half]] - values[parts[0]]) / 2;
+}
+
 /* A cache that fills levels off, and one large block is a single jump. So most parts must bring a
- * fair share of the rise, and one of the last two must. */
-static bool rises_steadily(const struct minimums *minimums, bool is_resident, struct growth *growth)
+ * fair share of the rise, and so must one of the last two, or the last that the daemon sampled. */
+static bool rises_steadily(const struct minimums *minimums, const struct steps *steps,
+                           bool is_resident, struct growth *growth)
 {
     size_t parts[PARTS];
     size_t count = list_sampled(minimums, parts);
-    if (count < LEAST_SAMPLED_PARTS)
+    if (count < LEAST_SAMPLED_PARTS - (size_t)is_resident)
         return false;
     double first = minimums->values[parts[0]];
     double rise = minimums->values[parts[count - 1]] - first;
@@ -109,8 +156,13 @@ static bool rises_steadily(const struct minimums *minimums, bool is_resident, st
     growth->from_bytes = (int64_t)first;
     growth->to_bytes = (int64_t)(first + rise);
     growth->steps = growth->steps * (int64_t)width / PARTS;
-    return rise >= (is_resident ? MAX(LEAST_RESIDENT_GROWTH, first / 50) : LEAST_POOL_GROWTH) &&
-           slack_count <= count / 6 && last_rising >= PARTS - 2;
+    growth->time =
+        (struct time_range){minimums->times[parts[0]], minimums->times[parts[count - 1]]};
+    bool rises_to_end =
+        last_rising >= PARTS - 2 ||
+        (is_resident && minimums->times[last_rising] > steps->starts[PARTS] - SECOND);
+    return rise >= least_growth(steps, is_resident, count, first) && slack_count <= count / 6 &&
+           rises_to_end && !(is_resident && slows_down(minimums, parts, count));
 }
 
 /* A block whose free was lost seems to stay. */
@@ -127,6 +179,31 @@ static int64_t size_of(const struct growth *growth)
     return growth->to_bytes - growth->from_bytes;
 }
 
+static struct leak leak_of(const struct growth *growth)
+{
+    return (struct leak){growth->process_id, growth->processes, size_of(growth), growth->time};
+}
+
+/* A data set that is mapped into memory becomes resident as it is read. */
+static bool is_of_mapped_files(const struct memory_use *memory, const struct growth *growth)
+{
+    const struct minimums *mapped =
+        hash_map_get(&memory->minimums, MAP_KEY(growth->process_id, memory->mapped_id));
+    size_t parts[PARTS];
+    size_t count = mapped ? list_sampled(mapped, parts) : 0;
+    return count > 0 && mapped->values[parts[count - 1]] - mapped->values[parts[0]] >
+                            (double)size_of(growth) / 2;
+}
+
+static bool is_leak(const struct memory_use *memory, const struct steps *steps,
+                    const struct growth *growth)
+{
+    struct leak leak = leak_of(growth);
+    if (growth->name_id != memory->resident_id)
+        return !may_have_lost_frees(memory->doctor->sql, growth->process_id, steps);
+    return !is_of_mapped_files(memory, growth) && !leak_is_of_compilation(memory->doctor, &leak);
+}
+
 /* For each counter, the process in which it grew most. */
 static void find_growths(struct memory_use *memory, struct hash_map *growths)
 {
@@ -136,8 +213,9 @@ static void find_growths(struct memory_use *memory, struct hash_map *growths)
         const struct steps *steps = hash_map_get(&memory->steps, MAP_KEY(key.first, 0));
         struct growth growth = {(int64_t)key.first, (int64_t)key.second, .steps = steps->count};
         bool is_resident = growth.name_id == memory->resident_id;
-        if (!rises_steadily(minimums.value, is_resident, &growth) ||
-            (!is_resident && may_have_lost_frees(sql, growth.process_id, steps)))
+        if (growth.name_id == memory->mapped_id ||
+            !rises_steadily(minimums.value, steps, is_resident, &growth) ||
+            !is_leak(memory, steps, &growth))
             continue;
         struct growth *worst = hash_map_put(growths, MAP_KEY(growth.name_id, 0));
         if (!sql_check_memory(sql, worst))
@@ -225,6 +303,8 @@ static struct finding *add_finding(struct doctor *doctor, const struct growth *g
 {
     struct finding *finding = findings_add(doctor->findings, "memory_growth");
     int64_t per_step = size_of(growth) / MAX(growth->steps, 1);
+    finding->cause = CAUSE_MEMORY_LEAK;
+    buffer_append_string(&finding->summary, "memory leaks: ");
     buffer_append_string(&finding->summary, pool ? "the live bytes" : "the resident memory");
     append_quoted(&finding->summary, " of the pool ", pool ? pool : "");
     buffer_append_string(&finding->summary, " in ");
@@ -243,7 +323,20 @@ static struct finding *add_finding(struct doctor *doctor, const struct growth *g
     finding_add_number(finding, "to_bytes", AS_SIZE, growth->to_bytes);
     finding_add_number(finding, "steps", AS_COUNT, growth->steps);
     finding_add_number(finding, "step_bytes", AS_SIZE, per_step);
+    struct leak leak = leak_of(growth);
+    finding_add_outlook(finding, doctor, &leak, pool);
     return finding;
+}
+
+/* The samples know only the host's memory. */
+static void add_source(struct finding *finding, struct doctor *doctor, const struct growth *growth,
+                       const char *pool)
+{
+    if ((pool && strstr(pool, "cuda")) ||
+        !finding_name_growth_source(finding, doctor, growth->process_id, growth->time))
+        return;
+    buffer_clear(&finding->advice);
+    buffer_append_string(&finding->advice, ADVICE_FOR_SOURCE);
 }
 
 /* Live bytes also rise while blocks from before the recording give way to ones that it sees. */
@@ -266,6 +359,8 @@ static bool report(struct doctor *doctor, const struct memory_use *memory,
             MAX(steps->starts[0], steps->starts[PARTS] - 60 * SECOND), steps->starts[PARTS]};
         if (pool)
             add_holders(finding, doctor, &holders);
+        add_source(finding, doctor, growth, pool);
+        finding_yield_to_death(finding, doctor, growth->process_id);
     }
     hash_map_free(&holders.spans);
     return is_real;
@@ -306,24 +401,31 @@ static bool has_judged_resident_memory(const struct memory_use *memory)
     return false;
 }
 
+static int64_t id_of_sample(struct sql *sql, const char *name)
+{
+    return SQL_INT(sql, 0,
+                   "SELECT name_id FROM main.names WHERE name = ? AND category = 'profd.process'",
+                   sql_string(name));
+}
+
 void check_memory_growth(struct doctor *doctor)
 {
     struct sql *sql = doctor->sql;
-    struct memory_use memory = {doctor,
-                                SQL_INT(sql, 0,
-                                        "SELECT name_id FROM main.names WHERE name = 'memory bytes'"
-                                        " AND category = 'profd.process'"),
-                                HASH_MAP_OF(struct steps), HASH_MAP_OF(struct minimums)};
+    struct memory_use memory = {doctor, id_of_sample(sql, "memory bytes"),
+                                id_of_sample(sql, COUNTER_MAPPED_FILES), HASH_MAP_OF(struct steps),
+                                HASH_MAP_OF(struct minimums)};
     CLEANUP(hash_map_free) struct hash_map growths = HASH_MAP_OF(struct growth);
     find_parts(&memory);
+    give_workers_parts(&memory);
     ROWS(names, sql,
-         "SELECT name_id FROM main.names WHERE name_id = ? OR (category ="
+         "SELECT name_id FROM main.names WHERE name_id IN (?, ?) OR (category ="
          " 'memory' AND name GLOB '*" POOL_SUFFIX "')",
-         sql_int(memory.resident_id));
+         sql_int(memory.resident_id), sql_int(memory.mapped_id));
     if (memory.steps.count > 0)
         counters_visit(doctor, names, take_sample, &memory);
     find_growths(&memory, &growths);
     report_all(doctor, &memory, &growths);
+    withdraw_last_gasps(doctor);
     if (!doctor_lacks_steps(doctor) && !has_judged_resident_memory(&memory))
         doctor->obstacle = "the steps are too few or too brief";
     hash_map_free(&memory.steps);

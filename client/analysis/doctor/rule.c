@@ -88,7 +88,8 @@ void append_quoted(struct buffer *text, const char *before, const char *name)
         return;
     struct text kept = utf8_cut_string(name, MOST_QUOTED_BYTES).kept;
     size_t size = MIN(kept.size, strcspn(name, "\n"));
-    buffer_printf(text, "%s'%.*s%s'", before, (int)size, name, name[size] ? "…" : "");
+    buffer_printf(text, "%s'%.*s%s'", before, (int)size, name,
+                  name[size + strspn(name + size, "\n")] ? "…" : "");
 }
 
 struct time_range window_leading_to(int64_t ts)

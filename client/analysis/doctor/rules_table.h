@@ -4,11 +4,11 @@ RULE(error, "errors and deaths")
 RULE(bad_free, "bad frees")
 RULE(library_conflict, "conflicting libraries")
 RULE(thread_churn, "thread churn")
-RULE(loss, "lost events")
 
 /* A stall is looked for only in the jobs in which no span hangs. */
 RULE(hang, "stuck spans")
 RULE(stall, "stalls")
+RULE(aftermath, "failures that follow from another")
 
 RULE(oversubscription, "too few CPUs")
 
@@ -20,6 +20,9 @@ RULE(gpu_idle, "idle GPUs")
 RULE(exposed_communication, "exposed communication")
 
 RULE(memory_growth, "growing memory")
+
+/* What is wrong with the job may explain why samples are missing. */
+RULE(loss, "lost events")
 
 /* Only if nothing above is fatal. */
 RULE(failed_command, "the command's exit status")

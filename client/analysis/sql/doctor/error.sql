@@ -2,7 +2,8 @@
 -- or else by its earliest. Fatal ones of different jobs are kept apart, and the latest job's come first.
 CREATE TEMP VIEW doctor_errors AS
 SELECT process_id, processes, is_cause, thread_id, span_id, is_fatal, is_fatal AND died_ts NOTNULL AS has_died,
-       count(*) OVER () AS causes, substr(message, 1, 2000) AS message, count, ts,
+       count(*) OVER () AS causes, message AS whole_message, json_extract(args, '$.traceback') AS whole_traceback,
+       substr(message, 1, 2000) AS message, count, ts,
        json_extract(args, '$.exception') AS exception,
        substr(json_extract(args, '$.traceback'), -2000) AS traceback,
        iif(is_fatal, exit_signal, NULL) AS exit_signal, iif(is_fatal, exit_status, NULL) AS exit_status
@@ -31,3 +32,9 @@ CREATE TEMP VIEW doctor_all_spans AS SELECT * FROM spans(-9223372036854775807, 9
 CREATE TEMP VIEW doctor_span_errors AS
 SELECT *, (SELECT message FROM main.errors WHERE ts BETWEEN span.ts AND span.ts + span.dur AND span_id = span.id) AS message
 FROM doctor_all_spans AS span;
+
+-- The processes without steps that serve those of their parent.
+CREATE TEMP VIEW doctor_workers AS
+SELECT own.process_id, own.parent_id AS stepper_id
+FROM process_jobs AS own JOIN process_jobs AS parent ON parent.process_id = own.parent_id
+WHERE NOT own.has_steps AND parent.has_steps;

@@ -11,3 +11,14 @@ CREATE TEMP TABLE doctor_held_blocks (span_id INTEGER PRIMARY KEY, blocks, bytes
 CREATE TEMP VIEW doctor_block_holders AS
 SELECT (SELECT name FROM spans WHERE id = span_id) AS span, sum(blocks) AS blocks, CAST(total(bytes) AS INTEGER) AS bytes
 FROM doctor_held_blocks GROUP BY 1 ORDER BY 3 DESC LIMIT 5;
+
+-- The samples at which a process's resident memory rose, by the line that they count for.
+CREATE TEMP TABLE doctor_growing_lines (function, file, line, samples, is_programs, UNIQUE (function, file, line));
+
+-- The line that has a third of them, and half as many again as any line of another function.
+CREATE TEMP VIEW doctor_growth_source AS
+SELECT function, file, line, samples FROM doctor_growing_lines AS own
+WHERE is_programs AND 3 * samples >= (SELECT sum(samples) FROM doctor_growing_lines)
+  AND NOT EXISTS (SELECT 1 FROM doctor_growing_lines
+                  WHERE (function, file) != (own.function, own.file) AND 3 * samples > 2 * own.samples)
+ORDER BY samples DESC;

@@ -1,10 +1,29 @@
+-- The errors in which a loop or a launcher says that a child of its own has failed.
+CREATE VIEW child_errors AS
+SELECT process_id, ts FROM errors
+WHERE kind = 'error' AND (message GLOB '*DataLoader worker (pid*' OR message GLOB '*.Process[ER]*edException: *'
+                          OR message GLOB '*.ChildFailedError: *' OR message GLOB '*.BrokenProcessPool: *');
+
+-- The children that those are about. An idle worker's end is no death by itself. The others are then
+-- dismissed with SIGTERM.
+CREATE VIEW missed_children AS
+SELECT DISTINCT child.process_id, end_ts, CAST(json_extract(properties, '$.exit_signal') AS INTEGER) AS exit_signal,
+       CAST(json_extract(properties, '$.exit_status') AS INTEGER) AS exit_status
+FROM child_errors AS error CROSS JOIN process_parents AS child ON parent_id = error.process_id
+CROSS JOIN main.processes AS own ON own.process_id = child.process_id
+WHERE end_ts BETWEEN error.ts - 10000000000 AND error.ts + 1000000000 AND json_valid(properties)
+  AND (exit_signal != 15 OR exit_status != 0);
+
 -- The processes that died in the window, or raised an exception that nothing caught. `error_ts` is the
 -- first error that one did not outlive: an error that comes over 10 s before a death is not its cause,
 -- unless nothing caught it. A worker `was_outlived` if its parent went on for five more steps.
 CREATE VIEW failed_processes AS
 WITH died AS (
     SELECT process_id, ts AS died_ts, exit_signal, exit_status, span FROM deaths
-    WHERE process_id IN (SELECT process_id FROM bad_ends, time_window WHERE end_ts <= window_end)),
+    WHERE process_id IN (SELECT process_id FROM bad_ends, time_window WHERE end_ts <= window_end)
+    UNION ALL
+    SELECT *, NULL FROM missed_children AS child
+    WHERE NOT EXISTS (SELECT 1 FROM deaths WHERE process_id = child.process_id)),
 raised AS (
     SELECT process_id, min(ts) AS error_ts,
            -- What gloo, NCCL and the store say of a peer that is gone.
@@ -48,6 +67,8 @@ SELECT *, max(ts) OVER (PARTITION BY job_key) AS job_ts, CASE
     WHEN was_outlived OR has_lost_peer THEN 0
     WHEN process_id IN (SELECT parent_id FROM failed_processes AS child WHERE NOT was_outlived
                         AND ts < (SELECT ts FROM failed_processes WHERE process_id = child.parent_id)) THEN 0
+    WHEN process_id IN (SELECT process_id FROM child_errors)
+     AND process_id IN (SELECT parent_id FROM failed_processes WHERE NOT was_outlived) THEN 0
     WHEN error_ts NOTNULL THEN 1
     WHEN exit_status NOTNULL AND process_id IN (SELECT waiter_id FROM waits WHERE absent_signal IS NOT 15) THEN 0
     -- A launcher's SIGTERM follows any earlier failure, unless that one was waiting for this process.
