@@ -268,6 +268,4 @@ def test_missed_samples_are_a_finding_only_if_many_and_unexplained(
 ):
     session.process().sample("cpu wait %", waiting).lose("missed_sample", events, MINUTE).exit()
     assert pick(session.doctor(), "reason", kind="loss") == reasons
-    assert f"{events} stack samples" in "".join(
-        vars(box.profctl("doctor", session))[key] for key in ("stdout", "stderr")
-    )
+    assert f"{events} stack samples" in box.profctl("doctor", session).stderr

@@ -254,12 +254,12 @@ def test_a_hang_names_the_rank_that_never_entered(box, session, style, is_killed
     assert style == "stepless" or hangs(session, "--steps", "2..6") == []
 
 
-def test_a_death_comes_before_the_hang_that_it_caused(session):
+def test_a_death_takes_in_the_hang_that_it_caused(session):
     lose_a_rank(session, "numbered")[2].begin("backward").wait(100 * MS).kill(SIGKILL)
-    death, hang = session.doctor()
+    (death,) = session.doctor()
     assert pick([death], "kind", "rank") == [("error", 2)]
-    assert pick([hang], "kind", "missing_rank") == [("hang", 2)]
-    assert "why that rank ended" in hang["advice"] and "py-spy" not in hang["advice"]
+    (hang,) = death["evidence"]["followers"]
+    assert hang["kind"] == "hang" and "rank 2 never entered" in hang["summary"]
 
 
 @pytest.mark.parametrize(

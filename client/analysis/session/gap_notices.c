@@ -79,6 +79,19 @@ void gaps_report(const struct gap *gaps, size_t count, struct notices *notices)
     }
 }
 
+void gaps_report_of_samples(struct reader *reader, const struct selection *selection,
+                            struct notices *notices)
+{
+    size_t count = 0;
+    size_t kept = 0;
+    AUTO_FREE struct gap *gaps = gaps_find(reader, selection, &count);
+    for (size_t index = 0; index < count; index++) {
+        if (loss_reason_named(gaps[index].reason)->traits & LOSS_OF_SAMPLES)
+            gaps[kept++] = gaps[index];
+    }
+    gaps_report(gaps, kept, notices);
+}
+
 void gaps_find_in_collectors(struct reader *reader, const struct selection *selection,
                              struct string_table *sentences)
 {
