@@ -33,17 +33,22 @@ def make(box):
     return make_session
 
 
+def compare(a, *words):
+    """Without the parts of the step's change, which test_diff_parts.py is about."""
+    return [row for row in a.rows("diff", *words) if row["kind"] != "part"]
+
+
 def verdicts(a, b):
-    return pick(a.rows("diff", b), "verdict")
+    return pick(compare(a, b), "verdict")
 
 
 def test_a_stale_library_is_named_with_both_paths_near_the_top(make):
     paths = ["/app/lib/libsolver.so.1", "/old/libsolver.so.1"]
     good = make("good", {"solve": 1}, [(paths[0], "aa")])
     bad = make("bad", {"solve": 60}, [(paths[1], "bb")])
-    top = "\n".join(good.text("diff", bad).splitlines()[:12])
+    top = "\n".join(good.text("diff", bad).splitlines()[:16])
     assert all(path in top for path in paths), top
-    rows = good.rows("diff", bad)
+    rows = compare(good, bad)
     assert pick(rows, "kind", "name", "verdict") == [
         ("step", "step time", "slower"),
         ("library", "libsolver", "differs"),
@@ -61,7 +66,7 @@ def test_noise_is_no_difference_but_a_change_within_the_same_noise_is(make):
     for seed in range(1, 6):
         output = a.text("diff", make(seed, noisy(seed), steps=100))
         assert "within noise" in output and "No difference" in output
-    rows = a.rows("diff", make("b", noisy(9, more=2), steps=100))
+    rows = compare(a, make("b", noisy(9, more=2), steps=100))
     assert pick(rows, "name", kind="operation") == ["op4"]
     # Each side has 90 steps, and op4 a deviation of 2 ms over the root of 12.
     assert rows[1]["noise"] == pytest.approx(2 * MS / 12**0.5 * (2 / 90) ** 0.5, rel=0.5)
@@ -101,7 +106,7 @@ def test_work_between_steps_counts(box):
             job.span("load_data", load).train([step], work=10 * MS).step_end()
         job.exit()
     for window in ([], ["--steps", "10..20"]):
-        assert pick(a.rows("diff", b, *window), "name", "a", "b", "verdict") == [
+        assert pick(compare(a, b, *window), "name", "a", "b", "verdict") == [
             ("step time", 11 * MS, 50 * MS, "slower"),
             ("load_data", MS, 40 * MS, "slower"),
         ]
@@ -127,7 +132,7 @@ def test_operations_and_kernels_are_ranked_by_their_change_for_each_step(make):
     ]
     assert pick(rows, "name", "a", "b", kind="kernel") == [("kernel_a", 3 * MS, 4 * MS)]
     assert pick(a.rows("diff", b, "--limit", 2), "name", kind="operation") == ["load", "forward"]
-    assert "and 2 more" in a.text("diff", b, "--limit", 2)
+    assert "and 2 more" in a.text("diff", b, "--limit", 1)
 
 
 def test_a_side_without_gpu_work_is_not_said_to_have_faster_kernels(make):
@@ -153,7 +158,7 @@ def test_two_windows_of_one_session_however_it_is_named(box, make):
     session = make("s", lambda step: {"work": 10 if step < 50 else 15}, steps=101)
     windows = ("--a-steps", "10..20", "--b-steps", "90..100")
     rows = session.rows("diff", *windows)
-    assert pick(rows, "name") == ["step time", "work"]
+    assert pick(rows, "name") == ["step time", "user_code", "work"]
     assert pick(rows[:1], "a", "b", "a_count", "b_count") == [(10 * MS, 15 * MS, 11, 11)]
     assert session.rows("diff", session, *windows) == rows
     assert table(box, "diff", "--dir", ".", *windows) == rows
@@ -215,7 +220,7 @@ def test_libraries_are_matched_across_versions_paths_and_hashes(make):
 
 def test_without_steps_totals_are_compared_and_it_says_so(make):
     a, b = make("a", {"work": 10, "same": 5}, marks_steps=False), make("b", {"work": 20, "same": 5})
-    total, *operations = a.rows("diff", b)
+    total, *operations = compare(a, b)
     assert total["kind"] == "duration"
     assert pick(operations, "name", "a", "b", "noise") == [("work", 400 * MS, 800 * MS, None)]
     assert "A has no whole steps, so totals" in a.text("diff", b)
@@ -240,12 +245,13 @@ def test_names_stay_text(make):
     name = '=\x1b[2J\n"x",\x07'
     a = make("a", {"work": 1}, [(f"/a/{name}.so", "1")])
     b = make("b", {"work": 1, name: 5}, [(f"/{name}/{name}.so", "2")])
-    assert pick(a.rows("diff", b), "name") == ["step time", name, name]
+    assert pick(compare(a, b), "name") == ["step time", name, name]
     shown = a.text("diff", b)
-    assert shown.count("[2J") == 5
+    assert shown.count("[2J") == 6
     assert all(line.isprintable() for line in shown.split("\n"))
     lines = a.text("diff", b, "--format", "csv").splitlines(True)
-    assert pick(csv.DictReader(lines), "name")[1:] == ["'" + name] * 2
+    rows = list(csv.DictReader(lines))
+    assert [rows[1]["function"], *pick(rows[-2:], "name")] == ["'" + name] * 3
 
 
 def test_real_traces_agree_with_sql_on_their_kernels(box, traces):

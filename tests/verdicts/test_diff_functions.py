@@ -49,8 +49,7 @@ def test_a_slower_function_is_named_with_the_line_that_grew(make):
     assert row == ["load", "slower", "/other/copy/data.py", 17]
     assert MS < noise < 5 * MS and abs(change - 40 * MS) < 3 * noise
     text = a.text("diff", b)
-    assert "Functions, by estimated self time for each step" in text
-    assert "/other/copy/data.py:17" in text and "Left out: 1 function whose" in text
+    assert text.count("/other/copy/data.py:17") == 1 and "Left out: 1 function whose" in text
     assert changes(b, a) == [("load", "faster")]
 
 

@@ -95,7 +95,7 @@ void ledger_hold(struct account *account, struct ledger *ledger)
     ledger_read_steps(account, ledger);
     phases_read(&phases, account, ledger);
     ledger_find_pace(account, ledger);
-    if (!ledger_read_samples(account, ledger, &phases))
+    if (account->books->terms.ignores_samples || !ledger_read_samples(account, ledger, &phases))
         ledger_read_spans(account, ledger);
     free(phases.items);
     ledger->has_detail = true;
@@ -117,10 +117,17 @@ void ledger_let_go(struct account *account, struct ledger *ledger)
 
 void account_find(struct account *account, struct reader *reader, const struct selection *selection)
 {
+    account_find_on_terms(account, reader, selection, (struct account_terms){0});
+}
+
+void account_find_on_terms(struct account *account, struct reader *reader,
+                           const struct selection *selection, struct account_terms terms)
+{
     struct bookkeeping *books = account->books = calloc(1, sizeof *books);
     if (!sql_check_memory(&reader->sql, books) || !books)
         return;
-    *books = (struct bookkeeping){reader, selection, .span_roles = HASH_MAP_OF(struct span_role)};
+    *books =
+        (struct bookkeeping){reader, selection, terms, .span_roles = HASH_MAP_OF(struct span_role)};
     stack_prepare(account);
     site_of_part(account, PART_NOT_SEEN);
     plan_make_at_once(reader, selection, EVENT_SPAN, 0, &books->spans);

@@ -133,6 +133,18 @@ struct account {
 void account_find(struct account *account, struct reader *reader,
                   const struct selection *selection);
 
+/* For an account that must agree with another analysis. Zeroed memory asks for nothing. */
+struct account_terms {
+    bool ignores_samples;
+
+    /* Whether a step is to be steady; the others are left out. It sets its `ts` and `period`. */
+    bool (*choose_step)(const void *context, int64_t process_id, struct loop_step *step);
+    const void *context;
+};
+
+void account_find_on_terms(struct account *account, struct reader *reader,
+                           const struct selection *selection, struct account_terms terms);
+
 void account_free(struct account *account);
 
 /* NULL if it has none, as a worker or a launcher does not. */

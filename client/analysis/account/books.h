@@ -6,6 +6,7 @@
 struct bookkeeping {
     struct reader *reader;
     const struct selection *selection;
+    struct account_terms terms;
     struct frame_table frames;
     struct string_table site_keys;  /* each has its site's number */
     struct hash_map loop_functions; /* those that a backward pass or an update was seen under */

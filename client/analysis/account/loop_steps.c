@@ -92,9 +92,28 @@ static void sum_steps(struct ledger *ledger)
     }
 }
 
+static void keep_chosen(struct account *account, struct ledger *ledger)
+{
+    const struct account_terms *terms = &account->books->terms;
+    size_t kept = 0;
+    for (size_t index = 0; index < ledger->step_count; index++) {
+        if (terms->choose_step(terms->context, ledger->process_id, &ledger->steps[index]))
+            ledger->steps[kept++] = ledger->steps[index];
+    }
+    ledger->step_count = kept;
+    leave_out_holes(account, ledger);
+    for (size_t index = 0; index < kept; index++)
+        ledger->steps[index].is_steady = true;
+    sum_steps(ledger);
+}
+
 void ledger_read_steps(struct account *account, struct ledger *ledger)
 {
     read_rows(account, ledger, 0);
+    if (account->books->terms.choose_step) {
+        keep_chosen(account, ledger);
+        return;
+    }
     choose_steady(account, ledger, false);
     sum_steps(ledger);
     if (ledger->steady_count == 0 || ledger->steady_count >= ACCOUNT_ENOUGH_STEPS)

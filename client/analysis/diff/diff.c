@@ -63,10 +63,17 @@ int diff_compare(struct diff *diff, struct notices *notices)
             return session_check(side->input.session, notices);
         reader_shed_memory(&side->input.session->reader);
     }
+    for (struct diff_side *side = diff->sides; side < diff->sides + 2; side++) {
+        side_take_account(diff, side);
+        if (side_sql(side)->error)
+            return session_check(side->input.session, notices);
+        reader_shed_memory(&side->input.session->reader);
+    }
     if (!diff->lacks_memory) {
         diff_pair_ranks(diff);
         diff_pair_functions(diff);
         diff_compare_timings(diff);
+        diff_explain_steps(diff);
         diff_compare_facts(diff);
         diff_complete_rows(diff);
     }
@@ -83,6 +90,7 @@ void diff_free(struct diff *diff)
             free(side->ranks[index].steps);
             free(side->ranks[index].timings);
             free(side->ranks[index].functions);
+            free(side->ranks[index].shares);
             free(side->ranks[index].facts);
         }
         free(side->ranks);

@@ -2,12 +2,14 @@
  * differs becomes rows. docs/diff.md has the rules. */
 #pragma once
 
+#include "client/analysis/account/parts.h"
 #include "client/analysis/session/window.h"
 #include "common/string_table.h"
 
 /* In the order in which they are shown. */
 enum diff_section {
     SECTION_STEP,
+    SECTION_PART,
     SECTION_RANK,
     SECTION_LIBRARY,
     SECTION_VERSION,
@@ -38,8 +40,14 @@ struct diff_row {
     /* Of a timing: means for each step, or else totals. */
     double times[2];
     double counts[2];
-    double error; /* negative if it is unknown */
-    int64_t line; /* of a function; 0 if it is unknown */
+    double error;   /* negative if it is unknown */
+    int64_t line;   /* of a function; 0 if it is unknown */
+    bool is_repeat; /* a part's row has said as much */
+    /* Of a part of a step's change. Its `name` and `category` are a function's, or empty. */
+    enum part part;  /* PART_END for all that has no row of its own */
+    size_t step_row; /* which it explains, from 1. A step's row has its own number */
+    bool has_foremost_rank;
+    int64_t foremost_rank; /* which changed far more than the mean */
     /* Of a fact. */
     struct buffer values[2];
     struct buffer build_ids[2];
@@ -71,9 +79,10 @@ struct diff_side {
     size_t warmup_count; /* left out */
 };
 
-/* Start it zeroed, but for `warmup`. */
+/* Start it zeroed, but for the first two. */
 struct diff {
-    int64_t warmup; /* how many first steps to leave out; negative for those of `step_times` */
+    int64_t warmup;    /* how many first steps to leave out; negative for those of `step_times` */
+    size_t most_parts; /* of a step's change, besides the rest */
     struct diff_side sides[2];
     size_t side_count;
     bool is_by_step;

@@ -4,47 +4,6 @@
 #include "client/analysis/stats/stack_owner.h"
 
 #include <limits.h>
-#include <math.h>
-
-/* Two lines of one number are that much more likely to be the same line. */
-#define SAME_NUMBER_WEIGHT 1.25F
-
-/* ---- Lines ---- */
-
-static float likeness_of_lines(struct hot_line a, struct hot_line b)
-{
-    float least = fminf(a.time, b.time);
-    float weight = a.number == b.number ? SAME_NUMBER_WEIGHT : 1;
-    return least > 0 ? weight * least * least / fmaxf(a.time, b.time) : 0;
-}
-
-/* Lines may shift but keep their order, so they are aligned as two texts are. */
-static int32_t line_that_grew_most(const struct hot_line *a, const struct hot_line *b)
-{
-    float best[MOST_HOT_LINES + 1][MOST_HOT_LINES + 1] = {0};
-    for (size_t in_a = MOST_HOT_LINES; in_a-- > 0;) {
-        for (size_t in_b = MOST_HOT_LINES; in_b-- > 0;)
-            best[in_a][in_b] = fmaxf(best[in_a + 1][in_b + 1] + likeness_of_lines(a[in_a], b[in_b]),
-                                     fmaxf(best[in_a + 1][in_b], best[in_a][in_b + 1]));
-    }
-    struct hot_line most = {0};
-    for (size_t in_a = 0, in_b = 0; in_b < MOST_HOT_LINES; in_b++) {
-        while (in_a < MOST_HOT_LINES && best[in_a][in_b] == best[in_a + 1][in_b])
-            in_a++;
-        bool is_new = in_a == MOST_HOT_LINES || best[in_a][in_b] == best[in_a][in_b + 1];
-        float growth = b[in_b].time - (is_new ? 0 : a[in_a++].time);
-        if (growth > most.time)
-            most = (struct hot_line){b[in_b].number, growth};
-    }
-    return most.number;
-}
-
-static int32_t hottest_line(const struct function_timing *function)
-{
-    return line_that_grew_most((struct hot_line[MOST_HOT_LINES]){0}, function->lines);
-}
-
-/* ---- Functions ---- */
 
 static struct text bare_name_of(const struct diff *diff, const struct function_timing *function)
 {
@@ -157,7 +116,7 @@ static void prepare(struct diff *diff, struct rank *rank)
     qsort_r(rank->functions, rank->function_count, sizeof *rank->functions, compare_by_bare_name,
             diff);
     for (size_t index = 0; index < rank->function_count; index++)
-        rank->functions[index].timing.line = hottest_line(&rank->functions[index]);
+        rank->functions[index].timing.line = hottest_line(rank->functions[index].lines);
 }
 
 static int compare_timings(const void *first, const void *second)

@@ -83,17 +83,6 @@ static const struct stack_owner *owner_of(struct sampling *sampling, struct text
     return &sampling->owners[index];
 }
 
-/* Past the room, a new line takes over the lightest one's time, so that a heavy line gets in. */
-static void add_to_line(struct hot_line *lines, int64_t number, double time)
-{
-    struct hot_line *chosen = lines;
-    for (size_t index = 1; index < MOST_HOT_LINES && chosen->number != number; index++) {
-        if (lines[index].number == number || lines[index].time < chosen->time)
-            chosen = &lines[index];
-    }
-    *chosen = (struct hot_line){(int32_t)number, chosen->time + (float)time};
-}
-
 /* Gives the part of its time that is in steps. A summary's is spread evenly. */
 static double spread_over_blocks(struct sampling *sampling, const struct sample_run *run,
                                  double *times)
@@ -144,32 +133,18 @@ static void add_run(struct sampling *sampling, const struct sample_run *run)
         return;
     sums->frame = owner->frame;
     sums->sampling_variance += variance_of(sampling, run, owner->frame.function_id, time);
-    add_to_line(sums->lines, owner->frame.line, time);
-}
-
-static int compare_lines(const void *first, const void *second)
-{
-    return COMPARE(((const struct hot_line *)first)->number,
-                   ((const struct hot_line *)second)->number);
+    hot_lines_add(sums->lines, owner->frame.line, time);
 }
 
 static void add_function(struct diff *diff, struct rank *rank, const struct function_sums *sums)
 {
-    size_t steps = diff->is_by_step ? rank->step_count : 1;
-    int blocks = (int)MIN(steps, MOST_BLOCKS);
-    double sizes[MOST_BLOCKS];
-    for (size_t block = 0; block < (size_t)blocks; block++)
-        sizes[block] = (double)block_size(block, steps);
-    struct function_timing function = {timing_of(sums->times, sizes, blocks)};
-    function.timing.count = 1; /* calls are not known, but none would mean that it never ran */
-    function.timing.sampling_variance =
-        (float)(sums->sampling_variance / (double)steps / (double)steps);
+    size_t steps = steps_of(diff, rank);
+    struct function_timing function = {
+        timing_of_estimate(sums->times, sums->sampling_variance, steps)};
     function.timing.key =
         diff_key(diff, (struct key){SECTION_FUNCTION, sums->frame.file, sums->frame.function});
-    for (size_t index = 0; index < MOST_HOT_LINES; index++)
-        function.lines[index] =
-            (struct hot_line){sums->lines[index].number, sums->lines[index].time / (float)steps};
-    qsort(function.lines, MOST_HOT_LINES, sizeof *function.lines, compare_lines);
+    memcpy(function.lines, sums->lines, sizeof function.lines);
+    hot_lines_complete(function.lines, steps);
     diff_check_memory(diff, function.timing.key >= 0 &&
                                 ARRAY_PUSH(rank->functions, rank->function_capacity,
                                            rank->function_count, function));

@@ -70,6 +70,18 @@ struct timing timing_of(const double *times, const double *sizes, int blocks)
     };
 }
 
+struct timing timing_of_estimate(const double *times, double sampling_variance, size_t steps)
+{
+    int blocks = (int)MIN(steps, MOST_BLOCKS);
+    double sizes[MOST_BLOCKS];
+    for (size_t block = 0; block < (size_t)blocks; block++)
+        sizes[block] = (double)block_size(block, steps);
+    struct timing timing = timing_of(times, sizes, blocks);
+    timing.count = 1; /* calls are not known, but none would mean that it never ran */
+    timing.sampling_variance = (float)(sampling_variance / (double)steps / (double)steps);
+    return timing;
+}
+
 /* ---- Steps ---- */
 
 static void measure_steps(struct rank *rank)
@@ -124,8 +136,7 @@ static int find_block(struct measurement *measurement, int64_t from, int64_t to)
 
 /* ---- Events ---- */
 
-/* ProfilerStep#17 is the same operation as ProfilerStep#18. */
-static struct text without_serial_number(struct text name)
+struct text without_serial_number(struct text name)
 {
     size_t size = name.size;
     while (size > 0 && isdigit((unsigned char)name.data[size - 1]))
@@ -258,8 +269,7 @@ static size_t measure_rank(struct measurement *measurement, struct rank *rank, d
     return measurement->sampled.count;
 }
 
-/* What a loop did before the window's first step counts for that step. */
-static struct selection selection_of_steps(const struct diff *diff, const struct diff_side *side)
+struct selection selection_of_steps(const struct diff *diff, const struct diff_side *side)
 {
     struct selection wider = *side->input.selection;
     for (const struct rank *rank = side->ranks; rank < side->ranks + side->rank_count; rank++) {

@@ -2,6 +2,10 @@
 #include "client/analysis/diff/stages.h"
 
 #include <inttypes.h>
+#include <math.h>
+
+/* Two estimates of one change agree if they differ by no more than this. */
+#define CLOSE_SHARE 0.1
 
 enum {
     MOST_KEYS = 100 * 1000
@@ -91,10 +95,33 @@ static int compare_rows(const void *first, const void *second)
     const struct diff_row *b = second;
     if (a->section != b->section)
         return COMPARE(a->section, b->section);
+    if (a->section == SECTION_PART && a->step_row != b->step_row)
+        return COMPARE(a->step_row, b->step_row);
     if (a->weight != b->weight)
         return COMPARE(b->weight, a->weight);
     int order = text_compare(a->name, b->name);
+    order = order != 0 ? order : COMPARE(a->part, b->part);
     return order != 0 ? order : COMPARE(b->rank_count, a->rank_count);
+}
+
+static bool repeats(const struct diff_row *row, const struct diff_row *part)
+{
+    bool is_same = row->section == SECTION_FUNCTION
+                       ? row->key == part->key
+                       : row->section == SECTION_OPERATION && part->category.size == 0 &&
+                             text_equal(row->name, part->name) && row->counts[0] == row->counts[1];
+    double change = row->times[1] - row->times[0];
+    return is_same && text_equal(buffer_text(&row->ranks), buffer_text(&part->ranks)) &&
+           fabs(part->times[1] - part->times[0] - change) <= fabs(change) * CLOSE_SHARE;
+}
+
+static void mark_repeats(struct diff *diff)
+{
+    struct diff_row *end = diff->rows + diff->row_count;
+    for (struct diff_row *part = diff->rows; part < end && part->section <= SECTION_PART; part++) {
+        for (struct diff_row *row = part; row < end && part->section == SECTION_PART; row++)
+            row->is_repeat |= part->is_difference && repeats(row, part);
+    }
 }
 
 void diff_complete_rows(struct diff *diff)
@@ -105,4 +132,5 @@ void diff_complete_rows(struct diff *diff)
         diff->rows[index].name = key.name;
     }
     ARRAY_SORT(diff->rows, diff->row_count, compare_rows);
+    mark_repeats(diff);
 }

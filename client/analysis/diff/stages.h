@@ -37,6 +37,15 @@ struct function_timing {
     const struct function_timing *partner; /* of one in A: the same function in B, or NULL */
 };
 
+/* A line of a rank's account: one part's time in one function or span. */
+struct share {
+    enum part part;
+    int key;
+    double times[MOST_BLOCKS]; /* sums over each block's steps */
+    double sampling_variance;  /* of their sum */
+    struct hot_line lines[MOST_HOT_LINES];
+};
+
 /* Something that is true of a rank, which may have several values for one key. */
 struct fact {
     int key;
@@ -68,6 +77,9 @@ struct rank {
     struct function_timing *functions; /* they join `timings` once they are paired */
     size_t function_count;
     size_t function_capacity;
+    struct share *shares; /* they add up to `whole` */
+    size_t share_count;
+    size_t share_capacity;
     int blocks;         /* those behind `timings`; 0 if only an outline is left */
     struct fact *facts; /* in order of key and value */
     size_t fact_count;
@@ -81,6 +93,23 @@ struct rank_pair {
     size_t next_timings[2]; /* the first of each that are still to be compared */
     size_t next_facts[2];
     bool has_changed_step;
+    size_t step_row; /* that it is in, from 1 */
+};
+
+enum judgement {
+    WITHIN_NOISE,
+    TOO_SMALL,
+    CHANGED,
+};
+
+/* One rank's change in one timing. */
+struct change {
+    int64_t rank;
+    struct timing a;
+    struct timing b;
+    double error; /* negative if it is unknown */
+    enum judgement judgement;
+    struct rank_pair *of_step; /* if that is the timing */
 };
 
 /* What a timing or a fact is of. Its texts are good until the next key is made. */
@@ -108,10 +137,44 @@ static inline size_t block_size(size_t block, size_t count)
     return ((block + 1) * count + blocks - 1) / blocks - (block * count + blocks - 1) / blocks;
 }
 
+/* Without steps, all of a rank's time counts as one. */
+static inline size_t steps_of(const struct diff *diff, const struct rank *rank)
+{
+    return diff->is_by_step ? rank->step_count : 1;
+}
+
 /* ---- measure.c ---- */
 
 /* Each block has the sum of its times, and its number of steps. */
 struct timing timing_of(const double *times, const double *sizes, int blocks);
+
+/* The same for an estimate over all of a rank's steps. The variance is that of the sum. */
+struct timing timing_of_estimate(const double *times, double sampling_variance, size_t steps);
+
+/* ProfilerStep#17 is the same operation as ProfilerStep#18. */
+struct text without_serial_number(struct text name);
+
+/* What a loop did before the window's first step counts for that step. */
+struct selection selection_of_steps(const struct diff *diff, const struct diff_side *side);
+
+/* ---- hot_lines.c ---- */
+
+/* Past the room, a new line takes over the lightest one's time, so that a heavy line gets in. */
+void hot_lines_add(struct hot_line *lines, int64_t number, double time);
+
+/* Makes them means for each step, in order of number. */
+void hot_lines_complete(struct hot_line *lines, size_t steps);
+
+int32_t line_that_grew_most(const struct hot_line *a, const struct hot_line *b);
+int32_t hottest_line(const struct hot_line *lines);
+
+/* ---- timings.c ---- */
+
+/* Sets the error and the judgement of a change in an estimate. */
+void change_judge_estimate(const struct diff *diff, const struct rank_pair *pair,
+                           struct change *change);
+
+const char *verdict_of(const struct diff_row *row, enum judgement judgement);
 
 /* ---- rows.c ---- */
 
@@ -132,9 +195,11 @@ void side_measure(struct diff *diff, struct diff_side *side, struct notices *not
 void side_measure_functions(struct diff *diff, struct diff_side *side,
                             const struct selection *selection);
 void side_find_facts(struct diff *diff, struct diff_side *side);
+void side_take_account(struct diff *diff, struct diff_side *side);
 void diff_pair_ranks(struct diff *diff);
 void diff_pair_functions(struct diff *diff);
 void diff_compare_timings(struct diff *diff);
+void diff_explain_steps(struct diff *diff);
 void diff_compare_facts(struct diff *diff);
 
 /* NULL if the process is not in the window, or is filtered out. */

@@ -15,23 +15,12 @@
 /* A whole run can be as far off as one block of its steps, as when the host is busy throughout. */
 #define LEAST_DEVIATIONS 2
 
+/* But no busy host makes a quarter of the blocks this many times the other side's slowest. That is
+ * a run which became slow and stayed so, and its blocks deviate for that very reason. */
+#define FACTOR_OF_STRETCH 2
+
 /* The order of blocks says nothing of how far apart they are, so a test by it needs this factor. */
 #define LEAST_FACTOR_BY_ORDER 1.25
-
-enum judgement {
-    WITHIN_NOISE,
-    TOO_SMALL,
-    CHANGED,
-};
-
-/* One rank's change in one timing. */
-struct change {
-    int64_t rank;
-    struct timing a;
-    struct timing b;
-    double error; /* negative if it is unknown */
-    enum judgement judgement;
-};
 
 struct comparison {
     struct diff *diff;
@@ -42,6 +31,13 @@ struct comparison {
 static double amount_of(const struct change *change)
 {
     return change->b.time - change->a.time;
+}
+
+static bool has_slow_stretch(const struct change *change)
+{
+    const struct timing *slow = amount_of(change) > 0 ? &change->b : &change->a;
+    const struct timing *fast = amount_of(change) > 0 ? &change->a : &change->b;
+    return slow->upper_quartile > FACTOR_OF_STRETCH * fast->slowest;
 }
 
 /* Welch's test, with a bound on the tails of Student's distribution. */
@@ -55,7 +51,7 @@ static bool means_differ(const struct change *change, int a_blocks, int b_blocks
     double block_deviation = sqrt((fmax(a - change->a.sampling_variance, 0) * a_blocks +
                                    fmax(b - change->b.sampling_variance, 0) * b_blocks) /
                                   2);
-    if (fabs(amount_of(change)) < LEAST_DEVIATIONS * block_deviation)
+    if (fabs(amount_of(change)) < LEAST_DEVIATIONS * block_deviation && !has_slow_stretch(change))
         return false;
     double freedom = pow(a + b, 2) / (a * a / (a_blocks - 1) + b * b / (b_blocks - 1));
     return pow(1 + pow(amount_of(change), 2) / (a + b) / freedom, -freedom / 2) < chance;
@@ -103,13 +99,29 @@ static void judge(const struct diff *diff, struct change *change, int a_blocks, 
         change->judgement = fabs(amount_of(change)) > least ? CHANGED : TOO_SMALL;
 }
 
+static int blocks_of_steps(const struct diff *diff, const struct rank *rank)
+{
+    return (int)MIN(steps_of(diff, rank), MOST_BLOCKS);
+}
+
+/* A step that has changed wants an explanation, however small a part of an operation. */
+static double least_change(const struct rank_pair *pair, const struct change *change)
+{
+    double least = pair->has_changed_step ? 0 : LEAST_OF_OPERATION * change->a.time;
+    return fmax(least, LEAST_OPERATION_OF_STEP * pair->a->whole.time);
+}
+
 /* What sampling alone adds to the noise is known, however few the steps. */
-static void judge_sampling(const struct diff *diff, const struct rank_pair *pair,
+void change_judge_estimate(const struct diff *diff, const struct rank_pair *pair,
                            struct change *change)
 {
+    judge(diff, change, blocks_of_steps(diff, pair->a), blocks_of_steps(diff, pair->b),
+          least_change(pair, change));
     double variance = (double)change->a.sampling_variance + change->b.sampling_variance;
-    double tests =
-        (double)(diff->pair_count * MAX(pair->a->function_count, pair->b->function_count));
+    if (variance == 0)
+        return;
+    size_t functions = MAX(pair->a->function_count, pair->b->function_count);
+    double tests = (double)(diff->pair_count * MAX(functions, 1));
     change->error = fmax(change->error, sqrt(variance));
     if (erfc(fabs(amount_of(change)) / sqrt(2 * variance)) >= CHANCE / tests)
         change->judgement = WITHIN_NOISE;
@@ -117,7 +129,7 @@ static void judge_sampling(const struct diff *diff, const struct rank_pair *pair
 
 /* ---- Ranks that changed alike ---- */
 
-static const char *verdict_of(const struct diff_row *row, enum judgement judgement)
+const char *verdict_of(const struct diff_row *row, enum judgement judgement)
 {
     if (judgement != CHANGED)
         return judgement == WITHIN_NOISE ? "within noise" : "too small to tell";
@@ -142,6 +154,8 @@ static void add_mean(struct comparison *comparison, int key, const struct change
             row->counts[side] += share * (side ? change->b : change->a).count;
         }
         row->error = MIN(row->error, change->error) < 0 ? -1 : row->error + share * change->error;
+        if (change->of_step)
+            row->step_row = change->of_step->step_row = comparison->diff->row_count;
     }
     row->line = changes->b.count > 0 ? changes->b.line : changes->a.line;
     row->is_difference = judgement == CHANGED;
@@ -193,11 +207,6 @@ static size_t add_changed(struct comparison *comparison, int key, size_t count)
 
 /* ---- Steps ---- */
 
-static int blocks_of_steps(const struct diff *diff, const struct rank *rank)
-{
-    return diff->is_by_step ? (int)MIN(rank->step_count, MOST_BLOCKS) : 1;
-}
-
 static void compare_steps(struct comparison *comparison)
 {
     struct diff *diff = comparison->diff;
@@ -211,7 +220,7 @@ static void compare_steps(struct comparison *comparison)
         if (a_blocks == 0 || b_blocks == 0)
             continue;
         struct change *change = &comparison->changes[count++];
-        *change = (struct change){pair->a->number, pair->a->whole, pair->b->whole};
+        *change = (struct change){pair->a->number, pair->a->whole, pair->b->whole, .of_step = pair};
         double least = diff->is_by_step ? LEAST_OF_STEP : LEAST_OF_OPERATION;
         judge(diff, change, a_blocks, b_blocks, least * change->a.time);
         pair->has_changed_step = change->judgement == CHANGED;
@@ -268,16 +277,10 @@ static size_t find_changes(struct comparison *comparison, int key)
                                 take_timing(pair->b, &pair->next_timings[1], key)};
         if (change.a.count + change.b.count == 0 || !can_compare(pair, section))
             continue;
-        /* A step that has changed wants an explanation, however small a part of an operation. */
-        double least = pair->has_changed_step ? 0 : LEAST_OF_OPERATION * change.a.time;
-        least = fmax(least, LEAST_OPERATION_OF_STEP * pair->a->whole.time);
-        if (section == SECTION_FUNCTION) {
-            judge(diff, &change, blocks_of_steps(diff, pair->a), blocks_of_steps(diff, pair->b),
-                  least);
-            judge_sampling(diff, pair, &change);
-        } else {
-            judge(diff, &change, pair->a->blocks, pair->b->blocks, least);
-        }
+        if (section == SECTION_FUNCTION)
+            change_judge_estimate(diff, pair, &change);
+        else
+            judge(diff, &change, pair->a->blocks, pair->b->blocks, least_change(pair, &change));
         comparison->changes[count++] = change;
     }
     return count;

@@ -15,8 +15,10 @@ enum {
 static const struct {
     const char *kind;
     const char *title;
+    const char *columns[2]; /* the last of a table of times */
 } sections[SECTION_COUNT] = {
-    [SECTION_STEP] = {"step", "Step time"},
+    [SECTION_STEP] = {"step", "Step time", {"steps", "verdict"}},
+    [SECTION_PART] = {"part", "Where the difference is,", {"part", "in"}},
     [SECTION_RANK] = {"rank", "Ranks"},
     [SECTION_LIBRARY] = {"library", "Libraries"},
     [SECTION_VERSION] = {"version", "Versions"},
@@ -25,16 +27,15 @@ static const struct {
     [SECTION_THREADS] = {"threads", "Threads and processes"},
     [SECTION_ENVIRONMENT] = {"environment", "Environment"},
     [SECTION_COMMAND] = {"command", "Command"},
-    [SECTION_FUNCTION] = {"function", "Functions, by estimated self time"},
-    [SECTION_OPERATION] = {"operation", "Operations, by self time"},
-    [SECTION_GPU_WORK] = {"kernel", "Kernels and copies, by time"},
+    [SECTION_FUNCTION] = {"function", "Functions, by estimated self time", {"function", "line"}},
+    [SECTION_OPERATION] = {"operation", "Operations, by self time", {"calls", "name"}},
+    [SECTION_GPU_WORK] = {"kernel", "Kernels and copies, by time", {"calls", "name"}},
     [SECTION_MOVED_LIBRARY] = {"library", "Libraries of the same build at another path"},
 };
 
 static bool is_timed(enum diff_section section)
 {
-    return section == SECTION_STEP || section == SECTION_FUNCTION || section == SECTION_OPERATION ||
-           section == SECTION_GPU_WORK;
+    return sections[section].columns[0];
 }
 
 static bool has_no_rank(const struct diff_row *row)
@@ -48,6 +49,12 @@ static size_t count_in_section(const struct diff *diff, size_t first)
     while (end < diff->row_count && diff->rows[end].section == diff->rows[first].section)
         end++;
     return end - first;
+}
+
+/* Parts have been cut already, and in such a way that they add up. */
+static size_t limit_of(enum diff_section section, size_t limit)
+{
+    return section == SECTION_PART ? SIZE_MAX : limit;
 }
 
 static int64_t nanoseconds_of(double time)
@@ -113,14 +120,61 @@ static void append_count(struct buffer *text, double count)
     buffer_printf(text, "%.*f", count >= 100 || fabs(count - round(count)) < 0.001 ? 0 : 2, count);
 }
 
+static void append_change(struct buffer *text, const struct diff_row *row)
+{
+    buffer_printf(text, "%s%s", change_of(row) < 0 ? "-" : "+",
+                  format_duration(llabs(change_of(row))).text);
+}
+
+static void append_place(struct buffer *text, const struct diff_row *row)
+{
+    buffer_append(text, row->category.data, row->category.size);
+    if (row->line > 0)
+        buffer_printf(text, ":%" PRId64, row->line);
+}
+
+static void add_part(struct table *table, const struct diff_row *row)
+{
+    AUTO_BUFFER ranks = {0};
+    AUTO_BUFFER change = {0};
+    AUTO_BUFFER part = {0};
+    AUTO_BUFFER place = {0};
+    bool is_rest = row->part == PART_END;
+    append_ranks(&ranks, row);
+    append_change(&change, row);
+    buffer_append_string(&part, is_rest ? "the rest"
+                                : row->part == PART_USER_CODE && row->name.size > 0
+                                    ? "your code"
+                                    : part_title(row->part));
+    if (row->has_foremost_rank)
+        buffer_printf(&part, ", most on rank %" PRId64, row->foremost_rank);
+    if (!is_rest && !row->is_difference)
+        buffer_printf(&part, " (%s)", row->verdict);
+    append_cut(&place, row->name, MOST_NAME_BYTES);
+    if (row->category.size > 0) {
+        buffer_append_string(&place, " (");
+        append_place(&place, row);
+        buffer_append_byte(&place, ')');
+    }
+    struct cell cells[] = {
+        cell_text(buffer_text(&ranks)),
+        time_cell(row->times[0]),
+        time_cell(row->times[1]),
+        cell_text(buffer_text(&change)),
+        row->error < 0 ? cell_string(is_rest ? "-" : "unknown") : time_cell(row->error),
+        cell_text(buffer_text(&part)),
+        place.size > 0 ? cell_text(buffer_text(&place)) : cell_string("-"),
+    };
+    table_add_row(table, cells + COUNT_OF(cells) - table->column_count);
+}
+
 static void add_timing(const struct diff *diff, struct table *table, const struct diff_row *row)
 {
     AUTO_BUFFER change = {0};
     AUTO_BUFFER counts = {0};
     AUTO_BUFFER ranks = {0};
     AUTO_BUFFER name = {0};
-    buffer_printf(&change, "%s%s", change_of(row) < 0 ? "-" : "+",
-                  format_duration(llabs(change_of(row))).text);
+    append_change(&change, row);
     if (row->times[0] > 0)
         buffer_printf(&change, " (%+.1f%%)", 100 * (double)change_of(row) / row->times[0]);
     append_count(&counts, row->counts[0]);
@@ -133,9 +187,7 @@ static void add_timing(const struct diff *diff, struct table *table, const struc
     append_cut(&name, is_step ? text_of(row->verdict) : row->name, MOST_NAME_BYTES);
     bool is_function = row->section == SECTION_FUNCTION;
     AUTO_BUFFER place = {0};
-    buffer_append(&place, row->category.data, row->category.size);
-    if (row->line > 0)
-        buffer_printf(&place, ":%" PRId64, row->line);
+    append_place(&place, row);
     struct cell cells[] = {
         cell_text(buffer_text(&ranks)),
         time_cell(row->times[0]),
@@ -151,23 +203,16 @@ static void add_timing(const struct diff *diff, struct table *table, const struc
 
 static int print_timings(const struct diff *diff, const struct diff_row *rows, size_t count)
 {
-    bool is_step = rows->section == SECTION_STEP;
-    bool is_function = rows->section == SECTION_FUNCTION;
-    const char *columns[] = {"ranks",
-                             "A",
-                             "B",
-                             "change",
-                             "noise",
-                             is_step       ? "steps"
-                             : is_function ? "function"
-                                           : "calls",
-                             is_step       ? "verdict"
-                             : is_function ? "line"
-                                           : "name"};
+    const char *const *own = sections[rows->section].columns;
+    const char *columns[] = {"ranks", "A", "B", "change", "noise", own[0], own[1]};
     size_t skipped = diff->pair_count == 1;
     AUTO_TABLE table = table_new(TABLE_ALIGNED, columns + skipped, COUNT_OF(columns) - skipped);
-    for (size_t index = 0; index < count; index++)
-        add_timing(diff, &table, &rows[index]);
+    for (const struct diff_row *row = rows; row < rows + count; row++) {
+        if (row->section == SECTION_PART)
+            add_part(&table, row);
+        else if (!row->is_repeat)
+            add_timing(diff, &table, row);
+    }
     return table_end(&table);
 }
 
@@ -212,6 +257,12 @@ static int print_section(const struct diff *diff, const struct diff_row *rows, s
                          size_t limit)
 {
     enum diff_section section = rows->section;
+    size_t repeats = 0;
+    while (repeats < count && rows[repeats].is_repeat)
+        repeats++;
+    if (repeats == count)
+        return 0;
+    limit = limit_of(section, limit + repeats);
     if (section == SECTION_STEP)
         printf("\n%s\n", diff->is_by_step ? sections[section].title : "Duration");
     else if (is_timed(section))
@@ -222,7 +273,7 @@ static int print_section(const struct diff *diff, const struct diff_row *rows, s
     for (size_t index = 0; !is_timed(section) && index < MIN(count, limit); index++)
         print_fact(diff, &rows[index]);
     if (count > limit)
-        printf("and %zu more; --limit %zu shows all\n", count - limit, count);
+        printf("and %zu more; --limit %zu shows all\n", count - limit, count - repeats);
     return status;
 }
 
@@ -236,10 +287,16 @@ static int print_for_reading(const struct diff *diff, size_t limit)
             return EXIT_FAILURE;
     }
     bool differs = false;
-    for (size_t index = 0; index < diff->row_count; index++)
+    bool has_parts = false;
+    for (size_t index = 0; index < diff->row_count; index++) {
         differs |= diff->rows[index].is_difference;
+        has_parts |= diff->rows[index].section == SECTION_PART;
+    }
     const struct buffer *notes = &diff->notes.lines;
-    printf("%s", !differs ? "\nNo difference was found.\n" : notes->size > 0 ? "\n" : "");
+    if (!differs)
+        printf("\nNo difference was found%s.\n", has_parts ? " that is beyond the noise" : "");
+    else if (notes->size > 0)
+        putchar('\n');
     FOR_EACH_STRING (note, notes)
         puts(note + 1);
     return 0;
@@ -258,17 +315,19 @@ static struct cell count_cell(const struct diff_row *row, size_t side)
 {
     double count = row->counts[side];
     bool has_one = is_timed(row->section) && row->section != SECTION_FUNCTION &&
-                   (row->section != SECTION_STEP || count > 0);
+                   row->section != SECTION_PART && (row->section != SECTION_STEP || count > 0);
     return (struct cell){has_one ? CELL_REAL : CELL_NULL, .real = round(count * 1e6) / 1e6};
 }
 
 static void add_data_row(const struct diff *diff, struct table *table, const struct diff_row *row)
 {
-    bool is_function = row->section == SECTION_FUNCTION;
+    bool is_part = row->section == SECTION_PART;
+    bool is_function = row->section == SECTION_FUNCTION || is_part;
     bool is_duration = row->section == SECTION_STEP && !diff->is_by_step;
     struct cell cells[] = {
         cell_string(is_duration ? "duration" : sections[row->section].kind),
-        cell_text(row->name),
+        is_part ? cell_string(row->part == PART_END ? "rest" : part_name(row->part))
+                : cell_text(row->name),
         is_function ? (struct cell){0} : cell_unless_empty(row->category),
         has_no_rank(row) ? (struct cell){0} : cell_unless_empty(buffer_text(&row->ranks)),
         cell_string(row->verdict),
@@ -282,8 +341,10 @@ static void add_data_row(const struct diff *diff, struct table *table, const str
         cell_unless_empty(buffer_text(&row->versions[1])),
         cell_unless_empty(buffer_text(&row->build_ids[0])),
         cell_unless_empty(buffer_text(&row->build_ids[1])),
-        is_function ? cell_text(row->category) : (struct cell){0},
+        is_function ? cell_unless_empty(row->category) : (struct cell){0},
         cell_label(row->line > 0 ? row->line : NO_LABEL),
+        is_function ? cell_unless_empty(row->name) : (struct cell){0},
+        cell_label(row->has_foremost_rank ? row->foremost_rank : NO_LABEL),
     };
     table_add_row(table, cells);
 }
@@ -291,13 +352,14 @@ static void add_data_row(const struct diff *diff, struct table *table, const str
 static int print_as_data(struct diff *diff, enum table_format format, size_t limit)
 {
     static const char *const columns[] = {
-        "kind",      "name",       "category",   "ranks",   "verdict", "a",
-        "b",         "change",     "noise",      "a_count", "b_count", "a_version",
-        "b_version", "a_build_id", "b_build_id", "file",    "line"};
+        "kind",       "name",  "category", "ranks",    "verdict",     "a",         "b",
+        "change",     "noise", "a_count",  "b_count",  "a_version",   "b_version", "a_build_id",
+        "b_build_id", "file",  "line",     "function", "most_on_rank"};
     say_notices(&diff->notes);
     AUTO_TABLE table = table_new(format, columns, COUNT_OF(columns));
     for (size_t first = 0, count; (count = count_in_section(diff, first)) > 0; first += count) {
-        for (size_t index = 0; index < MIN(count, limit); index++)
+        for (size_t index = 0; index < MIN(count, limit_of(diff->rows[first].section, limit));
+             index++)
             add_data_row(diff, &table, &diff->rows[first + index]);
     }
     return table_end(&table);

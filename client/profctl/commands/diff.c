@@ -64,6 +64,7 @@ static int run_diff(const struct arguments *arguments)
         option_integer(arguments, OPTION_WARMUP, 0, INT32_MAX, &diff.warmup) ||
         parse_side(&a, arguments, OPTION_A_STEPS) || parse_side(&b, arguments, OPTION_B_STEPS))
         return EXIT_USAGE;
+    diff.most_parts = (size_t)limit;
     struct words named = {0};
     int status = arguments_sessions(arguments, 0, arguments->operands.count, &named);
     AUTO_FREE char **names = named.items;
@@ -82,11 +83,11 @@ const struct command command_diff = {
     .summary = "show how two runs, or two windows of one, differ",
     .description =
         "Compares two sessions or folders, rank by rank, or two ranges of steps in one: the step\n"
-        "time, libraries, versions, GPUs, threads and environment, and the Python functions,\n"
-        "operations and kernels that changed most for each step. Warm-up is left out, and so are\n"
-        "changes within the noise, which is their standard error. A window or filter applies to\n"
-        "each side, and --limit to each section; a table shows 10 rows of each unless it is "
-        "given.\n",
+        "time and the parts that add up to its change; libraries, versions, GPUs, threads and\n"
+        "environment; and the Python functions, operations and kernels that changed most for each\n"
+        "step. Warm-up is left out, and so are changes within the noise, which is their standard\n"
+        "error. A window or filter applies to each side, and --limit to each section; a table\n"
+        "shows 10 rows of each unless it is given.\n",
     .examples = "  profctl diff baseline slow\n"
                 "  profctl diff monday/ tuesday/ --rank 3 --format json\n"
                 "  profctl diff --a-steps 100..200 --b-steps 9000..9100\n",
