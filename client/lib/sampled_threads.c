@@ -14,7 +14,15 @@ enum {
     NEGLIGIBLE_PART = 256,
     /* One that waits for the GIL wakes every 5 ms, and runs for less than one part in so many. */
     WAKING_PART = 16,
+    /* One that has run for less than one part in so many of a delay has not got far. */
+    STARVED_PART = 8,
+    REMEMBERED_SAMPLES = 4,
 };
+
+/* Waking up may take this long on a host with CPUs to spare. */
+#define LATE (2 * MILLISECOND)
+/* One sample stands for no longer a wait. */
+#define LONGEST_STARVATION (2 * SECOND)
 
 void sampled_threads_start(struct sampled_threads *threads)
 {
@@ -78,6 +86,36 @@ bool sampled_thread_has_run(const struct sampled_threads *threads,
            thread_cpu_time(thread->probe.tid) != thread->cpu_time;
 }
 
+/* The sampler is not always the same thread. */
+static int64_t read_sampler_wait_time(struct sampled_threads *threads)
+{
+    if (threads->sampler.tid != gettid())
+        threads->sampler = THREAD_PROBE(0, gettid());
+    return thread_probe_wait_time(&threads->sampler);
+}
+
+bool sampled_threads_were_starved(struct sampled_threads *threads, int64_t lateness, int64_t period)
+{
+    if (!threads->has_exact_clocks || lateness > LONGEST_STARVATION ||
+        read_sampler_wait_time(threads) - threads->sampler_wait_time < lateness * 3 / 4)
+        return false;
+    int64_t most_cpu_time = MAX(period, lateness / STARVED_PART);
+    FOR_EACH_SAMPLED (thread, threads) {
+        if (thread->cpu_time >= 0 &&
+            thread_cpu_time(thread->probe.tid) - thread->cpu_time > most_cpu_time)
+            return false;
+    }
+    return true;
+}
+
+/* A wait since the sample began may have made the next one late, so it must stay news. */
+static void note_sampler_wait_time(struct sampled_threads *threads)
+{
+    int64_t wait_time = read_sampler_wait_time(threads);
+    if (monotonic_now() - threads->timing.began < LATE)
+        threads->sampler_wait_time = wait_time;
+}
+
 static bool is_settled(const struct sampled_thread *thread)
 {
     if (thread->run.state == PROFD__THREAD_STATE__WAITING_FOR_CPU)
@@ -87,8 +125,11 @@ static bool is_settled(const struct sampled_thread *thread)
             thread->run.state == PROFD__THREAD_STATE__STATE_UNKNOWN);
 }
 
-void sampled_threads_read_clocks(struct sampled_threads *threads, bool looks_at_all)
+void sampled_threads_read_clocks(struct sampled_threads *threads, struct sample_timing timing)
 {
+    threads->timing = timing;
+    if (timing.looks_at_all || timing.lateness >= LATE)
+        note_sampler_wait_time(threads);
     int64_t now = monotonic_now();
     int64_t elapsed = now - threads->time;
     threads->time = now;
@@ -99,10 +140,11 @@ void sampled_threads_read_clocks(struct sampled_threads *threads, bool looks_at_
         int64_t off_cpu = is_known ? elapsed - (cpu_time - thread->cpu_time) : elapsed;
         thread->is_busy = off_cpu < elapsed / NEGLIGIBLE_PART;
         thread->has_hardly_run = is_known && elapsed - off_cpu < elapsed / WAKING_PART;
+        thread->unsampled_cpu_time += elapsed - off_cpu;
         thread->cpu_time = cpu_time;
         thread->still_samples = is_still ? MIN(thread->still_samples, UINT16_MAX) + 1 : 0;
         thread->may_be_renamed |= !is_still;
-        thread->is_settled = !looks_at_all && is_settled(thread);
+        thread->is_settled = !timing.looks_at_all && is_settled(thread);
         thread->is_present = false;
         if (thread->is_settled)
             drop_files(threads, thread);
@@ -167,11 +209,41 @@ static bool still_waits_for_gil(const struct sampled_thread *thread, uint64_t st
            python->gil_holder != thread->probe.tid;
 }
 
+/* A sampler that is throttled with its job wakes just when the job gets to run, and so sees it run,
+ * or block after it has run. The scheduler's totals tell what it did when the sample was
+ * due. */
+static bool waited_when_due(const struct sampled_threads *threads, struct sampled_thread *thread,
+                            Profd__ThreadState state)
+{
+    if (threads->timing.lateness < LATE || !threads->has_exact_clocks || thread->still_samples > 0)
+        return false;
+    struct wait_reading before = thread->wait;
+    thread->wait = (struct wait_reading){threads->time, thread_probe_wait_time(&thread->probe)};
+    int64_t waited = thread->wait.total - before.total;
+    if (before.time == 0 || waited < threads->timing.lateness / 2)
+        return false;
+    if (state == PROFD__THREAD_STATE__ON_CPU)
+        return !thread->is_busy && thread->unsampled_cpu_time < threads->timing.duration / 2;
+    return state == PROFD__THREAD_STATE__BLOCKED && waited > (threads->time - before.time) * 3 / 4;
+}
+
+static void settle_cpu_time(struct sampled_thread *thread, Profd__ThreadState state,
+                            int64_t duration)
+{
+    int64_t left =
+        thread->unsampled_cpu_time - (state == PROFD__THREAD_STATE__ON_CPU ? duration : 0);
+    thread->unsampled_cpu_time =
+        CLAMP(left, -REMEMBERED_SAMPLES * duration, REMEMBERED_SAMPLES * duration);
+}
+
 struct sample sampled_thread_observe(struct sampled_threads *threads, struct sampled_thread *thread,
                                      const struct python_thread *stack,
                                      const struct python_snapshot *python)
 {
     struct thread_state state = read_state(threads, thread, stack->holds_gil, python);
+    if (waited_when_due(threads, thread, state.state))
+        state = (struct thread_state){PROFD__THREAD_STATE__WAITING_FOR_CPU};
+    settle_cpu_time(thread, state.state, threads->timing.duration);
     uint64_t stack_hash = hash_stack(stack, python->text_generation);
     if (state.state == PROFD__THREAD_STATE__WAITING_FOR_CPU &&
         still_waits_for_gil(thread, stack_hash, python))

@@ -18,6 +18,20 @@ struct sample {
     uint32_t ring_head; /* moves when a span begins or ends */
 };
 
+/* A thread's total wait for a CPU. */
+struct wait_reading {
+    int64_t time;
+    int64_t total;
+};
+
+/* Of the sample that is being taken. */
+struct sample_timing {
+    int64_t began;
+    int64_t lateness;
+    int64_t duration; /* that it stands for */
+    bool looks_at_all;
+};
+
 struct sampled_thread {
     struct thread_probe probe;
     struct sample run;
@@ -32,6 +46,10 @@ struct sampled_thread {
     uint32_t ring_head;
     bool is_settled; /* its run goes on, without a look at it */
     bool is_present;
+
+    /* For late samples. */
+    int64_t unsampled_cpu_time; /* what it has had, less what its samples say */
+    struct wait_reading wait;
 };
 
 struct sampled_threads {
@@ -41,6 +59,9 @@ struct sampled_threads {
     struct hash_map places; /* in `items`, by tid */
     size_t spare_files;
     int64_t time; /* when the clocks were read */
+    struct sample_timing timing;
+    struct thread_probe sampler;
+    int64_t sampler_wait_time; /* its total at a recent sample */
     bool has_exact_clocks;
 };
 
@@ -62,7 +83,7 @@ void sampled_threads_forget_absent(struct sampled_threads *threads);
 
 /* Before the stacks are read. No thread is present afterwards, and with `looks_at_all` none is
  * settled. */
-void sampled_threads_read_clocks(struct sampled_threads *threads, bool looks_at_all);
+void sampled_threads_read_clocks(struct sampled_threads *threads, struct sample_timing timing);
 
 /* After they are read. */
 void sampled_threads_read_rings(struct sampled_threads *threads);
@@ -72,3 +93,8 @@ struct sample sampled_thread_observe(struct sampled_threads *threads, struct sam
 
 bool sampled_thread_has_run(const struct sampled_threads *threads,
                             const struct sampled_thread *thread);
+
+/* Whether the whole process has been waiting for a CPU, as when it is throttled: the sampler is
+ * late for that reason, and no thread has got far meanwhile. */
+bool sampled_threads_were_starved(struct sampled_threads *threads, int64_t lateness,
+                                  int64_t period);

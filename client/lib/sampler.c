@@ -259,9 +259,19 @@ static struct stacks_message *miss_all(int64_t start, int64_t slot_count)
     return end_runs_at(start);
 }
 
+/* The threads are then still where they waited, so the sample that is due can stand for it all. */
+static bool was_starved(int64_t now)
+{
+    int64_t lateness = now - sampler_due();
+    return sampler.has_runs && lateness > sampler.schedule.period &&
+           sampled_threads_were_starved(&sampler.threads, lateness, sampler.schedule.period);
+}
+
 struct stacks_message *sampler_catch_up(bool has_room)
 {
     int64_t now = monotonic_now();
+    if (has_room && was_starved(now))
+        return NULL;
     int64_t start = sampler.schedule.slot_start;
     int64_t slot_count = sampler.is_on ? sample_schedule_skip_missed(&sampler.schedule, now) : 0;
     if (slot_count == 0)
@@ -364,8 +374,11 @@ static void sample_threads(const struct python_snapshot *python, int64_t slot_co
 static struct stacks_message *take(bool is_whole, int64_t now)
 {
     int64_t start = sampler.schedule.slot_start;
+    int64_t lateness = now - sampler.schedule.due;
     int64_t slot_count = sample_schedule_advance(&sampler.schedule, now);
-    sampled_threads_read_clocks(&sampler.threads, is_whole);
+    sampled_threads_read_clocks(
+        &sampler.threads,
+        (struct sample_timing){now, lateness, slot_count * sampler.schedule.period, is_whole});
     struct python_snapshot python;
     sampler.is_reading = true;
     int result = python_reader_read(sampler.reader, &python);

@@ -268,19 +268,36 @@ struct thread_state thread_probe_state(struct thread_probe *probe,
     return state.stack_pointer ? state : (struct thread_state){read_rough_state(probe)};
 }
 
-/* Of the time since the last call in which it could run, the part in which it did. */
-static double read_share_on_cpu(struct thread_probe *probe)
+struct scheduled_times {
+    int64_t run;
+    int64_t wait;
+};
+
+static struct scheduled_times read_scheduled_times(struct thread_probe *probe)
 {
     char line[LINE_SIZE];
     char *next = line;
-    int64_t run_time = read_file(probe, THREAD_FILE_SCHEDSTAT, line) ? strtoll(line, &next, 10) : 0;
-    if (run_time == 0)
+    if (!read_file(probe, THREAD_FILE_SCHEDSTAT, line))
+        return (struct scheduled_times){0};
+    int64_t run_time = strtoll(line, &next, 10);
+    return (struct scheduled_times){run_time, strtoll(next, NULL, 10)};
+}
+
+int64_t thread_probe_wait_time(struct thread_probe *probe)
+{
+    return read_scheduled_times(probe).wait;
+}
+
+/* Of the time since the last call in which it could run, the part in which it did. */
+static double read_share_on_cpu(struct thread_probe *probe)
+{
+    struct scheduled_times times = read_scheduled_times(probe);
+    if (times.run == 0)
         return 1;
-    int64_t wait_time = strtoll(next, NULL, 10);
-    int64_t ran = run_time - probe->run_time;
-    int64_t waited = wait_time - probe->wait_time;
-    probe->run_time = run_time;
-    probe->wait_time = wait_time;
+    int64_t ran = times.run - probe->run_time;
+    int64_t waited = times.wait - probe->wait_time;
+    probe->run_time = times.run;
+    probe->wait_time = times.wait;
     return ran > 0 ? (double)ran / (double)(ran + MAX(waited, 0)) : 0;
 }
 

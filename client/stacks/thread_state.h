@@ -63,5 +63,9 @@ struct thread_state thread_probe_displaced_state(struct thread_probe *probe,
                                                  const struct python_snapshot *python,
                                                  bool has_exact_clocks, bool may_well_run);
 
+/* For how long it has waited for a CPU in all, as when throttled, but not when stopped. A wait
+ * counts once it is over. 0 if the kernel does not say. */
+int64_t thread_probe_wait_time(struct thread_probe *probe);
+
 /* The kernel's name for it, which is empty if it cannot be read. */
 void thread_probe_name(struct thread_probe *probe, char name[TASK_NAME_SIZE]);
