@@ -129,6 +129,8 @@ def time_hour(profd: Profd, session: Path, is_kept: bool) -> Row:
 
 def main() -> None:
     options = parse_options()
+    # A shell starts a background command with SIGINT ignored, which the jobs would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))
     cases = [case for case in load_sets() if is_chosen(options, case.name, case.set_name)]
     wants_hour = is_chosen(options, HOUR, None)

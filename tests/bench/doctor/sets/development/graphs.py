@@ -18,7 +18,7 @@ def chart_of(length):
 
 
 charts = []
-for _ in range(100):
+for _ in range(int(sys.argv[2])):
     charts = [*charts[-3:], chart_of(40_000)]
     x = torch.randn(1024, 256)
     loss = (net(x) - x).square().mean()

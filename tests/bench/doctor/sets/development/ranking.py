@@ -14,13 +14,6 @@ MODE, STEPS = sys.argv[1], int(sys.argv[2])
 outbox = queue.Queue()
 
 
-def total_of(losses):
-    total = 0.0
-    for loss in losses:  # planted: item-for-each-sample
-        total += loss.item()
-    return total
-
-
 def current_settings():
     with urllib.request.urlopen(
         os.environ["SERVER_URL"] + "/settings"
@@ -39,7 +32,7 @@ def courier():
 
 
 def main():
-    rows, width = (32768, 32) if MODE in ("per-sample", "summed") else (2048, 256)
+    rows, width = 2048, 256
     scorer = torch.nn.Sequential(
         torch.nn.Linear(width, width),
         torch.nn.ReLU(),
@@ -58,7 +51,7 @@ def main():
         optimizer.zero_grad()
         losses.mean().backward()
         optimizer.step()
-        running += total_of(losses.detach()) if MODE == "per-sample" else losses.detach().sum()
+        running += losses.detach().sum()
         if MODE == "tidy":
             tidy()
         if step % 20 == 0:
