@@ -11,6 +11,7 @@ Each thread has its own clock, `now`, in nanoseconds since the session began. Th
 the last of them does, and until then a process that has not ended stays in its open spans.
 """
 
+import bisect
 import contextlib
 import functools
 import itertools
@@ -147,6 +148,19 @@ class Thread:
         self.owner.stacks.append((self.now, "dumps" if is_dump else "samples", fields))
         return self
 
+    def sampled(self, since, draw):
+        """Leaves of its stacks since then only what a sampler sees, once in each period."""
+        stacks = self.owner.stacks
+        own = [each for each in stacks if each[2]["tid"] == self.tid and each[0] >= since]
+        stacks[:] = [each for each in stacks if each[2]["tid"] != self.tid or each[0] < since]
+        times, last = [each[0] for each in own], None
+        for slot in range(since, self.now - PERIOD, PERIOD):
+            moment = slot + draw.randrange(PERIOD)
+            seen = own[bisect.bisect(times, moment) - 1][2]
+            stacks += [(slot, "samples", seen | {"time": moment})] * (seen != last)
+            last = seen
+        return self
+
     def runs(self, dur, *frames, **details):
         """It is sampled there for that long, and then nowhere."""
         return self.stack_is(*frames, **details).wait(dur).stack_is(state="not_sampled")
@@ -273,8 +287,8 @@ class Process(Thread):
     def stack_batches(self):
         """They follow the other events, whose threads they then find."""
         for place, (time, kind, thread) in enumerate(sorted(self.stacks, key=lambda s: s[0])):
-            stacks = {"strings": list(self.strings), "period": PERIOD, kind: [thread]}
-            stacks |= {"start": time, "time": time}
+            stacks = {"strings": list(self.strings), "period": PERIOD, kind: [dict(thread)]}
+            stacks |= {"start": time, "time": stacks[kind][0].pop("time", time)}
             yield encode("Batch", {"sequence": place + 2, "stacks": stacks})
 
     def batch(self, until):

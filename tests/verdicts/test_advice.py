@@ -17,11 +17,11 @@ def advised_stacks(box, finding):
 
 
 def loop(thread, pause, usual=2 * SECOND):
-    """Each step takes `usual` outside spans, and step 12 also saves."""
+    """Each step takes `usual` outside spans, and step 12 also rebuilds an index."""
     for step in range(20):
         thread.step(step).span("forward", MS).runs(usual, MAIN, "augment /job/data.py:5")
         if step == 12:
-            thread.runs(pause, MAIN, SAVE, "dump /env/lib/python3.12/pickle.py:1")
+            thread.runs(pause, MAIN, "rebuild /job/io.py:2", "dump /env/lib/python3.12/pickle.py:1")
     thread.step_end()
 
 
@@ -32,18 +32,20 @@ def test_a_slow_step_outside_spans_names_the_line_that_grew(box, session, is_on_
     loop(job if is_on_main_thread else job.thread(), 5 * SECOND)
     if not is_on_main_thread:
         job.runs(MINUTE, MAIN, JOIN, state="blocked")
-    (finding,) = session.doctor()
-    assert pick([finding], "kind", "function", "file", "line") == [
-        ("slow_step", "save", "/job/io.py", 2)
-    ]
-    assert finding["advice"].startswith("look at save (/job/io.py:2), which has 5.00 s")
+    (finding,) = (each for each in session.doctor() if each["kind"] == "slow_step")
+    assert finding["where"] == {
+        "function": "rebuild",
+        "file": "/job/io.py",
+        "line": 2,
+        "rank": None,
+    }
+    assert "5.00 s more computing in rebuild (/job/io.py:2), which calls dump" in finding["summary"]
     assert "pickle.py" in advised_stacks(box, finding)
 
 
-def test_one_sample_names_no_line(session):
+def test_one_sample_is_no_finding(session):
     loop(session.process(), 60 * MS, usual=MS)
-    (finding,) = session.doctor()
-    assert "raise --sample-rate" in finding["advice"] and "function" not in finding["evidence"]
+    assert session.doctor() == []
 
 
 def test_without_samples_a_slow_step_needs_spans(session):

@@ -71,10 +71,11 @@ struct loop_step {
 
 /* Time of one site within one step's period. */
 struct charge {
-    int64_t ts; /* a moment at which the thread was there */
+    int64_t ts;
     int64_t time;
     uint32_t site;
-    int32_t step; /* its place in the ledger's */
+    int32_t step;       /* its place in the ledger's */
+    bool is_seen_at_ts; /* else its samples lie around that moment */
 };
 
 struct ledger_entry {

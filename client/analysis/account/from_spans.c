@@ -87,7 +87,7 @@ static void charge_within_step(struct sweep *sweep, uint32_t site, int64_t until
         }
     }
     ledger_add_charge(sweep->account, ledger,
-                      (struct charge){sweep->now, until - sweep->now, site, step});
+                      (struct charge){sweep->now, until - sweep->now, site, step, true});
 }
 
 static void charge_until(struct sweep *sweep, uint32_t site, int64_t ts)

@@ -184,7 +184,8 @@ void ledger_add_charge(struct account *account, struct ledger *ledger, struct ch
 void ledger_charge(struct account *account, struct ledger *ledger, uint32_t site,
                    struct time_range range, int64_t time)
 {
-    size_t index = ledger_first_step_after(ledger, range.from);
+    int64_t first = range.from;
+    size_t index = ledger_first_step_after(ledger, first);
     do {
         const struct loop_step *step = index < ledger->step_count ? &ledger->steps[index] : NULL;
         bool is_in_step = step && step->ts <= range.from;
@@ -193,9 +194,10 @@ void ledger_charge(struct account *account, struct ledger *ledger, uint32_t site
             end == range.to
                 ? time
                 : (int64_t)((__int128)time * (end - range.from) / (range.to - range.from));
-        ledger_add_charge(
-            account, ledger,
-            (struct charge){range.from, share, site, is_in_step ? (int32_t)index : OUTSIDE_STEPS});
+        ledger_add_charge(account, ledger,
+                          (struct charge){range.from, share, site,
+                                          is_in_step ? (int32_t)index : OUTSIDE_STEPS,
+                                          range.from == first});
         time -= share;
         range.from = end;
         index += is_in_step;

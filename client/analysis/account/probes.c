@@ -9,7 +9,7 @@
 enum {
     MOMENTS = 8,
     LEAST_PERCENT = 3,
-    MANY_SYNCHRONISATIONS = 8, /* around one moment */
+    MANY_SYNCHRONISATIONS = 3, /* on each side of a moment */
 };
 
 #define AROUND (2 * MILLISECOND)
@@ -44,14 +44,17 @@ static void look_at_spans(struct probe *probe, int64_t ts)
     enum part part = PART_USER_CODE;
     int64_t name_id = 0;
     int operators = 0;
-    int synchronisations = 0;
+    int synchronisations[2] = {0};
+    int64_t model_until = INT64_MIN; /* an optimizer reads values too */
     bool is_in_operator = false;
     for (const struct event *span; (span = span_walk_next(&walk));) {
         if (walk.chunk->ref.thread_id != probe->ledger->thread_id)
             continue;
         struct span_role role = span_role_of(account, span->name_id);
         operators += role.is_operator;
-        synchronisations += role.synchronises;
+        model_until =
+            part_is_model(role.part) ? MAX(model_until, span->ts + span->dur) : model_until;
+        synchronisations[span->ts > ts] += role.synchronises && span->ts > model_until;
         if (!span_is_running_at(span, ts) || role.is_frame)
             continue;
         is_in_operator |= role.is_operator;
@@ -63,7 +66,7 @@ static void look_at_spans(struct probe *probe, int64_t ts)
     probe->parts[part]++;
     probe->in_operators += is_in_operator;
     probe->near_operators += operators > 0;
-    probe->synchronising += synchronisations >= MANY_SYNCHRONISATIONS;
+    probe->synchronising += MIN(synchronisations[0], synchronisations[1]) >= MANY_SYNCHRONISATIONS;
     if (name_id && !probe->site->span)
         probe->site->span = span_name_copy(account, name_id);
 }
@@ -95,8 +98,8 @@ static bool is_before_backward(struct probe *probe, int64_t ts)
 
 static bool has_detail_of(const struct ledger *ledger, const struct charge *charge)
 {
-    return charge->step != OUTSIDE_STEPS ? !ledger->steps[charge->step].is_outline
-                                         : ledger->step_count == 0;
+    return charge->is_seen_at_ts &&
+           (charge->step == OUTSIDE_STEPS || !ledger->steps[charge->step].is_outline);
 }
 
 /* The charges of the marked sites, at even shares of their time. */

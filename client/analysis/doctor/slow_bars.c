@@ -19,7 +19,7 @@ static struct bar bar_of_code(const struct code_site *site)
         return (struct bar){site->part == PART_LOGGING && site->depth == 0 ? 20 : 0,
                             10 * MILLISECOND};
     if (site->activity == ACTIVITY_NETWORK || site->activity == ACTIVITY_SYNCHRONISES)
-        return (struct bar){20, 5 * MILLISECOND};
+        return (struct bar){20, 2 * MILLISECOND};
     if (site->part == PART_LOGGING || site->activity == ACTIVITY_FILES ||
         site->activity == ACTIVITY_CHILD)
         return (struct bar){20, 10 * MILLISECOND};
@@ -102,10 +102,9 @@ static bool has_slowed_down(const struct verdict *verdict, const struct code_sit
 
 static int64_t least_loss_of_outliers(const struct code_site *site)
 {
-    bool is_users = site->part == PART_USER_CODE || site->part == PART_LOGGING;
-    return is_users                   ? 200 * MILLISECOND
-           : site->part == PART_INPUT ? 3 * BRIEF_LOSS / 2
-                                      : BRIEF_LOSS;
+    if (site->part == PART_USER_CODE || site->part == PART_LOGGING)
+        return 200 * MILLISECOND;
+    return site->part == PART_INPUT ? 3 * BRIEF_LOSS / 2 : BRIEF_LOSS;
 }
 
 static bool has_costly_delays(const struct verdict *verdict, const struct code_site *site)
@@ -146,6 +145,9 @@ static enum symptom symptom_of(const struct verdict *verdict, const struct code_
     const struct delays *delays = &verdict->suspect->delays;
     if (site->part == PART_COMPILATION || site->part == PART_SHUT_DOWN)
         return SYMPTOM_NONE;
+    /* The rules for the host judge all but a single long wait. */
+    if (site->part == PART_WAITING_FOR_CPU)
+        return delays->most >= MAX(SECOND, verdict->ledger->usual) ? SYMPTOM_DELAYS : SYMPTOM_NONE;
     if (site->part == PART_CHECKPOINT && is_left_to_spans(verdict))
         return SYMPTOM_NONE;
     if (part_is_phase(site->part))

@@ -169,7 +169,8 @@ static bool has_grown(const struct inquiry *inquiry, const struct suspect *suspe
 /* ---- Step by step ---- */
 
 /* Of a step's charges. One that has not grown on the whole needs two samples more than is usual. A
- * phase brings other work with it, such as its loader's, and so wins with less. */
+ * phase brings other work with it, such as its loader's, and so wins with less. On a busy
+ * host, more work brings more waiting for a CPU, which so needs more. */
 static size_t find_owner(struct inquiry *inquiry, const struct charge *first,
                          const struct charge *end)
 {
@@ -181,11 +182,12 @@ static size_t find_owner(struct inquiry *inquiry, const struct charge *first,
     for (const struct charge *charge = first; charge < end; charge++) {
         const struct suspect *suspect = suspect_of(inquiry, charge->site);
         double growth = (double)suspect->in_this_step - usual_of(inquiry, suspect->in_fast);
-        bool is_phase = part_is_phase(inquiry->account->sites[charge->site].part);
+        enum part part = inquiry->account->sites[charge->site].part;
+        bool is_phase = part_is_phase(part);
         if (is_taken_off(inquiry, charge, step) ||
             !(suspect->has_grown || is_phase || growth >= least))
             continue;
-        growth *= is_phase ? 2.5 : 1;
+        growth *= is_phase ? 2.5 : part == PART_WAITING_FOR_CPU ? 0.4 : 1;
         owner = growth > most ? (size_t)(suspect - inquiry->suspects->items) : owner;
         most = MAX(most, growth);
     }
