@@ -142,6 +142,7 @@ void account_find_on_terms(struct account *account, struct reader *reader,
         ledger_sum_entries(account, ledger);
         ledger_let_go(account, ledger);
     }
+    account_find_rank_waits(account);
 }
 
 struct ledger *account_ledger_of(const struct account *account, int64_t process_id)
@@ -169,6 +170,7 @@ void account_free(struct account *account)
 {
     for (size_t index = 0; index < account->count; index++) {
         free(account->ledgers[index].entries);
+        free(account->ledgers[index].rounds);
         free(account->ledgers[index].steps);
         free(account->ledgers[index].charges);
     }

@@ -84,6 +84,21 @@ struct ledger_entry {
     int64_t steady; /* that part of it which is in steady steps */
 };
 
+/* A rank's exchanges with the others in one steady step, or without steps in one collective. */
+struct round {
+    int64_t key;  /* it rises, and is equal for the same round of a launch's ranks */
+    int64_t step; /* NO_LABEL without steps */
+    int64_t ts;
+    int64_t period;
+    int64_t wait;     /* for ranks that came later */
+    int64_t transfer; /* the rest of its time in exchanges */
+    int64_t behind;   /* how much longer the others waited than it did, as a mean */
+    int64_t name_id;  /* of the exchange in which any rank waited longest */
+    int32_t exchanges;
+    int32_t came_last;
+    bool is_of_messages; /* the ranks waited mostly in sends and receives */
+};
+
 struct ledger {
     int64_t process_id;
     int64_t thread_id;
@@ -107,6 +122,12 @@ struct ledger {
     int64_t usual; /* the period of a step that is not slow; 0 if there are too few */
     int64_t first_step;
     int64_t last_step; /* NO_LABEL without steps */
+
+    /* In order of time; of a long job, even stretches. A rank that is alone has none. */
+    struct round *rounds;
+    size_t round_count;
+    size_t round_capacity;
+    bool has_all_rounds;
 
     /* The detail, both in order of time. It is there between ledger_hold and ledger_let_go. */
     bool has_detail;

@@ -128,6 +128,11 @@ char *span_name_copy(struct account *account, int64_t name_id);
 /* Corrects the ledger's larger sites by the spans at a few of their moments. */
 void ledger_probe(struct account *account, const struct ledger *ledger);
 
+/* ---- rank_waits.c ---- */
+
+/* Gives the ledgers their rounds, and takes the waiting for other ranks out of communication. */
+void account_find_rank_waits(struct account *account);
+
 /* ---- entries.c ---- */
 
 void ledger_sum_entries(struct account *account, struct ledger *ledger);

@@ -64,6 +64,12 @@ static bool has_a_root(struct text name)
     return has_any_word(letters.text, rooted) && !has_any_word(letters.text, involving_all);
 }
 
+static bool is_named_as_message(struct text name)
+{
+    static const char *const words[] = {"send", "recv", NULL};
+    return has_any_word(letters_of(name).text, words);
+}
+
 /* ---- Arguments ---- */
 
 static void take_group(struct buffer *group, const struct event_list *list, const struct arg *arg)
@@ -127,6 +133,9 @@ static void describe_by_launch(struct collective_scan *scan, const struct event 
 struct known_name {
     bool is_collective;
     bool needs_no_arguments;
+    bool is_message;
+    bool has_a_root;
+    bool only_queues;
 };
 
 static struct known_name *learn_name(struct collective_scan *scan, int64_t name_id)
@@ -142,7 +151,10 @@ static struct known_name *learn_name(struct collective_scan *scan, int64_t name_
     bool is_kernel = scan->current.part == COLLECTIVE_KERNEL;
     known->needs_no_arguments =
         is_kernel ? is_nccl_kernel(name.data) : scan->goes_by_names && is_named_as_one(name);
-    known->is_collective = known->needs_no_arguments || (!is_kernel && only_queues(name.data));
+    known->is_message = is_named_as_message(name);
+    known->has_a_root = has_a_root(name);
+    known->only_queues = only_queues(name.data);
+    known->is_collective = known->needs_no_arguments || (!is_kernel && known->only_queues);
     return known;
 }
 
@@ -206,9 +218,11 @@ static bool enter_next_chunk(struct collective_scan *scan)
                 scan->chunk = plan_load(scan->reader, &scan->plan, index, false);
         } else if (scan->parts_begun < COLLECTIVE_PARTS) {
             scan->current.part = (enum collective_part)scan->parts_begun++;
-            scan->next_chunk = 0;
-            plan_make(scan->reader, scan->selection, kinds[scan->current.part],
-                      &(struct plan_filter){INT64_MIN, INT64_MAX, scan->process_id}, &scan->plan);
+            scan->next_chunk = scan->plan.count = 0;
+            struct plan_filter filter = {INT64_MIN, INT64_MAX, scan->process_id};
+            if (!(scan->skipped_parts & 1U << scan->current.part))
+                plan_make(scan->reader, scan->selection, kinds[scan->current.part], &filter,
+                          &scan->plan);
         } else {
             break;
         }
@@ -227,14 +241,16 @@ static bool take_event(struct collective_scan *scan, const struct event *event)
     if (!known || (!known->needs_no_arguments && (is_kernel || event->arg_count < 2)))
         return false;
     bool is_identified = describe(current, &scan->chunk->list, event);
+    is_identified |= scan->takes_messages && known->is_message && current->group.size > 0;
     known->is_collective |= is_identified;
     if ((!is_identified && !known->needs_no_arguments) ||
         !overlaps_window(event->ts, event->dur, window->from, window->to))
         return false;
     if (!is_identified && is_kernel && (event->flags & GPU_HAS_LAUNCH))
         describe_by_launch(scan, event);
-    struct text name = reader_name(scan->reader, event->name_id)->text;
-    current->waits_for_all = !has_a_root(name) && !only_queues(name.data);
+    current->waits_for_all = !known->has_a_root && !known->only_queues;
+    current->only_queues = known->only_queues;
+    current->is_message = known->is_message;
     current->chunk = scan->chunk;
     current->event = event;
     return sql_check_memory(&scan->reader->sql, !current->group.failed);

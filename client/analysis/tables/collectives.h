@@ -24,6 +24,8 @@ struct collective {
     /* It cannot end before every rank of the group has begun it. That holds neither for a
      * broadcast and its like, nor for a call that only queues the work. */
     bool waits_for_all;
+    bool only_queues;
+    bool is_message; /* a send or a receive */
 };
 
 /* Chunks outside these steps are passed over. Other steps' collectives may still come. */
@@ -33,13 +35,15 @@ struct collective_steps {
     int64_t last;
 };
 
-/* Start it with up to the first five members. It keeps to the selection's window and processes. */
+/* Start it with up to the first seven members. It keeps to the selection's window and processes. */
 struct collective_scan {
     struct reader *reader;
     int64_t process_id; /* 0 for all */
     bool goes_by_names; /* it also takes spans such as `all_reduce` that have no arguments */
     struct collective_steps steps;
     const struct selection *selection;
+    bool takes_messages;    /* which have a group and no number */
+    unsigned skipped_parts; /* a bit for each */
     struct collective current;
     size_t parts_begun;
     struct plan plan;

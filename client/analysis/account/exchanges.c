@@ -1,0 +1,304 @@
+/* Choosing and reading the sample. It goes by step numbers, which agree between hosts where clocks
+ * may not. */
+#include "client/analysis/account/exchanges.h"
+
+enum {
+    AFFORDABLE_SPANS = 2000000,
+    AFFORDABLE_ROUNDS = 20000,  /* of all ranks together */
+    AFFORDABLE_STRETCHES = 256, /* likewise */
+    LEAST_STRETCHES = 6,
+    MOST_STRETCHES = 32,
+    LEAST_STRETCH = 3, /* steps */
+};
+
+/* Where the numbers begin again, so does another training. */
+struct step_name {
+    int64_t training;
+    int64_t number;
+};
+
+struct sample {
+    struct exchanges *exchanges;
+    struct step_name *steps; /* in order. A round's key is its place here */
+    size_t count;
+    size_t capacity;
+    size_t stretch; /* the steps in each */
+    bool is_whole;
+};
+
+static double affordable_share(const struct account *account)
+{
+    return MIN(1, AFFORDABLE_SPANS / (double)MAX(account->books->span_count, 1));
+}
+
+static size_t count_stretches(const struct exchanges *exchanges)
+{
+    return CLAMP(AFFORDABLE_STRETCHES / exchanges->rank_count, LEAST_STRETCHES, MOST_STRETCHES);
+}
+
+/* ---- Steps ---- */
+
+static bool is_readable(const struct loop_step *step)
+{
+    return step->is_steady && !step->is_outline;
+}
+
+static void name_next_step(struct step_name *name, const struct loop_step *step)
+{
+    *name = (struct step_name){name->training + (step->number <= name->number), step->number};
+}
+
+static bool is_earlier(struct step_name a, struct step_name b)
+{
+    return a.training != b.training ? a.training < b.training : a.number < b.number;
+}
+
+static void choose_steps(struct sample *sample, const struct ledger *ledger)
+{
+    struct exchanges *exchanges = sample->exchanges;
+    struct step_name name = {0, INT64_MIN};
+    for (size_t index = 0; index < ledger->step_count; index++) {
+        name_next_step(&name, &ledger->steps[index]);
+        if (is_readable(&ledger->steps[index]))
+            books_check(exchanges->account,
+                        ARRAY_PUSH(sample->steps, sample->capacity, sample->count, name));
+    }
+    size_t all = sample->count;
+    size_t stretches = count_stretches(exchanges);
+    size_t wanted = (size_t)(affordable_share(exchanges->account) * (double)all);
+    wanted = MIN(wanted, AFFORDABLE_ROUNDS / exchanges->rank_count);
+    size_t length = MAX(wanted / stretches, LEAST_STRETCH);
+    sample->is_whole = wanted == all || length * stretches >= all;
+    sample->stretch = sample->is_whole ? all : length;
+    if (sample->is_whole)
+        return;
+    for (size_t index = 0; index < stretches; index++)
+        memmove(sample->steps + index * length,
+                sample->steps + index * (all - length) / (stretches - 1),
+                length * sizeof *sample->steps);
+    sample->count = stretches * length;
+}
+
+static void add_round(struct account *account, struct ledger *ledger, struct round round)
+{
+    books_check(account,
+                ARRAY_PUSH(ledger->rounds, ledger->round_capacity, ledger->round_count, round));
+}
+
+static void list_rounds(const struct sample *sample, struct ledger *ledger)
+{
+    struct step_name name = {0, INT64_MIN};
+    size_t key = 0;
+    for (size_t index = 0; index < ledger->step_count; index++) {
+        const struct loop_step *step = &ledger->steps[index];
+        name_next_step(&name, step);
+        while (key < sample->count && is_earlier(sample->steps[key], name))
+            key++;
+        if (key < sample->count && !is_earlier(name, sample->steps[key]) && is_readable(step))
+            add_round(sample->exchanges->account, ledger,
+                      (struct round){(int64_t)key, step->number, step->ts, step->period});
+    }
+}
+
+/* False if it is in none. */
+static bool find_round(const struct ledger *ledger, int64_t ts, uint32_t *place)
+{
+    size_t low = 0;
+    for (size_t high = ledger->round_count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (ledger->rounds[middle].ts + ledger->rounds[middle].period <= ts)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    *place = (uint32_t)low;
+    return low < ledger->round_count && ledger->rounds[low].ts <= ts;
+}
+
+/* ---- Reading ---- */
+
+static void take(struct exchanges *exchanges, uint32_t rank, struct time_range range,
+                 const struct collective *found)
+{
+    const struct event *event = found->event;
+    int64_t called = event->ts - (found->part == COLLECTIVE_KERNEL ? event->gpu.launch_latency : 0);
+    if (found->only_queues || (event->flags & EVENT_OPEN) || called < range.from ||
+        called >= range.to)
+        return;
+    struct exchange exchange = {event->ts,
+                                event->ts + event->dur,
+                                event->name_id,
+                                found->is_message ? found->bytes : found->sequence,
+                                string_table_intern(&exchanges->groups, buffer_text(&found->group)),
+                                rank,
+                                .part = found->part,
+                                .is_message = found->is_message};
+    const struct ledger *ledger = &exchanges->ranks[rank];
+    bool can_be_matched = ledger->steady_count > 0
+                              ? find_round(ledger, called, &exchange.round)
+                              : !found->is_message && found->sequence != COLLECTIVE_UNKNOWN;
+    if (can_be_matched)
+        books_check(exchanges->account,
+                    exchange.group >= 0 && ARRAY_PUSH(exchanges->items, exchanges->capacity,
+                                                      exchanges->count, exchange));
+}
+
+/* A kernel may run well after the step that launched it. */
+static void scan_parts(struct exchanges *exchanges, uint32_t rank, struct time_range range,
+                       unsigned parts)
+{
+    struct selection window = selection_at(&SELECT_ALL, range.from, range.to);
+    if (parts & 1U << COLLECTIVE_KERNEL)
+        window.to = saturating_add(range.to, range.to - range.from);
+    CLEANUP(collective_scan_end)
+    struct collective_scan scan = {exchanges->account->books->reader,
+                                   exchanges->ranks[rank].process_id,
+                                   .goes_by_names = true,
+                                   .selection = &window,
+                                   .takes_messages = true,
+                                   .skipped_parts = ~parts};
+    for (const struct collective *found; (found = collective_scan_next(&scan));)
+        take(exchanges, rank, range, found);
+}
+
+/* A span that is a collective by name alone may enclose one that has a number. */
+static void drop_enclosing(struct exchanges *exchanges, size_t first)
+{
+    bool has_numbers = false;
+    for (size_t index = first; index < exchanges->count; index++)
+        has_numbers |= !exchanges->items[index].is_message &&
+                       exchanges->items[index].number != COLLECTIVE_UNKNOWN;
+    size_t kept = first;
+    for (size_t index = first; index < exchanges->count; index++) {
+        const struct exchange *exchange = &exchanges->items[index];
+        if (!has_numbers || exchange->is_message || exchange->number != COLLECTIVE_UNKNOWN ||
+            exchange->part == COLLECTIVE_KERNEL)
+            exchanges->items[kept++] = *exchange;
+    }
+    exchanges->count = kept;
+}
+
+static int compare_starts(const void *first, const void *second)
+{
+    const struct exchange *a = first;
+    const struct exchange *b = second;
+    return a->round != b->round ? COMPARE(a->round, b->round) : COMPARE(a->ts, b->ts);
+}
+
+/* The calls tell least, and finding them means reading all spans. */
+static void read_stretch(struct exchanges *exchanges, uint32_t rank, struct time_range range)
+{
+    size_t first = exchanges->count;
+    scan_parts(exchanges, rank, range, 1U << COLLECTIVE_KERNEL);
+    scan_parts(exchanges, rank, range, 1U << COLLECTIVE_WORK);
+    if (exchanges->count == first)
+        scan_parts(exchanges, rank, range, 1U << COLLECTIVE_CALL);
+    drop_enclosing(exchanges, first);
+    if (exchanges->count > first)
+        qsort(exchanges->items + first, exchanges->count - first, sizeof *exchanges->items,
+              compare_starts);
+}
+
+static void read_by_steps(const struct sample *sample, uint32_t rank)
+{
+    struct ledger *ledger = &sample->exchanges->ranks[rank];
+    list_rounds(sample, ledger);
+    ledger->has_all_rounds = sample->is_whole;
+    int64_t length = (int64_t)sample->stretch;
+    for (size_t first = 0, last = 0; first < ledger->round_count; first = ++last) {
+        const struct round *rounds = ledger->rounds;
+        while (last + 1 < ledger->round_count &&
+               rounds[last + 1].key / length == rounds[first].key / length)
+            last++;
+        read_stretch(sample->exchanges, rank,
+                     (struct time_range){rounds[first].ts, rounds[last].ts + rounds[last].period});
+    }
+}
+
+/* Each reaches from the end of one collective to that of the next. */
+static void make_rounds_of_collectives(struct exchanges *exchanges, struct ledger *ledger,
+                                       size_t first)
+{
+    size_t kept = first;
+    int64_t last_end = INT64_MAX;
+    for (size_t index = first; index < exchanges->count; index++) {
+        struct exchange exchange = exchanges->items[index];
+        if (exchange.end > last_end) {
+            exchange.round = (uint32_t)ledger->round_count;
+            exchanges->items[kept++] = exchange;
+            add_round(exchanges->account, ledger,
+                      (struct round){exchange_numbered_meeting(exchanges, &exchange), NO_LABEL,
+                                     last_end, exchange.end - last_end});
+        }
+        last_end = index == first ? exchange.end : MAX(last_end, exchange.end);
+    }
+    exchanges->count = kept;
+}
+
+/* Clocks that differ only leave fewer numbers to match. */
+static void read_without_steps(struct exchanges *exchanges, uint32_t rank)
+{
+    struct ledger *ledger = &exchanges->ranks[rank];
+    double share = affordable_share(exchanges->account);
+    ledger->has_all_rounds = share >= 1;
+    int64_t count = share >= 1 ? 1 : (int64_t)count_stretches(exchanges);
+    int64_t stride = ledger_time(&exchanges->ranks[share >= 1 ? rank : 0]) / count;
+    for (int64_t index = 0; index < count; index++) {
+        int64_t from = exchanges->ranks[share >= 1 ? rank : 0].range.from + index * stride;
+        size_t first = exchanges->count;
+        read_stretch(exchanges, rank,
+                     (struct time_range){from, from + (int64_t)(share * (double)stride)});
+        make_rounds_of_collectives(exchanges, ledger, first);
+    }
+}
+
+static void copy_charges(struct exchanges *exchanges, uint32_t rank)
+{
+    const struct ledger *ledger = &exchanges->ranks[rank];
+    for (size_t index = 0; index < ledger->charge_count; index++) {
+        const struct charge *charge = &ledger->charges[index];
+        struct round_charge copy = {charge->time, charge->site, rank};
+        if (exchanges->account->sites[charge->site].part == PART_COMMUNICATION &&
+            find_round(ledger, charge->ts, &copy.round))
+            books_check(exchanges->account,
+                        ARRAY_PUSH(exchanges->charges, exchanges->charge_capacity,
+                                   exchanges->charge_count, copy));
+    }
+}
+
+void exchanges_read(struct exchanges *exchanges)
+{
+    struct account *account = exchanges->account;
+    const struct sql *sql = &account->books->reader->sql;
+    struct sample sample = {exchanges};
+    bool has_steps = false;
+    for (size_t rank = 0; rank < exchanges->rank_count; rank++) {
+        const struct ledger *ledger = &exchanges->ranks[rank];
+        has_steps |= ledger->steady_count > 0 || ledger->first_step != ledger->last_step;
+    }
+    for (uint32_t rank = 0; rank < exchanges->rank_count && !sql->error; rank++) {
+        struct ledger *ledger = &exchanges->ranks[rank];
+        size_t first = exchanges->count;
+        ledger_hold(account, ledger);
+        if (has_steps && sample.count == 0)
+            choose_steps(&sample, ledger);
+        if (has_steps)
+            read_by_steps(&sample, rank);
+        else
+            read_without_steps(exchanges, rank);
+        copy_charges(exchanges, rank);
+        ledger_let_go(account, ledger);
+        if (!sql->error)
+            exchanges_find_meetings(exchanges, first);
+    }
+    free(sample.steps);
+}
+
+void exchanges_free(struct exchanges *exchanges)
+{
+    free(exchanges->items);
+    free(exchanges->charges);
+    free(exchanges->meetings);
+    string_table_free(&exchanges->meeting_keys);
+    string_table_free(&exchanges->groups);
+}
