@@ -76,9 +76,10 @@ static bool is_in_collective(struct probe *probe, int64_t ts)
     struct selection moment = selection_at(&SELECT_ALL, ts, ts + 1);
     CLEANUP(collective_scan_end)
     struct collective_scan scan = {probe->account->books->reader, probe->ledger->process_id,
-                                   .selection = &moment};
+                                   .selection = &moment, .takes_messages = true,
+                                   .skipped_parts = ~(1U << COLLECTIVE_WORK)};
     for (const struct collective *found; (found = collective_scan_next(&scan));) {
-        if (found->part == COLLECTIVE_WORK)
+        if (!found->only_queues)
             return true;
     }
     return false;

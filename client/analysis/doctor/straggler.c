@@ -1,106 +1,166 @@
-/* The rank that the others wait for, step after step. */
-#include "client/analysis/doctor/rule.h"
+/* The rank that the others wait for, step after step. One cause is one finding, so this takes the
+ * place of any that an earlier rule has made of the same. */
+#include "client/analysis/doctor/straggler.h"
 
-enum {
-    SAMPLED_STRETCHES = 6,
-    LEAST_STRETCH = 3, /* steps */
-    MOST_RANK_STEPS = 20000,
-};
+/* ---- Who ---- */
 
-/* While this table exists it stands in for the real one, so that `collective_waits` reads a sample.
- * That goes by step numbers, which agree between hosts where clocks may not. */
-static void sample_collectives(struct doctor *doctor)
+static void find_latest(struct straggler *straggler)
 {
-    struct sql *sql = doctor->sql;
-    int64_t count = SQL_INT(sql, 0, "SELECT count(*) FROM steady_steps");
-    double share = affordable_share(doctor);
-    share = MIN(share, MOST_RANK_STEPS / (double)MAX(count, 1));
-    int64_t numbers = SQL_INT(sql, 0, "SELECT count(DISTINCT step) FROM steady_steps");
-    int64_t length = MAX((int64_t)(share * (double)numbers) / SAMPLED_STRETCHES, LEAST_STRETCH);
-    if (share >= 1 || length * SAMPLED_STRETCHES >= numbers) {
-        SQL_RUN(sql, "CREATE TEMP TABLE collectives AS SELECT * FROM main.collectives");
-        return;
+    struct sql *sql = straggler->doctor->sql;
+    SQL_RUN(sql, "DELETE FROM doctor_rank_times");
+    for (size_t index = 0; index < straggler->rank_count; index++) {
+        struct lateness lateness = lateness_of(sql, &straggler->ranks[index]);
+        SQL_RUN(sql, "INSERT INTO doctor_rank_times VALUES (?, ?, NULL)",
+                sql_int(straggler->ranks[index].process_id), sql_int_or_null(lateness.delay));
+        straggler->late_ranks += lateness.ledger != NULL;
+        if (lateness.cost > straggler->lateness.cost)
+            straggler->lateness = lateness;
     }
-    SQL_RUN(sql, "CREATE TEMP TABLE collectives AS SELECT * FROM main.collectives LIMIT 0");
-    for (int64_t stretch = 0; stretch < SAMPLED_STRETCHES; stretch++)
-        SQL_RUN(
-            sql,
-            "WITH chosen AS (SELECT DISTINCT step FROM steady_steps ORDER BY 1 LIMIT ? OFFSET ?)"
-            " INSERT INTO temp.collectives SELECT * FROM main.collectives"
-            " WHERE step BETWEEN (SELECT min(step) FROM chosen) AND (SELECT max(step) FROM chosen)",
-            sql_int(length), sql_int(stretch * (numbers - length) / (SAMPLED_STRETCHES - 1)));
 }
 
-/* A span that is a collective by name alone may enclose one that has a number. */
-static void list_rounds(struct doctor *doctor)
+static void find_peer(struct straggler *straggler)
 {
-    sample_collectives(doctor);
-    SQL_RUN(doctor->sql,
-            "DELETE FROM temp.collectives WHERE seq ISNULL AND part <> 'kernel' AND process_id IN"
-            " (SELECT process_id FROM temp.collectives WHERE waits_for_all AND seq NOTNULL)");
-    CACHE_VIEW(doctor, "doctor_rounds");
-    SQL_RUN(doctor->sql, "DROP TABLE temp.collectives");
+    struct sql *sql = straggler->doctor->sql;
+    int64_t least = INT64_MAX;
+    for (size_t index = 0; index < straggler->rank_count; index++) {
+        struct ledger *ledger = &straggler->ranks[index];
+        struct usual_round usual = usual_round_of(sql, ledger, &straggler->lateness);
+        SQL_RUN(sql, "UPDATE doctor_rank_times SET work_dur = ? WHERE process_id = ?",
+                sql_int_or_null(usual.work), sql_int(ledger->process_id));
+        if (ledger != straggler->lateness.ledger && usual.range.from < usual.range.to &&
+            usual.behind < least) {
+            least = usual.behind;
+            straggler->peer = ledger;
+        }
+    }
 }
 
-/* Compares a round in which it is late by the usual amount with that of the rank that waits most.
- */
-static void add_cause(struct sql *sql, struct finding *finding, struct rows *straggler)
+/* ---- Earlier findings ---- */
+
+static bool is_lack_of_cpu(enum cause cause)
 {
-    int64_t process_id = row_int(straggler, "process_id");
-    ROWS(round, sql,
-         "SELECT * FROM doctor_rounds WHERE process_id = ? ORDER BY behind DESC LIMIT 1 OFFSET ?",
-         sql_int(process_id), sql_int(row_int(straggler, "late_rounds") / 2));
-    if (!rows_next(round))
+    return cause == CAUSE_CPU_THROTTLING || cause == CAUSE_NOISY_NEIGHBOUR ||
+           cause == CAUSE_TOO_FEW_CPUS;
+}
+
+static bool is_at_its_site(const struct straggler *straggler, const struct finding *finding)
+{
+    const struct code_site *site = straggler->excess.site;
+    if (!site)
+        return false;
+    return site->depth == 0
+               ? finding->where.function.size == 0
+               : text_equal(buffer_text(&finding->where.function), site->frame.function) &&
+                     text_equal(buffer_text(&finding->where.file), site->frame.file);
+}
+
+static bool has_same_cause(const struct straggler *straggler, const struct finding *finding)
+{
+    enum cause cause = straggler->cause;
+    if (straggler_lacks_cpu(straggler))
+        return is_lack_of_cpu(finding->cause);
+    bool costs_as_much = finding->cost >= straggler->lateness.cost / 2;
+    if (cause == CAUSE_UNKNOWN)
+        return finding->cause != CAUSE_UNKNOWN && costs_as_much;
+    if (cause == finding->cause)
+        return cause != CAUSE_USER_CODE || is_at_its_site(straggler, finding) || costs_as_much;
+    switch (finding->cause) {
+    case CAUSE_WORKER_RESTART:
+        return cause == CAUSE_INPUT;
+    case CAUSE_MODEL:
+        return cause == CAUSE_LONGER_INPUTS || cause == CAUSE_PIPELINE_STAGES;
+    case CAUSE_SWAPPING:
+    case CAUSE_SLOW_STORAGE:
+    case CAUSE_RECOMPILATION:
+        return costs_as_much;
+    default:
+        return finding->cause != CAUSE_UNKNOWN && !is_lack_of_cpu(finding->cause) &&
+               costs_as_much && is_at_its_site(straggler, finding);
+    }
+}
+
+static bool is_explained(const struct straggler *straggler, const struct finding *finding)
+{
+    return !finding->is_fatal && !finding->is_grave && !finding->is_withdrawn &&
+           finding->cost > 0 &&
+           finding->where.process_id == straggler->lateness.ledger->process_id &&
+           has_same_cause(straggler, finding);
+}
+
+/* A rule that sees one rank cannot know that its work is merely more than the others'. */
+static bool knows_more(const struct straggler *straggler, const struct finding *finding)
+{
+    bool is_share =
+        straggler->cause == CAUSE_LONGER_INPUTS || straggler->cause == CAUSE_PIPELINE_STAGES;
+    return !is_share || (finding->cause != CAUSE_MODEL && finding->cause != CAUSE_USER_CODE);
+}
+
+/* Where all ranks lack CPUs, the finding for that may name any of them. */
+static bool is_launch_starved(const struct straggler *straggler)
+{
+    const struct findings *findings = straggler->doctor->findings;
+    for (size_t index = 0; index < findings->count; index++) {
+        const struct finding *finding = findings->items[index];
+        const struct ledger *ledger =
+            account_ledger_of(&findings->account, finding->where.process_id);
+        if (is_lack_of_cpu(finding->cause) &&
+            (!ledger || ledger->launch == straggler->ranks->launch))
+            return true;
+    }
+    return false;
+}
+
+static void judge(const struct straggler *straggler)
+{
+    const struct findings *findings = straggler->doctor->findings;
+    const struct finding *known = NULL;
+    for (size_t index = 0; index < findings->count; index++) {
+        const struct finding *finding = findings->items[index];
+        if (is_explained(straggler, finding) && knows_more(straggler, finding) &&
+            (!known || finding->cost > known->cost))
+            known = finding;
+    }
+    if (!known && (!straggler_is_plain(straggler) ||
+                   (straggler_lacks_cpu(straggler) && is_launch_starved(straggler))))
         return;
-    int64_t ts = row_int(round, "ts");
-    int64_t period = row_int(round, "period");
-    finding->window = (struct time_range){ts - 2 * period, ts + period};
-    const char *name = row_text(round, "name");
-    buffer_printf(&finding->summary, " at '%.*s'", (int)MIN(strcspn(name, "("), 120), name);
-    ROWS(peer, sql,
-         "SELECT process_id, step_ts FROM doctor_rounds WHERE step = ? AND ifnull(job, '') = ? "
-         "ORDER BY behind",
-         sql_int(row_int(round, "step")), sql_string(row_text(round, "job")));
-    if (!row_has(round, "step") || !rows_next(peer))
-        return;
-    compare_steps(sql, process_id, row_int(round, "step_ts"), row_int(peer, "process_id"),
-                  row_int(peer, "step_ts"));
-    ROWS(grown, sql, "SELECT * FROM doctor_step_growth");
-    if (rows_peek(grown) && strcmp(row_text(grown, "span"), OUTSIDE_SPANS) != 0)
-        buffer_printf(&finding->summary, ", as it spends %s more in '%s'",
-                      format_duration(row_int(grown, "more_dur")).text, row_text(grown, "span"));
-    finding_add_list(finding, "longer_than_on_a_waiting_rank", grown);
+    for (size_t index = 0; index < findings->count; index++)
+        findings->items[index]->is_withdrawn |= is_explained(straggler, findings->items[index]);
+    straggler_report(straggler, known);
 }
 
-static void report(struct sql *sql, struct finding *finding, struct rows *row)
+static bool has_exchanges(const struct ledger *ledger)
 {
-    finding->cost = row_int(row, "cost");
-    buffer_printf(&finding->summary, "the other ranks wait for %s for %s of each %s (%.0f%%)",
-                  who_is(row).text, format_duration(row_int(row, "delay_dur")).text,
-                  format_duration(row_int(row, "round_dur")).text,
-                  percent(row_int(row, "delay_dur"), row_int(row, "round_dur")));
-    buffer_append_string(
-        &finding->advice,
-        "see whether that rank has more to do (longer samples, logging, "
-        "checkpoints) and spread it; if not, look at its host's load and its GPU's "
-        "clocks, and see whether the delay follows the rank to another host");
-    finding_add_columns(finding, row, "rank");
-    add_cause(sql, finding, row);
-    ROWS(all, sql,
-         "SELECT rank, host, behind / rounds AS delay_dur FROM doctor_stragglers"
-         " WHERE coalesce(job, '') = ? ORDER BY 3 DESC LIMIT 8",
-         sql_string(row_text(row, "job")));
-    if (row_int(row, "late_ranks") > 1)
-        finding_add_list(finding, "ranks", all);
+    for (size_t index = 0; index < ledger->round_count; index++) {
+        if (ledger->rounds[index].exchanges > 0)
+            return true;
+    }
+    return false;
 }
 
 void check_straggler(struct doctor *doctor)
 {
-    struct sql *sql = doctor->sql;
-    if (SQL_INT(sql, 0, "SELECT count(DISTINCT coalesce(rank, -process_id)) FROM processes") < 2)
-        return;
-    list_rounds(doctor);
-    ROWS(rows, sql, "SELECT * FROM doctor_worst_stragglers");
-    while (rows_next(rows))
-        report(sql, findings_add(doctor->findings, "straggler"), rows);
+    struct account *account = &doctor->findings->account;
+    bool has_ranks = false;
+    bool has_looked = false;
+    for (size_t first = 0; first < account->count && !doctor->sql->error;) {
+        struct ledger *ranks = &account->ledgers[first];
+        struct straggler straggler = {doctor, ranks, account_ranks_from(account, ranks)};
+        first += straggler.rank_count;
+        if (straggler.rank_count < 2)
+            continue;
+        has_ranks = true;
+        for (size_t index = 0; index < straggler.rank_count; index++)
+            has_looked |= has_exchanges(&ranks[index]);
+        find_latest(&straggler);
+        if (straggler.lateness.ledger)
+            find_peer(&straggler);
+        if (!straggler.peer)
+            continue;
+        straggler_find_cause(&straggler);
+        judge(&straggler);
+        work_comparison_free(&straggler.work);
+    }
+    if (!has_looked)
+        doctor->obstacle = has_ranks ? "no exchange between the ranks was recorded"
+                                     : "no job has two recorded ranks";
 }
