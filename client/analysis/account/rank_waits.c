@@ -4,6 +4,9 @@
  * compared with another.
  */
 #include "client/analysis/account/exchanges.h"
+#include "common/clock.h"
+
+#define LONGEST_HANDOVER (50 * MICROSECOND)
 
 /* ---- Rounds ---- */
 
@@ -40,11 +43,24 @@ struct overlap {
     int64_t transfer; /* of the last to end */
 };
 
-static void add_to_round(struct round *round, struct overlap *overlap,
+/* On one stream, the buckets queue up instead. */
+static bool was_queued(struct reader *reader, const struct overlap *overlap,
+                       const struct exchange *exchange)
+{
+    if (exchange->part == COLLECTIVE_CALL || exchange->ts - overlap->end > LONGEST_HANDOVER)
+        return false;
+    const char *name = reader_name(reader, exchange->name_id)->text.data;
+    return strcasestr(name, "all_reduce") || strcasestr(name, "allreduce");
+}
+
+static void add_to_round(struct reader *reader, struct round *round, struct overlap *overlap,
                          const struct exchange *exchange, int64_t wait)
 {
-    if (overlap->round != round || exchange->ts >= overlap->end)
+    if (overlap->round != round)
         *overlap = (struct overlap){round, INT64_MIN};
+    else if (exchange->ts >= overlap->end)
+        *overlap = (struct overlap){round, INT64_MIN,
+                                    was_queued(reader, overlap, exchange) ? overlap->wait : 0};
     round->wait += MAX(wait - overlap->wait, 0);
     overlap->wait = MAX(overlap->wait, wait);
     if (exchange->end > overlap->end) {
@@ -69,7 +85,7 @@ static void sum_exchanges(struct exchanges *exchanges, struct hash_map *sums)
         int64_t wait = exchange->end - exchange->ts - exchanges->meetings[exchange->meeting].least;
         int64_t before = round->wait;
         sum->ranks += round->exchanges == 0;
-        add_to_round(round, &overlap, exchange, wait);
+        add_to_round(exchanges->account->books->reader, round, &overlap, exchange, wait);
         sum->wait += round->wait - before;
         sum->in_messages += exchange->is_message ? round->wait - before : 0;
         sum->name_id = wait >= sum->longest ? exchange->name_id : sum->name_id;

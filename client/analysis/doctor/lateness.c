@@ -123,8 +123,7 @@ static bool is_late_in_part(const struct tally *tally)
     const struct lateness *lateness = &tally->lateness;
     const struct ledger *ledger = lateness->ledger;
     return is_late_throughout(tally) && lateness->late_rounds >= LEAST_ROUNDS_OF_PART &&
-           5 * lateness->late_rounds >= 4 * tally->with_exchanges &&
-           lateness->cost >= SECOND / 2 &&
+           5 * lateness->late_rounds >= 4 * tally->with_exchanges && lateness->cost >= SECOND / 2 &&
            100 * lateness->cost >= (ledger->steady_time ?: ledger_time(ledger));
 }
 

@@ -30,7 +30,7 @@ struct comparison {
     const struct lateness *lateness;
     struct times *sites;
     uint32_t site_count; /* a ledger that is read again may add to the account's */
-    double sample; /* what one adds to a round's time; 0 if the times are exact */
+    double sample;       /* what one adds to a round's time; 0 if the times are exact */
     struct hash_map pieces;
     struct piece parts[PART_END];
     struct times running;

@@ -35,7 +35,7 @@ const struct round *round_with_key(const struct ledger *ledger, int64_t key);
 /* A rank's usual round among those of the lateness, which may be another's. */
 struct usual_round {
     int64_t behind;
-    int64_t work; /* its time outside exchanges */
+    int64_t work;            /* its time outside exchanges */
     struct time_range range; /* of all those rounds */
 };
 

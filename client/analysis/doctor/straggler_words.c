@@ -127,9 +127,9 @@ static void describe_inputs(struct finding *finding, const struct straggler *str
     struct text late = buffer_text(&work->late_shape);
     struct text peer = buffer_text(&work->peer_shape);
     if (name.size > 0)
-        buffer_printf(text, ", as its inputs are longer, %.*s against %.*s for %.*s: ",
-                      (int)late.size, late.data, (int)peer.size, peer.data, (int)name.size,
-                      name.data);
+        buffer_printf(text,
+                      ", as its inputs are longer, %.*s against %.*s for %.*s: ", (int)late.size,
+                      late.data, (int)peer.size, peer.data, (int)name.size, name.data);
     else
         buffer_append_string(text, ", as its inputs are longer, or else its CPU is slower: ");
     describe_times(text, straggler);

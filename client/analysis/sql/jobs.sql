@@ -37,3 +37,24 @@ SELECT process_id, CAST(coalesce('job ' || job, family_key, 'process ' || proces
        parent_id, EXISTS (SELECT 1 FROM main.steps WHERE process_id = own.process_id) AS has_steps
 FROM process_parents AS own JOIN main.processes USING (process_id)
 LEFT JOIN tree USING (process_id) LEFT JOIN named USING (root);
+
+-- The processes that run a job's loop: those with steps, or in a job without any, its ranks, or else those
+-- whose parent is not recorded. `launch` is equal only for ranks that train together, so not for two
+-- programs of one job, which meet at different ports, nor for a rank and the one that took its place after
+-- a restart.
+CREATE VIEW training_loops AS
+WITH candidates AS (
+    SELECT process_id, job_key, has_steps, rank, pid, world_size, start_ts, last_ts, end_ts,
+           iif(json_valid(environment), json_extract(environment, '$.MASTER_PORT'), NULL) AS port,
+           iif(has_steps, 3, iif(rank NOTNULL AND rank IS NOT parent_rank, 2, parent_id ISNULL)) AS standing
+    FROM process_jobs JOIN main.processes USING (process_id)
+    LEFT JOIN (SELECT process_id AS parent_id, rank AS parent_rank FROM main.processes) USING (parent_id)
+    WHERE pid NOTNULL OR name <> 'host' OR has_steps),
+loops AS (
+    SELECT *, iif(rank ISNULL OR world_size IS 1, -process_id,
+                  row_number() OVER (PARTITION BY job_key, world_size, port, rank ORDER BY start_ts)) AS turn
+    FROM (SELECT *, max(standing) OVER (PARTITION BY job_key) AS best FROM candidates)
+    WHERE standing = best OR standing = 2 AND world_size > 1)
+SELECT process_id, min(process_id) OVER (PARTITION BY job_key, world_size, port, turn) AS launch, has_steps, rank,
+       pid, start_ts, last_ts, end_ts
+FROM loops;
