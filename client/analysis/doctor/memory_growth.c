@@ -8,7 +8,7 @@
 #include "schema/session/scan.h"
 
 enum {
-    PARTS = 8, /* as in doctor_step_parts */
+    PARTS = 8,
     LEAST_SAMPLED_PARTS = 4,
     MOST_SPANS = 20000,
     MOST_COUNTERS = 10,
@@ -53,17 +53,35 @@ struct memory_use {
 
 /* ---- Whether it grows ---- */
 
+/* Only the index of the steps is read, as an hour may have a million. */
+static void cut_into_parts(struct steps *steps, struct sql *sql, struct rows *range)
+{
+    struct sql_value process = sql_int(row_int(range, "process_id"));
+    int64_t start = row_int(range, "from_ts");
+    steps->count = SQL_INT(
+        sql, 0, "SELECT count(*) FROM main.steps WHERE process_id = ? AND ts BETWEEN ? AND ?",
+        process, sql_int(start), sql_int(row_int(range, "last_ts")));
+    steps->starts[PARTS] = row_int(range, "to_ts");
+    for (int64_t part = 0; part < PARTS; part++) {
+        int64_t passed = part == 0 ? 0 : (steps->count + PARTS - part) / PARTS;
+        start = SQL_INT(sql, steps->starts[PARTS],
+                        "SELECT ts FROM main.steps WHERE process_id = ? AND ts >= ?"
+                        " ORDER BY ts LIMIT 1 OFFSET ?",
+                        process, sql_int(start), sql_int(passed));
+        steps->starts[part] = start;
+    }
+}
+
 static void find_parts(struct memory_use *memory)
 {
     struct sql *sql = memory->doctor->sql;
-    ROWS(rows, sql, "SELECT * FROM doctor_step_parts");
-    while (rows_next(rows)) {
-        struct steps *steps = hash_map_put(&memory->steps, MAP_KEY(row_int(rows, "process_id"), 0));
+    ROWS(ranges, sql, "SELECT * FROM doctor_step_ranges");
+    while (rows_next(ranges)) {
+        struct steps *steps =
+            hash_map_put(&memory->steps, MAP_KEY(row_int(ranges, "process_id"), 0));
         if (!sql_check_memory(sql, steps))
             return;
-        steps->starts[row_int(rows, "part")] = row_int(rows, "from_ts");
-        steps->starts[PARTS] = row_int(rows, "to_ts");
-        steps->count += row_int(rows, "steps");
+        cut_into_parts(steps, sql, ranges);
     }
 }
 

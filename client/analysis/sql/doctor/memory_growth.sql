@@ -1,9 +1,10 @@
--- Each process's steps after warm-up, cut into 8 parts.
-CREATE TEMP VIEW doctor_step_parts AS
-SELECT process_id, part, min(ts) AS from_ts, max(ts + dur) AS to_ts, count(*) AS steps
-FROM (SELECT process_id, ts, dur, ntile(8) OVER (PARTITION BY process_id ORDER BY ts) - 1 AS part
-      FROM time_window CROSS JOIN step_times WHERE NOT warmup AND ts >= window_start AND ts + dur <= window_end)
-GROUP BY 1, 2 ORDER BY 1, 2;
+-- The first and the last of each process's steps that are after warm-up, and whole within the window.
+CREATE TEMP VIEW doctor_step_ranges AS
+SELECT own.process_id, max(steady_ts, window_start) AS from_ts, last.ts AS last_ts, last.ts + last.dur AS to_ts
+FROM time_window CROSS JOIN warm_ups AS own CROSS JOIN main.steps AS last
+WHERE +own.process_id IN (SELECT process_id FROM processes) AND last.rowid = (
+    SELECT rowid FROM main.steps WHERE process_id = own.process_id AND ts >= max(steady_ts, window_start)
+    AND ts <= window_end AND NOT open AND ts + dur <= window_end ORDER BY ts DESC);
 
 -- The blocks that stay, by the span that allocated them.
 CREATE TEMP TABLE doctor_held_blocks (span_id INTEGER PRIMARY KEY, blocks, bytes);
