@@ -23,7 +23,9 @@ IN_LOOP = traceback(MAIN, f"__next__ {TORCH}/utils/data/dataloader.py:700")
 
 
 def only(session, *keys):
-    (figures,) = pick(session.doctor(), *keys)
+    found = session.doctor()
+    assert len(found) == 1, pick(found, "summary")
+    (figures,) = pick(found, *keys)
     return figures
 
 
@@ -40,7 +42,7 @@ def grow(job, rise, source=KEEP, seconds=10):
             job.sample("memory bytes", 500 * MIB + step * rise)
             job.sample("memory left bytes", 1548 * MIB - step * rise)
         job.stack_is(MAIN, source or BURN, grows_memory=bool(source and rise)).wait(PERIOD)
-        job.stack_is(MAIN, BURN).wait(9 * PERIOD)
+        job.stack_is(MAIN, f"Tensor.backward {TORCH}/_tensor.py:600").wait(9 * PERIOD)
     return job
 
 
@@ -155,6 +157,13 @@ def test_only_a_leak_that_will_kill_outranks_a_delay(session, rise, is_first):
     assert len(found) > 1 and (found[0]["cause"] == "memory_leak") == is_first
     left = (1548 * MIB - 19 * rise) / (2 * rise) * SECOND
     assert pick(found, "left_dur", cause="memory_leak") == [pytest.approx(left)]
+
+
+def test_the_time_that_a_leak_takes_is_no_second_finding(session):
+    job = session.process().sample("memory left bytes", GIB).stack_is(MAIN, KEEP, grows_memory=True)
+    for step in range(40):
+        job.step(step).sample("memory bytes", (500 + 20 * step) * MIB).wait(250 * MS)
+    assert only(session, "cause", "function") == ("memory_leak", "keep")
 
 
 @pytest.mark.parametrize("kind", ["leak", "warming up", "mapped files", "compilation"])

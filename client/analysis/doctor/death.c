@@ -88,7 +88,7 @@ void death_name_line(struct death *death)
     if (death->traceback[0])
         name_raising_line(death);
     else if (death->finding->is_fatal && find_last_sample(death, &last))
-        name_frame(death->finding, ", and was last sampled in ", &last.frame);
+        name_frame(death->finding, ", with its last sample in ", &last.frame);
 }
 
 static int64_t last_whole_step(const struct death *death)

@@ -117,16 +117,30 @@ void finding_yield_to_death(struct finding *finding, struct doctor *doctor, int6
     buffer_append_string(&death->advice, buffer_string(&finding->advice));
 }
 
-void withdraw_last_gasps(struct doctor *doctor)
+static bool is_last_gasp(const struct finding *delay, const struct finding *death)
+{
+    return death && death->is_fatal && delay->window.to > death->fatal.ts - 2 * SECOND &&
+           (delay->cause == CAUSE_SWAPPING ||
+            delay->window.from > death->fatal.ts - delay->cost - 3 * SECOND);
+}
+
+static bool is_time_to_allocate(const struct finding *delay, const struct finding *growth)
+{
+    return growth && (growth->is_fatal || growth->is_grave) && delay->cause == CAUSE_USER_CODE &&
+           growth->where.line > 0 && delay->where.line == growth->where.line &&
+           text_equal(buffer_text(&delay->where.file), buffer_text(&growth->where.file));
+}
+
+void withdraw_delays_of_growth(struct doctor *doctor)
 {
     for (size_t index = 0; index < doctor->findings->count; index++) {
-        struct finding *finding = doctor->findings->items[index];
-        if (strcmp(finding->kind, "slow_step") != 0)
+        struct finding *delay = doctor->findings->items[index];
+        if (delay->is_fatal || delay->cost == 0)
             continue;
-        const struct finding *death =
-            find_in_job(doctor, CAUSE_OUT_OF_MEMORY, finding->where.process_id);
-        finding->is_withdrawn |=
-            death && death->is_fatal && finding->window.to > death->fatal.ts - SECOND &&
-            finding->window.from > death->fatal.ts - finding->cost - 3 * SECOND;
+        int64_t process_id = delay->where.process_id;
+        const struct finding *death = find_in_job(doctor, CAUSE_OUT_OF_MEMORY, process_id);
+        delay->is_withdrawn |=
+            is_last_gasp(delay, death) || is_time_to_allocate(delay, death) ||
+            is_time_to_allocate(delay, find_in_job(doctor, CAUSE_MEMORY_LEAK, process_id));
     }
 }

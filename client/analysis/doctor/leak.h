@@ -21,5 +21,6 @@ void finding_add_outlook(struct finding *finding, struct doctor *doctor, const s
 /* If the job then ran out of memory, that finding takes this one over. */
 void finding_yield_to_death(struct finding *finding, struct doctor *doctor, int64_t process_id);
 
-/* Before it kills, the kernel takes back every page that it can, and a step crawls. */
-void withdraw_last_gasps(struct doctor *doctor);
+/* Before it kills, the kernel takes back every page that it can, and a step crawls. And a line
+ * that leaks takes time to do so. */
+void withdraw_delays_of_growth(struct doctor *doctor);

@@ -443,7 +443,7 @@ void check_memory_growth(struct doctor *doctor)
         counters_visit(doctor, names, take_sample, &memory);
     find_growths(&memory, &growths);
     report_all(doctor, &memory, &growths);
-    withdraw_last_gasps(doctor);
+    withdraw_delays_of_growth(doctor);
     if (!doctor_lacks_steps(doctor) && !has_judged_resident_memory(&memory))
         doctor->obstacle = "the steps are too few or too brief";
     hash_map_free(&memory.steps);

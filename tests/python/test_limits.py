@@ -1,16 +1,11 @@
 """Real jobs that run into real limits, where the point is that the evidence gets recorded."""
 
-import os
+import json
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from sessions import pick, table
-
-pytestmark = pytest.mark.skipif(
-    bool(os.environ.get("SANITIZE")), reason="the interpreter has no sanitizer's runtime"
-)
 
 JOB = """
     import sys, time, profd
@@ -41,18 +36,23 @@ JOB = """
 def first_finding(box, launcher, *words):
     box.start_daemon()
     box.profctl("run", "-s", "s", "--", *launcher, box.python, box.write(JOB), *words, status=None)
-    return table(box, "doctor", "s")[:1]
+    finding = json.loads(box.profctl("doctor", "s", "--format", "json").stdout)[0]
+    return finding["evidence"] | finding["where"] | {"cause": finding["cause"]}
+
+
+def pick(found, *keys):
+    return tuple(found[key] for key in keys)
 
 
 def test_an_exit_has_the_line_of_its_call(box):
     found = first_finding(box, [], "give_up")
-    assert pick(found, "cause", "function", "line") == [("exit_status", "give_up", 14)]
+    assert pick(found, "cause", "function", "line") == ("exit_status", "give_up", 14)
 
 
 @pytest.mark.slow
 def test_the_limit_of_timeout_is_read_from_its_command(box):
     found = first_finding(box, ["timeout", "-k", "9", "--signal", "USR1", "0.05m"], "rest")
-    assert pick(found, "cause", "limit", "limit_dur") == [("time_limit", "timeout", 3 * 10**9)]
+    assert pick(found, "cause", "limit", "limit_dur") == ("time_limit", "timeout", 3 * 10**9)
 
 
 @pytest.mark.slow
@@ -69,7 +69,7 @@ def test_a_full_file_system_has_its_free_space(box, folder, cause):
     box.env["PYTHONPATH"] += f":{box.folder}"
     mount = f'mount -t tmpfs -o size=1M none "{folder}" && exec "$@"'
     found = first_finding(box, [*own_mounts, "sh", "-c", mount, "sh"], "save", f"{folder}/file")
-    assert pick(found, "cause", "function", "free_bytes") == [(cause, "save", 0)]
+    assert pick(found, "cause", "function", "free_bytes") == (cause, "save", 0)
 
 
 @pytest.fixture
@@ -98,4 +98,4 @@ def test_the_kernels_kill_is_counted_and_the_leaking_line_named(box, small_cgrou
     enter = f'echo $$ > {small_cgroup}/cgroup.procs && exec "$@"'
     found = first_finding(box, ["sh", "-c", enter, "sh"], "remember")
     figures = pick(found, "cause", "oom_kills", "limit_bytes", "function", "line")
-    assert figures == [("out_of_memory", 1, 600 << 20, "remember", 7)]
+    assert figures == ("out_of_memory", 1, 600 << 20, "remember", 7)
