@@ -52,7 +52,8 @@ def ends_after(box, script, *words, count, **options):
         box.daemon.send_signal(signal.SIGCONT)
     ends = (
         "SELECT instants.name, end_reason, coalesce(properties ->> 'exit_status', 'unknown')"
-        " FROM instants JOIN processes USING (process_id) WHERE end_reason NOTNULL ORDER BY 1"
+        " FROM instants JOIN processes USING (process_id) WHERE end_reason NOTNULL"
+        " AND instants.name != 'sys.exit' ORDER BY 1"
     )
     box.wait_until(lambda: len(box.query(ends)) == count)
     return [(name, reason, str(status)) for name, reason, status in box.query(ends)]
