@@ -22,8 +22,12 @@ PROFD_FUNCTION_ void profd_collector_lose_args(uint64_t count);
 /* Counts an event that was given a value that it cannot take. */
 PROFD_FUNCTION_ void profd_collector_bad_value(void);
 
-/* A step that the program did not mark itself. Does nothing once the program has marked one. */
+/* Steps that the program did not mark itself: one that is inferred, and a training framework's.
+ * With the number of the open step they move its start to now. They do nothing once the program
+ * has marked one. */
 PROFD_FUNCTION_ void profd_collector_infer_step(int64_t number);
+PROFD_FUNCTION_ void profd_collector_begin_step(int64_t number);
+PROFD_FUNCTION_ void profd_collector_end_step(bool is_withdrawn);
 
 /* These reach every session, whenever it starts, and do not start the library. A forked child keeps
  * all but the name. */

@@ -333,14 +333,14 @@ void profd_error(const char *message)
 }
 
 /* The header keeps the step for a session that starts in the middle of it. */
-static void emit_step(Profd__PointKind kind, int64_t number, bool is_inferred)
+static void emit_step(Profd__PointKind kind, int64_t number, enum step_source source)
 {
     static bool has_own_steps;
-    if (is_inferred && LOAD_RELAXED(has_own_steps))
+    if (source != STEP_OF_PROGRAM && LOAD_RELAXED(has_own_steps))
         return;
-    if (!is_inferred)
+    if (source == STEP_OF_PROGRAM)
         STORE_RELAXED(has_own_steps, true);
-    emit_point(kind, is_inferred, (uint64_t)number, NULL);
+    emit_point(kind, source, (uint64_t)number, NULL);
     if (!lifecycle_slot(0))
         return;
     struct step_state *step = &shared_memory.header->latest_step;
@@ -351,15 +351,25 @@ static void emit_step(Profd__PointKind kind, int64_t number, bool is_inferred)
 
 void profd_step(int64_t number)
 {
-    emit_step(PROFD__POINT_KIND__STEP, number, false);
+    emit_step(PROFD__POINT_KIND__STEP, number, STEP_OF_PROGRAM);
 }
 
 void profd_collector_infer_step(int64_t number)
 {
-    emit_step(PROFD__POINT_KIND__STEP, number, true);
+    emit_step(PROFD__POINT_KIND__STEP, number, STEP_INFERRED);
+}
+
+void profd_collector_begin_step(int64_t number)
+{
+    emit_step(PROFD__POINT_KIND__STEP, number, STEP_OF_FRAMEWORK);
+}
+
+void profd_collector_end_step(bool is_withdrawn)
+{
+    emit_step(PROFD__POINT_KIND__STEP_END, is_withdrawn ? STEP_IS_WITHDRAWN : 0, STEP_OF_FRAMEWORK);
 }
 
 void profd_step_end(void)
 {
-    emit_step(PROFD__POINT_KIND__STEP_END, 0, false);
+    emit_step(PROFD__POINT_KIND__STEP_END, 0, STEP_OF_PROGRAM);
 }

@@ -66,6 +66,42 @@ static void begin_step(struct step_history *steps, int64_t number, int64_t time)
     steps->is_open = true;
     steps->has_stalled = false;
     steps->were_unseen = false;
+    steps->is_after_framework_step = false;
+}
+
+static void lengthen_latest(struct durations *durations, int64_t more)
+{
+    if (durations->count > 0)
+        durations->latest[(durations->count - 1) % REMEMBERED_STEPS] += more;
+}
+
+/* The step before went on until now, as with each further shard of an optimizer. */
+static void put_off_start(struct step_history *steps, int64_t time)
+{
+    lengthen_latest(&steps->durations, MAX(time - steps->start, 0));
+    lengthen_latest(&steps->periods, MAX(time - steps->start, 0));
+    steps->start = time;
+}
+
+static void move_step(struct store *store, struct stored_stream *stream,
+                      const Profd__Thread *thread, size_t index, int64_t time)
+{
+    struct step_history *steps = &stream->steps;
+    bool is_begin = thread->point_kind.data[index] == PROFD__POINT_KIND__STEP;
+    uint64_t source = thread->point_id[index];
+    int64_t value = thread->point_value[index];
+    if (is_begin && source != STEP_OF_PROGRAM && steps->is_open && value == steps->number) {
+        put_off_start(steps, time);
+        return;
+    }
+    if (!is_begin && source == STEP_OF_FRAMEWORK) {
+        steps->is_open &= value != STEP_IS_WITHDRAWN;
+        steps->is_after_framework_step = true;
+        steps->framework_thread = thread->serial;
+    }
+    end_step(store, stream, time);
+    if (is_begin)
+        begin_step(steps, value, time);
 }
 
 void steps_recall(struct step_history *steps, const struct recalled_step *recalled, size_t count)
@@ -88,9 +124,7 @@ static void see_thread(struct store *store, struct stored_stream *stream, const 
         Profd__PointKind kind = thread->point_kind.data[index];
         stream->steps.is_open &= are_steps_whole;
         if (point_traits[kind].moves_step)
-            end_step(store, stream, time);
-        if (kind == PROFD__POINT_KIND__STEP)
-            begin_step(&stream->steps, thread->point_value[index], time);
+            move_step(store, stream, thread, index, time);
         if (kind != PROFD__POINT_KIND__ERROR || !wants_error)
             continue;
         /* Any more in this batch are in the same window. */
@@ -99,6 +133,8 @@ static void see_thread(struct store *store, struct stored_stream *stream, const 
                       text_of_bytes(batch->strings[thread->point_value[index]]),
                       start_of_work(&stream->steps, time), time);
     }
+    if (thread->serial == stream->steps.framework_thread && thread->n_span_start > 0)
+        stream->steps.last_work = stream->steps.known_until;
 }
 
 void steps_skip_to(struct step_history *steps, int64_t time)
@@ -190,6 +226,8 @@ void steps_check_stream(struct store *store, struct stored_stream *stream, bool 
         is_on_time && !stream->source.hello->is_mute && now - stream->batches.last_heard > SILENCE;
     int64_t until = is_frozen ? now : steps->known_until;
     int64_t since = steps->start ? steps->start : history->last_progress;
+    if (steps->is_after_framework_step)
+        since = MAX(since, steps->last_work);
     struct open_session *recent =
         is_overdue(store, steps, until - since) ? triggers_watching(store, stream) : NULL;
     if (!recent)

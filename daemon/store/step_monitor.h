@@ -23,6 +23,9 @@ struct step_history {
     int64_t number;
     int64_t start; /* of the latest; 0 if there is none */
     int64_t known_until;
+    uint64_t framework_thread; /* the serial of the one on which a framework has ended a step */
+    int64_t last_work;         /* when that one last made a span, as it does while it evaluates */
+    bool is_after_framework_step;
     bool is_open;
     bool has_stalled;
     bool were_unseen; /* up to `start`, which is then no step's own */

@@ -12,6 +12,18 @@ enum point_name {
     POINT_NAME_IS_POOL,  /* the text, in the category "memory" */
 };
 
+/* Who marked a step: the id of the points that move it. */
+enum step_source {
+    STEP_OF_PROGRAM,
+    STEP_INFERRED,
+    STEP_OF_FRAMEWORK,
+};
+
+/* The value of a STEP_END by which a framework takes back the step that it began. */
+enum {
+    STEP_IS_WITHDRAWN = 1
+};
+
 struct point_traits {
     enum point_name name;
     bool has_message; /* the record's text, and in a batch the string that the value indexes */

@@ -1,6 +1,7 @@
 /* Events of no length, and the files that handle those which answer each other. */
 #pragma once
 
+#include "proto/wire/point_kinds.h"
 #include "schema/writer/batch.h"
 
 struct point {
@@ -66,7 +67,7 @@ void async_close_all(struct writer *writer, struct process_state *process, int64
 
 struct step_progress {
     bool is_open;
-    bool is_inferred;
+    enum step_source source;
     int64_t number;
     int64_t ts; /* of the step, or of the gap after it */
 };

@@ -139,12 +139,28 @@ static PyObject *name_process(PyObject *Py_UNUSED(module), PyObject *name)
     Py_RETURN_NONE;
 }
 
-static PyObject *infer_step(PyObject *Py_UNUSED(module), PyObject *given)
+static PyObject *emit_step(PyObject *given, void (*emit)(int64_t number))
 {
     int64_t number = PyLong_AsLongLong(given);
     if (PyErr_Occurred())
         return NULL;
-    profd_collector_infer_step(number);
+    emit(number);
+    Py_RETURN_NONE;
+}
+
+static PyObject *infer_step(PyObject *Py_UNUSED(module), PyObject *number)
+{
+    return emit_step(number, profd_collector_infer_step);
+}
+
+static PyObject *begin_step(PyObject *Py_UNUSED(module), PyObject *number)
+{
+    return emit_step(number, profd_collector_begin_step);
+}
+
+static PyObject *end_step(PyObject *Py_UNUSED(module), PyObject *is_withdrawn)
+{
+    profd_collector_end_step(is_withdrawn == Py_True);
     Py_RETURN_NONE;
 }
 
@@ -174,6 +190,8 @@ int runtime_add_to(PyObject *module)
         {"name_process", name_process, METH_O, NULL},
         {"note_exit", note_exit, METH_VARARGS, NULL},
         {"infer_step", infer_step, METH_O, NULL},
+        {"begin_step", begin_step, METH_O, NULL},
+        {"end_step", end_step, METH_O, NULL},
         {0},
     };
     profd_collector_follow_python_forks(false);

@@ -58,21 +58,44 @@ class _Watcher:
 
         def act(outcome: object) -> None:
             vars(loader).pop("exec_module", None)
-            if not isinstance(outcome, BaseException) and (module := sys.modules.get(spec.name)):
-                for action in self.actions.pop(spec.name, []):
-                    _run(action, module)
+            if not isinstance(outcome, BaseException):
+                self.act_on(spec.name)
 
         loader.exec_module = _native.wrap(loader.exec_module, after=act)
+
+    def act_on(self, name: str) -> None:
+        if module := sys.modules.get(name):
+            for action in self.actions.pop(name, []):
+                _run(action, module)
 
 
 _watcher = _Watcher()
 
 
+def _await_end_of_import(spec: ModuleSpec) -> None:
+    """Its loader is running already. The import system notes on the spec when that is over."""
+    kind = type(spec)
+
+    def notice(key: str, value: object) -> None:
+        object.__setattr__(spec, key, value)
+        if key == "_initializing" and not value:
+            object.__setattr__(spec, "__class__", kind)
+            _watcher.act_on(spec.name)
+
+    spec.__class__ = type(kind.__name__, (kind,), {"__setattr__": _native.hook(notice)})
+
+
 def when_imported(name: str, action: Action) -> None:
     """An action that fails is given up: the import is the job's, and must not."""
-    if module := sys.modules.get(name):
+    module = sys.modules.get(name)
+    spec = getattr(module, "__spec__", None)
+    is_unfinished = getattr(spec, "_initializing", False)
+    if module and not is_unfinished:
         _run(action, module)
         return
     _watcher.actions.setdefault(name, []).append(action)
-    if _watcher not in sys.meta_path:
+    if spec and is_unfinished:
+        if type(spec) is ModuleSpec:
+            _await_end_of_import(spec)
+    elif _watcher not in sys.meta_path:
         sys.meta_path.insert(0, cast(Any, _watcher))

@@ -7,7 +7,18 @@ import torch
 
 from profd import _native
 from profd._imports import unseen
-from profd.torch import _modules, _parts, _steps
+from profd.torch import (
+    _accelerate,
+    _backward,
+    _compilations,
+    _hooks,
+    _lightning,
+    _modules,
+    _parts,
+    _phases,
+    _steps,
+    _transformers,
+)
 from profd.torch._library import library
 
 _WHAT = {
@@ -96,6 +107,8 @@ def _install() -> None:
     _native.set_property("torch", torch.__version__)
     if torch.version.cuda:
         _native.set_property("cuda", torch.version.cuda)
+    for part in (_accelerate, _backward, _compilations, _lightning, _phases, _transformers):
+        part.install()
     try:
         if torch.distributed.is_available():
             # init_process_group has no hook, and calls this once the group is there.
@@ -112,6 +125,7 @@ def _apply() -> Literal["operators", "modules"]:
     has_operators = _configure_operators()
     _modules.switch(_is_on and not has_operators, _wants_shapes)
     _steps.switch(_is_on)
+    _hooks.is_on = _is_on
     _follow_memory("cpu_memory")
     if torch.version.cuda and _is_on and _wants_memory:
         # Now if CUDA is initialised, and else when it is.

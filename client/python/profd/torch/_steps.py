@@ -3,6 +3,9 @@
 Of several optimizers one leads, and only its updates end steps. That is the last to update in the
 first round, until it is gone or another updates twice without it. One that first updates later
 has most likely replaced the leader, and takes the lead until the old one shows otherwise.
+
+An optimizer that updates again with no backward pass in between is working through its shards. The
+step then lasts to the last of those updates.
 """
 
 import gc
@@ -17,9 +20,10 @@ from torch.optim.optimizer import (
 )
 
 from profd import _native
-from profd.torch import _compiled
+from profd.torch import _backward, _compiled, _frameworks
 
-_MOST_OPTIMIZERS = 1024
+_MOST_OPTIMIZERS = 16384
+_MOST_SHARDS = 1024
 
 _hooks: list[Any] = []
 _number: int | None = None
@@ -31,23 +35,77 @@ _seen: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary
 _updating: set[int] = set()
 
 
+class _Round:
+    """The updates since a backward pass."""
+
+    def __init__(self, earlier: "_Round | None" = None) -> None:
+        self.passes = _backward.passes
+        self.updated: set[int] = set()
+        self.repeats = 0
+        self.has_ended_step = False
+        # Far more repeats than any round has had are steps whose gradients come about unseen.
+        self.usual_repeats: int | None = earlier.usual_repeats if earlier else None
+        if earlier and earlier.has_shards():
+            self.usual_repeats = max(earlier.repeats, self.usual_repeats or 0)
+        self.most_repeats = (
+            _MOST_SHARDS if self.usual_repeats is None else 4 * self.usual_repeats + 8
+        )
+
+    def has_shards(self) -> bool:
+        return self.passes > 0 and self.repeats <= self.most_repeats
+
+
+_round = _Round()
+
+
 def _begin(number: int) -> None:
     global _number
     _number = number
-    _native.infer_step(number)
+    if not _frameworks.has_steps(is_after_round=number > 0):
+        _native.infer_step(number)
+
+
+def _prolong_step() -> None:
+    if _number is not None and not _frameworks.prolong_step():
+        _native.infer_step(_number)
+
+
+def _end_round() -> None:
+    _round.has_ended_step = True
+    _begin((_number or 0) + 1)
+
+
+def _is_further_shard(address: int) -> bool:
+    global _round
+    if _round.passes != _backward.passes:
+        _round = _Round(_round)
+    if not _round.has_shards():
+        return False
+    is_repeat = address in _round.updated
+    _round.updated.add(address)
+    _round.repeats += is_repeat or len(_round.updated) > _MOST_OPTIMIZERS
+    return is_repeat and _round.has_shards()
 
 
 def _before_update(optimizer: Optimizer, *_: Any) -> None:
     _updating.add(id(optimizer))
 
 
-def _after_update(optimizer: Optimizer, *_: Any) -> None:
-    global _leader, _replaced
+def _after_update(optimizer: Optimizer, *_: Any, may_be_shard: bool = True) -> None:
     address = id(optimizer)
     # A subclass's step that calls its parent's gets here twice.
     if address not in _updating:
         return
     _updating.discard(address)
+    if not (may_be_shard and _is_further_shard(address)):
+        _take_turn(optimizer, may_be_shard and _round.has_shards() and _round.has_ended_step)
+    elif _round.has_ended_step:
+        _prolong_step()
+
+
+def _take_turn(optimizer: Optimizer, is_step_over: bool) -> None:
+    global _leader, _replaced
+    address = id(optimizer)
     is_new = address not in _seen
     _seen[address] = optimizer
     is_led_by_another = _leader is not None and _leader() not in (None, optimizer)
@@ -65,14 +123,17 @@ def _after_update(optimizer: Optimizer, *_: Any) -> None:
     ):
         _leader, _replaced = weakref.ref(optimizer), _leader if is_new else None
         _followers.clear()
-        _begin((_number or 0) + 1)
+        (_prolong_step if is_step_over else _end_round)()
     else:
         _followers.add(address)
 
 
 def _replay(name: str, optimizer: Optimizer) -> None:
-    if _hooks:
-        (_before_update if name == "updating" else _after_update)(optimizer)
+    """A graph may hold a backward pass of its own, which no hook sees."""
+    if _hooks and name == "updating":
+        _before_update(optimizer)
+    elif _hooks:
+        _after_update(optimizer, may_be_shard=False)
 
 
 class _Assignments(ModuleType):
