@@ -90,9 +90,9 @@ void steps_end(struct writer *writer, struct process_state *process, int64_t ts,
 void steps_take_begin(struct writer *writer, const struct point *point)
 {
     steps_begin(writer, writer->work.stream->process, point->value, point->ts,
-                point->id == STEP_INFERRED ? text_of(INFERRED_STEP_ARGS)
- : point->id == STEP_OF_FRAMEWORK ? text_of(FRAMEWORK_STEP_ARGS)
-                               : batch_args_as_json(writer, point->args));
+                point->id == STEP_INFERRED       ? text_of(INFERRED_STEP_ARGS)
+                : point->id == STEP_OF_FRAMEWORK ? text_of(FRAMEWORK_STEP_ARGS)
+                                                 : batch_args_as_json(writer, point->args));
 }
 
 void steps_take_end(struct writer *writer, const struct point *point)
@@ -113,11 +113,10 @@ void steps_store(struct writer *writer, const struct process_state *process)
 
 void steps_reload(struct writer *writer, struct process_state *process)
 {
-    SQL_ROWS row =
-        SQL_QUERY(&writer->sql,
-                  "SELECT open, step, ts + dur * (NOT open), args"
-                  " FROM steps WHERE process_id = ? ORDER BY ts DESC",
-                  sql_int(process->id));
+    SQL_ROWS row = SQL_QUERY(&writer->sql,
+                             "SELECT open, step, ts + dur * (NOT open), args"
+                             " FROM steps WHERE process_id = ? ORDER BY ts DESC",
+                             sql_int(process->id));
     if (!sql_next(&writer->sql, row))
         return;
     process->step.is_open = sqlite3_column_int(row, 0);

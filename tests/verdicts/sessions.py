@@ -116,6 +116,10 @@ class Thread:
                 self.span(name, dur)
         return self
 
+    def counter(self, name, value):
+        (bits,) = struct.unpack("q", struct.pack("d", value))
+        return self.point("COUNTER", name, value=bits)
+
     def alloc(self, address, size):
         return self.point("ALLOC", "heap", address, size)
 

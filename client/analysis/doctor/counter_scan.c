@@ -10,12 +10,13 @@ struct visit {
     struct hash_map names;
     counter_visitor *take;
     void *context;
+    bool wants_nan;
 };
 
 static void offer(const struct visit *visit, struct counter_sample sample)
 {
     if (hash_map_get(&visit->names, MAP_KEY(sample.name_id, 0)) &&
-        !process_is_host(sample.process_id) && isfinite(sample.value))
+        !process_is_host(sample.process_id) && (visit->wants_nan || isfinite(sample.value)))
         visit->take(visit->context, &sample);
 }
 
@@ -30,15 +31,9 @@ static void offer_openings(const struct visit *visit, struct doctor *doctor,
                                       doctor->selection->from, opening.value->value});
 }
 
-void counters_visit(struct doctor *doctor, struct rows *names, counter_visitor *take, void *context)
+static void scan_counters(struct doctor *doctor, int64_t process_id, struct rows *names,
+                          struct visit visit)
 {
-    counters_visit_process(doctor, 0, names, take, context);
-}
-
-void counters_visit_process(struct doctor *doctor, int64_t process_id, struct rows *names,
-                            counter_visitor *take, void *context)
-{
-    struct visit visit = {HASH_MAP_OF(bool), take, context};
     struct plan_filter filter = PLAN_EVERYTHING;
     filter.process_id = process_id;
     for (size_t count = 0; rows_next(names); count++) {
@@ -59,4 +54,21 @@ void counters_visit_process(struct doctor *doctor, int64_t process_id, struct ro
                                                   event->ts, bits_to_double(event->value)});
     }
     hash_map_free(&visit.names);
+}
+
+void counters_visit(struct doctor *doctor, struct rows *names, counter_visitor *take, void *context)
+{
+    counters_visit_process(doctor, 0, names, take, context);
+}
+
+void counters_visit_process(struct doctor *doctor, int64_t process_id, struct rows *names,
+                            counter_visitor *take, void *context)
+{
+    scan_counters(doctor, process_id, names, (struct visit){HASH_MAP_OF(bool), take, context});
+}
+
+void counters_visit_all(struct doctor *doctor, struct rows *names, counter_visitor *take,
+                        void *context)
+{
+    scan_counters(doctor, 0, names, (struct visit){HASH_MAP_OF(bool), take, context, true});
 }

@@ -20,3 +20,7 @@ void counters_visit(struct doctor *doctor, struct rows *names, counter_visitor *
 /* The same, but it may leave out all processes but one. */
 void counters_visit_process(struct doctor *doctor, int64_t process_id, struct rows *names,
                             counter_visitor *take, void *context);
+
+/* As the first, with NaN and the infinities. */
+void counters_visit_all(struct doctor *doctor, struct rows *names, counter_visitor *take,
+                        void *context);

@@ -71,9 +71,10 @@ struct first_nan {
 
 static bool is_infinite(const struct first_nan *first)
 {
-    return SQL_INT(first->sql, 0,
-                   "SELECT value NOTNULL FROM counters WHERE process_id = ? AND name = ? AND ts = ?",
-                   sql_int(first->process_id), sql_string(first->name), sql_int(first->ts));
+    return SQL_INT(
+        first->sql, 0,
+        "SELECT value NOTNULL FROM counters WHERE process_id = ? AND name = ? AND ts = ?",
+        sql_int(first->process_id), sql_string(first->name), sql_int(first->ts));
 }
 
 static void add_step(struct finding *finding, const struct first_nan *first)

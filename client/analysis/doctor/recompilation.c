@@ -67,7 +67,8 @@ static void add_finding(struct doctor *doctor, const struct rows *row)
                   change->cause);
     append_quoted(text, ", with the failed guard ", row_text(row, "reason"));
     if (row_int(row, "hit_limit"))
-        buffer_append_string(text, ", until it hit the recompile limit and left new cases uncompiled");
+        buffer_append_string(text,
+                             ", until it hit the recompile limit and left new cases uncompiled");
     buffer_append_string(&finding->advice, change->advice);
     finding_add_columns(finding, row, "function");
 }

@@ -19,6 +19,8 @@ RULE(straggler, "stragglers")
 RULE(gpu_idle, "idle GPUs")
 RULE(exposed_communication, "exposed communication")
 
+RULE(nan_loss, "NaN losses")
+RULE(recompilation, "recompilation")
 RULE(memory_growth, "growing memory")
 
 /* What is wrong with the job may explain why samples are missing. */

@@ -76,7 +76,7 @@ def _end_round() -> None:
 
 
 def _is_further_shard(address: int) -> bool:
-    global _round
+    global _round, _number
     if _round.passes != _backward.passes:
         _round = _Round(_round)
     if not _round.has_shards():
@@ -84,6 +84,9 @@ def _is_further_shard(address: int) -> bool:
     is_repeat = address in _round.updated
     _round.updated.add(address)
     _round.repeats += is_repeat or len(_round.updated) > _MOST_OPTIMIZERS
+    if not _round.has_shards() and _number is not None:
+        # Those that were taken for shards were steps too.
+        _number += _round.most_repeats
     return is_repeat and _round.has_shards()
 
 
