@@ -1,45 +1,18 @@
-#include "schema/session/copy.h"
+#include "schema/session/copy_state.h"
 
-#include "schema/rows/chunk_rows.h"
 #include "schema/rows/redacted_rows.h"
 #include "schema/rows/row_conditions.h"
 #include "schema/session/counter_openings.h"
-#include "schema/session/gaps.h"
-#include "schema/session/scan.h"
 #include "schema/session/session_file.h"
-#include "schema/session/waits.h"
 
 #include <errno.h>
 
 #define PAGE_BYTES 4096
-#define MOST_EARLIER_EXCEPTIONS "32" /* of each process */
 
 enum row_kind {
     ROW_NAME,
     ROW_THREAD,
 };
-
-struct copy {
-    struct reader *reader;
-    const struct selection *selection;
-    const struct copy_request *request;
-    struct sql *out;
-    struct chunk_output chunks;
-    struct plan plans[EVENT_KIND_END];
-    size_t chunks_done;
-    size_t chunk_count;
-    struct hash_map copied; /* names and threads */
-    struct hash_map stats;
-    struct minutes outline_minutes;
-    struct event_list list;
-    struct gap *gaps;
-    size_t gap_count;
-};
-
-static bool is_going_well(const struct copy *copy)
-{
-    return !copy->out->error && !copy->reader->sql.error;
-}
 
 /* ---- Plain rows ---- */
 
@@ -79,7 +52,7 @@ static void copy_name(struct copy *copy, int64_t id)
             sql_int(id), sql_text(name->category), sql_text(name->text));
 }
 
-static void copy_thread(struct copy *copy, int64_t id)
+void copy_thread(struct copy *copy, int64_t id)
 {
     if (is_new(copy, ROW_THREAD, id))
         COPY_ROWS(
@@ -98,15 +71,15 @@ static void copy_gpus(struct copy *copy, int64_t id)
               "SELECT * FROM main.gpus WHERE iif(?1 = 0, is_sampled, gpu_id = ?1)", sql_int(id));
 }
 
-static bool has_process(struct copy *copy, int64_t process_id)
+bool copy_has_process(struct copy *copy, int64_t process_id)
 {
     return SQL_INT(copy->out, 0, "SELECT 1 FROM processes WHERE process_id = ?",
                    sql_int(process_id));
 }
 
-static void copy_process(struct copy *copy, int64_t id)
+void copy_process(struct copy *copy, int64_t id)
 {
-    if (id == 0 || has_process(copy, id))
+    if (id == 0 || copy_has_process(copy, id))
         return;
     const struct selection *window = copy->selection;
     COPY_ROWS(copy,
@@ -163,12 +136,7 @@ static void copy_the_living(struct copy *copy)
                copy_thread);
 }
 
-enum {
-    ERROR_PROCESS_COLUMN = 7,
-    ERROR_THREAD_COLUMN = 8,
-};
-
-static void copy_error(struct copy *copy, sqlite3_stmt *row)
+void copy_error(struct copy *copy, sqlite3_stmt *row)
 {
     insert_row(copy, SQL_QUERY(copy->out, "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"),
                row);
@@ -186,27 +154,10 @@ static void copy_errors(struct copy *copy)
     }
 }
 
-/* Of the processes that the copy has by now. */
-static void copy_earlier_exceptions(struct copy *copy)
-{
-    SQL_ROWS rows = SQL_QUERY(
-        &copy->reader->sql,
-        "SELECT * FROM main.errors WHERE rowid IN (SELECT id FROM (SELECT rowid AS id, row_number()"
-        " OVER (PARTITION BY process_id ORDER BY ts DESC) AS place FROM main.errors WHERE ts < ?"
-        " AND " IS_UNCAUGHT ") WHERE place <= " MOST_EARLIER_EXCEPTIONS ")",
-        sql_int(copy->selection->from));
-    while (!copy->out->error && sql_next(&copy->reader->sql, rows)) {
-        if (!has_process(copy, sqlite3_column_int64(rows, ERROR_PROCESS_COLUMN)))
-            continue;
-        copy_thread(copy, sqlite3_column_int64(rows, ERROR_THREAD_COLUMN));
-        copy_error(copy, rows);
-    }
-}
-
 static void copy_outline_statistics(struct copy *copy)
 {
     for (int64_t minute = copy->outline_minutes.from;
-         is_going_well(copy) &&
+         copy_is_going_well(copy) &&
          (minute = SQL_INT(&copy->reader->sql, INT64_MAX,
                            "SELECT min(bucket_ts) FROM main.name_stats WHERE bucket_ts >= ?",
                            sql_int(minute))) < copy->outline_minutes.to;
@@ -216,7 +167,7 @@ static void copy_outline_statistics(struct copy *copy)
                       sql_int(minute));
         while (!copy->out->error && sql_next(&copy->reader->sql, rows)) {
             int64_t process_id = sqlite3_column_int64(rows, 2);
-            if (!has_process(copy, process_id) ||
+            if (!copy_has_process(copy, process_id) ||
                 !minutes_hold(reader_outline_minutes(copy->reader, copy->selection, process_id),
                               minute))
                 continue;
@@ -311,7 +262,7 @@ static void store_meta(struct copy *copy, const struct session_summary *source)
 
 /* ---- Events ---- */
 
-static void write_list(struct copy *copy, const struct chunk_track *track)
+void copy_write_list(struct copy *copy, const struct chunk_track *track)
 {
     struct event_list *list = &copy->list;
     if (list->count == 0)
@@ -361,10 +312,10 @@ static void take_chunk(struct copy *copy, const struct loaded_chunk *chunk)
     }
 }
 
-static void copy_events(struct copy *copy, const struct plan *plan)
+void copy_events(struct copy *copy, const struct plan *plan)
 {
     const struct copy_request *request = copy->request;
-    for (size_t index = 0; index < plan->count && is_going_well(copy); index++) {
+    for (size_t index = 0; index < plan->count && copy_is_going_well(copy); index++) {
         const struct chunk_ref *ref = &plan->chunks[index];
         CLEANUP(loaded_chunk_release)
         struct loaded_chunk *chunk = plan_load(copy->reader, plan, index, false);
@@ -374,7 +325,8 @@ static void copy_events(struct copy *copy, const struct plan *plan)
         if (ends_process || ref[1].thread_id != ref->thread_id ||
             copy->list.count >= SMALL_CHUNK_EVENTS || chunk_is_full(&copy->list) ||
             ref[1].events >= CHUNK_EVENTS / 2)
-            write_list(copy, &(struct chunk_track){ref->process_id, ref->thread_id, plan->kind, 0});
+            copy_write_list(copy,
+                            &(struct chunk_track){ref->process_id, ref->thread_id, plan->kind, 0});
         if (ends_process || copy->stats.count > 64 * KIB)
             span_stats_store(copy->out, ref->process_id, &copy->stats);
         if (request->should_go_on &&
@@ -393,68 +345,6 @@ static void copy_openings(struct copy *copy)
                 sql_int((int64_t)opening.key.second), sql_int((int64_t)opening.key.first),
                 sql_int(opening.value->ts), sql_real(opening.value->value));
     }
-}
-
-/* ---- From outside the window ---- */
-
-static void take_dumps_beside(void *context, int64_t process_id, const struct event_list *dumps)
-{
-    struct copy *copy = context;
-    struct time_range later = copy->request->later_dumps;
-    for (const struct event *dump = dumps->events; dump < dumps->events + dumps->count; dump++) {
-        if (dump->ts >= MAX(later.from, copy->selection->to) && dump->ts < later.to)
-            continue;
-        sql_check_memory(copy->out, event_list_copy(&copy->list, dumps, dump));
-        copy_thread(copy, dump->thread_id);
-    }
-    write_list(copy, &(struct chunk_track){process_id, 0, EVENT_STACK_DUMP, 0});
-}
-
-static void copy_part(struct copy *copy, const struct selection *part, enum event_kind kind)
-{
-    const struct selection *window = copy->selection;
-    CLEANUP(plan_free) struct plan plan = {0};
-    plan_make_at_once(copy->reader, part, kind, 0, &plan);
-    copy->chunk_count += plan.count;
-    copy->selection = part;
-    copy_events(copy, &plan);
-    copy->selection = window;
-}
-
-static void copy_last_moment(struct copy *copy, int64_t process_id)
-{
-    struct reader *reader = copy->reader;
-    int64_t last_ts = SQL_INT(
-        &reader->sql, 0, "SELECT last_ts FROM main.processes WHERE process_id = ? AND end_ts < ?",
-        sql_int(process_id), sql_int(copy->selection->from));
-    if (last_ts == 0 || !selection_has_process(copy->selection, process_id))
-        return;
-    copy_process(copy, process_id);
-    CLEANUP(hash_map_free) struct hash_map only = HASH_MAP_OF(bool);
-    selection_add_process(reader, &only, process_id);
-    struct selection end = {last_ts - 1, last_ts + 1, .processes = &only};
-    copy_part(copy, &end, EVENT_SPAN);
-    end.from = last_ts - OLDEST_LAST_SAMPLE;
-    copy_part(copy, &end, EVENT_SAMPLES);
-    copy_part(copy, &end, EVENT_STACK_DUMP);
-    waits_find_beside(reader, &end, take_dumps_beside, copy);
-}
-
-static void copy_from_outside(struct copy *copy)
-{
-    const struct copy_request *request = copy->request;
-    waits_find_beside(copy->reader, copy->selection, take_dumps_beside, copy);
-    struct selection later =
-        selection_at(copy->selection, MAX(request->later_dumps.from, copy->selection->to),
-                     request->later_dumps.to);
-    if (later.from < later.to)
-        copy_part(copy, &later, EVENT_STACK_DUMP);
-    size_t position = 0;
-    for (struct map_key key; request->ended_ones && is_going_well(copy) &&
-                             hash_map_next(request->ended_ones, &position, &key);)
-        copy_last_moment(copy, (int64_t)key.first);
-    if (request->has_earlier_exceptions)
-        copy_earlier_exceptions(copy);
 }
 
 /* ---- The whole ---- */
