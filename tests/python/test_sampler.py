@@ -10,92 +10,9 @@ import struct
 import subprocess
 import textwrap
 import time
-from collections import Counter
 
 import pytest
-
-MS = 1_000_000
-ONE_CPU = ("taskset", "-c", min(os.sched_getaffinity(0)))
-
-PRELUDE = """
-import ctypes, os, sys, threading, time
-def spin(seconds):
-    end = time.monotonic() + seconds
-    while time.monotonic() < end: pass
-def until_told():
-    return sys.stdin.readline()
-def sender_sleeps():
-    tasks = [f"/proc/self/task/{tid}" for tid in os.listdir("/proc/self/task")]
-    sender, = (task for task in tasks if "sender" in open(task + "/comm").read())
-    return int(open(sender + "/status").read().split("voluntary_ctxt_switches:")[1].split()[0])
-"""
-
-
-class Job:
-    """A script under `profctl run`, which ends when its input does."""
-
-    def __init__(self, box, script, rate, under, env):
-        self.box = box
-        name = box.write(PRELUDE + "print(os.getpid(), flush=True)\n" + textwrap.dedent(script))
-        words = "run", "-s", "s", "--sample-rate", rate, "--", *under, box.python, name
-        self.process = subprocess.Popen(
-            [str(word) for word in (box.programs / "profctl", *words)],
-            cwd=box.folder,
-            env=box.env | env,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        self.pid = int(self.process.stdout.readline())
-
-    def count(self, condition="1"):
-        return self.box.column(f"SELECT count(*) FROM stack_samples WHERE {condition}")[0]
-
-    def wait_for(self, condition, count=1):
-        self.box.wait_until(lambda: self.count(condition) >= count)
-
-    def tell(self):
-        self.process.stdin.write("\n")
-        self.process.stdin.flush()
-
-    def finish(self):
-        output, self.errors = self.process.communicate(timeout=120)
-        return output
-
-
-@pytest.fixture
-def start(box):
-    jobs = []
-
-    def start_job(script, rate=100, under=(), env=None):
-        if not box.daemon:
-            box.start_daemon()
-        jobs.append(Job(box, script, rate, under, env or {}))
-        return jobs[-1]
-
-    yield start_job
-    for job in jobs:
-        if job.process.poll() is None:
-            os.kill(job.pid, signal.SIGKILL)
-            job.process.wait()
-
-
-def shares(box, column, condition="1"):
-    rows = box.query(f"SELECT {column}, sum(dur) FROM stack_samples WHERE {condition} GROUP BY 1")
-    total = sum(time for _, time in rows)
-    return Counter({key: time / total for key, time in rows})
-
-
-def missed(box):
-    sql = "SELECT ifnull(sum(events), 0) FROM losses WHERE reason LIKE '%missed%'"
-    return box.column(sql)[0]
-
-
-def longest_gap(box, condition):
-    sql = f"""SELECT max(gap) FROM (SELECT ts - lag(ts + dur) OVER (ORDER BY ts) AS gap
-              FROM stack_samples WHERE {condition})"""
-    return box.column(sql)[0]
+from sampled_jobs import MS, PRELUDE, longest_gap, missed
 
 
 def test_each_thread_has_its_state_and_system_call(box, start):
@@ -118,6 +35,26 @@ def test_each_thread_has_its_state_and_system_call(box, start):
     job.finish()
     assert job.count("state = 'waiting_for_gil' AND holds_gil") == 0
     assert job.count("state <> 'blocked' AND system_call IS NOT NULL") == 0
+
+
+@pytest.mark.slow
+def test_a_generator_and_a_collection_are_known_to_the_account(box, start):
+    job = start("""
+        import gc, profd
+        def arbitrary():
+            while True:
+                spin(0.02)
+                yield
+        def tidy(): gc.collect()
+        gc.callbacks.clear()  # so that no span tells of it
+        heap = [[] for _ in range(300_000)]
+        for step, _ in enumerate(arbitrary()):
+            profd.step(step)
+            tidy()
+    """)
+    job.wait_for("function = '(garbage collection)' AND user_function = 'tidy'", 20)
+    parts = {"input", "garbage_collection"}
+    box.wait_until(lambda: parts <= set(box.column("SELECT part FROM account")))
 
 
 @pytest.mark.slow
@@ -514,85 +451,6 @@ def test_a_daemon_from_before_stacks_gets_none_and_is_named_as_the_cause(box):
             job.stdin.write(b"\n")
             receive(link, b"last")
     assert b"conspicuous" not in received
-
-
-# ---- Shares, which take seconds to settle ----
-
-STEPS = """
-    from collections import Counter
-    def short(end):
-        while time.monotonic() < end: pass
-    def long(end):
-        while time.monotonic() < end: pass
-    def rest(end): time.sleep(max(0, end - time.monotonic()))
-    until_told()
-    truth = Counter()
-    end = began = time.monotonic()
-    while end < began + 12:
-        for function, share in (short, 0.2), (long, 0.5), (rest, 0.3):
-            end += share * STEP
-            start = time.monotonic()
-            function(end)
-            truth[function.__name__] += time.monotonic() - start
-    print({name: seconds / truth.total() for name, seconds in truth.items()})
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("under", [(), ONE_CPU], ids=["free", "on the sampler's CPU"])
-@pytest.mark.parametrize("step", [0.04, 0.031], ids=["in step", "out of step"])
-def test_shares_are_those_that_the_job_measures(box, start, under, step):
-    job = start(STEPS.replace("STEP", str(step)), 25, under)
-    job.wait_for("function = 'until_told'")
-    truth = eval(job.finish())
-    found = shares(box, "function", "function IN ('short', 'long', 'rest')")
-    assert found == pytest.approx(truth, abs=0.08)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("neighbours", [0, 3])
-def test_the_wait_for_a_cpu_has_its_true_share(box, start, neighbours):
-    spinning = [*map(str, ONE_CPU), "sh", "-c", "while :; do :; done"]
-    others = [subprocess.Popen(spinning) for _ in range(neighbours)]
-    try:
-        script = "until_told(); cpu = time.thread_time(); spin(5); print(time.thread_time() - cpu)"
-        job = start(script, under=ONE_CPU)
-        job.wait_for("function = 'until_told'")
-        truth = float(job.finish()) / 5
-    finally:
-        for other in others:
-            other.kill()
-            other.wait()
-    found = shares(box, "state", "function = 'spin'")
-    assert set(found) <= {"on_cpu", "waiting_for_cpu"}
-    assert found["on_cpu"] == pytest.approx(truth, abs=0.08)
-
-
-@pytest.mark.slow
-def test_a_wait_for_the_gil_keeps_its_holder_on_a_busy_cpu(box, start):
-    spinning = [*map(str, ONE_CPU), "sh", "-c", "while :; do :; done"]
-    others = [subprocess.Popen(spinning) for _ in range(6)]
-    script = """
-        def hog(): ready.wait(); ctypes.PyDLL(None).sleep(3)
-        def waiter():
-            ready.set()
-            while holder.is_alive(): pass
-        ready = threading.Event()
-        holder = threading.Thread(target=hog)
-        holder.start()
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # it takes no CPU as it wakes
-        waiter()
-    """
-    try:
-        start(script, under=ONE_CPU).finish()
-    finally:
-        for other in others:
-            other.kill()
-            other.wait()
-    held = "SELECT {} FROM stack_samples WHERE function = 'hog' AND holds_gil"
-    [(holder, first, last)] = box.query(held.format("tid, min(ts), max(ts)"))
-    waiting = f"stack LIKE '%waiter%' AND ts BETWEEN {first} AND {last}"
-    assert shares(box, "gil_holder", waiting)[holder] > 0.9
 
 
 @pytest.mark.slow
