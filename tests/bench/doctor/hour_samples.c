@@ -1,4 +1,4 @@
-/* The stacks of a rank's three threads: its loop, one that pins memory, and one that writes logs. */
+/* The stacks of a rank's three threads: its loop, one that pins memory and one that logs. */
 #include "tests/bench/doctor/hour.h"
 
 #include <stdlib.h>
@@ -53,7 +53,8 @@ static const struct place parts[PART_COUNT] = {
                       {"after_step", OWN "hooks.py", 40},
                       {"refresh_mixture", OWN "hooks.py", 17}}},
     [PART_INPUT] = {"futex",
-                    {{"_BaseDataLoaderIter.__next__", PACKAGES "torch/utils/data/dataloader.py", 741},
+                    {{"_BaseDataLoaderIter.__next__", PACKAGES "torch/utils/data/dataloader.py",
+                      741},
                      {"Queue.get", STANDARD "queue.py", 180},
                      {"Condition.wait", STANDARD "threading.py", 331}}},
     [PART_FORWARD] = {NULL,

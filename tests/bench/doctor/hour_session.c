@@ -98,7 +98,7 @@ static void add_counters(int64_t time)
                             {"disk read bytes/s", near(2e7, 1 << 20)}};
     writer_add_samples(writer, NULL, time, host, COUNT_OF(host));
     for (int rank = 0; rank < RANKS; rank++) {
-        struct sample own[] = {{"cpu %", near(96, 12)},   {"memory bytes", near(4e9, 1 << 22)},
+        struct sample own[] = {{"cpu %", near(96, 12)},    {"memory bytes", near(4e9, 1 << 22)},
                                {"cpu wait %", near(0, 2)}, {"threads", 9},
                                {"cpus allowed", 32},       {"first cpu allowed", 0}};
         writer_add_samples(writer, &streams[rank].source, time, own, COUNT_OF(own));

@@ -45,7 +45,7 @@ def is_in(where: dict[str, Any], place: Place) -> bool:
 
 
 def judge_fault(case: Case, places: list[Place], output: str) -> Verdict:
-    first = next(iter(json.loads(output)), {"cause": None, "where": {}})
+    first: dict[str, Any] = next(iter(json.loads(output)), {"cause": None, "where": {}})
     where = first["where"]
     found = [place for place in places if is_in(where, place)]
     is_named = (

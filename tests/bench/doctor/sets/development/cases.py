@@ -56,7 +56,7 @@ HOST = [
     ),
     Case(
         "too-many-workers",
-        "images.py --pictures 1920 --workers 6 --blurs 40",
+        "images.py --pictures 1280 --workers 6 --blurs 100",
         causes="too_few_cpus",
         conditions=(OnCpus(1),),
     ),
@@ -240,7 +240,7 @@ HEALTHY = [
     Case("healthy-steady", "regression.py nothing 300"),
     Case("healthy-scheduled", "classifier.py --steps 260 --eval-every 120 --save-every 120"),
     Case("healthy-generator", "text_stream.py memory 200"),
-    Case("healthy-persistent-workers", "images.py --epochs 8 --open-seconds 0.6 --persistent"),
+    Case("healthy-persistent-workers", "images.py --epochs 6 --open-seconds 0.6 --persistent"),
     Case("healthy-compiled", "compiled.py padded 200"),
     Case("healthy-window", "recurrent.py 1024"),
     Case("healthy-one-item", "tagger.py at-once 700"),

@@ -65,7 +65,7 @@ def train(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--pictures", type=int, default=640)
-    parser.add_argument("--size", type=int, default=24)
+    parser.add_argument("--size", type=int, default=32)
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--persistent", action="store_true")
