@@ -5,19 +5,26 @@
 #include <stdio.h>
 
 enum {
-    MOST_THREADS = 1024
+    MOST_THREADS = 1024,
+
+    /* A program that pins itself leaves its earlier threads, such as libprofd's, free. So the CPUs
+     * of one that has run for less than one part in so many of the main thread's time do not count.
+     */
+    IDLE_PART = 20,
 };
 
-static void add_wait(struct usage *usage, struct buffer *contents, pid_t pid, pid_t tid)
+/* Gives the time for which the thread has run. */
+static uint64_t add_wait(struct usage *usage, struct buffer *contents, pid_t pid, pid_t tid)
 {
     const char *line = procfs_read(contents, 128, "/proc/%d/task/%d/schedstat", pid, tid);
     const char *second_field = strchr(line, ' ');
     if (!second_field)
-        return;
+        return 0;
     uint64_t wait = strtoull(second_field, NULL, 10);
     usage_set(usage, USAGE_CPU_WAIT, usage->values[USAGE_CPU_WAIT] + wait);
     if (tid == pid)
         usage_set(usage, USAGE_MAIN_THREAD_WAIT, wait);
+    return strtoull(line, NULL, 10);
 }
 
 static void read_threads(struct usage *usage, pid_t pid)
@@ -29,14 +36,17 @@ static void read_threads(struct usage *usage, pid_t pid)
         return;
     AUTO_BUFFER scratch = {0};
     cpu_set_t allowed = {0};
+    uint64_t of_main = 0;
     const struct dirent *entry = NULL;
     for (size_t count = 0; count < MOST_THREADS && (entry = readdir(threads)); count++) {
         pid_t tid = (pid_t)strtol(entry->d_name, NULL, 10);
         cpu_set_t own;
         if (tid <= 0 || sched_getaffinity(tid, sizeof own, &own) < 0)
             continue;
-        CPU_OR(&allowed, &allowed, &own);
-        add_wait(usage, &scratch, pid, tid);
+        uint64_t run_time = add_wait(usage, &scratch, pid, tid);
+        of_main = tid == pid ? run_time : of_main;
+        if (run_time >= of_main / IDLE_PART)
+            CPU_OR(&allowed, &allowed, &own);
     }
     closedir(threads);
     if (CPU_COUNT(&allowed) == 0)

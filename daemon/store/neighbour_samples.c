@@ -3,7 +3,7 @@
 #include "common/utf8.h"
 #include "daemon/host/host_clock.h"
 #include "daemon/store/state.h"
-#include "schema/rows/neighbour_names.h"
+#include "schema/rows/usage_counters.h"
 
 #include <math.h>
 #include <stdio.h>

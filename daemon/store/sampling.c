@@ -3,6 +3,7 @@
 #include "daemon/host/host_clock.h"
 #include "daemon/host/nvml.h"
 #include "daemon/store/state.h"
+#include "schema/rows/usage_counters.h"
 
 #include <math.h>
 
@@ -25,30 +26,30 @@ static const struct {
     double per_nanosecond; /* the factor for a rate; 0 for a level */
     unsigned traits;
 } counters[USAGE_COUNT] = {
-    [USAGE_CPU] = {"cpu %", 100, BRISK},
-    [USAGE_MEMORY] = {"memory bytes", 0},
+    [USAGE_CPU] = {COUNTER_CPU, 100, BRISK},
+    [USAGE_MEMORY] = {COUNTER_MEMORY, 0},
     [USAGE_THREADS] = {"threads", 0},
-    [USAGE_DISK_READ] = {"disk read bytes/s", 1e9},
-    [USAGE_DISK_WRITTEN] = {"disk written bytes/s", 1e9},
+    [USAGE_DISK_READ] = {COUNTER_DISK_READ, 1e9},
+    [USAGE_DISK_WRITTEN] = {COUNTER_DISK_WRITTEN, 1e9},
     [USAGE_NETWORK_RECEIVED] = {"network received bytes/s", 1e9},
     [USAGE_NETWORK_SENT] = {"network sent bytes/s", 1e9},
     [USAGE_CPU_STALL] = {"cpu pressure %", 100},
-    [USAGE_MEMORY_STALL] = {"memory pressure %", 100},
+    [USAGE_MEMORY_STALL] = {COUNTER_MEMORY_PRESSURE, 100},
     [USAGE_IO_STALL] = {"io pressure %", 100},
-    [USAGE_CPU_WAIT] = {"cpu wait %", 100, BRISK},
-    [USAGE_CPUS] = {"cpus allowed", 0, BRISK},
-    [USAGE_FIRST_CPU] = {"first cpu allowed", 0, BRISK},
-    [USAGE_MAIN_THREAD_WAIT] = {"main thread cpu wait %", 100, BRISK},
-    [USAGE_THROTTLED] = {"cpu throttled %", 100, BRISK},
-    [USAGE_CPU_QUOTA] = {"cpu quota %", 0, BRISK | RARE},
-    [USAGE_READ_LIMIT] = {"disk read limit bytes/s", 0, BRISK | RARE},
-    [USAGE_WRITE_LIMIT] = {"disk write limit bytes/s", 0, BRISK | RARE},
-    [USAGE_MAJOR_FAULTS] = {"major faults/s", 1e9, BRISK},
-    [USAGE_SWAP] = {"swap bytes", 0, BRISK | RARE},
-    [USAGE_SWAPPED_IN] = {"swap in bytes/s", 1e9},
+    [USAGE_CPU_WAIT] = {COUNTER_CPU_WAIT, 100, BRISK},
+    [USAGE_CPUS] = {COUNTER_CPUS, 0, BRISK},
+    [USAGE_FIRST_CPU] = {COUNTER_FIRST_CPU, 0, BRISK},
+    [USAGE_MAIN_THREAD_WAIT] = {COUNTER_MAIN_THREAD_WAIT, 100, BRISK},
+    [USAGE_THROTTLED] = {COUNTER_THROTTLED, 100, BRISK},
+    [USAGE_CPU_QUOTA] = {COUNTER_CPU_QUOTA, 0, BRISK | RARE},
+    [USAGE_READ_LIMIT] = {COUNTER_READ_LIMIT, 0, BRISK | RARE},
+    [USAGE_WRITE_LIMIT] = {COUNTER_WRITE_LIMIT, 0, BRISK | RARE},
+    [USAGE_MAJOR_FAULTS] = {COUNTER_MAJOR_FAULTS, 1e9, BRISK},
+    [USAGE_SWAP] = {COUNTER_SWAP, 0, BRISK | RARE},
+    [USAGE_SWAPPED_IN] = {COUNTER_SWAPPED_IN, 1e9},
     [USAGE_SWAPPED_OUT] = {"swap out bytes/s", 1e9},
     [USAGE_DISK_REQUESTS] = {"disk requests/s", 1e9},
-    [USAGE_DISK_WAIT] = {"disk latency us", 1e3}, /* by request, and not by time */
+    [USAGE_DISK_WAIT] = {COUNTER_DISK_LATENCY, 1e3}, /* by request, and not by time */
 };
 
 /* Whole numbers take a fraction of the room. NaN if there is nothing to say, as of a total that

@@ -243,9 +243,11 @@ class Process(Thread):
         self.modules.append({"path": path, "build_id": build_id} | place)
         return self
 
-    def sample(self, name, value):
+    def sample(self, name, value, of_host=False):
         """One of the counters that the daemon measures."""
-        self.samples.append((self.now, value, name.encode()))
+        self.samples.append(
+            ("host-sample" if of_host else "sample", self.now, value, name.encode())
+        )
         return self
 
     def lose(self, reason, events, dur=0):
@@ -306,7 +308,7 @@ class Process(Thread):
         """What follows its hello, for write_session."""
         last = self.last_time() if self.ending else stop
         until = last if self.frozen_at is None else self.frozen_at
-        yield from (("sample", *sample) for sample in self.samples)
+        yield from self.samples
         yield "batch", 0, 0, self.batch(0 if self.stacks else until)
         yield from (("batch", 0, 0, batch) for batch in self.stack_batches())
         if self.stacks:

@@ -2,6 +2,7 @@
  * with the daemon's writer. sessions.py gives it the orders, each a line `VERB PROCESS TIME NUMBER
  * SIZE` and then that many bytes. */
 #include "common/clock.h"
+#include "common/text.h"
 #include "proto/wire/batch_check.h"
 #include "proto/wire/wire_limits.h"
 #include "schema/writer/writer.h"
@@ -71,9 +72,9 @@ static void obey(const struct order *order)
         add_stream(order);
     else if (strcmp(order->verb, "batch") == 0)
         add_batch(order);
-    else if (strcmp(order->verb, "sample") == 0)
-        writer_add_samples(writer, order->source, order->time,
-                           &(struct sample){order->bytes, (double)order->number}, 1);
+    else if (ends_with(order->verb, "sample"))
+        writer_add_samples(writer, starts_with(order->verb, "host") ? NULL : order->source,
+                           order->time, &(struct sample){order->bytes, (double)order->number}, 1);
     else if (strcmp(order->verb, "advance") == 0)
         writer_advance(writer, order->time);
     else if (strcmp(order->verb, "exit") == 0)

@@ -75,6 +75,7 @@ static void list_ledgers(struct account *account)
             {sqlite3_column_int64(row, 4), sqlite3_column_int64(row, 5)},
             .has_start = sqlite3_column_int(row, 6),
             .has_end = sqlite3_column_int(row, 7)};
+        ledger.is_main_thread = ledger.thread_id == sqlite3_column_int64(row, 8);
         if (selection_has_process(books->selection, process_id))
             books_check(account,
                         ARRAY_PUSH(account->ledgers, account->capacity, account->count, ledger));
@@ -142,6 +143,7 @@ void account_find_on_terms(struct account *account, struct reader *reader,
         ledger_sum_entries(account, ledger);
         ledger_let_go(account, ledger);
     }
+    account_correct_cpu_waits(account);
     account_find_rank_waits(account);
 }
 

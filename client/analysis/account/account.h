@@ -111,6 +111,8 @@ struct ledger {
     int64_t period;              /* of its samples; 0 if it comes from spans */
     struct time_range estimated; /* from spans, of which only `read_time` was read */
     int64_t read_time;
+    int64_t storage_time; /* for which samples show it waiting for storage, in whatever part */
+    bool is_main_thread;
 
     struct ledger_entry *entries; /* the longest first */
     size_t entry_count;

@@ -128,6 +128,11 @@ char *span_name_copy(struct account *account, int64_t name_id);
 /* Corrects the ledger's larger sites by the spans at a few of their moments. */
 void ledger_probe(struct account *account, const struct ledger *ledger);
 
+/* ---- cpu_waits.c ---- */
+
+/* Once all ledgers have their entries. */
+void account_correct_cpu_waits(struct account *account);
+
 /* ---- rank_waits.c ---- */
 
 /* Gives the ledgers their rounds, and takes the waiting for other ranks out of communication. */

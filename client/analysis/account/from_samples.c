@@ -20,6 +20,7 @@ struct reading {
     int64_t detail_ts;
     int64_t seen_until;
     int64_t seen_time;
+    int64_t storage_time;
     struct string_table stacks;
     struct hash_map numbers;
     struct sight *sights;
@@ -100,6 +101,7 @@ static void take_run(struct reading *reading, const struct sample_run *run)
         return;
     bool is_first = reading->seen_time == 0 && reading->ledger->has_start;
     reading->seen_time += run->weight;
+    reading->storage_time += run->waits_for_storage ? run->weight : 0;
     reading->ledger->period = MAX(reading->ledger->period, run->period);
     if (run->is_summary) {
         sight.is_before_training = run->ts + run->dur <= reading->training_start;
@@ -175,6 +177,7 @@ bool ledger_read_samples(struct account *account, struct ledger *ledger,
         ledger->period = 0;
         return false;
     }
+    ledger->storage_time = reading.storage_time;
     find_sites(&reading);
     for (size_t index = 0; index < ledger->charge_count; index++)
         ledger->charges[index].site = reading.sights[ledger->charges[index].site].site;

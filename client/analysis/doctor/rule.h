@@ -24,6 +24,7 @@ struct doctor {
 void doctor_note_check(struct doctor *doctor, const char *subject, const char *obstacle);
 
 #define NO_GPU_WORK "no GPU work was recorded"
+#define NO_PROCESS_COUNTERS "the daemon did not sample the processes"
 
 /* If so, that becomes the rule's obstacle. */
 bool doctor_lacks_steps(struct doctor *doctor);

@@ -10,7 +10,10 @@ RULE(hang, "stuck spans")
 RULE(stall, "stalls")
 RULE(aftermath, "failures that follow from another")
 
-RULE(oversubscription, "too few CPUs")
+/* A slow loop is not blamed for what its host does to it. */
+RULE(cpu_starvation, "too few CPUs, noisy neighbours")
+RULE(slow_storage, "slow storage")
+RULE(swapping, "swapping")
 
 RULE(slow_loop, "waits for input, checkpoints, evaluation, logging, garbage collection")
 RULE(slow_step, NULL) /* what that leaves of processes without stack samples */
