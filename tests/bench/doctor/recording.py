@@ -111,8 +111,17 @@ class Recorder:
             shutil.move(self.profd.file(case.name), kept)
 
 
-def record_all(profd: Profd, python: Path, cases: list[Case], kept: Path) -> Iterator[Case]:
+def passing_copy(profd: Profd) -> Profd:
+    """Were the jobs to load the build's own libraries, the doctor would report them as replaced in
+    every kept session after the next `make`."""
+    for part in "bin", "lib":
+        shutil.copytree(profd.build / part, profd.scratch / "build" / part, symlinks=True)
+    return Profd(profd.scratch / "build", profd.scratch)
+
+
+def record_all(built: Profd, python: Path, cases: list[Case], kept: Path) -> Iterator[Case]:
     """Gives each case once it is recorded. Only jobs that hang share the machine."""
+    profd = passing_copy(built)
     recorder = Recorder(profd, python, kept)
     plain = [case for case in cases if not case.expires]
     with profd.daemon():
