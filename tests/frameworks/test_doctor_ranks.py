@@ -100,9 +100,10 @@ def test_a_hang_in_an_open_step_is_found_and_its_workers_are_not_blamed(box, lau
     job.wait()
     os.kill(worker, signal.SIGTERM)
     box.wait_until(lambda: box.query("SELECT 1 FROM deaths", "recent"))
-    hang, death = (each for each in table(box, "doctor") if each["fatal"])
+    (hang,) = (each for each in table(box, "doctor") if each["fatal"])
     assert (hang["kind"], hang["evidence"]["step"]) == ("hang", 31)
-    assert (death["evidence"]["pid"], death["evidence"]["exit_signal"]) == (job.pid, signal.SIGTERM)
+    assert (hang["cause"], hang["where"]["line"]) == ("sleep", 15)
+    assert [stop["pid"] for stop in hang["evidence"]["followers"]] == [job.pid]
 
 
 @pytest.mark.slow

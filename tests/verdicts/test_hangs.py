@@ -176,8 +176,8 @@ def test_a_stall_is_found_after_the_job_is_killed(session):
     for case, job in jobs.items():
         job.kill({"in a step": SIGTERM, "in a frame": SIGINT}.get(case, SIGKILL))
     assert set(pick(hangs(session), "pid")) == {jobs[case].pid for case in SICK}
-    first, second = session.doctor("--job", "in a step")
-    assert (first["kind"], second["evidence"]["exit_signal"]) == ("hang", SIGTERM)
+    (finding,) = session.doctor("--job", "in a step")
+    assert f"signal {SIGTERM:d}" in finding["evidence"]["followers"][0]["summary"]
 
 
 def test_a_pause_that_the_job_has_come_through_before_is_given_twice_the_time(session):

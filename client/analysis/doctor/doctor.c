@@ -76,6 +76,8 @@ static void cut_to_session(struct time_range *window, const struct session_summa
 static void find_rank(struct sql *sql, struct finding *finding)
 {
     struct where *where = &finding->where;
+    if (where->has_rank)
+        return;
     int64_t process_id = where->process_id ? where->process_id : finding->fatal.process_id;
     where->rank = SQL_INT(sql, NO_LABEL,
                           "SELECT rank FROM main.processes WHERE process_id = ? AND rank NOTNULL",

@@ -42,7 +42,7 @@ struct where {
     struct buffer file;
     int64_t line;
     int64_t process_id;
-    bool has_rank; /* these two are set last, from the process */
+    bool has_rank; /* these two are set last, from the process, unless a rule has set them */
     int64_t rank;
 };
 

@@ -35,13 +35,19 @@ static bool ended_well(struct sql *sql, struct rows *span, const struct usual_ti
                     sql_int(row_int(span, "process_id")), sql_int(row_int(span, "ts")));
 }
 
-/* A span that ended before its process did is no hang if the process went on to another like it. */
+/* A span that ended before its process did is no hang if the process went on to another like it,
+ * or from a rendezvous to a collective. */
 static bool went_on(struct sql *sql, struct rows *span)
 {
-    return SQL_INT(
-        sql, 0, "SELECT 1 FROM spans WHERE process_id = ? AND name = ? AND ts >= ? AND tid = ?",
-        sql_int(row_int(span, "process_id")), sql_string(row_text(span, "name")),
-        sql_int(row_int(span, "ts") + row_int(span, "open_dur")), sql_int(row_int(span, "tid")));
+    int64_t end = row_int(span, "ts") + row_int(span, "open_dur");
+    if (row_int(span, "has_ended") && strcmp(row_text(span, "name"), RENDEZVOUS_SPAN) == 0 &&
+        SQL_INT(sql, 0, "SELECT 1 FROM collectives WHERE process_id = ? AND ts >= ?",
+                sql_int(row_int(span, "process_id")), sql_int(end)))
+        return true;
+    return SQL_INT(sql, 0,
+                   "SELECT 1 FROM spans WHERE process_id = ? AND name = ? AND ts >= ? AND tid = ?",
+                   sql_int(row_int(span, "process_id")), sql_string(row_text(span, "name")),
+                   sql_int(end), sql_int(row_int(span, "tid")));
 }
 
 static void report(struct doctor *doctor, struct finding *finding, struct rows *span,
@@ -65,7 +71,7 @@ static void report(struct doctor *doctor, struct finding *finding, struct rows *
     finding_add_columns(finding, span, "span");
     finding_add_number(finding, "usual_dur", usual->is_known ? AS_DURATION : AS_NULL,
                        usual->median);
-    hang_add_ranks(doctor, finding, span);
+    hang_explain(&(struct hang){doctor, finding, span, .is_current = row_int(span, "is_current")});
 }
 
 void check_hang(struct doctor *doctor)
@@ -81,7 +87,7 @@ void check_hang(struct doctor *doctor)
             continue;
         struct running_span span = running_span_of(spans);
         struct usual_times usual = {0};
-        bool is_stuck = span_is_stuck(sql, &span, &usual);
+        bool is_stuck = span_is_stuck(doctor->reader, &span, &usual);
         /* Idle workers are many, and cheap to pass over. */
         tried += !name_is_idle(text_of(span.innermost));
         if (!is_stuck || ended_well(sql, spans, &usual) || went_on(sql, spans))

@@ -149,8 +149,9 @@ static bool works_outside_collectives(struct sql *sql, struct rows *peer, int64_
                     sql_int(to), sql_int(row_int(peer, "peer_id")), sql_int(middle));
 }
 
-bool peer_works_alone(struct sql *sql, int64_t process_id, int64_t since, int64_t moment)
+bool peer_works_alone(struct reader *reader, int64_t process_id, int64_t since, int64_t moment)
 {
+    struct sql *sql = &reader->sql;
     ROWS(peers, sql,
          "SELECT peer_id, thread_id, min(last_ts, ?3) AS until FROM peer_threads"
          " WHERE process_id = ?1 AND last_ts > ?3 - ?4 AND (SELECT max(ts) FROM main.steps"
@@ -160,14 +161,37 @@ bool peer_works_alone(struct sql *sql, int64_t process_id, int64_t since, int64_
     while (rows_next(peers)) {
         int64_t until = row_int(peers, "until");
         int64_t from = MAX(since, until - 2 * LEAST_AGE_IF_NEW);
-        if (from < until && works_outside_collectives(sql, peers, from, until))
+        if (from < until && (works_outside_collectives(sql, peers, from, until) ||
+                             samples_show_work(reader, row_int(peers, "peer_id"), since, until)))
             return true;
     }
     return false;
 }
 
-bool span_is_stuck(struct sql *sql, const struct running_span *span, struct usual_times *usual)
+/* Before there are steps to go by, samples tell sooner than patience does. */
+static bool stands_still_at_start(struct reader *reader, const struct running_span *span,
+                                  const struct usual_times *usual)
 {
+    int64_t since;
+    return span->is_collective && usual->step == 0 &&
+           span->moment - span->ts >=
+               MAX(LEAST_STANDSTILL, times(TIMES_THE_LONGEST, usual->longest)) &&
+           samples_show_standstill(reader, span->process_id, span->moment, &since);
+}
+
+/* A collective's usual time says little, as it is for another rank to end the wait. */
+static bool may_yet_end(struct reader *reader, const struct running_span *span,
+                        const struct usual_times *usual)
+{
+    return peer_works_alone(reader, span->process_id, span->ts, span->moment) ||
+           ((span->is_collective || !usual->is_known) &&
+            samples_ask_for_patience(reader, span->process_id, span->ts, span->moment));
+}
+
+bool span_is_stuck(struct reader *reader, const struct running_span *span,
+                   struct usual_times *usual)
+{
+    struct sql *sql = &reader->sql;
     struct stored_step step = step_latest(sql, span->process_id, span->moment - 1);
     int64_t age = span->moment - span->ts;
     if (age < LEAST_AGE || step.ts > span->ts + age / 2 ||
@@ -176,10 +200,10 @@ bool span_is_stuck(struct sql *sql, const struct running_span *span, struct usua
     *usual = usual_times_of(sql, span);
     int64_t patience = patience_with(span, usual);
     if (age < patience)
-        return is_overdue_rendezvous(sql, span);
+        return is_overdue_rendezvous(sql, span) || stands_still_at_start(reader, span, usual);
     /* A collective's thread may poll, or do other work meanwhile. */
     if (span->is_collective)
-        return !peer_works_alone(sql, span->process_id, span->ts, span->moment);
+        return !may_yet_end(reader, span, usual);
     if (!usual->is_known && may_be_frame(span, step))
         return false;
     /* A new span on another thread may be a background task, for as long as the process works. */
@@ -187,10 +211,10 @@ bool span_is_stuck(struct sql *sql, const struct running_span *span, struct usua
     int64_t from = span->moment - patience;
     bool works = may_be_background ? process_ends_a_span(sql, span->process_id, from, span->moment)
                                    : thread_ends_a_span(sql, span->thread_id, from, span->moment);
-    return !works && !peer_works_alone(sql, span->process_id, span->ts, span->moment);
+    return !works && !may_yet_end(reader, span, usual);
 }
 
 bool doctor_finds_stuck(struct session *session, const struct running_span *span)
 {
-    return span_is_stuck(&session->reader.sql, span, &(struct usual_times){0});
+    return span_is_stuck(&session->reader, span, &(struct usual_times){0});
 }

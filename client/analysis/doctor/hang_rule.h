@@ -27,7 +27,24 @@ int64_t stall_trigger_ts(struct sql *sql, int64_t process_id);
 
 /* Whether another rank of its job works without stepping, as in an evaluation that the rest wait
  * for. That is judged by the end of the process's wait. */
-bool peer_works_alone(struct sql *sql, int64_t process_id, int64_t since, int64_t moment);
+bool peer_works_alone(struct reader *reader, int64_t process_id, int64_t since, int64_t moment);
 
 /* `usual` is whole only if the span is stuck. */
-bool span_is_stuck(struct sql *sql, const struct running_span *span, struct usual_times *usual);
+bool span_is_stuck(struct reader *reader, const struct running_span *span,
+                   struct usual_times *usual);
+
+/* ---- stall_samples.c. `since` is when the process last made progress. ---- */
+
+#define LEAST_STANDSTILL (8 * SECOND)
+
+/* Whether its main thread does work that records nothing, such as a save or a compilation. */
+bool samples_show_work(struct reader *reader, int64_t process_id, int64_t since, int64_t moment);
+
+/* That, or it is Python, whose short waits are many, and may yet go on. */
+bool samples_ask_for_patience(struct reader *reader, int64_t process_id, int64_t since,
+                              int64_t moment);
+
+/* Whether its main thread has been in one place for LEAST_STANDSTILL, while nothing else in its job
+ * moved. If so it sets `since`. */
+bool samples_show_standstill(struct reader *reader, int64_t process_id, int64_t moment,
+                             int64_t *since);

@@ -8,6 +8,7 @@ RULE(thread_churn, "thread churn")
 /* A stall is looked for only in the jobs in which no span hangs. */
 RULE(hang, "stuck spans")
 RULE(stall, "stalls")
+RULE(divergence, "collectives that do not match")
 RULE(aftermath, "failures that follow from another")
 
 /* A slow loop is not blamed for what its host does to it. */

@@ -23,13 +23,32 @@ static void add_place(struct doctor *doctor, struct finding *finding, struct row
          "depth DESC",
          sql_int(row_int(stall, "moment")), sql_int(row_int(stall, "process_id")));
     bool has_span = rows_next(row);
+    finding_add_text(finding, "span", has_span ? row_text(row, "span") : NULL);
+    AUTO_SURVEY survey = {doctor->reader};
+    struct time_range end = {row_int(stall, "moment") - DOCTOR_SILENCE, row_int(stall, "moment")};
+    if (!has_span && survey_thread(&survey, row_int(stall, "process_id"), 0, end))
+        return;
     buffer_printf(&finding->summary, ", and %s %s", row_int(stall, "is_current") ? "is" : "was",
                   row_int(stall, "frozen") ? "frozen " : "");
     if (has_span)
         append_quoted(&finding->summary, "in ", row_text(row, "span"));
     else
         buffer_append_string(&finding->summary, "in no span");
-    finding_add_text(finding, "span", has_span ? row_text(row, "span") : NULL);
+}
+
+static void describe_steps(struct buffer *summary, struct rows *stall)
+{
+    bool is_current = row_int(stall, "is_current");
+    struct short_text dur = format_duration(row_int(stall, "open_dur"));
+    buffer_printf(summary, "%s %s no step", who_is(stall).text, is_current ? "has begun" : "began");
+    if (row_has(stall, "step"))
+        buffer_printf(summary, " for %s since step %s", dur.text, row_text(stall, "step"));
+    else
+        buffer_printf(summary, ", and %s still for %s", is_current ? "has stood" : "stood",
+                      dur.text);
+    if (row_int(stall, "usual_dur") > 0)
+        buffer_printf(summary, ", against one every %s",
+                      format_duration(row_int(stall, "usual_dur")).text);
 }
 
 static void report(struct doctor *doctor, struct finding *finding, struct rows *stall)
@@ -40,24 +59,11 @@ static void report(struct doctor *doctor, struct finding *finding, struct rows *
     finding->fatal = (struct fatality){row_int(stall, "process_id"), ts};
     finding->cost = row_int(stall, "open_dur");
     finding->window = (struct time_range){ts - MAX(2 * usual, SECOND), ts + finding->cost};
-    buffer_printf(&finding->summary, "%s %s no step for %s since ", who_is(stall).text,
-                  row_int(stall, "is_current") ? "has begun" : "began",
-                  format_duration(finding->cost).text);
-    if (row_has(stall, "step"))
-        buffer_printf(&finding->summary, "step %s", row_text(stall, "step"));
-    else
-        buffer_append_string(&finding->summary, "it last did any work, nor any before");
-    if (usual > 0)
-        buffer_printf(&finding->summary, ", against one every %s", format_duration(usual).text);
+    describe_steps(&finding->summary, stall);
     add_place(doctor, finding, stall);
     finding_add_columns(finding, stall, "rank");
-    hang_add_ranks(doctor, finding, NULL);
-    if (!row_int(stall, "frozen"))
-        return;
-    buffer_clear(&finding->advice);
-    buffer_append_string(&finding->advice,
-                         "the whole process stopped reporting: look for SIGSTOP (state T in ps; "
-                         "`kill -CONT` ends that), a debugger, or a scheduler that suspended it");
+    hang_explain(&(struct hang){doctor, finding, .is_current = row_int(stall, "is_current"),
+                                .is_frozen = row_int(stall, "frozen")});
 }
 
 void check_stall(struct doctor *doctor)

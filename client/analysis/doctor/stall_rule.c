@@ -21,12 +21,14 @@ enum {
 #define MOST_PATIENCE (2 * MINUTE)
 
 struct candidate {
+    struct reader *reader;
     struct sql *sql;
     int64_t window_end;
     int64_t session_end;
     int64_t process_id;
     int64_t main_thread_id;
     int64_t regular_ts; /* a few steps before the last */
+    bool has_raised;
     struct stall *stall;
 };
 
@@ -176,6 +178,36 @@ static bool is_quiet_beyond_usual(const struct candidate *candidate, int64_t lea
     return pause <= patience || is_quiet_for(candidate, pause, until);
 }
 
+/* The first may hold all of start-up. */
+static int64_t longest_later_step(const struct candidate *candidate)
+{
+    return SQL_INT(candidate->sql, 0,
+                   "SELECT ifnull(max(period), 0)" LATEST_PERIODS
+                   " WHERE ts > (SELECT min(ts) FROM main.steps WHERE process_id = ?1)",
+                   sql_int(candidate->process_id), sql_int(candidate->stall->since),
+                   sql_int(MOST_PERIODS));
+}
+
+/* Samples tell where too few steps do not. They also tell a hang from a slow exit, as when a
+ * handler of Ctrl-C exits with 1. */
+static bool stands_still(const struct candidate *candidate, int64_t least, int64_t until)
+{
+    struct stall *stall = candidate->stall;
+    bool has_exited = least == DOCTOR_LONGEST_DYING && !candidate->has_raised;
+    if (stall->usual != 0 && !has_exited)
+        return false;
+    int64_t patience = MAX(has_exited ? 0 : least, LEAST_STANDSTILL);
+    patience = MAX(patience, TIMES_A_LONG_STEP * MIN(longest_later_step(candidate), DAY));
+    if (stall->is_frozen)
+        return stall->step != NO_LABEL && is_quiet_for(candidate, patience, until);
+    int64_t since;
+    if (!samples_show_standstill(candidate->reader, candidate->process_id, until, &since) ||
+        until - since < patience || !is_quiet_for(candidate, patience, until))
+        return false;
+    stall->since = stall->step == NO_LABEL ? since : stall->since;
+    return true;
+}
+
 /* The service knew the steps that its copy lacks, and has its own setting for how long to wait. */
 static bool is_quiet_since_trigger(const struct candidate *candidate, int64_t until)
 {
@@ -212,11 +244,15 @@ static bool was_frozen_when_killed(const struct candidate *candidate, struct row
 
 static bool is_quiet_at(const struct candidate *candidate, int64_t least, int64_t until)
 {
-    candidate->stall->until = until;
-    return (is_quiet_since_trigger(candidate, until) ||
-            is_quiet_beyond_usual(candidate, least, until)) &&
-           (candidate->stall->is_frozen || !peer_works_alone(candidate->sql, candidate->process_id,
-                                                             candidate->stall->since, until));
+    struct stall *stall = candidate->stall;
+    stall->until = until;
+    if (!is_quiet_since_trigger(candidate, until) &&
+        !is_quiet_beyond_usual(candidate, least, until))
+        return stands_still(candidate, least, until);
+    return stall->is_frozen ||
+           !(peer_works_alone(candidate->reader, candidate->process_id, stall->since, until) ||
+             samples_ask_for_patience(candidate->reader, candidate->process_id, stall->since,
+                                      until));
 }
 
 /* A handler or a timeout ends spans shortly before the end. A process that failed by itself may
@@ -257,13 +293,16 @@ static bool has_stalled_at_start(struct candidate *candidate, struct rows *proce
 {
     struct sql *sql = candidate->sql;
     int64_t fired_ts = stall_trigger_ts(sql, candidate->process_id);
-    if (fired_ts == 0)
+    int64_t since = row_int(process, "start_ts");
+    if (fired_ts != 0)
+        since = SQL_INT(
+            sql, 0,
+            "SELECT ifnull(max(ts + dur), ?4) FROM spans" ENDING_BETWEEN " AND process_id = ?3",
+            sql_int(0), sql_int(fired_ts), sql_int(candidate->process_id), sql_int(since));
+    else if (row_int(process, "last_ts") - since < LEAST_STANDSTILL)
         return false;
     candidate->stall->step = NO_LABEL;
-    candidate->regular_ts = candidate->stall->since = SQL_INT(
-        sql, 0, "SELECT ifnull(max(ts + dur), ?4) FROM spans" ENDING_BETWEEN " AND process_id = ?3",
-        sql_int(0), sql_int(fired_ts), sql_int(candidate->process_id),
-        sql_int(row_int(process, "start_ts")));
+    candidate->regular_ts = candidate->stall->since = since;
     return has_stalled(candidate, process);
 }
 
@@ -275,11 +314,13 @@ bool doctor_finds_stall(struct session *session, const struct selection *selecti
     if (!rows_next(process))
         return false;
     *stall = (struct stall){.step = row_int(process, "step"), .since = row_int(process, "step_ts")};
-    struct candidate candidate = {sql,
+    struct candidate candidate = {&session->reader,
+                                  sql,
                                   selection->to,
                                   session->summary.last_ts,
                                   process_id,
                                   row_int(process, "main_thread_id"),
+                                  .has_raised = row_int(process, "error_ts") != 0,
                                   .stall = stall};
     if (!row_has(process, "step"))
         return has_stalled_at_start(&candidate, process);

@@ -52,10 +52,11 @@ ORDER BY job_number, is_collective DESC, is_main DESC, depth DESC, open_dur DESC
 -- The hangs that have been found. A stall has no name.
 CREATE TEMP TABLE doctor_hangs (process_id INTEGER, is_fatal, shown_ts, ts, dur, name, is_collective, group_name, seq);
 
--- The processes to try for a stall: those of the jobs that no span has stopped.
+-- The processes to try for a stall: those of the jobs that no span has stopped. One without steps must have lasted
+-- for LEAST_STANDSTILL.
 CREATE TEMP VIEW doctor_stall_candidates AS
 SELECT process_id FROM processes JOIN process_jobs USING (process_id)
-WHERE (has_steps OR pid = (SELECT value FROM main.meta WHERE key = 'trigger_pid'))
+WHERE (has_steps OR last_ts - start_ts >= 8000000000 OR pid = (SELECT value FROM main.meta WHERE key = 'trigger_pid'))
   AND job_key NOT IN (SELECT job_key FROM doctor_hangs JOIN process_jobs USING (process_id) WHERE is_fatal);
 
 CREATE TEMP TABLE doctor_stalls (process_id INTEGER, step, ts, until, usual, is_frozen);

@@ -27,3 +27,27 @@ FROM main.processes AS own CROSS JOIN main.processes AS peer
 CROSS JOIN main_threads ON main_threads.process_id = peer.process_id
 WHERE peer.job IS own.job AND peer.attempt IS own.attempt AND peer.world_size IS own.world_size
   AND peer.rank <> own.rank;
+
+-- Each process with itself, its children, and the other ranks of its job and their workers.
+CREATE VIEW relatives AS
+SELECT own.process_id, other.process_id AS relative_id, other.last_ts
+FROM main.processes AS own CROSS JOIN main.processes AS other
+WHERE other.process_id = own.process_id OR other.ppid = own.pid AND other.host IS own.host
+   OR other.job IS own.job AND other.attempt IS own.attempt AND other.world_size IS own.world_size
+      AND other.rank + own.rank NOTNULL;
+
+-- What tells whether a process that stands still should have gone on. Without steps, it runs a loop only if it is
+-- neither a launcher nor a worker.
+CREATE VIEW standstill_facts AS
+SELECT process_id, has_steps OR rank NOTNULL AS trains,
+       has_steps OR NOT EXISTS (
+           SELECT 1 FROM main.processes AS other
+           WHERE other.host IS own.host AND other.start_ts <= own.last_ts AND other.last_ts >= own.start_ts
+             AND (other.pid = own.ppid AND (other.rank NOTNULL OR own.rank ISNULL)
+                  OR other.ppid = own.pid AND (other.rank NOTNULL AND own.rank ISNULL
+                      OR EXISTS (SELECT 1 FROM main.steps WHERE process_id = other.process_id)))) AS runs_loop,
+       EXISTS (SELECT 1 FROM main.meta WHERE key = 'filter_run' AND value <> '') AS is_run,
+       world_size > 1 + (SELECT count(DISTINCT peer_rank) FROM peer_threads WHERE process_id = own.process_id)
+           AS lacks_ranks
+FROM (SELECT *, EXISTS (SELECT 1 FROM main.steps WHERE process_id = process.process_id) AS has_steps
+      FROM main.processes AS process) AS own;
