@@ -84,10 +84,14 @@ static void add_current(const struct look *look, const struct host_memory *host)
     }
 }
 
+/* A host may have thousands of idle processes, which are spared most of the look. */
 static void add_process(const struct look *look, const struct host_memory *host)
 {
-    if (is_running(look->stream))
+    struct limit_samples *limits = &look->stream->limits;
+    uint64_t cpu_time = look->stream->samples.last.values[USAGE_CPU];
+    if ((limits->last_time == 0 || cpu_time != limits->cpu_time) && is_running(look->stream))
         add_current(look, host);
+    limits->cpu_time = cpu_time;
     add_lasting(look, host);
 }
 

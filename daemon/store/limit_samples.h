@@ -14,6 +14,7 @@ struct limit_samples {
     struct kill_watch kill_watch;
     struct deadline deadline;
     struct mount_view mounts;
+    uint64_t cpu_time; /* that it had used at the last look */
     int64_t last_time; /* these three are on the host's clock */
     int64_t last_error;
     int64_t last_look_at_disks;

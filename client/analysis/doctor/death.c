@@ -73,12 +73,11 @@ static void name_raising_line(struct death *death)
 {
     struct stack_frame frame;
     CLEANUP(last_sample_free) struct last_sample last = {0};
-    if (traceback_find_frame(death->message, CODE_OF_USER, &frame) ||
-        traceback_find_frame(death->traceback, CODE_OF_USER, &frame))
-        name_frame(death->finding, ", at ", &frame);
-    else if (death->finding->is_fatal && find_last_sample(death, &last))
+    bool is_users = traceback_find_frame(death->message, CODE_OF_USER, &frame) ||
+                    traceback_find_frame(death->traceback, CODE_OF_USER, &frame);
+    if (!is_users && death->finding->is_fatal && find_last_sample(death, &last))
         name_frame(death->finding, ", under ", &last.frame);
-    else if (traceback_find_frame(death->traceback, CODE_OF_PACKAGE, &frame))
+    else if (is_users || traceback_find_frame(death->traceback, CODE_OF_PACKAGE, &frame))
         name_frame(death->finding, ", at ", &frame);
 }
 
