@@ -101,3 +101,21 @@ def test_the_scripts_own_steps_win(job):
     """
     job.record(script, expected="")
     assert job.column("SELECT step FROM steps ORDER BY ts") == [100, 101, 102]
+
+
+def test_a_compiled_step_that_calls_accelerate_has_the_same_graphs(job):
+    script = """
+        import accelerate, torch
+        accelerator, model, graphs = accelerate.Accelerator(cpu=True), torch.nn.Linear(4, 4), []
+        model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters()))
+        @torch.compile(backend=lambda graph, _: graphs.append(len(graph.graph.nodes)) or graph)
+        def train(inputs):
+            loss = model(inputs).sum()
+            accelerator.backward(loss); optimizer.step()
+            accelerator.log({"rate": 1.0}); torch.save(loss, "loss.pt")
+            return loss + 1
+        for _ in range(4): train(torch.ones(2, 4))
+        print(graphs)
+    """
+    assert job.record(script, expected="").stdout == job.script(script).stdout
+    assert job.column(STEPS) == [1, 2, 3, 4]

@@ -119,7 +119,7 @@ def compile_in_steps(job, reasons, steps=300, dur=SECOND, **last):
     ("reason", "change", "advice"),
     [
         (SHAPE, "shape", "dynamic=True"),
-        ("self.calls == {}  # net.py:9 in forward", "number", "as a tensor"),
+        ("self.calls == {} # if self.training and self.calls: # net.py:9", "number", "as a tensor"),
         ("___check_obj_id(act, 14{}), type=<class 'function'>", "object", "once, before the loop"),
         (None, "new_function", "once, before the loop"),
         ("name == 'batch {}'", "other", "TORCH_LOGS"),

@@ -6,7 +6,8 @@
 #include <math.h>
 
 /* The counter of profd.torch that has the line of the backward pass, and the loss before. */
-#define BACKWARD_LOSS "'backward_loss'"
+#define BACKWARD_LOSS_NAME "backward_loss"
+#define BACKWARD_LOSS "'" BACKWARD_LOSS_NAME "'"
 
 #define IS_BAD "(value ISNULL OR abs(value) > 1.7e308)"
 
@@ -131,7 +132,9 @@ static void add_finding(struct doctor *doctor, const struct rows *row)
 
     struct buffer *text = &finding->summary;
     const char *value = is_infinite(&first) ? "infinite" : "NaN";
-    append_quoted(text, row_int(row, "is_norm") ? "the gradients' norm " : "the loss ", first.name);
+    buffer_append_string(text, row_int(row, "is_norm") ? "the gradients' norm" : "the loss");
+    if (strcmp(first.name, BACKWARD_LOSS_NAME) != 0)
+        append_quoted(text, " ", first.name);
     buffer_append_string(text, " of ");
     finding_name_process(finding, doctor, first.process_id, 1);
     buffer_printf(text, " became %s", value);

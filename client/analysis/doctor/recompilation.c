@@ -37,7 +37,7 @@ static void append_function(struct buffer *text, const struct rows *row,
                             const struct stack_frame *frame)
 {
     const char *compiled = row_text(row, "compiled");
-    if (strcmp(compiled, row_text(row, "function")) != 0 && !strstr(compiled, "_resume_in_")) {
+    if (strcmp(compiled, row_text(row, "function")) != 0) {
         append_quoted(text, "", compiled);
         buffer_append_string(text, " under ");
     }

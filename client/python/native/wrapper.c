@@ -10,10 +10,11 @@
 struct wrapper {
     PyObject base;
     PyObject *original;
-    PyObject *before; /* gets the positional arguments; its result is held until the call ends */
-    PyObject *again;  /* gets an exception, and says whether to make the call once more */
-    PyObject *after;  /* gets the result, or the exception */
-    PyObject *caller; /* of a method: any other code that looks it up gets the original */
+    PyObject *before;    /* gets the positional arguments; its result is held until the call ends */
+    PyObject *again;     /* gets an exception, and says whether to make the call once more */
+    PyObject *after;     /* gets the result, or the exception */
+    PyObject *caller;    /* of a method: any other code that looks it up gets the original */
+    PyObject *inspected; /* is called when something asks for the code */
     PyObject *weak_references;
 };
 
@@ -93,7 +94,14 @@ static PyObject *get_attribute(PyObject *self, PyObject *name)
         if (PyUnicode_CompareWithASCIIString(name, own[index]) == 0)
             return PyObject_GenericGetAttr(self, name);
     }
-    return PyObject_GetAttr(original_of(self), name);
+    AUTO_OBJECT held = Py_NewRef(self);
+    if (PyUnicode_CompareWithASCIIString(name, "__code__") == 0) {
+        AUTO_OBJECT nothing = PyTuple_New(0);
+        AUTO_OBJECT answer = tell(((struct wrapper *)held)->inspected, nothing);
+        if (!answer)
+            return NULL;
+    }
+    return PyObject_GetAttr(original_of(held), name);
 }
 
 static int set_attribute(PyObject *self, PyObject *name, PyObject *value)
@@ -123,6 +131,7 @@ static int traverse(PyObject *self, visitproc visit, void *arg)
     Py_VISIT(wrapper->before);
     Py_VISIT(wrapper->again);
     Py_VISIT(wrapper->after);
+    Py_VISIT(wrapper->inspected);
     return 0;
 }
 
@@ -136,20 +145,23 @@ static void release(PyObject *self)
     Py_DECREF(wrapper->again);
     Py_DECREF(wrapper->after);
     Py_DECREF(wrapper->caller);
+    Py_DECREF(wrapper->inspected);
     PyObject_GC_Del(self);
     Py_DECREF(wrapper_type);
 }
 
 static PyObject *wrap(PyObject *Py_UNUSED(module), PyObject *given, PyObject *keywords)
 {
-    static const char *const names[] = {"", "before", "again", "after", "caller", NULL};
+    static const char *const names[] = {"",       "before",    "again", "after",
+                                        "caller", "inspected", NULL};
     PyObject *original = NULL;
     PyObject *before = Py_None;
     PyObject *again = Py_None;
     PyObject *after = Py_None;
     PyObject *caller = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(given, keywords, "O|$OOOO", (char **)names, &original, &before,
-                                     &again, &after, &caller))
+    PyObject *inspected = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(given, keywords, "O|$OOOOO", (char **)names, &original,
+                                     &before, &again, &after, &caller, &inspected))
         return NULL;
     struct wrapper *wrapper = PyObject_GC_New(struct wrapper, wrapper_type);
     if (!wrapper)
@@ -159,6 +171,7 @@ static PyObject *wrap(PyObject *Py_UNUSED(module), PyObject *given, PyObject *ke
     wrapper->again = Py_NewRef(again);
     wrapper->after = Py_NewRef(after);
     wrapper->caller = Py_NewRef(caller);
+    wrapper->inspected = Py_NewRef(inspected);
     wrapper->weak_references = NULL;
     PyObject_GC_Track(wrapper);
     return &wrapper->base;

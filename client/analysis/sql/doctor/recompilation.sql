@@ -1,22 +1,23 @@
--- Each compilation of a function after its first. `guard` is its reason without the values, and `change` is
--- what kind of thing that guard watches. A function that is new each time has no reason.
+-- Each compilation of a function after its first. `test` is its reason without the quoted source, `guard` that
+-- without the values, and `change` what the guard watches. A function that is new each time has no reason.
 CREATE TEMP VIEW doctor_recompilations AS
 SELECT *, CASE
            WHEN reason ISNULL THEN 'new_function'
-           WHEN reason GLOB '*GLOBAL_STATE*' OR reason GLOB '*.training*' OR reason GLOB '*requires_grad*'
-             OR reason GLOB '*dispatch key*' THEN 'mode'
-           WHEN reason GLOB '*size mismatch*' OR reason GLOB '*stride mismatch*' OR reason GLOB '*rank mismatch*'
-             OR reason GLOB '*.size()*' THEN 'shape'
-           WHEN reason GLOB 'len(*' THEN 'length'
-           WHEN reason GLOB '*___check_obj_id*' OR reason GLOB '*___check_type_id*' OR reason GLOB '*BACKEND_MATCH*'
-             OR reason GLOB '*__code__*' OR reason GLOB '*deallocated*' THEN 'object'
-           WHEN reason GLOB '* == [-0-9]*' THEN 'number'
+           WHEN test GLOB '*GLOBAL_STATE*' OR test GLOB '*.training*' OR test GLOB '*requires_grad*'
+             OR test GLOB '*dispatch key*' THEN 'mode'
+           WHEN test GLOB '*size mismatch*' OR test GLOB '*stride mismatch*' OR test GLOB '*rank mismatch*'
+             OR test GLOB '*.size()*' THEN 'shape'
+           WHEN test GLOB 'len(*' THEN 'length'
+           WHEN test GLOB '*___check_obj_id*' OR test GLOB '*___check_type_id*' OR test GLOB '*BACKEND_MATCH*'
+             OR test GLOB '*__code__*' OR test GLOB '*deallocated*' THEN 'object'
+           WHEN test GLOB '* == [-0-9]*' THEN 'number'
            ELSE 'other' END AS change,
-       substr(reason, 1, min(instr(reason || '. expected', '. expected'), instr(reason || ' == ', ' == '),
-                             instr(reason || ', ', ', ')) - 1) AS guard
+       substr(test, 1, min(instr(test || '. expected', '. expected'), instr(test || ' == ', ' == '),
+                             instr(test || ', ', ', ')) - 1) AS guard
 FROM (SELECT process_id, ts, dur, ifnull(step, -ts) AS occasion, args ->> 'compiled' AS compiled,
              args ->> 'function' AS function, args ->> 'file' AS file, args ->> 'line' AS line,
-             args ->> 'reason' AS reason, args ->> 'limit' AS recompile_limit, args ->> 'backward' NOTNULL AS is_backward
+             args ->> 'reason' AS reason, args ->> 'limit' AS recompile_limit, args ->> 'backward' NOTNULL AS is_backward,
+             substr(args ->> 'reason', 1, instr((args ->> 'reason') || ' # ', ' # ') - 1) AS test
       FROM spans WHERE name = 'compilation' AND category = 'phase' AND args ->> 'count' > 1);
 
 -- The functions that are compiled again and again, each with its commonest reason. Dynamic shapes settle

@@ -10,8 +10,6 @@ from profd.torch import _hooks, _phases, _places
 _PHASE = "compilation"
 _MOST_REMEMBERED = 4096
 _MOST_REASON = 300
-# The part of a function after a break in its graph.
-_RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.*?)(?:_at_\d+)+")
 
 Facts = dict[str, object]
 
@@ -40,8 +38,6 @@ def _code_within(code: CodeType, variables: Any) -> CodeType:
 def _place_of(code: CodeType) -> _places.Place:
     """For a library's code, the user's line that calls it."""
     place = _places.of_code(code, code.co_firstlineno)
-    if resumed := _RESUMED.fullmatch(code.co_name):
-        place["function"] = resumed[1]
     return place if _places.is_users(code) else _places.of_caller() or place
 
 
@@ -55,17 +51,17 @@ def _begin(*given: Any) -> None:
     global _facts
     _phases.begin(_PHASE)
     code = _code_within(given[0], given[2])
-    key = code.co_qualname, code.co_name, code.co_filename, code.co_firstlineno
+    key = code.co_qualname, code.co_filename, code.co_firstlineno, hash(code.co_code)
     _remember(_counts, key, _counts.get(key, 0) + 1)
     _facts = {}
-    _add(**_place_of(code), compiled=code.co_qualname, count=_counts[key])
+    _add(**_place_of(code), compiled=_places.name_of(code), count=_counts[key])
 
 
 def _note_reasons(reasons: Any) -> None:
     """The first is against the latest code, whose id it begins with."""
     if reasons:
         reason = re.sub(r"^\S*\d+/\d+\S*: ", "", reasons[0]).partition("\n")[0]
-        _add(reason=reason[:_MOST_REASON].strip())
+        _add(reason=" ".join(reason.split())[:_MOST_REASON])
 
 
 def _note_limit(outcome: Any) -> None:

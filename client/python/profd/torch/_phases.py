@@ -1,6 +1,5 @@
 """Spans of the category `phase`: the parts of a job's time that are not its training."""
 
-import functools
 import io
 import threading
 from typing import Any, NamedTuple
@@ -10,11 +9,6 @@ import torch
 from profd import _native
 from profd._imports import when_imported
 from profd.torch import _frameworks, _hooks
-
-_SAVERS = {
-    "torch.distributed.checkpoint.state_dict_saver": "save async_save save_state_dict",
-    "safetensors.torch": "save_file",
-}
 
 
 class _Call(NamedTuple):
@@ -66,16 +60,14 @@ def _begin_saving(*given: object) -> None:
     begin("checkpoint", is_wanted=not (given[1:] and isinstance(given[1], io.BytesIO)))
 
 
-def _follow_saving(names: str, module: Any) -> None:
-    for name in names.split():
+def _follow_distributed(module: Any) -> None:
+    for name in ("save", "async_save", "save_state_dict"):
         _hooks.follow(module, name, _begin_saving, end)
 
 
 def install() -> None:
-    serialization: Any = torch.serialization
-    is_same = torch.save is serialization.save
-    _follow_saving("save", serialization)
+    is_same = torch.save is torch.serialization.save
+    _hooks.follow(torch.serialization, "save", _begin_saving, end)
     if is_same:
-        vars(torch)["save"] = serialization.save
-    for module, names in _SAVERS.items():
-        when_imported(module, functools.partial(_follow_saving, names))
+        vars(torch)["save"] = torch.serialization.save
+    when_imported("torch.distributed.checkpoint.state_dict_saver", _follow_distributed)

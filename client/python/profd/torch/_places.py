@@ -9,8 +9,21 @@ Place = dict[str, object]
 
 _FOLDERS = [os.path.dirname(path) for path in (os.__file__, os.path.dirname(__file__))]
 _LIBRARY = re.compile(
-    "|".join(["<frozen ", ".*/(site|dist)-packages/", *(f"{re.escape(f)}/" for f in _FOLDERS)])
+    "|".join(
+        [
+            "<(frozen |eval_with_key)",
+            ".*/(site|dist)-packages/",
+            *(f"{re.escape(f)}/" for f in _FOLDERS),
+        ]
+    )
 )
+# The part of a compiled function after a break in its graph.
+_RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.*?)(?:_at_\d+)+")
+
+
+def name_of(code: CodeType) -> str:
+    resumed = _RESUMED.fullmatch(code.co_name)
+    return resumed[1] if resumed else code.co_qualname
 
 
 def is_users(code: CodeType) -> bool:
@@ -18,7 +31,7 @@ def is_users(code: CodeType) -> bool:
 
 
 def of_code(code: CodeType, line: int) -> Place:
-    return {"function": code.co_qualname, "file": code.co_filename, "line": line}
+    return {"function": name_of(code), "file": code.co_filename, "line": line}
 
 
 def of_caller() -> Place:
