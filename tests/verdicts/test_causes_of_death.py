@@ -101,6 +101,20 @@ def test_the_peers_the_launcher_and_the_hang_follow_from_a_ranks_exception(sessi
     assert {peer.pid, launcher.pid} == set(pick(only(session, "followers"), "pid"))
 
 
+@pytest.mark.parametrize(
+    ("signal", "cause"), [(None, "exit_status"), (SIGSEGV, "signal"), (SIGKILL, "signal")]
+)
+def test_a_rank_that_ends_without_an_error_is_the_cause_of_the_others_wait(session, signal, cause):
+    peer, culprit = session.ranks(2)
+    for rank in (peer, culprit):
+        for seq in range(10):
+            rank.step(seq).span("gloo:all_reduce", MS, group="0", seq=seq)
+    peer.step(10).begin("gloo:all_reduce", group="0", seq=10).wait(4 * SECOND).kill(SIGTERM)
+    culprit.step(10).wait(300 * MS)
+    culprit.kill(signal) if signal else culprit.exit(1)
+    assert only(session, "cause", "rank") == (cause, 1)
+
+
 def test_two_ranks_with_exceptions_of_their_own_are_two_findings(session):
     for rank, kind in zip(session.ranks(2), ("KeyError", "ValueError"), strict=True):
         trained(rank).raises(kind, "bad", traceback(MAIN)).exit(1)

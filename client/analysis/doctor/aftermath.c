@@ -54,7 +54,7 @@ void check_aftermath(struct doctor *doctor)
     ROWS(roots, sql, "SELECT DISTINCT root FROM doctor_followers");
     while (rows_next(roots)) {
         ROWS(list, sql,
-             "SELECT kind, rank, pid, substr(summary, 1, 300) AS summary FROM doctor_followers"
+             "SELECT kind, rank, pid, substr(summary, 1, 300) AS summary FROM doctor_all_followers"
              " WHERE root = ? ORDER BY ts LIMIT " MOST_FINDINGS,
              sql_int(row_int(roots, "root")));
         finding_add_list(findings[row_int(roots, "root")], "followers", list);

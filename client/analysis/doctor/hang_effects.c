@@ -52,6 +52,8 @@ void hang_absorb_effects(struct hang *hang)
                 sql_int(other->fatal.process_id), sql_int(other->fatal.ts),
                 sql_string(buffer_string(&other->summary)));
     }
+    SQL_RUN(sql, "INSERT INTO doctor_absorbed SELECT ?, * FROM doctor_hang_effects",
+            sql_int(hang->finding->fatal.process_id));
     ROWS(effects, sql,
          "SELECT kind, rank, pid, substr(summary, 1, 300) AS summary FROM doctor_hang_effects"
          " JOIN main.processes USING (process_id) ORDER BY ts LIMIT " MOST_FINDINGS);

@@ -11,7 +11,7 @@ WITH found AS (
 roots AS (
     SELECT *, min(ts - is_cause * 4000000000000000000) FROM found
     WHERE kind = 'error' AND is_fatal AND NOT was_outlived GROUP BY job_key)
-SELECT own.number, root.number AS root, own.kind, own.rank, own.pid, own.ts, own.summary,
+SELECT own.number, root.number AS root, own.process_id, own.kind, own.rank, own.pid, own.ts, own.summary,
        (root.process_id, own.process_id) IN (SELECT process_id, stepper_id FROM doctor_workers) AS is_served_by_root
 FROM roots AS root JOIN found AS own USING (job_key)
 WHERE own.number != root.number AND NOT own.was_outlived
@@ -30,3 +30,13 @@ WHERE own.number != root.number AND NOT own.was_outlived
            -- Another exception follows only if it is about the other ranks.
            ELSE own.kind = 'hang' OR own.error_ts ISNULL OR own.summary LIKE '%gloo%' OR own.summary LIKE '%nccl%'
                 OR own.summary LIKE '%torch.distributed.%' END);
+
+-- What each hang, known by its process, has taken in. If the hang only follows, so does that.
+CREATE TEMP TABLE doctor_absorbed (hang_process_id INTEGER, kind, process_id INTEGER, ts, summary);
+
+CREATE TEMP VIEW doctor_all_followers AS
+SELECT root, kind, rank, pid, ts, summary FROM doctor_followers
+UNION ALL
+SELECT root, effect.kind, own.rank, own.pid, effect.ts, effect.summary
+FROM doctor_followers AS hang JOIN doctor_absorbed AS effect ON hang_process_id = hang.process_id
+JOIN main.processes AS own ON own.process_id = effect.process_id WHERE hang.kind = 'hang';
