@@ -151,7 +151,7 @@ def test_a_jobs_children_are_its_workers_or_its_neighbours(session, frame, cause
 
 
 def test_a_team_of_threads_gets_its_setting(session):
-    loop(uses(session.process(), 200, 600, cpus=2, threads=8), range(40)).exit()
+    loop(uses(session.process(), 200, 600, cpus=2, threads=24), range(40)).exit()
     (finding,) = session.doctor()
     assert pick([finding], "kind", "cause", "busy_threads") == [
         ("oversubscription", "too_few_cpus", 8)

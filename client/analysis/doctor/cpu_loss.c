@@ -187,6 +187,20 @@ static void measure_workers(const struct cpu_loss *loss, const struct cpu_users 
     }
 }
 
+/* The loop sleeps at a barrier while the rest of its team waits for a CPU. */
+static double loop_wait(const struct cpu_loss *loss, const struct cpu_users *users,
+                        struct time_range range)
+{
+    const struct curves *curves = &users->curves;
+    const struct ledger *ledger = loss->loop->ledger;
+    int64_t id = loss->loop->process_id;
+    double busy = curve_mean(curves_get(curves, id, CURVE_CPU), range) +
+                  curve_mean(curves_get(curves, id, CURVE_CPU_WAIT), range);
+    double own = curves_thread_wait(curves, id, !ledger || ledger->is_main_thread, range);
+    double of_team = curves_thread_wait(curves, id, false, range);
+    return outnumber(busy, cpus_of(users, loss->loop, range)) ? MAX(own, of_team) : own;
+}
+
 /* A starved worker costs the loop only as much as the loop waits for its input. */
 static void measure_slices(const struct cpu_loss *loss, const struct cpu_users *users,
                            struct slice_loss *slices)
@@ -202,8 +216,7 @@ static void measure_slices(const struct cpu_loss *loss, const struct cpu_users *
     for (int64_t index = 0; index < slice_count(loss); index++) {
         struct slice_loss *slice = &slices[index];
         struct time_range range = slice_at(loss, index);
-        slice->own =
-            curves_thread_wait(&users->curves, id, !ledger || ledger->is_main_thread, range);
+        slice->own = loop_wait(loss, users, range);
         slice->throttled = curve_mean(curves_get(&users->curves, id, CURVE_THROTTLED), range);
         double running = curve_mean(curves_get(&users->curves, id, CURVE_CPU), range);
         double idle = MAX(1 - slice->own - running, 0);
@@ -258,7 +271,7 @@ static void sum_starved(struct cpu_loss *loss, const struct cpu_users *users,
                                   sum.throttled + slice->throttled,
                                   sum.workers_throttled + slice->workers_throttled};
     }
-    bool is_of_workers = sum.through_workers > sum.own;
+    bool is_of_workers = sum.of_workers > sum.own && sum.through_workers > sum.own / 4;
     loss->dur = (int64_t)count * loss->slice;
     loss->cost = (int64_t)((sum.own + sum.through_workers) * (double)loss->slice);
     loss->victim = is_of_workers ? most_starved_worker(loss, users) : loss->loop;

@@ -46,10 +46,15 @@ struct cpu_set {
     int64_t count;
 };
 
+static inline bool outnumber(double busy_threads, struct cpu_set cpus)
+{
+    return busy_threads >= MAX(1.5 * (double)cpus.count, (double)cpus.count + 0.9);
+}
+
 /* The judged range is cut into equal slices, and the loss is of those in which it was starved. */
 struct cpu_loss {
     const struct cpu_user *loop;
-    const struct cpu_user *victim; /* the loop or, if they cost it more, one of its workers */
+    const struct cpu_user *victim; /* the loop or, if they are worse off and hold it up, one of its workers */
     struct cpu_set cpus;           /* the victim's */
     struct time_range judged;
     int64_t slice;

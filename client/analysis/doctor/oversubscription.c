@@ -6,9 +6,8 @@
 /* With neighbours, all of its threads wait and so are busy, however few would be without. */
 bool is_oversubscribed(const struct cpu_loss *loss, const struct cpu_rivals *rivals)
 {
-    double cpus = (double)loss->cpus.count;
-    bool outnumbers = rivals->running + rivals->waiting >= MAX(1.5 * cpus, cpus + 0.9);
-    return rivals->running >= (outnumbers ? 0.55 : 0.85) * cpus &&
+    bool are_many = outnumber(rivals->running + rivals->waiting, loss->cpus);
+    return rivals->running >= (are_many ? 0.55 : 0.85) * (double)loss->cpus.count &&
            rivals->running > rivals->neighbour.use;
 }
 

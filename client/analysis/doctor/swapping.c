@@ -11,6 +11,9 @@ enum {
     MANY_FAULTS = 50,             /* likewise */
 };
 
+/* The kernel frees one page and asks for another, which the samples show as running. */
+#define WORK_OF_FAULT (25 * MICROSECOND)
+
 struct memory_state {
     double faults;
     double resident;
@@ -87,15 +90,20 @@ static void add_finding(struct doctor *doctor, const struct storage_waits *waits
                        (int64_t)state->limit);
 }
 
-bool report_swapping(struct doctor *doctor, const struct storage_waits *waits)
+bool report_swapping(struct doctor *doctor, struct storage_waits *waits)
 {
-    const struct storage_wait *faults = &waits->by_use[STORAGE_FAULTS];
-    if (!storage_cost_matters(faults->cost, waits->judged))
+    struct storage_wait *faults = &waits->by_use[STORAGE_FAULTS];
+    if (!storage_cost_matters(MOST_COST_OF_FAULT_WAIT * faults->cost, waits->judged))
         return false;
     struct memory_state state = read_state(doctor->reader, faults->process_id, faults->extent);
-    if (lacks_memory(&state))
-        add_finding(doctor, waits, &state);
-    return lacks_memory(&state);
+    double work = state.faults * (double)WORK_OF_FAULT / SECOND * (double)range_length(faults->extent);
+    int64_t most = MIN(MOST_COST_OF_FAULT_WAIT * faults->cost, range_length(faults->extent));
+    int64_t cost = faults->is_of_feeder ? faults->cost : (int64_t)MIN((double)faults->cost + work, (double)most);
+    if (!lacks_memory(&state) || !storage_cost_matters(cost, waits->judged))
+        return false;
+    faults->cost = cost;
+    add_finding(doctor, waits, &state);
+    return true;
 }
 
 static bool has_finding(const struct findings *findings)
