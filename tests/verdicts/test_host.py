@@ -117,6 +117,14 @@ def test_crowded_start_up_is_no_finding(session):
     assert session.doctor() == []
 
 
+def test_a_launcher_that_starts_slowly_is_no_loop(session):
+    launcher = uses(session.process(), 10, 90).wait(5 * SECOND)
+    uses(launcher, 0, 0)
+    uses(session.process(parent=launcher, rank=0, world_size=2), 100, 0).wait(2 * SECOND).exit()
+    launcher.wait(2 * SECOND).exit()
+    assert session.doctor() == []
+
+
 def test_the_rank_that_suffers_most_is_named(session):
     for rank, job in enumerate(session.ranks(3)):
         wait = (50, 80, 0)[rank]

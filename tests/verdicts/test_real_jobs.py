@@ -1,6 +1,7 @@
 """Real jobs, where the point is that the daemon records what the verdicts go by."""
 
 import os
+import subprocess
 from pathlib import Path
 from signal import SIGABRT, SIGKILL, SIGPIPE, SIGSTOP, SIGTERM
 
@@ -155,6 +156,19 @@ def test_threads_that_share_a_core_are_sampled_as_oversubscription(box, service)
     core = str(min(os.sched_getaffinity(0)))
     service.start("burn; burn; burn; burn", launcher=("taskset", "-c", core))
     box.wait_until(lambda: pick(table(box, "doctor"), "cores", kind="oversubscription") == [1])
+
+
+@pytest.mark.slow
+def test_an_unrecorded_program_on_the_same_core_is_named(box, service):
+    if not Path("/proc/self/schedstat").exists():
+        pytest.skip("the kernel does not count how long a thread waits for a CPU")
+    pinned = ("taskset", "-c", str(min(os.sched_getaffinity(0))))
+    service.start("burn", launcher=pinned)
+    hogs = [subprocess.Popen([*pinned, "sha256sum", "/dev/zero"]) for _ in range(4)]
+    service.jobs += hogs
+    box.wait_until(lambda: pick(table(box, "doctor"), "pid", neighbour="sha256sum"))
+    (pid,) = pick(table(box, "doctor"), "neighbour_pid", neighbour="sha256sum")
+    assert pid in [hog.pid for hog in hogs]
 
 
 def test_the_session_that_a_stall_triggered_shows_it(box, service):

@@ -96,13 +96,9 @@ static void correct_ledger(struct account *account, struct ledger *ledger,
 void account_correct_cpu_waits(struct account *account)
 {
     struct bookkeeping *books = account->books;
-    CLEANUP(hash_map_free) struct hash_map loops = HASH_MAP_OF(bool);
-    for (size_t index = 0; index < account->count; index++)
-        books_check(account, hash_map_put(&loops, MAP_KEY(account->ledgers[index].process_id, 0)));
     CLEANUP(curves_free) struct curves curves = {0};
-    curves_read(&curves, books->reader,
-                &(struct selection){books->selection->from, books->selection->to, &loops},
-                CURVES_UP_TO(CURVE_MAIN_THREAD_WAIT));
+    curves_read_loops(&curves, books->reader, books->selection, account,
+                      CURVES_UP_TO(CURVE_MAIN_THREAD_WAIT));
     for (size_t index = 0; index < account->count; index++)
         correct_ledger(account, &account->ledgers[index], &curves);
 }

@@ -222,6 +222,17 @@ void curves_read_one(struct curves *curves, struct reader *reader, int64_t proce
     curves_read(curves, reader, &(struct selection){range.from, range.to, &one}, kinds);
 }
 
+void curves_read_loops(struct curves *curves, struct reader *reader,
+                       const struct selection *selection, const struct account *account,
+                       unsigned kinds)
+{
+    CLEANUP(hash_map_free) struct hash_map loops = HASH_MAP_OF(bool);
+    for (size_t index = 0; index < account->count; index++)
+        sql_check_memory(&reader->sql,
+                         hash_map_put(&loops, MAP_KEY(account->ledgers[index].process_id, 0)));
+    curves_read(curves, reader, &(struct selection){selection->from, selection->to, &loops}, kinds);
+}
+
 void curves_free(struct curves *curves)
 {
     MAP_FOR_EACH (struct curve, curve, &curves->by_key)

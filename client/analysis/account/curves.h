@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "schema/session/reader.h"
+#include "client/analysis/account/account.h"
 
 enum curve_kind {
     CURVE_CPU, /* percentages become shares, so one CPU is 1 */
@@ -53,6 +53,11 @@ void curves_read(struct curves *curves, struct reader *reader, const struct sele
 /* Of one process or host. */
 void curves_read_one(struct curves *curves, struct reader *reader, int64_t process_id,
                      struct time_range range, unsigned kinds);
+
+/* Of the account's loops, in the selection's window. */
+void curves_read_loops(struct curves *curves, struct reader *reader,
+                       const struct selection *selection, const struct account *account,
+                       unsigned kinds);
 
 void curves_free(struct curves *curves);
 

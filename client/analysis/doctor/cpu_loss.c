@@ -88,6 +88,7 @@ void cpu_users_read(struct cpu_users *users, struct doctor *doctor)
     curves_read(&users->curves, doctor->reader, &all, CURVES_UP_TO(CURVE_FIRST_CPU));
     ROWS(rows, doctor->sql,
          "SELECT process_id, parent_id, has_steps, max(has_steps) OVER job AS job_has_steps,"
+         " max(rank NOTNULL) OVER job AND rank ISNULL AS is_launcher,"
          " iif(rank ISNULL, process_id, -min(process_id) OVER job) AS ranks_id FROM process_jobs"
          " JOIN main.processes USING (process_id) WINDOW job AS (PARTITION BY job_key)");
     while (rows_next(rows)) {
@@ -102,7 +103,8 @@ void cpu_users_read(struct cpu_users *users, struct doctor *doctor)
                                 account_ledger_of(&doctor->findings->account, id),
                                 row_int(rows, "ranks_id"),
                                 row_int(rows, "has_steps"),
-                                row_int(rows, "job_has_steps")};
+                                row_int(rows, "job_has_steps"),
+                                row_int(rows, "is_launcher")};
         sql_check_memory(doctor->sql,
                          ARRAY_PUSH(users->items, users->capacity, users->count, user));
     }
@@ -226,14 +228,27 @@ static void measure_slices(const struct cpu_loss *loss, const struct cpu_users *
         slices[index].through_workers *= fed / sum;
 }
 
-/* Three busy threads on two cores each wait for a third of the time, as in any small trial on a
- * shared machine. In a long run much less matters, and a quota is never chance. */
-static double least_share(const struct cpu_loss *loss, const struct slice_loss *slice)
+/* From 1 on it is starved. Three busy threads on two cores each wait for a third of the time, as in
+ * any small trial on a shared machine. In a long run much less matters, and a quota is never
+ * chance. */
+static double severity_of(const struct cpu_loss *loss, const struct slice_loss *slice)
 {
     bool is_throttled = MAX(slice->throttled, slice->workers_throttled) >= 0.2;
-    if (range_length(loss->judged) >= LONG_RUN)
-        return 0.15;
-    return is_throttled ? 0.25 : 0.4;
+    double least = range_length(loss->judged) >= LONG_RUN ? 0.15 : is_throttled ? 0.25 : 0.4;
+    return (slice->own + slice->through_workers) / least;
+}
+
+/* Slices that fall a little short count too, if the others make up for them. */
+static void mark_starved(struct cpu_loss *loss, const struct slice_loss *slices)
+{
+    const double nearly = 0.75;
+    double excess = 0;
+    for (int64_t index = 0; index < slice_count(loss); index++) {
+        double severity = severity_of(loss, &slices[index]);
+        excess += severity >= nearly ? severity - 1 : 0;
+    }
+    for (int64_t index = 0; index < slice_count(loss); index++)
+        loss->is_starved[index] = severity_of(loss, &slices[index]) >= (excess >= 0 ? nearly : 1);
 }
 
 static const struct cpu_user *most_starved_worker(const struct cpu_loss *loss,
@@ -260,7 +275,6 @@ static void sum_starved(struct cpu_loss *loss, const struct cpu_users *users,
     double count = 0;
     for (int64_t index = 0; index < slice_count(loss); index++) {
         const struct slice_loss *slice = &slices[index];
-        loss->is_starved[index] = slice->own + slice->through_workers >= least_share(loss, slice);
         if (!loss->is_starved[index])
             continue;
         count++;
@@ -295,7 +309,7 @@ bool cpu_loss_measure(struct cpu_loss *loss, const struct cpu_users *users,
 {
     struct doctor *doctor = users->doctor;
     if (!selection_has_process(doctor->selection, loop->process_id) ||
-        (loop->is_in_job_with_steps && !loop->has_steps))
+        (!loop->has_steps && (loop->is_in_job_with_steps || loop->is_launcher)))
         return false;
     *loss = (struct cpu_loss){loop, .extent = NO_TIME};
     loss->judged =
@@ -306,6 +320,7 @@ bool cpu_loss_measure(struct cpu_loss *loss, const struct cpu_users *users,
     loss->slice = time / MIN(time / LEAST_SLICE, MOST_JUDGED_SLICES);
     struct slice_loss slices[MOST_JUDGED_SLICES] = {0};
     measure_slices(loss, users, slices);
+    mark_starved(loss, slices);
     sum_starved(loss, users, slices);
     if (loss->cost < LEAST_COST || loss->cost < time / (loss->cost >= LARGE_COST ? 50 : 7))
         return false;

@@ -17,6 +17,7 @@ struct cpu_user {
     int64_t ranks_id;            /* the same for the ranks of a job, and else its own */
     bool has_steps;
     bool is_in_job_with_steps;
+    bool is_launcher;             /* or anything else without a rank, in a job that has ranks */
     const struct cpu_user *feeds; /* a worker's loop; NULL for any other */
 };
 
@@ -54,8 +55,9 @@ static inline bool outnumber(double busy_threads, struct cpu_set cpus)
 /* The judged range is cut into equal slices, and the loss is of those in which it was starved. */
 struct cpu_loss {
     const struct cpu_user *loop;
-    const struct cpu_user *victim; /* the loop or, if they are worse off and hold it up, one of its workers */
-    struct cpu_set cpus;           /* the victim's */
+    const struct cpu_user
+        *victim;         /* the loop or, if they are worse off and hold it up, one of its workers */
+    struct cpu_set cpus; /* the victim's */
     struct time_range judged;
     int64_t slice;
     bool is_starved[MOST_JUDGED_SLICES];

@@ -8,7 +8,7 @@ enum {
     MOST_NEIGHBOURS = 64
 };
 
-#define BUSY_THREADS 0.25
+#define BUSY_THREADS 0.1
 #define LEAST_USE 0.01
 
 struct neighbours {

@@ -47,8 +47,9 @@ static enum cause cause_of(const struct starvation *starvation)
     if (is_oversubscribed(starvation->loss, rivals))
         return CAUSE_TOO_FEW_CPUS;
     /* Threads that take turns on one core while another idles wait for half of the time. */
-    return has_neighbour(starvation) || starvation->loss->waiting >= 0.6 ? CAUSE_NOISY_NEIGHBOUR
-                                                                         : CAUSE_UNKNOWN;
+    double waiting = starvation->loss->waiting;
+    return rivals->neighbour.use >= waiting / 2 || waiting >= 0.6 ? CAUSE_NOISY_NEIGHBOUR
+                                                                  : CAUSE_UNKNOWN;
 }
 
 /* ---- Words ---- */

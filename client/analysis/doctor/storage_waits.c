@@ -144,7 +144,7 @@ static int64_t time_fed(const struct account *account, const struct ledger *ledg
 
 int64_t storage_waits_bound(const struct account *account, const struct ledger *ledger)
 {
-    return ledger->period > 0 ? MOST_COST_OF_FAULT_WAIT * ledger->storage_time + time_fed(account, ledger) : 0;
+    return ledger->period > 0 ? ledger->storage_time + time_fed(account, ledger) : 0;
 }
 
 void storage_waits_read(struct storage_waits *waits, struct doctor *doctor,

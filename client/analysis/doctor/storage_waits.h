@@ -3,11 +3,6 @@
 
 #include "client/analysis/doctor/loop_work.h"
 
-enum {
-    /* With the kernel's work on them, page faults cost at most so many times their wait. */
-    MOST_COST_OF_FAULT_WAIT = 4
-};
-
 enum storage_use {
     STORAGE_READS, /* and looks files up */
     STORAGE_WRITES,
@@ -55,4 +50,4 @@ void finding_describe_storage_wait(struct finding *finding, struct doctor *docto
                                    const struct storage_wait *wait, const char *what);
 
 /* swapping.c: whether the page faults come from a shortage of memory, and so are its finding. */
-bool report_swapping(struct doctor *doctor, struct storage_waits *waits);
+bool report_swapping(struct doctor *doctor, const struct storage_waits *waits);

@@ -11,7 +11,7 @@ enum {
     MANY_FAULTS = 50,             /* likewise */
 };
 
-/* The kernel frees one page and asks for another, which the samples show as running. */
+/* For each fault, the kernel frees one page and asks for another. */
 #define WORK_OF_FAULT (25 * MICROSECOND)
 
 struct memory_state {
@@ -28,6 +28,7 @@ struct memory_state {
 static struct memory_state read_state(struct reader *reader, int64_t id, struct time_range range)
 {
     int64_t host_id = host_of_process(reader, id);
+    int64_t middle = range.from + range_length(range) / 2;
     CLEANUP(curves_free) struct curves own = {0};
     CLEANUP(curves_free) struct curves host = {0};
     curves_read_one(&own, reader, id, range, CURVES_UP_TO(CURVE_MEMORY_LIMIT));
@@ -36,7 +37,8 @@ static struct memory_state read_state(struct reader *reader, int64_t id, struct 
     return (struct memory_state){
         curve_mean(curves_get(&own, id, CURVE_MAJOR_FAULTS), range),
         curve_greatest(curves_get(&own, id, CURVE_MEMORY), range),
-        curve_greatest(curves_get(&own, id, CURVE_MEMORY_LIMIT), range),
+        curve_mean(curves_get(&own, id, CURVE_MEMORY_LIMIT),
+                   (struct time_range){middle, middle + 1}),
         curve_greatest(curves_get(&own, id, CURVE_SWAP), range),
         1 - curve_mean(curves_get(&own, id, CURVE_CPU), range) -
             curves_thread_wait(&own, id, true, range),
@@ -90,21 +92,18 @@ static void add_finding(struct doctor *doctor, const struct storage_waits *waits
                        (int64_t)state->limit);
 }
 
-bool report_swapping(struct doctor *doctor, struct storage_waits *waits)
+bool report_swapping(struct doctor *doctor, const struct storage_waits *waits)
 {
-    struct storage_wait *faults = &waits->by_use[STORAGE_FAULTS];
-    if (!storage_cost_matters(MOST_COST_OF_FAULT_WAIT * faults->cost, waits->judged))
+    const struct storage_wait *faults = &waits->by_use[STORAGE_FAULTS];
+    if (!storage_cost_matters(faults->cost, waits->judged))
         return false;
     struct memory_state state = read_state(doctor->reader, faults->process_id, faults->extent);
-    double work = state.faults * (double)WORK_OF_FAULT / SECOND * (double)range_length(faults->extent);
-    int64_t most = MIN(MOST_COST_OF_FAULT_WAIT * faults->cost, range_length(faults->extent));
-    int64_t cost = faults->is_of_feeder ? faults->cost : (int64_t)MIN((double)faults->cost + work, (double)most);
-    if (!lacks_memory(&state) || !storage_cost_matters(cost, waits->judged))
-        return false;
-    faults->cost = cost;
-    add_finding(doctor, waits, &state);
-    return true;
+    if (lacks_memory(&state))
+        add_finding(doctor, waits, &state);
+    return lacks_memory(&state);
 }
+
+/* ---- By the counters alone. From a fast disk, a page comes too soon for a sample to see. ---- */
 
 static bool has_finding(const struct findings *findings)
 {
@@ -115,21 +114,13 @@ static bool has_finding(const struct findings *findings)
     return false;
 }
 
-/* A loop without stack samples has only its counters. NULL if none has many faults. */
-static const struct ledger *most_faulting_unsampled(struct doctor *doctor)
+/* NULL if none has many faults. */
+static const struct ledger *most_faulting(struct doctor *doctor)
 {
     const struct account *account = &doctor->findings->account;
-    CLEANUP(hash_map_free) struct hash_map loops = HASH_MAP_OF(const struct ledger *);
-    for (size_t index = 0; index < account->count; index++) {
-        const struct ledger *ledger = &account->ledgers[index];
-        if (ledger->period == 0)
-            sql_check_memory(doctor->sql, hash_map_put(&loops, MAP_KEY(ledger->process_id, 0)));
-    }
     CLEANUP(curves_free) struct curves curves = {0};
-    if (loops.count > 0)
-        curves_read(&curves, doctor->reader,
-                    &(struct selection){doctor->selection->from, doctor->selection->to, &loops},
-                    CURVES_OF(CURVE_MAJOR_FAULTS));
+    curves_read_loops(&curves, doctor->reader, doctor->selection, account,
+                      CURVES_OF(CURVE_MAJOR_FAULTS));
     const struct ledger *worst = NULL;
     double most = MANY_FAULTS;
     MAP_FOR_EACH (const struct curve, curve, &curves.by_key) {
@@ -149,16 +140,17 @@ void check_swapping(struct doctor *doctor)
         doctor->obstacle = NO_PROCESS_COUNTERS;
         return;
     }
-    const struct ledger *ledger =
-        has_finding(doctor->findings) ? NULL : most_faulting_unsampled(doctor);
+    const struct ledger *ledger = has_finding(doctor->findings) ? NULL : most_faulting(doctor);
     if (!ledger)
         return;
     struct storage_waits waits = {ledger, loop_working_range(&doctor->findings->account, ledger)};
     struct memory_state state = read_state(doctor->reader, ledger->process_id, waits.judged);
     /* Each fault is taken to last as long as a request to the disk does. */
-    double faulting = state.faults * MAX(state.latency, 0.1 * MILLISECOND) / SECOND;
-    int64_t cost = (int64_t)(MIN(faulting, state.idle) * (double)range_length(waits.judged));
+    double waiting = state.faults * MAX(state.latency, 0.1 * MILLISECOND) / SECOND;
+    double share = CLAMP(state.idle, 0, waiting) + state.faults * (double)WORK_OF_FAULT / SECOND;
+    int64_t cost = (int64_t)(MIN(share, 1) * (double)range_length(waits.judged));
     waits.by_use[STORAGE_FAULTS] = (struct storage_wait){cost, .extent = waits.judged};
-    if (lacks_memory(&state) && storage_cost_matters(cost, waits.judged))
+    if (lacks_memory(&state) && storage_cost_matters(cost, waits.judged) &&
+        !loop_keeps_gpu_busy(doctor, ledger->process_id))
         add_finding(doctor, &waits, &state);
 }
