@@ -11,6 +11,7 @@
 #include "client/analysis/doctor/doctor.h"
 #include "client/analysis/merge/merge.h"
 #include "client/analysis/session/gap_notices.h"
+#include "client/analysis/session/launches.h"
 #include "client/analysis/session/select.h"
 #include "client/analysis/session/session.h"
 #include "client/analysis/session/window.h"

@@ -150,7 +150,35 @@ def test_findings_are_the_doctors(box, recorded):
     findings = json.loads(box.profctl("doctor", "it's <b>.db", "--format", "json").stdout)
     assert "error" in [finding["kind"] for finding in findings]
     assert recorded.all("summary > :nth-child(2)") == [finding["summary"] for finding in findings]
-    assert recorded.all("#findings code") == [finding["command"] for finding in findings]
+    commands = recorded.all("#findings dd:last-child code")
+    assert commands == [finding["command"] for finding in findings]
+
+
+def test_a_finding_says_where_and_its_command_shows_the_stack(box, page):
+    box.record("""
+        import time, profd
+        def tidy():
+            time.sleep(0.6)
+        for step in range(24):
+            profd.step(step)
+            time.sleep(0.02)
+            if step > 8 and step % 3 == 0:
+                tidy()
+    """)
+    page.show("s")
+    shown = dict(zip(page.all("dt.remedy"), page.all("dd.remedy"), strict=True))
+    assert shown["where"].startswith("tidy (") and all(shown.values())
+    assert any(place.startswith("tidy (") for place in page.all("#account td.wide"))
+    (command,) = [text for text in page.all("#findings code") if "profctl stacks" in text]
+    path = {"PATH": f"{box.programs}:/usr/bin:/bin"}
+    assert "tidy" in box.run("sh", "-c", command, env=path).stdout
+
+
+def test_no_findings_say_what_was_checked(box, page):
+    box.record("import profd; profd.step(0); profd.step_end()")
+    page.show("s")
+    assert page.all("h2")[0] == "No findings"
+    assert {"checked", "not checked"} == set(page.all("#findings .kind"))
 
 
 def test_tables_sort_by_value(recorded):

@@ -72,6 +72,18 @@ def test_many_sessions_stand_side_by_side(box):
     assert pick(report(box, *hosts, "--rank", 1)["steps"]["ranks"], "label") == ["rank 1"]
 
 
+def test_the_account_is_the_doctors_and_no_findings_have_their_checks(box, session):
+    session.process().train(range(40), forward=10 * MS, solve=30 * MS).step_end().exit()
+    data, text = report(box, session), session.text("doctor")
+    (account,) = data["accounts"]
+    assert pick(account["lines"], "part", "place", "tenths", "step") == [
+        ("your code", "solve", 750, 30 * MS),
+        ("forward", "forward", 250, 10 * MS),
+    ]
+    assert account["title"] in text and data["findings"] == []
+    assert data["checks"] and all(check["subject"] in text for check in data["checks"])
+
+
 def test_the_rank_that_comes_last_waits_least(box):
     hosts, ranks = on_hosts(box, 2)
     for rank, dur in zip(ranks, (70 * US, 10 * US), strict=True):
@@ -132,7 +144,7 @@ def test_long_names_deep_stacks_and_a_thousand_ranks_fit(box, session):
     def name(number, size):
         return f"{number}" + "<\x01" * (size // 2)
 
-    jobs = [session.process(name=name(number, 400)) for number in range(1100)]
+    jobs = [session.process(name=name(number, 400), rank=number) for number in range(1100)]
     deep, wide = jobs[0].thread(), jobs[0].thread()
     nest(deep, [name(number, 65000 if number < 50 else 400) for number in range(1024)])
     for number in range(4000):

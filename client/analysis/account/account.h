@@ -17,6 +17,8 @@ enum {
 
     /* So many on each side, which is enough for warm-up to stay below a quarter of them. */
     ACCOUNT_STEPS_AROUND = 100,
+
+    ACCOUNT_MOST_FUNCTIONS = 5, /* that are shown */
 };
 
 enum activity {
@@ -225,3 +227,20 @@ void job_account_sum(struct job_account *job, const struct account *account,
 size_t account_ranks_from(const struct account *account, const struct ledger *first);
 
 void job_account_free(struct job_account *job);
+
+/* The smaller functions are one last line, which has no frame. */
+struct abridged_account {
+    struct account_line lines[PART_END + ACCOUNT_MOST_FUNCTIONS];
+    int64_t tenths[PART_END + ACCOUNT_MOST_FUNCTIONS]; /* of a per cent; they add up to 100% */
+    size_t count;
+};
+
+struct abridged_account job_account_abridge(const struct job_account *job);
+
+/* Such as "3.2 s of python, the mean of 2 ranks, steps 0..79, from spans". */
+void job_account_describe(struct buffer *text, const struct job_account *job, struct sql *sql);
+
+const char *account_line_title(const struct account_line *line);
+
+/* Such as "load (data.py:17)"; nothing where the place does not matter. */
+void account_line_describe_place(struct buffer *text, const struct account_line *line);

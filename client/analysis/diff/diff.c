@@ -1,6 +1,7 @@
 #include "client/analysis/diff/stages.h"
 
 #include "client/analysis/session/gap_notices.h"
+#include "client/analysis/session/launches.h"
 #include "client/analysis/tables/session_sql.h"
 
 static bool misses_only_samples(const struct gap *gaps, size_t count)
@@ -29,6 +30,40 @@ static void report_gaps(const struct diff_side *side, struct notices *notices)
     buffer_append(&notices->lines, gaps.lines.data, gaps.lines.size);
 }
 
+/* B's is the same program as A's, if it has that. */
+static struct launch *launch_to_compare(const struct diff *diff, const struct launches *launches)
+{
+    for (struct launch *launch = launches->items; launch < launches->items + launches->count;
+         launch++) {
+        if (launch->has_steps == launches->items->has_steps &&
+            text_equal(buffer_text(&launch->command), buffer_text(&diff->sides[0].command)))
+            return launch;
+    }
+    return launches->items;
+}
+
+static void keep_to_one_launch(struct diff *diff, struct diff_side *side, struct notices *notices)
+{
+    struct session *session = side->input.session;
+    CLEANUP(launches_free) struct launches launches = {0};
+    launches_find(&launches, &session->reader);
+    side->launch_count = launches.count;
+    if (launches.count == 0)
+        return;
+    struct launch *taken = launch_to_compare(diff, &launches);
+    buffer_append(&side->command, taken->command.data, taken->command.size);
+    if (launches.count == 1)
+        return;
+    NOTICE(notices, "%c (%s) has %zu unrelated jobs, and only this one is compared: %s",
+           side->letter, side->input.name, launches.count, buffer_string(&taken->description));
+    NOTICE_MORE(notices, "The options in brackets choose another; --pid may list both sides':");
+    launches_list(&launches, launches.count, taken, notices);
+    side->of_launch = *side->input.selection;
+    launch_narrow(taken, &session->reader, &side->of_launch, &side->processes);
+    side->input.selection = &side->of_launch;
+    session_enable_sql(session, &side->of_launch);
+}
+
 int diff_add_side(struct diff *diff, struct diff_input input, struct notices *notices)
 {
     struct diff_side *side = &diff->sides[diff->side_count];
@@ -36,6 +71,7 @@ int diff_add_side(struct diff *diff, struct diff_input input, struct notices *no
                                .rank_of_process = HASH_MAP_OF(size_t), .first_step = INT64_MAX,
                                .last_step = INT64_MIN};
     session_enable_sql(input.session, input.selection);
+    keep_to_one_launch(diff, side, notices);
     report_gaps(side, notices);
     side_find_ranks(diff, side);
     if (side->rank_count == 0 && !side_sql(side)->error)
@@ -95,6 +131,8 @@ void diff_free(struct diff *diff)
         }
         free(side->ranks);
         hash_map_free(&side->rank_of_process);
+        hash_map_free(&side->processes);
+        buffer_free(&side->command);
     }
     for (size_t index = 0; index < diff->row_count; index++) {
         struct diff_row *row = &diff->rows[index];

@@ -65,7 +65,11 @@ struct diff_input {
 struct diff_side {
     char letter;
     struct diff_input input;
-    struct rank *ranks; /* in order of number, and last the processes without one */
+    struct selection of_launch; /* takes the place of the input's, where that has several */
+    struct hash_map processes;
+    size_t launch_count;
+    struct buffer command; /* of the launch that is compared */
+    struct rank *ranks;    /* in order of number, and last the processes without one */
     size_t rank_count;
     size_t rank_capacity;
     struct hash_map rank_of_process;

@@ -14,7 +14,8 @@ struct selection_request {
 
 void selection_request_free(struct selection_request *request);
 
-/* The selection points to `processes`, a map of booleans, and to the request's categories. */
+/* The selection points to `processes`, a map of booleans, and to the request's categories. A window
+ * of steps needs views_create. */
 int session_select(struct session *session, const struct selection_request *request,
                    struct selection *selection, struct hash_map *processes,
                    struct notices *notices);

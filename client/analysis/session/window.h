@@ -29,7 +29,8 @@ int window_resolve(const struct window *window, struct session *session,
                    struct selection *selection, struct notices *notices);
 
 /* The part of the selection's time that those steps took. Fails, with a list of the candidates, if
- * the numbers belong to two jobs or were used twice. A failure to read is left in the reader. */
+ * the numbers belong to two jobs or were used twice. It needs views_create, and leaves a failure to
+ * read in the reader. */
 int window_find_steps(struct reader *reader, const struct selection *selection, int64_t first,
                       int64_t last, struct time_range *range, struct notices *notices);
 

@@ -220,6 +220,17 @@ static void add_losses(struct snapshot *snapshot, struct reader *reader, struct 
     }
 }
 
+static void count_jobs(struct snapshot *snapshot, struct sql *sql, const struct selection *window)
+{
+    size_t stepping = 0;
+    for (size_t index = 0; index < snapshot->process_count; index++)
+        stepping += snapshot->processes[index].step != NO_LABEL;
+    if (stepping > 1)
+        snapshot->job_count = (size_t)SQL_INT(
+            sql, 0, "SELECT count(*) FROM launches WHERE first_step NOTNULL AND to_ts > ?",
+            sql_int(window->from));
+}
+
 static void add_busiest_spans(struct snapshot *snapshot, struct reader *reader,
                               const struct statistics *statistics)
 {
@@ -248,6 +259,7 @@ int snapshot_take(struct session *session, const struct selection *window, int64
         selection_at(window, MIN(window->from, window->to - TOP_LINGERING), window->to);
     session_enable_sql(session, &lingering);
     add_processes(snapshot, session, window);
+    count_jobs(snapshot, &reader->sql, window);
     add_losses(snapshot, reader, selection_at(window, losses_from, window->to));
     CLEANUP(statistics_free) struct statistics statistics = {0};
     struct statistics_request request = {FIGURE_SELF, .ignores_gaps = true};

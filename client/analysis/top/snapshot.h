@@ -62,6 +62,7 @@ struct snapshot {
     struct top_process *processes;
     size_t process_count;
     size_t process_capacity;
+    size_t job_count; /* of the unrelated ones with steps, where there are several */
     struct top_span spans[BUSIEST_SPANS];
     size_t span_count;
     int64_t all_self;

@@ -118,6 +118,8 @@ static int write_by_time_or_steps(struct series *series)
 {
     const struct export_job *job = &series->job;
     struct time_range steps;
+    if (series->request->unit != SPLIT_BY_TIME)
+        views_create(&job->session->reader.sql, NULL);
     if (series->request->unit == SPLIT_BY_TIME)
         split_by_time(series, series->request->amount);
     /* As for a window of steps, there must be some, and no number may occur twice. */

@@ -105,6 +105,8 @@ static void print_side(const struct diff *diff, const struct diff_side *side)
 {
     AUTO_BUFFER line = {0};
     buffer_printf(&line, "%c: %s", side->letter, side->input.name);
+    if (side->launch_count > 1)
+        buffer_printf(&line, ", one of its %zu jobs", side->launch_count);
     if (side->numbered_ranks == 1)
         buffer_printf(&line, ", rank %" PRId64, side->first_rank);
     else if (side->numbered_ranks > 1)

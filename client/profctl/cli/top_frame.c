@@ -62,12 +62,16 @@ static void draw_summary(const struct snapshot *snapshot, struct page *page)
 }
 
 /* The line is empty if there is none. */
-static void draw_problem(const char *problem, struct page *page)
+static void draw_problem(const struct snapshot *snapshot, const char *problem, struct page *page)
 {
     AUTO_BUFFER line = {0};
     if (problem[0])
         buffer_printf(&line, "not up to date: %s", problem);
-    page_add_line(page, line.size > 0 ? LINE_ALARMING : LINE_PLAIN, buffer_string(&line));
+    else if (snapshot->job_count > 1)
+        buffer_printf(&line,
+                      "spans and functions are of %zu jobs together; --job or --pid chooses one",
+                      snapshot->job_count);
+    page_add_line(page, problem[0] ? LINE_ALARMING : LINE_PLAIN, buffer_string(&line));
 }
 
 /* ---- Processes ---- */
@@ -286,7 +290,7 @@ void frame_draw(const struct snapshot *snapshot, const char *state, const char *
 {
     draw_heading(snapshot, state, page);
     draw_summary(snapshot, page);
-    draw_problem(problem, page);
+    draw_problem(snapshot, problem, page);
     size_t lines = lines_left(page);
     size_t counts[] = {count_busiest(&snapshot->functions), snapshot->span_count};
     for (size_t index = 0; index < COUNT_OF(counts); index++) {

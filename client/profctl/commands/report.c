@@ -9,10 +9,12 @@ static int write_report(struct view *view, struct output *output)
     const struct selection *window = &view->selection;
     AUTO_BUFFER command = {0};
     export_command_begin(&command, view);
-    if (command.failed)
+    AUTO_BUFFER stacks = {0};
+    view_command_begin(&stacks, "stacks", view);
+    struct report_commands commands = {buffer_string(&command), buffer_string(&stacks)};
+    if (command.failed || stacks.failed)
         return SAY_FAILURE("out of memory");
-    int result =
-        report_write(&view->session, window, buffer_string(&command), &output->pending, &unsaid);
+    int result = report_write(&view->session, window, commands, &output->pending, &unsaid);
     if (say_outcome(result < 0 ? result : output_publish(output, &unsaid)) != 0)
         return EXIT_FAILURE;
     say("wrote %s: a report on %s, %s", output->shown_path,
@@ -40,8 +42,9 @@ const struct command command_report = {
     .operands = "[SESSION]... -o FILE",
     .summary = "write a page of findings, charts and tables",
     .description =
-        "Writes one HTML file, under 5 MB, that needs no network: the doctor's findings, step\n"
-        "time and where it goes, ranks, operations, kernels, a flame graph, memory and GPU use.\n"
+        "Writes one HTML file, under 5 MB, that needs no network: the doctor's findings and its\n"
+        "account of the time, steps, ranks, operations, kernels, a flame graph, memory and GPU "
+        "use.\n"
         "Dragging over a chart gives the command that exports that window.\n",
     .examples = "  profctl report -o report.html\n"
                 "  profctl report recent --last 10m --job 881234 -o report.html\n"

@@ -83,6 +83,7 @@ static int show(const struct arguments *arguments)
         status = print_summary(&view, arguments->format);
     if (status != 0)
         return status;
+    launches_report_mixture(&view.session.reader, "the steps and counts are", &unsaid);
     gaps_report_for(&view.session.reader, &view.selection, &unsaid);
     return view_check(&view);
 }

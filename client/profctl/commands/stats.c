@@ -203,6 +203,8 @@ static int stats(const struct arguments *arguments)
     int status = view_open_named(&view, arguments);
     if (status != 0)
         return status;
+    session_enable_sql(&view.session, &view.selection);
+    launches_report_mixture(&view.session.reader, "the figures are", &unsaid);
     status = wishes.by == BY_ALL    ? show_all(&view, wishes)
              : wishes.by == BY_SPAN ? show_spans(&view, wishes)
                                     : show_functions(&view, wishes);

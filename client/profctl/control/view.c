@@ -179,6 +179,8 @@ static int open_many(struct view *view, const struct arguments *arguments,
 
     note_names(view, wanted);
     view->session.reader.known_until = view->session.summary.last_ts;
+    if (part.window.has_steps && !view->session.is_plain_export)
+        views_create(&view->session.reader.sql, NULL);
     int result = session_select(&view->session, &part, &view->selection, &view->processes, &unsaid);
     if (result == 0 && !view->takes_plain_export)
         result = session_refuse_plain_export(&view->session, &unsaid);

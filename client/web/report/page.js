@@ -15,7 +15,8 @@ function summary() {
       findings.length ? `first: ${kindName(findings[0].kind)}` : "in what was recorded", tone),
     steps.count > 0 && [
       tile("Median step", duration(steps.median),
-        `${counted(steps.count, "step")}${steps.rankCount > 1 ? ` on ${count(steps.rankCount)} ranks` : ""}`),
+        `${counted(steps.count, "step")}${steps.rankCount > 1 ? ` on ${count(steps.rankCount)} ranks` : ""}` +
+          (steps.jobCount > 1 ? `, 1 of ${count(steps.jobCount)} jobs` : "")),
       steps.medianGap > steps.median / 100 &&
         tile("Between steps", duration(steps.medianGap), "median, on top"),
       tile("Slowest step", duration(steps.max), `step ${steps.slowest}; p99 ${duration(steps.p99)}`)],
@@ -35,6 +36,9 @@ function evidenceOf(finding) {
   });
 }
 
+const remedy = (label, content) =>
+  content && [html("dt", { class: "remedy" }, label), html("dd", { class: "remedy" }, content)];
+
 function findingEntry(finding) {
   const cost = finding.fatal ? "stopped the job" : finding.cost > 0 && `costs about ${duration(finding.cost)}`;
   return html("details", { open: finding.fatal ? "" : undefined },
@@ -42,13 +46,26 @@ function findingEntry(finding) {
       html("span", { class: `kind ${finding.fatal ? "bad" : "warn"}` }, kindName(finding.kind)),
       html("span", {}, finding.summary), html("span", { class: "note" }, cost)),
     html("dl", { class: "evidence" }, evidenceOf(finding),
-      html("dt", {}, "what to try"), html("dd", {}, finding.advice),
-      html("dt", {}, "to see it"), html("dd", {}, commandLine(finding.window))));
+      remedy("where", finding.where), remedy("what to try", finding.advice),
+      remedy("the whole stack", finding.stacksAt && commandLine(` --at ${finding.stacksAt}`, report.stacksCommand)),
+      remedy("to see it", commandLine(finding.window))));
 }
 
 const list = (entries) => entries.length > 0 && html("div", { class: "card list" }, entries);
 
+// An entry for the checks that were made, and one for each reason why some could not be.
+function checksList() {
+  const obstacles = [...new Set([undefined, ...report.checks.map((check) => check.obstacle)])];
+  return list(obstacles.flatMap((obstacle) => {
+    const subjects = report.checks.filter((check) => check.obstacle === obstacle).map((check) => check.subject);
+    return subjects.length === 0 ? [] : [html("p", { class: "missing" },
+      html("span", { class: "kind" }, obstacle ? "not checked" : "checked"),
+      html("span", {}, obstacle && `As ${obstacle}: `, subjects.join(", "), "."))];
+  }));
+}
+
 function findingsList() {
+  if (report.findingCount === 0) return report.processes > 0 && checksList();
   const more = report.findingCount - report.findings.length;
   return list([...report.findings.map(findingEntry),
     ...(more > 0 ? [note(`profctl doctor lists ${count(more)} more.`)] : [])]);
@@ -94,9 +111,10 @@ function heading() {
 
 function showPage() {
   const sections = [
-    ["findings", "Findings", findingsList()],
+    ["findings", report.findingCount > 0 ? "Findings" : "No findings", findingsList()],
+    ["account", "Where the time went", ...accountCards()],
     ["missing", "Missing from the recording", list(report.missing.map(missingEntry))],
-    ["steps", "Steps", cards(stepTimeCard(), partsCard())],
+    ["steps", "Steps", jobsCard(), cards(stepTimeCard(), partsCard())],
     ["functions", "Functions", functionsCard(), functionsFlameCard()],
     ["ranks", "Ranks", ranksCard()],
     ["gpus", "GPUs", cards(

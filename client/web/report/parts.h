@@ -3,8 +3,9 @@
  * Times there count from the window's start, as a JavaScript number cannot hold a `ts`.
  *
  * Every list has a limit. With the limits on text, the most that each part can add is, in kB:
- * findings 550, the command 130, operations and kernels 260 each, the flame graph 1,200, steps 250,
- * ranks 650, series 900, GPUs 400, functions 180, and the rest and the page itself 200.
+ * findings 600, accounts 80, the commands 260, operations and kernels 260 each, the flame graph
+ * 1,200, steps 250, ranks 650, series 900, GPUs 400, functions 180, and the rest and the page
+ * itself 200.
  */
 #pragma once
 
@@ -41,6 +42,7 @@ void report_add_spans(struct report *report);
 /* Memory, and the GPUs' own counters. */
 void report_add_series(struct report *report);
 
+void report_add_account(struct report *report, const struct account *account);
 void report_add_functions(struct report *report);
 void report_add_gpus(struct report *report);
 

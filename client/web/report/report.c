@@ -35,12 +35,13 @@ void report_add_process_label(struct report *report, const char *key, int64_t pr
 }
 
 /* The session, the window, and how to export part of it. */
-static void add_heading(struct report *report, const char *export_command)
+static void add_heading(struct report *report, struct report_commands commands)
 {
     struct buffer *data = &report->data;
     struct sql *sql = &report->reader->sql;
     const struct session_summary *session = &report->session->summary;
-    data_text(data, "command", text_of(export_command), MOST_COMMAND_SIZE);
+    data_text(data, "command", text_of(commands.export), MOST_COMMAND_SIZE);
+    data_text(data, "stacksCommand", text_of(commands.stacks), MOST_COMMAND_SIZE);
     data_text(data, "name", text_of(session->name), MOST_NAME_SIZE);
     data_text(data, "state", text_of(session->state), MOST_LABEL_SIZE);
     data_text(data, "release", text_of(PROFD_RELEASE), MOST_LABEL_SIZE);
@@ -53,7 +54,6 @@ static void add_heading(struct report *report, const char *export_command)
     data_integer(data, "imported",
                  SQL_INT(sql, 0, "SELECT 1 FROM main.meta WHERE key = 'imported'"));
     data_integer(data, "processes", SQL_INT(sql, 0, "SELECT count(*) FROM processes"));
-    data_integer(data, "jobs", SQL_INT(sql, 0, "SELECT count(DISTINCT job) FROM steps"));
     data_integer(data, "hosts", SQL_INT(sql, 0, "SELECT count(DISTINCT host) FROM processes"));
 }
 
@@ -63,16 +63,36 @@ static void add_finding(struct report *report, const struct finding *finding)
     struct buffer *data = &report->data;
     AUTO_BUFFER command = {0};
     append_export_window(&command, finding->window, finding->kind);
-    data->failed |= command.failed;
+    AUTO_BUFFER where = {0};
+    where_describe(&where, &finding->where);
+    data->failed |= command.failed || where.failed;
     data_open(data, NULL, '{');
     data_text(data, "kind", text_of(finding->kind), MOST_LABEL_SIZE);
     data_integer(data, "fatal", finding->is_fatal);
     data_integer(data, "cost", finding->cost);
     data_text(data, "summary", buffer_text(&finding->summary), MOST_SENTENCE_SIZE);
     data_text(data, "advice", buffer_text(&finding->advice), MOST_SENTENCE_SIZE);
+    if (finding->where.function.size > 0)
+        data_text(data, "where", buffer_text(&where), MOST_SENTENCE_SIZE / 2);
+    if (finding->stacks_ts != 0)
+        data_text(data, "stacksAt", text_of(format_ts(finding->stacks_ts).text), MOST_LABEL_SIZE);
     data_text(data, "evidence", buffer_text(&finding->text), MOST_EVIDENCE_SIZE);
     data_text(data, "window", buffer_text(&command), MOST_NAME_SIZE);
     data_close(data, '}');
+}
+
+static void add_checks(struct buffer *data, const struct findings *findings)
+{
+    data_open(data, "checks", '[');
+    for (size_t index = 0; index < findings->check_count; index++) {
+        const struct check *check = &findings->checks[index];
+        data_open(data, NULL, '{');
+        data_text(data, "subject", text_of(check->subject), MOST_NAME_SIZE);
+        if (check->obstacle)
+            data_text(data, "obstacle", text_of(check->obstacle), MOST_NAME_SIZE);
+        data_close(data, '}');
+    }
+    data_close(data, ']');
 }
 
 static void add_findings(struct report *report)
@@ -84,6 +104,8 @@ static void add_findings(struct report *report)
     for (size_t index = 0; index < MIN(findings.count, MOST_FINDINGS); index++)
         add_finding(report, findings.items[index]);
     data_close(&report->data, ']');
+    add_checks(&report->data, &findings);
+    report_add_account(report, &findings.account);
 }
 
 /* It comes last, as events may expire while they are read. The notices get the same. */
@@ -105,13 +127,13 @@ static void add_missing(struct report *report)
 }
 
 int report_write(struct session *session, const struct selection *selection,
-                 const char *export_command, struct buffer *page, struct notices *notices)
+                 struct report_commands commands, struct buffer *page, struct notices *notices)
 {
     struct report report = {session, &session->reader,        selection,
                             notices, .from = selection->from, .to = selection->to};
     session_enable_sql(session, selection);
     data_open(&report.data, NULL, '{');
-    add_heading(&report, export_command);
+    add_heading(&report, commands);
     report_add_spans(&report);
     report_add_functions(&report);
     report_add_series(&report);

@@ -3,7 +3,12 @@
 
 #include "client/analysis/analysis.h"
 
-/* Appends the page. A merge of many sessions must hold DOCTOR_MARGINS. `export_command` is for
- * the same sessions and processes, but for its window and file. */
+/* Command lines for the same sessions and processes, as far as their window. */
+struct report_commands {
+    const char *export;
+    const char *stacks;
+};
+
+/* Appends the page. A merge of many sessions must hold DOCTOR_MARGINS. */
 int report_write(struct session *session, const struct selection *selection,
-                 const char *export_command, struct buffer *page, struct notices *notices);
+                 struct report_commands commands, struct buffer *page, struct notices *notices);

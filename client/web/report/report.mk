@@ -1,7 +1,7 @@
 # The report's page becomes two strings in profctl: what comes before its data, and what comes after.
 
 REPORT := client/web/report
-REPORT_SCRIPTS := $(addprefix $(REPORT)/,elements.js selection.js chart.js table.js flame.js steps.js functions.js page.js)
+REPORT_SCRIPTS := $(addprefix $(REPORT)/,elements.js selection.js chart.js table.js flame.js steps.js account.js functions.js page.js)
 
 $(BUILD)/generated/report_page.c: $(REPORT)/page.html $(REPORT)/page.css $(REPORT_SCRIPTS)
 	@mkdir -p $(@D)

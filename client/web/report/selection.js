@@ -10,8 +10,8 @@ function timeArgument(offset) {
   return `@${digits.slice(0, -9)}.${digits.slice(-9)}`;
 }
 
-function commandLine(rest) {
-  const code = html("code", {}, report.command + rest);
+function commandLine(rest, start = report.command) {
+  const code = html("code", {}, start + rest);
   const button = html("button", { class: "button", onclick: copy }, "Copy");
   async function copy() {
     getSelection().selectAllChildren(code);

@@ -1,7 +1,8 @@
 #include "client/web/report/steps.h"
 
 enum {
-    PARTS_SHOWN = 7
+    PARTS_SHOWN = 7,
+    JOBS_SHOWN = 8,
 };
 
 static void add_step(struct step_sums *sums, const struct step *step)
@@ -65,7 +66,7 @@ static bool may_part(const struct step *before, const struct step *step)
            (step->number != before->number || step->process_id == before->process_id);
 }
 
-void steps_read(struct steps *steps)
+static void read_rows(struct steps *steps)
 {
     struct report *report = steps->report;
     struct sql *sql = &report->reader->sql;
@@ -96,8 +97,25 @@ void steps_read(struct steps *steps)
     }
 }
 
+void steps_read(struct steps *steps)
+{
+    struct report *report = steps->report;
+    steps->selection = *report->selection;
+    launches_find(&steps->launches, report->reader);
+    bool is_mixed = steps->launches.stepping_count > 1;
+    if (is_mixed) {
+        launch_narrow(steps->launches.items, report->reader, &steps->selection, &steps->processes);
+        session_enable_sql(report->session, &steps->selection);
+    }
+    read_rows(steps);
+    if (is_mixed)
+        session_enable_sql(report->session, report->selection);
+}
+
 void steps_free(struct steps *steps)
 {
+    launches_free(&steps->launches);
+    hash_map_free(&steps->processes);
     for (size_t index = 0; index < steps->rank_count; index++)
         percentiles_free(&steps->ranks[index].durations);
     percentiles_free(&steps->all.durations);
@@ -223,6 +241,12 @@ void steps_write(struct steps *steps)
     write_figures(report, &steps->all, &shown);
     data_integer(data, "medianGap", percentiles_get(&steps->gaps, 50));
     data_integer(data, "rankCount", steps->steady_processes);
+    data_integer(data, "jobCount", (int64_t)steps->launches.stepping_count);
+    data_open(data, "jobs", '[');
+    for (size_t index = 0; index < MIN(steps->launches.stepping_count, JOBS_SHOWN); index++)
+        data_text(data, NULL, buffer_text(&steps->launches.items[index].description),
+                  MOST_NAME_SIZE);
+    data_close(data, ']');
     data_open(data, "partNames", '[');
     for (size_t index = 0; index < shown.count; index++)
         data_text(data, NULL,

@@ -50,6 +50,9 @@ struct rank_steps {
 
 struct steps {
     struct report *report;
+    struct launches launches;
+    struct selection selection; /* the report's, kept to the first of those */
+    struct hash_map processes;
     struct step_column *columns;
     size_t column_count;
     struct rank_steps all;

@@ -61,6 +61,16 @@ function stepChart(title, heightOf, marks, describe) {
   });
 }
 
+function jobsCard() {
+  if (steps.jobCount < 2) return null;
+  const [taken, ...others] = steps.jobs;
+  const more = steps.jobCount - steps.jobs.length;
+  return card(
+    html("p", { class: "warn" }, `${count(steps.jobCount)} unrelated jobs have steps here. Steps and ranks are of: ${taken}`),
+    note("Operations, functions and memory are of all together. The options in brackets choose another:"),
+    others.map((job) => note(job)), more > 0 && note(`and ${count(more)} more`));
+}
+
 function stepTimeCard() {
   if (steps.columns.length === 0) return null;
   const isWarmup = (column) => column.warmup === column.count;
@@ -76,9 +86,7 @@ function stepTimeCard() {
   ]);
   const hasMany = steps.columns.some((column) => column.count > 1);
   return card(
-    html("div", {}, html("h3", {}, "Step time"), note("Drag over any chart to export that window."),
-      report.jobs > 1 && html("p", { class: "note warn" },
-        `These are the steps of ${report.jobs} jobs together; --job chooses one.`)),
+    html("div", {}, html("h3", {}, "Step time"), note("Drag over any chart to export that window.")),
     stepChart("Step time", (column) => column.max, marks, describe),
     legend([
       { name: hasMany ? "mean" : "step", colour: "var(--c0)" },

@@ -45,7 +45,7 @@ void steps_write_waits(const struct steps *steps, int64_t span_count)
     if (steps->rank_count < 2)
         return;
     struct time_range period = choose_period(steps, span_count);
-    struct selection during = selection_at(report->selection, period.from, period.to);
+    struct selection during = selection_at(&steps->selection, period.from, period.to);
     during.is_narrowed = true;
     session_enable_sql(report->session, &during);
     data_open(&report->data, "waits", '{');
