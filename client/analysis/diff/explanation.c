@@ -133,6 +133,8 @@ static void add_rank_to_item(struct explanation *explanation, const struct rank_
         timing_of_estimate(sums->times[0], sums->sampling_variances[0], steps_of(diff, pair->a)),
         timing_of_estimate(sums->times[1], sums->sampling_variances[1], steps_of(diff, pair->b))};
     change_judge_estimate(diff, pair, &change);
+    if (pair->a->has_even_shares || pair->b->has_even_shares)
+        change.error = -1;
     double count = (double)explanation->rank_count;
     item->times[0] += change.a.time / count;
     item->times[1] += change.b.time / count;

@@ -114,8 +114,7 @@ static void add_entry(struct taking *taking, const struct ledger *ledger, uint32
     hot_lines_add(share->lines, site->frame.line, time);
 }
 
-/* Where only some steps were read, or are more than an outline, the blocks of the others would
- * pass for noise. */
+/* The blocks of steps that were not read, or have only an outline, would pass for noise. */
 static bool is_all_read(const struct ledger *ledger)
 {
     for (size_t index = 0; index < ledger->step_count; index++) {
@@ -132,7 +131,8 @@ static void add_ledger(struct taking *taking, struct ledger *ledger)
     AUTO_FREE struct site_shape *shapes = calloc(account->site_count, sizeof *shapes);
     if (!diff_check_memory(taking->diff, shapes) || !shapes)
         return;
-    if (!taking->diff->is_by_step || is_all_read(ledger))
+    taking->rank->has_even_shares = taking->diff->is_by_step && !is_all_read(ledger);
+    if (!taking->rank->has_even_shares)
         find_shapes(taking, ledger, shapes);
     for (size_t index = 0; index < ledger->entry_count; index++) {
         const struct ledger_entry *entry = &ledger->entries[index];

@@ -80,8 +80,9 @@ struct rank {
     struct share *shares; /* they add up to `whole` */
     size_t share_count;
     size_t share_capacity;
-    int blocks;         /* those behind `timings`; 0 if only an outline is left */
-    struct fact *facts; /* in order of key and value */
+    bool has_even_shares; /* how they vary among the blocks is not known */
+    int blocks;           /* those behind `timings`; 0 if only an outline is left */
+    struct fact *facts;   /* in order of key and value */
     size_t fact_count;
     size_t fact_capacity;
     unsigned recorded; /* a bit for each section of which anything is known */
