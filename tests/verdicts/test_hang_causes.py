@@ -79,6 +79,14 @@ def test_work_that_records_nothing_is_no_hang(session):
     assert verdict(session) is None
 
 
+def test_a_long_collection_and_a_stop_in_a_young_wait_are_no_hangs(session):
+    job = session.process().repeat("garbage collection", MS, SECOND, category="gc")
+    job.begin("garbage collection", category="gc").wait(3 * SECOND)
+    for rank in ranks_after(session, 10):
+        rank.works(10).enters().wait(2 * SECOND).kill(SIGTERM)
+    assert "hang" not in pick(session.doctor(), "kind")
+
+
 def test_a_frozen_process_is_named_where_it_was_last_seen(session):
     trains(session.process()).runs(200 * MS, MAIN, STUCK).freeze().wait(HUNG)
     assert verdict(session) == ("frozen", "fetch", 4, None)
@@ -248,6 +256,21 @@ def test_a_rank_that_is_stuck_is_the_cause_though_its_steps_are_numbered_otherwi
     first.trains(range(10, 15)).works(15).enters().wait(HUNG)
     blocks(second.trains(range(11, 16)).works(16).process, "futex", MAIN, STUCK).wait(HUNG)
     assert verdict(session) == ("lock", "fetch", 4, 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "line", "expected"),
+    [
+        (REDUCE, 22, ("skipped_collective", "average", 3, 1)),
+        (REDUCE, 18, ("sleep", "fetch", 4, 1)),
+        (BARRIER, 22, ("sleep", "fetch", 4, 1)),
+    ],
+)
+def test_a_rank_that_polls_beyond_a_rare_call_has_skipped_it(session, call, line, expected):
+    first, second = ranks_after(session, 10)
+    first.enters(call, size=4, outer="<module> /job/train.py:20").wait(HUNG)
+    blocks(second.process, "clock_nanosleep", f"<module> /job/train.py:{line}", STUCK)
+    assert verdict(session) == expected
 
 
 @pytest.mark.parametrize("wait", [100 * MS, HUNG])

@@ -168,6 +168,21 @@ bool call_is_habit(struct reader *reader, const struct calls *calls, const struc
     return count > (call->step == NO_LABEL);
 }
 
+bool call_was_in_step_before(const struct calls *calls, const struct call *call)
+{
+    for (const struct call *earlier = calls->items; earlier < call; earlier++) {
+        if (are_alike(earlier, call) && (call->step == NO_LABEL || earlier->step + 1 == call->step))
+            return true;
+    }
+    return false;
+}
+
+bool call_may_await_leader(struct reader *reader, const struct call *call)
+{
+    static const char *const words[] = {"barrier", "broadcast", "::scatter", NULL};
+    return has_any_word(reader_name(reader, call->name_id)->text.data, words);
+}
+
 void append_call_name(struct buffer *text, struct reader *reader, const struct call *call)
 {
     const struct operation *operation = operation_of(reader, call);
@@ -181,6 +196,14 @@ static bool was_sampled_in(const struct sample_run *run, const struct call *call
 {
     int64_t shared = MIN(run->ts + run->dur, call->end) - MAX(run->ts, call->ts);
     return (run->read_ts >= call->ts && run->read_ts <= call->end) || shared >= 2 * run->period;
+}
+
+/* The work may go on beside other code, and a process's last sample lasts until it has died. */
+static bool may_be_in_call(struct reader *reader, struct stack stack, const struct sample_run *run)
+{
+    enum wait wait = wait_of_sample(reader, stack, run);
+    return wait == WAIT_COLLECTIVE || wait == WAIT_UNKNOWN || wait == WAIT_LOCK ||
+           wait == WAIT_NATIVE_CODE;
 }
 
 /* The call itself says most, and then the nearest like it. */
@@ -217,7 +240,10 @@ struct stack_frame place_of_call(struct survey *survey, const struct calls *call
         if (distance == INT64_MAX || distance > nearest ||
             (distance == nearest && run.dur < longest))
             continue;
-        place = stack_owner_of(frame_table_read(&survey->frames, reader, run.stack)).frame;
+        struct stack stack = frame_table_read(&survey->frames, reader, run.stack);
+        if (!may_be_in_call(reader, stack, &run))
+            continue;
+        place = stack_owner_of(stack).frame;
         nearest = distance;
         longest = run.dur;
     }

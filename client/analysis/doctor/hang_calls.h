@@ -35,6 +35,12 @@ bool calls_match(struct reader *reader, const struct call *a, const struct call 
 /* Whether the process made one like it in an earlier step, or without steps twice before. */
 bool call_is_habit(struct reader *reader, const struct calls *calls, const struct call *call);
 
+/* Without steps, any earlier one counts. */
+bool call_was_in_step_before(const struct calls *calls, const struct call *call);
+
+/* Whether ranks commonly wait in it while one of them does something else first. */
+bool call_may_await_leader(struct reader *reader, const struct call *call);
+
 /* Appends such as "all_reduce". */
 void append_call_name(struct buffer *text, struct reader *reader, const struct call *call);
 

@@ -261,14 +261,51 @@ static bool has_own_wait(const struct ranks *ranks, struct rank *rank)
     return !waits_for_ranks(rank) && departure_of(ranks, rank, waiter) != LEFT_ALL_LOOPS;
 }
 
+/* Whether it polls further down a function in which the waiter made a rare call. It then waits for
+ * the waiter, and not the other way round. */
+static bool has_passed_call(const struct ranks *ranks, const struct rank *rank,
+                            const struct rank *waiter)
+{
+    struct stack own = stack_of(rank);
+    struct stack other = stack_of(waiter);
+    size_t depth = stacks_common_depth(own, other);
+    if (depth >= MIN(own.depth, other.depth) || rank->thread->wait != WAIT_SLEEP ||
+        rank->step != waiter->step)
+        return false;
+    const struct call *call = calls_latest(&waiter->calls);
+    return own.frames[depth].function_id == other.frames[depth].function_id &&
+           own.frames[depth].line > other.frames[depth].line &&
+           !call_was_in_step_before(&waiter->calls, call) &&
+           !call_may_await_leader(ranks->reader, call);
+}
+
+/* `sequel` and `place` say what it did instead. */
+static void blame_omission(const struct ranks *ranks, const struct rank *rank,
+                           const struct rank *waiter, const char *sequel,
+                           const struct stack_frame *place)
+{
+    struct buffer *text = &ranks->hang->cause;
+    buffer_printf(text, "%s skipped the ", rank->name.text);
+    struct stack_frame missed =
+        append_call(ranks, &waiter->calls, calls_latest(&waiter->calls), false);
+    buffer_printf(text, " that %s called, and %s", waiter->name.text, sequel);
+    append_place(text, " at ", place);
+    conclude(ranks, CAUSE_SKIPPED_COLLECTIVE, rank, missed, ADVICE_FOR_SKIP);
+}
+
 static bool blame_own_wait(const struct ranks *ranks, bool must_be_awaited)
 {
     struct hang *hang = ranks->hang;
     FOR_EACH_COMPARED(rank, ranks)
     {
-        bool is_awaited = rank->is_absent || waiter_for(ranks, rank);
+        const struct rank *waiter = waiter_for(ranks, rank);
+        bool is_awaited = rank->is_absent || waiter;
         if (is_awaited != must_be_awaited || !has_own_wait(ranks, rank))
             continue;
+        if (waiter && has_passed_call(ranks, rank, waiter)) {
+            blame_omission(ranks, rank, waiter, "went on to sleep or poll", &rank->thread->place);
+            return true;
+        }
         struct short_text subject = rank->name;
         if (rank->alike == 1 && rank->process_id == hang->finding->fatal.process_id)
             subject = (struct short_text){"it"};
@@ -314,9 +351,8 @@ static void blame_lack_of_data(const struct ranks *ranks, const struct rank *ran
     bool has_skipped = rank->step != NO_LABEL && count_turns(ranks, rank, rank->step) >
                                                      count_turns(ranks, waiter, rank->step);
     struct stack_frame loop = loop_of_steps(&hang->survey, rank->process_id, stack_of(waiter));
-    buffer_printf(text, "%s %s the loop", rank->name.text,
-                  has_skipped ? "skipped the collectives of a batch, and so left early"
-                              : "ran out of data: it left");
+    buffer_printf(text, "%s %s: it left the loop", rank->name.text,
+                  has_skipped ? "skipped a batch and its collectives" : "ran out of data");
     append_place(text, " at ", &loop);
     if (rank->step != NO_LABEL)
         buffer_printf(text, " in step %lld", (long long)rank->step);
@@ -345,15 +381,10 @@ static bool blame_departure(const struct ranks *ranks)
             continue;
         const struct call *call = calls_latest(&waiter->calls);
         if (!rank->has_finished || rank->step < waiter->step ||
-            call_is_habit(ranks->reader, &waiter->calls, call)) {
+            call_is_habit(ranks->reader, &waiter->calls, call))
             blame_lack_of_data(ranks, rank, waiter, call);
-            return true;
-        }
-        struct buffer *text = &ranks->hang->cause;
-        buffer_printf(text, "%s exited with status 0, and so skipped the ", rank->name.text);
-        struct stack_frame place = append_call(ranks, &waiter->calls, call, false);
-        buffer_printf(text, " that %s called", waiter->name.text);
-        conclude(ranks, CAUSE_SKIPPED_COLLECTIVE, rank, place, ADVICE_FOR_SKIP);
+        else
+            blame_omission(ranks, rank, waiter, "has ended with status 0", NULL);
         return true;
     }
     return false;
@@ -421,11 +452,12 @@ static void blame_mismatch(const struct ranks *ranks, const struct divergence *f
     buffer_printf(text, " where %s called ", sides[!odd]->name.text);
     struct stack_frame other =
         append_call(ranks, &found->sides[!odd], found->calls[!odd], is_of_size);
-    conclude(
-        ranks, CAUSE_MISMATCHED_COLLECTIVES, sides[odd], place.function.size > 0 ? place : other,
-        is_of_size ? "every rank must pass a tensor of the same shape and type: pad it, or use "
-                     "all_gather_object"
-                   : ADVICE_FOR_MISMATCH);
+    conclude(ranks, CAUSE_MISMATCHED_COLLECTIVES, sides[odd],
+             place.function.size == 0 && is_of_size ? other : place,
+             is_of_size
+                 ? "every rank must pass a tensor of the same shape and type: pad it, or use "
+                   "all_gather_object"
+                 : ADVICE_FOR_MISMATCH);
 }
 
 static void blame_skip(const struct ranks *ranks, const struct divergence *found,

@@ -168,6 +168,12 @@ bool peer_works_alone(struct reader *reader, int64_t process_id, int64_t since, 
     return false;
 }
 
+/* A full one takes thousands of times as long as the usual young one. */
+static bool is_collection(const struct running_span *span)
+{
+    return strcmp(span->innermost, "garbage collection") == 0;
+}
+
 /* Before there are steps to go by, samples tell sooner than patience does. */
 static bool stands_still_at_start(struct reader *reader, const struct running_span *span,
                                   const struct usual_times *usual)
@@ -184,8 +190,9 @@ static bool may_yet_end(struct reader *reader, const struct running_span *span,
                         const struct usual_times *usual)
 {
     return peer_works_alone(reader, span->process_id, span->ts, span->moment) ||
-           ((span->is_collective || !usual->is_known) &&
-            samples_ask_for_patience(reader, span->process_id, span->ts, span->moment));
+           (span->is_collective || !usual->is_known
+                ? samples_ask_for_patience(reader, span->process_id, span->ts, span->moment)
+                : samples_show_work(reader, span->process_id, span->ts, span->moment));
 }
 
 bool span_is_stuck(struct reader *reader, const struct running_span *span,
@@ -194,7 +201,7 @@ bool span_is_stuck(struct reader *reader, const struct running_span *span,
     struct sql *sql = &reader->sql;
     struct stored_step step = step_latest(sql, span->process_id, span->moment - 1);
     int64_t age = span->moment - span->ts;
-    if (age < LEAST_AGE || step.ts > span->ts + age / 2 ||
+    if (age < LEAST_AGE || is_collection(span) || step.ts > span->ts + age / 2 ||
         (!span->is_collective && may_be_idle(span, step)))
         return false;
     *usual = usual_times_of(sql, span);

@@ -40,7 +40,7 @@ bool span_is_stuck(struct reader *reader, const struct running_span *span,
 /* Whether its main thread does work that records nothing, such as a save or a compilation. */
 bool samples_show_work(struct reader *reader, int64_t process_id, int64_t since, int64_t moment);
 
-/* That, or it is Python, whose short waits are many, and may yet go on. */
+/* That, or it is Python, which has many short waits, and this one is young. */
 bool samples_ask_for_patience(struct reader *reader, int64_t process_id, int64_t since,
                               int64_t moment);
 

@@ -25,7 +25,8 @@ static void add_place(struct doctor *doctor, struct finding *finding, struct row
     bool has_span = rows_next(row);
     finding_add_text(finding, "span", has_span ? row_text(row, "span") : NULL);
     AUTO_SURVEY survey = {doctor->reader};
-    struct time_range end = {row_int(stall, "moment") - DOCTOR_SILENCE, row_int(stall, "moment")};
+    struct time_range end = {row_int(stall, "moment") - DOCTOR_LONGEST_DYING,
+                             row_int(stall, "moment")};
     if (!has_span && survey_thread(&survey, row_int(stall, "process_id"), 0, end))
         return;
     buffer_printf(&finding->summary, ", and %s %s", row_int(stall, "is_current") ? "is" : "was",

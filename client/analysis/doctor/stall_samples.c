@@ -12,6 +12,7 @@ enum {
 
 #define LONGEST_UNRECORDED_WORK (10 * MINUTE)
 #define LEAST_STANDSTILL_IF_IN_DOUBT (30 * SECOND)
+#define LEAST_WAIT_IF_STOPPED (4 * SECOND)
 #define FINEST_STEP_BACK (100 * MILLISECOND)
 
 static bool may_go_on(struct sql *sql, int64_t process_id)
@@ -60,6 +61,17 @@ bool samples_show_work(struct reader *reader, int64_t process_id, int64_t since,
     return thread && (does_varied_work(thread) || runs_in_phase(&reader->sql, thread, moment));
 }
 
+/* An error, such as a timeout, shows that the wait mattered. A stop may come at any moment. */
+static int64_t least_wait(struct sql *sql, int64_t process_id, int64_t since)
+{
+    if (may_go_on(sql, process_id))
+        return LEAST_STANDSTILL;
+    bool has_raised =
+        SQL_INT(sql, 0, "SELECT 1 FROM uncaught_errors WHERE process_id = ? AND ts >= ?",
+                sql_int(process_id), sql_int(since));
+    return has_raised ? 0 : LEAST_WAIT_IF_STOPPED;
+}
+
 bool samples_ask_for_patience(struct reader *reader, int64_t process_id, int64_t since,
                               int64_t moment)
 {
@@ -67,7 +79,7 @@ bool samples_ask_for_patience(struct reader *reader, int64_t process_id, int64_t
         return false;
     AUTO_SURVEY survey = {reader};
     return samples_show_work(reader, process_id, since, moment) ||
-           (moment - since < LEAST_STANDSTILL && may_go_on(&reader->sql, process_id) &&
+           (moment - since < least_wait(&reader->sql, process_id, since) &&
             survey_thread(&survey, process_id, 0, later_half(since, moment)));
 }
 
