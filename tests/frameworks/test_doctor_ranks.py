@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 
@@ -120,6 +121,24 @@ def test_a_hang_in_init_process_group_names_the_rank_that_did_not_arrive(box, la
     job.wait()
     first = table(box, "doctor")[0]
     assert first["fatal"] and words in first["summary"]
+
+
+@pytest.mark.slow
+def test_ranks_that_time_out_in_different_collectives_give_one_finding(box, launch):
+    script = """
+        import datetime, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        group = dist.new_group(timeout=datetime.timedelta(seconds=3))
+        for step in range(20):
+            if (dist.get_rank(), step) == (1, 15):
+                dist.broadcast(torch.ones(4), 0, group)
+            else:
+                dist.all_reduce(torch.ones(4), group=group)
+    """
+    assert launch(*torchrun(box, "")[:-2], box.write(script)).wait() == 1
+    (finding,) = (each for each in table(box, "doctor") if each["fatal"])
+    assert (finding["cause"], finding["where"]["rank"]) == ("mismatched_collectives", 1)
+    assert re.search(r"broadcast at .*:7\) where rank 0 called all_reduce .*:9", finding["summary"])
 
 
 @pytest.mark.slow

@@ -185,14 +185,10 @@ static bool stands_still_at_start(struct reader *reader, const struct running_sp
            samples_show_standstill(reader, span->process_id, span->moment, &since);
 }
 
-/* A collective's usual time says little, as it is for another rank to end the wait. */
-static bool may_yet_end(struct reader *reader, const struct running_span *span,
-                        const struct usual_times *usual)
+static bool may_yet_end(struct reader *reader, const struct running_span *span)
 {
     return peer_works_alone(reader, span->process_id, span->ts, span->moment) ||
-           (span->is_collective || !usual->is_known
-                ? samples_ask_for_patience(reader, span->process_id, span->ts, span->moment)
-                : samples_show_work(reader, span->process_id, span->ts, span->moment));
+           samples_ask_for_patience(reader, span->process_id, span->ts, span->moment);
 }
 
 bool span_is_stuck(struct reader *reader, const struct running_span *span,
@@ -210,7 +206,7 @@ bool span_is_stuck(struct reader *reader, const struct running_span *span,
         return is_overdue_rendezvous(sql, span) || stands_still_at_start(reader, span, usual);
     /* A collective's thread may poll, or do other work meanwhile. */
     if (span->is_collective)
-        return !may_yet_end(reader, span, usual);
+        return !may_yet_end(reader, span);
     if (!usual->is_known && may_be_frame(span, step))
         return false;
     /* A new span on another thread may be a background task, for as long as the process works. */
@@ -218,7 +214,7 @@ bool span_is_stuck(struct reader *reader, const struct running_span *span,
     int64_t from = span->moment - patience;
     bool works = may_be_background ? process_ends_a_span(sql, span->process_id, from, span->moment)
                                    : thread_ends_a_span(sql, span->thread_id, from, span->moment);
-    return !works && !may_yet_end(reader, span, usual);
+    return !works && !may_yet_end(reader, span);
 }
 
 bool doctor_finds_stuck(struct session *session, const struct running_span *span)

@@ -75,7 +75,7 @@ static int64_t least_wait(struct sql *sql, int64_t process_id, int64_t since)
 bool samples_ask_for_patience(struct reader *reader, int64_t process_id, int64_t since,
                               int64_t moment)
 {
-    if (stall_trigger_ts(&reader->sql, process_id) != 0)
+    if (SQL_INT(&reader->sql, 0, "SELECT 1 FROM stall_triggers"))
         return false;
     AUTO_SURVEY survey = {reader};
     return samples_show_work(reader, process_id, since, moment) ||
