@@ -78,6 +78,12 @@ def test_an_exit_is_placed_at_its_call_or_at_what_it_handled(session, handled, c
     assert only(session, "cause", "function", "line") == (cause, "give_up", 40)
 
 
+def test_a_process_that_is_ended_while_it_exits_was_not_stopped_from_outside(session):
+    job = trained(session.process())
+    job.point("INSTANT", "sys.exit", status="1", traceback=traceback(MAIN)).wait(MS).kill(SIGTERM)
+    assert only(session, "cause", "function") == ("exit_status", "main")
+
+
 @pytest.mark.parametrize(("stay", "function"), [(SECOND, "burn"), (PERIOD, None)])
 def test_a_crash_has_a_line_only_if_it_stayed_there(session, stay, function):
     trained(session.process()).stack_is(MAIN, BURN).wait(stay).kill(SIGSEGV)

@@ -196,7 +196,12 @@ static void take_exit_call(struct death *death, struct rows *call)
     death->message = row_text(call, "message");
     death->traceback = row_text(call, "traceback");
     death->is_exception = death->message[0];
-    buffer_append_string(&finding->summary, ", by calling sys.exit");
+    buffer_append_string(&finding->summary, death->exit_signal
+                                                ? ", on its way out after calling sys.exit"
+                                                : ", by calling sys.exit");
+    /* A launcher may end a rank that is slow to exit, once the others have missed it. */
+    death->exit_status = death->exit_signal ? EXIT_FAILURE : death->exit_status;
+    death->exit_signal = 0;
     if (row_int(call, "is_text"))
         append_quoted(&finding->summary, " with ", row_text(call, "status"));
     append_quoted(&finding->summary, " as it handled ", death->message);
@@ -223,7 +228,8 @@ void death_explain(struct death *death)
          " WHERE process_id = ?2 AND name = 'sys.exit' AND NOT EXISTS (SELECT 1 FROM main.steps"
          " WHERE process_id = ?2 AND ts > call.ts) ORDER BY ts DESC",
          sql_int(death->ts), sql_int(death->process_id), sql_int(MINUTE));
-    if (!death->message[0] && death->exit_status != 0 && rows_next(call))
+    if (!death->message[0] && (death->exit_status != 0 || death->exit_signal == SIGTERM) &&
+        rows_next(call))
         take_exit_call(death, call);
     death->stepper_id = SQL_INT(sql, death->process_id,
                                 "SELECT stepper_id FROM doctor_workers WHERE process_id = ?",
