@@ -1,17 +1,15 @@
 """Ranks that wait for each other: how the account divides that, and why one is late."""
 
 import contextlib
+import random
 import sqlite3
 
 import pytest
+from loops import ASLEEP, BACKWARD, FORWARD, LOADER, MAIN, TORCH, WAITING
 from sessions import MS, SECOND, US, on_hosts, pick, table
+from test_host import neighbour, uses
 
-MAIN = "main /work/train.py:30"
-CALL = "_call_impl /lib/site-packages/torch/nn/modules/module.py:1700"
-FORWARD = (MAIN, CALL, "forward /work/model.py:12")
-BACKWARD = (MAIN, "backward /lib/site-packages/torch/_tensor.py:600")
-EXCHANGE = (MAIN, "wrapper /lib/site-packages/torch/distributed/c10d_logger.py:80")
-BLOCKED = {"state": "blocked", "call": "futex"}
+EXCHANGE = (MAIN, f"wrapper {TORCH}/distributed/c10d_logger.py:80")
 
 
 def idles(_rank, _step):
@@ -21,15 +19,17 @@ def idles(_rank, _step):
 def passes(rank, dur, rows=0):
     """A third is the forward pass."""
     shapes = {"shapes": f"[[{rows},64],[64]]"} if rows else {}
-    rank.stack_is(*FORWARD).span("aten::mm", dur // 3, category="cpu_op", **shapes)
-    rank.stack_is(*BACKWARD).begin("autograd::engine::evaluate_function: Mm", category="cpu_op")
+    rank.stack_is(MAIN, *FORWARD).span("aten::mm", dur // 3, category="cpu_op", **shapes)
+    rank.stack_is(MAIN, *BACKWARD).begin(
+        "autograd::engine::evaluate_function: Mm", category="cpu_op"
+    )
     rank.span("aten::mm", dur - dur // 3, category="cpu_op").end()
 
 
 def meet(ranks, seq, transfer=2 * MS, name="gloo:all_reduce", frames=EXCHANGE):
     end = max(rank.now for rank in ranks) + transfer
     for rank in ranks:
-        rank.stack_is(*frames, **BLOCKED).span(name, end - rank.now, group="0", seq=seq)
+        rank.stack_is(*frames, **WAITING).span(name, end - rank.now, group="0", seq=seq)
 
 
 def train(ranks, extra=idles, work=lambda rank, _: passes(rank, 30 * MS), steps=40, **meeting):
@@ -49,7 +49,7 @@ def number(rank):
 def sleeps(dur, when):
     def extra(rank, step):
         if when(number(rank), step):
-            rank.stack_is(MAIN, "mix /work/data.py:7", state="blocked", call="nanosleep").wait(dur)
+            rank.stack_is(MAIN, "mix /job/data.py:7", **ASLEEP).wait(dur)
 
     return extra
 
@@ -83,7 +83,7 @@ def test_waiting_for_a_scheduled_phase_of_rank_0_is_no_fault(session, name, meet
         for rank in ranks:
             passes(rank.step(step), 30 * MS)
         if step % 20 == 19:
-            ranks[0].stack_is(MAIN, "pause /work/train.py:5").span(name, 120 * MS, category="phase")
+            ranks[0].stack_is(MAIN, "pause /job/train.py:5").span(name, 120 * MS, category="phase")
         if meets_in_every_step or step % 20 == 19:
             meet(ranks, step, 100 * US, "gloo:barrier")
     for rank in ranks:
@@ -103,9 +103,8 @@ def test_a_late_rank_is_one_finding_with_its_line(session, delay, name):
 
 def test_what_the_rule_for_input_knows_is_kept(session):
     def loads(rank, _step):
-        loader = "__next__ /lib/site-packages/torch/utils/data/dataloader.py:700"
         if number(rank) == 0:
-            rank.stack_is(MAIN, loader, "__getitem__ /work/data.py:20").wait(60 * MS)
+            rank.stack_is(MAIN, *LOADER, "__getitem__ /job/data.py:20").wait(60 * MS)
 
     train(session.ranks(2), loads)
     assert verdicts(session) == [("straggler", "input", 0, "__getitem__", 20)]
@@ -127,7 +126,7 @@ def test_longer_inputs(session, has_shapes):
         passes(rank, rows * MS, rows * has_shapes)
 
     train(session.ranks(2), work=work)
-    assert verdicts(session) == [("straggler", "longer_inputs", 1, "forward", 12)]
+    assert verdicts(session) == [("straggler", "longer_inputs", 1, "Net.forward", 7)]
     (summary,) = pick(session.doctor(), "summary")
     assert ("[96,64] against [32,64]" if has_shapes else "or else its CPU is slower") in summary
     assert "96.0 ms against 32.0 ms" in summary
@@ -138,16 +137,71 @@ def test_equal_shapes_are_not_called_longer(session):
     assert pick(session.doctor(), "kind", "cause", "rank") == [("straggler", "model", 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("steps", "expected"), [(60, []), (400, [("straggler", 1)])])
 @pytest.mark.parametrize("state", ["on_cpu", "waiting_for_cpu"])
 def test_a_slower_core_counts_only_if_it_lasts(session, steps, expected, state):
     def work(rank, _step):
         passes(rank, (300 + 90 * number(rank) * (state == "on_cpu")) * MS)
         if number(rank) and state != "on_cpu":
-            rank.stack_is(*FORWARD, state=state).wait(90 * MS)
+            rank.stack_is(MAIN, *FORWARD, state=state).wait(90 * MS)
 
     train(session.ranks(2), work=work, steps=steps)
     assert pick(session.doctor(), "kind", "rank") == expected
+
+
+@pytest.mark.parametrize("step_ms", [3, 8, 20])
+def test_balanced_ranks_on_noisy_cores(session, step_ms):
+    """One core is a quarter slower, and either rank may lose its own for a while."""
+    draw = random.Random(step_ms)
+
+    def work(rank, _step):
+        passes(rank, int(step_ms * MS * (1 + number(rank) / 4) * draw.uniform(0.9, 1.1)))
+        if draw.random() < 0.1:
+            rank.stack_is(MAIN, *FORWARD, state="waiting_for_cpu").wait(draw.randrange(8 * MS))
+
+    train(session.ranks(2), work=work, steps=100, transfer=300 * US)
+    assert session.doctor() == []
+
+
+@pytest.mark.parametrize("is_sampled", [True, False])
+def test_a_rank_that_a_neighbour_starves_is_one_finding(session, is_sampled):
+    def work(rank, _step):
+        rank.span("forward", 40 * MS * (1 + number(rank) * (not is_sampled)))
+
+    def starves(rank, _step):
+        if number(rank) and is_sampled:
+            rank.stack_is(MAIN, *FORWARD, state="waiting_for_cpu").wait(40 * MS)
+
+    ranks = session.ranks(2)
+    uses(ranks[0], 50, 0)
+    neighbour(uses(ranks[1], 50, 50, first=1), "ffmpeg", 50, cpus="1")
+    train(ranks, starves, lambda rank, step: work(rank.stack_is(MAIN, *FORWARD), step), steps=60)
+    for rank in ranks * (not is_sampled):
+        rank.stacks.clear()
+    (finding,) = session.doctor()
+    assert pick([finding], "kind", "cause", "rank") == [("straggler", "noisy_neighbour", 1)]
+    assert "ffmpeg" in finding["summary"]
+
+
+@pytest.mark.slow
+def test_a_long_job_is_judged_by_a_sample_that_misses_its_one_long_wait(session):
+    ranks = session.ranks(2)
+    for step in range(12_000):
+        for rank in ranks:
+            rank.step(step).span("forward", 10 * MS)
+        if step == 5_260:
+            ranks[0].span("checkpoint", 9 * SECOND, category="phase")
+        if step >= 10_000:
+            ranks[1].span("augment", 4 * MS)
+        end = max(rank.now for rank in ranks) + MS
+        for rank in ranks:
+            rank.span("all_reduce", end - rank.now, group="0", seq=step)
+    for rank in ranks:
+        rank.step_end().exit()
+    query = "SELECT total(dur) / 1e9 FROM process_accounts WHERE part = 'waiting_for_rank'"
+    waits = [time for (time,) in session.query(query + " GROUP BY rank")]
+    assert waits == pytest.approx([8, 9], abs=0.3)
 
 
 def test_longer_kernels_are_not_blamed_on_the_host(session):
@@ -187,7 +241,7 @@ def pipeline(stages, times, extra=idles):
                 extra(stage, step)
                 end = max(stage.now, following.now) + MS
                 for rank, name in ((stage, "gloo:send"), (following, "gloo:recv")):
-                    rank.stack_is(*EXCHANGE, **BLOCKED)
+                    rank.stack_is(*EXCHANGE, **WAITING)
                     rank.span(name, end - rank.now, group="0", bytes=4096)
     for stage in stages:
         stage.step_end().exit()
@@ -195,7 +249,7 @@ def pipeline(stages, times, extra=idles):
 
 def test_unequal_pipeline_stages(session):
     pipeline(session.ranks(3), [9, 30, 9])
-    assert verdicts(session) == [("straggler", "pipeline_stages", 1, "forward", 12)]
+    assert verdicts(session) == [("straggler", "pipeline_stages", 1, "Net.forward", 7)]
     (stages,) = pick(session.doctor(), "stages")
     assert dict(pick(stages, "rank", "work_dur")) == pytest.approx(
         {0: 36 * MS, 1: 120 * MS, 2: 36 * MS}, rel=0.05

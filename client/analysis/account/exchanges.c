@@ -1,6 +1,7 @@
 /* Choosing and reading the sample. It goes by step numbers, which agree between hosts where clocks
  * may not. */
 #include "client/analysis/account/exchanges.h"
+#include "common/clock.h"
 
 enum {
     AFFORDABLE_SPANS = 2000000,
@@ -10,6 +11,9 @@ enum {
     MOST_STRETCHES = 32,
     LEAST_STRETCH = 3, /* steps */
 };
+
+/* Several samples long. */
+#define LEAST_RARE_WAIT (250 * MILLISECOND)
 
 /* Where the numbers begin again, so does another training. */
 struct step_name {
@@ -257,9 +261,16 @@ static void copy_charges(struct exchanges *exchanges, uint32_t rank)
     const struct ledger *ledger = &exchanges->ranks[rank];
     for (size_t index = 0; index < ledger->charge_count; index++) {
         const struct charge *charge = &ledger->charges[index];
-        struct round_charge copy = {charge->time, charge->site, rank};
-        if (exchanges->account->sites[charge->site].part == PART_COMMUNICATION &&
-            find_round(ledger, charge->ts, &copy.round))
+        if (exchanges->account->sites[charge->site].part != PART_COMMUNICATION)
+            continue;
+        const struct loop_step *step =
+            charge->step == OUTSIDE_STEPS ? NULL : &ledger->steps[charge->step];
+        struct round_charge copy = {charge->time, step ? step->number : NO_LABEL, charge->site,
+                                    rank, .is_steady = step && step->is_steady};
+        copy.is_in_round = find_round(ledger, charge->ts, &copy.round);
+        bool is_long = step && ledger->usual > 0 && ledger_has_moment(ledger, charge->ts) &&
+                       charge->time >= MAX(ledger->usual, LEAST_RARE_WAIT);
+        if (copy.is_in_round || is_long)
             books_check(exchanges->account,
                         ARRAY_PUSH(exchanges->charges, exchanges->charge_capacity,
                                    exchanges->charge_count, copy));

@@ -25,12 +25,16 @@ struct meeting {
     uint32_t count;
 };
 
-/* What a ledger has charged to communication in one of its rounds. */
+/* What a ledger has charged to communication in one of its rounds, or else for longer than a usual
+ * step. A sample would miss those, as they are rare. */
 struct round_charge {
     int64_t time;
+    int64_t step;
     uint32_t site;
     uint32_t rank;
     uint32_t round;
+    bool is_in_round;
+    bool is_steady;
 };
 
 /* Start it with the first three members. Both lists are in order of rank and time. */

@@ -110,104 +110,127 @@ static void compare_rounds(struct ledger *ledger, const struct hash_map *sums)
 
 /* ---- Entries ---- */
 
-/* What is known of a site of communication. */
-struct site_sum {
-    int64_t least; /* of the ranks' times there */
+/* Of the ranks' times at a site, or in the rare long exchanges of a step. */
+struct least_time {
+    int64_t time;
     size_t ranks;
-    double in_rounds; /* these two are of one rank at a time */
+};
+
+struct portion {
+    double time;
     double waiting;
+};
+
+/* What is known of one rank's time at a site. */
+struct site_sum {
+    struct portion in_rounds;
+    struct portion rare;
+    struct portion rare_steady;
 };
 
 struct division {
     struct exchanges *exchanges;
-    struct hash_map sites;
-    int64_t least; /* of the ranks' times in communication */
+    struct hash_map least_at_sites;
+    struct hash_map least_in_steps;
+    struct hash_map sites; /* of one rank at a time */
     size_t next_charge;
 };
 
-static struct site_sum *sum_of(struct division *division, uint32_t site)
+static void note_time(struct division *division, struct hash_map *map, int64_t key, int64_t time)
 {
-    struct account *account = division->exchanges->account;
-    if (account->sites[site].part != PART_COMMUNICATION)
-        return NULL;
-    struct site_sum *sum = hash_map_put(&division->sites, MAP_KEY(site, 0));
-    books_check(account, sum);
-    return sum;
+    struct least_time *least = hash_map_put(map, MAP_KEY(key, 0));
+    if (books_check(division->exchanges->account, least))
+        least->time = least->ranks++ == 0 ? time : MIN(least->time, time);
 }
 
-static void note_least_times(struct division *division, const struct ledger *ledger)
+static int64_t beyond_least(const struct division *division, const struct hash_map *map,
+                            int64_t key, int64_t time)
 {
-    int64_t total = 0;
-    for (size_t index = 0; index < ledger->entry_count; index++) {
-        const struct ledger_entry *entry = &ledger->entries[index];
-        struct site_sum *sum = sum_of(division, entry->site);
-        if (!sum)
-            continue;
-        sum->least = sum->ranks++ == 0 ? entry->time : MIN(sum->least, entry->time);
-        total += entry->time;
-    }
-    division->least = MIN(division->least, total);
+    const struct least_time *least = hash_map_get(map, MAP_KEY(key, 0));
+    return least && least->ranks >= division->exchanges->rank_count ? time - least->time : time;
 }
 
-static void weigh_charges(struct division *division, size_t rank)
+static void note_least_times(struct division *division)
 {
     const struct exchanges *exchanges = division->exchanges;
-    MAP_FOR_EACH (struct site_sum, sum, &division->sites)
-        sum.value->in_rounds = sum.value->waiting = 0;
-    for (; division->next_charge < exchanges->charge_count; division->next_charge++) {
-        const struct round_charge *charge = &exchanges->charges[division->next_charge];
-        if (charge->rank != rank)
-            break;
-        const struct round *round = &exchanges->ranks[rank].rounds[charge->round];
-        struct site_sum *sum = sum_of(division, charge->site);
-        int64_t time = round->wait + round->transfer;
-        if (!sum || time == 0)
-            continue;
-        sum->in_rounds += (double)charge->time;
-        sum->waiting += (double)charge->time * (double)round->wait / (double)time;
+    for (size_t rank = 0; rank < exchanges->rank_count; rank++) {
+        const struct ledger *ledger = &exchanges->ranks[rank];
+        for (size_t index = 0; index < ledger->entry_count; index++) {
+            const struct ledger_entry *entry = &ledger->entries[index];
+            if (exchanges->account->sites[entry->site].part == PART_COMMUNICATION)
+                note_time(division, &division->least_at_sites, entry->site, entry->time);
+        }
     }
+    for (size_t index = 0; index < exchanges->charge_count; index++) {
+        const struct round_charge *charge = &exchanges->charges[index];
+        if (!charge->is_in_round)
+            note_time(division, &division->least_in_steps, charge->step, charge->time);
+    }
+}
+
+static void add_portion(struct portion *sum, int64_t time, double waiting)
+{
+    sum->time += (double)time;
+    sum->waiting += waiting;
+}
+
+static void weigh_charge(struct division *division, const struct round_charge *charge)
+{
+    struct site_sum *sum = hash_map_put(&division->sites, MAP_KEY(charge->site, 0));
+    if (!books_check(division->exchanges->account, sum))
+        return;
+    if (charge->is_in_round) {
+        const struct round *round = &division->exchanges->ranks[charge->rank].rounds[charge->round];
+        double time = (double)(round->wait + round->transfer);
+        if (time > 0)
+            add_portion(&sum->in_rounds, charge->time,
+                        (double)charge->time * (double)round->wait / time);
+        return;
+    }
+    double waiting =
+        (double)beyond_least(division, &division->least_in_steps, charge->step, charge->time);
+    add_portion(&sum->rare, charge->time, waiting);
+    if (charge->is_steady)
+        add_portion(&sum->rare_steady, charge->time, waiting);
+}
+
+static int64_t waiting_in(int64_t time, double share, struct portion rare)
+{
+    double waiting = rare.waiting + share * MAX((double)time - rare.time, 0);
+    return MIN((int64_t)(waiting + 0.5), time);
 }
 
 /* A site that no round shows, such as a last barrier, is held against the same on other ranks. */
-static double waiting_share(struct division *division, const struct ledger_entry *entry)
+static void divide_entry(struct division *division, struct ledger *ledger, size_t index)
 {
-    const struct site_sum *sum = sum_of(division, entry->site);
-    if (!sum || entry->time == 0)
-        return 0;
-    if (sum->in_rounds > 0)
-        return sum->waiting / sum->in_rounds;
-    int64_t least = sum->ranks == division->exchanges->rank_count ? sum->least : 0;
-    return 1 - (double)least / (double)entry->time;
+    struct ledger_entry entry = ledger->entries[index];
+    const struct site_sum *found = hash_map_get(&division->sites, MAP_KEY(entry.site, 0));
+    struct site_sum sum = found ? *found : (struct site_sum){0};
+    if (sum.in_rounds.time == 0) {
+        int64_t beyond = beyond_least(division, &division->least_at_sites, entry.site, entry.time);
+        double rest = MAX((double)entry.time - sum.rare.time, 1);
+        sum.in_rounds = (struct portion){rest, CLAMP((double)beyond - sum.rare.waiting, 0, rest)};
+    }
+    double share = sum.in_rounds.waiting / sum.in_rounds.time;
+    int64_t time = waiting_in(entry.time, share, sum.rare);
+    if (time > 0)
+        ledger_move_time(division->exchanges->account, ledger, index, PART_WAITING_FOR_RANK, time,
+                         waiting_in(entry.steady, share, sum.rare_steady));
 }
 
-/* A sample misses rare waits, but whatever a rank spent beyond the least of all is waiting too. */
-static double missed_share(struct division *division, const struct ledger *ledger)
+static void divide(struct division *division, size_t rank)
 {
-    double left = (double)ledger_time_in(division->exchanges->account, ledger, PART_COMMUNICATION);
-    for (size_t index = 0; index < ledger->entry_count; index++)
-        left -=
-            waiting_share(division, &ledger->entries[index]) * (double)ledger->entries[index].time;
-    return ledger->has_all_rounds || left <= (double)division->least
-               ? 0
-               : 1 - (double)division->least / left;
-}
-
-static void divide(struct division *division, struct ledger *ledger)
-{
-    struct account *account = division->exchanges->account;
-    double missed = missed_share(division, ledger);
+    const struct exchanges *exchanges = division->exchanges;
+    struct ledger *ledger = &exchanges->ranks[rank];
+    while (division->next_charge < exchanges->charge_count &&
+           exchanges->charges[division->next_charge].rank == rank)
+        weigh_charge(division, &exchanges->charges[division->next_charge++]);
     for (size_t index = 0, count = ledger->entry_count; index < count; index++) {
-        struct ledger_entry entry = ledger->entries[index];
-        if (account->sites[entry.site].part != PART_COMMUNICATION)
-            continue;
-        double share = waiting_share(division, &entry);
-        share += (1 - share) * missed;
-        if (share > 0)
-            ledger_move_time(account, ledger, index, PART_WAITING_FOR_RANK,
-                             (int64_t)(share * (double)entry.time + 0.5),
-                             (int64_t)(share * (double)entry.steady + 0.5));
+        if (exchanges->account->sites[ledger->entries[index].site].part == PART_COMMUNICATION)
+            divide_entry(division, ledger, index);
     }
     ledger_sort_entries(ledger);
+    hash_map_free(&division->sites);
 }
 
 static void find_waits(struct exchanges *exchanges)
@@ -216,17 +239,16 @@ static void find_waits(struct exchanges *exchanges)
     if (exchanges->account->books->reader->sql.error)
         return;
     CLEANUP(hash_map_free) struct hash_map sums = HASH_MAP_OF(struct round_sum);
-    struct division division = {exchanges, HASH_MAP_OF(struct site_sum), INT64_MAX};
+    struct division division = {exchanges, HASH_MAP_OF(struct least_time),
+                                HASH_MAP_OF(struct least_time), HASH_MAP_OF(struct site_sum)};
     sum_exchanges(exchanges, &sums);
+    note_least_times(&division);
     for (size_t rank = 0; rank < exchanges->rank_count; rank++) {
         compare_rounds(&exchanges->ranks[rank], &sums);
-        note_least_times(&division, &exchanges->ranks[rank]);
+        divide(&division, rank);
     }
-    for (size_t rank = 0; rank < exchanges->rank_count; rank++) {
-        weigh_charges(&division, rank);
-        divide(&division, &exchanges->ranks[rank]);
-    }
-    hash_map_free(&division.sites);
+    hash_map_free(&division.least_at_sites);
+    hash_map_free(&division.least_in_steps);
 }
 
 void account_find_rank_waits(struct account *account)

@@ -62,6 +62,9 @@ static bool has_same_cause(const struct straggler *straggler, const struct findi
     bool costs_as_much = finding->cost >= straggler->lateness.cost / 2;
     if (cause == CAUSE_UNKNOWN)
         return finding->cause != CAUSE_UNKNOWN && costs_as_much;
+    /* Without samples, a wait for a CPU only makes spans longer. */
+    if (is_lack_of_cpu(finding->cause))
+        return costs_as_much && straggler->lateness.ledger->period == 0;
     if (cause == finding->cause)
         return cause != CAUSE_USER_CODE || is_at_its_site(straggler, finding) || costs_as_much;
     switch (finding->cause) {
@@ -74,8 +77,8 @@ static bool has_same_cause(const struct straggler *straggler, const struct findi
     case CAUSE_RECOMPILATION:
         return costs_as_much;
     default:
-        return finding->cause != CAUSE_UNKNOWN && !is_lack_of_cpu(finding->cause) &&
-               costs_as_much && is_at_its_site(straggler, finding);
+        return finding->cause != CAUSE_UNKNOWN && costs_as_much &&
+               is_at_its_site(straggler, finding);
     }
 }
 

@@ -31,7 +31,6 @@ static void describe_when(struct buffer *text, const struct lateness *lateness)
 static void describe_symptom(struct buffer *text, const struct straggler *straggler)
 {
     const struct lateness *lateness = &straggler->lateness;
-    describe_when(text, lateness);
     buffer_printf(text, "the other ranks wait for %s for %s of each %s (%.0f%%)",
                   who_runs(lateness->ledger).text, format_duration(lateness->delay).text,
                   format_duration(lateness->period).text,
@@ -252,10 +251,12 @@ static void add_grown_spans(struct finding *finding, const struct straggler *str
     compare_steps(sql, straggler->lateness.ledger->process_id, own->ts, straggler->peer->process_id,
                   same->ts);
     ROWS(grown, sql, "SELECT * FROM doctor_step_growth");
-    if (!is_explained && rows_peek(grown) && strcmp(row_text(grown, "span"), OUTSIDE_SPANS) != 0)
+    bool says_much = rows_peek(grown) && 10 * row_int(grown, "more_dur") >= own->behind;
+    if (!is_explained && says_much && strcmp(row_text(grown, "span"), OUTSIDE_SPANS) != 0)
         buffer_printf(&finding->summary, ", as it spends %s more in '%s'",
                       format_duration(row_int(grown, "more_dur")).text, row_text(grown, "span"));
-    finding_add_list(finding, "longer_than_on_a_waiting_rank", grown);
+    if (says_much)
+        finding_add_list(finding, "longer_than_on_a_waiting_rank", grown);
 }
 
 void straggler_report(const struct straggler *straggler, const struct finding *known)
@@ -272,6 +273,8 @@ void straggler_report(const struct straggler *straggler, const struct finding *k
         finding_set_frame(finding, &site->frame);
         finding->stacks_ts = straggler->excess.ts;
     }
+    if (!known || strcmp(known->kind, "slowdown") != 0)
+        describe_when(&finding->summary, lateness);
     describe_symptom(&finding->summary, straggler);
     add_lateness(finding, straggler);
     if (known)
