@@ -229,9 +229,10 @@ def test_the_rank_with_the_odd_size_is_named_among_many(session):
     assert "with 128 B" in summary(session) and "with 64 B" in summary(session)
 
 
-def test_only_ranks_that_are_all_in_one_call_suggest_the_network(session):
-    for rank in ranks_after(session, 10):
-        rank.works(10).enters().wait(HUNG)
+@pytest.mark.parametrize("offset", [0, 1])
+def test_only_ranks_that_are_all_in_one_call_suggest_the_network(session, offset):
+    for rank, first in zip(ranks_after(session, 10), (10, 10 + offset), strict=True):
+        rank.trains(range(first, first + 3)).works(first + 3).enters().wait(HUNG)
     assert verdict(session)[:3] == ("communication", "average", 3)
     assert "network" in session.doctor()[0]["advice"]
 
@@ -319,6 +320,7 @@ def test_a_rank_that_never_joined_is_named_with_what_keeps_it(session, has_exite
     second.wait(SECOND).exit() if has_exited else blocks(second, "flock", MAIN, STUCK)
     place = ("<module>", 9) if has_exited else ("fetch", 4)
     assert verdict(session) == ("never_joined", *place, 1)
+    assert pick(session.rows("top"), "rank", state="stuck") == [0]
 
 
 @pytest.mark.parametrize("work", ["sleeps", "saves", "evaluates"])

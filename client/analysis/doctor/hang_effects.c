@@ -1,6 +1,9 @@
 /* One hang is one finding: what followed from it becomes its evidence. */
 #include "client/analysis/doctor/hang.h"
 
+/* What fails later than this is another attempt. */
+#define LONGEST_TEARDOWN (2 * MINUTE)
+
 static bool is_in_job(struct hang *hang, const struct finding *other)
 {
     return SQL_INT(hang->doctor->sql, 0,
@@ -18,11 +21,13 @@ static bool ran_out_of_room(const struct finding *finding)
 /* Without a cause, an error may say more than the hang does. */
 static bool follows_from(struct hang *hang, const struct finding *error)
 {
-    if (error->fatal.process_id == hang->dead_worker_id)
+    if (error->fatal.process_id == hang->dead_worker_id &&
+        error->fatal.ts < hang->seen.to - DOCTOR_SILENCE)
         return !ran_out_of_room(error);
     ROWS(end, hang->doctor->sql, "SELECT * FROM doctor_ends_of_waiting WHERE process_id = ?",
          sql_int(error->fatal.process_id));
-    if (!error->is_fatal || ran_out_of_room(error) || !rows_next(end))
+    if (!error->is_fatal || ran_out_of_room(error) || !rows_next(end) ||
+        row_int(end, "ts") > hang->whole.to + LONGEST_TEARDOWN)
         return false;
     if (hang->finding->cause != CAUSE_UNKNOWN)
         return row_int(end, "ts") >= hang->whole.from;

@@ -288,7 +288,17 @@ static bool has_stalled(const struct candidate *candidate, struct rows *process)
                : was_quiet_before_failing(candidate, process);
 }
 
-/* The service also fires for a rank that never gets as far as a step. */
+/* The span of the rank that waits is stuck then, and its finding names this one. */
+static bool is_awaited_at_rendezvous(const struct candidate *candidate)
+{
+    return SQL_INT(candidate->sql, 0,
+                   "SELECT 1 FROM (SELECT peer_id, min(last_ts, ?2) AS moment FROM peer_threads"
+                   " WHERE process_id = ?1 LIMIT 16) CROSS JOIN spans(moment - 1, moment)"
+                   " WHERE process_id = peer_id AND name = '" RENDEZVOUS_SPAN "'",
+                   sql_int(candidate->process_id), sql_int(candidate->window_end));
+}
+
+/* The service also fires for a rank that never gets as far as a step. Else only samples tell. */
 static bool has_stalled_at_start(struct candidate *candidate, struct rows *process)
 {
     struct sql *sql = candidate->sql;
@@ -299,7 +309,8 @@ static bool has_stalled_at_start(struct candidate *candidate, struct rows *proce
             sql, 0,
             "SELECT ifnull(max(ts + dur), ?4) FROM spans" ENDING_BETWEEN " AND process_id = ?3",
             sql_int(0), sql_int(fired_ts), sql_int(candidate->process_id), sql_int(since));
-    else if (row_int(process, "last_ts") - since < LEAST_STANDSTILL)
+    else if (row_int(process, "last_ts") - since < LEAST_STANDSTILL ||
+             is_awaited_at_rendezvous(candidate))
         return false;
     candidate->stall->step = NO_LABEL;
     candidate->regular_ts = candidate->stall->since = since;
