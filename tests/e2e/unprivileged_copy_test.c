@@ -2,6 +2,7 @@
 #include "tests/support/raw_client.h"
 #include "tests/support/users.h"
 
+#include <sched.h>
 #include <sys/stat.h>
 
 FOLDER_SUITE(unprivileged_copy);
@@ -58,6 +59,25 @@ Test(unprivileged_copy, from_recent_has_all_of_their_own_and_no_more)
                     " WHERE path LIKE '%zqsecret%libprofd%' AND command LIKE '% zqsecret'"
                     " AND environment LIKE '%NOTE%zqsecret%'",
                     "1");
+}
+
+Test(unprivileged_copy, lacks_the_neighbours_that_the_service_names, SLOW)
+{
+    if (access("/proc/self/schedstat", R_OK) < 0)
+        SKIP_TEST("the kernel does not count how long a thread waits for a CPU");
+    shared_daemon_start(SAMPLED_CONFIG);
+    cpu_set_t one = {0};
+    CPU_SET((size_t)sched_getcpu(), &one);
+    cr_assert_eq(sched_setaffinity(0, sizeof one, &one), 0);
+    alice = trainee_start_as(ALICE, "alices");
+    puppet_do(&alice, "burn");
+    run_ok(WORDS("install", "-D", "/bin/sh", "tools/zqsecret"));
+    process_start(WORDS("tools/zqsecret", "-c", "while :; do :; done"));
+    wait_until(strcmp(query_in("recent", "SELECT count(*) > 0 FROM counters WHERE value > 0"
+                                         " AND name GLOB 'neighbour zqsecret on CPUs *: cpu %'"),
+                      "1") == 0);
+    profctl_as(ALICE, "save", "recent", "-o", "mine.db");
+    assert_nothing_of(BOB, "zqsecret", alices("mine.db"));
 }
 
 Test(unprivileged_copy, of_a_user_without_processes_is_empty)
