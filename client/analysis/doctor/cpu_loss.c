@@ -189,7 +189,8 @@ static void measure_workers(const struct cpu_loss *loss, const struct cpu_users 
     }
 }
 
-/* The loop sleeps at a barrier while the rest of its team waits for a CPU. */
+/* The loop sleeps at a barrier while the rest of its team waits for a CPU. Without steps, any
+ * thread may be the one that matters. */
 static double loop_wait(const struct cpu_loss *loss, const struct cpu_users *users,
                         struct time_range range)
 {
@@ -200,7 +201,8 @@ static double loop_wait(const struct cpu_loss *loss, const struct cpu_users *use
                   curve_mean(curves_get(curves, id, CURVE_CPU_WAIT), range);
     double own = curves_thread_wait(curves, id, !ledger || ledger->is_main_thread, range);
     double of_team = curves_thread_wait(curves, id, false, range);
-    return outnumber(busy, cpus_of(users, loss->loop, range)) ? MAX(own, of_team) : own;
+    bool is_team = !loss->loop->has_steps || outnumber(busy, cpus_of(users, loss->loop, range));
+    return is_team ? MAX(own, of_team) : own;
 }
 
 /* A starved worker costs the loop only as much as the loop waits for its input. */

@@ -66,6 +66,7 @@ static void weigh_recorded(struct cpu_rivals *rivals, const struct cpu_loss *los
             overlap * cpu_loss_mean(loss, curves_get(&users->curves, id, CURVE_CPU_WAIT));
         rivals->running += running;
         rivals->waiting += waiting;
+        rivals->team = MAX(rivals->team, running + waiting);
         rivals->busy_processes += running + waiting >= BUSY_THREADS;
         rivals->busy_workers += running + waiting >= BUSY_THREADS && other->feeds;
     }

@@ -20,6 +20,7 @@ struct cpu_rivals {
     /* The job's own processes, and how many of their threads did each. */
     double running;
     double waiting;
+    double team; /* the most busy threads of one of them */
     int64_t busy_processes;
     int64_t busy_workers;
 

@@ -3,12 +3,17 @@
 
 #include <inttypes.h>
 
-/* With neighbours, all of its threads wait and so are busy, however few would be without. */
+/* Neighbours keep workers busy that would otherwise be idle, so then the job must have had most of
+ * the CPUs. A team of threads is as large without them, and is the cause if it slows the job more.
+ */
 bool is_oversubscribed(const struct cpu_loss *loss, const struct cpu_rivals *rivals)
 {
+    double cpus = (double)loss->cpus.count;
+    double own_share = rivals->running / cpus;
+    if (outnumber(rivals->team, loss->cpus) && rivals->team / cpus * own_share >= 1)
+        return true;
     bool are_many = outnumber(rivals->running + rivals->waiting, loss->cpus);
-    return rivals->running >= (are_many ? 0.55 : 0.85) * (double)loss->cpus.count &&
-           rivals->running > rivals->neighbour.use;
+    return own_share >= (are_many ? 0.55 : 0.85) && rivals->running > rivals->neighbour.use;
 }
 
 void advise_fewer_threads(struct buffer *advice, const struct cpu_loss *loss,
@@ -17,7 +22,7 @@ void advise_fewer_threads(struct buffer *advice, const struct cpu_loss *loss,
     int64_t processes = MAX(rivals->busy_processes, 1);
     int64_t loops = MAX(processes - rivals->busy_workers, 1);
     int64_t cpus = loss->cpus.count;
-    if (rivals->running + rivals->waiting >= 1.6 * (double)processes)
+    if (rivals->team >= 1.9)
         buffer_printf(advice,
                       "set OMP_NUM_THREADS=%" PRId64 ", and MKL_NUM_THREADS, OPENBLAS_NUM_THREADS"
                       " and torch.set_num_threads alike",

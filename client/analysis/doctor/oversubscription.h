@@ -3,7 +3,7 @@
 
 #include "client/analysis/doctor/cpu_rivals.h"
 
-/* Whether the job itself had most of the CPUs that it waited for. */
+/* Whether the job's own threads kept it from the CPUs more than others did. */
 bool is_oversubscribed(const struct cpu_loss *loss, const struct cpu_rivals *rivals);
 
 /* All but the cost and the window. `core_sets` is on how many sets of CPUs it happened. */
