@@ -101,6 +101,18 @@ def test_a_late_rank_is_one_finding_with_its_line(session, delay, name):
     assert pick(session.doctor(), "delay_dur") == [delay]
 
 
+@pytest.mark.parametrize("delay", [15 * MS, 90 * MS])
+def test_the_span_that_it_is_late_in_is_named_too(session, delay):
+    def augments(rank, _step):
+        if number(rank):
+            rank.stack_is(MAIN, "mix /job/data.py:7", **ASLEEP).span("augment", delay)
+
+    train(session.ranks(2), augments)
+    (summary,) = pick(session.doctor(), "summary")
+    assert "in mix (/job/data.py:7)" in summary
+    assert "'augment'" in summary
+
+
 def test_what_the_rule_for_input_knows_is_kept(session):
     def loads(rank, _step):
         if number(rank) == 0:

@@ -174,9 +174,14 @@ static void describe_site(struct finding *finding, const struct straggler *strag
     buffer_printf(&finding->summary, ", as it spends %s more ",
                   format_duration(MIN(straggler->excess.more, straggler->lateness.delay)).text);
     site_describe(&finding->summary, &site);
-    if (site.depth > 0 && site.span)
-        append_quoted(&finding->summary, ", in the span ", site.span);
     buffer_append_string(&finding->advice, advice_for_site(straggler));
+}
+
+/* The user's own name for that work. */
+static void name_span(struct finding *finding, const struct code_site *site)
+{
+    if (site && site->part == PART_USER_CODE && site->depth > 0 && site->span)
+        append_quoted(&finding->summary, "; the delay is in the span ", site->span);
 }
 
 /* ---- What another rule knows ---- */
@@ -289,5 +294,6 @@ void straggler_report(const struct straggler *straggler, const struct finding *k
         describe_site(finding, straggler);
     else
         buffer_append_string(&finding->advice, GENERAL_ADVICE);
+    name_span(finding, site);
     add_grown_spans(finding, straggler, known || site || finding->cause);
 }
