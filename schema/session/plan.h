@@ -52,6 +52,11 @@ void plan_make_at_once(struct reader *reader, const struct selection *selection,
 /* Adds the other's chunks, none of which may be open, and empties it. */
 void plan_absorb(struct reader *reader, struct plan *plan, struct plan *other);
 
+enum {
+    /* An analysis that must read spans one by one takes a sample of about so many. */
+    AFFORDABLE_SPANS = 2000000
+};
+
 /* In its closed chunks. */
 int64_t plan_events(const struct plan *plan);
 

@@ -4,7 +4,6 @@
 #include "common/clock.h"
 
 enum {
-    AFFORDABLE_SPANS = 2000000,
     AFFORDABLE_ROUNDS = 20000,  /* of all ranks together */
     AFFORDABLE_STRETCHES = 256, /* likewise */
     LEAST_STRETCHES = 6,

@@ -4,7 +4,6 @@
 #include "client/analysis/account/name_words.h"
 
 enum {
-    AFFORDABLE_SPANS = 2000000,
     SPANS_OF_STRETCH = 8192, /* reading fewer costs as much */
     MOST_STRETCHES = 32,
     LEAST_STEPS = 8,

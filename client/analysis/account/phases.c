@@ -2,7 +2,6 @@
 #include "client/analysis/account/books.h"
 
 enum {
-    AFFORDABLE_SPANS = 4000000,
     MOST_NESTED = 8,
 };
 

@@ -22,8 +22,8 @@ static void prepare_sql(struct doctor *doctor)
     CACHE_VIEW(doctor, "failed_processes", "process_id", "job_key, ts");
     CACHE_VIEW(doctor, "failures", "process_id");
     CACHE_VIEW(doctor, "window_holes", "process_id, ts");
-    CACHE_VIEW(doctor, "steady_steps", "process_id, step");
-    CACHE_VIEW(doctor, "steady_totals", "process_id");
+    if (SQL_INT(doctor->sql, 0, "SELECT 1 FROM gpu_work"))
+        doctor_cache_steady_steps(doctor);
     CACHE_VIEW(doctor, "steady_gpu_time");
 }
 

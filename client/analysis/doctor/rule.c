@@ -2,13 +2,11 @@
 
 #include "common/redact.h"
 #include "common/utf8.h"
-#include "schema/session/plan.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 enum {
-    AFFORDABLE_SPANS = 2000000,
     MOST_QUOTED_BYTES = 200,
 };
 
@@ -27,12 +25,13 @@ bool doctor_lacks_steps(struct doctor *doctor)
     return !has_steps;
 }
 
-double affordable_share(struct doctor *doctor)
+void doctor_cache_steady_steps(struct doctor *doctor)
 {
-    CLEANUP(plan_free) struct plan plan = {0};
-    plan_make(doctor->reader, doctor->selection, EVENT_SPAN, &PLAN_EVERYTHING, &plan);
-    int64_t spans = plan_events(&plan);
-    return spans > AFFORDABLE_SPANS ? AFFORDABLE_SPANS / (double)spans : 1;
+    if (doctor->has_steady_steps)
+        return;
+    doctor->has_steady_steps = true;
+    CACHE_VIEW(doctor, "steady_steps", "process_id, step");
+    CACHE_VIEW(doctor, "steady_totals", "process_id");
 }
 
 void compare_steps(struct sql *sql, int64_t process_id, int64_t ts, int64_t usual_process_id,

@@ -13,6 +13,7 @@ struct doctor {
     const struct selection *selection;
     struct findings *findings;
     struct buffer cached_views;
+    bool has_steady_steps;
     const char *obstacle; /* a rule sets it if it could not look, as in "there are no steps" */
 };
 
@@ -38,8 +39,8 @@ bool doctor_lacks_steps(struct doctor *doctor);
 #define CACHE_VIEW(doctor, ...)                                                                    \
     view_cache((doctor)->sql, (const char *const[]){__VA_ARGS__, NULL}, &(doctor)->cached_views)
 
-/* The share of the window, at most 1, that a rule can afford to read span by span. */
-double affordable_share(struct doctor *doctor);
+/* For the views that stand on `steady_steps`. It takes long where there are many. */
+void doctor_cache_steady_steps(struct doctor *doctor);
 
 /* Chooses the two steps of the view doctor_step_growth, each by its process and start. */
 void compare_steps(struct sql *sql, int64_t process_id, int64_t ts, int64_t usual_process_id,

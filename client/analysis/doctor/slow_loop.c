@@ -1,6 +1,7 @@
 /* Loops that are slow, by their account: in some steps, from one step on, or in all. */
 #include "client/analysis/doctor/slow_loop.h"
 
+#include "client/analysis/doctor/loop_work.h"
 #include "client/analysis/doctor/site_words.h"
 
 enum {
@@ -58,10 +59,7 @@ static bool is_hosts_fault(const struct launch *launch, const struct verdict *ve
 static bool is_hidden_by_gpu(struct doctor *doctor, const struct verdict *verdict)
 {
     return verdict->symptom == SYMPTOM_SHARE && !part_is_phase(verdict->site->part) &&
-           SQL_INT(
-               doctor->sql, 0,
-               "SELECT 1 FROM steady_gpu_time WHERE process_id = ? AND 100.0 * busy >= 90 * dur",
-               sql_int(verdict->ledger->process_id));
+           loop_keeps_gpu_busy(doctor, verdict->ledger->process_id);
 }
 
 static struct case_file *case_for(struct launch *launch, const struct verdict *verdict)

@@ -105,6 +105,7 @@ void check_slow_step(struct doctor *doctor)
         sampled += account->ledgers[index].period > 0;
     if (sampled == account->count)
         return;
+    doctor_cache_steady_steps(doctor);
     CACHE_VIEW(doctor, "slow_steps", "job, ts", "job, step, process_id");
     for (size_t index = 0; index < account->count; index++) {
         if (account->ledgers[index].period > 0)

@@ -3,7 +3,6 @@
 #include "client/web/report/steps.h"
 
 enum {
-    AFFORDABLE_SPANS = 2000000,
     AFFORDABLE_STEPS = 5000,
 };
 
