@@ -45,7 +45,8 @@ SCHEMA := $(wildcard schema/*/*.c) $(BUILD)/generated/migrations.c
 DAEMON := $(wildcard daemon/*.c daemon/*/*.c)
 STACKS := $(wildcard client/stacks/*.c)
 LIBRARY := $(wildcard client/lib/*.c) $(STACKS) $(COMMON) $(PROTO)
-ANALYSIS := $(filter-out %/extension.c,$(wildcard client/analysis/*/*.c)) $(BUILD)/generated/views.c
+ANALYSIS := $(filter-out %/extension.c,$(wildcard client/analysis/*/*.c client/analysis/*/*/*.c)) \
+	$(BUILD)/generated/views.c
 FORMATS := $(wildcard client/formats/*/*.c client/formats/*/*/*.c)
 PROFCTL := $(wildcard client/profctl/*.c client/profctl/*/*.c client/web/*/*.c) $(FORMATS) $(ANALYSIS) \
 	$(STACKS)

@@ -1,0 +1,110 @@
+/* What each rank of a hung job is in, and which never entered the collective. */
+#include "client/analysis/doctor/hung/hang.h"
+
+enum {
+    MOST_NAMED = 8
+};
+
+static struct sql_value value_of(const struct rows *row, const char *name)
+{
+    return row ? row_value_at(row, row_column(row, name)) : sql_null();
+}
+
+void hang_list_ranks(struct hang *hang)
+{
+    struct doctor *doctor = hang->doctor;
+    const struct finding *finding = hang->finding;
+    const struct rows *span = hang->span;
+    struct sql *sql = doctor->sql;
+    SQL_RUN(sql, "INSERT INTO doctor_hangs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            sql_int(finding->fatal.process_id), sql_int(finding->is_fatal),
+            sql_int(finding->window.from), sql_int(finding->fatal.ts), sql_int(finding->cost),
+            value_of(span, "name"), value_of(span, "is_collective"), value_of(span, "group_name"),
+            value_of(span, "seq"));
+    sql_script(sql, "DELETE FROM doctor_moments; DELETE FROM doctor_ranks");
+    ROWS(ranks, sql, "SELECT * FROM doctor_rank_moments");
+    while (rows_next(ranks)) {
+        if (selection_has_process(doctor->selection, row_int(ranks, "process_id")))
+            SQL_RUN(sql, "INSERT INTO doctor_moments VALUES (?, ?, ?)",
+                    value_of(ranks, "process_id"), value_of(ranks, "moment"),
+                    value_of(ranks, "until"));
+    }
+    SQL_RUN(sql, "INSERT INTO doctor_ranks SELECT * FROM doctor_rank_states");
+}
+
+/* The query is at its first row. */
+static void name_absent(struct finding *finding, struct rows *absent)
+{
+    int64_t count = row_int(absent, "count");
+    finding_add_number(finding, "missing_rank", AS_INTEGER, row_int(absent, "rank"));
+    finding_add_number(finding, "missing_ranks", AS_COUNT, count);
+    buffer_printf(&finding->summary, "; %s %s", plural(count, "rank", "ranks"),
+                  row_text(absent, "rank"));
+    int64_t named = 1;
+    for (; named < MIN(count, MOST_NAMED) && rows_next(absent); named++)
+        buffer_printf(&finding->summary, "%s%s", named + 1 == count ? " and " : ", ",
+                      row_text(absent, "rank"));
+    if (named < count)
+        buffer_printf(&finding->summary, " and %lld more", (long long)(count - named));
+}
+
+/* A rank that ended early in the wait is its cause, though the others began to wait before. So is
+ * one that was on its way out for all of a short wait. */
+static void place_after_end(struct sql *sql, struct finding *finding)
+{
+    int64_t end_ts = SQL_INT(sql, INT64_MIN,
+                             "SELECT min(early_end_ts) FROM doctor_ranks"
+                             " WHERE state IS NOT 'entered' AND end_reason NOTNULL");
+    finding->fatal.ts = MAX(finding->fatal.ts, end_ts + 1);
+}
+
+/* At a rendezvous every rank of the world is awaited, even one that never started. */
+static enum absence describe_unrecorded(struct sql *sql, struct finding *finding)
+{
+    ROWS(absent, sql, "SELECT * FROM doctor_unrecorded_ranks");
+    if (!rows_next(absent))
+        return NONE_ABSENT;
+    name_absent(finding, absent);
+    buffer_append_string(&finding->summary, " did not arrive, or ran on another host");
+    return ABSENT_UNRECORDED;
+}
+
+/* One that has ended says most. */
+static enum absence describe_absent(struct sql *sql, struct finding *finding, bool is_rendezvous)
+{
+    ROWS(absent, sql,
+         "SELECT *, count(*) OVER () AS count FROM doctor_ranks WHERE state = 'never entered'"
+         " ORDER BY end_reason ISNULL, rank");
+    if (!rows_next(absent))
+        return is_rendezvous ? describe_unrecorded(sql, finding) : NONE_ABSENT;
+    bool has_ended = row_has(absent, "end_reason");
+    AUTO_BUFFER place = {0};
+    if (row_int(absent, "count") > 1)
+        buffer_printf(&place, "rank %s ", row_text(absent, "rank"));
+    const char *verb = row_int(absent, "is_frozen") ? "is frozen" : "is";
+    if (has_ended)
+        buffer_append_string(&place, "has ended");
+    else if (row_has(absent, "span"))
+        buffer_printf(&place, "%s in '%s'", verb, row_text(absent, "span"));
+    else
+        buffer_printf(&place, "%s in no span", verb);
+    name_absent(finding, absent);
+    buffer_printf(&finding->summary, " %s, and %s",
+                  is_rendezvous ? "did not arrive" : "never entered the collective",
+                  buffer_string(&place));
+    return has_ended ? ABSENT_ENDED : ABSENT_ALIVE;
+}
+
+enum absence hang_add_ranks(struct hang *hang)
+{
+    struct sql *sql = hang->doctor->sql;
+    struct finding *finding = hang->finding;
+    ROWS(awaited, sql, "SELECT group_name, seq, group_size FROM doctor_ranks WHERE seq NOTNULL");
+    if (rows_next(awaited))
+        finding_add_columns(finding, awaited, "group_name");
+    enum absence absence = describe_absent(sql, finding, hang_is_at_rendezvous(hang));
+    place_after_end(sql, finding);
+    ROWS(groups, sql, "SELECT * FROM doctor_rank_groups");
+    finding_add_list(finding, "ranks", groups);
+    return absence;
+}
