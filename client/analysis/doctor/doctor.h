@@ -1,4 +1,4 @@
-/* What is wrong with a job. docs/doctor.md has each kind of finding's rule. Failures are left in
+/* What is wrong with a job. docs/doctor-rules.md has each rule. Failures are left in
  * the reader. */
 #pragma once
 

@@ -6,6 +6,12 @@ FROM main.processes AS own LEFT JOIN main.processes AS parent
  AND ifnull(parent.start_ts <= own.end_ts, 1) AND ifnull(parent.end_ts >= own.start_ts, 1)
 GROUP BY 1;
 
+-- The port at which each process's ranks meet. SQLite may refuse JSON's functions in a plain export's views.
+CREATE VIEW process_ports AS
+SELECT process_id,
+       CAST(substr(environment, nullif(instr(environment, '"MASTER_PORT":"'), 0) + 15) AS INTEGER) AS port
+FROM main.processes;
+
 -- Which processes belong together: `job_key` is equal for those of a job, its launcher among them.
 -- Without a job's id, a process is in the job of its family, which is a process whose parent is not
 -- recorded and its descendants. Families with ranks are one job while they overlap in time, and agree on
@@ -18,9 +24,8 @@ WITH RECURSIVE tree (process_id, root) AS (
 families AS (
     SELECT root, max(job) AS job, count(rank) > 0 AS has_ranks, min(start_ts) AS start_ts,
            max(ifnull(end_ts, 9223372036854775807)) AS end_ts,
-           ifnull(max(world_size), '') || ' ' || ifnull(max(iif(rank NOTNULL AND json_valid(environment),
-               json_extract(environment, '$.MASTER_PORT'), NULL)), '') AS world
-    FROM tree JOIN main.processes USING (process_id) GROUP BY 1),
+           ifnull(max(world_size), '') || ' ' || ifnull(max(iif(rank NOTNULL, port, NULL)), '') AS world
+    FROM tree JOIN main.processes USING (process_id) JOIN process_ports USING (process_id) GROUP BY 1),
 marked AS (
     SELECT *, ifnull(start_ts > max(end_ts) OVER (PARTITION BY job, has_ranks, world ORDER BY start_ts
                                                   ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0) AS is_new
@@ -44,10 +49,9 @@ LEFT JOIN tree USING (process_id) LEFT JOIN named USING (root);
 -- a restart.
 CREATE VIEW training_loops AS
 WITH candidates AS (
-    SELECT process_id, job_key, has_steps, rank, pid, world_size, start_ts, last_ts, end_ts,
-           iif(json_valid(environment), json_extract(environment, '$.MASTER_PORT'), NULL) AS port,
+    SELECT process_id, job_key, has_steps, rank, pid, world_size, start_ts, last_ts, end_ts, port,
            iif(has_steps, 3, iif(rank NOTNULL AND rank IS NOT parent_rank, 2, parent_id ISNULL)) AS standing
-    FROM process_jobs JOIN main.processes USING (process_id)
+    FROM process_jobs JOIN main.processes USING (process_id) JOIN process_ports USING (process_id)
     LEFT JOIN (SELECT process_id AS parent_id, rank AS parent_rank FROM main.processes) USING (parent_id)
     WHERE pid NOTNULL OR name <> 'host' OR has_steps),
 loops AS (

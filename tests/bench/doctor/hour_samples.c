@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #define STANDARD "/usr/lib/python3.11/"
-#define PACKAGES "/home/ada/venv/lib/python3.11/site-packages/"
-#define OWN "/home/ada/gpt/"
+#define PACKAGES "/opt/venv/lib/python3.11/site-packages/"
+#define OWN "/opt/gpt/"
 #define MODULE_CALL                                                                                \
     {"Module._wrapped_call_impl", PACKAGES "torch/nn/modules/module.py", 1788},                    \
     {                                                                                              \

@@ -155,7 +155,7 @@ static void add_grown_spans(struct doctor *doctor, struct finding *finding,
         append_quoted(&finding->summary, "in ", span);
     else
         buffer_append_string(&finding->summary, shown->is_outline ? "whose detail has expired"
-                                                                  : "that no sample or span shows");
+                                                                  : "in no one line or span");
     finding_add_text(finding, "span", verdict->site->span ? verdict->site->span : span);
     if (is_in_span)
         finding_add_list(finding, "grown", grown);

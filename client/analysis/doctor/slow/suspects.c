@@ -8,7 +8,9 @@
 
 enum {
     /* So many slow steps in a row make a minute of the outline a slow one. */
-    SLOW_STRETCH = 8
+    SLOW_STRETCH = 8,
+
+    ENOUGH_SAMPLES = 8,
 };
 
 #define NO_SUSPECT SIZE_MAX
@@ -79,6 +81,7 @@ static void count_steps(struct inquiry *inquiry)
     const struct ledger *ledger = inquiry->ledger;
     for (size_t index = 0; index < ledger->step_count; index++) {
         const struct loop_step *step = &ledger->steps[index];
+        inquiry->suspects->excess += step->is_steady && step->is_slow ? excess_of(ledger, step) : 0;
         if (!is_seen(ledger, step))
             continue;
         inquiry->slow_count += step->is_steady && step->is_slow;
@@ -153,7 +156,8 @@ static void add_site(struct inquiry *inquiry, uint32_t number)
     }
 }
 
-/* Whether its samples fall in slow steps more than chance would have it, by two deviations. */
+/* Whether its samples fall in slow steps more than chance would have it, by two deviations. Where
+ * few steps are fast they cannot show that, and it is enough to explain half of what was lost. */
 static bool has_grown(const struct inquiry *inquiry, const struct suspect *suspect)
 {
     double period = (double)inquiry->ledger->period;
@@ -163,6 +167,10 @@ static bool has_grown(const struct inquiry *inquiry, const struct suspect *suspe
         (double)inquiry->slow_count / (double)(inquiry->slow_count + inquiry->fast_count);
     double samples = (double)(suspect->in_slow + suspect->in_fast) / period;
     double in_slow = (double)suspect->in_slow / period;
+    if (in_slow >= ENOUGH_SAMPLES && inquiry->fast_count < inquiry->slow_count &&
+        2 * growth_of(inquiry, suspect->in_slow, suspect->in_fast) >=
+            (double)inquiry->suspects->excess)
+        return true;
     return in_slow > 1.5 && in_slow - samples * share >= 2 * sqrt(samples * share * (1 - share));
 }
 
@@ -260,7 +268,6 @@ static void share_out_delays(struct inquiry *inquiry, size_t unseen)
         if (owner == NO_SUSPECT)
             owner = most_grown != NO_SUSPECT && can_be_missed(ledger, (size_t)index) ? most_grown
                                                                                      : unseen;
-        all->excess += excess_of(ledger, step);
         inquiry->failed |= !delays_add(&all->items[owner].delays, ledger, index);
     }
 }
