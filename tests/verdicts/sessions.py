@@ -37,7 +37,7 @@ FRAME = re.compile(r"(\([a-z ]+\))|(\S*?)(\*)? (.*):(\d+)", re.S)
 def flatten(row):
     """The evidence of an idle GPU has a `cause` of its own."""
     inner = row.get("where", {}) | row.get("evidence", {})
-    return inner | {key: row[key] for key in row if row[key] is not None or key not in inner}
+    return inner | row | {key: inner[key] for key in inner.keys() & {"cause"}}
 
 
 def pick(rows, *keys, **wanted):
@@ -298,7 +298,11 @@ class Process(Thread):
             yield encode("Batch", {"sequence": place + 2, "stacks": stacks})
 
     def batch(self, until):
-        fields = {"sequence": 1, "until": until, "strings": list(self.strings)}
+        fields = {
+            "sequence": 1,
+            "until": 0 if self.stacks else until,
+            "strings": list(self.strings),
+        }
         fields |= columns(self.names, "name_category", "name_text")
         fields |= {"modules": self.modules, "losses": self.losses}
         fields |= {"threads": [thread.message() for thread in self.threads]}
@@ -309,7 +313,7 @@ class Process(Thread):
         last = self.last_time() if self.ending else stop
         until = last if self.frozen_at is None else self.frozen_at
         yield from self.samples
-        yield "batch", 0, 0, self.batch(0 if self.stacks else until)
+        yield "batch", 0, 0, self.batch(until)
         yield from (("batch", 0, 0, batch) for batch in self.stack_batches())
         if self.stacks:
             yield "batch", 0, 0, encode("Batch", {"sequence": len(self.stacks) + 2, "until": until})

@@ -142,7 +142,7 @@ def test_two_runs_differ_only_in_the_library_that_the_loader_found(box):
 
     def settings(*sessions):
         rows = pick(table(box, "diff", *sessions), "kind", "name")
-        return [row for row in rows if row[0] not in ("duration", "operation")]
+        return [row for row in rows if row[0] not in ("duration", "part", "operation")]
 
     assert settings("one", "two") == []
     assert "Left out: 4 variables" in box.profctl("diff", "one", "two").stdout

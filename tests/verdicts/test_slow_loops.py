@@ -230,3 +230,35 @@ def test_ranks_with_one_cause_are_one_finding_and_other_jobs_have_their_own(sess
     for job in [*session.ranks(2, job="a"), session.process(job="b")]:
         train(job, lambda step, job=job: spend(job, 80 * MS, OWN, **ASLEEP), steps=20)
     assert sorted(pick(session.doctor(), "slow_processes")) == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["xyz.<locals>.<listcomp>", "torch_dynamo_resume_in_xyz_at_7"])
+def test_a_function_has_the_name_that_the_source_gives_it(session, name):
+    job = session.process()
+    train(job, lambda step: spend(job, 80 * MS, f"{name} /job/more.py:3"), steps=20)
+    assert verdicts(session) == [("overhead", "user_code", "xyz", 3)]
+
+
+def test_one_blocking_checkpoint_is_told_by_its_step(session):
+    job = session.process()
+    train(job, lambda step: spend(job, 2 * SECOND * (step == 50), OWN, *TORCH_SAVE))
+    assert pick(session.doctor(), "cause", "step") == [("checkpoint", 50)]
+
+
+@pytest.mark.parametrize(
+    ("pause", "found"),
+    [(0, ("gpu_idle", "xyz")), (200 * MS, ("input_bound", "Images.__getitem__"))],
+)
+def test_an_idle_gpu_has_the_line_that_synchronises_unless_the_loop_explains_it(
+    session, pause, found
+):
+    job = session.process()
+
+    def extra(step):
+        for _ in range(30):
+            spend(job, 1, OWN).begin("aten::item", "cpu_op").kernel("sum", 300 * US)
+            job.wait(10 * US).gpu_call("cudaStreamSynchronize", 800 * US).end().wait(100 * US)
+        spend(job, pause, *LOADER, ITEM)
+
+    train(job, extra, steps=30)
+    assert pick(session.doctor(), "kind", "function") == [found]

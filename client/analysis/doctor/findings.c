@@ -1,5 +1,6 @@
 #include "client/analysis/doctor/findings.h"
 
+#include "client/analysis/stats/stack_owner.h"
 #include "common/json.h"
 #include "common/utf8.h"
 
@@ -71,7 +72,8 @@ void finding_set_frame(struct finding *finding, const struct stack_frame *frame)
     struct where *where = &finding->where;
     buffer_clear(&where->function);
     buffer_clear(&where->file);
-    buffer_append(&where->function, frame->function.data, frame->function.size);
+    struct text function = function_as_written(frame->function);
+    buffer_append(&where->function, function.data, function.size);
     buffer_append(&where->file, frame->file.data, frame->file.size);
     where->line = frame->line;
 }

@@ -2,6 +2,7 @@
 
 #include "client/analysis/doctor/rule.h"
 #include "client/analysis/stats/functions.h"
+#include "client/analysis/stats/stack_owner.h"
 
 static bool is_users_part(const struct code_site *site)
 {
@@ -33,7 +34,8 @@ enum cause site_cause(const struct code_site *site)
 
 void frame_describe_briefly(struct buffer *text, const struct stack_frame *frame)
 {
-    buffer_append(text, frame->function.data, frame->function.size);
+    struct text function = function_as_written(frame->function);
+    buffer_append(text, function.data, function.size);
     buffer_append_string(text, " (");
     function_describe_place(text, frame);
     buffer_append_byte(text, ')');
@@ -94,7 +96,9 @@ void site_describe(struct buffer *text, const struct code_site *site)
                       site->call.function.data, (int)library.size, library.data);
     }
     /* A small helper has many callers. */
-    if (is_users_part(site) && site->branch + 1 < site->depth) {
+    if (is_users_part(site) && site->branch + 1 < site->depth &&
+        !text_equal(function_as_written(site->path[site->branch].function),
+                    function_as_written(site->frame.function))) {
         buffer_append_string(text, ", under ");
         frame_describe_briefly(text, &site->path[site->branch]);
     }

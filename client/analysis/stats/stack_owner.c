@@ -60,6 +60,26 @@ static bool is_one_of(struct text text, const char *const *names)
     return *names != NULL;
 }
 
+struct text function_as_written(struct text function)
+{
+    static const char *const comprehensions[] = {"<genexpr>", "<listcomp>", "<dictcomp>",
+                                                 "<setcomp>", NULL};
+    static const char resumed[] = "torch_dynamo_resume_in_";
+    struct text name = function_bare_name(function);
+    if (text_starts_with(name, resumed)) {
+        name = text_from(name, name.data + strlen(resumed));
+        const char *number = memrchr(name.data, '_', name.size);
+        size_t size = number ? (size_t)(number - name.data) : 0;
+        return size > strlen("_at") ? (struct text){name.data, size - strlen("_at")} : function;
+    }
+    while (name.size < function.size &&
+           (is_one_of(name, comprehensions) || text_equal(name, text_of("<locals>")))) {
+        function.size -= name.size + 1;
+        name = function_bare_name(function);
+    }
+    return function;
+}
+
 /* ---- Frames ---- */
 
 /* One without a file is no function's. */

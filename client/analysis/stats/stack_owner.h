@@ -43,5 +43,9 @@ struct text file_in_library(struct text file);
 /* Such as "torch" or "queue". */
 struct text library_of_file(struct text file);
 
+/* The function that has its code in the source, for a comprehension or a piece that torch.compile
+ * resumes in. Any other is itself. */
+struct text function_as_written(struct text function);
+
 /* Without the class or function around it. */
 struct text function_bare_name(struct text function);

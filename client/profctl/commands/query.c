@@ -7,7 +7,7 @@
 
 #define TABLE_NAMES                                                                                \
     EVENT_TABLE_NAMES                                                                              \
-    ", op_stats, steps, processes, threads,\n"                                                     \
+    ", account, training_loops, op_stats, steps, processes, threads,\n"                            \
     "modules, errors, losses, gpus, gpu_status, meta, sessions, step_times, step_ops,\n"           \
     "gpu_time, gpu_steps, gpu_gaps, collectives, collective_waits, thread_churn, bad_frees\n"      \
     "and deaths"

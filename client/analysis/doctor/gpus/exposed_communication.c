@@ -23,6 +23,8 @@ void check_exposed_communication(struct doctor *doctor)
     struct finding *finding = findings_add(doctor->findings, "exposed_communication");
     int64_t exposed = row_int(gpu, "exposed_dur");
     int64_t shown = row_int(gpu, "shown_ts");
+    finding->cause = CAUSE_COMMUNICATION;
+    finding->where.process_id = row_int(gpu, "process_id");
     finding->cost = exposed;
     finding->window = (struct time_range){shown, shown + row_int(gpu, "shown_dur")};
     buffer_printf(&finding->summary,

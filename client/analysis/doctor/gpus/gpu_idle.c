@@ -1,5 +1,6 @@
 /* GPUs without work, and the causes on the one that is idle for longest. */
 #include "client/analysis/doctor/rule.h"
+#include "client/analysis/doctor/site_words.h"
 
 static const struct gap_cause {
     const char *name;
@@ -46,13 +47,47 @@ static void describe(struct finding *finding, const struct rows *gpu, const stru
     finding_add_text(finding, "cause", cause->name);
 }
 
-static void report(struct sql *sql, struct finding *finding, const struct rows *gpu,
+/* The line of the user's that spends longest in operators, and so is where the host waits. */
+static void name_waiting_line(const struct account *account, struct finding *finding)
+{
+    const struct ledger *ledger = account_ledger_of(account, finding->where.process_id);
+    for (size_t index = 0; ledger && index < ledger->entry_count; index++) {
+        const struct code_site *site = &account->sites[ledger->entries[index].site];
+        if ((site->part == PART_USER_CODE || site->part == PART_LOGGING) && site->depth > 0 &&
+            (site->activity == ACTIVITY_OPERATORS || site->activity == ACTIVITY_SYNCHRONISES)) {
+            buffer_append_string(&finding->summary, ", likely in ");
+            frame_describe_briefly(&finding->summary, &site->frame);
+            finding_set_frame(finding, &site->frame);
+            return;
+        }
+    }
+}
+
+/* By a finding that has the line on which the host spent the time. */
+static bool is_explained(const struct findings *findings, const struct rows *gpu)
+{
+    for (size_t index = 0; index < findings->count; index++) {
+        const struct finding *finding = findings->items[index];
+        if (!finding->is_fatal && finding->where.process_id == row_int(gpu, "process_id") &&
+            finding->where.function.size > 0 && 2 * finding->cost >= row_int(gpu, "idle_dur"))
+            return true;
+    }
+    return false;
+}
+
+static void report(struct doctor *doctor, struct finding *finding, const struct rows *gpu,
                    const struct rows *top)
 {
+    struct sql *sql = doctor->sql;
     int64_t shown = row_int(gpu, "shown_ts");
+    finding->where.process_id = row_int(gpu, "process_id");
     finding->cost = row_int(gpu, "idle_dur");
     finding->window = (struct time_range){shown, shown + row_int(gpu, "shown_dur")};
     describe(finding, gpu, top);
+    if (strcmp(row_text(top, "cause"), "sync") == 0) {
+        finding->cause = CAUSE_SYNCHRONISATION;
+        name_waiting_line(&doctor->findings->account, finding);
+    }
     finding_add_columns(finding, gpu, "rank");
     ROWS(by_cause, sql,
          "SELECT cause, sum(gaps) AS gaps, sum(dur) AS dur"
@@ -77,8 +112,8 @@ void check_gpu_idle(struct doctor *doctor)
                 "gpu_id = ?",
                 sql_int(row_int(gpus, "process_id")), sql_int(row_int(gpus, "gpu_id")));
         ROWS(top, sql, "SELECT * FROM doctor_idle_cause");
-        if (rows_next(top)) {
-            report(sql, findings_add(doctor->findings, "gpu_idle"), gpus, top);
+        if (!is_explained(doctor->findings, gpus) && rows_next(top)) {
+            report(doctor, findings_add(doctor->findings, "gpu_idle"), gpus, top);
             return;
         }
     }

@@ -135,7 +135,7 @@ static bool is_left_to_spans(const struct verdict *verdict)
     if (ledger->period > 0 || delays->count == 0 || delays_last(delays))
         return false;
     const struct loop_step *worst = &ledger->steps[delays->worst];
-    return !worst->is_outline && 5 * delays->count <= ledger->steady_count &&
+    return !worst->is_outline && 5 * delays->count <= MAX(ledger->steady_count, 10) &&
            2 * (worst->period - worst->dur) < delays->most;
 }
 
@@ -150,8 +150,12 @@ static enum symptom symptom_of(const struct verdict *verdict, const struct code_
         return delays->most >= MAX(SECOND, verdict->ledger->usual) ? SYMPTOM_DELAYS : SYMPTOM_NONE;
     if (site->part == PART_CHECKPOINT && is_left_to_spans(verdict))
         return SYMPTOM_NONE;
+    if (part_is_phase(site->part) && !is_too_frequent(verdict, site->part))
+        return SYMPTOM_NONE;
+    /* One alone is best told by its step. */
     if (part_is_phase(site->part))
-        return is_too_frequent(verdict, site->part) ? SYMPTOM_SHARE : SYMPTOM_NONE;
+        return verdict->suspect->step_count == 1 && delays->count == 1 ? SYMPTOM_DELAYS
+                                                                       : SYMPTOM_SHARE;
     bool has_delays =
         delays->count > 0 && !is_left_to_spans(verdict) &&
         (delays_last(delays) ? has_slowed_down(verdict, grown) : has_costly_delays(verdict, grown));

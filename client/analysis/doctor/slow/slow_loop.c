@@ -58,7 +58,8 @@ static bool is_hosts_fault(const struct launch *launch, const struct verdict *ve
 /* A host that waits while its GPU is 90% busy loses nothing. */
 static bool is_hidden_by_gpu(struct doctor *doctor, const struct verdict *verdict)
 {
-    return verdict->symptom == SYMPTOM_SHARE && !part_is_phase(verdict->site->part) &&
+    return (verdict->symptom == SYMPTOM_SHARE || verdict->site->activity == ACTIVITY_OPERATORS) &&
+           !part_is_phase(verdict->site->part) &&
            loop_keeps_gpu_busy(doctor, verdict->ledger->process_id);
 }
 
