@@ -2,7 +2,8 @@
 
 #include "common/redact.h"
 
-static const char *const telling_keys[] = {"message", "command", "cmd", "cmdline", "argv"};
+static const char *const telling_keys[] = {"message", "traceback", "status", "command",
+                                           "cmd",     "cmdline",   "argv"};
 
 static bool has_url(struct text text)
 {

@@ -90,6 +90,19 @@ def test_a_crash_has_a_line_only_if_it_stayed_there(session, stay, function):
     assert only(session, "cause", "function") == ("signal", function)
 
 
+def test_a_crash_is_not_put_on_a_line_that_holds_whole_steps(session):
+    trained(session.process().stack_is(MAIN)).step(10).wait(PERIOD).kill(SIGSEGV)
+    found = pick(session.doctor(), "function", "last_sample", cause="signal")
+    assert found == [(None, "main (/job/train.py:9)")]
+
+
+def test_an_exit_keeps_no_secret(session):
+    details = {"status": "bad password=hunter2", "traceback": "KeyError: token=hunter2\n"}
+    trained(session.process()).point("INSTANT", "sys.exit", **details).wait(MS).exit(1)
+    assert "password=REDACTED" in only(session, "summary")
+    assert "hunter2" not in str(session.query("SELECT args FROM instants"))
+
+
 # ---- One cause, one finding ----
 
 
@@ -224,7 +237,10 @@ def test_a_worker_is_judged_by_the_steps_that_it_serves(session, rise):
         (WORKER_DIED + "Bus error.", "shared_memory_full", "--shm-size"),
         ("DefaultCPUAllocator: can't allocate memory", "out_of_memory", "--mem"),
         ("CUDA out of memory. Tried to allocate 2 GiB", "out_of_memory", "batch size"),
+        ("[Errno 27] File too large", "disk_full", "ulimit -f"),
         ("expected 3 channels", "exception", ""),
+        ("unexpected positional argument", "exception", ""),
+        ("file too large for one batch", "exception", ""),
     ],
 )
 def test_an_error_may_say_what_ran_out(session, message, cause, setting):

@@ -79,6 +79,28 @@ def test_work_that_records_nothing_is_no_hang(session):
     assert verdict(session) is None
 
 
+SAVE = f"save {TORCH}/serialization.py:9"
+COMPILE = f"build {TORCH}/_inductor/cpp_builder.py:9", f"run {PYTHON}/subprocess.py:5"
+LONG_PHASES = {
+    "scores": ("", "evaluate /job/eval.py:3", STUCK),
+    "syncs": ("fsync", STUCK, SAVE),
+    "compiles": ("wait4", STUCK, *COMPILE),
+    "pauses": ("clock_nanosleep", "save_checkpoint /job/io.py:8"),
+    "opens a pipe": ("openat", STUCK, SAVE),
+    "locks": ("futex", "evaluate /job/eval.py:3", STUCK),
+}
+
+
+@pytest.mark.parametrize("steps", [2, 20])
+def test_a_long_first_phase_is_no_hang_while_it_may_be_at_work(session, steps):
+    for name, (call, *frames) in LONG_PHASES.items():
+        job = trains(session.process(job=name), steps)
+        blocks(job, call, MAIN, *frames) if call else job.stack_is(MAIN, *frames, holds_gil=True)
+        job.wait(40 * SECOND)
+    assert sorted(pick(session.doctor("--to", "+20s"), "cause", kind="hang")) == ["file", "lock"]
+    assert sorted(pick(session.doctor(), "cause", kind="hang")) == ["file", "lock", "sleep"]
+
+
 def test_a_long_collection_and_a_stop_in_a_young_wait_are_no_hangs(session):
     job = session.process().repeat("garbage collection", MS, SECOND, category="gc")
     job.begin("garbage collection", category="gc").wait(3 * SECOND)
@@ -136,7 +158,7 @@ PRODUCER = "produce /job/data.py:7"
     [
         ("raises", ("dead_worker", "decode", 12)),
         ("is killed", ("dead_worker", "produce", 7)),
-        ("returns", ("dead_worker", "produce", 7)),
+        ("returns", ("queue", "fetch", 4)),
         ("sticks", ("stuck_worker", "download", 3)),
         ("is idle", ("queue", "fetch", 4)),
     ],
@@ -157,6 +179,17 @@ def test_a_wait_for_a_queue_is_traced_to_its_producer(session, fate, expected):
     blocks(trains(job), "futex", MAIN, STUCK, *GET).wait(HUNG)
     assert verdict(session) == (*expected, None)
     assert "error" not in pick(session.doctor(), "kind")
+    assert ("had ended, and was last seen at produce" in summary(session)) == (fate == "returns")
+
+
+def test_a_dead_worker_hides_no_earlier_error_and_shows_no_secret(session):
+    job = session.process().error("bad checksum").wait(MINUTE)
+    job.thread().raises("KeyError", "7", '  File "/job/data.py", line 12, in decode\n').finish()
+    blocks(trains(job), "futex", MAIN, STUCK, *GET).wait(HUNG)
+    session.change("UPDATE errors SET message = 'password=hunter2' WHERE message GLOB 'Key*'")
+    hang, error = session.doctor()
+    assert hang["cause"] == "dead_worker" and "hunter2" not in str(hang)
+    assert "bad checksum" in error["summary"]
 
 
 def test_a_stuck_loader_worker_is_named_by_its_own_line(session):

@@ -81,6 +81,13 @@ def test_a_stale_library_shadows_the_bundled_one(box, folder):
     assert pick(conflicts(box, "sick", "well"), "problem", "processes") == [("shadowed", 1)]
 
 
+def test_a_later_upgrade_of_profd_is_no_conflict(box):
+    names = "lib/libprofd_torch.so", "profd/_native.abi3.so", "other/_native.abi3.so"
+    really_load(box, "old", *(install(box, 1, name) for name in names))
+    *_, other = [install(box, 2, name) for name in names]
+    assert pick(conflicts(box, "old"), "path", "libraries") == [(other, 1)]
+
+
 def test_a_replaced_library_is_found_only_on_its_own_host(box):
     path, newer = install(box, 1, "a/libpart.so.1"), install(box, 2, "b/libpart.so.1")
     found = really_load(box, "sick", path, f"{newer}={path}")

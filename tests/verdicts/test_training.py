@@ -135,6 +135,14 @@ def test_recompilation_in_warm_up_is_found_with_its_reason(session, reason, chan
     assert advice in finding["advice"]
 
 
+def test_early_recompilation_hides_no_leak_that_goes_on(session):
+    job = session.process()
+    compile_in_steps(job, [SHAPE] * 8, dur=MS, limit="recompile_limit")
+    for step in range(100, 300):
+        job.step(step).sample("memory bytes", step << 22).wait(250 * MS)
+    assert {"memory_leak", "recompilation"} <= set(pick(session.doctor(), "cause"))
+
+
 def test_the_recompile_limit_is_found_however_cheap_it_was(session):
     compile_in_steps(session.process(), [SHAPE] * 8, dur=MS, limit="recompile_limit")
     (finding,) = session.doctor()

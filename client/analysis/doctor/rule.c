@@ -41,6 +41,20 @@ void compare_steps(struct sql *sql, int64_t process_id, int64_t ts, int64_t usua
             sql_int(process_id), sql_int(ts), sql_int(usual_process_id), sql_int(usual_ts));
 }
 
+bool is_same_job(struct sql *sql, int64_t process_id, int64_t other_id)
+{
+    return SQL_INT(sql, 0,
+                   "SELECT 1 FROM process_jobs AS own JOIN process_jobs AS other USING (job_key)"
+                   " WHERE own.process_id = ? AND other.process_id = ?",
+                   sql_int(process_id), sql_int(other_id));
+}
+
+int64_t stepper_of(struct sql *sql, int64_t process_id)
+{
+    return SQL_INT(sql, process_id, "SELECT stepper_id FROM doctor_workers WHERE process_id = ?",
+                   sql_int(process_id));
+}
+
 struct short_text who_has(int64_t rank, int64_t pid)
 {
     struct short_text who = {"a process"};

@@ -46,6 +46,11 @@ void doctor_cache_steady_steps(struct doctor *doctor);
 void compare_steps(struct sql *sql, int64_t process_id, int64_t ts, int64_t usual_process_id,
                    int64_t usual_ts);
 
+bool is_same_job(struct sql *sql, int64_t process_id, int64_t other_id);
+
+/* The process itself, or for a worker the one whose steps it serves. */
+int64_t stepper_of(struct sql *sql, int64_t process_id);
+
 /* ---- Words ---- */
 
 /* Such as "rank 3". Either may be NO_LABEL. */

@@ -2,6 +2,7 @@
 #include "client/analysis/doctor/dead/death.h"
 
 #include "client/analysis/doctor/traceback.h"
+#include "schema/session/steps.h"
 
 #include <signal.h>
 
@@ -105,7 +106,10 @@ static void name_line_that_ended_it(struct death *death)
     CLEANUP(last_sample_free) struct last_sample last = {0};
     if (!find_last_sample(death, &last))
         return;
-    if (last.until - last.since > MAX(last_whole_step(death), 100 * MILLISECOND)) {
+    /* A line such as `trainer.train()` holds whole steps. */
+    struct stored_step step = step_latest(death->doctor->sql, death->process_id, death->ts);
+    int64_t since = step.is_found ? MAX(last.since, step.ts) : last.since;
+    if (last.until - since > MAX(last_whole_step(death), 100 * MILLISECOND)) {
         name_frame(death->finding, ", at ", &last.frame);
         return;
     }
@@ -231,9 +235,7 @@ void death_explain(struct death *death)
     if (!death->message[0] && (death->exit_status != 0 || death->exit_signal == SIGTERM) &&
         rows_next(call))
         take_exit_call(death, call);
-    death->stepper_id = SQL_INT(sql, death->process_id,
-                                "SELECT stepper_id FROM doctor_workers WHERE process_id = ?",
-                                sql_int(death->process_id));
+    death->stepper_id = stepper_of(sql, death->process_id);
     death->lost_worker_signal = signal_of_lost_worker(death);
     process_counters_read(&death->counters, death->doctor, death->process_id);
     bool is_explained = death_is_for_space(death) || death_is_for_memory(death) ||

@@ -217,8 +217,9 @@ bool death_is_probably_for_memory(struct death *death)
         return false;
     struct rise rise = find_largest_rise(death);
     const struct level *last = death->counters.last;
-    if (!is_steep(death, &rise) &&
-        last[MEASURE_MEMORY_LEFT].value >= last[MEASURE_MEMORY_LIMIT].value / 50)
+    bool had_little_left = last[MEASURE_MEMORY_LEFT].ts &&
+                           last[MEASURE_MEMORY_LEFT].value < last[MEASURE_MEMORY_LIMIT].value / 50;
+    if (!had_little_left && !is_steep(death, &rise))
         return false;
     death_conclude(death, CAUSE_OUT_OF_MEMORY, "probably killed for running out of memory");
     add_growth(death, &rise);

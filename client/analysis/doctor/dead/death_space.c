@@ -19,7 +19,7 @@ static bool says_no_space(const struct death *death)
 /* What torch.save and numpy.save say in place of the system's reason. */
 static bool says_write_failed(const struct death *death)
 {
-    return DEATH_SAYS(death, "file write failed", "unexpected pos") ||
+    return DEATH_SAYS(death, "file write failed", ". unexpected pos ") ||
            (DEATH_SAYS(death, "iostream error") && strstr(death->traceback, ", in save\n")) ||
            (DEATH_SAYS(death, " requested and ") && DEATH_SAYS(death, " written"));
 }
@@ -118,7 +118,8 @@ bool death_is_for_space(struct death *death)
     }
     if (DEATH_SAYS(death, "Disk quota exceeded", "[Errno 122]", "EDQUOT"))
         return explain_disk(death, "the disk quota is full", "ask for a larger quota" WRITE_LESS);
-    if (death->exit_signal == SIGXFSZ || DEATH_SAYS(death, "File too large"))
+    if (death->exit_signal == SIGXFSZ ||
+        DEATH_SAYS(death, "[Errno 27]", "File too large (", "EFBIG"))
         return explain_disk(death, "a file on the disk reached its limit",
                             "raise `ulimit -f`, or write smaller files");
     if (!says_no_space(death) && !says_write_failed(death))

@@ -17,6 +17,7 @@ struct hang {
     struct time_range seen; /* the part whose samples are read */
     struct buffer cause;    /* a clause for the summary */
     int64_t dead_worker_id; /* the process whose failure is the cause */
+    int64_t dead_worker_ts;
 };
 
 /* ---- hang_cause.c ---- */
@@ -30,6 +31,9 @@ void hang_explain(struct hang *hang);
 /* `place` may be NULL. */
 void hang_conclude(struct hang *hang, enum cause cause, int64_t process_id,
                    const struct stack_frame *place, const char *advice);
+
+void hang_conclude_at(struct hang *hang, enum cause cause, const struct sampled_thread *thread,
+                      const char *advice);
 
 /* Appends `before` and such as "load (data.py:17)". Nothing if there is no place. */
 void append_place(struct buffer *text, const char *before, const struct stack_frame *place);

@@ -33,6 +33,13 @@ void hang_conclude(struct hang *hang, enum cause cause, int64_t process_id,
     buffer_append_string(&finding->advice, advice);
 }
 
+void hang_conclude_at(struct hang *hang, enum cause cause, const struct sampled_thread *thread,
+                      const char *advice)
+{
+    hang_conclude(hang, cause, thread->process_id, &thread->place, advice);
+    hang->finding->stacks_ts = thread->ts;
+}
+
 void append_place(struct buffer *text, const char *before, const struct stack_frame *place)
 {
     if (!place || place->function.size == 0)

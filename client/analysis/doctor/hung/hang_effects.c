@@ -4,14 +4,6 @@
 /* What fails later than this is another attempt. */
 #define LONGEST_TEARDOWN (2 * MINUTE)
 
-static bool is_in_job(struct hang *hang, const struct finding *other)
-{
-    return SQL_INT(hang->doctor->sql, 0,
-                   "SELECT 1 FROM process_jobs AS own JOIN process_jobs AS other USING (job_key)"
-                   " WHERE own.process_id = ? AND other.process_id = ?",
-                   sql_int(hang->finding->fatal.process_id), sql_int(other->fatal.process_id));
-}
-
 static bool ran_out_of_room(const struct finding *finding)
 {
     return finding->cause == CAUSE_OUT_OF_MEMORY || finding->cause == CAUSE_DISK_FULL ||
@@ -22,6 +14,7 @@ static bool ran_out_of_room(const struct finding *finding)
 static bool follows_from(struct hang *hang, const struct finding *error)
 {
     if (error->fatal.process_id == hang->dead_worker_id &&
+        error->fatal.ts > hang->dead_worker_ts - DOCTOR_LONGEST_DYING &&
         error->fatal.ts < hang->seen.to - DOCTOR_SILENCE)
         return !ran_out_of_room(error);
     ROWS(end, hang->doctor->sql, "SELECT * FROM doctor_ends_of_waiting WHERE process_id = ?",
@@ -38,7 +31,8 @@ static bool is_explained(struct hang *hang, const struct finding *other)
 {
     bool is_error = strcmp(other->kind, "error") == 0;
     if (other == hang->finding || other->is_withdrawn ||
-        (!is_error && strcmp(other->kind, "hang") != 0) || !is_in_job(hang, other))
+        (!is_error && strcmp(other->kind, "hang") != 0) ||
+        !is_same_job(hang->doctor->sql, hang->finding->fatal.process_id, other->fatal.process_id))
         return false;
     return is_error ? follows_from(hang, other) : hang->finding->is_fatal && !other->is_fatal;
 }
@@ -53,6 +47,7 @@ void hang_absorb_effects(struct hang *hang)
         if (!is_explained(hang, other))
             continue;
         other->is_withdrawn = true;
+        hang->finding->is_fatal |= other->is_fatal;
         SQL_RUN(sql, "INSERT INTO doctor_hang_effects VALUES (?, ?, ?, ?)", sql_string(other->kind),
                 sql_int(other->fatal.process_id), sql_int(other->fatal.ts),
                 sql_string(buffer_string(&other->summary)));

@@ -132,7 +132,7 @@ enum departure rank_departure(const struct ranks *ranks, const struct rank *rank
 struct rank *ranks_find(const struct ranks *ranks, int64_t process_id)
 {
     struct rank *rank = ranks->items;
-    while (rank->process_id != process_id)
+    while (rank->process_id != process_id && rank + 1 < ranks->items + ranks->count)
         rank++;
     return rank;
 }

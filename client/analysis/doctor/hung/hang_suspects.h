@@ -36,7 +36,7 @@ struct ranks {
 /* Their stacks are those of `seen`. False unless there are several. */
 bool ranks_list(struct ranks *ranks, struct hang *hang, struct time_range seen);
 
-/* It must be among them. */
+/* Never NULL. Only after a failure to read can it be missing, and then this gives another. */
 struct rank *ranks_find(const struct ranks *ranks, int64_t process_id);
 
 /* The rank whose latest call this one has not reached; NULL if there is none. */

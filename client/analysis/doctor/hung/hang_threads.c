@@ -208,6 +208,15 @@ struct sampled_threads survey_threads(struct survey *survey, int64_t process_id,
     return threads;
 }
 
+const struct sampled_thread *survey_last_sighting(struct survey *survey, int64_t process_id,
+                                                  int64_t thread_id, int64_t ts)
+{
+    const struct sampled_thread *thread = NULL;
+    for (int64_t back = 100 * MILLISECOND; !thread && back < OLDEST_LAST_SAMPLE; back *= 2)
+        thread = survey_thread(survey, process_id, thread_id, (struct time_range){ts - back, ts});
+    return thread;
+}
+
 struct sampled_thread *threads_find(struct sampled_threads threads, int64_t thread_id)
 {
     for (size_t index = 0; index < threads.count; index++) {

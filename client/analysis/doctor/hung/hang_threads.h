@@ -84,6 +84,10 @@ static inline struct sampled_thread *survey_thread(struct survey *survey, int64_
     return threads_find(survey_threads(survey, process_id, range), thread_id);
 }
 
+/* Where it last was before `ts`; NULL if that is too long ago. */
+const struct sampled_thread *survey_last_sighting(struct survey *survey, int64_t process_id,
+                                                  int64_t thread_id, int64_t ts);
+
 /* How many of their outer frames are at the same lines. */
 size_t stacks_common_depth(struct stack a, struct stack b);
 

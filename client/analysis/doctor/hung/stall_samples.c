@@ -2,6 +2,7 @@
  * nothing, and a job that stands still before it has any habits. */
 #include "client/analysis/doctor/hung/hang_rule.h"
 #include "client/analysis/doctor/hung/hang_threads.h"
+#include "client/analysis/tables/collectives.h"
 
 enum {
     /* A loop that is stuck has a few stacks, and real work has many. */
@@ -37,12 +38,48 @@ static bool does_varied_work(const struct sampled_thread *thread)
            (runs_at_times(thread) && thread_is_in_long_work(thread));
 }
 
-static bool runs_in_phase(struct sql *sql, const struct sampled_thread *thread, int64_t moment)
+static bool is_in_phase(struct sql *sql, const struct sampled_thread *thread, int64_t moment)
 {
-    return thread_runs(thread) && may_go_on(sql, thread->process_id) &&
+    for (size_t index = 0; index < thread->stack.depth; index++) {
+        const struct stack_frame *frame = &thread->stack.frames[index];
+        if (frame->is_users && part_is_phase(part_by_words(function_bare_name(frame->function))))
+            return true;
+    }
+    return thread_is_in_long_work(thread) ||
            SQL_INT(sql, 0,
                    "SELECT 1 FROM spans(?1 - 1, ?1) WHERE process_id = ?2 AND category = 'phase'",
                    sql_int(moment), sql_int(thread->process_id));
+}
+
+/* A disk, a compiler or the GPU works meanwhile. A lock, a pipe or a peer may never answer. */
+static bool may_wait_for_work(struct reader *reader, const struct sampled_thread *thread,
+                              int64_t waited)
+{
+    static const char *const calls_of_pipes_and_locks[] = {"open", "read", "flock", "fcntl", NULL};
+    switch (thread->wait) {
+    case WAIT_BUSY_LOOP:
+    case WAIT_NATIVE_CODE:
+    case WAIT_CHILD:
+    case WAIT_POOL:
+    case WAIT_GPU:
+        return true;
+    case WAIT_FILE:
+        return !has_any_word(system_call_name(reader, thread->system_call_id).data,
+                             calls_of_pipes_and_locks);
+    case WAIT_SLEEP:
+        return waited < LEAST_STANDSTILL_IF_IN_DOUBT;
+    default:
+        return false;
+    }
+}
+
+/* A first evaluation, checkpoint or compilation may be long, and all in one place. */
+static bool works_in_phase(struct reader *reader, const struct sampled_thread *thread,
+                           int64_t since, int64_t moment)
+{
+    return moment - since < LONGEST_UNRECORDED_WORK &&
+           may_wait_for_work(reader, thread, moment - since) &&
+           may_go_on(&reader->sql, thread->process_id) && is_in_phase(&reader->sql, thread, moment);
 }
 
 static struct time_range later_half(int64_t since, int64_t moment)
@@ -58,7 +95,7 @@ bool samples_show_work(struct reader *reader, int64_t process_id, int64_t since,
     AUTO_SURVEY survey = {reader};
     const struct sampled_thread *thread =
         survey_thread(&survey, process_id, 0, later_half(since, moment));
-    return thread && (does_varied_work(thread) || runs_in_phase(&reader->sql, thread, moment));
+    return thread && (does_varied_work(thread) || works_in_phase(reader, thread, since, moment));
 }
 
 /* An error, such as a timeout, shows that the wait mattered. A stop may come at any moment. */
@@ -176,6 +213,8 @@ bool samples_show_standstill(struct reader *reader, int64_t process_id, int64_t 
         has_moving_relative(&survey, process_id, range, row_int(process, "trains")))
         return false;
     *since = time_of_arrival(&survey, thread, range.from);
+    if (works_in_phase(reader, thread, *since, moment))
+        return false;
     return moment - *since >= LEAST_STANDSTILL_IF_IN_DOUBT || !is_in_doubt(thread, process) ||
            !may_go_on(sql, process_id);
 }

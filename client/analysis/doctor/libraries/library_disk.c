@@ -84,6 +84,12 @@ static struct text folder_of(const char *path)
     return (struct text){path, (size_t)(file_name_of(path) - path)};
 }
 
+static bool is_profds_own(const char *path)
+{
+    return starts_with(file_name_of(path), "libprofd") || strstr(path, "/profd/_native.") ||
+           ends_with(path, "/profd/profd.so");
+}
+
 /* A file that is gone is no finding: compilers that run in a job remove what they have built. */
 static void check_replaced(struct library_scan *scan, const struct loaded_library *loaded,
                            struct time_range life)
@@ -98,7 +104,7 @@ static void check_replaced(struct library_scan *scan, const struct loaded_librar
         return;
     bool is_afterwards = placed_ts > life.to;
     /* A later upgrade of profd says nothing of the job. */
-    if (is_afterwards && starts_with(file_name_of(library->path), "libprofd"))
+    if (is_afterwards && is_profds_own(library->path))
         return;
     library_scan_note(scan, (struct library_problem){
                                 is_afterwards ? "replaced_afterwards" : "replaced",

@@ -9,14 +9,6 @@ enum {
     QUARTERS = 4
 };
 
-static bool is_same_job(struct sql *sql, int64_t process_id, int64_t other_id)
-{
-    return SQL_INT(sql, 0,
-                   "SELECT 1 FROM process_jobs AS own JOIN process_jobs AS other USING (job_key)"
-                   " WHERE own.process_id = ? AND other.process_id = ?",
-                   sql_int(process_id), sql_int(other_id));
-}
-
 /* NULL if its job has none. */
 static struct finding *find_in_job(struct doctor *doctor, enum cause cause, int64_t process_id)
 {
@@ -37,18 +29,17 @@ static bool compiles_in(struct sql *sql, int64_t process_id, int64_t from, int64
                    sql_int(from), sql_int(to), sql_int(process_id));
 }
 
-/* One compilation does not explain growth that goes on without it. */
+/* Compiling at the start does not explain growth that goes on without it. */
 bool leak_is_of_compilation(struct doctor *doctor, const struct leak *leak)
 {
-    if (find_in_job(doctor, CAUSE_RECOMPILATION, leak->process_id))
-        return true;
     if (!SQL_INT(doctor->sql, 0,
                  "SELECT 1 FROM main.names WHERE name = 'compilation' AND category = 'phase'"))
-        return false;
+        return find_in_job(doctor, CAUSE_RECOMPILATION, leak->process_id);
+    int64_t stepper_id = stepper_of(doctor->sql, leak->process_id);
     int64_t quarter = (leak->time.to - leak->time.from) / QUARTERS;
     size_t count = 0;
     for (int64_t index = 0; index < QUARTERS; index++)
-        count += compiles_in(doctor->sql, leak->process_id, leak->time.from + index * quarter,
+        count += compiles_in(doctor->sql, stepper_id, leak->time.from + index * quarter,
                              leak->time.from + (index + 1) * quarter);
     return count >= QUARTERS / 2;
 }

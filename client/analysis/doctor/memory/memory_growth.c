@@ -2,15 +2,14 @@
  * least value of each part is compared, so that what comes and goes within a step does not count.
  */
 #include "client/analysis/doctor/counter_scan.h"
+#include "client/analysis/doctor/memory/block_holders.h"
 #include "client/analysis/doctor/memory/growth_source.h"
 #include "client/analysis/doctor/memory/leak.h"
 #include "schema/rows/limit_counters.h"
-#include "schema/session/scan.h"
 
 enum {
     PARTS = 8,
     LEAST_SAMPLED_PARTS = 4,
-    MOST_SPANS = 20000,
     MOST_COUNTERS = 10,
 };
 
@@ -244,76 +243,6 @@ static void find_growths(struct memory_use *memory, struct hash_map *growths)
     }
 }
 
-/* ---- Whose blocks stay ---- */
-
-struct held {
-    int64_t blocks;
-    int64_t bytes;
-};
-
-struct holders {
-    struct hash_map spans;
-    int64_t net_blocks;
-    int64_t untracked_frees;
-    bool is_partial;
-};
-
-/* A free names the span that allocated, so no table of blocks is needed. */
-static void take_allocation(struct holders *holders, struct sql *sql, const struct event *event)
-{
-    bool is_alloc = event->flags == ALLOCATION_ALLOC;
-    struct map_key key = MAP_KEY(is_alloc ? event->span_id : event->other_span_id, 0);
-    holders->untracked_frees += event->flags == ALLOCATION_UNTRACKED_FREE;
-    if (!is_alloc && event->flags != ALLOCATION_FREE)
-        return;
-    holders->net_blocks += is_alloc ? 1 : -1;
-    struct held *held = hash_map_get(&holders->spans, key);
-    if (!held && is_alloc && holders->spans.count < MOST_SPANS) {
-        held = hash_map_put(&holders->spans, key);
-        sql_check_memory(sql, held);
-    }
-    holders->is_partial |= is_alloc && !held;
-    if (!held)
-        return;
-    held->blocks += is_alloc ? 1 : -1;
-    held->bytes = saturating_add(held->bytes, is_alloc ? event->value : -event->value);
-    if (held->blocks == 0)
-        hash_map_remove(&holders->spans, key);
-}
-
-static void find_holders(struct holders *holders, struct doctor *doctor, int64_t process_id,
-                         const char *pool, const struct steps *steps)
-{
-    struct reader *reader = doctor->reader;
-    int64_t from = steps->starts[0];
-    int64_t to = steps->starts[PARTS];
-    CLEANUP(plan_free) struct plan plan = {0};
-    plan_make(reader, doctor->selection, EVENT_ALLOCATION,
-              &(struct plan_filter){from, to, process_id}, &plan);
-    CLEANUP(scan_end) struct scan scan = {reader, &plan};
-    for (const struct event *event; (event = scan_next(&scan));) {
-        if (event->ts >= from && event->ts < to &&
-            text_equal(reader_name(reader, event->name_id)->text, text_of(pool)))
-            take_allocation(holders, &reader->sql, event);
-    }
-}
-
-static void add_holders(struct finding *finding, struct doctor *doctor,
-                        const struct holders *holders)
-{
-    struct sql *sql = doctor->sql;
-    SQL_RUN(sql, "DELETE FROM doctor_held_blocks");
-    MAP_FOR_EACH (const struct held, held, &holders->spans)
-        SQL_RUN(sql, "INSERT INTO doctor_held_blocks VALUES (?, ?, ?)",
-                sql_int((int64_t)held.key.first), sql_int(held.value->blocks),
-                sql_int(held.value->bytes));
-    ROWS(rows, sql, "SELECT * FROM doctor_block_holders");
-    if (rows_peek(rows))
-        append_quoted(&finding->summary, "; most of what stays was allocated in ",
-                      row_text(rows, "span"));
-    finding_add_list(finding, holders->is_partial ? "first_staying" : "staying", rows);
-}
-
 /* ---- Saying so ---- */
 
 static struct finding *add_finding(struct doctor *doctor, const struct growth *growth,
@@ -362,21 +291,22 @@ static bool report(struct doctor *doctor, const struct memory_use *memory,
                    const struct growth *growth)
 {
     const struct steps *steps = hash_map_get(&memory->steps, MAP_KEY(growth->process_id, 0));
-    struct holders holders = {HASH_MAP_OF(struct held)};
+    struct holders holders = {0};
     struct text name = reader_name(doctor->reader, growth->name_id)->text;
     AUTO_FREE char *pool =
         growth->name_id == memory->resident_id ? NULL : strndup(name.data, name.size);
     if (pool && ends_with(pool, POOL_SUFFIX))
         pool[strlen(pool) - strlen(POOL_SUFFIX)] = '\0';
     if (pool)
-        find_holders(&holders, doctor, growth->process_id, pool, steps);
+        holders_find(&holders, doctor, growth->process_id, pool,
+                     (struct time_range){steps->starts[0], steps->starts[PARTS]});
     bool is_real = holders.untracked_frees == 0 || holders.untracked_frees < holders.net_blocks / 2;
     if (is_real) {
         struct finding *finding = add_finding(doctor, growth, pool);
         finding->window = (struct time_range){
             MAX(steps->starts[0], steps->starts[PARTS] - 60 * SECOND), steps->starts[PARTS]};
         if (pool)
-            add_holders(finding, doctor, &holders);
+            finding_add_holders(finding, doctor, &holders);
         add_source(finding, doctor, growth, pool);
         finding_yield_to_death(finding, doctor, growth->process_id);
     }

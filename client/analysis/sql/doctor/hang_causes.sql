@@ -62,8 +62,8 @@ UNION ALL
 SELECT owner_id, process_id, thread_id, ts, start_ts, 2, message, traceback, NULL, NULL
 FROM raised JOIN doctor_hang_workers USING (process_id)
 UNION ALL
-SELECT owner_id, process_id, 0, end_ts, start_ts, ifnull(exit_signal NOTNULL OR exit_status <> 0, 0), NULL, NULL,
-       exit_signal, exit_status
+SELECT owner_id, process_id, 0, end_ts, start_ts, exit_signal NOTNULL OR process_id IN (SELECT process_id FROM bad_ends),
+       NULL, NULL, exit_signal, exit_status
 FROM doctor_hang_workers WHERE end_ts NOTNULL
 UNION ALL
 SELECT process_id, process_id, thread_id, end_ts, start_ts, 0, NULL, NULL, NULL, NULL
