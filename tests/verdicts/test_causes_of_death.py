@@ -96,6 +96,11 @@ def test_a_crash_is_not_put_on_a_line_that_holds_whole_steps(session):
     assert found == [(None, "main (/job/train.py:9)")]
 
 
+def test_a_crash_is_not_put_on_a_line_that_waited(session):
+    trained(session.process()).stack_is(MAIN, BURN, state="blocked").wait(SECOND).kill(SIGSEGV)
+    assert only(session, "cause", "function") == ("signal", None)
+
+
 def test_an_exit_keeps_no_secret(session):
     details = {"status": "bad password=hunter2", "traceback": "KeyError: token=hunter2\n"}
     trained(session.process()).point("INSTANT", "sys.exit", **details).wait(MS).exit(1)

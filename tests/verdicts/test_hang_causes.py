@@ -101,6 +101,11 @@ def test_a_long_first_phase_is_no_hang_while_it_may_be_at_work(session, steps):
     assert sorted(pick(session.doctor(), "cause", kind="hang")) == ["file", "lock", "sleep"]
 
 
+def test_a_stop_while_the_compiler_runs_is_no_hang(session):
+    blocks(trains(session.process()), "wait4", MAIN, *COMPILE).wait(MINUTE).kill(SIGTERM)
+    assert pick(session.doctor(), "cause", fatal=True) == ["time_limit"]
+
+
 def test_a_long_collection_and_a_stop_in_a_young_wait_are_no_hangs(session):
     job = session.process().repeat("garbage collection", MS, SECOND, category="gc")
     job.begin("garbage collection", category="gc").wait(3 * SECOND)
@@ -253,6 +258,16 @@ def test_mismatched_collectives_give_one_finding_with_both_calls(session, ending
         " (sync.py:3)"
     ) in summary(session)
     assert "network" not in session.doctor()[0]["advice"]
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_many_stalled_ranks_are_all_counted_and_a_frozen_one_is_found(session, is_frozen):
+    for number, rank in enumerate(ranks_after(session, 5, count=24)):
+        blocks(rank.process, "recvfrom", MAIN, STUCK).wait(200 * MS)
+        (rank.process.freeze() if is_frozen and number == 21 else rank.process).wait(HUNG)
+    cause, rank = ("frozen", 21) if is_frozen else ("socket", 0)
+    assert verdict(session) == (cause, "fetch", 4, rank)
+    assert session.doctor()[0]["evidence"]["processes"] == 24
 
 
 def test_the_rank_with_the_odd_size_is_named_among_many(session):

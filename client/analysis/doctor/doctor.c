@@ -17,6 +17,7 @@ static void prepare_sql(struct doctor *doctor)
 {
     for (const char *const *script = doctor_scripts; *script; script++)
         sql_script(doctor->sql, *script);
+    CACHE_VIEW(doctor, "warm_ups", "process_id");
     CACHE_VIEW(doctor, "process_parents", "parent_id");
     CACHE_VIEW(doctor, "process_jobs", "process_id", "job_key");
     CACHE_VIEW(doctor, "failed_processes", "process_id", "job_key, ts");

@@ -37,6 +37,7 @@ struct last_sample {
     struct stack_frame frame; /* without a function if it was in none of the user's */
     int64_t since;            /* it had been on that line from then on */
     int64_t until;
+    bool is_blocked;
 };
 
 static void last_sample_free(struct last_sample *last)
@@ -65,6 +66,7 @@ static bool find_last_sample(const struct death *death, struct last_sample *last
             last->since = run.ts;
         last->frame = frame;
         last->until = run.ts + run.dur;
+        last->is_blocked = run.state == STATE_BLOCKED;
     }
     return last->frame.function_id != 0 && death->ts - last->until < OLDEST_SAMPLE_AT_END;
 }
@@ -109,7 +111,8 @@ static void name_line_that_ended_it(struct death *death)
     /* A line such as `trainer.train()` holds whole steps. */
     struct stored_step step = step_latest(death->doctor->sql, death->process_id, death->ts);
     int64_t since = step.is_found ? MAX(last.since, step.ts) : last.since;
-    if (last.until - since > MAX(last_whole_step(death), 100 * MILLISECOND)) {
+    /* The last sample lasts until the process has died, and a thread that waits ends nothing. */
+    if (!last.is_blocked && last.until - since > MAX(last_whole_step(death), 100 * MILLISECOND)) {
         name_frame(death->finding, ", at ", &last.frame);
         return;
     }

@@ -1,17 +1,37 @@
 /* A job whose steps have stopped, though none of its spans is stuck. */
 #include "client/analysis/doctor/hung/hang.h"
 
+/* Once so many ranks of a job have stalled in one step, the rest in that step are taken to have. */
+enum {
+    MOST_EXAMINED_ALIKE = 16
+};
+
+/* One that has fallen silent may be frozen, and so be the cause. */
+static bool shares_stall(struct rows *process, const struct stall *stall)
+{
+    return row_has(process, "rank") && !stall->is_frozen &&
+           row_int(process, "last_ts") >= stall->until - SECOND;
+}
+
 static void list_stalls(struct doctor *doctor)
 {
-    ROWS(processes, doctor->sql, "SELECT process_id FROM doctor_stall_candidates");
+    struct stall last = {0};
+    size_t alike = 0;
+    ROWS(processes, doctor->sql, "SELECT * FROM doctor_stall_candidates");
     while (rows_next(processes)) {
-        struct stall stall;
+        struct stall stall = last;
         int64_t process_id = row_int(processes, "process_id");
-        if (doctor_finds_stall(doctor->session, doctor->selection, process_id, &stall))
-            SQL_RUN(doctor->sql, "INSERT INTO doctor_stalls VALUES (?, ?, ?, ?, ?, ?)",
-                    sql_int(process_id), stall.step == NO_LABEL ? sql_null() : sql_int(stall.step),
-                    sql_int(stall.since), sql_int(stall.until), sql_int_or_null(stall.usual),
-                    sql_int(stall.is_frozen));
+        alike = row_int(processes, "place") == 1 ? 0 : alike;
+        bool is_shared = alike >= MOST_EXAMINED_ALIKE && shares_stall(processes, &last);
+        if (!is_shared &&
+            !doctor_finds_stall(doctor->session, doctor->selection, process_id, &stall))
+            continue;
+        last = stall;
+        alike++;
+        SQL_RUN(doctor->sql, "INSERT INTO doctor_stalls VALUES (?, ?, ?, ?, ?, ?)",
+                sql_int(process_id), stall.step == NO_LABEL ? sql_null() : sql_int(stall.step),
+                sql_int(stall.since), sql_int(stall.until), sql_int_or_null(stall.usual),
+                sql_int(stall.is_frozen));
     }
 }
 

@@ -35,7 +35,8 @@ static bool runs_at_times(const struct sampled_thread *thread)
 static bool does_varied_work(const struct sampled_thread *thread)
 {
     return (thread_runs(thread) && thread->stack_count >= LEAST_STACKS_OF_WORK) ||
-           (runs_at_times(thread) && thread_is_in_long_work(thread));
+           ((runs_at_times(thread) || thread->wait == WAIT_CHILD) &&
+            thread_is_in_long_work(thread));
 }
 
 static bool is_in_phase(struct sql *sql, const struct sampled_thread *thread, int64_t moment)

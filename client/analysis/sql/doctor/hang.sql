@@ -14,12 +14,16 @@ FROM doctor_moments CROSS JOIN collectives(moment - 1, moment) AS work USING (pr
 
 -- Each process is looked at when it or the window ends. A timeout, or the death of another rank, ends a
 -- span shortly before its process dies. So one that failed is also looked at up to 16 s earlier
--- (DOCTOR_LONGEST_DYING), though not in a step that it finished.
+-- (DOCTOR_LONGEST_DYING), though not in a step that it finished, and only for a job's first 64 to end so.
 CREATE TEMP VIEW doctor_last_moments AS
-WITH back (dur) AS (VALUES (0), (500000000), (1000000000), (2000000000), (4000000000), (8000000000), (16000000000))
+WITH back (dur) AS (VALUES (0), (500000000), (1000000000), (2000000000), (4000000000), (8000000000), (16000000000)),
+failed AS (
+    SELECT process_id, row_number() OVER (PARTITION BY job_key ORDER BY has_steps DESC, end_ts) AS place
+    FROM processes JOIN process_jobs USING (process_id)
+    WHERE end_ts NOTNULL AND process_id IN (SELECT process_id FROM bad_ends UNION SELECT process_id FROM errors))
 SELECT process_id, until - dur AS moment, until
 FROM (SELECT process_id, min(last_ts, window_end) AS until,
-             iif(end_ts <= window_end AND process_id IN (SELECT process_id FROM bad_ends UNION SELECT process_id FROM errors),
+             iif(end_ts <= window_end AND process_id IN (SELECT process_id FROM failed WHERE place <= 64),
                  ifnull((SELECT ts + iif(open, 0, dur) FROM main.steps WHERE process_id = own.process_id
                          ORDER BY ts DESC), start_ts), window_end) AS earliest
       FROM processes AS own, time_window WHERE last_ts > window_start AND last_ts - start_ts >= 1000000000)
@@ -53,11 +57,13 @@ ORDER BY job_number, is_collective DESC, is_main DESC, depth DESC, open_dur DESC
 CREATE TEMP TABLE doctor_hangs (process_id INTEGER, is_fatal, shown_ts, ts, dur, name, is_collective, group_name, seq);
 
 -- The processes to try for a stall: those of the jobs that no span has stopped. One without steps must have lasted
--- for LEAST_STANDSTILL.
+-- for LEAST_STANDSTILL. `place` counts those of a job that are in one step.
 CREATE TEMP VIEW doctor_stall_candidates AS
-SELECT process_id FROM processes JOIN process_jobs USING (process_id)
-WHERE (has_steps OR last_ts - start_ts >= 8000000000 OR pid = (SELECT value FROM main.meta WHERE key = 'trigger_pid'))
-  AND job_key NOT IN (SELECT job_key FROM doctor_hangs JOIN process_jobs USING (process_id) WHERE is_fatal);
+SELECT process_id, rank, own.last_ts, row_number() OVER (PARTITION BY job_key, step ORDER BY step_ts, process_id) AS place
+FROM processes AS own JOIN process_jobs USING (process_id) CROSS JOIN stall_candidates USING (process_id)
+WHERE (has_steps OR own.last_ts - own.start_ts >= 8000000000 OR pid = (SELECT value FROM main.meta WHERE key = 'trigger_pid'))
+  AND job_key NOT IN (SELECT job_key FROM doctor_hangs JOIN process_jobs USING (process_id) WHERE is_fatal)
+ORDER BY job_key, step, place;
 
 CREATE TEMP TABLE doctor_stalls (process_id INTEGER, step, ts, until, usual, is_frozen);
 
@@ -66,6 +72,6 @@ CREATE TEMP VIEW doctor_stalled_jobs AS
 SELECT process_id, min(until, last_ts) AS moment, end_ts ISNULL AS is_current, rank, pid, host, processes, step,
        ts, until - ts AS open_dur, usual AS usual_dur, is_frozen AS frozen
 FROM (SELECT *, count(*) OVER (PARTITION BY job_key) AS processes,
-             row_number() OVER (PARTITION BY job_key ORDER BY is_frozen DESC, step, ts) AS place
+             row_number() OVER (PARTITION BY job_key ORDER BY is_frozen DESC, step, ts, doctor_stalls.rowid) AS place
       FROM doctor_stalls CROSS JOIN process_jobs USING (process_id))
 JOIN main.processes USING (process_id) WHERE place = 1 ORDER BY ts DESC;
