@@ -1,10 +1,11 @@
 """Why a job hangs: the wait, the worker or the rank behind it, and the user's line."""
 
 import os
+import socket
 from signal import SIGABRT, SIGKILL, SIGTERM
 
 import pytest
-from sessions import EPOCH, MINUTE, MS, SECOND, pick
+from sessions import EPOCH, MINUTE, MS, SECOND, Session, pick, table
 
 PYTHON = "/env/lib/python3.12"
 TORCH = f"{PYTHON}/site-packages/torch"
@@ -104,6 +105,7 @@ def test_a_long_first_phase_is_no_hang_while_it_may_be_at_work(session, steps):
 def test_a_stop_while_the_compiler_runs_is_no_hang(session):
     blocks(trains(session.process()), "wait4", MAIN, *COMPILE).wait(MINUTE).kill(SIGTERM)
     assert pick(session.doctor(), "cause", fatal=True) == ["time_limit"]
+    assert "stepping well" not in summary(session)
 
 
 def test_a_long_collection_and_a_stop_in_a_young_wait_are_no_hangs(session):
@@ -360,6 +362,18 @@ def test_a_barrier_after_the_loop_is_told_from_one_at_its_end(box, session, line
     assert verdict(session) == expected
 
 
+def test_a_pipe_in_the_place_of_the_source_is_not_read(box, session):
+    path = box.folder / "loop.py"
+    os.mkfifo(path)
+    os.utime(path, ns=(EPOCH, EPOCH))
+    first, second = (
+        Rank(each, f"<module> {path}:2").trains(range(10)) for each in session.ranks(2)
+    )
+    first.works(10).enters().wait(HUNG)
+    second.works(10, MS).enters(BARRIER, outer=f"<module> {path}:9").wait(HUNG)
+    assert verdict(session)[::3] == ("out_of_data", 1)
+
+
 @pytest.mark.parametrize("has_exited", [False, True])
 def test_a_rank_that_never_joined_is_named_with_what_keeps_it(session, has_exited):
     first, second = session.ranks(2)
@@ -383,3 +397,27 @@ def test_ranks_that_wait_for_a_checkpoint_or_an_evaluation_do_not_hang(session, 
     else:
         first.process.begin("evaluation", category="phase").stack_is(MAIN, STUCK)
     assert verdict(session) is None
+
+
+# ---- Several sessions ----
+
+HOST = socket.gethostname()
+
+
+@pytest.mark.parametrize(("stuck", "cause"), [(0, None), (1, "file")])
+def test_a_rank_whose_recording_stopped_sooner_is_not_frozen(box, stuck, cause):
+    hosts = Session(box, "sooner"), Session(box, "later")
+    for number, host in enumerate(hosts):
+        process = host.process(job="7", rank=number, world_size=2, host=HOST)
+        rank = Rank(process).trains(range(10)).works(10)
+        blocks(process, "flock", MAIN, STUCK) if number == stuck else rank.enters()
+        process.wait(HUNG + MINUTE * number)
+    assert pick(table(box, "doctor", *hosts), "cause", kind="hang") == [cause]
+
+
+def test_an_earlier_session_of_the_same_host_hides_no_hang_and_freezes_nothing(box):
+    earlier, later = Session(box, "earlier"), Session(box, "later")
+    blocks(trains(earlier.process(job="a", host=HOST)), "flock", MAIN, STUCK).wait(HUNG)
+    job = trains(later.process(job="b", host=HOST, start=MINUTE))
+    blocks(job, "recvfrom", MAIN, STUCK).wait(HUNG).kill(SIGTERM)
+    assert pick(table(box, "doctor", earlier, later), "cause", kind="hang") == ["socket", "file"]

@@ -34,6 +34,16 @@ static bool was_stepping_well(const struct death *death)
            !doctor_finds_stall(doctor->session, doctor->selection, death->stepper_id, &stall);
 }
 
+/* A long evaluation or compilation is no stall, but no stepping either. */
+static bool has_just_stepped(const struct death *death)
+{
+    return SQL_INT(
+        death->doctor->sql, 0,
+        "SELECT ?2 - max(ts) < max(?3, max(ts) - min(ts)) FROM (SELECT ts FROM main.steps"
+        " WHERE process_id = ?1 AND ts <= ?2 ORDER BY ts DESC LIMIT 4)",
+        sql_int(death->stepper_id), sql_int(death->ts), sql_int(DOCTOR_LONGEST_DYING));
+}
+
 /* Since the first process of the job that was still there then began. */
 static int64_t age_of_job(const struct death *death)
 {
@@ -55,7 +65,7 @@ static bool explain(struct death *death, const char *headline, const char *sourc
     if (limit > 0)
         buffer_printf(&words, " of %s", format_duration(limit).text);
     death_conclude(death, CAUSE_TIME_LIMIT, buffer_string(&words));
-    if (was_stepping_well(death))
+    if (has_just_stepped(death) && was_stepping_well(death))
         buffer_append_string(&finding->summary, ", while it was stepping well");
     death_name_line(death);
     finding_add_text(finding, "limit", source);

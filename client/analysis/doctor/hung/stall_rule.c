@@ -271,10 +271,20 @@ static bool was_quiet_before_failing(const struct candidate *candidate, struct r
     return false;
 }
 
+/* Of several sessions, its own may have stopped before the window ends. */
+static int64_t end_of_recording(const struct candidate *candidate, int64_t last_ts)
+{
+    return SQL_INT(candidate->sql, 0,
+                   "SELECT ifnull(min(ts), ?3) FROM holes WHERE process_id = ?1"
+                   " AND reason = 'not_recorded' AND ts BETWEEN ?2 AND ?3",
+                   sql_int(candidate->process_id), sql_int(last_ts - SECOND),
+                   sql_int(candidate->window_end));
+}
+
 static bool has_stalled(const struct candidate *candidate, struct rows *process)
 {
-    int64_t to = candidate->window_end;
     int64_t last_ts = row_int(process, "last_ts");
+    int64_t to = end_of_recording(candidate, last_ts);
     if (row_int(process, "error_ts") != 0)
         return was_quiet_before_failing(candidate, process);
     if (!row_int(process, "has_ended")) {

@@ -48,7 +48,10 @@ awaited AS (
 SELECT own.process_id, rank, span, open_dur, step, entered.seq AS last_seq,
        iif(end_ts < hang.moment OR span ISNULL AND has_left, end_reason, NULL) AS end_reason,
        iif(own.process_id <> hang.process_id AND (end_ts < hang.ts + dur / 2 OR has_left), end_ts, NULL) AS early_end_ts,
-       last_ts < hang.ts + dur - max(dur / 2, 3000000000) AS is_frozen,
+       -- Its own session may merely have stopped sooner.
+       last_ts < hang.ts + dur - max(dur / 2, 3000000000) AND NOT EXISTS (
+           SELECT 1 FROM holes WHERE process_id = own.process_id AND reason = 'not_recorded'
+           AND ts BETWEEN own.last_ts - 1000000000 AND own.last_ts + 3000000000) AS is_frozen,
        awaited.group_name, awaited.seq, awaited.group_size, CASE
     WHEN is_collective AND hang.seq ISNULL THEN iif(is_in_hang, 'entered', 'never entered')
     WHEN awaited.seq ISNULL THEN NULL

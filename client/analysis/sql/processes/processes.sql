@@ -17,14 +17,15 @@ SELECT process_id, ts FROM main.errors CROSS JOIN main.processes USING (process_
 WHERE tid IS own_pid AND (args GLOB '*"uncaught":1[,}]*' OR args GLOB '{"exception":*","traceback":"  File *');
 
 -- The stretches that each process's recording misses. A loss without a process is its whole host's, and
--- among many sessions each host is a process.
+-- among many sessions each host is a process. One that was seen while a session did not record is another session's.
 CREATE VIEW holes AS
 SELECT lost.process_id, ts, ts + dur AS end_ts, reason, ifnull(is_of_gpu, 0) AS is_of_gpu
 FROM (SELECT process_id, ts, dur, reason FROM main.losses WHERE process_id NOTNULL
       UNION ALL
       SELECT own.process_id, ts, dur, reason
       FROM main.losses LEFT JOIN main.processes AS owner USING (process_id) CROSS JOIN main.processes AS own
-      WHERE losses.process_id ISNULL OR owner.pid ISNULL AND owner.name = 'host' AND owner.host = own.host) AS lost
+      WHERE (losses.process_id ISNULL OR owner.pid ISNULL AND owner.name = 'host' AND owner.host = own.host)
+        AND NOT (reason = 'not_recorded' AND own.last_ts BETWEEN ts + 1000000000 AND ts + dur)) AS lost
 LEFT JOIN loss_reasons USING (reason)
 WHERE leaves_hole IS NOT 0;
 
