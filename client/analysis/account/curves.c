@@ -1,16 +1,18 @@
 #include "client/analysis/account/curves.h"
 
+#include "client/analysis/tables/counter_walk.h"
 #include "common/clock.h"
 #include "schema/rows/limit_counters.h"
 #include "schema/rows/usage_counters.h"
-#include "schema/session/counter_openings.h"
 #include "schema/session/members.h"
-#include "schema/session/scan.h"
 
 #include <math.h>
 
 #define USUAL_PERIOD SECOND
 #define LEAST_SLICE (50 * MILLISECOND)
+
+/* The length of all of time, with a slice more, would not fit a number. */
+#define WIDEST_TS (INT64_MAX / 9 * 4)
 
 enum {
     MOST_SLICES = 512,
@@ -151,17 +153,18 @@ static int64_t start_of_period(struct reading *reading, int64_t kind, int64_t ts
 
 /* The outline has each minute's least, greatest and last value. A peak must not last until the
  * next of those, so there the lesser of two is taken. */
-static void take(struct reading *reading, int64_t process_id, int64_t name_id, int64_t ts,
-                 double value)
+static void take(void *context, const struct counter_sample *sample)
 {
-    const struct wanted_name *name = hash_map_get(&reading->wanted, MAP_KEY(name_id, 0));
-    if (!name || !isfinite(value))
+    struct reading *reading = context;
+    const struct wanted_name *name = hash_map_get(&reading->wanted, MAP_KEY(sample->name_id, 0));
+    if (!name || !isfinite(sample->value))
         return;
-    turn_to(reading, process_id);
+    turn_to(reading, sample->process_id);
     struct curve *curve = curve_for(reading, name->kind);
     if (!curve)
         return;
-    value = CLAMP(value, 0, 1e18) * name->scale;
+    int64_t ts = sample->ts;
+    double value = CLAMP(sample->value, 0, 1e18) * name->scale;
     int64_t start = MAX(start_of_period(reading, name->kind, ts), curve->last_ts);
     if (ts < reading->detail_ts) {
         fill(reading->reader, curve, saturating_add(start, -MINUTE), curve->last);
@@ -170,23 +173,6 @@ static void take(struct reading *reading, int64_t process_id, int64_t name_id, i
     fill(reading->reader, curve, start, curve->last);
     curve->last = value;
     curve->last_ts = ts;
-}
-
-static void take_all(struct reading *reading, const struct selection *selection)
-{
-    CLEANUP(plan_free) struct plan plan = {0};
-    plan_make(reading->reader, selection, EVENT_COUNTER, &PLAN_EVERYTHING, &plan);
-    CLEANUP(hash_map_free) struct hash_map openings = HASH_MAP_OF(struct counter_opening);
-    counters_find_openings(reading->reader, selection, &plan, &openings);
-    MAP_FOR_EACH (const struct counter_opening, opening, &openings)
-        take(reading, (int64_t)opening.key.first, (int64_t)opening.key.second, selection->from,
-             opening.value->value);
-    CLEANUP(scan_end) struct scan scan = {reading->reader, &plan};
-    for (const struct event *event; (event = scan_next(&scan));) {
-        if (event->ts >= selection->from && event->ts < selection->to)
-            take(reading, scan.chunk->ref.process_id, event->name_id, event->ts,
-                 bits_to_double(event->value));
-    }
 }
 
 void curves_read(struct curves *curves, struct reader *reader, const struct selection *selection,
@@ -199,16 +185,14 @@ void curves_read(struct curves *curves, struct reader *reader, const struct sele
     struct reading reading = {
         curves,
         reader,
-        /* All of time has no length that fits a number. */
-        {MAX(selection->from, INT64_MIN / 2), MIN(selection->to, INT64_MAX / 2)},
+        {MAX(selection->from, -WIDEST_TS), MIN(selection->to, WIDEST_TS)},
         CLAMP(SLICES_OF_ALL_PROCESSES / MAX(processes, 1), FEWEST_SLICES, MOST_SLICES),
         HASH_MAP_OF(struct wanted_name),
         .process_id = -1};
     find_names(&reading, kinds);
-    if (reading.wanted.count > 0)
-        take_all(&reading,
-                 &(struct selection){selection->from, saturating_add(selection->to, USUAL_PERIOD),
-                                     selection->processes});
+    struct selection sampled = {selection->from, saturating_add(selection->to, USUAL_PERIOD),
+                                selection->processes};
+    counters_walk(reader, &sampled, &reading.wanted, take, &reading);
     MAP_FOR_EACH (struct curve, curve, &curves->by_key)
         fill(reader, curve.value, curve.value->range.to, curve.value->last);
     hash_map_free(&reading.wanted);

@@ -1,11 +1,12 @@
 #include "client/analysis/doctor/process_counters.h"
 
 #include "schema/rows/limit_counters.h"
+#include "schema/rows/usage_counters.h"
 
 static const char *const names[MEASURE_FULL_DISK] = {
-    [MEASURE_RESIDENT] = "memory bytes",
+    [MEASURE_RESIDENT] = COUNTER_MEMORY,
     [MEASURE_MAPPED_FILES] = COUNTER_MAPPED_FILES,
-    [MEASURE_CPU] = "cpu %",
+    [MEASURE_CPU] = COUNTER_CPU,
     [MEASURE_MEMORY_LIMIT] = COUNTER_MEMORY_LIMIT,
     [MEASURE_MEMORY_LEFT] = COUNTER_MEMORY_LEFT,
     [MEASURE_OOM_KILLS] = COUNTER_OOM_KILLS,
@@ -20,7 +21,6 @@ static const char *const names[MEASURE_FULL_DISK] = {
 struct reading {
     struct process_counters *counters;
     struct doctor *doctor;
-    int64_t process_id;
     struct levels mapped;
 };
 
@@ -41,8 +41,7 @@ static void take_sample(void *context, const struct counter_sample *sample)
     enum measure measure =
         measure_named(reader_name(reading->doctor->reader, sample->name_id)->text);
     struct level level = {sample->ts, (int64_t)CLAMP(sample->value, -1e9, 1e18), sample->name_id};
-    if (sample->process_id != reading->process_id || measure == MEASURE_COUNT ||
-        (measure == MEASURE_RESIDENT && level.value <= 0))
+    if (measure == MEASURE_COUNT || (measure == MEASURE_RESIDENT && level.value <= 0))
         return;
     struct level *last = &counters->last[measure];
     if (level.ts > last->ts || (level.ts == last->ts && level.value < last->value))
@@ -77,7 +76,7 @@ void process_counters_read(struct process_counters *counters, struct doctor *doc
                            int64_t process_id)
 {
     ROWS(wanted, doctor->sql, "SELECT name_id FROM main.names WHERE category = 'profd.process'");
-    struct reading reading = {counters, doctor, process_id};
+    struct reading reading = {counters, doctor};
     counters_visit_process(doctor, process_id, wanted, take_sample, &reading);
     subtract(&counters->held, &reading.mapped);
     free(reading.mapped.items);
