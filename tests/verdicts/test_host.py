@@ -222,6 +222,13 @@ def test_the_account_has_the_wait_that_a_starved_sampler_missed(session, sampled
     assert share_of(session, "forward") == pytest.approx(4, abs=1)
 
 
+def test_other_threads_wait_for_a_cpu_is_not_taken_from_a_sleep(session):
+    job = measured(session.process(), {"cpu %": 50, "cpu wait %": 40})
+    nap = MAIN, "nap /job/train.py:5"
+    loop(job, range(40), *nap, waiting=100 * MS, state="blocked", call="clock_nanosleep").exit()
+    assert share_of(session, "user_code") == pytest.approx(50, abs=1)
+
+
 # ---- Storage and memory ----
 
 

@@ -8,12 +8,13 @@ enum {
     NEGLIGIBLE_PART = 50
 };
 
-/* Who gives up time, in this order. A thread that was woken and has not run yet looks blocked. */
+/* Who gives up time, in this order. A thread that was seen blocked was not waiting for a CPU, and
+ * the count may be that of other threads. */
 enum donor {
     DONOR_UNSEEN,
     DONOR_RUNNING,
-    DONOR_BLOCKED,
-    DONOR_NONE, /* it is waiting for a CPU already */
+    DONOR_BLOCKED, /* from here on they give nothing */
+    DONOR_NONE,    /* it is waiting for a CPU already */
 };
 
 /* A ledger's steady steps are corrected apart from the rest of its time. */
@@ -52,7 +53,7 @@ static void correct_stretch(struct account *account, struct ledger *ledger,
         return;
     int64_t must_run = MIN(stretch->running, stretch->time - stretch->waiting);
     double shares[DONOR_NONE + 1] = {0};
-    for (enum donor donor = DONOR_UNSEEN; donor < DONOR_NONE; donor++) {
+    for (enum donor donor = DONOR_UNSEEN; donor < DONOR_BLOCKED; donor++) {
         int64_t spare = donor == DONOR_RUNNING ? MAX(has[donor] - must_run, 0) : has[donor];
         shares[donor] = (double)MIN(spare, missing) / (double)MAX(has[donor], 1);
         missing -= MIN(spare, missing);
