@@ -131,7 +131,7 @@ static void add_ledger(struct taking *taking, struct ledger *ledger)
     AUTO_FREE struct site_shape *shapes = calloc(account->site_count, sizeof *shapes);
     if (!diff_check_memory(taking->diff, shapes) || !shapes)
         return;
-    taking->rank->has_even_shares = taking->diff->is_by_step && !is_all_read(ledger);
+    taking->rank->has_even_shares |= taking->diff->is_by_step && !is_all_read(ledger);
     if (!taking->rank->has_even_shares)
         find_shapes(taking, ledger, shapes);
     for (size_t index = 0; index < ledger->entry_count; index++) {

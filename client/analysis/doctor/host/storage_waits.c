@@ -20,6 +20,12 @@ struct tally {
     struct hash_map threads; /* of each: a `struct thread_time` */
 };
 
+struct waiting_stack {
+    struct stack_frame frame;
+    bool is_importing;
+    bool is_saving;
+};
+
 struct thread_time {
     int64_t sampled;
     int64_t waiting;
@@ -53,13 +59,32 @@ static bool is_saving(const struct account *account, const struct stack_frame *f
     return false;
 }
 
+/* Many runs have the same stack. NULL if memory ran out. */
+static const struct waiting_stack *stack_of(struct doctor *doctor, struct storage_waits *waits,
+                                            const struct sample_run *run)
+{
+    size_t count = waits->stack_keys.count;
+    int number = ARRAY_RESERVE(waits->stacks, waits->stack_capacity, count + 1)
+                     ? string_table_intern(&waits->stack_keys, run->stack)
+                     : -1;
+    if (!sql_check_memory(doctor->sql, number >= 0) || number < 0)
+        return NULL;
+    if ((size_t)number == count) {
+        struct stack stack = frame_table_read(&waits->frames, doctor->reader, run->stack);
+        struct stack_frame frame = stack_owner_of(stack).frame;
+        waits->stacks[number] = (struct waiting_stack){
+            frame, is_importing(stack), is_saving(&doctor->findings->account, &frame)};
+    }
+    return &waits->stacks[number];
+}
+
 static enum storage_use use_of(struct doctor *doctor, const struct sample_run *run,
-                               const struct stack_frame *frame)
+                               const struct waiting_stack *stack)
 {
     static const char *const writing[] = {
         "write",  "pwrite", "fsync",     "fdatasync", "sync",     "msync",           "close",
         "rename", "unlink", "ftruncate", "fallocate", "sendfile", "copy_file_range", NULL};
-    if (is_saving(&doctor->findings->account, frame))
+    if (stack->is_saving)
         return STORAGE_SAVES;
     if (run->system_call_id == 0)
         return STORAGE_FAULTS;
@@ -72,11 +97,11 @@ static enum storage_use use_of(struct doctor *doctor, const struct sample_run *r
 static bool add_wait(struct tally *tally, struct doctor *doctor, struct storage_waits *waits,
                      const struct sample_run *run)
 {
-    struct stack stack = frame_table_read(&waits->frames, doctor->reader, run->stack);
-    if (is_importing(stack))
+    const struct waiting_stack *stack = stack_of(doctor, waits, run);
+    if (!stack || stack->is_importing)
         return false;
-    struct stack_frame frame = stack_owner_of(stack).frame;
-    enum storage_use use = use_of(doctor, run, &frame);
+    struct stack_frame frame = stack->frame;
+    enum storage_use use = use_of(doctor, run, stack);
     int64_t *of_line =
         hash_map_put(&tally->lines, MAP_KEY(frame.function_id, frame.line * STORAGE_USES + use));
     if (!sql_check_memory(doctor->sql, of_line) || !of_line)
@@ -180,6 +205,8 @@ void storage_waits_read(struct storage_waits *waits, struct doctor *doctor,
 void storage_waits_free(struct storage_waits *waits)
 {
     frame_table_free(&waits->frames);
+    string_table_free(&waits->stack_keys);
+    free(waits->stacks);
 }
 
 bool storage_cost_matters(int64_t cost, struct time_range judged)

@@ -31,6 +31,9 @@ struct storage_waits {
     struct time_range judged;
     struct storage_wait by_use[STORAGE_USES];
     struct frame_table frames;
+    struct string_table stack_keys; /* each has the place of what is known of that stack */
+    struct waiting_stack *stacks;
+    size_t stack_capacity;
 };
 
 /* The most that a loop can have lost, which is known without reading its samples again. */

@@ -123,9 +123,10 @@ static const struct ledger *most_faulting(struct doctor *doctor)
                       CURVES_OF(CURVE_MAJOR_FAULTS));
     const struct ledger *worst = NULL;
     double most = MANY_FAULTS;
-    MAP_FOR_EACH (const struct curve, curve, &curves.by_key) {
-        const struct ledger *ledger = account_ledger_of(account, (int64_t)curve.key.first);
-        double faults = curve_mean(curve.value, loop_working_range(account, ledger));
+    for (size_t index = 0; index < account->count; index++) {
+        const struct ledger *ledger = &account->ledgers[index];
+        double faults = curve_mean(curves_get(&curves, ledger->process_id, CURVE_MAJOR_FAULTS),
+                                   loop_working_range(account, ledger));
         worst = faults >= most ? ledger : worst;
         most = MAX(most, faults);
     }
