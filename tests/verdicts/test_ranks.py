@@ -307,3 +307,42 @@ def test_unrelated_launches_are_not_compared(box, session, first, second):
     session.text("export", "-o", "plain.db")
     with contextlib.closing(sqlite3.connect(box.folder / "plain.db")) as plain:
         assert session.query(query) == plain.execute(query).fetchall() == [(2, 0, 48)]
+
+
+def late_second(jobs, has_steps=True):
+    for step in range(40):
+        for job in jobs:
+            (job.step(step) if has_steps else job).span(
+                "solve", (90 if job is jobs[1] else 30) * MS
+            )
+        end = max(job.now for job in jobs) + MS
+        for job in jobs:
+            job.span("all_reduce", end - job.now, group="0", seq=step)
+    for job in jobs:
+        job.exit()
+
+
+@pytest.mark.parametrize("has_steps", [True, False])
+@pytest.mark.parametrize("bond", ["job", "parent", "none"])
+def test_processes_without_ranks_are_known_by_their_collectives(session, bond, has_steps):
+    launcher = session.process() if bond == "parent" else None
+    jobs = [session.process(launcher, **({"job": "7"} if bond == "job" else {})) for _ in range(3)]
+    late_second(jobs, has_steps)
+    assert pick(session.doctor(), "kind", "pid", "delay_dur") == [
+        ("straggler", jobs[1].pid, 60 * MS)
+    ]
+    assert session.query("SELECT max(ranks) FROM account") == [(3,)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"job": "7"}, {"job": "8"}),
+        ({}, {"start": SECOND}),
+        ({"job": "7"}, {"job": "7", "start": 9 * SECOND}),
+    ],
+)
+def test_unrelated_processes_without_ranks_stay_apart(session, first, second):
+    for facts in first, second:
+        late_second([session.process(**facts), session.process(**facts)])
+    assert session.query("SELECT ranks FROM account GROUP BY launch") == [(2,), (2,)]

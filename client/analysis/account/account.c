@@ -10,15 +10,7 @@ enum {
 
 static size_t first_chunk_of(const struct plan *plan, int64_t process_id)
 {
-    size_t low = 0;
-    for (size_t high = plan->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (plan->chunks[middle].process_id < process_id)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return FIRST_PLACE(index, plan->count, plan->chunks[index].process_id >= process_id);
 }
 
 struct plan books_narrow_plan(struct account *account, const struct plan *plan, int64_t process_id,
@@ -53,18 +45,24 @@ static int64_t find_loop_thread(const struct plan *spans, int64_t process_id, in
 }
 
 #define LOOPS                                                                                      \
-    "SELECT process_id, rank, pid, launch, from_ts, to_ts, start_ts >= ?1, end_ts <= ?2,"          \
+    "WITH partners AS (SELECT CAST(key AS INTEGER) AS process_id, value AS launch"                 \
+    " FROM json_each(?3)), loops AS (SELECT process_id, launch, has_steps FROM training_loops"     \
+    " WHERE process_id NOT IN (SELECT process_id FROM partners) UNION ALL SELECT *,"               \
+    " EXISTS (SELECT 1 FROM main.steps WHERE process_id = partners.process_id) FROM partners)"     \
+    " SELECT process_id, rank, pid, launch, from_ts, to_ts, start_ts >= ?1, end_ts <= ?2,"         \
     " (SELECT min(thread_id) FROM main_threads WHERE process_id = own.process_id)"                 \
     " FROM (SELECT *, max(start_ts, ?1) AS from_ts, min(ifnull(end_ts, last_ts), ?2) AS to_ts"     \
-    " FROM training_loops) AS own WHERE from_ts < to_ts WINDOW ranks AS (PARTITION BY launch)"     \
-    " ORDER BY max(has_steps) OVER ranks DESC, total(to_ts - from_ts) OVER ranks DESC, launch, "   \
-    "rank"
+    " FROM loops CROSS JOIN main.processes USING (process_id)) AS own WHERE from_ts < to_ts"       \
+    " WINDOW ranks AS (PARTITION BY launch) ORDER BY max(has_steps) OVER ranks DESC,"              \
+    " total(to_ts - from_ts) OVER ranks DESC, launch, rank, process_id"
 
 static void list_ledgers(struct account *account)
 {
     struct bookkeeping *books = account->books;
+    AUTO_BUFFER partners = {0};
+    partners_find(account, &partners);
     SQL_FOR_EACH (row, &books->reader->sql, LOOPS, sql_int(books->selection->from),
-                  sql_int(books->selection->to)) {
+                  sql_int(books->selection->to), sql_text(buffer_text(&partners))) {
         int64_t process_id = sqlite3_column_int64(row, 0);
         struct ledger ledger = {
             process_id,

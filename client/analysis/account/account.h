@@ -106,7 +106,7 @@ struct ledger {
     int64_t thread_id;
     int64_t rank; /* NO_LABEL for none, as for the next */
     int64_t pid;
-    int64_t launch; /* as in `training_loops`; the ranks of one follow each other */
+    int64_t launch; /* see `training_loops` and partners.c; its ledgers follow each other */
     struct time_range range;
     bool has_start; /* of its process, within that range */
     bool has_end;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/analysis/account/account.h"
+#include "client/analysis/account/search.h"
 
 struct bookkeeping {
     struct reader *reader;
@@ -26,6 +27,11 @@ static inline bool books_check(struct account *account, bool has_memory)
 /* The plan's chunks of one thread, for a window. Free its `chunks` alone. */
 struct plan books_narrow_plan(struct account *account, const struct plan *plan, int64_t process_id,
                               int64_t thread_id, struct time_range window);
+
+/* ---- partners.c ---- */
+
+/* Makes a JSON object that has the launch of each process that has no rank, yet has partners. */
+void partners_find(struct account *account, struct buffer *json);
 
 /* ---- sites.c ---- */
 

@@ -106,16 +106,10 @@ static void list_rounds(const struct sample *sample, struct ledger *ledger)
 /* False if it is in none. */
 static bool find_round(const struct ledger *ledger, int64_t ts, uint32_t *place)
 {
-    size_t low = 0;
-    for (size_t high = ledger->round_count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (ledger->rounds[middle].ts + ledger->rounds[middle].period <= ts)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    *place = (uint32_t)low;
-    return low < ledger->round_count && ledger->rounds[low].ts <= ts;
+    const struct round *rounds = ledger->rounds;
+    *place = (uint32_t)FIRST_PLACE(index, ledger->round_count,
+                                   rounds[index].ts + rounds[index].period > ts);
+    return *place < ledger->round_count && rounds[*place].ts <= ts;
 }
 
 /* ---- Reading ---- */

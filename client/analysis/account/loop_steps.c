@@ -136,15 +136,8 @@ int64_t ledger_training_start(struct account *account, const struct ledger *ledg
 
 size_t ledger_first_step_after(const struct ledger *ledger, int64_t ts)
 {
-    size_t low = 0;
-    for (size_t high = ledger->step_count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (ledger->steps[middle].ts + ledger->steps[middle].period <= ts)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    const struct loop_step *steps = ledger->steps;
+    return FIRST_PLACE(index, ledger->step_count, steps[index].ts + steps[index].period > ts);
 }
 
 const struct loop_step *ledger_step_of(const struct ledger *ledger, const struct charge *charge)

@@ -85,15 +85,8 @@ void phases_read(struct phases *phases, struct account *account, struct ledger *
 
 struct phase phases_at(const struct phases *phases, int64_t ts)
 {
-    size_t low = 0;
-    for (size_t high = phases->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (phases->items[middle].range.to <= ts)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    if (low < phases->count && phases->items[low].range.from <= ts)
-        return phases->items[low];
-    return (struct phase){{ts, low < phases->count ? phases->items[low].range.from : INT64_MAX}};
+    size_t next = FIRST_PLACE(index, phases->count, phases->items[index].range.to > ts);
+    if (next < phases->count && phases->items[next].range.from <= ts)
+        return phases->items[next];
+    return (struct phase){{ts, next < phases->count ? phases->items[next].range.from : INT64_MAX}};
 }

@@ -274,6 +274,14 @@ const struct collective *collective_scan_next(struct collective_scan *scan)
     return NULL;
 }
 
+void collective_scan_skip_process(struct collective_scan *scan)
+{
+    scan->next_event = scan->chunk->list.count;
+    while (scan->next_chunk < scan->plan.count &&
+           scan->plan.chunks[scan->next_chunk].process_id == scan->chunk->ref.process_id)
+        scan->next_chunk++;
+}
+
 void collective_scan_end(struct collective_scan *scan)
 {
     loaded_chunk_release(&scan->chunk);

@@ -64,4 +64,8 @@ bool is_nccl_kernel(const char *name);
 
 /* Good until the next call. NULL at the end. */
 const struct collective *collective_scan_next(struct collective_scan *scan);
+
+/* Passes over the rest of the last one's process, in that part. */
+void collective_scan_skip_process(struct collective_scan *scan);
+
 void collective_scan_end(struct collective_scan *scan);
