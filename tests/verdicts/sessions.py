@@ -195,10 +195,10 @@ class Thread:
         self.owner.gpu_details += details
         return self
 
-    def point(self, kind, name="", identity=0, value=0, **args):
+    def point(self, kind, name="", identity=0, value=0, category="test", **args):
         self.add_args(2 * len(self.points) + 1, args)
         span = self.stack[-1] + 1 if self.stack else 0
-        name = self.owner.name_index("test", name)
+        name = self.owner.name_index(category, name)
         self.points.append((ENUM[kind], self.now, span, name, identity, value))
         return self
 

@@ -7,7 +7,7 @@ import pytest
 from sessions import MINUTE, MS, SECOND, pick
 
 MAIN = "<module> /job/train.py:9"
-SAVE = "save /job/io.py:2"
+REBUILD = "rebuild /job/io.py:2"
 JOIN = "Thread.join /env/lib/python3.12/threading.py:1149"
 
 
@@ -21,7 +21,7 @@ def loop(thread, pause, usual=2 * SECOND):
     for step in range(20):
         thread.step(step).span("forward", MS).runs(usual, MAIN, "augment /job/data.py:5")
         if step == 12:
-            thread.runs(pause, MAIN, "rebuild /job/io.py:2", "dump /env/lib/python3.12/pickle.py:1")
+            thread.runs(pause, MAIN, REBUILD, "dump /env/lib/python3.12/pickle.py:1")
     thread.step_end()
 
 
@@ -76,9 +76,9 @@ def test_the_line_of_a_hung_job_is_that_of_the_rank_that_never_entered(session):
             rank.step(step).span("all_reduce", 5 * MS, group="world", seq=step)
         rank.step(10)
     waiting.begin("all_reduce", group="world", seq=10).stack_is(MAIN).wait(MINUTE)
-    absent.stack_is(MAIN, SAVE).wait(MINUTE)
+    absent.stack_is(MAIN, REBUILD).wait(MINUTE)
     (finding,) = session.doctor()
-    assert "in rank 1, look at save (/job/io.py:2)" in finding["advice"]
+    assert "in rank 1, look at rebuild (/job/io.py:2)" in finding["advice"]
 
 
 def test_a_traceback_is_printed_as_safe_lines(session):

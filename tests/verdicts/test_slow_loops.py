@@ -10,12 +10,14 @@ from loops import (
     TORCH_SAVE,
     WAITING,
     WORKERS,
+    line,
     spend,
     train,
 )
 from sessions import MINUTE, MS, SECOND, US, Session, pick
 
 OWN = "xyz /job/more.py:3"
+NODE = "autograd::engine::evaluate_function: MmBackward0"
 ITEM = "Images.__getitem__ /job/data.py:8"
 
 
@@ -34,7 +36,11 @@ def verdicts(session, *window):
         (lambda step: step, "slowdown", "gradually"),
         (lambda step: 140 * (step % 3 == 0), "slow_step", "one step in every 3"),
         (lambda step: 90 * (step % 2), "slow_step", "one step in every 2"),
-        (lambda step: 140 * (30 <= step < 45), "slow_step", "the worst of 15"),
+        (
+            lambda step: 140 * (30 <= step < 45),
+            "slow_step",
+            "the worst of 15 such steps, from 30 to 44",
+        ),
         (lambda step: 400 * (step == 50), "slow_step", "step 50 of"),
         (lambda step: 140, "overhead", "of each 152 ms step"),
     ],
@@ -262,3 +268,59 @@ def test_an_idle_gpu_has_the_line_that_synchronises_unless_the_loop_explains_it(
 
     train(job, extra, steps=30)
     assert pick(session.doctor(), "kind", "function") == [found]
+
+
+def test_a_second_training_has_its_own_usual_step(session):
+    job = session.process()
+
+    def extra(step):
+        if step == 40:
+            job.point("INSTANT", "new optimizer", category="torch")
+        spend(job, 100 * MS * (step >= 40), *FORWARD)
+        spend(job, 900 * MS * (step == 60), OWN)
+
+    train(job, extra)
+    found = pick(session.doctor(), "step", "function", "typical_dur")
+    assert found == [(60, "xyz", pytest.approx(112 * MS, abs=2 * MS))]
+
+
+def test_an_epochs_end_is_divided_among_its_evaluation_checkpoint_and_input(session):
+    job = session.process()
+
+    def extra(step):
+        if step % 20 == 19:
+            spend(job, 400 * MS, "evaluate /job/more.py:9", *FORWARD)
+            spend(job.begin("checkpoint", "phase"), 5 * MS, *TORCH_SAVE).end()
+            spend(job, 140 * MS, *WORKERS, **WAITING)
+
+    train(job, extra, steps=120)
+    assert session.doctor() == []
+
+
+@pytest.mark.parametrize(("follows", "found"), [("Optimizer.step#SGD.step", ["xyz"]), (NODE, [])])
+def test_some_python_between_a_backward_pass_and_its_update_is_the_steps_own(
+    session, follows, found
+):
+    job = session.process()
+    train(job, lambda step: spend(job.span(follows, US, category="cpu_op"), 40 * MS, OWN))
+    assert pick(session.doctor(), "function") == found
+
+
+def test_a_program_that_trains_nothing_may_spend_its_steps_as_it_likes(session):
+    job = session.process()
+    for step in range(20):
+        spend(job.step(step), 200 * MS, OWN, **ASLEEP)
+    assert session.doctor() == []
+
+
+@pytest.mark.parametrize(("number", "step"), [(19, 41), (30, 40)])
+def test_what_follows_an_inferred_steps_update_is_told_as_a_part_of_it(session, number, step):
+    job = session.process()
+
+    def extra(each):
+        if each > 40:
+            job.stack_is(*line(number), OWN).wait(140 * MS)
+
+    train(job, extra)
+    session.change("""UPDATE steps SET args = '{"inferred":1}'""")
+    assert pick(session.doctor(), "step") == [step]

@@ -32,6 +32,14 @@ enum activity {
     ACTIVITY_WAITS, /* for a lock, a queue, a thread or anything else */
 };
 
+/* The library that runs the loop. */
+enum trainer {
+    TRAINER_NONE,
+    TRAINER_TRANSFORMERS,
+    TRAINER_LIGHTNING,
+    TRAINER_END,
+};
+
 /* Sites are shared by all ledgers, so ranks can be compared by them. Their texts last as long as
  * the account. */
 struct code_site {
@@ -44,7 +52,10 @@ struct code_site {
     size_t branch;   /* the first in the path that is not the loop's own; else the last */
     char *span;      /* the name of the span that it is, or is in; it may be NULL */
     bool is_in_loop; /* that frame is of a function of the loop itself */
-    bool is_in_training_step;
+    size_t depth_outside_model;
+    enum trainer trainer;
+    bool is_marked;           /* as a phase, by a span */
+    bool is_in_training_step; /* by a function's name, or between a forward pass and its update */
     bool waits_for_queue;
     bool waits_for_workers; /* of a DataLoader */
     bool is_in_data_loader;
@@ -60,13 +71,15 @@ struct loop_step {
     int64_t number;
     int64_t ts;
     int64_t dur;
-    int64_t period;     /* to the next one's start */
-    int64_t phase_time; /* of that, in the spans of phases */
-    bool is_steady;     /* as in `steady_steps`, or in the outline */
-    bool is_around;     /* outside the window, and only there to say what is usual */
+    int64_t period;       /* to the next one's start */
+    int64_t phase_time;   /* of that, in the spans of phases */
+    int64_t usual;        /* the period of a step of its training that is not slow */
+    bool begins_training; /* after another, whose steps say nothing of the new one's */
+    bool is_steady;       /* as in `steady_steps`, or in the outline */
+    bool is_around;       /* outside the window, and only there to say what is usual */
     bool is_outline;
     bool is_read; /* it has its charges */
-    bool is_slow; /* against the ledger's usual step, without its phases */
+    bool is_slow; /* against the usual step, without its phases */
 };
 
 #define OUTSIDE_STEPS (-1)
@@ -110,6 +123,7 @@ struct ledger {
     struct time_range range;
     bool has_start; /* of its process, within that range */
     bool has_end;
+    bool has_inferred_steps;
     int64_t period;              /* of its samples; 0 if it comes from spans */
     struct time_range estimated; /* from spans, of which only `read_time` was read */
     int64_t read_time;
@@ -123,7 +137,7 @@ struct ledger {
     size_t steady_count;
     int64_t steady_time;
     struct time_range steady_range;
-    int64_t usual; /* the period of a step that is not slow; 0 if there are too few */
+    int64_t usual; /* as a step's, of the longest training; 0 if there are too few steps */
     int64_t first_step;
     int64_t last_step; /* NO_LABEL without steps */
 
@@ -172,6 +186,9 @@ void account_find_on_terms(struct account *account, struct reader *reader,
                            const struct selection *selection, struct account_terms terms);
 
 void account_free(struct account *account);
+
+/* Whether a sample was in a backward pass, an update or a framework's loop. */
+bool account_has_seen_training(const struct account *account);
 
 /* NULL if it has none, as a worker or a launcher does not. */
 struct ledger *account_ledger_of(const struct account *account, int64_t process_id);

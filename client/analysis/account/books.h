@@ -16,7 +16,8 @@ struct bookkeeping {
     struct plan spans;              /* all of the selection's */
     struct plan phases;
     int64_t span_count;
-    size_t held_bytes; /* of the ledgers' detail */
+    int64_t new_optimizer_id; /* the name of that instant; 0 if there is none */
+    size_t held_bytes;        /* of the ledgers' detail */
 };
 
 static inline bool books_check(struct account *account, bool has_memory)

@@ -69,6 +69,7 @@ static uint32_t site_of_span(struct sweep *sweep, enum part part, int64_t name_i
         struct code_site site = {part, .span = name,
                                  .is_in_data_loader = name && strstr(name, "DataLoader"),
                                  .waits_for_workers = name && strstr(name, "_MultiProcessing")};
+        site.is_marked = name_id && span_role_of(sweep->account, name_id).is_phase;
         *number = 1 + site_number(sweep->account, site);
     }
     return *number - 1;

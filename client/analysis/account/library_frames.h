@@ -9,7 +9,8 @@ struct library_role {
     bool is_data_loader;
     bool waits_for_workers;
     bool takes_from_queue;
-    bool runs_the_loop; /* as Trainer.train does, whose name says nothing of any one moment */
+    enum trainer
+        runs_the_loop;  /* as Trainer.train does, whose name says nothing of any one moment */
     bool makes_context; /* so the generator that it calls yields no input */
 };
 

@@ -1,6 +1,10 @@
 /* A ledger's steps, and charging time to them. */
 #include "client/analysis/account/books.h"
 
+enum {
+    LEAST_TRAINING = 5 /* steps */
+};
+
 #define STEP_COLUMNS "SELECT step, ts, dur, open FROM main.steps WHERE process_id = ?1"
 
 /* From the step that is running at `from` on. `is_steady` says for now whether it has ended. */
@@ -54,6 +58,42 @@ static void leave_out_holes(struct account *account, struct ledger *ledger)
     }
 }
 
+/* One whose optimizer is replaced every few steps is still one. */
+static void begin_training(struct ledger *ledger, size_t index, size_t *latest)
+{
+    if (index >= ledger->step_count || index < *latest + LEAST_TRAINING)
+        return;
+    ledger->steps[index].begins_training = true;
+    ledger->steps[index].is_steady = ledger->steps[index].is_around = false;
+    *latest = index;
+}
+
+static void find_trainings(struct account *account, struct ledger *ledger)
+{
+    struct bookkeeping *books = account->books;
+    size_t latest = 0;
+    for (size_t index = 1; index < ledger->step_count; index++) {
+        if (ledger->steps[index].number < ledger->steps[index - 1].number)
+            begin_training(ledger, index, &latest);
+    }
+    struct time_range reach = ledger_reach(ledger);
+    struct plan_filter filter = {
+        reach.from, reach.to, ledger->process_id, 0, {books->new_optimizer_id}, 1};
+    CLEANUP(plan_free) struct plan plan = {0};
+    if (books->new_optimizer_id != 0)
+        plan_make(books->reader, &SELECT_ALL, EVENT_INSTANT, &filter, &plan);
+    struct scan scan = {books->reader, &plan};
+    size_t last_seen = 0;
+    for (const struct event *instant; (instant = scan_next(&scan));) {
+        if (instant->name_id != books->new_optimizer_id)
+            continue;
+        size_t index = ledger_first_step_after(ledger, instant->ts);
+        begin_training(ledger, index, &last_seen);
+        last_seen = index;
+    }
+    scan_end(&scan);
+}
+
 static void choose_steady(struct account *account, struct ledger *ledger, bool takes_around)
 {
     int64_t steady_ts =
@@ -69,6 +109,7 @@ static void choose_steady(struct account *account, struct ledger *ledger, bool t
                            step->ts + step->dur <= range.to;
     }
     leave_out_holes(account, ledger);
+    find_trainings(account, ledger);
 }
 
 static void sum_steps(struct ledger *ledger)
@@ -79,7 +120,11 @@ static void sum_steps(struct ledger *ledger)
     ledger->first_step = ledger->last_step = NO_LABEL;
     for (size_t index = 0; index < ledger->step_count; index++) {
         const struct loop_step *step = &ledger->steps[index];
-        if (step->ts < ledger->range.to && step->ts + step->period > ledger->range.from) {
+        /* What follows the last update is no step of the user's. */
+        bool is_exit =
+            ledger->has_inferred_steps && ledger->has_end && index + 1 == ledger->step_count;
+        if (step->ts < ledger->range.to && step->ts + step->period > ledger->range.from &&
+            !is_exit) {
             ledger->first_step = ledger->last_step == NO_LABEL ? step->number : ledger->first_step;
             ledger->last_step = step->number;
         }
@@ -109,6 +154,8 @@ static void keep_chosen(struct account *account, struct ledger *ledger)
 
 void ledger_read_steps(struct account *account, struct ledger *ledger)
 {
+    ledger->has_inferred_steps =
+        step_latest(&account->books->reader->sql, ledger->process_id, ledger->range.to).is_inferred;
     read_rows(account, ledger, 0);
     if (account->books->terms.choose_step) {
         keep_chosen(account, ledger);

@@ -68,6 +68,8 @@ enum part part_by_words(struct text name)
         return PART_CHECKPOINT;
     if (is_made_of(name, " eval evaluate evaluation validate validation val valid test ", DOING))
         return PART_EVALUATION;
+    if (is_made_of(name, " estimate ", " loss val ") && count_words(name, " loss ") > 0)
+        return PART_EVALUATION;
     if (is_input(name))
         return PART_INPUT;
     return is_logging(name) ? PART_LOGGING : PART_USER_CODE;
@@ -140,7 +142,8 @@ enum part part_of_span(struct text name, struct text category)
 
 bool name_is_training(struct text name)
 {
-    return is_made_of(name, " train training ", " step one batch iteration do run ") ||
+    return (is_made_of(name, " step batch iteration ", " train training one do run ") &&
+            count_words(name, " train training ") > 0) ||
            text_equal(name, text_of("compute_loss"));
 }
 

@@ -38,21 +38,21 @@ static int64_t noise_of(const int64_t *periods, size_t count, int64_t *changes)
     return quick_percentile(changes, size, 25);
 }
 
-void ledger_find_pace(struct account *account, struct ledger *ledger)
+/* Of the steps in [first, end). It gives how many of them count. */
+static size_t pace_training(struct loop_step *first, const struct loop_step *end, int64_t *periods)
 {
-    AUTO_FREE int64_t *periods = calloc(3 * ledger->step_count + 1, sizeof *periods);
-    if (!books_check(account, periods))
-        return;
     size_t count = 0;
-    for (size_t index = 0; index < ledger->step_count; index++) {
-        if (ledger->steps[index].is_steady || ledger->steps[index].is_around)
-            periods[count++] = net_of(&ledger->steps[index]);
+    for (const struct loop_step *step = first; step < end; step++) {
+        if (step->is_steady || step->is_around)
+            periods[count++] = net_of(step);
     }
     if (count < LEAST_STEPS)
-        return;
+        return 0;
+    size_t edge = MAX(count / 20, LEAST_STEPS);
+    int64_t early = quick_percentile(periods, edge, 50);
+    int64_t late = quick_percentile(periods + count - edge, edge, 50);
     int64_t low = quick_percentile(periods, count, 25);
-    int64_t first = quick_percentile(periods, MAX(count / 20, LEAST_STEPS), 50);
-    low = MIN(low, first);
+    low = MIN(low, early);
     int64_t margin = NOISE_TO_BE_SLOW * noise_of(periods, count, periods + count);
     int64_t bar = low + MAX(MAX(margin, low / 10), LEAST_EXCESS);
     size_t fast = 0;
@@ -60,7 +60,27 @@ void ledger_find_pace(struct account *account, struct ledger *ledger)
         if (periods[index] <= bar)
             periods[fast++] = periods[index];
     }
-    ledger->usual = quick_percentile(periods, fast, 50);
-    for (size_t index = 0; index < ledger->step_count; index++)
-        ledger->steps[index].is_slow = net_of(&ledger->steps[index]) > bar;
+    int64_t usual = quick_percentile(periods, fast, 50);
+    /* Steps that slow down gradually have lost time before any is slow. */
+    usual = late > bar && 10 * early < 9 * usual ? early : usual;
+    for (struct loop_step *step = first; step < end; step++) {
+        step->usual = usual;
+        step->is_slow = net_of(step) > bar;
+    }
+    return count;
+}
+
+void ledger_find_pace(struct account *account, struct ledger *ledger)
+{
+    AUTO_FREE int64_t *periods = calloc(3 * ledger->step_count + 1, sizeof *periods);
+    if (!books_check(account, periods))
+        return;
+    size_t most = 0;
+    for (size_t first = 0, end = 1; first < ledger->step_count; first = end++) {
+        while (end < ledger->step_count && !ledger->steps[end].begins_training)
+            end++;
+        size_t count = pace_training(ledger->steps + first, ledger->steps + end, periods);
+        ledger->usual = count > most ? ledger->steps[first].usual : ledger->usual;
+        most = MAX(most, count);
+    }
 }

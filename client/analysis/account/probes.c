@@ -13,6 +13,7 @@ enum {
 };
 
 #define AROUND (2 * MILLISECOND)
+#define LONGEST_LOOK_BACK (200 * MILLISECOND)
 
 struct probe {
     struct account *account;
@@ -25,6 +26,7 @@ struct probe {
     int synchronising;
     int in_collectives;
     int before_backward;
+    int before_update;
 };
 
 static struct plan plan_around(struct probe *probe, enum event_kind kind, int64_t ts)
@@ -97,6 +99,27 @@ static bool is_before_backward(struct probe *probe, int64_t ts)
     return flow != NULL;
 }
 
+/* Whether a backward pass has run since the last update. On a GPU, another thread runs it. */
+static bool follows_backward(struct probe *probe, int64_t ts)
+{
+    const struct ledger *ledger = probe->ledger;
+    size_t step = ledger_first_step_after(ledger, ts);
+    int64_t from = step < ledger->step_count ? MIN(ledger->steps[step].ts, ts) : ts;
+    struct selection before = selection_at(&SELECT_ALL, MAX(from, ts - LONGEST_LOOK_BACK), ts);
+    CLEANUP(plan_free) struct plan plan = {0};
+    struct reader *reader = probe->account->books->reader;
+    plan_make_at_once(reader, &before, EVENT_SPAN, ledger->process_id, &plan);
+    struct span_walk walk = {reader, &plan, .keeps_chunks = true};
+    int64_t latest[PART_END] = {0};
+    for (const struct event *span; (span = span_walk_next(&walk));) {
+        enum part part = span_role_of(probe->account, span->name_id).part;
+        if (!span_is_running_at(span, ts))
+            latest[part] = MAX(latest[part], span->ts + span->dur);
+    }
+    span_walk_end(&walk);
+    return latest[PART_BACKWARD] > latest[PART_OPTIMIZER];
+}
+
 static bool has_detail_of(const struct ledger *ledger, const struct charge *charge)
 {
     return charge->is_seen_at_ts &&
@@ -120,6 +143,9 @@ static void look(struct probe *probe, const bool *is_marked, bool looks_for_back
         left = left % stride + stride;
         probe->moments++;
         look_at_spans(probe, charge->ts);
+        if (!looks_for_backward && probe->site->part == PART_USER_CODE)
+            probe->before_update +=
+                is_before_backward(probe, charge->ts) || follows_backward(probe, charge->ts);
         if (looks_for_backward)
             probe->before_backward += is_before_backward(probe, charge->ts);
         else if (probe->site->activity == ACTIVITY_WAITS)
@@ -135,11 +161,18 @@ static bool is_most(const struct probe *probe, int count)
 static void judge(const struct probe *probe)
 {
     struct code_site *site = probe->site;
-    for (enum part part = 0; part < PART_END && site->part == PART_USER_CODE; part++)
-        site->part = is_most(probe, probe->parts[part]) ? part : site->part;
+    /* The spans of an optimizer and of DDP are also around the user's step, where they call that.
+     */
+    site->is_in_training_step |= is_most(probe, probe->parts[PART_OPTIMIZER]);
+    for (enum part part = 0; part < PART_END && site->part == PART_USER_CODE; part++) {
+        if (is_most(probe, probe->parts[part]) &&
+            !(part_is_model(part) && site->is_in_training_step))
+            site->part = part;
+    }
     if (is_most(probe, probe->in_collectives) &&
         (part_is_model(site->part) || site->part == PART_USER_CODE))
         site->part = PART_COMMUNICATION;
+    site->is_in_training_step |= is_most(probe, probe->before_update);
     if (site->activity == ACTIVITY_COMPUTES && is_most(probe, probe->synchronising))
         site->activity = ACTIVITY_SYNCHRONISES;
     else if ((site->activity == ACTIVITY_COMPUTES || site->activity == ACTIVITY_WAITS) &&
@@ -165,19 +198,25 @@ static bool has_prefix_of(const struct code_site *site, const struct code_site *
 }
 
 /* Marks the forward passes under that much of the site's path, and says whether nearly all the time
- * under it is in slow steps. */
+ * under it is in slow steps. One that is in every step may be a teacher's, and then it counts only
+ * if it takes most of them and trains nothing. */
 static bool is_occasional(const struct account *account, const struct site_time *times,
                           size_t count, const struct code_site *model, size_t depth,
                           bool *is_marked)
 {
     struct site_time sum = {0};
+    int64_t all_steps = 0;
+    bool trains = depth < model->depth_outside_model && depth <= model->branch;
     for (size_t index = 0; index < count; index++) {
         bool is_under = has_prefix_of(&account->sites[index], model, depth);
         is_marked[index] = is_under && account->sites[index].part == PART_FORWARD;
+        enum part part = account->sites[index].part;
+        trains |= is_under && (part == PART_BACKWARD || part == PART_OPTIMIZER);
+        all_steps += times[index].in_steps;
         sum.in_steps += is_under ? times[index].in_steps : 0;
         sum.in_slow += is_under ? times[index].in_slow : 0;
     }
-    return 10 * sum.in_slow >= 9 * sum.in_steps;
+    return 10 * sum.in_slow >= 9 * sum.in_steps || (!trains && 10 * sum.in_steps >= 6 * all_steps);
 }
 
 static void judge_evaluation(struct account *account, const struct ledger *ledger,
@@ -209,8 +248,11 @@ static void find_evaluations(struct account *account, const struct ledger *ledge
     int tries_left = MOMENTS;
     for (size_t index = 0; index < account->site_count && tries_left > 0; index++) {
         struct code_site *site = &account->sites[index];
+        bool is_in_slow_steps =
+            times[index].in_slow > 0 && 10 * times[index].in_slow >= 9 * times[index].in_steps;
         if (site->part != PART_FORWARD || site->is_judged_for_evaluation || site->depth == 0 ||
-            times[index].in_slow == 0 || 10 * times[index].in_slow < 9 * times[index].in_steps)
+            !(is_in_slow_steps ||
+              (times[index].in_steps > 0 && 20 * times[index].in_steps >= ledger->steady_time)))
             continue;
         judge_evaluation(account, ledger, times, site, is_marked);
         tries_left -= site->is_judged_for_evaluation;

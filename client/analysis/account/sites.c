@@ -7,8 +7,12 @@ static void append_number(struct buffer *key, int64_t number)
 
 static void make_key(struct buffer *key, const struct code_site *site)
 {
-    char marks[] = {(char)site->part, (char)site->activity, (char)site->waits_for_workers,
-                    (char)site->is_in_data_loader, (char)site->waits_for_queue};
+    char marks[] = {(char)site->part,
+                    (char)site->activity,
+                    (char)site->waits_for_workers,
+                    (char)site->is_in_data_loader,
+                    (char)site->waits_for_queue,
+                    (char)site->is_marked};
     buffer_append(key, marks, sizeof marks);
     append_number(key, site->call.function_id);
     append_number(key, (int64_t)site->depth);

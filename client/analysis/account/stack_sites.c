@@ -53,6 +53,11 @@ void stack_note_loop(struct account *account, struct stack stack)
                                           MAP_KEY(stack.frames[index].function_id, 0)));
 }
 
+bool account_has_seen_training(const struct account *account)
+{
+    return account->books->loop_functions.count > 0;
+}
+
 static bool is_of_loop(const struct account *account, const struct stack_frame *frame)
 {
     return hash_map_get(&account->books->loop_functions, MAP_KEY(frame->function_id, 0));
@@ -62,7 +67,8 @@ static bool is_of_loop(const struct account *account, const struct stack_frame *
 struct descent {
     struct code_site site;
     struct stack_frame path[MOST_PATH_DEPTH];
-    bool has_left_loop; /* one of the user's frames is not the loop's own */
+    bool has_left_loop;       /* one of the user's frames is not the loop's own */
+    enum part innermost_part; /* that a library's frame has had, whatever it is within */
     bool is_in_context;
     bool is_under_library; /* the last frame was a library's */
     bool is_under_trainer; /* no frame of the user's has followed that of a library's loop */
@@ -72,13 +78,15 @@ static void enter_library(struct descent *descent, struct library_role role)
 {
     struct code_site *site = &descent->site;
     site->part = part_within(site->part, role.part);
+    descent->innermost_part = role.part != PART_USER_CODE ? role.part : descent->innermost_part;
     site->activity = site->activity == ACTIVITY_COMPUTES ? role.activity : site->activity;
     site->is_in_data_loader |= role.is_data_loader;
     site->waits_for_workers |= role.waits_for_workers;
     site->waits_for_queue |= role.takes_from_queue;
     descent->is_in_context = role.makes_context;
     descent->is_under_library = true;
-    descent->is_under_trainer |= role.runs_the_loop;
+    descent->is_under_trainer |= role.runs_the_loop != TRAINER_NONE;
+    site->trainer = MAX(site->trainer, role.runs_the_loop);
 }
 
 /* A short recording may have no sample that shows which functions are the loop's. */
@@ -87,7 +95,7 @@ static bool feeds_loop(const struct account *account, const struct descent *desc
 {
     return frame->is_generator && !descent->is_in_context &&
            !text_equal(function_bare_name(frame->function), text_of("<genexpr>")) &&
-           (!descent->has_left_loop || account->books->loop_functions.count == 0);
+           (!descent->has_left_loop || !account_has_seen_training(account));
 }
 
 /* An optimizer calls a closure, and Lightning the user's step through one and through DDP. */
@@ -115,6 +123,8 @@ static void enter_users(const struct account *account, struct descent *descent,
     site->activity = ACTIVITY_COMPUTES;
     site->depth = MIN(site->depth + 1, MOST_PATH_DEPTH);
     descent->path[site->depth - 1] = *frame;
+    site->depth_outside_model =
+        descent->innermost_part == PART_FORWARD ? site->depth_outside_model : site->depth;
     site->branch = descent->has_left_loop ? site->branch : site->depth - 1;
     descent->has_left_loop |= !is_loops;
     descent->is_in_context = descent->is_under_library = descent->is_under_trainer = false;
@@ -159,6 +169,13 @@ uint32_t site_of_stack(struct account *account, const struct sighted *sighted)
     site.path = descent.path;
     site.part = final_part(site.part, sighted);
     site.activity = final_activity(site.activity, sighted);
+    site.is_marked = part_is_phase(sighted->phase);
+    /* No pass needs to sleep or to call anyone. */
+    if (site.part == PART_FORWARD && site.depth > site.depth_outside_model &&
+        activity_is_blocked(site.activity) && site.activity != ACTIVITY_WAITS) {
+        site.part = PART_USER_CODE;
+        site.is_in_training_step = true;
+    }
     if (site.part == PART_START_UP || site.part == PART_SHUT_DOWN)
         return site_of_part(account, site.part);
     site.frame = site.depth > 0 ? owner.frame : site.frame;

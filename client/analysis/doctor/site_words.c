@@ -123,6 +123,9 @@ static const char *advice_for_code(const struct code_site *site)
 
 static const char *advice_for_input(const struct code_site *site)
 {
+    if (site->is_in_data_loader && site->trainer == TRAINER_TRANSFORMERS)
+        return "raise dataloader_num_workers, or make each sample cheaper: tokenize and transform "
+               "the data once beforehand";
     if (site->waits_for_workers)
         return "give the DataLoader more num_workers, or make each sample cheaper: decode and "
                "transform the data once beforehand, and keep it on a local disk";
@@ -135,32 +138,45 @@ static const char *advice_for_input(const struct code_site *site)
 
 const char *cause_advice(enum cause cause, const struct code_site *site)
 {
+    static const char *const of_workers[TRAINER_END] = {
+        "keep the workers between epochs, with DataLoader(persistent_workers=True)",
+        "keep the workers between epochs, with dataloader_persistent_workers=True",
+        "keep the workers between epochs, with DataLoader(persistent_workers=True)"};
+    static const char *const of_checkpoints[TRAINER_END] = {
+        "save less often, or in the background, as torch.distributed.checkpoint.async_save does",
+        "save less often, by raising save_steps, or save less, with save_only_model=True",
+        "save less often, by raising ModelCheckpoint's every_n_train_steps, or in the background, "
+        "with AsyncCheckpointIO"};
+    static const char *const of_evaluation[TRAINER_END] = {
+        "evaluate less often, or on fewer samples",
+        "evaluate less often, by raising eval_steps, or on fewer samples",
+        "validate less often, by raising val_check_interval, or less, with limit_val_batches"};
+    static const char *const of_logging[TRAINER_END] = {
+        "log less often, or from a background thread",
+        "log less often, by raising logging_steps, or from a background thread",
+        "log less often, by raising log_every_n_steps, or from a background thread"};
     switch (cause) {
     case CAUSE_USER_CODE:
         return advice_for_code(site);
     case CAUSE_INPUT:
         return advice_for_input(site);
     case CAUSE_WORKER_RESTART:
-        return "keep the workers between epochs: DataLoader(persistent_workers=True), or Trainer's "
-               "dataloader_persistent_workers";
+        return of_workers[site->trainer];
     case CAUSE_CHECKPOINT:
-        return "save less often (Trainer's save_steps, Lightning's every_n_train_steps), or in the "
-               "background, as torch.distributed.checkpoint.async_save does";
+        return of_checkpoints[site->trainer];
     case CAUSE_EVALUATION:
-        return "evaluate less often (Trainer's eval_steps, Lightning's val_check_interval), or on "
-               "fewer samples";
+        return of_evaluation[site->trainer];
     case CAUSE_LOGGING:
-        return "log less often (Trainer's logging_steps, Lightning's log_every_n_steps), or from a "
-               "background thread";
+        return of_logging[site->trainer];
     case CAUSE_NETWORK:
         return "make that call from a background thread, or less often and in batches";
     case CAUSE_SYNCHRONISATION:
         return "keep the sums in tensors, and read them once, or only when they are logged; each "
                ".item() also waits for the GPU";
     case CAUSE_GARBAGE_COLLECTION:
-        return "take any gc.collect() out of the loop, and call gc.freeze() once the data is "
-               "loaded, "
-               "or raise gc.set_threshold";
+        return "call gc.freeze() once the data is loaded, so that collections have less to go "
+               "through; make fewer objects on that line, or if it calls gc.collect(), do that "
+               "less often";
     case CAUSE_GIL:
         return "move that thread's work to another process, or into code that releases the GIL";
     default:

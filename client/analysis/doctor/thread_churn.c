@@ -55,13 +55,18 @@ static void add_finding(struct doctor *doctor, struct rows *row)
                   format_duration(row_int(row, "life_dur")).text);
 }
 
+/* A data loader starts a few threads with each new worker, and they are the workers' cost. */
+#define THREADS_OF_WORKER "3"
+
 void check_thread_churn(struct doctor *doctor)
 {
     struct sql *sql = doctor->sql;
     ROWS(rows, sql,
          "SELECT process_id, count(*) AS processes, function, module, location,"
          " max(births) AS births, per_second, life_dur, first_ts, last_ts"
-         " FROM thread_churn GROUP BY function, module"
+         " FROM thread_churn AS own WHERE births > " THREADS_OF_WORKER
+         " * (SELECT count(*) FROM process_parents WHERE parent_id = own.process_id) GROUP BY "
+         "function, module"
          " ORDER BY 6 DESC LIMIT " MOST_FINDINGS);
     while (rows_next(rows))
         add_finding(doctor, rows);

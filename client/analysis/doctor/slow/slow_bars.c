@@ -13,7 +13,7 @@ struct bar {
     int64_t per_step; /* this does not hold for a long loss */
 };
 
-static struct bar bar_of_code(const struct code_site *site)
+static struct bar bar_of_code(const struct code_site *site, bool trains)
 {
     if (site->depth == 0 || site->activity == ACTIVITY_OPERATORS)
         return (struct bar){site->part == PART_LOGGING && site->depth == 0 ? 20 : 0,
@@ -23,19 +23,21 @@ static struct bar bar_of_code(const struct code_site *site)
     if (site->part == PART_LOGGING || site->activity == ACTIVITY_FILES ||
         site->activity == ACTIVITY_CHILD)
         return (struct bar){20, 10 * MILLISECOND};
-    if (activity_is_blocked(site->activity))
-        return (struct bar){20, 25 * MILLISECOND};
-    return (struct bar){50, (site->is_in_training_step ? 70 : 40) * MILLISECOND};
+    /* In any other program, this is what the loop is for. */
+    if (!trains)
+        return (struct bar){0};
+    int percent = activity_is_blocked(site->activity) ? 25 : 50;
+    return (struct bar){percent, (site->is_in_training_step ? 70 : 18) * MILLISECOND};
 }
 
-static struct bar bar_of(const struct ledger *ledger, const struct code_site *site)
+static struct bar bar_of(const struct verdict *verdict, const struct code_site *site)
 {
     switch (site->part) {
     case PART_USER_CODE:
     case PART_LOGGING:
-        return bar_of_code(site);
+        return bar_of_code(site, verdict->trains);
     case PART_INPUT:
-        return (struct bar){20, (ledger->period > 0 ? 10 : 1) * MILLISECOND};
+        return (struct bar){20, (verdict->ledger->period > 0 ? 10 : 1) * MILLISECOND};
     case PART_GARBAGE_COLLECTION:
         return (struct bar){15};
     case PART_WAITING_FOR_GIL:
@@ -57,7 +59,7 @@ static bool takes_too_much(const struct verdict *verdict, const struct code_site
 {
     const struct suspect *suspect = verdict->suspect;
     const struct ledger *ledger = verdict->ledger;
-    struct bar bar = bar_of(ledger, site);
+    struct bar bar = bar_of(verdict, site);
     int64_t steps = (int64_t)verdict->among->read_steps - 1;
     if (bar.percent == 0 || steps < 2)
         return false;
@@ -78,53 +80,60 @@ static bool is_too_frequent(const struct verdict *verdict, enum part part)
     size_t count = verdict->suspect->step_count;
     if (part == PART_CHECKPOINT)
         return time >= LONG_LOSS ? share >= 10 : share >= 20 && 2 * time >= 3 * BRIEF_LOSS;
-    bool is_frequent = count >= 5 && 8 * count > verdict->among->read_steps;
-    return is_frequent ? share >= 25 && time >= BRIEF_LOSS
-                       : share >= 33 && time >= LONG_LOSS && count >= 3;
+    size_t interval = count >= 5 ? verdict->among->read_steps / count : SIZE_MAX;
+    return (interval < 8 && share >= 25 && time >= BRIEF_LOSS) ||
+           (interval <= 12 && share >= 50 && time >= 4 * BRIEF_LOSS) ||
+           (count >= 3 && share >= 33 && time >= LONG_LOSS);
 }
 
-/* Work on a CPU can take half as long again from what else the host runs. */
-static bool may_be_noise(const struct code_site *site)
+/* What else a host runs can make all work on a CPU take half as long again. That shows in whatever
+ * had most of the step before. */
+static bool may_be_noise(const struct verdict *verdict, const struct code_site *site)
 {
-    return !activity_is_blocked(site->activity) || site->part != PART_USER_CODE;
+    return part_is_model(site->part) || site->part == PART_NOT_SEEN ||
+           part_is_exchange(site->part) ||
+           (!activity_is_blocked(site->activity) &&
+            10 * verdict->suspect->usual >= 7 * verdict->suspect->delays.usual);
 }
 
 static bool has_slowed_down(const struct verdict *verdict, const struct code_site *site)
 {
     const struct delays *delays = &verdict->suspect->delays;
-    int64_t usual = verdict->ledger->usual;
-    int64_t more = delays->typical - usual;
     if (delays->excess >= LONG_LOSS)
-        return 10 * more >= usual;
-    return delays->excess >= BRIEF_LOSS && more >= 10 * MILLISECOND &&
-           more >= (may_be_noise(site) ? usual : usual / 2);
+        return 10 * delays->more >= delays->usual;
+    return delays->excess >= BRIEF_LOSS &&
+           (may_be_noise(verdict, site) ? delays->more >= MAX(delays->usual, 10 * MILLISECOND)
+                                        : 2 * delays->more >= delays->usual);
 }
 
-static int64_t least_loss_of_outliers(const struct code_site *site)
+/* New workers always take a little to start, at each epoch. */
+static bool are_outliers_costly(const struct verdict *verdict, const struct code_site *site)
 {
-    if (site->part == PART_USER_CODE || site->part == PART_LOGGING)
-        return 200 * MILLISECOND;
-    return site->part == PART_INPUT ? 3 * BRIEF_LOSS / 2 : BRIEF_LOSS;
+    const struct delays *delays = &verdict->suspect->delays;
+    double share = percent(delays->of_outliers, verdict->ledger->steady_time);
+    if (site->part == PART_INPUT)
+        return (delays->more >= BRIEF_LOSS && delays->of_outliers >= BRIEF_LOSS && share >= 5) ||
+               delays->worst.time >= MAX(SECOND, 10 * delays->usual);
+    bool is_users = site->part == PART_USER_CODE || site->part == PART_LOGGING;
+    return delays->of_outliers >= (is_users ? 200 * MILLISECOND : BRIEF_LOSS) &&
+           (share >= 2 || delays->worst.time >= SECOND);
 }
 
 static bool has_costly_delays(const struct verdict *verdict, const struct code_site *site)
 {
     const struct delays *delays = &verdict->suspect->delays;
     const struct ledger *ledger = verdict->ledger;
-    int64_t more = delays->typical - ledger->usual;
     bool is_rare = 10 * delays->count <= ledger->steady_count || delays->count < 3;
     /* Batches differ in length, and gradients may be accumulated over several steps. */
     if (part_is_model(site->part) && !is_rare &&
-        (more < 3 * ledger->usual || site->part == PART_OPTIMIZER))
+        (delays->more < 3 * delays->usual || site->part == PART_OPTIMIZER))
         return false;
     double share = percent(delays->excess, ledger->steady_time);
-    if (delays->excess >= LONG_LOSS ? share >= 10
-                                    : share >= 25 && delays->excess >= 2 * BRIEF_LOSS &&
-                                          more >= MAX(ledger->usual, 20 * MILLISECOND))
-        return true;
-    int64_t noticed = site->part == PART_INPUT ? MAX(SECOND, 10 * ledger->usual) : SECOND;
-    return delays->of_outliers >= least_loss_of_outliers(site) &&
-           (50 * delays->of_outliers >= ledger->steady_time || delays->most >= noticed);
+    bool is_heavy = delays->excess >= LONG_LOSS
+                        ? share >= 10
+                        : share >= 25 && delays->excess >= 2 * BRIEF_LOSS &&
+                              delays->more >= MAX(delays->usual, 20 * MILLISECOND);
+    return is_heavy || are_outliers_costly(verdict, site);
 }
 
 /* The rule for slow steps finds these among all steps, and not only among those that were read. */
@@ -134,9 +143,9 @@ static bool is_left_to_spans(const struct verdict *verdict)
     const struct delays *delays = &verdict->suspect->delays;
     if (ledger->period > 0 || delays->count == 0 || delays_last(delays))
         return false;
-    const struct loop_step *worst = &ledger->steps[delays->worst];
+    const struct loop_step *worst = &ledger->steps[delays->worst.step];
     return !worst->is_outline && 5 * delays->count <= MAX(ledger->steady_count, 10) &&
-           2 * (worst->period - worst->dur) < delays->most;
+           2 * (worst->period - worst->dur) < delays->worst.time;
 }
 
 static enum symptom symptom_of(const struct verdict *verdict, const struct code_site *site,
@@ -147,7 +156,8 @@ static enum symptom symptom_of(const struct verdict *verdict, const struct code_
         return SYMPTOM_NONE;
     /* The rules for the host judge all but a single long wait. */
     if (site->part == PART_WAITING_FOR_CPU)
-        return delays->most >= MAX(SECOND, verdict->ledger->usual) ? SYMPTOM_DELAYS : SYMPTOM_NONE;
+        return delays->worst.time >= MAX(SECOND, verdict->ledger->usual) ? SYMPTOM_DELAYS
+                                                                         : SYMPTOM_NONE;
     if (site->part == PART_CHECKPOINT && is_left_to_spans(verdict))
         return SYMPTOM_NONE;
     if (part_is_phase(site->part) && !is_too_frequent(verdict, site->part))
@@ -162,7 +172,7 @@ static enum symptom symptom_of(const struct verdict *verdict, const struct code_
     if (has_delays && 2 * delays->excess >= whole_time_of(verdict))
         return SYMPTOM_DELAYS;
     if (takes_too_much(verdict, site))
-        return has_delays && grown != site ? SYMPTOM_DELAYS : SYMPTOM_SHARE;
+        return SYMPTOM_SHARE;
     return has_delays ? SYMPTOM_DELAYS : SYMPTOM_NONE;
 }
 
@@ -171,7 +181,8 @@ struct verdict verdict_on(const struct account *account, const struct ledger *le
 {
     const struct code_site *site = &account->sites[suspect->site];
     const struct code_site *grown = &account->sites[suspect->grown_site];
-    struct verdict verdict = {ledger, among, suspect};
+    struct verdict verdict = {account, ledger, among, suspect,
+                              ledger->has_inferred_steps || account_has_seen_training(account)};
     verdict.symptom = symptom_of(&verdict, site, grown);
     verdict.site = verdict.symptom == SYMPTOM_DELAYS ? grown : site;
     verdict.cost =

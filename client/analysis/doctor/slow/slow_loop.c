@@ -105,7 +105,7 @@ static void leave_to_spans(struct sql *sql, const struct ledger *ledger,
         return;
     for (size_t index = 0; index < delays->count; index++)
         SQL_RUN(sql, "INSERT OR IGNORE INTO doctor_explained_steps VALUES (?, ?)",
-                sql_int(ledger->process_id), sql_int(ledger->steps[delays->steps[index]].ts));
+                sql_int(ledger->process_id), sql_int(ledger->steps[delays->items[index].step].ts));
 }
 
 static void pass_over_phases(struct sql *sql, const struct ledger *ledger)

@@ -13,9 +13,11 @@ enum symptom {
 
 /* A suspect that is guilty. Its ledger is held. */
 struct verdict {
+    const struct account *account;
     const struct ledger *ledger;
     const struct suspects *among;
     const struct suspect *suspect;
+    bool trains; /* a model, with PyTorch */
     enum symptom symptom;
     const struct code_site *site;
     int64_t cost;

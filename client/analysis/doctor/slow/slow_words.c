@@ -15,53 +15,76 @@ static int64_t per_step(const struct verdict *verdict, int64_t time)
     return time / (int64_t)MAX(verdict->among->read_steps, 1);
 }
 
+/* Whether the first of the loop's lines at which two sites differ is later for the one. */
+static bool is_later(const struct code_site *one, const struct code_site *other)
+{
+    for (size_t index = 0; index < MIN(one->depth, other->depth); index++) {
+        if (one->path[index].function_id != other->path[index].function_id)
+            return false;
+        if (one->path[index].line != other->path[index].line)
+            return one->path[index].line > other->path[index].line;
+    }
+    return false;
+}
+
+/* An inferred step ends with its update. What the loop's body does after that is stored with the
+ * next step, and is to its author a part of the same. */
+static int64_t number_of(const struct verdict *verdict, const struct loop_step *step)
+{
+    const struct ledger *ledger = verdict->ledger;
+    const struct code_site *site = verdict->site;
+    if (!ledger->has_inferred_steps || site->is_in_training_step || part_is_model(site->part))
+        return step->number;
+    for (size_t index = 0; index < ledger->entry_count; index++) {
+        const struct code_site *other = &verdict->account->sites[ledger->entries[index].site];
+        if (other->part == PART_BACKWARD || other->part == PART_OPTIMIZER ||
+            other->is_in_training_step)
+            return step->number - is_later(site, other);
+    }
+    return step->number;
+}
+
 static const struct loop_step *shown_step(const struct verdict *verdict)
 {
     const struct delays *delays = &verdict->suspect->delays;
     if (verdict->symptom == SYMPTOM_SHARE)
         return &verdict->ledger->steps[verdict->suspect->longest_step];
     return &verdict->ledger
-                ->steps[delays->pattern == PATTERN_SUDDEN ? delays->first : delays->worst];
+                ->steps[delays->pattern == PATTERN_SUDDEN ? delays->first : delays->worst.step];
 }
 
 /* ---- The symptom ---- */
-
-static void describe_lasting(struct buffer *text, const struct ledger *ledger,
-                             const struct delays *delays)
-{
-    if (delays->pattern == PATTERN_SUDDEN)
-        buffer_printf(text, "from step %lld on, each step of %s takes %s instead of %s",
-                      (long long)ledger->steps[delays->first].number, who_runs(ledger).text,
-                      format_duration(delays->typical).text, format_duration(ledger->usual).text);
-    else
-        buffer_printf(text, "the steps of %s slow down gradually, from %s to %s by step %lld",
-                      who_runs(ledger).text, format_duration(ledger->usual).text,
-                      format_duration(delays->typical).text,
-                      (long long)ledger->steps[delays->steps[delays->count - 1]].number);
-}
 
 static void describe_delays(struct buffer *text, const struct verdict *verdict)
 {
     const struct ledger *ledger = verdict->ledger;
     const struct delays *delays = &verdict->suspect->delays;
-    int64_t more = delays->typical - ledger->usual;
-    if (delays_last(delays)) {
-        describe_lasting(text, ledger, delays);
-    } else if (delays->pattern == PATTERN_PERIODIC) {
+    const struct loop_step *shown = shown_step(verdict);
+    struct short_text who = who_runs(ledger);
+    struct short_text usual = format_duration(delays->usual);
+    struct short_text typical = format_duration(delays->typical);
+    if (delays->pattern == PATTERN_SUDDEN)
+        buffer_printf(text, "from step %lld on, each step of %s takes %s instead of %s",
+                      (long long)number_of(verdict, shown), who.text, typical.text, usual.text);
+    else if (delays->pattern == PATTERN_GRADUAL)
+        buffer_printf(text, "the steps of %s slow down gradually, from %s to %s by step %lld",
+                      who.text, usual.text, typical.text,
+                      (long long)ledger->steps[delays->items[delays->count - 1].step].number);
+    else if (delays->pattern == PATTERN_PERIODIC)
         buffer_printf(
             text,
             "one step in every %lld of %s takes %s instead of %s, which is %.0f%% of the loop",
-            (long long)delays->interval, who_runs(ledger).text,
-            format_duration(delays->typical).text, format_duration(ledger->usual).text,
-            percent((int64_t)delays->count * delays->typical, ledger->steady_time));
-    } else {
-        more = delays->most;
+            (long long)delays->interval, who.text, typical.text, usual.text,
+            percent(delays->excess + (int64_t)delays->count * (delays->typical - delays->more),
+                    ledger->steady_time));
+    else
         buffer_printf(text, "step %lld of %s took %s against a typical %s",
-                      (long long)ledger->steps[delays->worst].number, who_runs(ledger).text,
-                      format_duration(ledger->usual + more).text,
-                      format_duration(ledger->usual).text);
-    }
-    buffer_printf(text, ", with %s more ", format_duration(more).text);
+                      (long long)number_of(verdict, shown), who.text,
+                      format_duration(shown->period - shown->phase_time).text, usual.text);
+    buffer_printf(
+        text, ", with %s more ",
+        format_duration(delays->pattern == PATTERN_SCATTERED ? delays->worst.time : delays->more)
+            .text);
 }
 
 static void describe_share(struct buffer *text, const struct verdict *verdict)
@@ -71,7 +94,7 @@ static void describe_share(struct buffer *text, const struct verdict *verdict)
     if (!part_is_phase(verdict->site->part)) {
         buffer_printf(
             text, "%s spends %s of each %s step (%.0f%%) ", who_runs(verdict->ledger).text,
-            format_duration(per_step(verdict, suspect->time)).text,
+            format_duration(per_step(verdict, MIN(suspect->time, verdict->among->read_time))).text,
             format_duration(per_step(verdict, verdict->among->read_time)).text, MIN(share, 100));
         return;
     }
@@ -91,8 +114,8 @@ static void add_share(struct doctor *doctor, struct finding *finding, const stru
     ROWS(row, doctor->sql,
          "SELECT ?1 / ?3 AS wait_dur, ?2 / ?3 AS step_dur, min(round(100.0 * ?1 / ?2, 1), 100) AS"
          " percent, ?3 AS examined_steps",
-         sql_int(verdict->suspect->time), sql_int(verdict->among->read_time),
-         sql_int((int64_t)verdict->among->read_steps));
+         sql_int(MIN(verdict->suspect->time, verdict->among->read_time)),
+         sql_int(verdict->among->read_time), sql_int((int64_t)verdict->among->read_steps));
     if (rows_next(row))
         finding_add_columns(finding, row, "wait_dur");
 }
@@ -115,9 +138,11 @@ static void add_delays(struct doctor *doctor, struct finding *finding,
     const struct ledger *ledger = verdict->ledger;
     const struct delays *delays = &verdict->suspect->delays;
     const struct loop_step *shown = shown_step(verdict);
-    finding_add_number(finding, "step", AS_INTEGER, shown->number);
+    finding_add_number(finding, "step", AS_INTEGER, number_of(verdict, shown));
+    if (number_of(verdict, shown) != shown->number)
+        finding_add_number(finding, "stored_step", AS_INTEGER, shown->number);
     finding_add_number(finding, "dur", AS_DURATION, shown->period - shown->phase_time);
-    finding_add_number(finding, "typical_dur", AS_DURATION, ledger->usual);
+    finding_add_number(finding, "typical_dur", AS_DURATION, delays->usual);
     finding_add_number(finding, "slow_steps", AS_COUNT, (int64_t)delays->count);
     finding_add_number(finding, "steady_steps", AS_COUNT, (int64_t)ledger->steady_count);
     finding_add_number(finding, "interval",
@@ -127,8 +152,8 @@ static void add_delays(struct doctor *doctor, struct finding *finding,
         return;
     AUTO_BUFFER list = {0};
     for (size_t index = 0; index < MIN(delays->count, 5); index++) {
-        const struct loop_step *step = &ledger->steps[delays->steps[index]];
-        buffer_printf(&list, "%s[%lld,%lld]", index ? "," : "", (long long)step->number,
+        const struct loop_step *step = &ledger->steps[delays->items[index].step];
+        buffer_printf(&list, "%s[%lld,%lld]", index ? "," : "", (long long)number_of(verdict, step),
                       (long long)(step->period - step->phase_time));
     }
     ROWS(steps, doctor->sql,
@@ -149,6 +174,8 @@ static void add_grown_spans(struct doctor *doctor, struct finding *finding,
     ROWS(grown, doctor->sql, "SELECT * FROM doctor_step_growth");
     const char *span = rows_peek(grown) ? row_text(grown, "span") : OUTSIDE_SPANS;
     bool is_in_span = strcmp(span, OUTSIDE_SPANS) != 0;
+    if (part_is_model(verdict->site->part) && verdict->site->depth > 0)
+        buffer_append_string(&finding->summary, "in the model's work, above all ");
     if (verdict->site->part != PART_NOT_SEEN)
         site_describe(&finding->summary, verdict->site);
     else if (is_in_span)
@@ -266,11 +293,22 @@ static void describe(struct doctor *doctor, struct finding *finding, const struc
         explain_gil(doctor, finding, verdict);
     if (verdict->symptom == SYMPTOM_DELAYS && delays->pattern == PATTERN_SCATTERED &&
         delays->count > 1)
-        buffer_printf(&finding->summary, "; it is the worst of %zu such steps", delays->count);
+        buffer_printf(&finding->summary, "; it is the worst of %zu such steps, from %lld to %lld",
+                      delays->count,
+                      (long long)number_of(verdict, &verdict->ledger->steps[delays->items[0].step]),
+                      (long long)number_of(
+                          verdict, &verdict->ledger->steps[delays->items[delays->count - 1].step]));
 }
 
-struct finding *verdict_report(struct doctor *doctor, const struct verdict *verdict)
+struct finding *verdict_report(struct doctor *doctor, const struct verdict *whole)
 {
+    /* What there is to change of an evaluation is outside the model. */
+    struct code_site site = *whole->site;
+    if (site.part == PART_EVALUATION && site.depth_outside_model > 0)
+        site.frame = site.path[site.depth_outside_model - 1];
+    struct verdict told = *whole;
+    told.site = &site;
+    const struct verdict *verdict = &told;
     const struct ledger *ledger = verdict->ledger;
     const struct loop_step *shown = shown_step(verdict);
     struct finding *finding = findings_add(doctor->findings, kind_of(verdict));

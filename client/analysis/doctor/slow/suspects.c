@@ -81,7 +81,7 @@ static void count_steps(struct inquiry *inquiry)
     const struct ledger *ledger = inquiry->ledger;
     for (size_t index = 0; index < ledger->step_count; index++) {
         const struct loop_step *step = &ledger->steps[index];
-        inquiry->suspects->excess += step->is_steady && step->is_slow ? excess_of(ledger, step) : 0;
+        inquiry->suspects->excess += step->is_steady && step->is_slow ? excess_of(step) : 0;
         if (!is_seen(ledger, step))
             continue;
         inquiry->slow_count += step->is_steady && step->is_slow;
@@ -104,7 +104,7 @@ static bool begins_slow_stretch(const struct ledger *ledger, size_t first)
 static bool is_taken_off(const struct inquiry *inquiry, const struct charge *charge,
                          const struct loop_step *step)
 {
-    return step->phase_time > 0 && part_is_phase(inquiry->account->sites[charge->site].part);
+    return step->phase_time > 0 && inquiry->account->sites[charge->site].is_marked;
 }
 
 static void add_charge(struct inquiry *inquiry, const struct charge *charge)
@@ -156,59 +156,50 @@ static void add_site(struct inquiry *inquiry, uint32_t number)
     }
 }
 
-/* Whether its samples fall in slow steps more than chance would have it, by two deviations. Where
- * few steps are fast they cannot show that, and it is enough to explain half of what was lost. */
+/* Whether its samples fall in slow steps more than chance would have it. Where few steps are fast
+ * they cannot show that. It is then enough to explain a third of what was lost, but for the model's
+ * own work, which seldom changes: that must take longer than all of a fast step did. */
 static bool has_grown(const struct inquiry *inquiry, const struct suspect *suspect)
 {
-    double period = (double)inquiry->ledger->period;
-    if (period == 0 || inquiry->fast_count == 0)
-        return growth_of(inquiry, suspect->in_slow, suspect->in_fast) > 0;
+    const struct ledger *ledger = inquiry->ledger;
+    double growth = growth_of(inquiry, suspect->in_slow, suspect->in_fast);
+    if (ledger->period == 0 || inquiry->fast_count == 0)
+        return growth > 0;
+    bool is_model = part_is_model(inquiry->account->sites[suspect->site].part);
+    double in_slow = (double)suspect->in_slow / (double)ledger->period;
+    if (in_slow >= ENOUGH_SAMPLES && inquiry->fast_count < inquiry->slow_count &&
+        3 * growth >= (double)inquiry->suspects->excess &&
+        (!is_model ||
+         (double)suspect->in_slow >= 1.25 * (double)inquiry->slow_count * (double)ledger->usual))
+        return true;
     double share =
         (double)inquiry->slow_count / (double)(inquiry->slow_count + inquiry->fast_count);
-    double samples = (double)(suspect->in_slow + suspect->in_fast) / period;
-    double in_slow = (double)suspect->in_slow / period;
-    if (in_slow >= ENOUGH_SAMPLES && inquiry->fast_count < inquiry->slow_count &&
-        2 * growth_of(inquiry, suspect->in_slow, suspect->in_fast) >=
-            (double)inquiry->suspects->excess)
-        return true;
-    return in_slow > 1.5 && in_slow - samples * share >= 2 * sqrt(samples * share * (1 - share));
+    double samples = (double)(suspect->in_slow + suspect->in_fast) / (double)ledger->period;
+    double deviation = sqrt(samples * share * (1 - share));
+    return in_slow > 1.5 && in_slow - samples * share >= (is_model ? 3 : 2) * deviation;
 }
 
 /* ---- Step by step ---- */
 
-/* Of a step's charges. One that has not grown on the whole needs two samples more than is usual. A
- * phase brings other work with it, such as its loader's, and so wins with less. On a busy
- * host, more work brings more waiting for a CPU, which so needs more. */
-static size_t find_owner(struct inquiry *inquiry, const struct charge *first,
-                         const struct charge *end)
+/* What a suspect may have added to a slow step. One that has not grown on the whole needs two
+ * samples more than is usual. On a busy host more work brings more waiting for a CPU, which so
+ * counts less. */
+static double claim_of(const struct inquiry *inquiry, const struct suspect *suspect,
+                       const struct loop_step *step)
 {
-    const struct loop_step *step = &inquiry->ledger->steps[first->step];
-    double least =
-        MAX(1.5 * (double)inquiry->ledger->period, 0.4 * (double)excess_of(inquiry->ledger, step));
-    size_t owner = NO_SUSPECT;
-    double most = 0;
-    for (const struct charge *charge = first; charge < end; charge++) {
-        const struct suspect *suspect = suspect_of(inquiry, charge->site);
-        double growth = (double)suspect->in_this_step - usual_of(inquiry, suspect->in_fast);
-        enum part part = inquiry->account->sites[charge->site].part;
-        bool is_phase = part_is_phase(part);
-        if (is_taken_off(inquiry, charge, step) ||
-            !(suspect->has_grown || is_phase || growth >= least))
-            continue;
-        growth *= is_phase ? 2.5 : part == PART_WAITING_FOR_CPU ? 0.4 : 1;
-        owner = growth > most ? (size_t)(suspect - inquiry->suspects->items) : owner;
-        most = MAX(most, growth);
-    }
-    return owner;
+    enum part part = inquiry->account->sites[suspect->site].part;
+    double growth = (double)suspect->in_this_step - usual_of(inquiry, suspect->in_fast);
+    double least = MAX(1.5 * (double)inquiry->ledger->period, 0.4 * (double)excess_of(step));
+    if (growth <= 0 || !(suspect->has_grown || part_is_phase(part) || growth >= least))
+        return 0;
+    return part == PART_WAITING_FOR_CPU ? 0.4 * growth : growth;
 }
 
-static size_t examine_step(struct inquiry *inquiry, const struct charge *first,
-                           const struct charge *end)
+static void count_step(struct inquiry *inquiry, const struct charge *first,
+                       const struct charge *end)
 {
-    const struct loop_step *step = &inquiry->ledger->steps[first->step];
     for (const struct charge *charge = first; charge < end; charge++)
         suspect_of(inquiry, charge->site)->in_this_step += charge->time;
-    size_t owner = step->is_slow ? find_owner(inquiry, first, end) : NO_SUSPECT;
     for (const struct charge *charge = first; charge < end; charge++) {
         struct suspect *suspect = suspect_of(inquiry, charge->site);
         suspect->step_count += suspect->in_this_step > 0;
@@ -218,7 +209,35 @@ static size_t examine_step(struct inquiry *inquiry, const struct charge *first,
         }
         suspect->in_this_step = 0;
     }
-    return owner;
+}
+
+/* Divides a slow step's excess among the suspects of its charges, but for those with under a fifth
+ * of the claims, which may have a stray sample. False if none has a claim. */
+static bool divide_excess(struct inquiry *inquiry, const struct charge *first,
+                          const struct charge *end)
+{
+    const struct loop_step *step = &inquiry->ledger->steps[first->step];
+    const struct charge *charge;
+    for (charge = first; charge < end; charge++)
+        suspect_of(inquiry, charge->site)->in_this_step +=
+            is_taken_off(inquiry, charge, step) ? 0 : charge->time;
+    double all = 0;
+    for (charge = first; charge < end; charge++) {
+        struct suspect *suspect = suspect_of(inquiry, charge->site);
+        if (suspect->in_this_step > 0)
+            all += suspect->claim = claim_of(inquiry, suspect, step);
+        suspect->in_this_step = 0;
+    }
+    for (charge = first; charge < end; charge++) {
+        struct suspect *suspect = suspect_of(inquiry, charge->site);
+        double share = suspect->claim > 0 ? suspect->claim / all : 0;
+        struct delay delay = {first->step,
+                              (int64_t)((share > 0.8 ? 1 : share) * (double)excess_of(step))};
+        if (share >= 0.2)
+            inquiry->failed |= !delays_add(&suspect->delays, inquiry->ledger, delay);
+        suspect->claim = 0;
+    }
+    return all > 0;
 }
 
 static size_t find_most_grown(const struct inquiry *inquiry)
@@ -243,7 +262,7 @@ static bool can_be_missed(const struct ledger *ledger, size_t index)
         return ledger->period > 0 &&
                (begins_slow_stretch(ledger, index) ||
                 (index >= SLOW_STRETCH && begins_slow_stretch(ledger, index - SLOW_STRETCH)));
-    return !step->is_read || 2 * excess_of(ledger, step) < 5 * ledger->period;
+    return !step->is_read || 2 * excess_of(step) < 5 * ledger->period;
 }
 
 static void share_out_delays(struct inquiry *inquiry, size_t unseen)
@@ -260,15 +279,16 @@ static void share_out_delays(struct inquiry *inquiry, size_t unseen)
         const struct charge *first = next;
         while (next < end && next->step == index)
             next++;
-        size_t owner = step->is_steady && first < next && is_seen(ledger, step)
-                           ? examine_step(inquiry, first, next)
-                           : NO_SUSPECT;
-        if (!step->is_steady || !step->is_slow)
+        bool has_charges = step->is_steady && first < next && is_seen(ledger, step);
+        if (has_charges)
+            count_step(inquiry, first, next);
+        if (!step->is_steady || !step->is_slow ||
+            (has_charges && divide_excess(inquiry, first, next)))
             continue;
-        if (owner == NO_SUSPECT)
-            owner = most_grown != NO_SUSPECT && can_be_missed(ledger, (size_t)index) ? most_grown
-                                                                                     : unseen;
-        inquiry->failed |= !delays_add(&all->items[owner].delays, ledger, index);
+        size_t owner =
+            most_grown != NO_SUSPECT && can_be_missed(ledger, (size_t)index) ? most_grown : unseen;
+        inquiry->failed |=
+            !delays_add(&all->items[owner].delays, ledger, (struct delay){index, excess_of(step)});
     }
 }
 
@@ -287,8 +307,10 @@ bool suspects_find(struct suspects *suspects, const struct account *account,
         if (sites[site].time > 0 || sites[site].in_fast > 0)
             add_site(&inquiry, site);
     }
-    for (size_t index = 0; index < suspects->count; index++)
-        suspects->items[index].has_grown = has_grown(&inquiry, &suspects->items[index]);
+    for (struct suspect *each = suspects->items; each < suspects->items + suspects->count; each++) {
+        each->has_grown = has_grown(&inquiry, each);
+        each->usual = (int64_t)usual_of(&inquiry, each->in_fast);
+    }
     share_out_delays(&inquiry, unseen);
     for (size_t index = 0; index < suspects->count; index++)
         delays_find_pattern(&suspects->items[index].delays, ledger);
@@ -299,7 +321,7 @@ bool suspects_find(struct suspects *suspects, const struct account *account,
 void suspects_free(struct suspects *suspects)
 {
     for (size_t index = 0; index < suspects->count; index++)
-        free(suspects->items[index].delays.steps);
+        free(suspects->items[index].delays.items);
     free(suspects->items);
     *suspects = (struct suspects){0};
 }

@@ -11,19 +11,25 @@ enum pattern {
     PATTERN_GRADUAL,
 };
 
-/* The slow steps in which a suspect grew most. Each int32_t is a place in the ledger's steps. */
+struct delay {
+    int32_t step; /* its place in the ledger's */
+    int64_t time; /* the suspect's share of that step's excess */
+};
+
+/* The slow steps to which a suspect adds. */
 struct delays {
-    int32_t *steps;
+    struct delay *items;
     size_t count;
     size_t capacity;
-    int64_t excess;      /* over the usual step, as are the next two */
+    int64_t excess;
     int64_t of_outliers; /* those that are long enough to be noticed alone */
-    int64_t most;
-    int32_t worst;
+    struct delay worst;
     enum pattern pattern;
-    int32_t first;    /* of those that last */
+    int32_t first;    /* the step from which they last */
     int64_t interval; /* in steps, of periodic ones */
-    int64_t typical;  /* the period of one; of the latest, if they are gradual */
+    int64_t usual; /* these three are a step, a slow one and a delay; of gradual ones, the latest */
+    int64_t typical;
+    int64_t more;
 };
 
 struct suspect {
@@ -37,9 +43,11 @@ struct suspect {
     int32_t longest_step;
     struct delays delays;
 
+    int64_t usual; /* its time in a step that is not slow */
     int64_t in_slow;
     int64_t in_fast;
     int64_t in_this_step;
+    double claim; /* to that step's excess */
     bool has_grown;
 };
 
@@ -59,14 +67,14 @@ bool suspects_find(struct suspects *suspects, const struct account *account,
 
 void suspects_free(struct suspects *suspects);
 
-static inline int64_t excess_of(const struct ledger *ledger, const struct loop_step *step)
+static inline int64_t excess_of(const struct loop_step *step)
 {
-    return step->period - step->phase_time - ledger->usual;
+    return step->period - step->phase_time - step->usual;
 }
 
 /* ---- delays.c ---- */
 
-bool delays_add(struct delays *delays, const struct ledger *ledger, int32_t step);
+bool delays_add(struct delays *delays, const struct ledger *ledger, struct delay delay);
 
 /* Once all are added. */
 void delays_find_pattern(struct delays *delays, const struct ledger *ledger);
