@@ -1,5 +1,6 @@
 /* The first loss of a job that is NaN or infinite. */
 #include "client/analysis/doctor/counter_scan.h"
+#include "client/analysis/doctor/site_words.h"
 #include "schema/session/steps.h"
 
 #include <inttypes.h>
@@ -100,7 +101,7 @@ static void add_backward_pass(struct finding *finding, const struct first_nan *f
                                 row_int(row, "line")};
     finding_set_frame(finding, &frame);
     buffer_append_string(&finding->summary, ", in ");
-    stack_frame_describe(&finding->summary, &frame);
+    frame_describe_briefly(&finding->summary, &frame);
 }
 
 /* The latest first. The samples of the backward pass's loss are far apart, so they do not count. */

@@ -36,6 +36,8 @@ void frame_describe_briefly(struct buffer *text, const struct stack_frame *frame
 {
     struct text function = function_as_written(frame->function);
     buffer_append(text, function.data, function.size);
+    if (frame->file.size == 0)
+        return;
     buffer_append_string(text, " (");
     function_describe_place(text, frame);
     buffer_append_byte(text, ')');

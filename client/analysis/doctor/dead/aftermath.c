@@ -1,6 +1,7 @@
 /* One failure takes a job down, and the errors, deaths and waits of its other processes only
  * follow. They become its evidence. */
 #include "client/analysis/doctor/rule.h"
+#include "client/analysis/doctor/site_words.h"
 
 static bool is_of_failure(const struct finding *finding)
 {
@@ -33,7 +34,7 @@ static void borrow_line(struct finding *root, const struct finding *follower)
                                 where->line};
     finding_set_frame(root, &frame);
     buffer_append_string(&root->summary, "; the loop missed it at ");
-    stack_frame_describe(&root->summary, &frame);
+    frame_describe_briefly(&root->summary, &frame);
 }
 
 void check_aftermath(struct doctor *doctor)

@@ -1,6 +1,7 @@
 /* The order in which causes are tried, and the plain ones: an exception, an exit and a signal. */
 #include "client/analysis/doctor/dead/death.h"
 
+#include "client/analysis/doctor/site_words.h"
 #include "client/analysis/doctor/traceback.h"
 #include "schema/session/steps.h"
 
@@ -29,7 +30,7 @@ static void name_frame(struct finding *finding, const char *before, const struct
 {
     finding_set_frame(finding, frame);
     buffer_append_string(&finding->summary, before);
-    stack_frame_describe(&finding->summary, frame);
+    frame_describe_briefly(&finding->summary, frame);
 }
 
 struct last_sample {

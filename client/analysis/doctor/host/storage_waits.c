@@ -1,6 +1,7 @@
 #include "client/analysis/doctor/host/storage_waits.h"
 
 #include "client/analysis/account/library_frames.h"
+#include "client/analysis/doctor/site_words.h"
 #include "client/analysis/stats/stack_owner.h"
 
 #include <math.h>
@@ -228,7 +229,7 @@ void finding_describe_storage_wait(struct finding *finding, struct doctor *docto
                   percent(wait->cost, judged), what);
     if (wait->frame.function_id != 0) {
         buffer_append_string(&finding->summary, wait->is_of_feeder ? ", in its workers' " : " in ");
-        stack_frame_describe(&finding->summary, &wait->frame);
+        frame_describe_briefly(&finding->summary, &wait->frame);
         finding_set_frame(finding, &wait->frame);
     }
     finding_add_text(finding, "waiting", wait->is_of_feeder ? "workers" : "loop");

@@ -1,5 +1,6 @@
 #include "client/analysis/doctor/memory/growth_source.h"
 
+#include "client/analysis/doctor/site_words.h"
 #include "client/analysis/stats/stack_owner.h"
 
 enum {
@@ -75,6 +76,6 @@ bool finding_name_growth_source(struct finding *finding, struct doctor *doctor, 
     finding_set_frame(finding, &frame);
     finding->where.process_id = process_id;
     buffer_append_string(&finding->summary, "; the likely source is ");
-    stack_frame_describe(&finding->summary, &frame);
+    frame_describe_briefly(&finding->summary, &frame);
     return true;
 }

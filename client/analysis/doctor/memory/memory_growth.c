@@ -178,7 +178,9 @@ static bool rises_steadily(const struct minimums *minimums, const struct steps *
     bool rises_to_end =
         last_rising >= PARTS - 2 ||
         (is_resident && minimums->times[last_rising] > steps->starts[PARTS] - SECOND);
-    return rise >= least_growth(steps, is_resident, count, first) && slack_count <= count / 6 &&
+    /* Between two of a few samples, an evaluation may have run, or freed memory been used again. */
+    size_t most_slack = count / (is_resident && rise >= 256 * (double)MIB ? 4 : 6);
+    return rise >= least_growth(steps, is_resident, count, first) && slack_count <= most_slack &&
            rises_to_end && !(is_resident && slows_down(minimums, parts, count));
 }
 

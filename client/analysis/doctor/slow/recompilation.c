@@ -1,6 +1,7 @@
 /* Functions that torch.compile compiles again and again. Warm-up counts too, as a short job has
  * them all there. */
 #include "client/analysis/doctor/rule.h"
+#include "client/analysis/doctor/site_words.h"
 
 static const struct change {
     const char *name;
@@ -41,7 +42,7 @@ static void append_function(struct buffer *text, const struct rows *row,
         append_quoted(text, "", compiled);
         buffer_append_string(text, " under ");
     }
-    stack_frame_describe(text, frame);
+    frame_describe_briefly(text, frame);
 }
 
 static void add_finding(struct doctor *doctor, const struct rows *row)
