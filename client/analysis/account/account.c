@@ -135,6 +135,7 @@ void account_find_on_terms(struct account *account, struct reader *reader,
         &reader->sql, 0,
         "SELECT name_id FROM main.names WHERE name = 'new optimizer' AND category = 'torch'");
     phases_plan(account);
+    steps_prepare(account);
     list_ledgers(account);
     for (size_t index = 0; index < account->count && !reader->sql.error; index++) {
         struct ledger *ledger = &account->ledgers[index];
@@ -164,6 +165,7 @@ static void books_free(struct bookkeeping *books)
     hash_map_free(&books->loop_functions);
     hash_map_free(&books->library_roles);
     hash_map_free(&books->span_roles);
+    hash_map_free(&books->steady_starts);
     plan_free(&books->spans);
     plan_free(&books->phases);
     free(books);

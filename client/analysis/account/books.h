@@ -13,6 +13,7 @@ struct bookkeeping {
     struct hash_map loop_functions; /* those that a backward pass or an update was seen under */
     struct hash_map library_roles;  /* by function */
     struct hash_map span_roles;     /* by name */
+    struct hash_map steady_starts;  /* by process */
     struct plan spans;              /* all of the selection's */
     struct plan phases;
     int64_t span_count;
@@ -61,6 +62,9 @@ void stack_note_loop(struct account *account, struct stack stack);
 uint32_t site_of_stack(struct account *account, const struct sighted *sighted);
 
 /* ---- loop_steps.c ---- */
+
+/* Once, before any steps are read. */
+void steps_prepare(struct account *account);
 
 void ledger_read_steps(struct account *account, struct ledger *ledger);
 

@@ -94,11 +94,24 @@ static void find_trainings(struct account *account, struct ledger *ledger)
     scan_end(&scan);
 }
 
+/* Asked for one process, the view would work out those of all. */
+void steps_prepare(struct account *account)
+{
+    struct bookkeeping *books = account->books;
+    books->steady_starts = HASH_MAP_OF(int64_t);
+    SQL_FOR_EACH (row, &books->reader->sql, "SELECT process_id, steady_ts FROM warm_ups") {
+        int64_t *start =
+            hash_map_put(&books->steady_starts, MAP_KEY(sqlite3_column_int64(row, 0), 0));
+        if (books_check(account, start) && start)
+            *start = sqlite3_column_int64(row, 1);
+    }
+}
+
 static void choose_steady(struct account *account, struct ledger *ledger, bool takes_around)
 {
-    int64_t steady_ts =
-        SQL_INT(&account->books->reader->sql, INT64_MAX,
-                "SELECT steady_ts FROM warm_ups WHERE process_id = ?", sql_int(ledger->process_id));
+    const int64_t *start =
+        hash_map_get(&account->books->steady_starts, MAP_KEY(ledger->process_id, 0));
+    int64_t steady_ts = start ? *start : INT64_MAX;
     struct time_range range = ledger->range;
     for (size_t index = 0; index < ledger->step_count; index++) {
         struct loop_step *step = &ledger->steps[index];
