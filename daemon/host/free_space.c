@@ -6,6 +6,7 @@
 #include <sys/sysmacros.h>
 
 #define SHARED_MEMORY "/dev/shm"
+#define MOST_LISTED (4 * MIB)
 
 enum {
     MOST_MOUNTS_ASKED = 64,
@@ -17,6 +18,13 @@ struct mount {
     const char *point;
     const char *type;
     bool is_writable;
+};
+
+struct mounts {
+    struct buffer text;
+    struct mount *items;
+    size_t count;
+    size_t capacity;
 };
 
 /* The kernel writes a space as \040. */
@@ -59,10 +67,39 @@ static bool take_mount(char **lines, struct mount *mount)
     return true;
 }
 
-static char *read_mounts(struct buffer *contents, pid_t pid)
+static void read_mounts(struct mounts *mounts, pid_t pid)
 {
-    return pid ? procfs_read(contents, MIB, "/proc/%d/mountinfo", pid)
-               : procfs_read(contents, MIB, "/proc/self/mountinfo");
+    char *lines = pid ? procfs_read(&mounts->text, MOST_LISTED, "/proc/%d/mountinfo", pid)
+                      : procfs_read(&mounts->text, MOST_LISTED, "/proc/self/mountinfo");
+    bool is_whole = mounts->text.size < MOST_LISTED;
+    for (struct mount mount; is_whole && take_mount(&lines, &mount);)
+        is_whole = ARRAY_PUSH(mounts->items, mounts->capacity, mounts->count, mount);
+    /* One that is not listed could lie over any of the others. */
+    if (!is_whole)
+        mounts->count = 0;
+}
+
+static void mounts_free(struct mounts *mounts)
+{
+    buffer_free(&mounts->text);
+    free(mounts->items);
+}
+
+/* The last, which lies over the others. NULL if there is none. */
+static const struct mount *mount_at(const struct mounts *mounts, const char *point)
+{
+    for (size_t index = mounts->count; index-- > 0;) {
+        if (strcmp(mounts->items[index].point, point) == 0)
+            return &mounts->items[index];
+    }
+    return NULL;
+}
+
+/* The daemon's own list decides, as something else may be mounted at that place for it. */
+static bool has_same_mount(const struct mounts *own, const struct mount *mount)
+{
+    const struct mount *found = mount_at(own, mount->point);
+    return found && found->device == mount->device;
 }
 
 static bool is_local(const struct mount *mount)
@@ -72,45 +109,54 @@ static bool is_local(const struct mount *mount)
     return starts_with_any(mount->type, types);
 }
 
-/* The daemon's own list decides, as something else may be mounted at that place for it. */
-static bool has_same_mount(struct text own_mounts, const struct mount *mount)
+static bool has_no_server(const struct mount *mount)
 {
-    AUTO_BUFFER copy = {0};
-    buffer_append(&copy, own_mounts.data, own_mounts.size);
-    char *lines = (char *)buffer_string(&copy);
-    bool is_same = false;
-    for (struct mount own; take_mount(&lines, &own);) {
-        if (strcmp(own.point, mount->point) == 0)
-            is_same = own.device == mount->device;
-    }
-    return is_same;
+    static const char *const types[] = {"devtmpfs", "rootfs", "ramfs", "squashfs",
+                                        "erofs",    "sysfs",  "proc",  NULL};
+    return is_local(mount) || starts_with_any(mount->type, types);
 }
 
-static void path_to(char *path, size_t size, pid_t pid, struct text own_mounts,
-                    const struct mount *mount)
+static bool is_within(const char *path, const char *folder)
 {
-    if (pid == 0 || has_same_mount(own_mounts, mount))
+    size_t size = strlen(folder);
+    return starts_with(path, folder) && (size == 1 || path[size] == '/' || path[size] == '\0');
+}
+
+/* Looking up a path asks each file system on the way, and ends in whatever was mounted over it.
+ * The daemon depends on its own root in any case. */
+static bool is_way_clear(const struct mounts *mounts, const char *path, bool are_daemons)
+{
+    for (const struct mount *mount = mounts->items; mount < mounts->items + mounts->count;
+         mount++) {
+        bool is_own_root = are_daemons && strcmp(mount->point, "/") == 0;
+        if (!is_own_root && is_within(path, mount->point) && !has_no_server(mount))
+            return false;
+    }
+    return true;
+}
+
+/* Empty if asking could block. */
+static void path_to(char *path, size_t size, pid_t pid, const struct mounts *own,
+                    const struct mounts *theirs, const struct mount *mount)
+{
+    path[0] = '\0';
+    if (has_same_mount(own, mount) && is_way_clear(own, mount->point, true))
         snprintf(path, size, "%s", mount->point);
-    else
+    else if (pid != 0 && is_way_clear(theirs, mount->point, false))
         snprintf(path, size, "/proc/%d/root%s", pid, mount->point);
 }
 
 struct mount_view mount_view_of(pid_t pid)
 {
-    AUTO_BUFFER own = {0};
-    AUTO_BUFFER contents = {0};
+    CLEANUP(mounts_free) struct mounts own = {0};
+    CLEANUP(mounts_free) struct mounts theirs = {0};
     read_mounts(&own, 0);
-    struct mount_view view = {0};
-    char *lines = read_mounts(&contents, pid);
-    for (struct mount mount; take_mount(&lines, &mount);) {
-        if (strcmp(mount.point, "/") == 0)
-            view.is_daemons = has_same_mount(buffer_text(&own), &mount);
-        if (strcmp(mount.point, SHARED_MEMORY) != 0)
-            continue;
-        view.shared_memory[0] = '\0';
-        if (is_local(&mount))
-            path_to(view.shared_memory, sizeof view.shared_memory, pid, buffer_text(&own), &mount);
-    }
+    read_mounts(&theirs, pid);
+    const struct mount *root = mount_at(&theirs, "/");
+    struct mount_view view = {.is_daemons = root && has_same_mount(&own, root)};
+    const struct mount *shared = mount_at(&theirs, SHARED_MEMORY);
+    if (shared && is_local(shared))
+        path_to(view.shared_memory, sizeof view.shared_memory, pid, &own, &theirs, shared);
     return view;
 }
 
@@ -127,24 +173,25 @@ bool free_space_read(const char *path, struct free_space *space)
 
 void free_space_visit_full(pid_t pid, full_mount_visitor *visit, void *context)
 {
-    AUTO_BUFFER own = {0};
-    AUTO_BUFFER contents = {0};
+    CLEANUP(mounts_free) struct mounts own = {0};
+    CLEANUP(mounts_free) struct mounts theirs = {0};
     read_mounts(&own, 0);
-    char *lines = read_mounts(&contents, pid);
+    read_mounts(&theirs, pid);
     dev_t asked[MOST_MOUNTS_ASKED];
     size_t count = 0;
-    for (struct mount mount; count < COUNT_OF(asked) && take_mount(&lines, &mount);) {
+    for (size_t index = 0; index < theirs.count && count < COUNT_OF(asked); index++) {
+        const struct mount *mount = &theirs.items[index];
         size_t place = 0;
-        while (place < count && asked[place] != mount.device)
+        while (place < count && asked[place] != mount->device)
             place++;
-        if (place < count || !is_local(&mount) || !mount.is_writable)
+        if (place < count || !is_local(mount) || !mount->is_writable)
             continue;
-        asked[count++] = mount.device;
+        asked[count++] = mount->device;
         char path[PATH_MAX];
-        path_to(path, sizeof path, pid, buffer_text(&own), &mount);
+        path_to(path, sizeof path, pid, &own, &theirs, mount);
         struct free_space space;
-        if (strcmp(mount.point, SHARED_MEMORY) != 0 && free_space_read(path, &space) &&
+        if (strcmp(mount->point, SHARED_MEMORY) != 0 && free_space_read(path, &space) &&
             space.free < space.size / FULL_PART)
-            visit(context, mount.point, space.free);
+            visit(context, mount->point, space.free);
     }
 }

@@ -1,6 +1,7 @@
 """Real jobs that run into real limits, where the point is that the evidence gets recorded."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -55,14 +56,19 @@ def test_the_limit_of_timeout_is_read_from_its_command(box):
     assert pick(found, "cause", "limit", "limit_dur") == ("time_limit", "timeout", 3 * 10**9)
 
 
+@pytest.fixture
+def own_mounts():
+    launcher = ["unshare", "--mount", "--map-root-user"]
+    if not shutil.which("unshare") or subprocess.run([*launcher, "true"]).returncode != 0:
+        pytest.skip("a mount namespace cannot be made")
+    return launcher
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "cause"), [("/dev/shm", "shared_memory_full"), ("small disk", "disk_full")]
 )
-def test_a_full_file_system_has_its_free_space(box, folder, cause):
-    own_mounts = ["unshare", "--mount", "--map-root-user"]
-    if not shutil.which("unshare") or subprocess.run([*own_mounts, "true"]).returncode != 0:
-        pytest.skip("a mount namespace cannot be made")
+def test_a_full_file_system_has_its_free_space(box, own_mounts, folder, cause):
     (box.folder / "small disk").mkdir()
     # The job must outlive its error, as its mounts go with it.
     box.write("import atexit, time; atexit.register(time.sleep, 2)", "sitecustomize.py")
@@ -70,6 +76,29 @@ def test_a_full_file_system_has_its_free_space(box, folder, cause):
     mount = f'mount -t tmpfs -o size=1M none "{folder}" && exec "$@"'
     found = first_finding(box, [*own_mounts, "sh", "-c", mount, "sh"], "save", f"{folder}/file")
     assert pick(found, "cause", "function", "free_bytes") == (cause, "save", 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["data", "data/cache"])
+def test_a_mount_whose_server_is_silent_does_not_stop_the_daemon(box, own_mounts, place):
+    """It lies over a local file system, or on the way to one."""
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        pytest.skip("FUSE cannot be used")
+    script = """
+        import ctypes, os, subprocess, sys, profd
+        mount = ctypes.CDLL(None).mount
+        os.makedirs("data/cache")
+        assert mount(b"none", sys.argv[1].encode(), b"tmpfs", 0, None) == 0
+        options = b"fd=%d,rootmode=40000,user_id=0,group_id=0" % os.open("/dev/fuse", os.O_RDWR)
+        assert mount(b"none", b"data", b"fuse", 0, options) == 0
+        profd.error("lost")
+        query = [sys.argv[2], "query", "-s", "s", "SELECT message FROM errors"]
+        while b"lost" not in subprocess.run(query, capture_output=True, timeout=20).stdout:
+            pass
+    """
+    box.start_daemon()
+    job = (*own_mounts, box.python, box.write(script), place, box.programs / "profctl")
+    box.profctl("run", "-s", "s", "--", *job)
 
 
 @pytest.fixture
