@@ -14,6 +14,7 @@
 
 enum {
     WAITING_PERCENT = 20, /* from which on it matters who else uses a process's CPUs */
+    BRISK_PART = 25,      /* brisk samples take at most one part in so many of the time */
 };
 
 enum trait {
@@ -106,6 +107,12 @@ static int64_t brisk_period(const struct store *store)
     return MIN(store->config.sampling_period, BRISK_PERIOD);
 }
 
+/* Workers that last for one epoch are always young, and a host may have hundreds. */
+static int64_t brisk_pause(const struct store *store)
+{
+    return MAX(brisk_period(store), BRISK_PART * store->sampler.cost);
+}
+
 void sampling_begin(struct store *store, struct stored_stream *stream)
 {
     struct sampler *sampler = &store->sampler;
@@ -115,7 +122,7 @@ void sampling_begin(struct store *store, struct stored_stream *stream)
     if (stream) {
         stream->samples.last = stream->samples.last_brisk = read_process(stream);
         stream->samples.began = now;
-        sampler->next_due = MIN(sampler->next_due, now + brisk_period(store));
+        sampler->next_due = MIN(sampler->next_due, now + brisk_pause(store));
         return;
     }
     sampler->host = usage_of_host();
@@ -160,6 +167,21 @@ static void sample_process(struct store *store, struct stored_stream *stream, bo
         return;
     store_samples(store, stream, false, &samples->last, &now);
     samples->last = now;
+}
+
+/* Says whether any is young. */
+static bool sample_processes(struct store *store, int64_t now, bool is_full)
+{
+    int64_t started = clock_read(CLOCK_THREAD_CPUTIME_ID);
+    bool is_any_young = false;
+    LIST_FOR_EACH (struct stored_stream, stream, &store->streams) {
+        bool is_young = now - stream->samples.began < YOUTH;
+        is_any_young |= is_young;
+        if (is_full || is_young)
+            sample_process(store, stream, is_full);
+    }
+    store->sampler.cost = clock_read(CLOCK_THREAD_CPUTIME_ID) - started;
+    return is_any_young;
 }
 
 static bool is_any_recording(const struct store *store)
@@ -221,16 +243,10 @@ void sampling_take(struct store *store)
         describe_gpus(store);
         nvml_request(period);
     }
-    bool is_any_young = false;
-    LIST_FOR_EACH (struct stored_stream, stream, &store->streams) {
-        bool is_young = now - stream->samples.began < YOUTH;
-        is_any_young |= is_young;
-        if (is_full || is_young)
-            sample_process(store, stream, is_full);
-    }
+    bool is_any_young = sample_processes(store, now, is_full);
     sample_neighbours(store);
     if (is_full)
         limit_samples_take(store);
     int64_t rest = MAX(sampler->last_full + period - now, brisk_period(store));
-    sampler->next_due = monotonic_now() + (is_any_young ? brisk_period(store) : rest);
+    sampler->next_due = monotonic_now() + (is_any_young ? MIN(brisk_pause(store), rest) : rest);
 }

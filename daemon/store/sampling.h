@@ -12,6 +12,7 @@ struct sampler {
     struct cpu_census census;
     int64_t next_due;  /* on the monotonic clock, like the next */
     int64_t last_full; /* when all counters were last sampled */
+    int64_t cost;      /* the CPU time of the last look at the processes */
 };
 
 struct process_samples {
