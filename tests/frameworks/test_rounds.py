@@ -59,6 +59,31 @@ def test_steps_go_on_when_gradients_come_without_a_backward_pass(job):
     assert job.column("SELECT step FROM steps ORDER BY ts") == [*range(4), *range(12, 34)]
 
 
+def test_compiled_shards_are_one_step_and_traced_passes_part_steps(job):
+    script = """
+        import profd, torch
+        from torch.fx.experimental.proxy_tensor import make_fx
+        weight = torch.ones(2, requires_grad=True)
+        optimizer = torch.optim.SGD([weight])
+        update = torch.compile(lambda: optimizer.step(), backend="eager")
+        graph = make_fx(lambda w: torch.autograd.grad(w.sin().sum(), w)[0])(weight)
+        gradient = torch.compile(torch.func.grad(lambda w: w.sin().sum()), backend="aot_eager")
+        def traced(): weight.grad = graph(weight).detach(); optimizer.step()
+        def shards(): weight.sum().backward(); update(); update(); update()
+        def compiled(): weight.grad = gradient(weight.detach()); update()
+        for loop in (traced, shards, compiled, shards):
+            for _ in range(3):
+                profd.instant(loop.__name__); loop()
+    """
+    job.record(script, expected="")
+    assert job.column("SELECT step FROM instants ORDER BY ts") == list(range(12))
+
+
+def test_a_loss_without_memory_is_not_read(job):
+    job.record("import torch; torch._efficientzerotensor(4096)[4000].requires_grad_().backward()")
+    assert job.column("SELECT value FROM counters WHERE name = 'backward_loss'") == []
+
+
 def test_saving_is_a_checkpoint_and_a_nan_loss_has_its_line(job):
     script = """
         import pickle, torch, torch.distributed.checkpoint as checkpoint

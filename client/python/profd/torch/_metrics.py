@@ -27,13 +27,16 @@ _names: set[str] = set()
 
 
 def _read_tensor(tensor: torch.Tensor) -> float | None:
-    """From its memory, as `item` would show in the profile and to the job's dispatch modes."""
-    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.numel() != 1:
+    """From its memory, as `item` would show in the profile and to the job's dispatch modes, and
+    even `numel` to torch.jit.trace."""
+    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.nbytes != tensor.itemsize:
         return None
     form, size, start = _FORMATS.get(tensor.dtype), tensor.element_size(), tensor.storage_offset()
     if not form or torch._is_functional_tensor(tensor) or not torch._C._has_storage(tensor):
         return None
-    if tensor.is_neg() or tensor.untyped_storage().nbytes() < (start + 1) * size:
+    storage = tensor.untyped_storage()
+    # Autograd's tensors of zeros have a size and no memory.
+    if tensor.is_neg() or storage.nbytes() < (start + 1) * size or not storage.data_ptr():
         return None
     stored = ctypes.string_at(tensor.data_ptr(), size)
     return float(struct.unpack(form, stored.rjust(struct.calcsize(form), b"\0"))[0])

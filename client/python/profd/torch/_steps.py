@@ -40,6 +40,7 @@ class _Round:
 
     def __init__(self, earlier: "_Round | None" = None) -> None:
         self.passes = _backward.passes
+        self.is_known = _backward.are_counted()
         self.updated: set[int] = set()
         self.repeats = 0
         self.has_ended_step = False
@@ -52,7 +53,7 @@ class _Round:
         )
 
     def has_shards(self) -> bool:
-        return self.passes > 0 and self.repeats <= self.most_repeats
+        return self.is_known and self.repeats <= self.most_repeats
 
 
 _round = _Round()
@@ -79,6 +80,7 @@ def _is_further_shard(address: int) -> bool:
     global _round, _number
     if _round.passes != _backward.passes:
         _round = _Round(_round)
+    _round.is_known &= _backward.are_counted()
     if not _round.has_shards():
         return False
     is_repeat = address in _round.updated
@@ -94,14 +96,14 @@ def _before_update(optimizer: Optimizer, *_: Any) -> None:
     _updating.add(id(optimizer))
 
 
-def _after_update(optimizer: Optimizer, *_: Any, may_be_shard: bool = True) -> None:
+def _after_update(optimizer: Optimizer, *_: Any) -> None:
     address = id(optimizer)
     # A subclass's step that calls its parent's gets here twice.
     if address not in _updating:
         return
     _updating.discard(address)
-    if not (may_be_shard and _is_further_shard(address)):
-        _take_turn(optimizer, may_be_shard and _round.has_shards() and _round.has_ended_step)
+    if not _is_further_shard(address):
+        _take_turn(optimizer, _round.has_shards() and _round.has_ended_step)
     elif _round.has_ended_step:
         _prolong_step()
 
@@ -134,11 +136,8 @@ def _take_turn(optimizer: Optimizer, is_step_over: bool) -> None:
 
 
 def _replay(name: str, optimizer: Optimizer) -> None:
-    """A graph may hold a backward pass of its own, which no hook sees."""
-    if _hooks and name == "updating":
-        _before_update(optimizer)
-    elif _hooks:
-        _after_update(optimizer, may_be_shard=False)
+    if _hooks:
+        (_before_update if name == "updating" else _after_update)(optimizer)
 
 
 class _Assignments(ModuleType):
