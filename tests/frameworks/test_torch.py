@@ -252,8 +252,8 @@ def test_a_custom_optimizer_still_compiles_as_one_graph(job):
             @torch.no_grad()
             def step(self): weight.sub_(weight.grad)
         optimizer = Own([weight], {})
-        weight.sum().backward()
         for update in (optimizer.step, lambda: optimizer.step()):
+            weight.grad = None; weight.sum().backward()
             torch.compile(update, backend="eager", fullgraph=True)()
         assert weight.item() == -1 and torch._dynamo.utils.counters["stats"]["unique_graphs"] == 2
     """,

@@ -36,7 +36,7 @@ def compare(job, only_modules, *words, steps, flags=()):
 
 @pytest.mark.slow
 def test_profilers_pdb_copies_the_compiler_workers_and_a_failure(job, only_modules):
-    plain = compare(job, only_modules, "inspected.py", *TOOLS.split(), "failure", steps=49)
+    plain = compare(job, only_modules, "inspected.py", *TOOLS.split(), "failure", steps=46)
     assert plain.returncode == 1 and plain.stderr.endswith("ValueError: from a forward pass\n")
     assert "_optimizer_step_code" in plain.stdout and "inspected.py:" in plain.stderr
     assert job.column("SELECT message FROM errors", "s1") == ["ValueError: from a forward pass"]
