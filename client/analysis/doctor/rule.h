@@ -56,6 +56,11 @@ int64_t stepper_of(struct sql *sql, int64_t process_id);
 /* Such as "rank 3". Either may be NO_LABEL. */
 struct short_text who_has(int64_t rank, int64_t pid);
 
+static inline struct short_text who_runs(const struct ledger *ledger)
+{
+    return who_has(ledger->rank, ledger->pid);
+}
+
 /* The same, for a row with `rank` and `pid`. */
 struct short_text who_is(const struct rows *row);
 

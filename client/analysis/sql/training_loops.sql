@@ -58,7 +58,7 @@ loops AS (
     SELECT *, iif(rank ISNULL OR world_size IS 1, -process_id,
                   row_number() OVER (PARTITION BY job_key, world_size, port, rank ORDER BY start_ts)) AS turn
     FROM (SELECT *, max(standing) OVER (PARTITION BY job_key) AS best FROM candidates)
-    WHERE standing = best OR standing = 2 AND world_size > 1)
+    WHERE standing = best OR standing = 2 AND world_size > 1 AND pid NOTNULL)
 SELECT process_id, min(process_id) OVER (PARTITION BY job_key, world_size, port, turn) AS launch, has_steps, rank,
        pid, start_ts, last_ts, end_ts
 FROM loops;

@@ -6,11 +6,6 @@ enum {
     MOST_STAGES_TOLD = 4
 };
 
-static struct short_text who_runs(const struct ledger *ledger)
-{
-    return who_has(ledger->rank, ledger->pid);
-}
-
 static void describe_when(struct buffer *text, const struct lateness *lateness)
 {
     const struct ledger *ledger = lateness->ledger;

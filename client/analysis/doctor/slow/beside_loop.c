@@ -2,6 +2,11 @@
 #include "client/analysis/doctor/slow/slow_loop.h"
 #include "client/analysis/stats/stack_owner.h"
 
+/* Of the process ?1. Those that a fork server starts are its grandchildren. */
+#define WORKERS                                                                                    \
+    "(SELECT process_id FROM process_parents WHERE parent_id = ?1 OR parent_id IN (SELECT "        \
+    "process_id FROM process_parents WHERE parent_id = ?1))"
+
 struct line_time {
     struct stack_frame frame;
     int64_t thread_id;
@@ -16,8 +21,7 @@ static void choose_processes(struct hash_map *processes, struct doctor *doctor,
         selection_add_process(doctor->reader, processes, ledger->process_id);
     if (beside == BESIDE_GIL_HOLDERS)
         return;
-    ROWS(children, doctor->sql, "SELECT process_id FROM process_parents WHERE parent_id = ?",
-         sql_int(ledger->process_id));
+    ROWS(children, doctor->sql, "SELECT process_id FROM " WORKERS, sql_int(ledger->process_id));
     while (rows_next(children))
         selection_add_process(doctor->reader, processes, row_int(children, "process_id"));
 }
@@ -92,8 +96,8 @@ struct restarts restarts_of_workers(struct doctor *doctor, const struct ledger *
     if (!sql_check_memory(doctor->sql, has_start) || !has_start)
         return restarts;
     ROWS(workers, doctor->sql,
-         "SELECT start_ts FROM process_parents JOIN main.processes USING (process_id)"
-         " WHERE parent_id = ? AND start_ts BETWEEN ? AND ? ORDER BY 1",
+         "SELECT start_ts FROM " WORKERS " JOIN main.processes USING (process_id)"
+         " WHERE start_ts BETWEEN ?2 AND ?3 ORDER BY 1",
          sql_int(ledger->process_id), sql_int(ledger->steady_range.from),
          sql_int(ledger->steady_range.to));
     while (rows_next(workers)) {

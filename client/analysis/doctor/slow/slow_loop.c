@@ -14,6 +14,7 @@ struct case_file {
     struct text function;
     struct finding *finding; /* of the worst rank */
     int64_t rank_count;
+    const struct ledger *last_rank;
     bool is_exchange;
 };
 
@@ -87,7 +88,8 @@ static void file_verdict(struct launch *launch, const struct verdict *verdict)
     struct case_file *file = case_for(launch, verdict);
     if (!file)
         return;
-    file->rank_count++;
+    file->rank_count += file->last_rank != verdict->ledger;
+    file->last_rank = verdict->ledger;
     if (file->finding && file->finding->cost >= verdict->cost)
         return;
     if (file->finding)

@@ -5,11 +5,6 @@
 /* Of what runs beside the loop, no more is read. */
 #define LONGEST_LOOK MINUTE
 
-static struct short_text who_runs(const struct ledger *ledger)
-{
-    return who_has(ledger->rank, ledger->pid);
-}
-
 static int64_t per_step(const struct verdict *verdict, int64_t time)
 {
     return time / (int64_t)MAX(verdict->among->read_steps, 1);

@@ -44,7 +44,8 @@ static struct map_key key_of(const struct code_site *site, uint32_t number)
     if (site->depth == 0)
         return MAP_KEY(0, PART_END + number);
     const struct stack_frame *branch = &site->path[site->branch];
-    return MAP_KEY(branch->function_id, site->is_in_loop ? 2 * branch->line + site->part : -1);
+    return MAP_KEY(branch->function_id,
+                   site->is_in_loop ? PART_END * branch->line + site->part : -1);
 }
 
 static size_t suspect_at(struct inquiry *inquiry, struct map_key key, uint32_t site)
