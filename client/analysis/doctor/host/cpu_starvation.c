@@ -221,11 +221,13 @@ void check_cpu_starvation(struct doctor *doctor)
     cpu_users_read(&users, doctor);
     struct losses losses = {0};
     bool sees_cgroups = false;
+    bool has_judged = false;
     for (size_t index = 0; index < users.count; index++) {
-        struct cpu_loss loss;
+        struct cpu_loss loss = {0};
         if (cpu_loss_measure(&loss, &users, &users.items[index]))
             sql_check_memory(doctor->sql,
                              ARRAY_PUSH(losses.items, losses.capacity, losses.count, loss));
+        has_judged |= loss.slice > 0;
         sees_cgroups |=
             curves_get(&users.curves, users.items[index].process_id, CURVE_THROTTLED) != NULL;
     }
@@ -234,8 +236,10 @@ void check_cpu_starvation(struct doctor *doctor)
     free(losses.items);
     if (users.count == 0)
         doctor->obstacle = NO_PROCESS_COUNTERS;
+    else if (!has_judged)
+        doctor->obstacle = "the steps are too few or too brief";
     doctor_note_check(doctor, "CPU throttling",
-                      users.count == 0 ? NO_PROCESS_COUNTERS
-                      : sees_cgroups   ? NULL
-                                       : "the daemon did not see the processes' cgroups");
+                      doctor->obstacle || sees_cgroups
+                          ? doctor->obstacle
+                          : "the daemon did not see the processes' cgroups");
 }
