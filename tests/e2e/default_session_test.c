@@ -40,8 +40,10 @@ Test(default_session, a_recording_session_comes_first_and_a_triggered_one_never)
     assert_default("older");
     profctl("stop");
     assert_default("recent");
+    profctl("start", "last");
     profctl("stop", "recent");
-    assert_default("stopped");
+    profctl("stop", "last");
+    assert_default("last");
     puppet_finish(&job);
 }
 
