@@ -319,3 +319,10 @@ def test_missed_samples_are_a_finding_only_if_many_and_unexplained(
     session.process().sample("cpu wait %", waiting).lose("missed_sample", events, MINUTE).exit()
     assert pick(session.doctor(), "reason", kind="loss") == reasons
     assert f"{events} stack samples" in box.profctl("doctor", session).stderr
+
+
+def test_an_exception_in_a_comprehension_is_in_the_function_around_it(session):
+    traceback = '  File "/job/a.py", line 4, in encode\n  File "/job/a.py", line 5, in <listcomp>\n'
+    job = session.process().wait(MS)
+    job.error("KeyError: 1", exception="KeyError", uncaught=1, traceback=traceback).exit(1)
+    assert pick(session.doctor(), "function", "line") == [("encode", 5)]

@@ -324,3 +324,36 @@ def test_what_follows_an_inferred_steps_update_is_told_as_a_part_of_it(session, 
     train(job, extra)
     session.change("""UPDATE steps SET args = '{"inferred":1}'""")
     assert pick(session.doctor(), "step") == [step]
+
+
+def test_workers_that_are_spawned_at_each_epoch_are_blamed_on_the_loop(session):
+    job = session.process()
+
+    def extra(step):
+        if step % 20 == 0:
+            session.process(job).runs(SECOND, "<module> /job/train.py:1").exit()
+            spend(job, SECOND, *WORKERS, **WAITING)
+
+    train(job, extra)
+    assert verdicts(session) == [("input_bound", "worker_restart", "fit", 30)]
+
+
+@pytest.mark.parametrize(
+    ("rise", "causes"),
+    [
+        (100, ["user_code"]),
+        (240, ["user_code", "memory_leak"]),
+        (800, ["memory_leak", "user_code"]),
+    ],
+)
+def test_a_heap_that_settles_is_no_leak_and_a_small_leak_follows_a_large_delay(
+    session, rise, causes
+):
+    job = session.process().sample("memory left bytes", 20 << 30)
+
+    def extra(step):
+        job.sample("memory bytes", (700 + rise * step // 72) << 20)
+        spend(job, 80 * MS, OWN, **ASLEEP)
+
+    train(job, extra)
+    assert pick(session.doctor(), "cause") == causes

@@ -38,8 +38,10 @@ void frame_describe_briefly(struct buffer *text, const struct stack_frame *frame
     buffer_append(text, function.data, function.size);
     if (frame->file.size == 0)
         return;
+    struct stack_frame placed = *frame;
+    placed.is_users = file_is_users(frame->file);
     buffer_append_string(text, " (");
-    function_describe_place(text, frame);
+    function_describe_place(text, &placed);
     buffer_append_byte(text, ')');
 }
 

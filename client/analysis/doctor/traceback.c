@@ -37,6 +37,9 @@ bool traceback_find_frame(const char *traceback, enum code_kind least, struct st
     for (const char *line = traceback; *line; line = next_line(line)) {
         struct stack_frame parsed;
         if (parse_frame(line, &parsed) && code_kind_of(&parsed) >= least) {
+            bool is_within = is_found && function_is_comprehension(parsed.function) &&
+                             text_equal(parsed.file, frame->file) && parsed.line >= frame->line;
+            parsed.function = is_within ? frame->function : parsed.function;
             *frame = parsed;
             is_found = true;
         }

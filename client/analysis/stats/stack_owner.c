@@ -60,10 +60,14 @@ static bool is_one_of(struct text text, const char *const *names)
     return *names != NULL;
 }
 
+bool function_is_comprehension(struct text name)
+{
+    static const char *const names[] = {"<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>", NULL};
+    return is_one_of(name, names);
+}
+
 struct text function_as_written(struct text function)
 {
-    static const char *const comprehensions[] = {"<genexpr>", "<listcomp>", "<dictcomp>",
-                                                 "<setcomp>", NULL};
     static const char resumed[] = "torch_dynamo_resume_in_";
     struct text name = function_bare_name(function);
     if (text_starts_with(name, resumed)) {
@@ -73,7 +77,7 @@ struct text function_as_written(struct text function)
         return size > strlen("_at") ? (struct text){name.data, size - strlen("_at")} : function;
     }
     while (name.size < function.size &&
-           (is_one_of(name, comprehensions) || text_equal(name, text_of("<locals>")))) {
+           (function_is_comprehension(name) || text_equal(name, text_of("<locals>")))) {
         function.size -= name.size + 1;
         name = function_bare_name(function);
     }

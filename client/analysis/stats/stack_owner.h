@@ -43,6 +43,9 @@ struct text file_in_library(struct text file);
 /* Such as "torch" or "queue". */
 struct text library_of_file(struct text file);
 
+/* Of a bare name. A generator expression is one too. */
+bool function_is_comprehension(struct text name);
+
 /* The function that has its code in the source, for a comprehension or a piece that torch.compile
  * resumes in. Any other is itself. */
 struct text function_as_written(struct text function);

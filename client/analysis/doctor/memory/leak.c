@@ -5,6 +5,9 @@
 /* A rate that was measured over less says too little of the next day. */
 #define LEAST_GRAVE_GROWTH ((int64_t)(64 * MIB))
 
+/* And with less than this, it may yet level off, so it gives way to a large delay. */
+#define SURE_GROWTH ((int64_t)(256 * MIB))
+
 enum {
     QUARTERS = 4
 };
@@ -73,6 +76,17 @@ static struct room room_of_gpu(struct doctor *doctor, const struct leak *leak)
     return (struct room){{ts, size}, {ts, MAX(size - leak->bytes, 0)}, 1};
 }
 
+static bool loses_half_of(struct doctor *doctor, const struct leak *leak)
+{
+    for (size_t index = 0; index < doctor->findings->count; index++) {
+        const struct finding *delay = doctor->findings->items[index];
+        if (2 * delay->cost >= leak->time.to - leak->time.from &&
+            is_same_job(doctor->sql, delay->where.process_id, leak->process_id))
+            return true;
+    }
+    return false;
+}
+
 void finding_add_outlook(struct finding *finding, struct doctor *doctor, const struct leak *leak,
                          const char *pool)
 {
@@ -81,8 +95,9 @@ void finding_add_outlook(struct finding *finding, struct doctor *doctor, const s
     double left = (double)room.left.value / (double)room.sharers / (double)MAX(leak->bytes, 1) *
                   (double)(leak->time.to - leak->time.from);
     bool is_known = room.left.ts && left < (double)(3650 * DAY);
-    finding->is_grave = is_known && left < (double)DAY && leak->bytes >= LEAST_GRAVE_GROWTH;
-    if (finding->is_grave)
+    bool will_kill = is_known && left < (double)DAY && leak->bytes >= LEAST_GRAVE_GROWTH;
+    finding->is_grave = will_kill && (leak->bytes >= SURE_GROWTH || !loses_half_of(doctor, leak));
+    if (will_kill)
         buffer_printf(&finding->summary, ", and at that rate reaches the limit of %s in %s",
                       format_size(room.limit.value).text, format_duration((int64_t)left).text);
     finding_add_level(finding, "limit_bytes", AS_SIZE, room.limit);

@@ -19,6 +19,7 @@ enum {
 #define LEAST_RESIDENT_GROWTH (32.0 * MIB)
 /* With that much, three samples are enough, and a worker's is no warming up. */
 #define STEEP_RESIDENT_GROWTH (128.0 * MIB)
+#define SETTLING_GROWTH ((int64_t)(192 * MIB))
 
 struct steps {
     int64_t count;
@@ -214,13 +215,23 @@ static bool is_of_mapped_files(const struct memory_use *memory, const struct gro
                             (double)size_of(growth) / 2;
 }
 
+/* The heap of a job that trains on the CPU grows by about 100 MiB in its first seconds, as its
+ * large blocks leave holes. */
+static bool may_be_settling(struct doctor *doctor, const struct growth *growth)
+{
+    return size_of(growth) < SETTLING_GROWTH && growth->time.to - growth->time.from < MINUTE &&
+           account_has_seen_training(&doctor->findings->account) &&
+           !growth_has_source(doctor, growth->process_id, growth->time);
+}
+
 static bool is_leak(const struct memory_use *memory, const struct steps *steps,
                     const struct growth *growth)
 {
     struct leak leak = leak_of(growth);
     if (growth->name_id != memory->resident_id)
         return !may_have_lost_frees(memory->doctor->sql, growth->process_id, steps);
-    return !is_of_mapped_files(memory, growth) && !leak_is_of_compilation(memory->doctor, &leak);
+    return !is_of_mapped_files(memory, growth) && !leak_is_of_compilation(memory->doctor, &leak) &&
+           !may_be_settling(memory->doctor, growth);
 }
 
 /* For each counter, the process in which it grew most. */

@@ -66,7 +66,13 @@ static void add_finding(struct doctor *doctor, const struct rows *row)
     append_function(text, row, &frame);
     buffer_printf(text, " %s more %s, %s", format_count(count).text, plural(count, "time", "times"),
                   change->cause);
-    append_quoted(text, ", with the failed guard ", row_text(row, "reason"));
+    /* PyTorch follows a guard with comments. */
+    AUTO_BUFFER guard = {0};
+    const char *reason = row_text(row, "reason");
+    const char *comment = strstr(reason, " # ");
+    size_t size = comment ? (size_t)(comment - reason) : strlen(reason);
+    buffer_append(&guard, reason, size - (size > 0 && reason[size - 1] == ' '));
+    append_quoted(text, ", with the failed guard ", buffer_string(&guard));
     if (row_int(row, "hit_limit"))
         buffer_append_string(text,
                              ", until it hit the recompile limit and left new cases uncompiled");

@@ -241,7 +241,10 @@ static void explain_input(struct doctor *doctor, struct finding *finding,
     struct time_range range = range_to_look_at(verdict);
     busy_line_find(&line, doctor, verdict->ledger,
                    site->waits_for_workers ? BESIDE_WORKERS : BESIDE_PRODUCERS, range);
-    if (10 * line.time >= range.to - range.from && (line.is_clear || site->waits_for_workers))
+    if (finding->cause == CAUSE_WORKER_RESTART &&
+        text_equal(line.frame.function, text_of("<module>")))
+        buffer_append_string(&finding->summary, ", and each imports the script again");
+    else if (10 * line.time >= range.to - range.from && (line.is_clear || site->waits_for_workers))
         name_busy_line(finding, &line,
                        site->waits_for_workers ? "; the workers' time goes to "
                                                : "; what fills that queue is likely ");
