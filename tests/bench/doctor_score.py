@@ -84,6 +84,7 @@ def totals(title: str, verdicts: list[Verdict]) -> Row:
     outcomes = [verdict.outcome for verdict in verdicts]
     return (
         title,
+        share([fault.has_cause for fault in faults]),
         share([fault.outcome == "named" for fault in faults]),
         share([fault.has_line for fault in faults if fault.has_line is not None]),
         share([outcome == "FLAGGED" for outcome in outcomes if outcome in ("quiet", "FLAGGED")]),
@@ -96,7 +97,8 @@ def print_totals(verdicts: list[Verdict]) -> None:
     sets = {verdict.case.set_name: list[Verdict]() for verdict in verdicts}
     for verdict in verdicts:
         sets[verdict.case.set_name].append(verdict)
-    heading = "Set", "Faults named", "With the exact line", "Healthy flagged", "Skipped", "Broken"
+    faults = "Cause", "And function and rank", "And the exact line"
+    heading = "Set", *faults, "Healthy flagged", "Skipped", "Broken"
     rows = [totals(name, members) for name, members in sets.items()]
     print_table([heading, *rows, *([totals("all", verdicts)] if len(rows) > 1 else [])])
 

@@ -19,6 +19,7 @@ class Verdict:
     remark: str
     has_line: bool | None = None
     """None if no line was planted."""
+    has_cause: bool = False
 
     def line(self) -> str:
         return f"{self.outcome:8} {self.case.name:30} {self.remark}".rstrip()
@@ -48,11 +49,8 @@ def judge_fault(case: Case, places: list[Place], output: str) -> Verdict:
     first: dict[str, Any] = next(iter(json.loads(output)), {"cause": None, "where": {}})
     where = first["where"]
     found = [place for place in places if is_in(where, place)]
-    is_named = (
-        first["cause"] in case.causes.split()
-        and case.rank in (None, where.get("rank"))
-        and bool(found or not places)
-    )
+    has_cause = first["cause"] in case.causes.split()
+    is_named = has_cause and case.rank in (None, where.get("rank")) and bool(found or not places)
     is_on_line = any(place.first_line <= (where["line"] or 0) <= place.last_line for place in found)
     has_line = is_named and is_on_line if places else None
     remark = first_finding(output)
@@ -60,7 +58,7 @@ def judge_fault(case: Case, places: list[Place], output: str) -> Verdict:
         function, line = (places[0].function, places[0].first_line) if places else (None, None)
         planted = describe(" or ".join(case.causes.split()), function, line, case.rank)
         remark += f"; planted: {planted}"
-    return Verdict(case, "named" if is_named else "MISSED", remark, has_line)
+    return Verdict(case, "named" if is_named else "MISSED", remark, has_line, has_cause)
 
 
 def judge(profctl: Path, case: Case, kept: Path) -> Verdict:
