@@ -298,15 +298,8 @@ static void describe(struct doctor *doctor, struct finding *finding, const struc
                           verdict, &verdict->ledger->steps[delays->items[delays->count - 1].step]));
 }
 
-struct finding *verdict_report(struct doctor *doctor, const struct verdict *whole)
+static struct finding *report(struct doctor *doctor, const struct verdict *verdict)
 {
-    /* What there is to change of an evaluation is outside the model. */
-    struct code_site site = *whole->site;
-    if (site.part == PART_EVALUATION && site.depth_outside_model > 0)
-        site.frame = site.path[site.depth_outside_model - 1];
-    struct verdict told = *whole;
-    told.site = &site;
-    const struct verdict *verdict = &told;
     const struct ledger *ledger = verdict->ledger;
     const struct loop_step *shown = shown_step(verdict);
     struct finding *finding = findings_add(doctor->findings, kind_of(verdict));
@@ -326,4 +319,15 @@ struct finding *verdict_report(struct doctor *doctor, const struct verdict *whol
     if (finding->advice.size == 0)
         buffer_append_string(&finding->advice, cause_advice(finding->cause, verdict->site));
     return finding;
+}
+
+/* What there is to change of an evaluation is outside the model. */
+struct finding *verdict_report(struct doctor *doctor, const struct verdict *verdict)
+{
+    struct code_site site = *verdict->site;
+    if (site.part == PART_EVALUATION && site.depth_outside_model > 0)
+        site.frame = site.path[site.depth_outside_model - 1];
+    struct verdict told = *verdict;
+    told.site = &site;
+    return report(doctor, &told);
 }
