@@ -224,7 +224,7 @@ def test_go_reads_the_profile(box, session):
         return {name: (int(own), int(total)) for own, total, name in rows}
 
     box.profctl("export", session, "-o", "x.pprof")
-    odd = dict.fromkeys(["a;b", "größe", '#<b>&"', "7"], (250, 250))
+    odd = dict.fromkeys(["a;b", "größe", '#<b>&"', "7", "(garbage collection)"], (250, 250))
     whole = {"<module>": (0, 3000), "step": (2400, 2400), "load": (600, 600)}
     assert top() == whole | odd | {"(no Python frames)": (1000, 1000)}
     assert top("-tagfocus=state=blocked") == {"<module>": (0, 600), "load": (600, 600)}
@@ -253,9 +253,9 @@ def test_a_flame_graph_shows_each_frame(box, session):
     titles = [title.text for title in ElementTree.fromstring(done.stdout).findall(".//{*}title")]
     shares = dict(re.fullmatch(r"(.*) \([\d,]+ us, (.*)%\)", title).groups() for title in titles)
     odd = [shown.translate(str.maketrans("<>", "()")) for shown in ODD_FRAMES.values()]
-    assert shares == dict.fromkeys(odd, "12.50") | {
+    assert shares == dict.fromkeys(odd, "11.11") | {
         "all": "100",
-        "(module) (/job/train.py:9)": "50.00",
-        "load (/job/data.py:31)": "30.00",
-        "step (/job/train.py:4)": "20.00",
+        "(module) (/job/train.py:9)": "44.44",
+        "load (/job/data.py:31)": "26.67",
+        "step (/job/train.py:4)": "17.78",
     }
