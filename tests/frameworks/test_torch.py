@@ -299,6 +299,7 @@ def test_an_optimizer_that_takes_over_or_joins_later_leaves_one_step_a_round(job
     steps = job.column("SELECT step FROM instants ORDER BY ts")
     # The first update of `c` cannot be told from a takeover, so one step ends early.
     assert steps == [*range(7), 8, *range(8, 16)]
+    assert job.column("SELECT value FROM counters WHERE name = 'latest_optimizer_step'")[0] == 3
 
 
 def test_a_range_that_ends_out_of_order_or_elsewhere_leaves_the_stack_whole(job):

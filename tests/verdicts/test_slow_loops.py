@@ -275,7 +275,7 @@ def test_a_second_training_has_its_own_usual_step(session):
 
     def extra(step):
         if step == 40:
-            job.point("INSTANT", "new optimizer", category="torch")
+            job.point("COUNTER", "latest_optimizer_step", category="torch")
         spend(job, 100 * MS * (step >= 40), *FORWARD)
         spend(job, 900 * MS * (step == 60), OWN)
 

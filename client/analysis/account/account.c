@@ -131,9 +131,9 @@ void account_find_on_terms(struct account *account, struct reader *reader,
     site_of_part(account, PART_NOT_SEEN);
     plan_make_at_once(reader, selection, EVENT_SPAN, 0, &books->spans);
     books->span_count = plan_events(&books->spans);
-    books->new_optimizer_id = SQL_INT(
-        &reader->sql, 0,
-        "SELECT name_id FROM main.names WHERE name = 'new optimizer' AND category = 'torch'");
+    books->new_optimizer_id = SQL_INT(&reader->sql, 0,
+                                      "SELECT name_id FROM main.names WHERE name = "
+                                      "'latest_optimizer_step' AND category = 'torch'");
     phases_plan(account);
     steps_prepare(account);
     list_ledgers(account);

@@ -17,7 +17,7 @@ struct bookkeeping {
     struct plan spans;              /* all of the selection's */
     struct plan phases;
     int64_t span_count;
-    int64_t new_optimizer_id; /* the name of that instant; 0 if there is none */
+    int64_t new_optimizer_id; /* the name of the counter that marks one; 0 if there is none */
     size_t held_bytes;        /* of the ledgers' detail */
 };
 

@@ -81,13 +81,13 @@ static void find_trainings(struct account *account, struct ledger *ledger)
         reach.from, reach.to, ledger->process_id, 0, {books->new_optimizer_id}, 1};
     CLEANUP(plan_free) struct plan plan = {0};
     if (books->new_optimizer_id != 0)
-        plan_make(books->reader, &SELECT_ALL, EVENT_INSTANT, &filter, &plan);
+        plan_make(books->reader, &SELECT_ALL, EVENT_COUNTER, &filter, &plan);
     struct scan scan = {books->reader, &plan};
     size_t last_seen = 0;
-    for (const struct event *instant; (instant = scan_next(&scan));) {
-        if (instant->name_id != books->new_optimizer_id)
+    for (const struct event *mark; (mark = scan_next(&scan));) {
+        if (mark->name_id != books->new_optimizer_id)
             continue;
-        size_t index = ledger_first_step_after(ledger, instant->ts);
+        size_t index = ledger_first_step_after(ledger, mark->ts);
         begin_training(ledger, index, &last_seen);
         last_seen = index;
     }

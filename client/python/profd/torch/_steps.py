@@ -129,7 +129,7 @@ def _take_turn(optimizer: Optimizer, is_step_over: bool) -> None:
         _leader, _replaced = weakref.ref(optimizer), _leader if is_new else None
         _followers.clear()
         if is_new and _number:
-            _native.instant("new optimizer", "torch")
+            _native.counter("latest_optimizer_step", _number, "torch")
         (_prolong_step if is_step_over else _end_round)()
     else:
         _followers.add(address)
