@@ -201,7 +201,7 @@ static void read_by_steps(const struct sample *sample, uint32_t rank)
     struct ledger *ledger = &sample->exchanges->ranks[rank];
     list_rounds(sample, ledger);
     ledger->has_all_rounds = sample->is_whole;
-    int64_t length = (int64_t)sample->stretch;
+    int64_t length = MAX((int64_t)sample->stretch, 1);
     for (size_t first = 0, last = 0; first < ledger->round_count; first = ++last) {
         const struct round *rounds = ledger->rounds;
         while (last + 1 < ledger->round_count &&

@@ -84,8 +84,9 @@ static void charge_run(struct reading *reading, const struct sample_run *run, st
         sight.is_before_training = first < reading->training_start;
         int64_t until = MIN(last, phase.range.to);
         until = sight.is_before_training ? MIN(until, reading->training_start) : until;
-        int64_t share =
-            until == last ? time : (int64_t)((__int128)time * (until - first) / (last - first));
+        int64_t share = until == last
+                            ? time
+                            : (int64_t)((__int128)time * (until - first) / MAX(last - first, 1));
         ledger_charge(reading->account, reading->ledger, number_of(reading, sight),
                       (struct time_range){first, until}, share);
         time -= share;

@@ -32,9 +32,10 @@ static void read_rows(struct account *account, struct ledger *ledger, int64_t st
 }
 
 /* Where the numbers begin again, another training follows, and the time between is of neither. */
-static void set_period(struct loop_step *step, const struct loop_step *next, int64_t window_end)
+static void set_period(struct loop_step *step, bool is_last, int64_t window_end)
 {
-    bool is_followed = next && next->number >= step->number &&
+    const struct loop_step *next = step + 1;
+    bool is_followed = !is_last && next->number >= step->number &&
                        (next->ts <= window_end || step->ts + step->dur > window_end);
     step->period = is_followed ? next->ts - step->ts : step->dur;
 }
@@ -115,7 +116,7 @@ static void choose_steady(struct account *account, struct ledger *ledger, bool t
     struct time_range range = ledger->range;
     for (size_t index = 0; index < ledger->step_count; index++) {
         struct loop_step *step = &ledger->steps[index];
-        set_period(step, index + 1 < ledger->step_count ? step + 1 : NULL, range.to);
+        set_period(step, index + 1 == ledger->step_count, range.to);
         bool is_outside = step->ts + step->period <= range.from || step->ts >= range.to;
         step->is_around = takes_around && step->is_steady && is_outside;
         step->is_steady &= step->ts >= MAX(steady_ts, range.from) && step->ts < range.to &&

@@ -122,8 +122,8 @@ static bool follows_backward(struct probe *probe, int64_t ts)
 
 static bool has_detail_of(const struct ledger *ledger, const struct charge *charge)
 {
-    return charge->is_seen_at_ts &&
-           (charge->step == OUTSIDE_STEPS || !ledger->steps[charge->step].is_outline);
+    const struct loop_step *step = ledger_step_of(ledger, charge);
+    return charge->is_seen_at_ts && !(step && step->is_outline);
 }
 
 /* The charges of the marked sites, at even shares of their time. */
@@ -277,7 +277,7 @@ void ledger_probe(struct account *account, const struct ledger *ledger)
     for (size_t index = 0; index < ledger->charge_count; index++) {
         const struct charge *charge = &ledger->charges[index];
         const struct loop_step *step =
-            charge->step == OUTSIDE_STEPS ? NULL : &ledger->steps[charge->step];
+            charge->step == OUTSIDE_STEPS ? NULL : ledger_step_of(ledger, charge);
         bool counts = step && (step->is_steady || step->is_around);
         times[charge->site].all += charge->time;
         times[charge->site].in_steps += counts ? charge->time : 0;

@@ -99,8 +99,8 @@ static struct tally tally_of(struct ledger *ledger, const struct round *first,
         of_messages += round_is_late(round) && round->is_of_messages;
     }
     sum->is_of_messages = 2 * of_messages > sum->late_rounds;
-    sum->delay /= sum->rounds;
-    sum->period /= sum->rounds;
+    sum->delay /= MAX(sum->rounds, 1);
+    sum->period /= MAX(sum->rounds, 1);
     double share = (double)sum->delay / (double)sum->period;
     sum->cost = ledger->has_all_rounds
                     ? sum->delay * sum->rounds
