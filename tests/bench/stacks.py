@@ -1,7 +1,6 @@
 """Measure the stack sampler beside py-spy and Austin."""
 
 import json
-import random
 import sqlite3
 import statistics
 import subprocess
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from paired import estimated_target, percent_more
 from python_job import HERE, PYTHON
 from report import Row, figure, print_table, spread, target
 from samplers import PEERS, RATE, Peer
@@ -117,22 +117,12 @@ def costs(profd: Profd, daemon: int, rounds: int, seconds: float) -> list[Row]:
 # ---- Slow-downs ----
 
 
-def percent_more(what: str, ratios: list[float], limit: float) -> Row:
-    """The mean without the outer tenths, and twice its standard error by resampling."""
-
-    def trimmed_mean(values: list[float]) -> float:
-        cut = len(values) // 10
-        return statistics.fmean(sorted(values)[cut : len(values) - cut])
-
-    again = [trimmed_mean(random.choices(ratios, k=len(ratios))) for _ in range(200)]
-    unit = f"% (± {200 * statistics.stdev(again):.2f})"
-    return target(what, 100 * (trimmed_mean(ratios) - 1), unit, "at most", limit)
-
-
 def slow_down(profd: Profd, rounds: int) -> Row:
     output = call(*recorded(profd, "turns"), *python("work_sampled_torch.py", "turns", rounds))
     require_samples("profd", samples_in(profd, "turns", "step_time"), rounds * 0.1)
-    return percent_more("Slow-down of the MLP by sampling", json.loads(output), 0.5)
+    ratios = json.loads(output)
+    slower = percent_more(ratios, [1] * len(ratios))
+    return estimated_target("Slow-down of the MLP by sampling", slower, "%", "at most", 0.5)
 
 
 def import_cost(profd: Profd, rounds: int) -> Row:
@@ -149,11 +139,13 @@ def import_cost(profd: Profd, rounds: int) -> Row:
             sys.exit(f"whether PyTorch ran profd's entry point: {has_run}, and not {has_profd}")
         return whole, of_entry_points
 
-    ratios = []
+    without, with_ours = [], []
     for _ in range(rounds + 1):
         (whole, plain), (_, with_profd) = seconds(False), seconds(True)
-        ratios.append(1 + (with_profd - plain) / whole)
-    return percent_more("`import torch` with profd installed and no daemon", ratios[1:], 1)
+        without.append(whole)
+        with_ours.append(whole + with_profd - plain)
+    what = "`import torch` with profd installed and no daemon"
+    return estimated_target(what, percent_more(with_ours[1:], without[1:]), "%", "at most", 1)
 
 
 # ---- Size ----
