@@ -22,6 +22,7 @@ void names_forget(struct writer *writer);
 
 struct references {
     struct hash_map known;
+    struct recent_use *recent;
     int64_t new_outline_bytes; /* of names and threads, and not yet in `outline_parts` */
     struct hash_map quotas;    /* of short-lived names, by share */
 };
@@ -33,6 +34,11 @@ void references_note_outline_name(struct writer *writer, const struct share *sha
                                   int64_t name_id);
 void references_note_chunk(struct writer *writer, const struct chunk_track *track,
                            const struct event_list *list, int64_t last_ts);
+
+/* For a chunk of one thread's spans that is no outline. `name_ids` is as in its row. */
+void references_note_spans(struct writer *writer, const struct process_state *process,
+                           int64_t thread_id, struct text name_ids, int64_t last_ts);
+
 void references_note_error(struct writer *writer, int64_t thread_id, int64_t ts);
 void references_forget(struct writer *writer);
 void references_forget_name(struct writer *writer, int64_t share_id, int64_t name_id);

@@ -21,6 +21,19 @@ struct use {
     bool is_in_outline;
 };
 
+/* A copy of a name's `until`. Names that are used together have ids in a row, and so lie together
+ * here, where a hash map would scatter them over more than the caches hold. */
+struct recent_use {
+    int64_t name_id;
+    int64_t share_id;
+    int64_t until;
+};
+
+enum {
+    RECENT_USES = 8192,
+    RECENT_USES_PER_SHARE = 1021,
+};
+
 /* What refers to a name or a thread. */
 struct user {
     const struct share *share;
@@ -33,6 +46,16 @@ void references_forget(struct writer *writer)
 {
     hash_map_free(&writer->references.known);
     writer->references.known = HASH_MAP_OF(struct use);
+    free(writer->references.recent);
+    writer->references.recent = NULL;
+}
+
+/* NULL until a name has been noted. */
+static inline struct recent_use *recent_place(const struct writer *writer, int64_t share_id,
+                                              int64_t name_id)
+{
+    uint64_t place = (uint64_t)name_id + (uint64_t)share_id * RECENT_USES_PER_SHARE;
+    return writer->references.recent ? &writer->references.recent[place % RECENT_USES] : NULL;
 }
 
 static struct map_key key_of(int64_t share_id, enum used what, int64_t id)
@@ -43,6 +66,9 @@ static struct map_key key_of(int64_t share_id, enum used what, int64_t id)
 void references_forget_name(struct writer *writer, int64_t share_id, int64_t name_id)
 {
     hash_map_remove(&writer->references.known, key_of(share_id, USED_NAME, name_id));
+    struct recent_use *recent = recent_place(writer, share_id, name_id);
+    if (recent)
+        *recent = (struct recent_use){0};
 }
 
 static struct use *use_of(struct writer *writer, struct map_key key)
@@ -114,13 +140,36 @@ static bool note(struct writer *writer, const struct user *user, enum used what,
     return false;
 }
 
+static NOINLINE bool note_and_remember(struct writer *writer, const struct user *user, int64_t id)
+{
+    if (!note(writer, user, USED_NAME, id))
+        return false;
+    struct references *references = &writer->references;
+    const struct use *use =
+        hash_map_get(&references->known, key_of(user->share->id, USED_NAME, id));
+    if (use && !references->recent)
+        references->recent = calloc(RECENT_USES, sizeof *references->recent);
+    struct recent_use *recent = recent_place(writer, user->share->id, id);
+    if (use && recent)
+        *recent = (struct recent_use){id, user->share->id, use->until};
+    return true;
+}
+
+static inline bool note_name(struct writer *writer, const struct user *user, int64_t id)
+{
+    const struct recent_use *recent = recent_place(writer, user->share->id, id);
+    return LIKELY(recent && recent->name_id == id && recent->share_id == user->share->id &&
+                  recent->until >= user->ts && !user->is_in_outline) ||
+           note_and_remember(writer, user, id);
+}
+
 bool references_note_name(struct writer *writer, const struct process_state *user, int64_t name_id)
 {
     const struct batch_work *work = &writer->work;
     int64_t from = work->batch ? work->from_ts : writer->time.last_ts;
     int64_t to = work->batch ? (int64_t)work->batch->until + work->shift : writer->time.last_ts;
     return !writer->retention.is_rolling ||
-           note(writer, &(struct user){&user->share, to, false, from}, USED_NAME, name_id);
+           note_name(writer, &(struct user){&user->share, to, false, from}, name_id);
 }
 
 void references_note_outline_name(struct writer *writer, const struct share *share, int64_t name_id)
@@ -128,14 +177,29 @@ void references_note_outline_name(struct writer *writer, const struct share *sha
     note(writer, &(struct user){share, writer->time.last_ts, true}, USED_NAME, name_id);
 }
 
+static void note_names(struct writer *writer, const struct user *user, struct text name_ids)
+{
+    struct chunk_names names = chunk_names_of(name_ids);
+    for (int64_t id; (id = chunk_names_next(&names));)
+        note_name(writer, user, id);
+}
+
+void references_note_spans(struct writer *writer, const struct process_state *process,
+                           int64_t thread_id, struct text name_ids, int64_t last_ts)
+{
+    if (!writer->retention.is_rolling)
+        return;
+    const struct user user = {&process->share, last_ts};
+    note_names(writer, &user, name_ids);
+    note(writer, &user, USED_THREAD, thread_id);
+}
+
 void references_note_chunk(struct writer *writer, const struct chunk_track *track,
                            const struct event_list *list, int64_t last_ts)
 {
     struct share share = share_of_process(writer, track->process_id);
     const struct user *user = &(struct user){&share, last_ts, track->is_outline};
-    struct chunk_names names = chunk_names_of(buffer_text(&writer->buffers.output.name_ids));
-    for (int64_t id; (id = chunk_names_next(&names));)
-        note(writer, user, USED_NAME, id);
+    note_names(writer, user, buffer_text(&writer->buffers.output.name_ids));
     const struct kind_traits *traits = kind_traits(track->kind);
     if (traits->is_by_thread)
         note(writer, user, USED_THREAD, track->thread_id);
@@ -144,7 +208,7 @@ void references_note_chunk(struct writer *writer, const struct chunk_track *trac
         if (index == 0 || event->thread_id != event[-1].thread_id)
             note(writer, user, USED_THREAD, event->thread_id);
         if (traits->has_launch)
-            note(writer, user, USED_NAME, event->gpu.launch_name_id);
+            note_name(writer, user, event->gpu.launch_name_id);
         if (traits->has_two_threads &&
             (index == 0 || event->other_thread_id != event[-1].other_thread_id))
             note(writer, user, USED_THREAD, event->other_thread_id);
@@ -162,7 +226,7 @@ void references_note_error(struct writer *writer, int64_t thread_id, int64_t ts)
 
 void references_hold_name(struct writer *writer, const struct process_state *user, int64_t name_id)
 {
-    note(writer, &(struct user){&user->share, writer->time.last_ts}, USED_NAME, name_id);
+    note_name(writer, &(struct user){&user->share, writer->time.last_ts}, name_id);
 }
 
 static void hold_open(struct writer *writer, const struct process_state *process,
