@@ -1,4 +1,13 @@
-"""How each tool records the benchmark's work, and how a recording is checked and exported."""
+"""How each tool records the benchmark's work, and how a recording is checked and exported.
+
+A recording's time runs from launching the program until the recording is stopped and synced. Its
+CPU time is user and system time over that stretch: of the job, of `profctl`, `lttng` or `uftrace`,
+and of their daemons. An export goes to a file, which is not synced.
+
+Only profd knows of kernels. They reach it through the CUPTI collector from the fake libcupti, whose
+cost it bears. For the others a kernel is one more span, with its name and duration as integers.
+LTTng-UST takes its names as integers, and uftrace has a function for each.
+"""
 
 import os
 import shutil
@@ -25,7 +34,7 @@ from tools import (
 )
 
 
-@dataclass
+@dataclass(frozen=True)
 class Work:
     """work.h is the uniform work, and mix.h the mix."""
 
@@ -102,9 +111,10 @@ class ProfdRecorder:
         profd = self.profd
         words = (work.spans, profd.fake_cupti) if work.is_mix else work.words
         command = profd.run("s", f"{work.family}_profd", *words)
-        recording = timed_recording(
-            lambda: call(*command, env=BLOCKING), profd.file("s"), [self.daemon]
-        )
+        return timed_recording(lambda: call(*command, env=BLOCKING), profd.file("s"), [self.daemon])
+
+    def check(self, work: Work, recording: Recording) -> None:
+        profd = self.profd
         profd.require("s", "spans WHERE name != 'whole run'", work.spans)
         profd.require("s", "kernels", work.kernels)
         profd.require("s", "steps", work.steps)
@@ -114,7 +124,6 @@ class ProfdRecorder:
         elif work.has_integer:
             # Each is the number of its round of 50 spans.
             self.require_arguments("value", [], [work.spans, 50 * sum(range(work.spans // 50))])
-        return recording
 
     def require_arguments(self, key: str, further: list[str], emitted: list[int]) -> None:
         """Stop unless the integers' count, their sum and the `further` sums are as emitted."""
@@ -188,11 +197,12 @@ class Lttng:
             self.lttng("destroy")
             return printed
 
-        recording = timed_recording(run, self.output, self.start())
+        return timed_recording(run, self.output, self.start())
+
+    def check(self, work: Work, recording: Recording) -> None:
         counts = call("babeltrace2", self.output, "-c", "sink.utils.counter", "-p", "step=+0")
         emitted = 2 * (work.spans + work.kernels) + work.steps
         require_count("LTTng-UST", int(counts.split()[0]), emitted)
-        return recording
 
 
 class Uftrace:
@@ -203,6 +213,7 @@ class Uftrace:
         self.programs = build / "bench"
         self.scratch = scratch
         self.output = scratch / "uftrace"
+        self.counted_sizes: dict[Work, list[int]] = {}
 
     def idle(self, spans: int) -> float:
         return float(call(self.programs / "work_uftrace", spans, cwd=self.scratch))
@@ -213,7 +224,14 @@ class Uftrace:
         if work.is_mix or work.has_integer:
             command += ["-A", self.MIX_ARGUMENTS if work.is_mix else "operation_.*@arg1"]
         command += [self.programs / f"{work.family}_uftrace", work.spans]
-        recording = timed_recording(lambda: call(*command, cwd=self.scratch), self.output, [])
+        return timed_recording(lambda: call(*command, cwd=self.scratch), self.output, [])
+
+    def check(self, work: Work, recording: Recording) -> None:
+        """Counting is slow, and the same work always gives records of the same sizes. So a
+        recording is whole if each thread's file is as large as in one that was counted."""
+        sizes = sorted(file.stat().st_size for file in self.output.glob("[0-9]*.dat"))
+        if sizes and self.counted_sizes.get(work) == sizes:
+            return
         calls: Counter[str] = Counter()
         for line in call("uftrace", "report", "-d", self.output, "-f", "call").splitlines()[2:]:
             calls[line.split()[1].partition("_")[0]] += int(line.split()[0])
@@ -222,7 +240,7 @@ class Uftrace:
         require_count("uftrace", calls["begin"], work.steps)
         if work.has_integer and recording.size < self.BYTES_WITH_INTEGER * work.spans:
             sys.exit("uftrace stored too little to hold the integers")
-        return recording
+        self.counted_sizes[work] = sizes
 
     def export(self, output: Path, work: Work, recording: Recording) -> float:
         holds = {'"name":"operation_': 2 * work.spans}  # a begin and an end
