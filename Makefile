@@ -59,8 +59,10 @@ CORE_LIBRARIES := -lsqlite3 -lz -lzstd -lprotobuf-c -ldw -lelf -ldl -lm
 GENERATED := $(BUILD)/generated/proto/profd.pb-c.h
 
 PRODUCTS := bin/profd bin/profctl include/profd.h lib/libprofd.so.1 lib/libprofd.so \
-	lib/libprofd.a lib/profd/profd.so lib/pkgconfig/profd.pc \
+	lib/libprofd.a lib/pkgconfig/profd.pc \
 	lib/cmake/profd/profd-config.cmake lib/cmake/profd/profd-config-version.cmake
+# Neither sqlite3 nor Python could load a sanitized extension.
+PRODUCTS += $(if $(SANITIZE),,lib/profd/profd.so)
 
 # How a user's program is built against this tree.
 AS_USER = -Wall -Wextra $(if $(WERROR),-Werror) $(SANITIZERS) -D_GNU_SOURCE -pthread \

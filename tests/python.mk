@@ -10,7 +10,7 @@ WITH_TORCH_HEADERS = -std=c++20 -DNDEBUG -isystem $(TORCH)/include
 PIP_INSTALL := install --quiet --disable-pip-version-check --no-cache-dir
 
 PYTEST := $(PYTHON_TOOLS)/installed
-PYTEST_FLAGS ?= --numprocesses $(TEST_JOBS) --dist worksteal
+PYTEST_FLAGS ?= --numprocesses $(TEST_JOBS) --dist worksteal --durations 5
 PYTEST_SLOW_no := -m 'not slow'
 PYTEST_SLOW_only := -m slow
 RUN_PYTEST = $(TEST_ENVIRONMENT) PYTHONDONTWRITEBYTECODE=1 \

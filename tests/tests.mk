@@ -45,6 +45,13 @@ $(BUILD)/run-tests: $(RUNNER_OBJECTS) $(BUILD)/$(RUNNER_FLAVOUR)/parts.a
 	@echo "  LD  $@"
 	@$(LINK) $(FLAVOUR_$(RUNNER_FLAVOUR)) -Wl,--no-gc-sections $^ -lcriterion -ljansson $(PART_LIBRARIES) -o $@
 
+# The tests start these thousands of times. Relocating UBSan's tables and loading its library would
+# be a third of each start. The daemon shares that library with the fakes that it loads.
+ifeq ($(SANITIZE),address)
+$(BUILD)/bin/profd $(BUILD)/bin/profctl: private LINK += -no-pie
+$(BUILD)/bin/profctl: private LINK += $(if $(findstring clang,$(CC)),,-static-libubsan)
+endif
+
 # For tests/support/failing_calls.c.
 $(BUILD)/run-tests: private LINK += -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray
 

@@ -31,7 +31,8 @@ def _use_unpacked_packages(source: str, folder: Path) -> None:
 def _install(source: str, scratch: Path) -> Path:
     nvidia = [str(found) for path in sys.path for found in Path(path).glob("nvidia/cu13/include")]
     settings = {
-        "BUILD": scratch / "build",
+        # With the folder of a finished build, nothing is compiled again.
+        "BUILD": os.environ.get("PROFD_WHEEL_BUILD", scratch / "build"),
         "PREFIX": scratch / "tree",
         "DESTDIR": "",
         "SANITIZE": "",
