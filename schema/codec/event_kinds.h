@@ -19,6 +19,7 @@ enum event_kind {
     EVENT_GPU_CALL,
     EVENT_SAMPLES,
     EVENT_STACK_DUMP,
+    EVENT_PHASE, /* of the step that begins at `ts`; see step_phases.h */
     EVENT_KIND_END,
 };
 
@@ -40,6 +41,7 @@ struct kind_traits {
     bool is_level;        /* `value` is a double that holds until the next of its name */
     bool is_instant;      /* a trace shows it as an instant event */
     bool is_not_exported; /* a trace leaves it out */
+    bool is_derived;      /* from others, so that no count of events has it */
 };
 
 /* It is in the header so that a question about a known kind costs nothing. */
@@ -58,6 +60,10 @@ static const struct kind_traits traits_by_kind[] = {
                           .has_stack = true,
                           .is_nameless = true,
                           .is_not_exported = true},
+    [EVENT_PHASE] = {.is_slice = true,
+                     .is_nameless = true,
+                     .is_not_exported = true,
+                     .is_derived = true},
 };
 
 _Static_assert(COUNT_OF(traits_by_kind) == EVENT_KIND_END, "each kind of event needs its traits");

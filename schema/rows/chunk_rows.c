@@ -43,7 +43,7 @@ int64_t chunk_insert(struct chunk_output *output, const struct chunk_track *trac
             sql_int(kind), sql_int(track->process_id), sql_int(track->thread_id),
             sql_int(bounds.first_ts), sql_int(bounds.last_ts),
             sql_int(chunk_extent_class(bounds.last_ts - bounds.first_ts)), sql_int(bounds.first_id),
-            sql_int(bounds.last_id), sql_int((int64_t)list->count), sql_int(track->is_outline),
+            sql_int(bounds.last_id), sql_int((int64_t)list->count), sql_int(track->stage),
             sql_int(has_outline), sql_int(is_loose), sql_blob(buffer_text(&output->name_ids)),
             sql_blob(buffer_text(&output->data)));
     if (kind_traits(kind)->is_level)

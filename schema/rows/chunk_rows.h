@@ -18,12 +18,20 @@ struct chunk_output {
     struct buffer name_ids; /* of the chunk that was inserted last */
 };
 
+/* The values of `chunks.outline`. A stretch that history keeps whole has a stage of its own, which
+ * is STAGE_HISTORY plus its id. */
+enum {
+    STAGE_DETAIL,
+    STAGE_OUTLINE,
+    STAGE_HISTORY,
+};
+
 /* Only chunks of one track can be compacted into one. */
 struct chunk_track {
     int64_t process_id;
     int64_t thread_id;
     enum event_kind kind;
-    bool is_outline;
+    int64_t stage;
 };
 
 struct chunk_bounds {

@@ -85,7 +85,7 @@ void chunks_list(struct writer *writer, sqlite3_stmt *rows, size_t most_bytes,
         *chunk = (struct stored_chunk){
             .id = sqlite3_column_int64(rows, 0),
             .track = {sqlite3_column_int64(rows, 1), sqlite3_column_int64(rows, 2),
-                      (enum event_kind)sqlite3_column_int(rows, 3), sqlite3_column_int(rows, 4)},
+                      (enum event_kind)sqlite3_column_int(rows, 3), sqlite3_column_int64(rows, 4)},
             .first_ts = sqlite3_column_int64(rows, 5),
             .last_ts = sqlite3_column_int64(rows, 6),
             .events = sqlite3_column_int64(rows, 7),
@@ -97,7 +97,7 @@ void chunks_list(struct writer *writer, sqlite3_stmt *rows, size_t most_bytes,
     sqlite3_reset(rows);
 }
 
-int64_t chunks_list_oldest(struct writer *writer, const struct share *share, bool is_outline,
+int64_t chunks_list_oldest(struct writer *writer, const struct share *share, int64_t stage,
                            int64_t before_ts, struct stored_chunks *chunks)
 {
     /* A share's come from one index for each process, and are sorted before the first is given. */
@@ -109,10 +109,10 @@ int64_t chunks_list_oldest(struct writer *writer, const struct share *share, boo
                                         " CROSS JOIN chunks INDEXED BY chunks_by_process"
                                         " USING (process_id) WHERE outline = ? AND last_ts < ? AND"
                                         " share_id = ? ORDER BY last_ts LIMIT ?) ORDER BY last_ts",
-                          sql_int(is_outline), sql_int(before_ts), sql_int(share->id),
+                          sql_int(stage), sql_int(before_ts), sql_int(share->id),
                           sql_int((int64_t)most_sorted))
               : SQL_QUERY(sql, STORED_CHUNKS " WHERE outline = ? AND last_ts < ? ORDER BY last_ts",
-                          sql_int(is_outline), sql_int(before_ts));
+                          sql_int(stage), sql_int(before_ts));
     chunks_list(writer, rows, writer->space.step_bytes, chunks);
     bool has_more = chunks->is_cut_short || (share && chunks->count == most_sorted);
     return has_more ? chunks->items[chunks->count - 1].last_ts + 1 : before_ts;

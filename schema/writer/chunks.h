@@ -41,7 +41,7 @@ void chunks_list(struct writer *writer, sqlite3_stmt *rows, size_t most_bytes,
 
 /* Lists as many of those that end before the time as one step of maintenance takes on, of a share
  * or, for NULL, of all. Returns the time up to which that is all of them. */
-int64_t chunks_list_oldest(struct writer *writer, const struct share *share, bool is_outline,
+int64_t chunks_list_oldest(struct writer *writer, const struct share *share, int64_t stage,
                            int64_t before_ts, struct stored_chunks *chunks);
 
 void stored_chunks_free(struct stored_chunks *chunks);

@@ -11,7 +11,7 @@ enum {
 static int64_t longest_extent(struct writer *writer, const struct chunk_track *track)
 {
     struct share share = share_of_process(writer, track->process_id);
-    if (track->is_outline) {
+    if (track->stage == STAGE_OUTLINE) {
         int64_t kept = writer->retention.outline;
         if (share.outline_ts > share.first_ts)
             kept = MIN(kept, writer->time.last_ts - share.outline_ts);
@@ -71,7 +71,7 @@ static size_t compact_run(struct writer *writer, const struct stored_chunk *chun
             leave_alone(writer, &chunks[taken]);
     }
     sql_check_memory(&writer->sql, event_list_sort_joined(&joined, track->kind));
-    if (kind_traits(track->kind)->is_level && track->is_outline)
+    if (kind_traits(track->kind)->is_level && track->stage == STAGE_OUTLINE)
         downsample_counters(writer, track->process_id, &joined);
     bool may_grow = taken == count && (joined.count < COMPACTED_EVENTS || !are_all);
     chunks_insert(writer, track, &joined, may_grow && !chunk_is_full(&joined));
@@ -82,8 +82,9 @@ static size_t compact_run(struct writer *writer, const struct stored_chunk *chun
 static bool is_past_compaction(struct writer *writer, const struct stored_chunk *chunk)
 {
     const struct chunk_track *track = &chunk->track;
-    int64_t now = track->is_outline ? share_of_process(writer, track->process_id).detail_ts
-                                    : writer->time.last_ts;
+    int64_t now = track->stage == STAGE_OUTLINE
+                      ? share_of_process(writer, track->process_id).detail_ts
+                      : writer->time.last_ts;
     return now > chunk->first_ts + longest_extent(writer, track) + MINUTE ||
            SQL_INT(&writer->sql, 0,
                    "SELECT 1 FROM threads WHERE thread_id = ?1 AND end_ts < ?3 UNION ALL"
@@ -105,7 +106,7 @@ static size_t compact_track(struct writer *writer, const struct chunk_track *tra
                                         " AND kind = ? AND outline = ? AND last_ts <= ?"
                                         " ORDER BY last_ts, chunk_id",
                           sql_int(track->process_id), sql_int(track->thread_id),
-                          sql_int(track->kind), sql_int(track->is_outline), sql_int(latest_end)),
+                          sql_int(track->kind), sql_int(track->stage), sql_int(latest_end)),
                 most_bytes, &chunks);
     if (chunks.count == 1 && (chunks.is_cut_short || is_past_compaction(writer, &chunks.items[0])))
         leave_alone(writer, &chunks.items[0]);
@@ -124,12 +125,12 @@ static bool find_track_from(struct writer *writer, struct chunk_track *track)
                              " AND (process_id, thread_id, kind, outline) >= (?, ?, ?, ?)"
                              " ORDER BY process_id, thread_id, kind, outline",
                              sql_int(track->process_id), sql_int(track->thread_id),
-                             sql_int(track->kind), sql_int(track->is_outline));
+                             sql_int(track->kind), sql_int(track->stage));
     if (!sql_next(&writer->sql, row))
         return false;
     *track = (struct chunk_track){sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
                                   (enum event_kind)sqlite3_column_int(row, 2),
-                                  sqlite3_column_int(row, 3)};
+                                  sqlite3_column_int64(row, 3)};
     return true;
 }
 
@@ -149,8 +150,7 @@ bool compact_next_tracks(struct writer *writer)
             break;
         /* Each track is on pages of its own. */
         bytes += read + 4 * KIB;
-        track->kind += track->is_outline;
-        track->is_outline = !track->is_outline;
+        track->stage++;
     }
     return true;
 }

@@ -46,7 +46,7 @@ static bool delete_chunks(const struct deletion *deletion, const struct share *s
     struct writer *writer = deletion->writer;
     CLEANUP(stored_chunks_free) struct stored_chunks chunks = {0};
     CLEANUP(event_list_free) struct event_list samples = {0};
-    chunks_list_oldest(writer, share, true, deletion->to.integer, &chunks);
+    chunks_list_oldest(writer, share, STAGE_OUTLINE, deletion->to.integer, &chunks);
     for (size_t index = 0; index < chunks.count; index++) {
         const struct stored_chunk *chunk = &chunks.items[index];
         if (kind_traits(chunk->track.kind)->is_level &&

@@ -119,7 +119,7 @@ bool expiry_drop_detail(struct writer *writer, int64_t before_ts)
 {
     CLEANUP(stored_chunks_free) struct stored_chunks chunks = {0};
     int64_t from = writer->expiry.detail_ts;
-    int64_t to = chunks_list_oldest(writer, NULL, false, before_ts, &chunks);
+    int64_t to = chunks_list_oldest(writer, NULL, STAGE_DETAIL, before_ts, &chunks);
     to = CLAMP(to, from, writer->time.last_ts);
     if (chunks.count == 0 && to == from)
         return false;

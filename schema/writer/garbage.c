@@ -248,17 +248,17 @@ static bool collect_processes(const struct scope *scope)
 
 /* ---- All of them ---- */
 
-static int64_t earliest_chunk_end(const struct scope *scope, bool is_outline)
+static int64_t earliest_chunk_end(const struct scope *scope, int64_t stage)
 {
     struct sql *sql = &scope->writer->sql;
     if (!scope->share)
         return SQL_INT(sql, INT64_MAX, "SELECT min(last_ts) FROM chunks WHERE outline = ?",
-                       sql_int(is_outline));
+                       sql_int(stage));
     return SQL_INT(sql, INT64_MAX,
                    "SELECT min((SELECT min(last_ts) FROM chunks INDEXED BY chunks_by_process WHERE"
                    " process_id = own.process_id AND outline = ?)) FROM share_processes AS own"
                    " WHERE share_id = ?",
-                   sql_int(is_outline), sql_int(scope->share->id));
+                   sql_int(stage), sql_int(scope->share->id));
 }
 
 bool garbage_collect(struct writer *writer, const struct share *share)
@@ -267,8 +267,8 @@ bool garbage_collect(struct writer *writer, const struct share *share)
     /* Times are set ahead, and a share whose processes are gone will not catch up with them. */
     if (!share || SQL_INT(&writer->sql, 0, "SELECT 1 FROM share_processes WHERE share_id = ?",
                           sql_int(share->id))) {
-        int64_t first_detail = earliest_chunk_end(&scope, false);
-        int64_t first_outline = earliest_chunk_end(&scope, true);
+        int64_t first_detail = earliest_chunk_end(&scope, STAGE_DETAIL);
+        int64_t first_outline = earliest_chunk_end(&scope, STAGE_OUTLINE);
         scope.detail_floor = MIN(first_detail, share ? share->detail_ts : writer->expiry.detail_ts);
         scope.outline_floor = MIN(MIN(first_outline, scope.detail_floor),
                                   share ? share->outline_ts : writer->expiry.outline_ts);

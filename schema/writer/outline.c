@@ -86,7 +86,7 @@ static void write_outline(struct writer *writer, struct chunk_track track,
         return;
     if (kind_traits(track.kind)->is_level)
         outline_downsample(writer, kept);
-    track.is_outline = true;
+    track.stage = STAGE_OUTLINE;
     chunks_insert(writer, &track, kept, kept->count < SMALL_CHUNK_EVENTS && !chunk_is_full(kept));
     outlining->events_removed -= (int64_t)kept->count;
     outlining->bytes_kept += (int64_t)writer->buffers.output.data.size + CHUNK_ROW_BYTES;

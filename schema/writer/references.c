@@ -198,7 +198,7 @@ void references_note_chunk(struct writer *writer, const struct chunk_track *trac
                            const struct event_list *list, int64_t last_ts)
 {
     struct share share = share_of_process(writer, track->process_id);
-    const struct user *user = &(struct user){&share, last_ts, track->is_outline};
+    const struct user *user = &(struct user){&share, last_ts, track->stage != STAGE_DETAIL};
     note_names(writer, user, buffer_text(&writer->buffers.output.name_ids));
     const struct kind_traits *traits = kind_traits(track->kind);
     if (traits->is_by_thread)

@@ -89,7 +89,7 @@ bool share_drop_detail(struct writer *writer, int64_t id, int64_t before_ts)
 {
     struct share share = share_read(writer, id);
     CLEANUP(stored_chunks_free) struct stored_chunks chunks = {0};
-    int64_t to = chunks_list_oldest(writer, &share, false, before_ts, &chunks);
+    int64_t to = chunks_list_oldest(writer, &share, STAGE_DETAIL, before_ts, &chunks);
     to = CLAMP(to, share.detail_ts, writer->time.last_ts);
     if (chunks.count == 0 && to <= share.detail_ts)
         return false;

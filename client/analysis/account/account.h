@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "client/analysis/account/parts.h"
+#include "schema/rows/parts.h"
 #include "schema/session/samples.h"
 
 enum {

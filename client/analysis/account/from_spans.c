@@ -1,7 +1,7 @@
 /* A ledger's charges, from the own time of its thread's spans. Where there are too many to read,
  * even stretches of steps stand for the rest. */
 #include "client/analysis/account/books.h"
-#include "client/analysis/account/name_words.h"
+#include "schema/rows/name_words.h"
 
 enum {
     SPANS_OF_STRETCH = 8192, /* reading fewer costs as much */

@@ -2,8 +2,8 @@
  * and last its name. */
 #include "client/analysis/account/books.h"
 #include "client/analysis/account/library_frames.h"
-#include "client/analysis/account/name_words.h"
 #include "client/analysis/stats/stack_owner.h"
+#include "schema/rows/name_words.h"
 
 enum {
     MOST_PATH_DEPTH = 32

@@ -2,9 +2,9 @@
  * differs becomes rows. docs/diff.md has the rules. */
 #pragma once
 
-#include "client/analysis/account/parts.h"
 #include "client/analysis/session/window.h"
 #include "common/string_table.h"
+#include "schema/rows/parts.h"
 
 /* In the order in which they are shown. */
 enum diff_section {

@@ -1,9 +1,9 @@
 /* What a rule works with. Its SQL is in ../sql/doctor/, and builds on the views beside that. */
 #pragma once
 
-#include "client/analysis/account/name_words.h"
 #include "client/analysis/doctor/findings.h"
 #include "client/analysis/tables/session_sql.h"
+#include "schema/rows/name_words.h"
 
 /* One examination. Failures stick in `sql`. */
 struct doctor {

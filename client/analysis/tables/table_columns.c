@@ -162,9 +162,9 @@ const struct event_table event_tables[] = {
     {0},
 };
 
-_Static_assert(
-    COUNT_OF(event_tables) == EVENT_KIND_END - 1,
-    "each kind of event needs a table; GPU work has two, and those of stacks are computed");
+_Static_assert(COUNT_OF(event_tables) == EVENT_KIND_END - 2,
+               "each kind of event needs a table; GPU work has two, and those of stacks and phases "
+               "are computed");
 
 static const char *type_of(enum column_source source)
 {

@@ -1,7 +1,7 @@
 /* What the English words of a name say of a function or a span. It is the weakest evidence. */
 #pragma once
 
-#include "client/analysis/account/parts.h"
+#include "schema/rows/parts.h"
 
 /* PART_USER_CODE if they say nothing. */
 enum part part_by_words(struct text name);

@@ -1,4 +1,4 @@
-#include "client/analysis/account/parts.h"
+#include "schema/rows/parts.h"
 
 static const struct {
     const char *name;

@@ -1,4 +1,4 @@
-#include "client/analysis/account/name_words.h"
+#include "schema/rows/name_words.h"
 
 #include <ctype.h>
 
