@@ -1,4 +1,9 @@
-"""Measure the service under many processes, under a training host's load, and idle."""
+"""Measure the service under many processes, under a training host's load, and idle.
+
+The load is work_paced.c. On the training host each span has an integer and a shape, and all settings
+are the defaults but `keep`: it is so short that the daemon thins as much detail as it takes in.
+Memory is the peak resident size, and a wake is a voluntary context switch.
+"""
 
 import os
 import subprocess
@@ -8,7 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from report import Row, target
+from paired import estimate, estimated_target
+from report import PageRow, Row, target
 from tools import NO_RECENT, Profd, call, cpu_seconds, peak_mib, require_count, wait_until
 
 
@@ -53,24 +59,39 @@ def many_processes(profd: Profd, processes: int, seconds: int) -> list[Row]:
         memory = peak_mib(pid)
     what = f"{processes} processes at 2,000 spans/s"
     return [
-        target(f"{what}: lost", lost, f"of {emitted:,}", "at most", 0),
-        target(f"{what}: daemon memory", memory, "MiB", "at most", 256),
+        PageRow(target(f"{what}: lost", lost, f"of {emitted:,}", "at most", 0)),
+        PageRow(target(f"{what}: daemon memory", memory, "MiB", "at most", 256)),
         (f"{what}: {seconds} s of work take", f"{elapsed:.3g} s", "", ""),
     ]
 
 
-def training_host(profd: Profd, seconds: int) -> list[Row]:
-    """The second half is measured, by when `recent` is full and expires as much as it takes in."""
-    with profd.service(f"[recent]\nkeep = {seconds // 3}s\n") as pid:
-        with paced(profd, "model", 8, 40_000, seconds) as work:
-            time.sleep(seconds / 2)
-            start, cpu = time.monotonic(), cpu_seconds(pid)
-            time.sleep(seconds / 2 - 0.5)
-            share = (cpu_seconds(pid) - cpu) / (time.monotonic() - start)
+def require_steady_expiry(profd: Profd, keep: int) -> None:
+    """Stop unless the detail reaches back `keep` seconds, as it does while expiry keeps up."""
+    [recent] = profd.rows("status")
+    reach = recent["detail"] / 1e9
+    if abs(reach - keep) > 1 + keep / 8:
+        sys.exit(f"the detail reaches back {reach:.1f} s and not {keep}, so expiry is not steady")
+
+
+def cpu_percent(pid: int, seconds: int) -> float:
+    start, cpu = time.monotonic(), cpu_seconds(pid)
+    time.sleep(seconds)
+    return 100 * (cpu_seconds(pid) - cpu) / (time.monotonic() - start)
+
+
+def training_host(profd: Profd, keep: int, windows: int, seconds: int) -> list[Row]:
+    """No window is left out of the mean, since the dear ones hold the daemon's periodic work."""
+    filling = 2 * keep
+    with profd.service(f"[recent]\nkeep = {keep}s\n") as pid:
+        with paced(profd, "model", 8, 40_000, filling + windows * seconds + 1) as work:
+            time.sleep(filling)
+            require_steady_expiry(profd, keep)
+            shares = [cpu_percent(pid, seconds) for _ in range(windows)]
+            require_steady_expiry(profd, keep)
             emitted = emitted_by(work)
         require_count("profd", spans_in_recent(profd), emitted)
-    what = "8 processes at 40,000 spans/s with two arguments: daemon"
-    return [target(what, 100 * share, "% of a core", "at most", 5)]
+    what, share = "8 ranks at 40,000 spans/s each: daemon", estimate(shares, is_trimmed=False)
+    return [PageRow(estimated_target(what, share, "% of a core", "at most", 2))]
 
 
 def idle(profd: Profd, seconds: int) -> list[Row]:
@@ -84,7 +105,7 @@ def idle(profd: Profd, seconds: int) -> list[Row]:
         elapsed = time.monotonic() - start
     what = "100 processes connected, nothing recording"
     return [
-        target(f"{what}: daemon", 100 * cpu / elapsed, "% of a core", "at most", 0.1),
+        PageRow(target(f"{what}: daemon", 100 * cpu / elapsed, "% of a core", "at most", 0.1)),
         target(f"{what}: each wakes", round(woken / 100 / elapsed, 2), "times/s", "at most", 1),
     ]
 
@@ -107,7 +128,7 @@ def slow_producer(profd: Profd, seconds: int) -> list[Row]:
 def measure(profd: Profd, is_quick: bool) -> list[Row]:
     os.environ.pop("PROFD_BLOCK", None)
     if is_quick:
-        rows = many_processes(profd, 32, 2) + training_host(profd, 3)
+        rows = many_processes(profd, 32, 2) + training_host(profd, 2, 2, 1)
         return rows + idle(profd, 1) + slow_producer(profd, 2)
-    rows = many_processes(profd, 512, 20) + training_host(profd, 36)
+    rows = many_processes(profd, 512, 20) + training_host(profd, 12, 8, 10)
     return rows + idle(profd, 10) + slow_producer(profd, 30)

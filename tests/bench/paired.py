@@ -53,10 +53,10 @@ def student_quantile(freedom: int) -> float:
     return 1.96 + 2.373 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3
 
 
-def estimate(values: Iterable[float]) -> Estimate:
+def estimate(values: Iterable[float], is_trimmed: bool = True) -> Estimate:
     """Of a figure that each round gives once."""
     ordered = sorted(values)
-    cut = len(ordered) // 10
+    cut = len(ordered) // 10 if is_trimmed else 0
     kept = ordered[cut : len(ordered) - cut]
     mean = statistics.fmean(kept)
     if len(kept) == 1:

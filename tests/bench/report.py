@@ -5,6 +5,10 @@ import statistics
 Row = tuple[str, ...]
 
 
+class PageRow(Row):
+    """A target whose first two cells are also a row of a table in docs/performance.md."""
+
+
 def print_table(rows: list[Row]) -> None:
     print()
     for index, row in enumerate(rows):
