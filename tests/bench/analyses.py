@@ -1,10 +1,14 @@
-"""Measure the commands that read all of a large session, and the memory that it takes to make."""
+"""Measure the commands that read all of a large session, and the memory that it takes to make.
+
+The job is work_ranks.c. Memory is the peak resident size, times are by the clock, and the export is
+Chrome JSON to /dev/null. All but `stats` run once, so a fifth either way is noise.
+"""
 
 import json
 import statistics
 import sys
 
-from report import Row, target
+from report import PageRow, Row, target
 from tools import NO_RECENT, Profd, cost_of, peak_mib, require_count
 
 RANKS, OPERATORS = 8, 1250
@@ -15,7 +19,7 @@ def stats(profd: Profd, spans: int) -> Row:
     costs = [cost_of(*command) for _ in range(3)]
     require_count("stats", sum(row["count"] for row in json.loads(costs[0].output)), spans)
     seconds = statistics.median(cost.seconds for cost in costs)
-    return target(f"`stats` on {spans:,} spans", seconds, "s", "at most", 0.2)
+    return PageRow(target(f"`stats` on {spans:,} spans", seconds, "s", "at most", 0.2))
 
 
 def beside_export(profd: Profd, export_seconds: float, verb: str, *words: str) -> list[Row]:
@@ -34,8 +38,8 @@ def measure(profd: Profd, is_quick: bool) -> list[Row]:
     export = cost_of(profd.profctl, "export", profd.file("large"), "-o", "/dev/null")
     page = profd.scratch / "report.html"
     rows = [
-        target(f"Daemon memory, {spans:,} spans", daemon, "MiB", "at most", 64),
-        target(f"Exporter memory, {spans:,} spans", export.peak_mib, "MiB", "at most", 64),
+        PageRow(target(f"Daemon memory, {spans:,} spans", daemon, "MiB", "at most", 64)),
+        PageRow(target(f"Exporter memory, {spans:,} spans", export.peak_mib, "MiB", "at most", 64)),
         stats(profd, spans),
         *beside_export(profd, export.seconds, "doctor"),
         *beside_export(profd, export.seconds, "report", "-o", str(page)),

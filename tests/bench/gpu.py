@@ -1,4 +1,9 @@
-"""Measure the CUPTI collector, on the fake libcupti."""
+"""Measure the CUPTI collector, on the fake libcupti.
+
+The rate is kernels and their launch calls over the CPU time of profd's threads in the job, which
+leaves out CUPTI's request for a buffer. The size is that of the chunks, with their rows and
+indexes, for the kernels of a replayed PyTorch trace. Neither says what a real GPU job pays.
+"""
 
 import os
 import subprocess
@@ -7,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from report import Row, target
+from report import PageRow, Row, target
 from tools import NO_RECENT, Profd, call, peak_mib, require_count
 
 TRACE = "kineto_nccl_rank0.json.gz"
@@ -45,7 +50,7 @@ def rate(profd: Profd, bursts: int) -> list[Row]:
     require_count("profd", profd.query("flood", "SELECT count(*) FROM kernels")[0], kernels)
     what, unit = "CUPTI records through the collector", "million/s of its CPU time"
     return [
-        target(what, 2 * kernels / seconds / 1e6, unit, "at least", 2),
+        PageRow(target(what, 2 * kernels / seconds / 1e6, unit, "at least", 2)),
         target(f"The job's memory, {2 * kernels:,} records", memory, "MiB", "at most", 96),
     ]
 

@@ -1,4 +1,17 @@
-"""Measure whether time and memory grow faster than the work, at ten times the size."""
+"""Measure whether time and memory grow faster than the work, at ten times the size.
+
+The run with one thing is the cost of starting. A ratio is what the largest run adds to that cost
+over what the middle one adds. Each run has a fresh daemon. The job's time includes `profctl run`,
+and its memory is that of the program's largest process. The export is of everything, and the query
+reads every row.
+
+These are known to grow faster than the work:
+
+- A query by counter. SQLite sorts the rows to group them, and a reader keeps only 8 MiB of names.
+- The daemon's time for names. It remembers only so many, and looks up the others in the file.
+- The job's time for threads at once, as the sender looks at every ring for each batch.
+- The job's time for processes. Each lives until the last is stored, so its sender wakes more often.
+"""
 
 import statistics
 from dataclasses import dataclass

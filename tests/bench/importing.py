@@ -1,4 +1,8 @@
-"""Measure `profctl import` beside Python's json.load."""
+"""Measure `profctl import` beside Python's json.load.
+
+The import's time includes syncing the session. The ratio depends much on the build of Python and on
+the size: with Debian's own Python, or a file of 30 MB, that on bare spans is little over half.
+"""
 
 import os
 import random
@@ -7,7 +11,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from report import Row, target
+from report import PageRow, Row, target
 from tools import Profd, call, cost_of, require_count
 
 TRACE = "kineto_nccl_rank0.json.gz"
@@ -110,10 +114,10 @@ def measure(profd: Profd, is_quick: bool) -> list[Row]:
     trace = profd.folder.with_name("large.json")
     size, largest, rounds = (1e7, 5e7, 1) if is_quick else (3e8, 2e9, 3)
     rows = [
-        speed(profd, trace, "like PyTorch's", pytorch_block, size, rounds),
+        PageRow(speed(profd, trace, "like PyTorch's", pytorch_block, size, rounds)),
         speed(profd, trace, "of bare spans", compact_block, size, rounds),
     ]
     memory = import_checked(profd, trace, write_trace(trace, pytorch_block, largest))[1]
     trace.unlink()
-    rows.append(target(f"Memory to import {largest / 1e6:,.0f} MB", memory, "MiB", "at most", 256))
-    return [*rows, real_size(profd)]
+    what = f"Memory to import {largest / 1e6:,.0f} MB"
+    return [*rows, PageRow(target(what, memory, "MiB", "at most", 256)), real_size(profd)]

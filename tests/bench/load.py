@@ -1,8 +1,8 @@
 """Measure the service under many processes, under a training host's load, and idle.
 
-The load is work_paced.c. On the training host each span has an integer and a shape, and all settings
-are the defaults but `keep`: it is so short that the daemon thins as much detail as it takes in.
-Memory is the peak resident size, and a wake is a voluntary context switch.
+The load is work_paced.c. On the training host each span has an integer and a shape, and all
+settings are the defaults but `keep`: it is so short that the daemon thins as much detail as it
+takes in. Memory is the peak resident size, and a wake is a voluntary context switch.
 """
 
 import os

@@ -1,4 +1,8 @@
-"""The export of a thousand sessions, beside that of one with as many spans."""
+"""The export of a thousand sessions, beside that of one with as many spans.
+
+Each is a copy of one rank of work_ranks.c under another host's name. A session has a fixed cost, so
+the ratio falls where they have few events each.
+"""
 
 import shutil
 import sqlite3
@@ -6,7 +10,7 @@ import statistics
 from contextlib import closing
 from pathlib import Path
 
-from report import Row, target
+from report import PageRow, Row, target
 from tools import NO_RECENT, Profd, call, cost_of, require_count, timed_to_file
 
 LIMITED = ("prlimit", "--nofile=1024:1024")
@@ -45,7 +49,7 @@ def compare(profd: Profd, count: int, rounds: int) -> list[Row]:
     what = f"{count:,} sessions of {spans:,} spans"
     unit = f"x one session's ({many:.2f} and {one:.2f} s)"
     return [
-        target(f"{what}: export rate", one / many, unit, "at least", 0.5),
+        PageRow(target(f"{what}: export rate", one / many, unit, "at least", 0.5)),
         target(f"{what}: memory", memory, "MiB", "at most", 512),
     ]
 

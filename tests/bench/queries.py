@@ -1,4 +1,15 @@
-"""Measure SQL: full scans, a window of a long session, and how soon an event can be seen."""
+"""Measure SQL: full scans, a window of a long session, and how soon an event can be seen.
+
+A scan is the CPU time of `sqlite3` with the extension on a session of work_ranks.c, against that on
+a copy of the rows in a table with no index. Both files are in the page cache. Many columns cost
+more than in plain rows, as each column of a virtual table is a call and its text is copied. The
+ratio for sums by step can double from one run to the next.
+
+A window is the middle second of a session that long_session.c writes by a simulated clock.
+
+An event is timed from just before its span until a `profctl query` on `recent` that counts it has
+ended, while another process emits 40,000 spans a second.
+"""
 
 import random
 import statistics
@@ -8,7 +19,7 @@ import time
 from pathlib import Path
 
 from load import emitted_by, paced, spans_in_recent
-from report import Row, target
+from report import PageRow, Row, target
 from tools import NO_RECENT, Profd, call, cost_of, require_count, timed_to_file
 
 SCANS = {
@@ -53,7 +64,8 @@ def scans(profd: Profd, steps: int, rounds: int) -> list[Row]:
             for column in zip(*turns, strict=True)
         )
         unit = f"x plain rows ({ours:.0f} and {theirs:.0f} ns a row)"
-        rows.append(target(f"A full scan: {what}", ours / theirs, unit, "at most", 1))
+        row = target(f"A full scan: {what}", ours / theirs, unit, "at most", 1)
+        rows.append(PageRow(row) if what == "sums by name" else row)
     return rows
 
 
@@ -87,7 +99,8 @@ def windows(profd: Profd, seconds: int, rounds: int) -> list[Row]:
         small, large = (1000 * statistics.median(column) for column in zip(*turns, strict=True))
         title = f"{what} 1 s of {100 * spans:,} spans"
         unit = f"x that of {spans:,} ({large:.1f} and {small:.1f} ms)"
-        rows.append(target(title, large / small, unit, "at most", 2))
+        row = target(title, large / small, unit, "at most", 2)
+        rows.append(PageRow(row) if what == "A query on" else row)
     return rows
 
 
@@ -116,7 +129,7 @@ def freshness(profd: Profd, rounds: int) -> list[Row]:
         require_count("profd", spans_in_recent(profd), emitted + rounds)
     what = "From emitting an event to seeing it in `profctl query`"
     return [
-        target(f"{what}: the median", statistics.median(delays), "ms", "at most", 50),
+        PageRow(target(f"{what}: the median", statistics.median(delays), "ms", "at most", 50)),
         target(f"{what}: the slowest", max(delays), "ms", "at most", 50),
     ]
 

@@ -1,5 +1,9 @@
 """Turn a rolling session over many times, with processes, threads and names churning and exports
-running, and fail unless the daemon's memory, descriptors and disk use stay flat."""
+running, and fail unless the daemon's memory, descriptors and disk use stay flat.
+
+Growth is the median of the last quarter's peaks less that of the second quarter's. Single peaks of
+memory swing by 10 MiB, so that check can fail by chance.
+"""
 
 import argparse
 import statistics

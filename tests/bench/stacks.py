@@ -1,4 +1,16 @@
-"""Measure the stack sampler beside py-spy and Austin."""
+"""Measure the stack sampler beside py-spy and Austin.
+
+A sample's CPU time is for 4 threads 40 frames deep. profd's is that of its threads in the job, less
+that with sampling off, and a peer's is that of its process. With warm caches the four stacks take
+about 20 µs to read, but a sample comes 50 ms after the last and finds them cold. The largest costs
+are the threads' states from /proc, queueing the message, checking that cached code is still the
+same, waking up, and the copies that detect a torn read. Each busy thread adds to most of those.
+
+A day's size is the growth of the file of a small transformer between two times, less that of an
+unsampled process's. More different stacks take more, and so do a rank's loader workers.
+
+A share's error is the worst of three functions', against the job's own timing.
+"""
 
 import json
 import sqlite3
@@ -13,7 +25,7 @@ from pathlib import Path
 
 from paired import estimated_target, percent_more
 from python_job import HERE, PYTHON
-from report import Row, figure, print_table, spread, target
+from report import PageRow, Row, figure, print_table, spread, target
 from samplers import PEERS, RATE, Peer
 from tools import NO_RECENT, Profd, Word, call, cpu_seconds, wait_until
 
@@ -96,7 +108,7 @@ def cost_of_peer(peer: Peer, output: Path, busy: int, seconds: float) -> float:
 def costs(profd: Profd, daemon: int, rounds: int, seconds: float) -> list[Row]:
     heading = "profd, in the job", "in the daemon", "the sender without sampling"
     table: list[Row] = [("CPU for a sample of 4 threads, µs", *heading, *(p.name for p in PEERS))]
-    rows = []
+    rows: list[Row] = []
     for work, busy in WORKS.items():
         turns = []
         for _ in range(rounds):
@@ -107,9 +119,10 @@ def costs(profd: Profd, daemon: int, rounds: int, seconds: float) -> list[Row]:
         columns = [list(column) for column in zip(*turns, strict=True)]
         table.append((work.capitalize(), *map(spread, columns)))
         taking, storing, _, *others = map(statistics.median, columns)
-        unit = f"x the best peer's ({figure((taking + storing) / min(others))} with storing it)"
-        what = f"CPU for a sample of 4 threads, {work}"
-        rows.append(target(what, taking / min(others), unit, "at most", 0.25))
+        best, peer = min(zip(others, (peer.name for peer in PEERS), strict=True))
+        unit = f"x {peer}'s ({figure(taking)} µs, and {figure(storing)} to store it)"
+        what = f"CPU for a stack sample of 4 threads, {work}"
+        rows.append(PageRow(target(what, taking / best, unit, "at most", 0.25)))
     print_table(table)
     return rows
 
@@ -184,7 +197,9 @@ def size_of_a_day(profd: Profd, short: float, long: float) -> Row:
     sql = f"SELECT count(DISTINCT stack), max({depth}) FROM stack_samples"
     unit = "MB ({:,} different stacks, up to {} deep)".format(*profd.query("rank-long", sql))
     megabytes = (rank - unsampled + PAGE_SIZE) * DAY / (long - short) / 1e6
-    return target("The samples of one rank for a day", megabytes, unit, "at most", 20)
+    return PageRow(
+        target("The stack samples of one rank for a day", megabytes, unit, "at most", 20)
+    )
 
 
 # ---- Shares ----
