@@ -62,6 +62,17 @@ static inline uint64_t varint_read(struct byte_reader *input)
     return 0;
 }
 
+/* The same, without a branch between one byte and two. */
+static inline uint64_t varint_read_wide(struct byte_reader *input)
+{
+    const uint8_t *at = input->at;
+    if (UNLIKELY(input->end - at < 2 || (at[0] & at[1]) >= 0x80))
+        return varint_read(input);
+    unsigned is_long = at[0] >> 7;
+    input->at += 1 + is_long;
+    return (at[0] & 0x7fU) | ((unsigned)at[1] << 7 & -is_long);
+}
+
 /* For bytes that are known to hold another value. Most take one byte or two. */
 static inline uint64_t varint_take(const uint8_t **place, bool *is_too_long)
 {

@@ -367,6 +367,8 @@ static bool drain(struct producer *producer)
         procfs_thread_name(getpid(), name);
     }
     struct anchor now = now_on_both_clocks(producer);
+    producer->reader.builder->packs_spans =
+        producer->link.version >= PROTOCOL_VERSION_WITH_PACKED_SPANS;
     struct drained drained = ring_reader_drain(&producer->reader, now);
     Profd__Batch *batch = drained.batch;
     bool has_all_modules =

@@ -9,6 +9,7 @@
 #include "proto/wire/batch_check.h"
 #include "proto/wire/batch_unpack.h"
 #include "proto/wire/gpu_details.h"
+#include "proto/wire/packed_spans.h"
 
 #include <pwd.h>
 #include <sys/wait.h>
@@ -56,7 +57,7 @@ static void note_gpu(struct store *store, struct stored_stream *stream, const Pr
 static void note_batch(struct store *store, struct stored_stream *stream, const Profd__Batch *batch)
 {
     for (size_t index = 0; index < batch->n_threads; index++)
-        stream->batches.events += batch->threads[index]->n_span_start -
+        stream->batches.events += thread_span_count(batch->threads[index]) -
                                   count_open_spans(batch->threads[index]) +
                                   batch->threads[index]->n_point_time;
     bool is_damaged = false;

@@ -8,25 +8,30 @@
 #define STRING_BYTES_FOR_STACKS (896 * KIB)
 #define STRING_BYTES_RESERVED (1280 * KIB)
 
+/* A name that is not sought among the batch's strings may be there twice. */
+#define LONGEST_UNSOUGHT_NAME KIB
+
 /* A thread's name is in each of its messages. */
 #define MAX_GIVEN_NAME_SIZE ((size_t)256)
 
 /* What each item can pack to at worst. */
 enum {
-    PACKED_SPAN = 26,
-    PACKED_CHILD_TIME = 9,
-    PACKED_POINT = 36,
-    PACKED_ARG = 17,
-    PACKED_STRING = 10,
-    PACKED_THREAD = 160,
-    PACKED_LOSS = 36,
+    SPAN_BYTES = 26,
+    CHILD_TIME_BYTES = 9,
+    POINT_BYTES = 36,
+    ARG_BYTES = 17,
+    STRING_BYTES = 10,
+    THREAD_BYTES = 160,
+    LOSS_BYTES = 36,
 };
+
+_Static_assert((int)BATCH_MAX_STRINGS <= PACKER_BATCH_STRINGS, "a packed name has 16 bits");
 
 struct batch_builder *batch_builder_new(void)
 {
     struct batch_builder *builder = calloc(1, sizeof *builder);
     if (builder &&
-        !string_table_reserve(&builder->strings, BATCH_MAX_STRINGS, STRING_BYTES_RESERVED)) {
+        !string_table_reserve(&builder->interned, BATCH_MAX_STRINGS, STRING_BYTES_RESERVED)) {
         batch_builder_free(builder);
         return NULL;
     }
@@ -36,19 +41,21 @@ struct batch_builder *batch_builder_new(void)
 void batch_builder_free(struct batch_builder *builder)
 {
     if (builder)
-        string_table_free(&builder->strings);
+        string_table_free(&builder->interned);
     free(builder);
 }
 
 void batch_builder_reset(struct batch_builder *builder, const char *names,
                          const uint32_t *names_size)
 {
-    if (builder->strings.count > 0) {
+    if (builder->batch.n_strings > 0) {
         memset(builder->handle_cache, 0, sizeof builder->handle_cache);
         memset(builder->key_cache, 0, sizeof builder->key_cache);
     }
-    memset(builder->name_of_string, 0, builder->strings.count * sizeof(uint32_t));
-    string_table_clear(&builder->strings);
+    if (builder->pair_word_count > 0)
+        memset(builder->pair_cache, 0, sizeof builder->pair_cache);
+    memset(builder->name_of_string, 0, builder->batch.n_strings * sizeof(uint32_t));
+    string_table_clear(&builder->interned);
     builder->names = names;
     builder->names_size = names_size;
     builder->thread = NULL;
@@ -57,6 +64,11 @@ void batch_builder_reset(struct batch_builder *builder, const char *names,
     builder->arg_count = 0;
     builder->child_time_count = 0;
     builder->given_name_bytes = 0;
+    builder->string_bytes = 0;
+    builder->packed_span_count = 0;
+    builder->packed_words = 0;
+    builder->pair_word_count = 0;
+    builder->last_category = 0;
     profd__batch__init(&builder->batch);
     builder->batch.strings = builder->string_data;
     builder->batch.name_category = builder->name_category;
@@ -69,29 +81,69 @@ bool batch_builder_has_room(const struct batch_builder *builder)
 {
     const size_t events = 2 * MAX_SPAN_DEPTH + BATCH_ROOM_EVENTS;
     const Profd__Batch *batch = &builder->batch;
-    size_t strings = MAX(builder->strings.count, batch->n_name_text);
-    size_t packed = builder->span_count * PACKED_SPAN + builder->point_count * PACKED_POINT +
-                    builder->child_time_count * PACKED_CHILD_TIME +
-                    builder->arg_count * PACKED_ARG + strings * PACKED_STRING +
-                    batch->n_threads * PACKED_THREAD + batch->n_losses * PACKED_LOSS +
-                    builder->given_name_bytes;
+    size_t strings = MAX(builder->batch.n_strings, batch->n_name_text);
+    size_t packed = builder->span_count * SPAN_BYTES + builder->point_count * POINT_BYTES +
+                    builder->child_time_count * CHILD_TIME_BYTES + builder->arg_count * ARG_BYTES +
+                    strings * STRING_BYTES + batch->n_threads * THREAD_BYTES +
+                    batch->n_losses * LOSS_BYTES + builder->given_name_bytes +
+                    builder->packed_words * sizeof *builder->packed;
     return builder->span_count + events <= BATCH_MAX_SPANS &&
            builder->point_count + events <= BATCH_MAX_POINTS &&
            builder->arg_count + events <= BATCH_MAX_ARGS &&
            strings + 2 * events <= BATCH_MAX_STRINGS && batch->n_threads + 4 <= BATCH_MAX_THREADS &&
            batch->n_losses + (size_t)4 * COUNTED_LOSS_REASONS <= BATCH_MAX_LOSSES &&
-           builder->strings.bytes.size <= STRING_BYTES_FOR_EVENTS &&
+           builder->string_bytes <= STRING_BYTES_FOR_EVENTS &&
            packed + STRING_BYTES_RESERVED + 256 * KIB <= BATCH_MAX_PACKED_SIZE;
 }
 
 bool batch_builder_has_room_for_stack_name(const struct batch_builder *builder)
 {
-    return builder->strings.bytes.size <= STRING_BYTES_FOR_STACKS;
+    return builder->string_bytes <= STRING_BYTES_FOR_STACKS;
+}
+
+/* The text must last as long as the batch. */
+static uint32_t add_string(struct batch_builder *builder, struct text text)
+{
+    builder->string_data[builder->batch.n_strings] = bytes_of_text(text);
+    builder->string_bytes += text.size;
+    return (uint32_t)builder->batch.n_strings++;
 }
 
 uint32_t batch_builder_string(struct batch_builder *builder, struct text text)
 {
-    return (uint32_t)string_table_intern(&builder->strings, text);
+    size_t known = builder->interned.count;
+    size_t index = (size_t)string_table_intern(&builder->interned, text);
+    if (index == known)
+        builder->string_of_interned[index] =
+            add_string(builder, string_table_get(&builder->interned, index));
+    return builder->string_of_interned[index];
+}
+
+struct cached_pair batch_builder_uncached_pair(struct batch_builder *builder, const uint64_t *words,
+                                               uint32_t key_size, uint32_t size,
+                                               struct cached_pair *cached)
+{
+    const char *text = (const char *)words;
+    struct cached_pair pair = {key_size << 16 | size, (uint32_t)builder->pair_word_count};
+    pair.value = batch_builder_string(builder, (struct text){text + key_size, size - key_size});
+    pair.key = batch_builder_string(builder, (struct text){text, key_size});
+    size_t count = words_for(size);
+    if (cached && cached->sizes == 0 && pair.first_word + count <= BATCH_PAIR_CACHE_WORDS) {
+        uint64_t *known =
+            memcpy(builder->pair_words + pair.first_word, words, count * sizeof *words);
+        known[count - 1] = last_word_of_pair(words, size);
+        builder->pair_word_count += count;
+        *cached = pair;
+    }
+    return pair;
+}
+
+static uint32_t add_name(struct batch_builder *builder, uint32_t category, uint32_t text)
+{
+    size_t index = builder->batch.n_name_text++;
+    builder->name_category[index] = category;
+    builder->name_text[index] = text;
+    return (uint32_t)index;
 }
 
 uint32_t batch_builder_name(struct batch_builder *builder, struct text category, struct text name)
@@ -99,13 +151,9 @@ uint32_t batch_builder_name(struct batch_builder *builder, struct text category,
     uint32_t category_index = batch_builder_string(builder, category);
     uint32_t text_index = batch_builder_string(builder, name);
     uint32_t *known = &builder->name_of_string[text_index];
-    if (*known && builder->name_category[*known - 1] == category_index)
-        return *known - 1;
-    size_t index = builder->batch.n_name_text++;
-    builder->name_category[index] = category_index;
-    builder->name_text[index] = text_index;
-    *known = (uint32_t)index + 1;
-    return (uint32_t)index;
+    if (!*known || builder->name_category[*known - 1] != category_index)
+        *known = add_name(builder, category_index, text_index) + 1;
+    return *known - 1;
 }
 
 /* A handle may be any number that a caller passed. */
@@ -119,21 +167,39 @@ static const struct name_entry *find_entry(struct text names, uint32_t handle)
     return size <= MAX_STRING_SIZE && offset + sizeof *entry + size <= names.size ? entry : NULL;
 }
 
+static struct text text_of_entry(const struct name_entry *entry)
+{
+    return (struct text){entry->text, entry->size};
+}
+
+/* For one that the batch cannot have yet, which needs neither a search nor a copy. */
+static uint32_t add_new_name(struct batch_builder *builder, const struct name_entry *entry,
+                             const struct name_entry *category)
+{
+    if (builder->last_category != entry->category) {
+        builder->last_category = entry->category;
+        builder->last_category_string = batch_builder_string(builder, text_of_entry(category));
+    }
+    return add_name(builder, builder->last_category_string,
+                    add_string(builder, text_of_entry(entry)));
+}
+
 uint32_t batch_builder_uncached_handle(struct batch_builder *builder, uint32_t handle)
 {
     struct text names = {builder->names, LOAD_ACQUIRE(*builder->names_size)};
     const struct name_entry *entry = find_entry(names, handle);
     const struct name_entry *category = entry ? find_entry(names, entry->category) : NULL;
+    struct cached_handle *cached = &builder->handle_cache[handle_cache_place(handle)];
     uint32_t name = 0;
-    if (category)
-        name = batch_builder_name(builder, (struct text){category->text, category->size},
-                                  (struct text){entry->text, entry->size});
-    else
+    if (!category)
         name = batch_builder_name(
             builder, text_of("profd"),
             text_of(handle == NAME_OVERFLOW ? "(too many names)" : "(invalid name)"));
-    builder->handle_cache[handle_cache_place(handle)].handle = handle;
-    builder->handle_cache[handle_cache_place(handle)].name_plus_one = name + 1;
+    else if (cached->name_plus_one == 0 && entry->size <= LONGEST_UNSOUGHT_NAME)
+        name = add_new_name(builder, entry, category);
+    else
+        name = batch_builder_name(builder, text_of_entry(category), text_of_entry(entry));
+    *cached = (struct cached_handle){handle, name + 1};
     return name;
 }
 
@@ -181,6 +247,21 @@ static void use_given_name(struct batch_builder *builder, uint32_t handle)
     builder->given_name_bytes += name.size;
 }
 
+/* The thread's columns are the builder's last, so what is packed of them is free again. */
+static void pack_spans(struct batch_builder *builder, Profd__Thread *thread)
+{
+    size_t spans = thread->n_span_start;
+    size_t args = thread->n_arg_owner;
+    if (builder->packed_span_count + spans > PACKED_SPANS_IN_BATCH ||
+        builder->packed_words + words_for(span_packer_room_for(thread)) > BATCH_PACKED_WORDS)
+        return;
+    builder->packed_words += words_for(
+        span_packer_pack(&builder->packer, thread, builder->packed + builder->packed_words));
+    builder->packed_span_count += packed_span_count(thread);
+    builder->span_count -= spans - thread->n_span_start;
+    builder->arg_count -= args - thread->n_arg_owner;
+}
+
 void batch_builder_close_thread(struct batch_builder *builder,
                                 const struct thread_identity *identity, int64_t end)
 {
@@ -195,6 +276,8 @@ void batch_builder_close_thread(struct batch_builder *builder,
     thread->start = (uint64_t)identity->start;
     thread->end = (uint64_t)end;
 
+    if (builder->packs_spans)
+        pack_spans(builder, thread);
     size_t spans = thread->n_span_start;
     thread->n_span_duration = thread->n_span_name = thread->n_span_depth = spans;
     thread->span_flags.len = spans;
@@ -241,9 +324,6 @@ uint32_t batch_builder_add_point(struct batch_builder *builder, const struct bat
 
 Profd__Batch *batch_builder_finish(struct batch_builder *builder)
 {
-    for (size_t index = 0; index < builder->strings.count; index++)
-        builder->string_data[index] = bytes_of_text(string_table_get(&builder->strings, index));
-    builder->batch.n_strings = builder->strings.count;
     builder->batch.n_name_category = builder->batch.n_name_text;
     return &builder->batch;
 }

@@ -3,20 +3,25 @@
 
 #include "common/string_table.h"
 #include "proto/shm/region.h"
-#include "proto/wire/frame.h"
+#include "proto/shm/span_packer.h"
+
+#include <endian.h>
 
 /* No built batch packs to more than this. */
 #define BATCH_MAX_PACKED_SIZE (3 * MIB)
 
 enum {
     BATCH_MAX_SPANS = 48 << 10,
-    BATCH_MAX_POINTS = 24 << 10,
-    BATCH_MAX_ARGS = 24 << 10,
+    BATCH_MAX_POINTS = 36 << 10,
+    BATCH_MAX_ARGS = 48 << 10,
     BATCH_MAX_STRINGS = 40 << 10,
     BATCH_MAX_THREADS = 8 << 10,
     BATCH_MAX_LOSSES = 1 << 10,
     BATCH_HANDLE_CACHE_SIZE = 1 << 12,
     BATCH_KEY_CACHE_BITS = 6,
+    BATCH_PAIR_CACHE_BITS = 10,
+    BATCH_PAIR_CACHE_WORDS = 8 << 10,
+    BATCH_PACKED_WORDS = PACKED_ARGS_IN_BATCH / 8, /* each takes a byte at least */
 };
 
 struct batch_builder {
@@ -25,14 +30,21 @@ struct batch_builder {
     Profd__Thread *thread; /* the one that is being added to */
     const char *names;     /* the process's name entries, which may be growing */
     const uint32_t *names_size;
-    struct string_table strings;
-    size_t span_count;
+    bool packs_spans;             /* for its user to set; a daemon before version 2 refuses them */
+    struct string_table interned; /* most of the batch's strings */
+    size_t string_bytes;
+    size_t span_count; /* this and `arg_count` are of those that are not packed */
     size_t point_count;
     size_t arg_count;
     size_t child_time_count;
     size_t given_name_bytes;
+    size_t packed_span_count;
+    size_t packed_words;
+    size_t pair_word_count;
+    uint32_t last_category; /* a handle, and its string */
+    uint32_t last_category_string;
 
-    struct {
+    struct cached_handle {
         uint32_t handle;
         uint32_t name_plus_one;
     } handle_cache[BATCH_HANDLE_CACHE_SIZE];
@@ -41,7 +53,17 @@ struct batch_builder {
         uint32_t size;
         uint32_t string_plus_one;
     } key_cache[1 << BATCH_KEY_CACHE_BITS];
+    struct cached_pair {
+        uint32_t sizes; /* of the key, above that of both; 0 if unused */
+        uint32_t first_word;
+        uint32_t key;
+        uint32_t value;
+    } pair_cache[1 << BATCH_PAIR_CACHE_BITS];
+    uint64_t pair_words[BATCH_PAIR_CACHE_WORDS];
+    uint32_t string_of_interned[BATCH_MAX_STRINGS];
     uint32_t name_of_string[BATCH_MAX_STRINGS];
+    struct span_packer packer;
+    uint64_t packed[BATCH_PACKED_WORDS];
 
     /* The messages' columns point into these. Times are absolute until the thread is closed. */
     ProtobufCBinaryData string_data[BATCH_MAX_STRINGS];
@@ -86,10 +108,11 @@ void batch_builder_free(struct batch_builder *builder);
 void batch_builder_reset(struct batch_builder *builder, const char *names,
                          const uint32_t *names_size);
 
-/* The builder has room for a thread with a full stack and BATCH_ROOM_EVENTS more events, of which
- * one may bring new strings. Ask again after that many, or as soon as a string was added. */
+/* The builder has room for a thread with a full stack and BATCH_ROOM_EVENTS more events. Ask
+ * again after that many, or as soon as they have brought more than so many bytes of strings. */
 enum {
-    BATCH_ROOM_EVENTS = 512
+    BATCH_ROOM_EVENTS = 512,
+    BATCH_ROOM_STRING_BYTES = 8 << 10,
 };
 bool batch_builder_has_room(const struct batch_builder *builder);
 
@@ -176,4 +199,40 @@ static inline uint32_t batch_builder_key(struct batch_builder *builder, const ui
             batch_builder_string(builder, (struct text){(const char *)cached->words, size}) + 1;
     }
     return cached->string_plus_one - 1;
+}
+
+/* The last word of an argument's key and value holds whatever the ring held before. */
+static inline uint64_t last_word_of_pair(const uint64_t *words, uint32_t size)
+{
+    return le64toh(words[(size - 1) / sizeof *words]) << -size % sizeof *words * 8;
+}
+
+struct cached_pair batch_builder_uncached_pair(struct batch_builder *builder, const uint64_t *words,
+                                               uint32_t key_size, uint32_t size,
+                                               struct cached_pair *cached);
+
+/* The strings of a key and a value that follow each other in these words, and have `size` bytes
+ * together. They come again in each step, so one comparison of words usually finds both. */
+static inline struct cached_pair batch_builder_pair(struct batch_builder *builder,
+                                                    const uint64_t *words, uint32_t key_size,
+                                                    uint32_t size)
+{
+    if (UNLIKELY(size == 0 || size > BATCH_PAIR_CACHE_WORDS))
+        return batch_builder_uncached_pair(builder, words, key_size, size, NULL);
+    size_t last = (size - 1) / sizeof *words;
+    uint64_t last_word = last_word_of_pair(words, size);
+    uint64_t hash = last_word ^ last_word >> 29;
+    for (size_t index = 0; index < last; index++)
+        hash = (hash << 21 | hash >> 43) + words[index];
+    struct cached_pair *cached = &builder->pair_cache[(hash ^ hash >> 32) * 0x9e3779b97f4a7c15U >>
+                                                      (64 - BATCH_PAIR_CACHE_BITS)];
+    if (LIKELY(cached->sizes == (key_size << 16 | size))) {
+        const uint64_t *known = builder->pair_words + cached->first_word;
+        uint64_t difference = known[last] ^ last_word;
+        for (size_t index = 0; index < last; index++)
+            difference |= known[index] ^ words[index];
+        if (LIKELY(difference == 0))
+            return *cached;
+    }
+    return batch_builder_uncached_pair(builder, words, key_size, size, cached);
 }

@@ -4,7 +4,8 @@
 
 /* How much of the rings one batch takes. */
 enum {
-    BATCH_RING_WORDS = 60 << 10,
+    BATCH_RING_WORDS = 128 << 10,
+    STAMP_SEARCH_WORDS = 64,
     LEAST_SHARE_WORDS = 8,
     MANY_BUSY_RINGS = 16,
     FIRST_STRIDE_TICKS = 1 << 16,
@@ -30,9 +31,32 @@ static struct tick_scale scale_of(const struct region_state *state, struct ancho
     };
 }
 
-/* Lowers the cut to just after the ring's first `share` words. */
+/* Records cannot be told apart from the middle, but hardly any other word looks like the stamp of a
+ * begin or an end since the last cut. If one does, the cut is as sound, and the batch of another
+ * size. Returns its ticks, or -1. */
+static int64_t find_stamp_before(struct ring_cursor ring, uint32_t offset,
+                                 const struct tick_scale *scale)
+{
+    uint32_t at = (ring.at + offset) % ring.size;
+    /* What lies between a wrap and the ring's end is stale, and so from before the last cut. */
+    for (uint32_t back = 1; back <= MIN(STAMP_SEARCH_WORDS, MIN(offset, at)); back++) {
+        const uint64_t *word = ring.ring + at - back;
+        int64_t ticks = record_ticks(word, scale);
+        if ((record_kind(word) == RECORD_BEGIN || record_kind(word) == RECORD_END) && ticks >= 0 &&
+            ticks <= scale->now)
+            return ticks;
+    }
+    return -1;
+}
+
+/* Lowers the cut to about the end of the ring's first `share` words. */
 static void fit_cut_to_share(struct ring_cursor ring, uint32_t share, struct tick_scale *scale)
 {
+    int64_t guess = find_stamp_before(ring, share, scale);
+    if (guess >= 0) {
+        scale->cut = MIN(scale->cut, guess + 1);
+        return;
+    }
     int64_t latest = INT64_MIN;
     for (uint32_t taken = 0; taken < share || latest == INT64_MIN;) {
         int words = ring_cursor_peek(&ring);

@@ -274,6 +274,7 @@ static int salvage_rings(struct copy *copy)
     if (result == 0 && !read_at(copy, names, copy->header.names_size, REGION_NAMES_OFFSET))
         result = -EIO;
     if (result == 0) {
+        builder->packs_spans = true;
         copy->reader = (struct ring_reader){
             .header = &copy->header, .slots = copy->slots, .names = names, .builder = builder};
         copy->last_sequence = MAX(copy->header.published, copy->salvage->last_received);

@@ -30,7 +30,8 @@ void reading_open_message(struct reading *reading)
     }
 }
 
-void reading_keep_text_names(struct reading *reading)
+/* The ring is about to give up the only copy of the open spans' one-off names. */
+static void keep_text_names(struct reading *reading)
 {
     const struct batch_builder *builder = reading->builder;
     uint32_t below = 0;
@@ -40,12 +41,18 @@ void reading_keep_text_names(struct reading *reading)
             uint32_t index = builder->thread->span_name[reading->index_at_depth[depth]];
             *name =
                 stack_text_push(&reading->slot->reader_text, below,
-                                string_table_get(&builder->strings, builder->name_category[index]),
-                                string_table_get(&builder->strings, builder->name_text[index]));
+                                text_of_bytes(builder->string_data[builder->name_category[index]]),
+                                text_of_bytes(builder->string_data[builder->name_text[index]]));
         }
         if (*name & NAME_IS_TEXT)
             below = *name;
     }
+}
+
+void reading_close_message(struct reading *reading)
+{
+    keep_text_names(reading);
+    batch_builder_close_thread(reading->builder, &reading->cursor->thread, 0);
 }
 
 void reading_end_thread(struct reading *reading, int64_t time)

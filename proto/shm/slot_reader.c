@@ -136,10 +136,8 @@ bool slot_read(struct slot *slot, struct drain *drain)
         look_at_thread(&reading);
     else
         STORE_RELAXED(slot->wants_describing, 1);
-    if (drain->builder->thread) {
-        reading_keep_text_names(&reading);
-        batch_builder_close_thread(drain->builder, &reading.cursor->thread, 0);
-    }
+    if (drain->builder->thread)
+        reading_close_message(&reading);
     reading.cursor->tail = reading.ring.at;
     return is_complete;
 }

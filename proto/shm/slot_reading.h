@@ -22,8 +22,8 @@ uint32_t reading_stack_name(struct batch_builder *builder, const struct stack_te
 /* Unless one is open. It starts with the spans that were open already. */
 void reading_open_message(struct reading *reading);
 
-/* Before the ring gives up the only copy of the open spans' one-off names. */
-void reading_keep_text_names(struct reading *reading);
+/* Of a thread that lives on. */
+void reading_close_message(struct reading *reading);
 
 void reading_end_thread(struct reading *reading, int64_t time);
 void reading_adopt_thread(struct reading *reading, const struct thread_identity *identity);

@@ -3,6 +3,11 @@
 
 #define NO_OWNER UINT32_MAX
 
+/* Two such messages fill a chunk. */
+enum {
+    MESSAGE_SPANS = (PACKED_MOST_SPANS - BATCH_ROOM_EVENTS) / 2
+};
+
 static void report_loss_now(struct reading *reading, Profd__LossReason reason, uint64_t events)
 {
     const struct tick_scale *scale = &reading->drain->scale;
@@ -104,15 +109,22 @@ static uint32_t read_point(struct reading *reading, const struct record *record,
     return batch_builder_add_point(reading->builder, &point);
 }
 
+static inline void read_text_arg(struct batch_builder *builder, const uint64_t *words,
+                                 uint32_t key_size, uint32_t size, uint32_t owner)
+{
+    struct cached_pair pair = batch_builder_pair(builder, words + RECORD_WORDS, key_size, size);
+    batch_builder_add_arg(builder, owner, pair.key, PROFD__ARG_TYPE__STRING, pair.value);
+}
+
 static void read_arg(struct batch_builder *builder, const struct record *record, uint32_t owner)
 {
-    if (owner == NO_OWNER || record->first > PROFD__ARG_TYPE__STRING)
-        return;
-    int64_t value = record->first == PROFD__ARG_TYPE__STRING
-                        ? batch_builder_string(builder, record_second_text(record))
-                        : (int64_t)record->second;
-    batch_builder_add_arg(builder, owner, batch_builder_string(builder, record_first_text(record)),
-                          (Profd__ArgType)record->first, value);
+    if (owner != NO_OWNER && record->first == PROFD__ARG_TYPE__STRING)
+        read_text_arg(builder, &record->stamp, record->first_size,
+                      record->first_size + record->second_size, owner);
+    else if (owner != NO_OWNER && record->first < PROFD__ARG_TYPE__STRING)
+        batch_builder_add_arg(builder, owner,
+                              batch_builder_string(builder, record_first_text(record)),
+                              (Profd__ArgType)record->first, (int64_t)record->second);
 }
 
 static inline void read_number(struct batch_builder *builder, uint64_t stamp, const uint64_t *words,
@@ -267,12 +279,12 @@ static inline void run_end(struct run *run)
     run->least_depth = MIN(run->least_depth, depth);
 }
 
-/* Returns where it stopped. A new string ends it, as only one is sure to fit. */
+/* Returns where it stopped. */
 static inline uint32_t run_through(struct run *run, const uint64_t *ring, uint32_t at, uint32_t end,
                                    const struct tick_scale *scale)
 {
     struct batch_builder *builder = run->builder;
-    const size_t string_count = builder->strings.count;
+    const size_t most_string_bytes = builder->string_bytes + BATCH_ROOM_STRING_BYTES;
     while (at + 1 < end) {
         uint64_t stamp = ring[at];
         unsigned kind = record_kind(&stamp);
@@ -291,17 +303,19 @@ static inline uint32_t run_through(struct run *run, const uint64_t *ring, uint32
         } else if (kind == RECORD_NUMBER && number_words(stamp) <= end - at && run->depth > 0) {
             read_number(builder, stamp, ring + at, run->index_at_depth[run->depth - 1]);
             at += number_words(stamp);
-        } else if (kind == RECORD_ARG && run->depth > 0) {
-            struct ring_cursor rest = {ring, end + 1, end, at};
-            int words = ring_cursor_peek(&rest);
-            if (words < 0)
+        } else if (kind == RECORD_ARG && end - at >= RECORD_WORDS && run->depth > 0) {
+            const struct record record = *(const struct record *)(ring + at);
+            uint64_t size = (uint64_t)record.first_size + record.second_size;
+            if (record.first != PROFD__ARG_TYPE__STRING ||
+                size > (end - at - RECORD_WORDS) * sizeof stamp)
                 break;
-            read_arg(builder, (const void *)(ring + at), run->index_at_depth[run->depth - 1] * 2);
-            at += (uint32_t)words;
+            read_text_arg(builder, ring + at, record.first_size, (uint32_t)size,
+                          run->index_at_depth[run->depth - 1] * 2);
+            at += RECORD_WORDS + words_for(size);
         } else {
             break;
         }
-        if (UNLIKELY(builder->strings.count != string_count))
+        if (UNLIKELY(builder->string_bytes > most_string_bytes))
             break;
     }
     return at;
@@ -345,6 +359,13 @@ static int peek_event(struct ring_cursor *ring)
     return words;
 }
 
+/* Its spans are packed while they are still in the cache, and the thread goes on in another. */
+static bool message_is_long(const struct batch_builder *builder)
+{
+    return builder->packs_spans && builder->thread &&
+           builder->thread->n_span_start - builder->thread->n_earlier_child_time >= MESSAGE_SPANS;
+}
+
 bool reading_take_records(struct reading *reading)
 {
     const struct tick_scale *scale = &reading->drain->scale;
@@ -359,6 +380,12 @@ bool reading_take_records(struct reading *reading)
         if (words <= 0 || (record_is_timed(record_kind(record)) &&
                            ticks_must_wait(record_ticks(record, scale), scale)))
             return true;
+        if (message_is_long(reading->builder)) {
+            reading_close_message(reading);
+            if (!batch_builder_has_room(reading->builder))
+                return false;
+            reading_open_message(reading);
+        }
         uint32_t owner = read_record(reading, record);
         if (event.at != reading->ring.at)
             read_waiting_args(reading, reading->ring, owner);

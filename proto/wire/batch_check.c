@@ -1,6 +1,7 @@
 #include "proto/wire/batch_check.h"
 
 #include "proto/wire/gpu_check.h"
+#include "proto/wire/packed_spans.h"
 #include "proto/wire/point_kinds.h"
 #include "proto/wire/stacks_check.h"
 
@@ -78,7 +79,7 @@ static const char *check_points(const Profd__Batch *batch, const Profd__Thread *
         time += thread->point_time[index];
         if (kind >= POINT_KIND_COUNT)
             return "an event is of an unknown kind";
-        if (thread->point_span[index] > thread->n_span_start)
+        if (thread->point_span[index] > thread->n_span_start + packed_span_count(thread))
             return "an event is in a span that is not there";
         if (point_traits[kind].name != POINT_HAS_NO_NAME &&
             thread->point_name[index] >= batch->n_name_text)
@@ -108,18 +109,30 @@ static const char *check_args(const Profd__Batch *batch, const Profd__Thread *th
     return NULL;
 }
 
+static bool has_all_names(const Profd__Batch *batch, const Profd__Thread *thread)
+{
+    for (size_t index = 0; index < thread->n_span_name; index++) {
+        uint32_t name = thread->span_name[index];
+        if (name >= batch->n_name_text && (name != PACKED_RUN || !thread->packed))
+            return false;
+    }
+    return true;
+}
+
 static const char *check_thread(const Profd__Batch *batch, const Profd__Thread *thread,
-                                uint64_t latest)
+                                uint64_t latest, size_t *packed_args)
 {
     if (!columns_agree(thread))
         return "a thread's columns differ in length";
     if (thread->start > latest || thread->end > latest)
         return "a thread starts or ends in the future";
-    if (!all_below(thread->span_name, thread->n_span_name, batch->n_name_text))
+    if (!has_all_names(batch, thread))
         return "a span has a name that is not there";
     const char *broken = check_spans(thread, latest);
     if (!broken)
         broken = check_points(batch, thread, latest);
+    if (!broken && thread->packed)
+        broken = packed_check(batch, thread, packed_args);
     return broken ? broken : check_args(batch, thread);
 }
 
@@ -140,10 +153,13 @@ const char *batch_check(const Profd__Batch *batch, int64_t latest_time)
         if (loss->start > loss->end || loss->end > latest || loss->events > (uint64_t)1 << 48)
             return "a loss is out of range";
     }
-    for (size_t index = 0; index < batch->n_threads; index++) {
-        const char *broken = check_thread(batch, batch->threads[index], latest);
+    for (size_t index = 0, packed_spans = 0, packed_args = 0; index < batch->n_threads; index++) {
+        const char *broken = check_thread(batch, batch->threads[index], latest, &packed_args);
         if (broken)
             return broken;
+        packed_spans += packed_span_count(batch->threads[index]);
+        if (packed_spans > PACKED_SPANS_IN_BATCH || packed_args > PACKED_ARGS_IN_BATCH)
+            return "it has too many packed spans";
     }
     const char *broken = batch->stacks ? stacks_check(batch->stacks, latest) : NULL;
     return !broken && batch->gpu ? gpu_check(batch->gpu, latest) : broken;

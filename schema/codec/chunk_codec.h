@@ -23,6 +23,8 @@
  * stored as the difference from what nesting predicts; span_prediction.h has the rule. Their `id`
  * has coding 1, and their other fields coding 0, except that `ts` and `dur` may both have coding 3.
  *
+ * A chunk of spans that came packed has other sections, which packed_chunk.h lists.
+ *
  * `chunks.name_ids` lists the distinct names of a chunk in ascending order, as differences.
  */
 #pragma once
@@ -39,8 +41,9 @@ enum {
 
 /* Zeroed memory is ready for use. */
 struct chunk_codec {
-    int level;              /* zstd's; 0 for the quickest */
-    bool has_rounded_times; /* their low bits may be no noise, as in another tool's trace */
+    int level;               /* zstd's; 0 for the quickest */
+    bool has_rounded_times;  /* their low bits may be no noise, as in another tool's trace */
+    bool may_omit_arguments; /* in decoding, where that saves time */
     struct ZSTD_CCtx_s *compressor;
     struct ZSTD_DCtx_s *decompressor;
     struct buffer plain;
@@ -63,7 +66,7 @@ int chunk_encode_names(enum event_kind kind, const struct event_list *list,
                        struct buffer *name_ids);
 bool chunk_has_name(struct text name_ids, int64_t name_id);
 
-/* Sorts the ids, which may repeat. */
+/* The ids may repeat, and may be left in another order. */
 void chunk_encode_name_ids(uint64_t *ids, size_t count, struct buffer *name_ids);
 
 struct chunk_names {

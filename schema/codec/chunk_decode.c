@@ -1,27 +1,9 @@
+#include "proto/wire/time_coding.h"
 #include "schema/codec/chunk_format.h"
 #include "schema/codec/redacted_args.h"
 #include "schema/codec/span_prediction.h"
-#include "schema/codec/time_coding.h"
 
 #include <errno.h>
-#include <zstd.h>
-
-static int decompress(struct chunk_codec *codec, struct text chunk)
-{
-    unsigned long long size = ZSTD_getFrameContentSize(chunk.data, chunk.size);
-    if (size > MAX_PLAIN_SIZE)
-        return -EBADMSG;
-    if (!codec->decompressor)
-        codec->decompressor = ZSTD_createDCtx();
-    buffer_clear(&codec->plain);
-    if (!codec->decompressor || !buffer_reserve(&codec->plain, size + TIME_SLACK))
-        return -ENOMEM;
-    if (ZSTD_decompressDCtx(codec->decompressor, codec->plain.data, size, chunk.data, chunk.size) !=
-        size)
-        return -EBADMSG;
-    codec->plain.size = size;
-    return 0;
-}
 
 /* ---- Fields ---- */
 
@@ -179,17 +161,6 @@ static int decode_fields(struct byte_reader *input, enum event_kind kind, struct
 
 /* ---- Arguments ---- */
 
-static int decode_strings(struct byte_reader *section, struct event_list *list)
-{
-    while (section->at < section->end && !section->failed) {
-        size_t expected = list->strings.count;
-        int index = string_table_intern(&list->strings, sized_bytes_read(section));
-        if (index != (int)expected)
-            return index < 0 ? index : -EBADMSG;
-    }
-    return 0;
-}
-
 static int decode_arg_counts(struct byte_reader *section, struct event_list *list, size_t most)
 {
     struct byte_reader input = *section;
@@ -245,7 +216,7 @@ static int decode_section(struct chunk_codec *codec, uint64_t tag, struct byte_r
 {
     switch (tag) {
     case TAG_STRINGS:
-        return decode_strings(section, list);
+        return chunk_read_strings(section, &list->strings);
     case TAG_ARG_COUNTS:
         return decode_arg_counts(section, list, codec->plain.size / 2);
     case TAG_ARG_KEYS:
@@ -295,11 +266,17 @@ static int redact_args(struct event_list *list)
     return 0;
 }
 
+static bool is_packed_chunk(struct byte_reader input)
+{
+    chunk_read_section(&input, TAG_STRINGS);
+    return !input.failed && varint_read(&input) == TAG_PACKED;
+}
+
 int chunk_decode(struct chunk_codec *codec, enum event_kind kind, struct text chunk,
                  struct event_list *list)
 {
     event_list_clear(list);
-    int result = decompress(codec, chunk);
+    int result = chunk_decompress(codec, chunk);
     if (result < 0)
         return result;
     struct byte_reader input = byte_reader_of(buffer_text(&codec->plain));
@@ -309,23 +286,14 @@ int chunk_decode(struct chunk_codec *codec, enum event_kind kind, struct text ch
     if (!ARRAY_RESERVE(list->events, list->capacity, count))
         return -ENOMEM;
     list->count = count;
-    result = decode_fields(&input, kind, list);
-    if (result == 0)
+    bool is_packed = kind == EVENT_SPAN && is_packed_chunk(input);
+    result =
+        is_packed ? packed_chunk_decode(codec, &input, list) : decode_fields(&input, kind, list);
+    if (result == 0 && !is_packed)
         result = decode_sections(codec, &input, list);
     if (result == 0)
         result = redact_args(list);
     if (result < 0)
         event_list_clear(list);
     return result;
-}
-
-void chunk_codec_free(struct chunk_codec *codec)
-{
-    ZSTD_freeCCtx(codec->compressor);
-    ZSTD_freeDCtx(codec->decompressor);
-    buffer_free(&codec->plain);
-    buffer_free(&codec->section);
-    free(codec->unexplained);
-    free(codec->last_of_key);
-    *codec = (struct chunk_codec){0};
 }

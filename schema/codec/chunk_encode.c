@@ -1,38 +1,16 @@
+#include "proto/wire/time_coding.h"
 #include "schema/codec/chunk_format.h"
 #include "schema/codec/redacted_args.h"
 #include "schema/codec/span_prediction.h"
-#include "schema/codec/time_coding.h"
 
 #include <errno.h>
-#include <zstd.h>
-
-enum {
-    COMPRESSION_LEVEL = 1,
-    LEAST_NOISE_APART = 512, /* bytes; fewer are not worth a block of their own */
-};
-
-/* The places in the plain text where a zstd block ends. Each block has its own Huffman code. */
-struct cuts {
-    size_t places[4];
-    size_t count;
-};
-
-static void append_section(struct chunk_codec *codec, unsigned tag, enum coding coding,
-                           const void *start, const void *end)
-{
-    size_t size = (size_t)((const char *)end - (const char *)start);
-    varint_append(&codec->plain, tag);
-    varint_append(&codec->plain, coding);
-    varint_append(&codec->plain, size);
-    buffer_append(&codec->plain, start, size);
-}
 
 /* One that is all 0 is left out. */
 static void append_column(struct chunk_codec *codec, enum event_kind kind, enum event_field field,
                           const uint8_t *start, const uint8_t *end)
 {
     if (start < end && (start[0] != 0 || memcmp(start, start + 1, (size_t)(end - start) - 1) != 0))
-        append_section(codec, field, choose_coding(kind, field), start, end);
+        chunk_append_section(codec, field, choose_coding(kind, field), text_between(start, end));
 }
 
 /* A line more, so that columns which advance together do not meet in one set of the cache. */
@@ -153,7 +131,8 @@ static ALWAYS_INLINE void write_span_columns(struct span_columns *columns,
 static void append_times(struct chunk_codec *codec, const struct span_columns *columns,
                          enum event_field field, size_t count, struct cuts *cuts)
 {
-    append_section(codec, field, CODING_TIME, columns->starts[field], columns->ends[field]);
+    chunk_append_section(codec, field, CODING_TIME,
+                         text_between(columns->starts[field], columns->ends[field]));
     size_t noise = (size_t)(columns->ends[field] - columns->starts[field]) - count;
     if (noise >= LEAST_NOISE_APART) {
         cuts->places[cuts->count++] = codec->plain.size - noise;
@@ -193,16 +172,6 @@ static inline uint64_t encode_arg_value(uint64_t *last_of_key, struct arg arg)
     return zigzag(difference);
 }
 
-static void encode_strings(struct chunk_codec *codec, const struct string_table *strings)
-{
-    uint8_t *output = (uint8_t *)codec->section.data;
-    for (size_t index = 0; index < strings->count; index++) {
-        struct text text = string_table_get(strings, index);
-        output = mempcpy(varint_write(output, text.size), text.data, text.size);
-    }
-    append_section(codec, TAG_STRINGS, CODING_PLAIN, codec->section.data, output);
-}
-
 /* The three columns are written side by side, each in a part of the scratch space. */
 static void encode_args(struct chunk_codec *codec, const struct event_list *list)
 {
@@ -225,41 +194,12 @@ static void encode_args(struct chunk_codec *codec, const struct event_list *list
             values = varint_write(values, encode_arg_value(last_of_key, arg));
         }
     }
-    append_section(codec, TAG_ARG_COUNTS, CODING_PLAIN, first_count, counts);
-    append_section(codec, TAG_ARG_KEYS, CODING_PLAIN, first_key, keys);
-    append_section(codec, TAG_ARG_VALUES, CODING_PLAIN, first_value, values);
+    chunk_append_section(codec, TAG_ARG_COUNTS, CODING_PLAIN, text_between(first_count, counts));
+    chunk_append_section(codec, TAG_ARG_KEYS, CODING_PLAIN, text_between(first_key, keys));
+    chunk_append_section(codec, TAG_ARG_VALUES, CODING_PLAIN, text_between(first_value, values));
 }
 
 /* ---- The whole ---- */
-
-static int compress(struct chunk_codec *codec, const struct cuts *cuts, struct buffer *chunk)
-{
-    if (!codec->compressor) {
-        codec->compressor = ZSTD_createCCtx();
-        if (!codec->compressor)
-            return -ENOMEM;
-        ZSTD_CCtx_setParameter(codec->compressor, ZSTD_c_checksumFlag, 1);
-    }
-    ZSTD_CCtx_reset(codec->compressor, ZSTD_reset_session_only);
-    ZSTD_CCtx_setParameter(codec->compressor, ZSTD_c_compressionLevel,
-                           codec->level ? codec->level : COMPRESSION_LEVEL);
-    ZSTD_CCtx_setPledgedSrcSize(codec->compressor, codec->plain.size);
-    buffer_clear(chunk);
-    size_t room = ZSTD_compressBound(codec->plain.size) + cuts->count * ZSTD_compressBound(0);
-    if (codec->plain.failed || !buffer_reserve(chunk, room))
-        return -ENOMEM;
-    ZSTD_inBuffer input = {codec->plain.data, 0, 0};
-    ZSTD_outBuffer output = {chunk->data, chunk->capacity, 0};
-    for (size_t index = 0; index <= cuts->count; index++) {
-        bool is_last = index == cuts->count;
-        input.size = is_last ? codec->plain.size : cuts->places[index];
-        if (ZSTD_compressStream2(codec->compressor, &output, &input,
-                                 is_last ? ZSTD_e_end : ZSTD_e_flush) != 0)
-            return -ENOMEM;
-    }
-    chunk->size = output.pos;
-    return 0;
-}
 
 static int encode(struct chunk_codec *codec, enum event_kind kind, const struct event_list *list,
                   struct buffer *chunk)
@@ -281,12 +221,12 @@ static int encode(struct chunk_codec *codec, enum event_kind kind, const struct 
     else
         encode_fields(codec, kind, list);
     if (list->arg_count > 0) {
-        encode_strings(codec, strings);
+        chunk_append_strings(codec, strings);
         encode_args(codec, list);
     }
     if (list->count > CHUNK_MAX_EVENTS || codec->plain.size > MAX_PLAIN_SIZE)
         return -E2BIG;
-    return compress(codec, &cuts, chunk);
+    return chunk_compress(codec, &cuts, chunk);
 }
 
 int chunk_encode(struct chunk_codec *codec, enum event_kind kind, const struct event_list *list,

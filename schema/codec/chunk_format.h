@@ -1,4 +1,4 @@
-/* What chunk_encode.c and chunk_decode.c agree on. chunk_codec.h has the layout. */
+/* What the encoders and decoders agree on. chunk_codec.h has the layout. */
 #pragma once
 
 #include "schema/codec/chunk_codec.h"
@@ -10,6 +10,8 @@ enum {
     TAG_ARG_COUNTS,
     TAG_ARG_KEYS,
     TAG_ARG_VALUES,
+    TAG_PACKED,              /* plus an `enum packed_section` */
+    LEAST_NOISE_APART = 512, /* bytes; fewer are not worth a block of their own */
     ARG_TYPE_BITS = 2,
 };
 
@@ -48,3 +50,33 @@ static inline bool clear_last_of_key(struct chunk_codec *codec, size_t string_co
     memset(codec->last_of_key, 0, string_count * sizeof *codec->last_of_key);
     return true;
 }
+
+static inline struct text text_between(const void *start, const void *end)
+{
+    return (struct text){start, (size_t)((const char *)end - (const char *)start)};
+}
+
+/* ---- chunk_frame.c ---- */
+
+/* The places in the plain text where a zstd block ends. Each block has its own Huffman code. */
+struct cuts {
+    size_t places[4];
+    size_t count;
+};
+
+/* These work on `codec->plain`. The second takes over `codec->section`. */
+void chunk_append_section(struct chunk_codec *codec, unsigned tag, enum coding coding,
+                          struct text bytes);
+void chunk_append_strings(struct chunk_codec *codec, const struct string_table *strings);
+int chunk_compress(struct chunk_codec *codec, const struct cuts *cuts, struct buffer *chunk);
+int chunk_decompress(struct chunk_codec *codec, struct text chunk);
+
+/* The input fails unless this one is next. */
+struct text chunk_read_section(struct byte_reader *input, unsigned tag);
+int chunk_read_strings(struct byte_reader *section, struct string_table *strings);
+
+/* ---- packed_decode.c ---- */
+
+/* The input is after the count of spans, for which the list has room. */
+int packed_chunk_decode(struct chunk_codec *codec, struct byte_reader *input,
+                        struct event_list *list);

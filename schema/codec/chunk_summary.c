@@ -8,34 +8,24 @@ static int compare_ids(const void *first, const void *second)
     return COMPARE(*(const uint64_t *)first, *(const uint64_t *)second);
 }
 
-void chunk_encode_name_ids(uint64_t *ids, size_t count, struct buffer *name_ids)
-{
-    ARRAY_SORT(ids, count, compare_ids);
-    buffer_clear(name_ids);
-    uint64_t previous = 0;
-    for (size_t index = 0; index < count; previous = ids[index++]) {
-        if (ids[index] != previous)
-            varint_append(name_ids, ids[index] - previous);
-    }
-}
-
 /* Ids are given in order, so a chunk's are nearly always this close to each other. */
 enum {
     CLOSE_IDS = 1 << 15
 };
 
 /* False if they are not all close to the first. */
-static bool encode_close_names(const struct event_list *list, struct buffer *name_ids)
+static bool encode_close_names(const void *ids, size_t count, size_t stride,
+                               struct buffer *name_ids)
 {
-    uint64_t first = list->count > 0 ? (uint64_t)list->events[0].name_id : 0;
+    uint64_t first = count > 0 ? *(const uint64_t *)ids : 0;
     uint64_t lowest = CLAMP(first, CLOSE_IDS / 2, UINT64_MAX - CLOSE_IDS) - CLOSE_IDS / 2;
     uint64_t present[CLOSE_IDS / 64] = {0};
-    for (size_t index = 0; index < list->count; index++) {
-        uint64_t place = (uint64_t)list->events[index].name_id - lowest;
+    for (size_t index = 0; index < count; index++) {
+        uint64_t place = *(const uint64_t *)((const char *)ids + index * stride) - lowest;
         if (UNLIKELY(place >= CLOSE_IDS))
             return false;
         /* Testing first keeps each event from waiting for the store of the one before. */
-        if (UNLIKELY(!(present[place / 64] >> place % 64 & 1)))
+        if (!(present[place / 64] >> place % 64 & 1))
             present[place / 64] |= (uint64_t)1 << place % 64;
     }
     buffer_clear(name_ids);
@@ -49,6 +39,19 @@ static bool encode_close_names(const struct event_list *list, struct buffer *nam
         }
     }
     return true;
+}
+
+void chunk_encode_name_ids(uint64_t *ids, size_t count, struct buffer *name_ids)
+{
+    if (encode_close_names(ids, count, sizeof *ids, name_ids))
+        return;
+    ARRAY_SORT(ids, count, compare_ids);
+    buffer_clear(name_ids);
+    uint64_t previous = 0;
+    for (size_t index = 0; index < count; previous = ids[index++]) {
+        if (ids[index] != previous)
+            varint_append(name_ids, ids[index] - previous);
+    }
 }
 
 struct scattered_names {
@@ -84,8 +87,10 @@ static bool encode_scattered_names(const struct event_list *list, bool has_stack
 int chunk_encode_names(enum event_kind kind, const struct event_list *list, struct buffer *name_ids)
 {
     bool has_stacks = kind_traits(kind)->has_stack;
-    bool is_encoded = (!has_stacks && encode_close_names(list, name_ids)) ||
-                      encode_scattered_names(list, has_stacks, name_ids);
+    bool is_encoded =
+        (!has_stacks && list->count > 0 &&
+         encode_close_names(&list->events->name_id, list->count, sizeof *list->events, name_ids)) ||
+        encode_scattered_names(list, has_stacks, name_ids);
     return is_encoded && !name_ids->failed ? 0 : -ENOMEM;
 }
 

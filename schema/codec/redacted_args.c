@@ -7,7 +7,22 @@ static const char *const telling_keys[] = {"message", "traceback", "status", "co
 
 static bool has_url(struct text text)
 {
-    return memmem(text.data, text.size, "://", strlen("://")) != NULL;
+    /* memmem takes long to start, and few short texts have a colon. */
+    return memchr(text.data, ':', text.size) && memmem(text.data, text.size, "://", strlen("://"));
+}
+
+static bool is_telling_key(struct text key)
+{
+    for (size_t index = 0; index < COUNT_OF(telling_keys); index++) {
+        if (text_equal(key, text_of(telling_keys[index])))
+            return true;
+    }
+    return false;
+}
+
+bool arg_string_may_tell_secret(struct text text)
+{
+    return is_telling_key(text) || has_url(text);
 }
 
 /* Most chunks are passed by this alone. */
@@ -24,10 +39,7 @@ static bool may_have_secret(const struct event_list *list)
 static bool redact_value(const struct event_list *list, struct arg arg, struct buffer *storage)
 {
     struct text value = string_table_get(&list->strings, (size_t)arg.value);
-    bool is_telling = false;
-    for (size_t index = 0; index < COUNT_OF(telling_keys); index++)
-        is_telling |=
-            text_equal(string_table_get(&list->strings, arg.key), text_of(telling_keys[index]));
+    bool is_telling = is_telling_key(string_table_get(&list->strings, arg.key));
     enum text_form json = is_telling ? FORM_JSON_ARGUMENTS : FORM_JSON;
     storage->size = 0;
     return (is_telling || has_url(value)) &&

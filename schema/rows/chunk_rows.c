@@ -4,7 +4,7 @@
 
 struct chunk_bounds chunk_bounds_of(const struct event_list *list)
 {
-    struct chunk_bounds bounds = {INT64_MAX, INT64_MIN, INT64_MAX, INT64_MIN, 0, 0};
+    struct chunk_bounds bounds = CHUNK_NO_BOUNDS;
     for (const struct event *event = list->events; event < list->events + list->count; event++) {
         bounds.first_ts = MIN(bounds.first_ts, event->ts);
         bounds.last_ts = MAX(bounds.last_ts, event->ts + event->dur);
@@ -25,14 +25,10 @@ bool chunk_output_encode(struct chunk_output *output, enum event_kind kind,
     return !output->sql->error;
 }
 
-int64_t chunk_insert(struct chunk_output *output, const struct chunk_track *track,
-                     const struct event_list *list, bool is_loose)
+void chunk_insert_encoded(struct chunk_output *output, const struct chunk_track *track,
+                          struct chunk_bounds bounds, size_t count, bool is_loose)
 {
     enum event_kind kind = track->kind;
-    if (!chunk_output_encode(output, kind, list) ||
-        !sql_check_memory(output->sql, chunk_encode_names(kind, list, &output->name_ids) == 0))
-        return 0;
-    struct chunk_bounds bounds = chunk_bounds_of(list);
     if (kind != EVENT_SPAN)
         bounds.first_id = bounds.last_id = 0;
     bool has_outline = outline_keeps(kind, bounds.longest, bounds.flags);
@@ -43,9 +39,20 @@ int64_t chunk_insert(struct chunk_output *output, const struct chunk_track *trac
             sql_int(kind), sql_int(track->process_id), sql_int(track->thread_id),
             sql_int(bounds.first_ts), sql_int(bounds.last_ts),
             sql_int(chunk_extent_class(bounds.last_ts - bounds.first_ts)), sql_int(bounds.first_id),
-            sql_int(bounds.last_id), sql_int((int64_t)list->count), sql_int(track->stage),
+            sql_int(bounds.last_id), sql_int((int64_t)count), sql_int(track->stage),
             sql_int(has_outline), sql_int(is_loose), sql_blob(buffer_text(&output->name_ids)),
             sql_blob(buffer_text(&output->data)));
+}
+
+int64_t chunk_insert(struct chunk_output *output, const struct chunk_track *track,
+                     const struct event_list *list, bool is_loose)
+{
+    enum event_kind kind = track->kind;
+    if (!chunk_output_encode(output, kind, list) ||
+        !sql_check_memory(output->sql, chunk_encode_names(kind, list, &output->name_ids) == 0))
+        return 0;
+    struct chunk_bounds bounds = chunk_bounds_of(list);
+    chunk_insert_encoded(output, track, bounds, list->count, is_loose);
     if (kind_traits(kind)->is_level)
         counter_marks_change(output->sql, track->process_id, list, MARKS_ADD);
     return bounds.last_ts;

@@ -43,6 +43,8 @@ struct chunk_bounds {
     int64_t flags; /* of all events together */
 };
 
+#define CHUNK_NO_BOUNDS ((struct chunk_bounds){INT64_MAX, INT64_MIN, INT64_MAX, INT64_MIN, 0, 0})
+
 static inline bool chunk_is_full(const struct event_list *list)
 {
     return list->count >= CHUNK_EVENTS || list->strings.bytes.size >= MIB ||
@@ -70,6 +72,10 @@ bool chunk_output_encode(struct chunk_output *output, enum event_kind kind,
 /* The list must not be empty. Returns the chunk's `last_ts`. */
 int64_t chunk_insert(struct chunk_output *output, const struct chunk_track *track,
                      const struct event_list *list, bool is_loose);
+
+/* The same for the chunk that `output` holds, with its `name_ids`. */
+void chunk_insert_encoded(struct chunk_output *output, const struct chunk_track *track,
+                          struct chunk_bounds bounds, size_t count, bool is_loose);
 
 void chunk_output_free(struct chunk_output *output);
 

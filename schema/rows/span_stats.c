@@ -1,16 +1,6 @@
 #include "schema/rows/span_stats.h"
 
 #include "common/json.h"
-#include "schema/rows/histogram.h"
-
-struct name_stats {
-    int64_t count;
-    int64_t total;
-    int64_t self;
-    int64_t min;
-    int64_t max;
-    struct histogram histogram;
-};
 
 struct hash_map span_stats_new(void)
 {
@@ -42,15 +32,11 @@ bool span_stats_add(struct hash_map *map, const struct event *spans, size_t coun
         __typeof__(recent[0]) *entry = &recent[(uint64_t)span->name_id % COUNT_OF(recent)];
         if (UNLIKELY(!entry->stats || entry->name_id != span->name_id)) {
             entry->name_id = span->name_id;
-            entry->stats = hash_map_put(map, MAP_KEY(span->name_id, bucket));
+            entry->stats = span_stats_of(map, span->name_id, bucket);
         }
-        struct name_stats *stats = entry->stats;
-        if (UNLIKELY(!stats || !histogram_add(&stats->histogram, span->dur)))
+        if (UNLIKELY(!entry->stats ||
+                     !name_stats_add(entry->stats, span->dur, MAX(span->dur - span->child_dur, 0))))
             return false;
-        stats->min = stats->count++ ? MIN(stats->min, span->dur) : span->dur;
-        stats->max = MAX(stats->max, span->dur);
-        stats->total = saturating_add(stats->total, span->dur);
-        stats->self = saturating_add(stats->self, MAX(span->dur - span->child_dur, 0));
     }
     return true;
 }

@@ -3,7 +3,7 @@
 
 #include "common/clock.h"
 #include "schema/codec/event.h"
-#include "schema/sqlite/sql.h"
+#include "schema/rows/histogram.h"
 
 #define STATS_BUCKET MINUTE
 
@@ -16,6 +16,32 @@
 static inline int64_t stats_bucket_of(int64_t ts)
 {
     return ts - ts % STATS_BUCKET;
+}
+
+struct name_stats {
+    int64_t count;
+    int64_t total;
+    int64_t self;
+    int64_t min;
+    int64_t max;
+    struct histogram histogram;
+};
+
+/* False if memory ran out. */
+static inline bool name_stats_add(struct name_stats *stats, int64_t dur, int64_t self)
+{
+    stats->min = stats->count++ ? MIN(stats->min, dur) : dur;
+    stats->max = MAX(stats->max, dur);
+    stats->total = saturating_add(stats->total, dur);
+    stats->self = saturating_add(stats->self, self);
+    return histogram_add(&stats->histogram, dur);
+}
+
+/* NULL if memory ran out. */
+static inline struct name_stats *span_stats_of(struct hash_map *map, int64_t name_id,
+                                               int64_t bucket)
+{
+    return hash_map_put(map, MAP_KEY(name_id, bucket));
 }
 
 struct hash_map span_stats_new(void);

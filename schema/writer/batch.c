@@ -54,6 +54,7 @@ void batch_work_free(struct batch_work *work)
     free(work->name_ids);
     free(work->args.next);
     free(work->spans);
+    run_work_free(&work->runs);
     free(work->points.items);
 }
 
@@ -265,6 +266,7 @@ static void add_batch(struct writer *writer, struct stream_state *stream, const 
     points_add_all(writer);
     record_own_losses(writer, stream->process);
     release_strings(work, batch->n_strings);
+    message_arena_free(&work->expanded);
     work->batch = NULL;
     if (writer->buffers.waiting_bytes > MAX_BUFFERED_BYTES)
         processes_store(writer);

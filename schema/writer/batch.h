@@ -3,7 +3,7 @@
 
 #include "schema/codec/args_json.h"
 #include "schema/rows/loss_reasons.h"
-#include "schema/writer/writer.h"
+#include "schema/writer/packed_runs.h"
 
 struct process_state;
 
@@ -35,6 +35,8 @@ struct batch_work {
     size_t name_capacity;
     struct span_work *spans;
     size_t span_capacity;
+    struct run_work runs;
+    struct message_arena expanded; /* messages whose spans could not stay packed */
     struct {
         uint32_t *next;
         size_t count;

@@ -192,6 +192,7 @@ int64_t space_expected_for(const Profd__Batch *batch)
     for (size_t index = 0; index < batch->n_threads; index++) {
         const Profd__Thread *thread = batch->threads[index];
         bytes += 6 * thread->n_span_start + argument_bytes(thread);
+        bytes += thread->packed ? profd__packed_spans__get_packed_size(thread->packed) : 0;
         for (size_t point = 0; point < thread->point_kind.len; point++)
             bytes += points_expected_bytes(thread->point_kind.data[point]);
     }

@@ -46,6 +46,7 @@ void thread_free(struct writer *writer, struct thread_state *thread)
     event_list_free(&thread->spans);
     event_list_free(&thread->long_spans);
     event_list_free(&thread->open);
+    runs_free(thread);
     free(thread);
     writer->live.thread_count--;
 }
@@ -56,7 +57,8 @@ void spans_count_untaken(struct writer *writer, const struct stream_state *strea
     struct thread_state **thread =
         stream ? hash_map_get(&stream->threads, MAP_KEY(message->serial, 0)) : NULL;
     size_t in_file = thread ? (*thread)->committed_depth : 0;
-    writer->counts.uncommitted.events += message->n_point_time;
+    writer->counts.uncommitted.events +=
+        message->n_point_time + thread_span_count(message) - message->n_span_start;
     for (size_t span = in_file; span < message->span_flags.len; span++)
         writer->counts.uncommitted.events += !(message->span_flags.data[span] & EVENT_OPEN);
 }
@@ -108,7 +110,7 @@ static struct thread_state *thread_for(struct writer *writer, const Profd__Threa
             spans_count_untaken(writer, work->stream, message);
         return thread;
     }
-    for (size_t lost = 0; lost < message->n_span_start + message->n_point_time; lost++)
+    for (size_t lost = 0; lost < thread_span_count(message) + message->n_point_time; lost++)
         batch_note_own_loss(writer, LOSS_TOO_MANY_OPEN, work->stream->last_ts);
     return NULL;
 }
@@ -184,6 +186,7 @@ static void keep_for_reuse(struct writer *writer, struct event_list *list)
 
 void thread_store(struct writer *writer, struct process_state *process, struct thread_state *thread)
 {
+    runs_store(writer, process, thread);
     write_spans(writer, process, thread, &thread->spans);
     write_spans(writer, process, thread, &thread->long_spans);
     keep_for_reuse(writer, &thread->spans);
@@ -213,6 +216,7 @@ static int64_t measure_spans(struct writer *writer, const Profd__Thread *message
     struct span_work *at_depth[MAX_SPAN_DEPTH];
     int64_t ts = writer->work.shift;
     int64_t latest = INT64_MIN;
+    const struct taken_run *run = writer->work.runs.runs;
     for (size_t index = 0; index < message->n_span_start; index++) {
         ts += (int64_t)message->span_start[index];
         struct span_work span = {.ts = ts,
@@ -228,9 +232,10 @@ static int64_t measure_spans(struct writer *writer, const Profd__Thread *message
         uint32_t depth = message->span_depth[index];
         spans[index] = span;
         at_depth[depth] = &spans[index];
+        int64_t busy = message->span_name[index] == PACKED_RUN ? run++->busy : span.dur;
         if (depth > 0)
             /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): batch_check saw the parent */
-            at_depth[depth - 1]->child_dur += span.dur;
+            at_depth[depth - 1]->child_dur += busy;
     }
     return latest;
 }
@@ -278,7 +283,7 @@ static size_t settle_open_spans(struct writer *writer, struct thread_state *thre
     struct event_list *open = &thread->open;
     size_t carried = 0;
     while (carried < MIN(open->count, message->n_span_start) &&
-           message->span_depth[carried] == carried &&
+           message->span_depth[carried] == carried && message->span_name[carried] != PACKED_RUN &&
            writer->work.spans[carried].ts == open->events[carried].ts)
         carried++;
     thread->open_has_changed |= open->count > 0;
@@ -379,8 +384,8 @@ static void store_spans(struct writer *writer, struct thread_state *thread,
     }
     int64_t parent_at_depth[MAX_SPAN_DEPTH + 1];
     parent_at_depth[0] = 0;
-    for (size_t index = 0; index < message->n_span_start; index++) {
-        if (index >= carried)
+    for (size_t index = 0, run = 0; index < message->n_span_start; index++) {
+        if (index >= carried && !message->packed)
             index = store_plain_spans(writer, thread, message, index, parent_at_depth);
         if (index == message->n_span_start)
             break;
@@ -388,6 +393,12 @@ static void store_spans(struct writer *writer, struct thread_state *thread,
         uint32_t depth = message->span_depth[index];
         bool is_open = span->flags & EVENT_OPEN;
         parent_at_depth[depth + 1] = 0;
+        if (message->span_name[index] == PACKED_RUN) {
+            /* NOLINTNEXTLINE(clang-analyzer-core.*): batch_check saw the parent */
+            struct packed_run place = {span->ts, 0, parent_at_depth[depth], depth};
+            runs_place(writer, thread, message, run++, place);
+            continue;
+        }
         if (is_open ? span->ts >= writer->time.stop_ts
                     : !timeline_keeps(&writer->time, span->ts, span->dur))
             continue;
@@ -431,6 +442,28 @@ static void adopt_open_spans(struct writer *writer, struct thread_state *thread)
     thread->open_has_changed |= thread->open.count > 0;
 }
 
+/* Returns the message to go on with, or NULL if memory ran out. */
+static const Profd__Thread *take_packed_spans(struct writer *writer, struct thread_state *thread,
+                                              const Profd__Thread *message)
+{
+    struct batch_work *work = &writer->work;
+    if (!run_work_reserve(&work->runs, message->packed))
+        return NULL;
+    if (runs_take(writer, thread, message))
+        return message;
+    message = packed_expand(&work->expanded, message);
+    return message && reserve_work(work, message) ? message : NULL;
+}
+
+static int64_t id_of_point_span(const struct batch_work *work, const Profd__Thread *message,
+                                size_t point)
+{
+    size_t span = message->point_span[point];
+    if (span > message->n_span_start)
+        return runs_span_id(&work->runs, message, span - message->n_span_start - 1);
+    return span > 0 ? work->spans[span - 1].id : 0;
+}
+
 void spans_add_thread(struct writer *writer, const Profd__Thread *message)
 {
     struct batch_work *work = &writer->work;
@@ -445,16 +478,21 @@ void spans_add_thread(struct writer *writer, const Profd__Thread *message)
     int64_t end_ts = (int64_t)message->end + work->shift;
     bool has_ended = message->end != 0 && end_ts < writer->time.stop_ts;
     update_row(writer, thread, message, has_ended ? end_ts : 0);
+    const Profd__Thread *taken =
+        message->packed ? take_packed_spans(writer, thread, message) : message;
+    if (!sql_check_memory(&writer->sql, taken)) {
+        spans_count_untaken(writer, stream, message);
+        return;
+    }
+    message = taken;
 
     int64_t latest_span = measure_spans(writer, message);
     int64_t latest_point = list_points(writer, thread, message);
     chain_args(work, message);
     store_spans(writer, thread, message, settle_open_spans(writer, thread, message));
     adopt_open_spans(writer, thread);
-    for (size_t index = 0; index < message->n_point_time; index++) {
-        uint32_t span = message->point_span[index];
-        work->points.items[work->points.count++].span_id = span > 0 ? work->spans[span - 1].id : 0;
-    }
+    for (size_t index = 0; index < message->n_point_time; index++)
+        work->points.items[work->points.count++].span_id = id_of_point_span(work, message, index);
     work->args.count += message->n_arg_owner;
     stream_advance(writer, stream, MAX(latest_span, latest_point));
 

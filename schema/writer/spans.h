@@ -10,6 +10,7 @@ struct thread_state {
     struct event_list spans;
     struct event_list long_spans; /* they began before `flushed_ts`, so they get their own chunk */
     struct event_list open;       /* its stack; `child_dur` counts finished children only */
+    struct waiting_runs *runs;    /* of packed spans; NULL if it has had none since the commit */
     int64_t flushed_ts;
     size_t committed_depth; /* how much of `open` is in the file */
     bool open_has_changed;

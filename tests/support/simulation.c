@@ -259,6 +259,7 @@ void simulation_enter(void)
     failing_calls_install();
     simulation.batch = batch_builder_new();
     REQUIRE(simulation.batch);
+    simulation.batch->packs_spans = true;
 }
 
 void simulation_leave(void)

@@ -6,7 +6,7 @@
 #include <criterion/criterion.h>
 #include <sys/mman.h>
 
-static struct region_header header = {.slot_size = REGION_MIN_SLOT_SIZE, .epoch = 1};
+static struct region_header header = {.slot_size = MIB, .epoch = 1};
 static struct slot *slots[2];
 static struct ring_reader reader = {
     .header = &header, .slots = slots, .slot_count = 2, .names = ""};
@@ -75,7 +75,7 @@ Test(ring_reader, a_batch_that_was_not_published_is_read_again)
 
 Test(ring_reader, a_backlog_is_cut_through_all_threads_at_one_time)
 {
-    for (uint64_t index = 0; index < 30000; index++) {
+    for (uint64_t index = 0; index < 60000; index++) {
         begin(index % 2, 100 + index * 10);
         put(index % 2, record_stamp(RECORD_END, 105 + index * 10));
     }
@@ -88,7 +88,7 @@ Test(ring_reader, a_backlog_is_cut_through_all_threads_at_one_time)
     cr_assert(second.reaches_now);
     cr_assert_geq(spans + second.batch->threads[0]->n_span_start +
                       second.batch->threads[1]->n_span_start,
-                  30000);
+                  60000);
 }
 
 static void put_any_point(unsigned kind, uint64_t ticks)
@@ -113,8 +113,7 @@ Test(ring_reader, scribbling_is_reported_as_damage_and_gives_sound_batches)
 {
     size_t damaged = 0;
     unsigned seed = 1;
-    for (int64_t now = 1000; slots[0]->writer.head < region_ring_words(&header) - 100;
-         now += 1000) {
+    for (int64_t now = 1000; slots[0]->writer.head < 48000; now += 1000) {
         for (int count = rand_r(&seed) % 40; count > 0; count--)
             put(0, rand_r(&seed) % 3 ? (uint64_t)rand_r(&seed) % 22
                                      : (uint64_t)rand_r(&seed) << rand_r(&seed) % 33);

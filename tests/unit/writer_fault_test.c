@@ -12,7 +12,7 @@
 
 enum {
     BATCHES = 3,
-    SPANS_PER_BATCH = 20,
+    SPANS_PER_BATCH = PACKED_LEAST_SPANS,
     POINTS_PER_BATCH = PROFD__POINT_KIND__ERROR + 1,
     EMITTED = BATCHES * (SPANS_PER_BATCH + POINTS_PER_BATCH) + 1,
     MOST_ATTEMPTS = 3,
@@ -49,6 +49,11 @@ static void add_spans(struct batch_builder *builder, int index)
             batch_builder_add_span(builder, start_of_batch(index) + count * 100, name, 1, 0);
         batch_builder_end_span(builder, span, 50);
         add_serial(builder, 2 * span, index * SPANS_PER_BATCH + count);
+        /* With such a key they cannot be stored as they are. */
+        if (index == BATCHES - 1)
+            batch_builder_add_arg(builder, 2 * span,
+                                  batch_builder_string(builder, text_of("status")),
+                                  PROFD__ARG_TYPE__INT, 0);
     }
 }
 
@@ -76,6 +81,7 @@ static Profd__Batch *make_batch(struct batch_builder *builder, int index)
 {
     static const uint32_t no_names = 0;
     batch_builder_reset(builder, "", &no_names);
+    builder->packs_spans = index > 0;
     batch_builder_open_thread(builder);
     add_spans(builder, index);
     add_points(builder, index);
