@@ -30,6 +30,9 @@ static uint8_t *write_values(uint8_t *output, ProtobufCType type, const void *va
     if (type == PROTOBUF_C_TYPE_UINT32) {
         for (const uint32_t *value = values, *end = value + count; value < end; value++)
             output = varint_write(output, *value);
+    } else if (type == PROTOBUF_C_TYPE_SINT32) {
+        for (const int32_t *value = values, *end = value + count; value < end; value++)
+            output = varint_write(output, zigzag((uint64_t)(int64_t)*value));
     } else if (type == PROTOBUF_C_TYPE_UINT64) {
         for (const uint64_t *value = values, *end = value + count; value < end; value++)
             output = varint_write_wide(output, *value);
@@ -59,21 +62,23 @@ static void append_rest(struct buffer *frame, const ProtobufCMessage *message)
         frame->size += protobuf_c_message_pack(message, (uint8_t *)frame->data + frame->size);
 }
 
-static void append_thread(struct buffer *frame, uint32_t number, Profd__Thread thread)
+/* It leaves the part without its columns. */
+static void append_part(struct buffer *frame, const char *field_name, ProtobufCMessage *part)
 {
+    uint32_t number =
+        protobuf_c_message_descriptor_get_field_by_name(&profd__batch__descriptor, field_name)->id;
     size_t start = open_field(frame, number, LARGEST_SIZE_BYTES);
-    const ProtobufCMessageDescriptor *type = &profd__thread__descriptor;
+    const ProtobufCMessageDescriptor *type = part->descriptor;
     for (const ProtobufCFieldDescriptor *field = type->fields;
          field < type->fields + type->n_fields; field++) {
         if (!field_is_column(field))
             continue;
-        size_t *count = (size_t *)(void *)((char *)&thread + field->quantifier_offset);
+        size_t *count = (size_t *)(void *)((char *)part + field->quantifier_offset);
         if (*count > 0)
-            append_column(frame, field, *(void **)(void *)((char *)&thread + field->offset),
-                          *count);
+            append_column(frame, field, *(void **)(void *)((char *)part + field->offset), *count);
         *count = 0;
     }
-    append_rest(frame, &thread.base);
+    append_rest(frame, part);
     close_field(frame, start, LARGEST_SIZE_BYTES);
 }
 
@@ -84,11 +89,16 @@ void batch_pack(struct buffer *frame, const Profd__Batch *batch)
     size_t start = open_field(frame, PROFD__TO_DAEMON__MESSAGE_BATCH, LARGEST_SIZE_BYTES);
     Profd__Batch rest = *batch;
     rest.n_threads = 0;
+    rest.gpu = NULL;
     append_rest(frame, &rest.base);
-    uint32_t number =
-        protobuf_c_message_descriptor_get_field_by_name(&profd__batch__descriptor, "threads")->id;
-    for (size_t index = 0; index < batch->n_threads; index++)
-        append_thread(frame, number, *batch->threads[index]);
+    if (batch->gpu) {
+        Profd__Gpu gpu = *batch->gpu;
+        append_part(frame, "gpu", &gpu.base);
+    }
+    for (size_t index = 0; index < batch->n_threads; index++) {
+        Profd__Thread thread = *batch->threads[index];
+        append_part(frame, "threads", &thread.base);
+    }
     close_field(frame, start, LARGEST_SIZE_BYTES);
     uint32_t size = htole32((uint32_t)(frame->size - header - FRAME_HEADER_SIZE));
     if (!frame->failed)

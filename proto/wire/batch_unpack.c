@@ -41,8 +41,9 @@ static void *unpack_column(struct message_arena *arena, ProtobufCType type, stru
     if (column.size == 0 || at[column.size - 1] >= 0x80)
         return NULL;
     size_t count = *count_out = varint_count(column);
-    void *values = message_arena_allocate(
-        arena, count * (type == PROTOBUF_C_TYPE_UINT32 ? sizeof(uint32_t) : sizeof(uint64_t)));
+    bool is_narrow = type == PROTOBUF_C_TYPE_UINT32 || type == PROTOBUF_C_TYPE_SINT32;
+    void *values =
+        message_arena_allocate(arena, count * (is_narrow ? sizeof(uint32_t) : sizeof(uint64_t)));
     if (!values)
         return NULL;
     bool is_too_long = false;
@@ -51,6 +52,10 @@ static void *unpack_column(struct message_arena *arena, ProtobufCType type, stru
     } else if (type == PROTOBUF_C_TYPE_UINT32) {
         for (size_t index = 0; index < count; index++)
             ((uint32_t *)values)[index] = (uint32_t)varint_take(&at, &is_too_long);
+    } else if (type == PROTOBUF_C_TYPE_SINT32) {
+        for (size_t index = 0; index < count; index++)
+            ((int32_t *)values)[index] =
+                (int32_t)unzigzag((uint32_t)varint_take(&at, &is_too_long));
     } else if (type == PROTOBUF_C_TYPE_UINT64) {
         for (size_t index = 0; index < count; index++)
             ((uint64_t *)values)[index] = varint_take(&at, &is_too_long);
@@ -70,7 +75,7 @@ struct field {
     struct text bytes;
 };
 
-/* Batch and Thread number their fields from 1 without gaps. */
+/* Batch, Thread and Gpu number their fields from 1 without gaps. */
 static bool read_field(struct byte_reader *input, const ProtobufCMessageDescriptor *type,
                        struct field *field)
 {
@@ -100,13 +105,13 @@ static void *member_of(ProtobufCMessage *message, size_t offset)
 static void *unpack_part(struct message_arena *arena, const ProtobufCMessageDescriptor *type,
                          struct text body)
 {
-    if (type != &profd__thread__descriptor)
+    if (type != &profd__thread__descriptor && type != &profd__gpu__descriptor)
         return frame_unpack(arena, type, body);
-    Profd__Thread *thread = message_arena_allocate(arena, sizeof *thread);
-    if (!thread)
+    ProtobufCMessage *part = message_arena_allocate(arena, type->sizeof_message);
+    if (!part)
         return NULL;
-    profd__thread__init(thread);
-    return unpack_message(arena, &thread->base, body) ? thread : NULL;
+    protobuf_c_message_init(type, part);
+    return unpack_message(arena, part, body) ? part : NULL;
 }
 
 static bool set_number(const struct field *field, void *member)
@@ -114,7 +119,7 @@ static bool set_number(const struct field *field, void *member)
     ProtobufCType type = field->descriptor->type;
     if (type == PROTOBUF_C_TYPE_UINT64)
         *(uint64_t *)member = field->number;
-    else if (type == PROTOBUF_C_TYPE_UINT32)
+    else if (type == PROTOBUF_C_TYPE_UINT32 || type == PROTOBUF_C_TYPE_ENUM)
         *(uint32_t *)member = (uint32_t)field->number;
     else if (type == PROTOBUF_C_TYPE_BOOL && field->number <= 1)
         *(protobuf_c_boolean *)member = (protobuf_c_boolean)field->number;
@@ -129,6 +134,10 @@ static bool set_sized(struct message_arena *arena, const struct field *field, vo
     if (descriptor->type == PROTOBUF_C_TYPE_BYTES) {
         *(ProtobufCBinaryData *)member = bytes_of_text(field->bytes);
         return true;
+    }
+    if (descriptor->type == PROTOBUF_C_TYPE_STRING) {
+        *(char **)member = message_arena_string(arena, field->bytes);
+        return *(char **)member != NULL;
     }
     if (descriptor->type != PROTOBUF_C_TYPE_MESSAGE)
         return false;

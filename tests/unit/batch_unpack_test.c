@@ -78,6 +78,30 @@ Test(batch_unpack, values_of_every_size_come_back_and_strings_are_not_copied)
     cr_assert_eq(read->name.data, memmem(body.data, body.size, "worker", 6));
 }
 
+Test(batch_unpack, a_gpu_report_comes_back_and_its_strings_are_not_copied)
+{
+    int32_t correlations[] = {0, 1, -1, 64, -65, INT32_MAX, INT32_MIN};
+    Profd__Gpu gpu = PROFD__GPU__INIT;
+    gpu.state = PROFD__GPU_STATE__GPU_FAILED;
+    gpu.detail = "no driver";
+    gpu.n_correlation = COUNT_OF(correlations);
+    gpu.correlation = correlations;
+    gpu.n_strings = 1;
+    gpu.strings = (ProtobufCBinaryData[]){bytes_of_text(text_of("gemm"))};
+    Profd__Batch batch = PROFD__BATCH__INIT;
+    batch.gpu = &gpu;
+    AUTO_BUFFER frame = {0};
+    struct text body = body_of(&frame, &batch);
+
+    CLEANUP(message_arena_free) struct message_arena arena = {0};
+    const Profd__Gpu *read = batch_unpack(&arena, body)->batch->gpu;
+    cr_assert_eq(read->state, gpu.state);
+    cr_assert_str_eq(read->detail, gpu.detail);
+    cr_assert_eq(read->n_correlation, COUNT_OF(correlations));
+    cr_assert_arr_eq(read->correlation, correlations, sizeof correlations);
+    cr_assert_eq(read->strings[0].data, memmem(body.data, body.size, "gemm", 4));
+}
+
 Test(batch_unpack, a_column_that_is_not_packed_is_read_too)
 {
     /* A batch with a thread whose span_start comes as two separate values. */
