@@ -50,8 +50,21 @@ static int compare_keys(const void *first, const void *second)
     return a->ts != b->ts ? COMPARE(a->ts, b->ts) : COMPARE(a->rank, b->rank);
 }
 
+static bool is_sorted(const struct event_list *list, enum event_kind kind)
+{
+    for (size_t index = 1; index < list->count; index++) {
+        const struct event *event = &list->events[index];
+        if (UNLIKELY(event->ts <= event[-1].ts) &&
+            (event->ts < event[-1].ts || (kind == EVENT_SPAN && event->id < event[-1].id)))
+            return false;
+    }
+    return true;
+}
+
 bool event_list_sort(struct event_list *list, enum event_kind kind)
 {
+    if (is_sorted(list, kind))
+        return true;
     AUTO_FREE struct sort_key *keys = malloc((list->count + 1) * sizeof *keys);
     struct event *sorted = keys ? malloc((list->count + 1) * sizeof *sorted) : NULL;
     if (!sorted)

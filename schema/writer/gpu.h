@@ -9,6 +9,7 @@ struct gpu_state {
     bool is_known;           /* the process has a collector */
     Profd__GpuState state;
     int64_t until_ts;
+    uint64_t last_stamp; /* of the lists' strings */
 };
 
 void gpu_init(struct gpu_state *gpu);

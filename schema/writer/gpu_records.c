@@ -6,7 +6,58 @@
 #include "proto/wire/gpu_details.h"
 
 enum {
-    MAX_TRACKS = 4096
+    MAX_TRACKS = 4096,
+    RECENT_TRIPLES = 256,
+};
+
+enum key {
+    KEY_CONTEXT,
+    KEY_EVENT,
+    KEY_REGISTERS,
+    KEY_SHARED_MEMORY,
+    KEY_GRID,
+    KEY_BLOCK,
+    KEY_BYTES,
+    KEY_FROM_DEVICE,
+    KEY_TO_DEVICE,
+    KEY_GRAPH,
+    KEY_GRAPH_NODE,
+    KEY_RESULT,
+    KEY_COUNT,
+};
+
+static const char *const key_texts[KEY_COUNT] = {
+    [KEY_CONTEXT] = "context",
+    [KEY_EVENT] = "event",
+    [KEY_REGISTERS] = "registers per thread",
+    [KEY_SHARED_MEMORY] = "shared memory",
+    [KEY_GRID] = "grid",
+    [KEY_BLOCK] = "block",
+    [KEY_BYTES] = "bytes",
+    [KEY_FROM_DEVICE] = "fromDevice",
+    [KEY_TO_DEVICE] = "toDevice",
+    [KEY_GRAPH] = "graph id",
+    [KEY_GRAPH_NODE] = "graph node id",
+    [KEY_RESULT] = "result",
+};
+
+/* A text's index among the strings that have this stamp. */
+struct interned {
+    uint64_t stamp;
+    int index;
+};
+
+/* What records have in common, so that it is not looked up for each. */
+struct recent {
+    struct interned keys[KEY_COUNT];
+    struct triple {
+        uint32_t values[3];
+        struct interned text;
+    } triples[RECENT_TRIPLES];
+    struct {
+        uint32_t tid;
+        struct text name;
+    } thread;
 };
 
 /* One record's place in the report's columns. */
@@ -15,6 +66,7 @@ struct cursor {
     struct process_state *process;
     const Profd__Gpu *report;
     int64_t (*name_ids)[PROFD__GPU_KIND__GPU_FREE + 1]; /* of each string, as each kind's name */
+    struct recent *recent;
     size_t index;
     size_t work;
     const uint64_t *details;
@@ -67,7 +119,7 @@ static struct text string_at(const struct cursor *cursor, uint32_t index)
 }
 
 /* The categories are PyTorch's, which is what tools that read its traces look for. */
-static int64_t name_id_of(const struct cursor *cursor, unsigned kind, uint32_t string)
+static inline int64_t name_id_of(const struct cursor *cursor, unsigned kind, uint32_t string)
 {
     static const char *const categories[] = {"kernel",    "gpu_memcpy",   "gpu_memset",
                                              "cuda_sync", "cuda_runtime", "cuda_driver",
@@ -79,61 +131,95 @@ static int64_t name_id_of(const struct cursor *cursor, unsigned kind, uint32_t s
     return *id;
 }
 
-static void add_arg(const struct cursor *cursor, struct event_list *list, const char *key,
-                    enum arg_type type, int64_t value)
+static inline bool is_in(const struct event_list *list, struct interned interned)
 {
-    int index = string_table_intern(&list->strings, text_of(key));
-    sql_check_memory(&cursor->writer->sql,
-                     index >= 0 && (type == ARG_INT || value >= 0) &&
-                         event_list_set_arg(list, (struct arg){(uint32_t)index, type, value},
-                                            MAX_EVENT_ARGS) == 0);
-    cursor->writer->buffers.waiting_bytes += sizeof(struct arg);
+    return interned.stamp == list->strings.stamp && interned.stamp != 0;
 }
 
-static void add_number(const struct cursor *cursor, struct event_list *list, const char *key,
-                       uint64_t value)
+static NOINLINE struct interned intern(const struct cursor *cursor, struct event_list *list,
+                                       struct text text)
+{
+    int index = string_table_intern(&list->strings, text);
+    if (list->strings.stamp == 0)
+        list->strings.stamp = ++cursor->process->gpu.last_stamp;
+    return (struct interned){index >= 0 ? list->strings.stamp : 0, index};
+}
+
+/* No event is given a key twice. */
+static inline void add_arg(const struct cursor *cursor, struct event_list *list, enum key key,
+                           enum arg_type type, int64_t value)
+{
+    struct interned *text = &cursor->recent->keys[key];
+    if (UNLIKELY(!is_in(list, *text)))
+        *text = intern(cursor, list, text_of(key_texts[key]));
+    struct arg arg = {(uint32_t)text->index, type, value};
+    if (LIKELY(text->index >= 0 && (type == ARG_INT || value >= 0) &&
+               ARRAY_PUSH(list->args, list->arg_capacity, list->arg_count, arg)))
+        list->events[list->count - 1].arg_count++;
+    else
+        sql_check_memory(&cursor->writer->sql, false);
+    cursor->writer->buffers.waiting_bytes += sizeof arg;
+}
+
+static inline void add_number(const struct cursor *cursor, struct event_list *list, enum key key,
+                              uint64_t value)
 {
     add_arg(cursor, list, key, ARG_INT, (int64_t)value);
 }
 
-static void add_triple(const struct cursor *cursor, struct event_list *list, const char *key,
-                       const uint64_t *values)
+static struct interned intern_triple(const struct cursor *cursor, struct event_list *list,
+                                     const uint32_t *values)
 {
     char json[3 * DECIMAL_MAX_SIZE];
     char *end = json;
     for (size_t index = 0; index < 3; index++) {
         *end++ = index == 0 ? '[' : ',';
-        end = decimal_write(end, (uint32_t)values[index]);
+        end = decimal_write(end, values[index]);
     }
     *end++ = ']';
-    add_arg(cursor, list, key, ARG_JSON,
-            string_table_intern(&list->strings, (struct text){json, (size_t)(end - json)}));
+    return intern(cursor, list, (struct text){json, (size_t)(end - json)});
+}
+
+static void add_triple(const struct cursor *cursor, struct event_list *list, enum key key,
+                       const uint64_t *details)
+{
+    uint32_t x = (uint32_t)details[0];
+    uint32_t y = (uint32_t)details[1];
+    uint32_t z = (uint32_t)details[2];
+    uint32_t hash = ((x * 31 + y) * 31 + z) * 0x9e3779b1U;
+    struct triple *triple = &cursor->recent->triples[(hash >> 16) % RECENT_TRIPLES];
+    if (UNLIKELY(!is_in(list, triple->text) || triple->values[0] != x || triple->values[1] != y ||
+                 triple->values[2] != z)) {
+        *triple = (struct triple){{x, y, z}};
+        triple->text = intern_triple(cursor, list, triple->values);
+    }
+    add_arg(cursor, list, key, ARG_JSON, triple->text.index);
 }
 
 static void add_work_args(const struct cursor *cursor, struct event_list *list, unsigned kind)
 {
     const uint64_t *details = cursor->details;
-    add_number(cursor, list, "context", details[DETAIL_CONTEXT]);
+    add_number(cursor, list, KEY_CONTEXT, details[DETAIL_CONTEXT]);
     if (kind == PROFD__GPU_KIND__GPU_SYNC) {
         if (details[DETAIL_EVENT] != 0)
-            add_number(cursor, list, "event", details[DETAIL_EVENT] - 1);
+            add_number(cursor, list, KEY_EVENT, details[DETAIL_EVENT] - 1);
         return;
     }
     if (kind == PROFD__GPU_KIND__GPU_KERNEL) {
-        add_number(cursor, list, "registers per thread", details[DETAIL_REGISTERS]);
-        add_number(cursor, list, "shared memory", details[DETAIL_SHARED_MEMORY]);
-        add_triple(cursor, list, "grid", details + DETAIL_GRID);
-        add_triple(cursor, list, "block", details + DETAIL_BLOCK);
+        add_number(cursor, list, KEY_REGISTERS, details[DETAIL_REGISTERS]);
+        add_number(cursor, list, KEY_SHARED_MEMORY, details[DETAIL_SHARED_MEMORY]);
+        add_triple(cursor, list, KEY_GRID, details + DETAIL_GRID);
+        add_triple(cursor, list, KEY_BLOCK, details + DETAIL_BLOCK);
     } else {
-        add_number(cursor, list, "bytes", details[DETAIL_BYTES]);
+        add_number(cursor, list, KEY_BYTES, details[DETAIL_BYTES]);
     }
     if (kind == PROFD__GPU_KIND__GPU_COPY && details[DETAIL_FROM_DEVICE] != 0) {
-        add_number(cursor, list, "fromDevice", details[DETAIL_FROM_DEVICE] - 1);
-        add_number(cursor, list, "toDevice", details[DETAIL_TO_DEVICE] - 1);
+        add_number(cursor, list, KEY_FROM_DEVICE, details[DETAIL_FROM_DEVICE] - 1);
+        add_number(cursor, list, KEY_TO_DEVICE, details[DETAIL_TO_DEVICE] - 1);
     }
     if (details[DETAIL_GRAPH] != 0) {
-        add_number(cursor, list, "graph id", details[DETAIL_GRAPH]);
-        add_number(cursor, list, "graph node id", details[DETAIL_GRAPH_NODE]);
+        add_number(cursor, list, KEY_GRAPH, details[DETAIL_GRAPH]);
+        add_number(cursor, list, KEY_GRAPH_NODE, details[DETAIL_GRAPH_NODE]);
     }
 }
 
@@ -167,10 +253,15 @@ static int64_t thread_at(const struct cursor *cursor, int64_t ts)
 {
     const Profd__Gpu *report = cursor->report;
     uint32_t tid = report->tid[cursor->index];
-    const char *name = NULL;
-    for (size_t index = 0; index < report->n_threads && !name; index++)
-        name = report->threads[index]->tid == tid ? report->threads[index]->name : NULL;
-    return tid_thread_id(cursor->writer, cursor->process, tid, ts, text_of(name));
+    __typeof__(cursor->recent->thread) *last = &cursor->recent->thread;
+    if (UNLIKELY(tid != last->tid)) {
+        const char *name = NULL;
+        for (size_t index = 0; index < report->n_threads && !name; index++)
+            name = report->threads[index]->tid == tid ? report->threads[index]->name : NULL;
+        last->tid = tid;
+        last->name = text_of(name);
+    }
+    return tid_thread_id(cursor->writer, cursor->process, tid, ts, last->name);
 }
 
 static void add_launch(const struct cursor *cursor, struct event *event)
@@ -216,7 +307,7 @@ static void add_call(const struct cursor *cursor, unsigned kind)
         return;
     event->thread_id = thread_id;
     if (kind != PROFD__GPU_KIND__GPU_OVERHEAD && cursor->details[DETAIL_RESULT] != 0)
-        add_number(cursor, list, "result", cursor->details[DETAIL_RESULT]);
+        add_number(cursor, list, KEY_RESULT, cursor->details[DETAIL_RESULT]);
 }
 
 static void add_allocation(const struct cursor *cursor, bool is_kept)
@@ -253,7 +344,12 @@ static void add_allocations(struct writer *writer, struct cursor *allocations, s
 
 void gpu_add_records(struct writer *writer, struct process_state *process, const Profd__Gpu *report)
 {
-    struct cursor cursor = {writer, process, report, .details = report->details,
+    struct recent recent = {0};
+    struct cursor cursor = {writer,
+                            process,
+                            report,
+                            .recent = &recent,
+                            .details = report->details,
                             .ts = writer->work.shift};
     AUTO_FREE void *name_ids = calloc(report->n_strings + 1, sizeof *cursor.name_ids);
     AUTO_FREE struct cursor *allocations = NULL;
