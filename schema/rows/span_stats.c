@@ -53,6 +53,14 @@ void span_stats_store(struct sql *sql, int64_t process_id, struct hash_map *map)
     span_stats_free(map);
 }
 
+int64_t span_stats_first_bucket(const struct hash_map *map)
+{
+    int64_t first = INT64_MAX;
+    MAP_FOR_EACH (const void, entry, map)
+        first = MIN(first, (int64_t)entry.key.second);
+    return first;
+}
+
 enum {
     PACKED_NUMBERS = 7
 };
@@ -78,10 +86,9 @@ size_t span_stats_pack(struct buffer *sums, const struct hash_map *map)
                                                  entry.value->self,
                                                  entry.value->min,
                                                  entry.value->max};
-        for (size_t index = 0; index < PACKED_NUMBERS; index++, place += width) {
-            size_t count = (size_t)(decimal_write(digits, (uint64_t)numbers[index]) - digits);
-            memcpy(place, digits, MIN(count, width));
-        }
+        /* None is above `largest`, and so none is wider. */
+        for (size_t index = 0; index < PACKED_NUMBERS; index++, place += width)
+            decimal_write(place, MIN((uint64_t)numbers[index], largest));
     }
     sums->size = size;
     return width;

@@ -50,6 +50,9 @@ void span_stats_free(struct hash_map *map);
 /* The spans must be in order of start. False if memory ran out. */
 bool span_stats_add(struct hash_map *map, const struct event *spans, size_t count);
 
+/* The map must not be empty. */
+int64_t span_stats_first_bucket(const struct hash_map *map);
+
 /* Empties the map. */
 void span_stats_store(struct sql *sql, int64_t process_id, struct hash_map *map);
 

@@ -35,6 +35,7 @@ void spans_count_untaken(struct writer *writer, const struct stream_state *strea
 struct statistics {
     struct hash_map sums;
     int64_t waiting_since; /* 0 if the file has no row of them */
+    int64_t changed_ts;    /* when that row was last written */
     bool has_new;
 };
 

@@ -27,20 +27,32 @@ static int64_t waiting_time(const struct writer *writer, const struct process_st
     return MIN(share_detail_extent(writer, &process->share) / 4, WAITING_TIME);
 }
 
+/* Sums that still grow are not worth settling before their minute is over, and expiry leaves that
+ * minute alone. But they must not pile up until their rows are too many for a small log. */
+static bool has_waited_enough(const struct writer *writer, const struct process_state *process)
+{
+    const struct statistics *stats = &process->stats;
+    int64_t long_ago = writer->time.last_ts - waiting_time(writer, process);
+    if (stats->waiting_since == 0 || stats->waiting_since > long_ago)
+        return false;
+    return stats->changed_ts <= long_ago ||
+           (int64_t)stats->sums.count > space_row_limit(&writer->space) ||
+           span_stats_first_bucket(&stats->sums) + STATS_BUCKET <= long_ago;
+}
+
 void statistics_store(struct writer *writer, struct process_state *process)
 {
     size_t count = process->stats.sums.count;
-    int64_t since =
-        process->stats.waiting_since ? process->stats.waiting_since : writer->time.last_ts;
-    if (count < LEAST_WAITING || count > MOST_WAITING ||
-        writer->time.last_ts - since >= waiting_time(writer, process)) {
+    if (count < LEAST_WAITING || count > MOST_WAITING || has_waited_enough(writer, process)) {
         statistics_settle(writer, process);
         return;
     }
     if (!process->stats.has_new)
         return;
     process->stats.has_new = false;
-    process->stats.waiting_since = since;
+    process->stats.changed_ts = writer->time.last_ts;
+    if (process->stats.waiting_since == 0)
+        process->stats.waiting_since = writer->time.last_ts;
     size_t width = span_stats_pack(&writer->buffers.text, &process->stats.sums);
     if (sql_check_memory(&writer->sql, !writer->buffers.text.failed))
         SQL_RUN(&writer->sql, "INSERT OR REPLACE INTO waiting_stats VALUES (?, ?, ?)",
