@@ -7,6 +7,7 @@
 
 #include <getopt.h>
 #include <malloc.h>
+#include <sqlite3.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -118,6 +119,8 @@ static void prepare_process(struct daemon *daemon)
     }
     rlim_t for_clients = limit.rlim_cur - MIN(limit.rlim_cur / 2, SPARE_DESCRIPTORS);
     daemon->access.producer_limit = MIN(for_clients / 3, MAX_STREAMS);
+    /* Counting allocations takes a lock for each, and nothing here reads the count. */
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
 #ifdef M_MMAP_THRESHOLD
     /* Batches come and go all the time; returning each to the kernel would cost page faults. */
     mallopt(M_MMAP_THRESHOLD, 2 << 20);

@@ -9,6 +9,11 @@
 #define IDLE_TICK_PERIOD (10 * SECOND)
 #define SCAN_PERIOD (5 * SECOND)
 
+/* A commit costs much the same however little it has, so a steady stream gets fewer. With the
+ * sender's own period, what is stored is still under a second behind. */
+#define BUSY_COMMIT_PERIOD (800 * MILLISECOND)
+#define BUSY_BYTES (16 * KIB)
+
 /* Maintenance and batches take turns of about this long. */
 #define MAINTENANCE_SLICE (20 * MILLISECOND)
 
@@ -16,6 +21,11 @@ void commit_schedule(struct commit_state *commit, int64_t delay)
 {
     int64_t deadline = monotonic_now() + delay;
     commit->deadline = MIN(commit->deadline, deadline);
+}
+
+void commit_schedule_usual(struct commit_state *commit)
+{
+    commit_schedule(commit, commit->is_busy ? BUSY_COMMIT_PERIOD : COMMIT_PERIOD);
 }
 
 /* ---- Committing ---- */
@@ -120,7 +130,7 @@ static void acknowledge_all(struct store *store)
 
 void commit_all(struct store *store)
 {
-    bool has_taken_much = store->commit.uncommitted_bytes > 64 * KIB;
+    store->commit.is_busy = store->commit.uncommitted_bytes > BUSY_BYTES;
     store->commit.deadline = INT64_MAX;
     store->commit.uncommitted_bytes = 0;
     disk_enforce(store);
@@ -134,8 +144,8 @@ void commit_all(struct store *store)
     }
     acknowledge_all(store);
     /* While events flow, the next batches need not wake the thread. */
-    if (has_taken_much)
-        commit_schedule(&store->commit, COMMIT_PERIOD);
+    if (store->commit.is_busy)
+        commit_schedule_usual(&store->commit);
     bool has_more = false;
     for (struct open_session *open = store->sessions; open; open = open->next) {
         has_more |= open->session && writer_maintain(open->writer, MAINTENANCE_SLICE);
@@ -171,7 +181,10 @@ static void tick(struct store *store)
         if (writer_status(open->writer).retention.is_rolling)
             writer_advance(open->writer, now);
     }
-    commit_schedule(&store->commit, store->sessions ? COMMIT_PERIOD : 0);
+    if (store->sessions)
+        commit_schedule_usual(&store->commit);
+    else
+        commit_schedule(&store->commit, 0);
 }
 
 static int64_t next_tick(const struct store *store)

@@ -9,12 +9,17 @@
 struct commit_state {
     int64_t deadline; /* INT64_MAX for none */
     size_t uncommitted_bytes;
+    bool is_busy;               /* the last commit had many events */
     struct list unacknowledged; /* of `struct stream_batches` */
     bool write_failed;
     int64_t last_tick;
 };
 
 void commit_schedule(struct commit_state *commit, int64_t delay);
+
+/* For what comes all the time, such as batches and samples. */
+void commit_schedule_usual(struct commit_state *commit);
+
 void commit_session(struct store *store, struct open_session *open);
 void commit_all(struct store *store);
 int commit_try_to_finish(struct store *store, struct open_session *open, struct failure *failure);

@@ -221,7 +221,7 @@ void sampling_collect_gpus(struct store *store)
         struct sample gpu = {taken.name, taken.value, "profd.gpu"};
         RECORDING_FOR_EACH (open, store, NULL)
             writer_add_samples(open->writer, NULL, time, &gpu, 1);
-        commit_schedule(&store->commit, COMMIT_PERIOD);
+        commit_schedule_usual(&store->commit);
         has_taken = true;
     }
     if (has_taken)
@@ -237,7 +237,7 @@ void sampling_take(struct store *store)
     if (is_full) {
         sampler->last_full = now;
         sample_host(store);
-        commit_schedule(&store->commit, COMMIT_PERIOD);
+        commit_schedule_usual(&store->commit);
     }
     if (is_full && is_any_recording(store)) {
         describe_gpus(store);

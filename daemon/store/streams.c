@@ -91,7 +91,7 @@ static const char *apply_batch(struct store *store, struct stored_stream *stream
     if (batch->sequence > stream->batches.last_sequence)
         note_batch(store, stream, batch);
     stream->batches.last_sequence = MAX(stream->batches.last_sequence, batch->sequence);
-    commit_schedule(&store->commit, COMMIT_PERIOD);
+    commit_schedule_usual(&store->commit);
     return NULL;
 }
 
