@@ -1,6 +1,7 @@
 #include "schema/sqlite/sealed_file.h"
 
 #include "common/buffer.h"
+#include "schema/sqlite/log_file.h"
 #include "schema/sqlite/page_seal.h"
 
 /* Completing a file reads all of it, which must not hold up the daemon's other sessions. */
@@ -15,6 +16,13 @@ struct sealed_file {
     bool is_writing; /* until its commit, the file may have holes */
     struct buffer first_page;
     struct buffer other_page;
+    struct log_file log;
+    bool has_write_lock; /* of the log */
+    struct {
+        struct gathering gathering;
+        bool is_gathered;
+        int outcome; /* of its last write */
+    } checkpoint;
 };
 
 static struct sealed_file *sealed_of(sqlite3_file *file)
@@ -50,8 +58,12 @@ static int load(sqlite3_file *file, struct buffer *storage, int64_t offset, stru
 
 static int seal_and_store(sqlite3_file *file, struct page page, enum sealing sealing)
 {
+    struct sealed_file *sealed = sealed_of(file);
     page_seal(page, sealing);
-    return sealed_of(file)->inner->xWrite(file, page.bytes, (int)page.size, offset_of(page));
+    if (sealed->checkpoint.is_gathered)
+        return gathering_write(&sealed->checkpoint.gathering, page.bytes, page.size,
+                               offset_of(page));
+    return sealed->inner->xWrite(file, page.bytes, (int)page.size, offset_of(page));
 }
 
 /* It is read afresh, as it is seldom needed and another process may have changed it. */
@@ -155,11 +167,15 @@ static int seal_the_rest(sqlite3_file *file, int64_t size)
 {
     struct sealed_file *sealed = sealed_of(file);
     int64_t step = (int64_t)sealed->page_size;
-    int code = SQLITE_OK;
-    for (int64_t offset = step; code == SQLITE_OK && offset + step <= size; offset += step) {
-        struct page page;
-        code = load(file, &sealed->other_page, offset, &page);
-        if (code == SQLITE_OK && !page_has_seal(page))
+    struct buffer *block = &sealed->other_page;
+    int code = buffer_reserve(block, GATHERED_BYTES) ? SQLITE_OK : SQLITE_IOERR_NOMEM;
+    for (int64_t offset = 0; code == SQLITE_OK && offset + step <= size; offset += step) {
+        size_t within = (size_t)offset % GATHERED_BYTES;
+        if (within == 0)
+            code = sealed->inner->xRead(file, block->data,
+                                        (int)MIN(size - offset, (int64_t)GATHERED_BYTES), offset);
+        struct page page = page_at(sealed, block->data + within, offset);
+        if (code == SQLITE_OK && page.number > 1 && !page_has_seal(page))
             code = seal_and_store(file, page, SEALING_PARTIAL);
     }
     return code;
@@ -182,10 +198,51 @@ static int complete(sqlite3_file *file)
     return code == SQLITE_OK ? seal_and_store(file, first, SEALING_COMPLETE) : code;
 }
 
+/* ---- Checkpoints ---- */
+
+/* SQLite does not ask whether the end of a checkpoint went well. But one that moves all of the log
+ * then cuts the file to size, and that can fail in the place of the last write. */
+static void begin_checkpoint(sqlite3_file *file)
+{
+    struct sealed_file *sealed = sealed_of(file);
+    const volatile uint32_t *index = sealed->has_write_lock ? log_index_of(file) : NULL;
+    sealed->checkpoint.is_gathered =
+        index && index[LOG_WORD_FRAMES_BEING_MOVED] == index[LOG_WORD_FRAMES];
+}
+
+static void end_checkpoint(struct sealed_file *sealed)
+{
+    sealed->checkpoint.is_gathered = false;
+    sealed->checkpoint.outcome = gathering_flush(&sealed->checkpoint.gathering);
+}
+
+static int truncate_if_whole(sqlite3_file *file, sqlite3_int64 size)
+{
+    struct sealed_file *sealed = sealed_of(file);
+    int outcome = sealed->checkpoint.outcome;
+    return outcome == SQLITE_OK ? sealed->inner->xTruncate(file, size) : outcome;
+}
+
+static int follow_lock(sqlite3_file *file, int first, int count, int flags)
+{
+    struct sealed_file *sealed = sealed_of(file);
+    if (first != LOG_WRITE_LOCK)
+        return sealed->inner->xShmLock(file, first, count, flags);
+    log_file_end_transaction(&sealed->log);
+    sealed->checkpoint.outcome = SQLITE_OK;
+    int code = sealed->inner->xShmLock(file, first, count, flags);
+    sealed->has_write_lock = code == SQLITE_OK && flags == (SQLITE_SHM_LOCK | SQLITE_SHM_EXCLUSIVE);
+    return code;
+}
+
 /* SQLITE_FCNTL_SYNC comes after the last page of a commit outside WAL mode, under its lock. */
 static int control(sqlite3_file *file, int operation, void *argument)
 {
     struct sealed_file *sealed = sealed_of(file);
+    if (operation == SQLITE_FCNTL_CKPT_START)
+        begin_checkpoint(file);
+    if (operation == SQLITE_FCNTL_CKPT_DONE)
+        end_checkpoint(sealed);
     if (operation == SQLITE_FCNTL_SYNC && sealed->is_writing) {
         int code = sealed->has_room ? complete(file) : SQLITE_OK;
         sealed->is_writing = false;
@@ -203,6 +260,7 @@ static int detach_and_close(sqlite3_file *file)
     file->pMethods = sealed->inner;
     buffer_free(&sealed->first_page);
     buffer_free(&sealed->other_page);
+    buffer_free(&sealed->checkpoint.gathering.bytes);
     free(sealed);
     return file->pMethods->xClose(file);
 }
@@ -225,6 +283,9 @@ void sealed_file_attach(struct sql *sql)
     sealed->methods = *file->pMethods;
     sealed->methods.xRead = read_checked;
     sealed->methods.xWrite = write_sealed;
+    sealed->checkpoint.gathering = (struct gathering){file, file->pMethods};
+    sealed->methods.xTruncate = truncate_if_whole;
+    sealed->methods.xShmLock = follow_lock;
     sealed->methods.xFetch = decline_to_map;
     sealed->methods.xFileControl = control;
     sealed->methods.xClose = detach_and_close;
@@ -233,6 +294,14 @@ void sealed_file_attach(struct sql *sql)
     read_checked(file, header, sizeof header, 0);
     /* What it has read so far is read again. */
     sqlite3_db_release_memory(sql->db);
+}
+
+void sealed_file_gather_log(struct sql *sql)
+{
+    struct sealed_file *sealed = attached_to(sql);
+    sqlite3_file *log = sql_file(sql, SQLITE_FCNTL_JOURNAL_POINTER);
+    if (sealed && sealed->has_write_lock && log)
+        log_file_attach(&sealed->log, log);
 }
 
 void sealed_file_expect_copy(struct sql *copy, struct sql *source)

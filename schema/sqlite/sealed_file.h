@@ -15,3 +15,6 @@ void sealed_file_expect_copy(struct sql *copy, struct sql *source);
 
 /* Before an empty database gets its first table. */
 void sealed_file_make_room(struct sql *sql);
+
+/* Has the log written in large blocks from now on. Call it in a transaction that writes. */
+void sealed_file_gather_log(struct sql *sql);

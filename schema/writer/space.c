@@ -1,5 +1,7 @@
 #include "schema/writer/state.h"
 
+#include "schema/sqlite/sealed_file.h"
+
 #define USUAL_LOG_BYTES ((int64_t)(4 * MIB))
 #define KEPT_LOG_BYTES ((int64_t)(16 * MIB))
 
@@ -81,13 +83,21 @@ void space_empty_log(struct writer *writer)
         space->log_bytes = 0;
 }
 
+/* Without patience this is a passive checkpoint, but one whose writes can be gathered. */
+static void move_log_to_file(sqlite3 *db)
+{
+    sqlite3_busy_timeout(db, 0);
+    sqlite3_wal_checkpoint_v2(db, NULL, SQLITE_CHECKPOINT_FULL, NULL, NULL);
+    sqlite3_busy_timeout(db, WRITER_PATIENCE_MS);
+}
+
 void space_tend_log(struct writer *writer)
 {
     struct space *space = &writer->space;
     if (space->log_bytes > MIN(space->log_limit / 4, KEPT_LOG_BYTES))
         space_empty_log(writer);
     else if (space->log_bytes > USUAL_LOG_BYTES)
-        sqlite3_wal_checkpoint_v2(writer->sql.db, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+        move_log_to_file(writer->sql.db);
     else
         space->is_log_held = false;
 }
@@ -109,6 +119,7 @@ void space_begin(struct writer *writer)
     if (!writer->sql.error && !sqlite3_get_autocommit(writer->sql.db))
         writer_undo(writer);
     SQL_RUN(&writer->sql, "BEGIN IMMEDIATE");
+    sealed_file_gather_log(&writer->sql);
 }
 
 /* No reader may cost an event, so until there is a new file, a held log may outgrow its limit. */

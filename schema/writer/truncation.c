@@ -5,15 +5,7 @@
  */
 #include "schema/writer/state.h"
 
-/* From SQLite's description of its "WAL-mode file format". */
-enum {
-    INDEX_REGION_BYTES = 32768,
-    LOG_HEADER_BYTES = 32,
-    WORD_FRAMES = 4,
-    WORD_PAGES = 5,
-    WORD_SALT = 8, /* it changes when the log starts over */
-    WORD_FRAMES_IN_FILE = 24,
-};
+#include "schema/sqlite/log_file.h"
 
 static sqlite3_file *file_of(struct writer *writer, int which)
 {
@@ -32,7 +24,7 @@ static int64_t size_of(sqlite3_file *file)
 static bool is_file_short(struct writer *writer, sqlite3_file *file, const volatile uint32_t *index)
 {
     int64_t size = size_of(file);
-    int64_t committed = index[WORD_PAGES] > 0 ? index[WORD_PAGES] * PAGE_BYTES : size;
+    int64_t committed = index[LOG_WORD_PAGES] > 0 ? index[LOG_WORD_PAGES] * PAGE_BYTES : size;
     bool is_short = size < MIN(writer->rewrite.least_size, committed);
     writer->rewrite.least_size = MIN(size, committed);
     return is_short;
@@ -40,10 +32,10 @@ static bool is_file_short(struct writer *writer, sqlite3_file *file, const volat
 
 static bool is_log_short(sqlite3_file *log, const volatile uint32_t *index)
 {
-    uint32_t salt = index[WORD_SALT];
-    uint32_t frames = index[WORD_FRAMES];
-    return frames > index[WORD_FRAMES_IN_FILE] &&
-           size_of(log) < LOG_HEADER_BYTES + frames * FRAME_BYTES && index[WORD_SALT] == salt;
+    uint32_t salt = index[LOG_WORD_SALT];
+    uint32_t frames = index[LOG_WORD_FRAMES];
+    return frames > index[LOG_WORD_FRAMES_IN_FILE] &&
+           size_of(log) < LOG_HEADER_BYTES + frames * FRAME_BYTES && index[LOG_WORD_SALT] == salt;
 }
 
 bool truncation_is_found(struct writer *writer)
@@ -53,9 +45,7 @@ bool truncation_is_found(struct writer *writer)
         return *was_cut_short;
     sqlite3_file *file = file_of(writer, SQLITE_FCNTL_FILE_POINTER);
     sqlite3_file *log = file_of(writer, SQLITE_FCNTL_JOURNAL_POINTER);
-    volatile void *index = NULL;
-    if (file && log)
-        file->pMethods->xShmMap(file, 0, INDEX_REGION_BYTES, false, &index);
+    const volatile uint32_t *index = file && log ? log_index_of(file) : NULL;
     *was_cut_short = index && (is_file_short(writer, file, index) || is_log_short(log, index));
     return *was_cut_short;
 }

@@ -311,8 +311,8 @@ static int leave_wal_mode(struct writer *writer, struct failure *failure)
     sql_forget_statements(sql);
     sqlite3_busy_timeout(sql->db, 0);
     /* After a failed attempt SQLite believes that it has left WAL mode, until it reads the file. */
-    sql_script(sql,
-               "SELECT count(*) FROM meta; PRAGMA wal_checkpoint; PRAGMA journal_mode = DELETE");
+    sql_script(sql, "SELECT count(*) FROM meta; PRAGMA wal_checkpoint(FULL);"
+                    " PRAGMA journal_mode = DELETE");
     int error = sql->error;
     sql->error = 0;
     if (error < 0)

@@ -79,7 +79,7 @@ static void fail_each_in_turn(struct process *job, atomic_llong *calls, atomic_l
         serial_job_settle(job);
     } while (*calls >= *failing);
     *failing = 0;
-    cr_assert_gt(nth, 5);
+    cr_assert_gt(nth, 2);
 }
 
 Test(fault_disk, the_daemon_outlives_the_failure_of_any_write_for_a_batch)

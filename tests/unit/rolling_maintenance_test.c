@@ -104,7 +104,7 @@ static void fail_calls_of_maintenance(enum call_kind kind, int stride)
 
 Test(rolling_maintenance, a_failing_write_damages_nothing)
 {
-    fail_calls_of_maintenance(CALL_WRITE, 5);
+    fail_calls_of_maintenance(CALL_WRITE, 1);
 }
 
 Test(rolling_maintenance, a_failing_allocation_damages_nothing)
