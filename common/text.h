@@ -56,3 +56,40 @@ static inline const char *plural(int64_t count, const char *one, const char *man
 {
     return count == 1 ? one : many;
 }
+
+/* memcpy, without the call for the sizes that names and keys usually have. */
+static inline void copy_short(char *to, struct text text)
+{
+    size_t size = text.size;
+    if (size >= 16 && size <= 32) {
+        memcpy(to, text.data, 16);
+        memcpy(to + size - 16, text.data + size - 16, 16);
+    } else if (size >= 8 && size < 16) {
+        memcpy(to, text.data, 8);
+        memcpy(to + size - 8, text.data + size - 8, 8);
+    } else if (size >= 4 && size < 8) {
+        memcpy(to, text.data, 4);
+        memcpy(to + size - 4, text.data + size - 4, 4);
+    } else {
+        memcpy(to, text.data, size);
+    }
+}
+
+/* The same for a comparison with as many bytes. */
+static inline bool equal_short(const char *bytes, struct text text)
+{
+    uint64_t difference = 0;
+    uint64_t words[2] = {0};
+    if (text.size < sizeof difference) {
+        for (size_t at = 0; at < text.size; at++)
+            difference |= (uint8_t)(bytes[at] ^ text.data[at]);
+        return difference == 0;
+    }
+    for (size_t next = 0; next < text.size; next += sizeof difference) {
+        size_t at = MIN(next, text.size - sizeof difference);
+        memcpy(&words[0], bytes + at, sizeof difference);
+        memcpy(&words[1], text.data + at, sizeof difference);
+        difference |= words[0] ^ words[1];
+    }
+    return difference == 0;
+}

@@ -245,9 +245,35 @@ void profd_arg_double(const char *key, double value)
     emit_arg(key, PROFD__ARG_TYPE__DOUBLE, double_to_bits(value), NULL);
 }
 
-void profd_arg_string(const char *key, const char *value)
+static NOINLINE void emit_string_slowly(const char *key, const char *value)
 {
     emit_arg(key, PROFD__ARG_TYPE__STRING, 0, value);
+}
+
+/* Most operators have a shape, so a short string goes without the general form's questions. */
+void profd_arg_string(const char *key, const char *value)
+{
+    enum {
+        SHORT = 1024
+    };
+    struct slot_writer *writer = current_writer();
+    if (UNLIKELY(!key || !value || writer->depth == 0 || !has_room(writer, 0))) {
+        emit_string_slowly(key, value);
+        return;
+    }
+    size_t key_size = strnlen(key, SHORT);
+    size_t value_size = strnlen(value, SHORT);
+    uint32_t words = RECORD_WORDS + words_for(key_size + value_size);
+    if (UNLIKELY((key_size | value_size) >= SHORT || !has_room(writer, words))) {
+        emit_string_slowly(key, value);
+        return;
+    }
+    struct record *record = (struct record *)ring_head(writer);
+    *record = (struct record){RECORD_ARG, PROFD__ARG_TYPE__STRING, 0, (uint32_t)key_size,
+                              value_size & (SHORT - 1)};
+    copy_short(record->text, (struct text){key, key_size});
+    copy_short(record->text + key_size, (struct text){value, value_size});
+    STORE_RELEASE(writer->head, writer->head + words);
 }
 
 void profd_arg_next(void)

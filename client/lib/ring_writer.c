@@ -14,9 +14,9 @@ enum {
     BEGIN_WORDS = 2
 };
 
-/* Each waking costs the thread microseconds. A ring drains in about the first of these, and after
- * that it is the daemon that is behind, with a whole queue to get through. */
-#define FIRST_SLEEP (500 * MICROSECOND)
+/* Each waking costs the thread microseconds. So it first sleeps for nearly as long as the last wait
+ * took, which depends on how many threads share the sender and on whether the daemon is behind. */
+#define SHORTEST_SLEEP (500 * MICROSECOND)
 #define LONGEST_SLEEP (8 * MILLISECOND)
 
 /* Records written and not yet published: the reader gets all of one call's records at once. */
@@ -69,10 +69,14 @@ static uint64_t *take(struct writing *writing, uint32_t words)
     uint32_t reserve = RING_RESERVE;
     if (settings.block && may_wait(writing->slot))
         reserve += shared_memory.ring_words / 4;
+    static int64_t usual_wait;
     uint64_t *place = NULL;
-    for (int64_t nap = FIRST_SLEEP;
-         !(place = try_take(writing, words, reserve)) && may_wait(writing->slot);
-         nap = MIN(2 * nap, LONGEST_SLEEP)) {
+    for (int64_t waited = 0;
+         !(place = try_take(writing, words, reserve)) && may_wait(writing->slot);) {
+        int64_t nap = waited > 0 ? waited : LOAD_RELAXED(usual_wait) * 3 / 4;
+        nap = CLAMP(nap, SHORTEST_SLEEP, LONGEST_SLEEP);
+        waited += nap;
+        STORE_RELAXED(usual_wait, MIN(waited, LONGEST_SLEEP));
         ISOLATED_SECTION(section);
         STORE_RELEASE(writing->slot->writer.head, writing->head);
         sender_wake();
