@@ -1,5 +1,5 @@
 /*
- * A chunk is one zstd frame with a checksum. Inside, with every number a varint:
+ * A chunk is one or more zstd frames with checksums. Inside, with every number a varint:
  *
  *   the count of events, then sections to the end, each: tag, coding, size, bytes
  *

@@ -71,6 +71,16 @@ void chunk_append_strings(struct chunk_codec *codec, const struct string_table *
 int chunk_compress(struct chunk_codec *codec, const struct cuts *cuts, struct buffer *chunk);
 int chunk_decompress(struct chunk_codec *codec, struct text chunk);
 
+/* A search for repeats in noise finds short ones by chance, which take long and save nothing. */
+enum frame_contents {
+    FRAME_OF_REPEATS,
+    FRAME_OF_NOISE,
+};
+
+/* Appends a frame to the chunk, and empties `codec->plain`. */
+int chunk_compress_frame(struct chunk_codec *codec, enum frame_contents contents,
+                         struct buffer *chunk);
+
 /* The input fails unless this one is next. */
 struct text chunk_read_section(struct byte_reader *input, unsigned tag);
 int chunk_read_strings(struct byte_reader *section, struct string_table *strings);

@@ -5,8 +5,16 @@
 #include <zstd.h>
 
 enum {
-    COMPRESSION_LEVEL = 1
+    COMPRESSION_LEVEL = 1,
+    LONG_MATCH = 7,
+    SKIP_IN_REPEATS = 4,
+    SKIP_IN_NOISE = 4096,
+    LEAST_HASH_BITS = 6,
+    LITERALS_BY_HUFFMAN = 1,
 };
+
+/* ZSTD_c_literalCompressionMode, by the name under which a shared libzstd has it. */
+#define LITERAL_MODE ZSTD_c_experimentalParam5
 
 void chunk_append_section(struct chunk_codec *codec, unsigned tag, enum coding coding,
                           struct text bytes)
@@ -51,17 +59,46 @@ int chunk_read_strings(struct byte_reader *section, struct string_table *strings
     return 0;
 }
 
+/* Zeros are zstd's own choices. Where it skips, it leaves literals as they are unless told. */
+static bool prepare_compressor(struct chunk_codec *codec, int least_match, int skip)
+{
+    if (!codec->compressor && !(codec->compressor = ZSTD_createCCtx()))
+        return false;
+    ZSTD_CCtx *zstd = codec->compressor;
+    ZSTD_CCtx_reset(zstd, ZSTD_reset_session_and_parameters);
+    ZSTD_CCtx_setParameter(zstd, ZSTD_c_checksumFlag, 1);
+    ZSTD_CCtx_setParameter(zstd, ZSTD_c_compressionLevel,
+                           codec->level ? codec->level : COMPRESSION_LEVEL);
+    ZSTD_CCtx_setParameter(zstd, ZSTD_c_minMatch, least_match);
+    if (skip > 0 &&
+        !ZSTD_isError(ZSTD_CCtx_setParameter(zstd, LITERAL_MODE, LITERALS_BY_HUFFMAN))) {
+        ZSTD_CCtx_setParameter(zstd, ZSTD_c_targetLength, skip);
+        ZSTD_CCtx_setParameter(zstd, ZSTD_c_hashLog, skip == SKIP_IN_NOISE ? LEAST_HASH_BITS : 0);
+    }
+    return true;
+}
+
+int chunk_compress_frame(struct chunk_codec *codec, enum frame_contents contents,
+                         struct buffer *chunk)
+{
+    struct text plain = buffer_text(&codec->plain);
+    if (codec->plain.failed || !buffer_reserve(chunk, ZSTD_compressBound(plain.size)) ||
+        !prepare_compressor(codec, LONG_MATCH,
+                            contents == FRAME_OF_NOISE ? SKIP_IN_NOISE : SKIP_IN_REPEATS))
+        return -ENOMEM;
+    size_t size = ZSTD_compress2(codec->compressor, chunk->data + chunk->size,
+                                 chunk->capacity - chunk->size, plain.data, plain.size);
+    if (ZSTD_isError(size))
+        return -ENOMEM;
+    chunk->size += size;
+    buffer_clear(&codec->plain);
+    return 0;
+}
+
 int chunk_compress(struct chunk_codec *codec, const struct cuts *cuts, struct buffer *chunk)
 {
-    if (!codec->compressor) {
-        codec->compressor = ZSTD_createCCtx();
-        if (!codec->compressor)
-            return -ENOMEM;
-        ZSTD_CCtx_setParameter(codec->compressor, ZSTD_c_checksumFlag, 1);
-    }
-    ZSTD_CCtx_reset(codec->compressor, ZSTD_reset_session_only);
-    ZSTD_CCtx_setParameter(codec->compressor, ZSTD_c_compressionLevel,
-                           codec->level ? codec->level : COMPRESSION_LEVEL);
+    if (!prepare_compressor(codec, 0, 0))
+        return -ENOMEM;
     ZSTD_CCtx_setPledgedSrcSize(codec->compressor, codec->plain.size);
     buffer_clear(chunk);
     size_t room = ZSTD_compressBound(codec->plain.size) + cuts->count * ZSTD_compressBound(0);
@@ -80,9 +117,24 @@ int chunk_compress(struct chunk_codec *codec, const struct cuts *cuts, struct bu
     return 0;
 }
 
+/* Over the limit if the chunk is damaged. */
+static size_t plain_size_of(struct text chunk)
+{
+    size_t total = 0;
+    do {
+        size_t frame_size = ZSTD_findFrameCompressedSize(chunk.data, chunk.size);
+        unsigned long long size = ZSTD_getFrameContentSize(chunk.data, chunk.size);
+        if (ZSTD_isError(frame_size) || size > MAX_PLAIN_SIZE)
+            return SIZE_MAX;
+        total += size;
+        chunk = (struct text){chunk.data + frame_size, chunk.size - frame_size};
+    } while (chunk.size > 0);
+    return total;
+}
+
 int chunk_decompress(struct chunk_codec *codec, struct text chunk)
 {
-    unsigned long long size = ZSTD_getFrameContentSize(chunk.data, chunk.size);
+    size_t size = plain_size_of(chunk);
     if (size > MAX_PLAIN_SIZE)
         return -EBADMSG;
     if (!codec->decompressor)

@@ -144,16 +144,19 @@ int packed_chunk_encode(struct chunk_codec *codec, struct packed_chunk *chunk,
     buffer_clear(&codec->plain);
     varint_append(&codec->plain, chunk->span_count);
     chunk_append_strings(codec, &chunk->strings);
-    struct cuts cuts = {0};
+    buffer_clear(output);
+    enum frame_contents contents = FRAME_OF_REPEATS;
     for (unsigned index = 0; index < PACKED_SECTION_COUNT; index++) {
         const struct buffer *section = &chunk->sections[index];
-        if (section->failed)
-            return -ENOMEM;
-        if (index >= PACKED_TIME_CLASSES && section->size >= LEAST_NOISE_APART)
-            cuts.places[cuts.count++] = codec->plain.size;
+        if (index >= PACKED_TIME_CLASSES && section->size >= LEAST_NOISE_APART) {
+            if (chunk_compress_frame(codec, contents, output) < 0)
+                return -ENOMEM;
+            contents = FRAME_OF_NOISE;
+        }
+        codec->plain.failed |= section->failed;
         chunk_append_section(codec, TAG_PACKED + index, CODING_PLAIN, buffer_text(section));
     }
-    return chunk_compress(codec, &cuts, output);
+    return chunk_compress_frame(codec, contents, output);
 }
 
 void packed_chunk_clear(struct packed_chunk *chunk)

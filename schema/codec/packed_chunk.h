@@ -2,7 +2,7 @@
  * A chunk of spans that came packed, message after message. Their times and numbers are appended
  * as they are, and their names, forms and texts are only renumbered.
  *
- * After the count of spans it has these sections, in the frame that chunk_codec.h describes:
+ * After the count of spans it has these sections, in the form that chunk_codec.h describes:
  *
  *   tag  holds
  *   32   the strings, as in any chunk
