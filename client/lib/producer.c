@@ -19,6 +19,8 @@
 #define RESTART_RECONNECT_PERIOD (20 * MILLISECOND)
 #define RECORDING_RECONNECT_PERIOD (100 * MILLISECOND)
 #define REFUSED_PERIOD (10 * SECOND)
+#define SEND_PERIOD (90 * MILLISECOND)
+#define MOST_HELD_BYTES (128 * KIB)
 #define HEARTBEAT_PERIOD SECOND
 #define REFRESH_PERIOD (2 * SECOND)
 
@@ -349,6 +351,19 @@ static void publish(struct producer *producer, Profd__Batch *batch)
     producer->next_heartbeat = monotonic_now() + HEARTBEAT_PERIOD;
 }
 
+/* A busy ring is drained many times in a period. The daemon need wake only once for those. */
+static void hold_or_release(struct producer *producer, bool is_urgent)
+{
+    struct link *link = &producer->link;
+    int64_t now = monotonic_now();
+    producer->holds_events = !is_urgent && link->can_salvage && now < producer->next_send &&
+                             link->queue.sent == link->queue.frame_end &&
+                             queue_head() - link->queue.sent < MOST_HELD_BYTES;
+    link->may_hold_queue = producer->holds_events;
+    if (!producer->holds_events)
+        producer->next_send = now + SEND_PERIOD;
+}
+
 static void note_flushed(struct producer *producer)
 {
     producer->flushed_time = producer->flush_time;
@@ -380,9 +395,13 @@ static bool drain(struct producer *producer)
     /* A frame has room beyond a batch's events for these or for a report, and not for both. */
     bool describes_process = batch->n_modules > 0 || batch->n_properties > 0 || batch->rank;
     batch->gpu = describes_process ? NULL : producer->gpu;
-    if (drained.has_news || ends_flush || is_due || describes_process || batch->process_name[0] ||
-        batch->gpu)
+    bool is_urgent =
+        ends_flush || is_due || describes_process || batch->process_name[0] || batch->gpu;
+    if (drained.has_news || is_urgent)
         publish(producer, batch);
+    if (drained.has_news || is_urgent || producer->holds_events)
+        hold_or_release(producer, is_urgent || batch->commit_now ||
+                                      producer->flushed_position > producer->link.queue.sent);
     if (batch->gpu) {
         producer->gpu = batch->gpu = NULL;
         producer->flushed_position = queue_head();

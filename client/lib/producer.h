@@ -24,6 +24,8 @@ struct producer {
     int64_t next_connect;
     int64_t next_heartbeat;
     int64_t next_refresh;
+    int64_t next_send;
+    bool holds_events;
     Profd__Gpu *gpu; /* for the next batch that has room, after which it is NULL */
 
     /* Samples have a share of the queue, so that they cannot crowd events out. */
