@@ -109,7 +109,7 @@ void batch_builder_reset(struct batch_builder *builder, const char *names,
                          const uint32_t *names_size);
 
 /* The builder has room for a thread with a full stack and BATCH_ROOM_EVENTS more events. Ask
- * again after that many, or as soon as they have brought more than so many bytes of strings. */
+ * again after that many, or before a name once they have brought so many bytes of strings. */
 enum {
     BATCH_ROOM_EVENTS = 512,
     BATCH_ROOM_STRING_BYTES = 8 << 10,
@@ -171,14 +171,21 @@ static inline void batch_builder_end_span(struct batch_builder *builder, uint32_
     builder->thread->span_flags.data[index] &= (uint8_t)~PROFD__SPAN_FLAG__OPEN;
 }
 
-static inline void batch_builder_add_arg(struct batch_builder *builder, uint32_t owner,
-                                         uint32_t key, Profd__ArgType type, int64_t value)
+/* For a caller that keeps the counts itself. */
+static inline void batch_builder_put_arg(struct batch_builder *builder, size_t index,
+                                         uint32_t owner, uint32_t key, Profd__ArgType type,
+                                         int64_t value)
 {
-    size_t index = builder->arg_count++;
     builder->arg_owner[index] = owner;
     builder->arg_key[index] = key;
     builder->arg_type[index] = (uint8_t)type;
     builder->arg_value[index] = value;
+}
+
+static inline void batch_builder_add_arg(struct batch_builder *builder, uint32_t owner,
+                                         uint32_t key, Profd__ArgType type, int64_t value)
+{
+    batch_builder_put_arg(builder, builder->arg_count++, owner, key, type, value);
     builder->thread->n_arg_owner++;
 }
 
@@ -212,12 +219,13 @@ struct cached_pair batch_builder_uncached_pair(struct batch_builder *builder, co
                                                struct cached_pair *cached);
 
 /* The strings of a key and a value that follow each other in these words, and have `size` bytes
- * together. They come again in each step, so one comparison of words usually finds both. */
+ * together, which is under 64 KiB. They come again in each step, so one comparison of words usually
+ * finds both. */
 static inline struct cached_pair batch_builder_pair(struct batch_builder *builder,
                                                     const uint64_t *words, uint32_t key_size,
                                                     uint32_t size)
 {
-    if (UNLIKELY(size == 0 || size > BATCH_PAIR_CACHE_WORDS))
+    if (UNLIKELY(size == 0))
         return batch_builder_uncached_pair(builder, words, key_size, size, NULL);
     size_t last = (size - 1) / sizeof *words;
     uint64_t last_word = last_word_of_pair(words, size);

@@ -49,11 +49,16 @@ static inline bool ticks_must_wait(int64_t ticks, const struct tick_scale *scale
     return UNLIKELY(ticks >= scale->cut) && ticks_are_plausible(ticks, scale);
 }
 
+static inline int64_t ticks_before_cut_to_time(int64_t ticks, const struct tick_scale *scale)
+{
+    return scale->base.time + (int64_t)((double)ticks * scale->rate);
+}
+
 /* An event stamped before the last cut was still being emitted at the cut, so that time is as
  * true as its own, and what was already published never changes. */
 static inline int64_t ticks_to_time(int64_t ticks, const struct tick_scale *scale)
 {
-    return scale->base.time + (int64_t)((double)CLAMP(ticks, 0, scale->now) * scale->rate);
+    return ticks_before_cut_to_time(CLAMP(ticks, 0, scale->now), scale);
 }
 
 /* For things that are reported late by design. */

@@ -8,6 +8,7 @@ enum {
     STAMP_SEARCH_WORDS = 64,
     LEAST_SHARE_WORDS = 8,
     MANY_BUSY_RINGS = 16,
+    STRIDES = 2 * MANY_BUSY_RINGS,
     FIRST_STRIDE_TICKS = 1 << 16,
 };
 
@@ -49,14 +50,9 @@ static int64_t find_stamp_before(struct ring_cursor ring, uint32_t offset,
     return -1;
 }
 
-/* Lowers the cut to about the end of the ring's first `share` words. */
+/* Lowers the cut to just after the ring's first `share` words. */
 static void fit_cut_to_share(struct ring_cursor ring, uint32_t share, struct tick_scale *scale)
 {
-    int64_t guess = find_stamp_before(ring, share, scale);
-    if (guess >= 0) {
-        scale->cut = MIN(scale->cut, guess + 1);
-        return;
-    }
     int64_t latest = INT64_MIN;
     for (uint32_t taken = 0; taken < share || latest == INT64_MIN;) {
         int words = ring_cursor_peek(&ring);
@@ -71,13 +67,6 @@ static void fit_cut_to_share(struct ring_cursor ring, uint32_t share, struct tic
         taken += (uint32_t)words;
     }
     scale->cut = latest + 1;
-}
-
-static uint32_t pending_words(const struct ring_reader *reader, const struct drain *drain,
-                              size_t index)
-{
-    struct ring_cursor ring = slot_unread_records(reader->slots[index], drain);
-    return ring_cursor_pending(&ring);
 }
 
 /* In all the rings. It stops counting once they are too many for a batch. */
@@ -113,19 +102,48 @@ static void raise_cut(const struct ring_reader *reader, struct drain *drain)
     }
 }
 
+/* Takes stride after stride of whichever ring is furthest behind, without reading their records.
+ * False if a ring has no span there to tell the time by. */
+static bool fit_cut_by_strides(const struct ring_cursor *rings, size_t count, size_t words,
+                               struct tick_scale *scale)
+{
+    const uint32_t stride = (uint32_t)(words / STRIDES);
+    uint32_t taken[MANY_BUSY_RINGS] = {0};
+    int64_t reached[MANY_BUSY_RINGS] = {0};
+    size_t behind = 0;
+    for (size_t strides = 0; strides < STRIDES && reached[behind] < scale->now; strides++) {
+        taken[behind] += stride;
+        reached[behind] = taken[behind] >= ring_cursor_pending(&rings[behind])
+                              ? scale->now
+                              : find_stamp_before(rings[behind], taken[behind], scale) + 1;
+        if (reached[behind] == 0)
+            return false;
+        for (size_t index = 0; index < count; index++)
+            behind = reached[index] < reached[behind] ? index : behind;
+    }
+    scale->cut = MIN(reached[behind], scale->now);
+    return true;
+}
+
 /* Quiet threads are read whole, and the busy ones share what that leaves. */
 static void choose_cut(const struct ring_reader *reader, struct drain *drain)
 {
     size_t even_share = BATCH_RING_WORDS / MAX(reader->slot_count, 1);
     size_t left = BATCH_RING_WORDS;
+    struct ring_cursor busy[MANY_BUSY_RINGS];
     size_t busy_count = 0;
     for (size_t index = 0; index < reader->slot_count; index++) {
-        size_t pending = pending_words(reader, drain, index);
-        busy_count += pending > even_share;
-        left -= pending > even_share ? 0 : pending;
+        struct ring_cursor ring = slot_unread_records(reader->slots[index], drain);
+        if (ring_cursor_pending(&ring) > even_share)
+            busy[busy_count++ % MANY_BUSY_RINGS] = ring;
+        else
+            left -= ring_cursor_pending(&ring);
     }
-    uint32_t share = (uint32_t)MAX(left / MAX(busy_count, 1), LEAST_SHARE_WORDS);
-    for (size_t index = 0; index < reader->slot_count && busy_count > 0; index++) {
+    if (busy_count == 0 ||
+        (busy_count < MANY_BUSY_RINGS && fit_cut_by_strides(busy, busy_count, left, &drain->scale)))
+        return;
+    uint32_t share = (uint32_t)MAX(left / busy_count, LEAST_SHARE_WORDS);
+    for (size_t index = 0; index < reader->slot_count; index++) {
         struct ring_cursor ring = slot_unread_records(reader->slots[index], drain);
         if (ring_cursor_pending(&ring) > share)
             fit_cut_to_share(ring, share, &drain->scale);

@@ -5,7 +5,7 @@
 
 /* Two such messages fill a chunk. */
 enum {
-    MESSAGE_SPANS = (PACKED_MOST_SPANS - BATCH_ROOM_EVENTS) / 2
+    MESSAGE_SPANS = PACKED_MOST_SPANS / 2 - BATCH_ROOM_EVENTS
 };
 
 static void report_loss_now(struct reading *reading, Profd__LossReason reason, uint64_t events)
@@ -109,34 +109,28 @@ static uint32_t read_point(struct reading *reading, const struct record *record,
     return batch_builder_add_point(reading->builder, &point);
 }
 
-static inline void read_text_arg(struct batch_builder *builder, const uint64_t *words,
-                                 uint32_t key_size, uint32_t size, uint32_t owner)
-{
-    struct cached_pair pair = batch_builder_pair(builder, words + RECORD_WORDS, key_size, size);
-    batch_builder_add_arg(builder, owner, pair.key, PROFD__ARG_TYPE__STRING, pair.value);
-}
-
 static void read_arg(struct batch_builder *builder, const struct record *record, uint32_t owner)
 {
-    if (owner != NO_OWNER && record->first == PROFD__ARG_TYPE__STRING)
-        read_text_arg(builder, &record->stamp, record->first_size,
-                      record->first_size + record->second_size, owner);
-    else if (owner != NO_OWNER && record->first < PROFD__ARG_TYPE__STRING)
-        batch_builder_add_arg(builder, owner,
-                              batch_builder_string(builder, record_first_text(record)),
-                              (Profd__ArgType)record->first, (int64_t)record->second);
+    if (owner == NO_OWNER || record->first > PROFD__ARG_TYPE__STRING)
+        return;
+    int64_t value = record->first == PROFD__ARG_TYPE__STRING
+                        ? batch_builder_string(builder, record_second_text(record))
+                        : (int64_t)record->second;
+    batch_builder_add_arg(builder, owner, batch_builder_string(builder, record_first_text(record)),
+                          (Profd__ArgType)record->first, value);
 }
 
-static inline void read_number(struct batch_builder *builder, uint64_t stamp, const uint64_t *words,
-                               uint32_t span)
+static inline uint32_t number_key(struct batch_builder *builder, uint64_t stamp,
+                                  const uint64_t *words)
 {
-    bool is_double = stamp >> RECORD_KIND_BITS & 1;
-    uint32_t key = batch_builder_key(
+    return batch_builder_key(
         builder, words + 2,
         (uint32_t)MIN(stamp >> NUMBER_KEY_SHIFT, NUMBER_KEY_WORDS * sizeof stamp));
-    batch_builder_add_arg(builder, span * 2, key,
-                          is_double ? PROFD__ARG_TYPE__DOUBLE : PROFD__ARG_TYPE__INT,
-                          (int64_t)words[1]);
+}
+
+static inline Profd__ArgType number_type(uint64_t stamp)
+{
+    return stamp >> RECORD_KIND_BITS & 1 ? PROFD__ARG_TYPE__DOUBLE : PROFD__ARG_TYPE__INT;
 }
 
 static void read_thread(struct reading *reading, const struct record *record)
@@ -217,7 +211,9 @@ static NOINLINE uint32_t read_record(struct reading *reading, const uint64_t *wo
         return NO_OWNER;
     case RECORD_NUMBER:
         if (reading->cursor->depth > 0)
-            read_number(reading->builder, words[0], words, innermost_span_plus_one(reading) - 1);
+            batch_builder_add_arg(reading->builder, (innermost_span_plus_one(reading) - 1) * 2,
+                                  number_key(reading->builder, words[0], words),
+                                  number_type(words[0]), (int64_t)words[1]);
         return NO_OWNER;
     case RECORD_ANY_POINT:
         return read_point(reading, record, record->point_kind, time);
@@ -242,112 +238,145 @@ static void read_waiting_args(struct reading *reading, struct ring_cursor args, 
         report_loss_now(reading, PROFD__LOSS_REASON__ARGUMENTS, lost);
 }
 
-/* What reading plain spans changes at each record, apart from the memory that it shares. */
-struct run {
-    struct batch_builder *builder;
-    struct open_span *open;
-    uint32_t *index_at_depth;
-    size_t first_span; /* the thread's, in the builder */
-    size_t span_count;
+/* ---- Plain begins, ends and arguments, which are nearly all of a busy ring ---- */
+
+/* What reading them changes at each record, apart from the memory that it shares. */
+struct stretch {
+    const uint64_t *at;
+    size_t span_count; /* these two are the builder's */
+    size_t arg_count;
     int64_t time;
     uint32_t depth;
     uint32_t least_depth;
 };
 
-static inline void run_begin(struct run *run, uint32_t handle, uint32_t name)
+static inline void stretch_add_arg(struct stretch *stretch, struct reading *reading, uint32_t key,
+                                   Profd__ArgType type, int64_t value)
 {
-    struct batch_builder *builder = run->builder;
-    size_t index = run->span_count++;
-    builder->span_start[index] = (uint64_t)run->time;
+    batch_builder_put_arg(reading->builder, stretch->arg_count++,
+                          reading->index_at_depth[stretch->depth - 1] * 2, key, type, value);
+}
+
+/* False if the record is not for a stretch to read. */
+static inline bool stretch_read_arg(struct stretch *stretch, struct reading *reading,
+                                    uint64_t stamp, size_t room)
+{
+    struct batch_builder *builder = reading->builder;
+    const uint64_t *words = stretch->at;
+    if (record_kind(&stamp) == RECORD_NUMBER && number_words(stamp) <= room) {
+        stretch_add_arg(stretch, reading, number_key(builder, stamp, words), number_type(stamp),
+                        (int64_t)words[1]);
+        stretch->at += number_words(stamp);
+        return true;
+    }
+    const struct record *record = (const void *)words;
+    if (record_kind(&stamp) != RECORD_ARG || room < RECORD_WORDS ||
+        record->first != PROFD__ARG_TYPE__STRING)
+        return false;
+    uint32_t key_size = LOAD_RELAXED(record->first_size);
+    uint64_t size = (uint64_t)key_size + record->second_size;
+    if (size > (room - RECORD_WORDS) * sizeof stamp)
+        return false;
+    struct cached_pair pair =
+        batch_builder_pair(builder, words + RECORD_WORDS, key_size, (uint32_t)size);
+    stretch_add_arg(stretch, reading, pair.key, PROFD__ARG_TYPE__STRING, pair.value);
+    stretch->at += RECORD_WORDS + words_for(size);
+    return true;
+}
+
+static inline void stretch_begin(struct stretch *stretch, struct reading *reading,
+                                 size_t first_span, uint32_t handle, uint32_t name)
+{
+    struct batch_builder *builder = reading->builder;
+    size_t index = stretch->span_count++;
+    builder->span_start[index] = (uint64_t)stretch->time;
     builder->span_duration[index] = 0;
     builder->span_name[index] = name;
-    builder->span_depth[index] = run->depth;
+    builder->span_depth[index] = stretch->depth;
+    reading->cursor->spans[stretch->depth] = (struct open_span){stretch->time, 0, handle, 0};
+    reading->index_at_depth[stretch->depth++] = (uint32_t)(index - first_span);
     builder->span_flags[index] = PROFD__SPAN_FLAG__OPEN;
-    run->open[run->depth] = (struct open_span){run->time, 0, handle, 0};
-    run->index_at_depth[run->depth++] = (uint32_t)(index - run->first_span);
+    stretch->at += 2;
 }
 
-static inline void run_end(struct run *run)
+static inline void stretch_end(struct stretch *stretch, struct reading *reading, size_t first_span)
 {
-    uint32_t depth = --run->depth;
-    size_t index = run->first_span + run->index_at_depth[depth];
-    int64_t duration = run->time - run->open[depth].start;
-    run->builder->span_duration[index] = (uint64_t)duration;
-    run->builder->span_flags[index] = (uint8_t)run->open[depth].flags;
-    if (depth > 0)
-        run->open[depth - 1].child_time += duration;
-    run->least_depth = MIN(run->least_depth, depth);
+    struct batch_builder *builder = reading->builder;
+    struct open_span *open = &reading->cursor->spans[--stretch->depth];
+    size_t index = first_span + reading->index_at_depth[stretch->depth];
+    int64_t duration = stretch->time - open->start;
+    builder->span_duration[index] = (uint64_t)duration;
+    open[stretch->depth > 0 ? -1 : 0].child_time += duration;
+    builder->span_flags[index] = (uint8_t)open->flags;
+    stretch->least_depth = MIN(stretch->least_depth, stretch->depth);
+    stretch->at += 1;
 }
 
-/* Returns where it stopped. */
-static inline uint32_t run_through(struct run *run, const uint64_t *ring, uint32_t at, uint32_t end,
-                                   const struct tick_scale *scale)
+static NOINLINE struct stretch stretch_read(struct stretch stretch, struct reading *reading,
+                                            size_t first_span, const uint64_t *end)
 {
-    struct batch_builder *builder = run->builder;
+    enum {
+        PREFETCH_WORDS = 96 /* the ring is in another core's cache */
+    };
+    struct batch_builder *builder = reading->builder;
+    const struct tick_scale scale = reading->drain->scale;
     const size_t most_string_bytes = builder->string_bytes + BATCH_ROOM_STRING_BYTES;
-    while (at + 1 < end) {
-        uint64_t stamp = ring[at];
+    while (stretch.at + 1 < end) {
+        uint64_t stamp = *stretch.at;
         unsigned kind = record_kind(&stamp);
-        int64_t ticks = record_ticks(&stamp, scale);
-        if (kind == RECORD_END && ticks < scale->cut && run->depth > 0) {
-            run->time = MAX(ticks_to_time(ticks, scale), run->time + 1);
-            run_end(run);
-            at += 1;
+        if (kind != RECORD_END && kind != RECORD_BEGIN) {
+            if (stretch.depth == 0 ||
+                !stretch_read_arg(&stretch, reading, stamp, (size_t)(end - stretch.at)))
+                break;
             continue;
         }
-        if (kind == RECORD_BEGIN && ticks < scale->cut && run->depth < MAX_SPAN_DEPTH) {
-            uint32_t handle = (uint32_t)ring[at + 1];
-            run->time = MAX(ticks_to_time(ticks, scale), run->time + 1);
-            run_begin(run, handle, batch_builder_handle(builder, handle));
-            at += 2;
-        } else if (kind == RECORD_NUMBER && number_words(stamp) <= end - at && run->depth > 0) {
-            read_number(builder, stamp, ring + at, run->index_at_depth[run->depth - 1]);
-            at += number_words(stamp);
-        } else if (kind == RECORD_ARG && end - at >= RECORD_WORDS && run->depth > 0) {
-            const struct record record = *(const struct record *)(ring + at);
-            uint64_t size = (uint64_t)record.first_size + record.second_size;
-            if (record.first != PROFD__ARG_TYPE__STRING ||
-                size > (end - at - RECORD_WORDS) * sizeof stamp)
+        int64_t ticks = record_ticks(&stamp, &scale);
+        if (UNLIKELY((uint64_t)ticks >= (uint64_t)scale.cut))
+            break;
+        int64_t time = MAX(ticks_before_cut_to_time(ticks, &scale), stretch.time + 1);
+        if (kind == RECORD_END) {
+            if (UNLIKELY(stretch.depth == 0))
                 break;
-            read_text_arg(builder, ring + at, record.first_size, (uint32_t)size,
-                          run->index_at_depth[run->depth - 1] * 2);
-            at += RECORD_WORDS + words_for(size);
-        } else {
-            break;
+            stretch.time = time;
+            stretch_end(&stretch, reading, first_span);
+            continue;
         }
-        if (UNLIKELY(builder->string_bytes > most_string_bytes))
+        if (UNLIKELY(stretch.depth >= MAX_SPAN_DEPTH || builder->string_bytes > most_string_bytes))
             break;
+        __builtin_prefetch(stretch.at + PREFETCH_WORDS);
+        __builtin_prefetch(stretch.at + PREFETCH_WORDS + 8);
+        uint32_t handle = (uint32_t)stretch.at[1];
+        stretch.time = time;
+        stretch_begin(&stretch, reading, first_span, handle, batch_builder_handle(builder, handle));
     }
-    return at;
+    return stretch;
 }
 
-/* Reads plain begins, ends and arguments, nearly all of a busy ring, up to the first other thing.
- */
+/* Up to the first other thing. */
 static void read_plain_spans(struct reading *reading)
 {
     struct batch_builder *builder = reading->builder;
     struct slot_cursor *cursor = reading->cursor;
-    if (!builder->thread || cursor->epoch != reading->drain->epoch)
+    Profd__Thread *thread = builder->thread;
+    if (!thread || cursor->epoch != reading->drain->epoch)
         return;
-    const struct tick_scale scale = reading->drain->scale;
-    uint32_t at = reading->ring.at;
-    uint32_t end = at <= reading->ring.head ? reading->ring.head : reading->ring.size - 1;
-    struct run run = {builder,
-                      cursor->spans,
-                      reading->index_at_depth,
-                      builder->span_count - builder->thread->n_span_start,
-                      builder->span_count,
-                      cursor->last_time,
-                      cursor->depth,
-                      reading->carried_depth};
-    reading->ring.at =
-        run_through(&run, reading->ring.ring, at, MIN(end, at + BATCH_ROOM_EVENTS), &scale);
-    builder->span_count = run.span_count;
-    builder->thread->n_span_start = run.span_count - run.first_span;
-    cursor->last_time = run.time;
-    cursor->depth = run.depth;
-    reading->carried_depth = run.least_depth;
+    struct ring_cursor *ring = &reading->ring;
+    uint32_t end = ring->at <= ring->head ? ring->head : ring->size - 1;
+    struct stretch stretch = {ring->ring + ring->at, builder->span_count, builder->arg_count,
+                              cursor->last_time,     cursor->depth,       reading->carried_depth};
+    stretch = stretch_read(stretch, reading, builder->span_count - thread->n_span_start,
+                           ring->ring + MIN(end, ring->at + 2 * BATCH_ROOM_EVENTS));
+    ring->at = (uint32_t)(stretch.at - ring->ring);
+    thread->n_span_start += stretch.span_count - builder->span_count;
+    thread->n_arg_owner += stretch.arg_count - builder->arg_count;
+    builder->span_count = stretch.span_count;
+    builder->arg_count = stretch.arg_count;
+    cursor->last_time = stretch.time;
+    cursor->depth = stretch.depth;
+    reading->carried_depth = stretch.least_depth;
 }
+
+/* ---- Any record ---- */
 
 /* Arguments for the next event stay in the ring until that event can be read with them. */
 static int peek_event(struct ring_cursor *ring)
