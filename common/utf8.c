@@ -42,10 +42,14 @@ size_t utf8_character_size(struct text text)
 
 bool utf8_is_valid(struct text text)
 {
-    for (uint64_t word = 0; text.size >= sizeof word; text = skip(text, sizeof word)) {
+    /* The last word may overlap the one before it. */
+    for (uint64_t word = 0; text.size >= sizeof word;
+         text = skip(text, MIN(sizeof word, text.size - sizeof word))) {
         memcpy(&word, text.data, sizeof word);
         if (word & 0x8080808080808080U)
             break;
+        if (text.size == sizeof word)
+            return true;
     }
     while (text.size > 0) {
         size_t size = (unsigned char)text.data[0] < 0x80 ? 1 : utf8_character_size(text);

@@ -62,22 +62,43 @@ static void append_rest(struct buffer *frame, const ProtobufCMessage *message)
         frame->size += protobuf_c_message_pack(message, (uint8_t *)frame->data + frame->size);
 }
 
-/* It leaves the part without its columns. */
+static void append_strings(struct buffer *frame, const ProtobufCFieldDescriptor *field,
+                           const ProtobufCBinaryData *strings, size_t count)
+{
+    for (const ProtobufCBinaryData *string = strings; string < strings + count; string++) {
+        if (!buffer_reserve(frame, 2 * VARINT_MAX_SIZE + string->len))
+            return;
+        uint8_t *output = (uint8_t *)frame->data + frame->size;
+        output = varint_write(varint_write(output, field->id << 3 | WIRE_SIZED), string->len);
+        copy_short((char *)output, text_of_bytes(*string));
+        frame->size = (size_t)((char *)output - frame->data) + string->len;
+    }
+}
+
+/* It leaves the message without its columns and strings. */
+static void append_lists(struct buffer *frame, ProtobufCMessage *part)
+{
+    const ProtobufCMessageDescriptor *type = part->descriptor;
+    for (const ProtobufCFieldDescriptor *field = type->fields;
+         field < type->fields + type->n_fields; field++) {
+        if (!field_is_column(field) && !field_is_strings(field))
+            continue;
+        size_t *count = (size_t *)(void *)((char *)part + field->quantifier_offset);
+        const void *items = *(void **)(void *)((char *)part + field->offset);
+        if (*count > 0 && field_is_column(field))
+            append_column(frame, field, items, *count);
+        else if (*count > 0)
+            append_strings(frame, field, items, *count);
+        *count = 0;
+    }
+}
+
 static void append_part(struct buffer *frame, const char *field_name, ProtobufCMessage *part)
 {
     uint32_t number =
         protobuf_c_message_descriptor_get_field_by_name(&profd__batch__descriptor, field_name)->id;
     size_t start = open_field(frame, number, LARGEST_SIZE_BYTES);
-    const ProtobufCMessageDescriptor *type = part->descriptor;
-    for (const ProtobufCFieldDescriptor *field = type->fields;
-         field < type->fields + type->n_fields; field++) {
-        if (!field_is_column(field))
-            continue;
-        size_t *count = (size_t *)(void *)((char *)part + field->quantifier_offset);
-        if (*count > 0)
-            append_column(frame, field, *(void **)(void *)((char *)part + field->offset), *count);
-        *count = 0;
-    }
+    append_lists(frame, part);
     append_rest(frame, part);
     close_field(frame, start, LARGEST_SIZE_BYTES);
 }
@@ -90,7 +111,11 @@ void batch_pack(struct buffer *frame, const Profd__Batch *batch)
     Profd__Batch rest = *batch;
     rest.n_threads = 0;
     rest.gpu = NULL;
+    /* batch_is_urgent wants the first fields first. */
+    Profd__Batch lists = rest;
+    rest.n_strings = rest.n_name_category = rest.n_name_text = 0;
     append_rest(frame, &rest.base);
+    append_lists(frame, &lists.base);
     if (batch->gpu) {
         Profd__Gpu gpu = *batch->gpu;
         append_part(frame, "gpu", &gpu.base);

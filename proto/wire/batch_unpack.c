@@ -75,7 +75,7 @@ struct field {
     struct text bytes;
 };
 
-/* Batch, Thread and Gpu number their fields from 1 without gaps. */
+/* The messages that are read here number their fields from 1 without gaps. */
 static bool read_field(struct byte_reader *input, const ProtobufCMessageDescriptor *type,
                        struct field *field)
 {
@@ -105,7 +105,8 @@ static void *member_of(ProtobufCMessage *message, size_t offset)
 static void *unpack_part(struct message_arena *arena, const ProtobufCMessageDescriptor *type,
                          struct text body)
 {
-    if (type != &profd__thread__descriptor && type != &profd__gpu__descriptor)
+    if (type != &profd__thread__descriptor && type != &profd__gpu__descriptor &&
+        type != &profd__packed_spans__descriptor)
         return frame_unpack(arena, type, body);
     ProtobufCMessage *part = message_arena_allocate(arena, type->sizeof_message);
     if (!part)
@@ -169,6 +170,24 @@ static bool set_field(struct message_arena *arena, ProtobufCMessage *message,
     return *items && set_sized(arena, field, (char *)*items + (*count)++ * size);
 }
 
+/* A batch has a string for each name, so those that follow the first and are short get a loop of
+ * their own. Returns how many there were, and lists them unless `strings` is NULL. */
+static size_t read_more_strings(struct byte_reader *input, const struct field *field,
+                                ProtobufCBinaryData *strings)
+{
+    const unsigned key = field->descriptor->id << 3 | WIRE_SIZED;
+    const uint8_t *at = input->at;
+    size_t count = 0;
+    for (; input->end - at >= 2 && at[0] == key && (key | at[1]) < 0x80 &&
+           at[1] <= input->end - at - 2;
+         at += 2 + at[1], count++) {
+        if (strings)
+            strings[count] = (ProtobufCBinaryData){at[1], (uint8_t *)at + 2};
+    }
+    input->at = at;
+    return count;
+}
+
 static bool unpack_message(struct message_arena *arena, ProtobufCMessage *message, struct text body)
 {
     const ProtobufCMessageDescriptor *type = message->descriptor;
@@ -177,12 +196,19 @@ static bool unpack_message(struct message_arena *arena, ProtobufCMessage *messag
     for (struct byte_reader input = byte_reader_of(body); input.at < input.end;) {
         if (!read_field(&input, type, &field))
             return false;
-        totals[field.descriptor - type->fields]++;
+        size_t more =
+            field_is_strings(field.descriptor) ? read_more_strings(&input, &field, NULL) : 0;
+        totals[field.descriptor - type->fields] += 1 + (uint32_t)more;
     }
     for (struct byte_reader input = byte_reader_of(body); input.at < input.end;) {
         if (!read_field(&input, type, &field) ||
             !set_field(arena, message, &field, totals[field.descriptor - type->fields]))
             return false;
+        if (field_is_strings(field.descriptor)) {
+            ProtobufCBinaryData **strings = member_of(message, field.descriptor->offset);
+            size_t *count = member_of(message, field.descriptor->quantifier_offset);
+            *count += read_more_strings(&input, &field, *strings + *count);
+        }
     }
     return true;
 }

@@ -98,7 +98,7 @@ enum {
     FLOAT_CLASS_OF_LEAST = 2 * (127 + TIME_LEAST_BITS + 1),
     FLOAT_EXACT_BITS = 24,
     LAST_CLASS = TIME_LEAST_CLASS + 2 * (30 - TIME_LEAST_BITS) + 1,
-    BLOCK_SPANS = 64,
+    BLOCK_SPANS = 8,
 };
 
 static inline lanes_t choose(lanes_t condition, lanes_t yes, lanes_t no)
@@ -122,36 +122,55 @@ static inline void split_times(lanes_t times, lanes_t *classes, lanes_t *low, la
     *widths = (above_least_class / 2 + TIME_LEAST_BITS) & ~is_small;
 }
 
+/* The times of BLOCK_SPANS spans. A fixed length is what gets the loops over them vectorised. */
+union time_block {
+    lanes_t lanes[2 * BLOCK_SPANS / LANES];
+    uint32_t each[2 * BLOCK_SPANS];
+};
+
+/* Replaces the times with their classes. */
+static inline void write_low_bits(struct time_writer *writer, union time_block *times)
+{
+    union time_block low;
+    union time_block widths;
+    for (size_t at = 0; at < COUNT_OF(times->lanes); at++)
+        split_times(times->lanes[at], &times->lanes[at], &low.lanes[at], &widths.lanes[at]);
+    for (size_t at = 0; at < COUNT_OF(times->each); at += 2) {
+        unsigned width = widths.each[at] + widths.each[at + 1];
+        if (UNLIKELY(width > TIME_PIECE_BITS)) {
+            time_write_bits(writer, low.each[at], widths.each[at]);
+            time_write_bits(writer, low.each[at + 1], widths.each[at + 1]);
+        } else {
+            time_write_bits(writer, low.each[at] | (uint64_t)low.each[at + 1] << widths.each[at],
+                            width);
+        }
+    }
+}
+
+/* In a flood, when speed matters most, nearly all times are short enough to be their own class. */
 uint8_t *packed_times_write(const struct span_edges *edges, size_t count, uint8_t *classes,
                             uint8_t *bits)
 {
     struct time_writer writer = {.bits = bits};
     for (size_t done = 0; done < count; done += BLOCK_SPANS) {
-        union {
-            lanes_t lanes[2 * BLOCK_SPANS / LANES];
-            uint32_t each[2 * BLOCK_SPANS];
-        } times, wide_classes, low, widths;
-        size_t spans = MIN(count - done, BLOCK_SPANS);
-        if (spans < BLOCK_SPANS)
-            memset(&times, 0, sizeof times);
-        memcpy(&times, edges + done, spans * sizeof *edges);
-        for (size_t at = 0; at < COUNT_OF(times.lanes); at++)
-            split_times(times.lanes[at], &wide_classes.lanes[at], &low.lanes[at],
-                        &widths.lanes[at]);
-        uint8_t narrow_classes[2 * BLOCK_SPANS];
-        for (size_t at = 0; at < COUNT_OF(narrow_classes); at++)
-            narrow_classes[at] = (uint8_t)wide_classes.each[at];
-        memcpy(classes + 2 * done, narrow_classes, 2 * spans);
-        for (size_t at = 0; at < 2 * spans; at += 2) {
-            unsigned width = widths.each[at] + widths.each[at + 1];
-            if (UNLIKELY(width > TIME_PIECE_BITS)) {
-                time_write_bits(&writer, low.each[at], widths.each[at]);
-                time_write_bits(&writer, low.each[at + 1], widths.each[at + 1]);
-            } else {
-                time_write_bits(
-                    &writer, low.each[at] | (uint64_t)low.each[at + 1] << widths.each[at], width);
-            }
-        }
+        union time_block times = {0};
+        bool is_whole = count - done >= BLOCK_SPANS;
+        if (is_whole)
+            memcpy(&times, edges + done, sizeof times);
+        else
+            memcpy(&times, edges + done, (count - done) * sizeof *edges);
+        uint32_t all = 0;
+        for (size_t at = 0; at < COUNT_OF(times.each); at++)
+            all |= times.each[at];
+        if (all >= TIME_LEAST_CLASS)
+            write_low_bits(&writer, &times);
+        uint8_t narrow[COUNT_OF(times.each)];
+        for (size_t at = 0; at < COUNT_OF(narrow); at++)
+            narrow[at] = (uint8_t)times.each[at];
+        if (is_whole)
+            memcpy(classes + 2 * done, narrow, sizeof narrow);
+        else
+            memcpy(classes + 2 * done, narrow, 2 * (count - done));
     }
     return mempcpy(time_writer_end(&writer), (uint8_t[TIME_SLACK]){0}, TIME_SLACK);
 }
@@ -186,26 +205,62 @@ static const struct time_class {
     uint32_t width;
 } time_classes[256] = {CLASSES_64(0), CLASSES_64(64), CLASSES_64(128), CLASSES_64(192)};
 
-static inline uint64_t read_time(struct packed_times *times)
+/* At least the next 57. */
+static inline uint64_t bits_at(const struct packed_times *times, size_t position)
 {
-    const struct time_class *class = &time_classes[*times->classes++];
     uint64_t word = 0;
-    memcpy(&word, times->bits + MIN(times->position / 8, times->bits_size), sizeof word);
-    uint64_t time = class->least + (le64toh(word) >> times->position % 8 & class->mask);
-    times->position += class->width;
-    return time;
+    memcpy(&word, times->bits + MIN(position / 8, times->bits_size), sizeof word);
+    return le64toh(word) >> position % 8;
+}
+
+static inline uint64_t read_times(struct packed_times *times, struct span_edges *edges,
+                                  size_t count)
+{
+    struct packed_times reader = *times;
+    uint64_t sum = 0;
+    for (struct span_edges *end = edges + count; edges < end; edges++, reader.classes += 2) {
+        const struct time_class *first = &time_classes[reader.classes[0]];
+        const struct time_class *second = &time_classes[reader.classes[1]];
+        uint64_t bits = bits_at(&reader, reader.position);
+        uint64_t gap = first->least + (bits & first->mask);
+        bits = UNLIKELY(first->width > 24) ? bits_at(&reader, reader.position + first->width)
+                                           : bits >> first->width;
+        uint64_t tail = second->least + (bits & second->mask);
+        reader.position += first->width + second->width;
+        *edges = (struct span_edges){(uint32_t)gap, (uint32_t)tail};
+        sum += gap + tail;
+    }
+    *times = reader;
+    return sum;
+}
+
+/* False unless each is its own class. */
+static inline bool read_short_times(struct packed_times *times, struct span_edges *edges,
+                                    uint64_t *sum)
+{
+    uint64_t words[2 * BLOCK_SPANS / sizeof(uint64_t)];
+    memcpy(words, times->classes, sizeof words);
+    if ((words[0] | words[1]) & 0x8080808080808080U)
+        return false;
+    union time_block block;
+    uint32_t own_sum = 0;
+    for (size_t at = 0; at < COUNT_OF(block.each); at++)
+        own_sum += block.each[at] = times->classes[at];
+    memcpy(edges, &block, sizeof block);
+    times->classes += sizeof words;
+    *sum += own_sum;
+    return true;
 }
 
 uint64_t packed_times_read(struct packed_times *times, struct span_edges *edges, size_t count)
 {
     struct packed_times reader = *times;
     uint64_t sum = 0;
-    for (size_t index = 0; index < count; index++) {
-        uint64_t gap = read_time(&reader);
-        uint64_t tail = read_time(&reader);
-        edges[index] = (struct span_edges){(uint32_t)gap, (uint32_t)tail};
-        sum += gap + tail;
+    for (; count >= BLOCK_SPANS; count -= BLOCK_SPANS, edges += BLOCK_SPANS) {
+        if (!read_short_times(&reader, edges, &sum))
+            sum += read_times(&reader, edges, BLOCK_SPANS);
     }
+    sum += read_times(&reader, edges, count);
     *times = reader;
     return sum;
 }

@@ -30,7 +30,7 @@ struct name_stats {
 /* False if memory ran out. */
 static inline bool name_stats_add(struct name_stats *stats, int64_t dur, int64_t self)
 {
-    stats->min = stats->count++ ? MIN(stats->min, dur) : dur;
+    stats->min = LIKELY(stats->count++) ? MIN(stats->min, dur) : dur;
     stats->max = MAX(stats->max, dur);
     stats->total = saturating_add(stats->total, dur);
     stats->self = saturating_add(stats->self, self);

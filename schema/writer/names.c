@@ -50,10 +50,47 @@ static void remember(struct writer *writer, struct process_state *user, int64_t 
     }
 }
 
+static bool is_key_of(struct text key, struct text category, struct text name)
+{
+    return key.size == category.size + 1 + name.size && key.data[category.size] == (char)0xff &&
+           equal_short(key.data + category.size + 1, name) && equal_short(key.data, category);
+}
+
+/* For a few words from either end of the name, where names differ most. */
+static uint32_t *guess_for(struct name_cache *cache, struct text name)
+{
+    uint64_t words[3] = {0};
+    if (name.size >= sizeof *words) {
+        memcpy(&words[0], name.data, sizeof *words);
+        memcpy(&words[1], name.data + (name.size - sizeof *words) / 2, sizeof *words);
+        memcpy(&words[2], name.data + name.size - sizeof *words, sizeof *words);
+    } else {
+        memcpy(words, name.data, name.size);
+    }
+    uint64_t hash = words[0] * 0x9e3779b97f4a7c15U + words[1] * 0xc2b2ae3d27d4eb4fU + words[2];
+    return &cache->guesses[(hash ^ hash >> 32) * 0xd6e8feb86659fd93U >> (64 - NAME_GUESS_BITS)];
+}
+
+/* A quick try, as every batch brings its names again. */
+static int64_t recall(struct writer *writer, const struct process_state *user, struct text category,
+                      struct text name)
+{
+    struct name_cache *cache = &writer->name_cache;
+    uint32_t index = *guess_for(cache, name);
+    return index < cache->keys.count &&
+                   is_key_of(string_table_get(&cache->keys, index), category, name) &&
+                   references_note_name(writer, user, cache->ids[index])
+               ? cache->ids[index]
+               : 0;
+}
+
 int64_t writer_name_id(struct writer *writer, struct process_state *user, struct text category,
                        struct text name)
 {
     struct name_cache *cache = &writer->name_cache;
+    int64_t recalled = recall(writer, user, category, name);
+    if (LIKELY(recalled != 0))
+        return recalled;
     /* Both are valid UTF-8, which never holds this byte. */
     buffer_clear(&cache->key);
     buffer_append(&cache->key, category.data, category.size);
@@ -62,6 +99,7 @@ int64_t writer_name_id(struct writer *writer, struct process_state *user, struct
     if (!sql_check_memory(&writer->sql, !cache->key.failed))
         return 0;
     int index = string_table_find(&cache->keys, buffer_text(&cache->key));
+    *guess_for(cache, name) = index >= 0 ? (uint32_t)index : (uint32_t)cache->keys.count;
     /* A name that expires stays in the cache, so that one job's expiry does not slow the others. */
     if (index >= 0 && references_note_name(writer, user, cache->ids[index]))
         return cache->ids[index];

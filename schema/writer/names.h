@@ -3,6 +3,10 @@
 
 #include "schema/writer/chunks.h"
 
+enum {
+    NAME_GUESS_BITS = 14
+};
+
 struct name_cache {
     struct string_table keys; /* each is a category, 0xff and a name */
     int64_t *ids;
@@ -10,6 +14,7 @@ struct name_cache {
     size_t weight;
     size_t refusals;
     struct buffer key;
+    uint32_t guesses[1 << NAME_GUESS_BITS]; /* indexes into `keys`, which may be wrong */
 };
 
 /* The second is without the cache, and notes no reference. */
