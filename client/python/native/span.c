@@ -21,6 +21,7 @@ struct span {
 };
 
 static PyTypeObject *span_type;
+static struct span *spare; /* freed but for its memory: most spans are made for one block */
 static uint64_t exceptions_seen;
 static uint64_t last_async_id;
 
@@ -245,10 +246,16 @@ static int traverse(PyObject *self, visitproc visit, void *arg)
     return 0;
 }
 
+static bool may_be_in_cycle(const struct span *span)
+{
+    return span->args || span->category || !PyUnicode_CheckExact(span->name);
+}
+
 static void release(PyObject *self)
 {
     struct span *span = (struct span *)self;
-    PyObject_GC_UnTrack(self);
+    if (UNLIKELY(may_be_in_cycle(span)))
+        PyObject_GC_UnTrack(self);
     /* The next object at this address must not take over its ranges. */
     for (; UNLIKELY(span->ranges > 0); span->ranges--)
         profd_collector_pop_anywhere((uintptr_t)span);
@@ -257,20 +264,31 @@ static void release(PyObject *self)
     Py_XDECREF(span->args);
     Py_XDECREF(span->late_args);
     Py_XDECREF(span->suspended);
-    PyObject_GC_Del(self);
+    if (spare)
+        PyObject_GC_Del(self);
+    else
+        spare = span;
     Py_DECREF(span_type);
 }
 
-static PyObject *new_span(PyObject *name, PyObject *category, PyObject *args)
+static struct span *allocate(void)
 {
-    struct span *span = PyObject_GC_New(struct span, span_type);
+    struct span *span = spare;
+    spare = NULL;
+    return span ? (struct span *)PyObject_Init(&span->base, span_type)
+                : PyObject_GC_New(struct span, span_type);
+}
+
+static inline PyObject *new_span(PyObject *name, PyObject *category, PyObject *args)
+{
+    struct span *span = allocate();
     if (!span)
         return NULL;
     *span = (struct span){.base = span->base,
                           .name = Py_NewRef(name),
                           .category = Py_XNewRef(category),
                           .args = Py_XNewRef(args)};
-    if (UNLIKELY(args || category || !PyUnicode_CheckExact(name)))
+    if (UNLIKELY(may_be_in_cycle(span)))
         PyObject_GC_Track(span);
     return &span->base;
 }
