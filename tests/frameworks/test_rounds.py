@@ -6,6 +6,8 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
+COUNTERS = "counters WHERE category = 'torch'"
+
 
 def doctor(job):
     return json.loads(job.profctl("doctor", "s", "--format", "json").stdout)
@@ -79,9 +81,82 @@ def test_compiled_shards_are_one_step_and_traced_passes_part_steps(job):
     assert job.column("SELECT step FROM instants ORDER BY ts") == list(range(12))
 
 
+def test_a_routine_has_the_steps_and_losses_that_python_alone_would_give(job):
+    done = job.record("""
+        import math, os, profd, random, torch, torch._dynamo
+        from profd._native import routine
+        from torch.optim import SGD
+        from torch.utils.checkpoint import checkpoint
+        class Child(SGD):
+            def step(self): super().step()
+        weight = torch.ones(2, requires_grad=True)
+        is_python_alone, routine_steps = os.fork() == 0, 0
+        optimizers = [kind([weight], lr=0) for kind in (SGD, SGD, Child)]
+        def forget():
+            if is_python_alone: routine.optimizer, routine.inspector = None, 0
+        def backward():
+            forget(); (weight + scale)[1].backward()
+        def step(index=0):
+            forget(); optimizers[index].step()
+        def swap(): optimizers.append(optimizers.pop(0))
+        def renew(): optimizers[0] = None; optimizers[0] = SGD([weight], lr=0)
+        def fail():
+            try: forget(); optimizers[0].step(lambda: 1 / 0)
+            except Exception: pass
+        def several(): forget(); torch.autograd.backward([weight[0] + math.nan, weight[1]])
+        def gradient(): forget(); torch.autograd.grad(weight[0] + math.nan, weight)
+        def nested(): forget(); checkpoint(torch.sum, weight * 7, use_reentrant=True).backward()
+        def pause(): profd.torch.disable(); step(); profd.torch.enable()
+        others = [backward, step, lambda: step(1), swap, renew, fail]
+        others += several, gradient, nested, pause
+        random.seed(1)
+        for number in range(1500):
+            scale = random.choices([number, math.nan, math.inf], [30, 1, 1])[0]
+            profd.instant("round")
+            for other in random.choices(others, k=random.choice([0] * 12 + [1, 2, 3])): other()
+            backward(); step()
+            routine_steps += bool(routine.optimizer and routine.inspector)
+        if not is_python_alone:
+            assert os.wait()[1] == 0
+            print(routine_steps)
+    """)
+    assert int(done.stdout) > 1000
+    steps = "SELECT step FROM instants WHERE pid = {} ORDER BY ts"
+    values = f"SELECT name, step, value, args FROM {COUNTERS} AND pid = {{}} ORDER BY ts"
+    first, second = job.column("SELECT DISTINCT pid FROM instants")
+    assert job.column(steps.format(first)) == job.column(steps.format(second))
+    assert job.query(values.format(first)) == job.query(values.format(second))
+    assert len(job.query(values.format(first))) > 100
+
+
+@pytest.mark.parametrize("change", ["", ".double()", ".half()"])
+def test_a_nan_in_a_long_routine_has_its_step_and_the_loss_before(job, change):
+    job.record(f"""
+        import torch
+        weight = torch.ones(3, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=0)
+        for n in range(40):
+            losses = weight * 0 + torch.tensor([5, 5, float("nan") if n == 30 else n])
+            loss = losses[2]{change}
+            loss.backward(); optimizer.step()
+    """)
+    losses = f"SELECT step, value, args ->> 'previous' FROM {COUNTERS} ORDER BY ts"
+    first, turn, back = job.query(losses)
+    assert (first, turn, back[:2]) == ((0, 0, None), (30, None, 29), (31, 31))
+
+
 def test_a_loss_without_memory_is_not_read(job):
-    job.record("import torch; torch._efficientzerotensor(4096)[4000].requires_grad_().backward()")
-    assert job.column("SELECT value FROM counters WHERE name = 'backward_loss'") == []
+    job.record("""
+        import torch
+        def zero(): torch._efficientzerotensor(4096)[4000].requires_grad_().backward()
+        def freed():
+            loss = torch.full([4096], float("nan"), requires_grad=True).clone()[4000]
+            loss.untyped_storage().resize_(0)
+            loss.backward(torch.ones(()))
+        def whole(): torch.ones((), requires_grad=True).backward()
+        for each in (zero, freed, whole, whole, zero, freed): each()
+    """)
+    assert job.column("SELECT value FROM counters WHERE name = 'backward_loss'") == [1]
 
 
 def test_saving_is_a_checkpoint_and_a_nan_loss_has_its_line(job):

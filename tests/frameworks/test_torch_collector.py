@@ -233,6 +233,38 @@ def test_every_type_has_pytorchs_name_and_size_and_long_shapes_are_cut(job):
 
 
 @pytest.mark.slow
+def test_names_and_shapes_are_right_in_any_order_and_beyond_the_room_for_names(job):
+    done = job.record(
+        """
+        import functools, json, random, torch
+        random.seed(1)
+        sizes = 0, 1, 9, 10, 99, 100, 907, 1000, 9999, 10000, 1 << 40
+        @functools.cache
+        def function(name):
+            return type(name, (torch.autograd.Function,), {"forward": lambda *_: None})
+        def run(name, size):
+            tensor = torch.empty(0, size)
+            if name.startswith("aten::"): getattr(tensor, name[6:])()
+            else: function(name).apply(tensor)
+            calls.append([name, f"[[0,{size}]]"])
+        names, calls = ["aten::sin", "aten::cos", "aten::tan", "own::a", "own::b", "own"], []
+        for number in range(300):
+            if number % 5 == 0: step = random.choices(names, k=random.randrange(1, 90))
+            for name in step: run(name, random.choice(sizes))
+            for index in range(10): run(f"own::{number}.{index}" + "x" * 500, 1)
+        print(json.dumps(calls))
+        """,
+        flags=["--torch", "shapes"],
+        env={"PROFD_BLOCK": "1"},
+    )
+    recorded = job.query(
+        "SELECT name, args ->> 'shapes' FROM spans"
+        " WHERE depth = 0 AND category = 'cpu_op' AND name != 'aten::empty' ORDER BY ts"
+    )
+    assert [list(row) for row in recorded] == json.loads(done.stdout)
+
+
+@pytest.mark.slow
 def test_a_shape_is_null_only_where_a_tensor_has_no_plain_sizes(job):
     job.record(
         """
@@ -302,7 +334,7 @@ def test_the_self_test_finds_the_same_whatever_is_left_in_memory(job):
         def test():
             kept.append([torch.ones(random.randrange(9)).chunk(2) for _ in range(9)])
             del kept[:random.randrange(3)]
-            _layout.find_calls(); _layout.find_inputs()
+            _layout.find_calls(); _layout.find_inputs(); _layout.find_losses()
             _layout.find_groups(dist.group.WORLD, False)
         for _ in range(100):
             thread = threading.Thread(target=test); thread.start(); thread.join(); test()

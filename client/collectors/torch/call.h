@@ -38,7 +38,7 @@ static inline bool call_has_schema(const struct call *call)
     return FIELD_AT(uint8_t, call, layout.call_has_schema) == 1;
 }
 
-/* It rises from call to call, while a callback needs inputs. */
+/* It rises from call to call, while a callback needs ids. */
 static inline uint64_t call_handle(const struct call *call)
 {
     return FIELD_AT(uint64_t, call, layout.call_handle);

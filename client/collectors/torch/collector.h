@@ -4,6 +4,7 @@
  * `rehearses` it makes its first calls into PyTorch in a child process. */
 #pragma once
 
+#include "client/include/profd_torch.h"
 #include "common/base.h"
 
 #pragma GCC visibility push(default)
@@ -39,6 +40,7 @@ void profd_torch_rewind_sequence(uint64_t earlier);
 bool profd_torch_set_layout(const char *field, uint64_t value);
 
 const char *profd_torch_open_tensors(void);
+const char *profd_torch_open_passes(void);
 
 /* `group` is the c10d::ProcessGroup of that name, or NULL. */
 const char *profd_torch_open_collectives(bool rehearses, const void *group, const char *name);
@@ -54,5 +56,7 @@ const char *profd_torch_follow_cpu_memory(bool rehearses);
 const char *profd_torch_follow_cuda_memory(void);
 
 void profd_torch_note_memory(bool is_on);
+
+pass_inspector profd_torch_inspect_pass;
 
 #pragma GCC visibility pop

@@ -33,6 +33,16 @@
     FIELD(key_nested)                                                                              \
     FIELD(key_python)                                                                              \
     FIELD(key_meta)                                                                                \
+    FIELD(key_cpu)                                                                                 \
+    /* For a loss: all keys of a plain tensor on the CPU, the offset of the c10::TensorImpl in a   \
+     * torch.Tensor, and offsets in that and in its c10::StorageImpl */                            \
+    FIELD(keys_plain)                                                                              \
+    FIELD(python_tensor)                                                                           \
+    FIELD(tensor_count)                                                                            \
+    FIELD(tensor_start)                                                                            \
+    FIELD(tensor_storage)                                                                          \
+    FIELD(storage_items)                                                                           \
+    FIELD(storage_size)                                                                            \
     /* Offsets in a c10d::ProcessGroup */                                                          \
     FIELD(group_size)                                                                              \
     FIELD(group_devices)

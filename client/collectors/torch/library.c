@@ -55,7 +55,7 @@ const char *library_open(void)
 }
 
 struct callback library_callback(any_function *begin, void (*end)(const struct call *, void *),
-                                 bool needs_inputs)
+                                 enum needs needs)
 {
     return (struct callback){
         .begin = begin,
@@ -65,7 +65,7 @@ struct callback library_callback(any_function *begin, void (*end)(const struct c
                    [SCOPE_BACKWARD] = true,
                    [SCOPE_SCRIPT] = true,
                    [SCOPE_RANGE] = true},
-        .needs_inputs = needs_inputs,
-        .needs_ids = needs_inputs,
+        .needs_inputs = needs != NEEDS_NOTHING,
+        .needs_ids = needs == NEEDS_INPUTS_AND_IDS,
     };
 }

@@ -12,6 +12,12 @@ enum scope {
     SCOPE_COUNT = 10,
 };
 
+enum needs {
+    NEEDS_NOTHING,
+    NEEDS_INPUTS,
+    NEEDS_INPUTS_AND_IDS,
+};
+
 /* An at::RecordFunctionCallback. */
 struct callback {
     any_function *begin; /* takes a call, and returns a std::unique_ptr */
@@ -63,4 +69,4 @@ static inline void *library_symbol(const char *name)
 }
 
 struct callback library_callback(any_function *begin, void (*end)(const struct call *, void *),
-                                 bool needs_inputs);
+                                 enum needs needs);

@@ -3,14 +3,18 @@
 #include "common/text.h"
 
 enum {
-    MOST_PROBES = 8
+    MOST_PROBES = 16
 };
 
-/* Entries are never changed or freed, so that threads share them without a lock. */
-static struct operator_name *names[8192];
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15U
 
-static size_t hash_of(const char *text, size_t size)
+_Alignas(64) char names_store[NAME_UNITS * NAME_UNIT];
+static size_t used_units = 1;
+static name_id places[16384];
+
+static size_t hash_of_text(const char *text)
 {
+    size_t size = strlen(text);
     uint64_t head = 0;
     uint64_t tail = 0;
     uint64_t middle = 0;
@@ -21,38 +25,52 @@ static size_t hash_of(const char *text, size_t size)
     } else {
         memcpy(&head, text, size);
     }
-    const uint64_t odd = 0x9e3779b97f4a7c15U;
-    return (((head * odd + middle) * odd + tail + size) * odd) >> 40;
+    return (((head * GOLDEN_RATIO + middle) * GOLDEN_RATIO + tail + size) * GOLDEN_RATIO) >> 40;
+}
+
+/* 0 if the store is full. */
+static name_id take_units(size_t count)
+{
+    size_t start = LOAD_RELAXED(used_units);
+    while (count <= NAME_UNITS - start) {
+        if (__atomic_compare_exchange_n(&used_units, &start, start + count, true, __ATOMIC_RELAXED,
+                                        __ATOMIC_RELAXED))
+            return (name_id)start;
+    }
+    return 0;
 }
 
 /* Gives what is in the place afterwards, which may be another thread's name. */
-static struct operator_name *fill(struct operator_name **place, const char *text, bool is_backward)
+static name_id fill(name_id *place, const char *text, bool is_lasting, bool is_backward)
 {
-    size_t size = strlen(text) + 1;
-    struct operator_name *made = malloc(sizeof *made + size);
-    if (!made)
-        return NULL;
-    made->handle = profd_name("cpu_op", text);
-    made->is_nested = is_backward || strstr(text, "::");
-    made->is_collective = starts_with(text, "c10d::");
-    made->is_builtin = starts_with(text, "aten::");
-    memcpy(made->text, text, size);
-    struct operator_name *other = NULL;
-    if (__atomic_compare_exchange_n(place, &other, made, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
-        return made;
-    free(made);
-    return other;
+    size_t size = is_lasting ? 0 : strlen(text) + 1;
+    name_id made = take_units(1 + (size + NAME_UNIT - 1) / NAME_UNIT);
+    if (made == 0)
+        return 0;
+    struct operator_name *name = (void *)&names_store[(size_t)made * NAME_UNIT];
+    name->lasting = is_lasting ? text : NULL;
+    name->handle = profd_name("cpu_op", text);
+    name->is_nested = is_backward || strstr(text, "::");
+    name->is_collective = starts_with(text, "c10d::");
+    memcpy(name->text, text, size);
+    name_id other = 0;
+    return __atomic_compare_exchange_n(place, &other, made, false, __ATOMIC_ACQ_REL,
+                                       __ATOMIC_ACQUIRE)
+               ? made
+               : other;
 }
 
-const struct operator_name *names_find(const char *text, bool is_backward)
+name_id names_find(const char *text, bool is_in_schema, bool is_backward)
 {
-    size_t start = hash_of(text, strlen(text));
+    /* A library may take its own operators away again, but nothing takes PyTorch's. */
+    bool is_lasting = is_in_schema && starts_with(text, "aten::");
+    size_t start = is_lasting ? ((uintptr_t)text * GOLDEN_RATIO) >> 40 : hash_of_text(text);
     for (size_t probe = 0; probe < MOST_PROBES; probe++) {
-        struct operator_name **place = &names[(start + probe) % COUNT_OF(names)];
-        struct operator_name *known = LOAD_ACQUIRE(*place);
-        known = known ? known : fill(place, text, is_backward);
-        if (!known || strcmp(known->text, text) == 0)
+        name_id *place = &places[(start + probe) % COUNT_OF(places)];
+        name_id known = LOAD_ACQUIRE(*place);
+        known = known ? known : fill(place, text, is_lasting, is_backward);
+        if (known == 0 || name_is(known, text))
             return known;
     }
-    return NULL;
+    return 0;
 }

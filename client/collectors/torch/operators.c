@@ -2,25 +2,24 @@
 
 #include "client/collectors/torch/call.h"
 #include "client/collectors/torch/collectives.h"
-#include "client/collectors/torch/names.h"
+#include "client/collectors/torch/history.h"
 #include "client/collectors/torch/shapes.h"
 #include "client/include/profd_python.h"
 
+enum {
+    WORDS_A_LINE = 8,
+    RING_AHEAD = 4 * WORDS_A_LINE,
+};
+
 static bool wants_shapes;
 static bool wants_collectives;
-
-struct recent_name {
-    const char *lasting;
-    profd_name_t handle;
-};
 
 struct thread_state {
     size_t depth;
     uint64_t unclaimed; /* autograd nodes from this sequence number on have no arrow yet */
     bool ignores_ranges;
     const struct call *nested[256];
-    /* An operator's work empties the caches, so finding its name must touch little memory. */
-    struct recent_name recent[512];
+    struct history history;
 };
 
 static ALWAYS_INLINE struct thread_state *own_state(void)
@@ -96,23 +95,34 @@ static ALWAYS_INLINE void begin_nested(struct thread_state *state, const struct 
     profd_begin(handle);
 }
 
-static void begin_by_text(struct thread_state *state, const struct call *call, const char *text,
-                          struct recent_name *recent)
+static NOINLINE name_id find_name(struct history *history, const struct call *call,
+                                  const char *text)
 {
-    bool is_backward = call_scope(call) == SCOPE_BACKWARD;
-    const struct operator_name *name = names_find(text, is_backward);
-    if (!name)
-        profd_collector_push_text(key_of(call), "cpu_op", text);
-    else if (name->is_nested)
-        begin_nested(state, call, name->handle);
-    else
-        profd_collector_push(key_of(call), name->handle);
-    if (is_backward)
-        reach_node(call);
-    else if (name && name->is_builtin && call_has_schema(call))
-        *recent = (struct recent_name){text, name->handle};
-    else if (name && name->is_collective && LOAD_ACQUIRE(wants_collectives))
-        collectives_describe_operator(call);
+    name_id name = names_find(text, call_has_schema(call), call_scope(call) == SCOPE_BACKWARD);
+    history_add_surprise(history, name);
+    return name;
+}
+
+static ALWAYS_INLINE const struct operator_name *name_of(struct history *history,
+                                                         const struct call *call, const char *text)
+{
+    name_id guess = history_guess(history);
+    if (UNLIKELY(!name_is(guess, text)))
+        return name_at(find_name(history, call, text));
+    history_add_guess(history, guess);
+    return name_at(guess);
+}
+
+/* The sender's core has read the ring last, and a locked instruction of PyTorch's would wait until
+ * each store there has fetched its line back. */
+static ALWAYS_INLINE void fetch_ring_ahead(size_t words)
+{
+    uintptr_t place = (uintptr_t)profd_thread_v1->ring + 8 * (profd_thread_v1->head + words);
+#ifdef __x86_64__
+    __asm__("prefetchw (%0)" : : "r"(place));
+#else
+    __builtin_prefetch((const void *)place, 1);
+#endif
 }
 
 static ALWAYS_INLINE void begin_span(const struct call *call)
@@ -126,13 +136,22 @@ static ALWAYS_INLINE void begin_span(const struct call *call)
             profd_collector_push_text(key_of(call), "user_annotation", text);
         return;
     }
-    struct recent_name *recent = &state->recent[((uintptr_t)text * 0x9e3779b97f4a7c15U) >> 55];
-    if (LIKELY(recent->lasting == text))
-        begin_nested(state, call, recent->handle);
+    fetch_ring_ahead(RING_AHEAD);
+    const struct operator_name *name = name_of(&state->history, call, text);
+    if (LIKELY(name->is_nested))
+        begin_nested(state, call, name->handle);
+    else if (name != name_at(0))
+        profd_collector_push(key_of(call), name->handle);
     else
-        begin_by_text(state, call, text, recent);
-    if (LOAD_ACQUIRE(wants_shapes))
+        profd_collector_push_text(key_of(call), "cpu_op", text);
+    if (call_scope(call) == SCOPE_BACKWARD)
+        reach_node(call);
+    else if (UNLIKELY(name->is_collective) && LOAD_ACQUIRE(wants_collectives))
+        collectives_describe_operator(call);
+    if (LOAD_ACQUIRE(wants_shapes)) {
+        fetch_ring_ahead(RING_AHEAD + WORDS_A_LINE);
         shapes_describe(call);
+    }
 }
 
 static void **on_begin(void **context, const struct call *call)
@@ -163,27 +182,23 @@ static void on_end(const struct call *call, void *context)
     }
 }
 
-/* PyTorch goes through all callbacks for each backward node, so one is added only when needed. */
-static void switch_callback(bool needs_inputs, bool is_on)
-{
-    static uint64_t handles[2];
-    uint64_t *handle = &handles[needs_inputs];
-    struct callback callback = library_callback(ENTRY_OF(on_begin), on_end, needs_inputs);
-    if (*handle != 0 && is_on)
-        pytorch.enable_callback(*handle);
-    else if (*handle != 0)
-        pytorch.disable_callback(*handle);
-    else if (is_on)
-        *handle = pytorch.add_callback(&callback, callback);
-}
-
-/* Inputs cost every operator time, so there is a callback with them and one without. Neither is
- * ever removed, and an operator ends through the callback that it began with. */
+/* PyTorch's work for each operator grows with what a callback needs, and for each backward node
+ * with the number of callbacks, even of disabled ones. An operator that has begun still ends
+ * through a callback that is removed. */
 void profd_torch_configure(bool is_on, bool shapes, bool collectives)
 {
-    bool needs_inputs = shapes || collectives;
+    static uint64_t handle;
+    static enum needs needs;
+    enum needs wanted = collectives ? NEEDS_INPUTS_AND_IDS : shapes ? NEEDS_INPUTS : NEEDS_NOTHING;
     STORE_RELEASE(wants_shapes, shapes);
     STORE_RELEASE(wants_collectives, collectives);
-    switch_callback(!needs_inputs, false);
-    switch_callback(needs_inputs, is_on);
+    if (handle != 0 && (!is_on || wanted != needs)) {
+        pytorch.remove_callback(handle);
+        handle = 0;
+    }
+    if (handle == 0 && is_on) {
+        struct callback callback = library_callback(ENTRY_OF(on_begin), on_end, wanted);
+        handle = pytorch.add_callback(&callback, callback);
+        needs = wanted;
+    }
 }

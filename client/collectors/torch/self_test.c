@@ -105,7 +105,8 @@ static void pause_other_callbacks(size_t size_of_others)
 
 static void start_watching(void)
 {
-    struct callback callback = library_callback(ENTRY_OF(watch_begin), watch_end, true);
+    struct callback callback =
+        library_callback(ENTRY_OF(watch_begin), watch_end, NEEDS_INPUTS_AND_IDS);
     watch.showed_calls = profd_torch_show_calls(true);
     size_t size_of_others = size_of_list();
     watch.handle = pytorch.add_thread_callback(&callback, callback);

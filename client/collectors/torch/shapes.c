@@ -14,7 +14,7 @@ enum {
 
 /* Each function adds to the text at `end`, and returns its new end. An item ends in a comma. */
 
-static char *add_number(char *end, int64_t number)
+static NOINLINE char *add_large_number(char *end, int64_t number)
 {
     char digits[20];
     size_t count = 0;
@@ -29,6 +29,20 @@ static char *add_number(char *end, int64_t number)
         *end++ = digits[--count];
     *end++ = ',';
     return end;
+}
+
+/* With no branch on its length, which a processor would often guess wrong. */
+static inline char *add_number(char *end, int64_t number)
+{
+    if (UNLIKELY(number < 0 || number > 9999 || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__))
+        return add_large_number(end, number);
+    uint32_t value = (uint32_t)number;
+    uint64_t digits =
+        value / 1000 | value / 100 % 10 << 8 | value / 10 % 10 << 16 | value % 10 << 24;
+    unsigned zeros = (unsigned)__builtin_ctzll(digits | 1U << 24) / 8;
+    uint64_t text = (digits + 0x30303030 + ((uint64_t)',' << 32)) >> 8 * zeros;
+    memcpy(end, &text, sizeof text);
+    return end + strlen("9999,") - zeros;
 }
 
 static char *close_list(char *end)

@@ -10,7 +10,7 @@ static const struct element_type types[] = {
     {"Int", 4},
     {"Long", 8},
     {"Half", 2},
-    {"Float", 4},
+    [TYPE_FLOAT] = {"Float", 4},
     {"Double", 8},
     {"ComplexHalf", 4},
     {"ComplexFloat", 8},

@@ -26,6 +26,10 @@ struct sizes {
     size_t count;
 };
 
+enum {
+    TYPE_FLOAT = 6
+};
+
 struct element_type {
     const char *name;
     int64_t size;

@@ -37,7 +37,8 @@ PyMODINIT_FUNC PyInit__native(void)
     static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "profd._native", NULL, -1};
     AUTO_OBJECT module = find_helpers() ? PyModule_Create(&definition) : NULL;
     if (!module || span_add_to(module) < 0 || events_add_to(module) < 0 ||
-        runtime_add_to(module) < 0 || unseen_add_to(module) < 0 || wrapper_add_to(module) < 0 ||
+        routine_add_to(module) < 0 || runtime_add_to(module) < 0 || unseen_add_to(module) < 0 ||
+        wrapper_add_to(module) < 0 ||
         PyModule_AddStringConstant(module, "RELEASE", PROFD_RELEASE) < 0)
         return NULL;
     return Py_NewRef(module);

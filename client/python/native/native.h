@@ -100,10 +100,16 @@ void args_emit_for_next(PyObject *prepared);
 profd_name_t names_handle_if_usual(PyObject *category, PyObject *name);
 profd_name_t names_handle(PyObject *category, PyObject *name);
 
+/* ---- routine.c ---- */
+
+/* Such a hook takes a call's keywords too, and keeps itself unseen. */
+bool routine_is_pass_hook(PyObject *hook);
+
 /* ---- Each file's part of the module ---- */
 
 int span_add_to(PyObject *module);
 int events_add_to(PyObject *module);
+int routine_add_to(PyObject *module);
 int runtime_add_to(PyObject *module);
 int unseen_add_to(PyObject *module);
 int wrapper_add_to(PyObject *module);

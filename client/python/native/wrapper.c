@@ -31,6 +31,11 @@ static PyObject *tell(PyObject *hook, PyObject *arguments)
     return hook == Py_None ? Py_NewRef(hook) : call_hook(hook, arguments);
 }
 
+static PyObject *tell_before(PyObject *hook, PyObject *given, PyObject *keywords)
+{
+    return routine_is_pass_hook(hook) ? PyObject_Call(hook, given, keywords) : tell(hook, given);
+}
+
 static PyObject *call_original(struct wrapper *wrapper, PyObject *given, PyObject *keywords)
 {
     PyObject *result = PyObject_Call(wrapper->original, given, keywords);
@@ -51,9 +56,11 @@ static PyObject *call(PyObject *self, PyObject *given, PyObject *keywords)
     /* A hook may put the original back, and so drop the last other reference. */
     AUTO_OBJECT held = Py_NewRef(self);
     struct wrapper *wrapper = (struct wrapper *)held;
-    AUTO_OBJECT during = tell(wrapper->before, given);
+    AUTO_OBJECT during = tell_before(wrapper->before, given, keywords);
     if (!during)
         return NULL;
+    if (wrapper->after == Py_None)
+        return call_original(wrapper, given, keywords);
     AUTO_OBJECT result = call_original(wrapper, given, keywords);
     AUTO_OBJECT error = result ? NULL : take_error();
     AUTO_OBJECT outcome = PyTuple_Pack(1, result ? result : error);

@@ -13,12 +13,14 @@ from profd import _native
 Action = Callable[[Any], None]
 
 
-def unseen(function: Callable[..., Any]) -> functools.partial[Any]:
+def unseen(
+    function: Callable[..., Any], hide: Callable[[Any], Any] = _native.hook
+) -> functools.partial[Any]:
     """A hook that no tool sees run, and whose failure gives None.
 
     A profiler is told of each call of a built-in function, but not of one through `partial`.
     """
-    return functools.partial(_native.hook(function))
+    return functools.partial(hide(function))
 
 
 def _run(action: Action, module: ModuleType) -> None:

@@ -9,7 +9,7 @@ from profd.torch import _parts
 
 def main() -> int:
     status = 0
-    parts = ["operators", "shapes", "cpu_memory"]
+    parts = ["operators", "shapes", "losses", "cpu_memory"]
     parts += ["collectives"] if torch.distributed.is_available() else []
     for part in parts:
         try:

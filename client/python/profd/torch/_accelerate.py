@@ -14,7 +14,7 @@ import torch
 
 from profd import _native
 from profd._imports import unseen, when_imported
-from profd.torch import _backward, _frameworks, _hooks, _metrics, _phases
+from profd.torch import _frameworks, _hooks, _metrics, _phases
 
 _STEP_IN_FOLDER = re.compile(r"(?:step[-_]?|checkpoint-)(\d{1,15})$")
 
@@ -73,7 +73,7 @@ class _Loop:
         number, earlier = self.updates + 1, _frameworks.current
         _frameworks.begin(number, lambda: (self.updates or 0) >= number)
         if _frameworks.current is not earlier:
-            self.passes_at_start = _backward.passes
+            self.passes_at_start = _native.routine.passes
 
     def end_round(self) -> None:
         if self.updates is None:
@@ -119,7 +119,7 @@ class _Loop:
     def finish_loader(self, _: object) -> None:
         """A pass over the data may have been for something else than training."""
         self.drop_batches()
-        if self.fetched_from and self.passes_at_start == _backward.passes:
+        if self.fetched_from and self.passes_at_start == _native.routine.passes:
             self.fetched_from = None
             _frameworks.leave()
 
@@ -139,8 +139,7 @@ def _begin_loop(accelerator: Any, *_: Any) -> None:
     loop = _frameworks.loop
     is_known = isinstance(loop, _Loop) and loop.accelerator() is accelerator
     if not is_known and not _frameworks.is_in_run():
-        _frameworks.leave()
-        _frameworks.loop = _Loop(accelerator)
+        _frameworks.follow_loop(_Loop(accelerator))
 
 
 def _end_loop(*_: object) -> None:

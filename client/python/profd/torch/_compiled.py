@@ -48,9 +48,13 @@ def _substitute(function: Function, traced: Function) -> None:
     torch._dynamo.substitute_in_graph(function, skip_signature_check=True)(traced)
 
 
-def hook(function: Function, traced: Function = _nothing) -> Function:
+def hook(
+    function: Function,
+    traced: Function = _nothing,
+    hide: Callable[[Function], Function] = _native.hook,
+) -> Function:
     """A hook for PyTorch that no tool sees run. Compiled code has `traced` in its place."""
-    made = unseen(function)
+    made = unseen(function, hide)
     when_imported("torch._dynamo", lambda _: _substitute(made.func, traced))
     return made
 

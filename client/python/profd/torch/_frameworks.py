@@ -71,6 +71,7 @@ def interrupt() -> Step | None:
 def _begin_run(*_: object) -> None:
     global _runs, _has_begun_step, loop
     _runs += 1
+    _native.routine.optimizer = None
     if _runs == 1:
         _has_begun_step, loop = False, None
         leave()
@@ -79,6 +80,7 @@ def _begin_run(*_: object) -> None:
 def _end_run(outcome: object) -> None:
     global _runs
     _runs -= 1
+    _native.routine.optimizer = None
     leave(outcome)
 
 
@@ -87,8 +89,20 @@ def follow_run(owner: type, name: str) -> None:
     _hooks.follow(owner, name, _begin_run, _end_run)
 
 
+def follow_loop(new: Loop) -> None:
+    global loop
+    leave()
+    loop, _native.routine.optimizer = new, None
+
+
 def is_in_run() -> bool:
     return _runs > 0
+
+
+def needs_rounds() -> bool:
+    """Whether `has_steps` must be asked after each. If not, that holds until a run or loop begins
+    or a run ends."""
+    return loop is not None or (is_in_run() and not _has_begun_step)
 
 
 def has_steps(is_after_round: bool) -> bool:

@@ -213,6 +213,7 @@ def _find_keys() -> None:
     settle("key_nested", [bits("NestedTensor")])
     settle("key_python", [bits("Python")])
     settle("key_meta", [bits("Meta") & ~bits("CPU")])
+    settle("key_cpu", [bits("CPU") & ~bits("Meta")])
 
 
 def find_inputs() -> None:
@@ -223,6 +224,21 @@ def find_inputs() -> None:
         _find_traits()
         _find_extras()
         _find_keys()
+
+
+def find_losses() -> None:
+    check(library().open_passes())
+    with aside():
+        whole = torch.frombuffer(bytearray(4 * _UNUSUAL), dtype=torch.float32)
+        view, storage = whole.as_strided((7, 11), (13, 2), 1237), whole.untyped_storage()
+        settle("keys_plain", [_internal._dispatch_keys(view).raw_repr()])
+        settle("python_tensor", Memory.at(id(view), view.__sizeof__()).places(view._cdata))
+        settle("tensor_count", _first(_inside(view).places(7 * 11)))
+        settle("tensor_start", _first(_inside(view).places(1237)))
+        settle("tensor_storage", _first(_inside(view).places(storage._cdata)))
+        in_storage = Memory.at(storage._cdata, _OBJECT_SIZE)
+        settle("storage_items", _first(in_storage.places(storage.data_ptr())))
+        settle("storage_size", _first(in_storage.places(4 * _UNUSUAL)))
 
 
 def _find_handle() -> None:

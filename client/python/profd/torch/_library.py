@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from ctypes import c_bool, c_char_p, c_size_t, c_uint8, c_uint64, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint8, c_uint64, c_void_p
 from typing import Any
 
 from profd._profctl import PREFIX
@@ -21,6 +21,8 @@ _TYPES: dict[str, tuple[Any, ...]] = {
     "rewind_sequence": (None, c_uint64),
     "set_layout": (c_bool, c_char_p, c_uint64),
     "open_tensors": (c_char_p,),
+    "open_passes": (c_char_p,),
+    "inspect_pass": (c_int, c_void_p, c_void_p),
     "open_collectives": (c_char_p, c_bool, c_void_p, c_char_p),
     "configure": (None, c_bool, c_bool, c_bool),
     "follow_cpu_memory": (c_char_p, c_bool),

@@ -52,6 +52,11 @@ def _open_shapes() -> None:
     _layout.find_inputs()
 
 
+def _open_losses() -> None:
+    require("shapes")
+    _layout.find_losses()
+
+
 def _open_collectives() -> None:
     require("shapes")
     _layout.find_groups(torch.distributed.group.WORLD, _rehearses())
@@ -78,6 +83,7 @@ def _open_cuda_memory() -> None:
 _OPENERS: dict[str, Callable[[], None]] = {
     "operators": _open_operators,
     "shapes": _open_shapes,
+    "losses": _open_losses,
     "collectives": _open_collectives,
     "cpu_memory": _open_cpu_memory,
     "cuda_memory": _open_cuda_memory,

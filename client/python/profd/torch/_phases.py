@@ -39,6 +39,9 @@ def begin(name: str, interrupts: bool = False, is_wanted: bool = True) -> None:
     interrupted = _frameworks.interrupt() if interrupts else None
     if name == "checkpoint":
         _frameworks.end_if_done()
+    elif name == "compilation":
+        # A backward pass in it is being traced.
+        _native.routine.inspector = 0
     calls[-1] = _Call(name, _native.span(name, "phase").__enter__(), interrupted)
 
 
