@@ -36,7 +36,7 @@ $(SAMPLERS)/installed: tests/bench/requirements.txt
 	@$(@D)/bin/pip $(PIP_INSTALL) -r $<
 	@touch $@
 
-bench-programs: $(SAMPLERS)/installed wheel
+bench-programs: $(SAMPLERS)/installed $(TRAINERS)/installed wheel
 bench-programs: $(BUILD)/bench/empty_context.abi3.so $(BUILD)/bench/empty_callback.so
 bench-programs: all $(FAKE_GPU) $(BENCH_PROGRAMS) $(BUILD)/bench/long_session
 

@@ -2,25 +2,36 @@
 
 import json
 import statistics
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from report import Row, print_table, target
-from tools import NO_RECENT, Profd, call, require_count
+from paired import Estimate, difference, estimate, estimated_target, percent_more, ratio
+from report import Row, figure, print_table, target
+from tools import BLOCKING, NO_RECENT, Profd, call, require_count
 
 HERE = Path(__file__).parent
 PYTHON = HERE.parent.parent / "build/tools/frameworks/bin/python"
+TRAINERS_PYTHON = HERE.parent.parent / "build/tools/trainers/bin/python"
+AT_MOST = "at most"
+
+
+def python_path(profd: Profd) -> dict[str, str]:
+    return {"PYTHONPATH": f"{profd.build}/lib/profd/python:{profd.build}/bench"}
+
+
+def require_no_lost_events(profd: Profd, session: str) -> None:
+    """Samples are missed while the turns of other tools keep the sender away."""
+    if profd.query(session, "SELECT count(*) FROM losses WHERE reason NOT GLOB '*_sample'") != [0]:
+        sys.exit(f"profd's session {session} has losses, so its figures would mean nothing")
 
 
 def record(profd: Profd, session: str, script: str, *words: str | int) -> Any:
-    folders = profd.build / "lib/profd/python", profd.build / "bench"
-    environment = {
-        "PYTHONPATH": ":".join(map(str, folders)),
-        "PROFD_BLOCK": "1",
-    }
+    """With nothing but what the script turns on."""
     run = (profd.profctl, "run", "-s", session, "--torch", "off", "--sample-rate", "0", "--")
-    output = call(*run, PYTHON, "-B", HERE / script, *words, env=environment)
-    require_count("profd", profd.query(session, "SELECT count(*) = 0 FROM losses")[0], 1)
+    output = call(*run, PYTHON, "-B", HERE / script, *words, env=python_path(profd) | BLOCKING)
+    require_no_lost_events(profd, session)
     return json.loads(output)
 
 
@@ -34,9 +45,9 @@ def spans(profd: Profd, count: int, rounds: int) -> list[Row]:
     ns = {key: statistics.median(sample[key] for sample in samples) for key in samples[0]}
 
     def against(floor: str, what: str) -> Row:
-        ratio = statistics.median(sample["span"] / sample[floor] for sample in samples)
+        times = ratio(*([sample[key] for sample in samples] for key in ("span", floor)))
         unit = f"x ({ns['span']:.0f} and {ns[floor]:.0f} ns)"
-        return target(f'`with profd.span("x"):`, against {what}', ratio, unit, "at most", 2)
+        return estimated_target(f'`with profd.span("x"):`, against {what}', times, unit, AT_MOST, 2)
 
     return [
         against("made_once", "an empty manager that is made once"),
@@ -45,42 +56,120 @@ def spans(profd: Profd, count: int, rounds: int) -> list[Row]:
     ]
 
 
-def slow_downs(profd: Profd, model: str, steps: int, rounds: int) -> dict[str, float]:
-    """Percentages, each the median of the rounds' own, and the plain step's milliseconds."""
-    samples = record(profd, model, "work_torch.py", model, steps, rounds)
-    stored = count_of(profd, model, "Optimizer.step#SGD.step")
-    require_count("profd", stored, 2 * (steps + 1) * rounds)
-    return {
-        tool: 100 * statistics.median(sample[tool] / sample["plain"] - 1 for sample in samples)
-        for tool in samples[0]
-    } | {"plain": 1000 * statistics.median(sample["plain"] for sample in samples)}
+# ---- Slow-downs of training ----
 
 
-def print_slow_downs(models: dict[str, dict[str, float]]) -> None:
-    tools = "floor", "profd", "shapes", "torch.profiler"
-    heading = "Slow-down", "A plain step", "floor", "profd", "profd with shapes", "torch.profiler"
-    rows = [
-        (model, f"{slower['plain']:.3g} ms", *(f"{slower[tool]:.1f} %" for tool in tools))
-        for model, slower in models.items()
+@dataclass
+class Model:
+    title: str
+    seconds: float
+    python: Path = PYTHON
+    update: str = "Optimizer.step#SGD.step"
+
+
+MODELS = {
+    "mlp": Model("MLP", 80),
+    "transformer": Model("Transformer", 70),
+    "resnet": Model("ResNet", 100),
+    "gpt2": Model("GPT-2 under Trainer", 60, TRAINERS_PYTHON, "Optimizer.step#AdamW.step"),
+}
+# Each group takes its turns apart, with this share of a model's time. torch.profiler's is the later
+# one, as it leaves the heap changed.
+DEFAULTS = {"floor": "An empty callback", "profd": "profd"}
+OTHERS = {
+    "floor_inputs": "An empty callback with inputs",
+    "shapes": "profd with shapes",
+    "profiler": "torch.profiler",
+    "profiler_shapes": "torch.profiler with shapes",
+}
+SHARES = (DEFAULTS, 0.6), (OTHERS, 0.4)
+
+
+class SlowDowns:
+    """A job has all that `profctl run` gives it by default, and the daemon stores it."""
+
+    def __init__(self, profd: Profd, name: str, is_quick: bool) -> None:
+        self.model = MODELS[name]
+        seconds = 0 if is_quick else self.model.seconds
+        groups = [f"plain,{','.join(tools)}={seconds * share}" for tools, share in SHARES]
+        job = self.model.python, "-B", HERE / "work_torch.py", name, *groups
+        run = profd.profctl, "run", "-s", name, "--"
+        result = json.loads(call(*run, *job, env=python_path(profd)))
+        self.groups: list[list[dict[str, float]]] = result["rounds"]
+        steps = result["steps"]["profd"] + result["steps"]["shapes"]
+        require_count("profd", count_of(profd, name, self.model.update), steps)
+        require_no_lost_events(profd, name)
+        if profd.query(name, "SELECT count(*) FROM stack_samples") == [0]:
+            sys.exit("profd took no stack samples, so its figures would mislead")
+        profd.file(name).unlink()
+
+    def beside_plain(self, tool: str) -> tuple[list[float], list[float]]:
+        rounds = next(group for group in self.groups if tool in group[0])
+        return [times[tool] for times in rounds], [times["plain"] for times in rounds]
+
+    def percent(self, tool: str) -> Estimate:
+        return percent_more(*self.beside_plain(tool))
+
+    def points_over(self, tool: str, other: str) -> Estimate:
+        (ours, plain), (theirs, _) = self.beside_plain(tool), self.beside_plain(other)
+        return difference(ours, theirs).scaled(100 / estimate(plain).value)
+
+    def share_of(self, tool: str, other: str) -> Estimate:
+        """One's slow-down as a multiple of the other's. A single round's may be near 0, so the
+        divisor is the estimate, and each round gives what it has beyond the ratio."""
+        (ours, plain), (theirs, _) = self.beside_plain(tool), self.beside_plain(other)
+        divisor = difference(theirs, plain).value
+        share = difference(ours, plain).value / divisor
+        expected = [p + share * (t - p) for t, p in zip(theirs, plain, strict=True)]
+        rest = difference(ours, expected)
+        margin = abs((rest.high - rest.value) / divisor)
+        return Estimate(share, share - margin, share + margin)
+
+    def row(self, tools: dict[str, str]) -> Row:
+        _, plain = self.beside_plain(next(iter(tools)))
+        step = f"{figure(1000 * statistics.median(plain))} ms"
+        cells = (self.percent(tool).text("%", 1) for tool in tools)
+        return self.model.title, step, str(len(plain)), *cells
+
+
+def slow_downs(profd: Profd, is_quick: bool) -> list[Row]:
+    models = {name: SlowDowns(profd, name, is_quick) for name in MODELS}
+    for tools, _ in SHARES:
+        heading = "Slow-down", "A plain step", "Rounds", *tools.values()
+        print_table([heading, *(model.row(tools) for model in models.values())])
+    mlp, transformer, resnet, gpt2 = models.values()
+    over_floor, points = ", all defaults on, over an empty callback", "points"
+    with_shapes = "MLP with shapes, against torch.profiler"
+    return [
+        estimated_target(
+            f"MLP{over_floor}", mlp.points_over("profd", "floor"), points, AT_MOST, 1.5
+        ),
+        estimated_target(with_shapes, mlp.share_of("shapes", "profiler"), "x", AT_MOST, 0.7),
+        (
+            f"{with_shapes} with shapes",
+            f"{mlp.share_of('shapes', 'profiler_shapes').text()} x",
+            "",
+            "",
+        ),
+        *(
+            estimated_target(
+                f"{each.model.title}, all defaults on", each.percent("profd"), "%", AT_MOST, 1
+            )
+            for each in (transformer, resnet)
+        ),
+        (
+            f"{gpt2.model.title}{over_floor}",
+            f"{gpt2.points_over('profd', 'floor').text()} {points}",
+            "",
+            "",
+        ),
     ]
-    print_table([heading, *rows])
 
 
 def measure(profd: Profd, is_quick: bool) -> list[Row]:
     few, many = (100, 1000) if is_quick else (1000, 10_000)
     with profd.service(NO_RECENT):
-        rows = spans(profd, 200_000, 2 if is_quick else 41)
-        mlp = slow_downs(profd, "mlp", 30, 2 if is_quick else 151)
-        transformer = slow_downs(profd, "transformer", 1, 2 if is_quick else 121)
-        resnet = slow_downs(profd, "resnet", 1, 2 if is_quick else 61)
+        rows = slow_downs(profd, is_quick) + spans(profd, 200_000, 2 if is_quick else 41)
         early, late = record(profd, "memory", "work_torch.py", "memory", few, many)
-    print_slow_downs({"MLP": mlp, "Transformer": transformer, "ResNet": resnet})
-    share, unit = mlp["profd"] / mlp["torch.profiler"], "x torch.profiler's"
     growth = f"The job's peak memory, {many:,} steps against {few:,}"
-    return [
-        *rows,
-        target("Slow-down of the MLP", share, unit, "at most", 0.5),
-        target("Slow-down of the transformer", transformer["profd"], "%", "at most", 2),
-        target("Slow-down of the ResNet", resnet["profd"], "%", "at most", 2),
-        target(growth, late - early, f"MiB more than {early:.0f}", "at most", 1),
-    ]
+    return [*rows, target(growth, late - early, f"MiB more than {early:.0f}", AT_MOST, 1)]

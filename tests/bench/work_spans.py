@@ -8,6 +8,7 @@ from collections.abc import Callable
 from itertools import repeat
 
 import profd
+from paired import shuffled
 
 empty_context = importlib.import_module("empty_context")
 
@@ -48,7 +49,9 @@ def time_of(work: Callable[[int], None], count: int) -> float:
 def main() -> None:
     count, rounds = map(int, sys.argv[1:])
     works = span, span_with_integer, made_each_time, made_once
-    samples = [{work.__name__: time_of(work, count) for work in works} for _ in range(rounds)]
+    samples = [
+        {work.__name__: time_of(work, count) for work in shuffled(works)} for _ in range(rounds)
+    ]
     print(json.dumps(samples))
 
 

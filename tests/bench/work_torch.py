@@ -1,18 +1,17 @@
 """Train a small model, and print figures as JSON.
 
-MODEL STEPS ROUNDS  in turns with each tool and with none; gives the times
-memory FEW MANY     gives the peak memory after each number of steps
-shapes MODEL STEPS  only trains, with shapes recorded
+MODEL TOOL,...=SECONDS ...  in turns with each group of tools; gives the times and counts of steps
+memory FEW MANY             gives the peak memory after each number of steps
+shapes MODEL STEPS          only trains, with shapes recorded
 """
 
-import contextlib
-import ctypes
+import importlib
 import json
-import random
 import sys
-import time
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import profd
 import torch
@@ -60,43 +59,41 @@ def make_step(model_name: str) -> Callable[[], None]:
     return step
 
 
-@contextlib.contextmanager
-def with_profd(shapes: bool) -> Iterator[None]:
-    profd.torch.enable(shapes=shapes)
-    yield
-    profd.torch.disable()
-    profd.flush(60)
+def train_gpt2(turns: Iterator[None]) -> None:
+    """With Trainer's defaults, but for its progress bar and checkpoints."""
+    transformers: Any = importlib.import_module("transformers")
+    sizes = {"vocab_size": 256, "n_positions": 32, "n_embd": 32, "n_layer": 2, "n_head": 2}
+    config = transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
+    texts = [{"input_ids": text, "labels": text} for text in torch.randint(256, (4096, 32))]
+
+    class Turns(transformers.TrainerCallback):  # type: ignore[misc]
+        def on_step_end(self, _arguments: Any, _state: Any, control: Any, **_: Any) -> None:
+            control.should_training_stop = next(turns, "over") == "over"
+
+    with tempfile.TemporaryDirectory() as folder:
+        quiet = {"save_strategy": "no", "disable_tqdm": True, "report_to": []}
+        arguments = transformers.TrainingArguments(
+            folder, max_steps=10**7, per_device_train_batch_size=4, use_cpu=True, **quiet
+        )
+        model = transformers.GPT2LMHeadModel(config)
+        trainer = transformers.Trainer(model, arguments, train_dataset=texts, callbacks=[Turns])
+        trainer.remove_callback(transformers.PrinterCallback)
+        next(turns)
+        trainer.train()
 
 
-@contextlib.contextmanager
-def with_empty_callback() -> Iterator[None]:
-    library = ctypes.CDLL(str(Path(profd.__file__).parents[4] / "bench/empty_callback.so"))
-    library.switch_callback(1)
-    yield
-    library.switch_callback(0)
+def compare(model: str, groups: list[str]) -> dict[str, Any]:
+    from turns import Comparison
 
-
-def compare(step: Callable[[], None], steps: int, rounds: int) -> list[dict[str, float]]:
-    """Neither tool's work after its turn is timed. The first step of a turn warms the caches."""
-    tools: dict[str, Callable[[], contextlib.AbstractContextManager[object]]] = {
-        "plain": contextlib.nullcontext,
-        "floor": with_empty_callback,
-        "profd": lambda: with_profd(shapes=False),
-        "shapes": lambda: with_profd(shapes=True),
-        "torch.profiler": torch.profiler.profile,
-    }
-    samples = []
-    for _ in range(rounds):
-        sample = {}
-        for name in random.sample(list(tools), len(tools)):
-            with tools[name]():
-                step()
-                start = time.perf_counter()
-                for _ in range(steps):
-                    step()
-                sample[name] = (time.perf_counter() - start) / steps
-        samples.append(sample)
-    return samples
+    parts = (group.split("=") for group in groups)
+    comparison = Comparison([(tools.split(","), float(seconds)) for tools, seconds in parts])
+    if model == "gpt2":
+        train_gpt2(iter(comparison))
+    else:
+        step = make_step(model)
+        for _ in comparison:
+            step()
+    return {"rounds": comparison.rounds, "steps": comparison.steps}
 
 
 def peak_mib_after(step: Callable[[], None], steps: int) -> float:
@@ -116,8 +113,8 @@ def main() -> None:
         case ["shapes", model, steps]:
             profd.torch.enable(shapes=True)
             print(json.dumps(peak_mib_after(make_step(model), int(steps))))
-        case [model, steps, rounds]:
-            print(json.dumps(compare(make_step(model), int(steps), int(rounds))))
+        case [model, *groups]:
+            print(json.dumps(compare(model, groups)))
 
 
 if __name__ == "__main__":
