@@ -65,12 +65,16 @@ class Model:
     seconds: float
     python: Path = PYTHON
     update: str = "Optimizer.step#SGD.step"
+    keeps_heap: bool = False
 
 
+# By default glibc gives large tensors' memory back in some steps and not in others. Faulting it in
+# again takes up to a fifth of a step, which would hide any tool's cost.
+KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 MODELS = {
     "mlp": Model("MLP", 80),
-    "transformer": Model("Transformer", 70),
-    "resnet": Model("ResNet", 100),
+    "transformer": Model("Transformer", 70, keeps_heap=True),
+    "resnet": Model("ResNet", 100, keeps_heap=True),
     "gpt2": Model("GPT-2 under Trainer", 60, TRAINERS_PYTHON, "Optimizer.step#AdamW.step"),
 }
 # Each group takes its turns apart, with this share of a model's time. torch.profiler's is the later
@@ -94,7 +98,8 @@ class SlowDowns:
         groups = [f"plain,{','.join(tools)}={seconds * share}" for tools, share in SHARES]
         job = self.model.python, "-B", HERE / "work_torch.py", name, *groups
         run = profd.profctl, "run", "-s", name, "--"
-        result = json.loads(call(*run, *job, env=python_path(profd)))
+        environment = python_path(profd) | (KEEP_HEAP if self.model.keeps_heap else {})
+        result = json.loads(call(*run, *job, env=environment))
         self.groups: list[list[dict[str, float]]] = result["rounds"]
         steps = result["steps"]["profd"] + result["steps"]["shapes"]
         require_count("profd", count_of(profd, name, self.model.update), steps)
