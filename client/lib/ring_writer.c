@@ -119,7 +119,7 @@ static void publish(const struct writing *writing)
     else
         set_limit(writer, fast_limit(writing, used));
     STORE_RELEASE(writer->head, writing->head);
-    if (used > shared_memory.ring_words / 8)
+    if (used > shared_memory.ring_words / 4)
         sender_wake();
 }
 

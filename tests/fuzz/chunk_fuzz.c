@@ -37,8 +37,44 @@ static void add_sample_event(struct event_list *list, int64_t index)
         REQUIRE(event_list_set_arg(list, args[arg], SIZE_MAX) == 0);
 }
 
+static void compress(struct text plain, struct buffer *chunk)
+{
+    static ZSTD_CCtx *compressor;
+    if (!compressor)
+        compressor = ZSTD_createCCtx();
+    REQUIRE(compressor && buffer_reserve(chunk, ZSTD_compressBound(plain.size)));
+    chunk->size =
+        ZSTD_compressCCtx(compressor, chunk->data, chunk->capacity, plain.data, plain.size, 1);
+    REQUIRE(!ZSTD_isError(chunk->size));
+}
+
+/* A span with an integer and a text, and its child. */
+static void add_packed_seed(void)
+{
+    AUTO_BUFFER seed = {0};
+    /* clang-format off */
+    static const uint8_t plain[] = {
+        0, 2,
+        32, 0, 4, 1, 'a', 1, 'b',
+        36, 0, 5, 5, 100, 2, 0, 0,
+        37, 0, 8, 0, 0, 0, 1, 1, 0, 3, 6,
+        38, 0, 2, 3, 1,
+        39, 0, 2, 1, 2,
+        40, 0, 1, 0,
+        41, 0, 1, 7,
+        42, 0, 4, 0, 128, 5, 6,
+        43, 0, 9, 33, 0, 0, 0, 0, 0, 0, 0, 0,
+    };
+    /* clang-format on */
+    AUTO_EVENTS list = {0};
+    compress((struct text){(const char *)plain + 1, sizeof plain - 1}, &seed);
+    REQUIRE(chunk_decode(&codec, EVENT_SPAN, buffer_text(&seed), &list) == 0);
+    fuzz_add_seed((struct text){(const char *)plain, sizeof plain});
+}
+
 void fuzz_add_seeds(void)
 {
+    add_packed_seed();
     static const char *const strings[] = {"a", "open", "user.true_ts", "\"\xc2\xb5\n", "[1,null]"};
     for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++) {
         AUTO_EVENTS list = {0};
@@ -53,17 +89,6 @@ void fuzz_add_seeds(void)
         buffer_append(&seed, codec.plain.data, codec.plain.size);
         fuzz_add_seed(buffer_text(&seed));
     }
-}
-
-static void compress(struct text plain, struct buffer *chunk)
-{
-    static ZSTD_CCtx *compressor;
-    if (!compressor)
-        compressor = ZSTD_createCCtx();
-    REQUIRE(compressor && buffer_reserve(chunk, ZSTD_compressBound(plain.size)));
-    chunk->size =
-        ZSTD_compressCCtx(compressor, chunk->data, chunk->capacity, plain.data, plain.size, 1);
-    REQUIRE(!ZSTD_isError(chunk->size));
 }
 
 static void check_same(const struct event_list *first, const struct event_list *second)

@@ -37,6 +37,25 @@ static void add_thread(struct batch_builder *builder, int64_t start)
     batch_builder_close_thread(builder, &(struct thread_identity){.serial = 1, .tid = 100}, 0);
 }
 
+static void add_packed_thread(struct batch_builder *builder, int64_t start)
+{
+    builder->packs_spans = true;
+    batch_builder_open_thread(builder);
+    batch_builder_add_span(builder, SAMPLE_BATCH_PERIOD, 0, 0, 0);
+    for (uint32_t index = 0; index < PACKED_LEAST_SPANS; index++) {
+        uint32_t depth = 1 + index % 2;
+        uint32_t span = batch_builder_add_span(
+            builder, start + index / 2 * 25LL + (index > 9 ? 150 : 0) + depth, index % 2, depth, 0);
+        batch_builder_end_span(builder, span, 20 / depth);
+        if (index % 16 < 3)
+            batch_builder_add_arg(builder, 2 * span, 1, (Profd__ArgType)(index % 16), 2);
+    }
+    batch_builder_add_point(builder, &(struct batch_point){.time = start + 5, .span_plus_one = 2});
+    const Profd__Thread *thread = builder->thread;
+    batch_builder_close_thread(builder, &(struct thread_identity){.serial = 2, .tid = 101}, 0);
+    REQUIRE(thread->packed);
+}
+
 /* A record of each kind. The next call reuses its memory. */
 static Profd__Gpu *gpu_report(int64_t start)
 {
@@ -125,6 +144,7 @@ void sample_batch_append(struct buffer *frames, uint64_t sequence)
     REQUIRE(builder);
     batch_builder_reset(builder, "", &(uint32_t){0});
     add_thread(builder, start);
+    add_packed_thread(builder, start);
     batch_builder_add_loss(builder, PROFD__LOSS_REASON__TOO_DEEP, start, start + 5, 3);
     Profd__ToDaemon message = TO_DAEMON(BATCH, .batch = batch_builder_finish(builder));
     message.batch->sequence = sequence;
