@@ -5,29 +5,35 @@
 #include <math.h>
 #include <stdio.h>
 
-static size_t count_digits(uint64_t value)
+static const char pairs[] = "00010203040506070809101112131415161718192021222324"
+                            "25262728293031323334353637383940414243444546474849"
+                            "50515253545556575859606162636465666768697071727374"
+                            "75767778798081828384858687888990919293949596979899";
+
+static inline char *write_pair(char *output, size_t value)
 {
-    size_t digits = 1;
-    for (; value >= 10000; value /= 10000)
-        digits += 4;
-    return digits + (value >= 10) + (value >= 100) + (value >= 1000);
+    return (char *)memcpy(output, pairs + 2 * value, 2) + 2;
+}
+
+static inline char *write_below_100(char *output, uint32_t value)
+{
+    if (value >= 10)
+        return write_pair(output, value);
+    *output = (char)('0' + value);
+    return output + 1;
 }
 
 char *decimal_write(char *output, uint64_t value)
 {
-    static const char pairs[] = "00010203040506070809101112131415161718192021222324"
-                                "25262728293031323334353637383940414243444546474849"
-                                "50515253545556575859606162636465666768697071727374"
-                                "75767778798081828384858687888990919293949596979899";
-    char *end = output + count_digits(value);
-    char *digit = end;
-    for (; value >= 10; value /= 100) {
-        digit -= 2;
-        memcpy(digit, pairs + value % 100 * 2, 2);
+    if (value >= 10000) {
+        uint32_t last = (uint32_t)(value % 10000);
+        output = value < 1000000 ? write_below_100(output, (uint32_t)(value / 10000))
+                                 : decimal_write(output, value / 10000);
+        return write_pair(write_pair(output, last / 100), last % 100);
     }
-    if (digit > output)
-        *output = (char)('0' + value);
-    return end;
+    if (value < 100)
+        return write_below_100(output, (uint32_t)value);
+    return write_pair(write_below_100(output, (uint32_t)value / 100), (uint32_t)value % 100);
 }
 
 /* Most measured values have few decimals, and printf takes a microsecond to find that out. Dividing
@@ -120,8 +126,7 @@ void json_append_integer(struct buffer *output, int64_t value)
 
 void json_append_safe_integer(struct buffer *output, int64_t value)
 {
-    const int64_t largest_exact = (int64_t)1 << 53;
-    bool quoted = value > largest_exact || value < -largest_exact;
+    bool quoted = value > JSON_LARGEST_EXACT || value < -JSON_LARGEST_EXACT;
     if (quoted)
         buffer_append_byte(output, '"');
     json_append_integer(output, value);

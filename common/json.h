@@ -18,6 +18,8 @@ void json_append_string(struct buffer *output, struct text text);
 
 void json_append_integer(struct buffer *output, int64_t value);
 
+#define JSON_LARGEST_EXACT ((int64_t)1 << 53)
+
 /* Quoted past 2^53, where a double would round it. */
 void json_append_safe_integer(struct buffer *output, int64_t value);
 

@@ -67,7 +67,8 @@ static inline void append_string(const struct writing *writing, size_t index, bo
     if (UNLIKELY(entry->size == 0)) {
         size_t start = escaped->bytes.size;
         escape(&escaped->bytes, string_table_get(writing->strings, index), is_key, writing->style);
-        *entry = (struct escaped){(uint32_t)start, (uint32_t)(escaped->bytes.size - start)};
+        if (!escaped->bytes.failed && buffer_reserve(&escaped->bytes, ESCAPED_SLACK))
+            *entry = (struct escaped){(uint32_t)start, (uint32_t)(escaped->bytes.size - start)};
     }
     writing->json->failed |= escaped->bytes.failed;
     buffer_append(writing->json, escaped->bytes.data + entry->offset, entry->size);

@@ -26,6 +26,20 @@ struct escaped_strings {
 
 void escaped_strings_free(struct escaped_strings *escaped);
 
+/* So many bytes may be read past the end of an escaped string. */
+#define ESCAPED_SLACK 32
+
+/* A key has its colon. Empty unless event_append_args has needed the string for this list. */
+static inline struct text escaped_strings_find(const struct escaped_strings *escaped,
+                                               const struct event_list *list, size_t index,
+                                               bool is_key)
+{
+    if (escaped->stamp != list->strings.stamp || escaped->stamp == 0)
+        return (struct text){"", 0};
+    struct escaped entry = escaped->entries[2 * index + is_key];
+    return (struct text){escaped->bytes.data + entry.offset, entry.size};
+}
+
 /* Appends `"key":value` pairs, with a comma before each unless the output ends in a brace.
  * `escaped` may be NULL, and serves only lists that a reader has loaded. */
 void event_append_args(struct buffer *json, const struct event_list *list,

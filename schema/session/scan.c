@@ -87,6 +87,18 @@ static int64_t next_rival_ts(const struct span_walk *walk)
     return ts;
 }
 
+/* A rival within the chunk is mostly near, and the walk is about to read the spans before it. */
+static const struct event *first_from(const struct walk_source *source, int64_t ts)
+{
+    const struct event *end = source->chunk->list.events + source->chunk->list.count;
+    if (end[-1].ts < ts)
+        return end;
+    const struct event *span = source->next;
+    while (span->ts < ts)
+        span++;
+    return span;
+}
+
 const struct event *span_walk_choose(struct span_walk *walk)
 {
     struct sql *sql = &walk->reader->sql;
@@ -105,8 +117,7 @@ const struct event *span_walk_choose(struct span_walk *walk)
     walk->current = earliest_source(walk);
     struct walk_source *source = &walk->sources[walk->current];
     walk->chunk = source->chunk;
-    walk->unrivalled_end =
-        source->chunk->list.events + spans_first_from(&source->chunk->list, next_rival_ts(walk));
+    walk->unrivalled_end = first_from(source, next_rival_ts(walk));
     return source->next++;
 }
 

@@ -88,7 +88,8 @@ Test(utf8, shows_what_a_terminal_would_obey)
 Test(json, integers_of_every_length_match_printf)
 {
     for (uint64_t power = 1; power <= (uint64_t)1e18; power *= 10) {
-        const int64_t values[] = {(int64_t)power - 1, (int64_t)power, -(int64_t)power - 1};
+        const int64_t values[] = {(int64_t)power - 1, (int64_t)power, -(int64_t)power - 1,
+                                  1234567890123456789 / (int64_t)power};
         for (size_t index = 0; index < COUNT_OF(values); index++) {
             AUTO_BUFFER own = {0};
             AUTO_BUFFER expected = {0};

@@ -39,11 +39,12 @@ Test(rolling_export, perfetto_binds_every_flow_across_the_edge_of_the_detail)
                      format("[%" PRId64 "]", flows));
 }
 
+/* Its trace is more than an export can hold in its buffers. */
 static void bulky_load(void)
 {
     mixed_load();
     emit_on_thread(1000000, false);
-    for (int count = 0; count < 200; count++)
+    for (int count = 0; count < 400; count++)
         emit_span("filler", 1000);
 }
 

@@ -19,8 +19,24 @@ Test(tracks, overlapping_slices_move_aside_and_nested_ones_do_not)
     CLEANUP(tracks_free) struct tracks tracks;
     tracks_init(&tracks, &reader, note_track_name, &names);
     CLEANUP(track_group_free) struct track_group group = {.name = "track"};
-    static const int64_t slices[][3] = {{0, 10, 0}, {2, 10, 0}, {5, 15, 1},
-                                        {6, 20, 2}, {7, 8, 0},  {10, 30, 0}};
+    static const int64_t slices[][3] = {{0, 10, 0},
+                                        {2, 10, 0},
+                                        {5, 15, 1},
+                                        {6, 20, 2},
+                                        {7, 8, 0},
+                                        {10, 30, 0},
+                                        /* More end at one time than are looked at together. */
+                                        {11, 20, 0},
+                                        {11, 20, 0},
+                                        {11, 20, 0},
+                                        {11, 20, 0},
+                                        {11, 20, 0},
+                                        {11, 20, 0},
+                                        {11, 20, 0},
+                                        {11, 20, 0},
+                                        {11, 20, 0},
+                                        {20, 31, 1},
+                                        {20, 30, 0}};
     for (size_t index = 0; index < COUNT_OF(slices); index++) {
         const struct slice_track *chosen =
             track_group_place(&group, &tracks, slices[index][0], slices[index][1]);

@@ -1,19 +1,25 @@
 /* Chrome trace JSON: one object, with an event on each line of its `traceEvents`. */
+#include "client/formats/export/chrome_text.h"
 #include "client/formats/export/timeline/encoder.h"
-
-#include "common/clock.h"
-#include "common/json.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
 #define FIRST_TRACK_PLACE (-100000000)
+#define SLICE_PREFIX_ROOM 48 /* with ids of up to ten digits */
 
 /* What the end of an event has to do, beyond closing it. */
 enum {
     CLOSE_ARGUMENTS = 1,
     END_ASYNC = 2,
+};
+
+/* A name's JSON with room after it, so that it is copied without a look at its size. */
+struct short_name {
+    int64_t id;
+    size_t size; /* 0 while there is none */
+    char json[80];
 };
 
 struct chrome {
@@ -23,63 +29,22 @@ struct chrome {
     unsigned duties;
 
     struct track slice_track;
-    char slice_prefix[64]; /* an `X` event on that track, up to its name */
+    char slice_prefix[SLICE_PREFIX_ROOM]; /* an `X` event on that track, up to its name */
     size_t slice_prefix_size;
-
-    /* `,"ts":` and the whole milliseconds of the last slice, which the next is likely to share */
-    int64_t millisecond;
-    char millisecond_text[32];
-    size_t millisecond_size;
+    struct last_start last_start;
 
     struct escaped_strings escaped;
     struct buffer names; /* of an event whose name came without JSON */
     const struct name *async_name;
     struct passage async;
     uint64_t async_id;
+
+    struct short_name short_names[4096]; /* by the last bits of the id */
 };
 
 static inline struct chrome *chrome_of(struct encoder *encoder)
 {
     return (struct chrome *)encoder;
-}
-
-static inline char *put(char *place, const char *text, size_t size)
-{
-    return (char *)memcpy(place, text, size) + size;
-}
-
-#define PUT_LITERAL(place, text) put(place, text, sizeof(text) - 1)
-
-/* Three digits and a spare byte for each number below 1,000, so that each is copied as one word. */
-static char triples[1001][4];
-
-__attribute__((constructor)) static void fill_triples(void)
-{
-    for (size_t number = 0; number < 1000; number++)
-        snprintf(triples[number], sizeof triples[number], "%03zu", number);
-}
-
-static inline char *put_triple(char *place, uint64_t number)
-{
-    return (char *)memcpy(place, triples[number], sizeof triples[number]) + 3;
-}
-
-/* With three decimals, from integers so that no nanosecond is lost. It may write a few bytes more.
- */
-static inline char *put_microseconds(char *place, int64_t nanoseconds)
-{
-    uint64_t size = nanoseconds < 0 ? -(uint64_t)nanoseconds : (uint64_t)nanoseconds;
-    if (UNLIKELY(nanoseconds < 0))
-        *place++ = '-';
-    uint64_t whole = size / 1000;
-    if (LIKELY(whole < 1000)) {
-        size_t zeros = (size_t)(whole < 100) + (whole < 10);
-        place = (char *)memcpy(place, (const char *)triples + 4 * whole + zeros, 4) + 3 - zeros;
-    } else {
-        place = decimal_write(place, whole);
-    }
-    *place++ = '.';
-    return put_triple(place, size % 1000);
 }
 
 /* ---- The file ---- */
@@ -164,40 +129,18 @@ static NOINLINE void enter_track(struct chrome *chrome, struct track track)
                          ",\n{\"ph\":\"X\",\"pid\":%d,\"tid\":%d,", track.pid, track.tid);
 }
 
-static NOINLINE void enter_millisecond(struct chrome *chrome, int64_t millisecond)
-{
-    char *text = chrome->millisecond_text;
-    chrome->millisecond = millisecond;
-    chrome->millisecond_size =
-        (size_t)(decimal_write(PUT_LITERAL(text, ",\"ts\":"), (uint64_t)millisecond) - text);
-}
+/* For all of a slice but its name and the arguments in its braces. */
+#define SLICE_ROOM (SLICE_PREFIX_ROOM + 6 * DECIMAL_MAX_SIZE)
 
-static inline char *put_start(struct chrome *chrome, char *place, int64_t nanoseconds)
-{
-    if (UNLIKELY(nanoseconds < MILLISECOND))
-        return put_microseconds(PUT_LITERAL(place, ",\"ts\":"), nanoseconds);
-    uint64_t rest = (uint64_t)(nanoseconds - chrome->millisecond * MILLISECOND);
-    if (UNLIKELY(rest >= MILLISECOND)) {
-        enter_millisecond(chrome, nanoseconds / MILLISECOND);
-        rest = (uint64_t)(nanoseconds % MILLISECOND);
-    }
-    memcpy(place, chrome->millisecond_text, sizeof chrome->millisecond_text);
-    place = put_triple(place + chrome->millisecond_size, (uint32_t)rest / 1000);
-    *place++ = '.';
-    return put_triple(place, (uint32_t)rest % 1000);
-}
-
-static inline size_t slice_room(const struct chrome *chrome, struct text names)
-{
-    return names.size + sizeof chrome->slice_prefix + 6 * DECIMAL_MAX_SIZE;
-}
-
-static inline char *put_slice(struct chrome *chrome, char *place, struct text names, int64_t start,
-                              int64_t dur)
+static inline char *put_slice_prefix(const struct chrome *chrome, char *place)
 {
     memcpy(place, chrome->slice_prefix, sizeof chrome->slice_prefix);
-    place = put(place + chrome->slice_prefix_size, names.data, names.size);
-    place = put_start(chrome, place, start - chrome->encoder.base);
+    return place + chrome->slice_prefix_size;
+}
+
+static inline char *put_extent(struct chrome *chrome, char *place, int64_t start, int64_t dur)
+{
+    place = put_start(&chrome->last_start, place, start - chrome->encoder.base);
     return put_microseconds(PUT_LITERAL(place, ",\"dur\":"), dur);
 }
 
@@ -209,27 +152,10 @@ static void begin_slice(struct encoder *encoder, struct track track, const struc
         enter_track(chrome, track);
     struct text names = names_of(chrome, name);
     struct buffer *json = chrome->json;
-    if (buffer_reserve(json, slice_room(chrome, names)))
-        json->size =
-            (size_t)(put_slice(chrome, json->data + json->size, names, start, end - start) -
-                     json->data);
-}
-
-static void write_bare_spans(struct encoder *encoder, struct track track, struct reader *reader,
-                             const struct event *spans, size_t count)
-{
-    struct chrome *chrome = chrome_of(encoder);
-    if (UNLIKELY(memcmp(&track, &chrome->slice_track, sizeof track) != 0))
-        enter_track(chrome, track);
-    struct buffer *json = chrome->json;
-    for (const struct event *span = spans; span < spans + count; span++) {
-        struct text names = names_of(chrome, reader_name(reader, span->name_id));
-        if (!buffer_reserve(json, slice_room(chrome, names)))
-            return;
-        char *end = put_slice(chrome, json->data + json->size, names, span->ts, span->dur);
-        *end = '}';
-        json->size = (size_t)(end + 1 - json->data);
-    }
+    if (!buffer_reserve(json, SLICE_ROOM + names.size))
+        return;
+    char *place = put(put_slice_prefix(chrome, json->data + json->size), names.data, names.size);
+    json->size = (size_t)(put_extent(chrome, place, start, end - start) - json->data);
 }
 
 /* Writes an event up to its time. */
@@ -382,6 +308,127 @@ static void end_event(struct encoder *encoder)
         end_event_slowly(chrome);
 }
 
+/* ---- Plain spans ----
+ *
+ * Most are put together from text that an earlier span has left, with one look at the room. The
+ * functions that do so give NULL where they cannot, and the span is then written as any slice is.
+ */
+
+enum {
+    LONGEST_QUICK_TEXT = 256,
+    MOST_QUICK_ARGS = 16,
+    QUICK_SPAN_ROOM =
+        SLICE_ROOM + sizeof(struct short_name) + MOST_QUICK_ARGS * (2 * LONGEST_QUICK_TEXT + 1),
+};
+
+static inline char *put_escaped(char *place, struct text text)
+{
+    memcpy(place, text.data, ESCAPED_SLACK);
+    if (text.size > ESCAPED_SLACK)
+        memcpy(place, text.data, text.size);
+    return place + text.size;
+}
+
+static inline bool is_quick(struct text text)
+{
+    return LIKELY(text.size > 0 && text.size <= LONGEST_QUICK_TEXT);
+}
+
+static inline char *put_argument(const struct chrome *chrome, char *place,
+                                 const struct event_list *list, struct arg arg)
+{
+    struct text key = escaped_strings_find(&chrome->escaped, list, arg.key, true);
+    if (!is_quick(key))
+        return NULL;
+    place = put_escaped(place, key);
+    if (arg.type == ARG_INT && (uint64_t)arg.value <= JSON_LARGEST_EXACT)
+        return decimal_write(place, (uint64_t)arg.value);
+    if (arg.type == ARG_STRING) {
+        struct text text = escaped_strings_find(&chrome->escaped, list, (size_t)arg.value, false);
+        return is_quick(text) ? put_escaped(place, text) : NULL;
+    }
+    if (arg.type == ARG_JSON) {
+        struct text text = string_table_get(&list->strings, (size_t)arg.value);
+        return is_quick(text) ? put(place, text.data, text.size) : NULL;
+    }
+    return NULL;
+}
+
+static inline char *put_arguments(const struct chrome *chrome, char *place,
+                                  const struct event_list *list, const struct event *span)
+{
+    if (span->arg_count > MOST_QUICK_ARGS)
+        return NULL;
+    place = PUT_LITERAL(place, ",\"args\":{");
+    const struct arg *arg = list->args + span->first_arg;
+    for (const struct arg *end = arg + span->arg_count; arg < end; arg++) {
+        place = put_argument(chrome, place, list, *arg);
+        if (!place)
+            return NULL;
+        *place++ = ',';
+    }
+    return PUT_LITERAL(place - 1, "}}");
+}
+
+static inline struct short_name *short_name_of(struct chrome *chrome, const struct event *span)
+{
+    return &chrome->short_names[(uint64_t)span->name_id % COUNT_OF(chrome->short_names)];
+}
+
+static inline char *put_span(struct chrome *chrome, char *place, const struct event_list *list,
+                             const struct event *span)
+{
+    const struct short_name *name = short_name_of(chrome, span);
+    if (UNLIKELY(name->id != span->name_id || name->size == 0))
+        return NULL;
+    place = put_slice_prefix(chrome, place);
+    memcpy(place, name->json, sizeof name->json);
+    place = put_extent(chrome, place + name->size, span->ts, span->dur);
+    return span->arg_count > 0 ? put_arguments(chrome, place, list, span) : PUT_LITERAL(place, "}");
+}
+
+static NOINLINE void write_span_slowly(struct chrome *chrome, struct reader *reader,
+                                       const struct event_list *list, const struct event *span)
+{
+    const struct name *name = reader_name(reader, span->name_id);
+    struct short_name *known = short_name_of(chrome, span);
+    if (name->json.size <= sizeof known->json) {
+        known->id = span->name_id;
+        known->size = name->json.size;
+        memcpy(known->json, name->json.data, name->json.size);
+    }
+    begin_slice(&chrome->encoder, chrome->slice_track, name, span->ts, span->ts + span->dur);
+    if (span->arg_count > 0)
+        add_arguments(&chrome->encoder, list, span);
+    end_event(&chrome->encoder);
+}
+
+static void write_plain_spans(struct encoder *encoder, struct plain_spans *spans)
+{
+    struct chrome *chrome = chrome_of(encoder);
+    struct buffer *json = chrome->json;
+    if (output_has_block(encoder->output) ||
+        !buffer_reserve(json, OUTPUT_BLOCK_SIZE + QUICK_SPAN_ROOM - json->size))
+        return;
+    if (UNLIKELY(memcmp(&spans->slices.track, &chrome->slice_track, sizeof(struct track)) != 0))
+        enter_track(chrome, spans->slices.track);
+    struct plain_spans run = *spans; /* a copy can stay in registers */
+    size_t size = json->size;
+    for (const struct event *span; size < OUTPUT_BLOCK_SIZE && (span = plain_spans_take(&run));) {
+        output_thread_prefetch(json->data + size);
+        char *end = put_span(chrome, json->data + size, run.list, span);
+        if (LIKELY(end)) {
+            size = (size_t)(end - json->data);
+        } else {
+            json->size = size;
+            write_span_slowly(chrome, run.reader, run.list, span);
+            size = json->size;
+        }
+    }
+    json->size = size;
+    *spans = run;
+}
+
 static const struct encoding encoding = {
     .state_size = sizeof(struct chrome),
     .start = start,
@@ -390,7 +437,7 @@ static const struct encoding encoding = {
     .name_chart = name_chart,
     .write_sample = write_sample,
     .begin_slice = begin_slice,
-    .write_bare_spans = write_bare_spans,
+    .write_plain_spans = write_plain_spans,
     .begin_instant = begin_instant,
     .begin_async = begin_async,
     .begin_flow = begin_flow,

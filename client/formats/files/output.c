@@ -5,10 +5,12 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <time.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -19,6 +21,11 @@ enum {
     GZIP_WINDOW_BITS = 15 + 16,
     GZIP_MEMORY_LEVEL = 8,
 };
+
+/* The page cache takes a write in one piece of memory. The kernel finds pieces up to this size
+ * among what was lately in use. For larger ones it breaks up big free blocks, which a virtual
+ * machine may have given back to its host, and those take several times as long to fill. */
+#define FILE_PIECE_SIZE (32 * KIB)
 
 static char name_to_remove[PATH_MAX];
 
@@ -164,27 +171,53 @@ static int write_compressed(struct output *output, struct text bytes, int flush)
     return error;
 }
 
-static int write_bytes(void *context, struct text bytes)
+static bool is_on_ext4(int file)
 {
-    struct output *output = context;
-    return output->gzip ? write_compressed(output, bytes, Z_NO_FLUSH) : write_all(output, bytes);
+    struct statfs system;
+    return fstatfs(file, &system) == 0 && system.f_type == EXT4_SUPER_MAGIC;
 }
 
-static void take_pending(struct output *output)
+/* Reserving the room first spares ext4 booking it page by page, which is a third of a write's cost.
+ * Only this much is reserved, so that none is left over, and the writes report any failure. Other
+ * file systems could lose by it: round trips to their server, or their compression. */
+static int write_to_ext4(struct output *output, struct text blocks)
+{
+    off_t place = lseek(output->file, 0, SEEK_CUR);
+    if (place >= 0)
+        fallocate(output->file, FALLOC_FL_KEEP_SIZE, place, (off_t)blocks.size);
+    int error = 0;
+    for (size_t done = 0; done < blocks.size && error == 0; done += FILE_PIECE_SIZE)
+        error = write_all(output, (struct text){blocks.data + done, FILE_PIECE_SIZE});
+    return error;
+}
+
+static int write_blocks(void *context, struct text blocks)
+{
+    struct output *output = context;
+    if (output->gzip)
+        return write_compressed(output, blocks, Z_NO_FLUSH);
+    return output->is_on_ext4 ? write_to_ext4(output, blocks) : write_all(output, blocks);
+}
+
+static void take_pending(struct output *output, size_t size)
 {
     if (output->pending.failed && output->error == 0)
         output->error = ENOMEM;
-    output->plain_size += (int64_t)output->pending.size;
+    output->plain_size += (int64_t)size;
 }
 
-void output_write_pending(struct output *output)
+void output_write_blocks(struct output *output)
 {
-    take_pending(output);
-    if (!output->thread.is_running)
-        output->thread = (struct output_thread){write_bytes, output};
+    size_t size = output->pending.size / OUTPUT_BLOCK_SIZE * OUTPUT_BLOCK_SIZE;
+    take_pending(output, size);
+    if (!output->thread.is_running) {
+        output->thread = (struct output_thread){write_blocks, output};
+        output->is_on_ext4 = is_on_ext4(output->file);
+    }
     if (output->error == 0)
-        output->error = output_thread_write(&output->thread, &output->pending);
-    output->pending.size = 0;
+        output->error = output_thread_write(&output->thread, &output->pending, size);
+    else
+        output->pending.size = 0;
 }
 
 static int name_the_file(struct output *output)
@@ -216,7 +249,7 @@ void output_finish(struct output *output)
     if (output->is_finished)
         return;
     output->is_finished = true;
-    take_pending(output);
+    take_pending(output, output->pending.size);
     int error = output_thread_finish(&output->thread);
     struct text rest = buffer_text(&output->pending);
     output->error = output->error ? output->error : error;

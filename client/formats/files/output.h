@@ -6,6 +6,9 @@
 
 #define GZIP_ENDING ".gz"
 
+/* Bytes go to the writing thread in multiples of this. Each may cost a wake-up. */
+#define OUTPUT_BLOCK_SIZE (512 * KIB)
+
 bool file_is_gzipped(const char *path);
 
 /* Zeroed memory may be discarded. */
@@ -16,6 +19,7 @@ struct output {
     int file;
     bool is_open;
     bool is_finished;
+    bool is_on_ext4;
     struct output_thread thread; /* until the finish, it alone touches `gzip` and `file_size` */
     struct z_stream_s *gzip;
     struct buffer pending; /* append here, and call output_drain now and then */
@@ -34,12 +38,18 @@ int output_create(struct output *output, const char *path, bool is_database,
 /* Compresses it whatever its name is. Call it before anything is appended. */
 int output_compress(struct output *output, struct notices *notices);
 
-void output_write_pending(struct output *output);
+static inline bool output_has_block(const struct output *output)
+{
+    return UNLIKELY(output->pending.size >= OUTPUT_BLOCK_SIZE);
+}
+
+/* Takes the whole blocks out of `pending`. */
+void output_write_blocks(struct output *output);
 
 static inline void output_drain(struct output *output)
 {
-    if (UNLIKELY(output->pending.size >= 256 * KIB))
-        output_write_pending(output);
+    if (output_has_block(output))
+        output_write_blocks(output);
 }
 
 /* Writes the last bytes, after which `file_size` is known. Publishing does it too. */

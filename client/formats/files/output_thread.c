@@ -30,25 +30,29 @@ static bool start(struct output_thread *thread)
     return thread->is_running = pthread_create(&thread->id, NULL, write_queued, thread) == 0;
 }
 
-int output_thread_write(struct output_thread *thread, struct buffer *buffer)
+int output_thread_write(struct output_thread *thread, struct buffer *buffer, size_t size)
 {
+    struct text rest = {buffer->data + size, buffer->size - size};
     if (!thread->is_running && !start(thread)) {
         if (thread->error == 0)
-            thread->error = thread->write_bytes(thread->context, buffer_text(buffer));
-        buffer_clear(buffer);
+            thread->error = thread->write_bytes(thread->context, (struct text){buffer->data, size});
+        memmove(buffer->data, rest.data, rest.size);
+        buffer->size = rest.size;
         return thread->error;
     }
     pthread_mutex_lock(&thread->lock);
     while (thread->queued - thread->written == COUNT_OF(thread->queue))
         pthread_cond_wait(&thread->change, &thread->lock);
     struct buffer *slot = &thread->queue[thread->queued++ % COUNT_OF(thread->queue)];
-    struct buffer empty = *slot;
+    struct buffer spare = *slot;
     *slot = *buffer;
-    *buffer = empty;
-    buffer_clear(buffer);
+    slot->size = size;
     int error = thread->error;
-    pthread_cond_signal(&thread->change);
     pthread_mutex_unlock(&thread->lock);
+    pthread_cond_signal(&thread->change);
+    *buffer = spare;
+    buffer_clear(buffer);
+    buffer_append(buffer, rest.data, rest.size);
     return error;
 }
 

@@ -6,6 +6,13 @@
 
 #include <pthread.h>
 
+/* For x86-64 in general, compilers would ask for the memory only to read it. */
+#ifdef __x86_64__
+#define PREFETCH_TO_WRITE(place) __asm__("prefetchw (%0)" : : "r"(place))
+#else
+#define PREFETCH_TO_WRITE(place) __builtin_prefetch(place, 1)
+#endif
+
 /* Zeroed memory is ready for use, once the first two members are set. */
 struct output_thread {
     int (*write_bytes)(void *context, struct text bytes); /* gives an errno */
@@ -21,9 +28,18 @@ struct output_thread {
     int error;
 };
 
-/* Takes the buffer's contents and leaves it empty. Gives the first error so far. Without a thread,
- * it writes them itself. */
-int output_thread_write(struct output_thread *thread, struct buffer *buffer);
+/* Takes the buffer's first `size` bytes and leaves it the rest. Gives the first error so far.
+ * Without a thread, it writes them itself. */
+int output_thread_write(struct output_thread *thread, struct buffer *buffer, size_t size);
+
+/* The other thread's core has read these buffers before, and a store waits until it has given up
+ * its copy. A loop that fills one fast should call this for every hundred bytes or two. */
+static inline void output_thread_prefetch(const char *place)
+{
+    PREFETCH_TO_WRITE(place + 2 * KIB);
+    PREFETCH_TO_WRITE(place + 2 * KIB + 64);
+    PREFETCH_TO_WRITE(place + 2 * KIB + 128);
+}
 
 /* Waits for all that was queued, ends the thread, and gives the first error. */
 int output_thread_finish(struct output_thread *thread);

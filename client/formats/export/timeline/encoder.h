@@ -1,7 +1,7 @@
 /* What the timeline asks of a file format. Times are nanoseconds since 1970. */
 #pragma once
 
-#include "client/formats/export/timeline/tracks.h"
+#include "client/formats/export/timeline/plain_spans.h"
 #include "client/formats/files/export_format.h"
 
 /* The value of an argument that profd adds. */
@@ -80,9 +80,8 @@ struct encoding {
     void (*begin_flow)(struct encoder *encoder, const struct name *name,
                        const struct passage *passage);
 
-    /* May be NULL. Whole slices of one track, of spans that have nothing but a name. */
-    void (*write_bare_spans)(struct encoder *encoder, struct track track, struct reader *reader,
-                             const struct event *spans, size_t count);
+    /* May be NULL. Takes and writes spans until the run ends or the output has a block. */
+    void (*write_plain_spans)(struct encoder *encoder, struct plain_spans *run);
 
     /* After each of the four that begin: any arguments, and then the end. */
     void (*add_value)(struct encoder *encoder, struct text key, const struct value *value);

@@ -5,9 +5,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* Even with the longest names, so many take only megabytes. */
-#define MOST_BARE_SPANS 64
-
 #define SPANS_PER_PAGE ((uint64_t)SPAN_PAGE_WORDS * 64)
 
 /* ---- Spans ---- */
@@ -63,30 +60,23 @@ static inline bool write_span(struct timeline *timeline, struct track_group *gro
     return timeline_finish_event(timeline);
 }
 
-/* Writes the walk's next spans for as long as they are bare: in the window, on the thread's own
- * track, and without arguments or markers. Nearly all of many traces are. */
-static bool write_bare_run(struct timeline *timeline, struct track_group *group,
-                           struct span_walk *walk)
+/* Writes some of the walk's next spans, if they are plain. */
+static bool write_plain_run(struct timeline *timeline, struct slice_track *slices,
+                            struct span_walk *walk)
 {
     struct walk_source *source = &walk->sources[walk->current];
-    const struct event *first = source->next;
-    const struct event *end = first + CLAMP(walk->unrivalled_end - first, 0, MOST_BARE_SPANS);
-    struct slice_track own = group->items[0];
-    const struct event *span = first;
-    for (; span < end && (span->arg_count | span->flags) == 0 && span->ts >= timeline->from &&
-           span->ts + span->dur < timeline->to &&
-           slice_track_admits(&own, span->ts, span->ts + span->dur) && own.depth < own.capacity;
-         span++)
-        own.ends[own.depth++] = span->ts + span->dur;
-    group->items[0].depth = own.depth;
-    if (span == first)
-        return true;
-    source->next = span;
-    timeline->encoding.write_bare_spans(timeline->encoder, own.track, timeline->reader, first,
-                                        (size_t)(span - first));
-    timeline->written[EVENT_SPAN] += span - first;
-    timeline->result->events += span - first - 1;
-    return timeline_finish_event(timeline);
+    struct plain_spans run = {.reader = timeline->reader,
+                              .list = &walk->chunk->list,
+                              .next = source->next,
+                              .end = walk->unrivalled_end,
+                              .window = {timeline->from, timeline->to},
+                              .slices = *slices};
+    timeline->encoding.write_plain_spans(timeline->encoder, &run);
+    timeline->written[EVENT_SPAN] += run.next - source->next;
+    timeline->result->events += run.next - source->next;
+    source->next = run.next;
+    *slices = run.slices;
+    return timeline_drain(timeline);
 }
 
 void timeline_write_spans(struct timeline *timeline)
@@ -95,8 +85,8 @@ void timeline_write_spans(struct timeline *timeline)
     CLEANUP(span_walk_end)
     struct span_walk walk = {.reader = reader, .plan = &timeline->plans[EVENT_SPAN]};
     CLEANUP(track_group_free) struct track_group group = {0};
-    bool has_bare_spans =
-        timeline->encoding.write_bare_spans && !tracks_may_be_shared(&timeline->tracks) &&
+    bool has_plain_spans =
+        timeline->encoding.write_plain_spans && !tracks_may_be_shared(&timeline->tracks) &&
         timeline->selection->category_count == 0 && timeline->selection->least_dur == 0;
     for (const struct event *span; (span = span_walk_next(&walk));) {
         if (!reader_passes_filters(reader, timeline->selection, EVENT_SPAN, span))
@@ -109,8 +99,8 @@ void timeline_write_spans(struct timeline *timeline)
                 ? !timeline_write_call(timeline, &group, walk.chunk, span)
                 : !write_span(timeline, &group, walk.chunk, span))
             return;
-        if (has_bare_spans && ref->kind == EVENT_SPAN && span->arg_count == 0 &&
-            !write_bare_run(timeline, &group, &walk))
+        if (has_plain_spans && ref->kind == EVENT_SPAN &&
+            !write_plain_run(timeline, group.items, &walk))
             return;
     }
 }

@@ -5,9 +5,9 @@
 #include "schema/session/counter_openings.h"
 #include "schema/session/gaps.h"
 
-bool timeline_finish_event_slowly(struct timeline *timeline)
+bool timeline_write_blocks(struct timeline *timeline)
 {
-    output_write_pending(timeline->output);
+    output_write_blocks(timeline->output);
     notices_progress(timeline->job->notices, "exporting", (uint64_t)timeline->result->events,
                      timeline->planned_events);
     return timeline->output->error == 0;

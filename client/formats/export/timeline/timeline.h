@@ -36,14 +36,19 @@ struct timeline {
     size_t early_launch_count;
 };
 
-/* timeline.c. Call it after each event; false if the export has failed and should stop. */
-bool timeline_finish_event_slowly(struct timeline *timeline);
+/* timeline.c. These are false if the export has failed and should stop. */
+bool timeline_write_blocks(struct timeline *timeline);
 
+static inline bool timeline_drain(struct timeline *timeline)
+{
+    return !output_has_block(timeline->output) || timeline_write_blocks(timeline);
+}
+
+/* Call it after each event. */
 static inline bool timeline_finish_event(struct timeline *timeline)
 {
     timeline->result->events++;
-    return LIKELY(timeline->output->pending.size < 256 * KIB) ||
-           timeline_finish_event_slowly(timeline);
+    return timeline_drain(timeline);
 }
 
 #define SCAN_OF(timeline, kind)                                                                    \

@@ -204,8 +204,12 @@ void track_group_free(struct track_group *group)
 
 static NOINLINE bool add_slice_track(struct track_group *group, struct tracks *tracks)
 {
-    if (!ARRAY_RESERVE(group->items, group->capacity, group->count + 1))
+    struct slice_track slices = {0};
+    if (!ARRAY_RESERVE(group->items, group->capacity, group->count + 1) ||
+        !ARRAY_RESERVE(slices.ends, slices.capacity, (size_t)2 * ENDS_AT_ONCE))
         return false;
+    while (slices.depth < ENDS_AT_ONCE)
+        slices.ends[slices.depth++] = INT64_MAX;
     int64_t pid = tracks_pid(tracks, group->process_id);
     int64_t tid = 0;
     if (group->count == 0 && !group->name) {
@@ -221,7 +225,8 @@ static NOINLINE bool add_slice_track(struct track_group *group, struct tracks *t
         tid = claim(tracks, pid, group->name && group->count == 0 ? group->thread_id : 0);
         write_name(tracks, pid, tid, &name);
     }
-    group->items[group->count++] = (struct slice_track){.track = {(int32_t)pid, (int32_t)tid}};
+    slices.track = (struct track){(int32_t)pid, (int32_t)tid};
+    group->items[group->count++] = slices;
     return true;
 }
 

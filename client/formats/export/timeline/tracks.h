@@ -52,10 +52,14 @@ static inline bool tracks_may_be_shared(const struct tracks *tracks)
     return tracks->short_threads.pools.count > 0;
 }
 
+enum {
+    ENDS_AT_ONCE = 4
+};
+
 /* Viewers need the slices of a thread to nest, so one that overlaps goes to a track beside it. */
 struct slice_track {
     struct track track;
-    int64_t *ends;
+    int64_t *ends; /* of the slices that are open, on top of ENDS_AT_ONCE that never end */
     size_t depth;
     size_t capacity;
 };
@@ -78,24 +82,34 @@ void track_group_free(struct track_group *group);
 const struct slice_track *track_group_search(struct track_group *group, struct tracks *tracks,
                                              int64_t start, int64_t end);
 
-/* Forgets the slices that are over by `start`, and tells whether this one nests in the rest. */
+/* Forgets the slices that are over by `start`, and tells whether this one nests in the rest. How
+ * many are over is hard to predict, so they are counted several at once, without a branch. */
 static inline bool slice_track_admits(struct slice_track *slices, int64_t start, int64_t end)
 {
-    size_t depth = slices->depth;
-    while (depth > 0 && slices->ends[depth - 1] <= start)
-        depth--;
-    slices->depth = depth;
-    return depth == 0 || end <= slices->ends[depth - 1];
+    size_t over = 0;
+    do {
+        const int64_t *top = slices->ends + slices->depth - ENDS_AT_ONCE;
+        over =
+            (size_t)(top[0] <= start) + (top[1] <= start) + (top[2] <= start) + (top[3] <= start);
+        slices->depth -= over;
+    } while (UNLIKELY(over == ENDS_AT_ONCE));
+    return end <= slices->ends[slices->depth - 1];
+}
+
+/* False if the slice does not nest, or needs more memory. */
+static inline bool slice_track_take(struct slice_track *slices, int64_t start, int64_t end)
+{
+    if (UNLIKELY(!slice_track_admits(slices, start, end) || slices->depth == slices->capacity))
+        return false;
+    slices->ends[slices->depth++] = end;
+    return true;
 }
 
 /* Slices must come in order of their start. NULL if memory ran out. */
 static inline const struct slice_track *
 track_group_place(struct track_group *group, struct tracks *tracks, int64_t start, int64_t end)
 {
-    struct slice_track *first = group->items;
-    if (UNLIKELY(group->count == 0 || !slice_track_admits(first, start, end) ||
-                 first->depth == first->capacity))
-        return track_group_search(group, tracks, start, end);
-    first->ends[first->depth++] = end;
-    return first;
+    if (LIKELY(group->count > 0 && slice_track_take(group->items, start, end)))
+        return group->items;
+    return track_group_search(group, tracks, start, end);
 }
