@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from paired import Estimate, difference, estimate, estimated_target, percent_more, ratio
-from report import Row, figure, print_table, target
+from report import PageRow, Row, figure, print_table, target
 from tools import BLOCKING, NO_RECENT, Profd, call, require_count
 
 HERE = Path(__file__).parent
@@ -50,7 +50,7 @@ def spans(profd: Profd, count: int, rounds: int) -> list[Row]:
         return estimated_target(f'`with profd.span("x"):`, against {what}', times, unit, AT_MOST, 2)
 
     return [
-        against("made_once", "an empty manager that is made once"),
+        PageRow(against("made_once", "an empty manager that is made once")),
         against("made_each_time", "one that is made each time"),
         ("The same with an integer", f"{ns['span_with_integer']:.0f} ns", "", ""),
     ]

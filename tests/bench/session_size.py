@@ -1,7 +1,12 @@
-"""Measure how fast a session's file grows on a real PyTorch run with shapes."""
+"""Measure how fast a session's file grows on a real PyTorch run with shapes.
+
+The figure is the difference of two files' sizes over the difference of their spans, so it includes
+arguments, arrows, steps, statistics and indexes. Stacks are not sampled. A ResNet takes the most:
+its spans are longer, so their times have more noise.
+"""
 
 from python_job import count_of, record
-from report import Row, target
+from report import PageRow, Row, target
 from tools import NO_RECENT, Profd, require_count
 
 # The steps of the shorter and of the longer run.
@@ -22,7 +27,8 @@ def train(profd: Profd, model: str, steps: int) -> tuple[int, int]:
 def bytes_per_span(profd: Profd, model: str, lengths: tuple[int, int]) -> Row:
     (small, few), (large, many) = (train(profd, model, steps) for steps in lengths)
     what = f"Bytes per span at steady state, {TITLES[model]} with shapes"
-    return target(what, (large - small) / (many - few), "B", "at most", 6)
+    row = target(what, (large - small) / (many - few), "B", "at most", 6)
+    return PageRow(row) if model == "transformer" else row
 
 
 def measure(profd: Profd, is_quick: bool) -> list[Row]:
