@@ -22,6 +22,12 @@ enum {
     READS_FOR_THE_REST = 1024,
 };
 
+enum reading {
+    READ_WHAT_IS_READY,
+    READ_A_TURN,
+    READ_THE_REST,
+};
+
 static void on_ready(uv_poll_t *poll, int status, int events);
 
 void connection_update_watch(struct connection *connection)
@@ -138,7 +144,7 @@ static void keep_passed_files(struct connection *connection, struct msghdr *mess
 }
 
 /* Reads no further than the end of a large frame, so that nothing is left to move down. */
-static ssize_t receive(struct connection *connection)
+static ssize_t receive(struct connection *connection, bool *is_short)
 {
     struct buffer *input = &connection->input.bytes;
     size_t wanted = READ_SIZE;
@@ -156,6 +162,7 @@ static ssize_t receive(struct connection *connection)
     if (size < 0)
         return -errno;
     input->size += (size_t)size;
+    *is_short = (size_t)size < wanted;
     keep_passed_files(connection, &message);
     return size;
 }
@@ -202,19 +209,24 @@ static void count_partial_frame(struct connection *connection)
     enforce_partial_budget(connections);
 }
 
-static void read_input(struct connection *connection, int most_reads)
+static void read_input(struct connection *connection, enum reading reading)
 {
+    int most_reads = reading == READ_THE_REST ? READS_FOR_THE_REST : READS_PER_TURN;
     if (connection->input.is_reading)
         return;
     connection->input.is_reading = true;
     for (int reads = 0; reads < most_reads && !connection->is_closed; reads++) {
-        ssize_t size = receive(connection);
+        bool is_short = false;
+        ssize_t size = receive(connection, &is_short);
         if (size == -EAGAIN)
             break;
         if (size > 0)
             handle_frames(connection);
         else if (size != -EINTR)
             connection_close(connection);
+        /* There is hardly ever more, and if there is, the loop will say so. */
+        if (is_short && reading == READ_WHAT_IS_READY)
+            break;
     }
     connection->input.is_reading = false;
     if (!connection->is_closed)
@@ -224,7 +236,7 @@ static void read_input(struct connection *connection, int most_reads)
 
 void connection_read_the_rest(struct connection *connection)
 {
-    read_input(connection, READS_FOR_THE_REST);
+    read_input(connection, READ_THE_REST);
 }
 
 static void on_ready(uv_poll_t *poll, int status, int events)
@@ -239,7 +251,7 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     if (events & UV_WRITABLE)
         write_output(connection);
     if (events & UV_READABLE)
-        read_input(connection, READS_PER_TURN);
+        read_input(connection, READ_WHAT_IS_READY);
 }
 
 /* ---- Accepting ---- */
@@ -315,7 +327,7 @@ void connections_catch_up(struct daemon *daemon)
     accept_all(daemon);
     LIST_FOR_EACH (struct connection, connection, &daemon->connections.all) {
         if (connection->role == ROLE_UNKNOWN)
-            read_input(connection, READS_PER_TURN);
+            read_input(connection, READ_A_TURN);
     }
 }
 
