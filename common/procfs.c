@@ -47,9 +47,12 @@ int procfs_process_status(pid_t pid, struct process_status *status)
         snprintf(path, sizeof path, "/proc/%d/stat", pid);
     AUTO_BUFFER contents = {0};
     int result = buffer_read_file(&contents, path, 4 * KIB);
-    if (result < 0)
-        return result;
-    const char *name = strchr(buffer_string(&contents), '(');
+    return result < 0 ? result : procfs_parse_status(buffer_string(&contents), status);
+}
+
+int procfs_parse_status(const char *line, struct process_status *status)
+{
+    const char *name = strchr(line, '(');
     char *next = name ? strrchr(name, ')') : NULL;
     if (!next || strlen(next) < 4)
         return -EINVAL;
@@ -144,13 +147,10 @@ static bool has_controller(char *list, const char *controller)
     return false;
 }
 
-void procfs_visit_cgroups(pid_t pid, const char *controller, cgroup_visitor *visit, void *context)
+void procfs_visit_cgroups(char *lines, const char *controller, cgroup_visitor *visit, void *context)
 {
-    AUTO_BUFFER contents = {0};
     AUTO_BUFFER folder = {0};
-    char *rest = pid ? procfs_read(&contents, 16 * KIB, "/proc/%d/cgroup", pid)
-                     : procfs_read(&contents, 16 * KIB, "/proc/self/cgroup");
-    for (char *group; (group = strsep(&rest, "\n"));) {
+    for (char *group; (group = strsep(&lines, "\n"));) {
         bool is_unified = strcmp(strsep(&group, ":"), "0") == 0;
         char *controllers = strsep(&group, ":");
         if (!group || (!is_unified && !has_controller(controllers, controller)))
@@ -186,7 +186,10 @@ static void keep_least(void *context, const char *folder, bool is_unified)
 uint64_t procfs_least_of_cgroups(pid_t pid, const char *controller, cgroup_measure *measure)
 {
     struct least_measure least = {measure, UINT64_MAX};
-    procfs_visit_cgroups(pid, controller, keep_least, &least);
+    AUTO_BUFFER contents = {0};
+    char *lines = pid ? procfs_read(&contents, 16 * KIB, "/proc/%d/cgroup", pid)
+                      : procfs_read(&contents, 16 * KIB, "/proc/self/cgroup");
+    procfs_visit_cgroups(lines, controller, keep_least, &least);
     return least.value;
 }
 

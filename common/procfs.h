@@ -30,6 +30,7 @@ char *procfs_read(struct buffer *contents, size_t limit, const char *path_format
 
 /* A `pid` of 0 means the calling process. */
 int procfs_process_status(pid_t pid, struct process_status *status);
+int procfs_parse_status(const char *line, struct process_status *status);
 
 /* True for a zombie too. It works where /proc hides the process. */
 bool procfs_has_ended(pid_t pid);
@@ -56,8 +57,10 @@ int procfs_thread_name(pid_t tid, char name[TASK_NAME_SIZE]);
 /* Gets a cgroup's folder, which need not exist, and whether it is of the second version. */
 typedef void cgroup_visitor(void *context, const char *folder, bool is_unified);
 
-/* A process's cgroup and then those around it, outwards. */
-void procfs_visit_cgroups(pid_t pid, const char *controller, cgroup_visitor *visit, void *context);
+/* A process's cgroup and then those around it, outwards. It uses up `lines`, from /proc/PID/cgroup.
+ */
+void procfs_visit_cgroups(char *lines, const char *controller, cgroup_visitor *visit,
+                          void *context);
 
 /* UINT64_MAX is no limit. */
 typedef uint64_t cgroup_measure(const char *folder, bool is_unified);

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/string_table.h"
+#include "daemon/host/kept_files.h"
 
 /* 0 is no limit. */
 static void tighten(struct usage *usage, enum usage_quantity limit, uint64_t value)
@@ -14,13 +15,13 @@ static void tighten(struct usage *usage, enum usage_quantity limit, uint64_t val
 static uint64_t quota_of(const char *folder, bool is_unified)
 {
     AUTO_BUFFER contents = {0};
-    char *rest = is_unified ? procfs_read(&contents, 64, "%s/cpu.max", folder)
-                            : procfs_read(&contents, 64, "%s/cpu.cfs_quota_us", folder);
+    char *rest = is_unified ? kept_file_read(&contents, 64, "%s/cpu.max", folder)
+                            : kept_file_read(&contents, 64, "%s/cpu.cfs_quota_us", folder);
     int64_t quota = strtoll(rest, &rest, 10);
     if (quota <= 0)
         return 0;
     if (!is_unified)
-        rest = procfs_read(&contents, 64, "%s/cpu.cfs_period_us", folder);
+        rest = kept_file_read(&contents, 64, "%s/cpu.cfs_period_us", folder);
     int64_t period = strtoll(rest, NULL, 10);
     return period > 0 ? (uint64_t)((100 * quota - 1) / period + 1) : 0;
 }
@@ -64,16 +65,16 @@ void usage_add_disk_limits(struct usage *usage, const struct cgroup_folders *fol
     AUTO_BUFFER file = {0};
     FOR_EACH_STRING (folder, &folders->paths) {
         if (folders->is_unified) {
-            const char *lines = procfs_read(&file, 4 * KIB, "%s/io.max", folder);
+            const char *lines = kept_file_read(&file, 4 * KIB, "%s/io.max", folder);
             read_disk_limit(usage, USAGE_READ_LIMIT, lines, " rbps=");
             read_disk_limit(usage, USAGE_WRITE_LIMIT, lines, " wbps=");
             continue;
         }
         read_disk_limit(usage, USAGE_READ_LIMIT,
-                        procfs_read(&file, 4 * KIB, "%s/blkio.throttle.read_bps_device", folder),
+                        kept_file_read(&file, 4 * KIB, "%s/blkio.throttle.read_bps_device", folder),
                         " ");
-        read_disk_limit(usage, USAGE_WRITE_LIMIT,
-                        procfs_read(&file, 4 * KIB, "%s/blkio.throttle.write_bps_device", folder),
-                        " ");
+        read_disk_limit(
+            usage, USAGE_WRITE_LIMIT,
+            kept_file_read(&file, 4 * KIB, "%s/blkio.throttle.write_bps_device", folder), " ");
     }
 }

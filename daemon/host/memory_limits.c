@@ -1,6 +1,7 @@
 #include "daemon/host/memory_limits.h"
 
 #include "daemon/host/cgroup.h"
+#include "daemon/host/kept_files.h"
 
 static uint64_t size_after(const char *text, const char *label)
 {
@@ -11,7 +12,7 @@ static uint64_t size_after(const char *text, const char *label)
 struct host_memory host_memory_read(void)
 {
     AUTO_BUFFER contents = {0};
-    const char *meminfo = procfs_read(&contents, 512, "/proc/meminfo");
+    const char *meminfo = kept_file_read(&contents, 512, "/proc/meminfo");
     struct host_memory host = {
         .room = {size_after(meminfo, "MemTotal:"), size_after(meminfo, "MemAvailable:")}};
     host.has_kills = cgroup_read_number("/proc", "vmstat", "oom_kill", &host.kills);
@@ -21,7 +22,7 @@ struct host_memory host_memory_read(void)
 uint64_t mapped_files_of(pid_t pid)
 {
     AUTO_BUFFER contents = {0};
-    return size_after(procfs_read(&contents, 16 * KIB, "/proc/%d/status", pid), "\nRssFile:");
+    return size_after(kept_file_read(&contents, 16 * KIB, "/proc/%d/status", pid), "\nRssFile:");
 }
 
 /* ---- Kills ---- */

@@ -1,6 +1,7 @@
 #include "daemon/host/resource_usage.h"
 
 #include "common/clock.h"
+#include "daemon/host/kept_files.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
@@ -44,7 +45,7 @@ static void read_host_cpu(struct usage *usage, struct buffer *scratch)
         SOFT_INTERRUPTS,
         COUNT
     };
-    const char *text = procfs_read(scratch, 256, "/proc/stat");
+    const char *text = kept_file_read(scratch, 256, "/proc/stat");
     if (!starts_with(text, "cpu "))
         return;
     uint64_t ticks[COUNT];
@@ -59,10 +60,10 @@ static void read_host_levels(struct usage *usage, struct buffer *scratch)
 {
     uint64_t total = 0;
     uint64_t available = 0;
-    const char *text = procfs_read(scratch, 512, "/proc/meminfo");
+    const char *text = kept_file_read(scratch, 512, "/proc/meminfo");
     if (number_after(text, "MemTotal:", &total) && number_after(text, "MemAvailable:", &available))
         usage_set(usage, USAGE_MEMORY, (total - MIN(available, total)) * KIB);
-    if (number_after(procfs_read(scratch, 256, "/proc/loadavg"), "/", &total))
+    if (number_after(kept_file_read(scratch, 256, "/proc/loadavg"), "/", &total))
         usage_set(usage, USAGE_THREADS, total);
 }
 
@@ -72,14 +73,14 @@ static void read_stalls(struct usage *usage, struct buffer *scratch)
                                         "/proc/pressure/io"};
     for (unsigned index = 0; index < COUNT_OF(paths); index++) {
         uint64_t microseconds = 0;
-        if (number_after(procfs_read(scratch, 256, "%s", paths[index]), "total=", &microseconds))
+        if (number_after(kept_file_read(scratch, 256, "%s", paths[index]), "total=", &microseconds))
             usage_set(usage, USAGE_CPU_STALL + index, microseconds * MICROSECOND);
     }
 }
 
 static void read_swapping(struct usage *usage, struct buffer *scratch)
 {
-    const char *text = procfs_read(scratch, 64 * KIB, "/proc/vmstat");
+    const char *text = kept_file_read(scratch, 64 * KIB, "/proc/vmstat");
     uint64_t pages = 0;
     if (number_after(text, "\npswpin ", &pages))
         usage_set(usage, USAGE_SWAPPED_IN, pages * (uint64_t)sysconf(_SC_PAGESIZE));
@@ -90,7 +91,7 @@ static void read_swapping(struct usage *usage, struct buffer *scratch)
 /* Partitions, loop devices and RAID would count the same bytes again, and have no device. */
 static void read_disks(struct usage *usage, struct buffer *scratch)
 {
-    char *rest = procfs_read(scratch, MAX_FILE_SIZE, "/proc/diskstats");
+    char *rest = kept_file_read(scratch, MAX_FILE_SIZE, "/proc/diskstats");
     if (!rest[0])
         return;
     uint64_t read = 0;
@@ -106,7 +107,7 @@ static void read_disks(struct usage *usage, struct buffer *scratch)
         read_numbers(line + name_end, numbers, COUNT_OF(numbers));
         char path[128];
         snprintf(path, sizeof path, "/sys/block/%s/device", name);
-        if ((numbers[2] == 0 && numbers[6] == 0) || access(path, F_OK) < 0)
+        if ((numbers[2] == 0 && numbers[6] == 0) || !kept_folder_exists(path))
             continue;
         read += numbers[2] * SECTOR_BYTES;
         written += numbers[6] * SECTOR_BYTES;
@@ -119,9 +120,8 @@ static void read_disks(struct usage *usage, struct buffer *scratch)
     usage_set(usage, USAGE_DISK_WRITTEN, written);
 }
 
-static void read_network(struct usage *usage, struct buffer *scratch, const char *path)
+static void read_network(struct usage *usage, char *rest)
 {
-    char *rest = procfs_read(scratch, MAX_FILE_SIZE, "%s", path);
     if (!rest[0])
         return;
     uint64_t received = 0;
@@ -148,7 +148,7 @@ struct usage usage_of_host(void)
     read_stalls(&usage, &scratch);
     read_swapping(&usage, &scratch);
     read_disks(&usage, &scratch);
-    read_network(&usage, &scratch, HOST_NETWORK);
+    read_network(&usage, kept_file_read(&scratch, MAX_FILE_SIZE, HOST_NETWORK));
     return usage;
 }
 
@@ -166,7 +166,7 @@ void usage_of_process(struct usage *usage, pid_t pid, uint64_t start_tick)
 {
     usage->time = monotonic_now();
     struct process_status status;
-    if (pid <= 0 || procfs_process_status(pid, &status) < 0 || status.start_tick != start_tick)
+    if (pid <= 0 || kept_process_status(pid, &status) < 0 || status.start_tick != start_tick)
         return;
     usage_set(usage, USAGE_CPU, nanoseconds_of_ticks(status.cpu_ticks));
     usage_set(usage, USAGE_MEMORY, (uint64_t)(status.resident_pages * sysconf(_SC_PAGESIZE)));
@@ -176,6 +176,7 @@ void usage_of_process(struct usage *usage, pid_t pid, uint64_t start_tick)
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/net/dev", pid);
     AUTO_BUFFER scratch = {0};
+    /* It is not kept open, which would keep the namespace alive. */
     if (has_own_network(path))
-        read_network(usage, &scratch, path);
+        read_network(usage, procfs_read(&scratch, MAX_FILE_SIZE, "%s", path));
 }

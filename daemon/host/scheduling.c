@@ -1,6 +1,8 @@
 /* The part of a process's usage that takes a look at each of its threads. */
 #include "daemon/host/cgroup_limits.h"
 
+#include "daemon/host/kept_files.h"
+
 #include <dirent.h>
 #include <stdio.h>
 
@@ -16,7 +18,7 @@ enum {
 /* Gives the time for which the thread has run. */
 static uint64_t add_wait(struct usage *usage, struct buffer *contents, pid_t pid, pid_t tid)
 {
-    const char *line = procfs_read(contents, 128, "/proc/%d/task/%d/schedstat", pid, tid);
+    const char *line = kept_file_read(contents, 128, "/proc/%d/task/%d/schedstat", pid, tid);
     const char *second_field = strchr(line, ' ');
     if (!second_field)
         return 0;
@@ -63,7 +65,8 @@ static void read_threads(struct usage *usage, pid_t pid)
 static void read_swap(struct usage *usage, pid_t pid)
 {
     AUTO_BUFFER status = {0};
-    const char *line = strstr(procfs_read(&status, 64 * KIB, "/proc/%d/status", pid), "\nVmSwap:");
+    const char *line =
+        strstr(kept_file_read(&status, 64 * KIB, "/proc/%d/status", pid), "\nVmSwap:");
     if (line)
         usage_set(usage, USAGE_SWAP, strtoull(line + strlen("\nVmSwap:"), NULL, 10) * KIB);
 }

@@ -1,6 +1,7 @@
 #include "daemon/host/time_limits.h"
 
 #include "common/clock.h"
+#include "daemon/host/kept_files.h"
 
 #include <unistd.h>
 
@@ -60,7 +61,7 @@ int64_t cpu_time_limit_of(pid_t pid)
 {
     static const char label[] = "Max cpu time";
     AUTO_BUFFER contents = {0};
-    const char *line = strstr(procfs_read(&contents, 256, "/proc/%d/limits", pid), label);
+    const char *line = strstr(kept_file_read(&contents, 256, "/proc/%d/limits", pid), label);
     uint64_t seconds = line ? strtoull(line + strlen(label), NULL, 10) : 0;
     return seconds < (uint64_t)(LONGEST_LIMIT / SECOND) ? (int64_t)seconds * SECOND : 0;
 }

@@ -2,6 +2,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/host/host_clock.h"
+#include "daemon/host/kept_files.h"
 #include "daemon/store/state.h"
 
 #define RETRY_PERIOD (500 * MILLISECOND)
@@ -212,7 +213,9 @@ void periodic_work_do(struct store *store)
         store->disk.next_scan = now + SCAN_PERIOD;
     }
     sampling_collect_gpus(store);
-    if (is_sampling(store) && now >= store->sampler.next_due)
+    if (!is_sampling(store))
+        kept_files_close_all();
+    else if (now >= store->sampler.next_due)
         sampling_take(store);
     if (now >= store->missing.next_check)
         missing_tick(store);

@@ -2,6 +2,7 @@
 
 #include "common/utf8.h"
 #include "daemon/host/host_clock.h"
+#include "daemon/host/kept_files.h"
 #include "daemon/store/state.h"
 #include "schema/rows/limit_counters.h"
 
@@ -61,9 +62,8 @@ static void add_lasting(const struct look *look, const struct host_memory *host)
 static bool is_running(const struct stored_stream *stream)
 {
     struct process_status status;
-    return stream->source.pid > 0 &&
-           procfs_process_status((pid_t)stream->source.pid, &status) == 0 && !status.is_exiting &&
-           status.start_tick == stream->ancestry.items[0].start_tick;
+    return stream->source.pid > 0 && kept_process_status((pid_t)stream->source.pid, &status) == 0 &&
+           !status.is_exiting && status.start_tick == stream->ancestry.items[0].start_tick;
 }
 
 static void add_current(const struct look *look, const struct host_memory *host)

@@ -1,6 +1,7 @@
 #include "daemon/store/sampling.h"
 
 #include "daemon/host/host_clock.h"
+#include "daemon/host/kept_files.h"
 #include "daemon/host/nvml.h"
 #include "daemon/store/state.h"
 #include "schema/rows/usage_counters.h"
@@ -234,6 +235,7 @@ void sampling_take(struct store *store)
     int64_t now = monotonic_now();
     int64_t period = store->config.sampling_period;
     bool is_full = now - sampler->last_full >= period - brisk_period(store) / 2;
+    kept_files_begin_round();
     if (is_full) {
         sampler->last_full = now;
         sample_host(store);
@@ -247,6 +249,7 @@ void sampling_take(struct store *store)
     sample_neighbours(store);
     if (is_full)
         limit_samples_take(store);
+    kept_files_end_round(is_full);
     int64_t rest = MAX(sampler->last_full + period - now, brisk_period(store));
     sampler->next_due = monotonic_now() + (is_any_young ? MIN(brisk_pause(store), rest) : rest);
 }

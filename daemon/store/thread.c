@@ -1,5 +1,6 @@
 #include "daemon/store/thread.h"
 
+#include "daemon/host/kept_files.h"
 #include "daemon/store/state.h"
 
 /* Some events cost a thousand times as much as others, such as those with new names. After a batch
@@ -267,6 +268,7 @@ void store_free(struct store *store)
     uv_cond_destroy(&store->thread.has_tasks);
     uv_mutex_destroy(&store->lock);
     missing_free(&store->missing);
+    kept_files_close_all();
     cpu_census_free(&store->sampler.census);
     free(store->exits.items);
     free(store->triggers.firings);
