@@ -38,16 +38,47 @@ void event_list_sort_last(struct event_list *list)
 }
 
 struct sort_key {
-    int64_t ts;
-    int64_t rank;
+    uint64_t value;
     size_t index;
 };
 
-static int compare_keys(const void *first, const void *second)
+enum {
+    DIGIT_BITS = 8,
+    DIGITS = 1 << DIGIT_BITS,
+};
+
+static void sort_by_digit(const struct sort_key *keys, struct sort_key *sorted, size_t count,
+                          unsigned shift)
 {
-    const struct sort_key *a = first;
-    const struct sort_key *b = second;
-    return a->ts != b->ts ? COMPARE(a->ts, b->ts) : COMPARE(a->rank, b->rank);
+    size_t places[DIGITS] = {0};
+    for (size_t index = 0; index < count; index++)
+        places[(keys[index].value >> shift) % DIGITS]++;
+    for (size_t digit = 0, before = 0; digit < DIGITS; digit++) {
+        size_t of_digit = places[digit];
+        places[digit] = before;
+        before += of_digit;
+    }
+    for (size_t index = 0; index < count; index++)
+        sorted[places[(keys[index].value >> shift) % DIGITS]++] = keys[index];
+}
+
+/* A radix sort, so keys that tie keep their order. It goes back and forth between two arrays, and
+ * leaves the result in the first. */
+static void sort_by_field(const struct event_list *list, enum event_field field,
+                          struct sort_key *keys[2])
+{
+    int64_t least = INT64_MAX;
+    for (size_t index = 0; index < list->count; index++)
+        least = MIN(least, list->events[index].fields[field]);
+    uint64_t bits = 0;
+    for (struct sort_key *key = keys[0]; key < keys[0] + list->count; key++)
+        bits |= key->value = (uint64_t)list->events[key->index].fields[field] - (uint64_t)least;
+    for (unsigned shift = 0; shift < 64 && bits >> shift != 0; shift += DIGIT_BITS) {
+        struct sort_key *sorted = keys[1];
+        sort_by_digit(keys[0], sorted, list->count, shift);
+        keys[1] = keys[0];
+        keys[0] = sorted;
+    }
 }
 
 static bool is_sorted(const struct event_list *list, enum event_kind kind)
@@ -65,18 +96,18 @@ bool event_list_sort(struct event_list *list, enum event_kind kind)
 {
     if (is_sorted(list, kind))
         return true;
-    AUTO_FREE struct sort_key *keys = malloc((list->count + 1) * sizeof *keys);
-    struct event *sorted = keys ? malloc((list->count + 1) * sizeof *sorted) : NULL;
+    AUTO_FREE struct sort_key *room = malloc(2 * list->count * sizeof *room);
+    struct event *sorted = room ? malloc((list->count + 1) * sizeof *sorted) : NULL;
     if (!sorted)
         return false;
-    for (size_t index = 0; index < list->count; index++) {
-        const struct event *event = &list->events[index];
-        keys[index] =
-            (struct sort_key){event->ts, kind == EVENT_SPAN ? event->id : (int64_t)index, index};
-    }
-    ARRAY_SORT(keys, list->count, compare_keys);
+    struct sort_key *keys[2] = {room, room + list->count};
     for (size_t index = 0; index < list->count; index++)
-        sorted[index] = list->events[keys[index].index];
+        room[index].index = index;
+    if (kind == EVENT_SPAN)
+        sort_by_field(list, FIELD_ID, keys);
+    sort_by_field(list, FIELD_TS, keys);
+    for (size_t index = 0; index < list->count; index++)
+        sorted[index] = list->events[keys[0][index].index];
     free(list->events);
     list->events = sorted;
     list->capacity = list->count + 1;
