@@ -40,12 +40,13 @@ void buffers_init(void)
     pool.pid = getpid();
 }
 
+/* Its pages are taken in one go, which spares the program's thread a fault for each. */
 static struct activity_buffer *buffer_new(void)
 {
     struct activity_buffer *buffer = calloc(1, sizeof *buffer);
-    void *data =
-        buffer ? mmap(NULL, BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-               : MAP_FAILED;
+    void *data = buffer ? mmap(NULL, BUFFER_SIZE, PROT_READ | PROT_WRITE,
+                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0)
+                        : MAP_FAILED;
     if (data == MAP_FAILED) {
         free(buffer);
         return NULL;

@@ -15,6 +15,7 @@ enum {
     /* Ids count up, so a table by their low bits holds the latest so many calls. */
     LAUNCH_SETS = 1 << 16,
     LAUNCHES_IN_A_SET = 2,
+    SETS_IN_A_STRETCH = 1024,
 
     THREAD_SETS = 509,
 
@@ -43,6 +44,7 @@ static struct {
     struct waiting *waiting;
     size_t waiting_count;
     struct launch (*launches)[LAUNCHES_IN_A_SET];
+    bool is_touched[LAUNCH_SETS / SETS_IN_A_STRETCH];
     size_t launches_since_join;
     struct launch arriving[FETCH_AHEAD];
     size_t arriving_count;
@@ -82,6 +84,18 @@ static struct profd_gpu_record *next_ready(void)
 
 /* ---- Launches ---- */
 
+/* A page that is read before it is written faults twice, and interrupts the program's other
+ * threads. So each is written first, a stretch at a time as the ids reach it. */
+static void touch_sets_around(size_t set)
+{
+    bool *is_touched = &record_queue.is_touched[set / SETS_IN_A_STRETCH];
+    if (LIKELY(*is_touched))
+        return;
+    *is_touched = true;
+    memset(record_queue.launches + set - set % SETS_IN_A_STRETCH, 0,
+           SETS_IN_A_STRETCH * sizeof *record_queue.launches);
+}
+
 static void place_launches(void)
 {
     for (size_t index = 0; index < record_queue.arriving_count; index++) {
@@ -103,6 +117,7 @@ void record_queue_note_launch(const struct profd_gpu_record *call)
 {
     if (record_queue.arriving_count == FETCH_AHEAD)
         place_launches();
+    touch_sets_around(call->correlation % LAUNCH_SETS);
     fetch_set(call->correlation);
     int64_t *latest = &record_queue.latest_call[call->tid % THREAD_SETS];
     *latest = MAX(*latest, call->start);
