@@ -4,6 +4,9 @@
 #define INFERRED_STEP_ARGS "{\"inferred\":true}"
 #define FRAMEWORK_STEP_ARGS "{\"framework\":true}"
 
+/* An INSERT ... SELECT into a table with a trigger would go through a temporary one. */
+#define OF_PROCESS(column) "(SELECT " column " FROM processes WHERE process_id = ?4)"
+
 static enum step_source source_of(struct text args)
 {
     if (text_equal(args, text_of(INFERRED_STEP_ARGS)))
@@ -61,8 +64,8 @@ void steps_begin(struct writer *writer, struct process_state *process, int64_t n
     process->step.number = number;
     process->step.ts = ts;
     SQL_RUN(&writer->sql,
-            "INSERT OR REPLACE INTO steps SELECT job, rank, pid, ?, ?, 0, 1, ?, process_id"
-            " FROM processes WHERE process_id = ?",
+            "INSERT OR REPLACE INTO steps VALUES (" OF_PROCESS("job") ", " OF_PROCESS(
+                "rank") ", " OF_PROCESS("pid") ", ?1, ?2, 0, 1, ?3, ?4)",
             sql_int(number), sql_int(ts), sql_text(args), sql_int(process->id));
 }
 
