@@ -211,7 +211,8 @@ static inline uint32_t batch_builder_key(struct batch_builder *builder, const ui
 /* The last word of an argument's key and value holds whatever the ring held before. */
 static inline uint64_t last_word_of_pair(const uint64_t *words, uint32_t size)
 {
-    return le64toh(words[(size - 1) / sizeof *words]) << -size % sizeof *words * 8;
+    size_t count = words_for(size);
+    return le64toh(words[count - 1]) << (count * sizeof *words - size) * 8;
 }
 
 struct cached_pair batch_builder_uncached_pair(struct batch_builder *builder, const uint64_t *words,

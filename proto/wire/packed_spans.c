@@ -181,18 +181,13 @@ struct packed_times packed_times_of(ProtobufCBinaryData classes, ProtobufCBinary
 }
 
 /* An unknown class is too long for any run. */
-#define CLASS_WIDTH(class)                                                                         \
-    ((class) < TIME_LEAST_CLASS || (class) > LAST_CLASS                                            \
-         ? 0                                                                                       \
-         : ((class) - TIME_LEAST_CLASS) / 2 + TIME_LEAST_BITS)
-#define CLASS_LEAST(class)                                                                         \
-    ((class) < TIME_LEAST_CLASS ? (uint64_t)(class)                                                \
-     : (class) > LAST_CLASS     ? (uint64_t)1 << 32                                                \
-                                : (uint64_t)(2 + (class) % 2) << CLASS_WIDTH(class))
-#define CLASS(class)                                                                               \
-    {                                                                                              \
-        CLASS_LEAST(class), (1U << CLASS_WIDTH(class)) - 1, CLASS_WIDTH(class)                     \
-    }
+/* clang-format off */
+#define HAS_LOW_BITS(class) ((class) >= TIME_LEAST_CLASS && (class) <= LAST_CLASS)
+#define WIDTH(class) (uint32_t)(HAS_LOW_BITS(class) ? ((class) - TIME_LEAST_CLASS) / 2 + TIME_LEAST_BITS : 0)
+#define LEAST(class) ((class) > LAST_CLASS ? (uint64_t)1 << 32 : \
+                      (uint64_t)(HAS_LOW_BITS(class) ? 2 + (class) % 2 : (class)) << WIDTH(class))
+#define CLASS(class) {LEAST(class), (1U << WIDTH(class)) - 1, WIDTH(class)}
+/* clang-format on */
 #define CLASSES_4(first) CLASS(first), CLASS((first) + 1), CLASS((first) + 2), CLASS((first) + 3)
 #define CLASSES_16(first)                                                                          \
     CLASSES_4(first), CLASSES_4((first) + 4), CLASSES_4((first) + 8), CLASSES_4((first) + 12)

@@ -116,8 +116,8 @@ static const char *const contents[] = {
     "SELECT * FROM instants ORDER BY ts",
     "SELECT * FROM errors ORDER BY ts",
     "SELECT * FROM losses ORDER BY ts",
-    "SELECT bucket_ts, name, count, total, self, min, max, hex(histogram)"
-    " FROM name_stats JOIN names USING (name_id) ORDER BY 1, 2",
+    ("SELECT bucket_ts, name, count, total, self, min, max, hex(histogram)"
+     " FROM name_stats JOIN names USING (name_id) ORDER BY 1, 2"),
 };
 
 /* Over the end of a minute, through a pause and a restart, and up to a stop within a batch. */
