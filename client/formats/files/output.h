@@ -6,7 +6,7 @@
 
 #define GZIP_ENDING ".gz"
 
-/* Bytes go to the writing thread in multiples of this. Each may cost a wake-up. */
+/* Bytes go to the writing thread in multiples of this. */
 #define OUTPUT_BLOCK_SIZE (512 * KIB)
 
 bool file_is_gzipped(const char *path);

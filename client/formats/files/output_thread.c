@@ -48,8 +48,11 @@ int output_thread_write(struct output_thread *thread, struct buffer *buffer, siz
     *slot = *buffer;
     slot->size = size;
     int error = thread->error;
+    /* Waking it costs about a tenth of what filling a buffer does, so it is left some to write. */
+    bool should_wake = thread->queued - thread->written >= COUNT_OF(thread->queue) / 2;
     pthread_mutex_unlock(&thread->lock);
-    pthread_cond_signal(&thread->change);
+    if (should_wake)
+        pthread_cond_signal(&thread->change);
     *buffer = spare;
     buffer_clear(buffer);
     buffer_append(buffer, rest.data, rest.size);
