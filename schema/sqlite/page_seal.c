@@ -1,8 +1,9 @@
 #include "schema/sqlite/page_seal.h"
 
+#include "schema/sqlite/checksum.h"
+
 #include <endian.h>
 #include <string.h>
-#include <zlib.h>
 
 /* Offsets in SQLite's file header. */
 enum {
@@ -60,9 +61,9 @@ static struct seal stored_seal(struct page page)
 
 static struct seal right_seal(struct page page)
 {
-    return (struct seal){
-        htobe32((uint32_t)crc32(0, page.bytes, (uInt)(page.size - PAGE_SEAL_SIZE))),
-        page.number == 1 ? word_at(page, HEADER_CHANGE_COUNTER) : htobe32(page.number)};
+    return (struct seal){htobe32(checksum_of(page.bytes, page.size - PAGE_SEAL_SIZE)),
+                         page.number == 1 ? word_at(page, HEADER_CHANGE_COUNTER)
+                                          : htobe32(page.number)};
 }
 
 bool page_has_seal(struct page page)

@@ -1,14 +1,28 @@
 #include "schema/session/session_file.h"
+#include "schema/sqlite/checksum.h"
 #include "schema/sqlite/sealed_file.h"
 #include "tests/support/sandbox.h"
 
 #include <errno.h>
+#include <zlib.h>
 
 FOLDER_SUITE(sealed_file);
 
 enum {
     PAGE = 4096
 };
+
+Test(sealed_file, the_checksum_is_zlib_s_for_any_size)
+{
+    uint8_t bytes[PAGE + 16];
+    unsigned seed = 1;
+    for (size_t index = 0; index < sizeof bytes; index++)
+        bytes[index] = (uint8_t)rand_r(&seed);
+    size_t size = 0;
+    while (size <= PAGE && checksum_of(bytes + size % 7, size) == crc32(0, bytes + size % 7, size))
+        size++;
+    cr_assert_gt(size, PAGE, "it differs for %zu bytes", size);
+}
 
 /* With more pages than a cache of the backup's holds. */
 static void create_large(struct sql *sql)
