@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define READ_SIZE (64 * KIB)
+#define MOST_SPARE_BYTES (2 * READ_SIZE)
 #define PARTIAL_FRAME_BUDGET (32 * MIB)
 #define MAX_UNREAD_OUTPUT (MAX_FRAME_SIZE + 64 * KIB)
 #define MAX_UNREAD_PRODUCER_OUTPUT (64 * KIB)
@@ -147,6 +148,11 @@ static void keep_passed_files(struct connection *connection, struct msghdr *mess
 static ssize_t receive(struct connection *connection, bool *is_short)
 {
     struct buffer *input = &connection->input.bytes;
+    struct buffer *spare = &connection->daemon->connections.spare_input;
+    if (!input->data) {
+        *input = *spare;
+        *spare = (struct buffer){0};
+    }
     size_t wanted = READ_SIZE;
     if (input->size >= FRAME_HEADER_SIZE)
         wanted = MIN(FRAME_HEADER_SIZE + frame_body_size(input->data) - input->size, 4 * READ_SIZE);
@@ -197,11 +203,21 @@ static void enforce_partial_budget(const struct connections *connections)
     }
 }
 
+static void release_input(struct buffer *input, struct buffer *spare)
+{
+    if (spare->data || input->failed || input->capacity > MOST_SPARE_BYTES) {
+        buffer_free(input);
+        return;
+    }
+    *spare = *input;
+    *input = (struct buffer){0};
+}
+
 static void count_partial_frame(struct connection *connection)
 {
     struct connections *connections = &connection->daemon->connections;
     if (connection->input.bytes.size == 0) {
-        buffer_free(&connection->input.bytes);
+        release_input(&connection->input.bytes, &connections->spare_input);
         connection->input.last_whole_frame = host_now();
     }
     connections->partial_bytes += connection->input.bytes.size - connection->input.counted;

@@ -56,6 +56,7 @@ struct connections {
     struct list all;
     size_t count; /* of those that are not closed */
     size_t partial_bytes;
+    struct buffer spare_input; /* empty; most connections need one only while they are read */
     int listener;
     uv_poll_t listener_poll;
     struct refusal refusals[KEPT_REFUSALS];

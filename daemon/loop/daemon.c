@@ -147,6 +147,7 @@ int daemon_run(struct daemon *daemon, int listener, struct failure *failure)
 
     store_free(daemon->store_link.store);
     buffer_free(&daemon->sessions.unresumed);
+    buffer_free(&daemon->connections.spare_input);
     if (uv_loop_close(&daemon->loop) != 0)
         return FAIL(failure, -EBUSY, "a handle was left open; this is a bug in profd");
     log_message("stopped");

@@ -57,18 +57,14 @@ static void weigh_backlog(struct stream *stream)
 
 void store_link_add_batch(struct store_link *link, struct stream *stream, struct text frame_body)
 {
-    struct batch_task *task = malloc(sizeof *task);
-    char *body = malloc(frame_body.size);
-    if (!task || !body) {
+    struct batch_task *task = malloc(sizeof *task + frame_body.size);
+    if (!task) {
         /* The client sends it again when it reconnects. */
-        free(task);
-        free(body);
         connection_close(stream->connection);
         return;
     }
-    *task = (struct batch_task){.stream = &stream->stored,
-                                .size = frame_body.size,
-                                .body = memcpy(body, frame_body.data, frame_body.size)};
+    *task = (struct batch_task){.stream = &stream->stored, .size = frame_body.size};
+    memcpy(task->body, frame_body.data, frame_body.size);
     link->queued_bytes += task->size + sizeof *task;
     stream->backlog.queued_bytes += task->size + sizeof *task;
     weigh_backlog(stream);

@@ -221,7 +221,8 @@ void periodic_work_do(struct store *store)
         missing_tick(store);
     if (now >= store->exits.next_check)
         exits_tick(store);
-    if (now >= next_tick(store))
+    /* Waking up costs more than a tick, so one that is nearly due is done now. */
+    if (now >= next_tick(store) - TICK_PERIOD / 4)
         tick(store);
     if (now >= store->triggers.next_due)
         triggers_tick(store, false);

@@ -17,6 +17,28 @@
 #define COMMIT_BYTES (4 * MIB)
 #define MEMORY_TIMEOUT SECOND
 
+/* The thread's CPU clock takes a system call, and only a slow batch's cost matters. So that clock
+ * is read once in this long, and for less the wall's will do. */
+#define COST_PRECISION MILLISECOND
+
+static int64_t begin_timing(struct store_thread *thread)
+{
+    int64_t now = monotonic_now();
+    if (now - thread->last_reading.when > COST_PRECISION) {
+        thread->last_reading.cpu_time = clock_read(CLOCK_THREAD_CPUTIME_ID);
+        thread->last_reading.when = now;
+    }
+    return now;
+}
+
+static int64_t cost_since(const struct store_thread *thread, int64_t started)
+{
+    int64_t elapsed = monotonic_now() - started;
+    return elapsed <= COST_PRECISION
+               ? elapsed
+               : clock_read(CLOCK_THREAD_CPUTIME_ID) - thread->last_reading.cpu_time;
+}
+
 static void write_batch(struct store *store, struct open_session *open,
                         struct stored_stream *stream, const Profd__Batch *batch)
 {
@@ -24,9 +46,9 @@ static void write_batch(struct store *store, struct open_session *open,
         commit_session(store, open);
         writer_make_room(open->writer, batch);
     }
-    int64_t started = clock_read(CLOCK_THREAD_CPUTIME_ID);
+    int64_t started = begin_timing(&store->thread);
     writer_add_batch(open->writer, &stream->source, batch);
-    stream->batches.cost += clock_read(CLOCK_THREAD_CPUTIME_ID) - started;
+    stream->batches.cost += cost_since(&store->thread, started);
 }
 
 static size_t count_open_spans(const Profd__Thread *thread)
@@ -168,7 +190,6 @@ void store_do_batch(struct store *store, struct batch_task *task)
     else if (!task->stream->batches.is_broken)
         task->broken_rule = take_batch(store, task->stream, (struct text){task->body, task->size});
     task->stream->batches.is_broken |= task->broken_rule != NULL;
-    free(task->body);
     note_received(store, task->size);
 }
 

@@ -27,7 +27,7 @@ struct batch_task {
     const char *broken_rule;
     bool is_urgent; /* someone is waiting for it, or for the room that it takes */
     size_t size;
-    char *body; /* the one thing that the store frees */
+    char body[];
 };
 
 /* The part of the loop's session that the store knows, and writes under its lock. */

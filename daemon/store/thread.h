@@ -7,6 +7,10 @@ struct store_thread {
     uv_thread_t id;
     uv_async_t *wake_loop;
     struct list taken;
+    struct {
+        int64_t cpu_time;
+        int64_t when;
+    } last_reading;
 
     /* Locked. */
     uv_cond_t has_tasks;
