@@ -14,6 +14,9 @@
  * go, stream by stream, saves the wakings and finds each stream's state in the cache. */
 #define QUIET_BYTES (2 * MIB)
 
+/* A stream that has more is a flood, which the store should start on while it still comes. */
+#define QUIET_STREAM_BYTES (256 * KIB)
+
 /* A stream is not read while its batches in the queue would take the store longer than this. */
 #define LONGEST_BACKLOG (500 * MILLISECOND)
 
@@ -68,8 +71,9 @@ void store_link_add_batch(struct store_link *link, struct stream *stream, struct
     link->queued_bytes += task->size + sizeof *task;
     stream->backlog.queued_bytes += task->size + sizeof *task;
     weigh_backlog(stream);
-    task->is_urgent =
-        link->queued_bytes > QUIET_BYTES || stream->backlog.is_long || batch_is_urgent(frame_body);
+    task->is_urgent = link->queued_bytes > QUIET_BYTES ||
+                      stream->backlog.queued_bytes > QUIET_STREAM_BYTES ||
+                      stream->backlog.is_long || batch_is_urgent(frame_body);
     store_submit(link->store, &task->task, TASK_BATCH, task->is_urgent);
     throttle_after(link, stream, frame_body.size);
 }
