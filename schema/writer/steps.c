@@ -4,9 +4,6 @@
 #define INFERRED_STEP_ARGS "{\"inferred\":true}"
 #define FRAMEWORK_STEP_ARGS "{\"framework\":true}"
 
-/* An INSERT ... SELECT into a table with a trigger would go through a temporary one. */
-#define OF_PROCESS(column) "(SELECT " column " FROM processes WHERE process_id = ?4)"
-
 static enum step_source source_of(struct text args)
 {
     if (text_equal(args, text_of(INFERRED_STEP_ARGS)))
@@ -63,9 +60,12 @@ void steps_begin(struct writer *writer, struct process_state *process, int64_t n
     process->step.is_open = true;
     process->step.number = number;
     process->step.ts = ts;
+    /* An INSERT ... SELECT into a table with a trigger would go through a temporary one. */
     SQL_RUN(&writer->sql,
-            "INSERT OR REPLACE INTO steps VALUES (" OF_PROCESS("job") ", " OF_PROCESS(
-                "rank") ", " OF_PROCESS("pid") ", ?1, ?2, 0, 1, ?3, ?4)",
+            "INSERT OR REPLACE INTO steps VALUES ("
+            "(SELECT job FROM processes WHERE process_id = ?4),"
+            " (SELECT rank FROM processes WHERE process_id = ?4),"
+            " (SELECT pid FROM processes WHERE process_id = ?4), ?1, ?2, 0, 1, ?3, ?4)",
             sql_int(number), sql_int(ts), sql_text(args), sql_int(process->id));
 }
 
