@@ -64,8 +64,8 @@ Test(kept_files, a_process_that_is_gone_has_nothing_left)
 {
     int before = open_descriptors();
     pid_t child = fork();
-    while (child == 0)
-        pause();
+    if (child == 0)
+        _exit(pause());
     const char *path = format("/proc/%d/stat", child);
     for (int round = 0; round < 8; round++)
         cr_expect_eq(strtol(read_in_a_round(path), NULL, 10), child);
