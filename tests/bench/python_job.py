@@ -1,4 +1,7 @@
-"""Measure the Python package and the PyTorch collector."""
+"""Measure the Python package and the PyTorch collector.
+
+A `with` block is the thread's CPU time, with its loop. turns.py has the method of the slow-downs.
+"""
 
 import json
 import statistics
