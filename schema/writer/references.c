@@ -110,6 +110,15 @@ static int64_t lead_for(struct writer *writer, const struct user *user, enum use
     return MIN(lead, MINUTE);
 }
 
+/* False if the share has no row for the name. Unlike an upsert, it runs no trigger. */
+static bool renew_name(struct writer *writer, const struct user *user, int64_t id, int64_t until)
+{
+    SQL_RUN(&writer->sql,
+            "UPDATE name_uses SET used_ts = max(used_ts, ?) WHERE name_id = ? AND share_id = ?",
+            sql_int(until), sql_int(id), sql_int(user->share->id));
+    return sql_changes(&writer->sql) > 0;
+}
+
 /* False if there is no such name any more. */
 static bool note(struct writer *writer, const struct user *user, enum used what, int64_t id)
 {
@@ -119,6 +128,7 @@ static bool note(struct writer *writer, const struct user *user, enum used what,
     if (user->is_in_outline && !use->is_in_outline)
         writer->references.new_outline_bytes += bytes_beyond_outline(writer, what, id);
     int64_t lead = lead_for(writer, user, what, use);
+    bool is_renewal = use->until != 0 && !user->is_in_outline;
     *use = (struct use){MAX(use->until, user->ts + lead), (int32_t)(lead / MILLISECOND),
                         use->is_in_outline || user->is_in_outline};
     struct sql *sql = &writer->sql;
@@ -129,6 +139,8 @@ static bool note(struct writer *writer, const struct user *user, enum used what,
                 sql_int(use->until), sql_int(user->is_in_outline), sql_int(id));
         return true;
     }
+    if (is_renewal && renew_name(writer, user, id, use->until))
+        return true;
     SQL_RUN(sql,
             "INSERT INTO name_uses SELECT name_id, ?2, ?3, ?4, ?5 FROM names WHERE name_id = ?1"
             " ON CONFLICT DO UPDATE SET used_ts = max(used_ts, ?4), outline = outline | ?5",
