@@ -21,6 +21,7 @@ struct config {
         bool wants_gpu;
         int64_t keep;
         int64_t max_size;
+        int64_t history;
         int64_t outline;
     } recent;
     struct trigger_config {

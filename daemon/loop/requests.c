@@ -55,6 +55,8 @@ static int copy_retention(struct retention *retention, const Profd__Retention *w
     *retention = (struct retention){true, (int64_t)MIN(wanted->keep, MAX_MONOTONIC_TIME / 2),
                                     (int64_t)MIN(wanted->max_size, INT64_MAX / 8),
                                     (int64_t)MIN(wanted->outline, MAX_MONOTONIC_TIME / 2)};
+    retention->history =
+        wanted->history ? CLAMP(wanted->history->value, 0, retention->outline) : retention->outline;
     return 0;
 }
 

@@ -73,7 +73,8 @@ struct session_settings service_recent_settings(const struct service *service)
 {
     const struct config *config = &service->config;
     return (struct session_settings){
-        .retention = {true, config->recent.keep, config->recent.max_size, config->recent.outline},
+        .retention = {true, config->recent.keep, config->recent.max_size, config->recent.outline,
+                      config->recent.history},
         .start = host_now(),
         .stop = WRITER_NEVER,
         .wants_gpu = config->recent.wants_gpu,

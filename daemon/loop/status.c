@@ -77,6 +77,7 @@ static void describe_session(const struct connection *viewer, struct session *se
     status->retention = writer->retention.is_rolling ? &item->retention : NULL;
     status->size = (uint64_t)item->report.size;
     status->detail_reach = (uint64_t)MAX(now - writer->detail_from, 0);
+    status->history_reach = (uint64_t)MAX(now - writer->history_from, 0);
     status->outline_reach = (uint64_t)MAX(now - writer->outline_from, 0);
     status->new_file_cause = (char *)rewrite_cause_text(writer->rewrite.last_cause);
     status->new_file_age = (uint64_t)(monotonic_now() - writer->rewrite.last_time);

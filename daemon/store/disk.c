@@ -229,10 +229,12 @@ static int64_t fit_recent(struct store *store, const struct disk_report *disk, i
     if (status.rewrite.lacks_room)
         budget = MIN(MIN(budget, status.retention.max_size), spare_disk(disk).lasting / 2);
     budget = CLAMP(budget, least, most);
-    struct retention wanted = {true, config->recent.keep, budget, config->recent.outline};
+    struct retention wanted = {true, config->recent.keep, budget, config->recent.outline,
+                               config->recent.history};
     int64_t change = llabs(budget - status.retention.max_size);
     if (change > budget / 32 || (change > 0 && (budget == most || budget == least)) ||
-        wanted.keep != status.retention.keep || wanted.outline != status.retention.outline)
+        wanted.keep != status.retention.keep || wanted.outline != status.retention.outline ||
+        wanted.history != status.retention.history)
         writer_set_retention(recent->writer, &wanted);
     bool can_shrink = !status.rewrite.failure.message[0] && !status.is_maintenance_failing;
     return can_shrink ? MAX(size - least - least / 10, 0) : 0;

@@ -38,7 +38,7 @@ void loss_reasons_create_view(struct sql *sql);
 /* ---- Conditions on a row of `losses`, in SQL ---- */
 
 /* The index `expiry_by_process` serves only a query that has these very words. */
-#define LOSS_IS_EXPIRY "reason IN ('outline_only', 'expired', 'evicted')"
+#define LOSS_IS_EXPIRY "reason IN ('outline_only', 'expired', 'evicted', 'thinned')"
 
 /* Wherever a number of lost events is shown, it is the sum of these rows. The others are for events
  * that were left out on request, or were stored and have since made way. */
@@ -46,4 +46,4 @@ void loss_reasons_create_view(struct sql *sql);
 
 /* SQL for the first time after a loss. Most include their end, as that is when an event was lost.
  */
-#define LOSS_END "ts + dur + (reason NOT IN ('paused', 'outline_only', 'gpu_late'))"
+#define LOSS_END "ts + dur + (reason NOT IN ('paused', 'outline_only', 'thinned', 'gpu_late'))"

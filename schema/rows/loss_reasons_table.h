@@ -109,6 +109,10 @@ LOSS(OUTLINE_ONLY, "outline_only", LOSS_EXPIRY,
      "the detail has expired, and only an outline is left: steps, errors, statistics, coarse "
      "counters, stacks by the minute and spans over 100 ms",
      "raise --keep and --max-size, or `profctl save` in time")
+LOSS(THINNED, "thinned", LOSS_EXPIRY,
+     "history keeps unusual steps and a sample of the others whole, and of the rest the time by "
+     "phase, stack samples, counters and spans over 100 ms; the table `history` says which",
+     "raise --keep and --max-size, or `profctl save` in time")
 
 /* From reading. */
 LOSS(NOT_RECORDED, "not_recorded", LOSS_AT_EDGES,

@@ -140,6 +140,19 @@ enum part part_of_span(struct text name, struct text category)
     return part != PART_USER_CODE ? part : part_by_words(name);
 }
 
+struct span_role span_role_by_name(struct text name, struct text category)
+{
+    return (struct span_role){
+        true,
+        part_of_span(name, category),
+        .is_phase = text_equal(category, text_of(PHASE_CATEGORY)),
+        .is_operator = text_equal(category, text_of("cpu_op")),
+        .is_frame = text_starts_with(name, "ProfilerStep#"),
+        .synchronises = text_equal(name, text_of("aten::_local_scalar_dense")) ||
+                        text_equal(name, text_of("aten::nonzero")),
+    };
+}
+
 bool name_is_training(struct text name)
 {
     return (is_made_of(name, " step batch iteration ", " train training one do run ") &&

@@ -9,6 +9,17 @@ enum part part_by_words(struct text name);
 /* It also knows PyTorch's own spans, and phases. An operator is PART_USER_CODE. */
 enum part part_of_span(struct text name, struct text category);
 
+struct span_role {
+    bool is_known;
+    enum part part;
+    bool is_phase;
+    bool is_operator;
+    bool is_frame; /* around a whole step */
+    bool synchronises;
+};
+
+struct span_role span_role_by_name(struct text name, struct text category);
+
 /* Such as `train_step`. */
 bool name_is_training(struct text name);
 

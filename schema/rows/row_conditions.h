@@ -16,3 +16,10 @@
 #define HAS_FAILED                                                                                 \
     "(end_reason = 'abrupt'"                                                                       \
     " OR iif(json_valid(properties), json_extract(properties, '$.exit_status') + 0, 0))"
+
+/* Of `stretches`. Each argument is SQL. */
+#define STRETCH_OVERLAPS(process, from, to)                                                        \
+    "stretches.process_id = " process " AND stretches.ts < " to                                    \
+    " AND stretches.ts + stretches.dur > " from " AND stretches.ts >= ifnull((SELECT"              \
+    " max(earlier.ts) FROM main.stretches AS earlier WHERE earlier.process_id = " process          \
+    " AND earlier.ts <= " from "), " from ")"

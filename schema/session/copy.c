@@ -186,6 +186,10 @@ static void store_gaps(struct copy *copy)
     gaps_add_unread(copy->reader, copy->selection, &copy->gaps, &copy->gap_count);
     for (size_t index = 0; index < copy->gap_count; index++) {
         const struct gap *gap = &copy->gaps[index];
+        if (gap_is_thinned(gap) && gap->process_id != 0) {
+            copy_process(copy, gap->process_id);
+            continue;
+        }
         /* A row of lost samples sums up to a minute, so most windows cut one. Without its count,
          * nobody could tell a few from all. */
         bool stays_whole = gap->is_cut && gap->process_id != 0 &&
@@ -201,6 +205,56 @@ static void store_gaps(struct copy *copy)
                 is_counted ? sql_int(gap->events) : sql_null(), sql_string(gap->reason),
                 sql_int_or_null(gap->process_id));
     }
+}
+
+/* It must see the same moment as the plans do. Those that the window cuts stay whole. */
+static void copy_stretches(struct copy *copy)
+{
+    const struct selection *window = copy->selection;
+    SQL_FOR_EACH (rows, &copy->reader->sql,
+                  "SELECT process_id, ts + dur, pid FROM main.losses WHERE " LOSS_IS_EXPIRY
+                  " AND reason = 'thinned' AND process_id NOTNULL") {
+        struct sql_value process = sql_int(sqlite3_column_int64(rows, 0));
+        struct sql_value until = sql_int(sqlite3_column_int64(rows, 1));
+        if (!selection_has_process(window, process.integer))
+            continue;
+        COPY_ROWS(copy,
+                  "INSERT INTO stretches (process_id, ts, dur, kept_for, events)"
+                  " VALUES (?, ?, ?, ?, ?)",
+                  "SELECT process_id, ts, iif(events, min(dur, ?4 - ts), dur), kept_for, events"
+                  " FROM main.stretches WHERE " STRETCH_OVERLAPS(
+                      "?1", "?2", "?3") " AND (NOT events OR ?4 > ?2)",
+                  process, sql_int(window->from), sql_int(window->to), until);
+        SQL_RUN(copy->out,
+                "INSERT INTO losses SELECT min(ts), max(ts + dur) - min(ts), ?2, sum(events),"
+                " 'thinned', process_id FROM stretches WHERE process_id = ?1 AND events"
+                " GROUP BY process_id",
+                process, sql_int_or_null(sqlite3_column_int64(rows, 2)));
+    }
+}
+
+/* Only the processes that the copy has count, or it would tell an unprivileged user of other users'
+ * jobs. */
+static void store_retention(struct copy *copy)
+{
+    const struct selection *window = copy->selection;
+    struct sql *out = copy->out;
+    struct retained retained = copy->reader->expired_while_read != 0
+                                   ? reader_retained_now(copy->reader)
+                                   : copy->reader->retained;
+    int64_t detail_ts = retained.detail_ts > window->from ? MIN(retained.detail_ts, window->to) : 0;
+    int64_t history_ts =
+        retained.history_ts > window->from ? MIN(retained.history_ts, window->to) : 0;
+    int64_t own_detail_ts = SQL_INT(
+        out, 0, "SELECT max(ts + dur) FROM losses WHERE reason IN ('outline_only', 'thinned')");
+    int64_t own_history_ts =
+        SQL_INT(out, 0, "SELECT max(ts + dur) FROM losses WHERE reason = 'outline_only'");
+    if (own_detail_ts == 0 && copy->reader->expired_while_read == 0)
+        return;
+    SQL_SET_META(out, "detail_ts", sql_int(MIN(MAX(detail_ts, own_detail_ts), window->to)));
+    SQL_SET_META(out, "history_ts", sql_int(MAX(history_ts, own_history_ts)));
+    SQL_SET_META(out, "first_detail_ts", sql_int(detail_ts));
+    SQL_SET_META(out, "first_history_ts", sql_int(history_ts));
 }
 
 static void store_unwritten_time(struct copy *copy)
@@ -245,17 +299,7 @@ static void store_meta(struct copy *copy, const struct session_summary *source)
     SQL_SET_META(out, "start_ts", sql_int(window->from));
     SQL_SET_META(out, "stop_ts", sql_int(window->to));
     SQL_SET_META(out, "last_ts", sql_int(window->to));
-    struct retained retained = copy->reader->expired_while_read != 0
-                                   ? reader_retained_now(copy->reader)
-                                   : copy->reader->retained;
-    /* Only the processes that the copy has count, or it would tell an unprivileged user of other
-     * users' jobs. */
-    int64_t shared = retained.detail_ts > window->from ? MIN(retained.detail_ts, window->to) : 0;
-    int64_t own = SQL_INT(out, 0, "SELECT max(ts + dur) FROM losses WHERE reason = 'outline_only'");
-    if (MAX(shared, own) > window->from)
-        SQL_SET_META(out, "detail_ts", sql_int(MAX(shared, own)));
-    if (own > shared)
-        SQL_SET_META(out, "first_detail_ts", sql_int(shared));
+    store_retention(copy);
     for (size_t index = 0; index < copy->request->fact_count; index++)
         SQL_SET_META(out, copy->request->facts[index].key, copy->request->facts[index].value);
 }
@@ -359,6 +403,7 @@ static void take_snapshot(struct copy *copy)
     copy->gaps = gaps_find(copy->reader, copy->selection, &copy->gap_count);
     copy->outline_minutes = reader_outline_minutes(copy->reader, copy->selection, 0);
     copy_openings(copy);
+    copy_stretches(copy);
 }
 
 static void copy_free(struct copy *copy)

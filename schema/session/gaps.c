@@ -1,8 +1,43 @@
 #include "schema/session/gaps.h"
 
+#include "schema/rows/row_conditions.h"
 #include "schema/session/members.h"
 
 #include <stdio.h>
+
+struct gap_list {
+    struct gap *items;
+    size_t count;
+    size_t capacity;
+};
+
+/* Its loss covers all of a process's history, and its stretches say what of that is missing. */
+static void add_thinned(struct reader *reader, struct gap_list *gaps, struct gap all)
+{
+    SQL_FOR_EACH (
+        rows, &reader->sql,
+        "SELECT ts, min(ts + dur, ?4), events FROM main.stretches WHERE " STRETCH_OVERLAPS(
+            "?1", "?2", "?3") " AND events",
+        sql_int(all.process_id), sql_int(all.from), sql_int(all.to), sql_int(all.whole.to)) {
+        struct gap gap = all;
+        gap.whole =
+            (struct time_range){sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1)};
+        gap.from = MAX(gap.whole.from, all.from);
+        gap.to = MIN(gap.whole.to, all.to);
+        gap.events = sqlite3_column_int64(rows, 2);
+        gap.is_cut = gap.from > gap.whole.from || gap.to < gap.whole.to;
+        sql_check_memory(&reader->sql, ARRAY_PUSH(gaps->items, gaps->capacity, gaps->count, gap));
+    }
+}
+
+static int compare_gaps(const void *first, const void *second)
+{
+    const struct gap *a = first;
+    const struct gap *b = second;
+    if (a->from != b->from)
+        return COMPARE(a->from, b->from);
+    return a->to != b->to ? COMPARE(b->to, a->to) : COMPARE(a->process_id, b->process_id);
+}
 
 struct gap *gaps_find(struct reader *reader, const struct selection *selection, size_t *count)
 {
@@ -18,9 +53,8 @@ struct gap *gaps_find(struct reader *reader, const struct selection *selection, 
         "main.gpu_status"
         " WHERE gap IS NOT NULL AND until_ts < ?2 ORDER BY 1, 2 DESC",
         sql_int(selection->from), sql_int(selection->to));
-    struct gap *gaps = NULL;
-    size_t capacity = 0;
-    *count = 0;
+    struct gap_list gaps = {0};
+    bool has_thinned = false;
     while (selection->from < selection->to && sql_next(&reader->sql, rows)) {
         struct gap gap = {sqlite3_column_int64(rows, 0),
                           sqlite3_column_int64(rows, 1),
@@ -34,9 +68,18 @@ struct gap *gaps_find(struct reader *reader, const struct selection *selection, 
             continue;
         gap.to = MAX(gap.to, gap.from);
         snprintf(gap.reason, sizeof gap.reason, "%s", sql_column_text(rows, 4).data);
-        sql_check_memory(&reader->sql, ARRAY_PUSH(gaps, capacity, *count, gap));
+        bool is_thinned =
+            gap_is_thinned(&gap) && gap.process_id != 0 && reader_has_stretches(reader);
+        has_thinned |= is_thinned;
+        if (is_thinned)
+            add_thinned(reader, &gaps, gap);
+        else
+            sql_check_memory(&reader->sql, ARRAY_PUSH(gaps.items, gaps.capacity, gaps.count, gap));
     }
-    return gaps;
+    if (has_thinned)
+        ARRAY_SORT(gaps.items, gaps.count, compare_gaps);
+    *count = gaps.count;
+    return gaps.items;
 }
 
 static void put_in_front(struct reader *reader, const struct selection *selection,

@@ -17,6 +17,11 @@ struct gap {
     struct time_range whole; /* of one that is cut */
 };
 
+static inline bool gap_is_thinned(const struct gap *gap)
+{
+    return strcmp(gap->reason, loss_reasons[LOSS_THINNED].name) == 0;
+}
+
 /* In order of time. Call it under the same pin as the plans are made. */
 struct gap *gaps_find(struct reader *reader, const struct selection *selection, size_t *count);
 

@@ -15,13 +15,27 @@
 #include "schema/session/symbols.h"
 #include "schema/sqlite/sql.h"
 
-/* A rolling session has nothing before `outline_ts`, and only an outline before `detail_ts`. A job
- * that had to make room has later times of its own. All are 0 if nothing has expired. */
+/* A rolling session has nothing before `outline_ts`, only an outline before `history_ts`, and is
+ * thinned before `detail_ts`. A job that had to make room has later times of its own. All are 0 if
+ * nothing has expired. */
 struct retained {
     int64_t outline_ts;
     int64_t detail_ts;
     int64_t whole_detail_ts; /* from here on, no job's detail has expired */
     int64_t expiries;        /* it changes whenever anything does */
+    int64_t history_ts;
+    int64_t whole_history_ts;
+};
+
+enum keeping {
+    KEPT_WHOLE,
+    KEPT_THINNED,
+    KEPT_AS_OUTLINE,
+};
+
+struct kept_time {
+    struct time_range range;
+    enum keeping how;
 };
 
 struct reader {
@@ -50,6 +64,19 @@ struct reader {
     struct hash_map stacks;
     size_t stack_bytes;
     struct symbols symbols;
+    bool has_stretches;
+    struct {
+        int64_t process_id;
+        unsigned version; /* of the file */
+        struct kept_time time;
+    } last_kept;
+    struct {
+        struct time_range range;
+        const struct hash_map *processes;
+        size_t process_count;
+        bool is_known; /* since the last reader_pin */
+        bool is_whole;
+    } last_window;
 };
 
 /* Reads through `db`, which may be NULL if the caller goes on to open `reader->sql` itself. */
@@ -95,8 +122,8 @@ struct minutes {
 };
 
 /* Each process has its own; process 0 gives bounds for them all. */
-struct minutes reader_outline_minutes(const struct reader *reader,
-                                      const struct selection *selection, int64_t process_id);
+struct minutes reader_outline_minutes(struct reader *reader, const struct selection *selection,
+                                      int64_t process_id);
 
 static inline bool minutes_hold(struct minutes minutes, int64_t ts)
 {
@@ -105,6 +132,51 @@ static inline bool minutes_hold(struct minutes minutes, int64_t ts)
 
 /* From when the process's detail is whole. */
 int64_t reader_detail_ts(const struct reader *reader, int64_t process_id);
+
+/* From when it has its stack samples and counters, and so more than an outline. */
+int64_t reader_history_ts(const struct reader *reader, int64_t process_id);
+
+/* ---- wholeness.c ---- */
+
+/* A file of format 1 has no such table. */
+bool reader_has_stretches(struct reader *reader);
+
+/* How that moment is kept, and some of the time around it that is kept in the same way. */
+struct kept_time reader_kept_at(struct reader *reader, int64_t process_id, int64_t ts);
+
+/* It is whole if every event that began in that time is there. */
+enum keeping reader_keeping_of(struct reader *reader, int64_t process_id, int64_t from, int64_t to);
+
+static inline bool reader_is_whole(struct reader *reader, int64_t process_id, int64_t from,
+                                   int64_t to)
+{
+    return reader_keeping_of(reader, process_id, from, to) == KEPT_WHOLE;
+}
+
+/* If that moment is whole only for being unusual, the end of its stretch; else `ts`. */
+int64_t reader_end_of_unusual(struct reader *reader, int64_t process_id, int64_t ts);
+
+/* Whether it is whole, and may stand for the thinned time around it. */
+static inline bool reader_is_typical(struct reader *reader, int64_t process_id, int64_t from,
+                                     int64_t to)
+{
+    return reader_is_whole(reader, process_id, from, to) &&
+           reader_end_of_unusual(reader, process_id, from) == from;
+}
+
+/* Whether none of the selection's processes has lost any detail in its window by age or for room.
+ */
+bool reader_window_is_whole(struct reader *reader, const struct selection *selection);
+
+/* From when all of the process's spans in the window are there. */
+static inline int64_t reader_spans_from(struct reader *reader, const struct selection *selection,
+                                        int64_t process_id)
+{
+    return reader_window_is_whole(reader, selection) ? reader_history_ts(reader, process_id)
+                                                     : reader_detail_ts(reader, process_id);
+}
+
+/* ---- Names and labels ---- */
 
 struct name {
     struct text category;

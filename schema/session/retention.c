@@ -11,9 +11,13 @@ struct retained reader_retained_now(struct reader *reader)
     SQL_ROWS one_moment = SQL_QUERY(sql, "SELECT value FROM main.meta WHERE key = 'detail_ts'");
     int64_t whole_detail_ts = sql_next(sql, one_moment) ? sqlite3_column_int64(one_moment, 0) : 0;
     int64_t whole_outline_ts = SQL_META(sql, "outline_ts", 0);
+    int64_t detail_ts = SQL_META(sql, "first_detail_ts", whole_detail_ts);
     return (struct retained){SQL_META(sql, "first_outline_ts", whole_outline_ts),
-                             SQL_META(sql, "first_detail_ts", whole_detail_ts), whole_detail_ts,
-                             SQL_META(sql, "expiries", whole_detail_ts)};
+                             detail_ts,
+                             whole_detail_ts,
+                             SQL_META(sql, "expiries", whole_detail_ts),
+                             SQL_META(sql, "first_history_ts", detail_ts),
+                             SQL_META(sql, "history_ts", whole_detail_ts)};
 }
 
 static void read_retained_by_process(struct reader *reader, struct hash_map *by_process)
@@ -21,14 +25,18 @@ static void read_retained_by_process(struct reader *reader, struct hash_map *by_
     hash_map_free(by_process);
     *by_process = HASH_MAP_OF(struct retained);
     SQL_FOR_EACH (rows, &reader->sql,
-                  "SELECT process_id, reason = 'outline_only', ts + dur, events FROM"
+                  "SELECT process_id, reason, ts + dur, events FROM"
                   " main.losses WHERE " LOSS_IS_EXPIRY
                   " AND (process_id IS NOT NULL OR reason = 'evicted')") {
         struct retained *own = hash_map_put(by_process, MAP_KEY(sqlite3_column_int64(rows, 0), 0));
         if (!sql_check_memory(&reader->sql, own))
             return;
-        int64_t *end = sqlite3_column_int(rows, 1) ? &own->detail_ts : &own->outline_ts;
+        const struct loss_reason *reason = loss_reason_named(sql_column_text(rows, 1).data);
+        int64_t *end = reason == &loss_reasons[LOSS_THINNED]        ? &own->detail_ts
+                       : reason == &loss_reasons[LOSS_OUTLINE_ONLY] ? &own->history_ts
+                                                                    : &own->outline_ts;
         *end = MAX(*end, sqlite3_column_int64(rows, 2));
+        own->detail_ts = MAX(own->detail_ts, own->history_ts);
         own->expiries = saturating_add(own->expiries, sqlite3_column_int64(rows, 3));
     }
 }
@@ -37,6 +45,8 @@ void reader_note_retained(struct reader *reader)
 {
     reader->retained = reader_retained_now(reader);
     read_retained_by_process(reader, &reader->retained_by_process);
+    reader->last_kept.version = 0;
+    reader->last_window.is_known = false;
 }
 
 static struct retained retained_of(const struct reader *reader, int64_t process_id)
@@ -77,6 +87,16 @@ int64_t reader_detail_ts(const struct reader *reader, int64_t process_id)
     return MAX(shared, retained_of(reader, process_id).detail_ts);
 }
 
+int64_t reader_history_ts(const struct reader *reader, int64_t process_id)
+{
+    const struct member *member =
+        reader->members ? members_find(reader->members, process_id) : NULL;
+    int64_t shared = member && member->retained.history_ts
+                         ? member->retained.history_ts + member->shift
+                         : reader->retained.history_ts;
+    return MAX(shared, retained_of(reader, process_id).history_ts);
+}
+
 /* `detail_ts` is on the session's own clock, which is `shift` behind the reader's. */
 static struct minutes outline_minutes(const struct selection *selection, int64_t detail_ts,
                                       int64_t shift)
@@ -97,10 +117,12 @@ static struct minutes minutes_of(const struct reader *reader, const struct selec
     return outline_minutes(selection, process_id ? detail_ts : retained.whole_detail_ts, shift);
 }
 
-struct minutes reader_outline_minutes(const struct reader *reader,
-                                      const struct selection *selection, int64_t process_id)
+struct minutes reader_outline_minutes(struct reader *reader, const struct selection *selection,
+                                      int64_t process_id)
 {
     const struct members *members = reader->members;
+    if (reader_window_is_whole(reader, selection))
+        return (struct minutes){0};
     if (!members)
         return minutes_of(reader, selection, reader->retained, 0, process_id);
     const struct member *member = process_id ? members_find(members, process_id) : members->items;

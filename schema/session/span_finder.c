@@ -82,5 +82,5 @@ const struct event *span_finder_innermost(struct span_finder *finder, struct rea
     }
     /* Where the detail has expired, the innermost that is left need not be the one that it was in.
      */
-    return ts < reader_detail_ts(reader, process_id) ? NULL : innermost;
+    return innermost && reader_is_whole(reader, process_id, ts, ts) ? innermost : NULL;
 }

@@ -17,6 +17,8 @@ static int64_t longest_extent(struct writer *writer, const struct chunk_track *t
             kept = MIN(kept, writer->time.last_ts - share.outline_ts);
         return MIN(kept / 16, 6 * HOUR);
     }
+    if (track->stage == STAGE_HISTORY)
+        return history_longest_piece(writer, &share);
     int64_t kept = writer->retention.keep > 0 ? writer->retention.keep : INT64_MAX;
     if (share.detail_ts > share.first_ts)
         kept = MIN(kept, writer->time.last_ts - share.detail_ts);
@@ -27,11 +29,8 @@ static void downsample_counters(struct writer *writer, int64_t process_id,
                                 struct event_list *samples)
 {
     int64_t until = chunk_bounds_of(samples).last_ts + 1;
-    int64_t events = outline_downsample(writer, samples);
-    if (until > writer->expiry.detail_ts && process_id != 0)
-        share_note_dropped_detail(writer, process_id, (struct removal){events, until});
-    else
-        expiry_add_to_outline(writer, events, 0);
+    expiry_note_removal(writer, process_id,
+                        (struct removal){outline_downsample(writer, samples), until});
 }
 
 static bool absorb(struct writer *writer, const struct stored_chunk *chunk,
@@ -82,9 +81,10 @@ static size_t compact_run(struct writer *writer, const struct stored_chunk *chun
 static bool is_past_compaction(struct writer *writer, const struct stored_chunk *chunk)
 {
     const struct chunk_track *track = &chunk->track;
-    int64_t now = track->stage == STAGE_OUTLINE
-                      ? share_of_process(writer, track->process_id).detail_ts
-                      : writer->time.last_ts;
+    struct share share = share_of_process(writer, track->process_id);
+    int64_t now = track->stage == STAGE_OUTLINE   ? share.history_ts
+                  : track->stage == STAGE_HISTORY ? share.detail_ts
+                                                  : writer->time.last_ts;
     return now > chunk->first_ts + longest_extent(writer, track) + MINUTE ||
            SQL_INT(&writer->sql, 0,
                    "SELECT 1 FROM threads WHERE thread_id = ?1 AND end_ts < ?3 UNION ALL"
@@ -96,7 +96,7 @@ static bool is_past_compaction(struct writer *writer, const struct stored_chunk 
 static size_t compact_track(struct writer *writer, const struct chunk_track *track,
                             size_t most_bytes)
 {
-    int64_t latest_end = track->kind == EVENT_ALLOCATION
+    int64_t latest_end = track->kind == EVENT_ALLOCATION && track->stage == STAGE_DETAIL
                              ? memory_covered_until(writer, track->process_id)
                              : INT64_MAX;
     CLEANUP(stored_chunks_free) struct stored_chunks chunks = {0};

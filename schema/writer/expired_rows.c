@@ -118,8 +118,8 @@ static bool delete_losses(const struct deletion *deletion)
             deletion,
             "DELETE FROM losses WHERE rowid IN (SELECT rowid FROM losses"
             " WHERE ts >= ?2 AND ts < ?3 AND ts + dur < ?3 AND (NOT " LOSS_IS_EXPIRY
-            " OR (?1 IS NULL AND (process_id IS NOT NULL OR reason = 'evicted'))) AND " IS_OF_SHARE(
-                "losses") " LIMIT ?4)" RETURNING_LOSSES));
+            " OR (?1 IS NULL AND (process_id IS NOT NULL OR reason = 'evicted')))"
+            " AND reason != 'thinned' AND " IS_OF_SHARE("losses") " LIMIT ?4)" RETURNING_LOSSES));
 }
 
 static bool delete_statistics(const struct deletion *deletion)

@@ -1,4 +1,4 @@
-/* Moving on the two times that hold for all of a rolling session, and counting what that costs. */
+/* Moving on the times that hold for all of a rolling session, and counting what that costs. */
 #include "schema/writer/state.h"
 
 /* The outline expires in about this many parts, by its time and by its size. */
@@ -15,18 +15,23 @@ void expiry_load(struct writer *writer)
     expiry->whole_outline_ts = SQL_META(&writer->sql, "outline_ts", writer->time.start_ts);
     expiry->detail_ts = SQL_META(&writer->sql, "first_detail_ts", expiry->whole_detail_ts);
     expiry->outline_ts = SQL_META(&writer->sql, "first_outline_ts", expiry->whole_outline_ts);
+    expiry->whole_history_ts = SQL_META(&writer->sql, "history_ts", expiry->whole_detail_ts);
+    expiry->history_ts = SQL_META(&writer->sql, "first_history_ts", expiry->detail_ts);
     expiry->has_dropped_rows = expiry->outline_ts > writer->time.start_ts;
 }
 
-void expiry_store(struct writer *writer, int64_t detail_ts, int64_t outline_ts)
+void expiry_store(struct writer *writer, int64_t detail_ts, int64_t history_ts, int64_t outline_ts)
 {
     struct sql *sql = &writer->sql;
     struct expiry *expiry = &writer->expiry;
     expiry->whole_detail_ts = MAX(expiry->whole_detail_ts, detail_ts);
+    expiry->whole_history_ts = MAX(expiry->whole_history_ts, history_ts);
     expiry->whole_outline_ts = MAX(expiry->whole_outline_ts, outline_ts);
     SQL_SET_META(sql, "detail_ts", sql_int(expiry->whole_detail_ts));
+    SQL_SET_META(sql, "history_ts", sql_int(expiry->whole_history_ts));
     SQL_SET_META(sql, "outline_ts", sql_int(expiry->whole_outline_ts));
     SQL_SET_META(sql, "first_detail_ts", sql_int(expiry->detail_ts));
+    SQL_SET_META(sql, "first_history_ts", sql_int(expiry->history_ts));
     SQL_SET_META(sql, "first_outline_ts", sql_int(expiry->outline_ts));
     SQL_SET_META(sql, "expiries", sql_int(SQL_META(sql, "expiries", 0) + 1));
 }
@@ -47,14 +52,15 @@ static void add_to_expired(struct writer *writer, int64_t events)
 static void store_times(struct writer *writer, int64_t earlier_outline_ts)
 {
     struct sql *sql = &writer->sql;
-    expiry_store(writer, writer->expiry.detail_ts, writer->expiry.outline_ts);
+    expiry_store(writer, writer->expiry.detail_ts, writer->expiry.history_ts,
+                 writer->expiry.outline_ts);
     SQL_RUN(sql,
             "DELETE FROM losses WHERE ts = ? AND reason = 'outline_only' AND process_id IS NULL",
             sql_int(earlier_outline_ts));
     SQL_RUN(sql,
             "INSERT INTO losses SELECT ?1, ?2 - ?1, NULL, events, 'outline_only', NULL"
             " FROM (SELECT sum(events) AS events FROM outline_parts) WHERE events IS NOT NULL",
-            sql_int(writer->expiry.outline_ts), sql_int(writer->expiry.detail_ts));
+            sql_int(writer->expiry.outline_ts), sql_int(writer->expiry.history_ts));
 }
 
 int64_t expiry_first_part_end(struct writer *writer)
@@ -67,6 +73,11 @@ int64_t expiry_outline_bytes(struct writer *writer)
     return SQL_INT(&writer->sql, 0, "SELECT sum(bytes) FROM outline_parts");
 }
 
+int64_t expiry_outline_part(const struct writer *writer, int64_t usual_bytes)
+{
+    return history_length(writer) > 0 ? usual_bytes / 2 : usual_bytes;
+}
+
 static bool can_extend_last_part(struct writer *writer)
 {
     int64_t from = SQL_INT(&writer->sql, writer->expiry.outline_ts,
@@ -74,7 +85,7 @@ static bool can_extend_last_part(struct writer *writer)
     int64_t bytes =
         SQL_INT(&writer->sql, INT64_MAX, "SELECT bytes FROM outline_parts ORDER BY to_ts DESC");
     return bytes < writer->space.outline_share / OUTLINE_PARTS &&
-           writer->expiry.detail_ts - from < writer->retention.outline / OUTLINE_PARTS;
+           writer->expiry.history_ts - from < writer->retention.outline / OUTLINE_PARTS;
 }
 
 void expiry_add_to_outline(struct writer *writer, int64_t events, int64_t bytes)
@@ -86,15 +97,23 @@ void expiry_add_to_outline(struct writer *writer, int64_t events, int64_t bytes)
         SQL_RUN(sql,
                 "UPDATE outline_parts SET to_ts = ?"
                 " WHERE to_ts = (SELECT max(to_ts) FROM outline_parts)",
-                sql_int(writer->expiry.detail_ts));
+                sql_int(writer->expiry.history_ts));
     SQL_RUN(sql,
             "INSERT INTO outline_parts VALUES (?1, ?2, ?3)"
             " ON CONFLICT DO UPDATE SET events = events + ?2, bytes = bytes + ?3",
-            sql_int(writer->expiry.detail_ts), sql_int(events), sql_int(bytes));
+            sql_int(writer->expiry.history_ts), sql_int(events), sql_int(bytes));
     store_times(writer, writer->expiry.outline_ts);
 }
 
-/* ---- Detail ---- */
+void expiry_note_removal(struct writer *writer, int64_t process_id, struct removal removal)
+{
+    if (removal.until > writer->expiry.history_ts && process_id != 0)
+        share_note_dropped_detail(writer, process_id, removal);
+    else
+        expiry_add_to_outline(writer, removal.events, 0);
+}
+
+/* ---- Detail and history ---- */
 
 /* The plain rows of a stretch stay where they are, and from now on count as outline. */
 static int64_t plain_bytes_between(struct writer *writer, int64_t from, int64_t to)
@@ -115,8 +134,35 @@ static int64_t plain_bytes_between(struct writer *writer, int64_t from, int64_t 
                    sql_int(PROCESS_ROW_BYTES), sql_int(STATS_BUCKET));
 }
 
+bool expiry_drop_history(struct writer *writer, int64_t before_ts)
+{
+    struct ending ending = {HASH_MAP_OF(struct removal)};
+    int64_t from = writer->expiry.history_ts;
+    bool has_ended = history_end(writer, NULL, before_ts, &ending);
+    if (has_ended) {
+        writer->expiry.history_ts = ending.history_ts;
+        expiry_add_to_outline(writer, removals_events(&ending.removals),
+                              ending.bytes_kept +
+                                  plain_bytes_between(writer, from, ending.history_ts));
+    }
+    hash_map_free(&ending.removals);
+    return has_ended;
+}
+
+static bool thin_detail(struct writer *writer, int64_t before_ts)
+{
+    if (!history_take_detail(writer, NULL, before_ts, &writer->expiry.detail_ts))
+        return false;
+    expiry_store(writer, writer->expiry.detail_ts, 0, 0);
+    return true;
+}
+
 bool expiry_drop_detail(struct writer *writer, int64_t before_ts)
 {
+    if (history_length(writer) > 0)
+        return thin_detail(writer, before_ts);
+    if (expiry_drop_history(writer, MAX(before_ts, writer->expiry.detail_ts)))
+        return true;
     CLEANUP(stored_chunks_free) struct stored_chunks chunks = {0};
     int64_t from = writer->expiry.detail_ts;
     int64_t to = chunks_list_oldest(writer, NULL, STAGE_DETAIL, before_ts, &chunks);
@@ -125,7 +171,7 @@ bool expiry_drop_detail(struct writer *writer, int64_t before_ts)
         return false;
     CLEANUP(hash_map_free) struct hash_map removals = HASH_MAP_OF(struct removal);
     int64_t bytes_kept = outline_replace_chunks(writer, &chunks, &removals);
-    writer->expiry.detail_ts = to;
+    writer->expiry.detail_ts = writer->expiry.history_ts = to;
     expiry_add_to_outline(writer, removals_events(&removals),
                           bytes_kept + plain_bytes_between(writer, from, to));
     return true;

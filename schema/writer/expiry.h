@@ -1,10 +1,10 @@
 /*
- * A rolling session has three stretches. Before `outline_ts` all is gone. From there to `detail_ts`
- * the outline is whole. From there on everything is. A chunk goes only once it has ended, so some
- * older events linger in each stretch.
+ * A rolling session has four stretches. Before `outline_ts` all is gone. From there to `history_ts`
+ * the outline is whole, from there to `detail_ts` the history, and from there on everything. A
+ * chunk goes only once it has ended, so some older events linger in each stretch.
  *
- * Age moves those two times on for the whole session. When room is short, the largest job pays, by
- * moving on two such times of its own share.
+ * Age moves those times on for the whole session. When room is short, the largest job pays, by
+ * moving on such times of its own share.
  */
 #pragma once
 
@@ -12,8 +12,10 @@
 
 struct expiry {
     int64_t detail_ts;
+    int64_t history_ts;
     int64_t outline_ts;
-    int64_t whole_detail_ts; /* these two are the latest of the session's and any share's */
+    int64_t whole_detail_ts; /* these three are the latest of the session's and any share's */
+    int64_t whole_history_ts;
     int64_t whole_outline_ts;
     int64_t share_to_clean; /* its times have moved on, and it has rows to remove; 0 for none */
     bool is_crowded;        /* commits have become too large for the log */
@@ -32,11 +34,18 @@ struct removal {
 void expiry_load(struct writer *writer);
 
 /* After any step of expiry, with the times to which it has brought the session or a share. */
-void expiry_store(struct writer *writer, int64_t detail_ts, int64_t outline_ts);
+void expiry_store(struct writer *writer, int64_t detail_ts, int64_t history_ts, int64_t outline_ts);
 
 int64_t expiry_first_part_end(struct writer *writer);
 int64_t expiry_outline_bytes(struct writer *writer);
+
+/* History has all that an outline has, so beside it the outline gets half of its usual bytes. */
+int64_t expiry_outline_part(const struct writer *writer, int64_t usual_bytes);
+
 void expiry_add_to_outline(struct writer *writer, int64_t events, int64_t bytes);
+
+/* Counts events of which only an outline is left, in the session's row or the process's own. */
+void expiry_note_removal(struct writer *writer, int64_t process_id, struct removal removal);
 
 /* ---- share_expiry.c ---- */
 
@@ -50,6 +59,14 @@ void share_note_eviction(struct writer *writer, const struct share *share, int64
 /* Returns the bytes of outline that it has written. */
 int64_t outline_replace_chunks(struct writer *writer, struct stored_chunks *chunks,
                                struct hash_map *removals);
+
+int chunk_tracks_compare(const struct chunk_track *a, const struct chunk_track *b);
+void stored_chunks_sort_by_track(struct stored_chunks *chunks);
+
+/* Says of each sample whether it is its counter's least, greatest or last of a period, or one of
+ * only `few` there. For the caller to free; NULL if memory ran out. */
+bool *outline_choose_samples(struct writer *writer, const struct event_list *samples,
+                             int64_t period, size_t few);
 
 /* Keeps of each counter the least, the greatest and the last sample of each minute. Returns how
  * many it took out. */

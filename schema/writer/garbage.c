@@ -156,7 +156,7 @@ static void collect_names(const struct scope *scope)
         else
             break;
     }
-    if (bytes > 0 && !scope->share)
+    if (bytes > 0 && !scope->share && writer->expiry.history_ts > writer->time.start_ts)
         expiry_add_to_outline(writer, 0, bytes);
 }
 
@@ -206,6 +206,7 @@ static void remove_process(const struct scope *scope, int64_t process_id)
     if (scope->share)
         share_note_eviction(writer, scope->share, process_id);
     SQL_RUN(sql, "DELETE FROM threads WHERE process_id = ?", id);
+    SQL_RUN(sql, "DELETE FROM stretches WHERE process_id = ?", id);
     SQL_RUN(sql, "DELETE FROM gpu_status WHERE process_id = ?", id);
     SQL_RUN(sql, "DELETE FROM modules WHERE process_id = ?", id);
     SQL_RUN(sql, "DELETE FROM counter_marks WHERE process_id = ?", id);
@@ -269,8 +270,9 @@ bool garbage_collect(struct writer *writer, const struct share *share)
                           sql_int(share->id))) {
         int64_t first_detail = earliest_chunk_end(&scope, STAGE_DETAIL);
         int64_t first_outline = earliest_chunk_end(&scope, STAGE_OUTLINE);
+        int64_t first_history = earliest_chunk_end(&scope, STAGE_HISTORY);
         scope.detail_floor = MIN(first_detail, share ? share->detail_ts : writer->expiry.detail_ts);
-        scope.outline_floor = MIN(MIN(first_outline, scope.detail_floor),
+        scope.outline_floor = MIN(MIN(MIN(first_outline, first_history), scope.detail_floor),
                                   share ? share->outline_ts : writer->expiry.outline_ts);
     }
     struct old_use use;

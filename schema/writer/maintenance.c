@@ -11,6 +11,14 @@
 #define ROOM_PATIENCE SECOND
 #define FINISHING_PATIENCE (500 * MILLISECOND)
 
+static bool shorten_history(struct writer *writer, int64_t used)
+{
+    int64_t from = writer->expiry.history_ts;
+    int64_t length = writer->expiry.detail_ts - from;
+    return length > 0 && history_crowds_detail(writer, NULL, used) &&
+           expiry_drop_history(writer, from + MIN(MAX(length / 128, MILLISECOND), length));
+}
+
 static bool expire_by_size(struct writer *writer, int64_t used)
 {
     for (struct consumer *payer;
@@ -19,19 +27,34 @@ static bool expire_by_size(struct writer *writer, int64_t used)
             return true;
         payer->amount = 0;
     }
-    if (expiry_outline_bytes(writer) > writer->space.outline_share)
+    if (expiry_outline_bytes(writer) > expiry_outline_part(writer, writer->space.outline_share))
         return expiry_drop_outline_part(writer, INT64_MAX);
+    if (history_thin_further(writer, NULL, used) || shorten_history(writer, used))
+        return true;
     /* Steps and errors can fill a file that has hardly any chunks, so time moves on gradually. */
     int64_t from = writer->expiry.detail_ts;
     int64_t to =
         MIN(from + MAX((writer->time.last_ts - from) / 32, MILLISECOND), writer->time.last_ts + 1);
-    return expiry_drop_detail(writer, to) || expiry_drop_outline_part(writer, INT64_MAX);
+    return expiry_drop_detail(writer, to) || expiry_drop_history(writer, to) ||
+           expiry_drop_outline_part(writer, INT64_MAX);
 }
 
 static bool is_being_read(const struct writer *writer)
 {
     CLEANUP(lease_release) struct lease lease = {0};
     return lease_try_for_compaction(&lease, writer->path) < 0;
+}
+
+static bool expire_history_by_time(struct writer *writer)
+{
+    const struct expiry *expiry = &writer->expiry;
+    int64_t length = history_length(writer);
+    int64_t oldest = length > 0 ? writer->time.last_ts - length : expiry->detail_ts;
+    if (expiry->history_ts == expiry->detail_ts ||
+        oldest - expiry->history_ts < MIN(length / 64, MINUTE))
+        return false;
+    oldest -= is_being_read(writer) ? MINUTE : 0;
+    return expiry_drop_history(writer, MIN(oldest, expiry->detail_ts));
 }
 
 /* A reader of the whole session would otherwise always lose its start. */
@@ -81,7 +104,7 @@ static bool expire(struct writer *writer, int64_t used, int64_t wanted_room)
     return expiry_delete_rows(writer) || (has_expired && garbage_collect(writer, NULL)) ||
            share_clean_up(writer) || relieve_crowding(writer, used) ||
            (used > writer->space.file_limit - wanted_room && expire_by_size(writer, used)) ||
-           expire_by_time(writer);
+           expire_by_time(writer) || expire_history_by_time(writer);
 }
 
 /* A file that is still being written keeps some unused pages, as it is about to need them. */

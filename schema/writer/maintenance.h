@@ -22,6 +22,7 @@ void maintenance_finish(struct writer *writer);
 /* Each of these is a step, and returns whether it found anything to do. A share of NULL stands for
  * the whole session. */
 bool expiry_drop_detail(struct writer *writer, int64_t before_ts);
+bool expiry_drop_history(struct writer *writer, int64_t before_ts);
 bool expiry_drop_outline_part(struct writer *writer, int64_t latest_end);
 bool expiry_delete_rows(struct writer *writer);
 bool share_pay(struct writer *writer, int64_t id);

@@ -1,10 +1,11 @@
-/* Replacing chunks of detail with what the outline keeps of them. */
+/* Replacing chunks of detail or history with what the outline keeps of them. */
 #include "schema/writer/state.h"
 
 struct extremes {
     size_t least;
     size_t greatest;
-    size_t last_plus_one;
+    size_t last;
+    size_t count;
 };
 
 static double value_at(const struct event_list *samples, size_t index)
@@ -12,32 +13,43 @@ static double value_at(const struct event_list *samples, size_t index)
     return bits_to_double(samples->events[index].value);
 }
 
-static struct map_key minute_of(const struct event *sample)
+bool *outline_choose_samples(struct writer *writer, const struct event_list *samples,
+                             int64_t period, size_t few)
 {
-    return MAP_KEY(sample->name_id, sample->ts / MINUTE);
+    CLEANUP(hash_map_free) struct hash_map periods = HASH_MAP_OF(struct extremes);
+    for (size_t index = 0; index < samples->count; index++) {
+        const struct event *sample = &samples->events[index];
+        struct extremes *own = check_allocated(
+            writer, hash_map_put(&periods, MAP_KEY(sample->name_id, sample->ts / period)));
+        if (!own)
+            return NULL;
+        if (own->count == 0 || value_at(samples, index) < value_at(samples, own->least))
+            own->least = index;
+        if (own->count == 0 || value_at(samples, index) > value_at(samples, own->greatest))
+            own->greatest = index;
+        own->last = index;
+        own->count++;
+    }
+    bool *is_chosen = check_allocated(writer, calloc(samples->count + 1, sizeof *is_chosen));
+    for (size_t index = 0; is_chosen && index < samples->count; index++) {
+        const struct event *sample = &samples->events[index];
+        const struct extremes *own =
+            hash_map_get(&periods, MAP_KEY(sample->name_id, sample->ts / period));
+        is_chosen[index] = own->count <= few || index == own->least || index == own->greatest ||
+                           index == own->last;
+    }
+    return is_chosen;
 }
 
 int64_t outline_downsample(struct writer *writer, struct event_list *samples)
 {
-    CLEANUP(hash_map_free) struct hash_map minutes = HASH_MAP_OF(struct extremes);
-    for (size_t index = 0; index < samples->count; index++) {
-        struct extremes *minute =
-            check_allocated(writer, hash_map_put(&minutes, minute_of(&samples->events[index])));
-        if (!minute)
-            return 0;
-        bool is_first = minute->last_plus_one == 0;
-        if (is_first || value_at(samples, index) < value_at(samples, minute->least))
-            minute->least = index;
-        if (is_first || value_at(samples, index) > value_at(samples, minute->greatest))
-            minute->greatest = index;
-        minute->last_plus_one = index + 1;
-    }
+    AUTO_FREE bool *is_chosen = outline_choose_samples(writer, samples, MINUTE, 0);
+    if (!is_chosen)
+        return 0;
     size_t count = samples->count;
     samples->count = 0;
     for (size_t index = 0; index < count; index++) {
-        const struct extremes *minute = hash_map_get(&minutes, minute_of(&samples->events[index]));
-        if (index == minute->least || index == minute->greatest ||
-            index + 1 == minute->last_plus_one)
+        if (is_chosen[index])
             samples->events[samples->count++] = samples->events[index];
     }
     return (int64_t)(count - samples->count);
@@ -93,7 +105,7 @@ static void write_outline(struct writer *writer, struct chunk_track track,
     event_list_clear(kept);
 }
 
-static int compare_tracks(const struct chunk_track *a, const struct chunk_track *b)
+int chunk_tracks_compare(const struct chunk_track *a, const struct chunk_track *b)
 {
     if (a->process_id != b->process_id)
         return COMPARE(a->process_id, b->process_id);
@@ -105,15 +117,20 @@ static int compare_by_track(const void *first, const void *second)
 {
     const struct stored_chunk *a = first;
     const struct stored_chunk *b = second;
-    int order = compare_tracks(&a->track, &b->track);
+    int order = chunk_tracks_compare(&a->track, &b->track);
     return order != 0 ? order : COMPARE(a->id, b->id);
+}
+
+void stored_chunks_sort_by_track(struct stored_chunks *chunks)
+{
+    ARRAY_SORT(chunks->items, chunks->count, compare_by_track);
 }
 
 int64_t outline_replace_chunks(struct writer *writer, struct stored_chunks *chunks,
                                struct hash_map *removals)
 {
     CLEANUP(outlining_free) struct outlining outlining = {0};
-    ARRAY_SORT(chunks->items, chunks->count, compare_by_track);
+    stored_chunks_sort_by_track(chunks);
     for (size_t index = 0; index < chunks->count; index++) {
         const struct stored_chunk *chunk = &chunks->items[index];
         if (chunk->track.kind == EVENT_ALLOCATION)
@@ -121,8 +138,9 @@ int64_t outline_replace_chunks(struct writer *writer, struct stored_chunks *chun
         if (chunk->has_outline)
             keep_outline_of(writer, chunk, &outlining);
         chunks_remove(writer, chunk->id);
-        outlining.events_removed = chunk->events;
-        if (index + 1 == chunks->count || compare_tracks(&chunk->track, &chunk[1].track) != 0 ||
+        outlining.events_removed = kind_traits(chunk->track.kind)->is_derived ? 0 : chunk->events;
+        if (index + 1 == chunks->count ||
+            chunk_tracks_compare(&chunk->track, &chunk[1].track) != 0 ||
             chunk_is_full(&outlining.kept))
             write_outline(writer, chunk->track, &outlining);
         removals_add(writer, removals, chunk->track.process_id, outlining.events_removed,

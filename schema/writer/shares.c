@@ -6,6 +6,9 @@
 /* The list of consumers is read again after this long for each of them, which bounds its cost. */
 #define LIST_LIFE_PER_SHARE (200 * MICROSECOND)
 
+/* When no sample has had to make room for so long, all are tried again. */
+#define WORTH_LIFE HOUR
+
 /* ---- Shares ---- */
 
 struct share share_read(struct writer *writer, int64_t id)
@@ -14,12 +17,15 @@ struct share share_read(struct writer *writer, int64_t id)
     struct share share = {.id = id,
                           .first_ts = writer->time.start_ts,
                           .detail_ts = expiry->detail_ts,
+                          .history_ts = expiry->history_ts,
                           .outline_ts = expiry->outline_ts,
                           .cleared_ts = expiry->outline_ts};
     SQL_ROWS row = SQL_QUERY(&writer->sql,
                              "SELECT uid, first_ts, detail_ts, outline_ts, cleared_ts,"
-                             " detail_bytes, lasting_bytes FROM shares WHERE share_id = ?",
-                             sql_int(id));
+                             " detail_bytes, lasting_bytes, history_ts, sampled_bytes,"
+                             " unusual_bytes, most_detail_bytes, least_worth * (worth_ts > ?)"
+                             " FROM shares WHERE share_id = ?",
+                             sql_int(writer->time.last_ts - WORTH_LIFE), sql_int(id));
     if (!sql_next(&writer->sql, row))
         return share;
     share.uid = sqlite3_column_int64(row, 0);
@@ -29,6 +35,11 @@ struct share share_read(struct writer *writer, int64_t id)
     share.cleared_ts = sqlite3_column_int64(row, 4);
     share.detail_bytes = sqlite3_column_int64(row, 5);
     share.lasting_bytes = sqlite3_column_int64(row, 6);
+    share.history_ts = MAX(sqlite3_column_int64(row, 7), expiry->history_ts);
+    share.sampled_bytes = sqlite3_column_int64(row, 8);
+    share.unusual_bytes = sqlite3_column_int64(row, 9);
+    share.most_detail_bytes = sqlite3_column_int64(row, 10);
+    share.least_worth = sqlite3_column_int64(row, 11);
     return share;
 }
 
@@ -44,25 +55,59 @@ int64_t share_detail_extent(const struct writer *writer, const struct share *sha
     return MAX(writer->time.last_ts - MAX(share->detail_ts, writer->expiry.detail_ts), 0);
 }
 
+/* A job's processes are a team. Without a job's id, one is of the team of its parent, or of the
+ * other ranks that its user is running. */
+static int64_t find_team(struct writer *writer, int64_t process_id, int64_t share_id)
+{
+    struct sql *sql = &writer->sql;
+    int64_t team_id = SQL_INT(sql, 0, "SELECT team_id FROM share_processes WHERE share_id = ?",
+                              sql_int(share_id));
+    if (team_id != 0 || !writer->retention.is_rolling)
+        return team_id;
+    return SQL_INT(sql, process_id,
+                   "SELECT team_id FROM processes AS own CROSS JOIN processes AS other"
+                   " CROSS JOIN share_processes ON share_processes.process_id = other.process_id"
+                   " WHERE own.process_id = ? AND other.used_ts ISNULL AND other.uid IS own.uid"
+                   " AND ifnull(own.job, '') = '' AND ifnull(other.job, '') = '' AND"
+                   " (other.pid = own.ppid AND own.ppid > 0 OR other.rank <> own.rank"
+                   " AND other.world_size IS own.world_size) ORDER BY other.pid IS NOT own.ppid",
+                   sql_int(process_id));
+}
+
+/* A process that was taken for ended may be back. */
+static void judge_again(struct writer *writer, int64_t process_id)
+{
+    SQL_RUN(
+        &writer->sql,
+        "UPDATE share_processes SET judged_ts = ifnull((SELECT ts + dur FROM stretches WHERE"
+        " process_id = ?1 ORDER BY ts DESC), settled_ts) WHERE process_id = ?1 AND judged_ts = ?2",
+        sql_int(process_id), sql_int(INT64_MAX));
+}
+
 struct share shares_join(struct writer *writer, int64_t process_id)
 {
     struct sql *sql = &writer->sql;
-    if (process_id == 0 ||
-        SQL_INT(sql, 0, "SELECT 1 FROM share_processes WHERE process_id = ?", sql_int(process_id)))
+    if (process_id == 0 || SQL_INT(sql, 0, "SELECT 1 FROM share_processes WHERE process_id = ?",
+                                   sql_int(process_id))) {
+        judge_again(writer, process_id);
         return share_of_process(writer, process_id);
+    }
     int64_t id = SQL_INT(sql, 0,
                          "SELECT share_id FROM processes CROSS JOIN shares USING (job, uid)"
                          " WHERE process_id = ? AND shares.job IS NOT NULL",
                          sql_int(process_id));
     if (id == 0) {
         SQL_RUN(sql,
-                "INSERT INTO shares (uid, job, first_ts, detail_ts, outline_ts, cleared_ts)"
-                " SELECT coalesce(uid, 0), nullif(job, ''), ts, ts, ts, ts FROM"
+                "INSERT INTO shares (uid, job, first_ts, detail_ts, history_ts, outline_ts,"
+                " cleared_ts) SELECT coalesce(uid, 0), nullif(job, ''), ts, ts, ts, ts, ts FROM"
                 " (SELECT uid, job, max(start_ts, ?) AS ts FROM processes WHERE process_id = ?)",
                 sql_int(writer->time.start_ts), sql_int(process_id));
         id = sqlite3_last_insert_rowid(sql->db);
     }
-    SQL_RUN(sql, "INSERT INTO share_processes VALUES (?, ?)", sql_int(process_id), sql_int(id));
+    SQL_RUN(sql,
+            "INSERT INTO share_processes SELECT process_id, ?, ?, start_ts, start_ts"
+            " FROM processes WHERE process_id = ?",
+            sql_int(id), sql_int(find_team(writer, process_id, id)), sql_int(process_id));
     return share_read(writer, id);
 }
 
@@ -90,6 +135,7 @@ static const struct charge {
 } charges[] = {
     {"chunks", SHARE_OF_ROW, "$.outline", "length($.data) + length($.name_ids)", CHUNK_ROW_BYTES},
     {"steps", SHARE_OF_ROW, "1", "length($.args) + coalesce(length($.job), 0)", STEP_ROW_BYTES},
+    {"stretches", "$.share_id", "1", "0", STRETCH_ROW_BYTES},
     {"errors", SHARE_OF_ROW, "1", "length($.message) + length($.args)", SMALL_ROW_BYTES},
     {"losses", SHARE_OF_ROW, "1", "0", SMALL_ROW_BYTES},
     {"name_stats", SHARE_OF_ROW, "1", "0", SMALL_ROW_BYTES},
@@ -168,18 +214,45 @@ static void begin_charging(struct sql *sql, const struct charge *charge)
         sql_script(sql, buffer_string(&script));
 }
 
+#define CHANGE_WHOLE_BYTES(row, sign)                                                              \
+    "UPDATE shares SET sampled_bytes = sampled_bytes " sign " " row ".bytes * (" row               \
+    ".worth < %1$d), unusual_bytes = unusual_bytes " sign " " row ".bytes * (" row                 \
+    ".worth >= %1$d) WHERE share_id = " row ".share_id;"
+#define ADD_WHOLE_BYTES CHANGE_WHOLE_BYTES("NEW", "+")
+#define REMOVE_WHOLE_BYTES CHANGE_WHOLE_BYTES("OLD", "-")
+
+static void begin_charging_whole_stretches(struct sql *sql)
+{
+    AUTO_BUFFER script = {0};
+    buffer_printf(&script,
+                  "CREATE TRIGGER whole_added AFTER INSERT ON stretches WHEN NEW.bytes"
+                  " BEGIN " ADD_WHOLE_BYTES " END;"
+                  "CREATE TRIGGER whole_removed AFTER DELETE ON stretches WHEN OLD.bytes"
+                  " BEGIN " REMOVE_WHOLE_BYTES " END;"
+                  "CREATE TRIGGER whole_changed AFTER UPDATE OF bytes, worth ON stretches"
+                  " WHEN OLD.bytes BEGIN " REMOVE_WHOLE_BYTES ADD_WHOLE_BYTES " END",
+                  WORTH_OF_UNUSUAL);
+    if (sql_check_memory(sql, !script.failed))
+        sql_script(sql, buffer_string(&script));
+}
+
 void shares_begin(struct writer *writer)
 {
     struct sql *sql = &writer->sql;
     if (SQL_INT(sql, 0, "SELECT 1 FROM shares WHERE share_id = ?", sql_int(HOST_SHARE)))
         return;
-    SQL_RUN(sql, "INSERT INTO shares VALUES (?1, -1, NULL, ?2, ?2, ?2, ?2, 0, 0)",
+    SQL_RUN(sql,
+            "INSERT INTO shares (share_id, uid, first_ts, detail_ts, history_ts, outline_ts,"
+            " cleared_ts) VALUES (?1, -1, ?2, ?2, ?2, ?2, ?2)",
             sql_int(HOST_SHARE), sql_int(writer->time.start_ts));
-    SQL_RUN(sql, "INSERT INTO share_processes VALUES (0, ?)", sql_int(HOST_SHARE));
+    SQL_RUN(sql, "INSERT INTO share_processes (process_id, share_id) VALUES (0, ?)",
+            sql_int(HOST_SHARE));
     SQL_FOR_EACH (rows, sql, "SELECT process_id FROM processes ORDER BY 1")
         shares_join(writer, sqlite3_column_int64(rows, 0));
     for (size_t index = 0; writer->retention.is_rolling && index < COUNT_OF(charges); index++)
         begin_charging(sql, &charges[index]);
+    if (writer->retention.is_rolling)
+        begin_charging_whole_stretches(sql);
 }
 
 /* ---- Who pays ---- */

@@ -13,6 +13,7 @@
 enum {
     CHUNK_ROW_BYTES = 200,
     STEP_ROW_BYTES = 130,
+    STRETCH_ROW_BYTES = 90,
     SMALL_ROW_BYTES = 60,
     PROCESS_ROW_BYTES = 400,
 };
@@ -23,11 +24,21 @@ struct share {
     int64_t uid;
     int64_t first_ts;
     int64_t detail_ts;
+    int64_t history_ts;
     int64_t outline_ts;
     int64_t cleared_ts;
     int64_t detail_bytes;
     int64_t lasting_bytes;
+    int64_t sampled_bytes; /* these two are parts of `lasting_bytes` */
+    int64_t unusual_bytes;
+    int64_t most_detail_bytes;
+    int64_t least_worth; /* of the stretches that there has been room for lately */
 };
+
+static inline int64_t share_whole_bytes(const struct share *share)
+{
+    return share->sampled_bytes + share->unusual_bytes;
+}
 
 /* The shares, as they were when they were last listed. */
 struct payers {

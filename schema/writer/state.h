@@ -3,6 +3,7 @@
 
 #include "schema/writer/chunks.h"
 #include "schema/writer/commit.h"
+#include "schema/writer/history.h"
 #include "schema/writer/maintenance.h"
 #include "schema/writer/names.h"
 #include "schema/writer/rewrite.h"

@@ -61,6 +61,7 @@ struct writer_status writer_status(const struct writer *writer)
         .totals = writer->counts.committed,
         .retention = writer->retention,
         .detail_from = writer->expiry.whole_detail_ts - writer->time.clock_offset,
+        .history_from = writer->expiry.whole_history_ts - writer->time.clock_offset,
         .outline_from = writer->expiry.whole_outline_ts - writer->time.clock_offset,
         .rewrite = writer->rewrite.status,
         .is_maintenance_failing = monotonic_now() < writer->maintenance.resumes,
@@ -82,6 +83,7 @@ void writer_set_retention(struct writer *writer, const struct retention *retenti
         SQL_SET_META(sql, "keep", sql_int(retention->keep));
         SQL_SET_META(sql, "max_size", sql_int(retention->max_size));
         SQL_SET_META(sql, "outline", sql_int(retention->outline));
+        SQL_SET_META(sql, "history", sql_int(retention->history));
     }
     /* What is uncommitted was let in under the old budget, and may not fit a lower one. */
     if (writer->space.file_limit == 0)
@@ -208,9 +210,9 @@ static void load_settings(struct writer *writer, struct session_settings *settin
     sql_meta_text(sql, "filter_job", filter->job, sizeof filter->job);
     sql_meta_text(sql, "filter_run", filter->run_token, sizeof filter->run_token);
     settings->wants_gpu = writer->live.wants_gpu = SQL_META(sql, "wants_gpu", false);
-    settings->retention =
-        (struct retention){SQL_META(sql, "keep", -1) >= 0, SQL_META(sql, "keep", 0),
-                           SQL_META(sql, "max_size", 0), SQL_META(sql, "outline", 0)};
+    settings->retention = (struct retention){
+        SQL_META(sql, "keep", -1) >= 0, SQL_META(sql, "keep", 0), SQL_META(sql, "max_size", 0),
+        SQL_META(sql, "outline", 0), SQL_META(sql, "history", SQL_META(sql, "outline", 0))};
 }
 
 static void resume(struct writer *writer, const struct session_clock *clock, bool even_if_stopped,

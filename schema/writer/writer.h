@@ -27,6 +27,7 @@ struct retention {
     int64_t keep;
     int64_t max_size;
     int64_t outline;
+    int64_t history; /* 0 for none; it reaches no further than the outline */
 };
 
 struct session_settings {
@@ -92,7 +93,8 @@ const char *rewrite_cause_text(enum rewrite_cause cause);
 struct writer_status {
     struct writer_totals totals;
     struct retention retention;
-    int64_t detail_from; /* from these two on, each is whole for every job */
+    int64_t detail_from; /* from these three on, each is whole for every job */
+    int64_t history_from;
     int64_t outline_from;
     struct rewrite_status rewrite;
     bool is_maintenance_failing;

@@ -78,8 +78,10 @@ struct loop_step {
     bool is_steady;       /* as in `steady_steps`, or in the outline */
     bool is_around;       /* outside the window, and only there to say what is usual */
     bool is_outline;
-    bool is_read; /* it has its charges */
-    bool is_slow; /* against the usual step, without its phases */
+    bool is_thinned;     /* by history, which has left its samples */
+    bool is_singled_out; /* it is whole for being unusual, and cannot stand for the thinned ones */
+    bool is_read;        /* it has its charges */
+    bool is_slow;        /* against the usual step, without its phases */
 };
 
 #define OUTSIDE_STEPS (-1)

@@ -3,6 +3,7 @@
 
 #include "client/analysis/account/account.h"
 #include "client/analysis/account/search.h"
+#include "schema/rows/name_words.h"
 
 struct bookkeeping {
     struct reader *reader;
@@ -119,15 +120,6 @@ bool ledger_read_samples(struct account *account, struct ledger *ledger,
                          const struct phases *phases);
 
 void ledger_read_spans(struct account *account, struct ledger *ledger);
-
-struct span_role {
-    bool is_known;
-    enum part part;
-    bool is_phase;
-    bool is_operator;
-    bool is_frame; /* around a whole step */
-    bool synchronises;
-};
 
 struct span_role span_role_of(struct account *account, int64_t name_id);
 

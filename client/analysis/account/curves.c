@@ -56,7 +56,7 @@ struct reading {
     /* The process at hand. */
     int64_t process_id;
     struct time_range life;
-    int64_t detail_ts;
+    int64_t history_ts;
     int64_t tick; /* when it was last sampled, and the time before */
     int64_t tick_before;
 };
@@ -93,7 +93,7 @@ static void turn_to(struct reading *reading, int64_t process_id)
         return;
     reading->process_id = process_id;
     reading->life = reading->window;
-    reading->detail_ts = reader_detail_ts(reading->reader, process_id);
+    reading->history_ts = reader_history_ts(reading->reader, process_id);
     reading->tick = reading->tick_before = INT64_MIN;
     SQL_ROWS row =
         SQL_QUERY(&reading->reader->sql,
@@ -166,7 +166,7 @@ static void take(void *context, const struct counter_sample *sample)
     int64_t ts = sample->ts;
     double value = CLAMP(sample->value, 0, 1e18) * name->scale;
     int64_t start = MAX(start_of_period(reading, name->kind, ts), curve->last_ts);
-    if (ts < reading->detail_ts) {
+    if (ts < reading->history_ts) {
         fill(reading->reader, curve, saturating_add(start, -MINUTE), curve->last);
         fill(reading->reader, curve, start, MIN(curve->last, value));
     }

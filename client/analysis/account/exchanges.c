@@ -43,7 +43,7 @@ static size_t count_stretches(const struct exchanges *exchanges)
 
 static bool is_readable(const struct loop_step *step)
 {
-    return step->is_steady && !step->is_outline;
+    return step->is_steady && !step->is_outline && !step->is_thinned;
 }
 
 static void name_next_step(struct step_name *name, const struct loop_step *step)
@@ -56,13 +56,22 @@ static bool is_earlier(struct step_name a, struct step_name b)
     return a.training != b.training ? a.training < b.training : a.number < b.number;
 }
 
+static bool has_thinned_steps(const struct ledger *ledger)
+{
+    for (size_t index = 0; index < ledger->step_count; index++) {
+        if (ledger->steps[index].is_steady && ledger->steps[index].is_thinned)
+            return true;
+    }
+    return false;
+}
+
 static void choose_steps(struct sample *sample, const struct ledger *ledger)
 {
     struct exchanges *exchanges = sample->exchanges;
     struct step_name name = {0, INT64_MIN};
     for (size_t index = 0; index < ledger->step_count; index++) {
         name_next_step(&name, &ledger->steps[index]);
-        if (is_readable(&ledger->steps[index]))
+        if (is_readable(&ledger->steps[index]) && !ledger->steps[index].is_singled_out)
             books_check(exchanges->account,
                         ARRAY_PUSH(sample->steps, sample->capacity, sample->count, name));
     }
@@ -200,7 +209,7 @@ static void read_by_steps(const struct sample *sample, uint32_t rank)
 {
     struct ledger *ledger = &sample->exchanges->ranks[rank];
     list_rounds(sample, ledger);
-    ledger->has_all_rounds = sample->is_whole;
+    ledger->has_all_rounds = sample->is_whole && !has_thinned_steps(ledger);
     int64_t length = MAX((int64_t)sample->stretch, 1);
     for (size_t first = 0, last = 0; first < ledger->round_count; first = ++last) {
         const struct round *rounds = ledger->rounds;
@@ -237,14 +246,18 @@ static void read_without_steps(struct exchanges *exchanges, uint32_t rank)
 {
     struct ledger *ledger = &exchanges->ranks[rank];
     double share = affordable_share(exchanges->account);
-    ledger->has_all_rounds = share >= 1;
+    struct reader *reader = exchanges->account->books->reader;
+    int64_t whole_ts =
+        reader_spans_from(reader, exchanges->account->books->selection, ledger->process_id);
+    ledger->has_all_rounds = share >= 1 && whole_ts <= ledger->range.from;
     int64_t count = share >= 1 ? 1 : (int64_t)count_stretches(exchanges);
     int64_t stride = ledger_time(&exchanges->ranks[share >= 1 ? rank : 0]) / count;
     for (int64_t index = 0; index < count; index++) {
         int64_t from = exchanges->ranks[share >= 1 ? rank : 0].range.from + index * stride;
         size_t first = exchanges->count;
-        read_stretch(exchanges, rank,
-                     (struct time_range){from, from + (int64_t)(share * (double)stride)});
+        read_stretch(
+            exchanges, rank,
+            (struct time_range){MAX(from, whole_ts), from + (int64_t)(share * (double)stride)});
         make_rounds_of_collectives(exchanges, ledger, first);
     }
 }

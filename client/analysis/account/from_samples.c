@@ -17,7 +17,7 @@ struct reading {
     struct ledger *ledger;
     const struct phases *phases;
     int64_t training_start;
-    int64_t detail_ts;
+    int64_t history_ts;
     int64_t seen_until;
     int64_t seen_time;
     int64_t storage_time;
@@ -55,7 +55,7 @@ static uint32_t number_of(struct reading *reading, struct sight sight)
 
 static void charge_unseen(struct reading *reading, int64_t until, enum part part)
 {
-    struct time_range gap = {MAX(reading->seen_until, reading->detail_ts), until};
+    struct time_range gap = {MAX(reading->seen_until, reading->history_ts), until};
     if (gap.from < gap.to)
         ledger_charge(reading->account, reading->ledger,
                       number_of(reading, (struct sight){-1, .phase = part}), gap,
@@ -167,7 +167,7 @@ bool ledger_read_samples(struct account *account, struct ledger *ledger,
                               ledger,
                               phases,
                               ledger_training_start(account, ledger),
-                              reader_detail_ts(reader, ledger->process_id),
+                              reader_history_ts(reader, ledger->process_id),
                               .numbers = HASH_MAP_OF(uint32_t)};
     struct time_range reach = ledger_reach(ledger);
     read_range(&reading, (struct time_range){reach.from, ledger->range.from}, PART_NOT_SEEN);

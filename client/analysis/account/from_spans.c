@@ -1,20 +1,14 @@
 /* A ledger's charges, from the own time of its thread's spans. Where there are too many to read,
  * even stretches of steps stand for the rest. */
 #include "client/analysis/account/books.h"
-#include "schema/rows/name_words.h"
 
 enum {
     SPANS_OF_STRETCH = 8192, /* reading fewer costs as much */
     MOST_STRETCHES = 32,
+    MOST_WHOLE_STEPS = 256, /* of history, for all ledgers */
     LEAST_STEPS = 8,
     MOST_NESTED = 64,
 };
-
-static bool is_synchronisation(struct text name)
-{
-    return text_equal(name, text_of("aten::_local_scalar_dense")) ||
-           text_equal(name, text_of("aten::nonzero"));
-}
 
 struct span_role span_role_of(struct account *account, int64_t name_id)
 {
@@ -24,12 +18,7 @@ struct span_role span_role_of(struct account *account, int64_t name_id)
     if (LIKELY(role->is_known))
         return *role;
     const struct name *name = reader_name(account->books->reader, name_id);
-    *role = (struct span_role){true,
-                               part_of_span(name->text, name->category),
-                               .is_phase = text_equal(name->category, text_of(PHASE_CATEGORY)),
-                               .is_operator = text_equal(name->category, text_of("cpu_op")),
-                               .is_frame = text_starts_with(name->text, "ProfilerStep#"),
-                               .synchronises = is_synchronisation(name->text)};
+    *role = span_role_by_name(name->text, name->category);
     return *role;
 }
 
@@ -194,6 +183,39 @@ static void read_stretches(struct sweep *sweep, struct time_range range)
     }
 }
 
+/* The first whole step, or second of a process without any, that begins in the range. */
+static struct time_range find_whole(struct sweep *sweep, struct time_range range, bool is_typical)
+{
+    struct reader *reader = sweep->account->books->reader;
+    const struct ledger *ledger = sweep->ledger;
+    for (int64_t ts = range.from; ts < range.to && !reader->sql.error;) {
+        int64_t from = next_step_start(ledger, ts, 0);
+        struct kept_time kept = reader_kept_at(reader, ledger->process_id, from);
+        ts = kept.how != KEPT_WHOLE ? kept.range.to
+             : is_typical           ? reader_end_of_unusual(reader, ledger->process_id, from)
+                                    : from;
+        int64_t next = next_step_start(ledger, from, 1);
+        if (ts == from && from < range.to)
+            return (struct time_range){from,
+                                       MIN(next > from ? next : from + SECOND, kept.range.to)};
+    }
+    return (struct time_range){range.from, range.from};
+}
+
+/* Evenly in time, so that the detail counts for no more than the history before it. */
+static void read_history(struct sweep *sweep, struct time_range range, bool is_typical)
+{
+    int64_t count = MAX(MOST_WHOLE_STEPS / (int64_t)sweep->account->count, MOST_STRETCHES);
+    int64_t stride = (range.to - range.from) / count + 1;
+    for (int64_t from = range.from, read_until = from; from < range.to; from += stride) {
+        struct time_range whole = find_whole(
+            sweep, (struct time_range){MAX(from, read_until), MIN(from + stride, range.to)},
+            is_typical);
+        read_until = MIN(whole.to, range.to);
+        read_stretch(sweep, (struct time_range){whole.from, read_until}, true);
+    }
+}
+
 /* Start-up, and what has only an outline, are known without reading anything. */
 static int64_t charge_head(struct account *account, struct ledger *ledger, int64_t from, int64_t to,
                            enum part part)
@@ -208,15 +230,23 @@ void ledger_read_spans(struct account *account, struct ledger *ledger)
 {
     struct sweep sweep = {account, ledger, HASH_MAP_OF(uint32_t)};
     struct time_range reach = ledger_reach(ledger);
-    int64_t detail_ts = reader_detail_ts(account->books->reader, ledger->process_id);
+    struct reader *reader = account->books->reader;
+    int64_t detail_ts = reader_detail_ts(reader, ledger->process_id);
     read_stretch(&sweep, (struct time_range){MAX(reach.from, detail_ts), ledger->range.from},
                  false);
     int64_t from = charge_head(account, ledger, ledger->range.from,
                                ledger_training_start(account, ledger), PART_START_UP);
-    from = charge_head(account, ledger, from, detail_ts, PART_NOT_SEEN);
+    from = charge_head(account, ledger, from, reader_history_ts(reader, ledger->process_id),
+                       PART_NOT_SEEN);
     ledger->read_time = 0;
     ledger->estimated = (struct time_range){from, ledger->range.to};
-    read_stretches(&sweep, ledger->estimated);
+    bool is_whole = reader_is_whole(reader, ledger->process_id, from, ledger->range.to);
+    if (is_whole)
+        read_stretches(&sweep, ledger->estimated);
+    else
+        read_history(&sweep, ledger->estimated, true);
+    if (!is_whole && ledger->read_time == 0)
+        read_history(&sweep, ledger->estimated, false);
     read_stretch(&sweep, (struct time_range){MAX(ledger->range.to, detail_ts), reach.to}, false);
     hash_map_free(&sweep.sites);
 }

@@ -40,10 +40,19 @@ static void set_period(struct loop_step *step, bool is_last, int64_t window_end)
     step->period = is_followed ? next->ts - step->ts : step->dur;
 }
 
+/* The account of a diff moves a step's start back over the gap before it, so its middle tells. */
+static void note_thinning(struct reader *reader, int64_t process_id, struct loop_step *step)
+{
+    int64_t middle = step->ts + step->dur / 2;
+    step->is_thinned =
+        reader_keeping_of(reader, process_id, middle, step->ts + step->dur) == KEPT_THINNED;
+    step->is_singled_out = reader_end_of_unusual(reader, process_id, middle) > middle;
+}
+
 static void leave_out_holes(struct account *account, struct ledger *ledger)
 {
     SQL_FOR_EACH (rows, &account->books->reader->sql,
-                  "SELECT ts, end_ts, reason = 'outline_only' FROM holes"
+                  "SELECT ts, end_ts, reason = 'outline_only', reason = 'thinned' FROM holes"
                   " WHERE process_id = ? AND NOT is_of_gpu",
                   sql_int(ledger->process_id)) {
         int64_t from = sqlite3_column_int64(rows, 0);
@@ -52,6 +61,10 @@ static void leave_out_holes(struct account *account, struct ledger *ledger)
         for (size_t index = ledger_first_step_after(ledger, from);
              index < ledger->step_count && ledger->steps[index].ts < to; index++) {
             struct loop_step *step = &ledger->steps[index];
+            if (sqlite3_column_int(rows, 3)) {
+                note_thinning(account->books->reader, ledger->process_id, step);
+                continue;
+            }
             step->is_outline |= is_outline;
             step->is_steady &= is_outline;
             step->is_around &= is_outline;

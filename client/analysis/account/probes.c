@@ -120,10 +120,15 @@ static bool follows_backward(struct probe *probe, int64_t ts)
     return latest[PART_BACKWARD] > latest[PART_OPTIMIZER];
 }
 
-static bool has_detail_of(const struct ledger *ledger, const struct charge *charge)
+static bool has_detail_of(const struct probe *probe, const struct charge *charge)
 {
+    const struct ledger *ledger = probe->ledger;
     const struct loop_step *step = ledger_step_of(ledger, charge);
-    return charge->is_seen_at_ts && !(step && step->is_outline);
+    if (!charge->is_seen_at_ts)
+        return false;
+    return step ? !step->is_outline && !step->is_thinned
+                : reader_keeping_of(probe->account->books->reader, ledger->process_id, charge->ts,
+                                    charge->ts) != KEPT_THINNED;
 }
 
 /* The charges of the marked sites, at even shares of their time. */
@@ -133,11 +138,11 @@ static void look(struct probe *probe, const bool *is_marked, bool looks_for_back
     const struct charge *end = ledger->charges + ledger->charge_count;
     int64_t total = 0;
     for (const struct charge *charge = ledger->charges; charge < end; charge++)
-        total += is_marked[charge->site] && has_detail_of(ledger, charge) ? charge->time : 0;
+        total += is_marked[charge->site] && has_detail_of(probe, charge) ? charge->time : 0;
     int64_t stride = total / MOMENTS + 1;
     int64_t left = stride / 2;
     for (const struct charge *charge = ledger->charges; charge < end; charge++) {
-        left -= is_marked[charge->site] && has_detail_of(ledger, charge) ? charge->time : 0;
+        left -= is_marked[charge->site] && has_detail_of(probe, charge) ? charge->time : 0;
         if (left >= 0)
             continue;
         left = left % stride + stride;

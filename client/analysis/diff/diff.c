@@ -20,6 +20,14 @@ static void report_gaps(const struct diff_side *side, struct notices *notices)
     CLEANUP(notices_free) struct notices gaps = {0};
     size_t count = 0;
     AUTO_FREE struct gap *found = gaps_find(reader, side->input.selection, &count);
+    bool has_steps = SQL_INT(&reader->sql, 0, "SELECT 1 FROM steps WHERE NOT open");
+    size_t kept = 0;
+    /* Operations are measured in whole steps alone. */
+    for (size_t index = 0; index < count; index++) {
+        if (!gap_is_thinned(&found[index]) || !has_steps)
+            found[kept++] = found[index];
+    }
+    count = kept;
     gaps_report(found, count, &gaps);
     size_t size_of_losses = gaps.lines.size;
     gaps_report_collectors(reader, side->input.selection, &gaps);

@@ -105,23 +105,55 @@ static void add_sampled(struct measurement *measurement, int64_t from, int64_t t
     measurement->block_sizes[block]++;
 }
 
+static bool is_typical(const struct measurement *measurement, const struct rank *rank,
+                       const struct step *step)
+{
+    for (size_t index = 0; index < rank->process_count; index++) {
+        if (!reader_is_typical(measurement->reader, rank->processes[index], step->from, step->to))
+            return false;
+    }
+    return true;
+}
+
+/* Those whose operations are there. Of a history they are its samples, and the detail after it then
+ * gives steps as sparsely. Returns how many it has listed. */
+static size_t list_whole_steps(struct measurement *measurement, const struct rank *rank,
+                               size_t *places)
+{
+    size_t count = 0;
+    size_t in_history = 0;
+    size_t history_steps = 0;
+    for (size_t index = 0; index < rank->step_count; index++) {
+        const struct step *step = &rank->steps[index];
+        if (is_typical(measurement, rank, step)) {
+            places[count++] = index;
+        } else if (count > 0) {
+            in_history = count;
+            history_steps = index - places[0];
+        }
+    }
+    size_t stride = in_history >= LEAST_BLOCKS ? MAX(history_steps / in_history, 1) : 1;
+    size_t kept = in_history;
+    for (size_t index = in_history; index < count; index += stride | 1)
+        places[kept++] = places[index];
+    return kept;
+}
+
 /* Each block gives a run of steps. Single steps at a stride would save no chunk from being decoded,
  * and could keep missing what is done every so many. */
 static void sample_steps(struct measurement *measurement, struct rank *rank, double fraction)
 {
-    int64_t detail_ts = 0;
-    for (size_t index = 0; index < rank->process_count; index++)
-        detail_ts = MAX(detail_ts, reader_detail_ts(measurement->reader, rank->processes[index]));
-    size_t first = 0;
-    while (first < rank->step_count && rank->steps[first].from < detail_ts)
-        first++;
-    size_t count = rank->step_count - first;
+    AUTO_FREE size_t *places = calloc(rank->step_count, sizeof *places);
+    if (!diff_check_memory(measurement->diff, places) || !places)
+        return;
+    size_t count = list_whole_steps(measurement, rank, places);
     rank->blocks = (int)MIN(count, MOST_BLOCKS);
     double most = MAX(ceil(fraction * ceil((double)count / MOST_BLOCKS)), LEAST_STEPS_OF_BLOCK);
-    for (size_t index = first; index < rank->step_count; index++) {
-        size_t block = block_of(index - first, count);
+    for (size_t index = 0; index < count; index++) {
+        const struct step *step = &rank->steps[places[index]];
+        size_t block = block_of(index, count);
         if (measurement->block_sizes[block] < most)
-            add_sampled(measurement, rank->steps[index].from, rank->steps[index].to, block);
+            add_sampled(measurement, step->from, step->to, block);
     }
 }
 
@@ -322,7 +354,8 @@ void side_measure(struct diff *diff, struct diff_side *side, struct notices *not
                "%c's operations are from %s of its %s steps, %s; its step time is from all.",
                side->letter, format_count((int64_t)sampled).text,
                format_count((int64_t)side->step_count).text,
-               fraction < 1 ? "sampled evenly" : "as the detail of the rest has expired");
+               fraction < 1 ? "sampled evenly"
+                            : "as the detail of the rest has expired or is thinned");
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
         plan_free(&measurement.plans[kind]);
     free(measurement.sums);

@@ -59,6 +59,8 @@ static bool is_ordinary(const struct doctor *doctor, const struct gap *gaps, siz
         return are_few_samples(doctor, gaps, count, sums->events / processes) ||
                (loss_reason_named(reason) == &loss_reasons[LOSS_MISSED_SAMPLE] &&
                 has_job_stood_still(doctor, gaps));
+    if (gap_is_thinned(gaps))
+        return true;
     if (loss_reason_named(reason)->traits & LOSS_AT_EDGES)
         return sums->duration < 2 * SECOND;
     return loss_reason_named(reason) == &loss_reasons[LOSS_EXPIRED] && sums->duration == 0;

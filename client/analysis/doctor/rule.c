@@ -34,11 +34,45 @@ void doctor_cache_steady_steps(struct doctor *doctor)
     CACHE_VIEW(doctor, "steady_totals", "process_id");
 }
 
-void compare_steps(struct sql *sql, int64_t process_id, int64_t ts, int64_t usual_process_id,
+#define STEPS_NEAR(condition, order)                                                               \
+    "SELECT * FROM (SELECT ts, dur FROM main.steps WHERE process_id = ?1 AND NOT open "            \
+    "AND " condition " ORDER BY " order " LIMIT 3000)"
+
+/* In the place of a thinned step, a whole one nearby that took as long to within a tenth. */
+static int64_t whole_step_like(struct sql *sql, int64_t process_id, int64_t ts)
+{
+    return SQL_INT(
+        sql, ts,
+        "SELECT near.ts FROM main.steps AS own, (" STEPS_NEAR(
+            "ts < ?2",
+            "ts DESC") " UNION ALL " STEPS_NEAR("ts > ?2",
+                                                "ts") ") AS near"
+                                                      " WHERE process_id = ?1 AND own.ts = ?2 AND "
+                                                      "abs(near.dur - own.dur) <= own.dur / 10"
+                                                      " AND profd_is_whole(?1, near.ts, near.ts + "
+                                                      "near.dur)"
+                                                      " ORDER BY abs(near.dur - own.dur), "
+                                                      "abs(near.ts - ?2)",
+        sql_int(process_id), sql_int(ts));
+}
+
+static bool is_step_thinned(struct doctor *doctor, int64_t process_id, int64_t ts)
+{
+    int64_t end = step_latest(doctor->sql, process_id, ts).end;
+    return reader_keeping_of(doctor->reader, process_id, ts, end) == KEPT_THINNED;
+}
+
+void compare_steps(struct doctor *doctor, int64_t process_id, int64_t ts, int64_t usual_process_id,
                    int64_t usual_ts)
 {
-    SQL_RUN(sql, "REPLACE INTO doctor_compared_steps VALUES (0, ?, ?), (1, ?, ?)",
-            sql_int(process_id), sql_int(ts), sql_int(usual_process_id), sql_int(usual_ts));
+    bool is_thinned = is_step_thinned(doctor, process_id, ts);
+    if (!is_thinned && is_step_thinned(doctor, usual_process_id, usual_ts))
+        usual_ts = whole_step_like(doctor->sql, usual_process_id, usual_ts);
+    is_thinned |= is_step_thinned(doctor, usual_process_id, usual_ts);
+    SQL_RUN(doctor->sql,
+            "REPLACE INTO doctor_compared_steps VALUES (0, ?1, ?2, ?5), (1, ?3, ?4, ?5)",
+            sql_int(process_id), sql_int(ts), sql_int(usual_process_id), sql_int(usual_ts),
+            sql_int(is_thinned));
 }
 
 bool is_same_job(struct sql *sql, int64_t process_id, int64_t other_id)

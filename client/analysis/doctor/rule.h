@@ -43,7 +43,7 @@ bool doctor_lacks_steps(struct doctor *doctor);
 void doctor_cache_steady_steps(struct doctor *doctor);
 
 /* Chooses the two steps of the view doctor_step_growth, each by its process and start. */
-void compare_steps(struct sql *sql, int64_t process_id, int64_t ts, int64_t usual_process_id,
+void compare_steps(struct doctor *doctor, int64_t process_id, int64_t ts, int64_t usual_process_id,
                    int64_t usual_ts);
 
 bool is_same_job(struct sql *sql, int64_t process_id, int64_t other_id);

@@ -84,6 +84,12 @@ static void add_small_tables(struct member_copy *copy)
     member_copy_rows(copy, "INSERT INTO losses VALUES (?, ?, ?, ?, ?, ?)",
                      "SELECT ts + " SHIFT ", dur, pid, events, reason, " PROCESS_OR_HOST
                      " FROM main.losses WHERE ts <= " TO " AND ts + dur >= " FROM);
+    if (reader_has_stretches(copy->reader))
+        member_copy_rows(copy,
+                         "INSERT INTO stretches (process_id, ts, dur, kept_for, events)"
+                         " VALUES (?, ?, ?, ?, ?)",
+                         "SELECT process_id + " PROCESS ", ts + " SHIFT ", dur, kept_for, events"
+                         " FROM main.stretches WHERE ts <= " TO " AND ts + dur >= " FROM);
     member_copy_rows(copy, "INSERT INTO gpu_status VALUES (?, ?, ?, ?, ?, ?)",
                      "SELECT process_id + " PROCESS ", pid, state, detail, until_ts + " SHIFT
                      ", gap FROM main.gpu_status");
@@ -285,7 +291,8 @@ static void add_window(struct member_copy *copy)
     add_gpus(copy);
     add_small_tables(copy);
     for (enum event_kind kind = EVENT_SPAN; kind < EVENT_KIND_END; kind++) {
-        struct selection window = {kind == EVENT_SPAN ? launches_from : from, copy->to};
+        struct selection window = {kind == EVENT_SPAN || kind == EVENT_PHASE ? launches_from : from,
+                                   copy->to};
         /* The dump of a wait may be from any moment of it. */
         if (kind == EVENT_STACK_DUMP && copy->merge->request->needs.is_for_stacks)
             window = SELECT_ALL;

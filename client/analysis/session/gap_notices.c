@@ -26,7 +26,10 @@ void gap_sums_append(struct buffer *text, const struct gap_sums *sums)
     bool are_samples = (sums->reason->traits & LOSS_OF_SAMPLES) &&
                        sums->reason != &loss_reasons[LOSS_IMPORT_STACKS];
     const char *things = are_samples ? "stack samples" : "events";
-    if (sums->is_uncounted)
+    if (sums->is_uncounted && !sums->has_unknown && sums->reason == &loss_reasons[LOSS_THINNED])
+        buffer_printf(text, "up to %s %s", format_count(sums->events).text,
+                      plural(sums->events, "event", things));
+    else if (sums->is_uncounted)
         buffer_append_string(text, things);
     else if (sums->has_unknown)
         buffer_printf(text, "an unknown number of %s", things);
@@ -79,14 +82,15 @@ void gaps_report(const struct gap *gaps, size_t count, struct notices *notices)
     }
 }
 
-void gaps_report_of_samples(struct reader *reader, const struct selection *selection,
-                            struct notices *notices)
+void gaps_report_harmless(struct reader *reader, const struct selection *selection,
+                          struct notices *notices)
 {
     size_t count = 0;
     size_t kept = 0;
     AUTO_FREE struct gap *gaps = gaps_find(reader, selection, &count);
     for (size_t index = 0; index < count; index++) {
-        if (loss_reason_named(gaps[index].reason)->traits & LOSS_OF_SAMPLES)
+        if ((loss_reason_named(gaps[index].reason)->traits & LOSS_OF_SAMPLES) ||
+            gap_is_thinned(&gaps[index]))
             gaps[kept++] = gaps[index];
     }
     gaps_report(gaps, kept, notices);

@@ -29,9 +29,9 @@ void gaps_describe(const struct gap *gaps, size_t count, struct string_table *se
 void gaps_report_for(struct reader *reader, const struct selection *selection,
                      struct notices *notices);
 
-/* The same for stack samples alone, of which a few are no finding of the doctor's. */
-void gaps_report_of_samples(struct reader *reader, const struct selection *selection,
-                            struct notices *notices);
+/* The same for what is no finding of the doctor's: thinning, and a few stack samples. */
+void gaps_report_harmless(struct reader *reader, const struct selection *selection,
+                          struct notices *notices);
 
 /* What a collector could not record at all, from the processes' properties. */
 void gaps_find_in_collectors(struct reader *reader, const struct selection *selection,

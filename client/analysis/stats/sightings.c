@@ -63,6 +63,7 @@ static bool may_take_samples(const struct search *search, const struct gap *gap)
 {
     unsigned traits = loss_reason_named(gap->reason)->traits;
     return (gap->process_id == 0 || gap->process_id == search->request->process_id) &&
+           !gap_is_thinned(gap) &&
            ((traits & LOSS_OF_SAMPLES) || !(traits & (LOSS_NO_HOLE | LOSS_OF_GPU)));
 }
 

@@ -4,9 +4,11 @@
 #include "client/analysis/tables/table_filter.h"
 
 const struct computed_table *const computed_tables[] = {
-    &collectives_table,   &gpu_gaps_table,         &gpu_steps_table,
-    &gpu_time_table,      &step_ops_table,         &stack_dumps_table,
-    &stack_samples_table, &process_accounts_table, NULL};
+    &collectives_table,   &gpu_gaps_table,
+    &gpu_steps_table,     &gpu_time_table,
+    &step_ops_table,      &stack_dumps_table,
+    &stack_samples_table, &process_accounts_table,
+    &step_phases_table,   NULL};
 
 #define ORIGIN_COLUMNS "pid INTEGER, process_id INTEGER, host TEXT, rank INTEGER, session TEXT"
 

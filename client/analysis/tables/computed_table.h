@@ -50,6 +50,7 @@ extern const struct computed_table process_accounts_table;
 extern const struct computed_table stack_dumps_table;
 extern const struct computed_table stack_samples_table;
 extern const struct computed_table step_ops_table;
+extern const struct computed_table step_phases_table;
 
 /* Serves them all. */
 extern const sqlite3_module computed_module;

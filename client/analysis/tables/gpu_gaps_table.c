@@ -122,7 +122,9 @@ static bool next(void *memory, struct computed_row *row)
         for (const struct event *event; (event = gpu_walk_next(walk));) {
             if (gpu_walk_is_at_call(walk)) {
                 note_call(state, event);
-            } else if (state->has_begun && event->ts > state->busy_until) {
+            } else if (state->has_begun && event->ts > state->busy_until &&
+                       reader_keeping_of(walk->reader, walk->process_id, state->busy_until,
+                                         event->ts) != KEPT_THINNED) {
                 describe_gap(state, event, row);
                 return true;
             } else {

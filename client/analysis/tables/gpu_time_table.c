@@ -1,6 +1,6 @@
 /* The tables `gpu_time` and `gpu_steps`: what each process did with each GPU, from its first work
  * to its last. The second cuts that time at the edges of steps. Work on several streams at once
- * counts once. */
+ * counts once. Time that history has thinned would look idle, and is left out. */
 #include "client/analysis/tables/collectives.h"
 #include "client/analysis/tables/computed_table.h"
 #include "client/analysis/tables/gpu_walk.h"
@@ -80,9 +80,8 @@ static bool enter_next_gpu(struct state *state)
     return true;
 }
 
-static bool next(void *memory, struct computed_row *row)
+static bool sum_next(struct state *state, struct computed_row *row, bool *is_thinned)
 {
-    struct state *state = memory;
     struct gpu_walk *walk = &state->walk;
     if (!state->work && state->now >= state->busy_until && !enter_next_gpu(state))
         return false;
@@ -90,6 +89,9 @@ static bool next(void *memory, struct computed_row *row)
     bool is_in_step =
         state->is_by_step && reader_find_step(walk->reader, &state->step, walk->process_id, from);
     int64_t to = state->is_by_step && state->step.to > from ? state->step.to : INT64_MAX;
+    struct kept_time kept = reader_kept_at(walk->reader, walk->process_id, from);
+    *is_thinned = kept.how == KEPT_THINNED;
+    to = MIN(to, kept.range.to);
     struct sums sums = {0};
     for (; state->work && (state->work->ts < to || to == INT64_MAX);
          state->work = gpu_walk_next(walk)) {
@@ -104,6 +106,16 @@ static bool next(void *memory, struct computed_row *row)
                                   sql_int(sums.compute), sql_int(sums.communication),
                                   sql_int(sums.exposed), sql_int(sums.kernels),
                                   is_in_step ? sql_int(state->step.number) : sql_null()}};
+    return true;
+}
+
+static bool next(void *memory, struct computed_row *row)
+{
+    bool is_thinned = true;
+    while (is_thinned) {
+        if (!sum_next(memory, row, &is_thinned))
+            return false;
+    }
     return true;
 }
 

@@ -1,5 +1,5 @@
 /* The table `step_ops`: the spans of each step, summed by thread and name. A span belongs to the
- * step in which it began, and counts up to that step's end. */
+ * step in which it began, and counts up to that step's end. A thinned step has no rows. */
 #include "client/analysis/tables/computed_table.h"
 #include "schema/session/scan.h"
 
@@ -66,7 +66,8 @@ static void sum_step(struct state *state, struct step_finder *step)
     struct reader *reader = state->reader;
     hash_map_free(&state->sums);
     state->position = 0;
-    if (!reader_find_step(reader, step, step->process_id, step->from))
+    if (!reader_find_step(reader, step, step->process_id, step->from) ||
+        reader_keeping_of(reader, step->process_id, step->from, step->to) == KEPT_THINNED)
         return;
     const struct selection *whole = state->selection;
     struct selection own =

@@ -10,8 +10,8 @@
 
 /* `deaths` cannot stay a view: SQLite 3.40 allows no JSON function in one of an untrusted file. */
 static const char *const plain_tables[] = {
-    "meta",   "wall_clock", "processes", "threads",    "modules",  "steps", "errors",
-    "losses", "op_stats",   "gpus",      "gpu_status", "sessions", "deaths"};
+    "meta",   "wall_clock", "processes", "threads",    "modules",  "steps",  "errors",
+    "losses", "op_stats",   "gpus",      "gpu_status", "sessions", "deaths", "history"};
 
 static const char finishing_script[] =
     "CREATE INDEX steps_by_number ON steps (step);"
@@ -48,7 +48,8 @@ static const char *type_of_computed(const char *table, const char *column)
         return "BLOB";
     bool is_text = strcmp(column, "host") == 0 || strcmp(column, "session") == 0 ||
                    strcmp(column, "path") == 0 || strcmp(column, "aligned_by") == 0 ||
-                   strcmp(column, "span") == 0 || redacted_rows_has_column(column);
+                   strcmp(column, "span") == 0 || strcmp(column, "kept_for") == 0 ||
+                   redacted_rows_has_column(column);
     return is_text ? "TEXT" : "INTEGER";
 }
 

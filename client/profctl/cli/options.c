@@ -30,6 +30,8 @@ static const struct {
     [OPTION_KEEP] = {"keep", "DURATION", "let events expire after this long, such as 2h"},
     [OPTION_MAX_SIZE] = {"max-size", "SIZE",
                          "let the oldest events expire at this size, such as 10G"},
+    [OPTION_HISTORY] = {"history", "DURATION",
+                        "how long some of their steps stay whole, or 0 (default: as --outline)"},
     [OPTION_OUTLINE] = {"outline", "DURATION", "how long an outline of them stays (default: 7d)"},
     [OPTION_NO_GPU] = {"no-gpu", "", "leave CUPTI to another tool, such as torch.profiler"},
     [OPTION_SAMPLE_RATE] = {"sample-rate", "HZ",

@@ -117,7 +117,7 @@ static int doctor(const struct arguments *arguments)
     if (status != 0)
         return status;
     doctor_run(&view.session, &view.selection, &findings, &unsaid);
-    gaps_report_of_samples(&view.session.reader, &view.selection, &unsaid);
+    gaps_report_harmless(&view.session.reader, &view.selection, &unsaid);
     gaps_report_unread(&view.session.reader, &view.selection, &unsaid);
     if (view_check(&view) != 0)
         return EXIT_FAILURE;

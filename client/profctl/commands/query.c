@@ -9,8 +9,8 @@
     EVENT_TABLE_NAMES                                                                              \
     ", account, training_loops, op_stats, steps, processes, threads,\n"                            \
     "modules, errors, losses, gpus, gpu_status, meta, sessions, step_times, step_ops,\n"           \
-    "gpu_time, gpu_steps, gpu_gaps, collectives, collective_waits, thread_churn, bad_frees\n"      \
-    "and deaths"
+    "step_phases, history, gpu_time, gpu_steps, gpu_gaps, collectives, collective_waits,\n"        \
+    "thread_churn, bad_frees and deaths"
 
 enum {
     STEPS_BETWEEN_PROGRESS = 100000

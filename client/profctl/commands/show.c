@@ -30,9 +30,9 @@ static int print_processes(struct sql *sql)
 static int print_summary(struct view *view, enum table_format format)
 {
     static const char *const names[] = {
-        "name",   "state",     "path",        "size",    "host",       "start",
-        "dur",    "processes", "threads",     "spans",   "first_step", "last_step",
-        "errors", "lost",      "detail_from", "trigger", "gpu",        "versions"};
+        "name",         "state",       "path",    "size",       "host",      "start",  "dur",
+        "processes",    "threads",     "spans",   "first_step", "last_step", "errors", "lost",
+        "history_from", "detail_from", "trigger", "gpu",        "versions"};
     struct session *session = &view->session;
     struct sql *sql = &session->reader.sql;
     const char *path = session->path;
@@ -46,6 +46,7 @@ static int print_summary(struct view *view, enum table_format format)
     if (!sql_next(sql, row))
         return 0;
     int64_t detail_ts = session->reader.retained.whole_detail_ts;
+    int64_t history_ts = MAX(session->reader.retained.whole_history_ts, session->summary.first_ts);
     struct cell cells[] = {
         cell_string(session->summary.name),
         cell_string(catalog_state(&view->link, path, &session->summary)),
@@ -61,6 +62,7 @@ static int print_summary(struct view *view, enum table_format format)
         sql_table_cell(row, 3),
         cell_number(CELL_COUNT, sqlite3_column_int64(row, 4)),
         cell_number(CELL_COUNT, facts.lost),
+        cell_number(history_ts < detail_ts ? CELL_TIME : CELL_NULL, history_ts),
         cell_number(detail_ts ? CELL_TIME : CELL_NULL, detail_ts),
         sql_table_cell(row, 5),
         sql_table_cell(row, 6),

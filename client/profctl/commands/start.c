@@ -44,13 +44,15 @@ static void explain_connecting(struct daemon_link *link)
     say_more("PROFD_SOCKET=%s", buffer_string(&link->path));
 }
 
-static int parse_retention(const struct arguments *arguments, Profd__Retention *retention)
+static int parse_retention(const struct arguments *arguments, Profd__Retention *retention,
+                           Profd__Number *history)
 {
     int64_t keep = 0;
     int64_t max_size = 0;
     int64_t outline = DEFAULT_OUTLINE;
     if (option_duration(arguments, OPTION_KEEP, &keep) ||
         option_size(arguments, OPTION_MAX_SIZE, &max_size) ||
+        option_duration(arguments, OPTION_HISTORY, &history->value) ||
         option_duration(arguments, OPTION_OUTLINE, &outline))
         return EXIT_USAGE;
     if (option_value(arguments, OPTION_KEEP) && keep == 0)
@@ -59,6 +61,11 @@ static int parse_retention(const struct arguments *arguments, Profd__Retention *
         return SAY_USAGE("--max-size must be at least 1M; give a unit, as in 500M or 10G");
     if (option_value(arguments, OPTION_OUTLINE) && keep == 0 && max_size == 0)
         return SAY_USAGE("--outline goes with --keep or --max-size");
+    if (option_value(arguments, OPTION_HISTORY) && keep == 0 && max_size == 0)
+        return SAY_USAGE("--history goes with --keep or --max-size");
+    if (!option_value(arguments, OPTION_OUTLINE))
+        outline = MAX(outline, history->value);
+    retention->history = option_value(arguments, OPTION_HISTORY) ? history : NULL;
     retention->keep = (uint64_t)keep;
     retention->max_size = (uint64_t)max_size;
     retention->outline = (uint64_t)outline;
@@ -138,7 +145,8 @@ static int start(const struct arguments *arguments)
         return SAY_USAGE(
             "--for must be longer than 0; leave it out to record until `profctl stop`");
     Profd__Retention retention = PROFD__RETENTION__INIT;
-    if (parse_retention(arguments, &retention) != 0)
+    Profd__Number history = PROFD__NUMBER__INIT;
+    if (parse_retention(arguments, &retention, &history) != 0)
         return EXIT_USAGE;
     struct failure failure;
     if (name && session_name_check(name, &failure) < 0)
@@ -186,8 +194,9 @@ const struct command command_start = {
         "Without a daemon, it brings one up for you. With --at it waits for that time of the\n"
         "wall clock, so that many hosts start together, and --for counts from then.\n"
         "\n"
-        "With --keep or --max-size the session rolls: its oldest events expire, and leave an\n"
-        "outline of steps, errors, statistics, coarse counters and spans over 100 ms.\n",
+        "With --keep or --max-size the session rolls: its oldest events are thinned to a\n"
+        "history, in which unusual steps and a sample of the others stay whole. Then they leave\n"
+        "an outline of steps, errors, statistics, coarse counters and spans over 100 ms.\n",
     .examples = "  profctl start\n"
                 "  profctl start warmup --for 30s\n"
                 "  profctl start night --keep 2h --max-size 10G\n"
@@ -195,7 +204,7 @@ const struct command command_start = {
                 "  profctl start --job 881234\n"
                 "  pdsh -w node[1-8] profctl start job --at 14:05 --for 30s\n",
     .options = TAKES(SESSION) | TAKES(FOR) | TAKES(START_AT) | TAKES(NO_GPU) | TAKES(KEEP) |
-               TAKES(MAX_SIZE) | TAKES(OUTLINE) | TAKES(JOB) | TAKES(PROCESS_TREE),
+               TAKES(MAX_SIZE) | TAKES(HISTORY) | TAKES(OUTLINE) | TAKES(JOB) | TAKES(PROCESS_TREE),
     .most_operands = 1,
     .run = start,
 };

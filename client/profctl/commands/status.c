@@ -89,6 +89,7 @@ static void add_session(struct table *table, const Profd__SessionStatus *session
         cell_number(retention && retention->max_size ? CELL_SIZE : CELL_NULL,
                     retention ? (int64_t)retention->max_size : 0),
         cell_number(CELL_DURATION, (int64_t)session->detail_reach),
+        cell_number(CELL_DURATION, (int64_t)session->history_reach),
         cell_number(CELL_DURATION, (int64_t)session->outline_reach),
         cell_number(filter && filter->pid ? CELL_INTEGER : CELL_NULL, filter ? filter->pid : 0),
         cell_string(filter ? filter->job : NULL),
@@ -118,9 +119,9 @@ static void report_problems(const Profd__Status *status)
 
 static int show_status(const struct arguments *arguments)
 {
-    static const char *const columns[] = {"name",   "state",   "dur", "processes", "events",
-                                          "lost",   "rate",    "lag", "size",      "max_size",
-                                          "detail", "outline", "pid", "job",       "error"};
+    static const char *const columns[] = {
+        "name", "state",    "dur",    "processes", "events",  "lost", "rate", "lag",
+        "size", "max_size", "detail", "history",   "outline", "pid",  "job",  "error"};
     enum table_format format = arguments->format;
     AUTO_DAEMON_LINK link = {arguments, UNPRIVILEGED_LAST};
     if (daemon_link_require(&link) != 0)
@@ -145,8 +146,9 @@ const struct command command_status = {
     .summary = "show the daemon and what it is recording",
     .description =
         "Shows the daemon, its disk use, its clients and the sessions that it is recording.\n"
-        "`rate` is events a second, `lag` is how far the slowest process is behind, and `detail`\n"
-        "and `outline` are how far back each reaches. It fails if no daemon is running.\n",
+        "`rate` is events a second, `lag` is how far the slowest process is behind, and `detail`,\n"
+        "`history` and `outline` are how far back each reaches. It fails if no daemon is "
+        "running.\n",
     .examples = "  profctl status\n"
                 "  profctl status --format json\n"
                 "  profctl status --format prometheus > profd.prom\n",

@@ -73,7 +73,7 @@ function findingsList() {
 
 function missingEntry(sentence) {
   const [, reason = "collector", rest = sentence] = sentence.match(/^\((\w+)\): (.*)$/s) ?? [];
-  const effect = reason === "outline_only" &&
+  const effect = ["outline_only", "thinned"].includes(reason) &&
     ". Operations, their flame graph and the parts of steps cover only the time after that.";
   return html("p", { class: "missing" },
     html("span", { class: "kind" }, kindName(reason)), html("span", {}, rest, effect));

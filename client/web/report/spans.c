@@ -13,7 +13,8 @@ struct pass {
     int64_t process_id;
     int64_t thread_id;
     int64_t stepping_thread;
-    int64_t from; /* before it the process has only an outline, which would distort the sums */
+    int64_t from; /* before it the process is thinned or has only an outline, which would distort
+                     the sums */
     const struct stepping_process *process; /* NULL if the thread has no parts of steps */
     struct step_list list;
     int64_t busy_until; /* the end of the last span that was a part */
@@ -124,7 +125,8 @@ static void begin_thread(struct pass *pass, const struct chunk_ref *chunk)
         pass->stepping_thread =
             stepping_thread(reader, &pass->plan, &pass->next_process, chunk->process_id);
     pass->thread_id = chunk->thread_id;
-    pass->from = MAX(pass->report->from, reader_detail_ts(reader, chunk->process_id));
+    pass->from = MAX(pass->report->from,
+                     reader_spans_from(reader, pass->report->selection, chunk->process_id));
     call_tree_begin_thread(pass->tree, chunk->thread_id);
     pass->process = chunk->thread_id == pass->stepping_thread ? process : NULL;
     pass->process_id = chunk->process_id;

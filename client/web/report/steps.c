@@ -86,7 +86,8 @@ static void read_rows(struct steps *steps)
         struct step step = {sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1),
                             sqlite3_column_int64(rows, 2), sqlite3_column_int64(rows, 3),
                             sqlite3_column_int(rows, 4)};
-        step.has_detail = step.ts >= reader_detail_ts(report->reader, step.process_id);
+        step.has_detail =
+            step.ts >= reader_spans_from(report->reader, report->selection, step.process_id);
         if (steps->column_count == 0 ||
             (steps->columns[steps->column_count - 1].sums.count >= each &&
              may_part(&before, &step) && steps->column_count < MOST_COLUMNS))

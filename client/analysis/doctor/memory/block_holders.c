@@ -39,6 +39,8 @@ void holders_find(struct holders *holders, struct doctor *doctor, int64_t proces
 {
     struct reader *reader = doctor->reader;
     *holders = (struct holders){HASH_MAP_OF(struct held)};
+    /* The free of a block from a whole step may have been thinned. */
+    range.from = MAX(range.from, reader_spans_from(reader, doctor->selection, process_id));
     CLEANUP(plan_free) struct plan plan = {0};
     plan_make(reader, doctor->selection, EVENT_ALLOCATION,
               &(struct plan_filter){range.from, range.to, process_id}, &plan);

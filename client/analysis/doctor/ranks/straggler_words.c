@@ -248,8 +248,8 @@ static void add_grown_spans(struct finding *finding, const struct straggler *str
     const struct round *same = round_with_key(straggler->peer, own->key);
     if (!same || own->step == NO_LABEL)
         return;
-    compare_steps(sql, straggler->lateness.ledger->process_id, own->ts, straggler->peer->process_id,
-                  same->ts);
+    compare_steps(straggler->doctor, straggler->lateness.ledger->process_id, own->ts,
+                  straggler->peer->process_id, same->ts);
     ROWS(grown, sql, "SELECT * FROM doctor_step_growth");
     bool says_much = rows_peek(grown) && 10 * row_int(grown, "more_dur") >= own->behind;
     if (!is_explained && says_much && strcmp(row_text(grown, "span"), OUTSIDE_SPANS) != 0)

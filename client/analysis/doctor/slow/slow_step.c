@@ -3,12 +3,13 @@
 #include "client/analysis/doctor/rule.h"
 #include "client/analysis/doctor/site_words.h"
 
-static void find_grown_spans(struct sql *sql)
+static void find_grown_spans(struct doctor *doctor)
 {
+    struct sql *sql = doctor->sql;
     ROWS(steps, sql, "SELECT process_id, ts, median_ts FROM doctor_worst_delays");
     while (rows_next(steps)) {
         int64_t process_id = row_int(steps, "process_id");
-        compare_steps(sql, process_id, row_int(steps, "ts"), process_id,
+        compare_steps(doctor, process_id, row_int(steps, "ts"), process_id,
                       row_int(steps, "median_ts"));
         ROWS(grown, sql, "SELECT span, more_dur FROM doctor_step_growth");
         bool has_grown = rows_next(grown);
@@ -87,7 +88,7 @@ static void report(struct doctor *doctor, struct finding *finding, struct rows *
     finding_add_columns(finding, row, "step");
     advise(finding, row);
     int64_t process_id = row_int(row, "process_id");
-    compare_steps(sql, process_id, ts, process_id, row_int(row, "median_ts"));
+    compare_steps(doctor, process_id, ts, process_id, row_int(row, "median_ts"));
     ROWS(grown, sql, "SELECT * FROM doctor_step_growth");
     finding_add_list(finding, "grown", grown);
     ROWS(steps, sql,
@@ -117,7 +118,7 @@ void check_slow_step(struct doctor *doctor)
         return;
     CACHE_VIEW(doctor, "doctor_delays");
     CACHE_VIEW(doctor, "doctor_worst_delays");
-    find_grown_spans(doctor->sql);
+    find_grown_spans(doctor);
     ROWS(causes, doctor->sql, "SELECT * FROM doctor_slow_causes");
     while (rows_next(causes))
         report(doctor, findings_add(doctor->findings, "slow_step"), causes);

@@ -164,7 +164,7 @@ static void add_grown_spans(struct doctor *doctor, struct finding *finding,
 {
     const struct loop_step *shown = shown_step(verdict);
     int64_t process_id = verdict->ledger->process_id;
-    compare_steps(doctor->sql, process_id, shown->ts, process_id,
+    compare_steps(doctor, process_id, shown->ts, process_id,
                   usual_step_near(verdict->ledger, shown)->ts);
     ROWS(grown, doctor->sql, "SELECT * FROM doctor_step_growth");
     const char *span = rows_peek(grown) ? row_text(grown, "span") : OUTSIDE_SPANS;

@@ -9,8 +9,9 @@ CREATE TEMP VIEW doctor_gap_sums AS
 SELECT gpu.process_id, gpu.gpu_id, cause, substr(span_name, 1, 120) AS span, call_name AS call,
        count(*) AS gaps, sum(gap.dur) AS dur, max(gap.dur) AS longest
 FROM steady_gpu_time AS gpu CROSS JOIN gpu_gaps AS gap USING (process_id, gpu_id)
-WHERE ts >= from_ts AND ts < to_ts AND NOT EXISTS
-    (SELECT 1 FROM window_holes WHERE process_id = gpu.process_id AND ts < gap.ts + gap.dur AND end_ts > gap.ts)
+WHERE ts >= from_ts AND ts < to_ts AND profd_is_typical(gpu.process_id, gap.ts, gap.ts + gap.dur) AND NOT EXISTS
+    (SELECT 1 FROM window_holes WHERE process_id = gpu.process_id AND reason <> 'thinned'
+     AND ts < gap.ts + gap.dur AND end_ts > gap.ts)
 GROUP BY 1, 2, 3, 4, 5;
 
 -- Those of the GPU at hand.

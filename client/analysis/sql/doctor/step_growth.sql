@@ -1,18 +1,25 @@
--- A step, and the usual one that it is compared with.
-CREATE TEMP TABLE doctor_compared_steps (is_usual INTEGER PRIMARY KEY, process_id INTEGER, ts INTEGER);
+-- A step, and the usual one that it is compared with. If either is thinned, their phases stand in for spans.
+CREATE TEMP TABLE doctor_compared_steps (is_usual INTEGER PRIMARY KEY, process_id INTEGER, ts INTEGER, is_thinned);
 
 -- The spans whose own time in the one exceeds that in the other. The first is the one that grew most on
 -- the thread that leads the step: the process's first, if that has spans in it, and else the one with the
 -- most time in spans. PyTorch's own span for the step has a new name each time.
 CREATE TEMP VIEW doctor_step_growth AS
 WITH compared AS (SELECT * FROM doctor_compared_steps CROSS JOIN main.steps USING (process_id, ts)),
+ops AS (
+    SELECT is_usual, name, tid, thread_id, self
+    FROM compared CROSS JOIN step_ops(ts, ts + compared.dur + 1) USING (process_id, step)
+    WHERE NOT is_thinned AND step_ts = ts AND name NOT GLOB 'ProfilerStep#*'
+    UNION ALL
+    SELECT is_usual, ifnull(span, phase), tid, thread_id, own.dur
+    FROM compared CROSS JOIN step_phases(ts, ts + compared.dur + 1) AS own USING (process_id, step)
+    WHERE is_thinned AND step_ts = ts),
 inside AS (
     SELECT is_usual, name, tid, self,
            dense_rank() OVER (PARTITION BY is_usual ORDER BY is_main DESC, of_thread DESC, thread_id) = 1 AS leads
     FROM (SELECT is_usual, name, tid, thread_id, self, sum(self) OVER (PARTITION BY is_usual, thread_id) AS of_thread,
                  EXISTS (SELECT 1 FROM main_threads WHERE thread_id = op.thread_id) AS is_main
-          FROM compared CROSS JOIN step_ops(ts, ts + dur + 1) AS op USING (process_id, step)
-          WHERE step_ts = ts AND name NOT GLOB 'ProfilerStep#*')),
+          FROM ops AS op)),
 sums AS (
     SELECT substr(name, 1, 120) AS span, leads, max(iif(is_usual, NULL, tid)) AS tid,
            sum(self * (NOT is_usual)) AS self_dur, sum(self * is_usual) AS usual_dur

@@ -8,8 +8,9 @@ FROM (SELECT *, end_ts - start_ts AS lifetime,
               WHERE process_id = ended.process_id AND open ORDER BY ts DESC, depth DESC) AS span,
              (SELECT step FROM main.steps WHERE process_id = ended.process_id AND open) AS step,
              EXISTS (SELECT 1 FROM main.steps WHERE process_id = ended.process_id) AS has_made_step,
-             EXISTS (SELECT 1 FROM main.chunks WHERE outline IN (0, 1) AND last_ts BETWEEN ended.start_ts
-                     AND ended.end_ts AND +kind = 1 AND process_id = ended.process_id) AS has_made_span,
+             EXISTS (SELECT 1 FROM main.chunks WHERE outline IN (0, 1, 2) AND last_ts BETWEEN ended.start_ts
+                     AND ended.end_ts AND +kind = 1 AND process_id = ended.process_id)
+             OR EXISTS (SELECT 1 FROM main.losses WHERE process_id = ended.process_id AND reason = 'thinned') AS has_made_span,
              -- NULL unless it is a worker.
              (SELECT json_extract(parent.properties, '$.exit_status') IS NOT NULL
                      AND CAST(json_extract(parent.properties, '$.exit_status') AS INTEGER) = 0

@@ -5,7 +5,7 @@ SELECT process_id, step, ts,
 FROM main.steps AS own;
 
 -- The steps that say how a job usually runs: those after warm-up that are whole within the window, and
--- have no hole. `period` reaches to the next step, if that begins in the window.
+-- have no hole but that of thinning, which leaves their times. `period` reaches to the next step, if that begins in the window.
 CREATE VIEW steady_steps AS
 SELECT * FROM (
     SELECT process_id, step, ts, dur,
@@ -14,7 +14,7 @@ SELECT * FROM (
     FROM time_window CROSS JOIN step_times AS own
     WHERE NOT warmup AND ts >= window_start AND ts + dur <= window_end) AS whole
 WHERE NOT EXISTS (SELECT 1 FROM window_holes WHERE process_id = whole.process_id AND NOT is_of_gpu
-                  AND ts < whole.ts + whole.period AND end_ts > whole.ts);
+                  AND reason <> 'thinned' AND ts < whole.ts + whole.period AND end_ts > whole.ts);
 
 -- For each process, the sum of its steady steps. `median_ts` is the start of one of the median's length.
 CREATE VIEW steady_totals AS
@@ -53,8 +53,9 @@ SELECT process_id, gpu_id, device, pid, rank, host, min(ts) AS from_ts, max(ts +
 FROM gpu_steps AS part LEFT JOIN steady_totals USING (process_id)
 WHERE ifnull(ts >= from_ts AND ts < to_ts,
              NOT EXISTS (SELECT 1 FROM main.steps WHERE process_id = part.process_id AND NOT open))
-  AND NOT EXISTS (SELECT 1 FROM window_holes WHERE process_id = part.process_id
+  AND NOT EXISTS (SELECT 1 FROM window_holes WHERE process_id = part.process_id AND reason <> 'thinned'
                   AND ts < part.ts + part.dur AND end_ts > part.ts)
+  AND profd_is_typical(process_id, ts, ts + dur)
 GROUP BY 1, 2;
 
 -- The steps that took twice the typical one, or one and a half times where that is half a second more.

@@ -55,11 +55,16 @@ static bool write_flow(struct timeline *timeline, const struct loaded_chunk *chu
     return timeline_finish_event(timeline);
 }
 
+/* The span at either end may have expired, or been thinned. */
+static bool has_whole_ends(struct reader *reader, int64_t process_id, const struct event *flow)
+{
+    return reader_kept_at(reader, process_id, flow->ts).how == KEPT_WHOLE &&
+           reader_kept_at(reader, process_id, flow->ts + flow->dur).how == KEPT_WHOLE;
+}
+
 void timeline_write_flows(struct timeline *timeline)
 {
     int64_t unanswered_outs = 0;
-    /* The span at an older flow's start may have expired. */
-    int64_t detail_ts = reader_retained_now(timeline->reader).detail_ts;
     SCAN_OF(timeline, EVENT_FLOW);
     for (const struct event *flow; (flow = scan_next(&scan));) {
         bool has_start = overlaps_window(flow->ts, 0, timeline->from, timeline->to);
@@ -71,8 +76,7 @@ void timeline_write_flows(struct timeline *timeline)
             flow->name_id ? reader_process_of_thread(timeline->reader, flow->other_thread_id)
                           : scan.chunk->ref.process_id;
         if (!has_start || !has_end ||
-            flow->ts <
-                MAX(detail_ts, reader_detail_ts(timeline->reader, scan.chunk->ref.process_id)) ||
+            !has_whole_ends(timeline->reader, scan.chunk->ref.process_id, flow) ||
             other_process_id == 0 ||
             !selection_has_process(timeline->selection, other_process_id) ||
             !timeline_has_span(timeline, flow->span_id) ||

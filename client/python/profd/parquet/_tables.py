@@ -19,12 +19,12 @@ _TABLES = (
     *("spans", "instants", "counters", "async_spans", "flows", "allocations", "thread_births"),
     *("kernels", "gpu_work", "gpu_calls", "gpus", "gpu_status", "op_stats", "steps"),
     *("processes", "threads", "modules", "errors", "losses", "meta", "wall_clock", "collectives"),
-    "stack_samples",
+    *("stack_samples", "history", "step_phases"),
 )
 _ARROW_TYPES = {"INTEGER": pa.int64(), "REAL": pa.float64(), "TEXT": pa.string()}
 _UNDECLARED_TEXT = (
     *("host", "session", "path", "aligned_by", "value", "name", "message", "args"),
-    *("command", "argv", "environment", "properties"),
+    *("command", "argv", "environment", "properties", "kept_for"),
 )
 
 # An id's upper bits are its session's number in the folder.
