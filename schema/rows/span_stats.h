@@ -7,6 +7,9 @@
 
 #define STATS_BUCKET MINUTE
 
+/* Before `coarse_ts` in `meta`, a row may have the sums of the rest of such a stretch too. */
+#define COARSE_STATS_BUCKET (10 * MINUTE)
+
 /* Ends an INSERT into `name_stats`. */
 #define SPAN_STATS_ADD_UP                                                                          \
     " ON CONFLICT DO UPDATE SET count = count + excluded.count, total = total + excluded.total,"   \

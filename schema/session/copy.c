@@ -249,8 +249,11 @@ static void store_retention(struct copy *copy)
         out, 0, "SELECT max(ts + dur) FROM losses WHERE reason IN ('outline_only', 'thinned')");
     int64_t own_history_ts =
         SQL_INT(out, 0, "SELECT max(ts + dur) FROM losses WHERE reason = 'outline_only'");
-    if (own_detail_ts == 0 && copy->reader->expired_while_read == 0)
+    if (own_detail_ts == 0 && copy->reader->expired_while_read == 0 &&
+        copy->outline_minutes.from >= copy->outline_minutes.to)
         return;
+    if (retained.coarse_ts > window->from)
+        SQL_SET_META(out, "coarse_ts", sql_int(retained.coarse_ts));
     SQL_SET_META(out, "detail_ts", sql_int(MIN(MAX(detail_ts, own_detail_ts), window->to)));
     SQL_SET_META(out, "history_ts", sql_int(MAX(history_ts, own_history_ts)));
     SQL_SET_META(out, "first_detail_ts", sql_int(detail_ts));

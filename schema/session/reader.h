@@ -25,6 +25,7 @@ struct retained {
     int64_t expiries;        /* it changes whenever anything does */
     int64_t history_ts;
     int64_t whole_history_ts;
+    int64_t coarse_ts; /* see COARSE_STATS_BUCKET */
 };
 
 enum keeping {

@@ -17,7 +17,8 @@ struct retained reader_retained_now(struct reader *reader)
                              whole_detail_ts,
                              SQL_META(sql, "expiries", whole_detail_ts),
                              SQL_META(sql, "first_history_ts", detail_ts),
-                             SQL_META(sql, "history_ts", whole_detail_ts)};
+                             SQL_META(sql, "history_ts", whole_detail_ts),
+                             SQL_META(sql, "coarse_ts", 0)};
 }
 
 static void read_retained_by_process(struct reader *reader, struct hash_map *by_process)
@@ -99,30 +100,35 @@ int64_t reader_history_ts(const struct reader *reader, int64_t process_id)
 
 /* `detail_ts` is on the session's own clock, which is `shift` behind the reader's. */
 static struct minutes outline_minutes(const struct selection *selection, int64_t detail_ts,
-                                      int64_t shift)
+                                      int64_t coarse_ts, int64_t shift)
 {
     int64_t from = MAX(saturating_add(selection->from, -shift), 0);
     int64_t to = MIN(saturating_add(selection->to, -shift), detail_ts);
     if (from >= to || selection->least_dur > 0)
         return (struct minutes){0};
-    return (struct minutes){stats_bucket_of(from) + shift,
-                            stats_bucket_of(to - 1) + STATS_BUCKET + shift};
+    int64_t first = from < coarse_ts ? COARSE_STATS_BUCKET : STATS_BUCKET;
+    int64_t last = to <= coarse_ts ? COARSE_STATS_BUCKET : STATS_BUCKET;
+    return (struct minutes){from - from % first + shift, to - 1 - (to - 1) % last + last + shift};
 }
 
-static struct minutes minutes_of(const struct reader *reader, const struct selection *selection,
+static struct minutes minutes_of(struct reader *reader, const struct selection *selection,
                                  struct retained retained, int64_t shift, int64_t process_id)
 {
+    /* Within a longer window, a coarse row could be taken for that of a minute. */
+    bool is_fine = selection->from >= retained.coarse_ts + shift || retained.coarse_ts == 0 ||
+                   selection->to <= saturating_add(selection->from, STATS_BUCKET - 1);
+    if (is_fine && reader_window_is_whole(reader, selection))
+        return (struct minutes){0};
     int64_t own = retained_of(reader, process_id).detail_ts;
     int64_t detail_ts = MAX(retained.detail_ts, own ? own - shift : 0);
-    return outline_minutes(selection, process_id ? detail_ts : retained.whole_detail_ts, shift);
+    return outline_minutes(selection, process_id ? detail_ts : retained.whole_detail_ts,
+                           retained.coarse_ts, shift);
 }
 
 struct minutes reader_outline_minutes(struct reader *reader, const struct selection *selection,
                                       int64_t process_id)
 {
     const struct members *members = reader->members;
-    if (reader_window_is_whole(reader, selection))
-        return (struct minutes){0};
     if (!members)
         return minutes_of(reader, selection, reader->retained, 0, process_id);
     const struct member *member = process_id ? members_find(members, process_id) : members->items;

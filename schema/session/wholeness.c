@@ -31,9 +31,10 @@ static int64_t end_of_loss(struct reader *reader, int64_t process_id, enum loss_
 
 static struct kept_time find_kept_time(struct reader *reader, int64_t process_id, int64_t ts)
 {
-    int64_t history_ts = MAX(reader_history_ts(reader, process_id),
-                             MAX(end_of_loss(reader, 0, LOSS_OUTLINE_ONLY),
-                                 end_of_loss(reader, process_id, LOSS_OUTLINE_ONLY)));
+    int64_t of_all = end_of_loss(reader, 0, LOSS_OUTLINE_ONLY);
+    int64_t own = end_of_loss(reader, process_id, LOSS_OUTLINE_ONLY);
+    int64_t history_ts = reader_history_ts(reader, process_id);
+    history_ts = MAX(history_ts, MAX(of_all, own));
     if (history_ts > 0 && ts < history_ts)
         return (struct kept_time){{INT64_MIN, history_ts}, KEPT_AS_OUTLINE};
     int64_t thinned_until = end_of_loss(reader, process_id, LOSS_THINNED);

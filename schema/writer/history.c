@@ -26,6 +26,51 @@ int64_t history_longest_piece(const struct writer *writer, const struct share *s
     return MIN(kept / 16, HOUR);
 }
 
+/* ---- Statistics ---- */
+
+/* By then their names are known to be in use for long, or have been summed with the others. */
+#define LEAST_AGE_TO_JOIN (5 * MINUTE)
+
+#define LATER_MINUTES                                                                              \
+    " FROM name_stats WHERE bucket_ts > ?1 AND bucket_ts < ?2"                                     \
+    " ORDER BY bucket_ts, name_id, process_id LIMIT ?3"
+
+static bool join_minutes_before(struct writer *writer, int64_t end)
+{
+    struct sql *sql = &writer->sql;
+    struct sql_value from = sql_int(end - COARSE_STATS_BUCKET);
+    struct sql_value most = sql_int(2 * space_row_limit(&writer->space));
+    SQL_RUN(sql,
+            "INSERT INTO name_stats SELECT ?1, name_id, process_id, count, total, self, min, max,"
+            " histogram" LATER_MINUTES SPAN_STATS_ADD_UP,
+            from, sql_int(end), most);
+    SQL_RUN(sql,
+            "DELETE FROM name_stats WHERE (bucket_ts, name_id, process_id) IN"
+            " (SELECT bucket_ts, name_id, process_id" LATER_MINUTES ")",
+            from, sql_int(end), most);
+    return sql_changes(sql) > 0;
+}
+
+static bool coarsen_statistics(struct writer *writer)
+{
+    const struct expiry *expiry = &writer->expiry;
+    int64_t coarse_ts = SQL_META(&writer->sql, "coarse_ts", 0);
+    if (history_length(writer) == 0)
+        return false;
+    /* A first minute that has expired for any job would take the others with it. */
+    bool is_whole =
+        expiry->whole_outline_ts <= MAX(coarse_ts - COARSE_STATS_BUCKET, writer->time.start_ts);
+    if (coarse_ts > 0 && is_whole && join_minutes_before(writer, coarse_ts))
+        return true;
+    int64_t next = MAX(coarse_ts, expiry->whole_outline_ts);
+    next += COARSE_STATS_BUCKET - next % COARSE_STATS_BUCKET;
+    int64_t age = MAX((expiry->detail_ts - expiry->outline_ts) / 16, LEAST_AGE_TO_JOIN);
+    if (next > expiry->detail_ts - age)
+        return false;
+    SQL_SET_META(&writer->sql, "coarse_ts", sql_int(next));
+    return true;
+}
+
 /* ---- Thinning further ---- */
 
 struct least_worth {
@@ -85,8 +130,10 @@ bool history_thin_further(struct writer *writer, const struct share *share, int6
     int64_t whole = share
                         ? share_whole_bytes(share)
                         : SQL_INT(sql, 0, "SELECT sum(sampled_bytes + unusual_bytes) FROM shares");
-    if (whole <= bytes / LEAST_FOR_WHOLE ||
-        (whole <= bytes / MOST_FOR_WHOLE && !history_crowds_detail(writer, share, bytes)))
+    bool is_crowding = history_crowds_detail(writer, share, bytes);
+    if (is_crowding && coarsen_statistics(writer))
+        return true;
+    if (whole <= bytes / (is_crowding ? LEAST_FOR_WHOLE : MOST_FOR_WHOLE))
         return false;
     return thin_least_worth(
         writer, share ? share->id

@@ -133,7 +133,8 @@ struct ending {
 bool history_end(struct writer *writer, const struct share *share, int64_t before_ts,
                  struct ending *ending);
 
-/* For when room is short, and `bytes` are in use. The first thins the whole steps that are worth
- * least, if they have more than their part. The second says whether detail has less than its. */
+/* For when room is short, and `bytes` are in use. The first gives up what can be spared before
+ * history has to get shorter: the minutes of old statistics, and the whole steps that are worth
+ * least. The second says whether detail has less than its part. */
 bool history_thin_further(struct writer *writer, const struct share *share, int64_t bytes);
 bool history_crowds_detail(struct writer *writer, const struct share *share, int64_t bytes);

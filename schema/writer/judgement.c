@@ -265,14 +265,14 @@ static void judge_member(struct team *team, const struct teammate *member)
     struct sql *sql = &team->writer->sql;
     int64_t settled_ts = sum_phases(team, member);
     settle_stretches(team, member);
-    int64_t judged_ts = MAX(add_stretches(team, member), team->horizon);
+    int64_t judged_ts = add_stretches(team, member);
     SQL_RUN(sql,
             "UPDATE share_processes SET judged_ts = ?2, settled_ts = max(?4, min(?3, ifnull((SELECT"
             " min(ts) FROM stretches WHERE process_id = ?1 AND ts >= ?4"
             " AND kept_for = '" KEPT_AS_LATEST "'), ?3))) WHERE process_id = ?1",
             sql_int(member->process_id),
-            sql_int(team->horizon >= member->end_ts ? INT64_MAX : judged_ts), sql_int(settled_ts),
-            sql_int(member->settled_ts));
+            sql_int(team->horizon >= member->end_ts ? INT64_MAX : MAX(judged_ts, team->horizon)),
+            sql_int(settled_ts), sql_int(member->settled_ts));
 }
 
 static void judge_team(struct writer *writer, int64_t team_id, int64_t horizon)

@@ -1,5 +1,6 @@
 /* Choosing the next step of maintenance, and running it. */
 #include "schema/writer/state.h"
+#include <stdio.h> // DEBUG
 
 #include "schema/session/lease.h"
 
@@ -148,6 +149,7 @@ static bool do_next(struct writer *writer, int64_t wanted_room, struct lease *le
 /* A step that is too large for the log is tried again at half the size. */
 static bool recover(struct writer *writer, struct expiry before)
 {
+    fprintf(stderr, "DEBUG %s\n", writer->sql.failure.message);
     bool may_retry = writer->sql.error == -EDQUOT && writer->space.step_bytes >= 32 * KIB;
     writer->space.step_bytes /= may_retry ? 2 : 1;
     writer_undo(writer);

@@ -18,8 +18,9 @@ $(BENCH_PROGRAMS): $(BUILD)/bench/%: tests/bench/%.c $(wildcard tests/bench/*.h)
 	@$(CC) $(AS_USER) -I. $< $(BENCH_WITH) -o $@
 
 $(BUILD)/bench/long_session: $(call objects,objects,tests/bench/long_session.c) $(CORE)
-$(BUILD)/bench/hour_session: $(call objects,objects,$(wildcard tests/bench/doctor/hour_*.c)) $(CORE)
-$(BUILD)/bench/long_session $(BUILD)/bench/hour_session:
+$(BUILD)/bench/hour_session $(BUILD)/bench/history_session: $(BUILD)/bench/%: \
+	$(call objects,objects,tests/bench/doctor/%.c $(addprefix tests/bench/doctor/hour_,job.c events.c samples.c)) $(CORE)
+$(BUILD)/bench/long_session $(BUILD)/bench/hour_session $(BUILD)/bench/history_session:
 	@mkdir -p $(@D)
 	@echo "  LD  $@"
 	@$(LINK) $^ $(CORE_LIBRARIES) -o $@
@@ -38,7 +39,7 @@ $(SAMPLERS)/installed: tests/bench/requirements.txt
 
 bench-programs: $(SAMPLERS)/installed $(TRAINERS)/installed wheel
 bench-programs: $(BUILD)/bench/empty_context.abi3.so $(BUILD)/bench/empty_callback.so
-bench-programs: all $(FAKE_GPU) $(BENCH_PROGRAMS) $(BUILD)/bench/long_session
+bench-programs: all $(FAKE_GPU) $(BENCH_PROGRAMS) $(BUILD)/bench/long_session $(BUILD)/bench/history_session
 
 bench:
 	@scripts/packages install build bench python

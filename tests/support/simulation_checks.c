@@ -66,6 +66,7 @@ void simulation_check(void)
     assert_simulated("SELECT " ORPHANS("counter_marks", "name_id", "names"), "0");
     assert_simulated("SELECT " ORPHANS("counter_openings", "name_id", "names"), "0");
     assert_simulated("SELECT " ORPHANS("steps", "process_id", "processes"), "0");
+    assert_simulated("SELECT " ORPHANS("stretches", "process_id", "processes"), "0");
     assert_simulated("SELECT " ORPHANS("sources", "process_id", "processes"), "0");
     assert_simulated("SELECT " ORPHANS("modules", "process_id", "processes"), "0");
     assert_simulated("SELECT " ORPHANS("losses", "process_id", "processes"), "0");

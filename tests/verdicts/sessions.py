@@ -325,8 +325,9 @@ class Process(Thread):
 class Session:
     """In a command's words it stands for its file. `keep` makes it a rolling one."""
 
-    def __init__(self, box, name="s", keep=0, is_stopped=True):
+    def __init__(self, box, name="s", keep=0, is_stopped=True, history=0):
         self.box, self.name, self.keep, self.is_stopped = box, name, keep, is_stopped
+        self.history = history
         self.processes = []
 
     def process(self, parent=None, start=0, **facts):
@@ -359,6 +360,7 @@ class Session:
             EPOCH,
             stop if self.is_stopped else NEVER,
             self.keep,
+            self.history,
             len(jobs),
         )
         program = self.box.build / "programs/write_session"

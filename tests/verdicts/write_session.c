@@ -1,6 +1,6 @@
-/* `write_session PATH NAME EPOCH STOP KEEP PROCESSES` stores a session whose times are made up,
- * with the daemon's writer. sessions.py gives it the orders, each a line `VERB PROCESS TIME NUMBER
- * SIZE` and then that many bytes. */
+/* `write_session PATH NAME EPOCH STOP KEEP HISTORY PROCESSES` stores a session whose times are made
+ * up, with the daemon's writer. sessions.py gives it the orders, each a line `VERB PROCESS TIME
+ * NUMBER SIZE` and then that many bytes. */
 #include "common/clock.h"
 #include "common/text.h"
 #include "proto/wire/batch_check.h"
@@ -66,6 +66,15 @@ static void end_stream(const struct order *order, const char *reason)
     writer_end_stream(writer, order->source, &end);
 }
 
+/* Finishing has little patience, so on a busy machine it would leave some detail that is due. */
+static void finish(void)
+{
+    check(writer_commit(writer, &failure));
+    while (writer_status(writer).retention.history > 0 && writer_maintain(writer, SECOND))
+        continue;
+    check(writer_finish(writer, &failure));
+}
+
 static void obey(const struct order *order)
 {
     if (strcmp(order->verb, "hello") == 0)
@@ -82,7 +91,7 @@ static void obey(const struct order *order)
     else if (strcmp(order->verb, "abrupt") == 0)
         end_stream(order, "abrupt");
     else if (strcmp(order->verb, "finish") == 0)
-        check(writer_finish(writer, &failure));
+        finish();
     else
         check(writer_commit(writer, &failure));
 }
@@ -106,14 +115,15 @@ static void obey_input(struct stream_source *sources)
 
 int main(int count, char **words)
 {
-    size_t process_count = count == 7 ? (size_t)number_of(words[6]) : 0;
+    size_t process_count = count == 8 ? (size_t)number_of(words[7]) : 0;
     struct stream_source *sources = calloc(process_count + 1, sizeof *sources);
-    if (count != 7 || !sources)
-        errx(2, "give PATH NAME EPOCH STOP KEEP PROCESSES");
+    if (count != 8 || !sources)
+        errx(2, "give PATH NAME EPOCH STOP KEEP HISTORY PROCESSES");
     int64_t keep = number_of(words[5]);
     struct session_settings settings = {.stop = number_of(words[4])};
     if (keep > 0)
-        settings.retention = (struct retention){.is_rolling = true, .keep = keep, .outline = DAY};
+        settings.retention = (struct retention){
+            .is_rolling = true, .keep = keep, .outline = DAY, .history = number_of(words[6])};
     struct session_clock clock = {"made up", 0, number_of(words[3])};
     check(writer_create(words[1], words[2], &settings, &clock, &writer, &failure));
     obey_input(sources);

@@ -1,12 +1,15 @@
 /* A step of DistributedDataParallel, with the spans, flows and arguments that PyTorch's has. */
 #include "tests/bench/doctor/hour.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #define BACKWARD_OF(node) "autograd::engine::evaluate_function: " node, node
 
 enum {
-    ROOM = 512,
+    ROOM = 32768,
+    MOST_NAMES = 4096,
+    SHAPES = 40,
     NODES = 56,
     BUCKETS = 4,
     UPDATES = 64,
@@ -47,6 +50,8 @@ struct track {
     uint8_t span_flags[ROOM], point_kind[ROOM], arg_type[ROOM];
     int64_t point_value[ROOM], arg_value[ROOM];
 };
+
+int64_t events_sent;
 
 static struct track loop, backend;
 static ProtobufCBinaryData strings[ROOM];
@@ -114,33 +119,32 @@ static Profd__Thread *finish_track(struct track *track)
 /* Up to a sixteenth less than that, so that a step's parts fit its length. */
 static void work(int64_t time)
 {
+    time = paced(time);
     loop.now += time - random() % (time / 16);
 }
 
 /* This and add_point give the event as the owner of arguments. */
-static uint32_t begin(const char *category, const char *name)
+static uint32_t begin_named(uint32_t name)
 {
     uint32_t index = (uint32_t)loop.message.n_span_start++;
     loop.now += MICROSECOND;
     loop.span_start[index] = (uint64_t)(loop.now - loop.last_span);
-    loop.span_name[index] = name_index(category, name);
+    loop.span_name[index] = name;
     loop.span_depth[index] = loop.depth;
     loop.last_span = loop.open_since[loop.depth] = loop.now;
     loop.open[loop.depth++] = index;
     return 2 * index;
 }
 
+static uint32_t begin(const char *category, const char *name)
+{
+    return begin_named(name_index(category, name));
+}
+
 static void end(void)
 {
     loop.depth--;
     loop.span_duration[loop.open[loop.depth]] = (uint64_t)(loop.now - loop.open_since[loop.depth]);
-}
-
-static void call(const char *name, int64_t time)
-{
-    begin("cpu_op", name);
-    work(time);
-    end();
 }
 
 static uint32_t add_point(struct track *track, Profd__PointKind kind, uint32_t name, int64_t id,
@@ -157,14 +161,67 @@ static uint32_t add_point(struct track *track, Profd__PointKind kind, uint32_t n
     return 2 * index + 1;
 }
 
-static void add_arg(struct track *track, uint32_t owner, const char *key, Profd__ArgType type,
-                    int64_t value)
+static void add_keyed_arg(struct track *track, uint32_t owner, uint32_t key, Profd__ArgType type,
+                          int64_t value)
 {
     size_t index = track->message.n_arg_owner++;
     track->arg_owner[index] = owner;
-    track->arg_key[index] = string_index(key);
+    track->arg_key[index] = key;
     track->arg_type[index] = (uint8_t)type;
     track->arg_value[index] = value;
+}
+
+static void add_arg(struct track *track, uint32_t owner, const char *key, Profd__ArgType type,
+                    int64_t value)
+{
+    add_keyed_arg(track, owner, string_index(key), type, value);
+}
+
+static struct {
+    uint32_t names[MOST_NAMES];
+    uint32_t shapes[SHAPES];
+    uint32_t shape_key, number_key;
+    int next;
+    uint64_t noise;
+} operators;
+
+static void name_operators(void)
+{
+    static char names[MOST_NAMES][32], shapes[SHAPES][48];
+    for (int index = 0; index < MIN(job.names, MOST_NAMES); index++) {
+        snprintf(names[index], sizeof names[index], "aten::operator_%d", index);
+        operators.names[index] = name_index("cpu_op", names[index]);
+    }
+    for (int index = 0; index < SHAPES; index++) {
+        snprintf(shapes[index], sizeof shapes[index], "[[32, %d, 768], [768, %d]]", 64 * index,
+                 128 * index);
+        operators.shapes[index] = string_index(shapes[index]);
+    }
+    operators.shape_key = string_index("shapes");
+    operators.number_key = string_index("sequence");
+}
+
+static void call(const char *name, int64_t time)
+{
+    begin("cpu_op", name);
+    int64_t slot = paced(time) / MAX(job.operators, 1) - MICROSECOND;
+    for (int count = 0; count < job.operators; count++) {
+        int place = operators.next++ % MIN(job.names, MOST_NAMES);
+        uint32_t owner = begin_named(operators.names[place]);
+        add_keyed_arg(&loop, owner, operators.number_key, PROFD__ARG_TYPE__INT, operators.next);
+        add_keyed_arg(&loop, owner, operators.shape_key, PROFD__ARG_TYPE__STRING,
+                      operators.shapes[place * 7 % SHAPES]);
+        /* Real times are noisy, and that noise is most of a recording's bytes. */
+        uint64_t noise = operators.noise = operators.noise * 6364136223846793005U + 1;
+        int64_t busy = slot * (int64_t)(noise >> 48) >> 16;
+        loop.now += busy;
+        end();
+        loop.now +=
+            slot - busy - (MIN(slot - busy, slot / 12) * (int64_t)(noise >> 32 & 0xffff) >> 16);
+    }
+    if (job.operators == 0)
+        work(time);
+    end();
 }
 
 static void describe_collective(struct track *track, uint32_t owner, int64_t sequence)
@@ -186,8 +243,9 @@ static void all_reduce(const struct step *step, int bucket)
     backend.now = MAX(backend.now, loop.now) + MICROSECOND;
     uint32_t owner = add_point(&backend, PROFD__POINT_KIND__ASYNC_BEGIN, name, sequence, 0);
     describe_collective(&backend, owner, sequence);
-    backend.now = step->start + step->delay + INPUT_TIME + (int64_t)NODES * FORWARD_TIME +
-                  (int64_t)(bucket + 1) * (NODES / BUCKETS) * BACKWARD_TIME + TRANSFER_TIME;
+    backend.now = step->start + step->delay +
+                  paced(INPUT_TIME + (int64_t)NODES * FORWARD_TIME +
+                        (int64_t)(bucket + 1) * (NODES / BUCKETS) * BACKWARD_TIME + TRANSFER_TIME);
     add_point(&backend, PROFD__POINT_KIND__ASYNC_END, name, sequence, 0);
 }
 
@@ -219,12 +277,18 @@ static void backward(const struct step *step)
     }
 }
 
-static void update(void)
+int64_t time_of_update(void)
+{
+    return paced((int64_t)UPDATES * UPDATE_TIME);
+}
+
+static void update(const struct step *step)
 {
     call("torch.distributed.ddp.reducer::copy_bucket_to_grad", UPDATE_TIME);
     begin("user_annotation", "Optimizer.step#AdamW.step");
     for (size_t index = 0; index < UPDATES; index++)
-        call(updates[index % COUNT_OF(updates)], UPDATE_TIME);
+        call(updates[index % COUNT_OF(updates)],
+             (int64_t)UPDATE_TIME * (1 + step->has_slow_update));
     end();
 }
 
@@ -238,6 +302,9 @@ static void log_loss(const struct step *step)
 
 Profd__Batch *events_of_step(struct rank *rank, const struct step *step)
 {
+    if (job.operators > 0 && batch.n_strings == 0)
+        name_operators();
+    operators.next = 0;
     start_track(&loop, rank->pid, step->start);
     start_track(&backend, rank->pid + 1, step->start);
     add_point(&loop, PROFD__POINT_KIND__STEP, 0, 1, step->number);
@@ -252,12 +319,13 @@ Profd__Batch *events_of_step(struct rank *rank, const struct step *step)
     backward(step);
     rank->part_ends[PART_BACKWARD] = loop.now;
     rank->part_ends[PART_WAIT] = loop.now = backend.now;
-    update();
+    update(step);
     rank->part_ends[PART_OPTIMIZER] = step->end;
 
     static Profd__Thread *threads[2];
     threads[0] = finish_track(&loop);
     threads[1] = finish_track(&backend);
+    events_sent += (int64_t)loop.message.n_span_start + 2 * NODES + BUCKETS;
     batch.threads = threads;
     batch.n_threads = COUNT_OF(threads);
     batch.strings = strings;

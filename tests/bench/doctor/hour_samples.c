@@ -172,11 +172,11 @@ static void sample_helper(const struct rank *rank, uint32_t helper, int64_t slot
 
 Profd__Batch *samples_of_slot(const struct rank *rank, int64_t slot, int64_t time)
 {
-    int64_t slot_number = (slot - START) / SAMPLE_PERIOD;
+    int64_t slot_number = (slot - START) / job.sample_period;
     profd__stacks__init(&stacks);
     stacks.strings = strings;
     stacks.samples = listed;
-    stacks.period = SAMPLE_PERIOD;
+    stacks.period = (uint64_t)job.sample_period;
     stacks.start = (uint64_t)slot;
     stacks.time = (uint64_t)time;
     stacks.is_whole = slot_number % WHOLE_SLOTS == 0;
