@@ -21,8 +21,8 @@ struct config {
         bool wants_gpu;
         int64_t keep;
         int64_t max_size;
-        int64_t history;
         int64_t outline;
+        int64_t history;
     } recent;
     struct trigger_config {
         bool on_death;

@@ -15,7 +15,7 @@ enum {
 int64_t history_length(const struct writer *writer)
 {
     int64_t length = MIN(writer->retention.history, writer->retention.outline);
-    return length > writer->retention.keep ? length : 0;
+    return length > writer->retention.keep && !writer->maintenance.is_out_of_room ? length : 0;
 }
 
 int64_t history_longest_piece(const struct writer *writer, const struct share *share)

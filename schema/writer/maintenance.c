@@ -1,6 +1,5 @@
 /* Choosing the next step of maintenance, and running it. */
 #include "schema/writer/state.h"
-#include <stdio.h> // DEBUG
 
 #include "schema/session/lease.h"
 
@@ -149,9 +148,12 @@ static bool do_next(struct writer *writer, int64_t wanted_room, struct lease *le
 /* A step that is too large for the log is tried again at half the size. */
 static bool recover(struct writer *writer, struct expiry before)
 {
-    fprintf(stderr, "DEBUG %s\n", writer->sql.failure.message);
     bool may_retry = writer->sql.error == -EDQUOT && writer->space.step_bytes >= 32 * KIB;
-    writer->space.step_bytes /= may_retry ? 2 : 1;
+    bool is_out_of_room = writer->sql.error == -EDQUOT && history_length(writer) > 0 &&
+                          writer->space.room < writer->space.reserve / 2;
+    writer->space.step_bytes /= may_retry && !is_out_of_room ? 2 : 1;
+    writer->maintenance.is_out_of_room |= is_out_of_room;
+    may_retry |= is_out_of_room;
     writer_undo(writer);
     references_forget(writer);
     names_forget(writer);
@@ -174,6 +176,7 @@ static bool run_step(struct writer *writer, int64_t wanted_room)
     space_commit(writer, COMMIT_USUAL);
     if (writer->sql.error)
         return recover(writer, before);
+    writer->maintenance.is_out_of_room = false;
     lease_release(&lease);
     space_tend_log(writer);
     if (writer->space.is_log_held)

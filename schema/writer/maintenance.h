@@ -8,7 +8,8 @@
 
 struct maintenance {
     bool is_stopping;
-    int64_t resumes; /* after a failure; on the monotonic clock, like the next */
+    bool is_out_of_room; /* even to thin, so that the next step may only remove */
+    int64_t resumes;     /* after a failure; on the monotonic clock, like the next */
     struct {
         int64_t next_start;
         struct chunk_track next_track;

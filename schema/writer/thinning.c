@@ -104,7 +104,7 @@ static void sort_out(struct thinning *thinning, const struct stored_chunk *chunk
         if (kept)
             sql_check_memory(&thinning->writer->sql, event_list_copy(kept, list, event));
         else
-            count_thinned(thinning, own, 1, event->ts);
+            count_thinned(thinning, own, 1, event->ts + event->dur);
     }
 }
 

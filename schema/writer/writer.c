@@ -212,7 +212,7 @@ static void load_settings(struct writer *writer, struct session_settings *settin
     settings->wants_gpu = writer->live.wants_gpu = SQL_META(sql, "wants_gpu", false);
     settings->retention = (struct retention){
         SQL_META(sql, "keep", -1) >= 0, SQL_META(sql, "keep", 0), SQL_META(sql, "max_size", 0),
-        SQL_META(sql, "outline", 0), SQL_META(sql, "history", SQL_META(sql, "outline", 0))};
+        SQL_META(sql, "outline", 0), SQL_META(sql, "history", 0)};
 }
 
 static void resume(struct writer *writer, const struct session_clock *clock, bool even_if_stopped,

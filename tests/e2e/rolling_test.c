@@ -77,7 +77,7 @@ Test(rolling, a_larger_budget_holds_at_every_moment, SLOW)
 
 Test(rolling, events_expire_by_time_though_no_new_ones_come)
 {
-    profctl("start", "s", "--keep", "200ms", "--outline", "1h");
+    profctl("start", "s", "--keep", "200ms", "--outline", "1h", "--history", "0");
     struct process puppet = puppet_start();
     puppet_do(&puppet, "step 1; burst 50; step_end; flush 60000");
     wait_until(query_int("SELECT total(events) = 100 FROM losses WHERE reason = 'outline_only'"));

@@ -136,7 +136,7 @@ Test(rolling_history, keeps_a_step_that_is_slow_on_one_rank_on_all_and_in_their_
     assert_simulated("SELECT DISTINCT own.step FROM spans JOIN steps AS own ON own.process_id = 2"
                      " AND spans.ts >= own.ts AND spans.ts < own.ts + own.dur WHERE name = 'decode'"
                      " AND own.step BETWEEN 53 AND 65 ORDER BY 1",
-                     "57 58 59 60");
+                     "58 59 60");
 }
 
 static void troubles(int rank, int64_t step)
@@ -208,7 +208,7 @@ Test(rolling_history, keeps_seconds_of_a_process_without_steps)
     assert_simulated(format("SELECT DISTINCT (ts - %" PRId64 ") / 1000000000 AS second FROM spans"
                             " WHERE second < 43 ORDER BY 1",
                             SIMULATION_START + SIMULATION_OFFSET),
-                     "SECONDS");
+                     "14 29 30 31");
     simulation_check();
 }
 

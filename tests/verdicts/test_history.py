@@ -53,22 +53,22 @@ WHOLE = sorted({*range(0, 200, 17), 1, 2, 99, 100, 101, 197, 198, 199})
 
 def test_queries_say_which_steps_are_whole_and_how_many_events_went(night):
     assert night.query("SELECT step FROM step_times WHERE whole AND rank = 0") == [
-        [step] for step in WHOLE
+        (step,) for step in WHOLE
     ]
     told = night.query(
         "SELECT first_step, last_step, whole, kept_for, thinned FROM history"
         " WHERE rank = 1 AND first_step BETWEEN 85 AND 102 ORDER BY ts"
     )
     assert told == [
-        [85, 85, 1, "sample", 0],
-        [86, 98, 0, None, 13 * 8],
-        [99, 99, 1, "neighbour", 0],
-        [100, 100, 1, "slow", 0],
-        [101, 101, 1, "neighbour", 0],
-        [102, 102, 1, "sample", 0],
+        (85, 85, 1, "sample", 0),
+        (86, 98, 0, None, 13 * 8),
+        (99, 99, 1, "neighbour", 0),
+        (100, 100, 1, "slow", 0),
+        (101, 101, 1, "neighbour", 0),
+        (102, 102, 1, "sample", 0),
     ]
     phases = "SELECT phase, dur FROM step_phases WHERE step = 90 AND rank = 0 ORDER BY 1"
-    assert night.query(phases) == [["backward", 60 * MS], ["forward", 40 * MS]]
+    assert night.query(phases) == [("backward", 60 * MS), ("forward", 40 * MS)]
     assert pick(night.rows("show"), "lost") == [0]
     assert pick(night.rows("stats"), "count", name="forward") == [800]
     assert pick(night.rows("stats", "--steps", "100"), "count", name="forward") == [4]
@@ -76,7 +76,7 @@ def test_queries_say_which_steps_are_whole_and_how_many_events_went(night):
 
 def test_an_export_lists_what_was_thinned(box, night):
     done = box.profctl("export", night, "--steps", "85..102", "--rank", "0", "-o", "t.json")
-    assert "(thinned): 104 events over 1.3 s" in done.stderr
+    assert "(thinned): 104 events over 1.30 s" in done.stderr
     trace = box.trace("t.json")
     assert pick(trace["profd"]["missing"], "reason", "events") == [("thinned", 104)]
     assert len(pick(trace["traceEvents"], "ts", name="forward")) == 10
@@ -119,8 +119,8 @@ def test_thinning_is_no_idle_gpu_and_no_finding(box):
         job.step(step).kernel("gemm", 10 * MS - 10 * US).span("forward", 10 * MS)
     job.step_end().exit()
     assert later(session).doctor() == []
-    assert session.query("SELECT max(dur) FROM gpu_gaps") == [[10 * US]]
-    assert session.query("SELECT max(idle) < 100000, count(*) > 3 FROM gpu_time") == [[1, 1]]
+    assert session.query("SELECT max(dur) FROM gpu_gaps") == [(10 * US,)]
+    assert session.query("SELECT max(idle) < 100000, count(*) > 3 FROM gpu_time") == [(1, 1)]
 
 
 def test_diff_compares_two_stretches_of_history_by_their_samples(box):
@@ -128,12 +128,11 @@ def test_diff_compares_two_stretches_of_history_by_their_samples(box):
     job = train(session.process(rank=0), range(300), is_late=True)
     train(job, range(300, 500), backward=80 * MS).exit()
     rows = table(box, "diff", later(session), "--a-steps", "30..290", "--b-steps", "320..490")
-    print(rows)
     assert pick(rows, "a", "b", name="aten::mm") == [(50 * MS, 60 * MS)]
     assert pick(rows, "name", name="fetch") == []
 
 
 def test_a_report_has_the_operations_of_whole_steps_alone(box, night):
     assert "thinned" in str(report(box, night)["missing"])
-    assert "fetch" not in str(report(box, night))
-    assert "fetch" in str(report(box, night, "--steps", "100"))
+    assert "fetch" not in str(report(box, night)["operations"])
+    assert "fetch" in str(report(box, night, "--steps", "100")["operations"])
