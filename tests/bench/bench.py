@@ -13,6 +13,7 @@ from pathlib import Path
 import analyses
 import gpu
 import growth
+import history
 import importing
 import load
 import many_hosts
@@ -32,6 +33,7 @@ PARTS = {
     "size": session_size.measure,
     "sql": queries.measure,
     "growth": growth.measure,
+    "history": history.measure,
     "gpu": gpu.measure,
     "stacks": stacks.measure,
     "import": importing.measure,
