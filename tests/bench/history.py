@@ -6,12 +6,13 @@ doctor/history_session.c makes two sessions with the daemon's writer, on a simul
 - The true load, for 1/160 of a week in 1/160 of 10 GB. All that a session keeps grows with time, so
   this shows whether the week fits. What does not grow, such as the tables' first pages, counts 160
   times.
-- All seven days, with steps of 350 spans that take 40 times as long, and as few samples and commits.
-  It shows what depends on the clock, and says nothing of size.
+- All seven days, with steps of 350 spans that take 40 times as long, and as many samples and
+  commits for each step. It shows what depends on the clock, and says nothing of size.
 
-In each, the history must reach back to the start, each event must be there or be counted as thinned,
-the doctor must find the line that made one rank late early on, and `diff` must find that updates take
-twice as long in a late hour as in an early one. In the first, hours are shorter too.
+In each, the history must reach back to the start, each event must be there or be counted as
+thinned, the doctor must find the line that made one rank late early on, and `diff` must find that
+updates take twice as long in a late hour as in an early one. In the first, ten minutes stand for
+an hour.
 """
 
 import json
