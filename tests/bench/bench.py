@@ -29,11 +29,11 @@ PARTS = {
     "mix": peers.measure_mix,
     "python": python_job.measure,
     "load": load.measure,
+    "history": history.measure,
     "peers": peers.measure_uniform,
     "size": session_size.measure,
     "sql": queries.measure,
     "growth": growth.measure,
-    "history": history.measure,
     "gpu": gpu.measure,
     "stacks": stacks.measure,
     "import": importing.measure,
@@ -42,7 +42,7 @@ PARTS = {
 }
 
 # The page rows of all other parts make one table.
-OWN_TABLES = {"load": "The daemon"}
+OWN_TABLES = {"load": "The daemon", "history": "A week of history"}
 
 
 def main() -> None:

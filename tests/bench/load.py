@@ -66,11 +66,13 @@ def many_processes(profd: Profd, processes: int, seconds: int) -> list[Row]:
 
 
 def require_steady_expiry(profd: Profd, keep: int) -> None:
-    """Stop unless the detail reaches back `keep` seconds, as it does while expiry keeps up."""
+    """Stop unless the detail reaches back `keep` seconds, and what is older has become history."""
     [recent] = profd.rows("status")
     reach = recent["detail"] / 1e9
-    if abs(reach - keep) > 1 + keep / 8:
+    if abs(reach - keep) > 1.5 + keep / 8:
         sys.exit(f"the detail reaches back {reach:.1f} s and not {keep}, so expiry is not steady")
+    if recent["history"] <= recent["detail"]:
+        sys.exit("the daemon keeps no history, so its figure would leave out the thinning")
 
 
 def cpu_percent(pid: int, seconds: int) -> float:
