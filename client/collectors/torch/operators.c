@@ -6,6 +6,8 @@
 #include "client/collectors/torch/shapes.h"
 #include "client/include/profd_python.h"
 
+#include <unistd.h>
+
 enum {
     WORDS_A_LINE = 8,
     RING_AHEAD = 4 * WORDS_A_LINE,
@@ -22,13 +24,27 @@ struct thread_state {
     struct history history;
 };
 
-static ALWAYS_INLINE struct thread_state *own_state(void)
+/* A library that is loaded late finds a thread's variable only through a call. The main thread,
+ * which runs most operators, is spared that: it is known by the address of a variable of
+ * libprofd's. */
+static const void *main_thread;
+static struct thread_state main_state;
+
+__attribute__((constructor)) static void note_main_thread(void)
+{
+    if (gettid() == getpid())
+        main_thread = (const void *)&profd_thread_v1;
+}
+
+static NOINLINE struct thread_state *other_state(void)
 {
     static _Thread_local struct thread_state state;
-    struct thread_state *address = &state;
-    /* Or the compiler would look the address up again at each use. */
-    __asm__("" : "+r"(address));
-    return address;
+    return &state;
+}
+
+static ALWAYS_INLINE struct thread_state *own_state(void)
+{
+    return LIKELY(main_thread == (const void *)&profd_thread_v1) ? &main_state : other_state();
 }
 
 void operators_ignore_ranges(bool ignores)

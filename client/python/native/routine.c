@@ -29,14 +29,29 @@ static struct routine {
     PyObject *accumulates; /* the keyword that tells `backward` from `grad` */
 } * routine;
 
+static NOINLINE PyObject *call_with_first(PyObject *function, PyObject *const *given,
+                                          Py_ssize_t count)
+{
+    AUTO_OBJECT arguments = count > 0 ? PyTuple_Pack(1, given[0]) : PyTuple_New(0);
+    return call_hook(function, arguments);
+}
+
 /* ---- Backward passes ---- */
 
-static bool is_usual_pass(PyObject *given, PyObject *keywords)
+static bool accumulates(PyObject *const *values, PyObject *keywords)
 {
-    if (!routine->inspector || !keywords || PyTuple_Size(given) < 1 ||
-        PyDict_GetItem(keywords, routine->accumulates) != Py_True)
+    for (Py_ssize_t index = keywords ? PyTuple_Size(keywords) : 0; index-- > 0;) {
+        if (PyTuple_GetItem(keywords, index) == routine->accumulates)
+            return values[index] == Py_True;
+    }
+    return false;
+}
+
+static bool is_usual_pass(PyObject *const *given, Py_ssize_t count, PyObject *keywords)
+{
+    if (!routine->inspector || count < 1 || !accumulates(given + count, keywords))
         return false;
-    PyObject *roots = PyTuple_GetItem(given, 0);
+    PyObject *roots = given[0];
     if (!PyTuple_CheckExact(roots))
         return false;
     PyObject *root = PyTuple_Size(roots) == 1 ? PyTuple_GetItem(roots, 0) : NULL;
@@ -52,10 +67,11 @@ static bool is_usual_pass(PyObject *given, PyObject *keywords)
     return true;
 }
 
-static PyObject *before_pass(PyObject *function, PyObject *given, PyObject *keywords)
+static PyObject *before_pass(PyObject *function, PyObject *const *given, Py_ssize_t count,
+                             PyObject *keywords)
 {
-    if (!is_usual_pass(given, keywords))
-        return call_hook(function, given);
+    if (!is_usual_pass(given, count, keywords))
+        return call_with_first(function, given, count);
     routine->passes++;
     Py_RETURN_NONE;
 }
@@ -75,18 +91,11 @@ static bool is_usual_optimizer(PyObject *const *given, Py_ssize_t count)
     return optimizer == given[0];
 }
 
-static NOINLINE PyObject *call_with_optimizer(PyObject *function, PyObject *const *given,
-                                              Py_ssize_t count)
-{
-    AUTO_OBJECT arguments = count > 0 ? PyTuple_Pack(1, given[0]) : PyTuple_New(0);
-    return call_hook(function, arguments);
-}
-
 static PyObject *before_update(PyObject *function, PyObject *const *given, Py_ssize_t count)
 {
     if (!is_usual_optimizer(given, count) ||
         (routine->updating && routine->updating != (uintptr_t)given[0]))
-        return call_with_optimizer(function, given, count);
+        return call_with_first(function, given, count);
     routine->updating = (uintptr_t)given[0];
     Py_RETURN_NONE;
 }
@@ -95,7 +104,7 @@ static PyObject *after_update(PyObject *function, PyObject *const *given, Py_ssi
 {
     if (!is_usual_optimizer(given, count) || routine->updating != (uintptr_t)given[0] ||
         routine->passes == routine->passes_at_update)
-        return call_with_optimizer(function, given, count);
+        return call_with_first(function, given, count);
     routine->updating = 0;
     routine->passes_at_update = routine->passes;
     routine->step++;
@@ -113,7 +122,7 @@ static PyObject *after_update(PyObject *function, PyObject *const *given, Py_ssi
         return PyCFunction_New(&definition, function);                                             \
     }
 
-HOOK_MAKER(before_pass, METH_VARARGS | METH_KEYWORDS)
+HOOK_MAKER(before_pass, METH_FASTCALL | METH_KEYWORDS)
 HOOK_MAKER(before_update, METH_FASTCALL)
 HOOK_MAKER(after_update, METH_FASTCALL)
 

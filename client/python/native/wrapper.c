@@ -7,6 +7,11 @@
 
 #include <structmember.h>
 
+/* Public since 3.9, and in the limited API since 3.12. */
+PyObject *PyObject_Vectorcall(PyObject *function, PyObject *const *given, size_t count,
+                              PyObject *keywords);
+#define HAS_VECTORCALL (1UL << 11)
+
 struct wrapper {
     PyObject base;
     PyObject *original;
@@ -16,6 +21,7 @@ struct wrapper {
     PyObject *caller;    /* of a method: any other code that looks it up gets the original */
     PyObject *inspected; /* is called when something asks for the code */
     PyObject *weak_references;
+    __typeof__(PyObject_Vectorcall) *direct_call; /* or NULL */
 };
 
 static PyTypeObject *wrapper_type;
@@ -29,11 +35,6 @@ static PyObject *original_of(PyObject *self)
 static PyObject *tell(PyObject *hook, PyObject *arguments)
 {
     return hook == Py_None ? Py_NewRef(hook) : call_hook(hook, arguments);
-}
-
-static PyObject *tell_before(PyObject *hook, PyObject *given, PyObject *keywords)
-{
-    return routine_is_pass_hook(hook) ? PyObject_Call(hook, given, keywords) : tell(hook, given);
 }
 
 static PyObject *call_original(struct wrapper *wrapper, PyObject *given, PyObject *keywords)
@@ -56,11 +57,9 @@ static PyObject *call(PyObject *self, PyObject *given, PyObject *keywords)
     /* A hook may put the original back, and so drop the last other reference. */
     AUTO_OBJECT held = Py_NewRef(self);
     struct wrapper *wrapper = (struct wrapper *)held;
-    AUTO_OBJECT during = tell_before(wrapper->before, given, keywords);
+    AUTO_OBJECT during = tell(wrapper->before, given);
     if (!during)
         return NULL;
-    if (wrapper->after == Py_None)
-        return call_original(wrapper, given, keywords);
     AUTO_OBJECT result = call_original(wrapper, given, keywords);
     AUTO_OBJECT error = result ? NULL : take_error();
     AUTO_OBJECT outcome = PyTuple_Pack(1, result ? result : error);
@@ -70,6 +69,16 @@ static PyObject *call(PyObject *self, PyObject *given, PyObject *keywords)
     if (error)
         raise_again(Py_NewRef(error));
     return Py_XNewRef(result);
+}
+
+/* For a hook that runs at each step, and takes the call as it is. */
+static PyObject *call_directly(PyObject *self, PyObject *const *given, size_t count,
+                               PyObject *keywords)
+{
+    AUTO_OBJECT held = Py_NewRef(self);
+    AUTO_OBJECT during =
+        PyObject_Vectorcall(((struct wrapper *)held)->before, given, count, keywords);
+    return during ? PyObject_Vectorcall(original_of(held), given, count, keywords) : NULL;
 }
 
 static bool is_for_current_code(const struct wrapper *wrapper)
@@ -180,6 +189,8 @@ static PyObject *wrap(PyObject *Py_UNUSED(module), PyObject *given, PyObject *ke
     wrapper->caller = Py_NewRef(caller);
     wrapper->inspected = Py_NewRef(inspected);
     wrapper->weak_references = NULL;
+    bool is_direct = routine_is_pass_hook(before) && again == Py_None && after == Py_None;
+    wrapper->direct_call = is_direct ? call_directly : NULL;
     PyObject_GC_Track(wrapper);
     return &wrapper->base;
 }
@@ -190,6 +201,7 @@ int wrapper_add_to(PyObject *module)
     static PyMemberDef members[] = {
         {"__weaklistoffset__", T_PYSSIZET, offsetof(struct wrapper, weak_references), READONLY,
          NULL},
+        {"__vectorcalloffset__", T_PYSSIZET, offsetof(struct wrapper, direct_call), READONLY, NULL},
         {0},
     };
     static PyType_Slot slots[] = {
@@ -204,9 +216,10 @@ int wrapper_add_to(PyObject *module)
         {Py_tp_dealloc, release},
         {0},
     };
-    static PyType_Spec specification = {
-        "profd._native.Wrapper", sizeof(struct wrapper), 0,
-        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    static PyType_Spec specification = {"profd._native.Wrapper", sizeof(struct wrapper), 0,
+                                        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | HAS_VECTORCALL |
+                                            Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                                        slots};
     static PyMethodDef functions[] = {
         {"wrap", AS_METHOD(wrap), METH_VARARGS | METH_KEYWORDS, NULL},
         {0},
