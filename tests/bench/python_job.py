@@ -1,6 +1,8 @@
 """Measure the Python package and the PyTorch collector.
 
-A `with` block is the thread's CPU time, with its loop. turns.py has the method of the slow-downs.
+A slow-down is that of a step, by the clock, against the plain turn of the same round; turns.py has
+the turns, and work_torch.py the models, which compute on one thread. A `with` block is the thread's
+CPU time, with its loop, in rounds of 200,000.
 """
 
 import json
@@ -78,7 +80,7 @@ MODELS = {
     "mlp": Model("MLP", 80),
     "transformer": Model("Transformer", 70, keeps_heap=True),
     "resnet": Model("ResNet", 100, keeps_heap=True),
-    "gpt2": Model("GPT-2 under Trainer", 60, TRAINERS_PYTHON, "Optimizer.step#AdamW.step"),
+    "gpt2": Model("GPT-2 under Trainer", 50, TRAINERS_PYTHON, "Optimizer.step#AdamW.step"),
 }
 # Each group takes its turns apart, with this share of a model's time. torch.profiler's is the later
 # one, as it leaves the heap changed.
@@ -89,7 +91,7 @@ OTHERS = {
     "profiler": "torch.profiler",
     "profiler_shapes": "torch.profiler with shapes",
 }
-SHARES = (DEFAULTS, 0.6), (OTHERS, 0.4)
+SHARES = (DEFAULTS, 0.65), (OTHERS, 0.35)
 
 
 class SlowDowns:

@@ -9,7 +9,7 @@ import functools
 import gc
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,8 @@ import profd
 import torch
 from paired import shuffled
 
-# Long enough for each turn to have its stack samples and a round of the sender.
-TURN_SECONDS = 0.1
+# The sampler's period, so that a turn has its share of samples. The machine drifts in longer ones.
+TURN_SECONDS = 0.05
 WARM_UP_SECONDS = 0.005
 FRAMEWORKS = "torch", "transformers", "accelerate"
 
@@ -96,7 +96,7 @@ class Comparison:
         self.rounds: list[Rounds] = []
         self.steps = dict.fromkeys(TOOLS, 0)
 
-    def time_steps(self, tool: str, seconds: float) -> Any:
+    def time_steps(self, tool: str, seconds: float) -> Generator[None, None, float]:
         start, steps = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - start) < seconds or not steps:
             yield
@@ -104,7 +104,7 @@ class Comparison:
         self.steps[tool] += steps
         return elapsed / steps
 
-    def take_round(self, tools: list[str]) -> Any:
+    def take_round(self, tools: list[str]) -> Generator[None, None, dict[str, float]]:
         """What a tool does after its turn, such as torch.profiler's sorting, is not timed."""
         times = {}
         for tool in shuffled(tools):
@@ -112,11 +112,14 @@ class Comparison:
             with TOOLS[tool]():
                 yield from self.time_steps(tool, WARM_UP_SECONDS)
                 times[tool] = yield from self.time_steps(tool, TURN_SECONDS)
+            gc.collect()
         return times
 
     def __iter__(self) -> Iterator[None]:
         yield from self.time_steps("profd", 3 * TURN_SECONDS)
         take_profd_away()
+        # So that collecting what a turn has left takes no time to speak of.
+        gc.freeze()
         for tools, seconds in self.groups:
             self.rounds.append(rounds := [])
             end = time.monotonic() + seconds

@@ -78,6 +78,7 @@ def train_gpt2(turns: Iterator[None]) -> None:
         model = transformers.GPT2LMHeadModel(config)
         trainer = transformers.Trainer(model, arguments, train_dataset=texts, callbacks=[Turns])
         trainer.remove_callback(transformers.PrinterCallback)
+        # The turns ask for each step before it is made.
         next(turns)
         trainer.train()
 

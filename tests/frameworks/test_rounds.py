@@ -129,6 +129,20 @@ def test_a_routine_has_the_steps_and_losses_that_python_alone_would_give(job):
     assert len(job.query(values.format(first))) > 100
 
 
+def test_a_plain_loop_soon_runs_none_of_profds_python(job):
+    done = job.record("""
+        import torch
+        from profd.torch import _backward, _steps
+        weight = torch.ones(2, requires_grad=True)
+        optimizer = torch.optim.SGD([weight])
+        for n in range(20):
+            weight.sum().backward(); optimizer.step()
+            if n == 3: _backward._is_traced = _steps._is_further_shard = lambda *_: print("slow")
+        optimizer.step()
+    """)
+    assert done.stdout == "slow\n"
+
+
 @pytest.mark.parametrize("change", ["", ".double()", ".half()"])
 def test_a_nan_in_a_long_routine_has_its_step_and_the_loss_before(job, change):
     job.record(f"""

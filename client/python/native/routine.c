@@ -126,9 +126,9 @@ HOOK_MAKER(before_pass, METH_FASTCALL | METH_KEYWORDS)
 HOOK_MAKER(before_update, METH_FASTCALL)
 HOOK_MAKER(after_update, METH_FASTCALL)
 
-#define MEMBER(name, type)                                                                         \
+#define MEMBER(member, kind)                                                                       \
     {                                                                                              \
-#name, type, offsetof(struct routine, name), 0, NULL                                       \
+        .name = #member, .type = (kind), .offset = offsetof(struct routine, member)                \
     }
 
 _Static_assert(sizeof(unsigned long) == sizeof(void *), "Python sets addresses as numbers");

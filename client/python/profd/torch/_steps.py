@@ -103,10 +103,11 @@ def _before_update(optimizer: Optimizer, *_: Any) -> None:
 
 def _after_update(optimizer: Optimizer, *_: Any) -> None:
     address = id(optimizer)
-    # A subclass's step that calls its parent's gets here twice.
-    if routine.updating == address:
+    if routine.updating:
+        _updating.add(routine.updating)
         routine.updating = 0
-    elif address not in _updating:
+    # A subclass's step that calls its parent's gets here twice.
+    if address not in _updating:
         return
     _updating.discard(address)
     routine.optimizer = None
