@@ -14,7 +14,7 @@ from typing import Any
 
 from paired import Estimate, difference, estimate, estimated_target, percent_more, ratio
 from report import PageRow, Row, figure, print_table, target
-from tools import BLOCKING, NO_RECENT, Profd, call, require_count
+from tools import BLOCKING, NO_RECENT, Profd, Word, call, require_count
 
 HERE = Path(__file__).parent
 PYTHON = HERE.parent.parent / "build/tools/frameworks/bin/python"
@@ -101,7 +101,7 @@ class SlowDowns:
         self.model = MODELS[name]
         seconds = 0 if is_quick else self.model.seconds
         groups = [f"plain,{','.join(tools)}={seconds * share}" for tools, share in SHARES]
-        job = self.model.python, "-B", HERE / "work_torch.py", name, *groups
+        job: tuple[Word, ...] = self.model.python, "-B", HERE / "work_torch.py", name, *groups
         run = profd.profctl, "run", "-s", name, "--"
         environment = python_path(profd) | (KEEP_HEAP if self.model.keeps_heap else {})
         result = json.loads(call(*run, *job, env=environment))

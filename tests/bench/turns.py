@@ -121,7 +121,8 @@ class Comparison:
         # So that collecting what a turn has left takes no time to speak of.
         gc.freeze()
         for tools, seconds in self.groups:
-            self.rounds.append(rounds := [])
+            rounds: Rounds = []
+            self.rounds.append(rounds)
             end = time.monotonic() + seconds
             while time.monotonic() < end or len(rounds) < 2:
                 rounds.append((yield from self.take_round(tools)))
