@@ -77,10 +77,10 @@ class Model:
 # again takes up to a fifth of a step, which would hide any tool's cost.
 KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 MODELS = {
-    "mlp": Model("MLP", 80),
-    "transformer": Model("Transformer", 70, keeps_heap=True),
-    "resnet": Model("ResNet", 100, keeps_heap=True),
-    "gpt2": Model("GPT-2 under Trainer", 50, TRAINERS_PYTHON, "Optimizer.step#AdamW.step"),
+    "mlp": Model("MLP", 65),
+    "transformer": Model("Transformer", 110, keeps_heap=True),
+    "resnet": Model("ResNet", 90, keeps_heap=True),
+    "gpt2": Model("GPT-2 under Trainer", 45, TRAINERS_PYTHON, "Optimizer.step#AdamW.step"),
 }
 # Each group takes its turns apart, with this share of a model's time. torch.profiler's is the later
 # one, as it leaves the heap changed.
@@ -91,7 +91,7 @@ OTHERS = {
     "profiler": "torch.profiler",
     "profiler_shapes": "torch.profiler with shapes",
 }
-SHARES = (DEFAULTS, 0.65), (OTHERS, 0.35)
+SHARES = (DEFAULTS, 0.75), (OTHERS, 0.25)
 
 
 class SlowDowns:
