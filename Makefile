@@ -53,7 +53,7 @@ PROFCTL := $(wildcard client/profctl/*.c client/profctl/*/*.c client/web/*/*.c) 
 # The linker drops what the event tables do not use.
 EXTENSION := $(wildcard client/analysis/tables/*.c client/analysis/account/*.c) \
 	client/analysis/stats/stack_owner.c $(BUILD)/generated/views.c $(COMMON) \
-	$(filter-out schema/writer/%,$(SCHEMA)) proto/wire/packed_spans.c
+	$(filter-out schema/writer/%,$(SCHEMA)) proto/wire/packed_spans.c proto/wire/packed_times.c
 CORE := $(call objects,objects,$(COMMON) $(PROTO) $(SCHEMA))
 CORE_LIBRARIES := -lsqlite3 -lz -lzstd -lprotobuf-c -ldw -lelf -ldl -lm
 GENERATED := $(BUILD)/generated/proto/profd.pb-c.h

@@ -177,19 +177,25 @@ Test(packed_spans, messages_that_fill_chunks_are_stored_the_same, SLOW)
 
 Test(packed_spans, each_time_comes_back_exactly)
 {
-    struct span_edges edges[3 * 32];
+    struct span_edges edges[4 * 3 * 32];
     struct span_edges read[COUNT_OF(edges)];
     for (uint32_t index = 0; index < COUNT_OF(edges); index++) {
-        uint32_t power = 1U << index / 3;
+        uint32_t power = 1U << index / 3 % 32;
         edges[index] = (struct span_edges){power + index % 3 - 1, (power | power / 2) - index % 3};
     }
     edges[0].gap = UINT32_MAX;
+    uint64_t sum = 0;
+    for (size_t index = 0; index < COUNT_OF(edges); index++) {
+        if (index >= COUNT_OF(edges) / 2)
+            edges[index].gap = (uint32_t)simulation_random((int64_t)1 << simulation_random(28));
+        sum += (uint64_t)edges[index].gap + edges[index].tail;
+    }
     uint8_t classes[2 * COUNT_OF(edges)];
     uint8_t bits[sizeof edges + 16];
     size_t size = (size_t)(packed_times_write(edges, COUNT_OF(edges), classes, bits) - bits);
     struct packed_times times = packed_times_of((ProtobufCBinaryData){sizeof classes, classes},
                                                 (ProtobufCBinaryData){size, bits});
-    packed_times_read(&times, read, COUNT_OF(read));
+    cr_assert_eq(packed_times_read(&times, read, COUNT_OF(read)), sum);
     cr_assert_arr_eq(read, edges, sizeof edges);
     cr_assert(packed_times_are_done(&times));
 }
