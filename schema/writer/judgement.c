@@ -279,6 +279,7 @@ static void judge_team(struct writer *writer, int64_t team_id, int64_t horizon)
 {
     CLEANUP(team_free) struct team team = {writer, .id = team_id, .horizon = horizon};
     reader_init(&team.reader, writer->sql.db);
+    team.reader.codec.may_omit_arguments = true;
     list_members(&team);
     limit_horizon(&team);
     team_judge_steps(&team);

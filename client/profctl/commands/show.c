@@ -5,7 +5,7 @@
 #include "schema/session/session_file.h"
 
 enum {
-    LABEL_WIDTH = 12
+    LABEL_WIDTH = 13
 };
 
 static void print_facts(const char *const *names, const struct cell *cells, size_t count)
