@@ -74,6 +74,13 @@ static struct time_range extent_of(const struct teammate *member)
     return (struct time_range){member->steps[0].ts, last->ts + last->period + 1};
 }
 
+/* The steps just before those to be judged may have them as neighbours. The rest of the earlier
+ * ones only say what is usual. */
+static size_t first_with_verdict(const struct teammate *member)
+{
+    return member->first - MIN(member->first, 2);
+}
+
 static void find_errors(struct team *team, const struct teammate *member)
 {
     struct time_range rest = extent_of(member);
@@ -84,9 +91,9 @@ static void find_errors(struct team *team, const struct teammate *member)
     }
 }
 
-static void find_nans(struct team *team, const struct teammate *member)
+static bool find_nans_in(struct team *team, const struct teammate *member, struct time_range extent)
 {
-    struct time_range extent = extent_of(member);
+    bool has_any = false;
     struct selection window = selection_at(&SELECT_ALL, extent.from, extent.to);
     CLEANUP(plan_free) struct plan plan = {0};
     plan_make(&team->reader, &window, EVENT_COUNTER,
@@ -95,8 +102,18 @@ static void find_nans(struct team *team, const struct teammate *member)
     for (const struct event *sample; (sample = scan_next(&scan));) {
         if (!isfinite(bits_to_double(sample->value)) && sample->ts >= extent.from &&
             sample->ts < extent.to)
-            teammate_step_at(member, sample->ts)->has_nan = true;
+            has_any = teammate_step_at(member, sample->ts)->has_nan = true;
     }
+    return has_any;
+}
+
+/* Those of the earlier steps only say whether a later one is common. */
+static void find_nans(struct team *team, const struct teammate *member)
+{
+    struct time_range extent = extent_of(member);
+    int64_t ts = member->steps[first_with_verdict(member)].ts;
+    if (find_nans_in(team, member, (struct time_range){ts, extent.to}))
+        find_nans_in(team, member, (struct time_range){extent.from, ts});
 }
 
 /* ---- One rank ---- */
@@ -204,8 +221,7 @@ static void judge_member(struct teammate *member)
         size_t later = member->count - 1 - index;
         step->is_settled = later > PACE_STEPS || member->end_ts != INT64_MAX;
         step->usual = recent.count >= LEAST_RECENT_STEPS ? recent_percentile(&recent, 50) : 0;
-        /* The earlier ones are only there to say what is usual. */
-        if (step->usual > 0 && index + 2 >= member->first) {
+        if (step->usual > 0 && index >= first_with_verdict(member)) {
             raise_verdict(&step->own, judge_length(step, &recent));
             if (later >= PACE_STEPS)
                 raise_verdict(&step->own, judge_pace(step, &recent));
@@ -273,7 +289,7 @@ void team_judge_steps(struct team *team)
         judge_member(member);
     }
     for (struct teammate *member = team->members; member < end; member++) {
-        for (size_t index = member->first - MIN(member->first, 2); index < member->count; index++) {
+        for (size_t index = first_with_verdict(member); index < member->count; index++) {
             struct judged_step *step = &member->steps[index];
             if (step->own.kept_for)
                 share_verdict(team, step);
