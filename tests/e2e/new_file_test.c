@@ -290,8 +290,7 @@ Test(new_file, recent_shrinks_until_its_copy_fits, SLOW)
         emitted += emit_noise(&job);
     unlink("sessions/recent.db");
     wait_until(strstr(daemon_log(), NEW_FILE));
-    assert_query_in("recent", "SELECT total(events) > 0 FROM losses WHERE reason = 'outline_only'",
-                    "1");
+    assert_query_in("recent", "SELECT total(events) > 0 FROM losses WHERE reason = 'thinned'", "1");
     emitted += emit_noise(&job);
     assert_query_in("recent",
                     "SELECT count(*) + (SELECT total(events) FROM losses WHERE reason ="

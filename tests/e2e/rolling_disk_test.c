@@ -46,10 +46,12 @@ Test(rolling_disk, recent_shrinks_when_something_else_takes_the_disk_and_loses_n
     int64_t emitted = puppet_do(&job, "emit 100");
     puppet_finish(&job);
     profctl("stop", "recent");
-    assert_query_in("recent", "SELECT reason FROM losses", "outline_only");
-    assert_query_in("recent",
-                    "SELECT count(*) + (SELECT events FROM losses) FROM spans WHERE name = 'work'",
-                    format("%" PRId64, emitted));
+    assert_query_in(
+        "recent", "SELECT reason FROM losses WHERE reason NOT IN ('thinned', 'outline_only')", "");
+    assert_query_in(
+        "recent",
+        "SELECT count(*) + (SELECT sum(events) FROM losses) FROM spans WHERE name = 'work'",
+        format("%" PRId64, emitted));
 
     unlink("sessions/other");
     profctl("start", "recent");

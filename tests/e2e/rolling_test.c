@@ -59,8 +59,9 @@ static void check_turning_over(int megabytes)
     puppet_finish(&puppet);
     profctl("stop");
     assert_stayed_within(megabytes);
-    assert_query("SELECT reason FROM losses", "outline_only");
-    assert_query("SELECT count(*) + (SELECT events FROM losses) FROM spans", format("%d", emitted));
+    assert_query("SELECT reason FROM losses WHERE reason NOT IN ('thinned', 'outline_only')", "");
+    assert_query("SELECT count(*) + (SELECT sum(events) FROM losses) FROM spans",
+                 format("%d", emitted));
     assert_query("SELECT sum(count) FROM op_stats", format("%d", emitted));
     cr_assert_gt(query_int("SELECT count(*) FROM spans"), 1000 * megabytes);
 }

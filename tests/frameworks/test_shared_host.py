@@ -48,7 +48,7 @@ def test_a_failing_rank_is_found_beside_a_flood_a_stalled_reader_and_a_restart(j
         job.wait_until(lambda: len(list(job.folder.glob(f"{name}-*"))) == 2, patience=600)
 
     def flood_has_made_room():
-        sql = "SELECT total(events) FROM losses WHERE reason = 'outline_only'"
+        sql = "SELECT total(events) FROM losses WHERE reason = 'thinned'"
         return job.column(sql, "recent")[0]
 
     def wait_for_new_file():

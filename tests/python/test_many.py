@@ -306,7 +306,7 @@ def test_an_offset_cuts_nothing_off_live_sessions(box):
 
 def test_an_outline_keeps_its_sums_whatever_the_offset(box):
     box.start_daemon()
-    box.profctl("start", "rolled", "--keep", "1s")
+    box.profctl("start", "rolled", "--keep", "1s", "--history", "0")
     box.script(JOB, "a", 100)
     box.wait_until(lambda: not rows(box, "SELECT 1 FROM spans WHERE name = 'only in a'", "rolled"))
     box.profctl("stop")

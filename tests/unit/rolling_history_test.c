@@ -260,21 +260,24 @@ Test(rolling_history, gives_up_samples_first_and_is_not_swept_away_by_constant_t
 static void many_names(void)
 {
     emit_point(PROFD__POINT_KIND__STEP, NULL, 0, first_step++);
-    for (int count = 0; count < 1500; count++)
-        emit_span(format("operator %d", count % 100), 1 + simulation_random(1 << count % 24));
+    for (int count = 0; count < 6000; count++) {
+        char name[32];
+        snprintf(name, sizeof name, "operator %d", count % 100);
+        emit_span(name, 1 + simulation_random(1 << count % 23));
+    }
 }
 
 Test(rolling_history, joins_the_minutes_of_old_statistics_before_it_gets_shorter, SLOW)
 {
     simulation_start(WITH_HISTORY(0, 4 * MIB), 20 * SECOND);
-    simulation_run(6 * HOUR, many_names);
+    simulation_run(4 * HOUR, many_names);
     cr_assert_eq(writer_status(simulation.writer).history_from, SIMULATION_START);
-    assert_simulated("SELECT count FROM op_stats WHERE name = 'operator 7'", "16200");
+    assert_simulated("SELECT count FROM op_stats WHERE name = 'operator 7'", "43200");
     const char *counts =
         profctl("query", "-s", SIMULATED, "--from", "+12m", "--to", "+27m", "--format", "csv",
                 "SELECT count FROM op_stats WHERE name = 'operator 7'")
             .output;
-    assert_contains(counts, "900");
+    assert_contains(counts, "3600");
     simulation_check();
 }
 

@@ -18,7 +18,7 @@ from doctor.conditions import Setting, Unavailable
 from doctor.job import Broken, Job, is_abandoned
 
 HANGS_AT_ONCE = 3
-BRIEF_DETAIL = "[recent]\nkeep = 10s\n"
+BRIEF_DETAIL = "[recent]\nkeep = 10s\nhistory = off\n"
 
 # So that a job is the same on any machine, and stays on it.
 ENVIRONMENT = {
