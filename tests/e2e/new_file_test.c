@@ -60,7 +60,8 @@ static void assert_nothing_is_lost(struct process *job)
     cr_assert_str_empty(status_error("s"));
     puppet_finish(job);
     profctl("stop");
-    assert_query("SELECT count(*) FROM losses WHERE reason != 'outline_only'", "0");
+    assert_query("SELECT count(*) FROM losses WHERE reason NOT IN ('thinned', 'outline_only')",
+                 "0");
     assert_query("SELECT count(*) + (SELECT total(events) FROM losses) FROM spans"
                  " WHERE name = 'work'",
                  format("%" PRId64 ".0", emitted));
@@ -263,7 +264,7 @@ Test(new_file, without_room_every_command_shows_the_same_loss)
     cr_assert_eq(lost_by("show"), lost);
     small_disk_free();
     wait_until(status_error("s")[0] == '\0');
-    assert_query("SELECT sum(events) FROM losses WHERE reason != 'outline_only'",
+    assert_query("SELECT sum(events) FROM losses WHERE reason NOT IN ('thinned', 'outline_only')",
                  format("%" PRId64, lost));
     sqlite3_close(reader);
     daemon_kill();
@@ -293,8 +294,8 @@ Test(new_file, recent_shrinks_until_its_copy_fits, SLOW)
     assert_query_in("recent", "SELECT total(events) > 0 FROM losses WHERE reason = 'thinned'", "1");
     emitted += emit_noise(&job);
     assert_query_in("recent",
-                    "SELECT count(*) + (SELECT total(events) FROM losses WHERE reason ="
-                    " 'outline_only') FROM spans",
+                    "SELECT count(*) + (SELECT total(events) FROM losses WHERE reason IN"
+                    " ('thinned', 'outline_only')) FROM spans",
                     format("%" PRId64 ".0", emitted));
     puppet_finish(&job);
 }
