@@ -122,14 +122,15 @@ static int64_t next_step_start(const struct teammate *member, int64_t ts)
     return next < member->count ? member->steps[next].ts : INT64_MAX;
 }
 
-/* A process that makes no steps, such as a loader's worker, goes by those of the first rank. */
+/* A process that makes no steps, such as a loader's worker, goes by those of the nearest before it,
+ * which is of its own rank if it has one. */
 static struct piece find_piece(struct team *team, const struct teammate *member, int64_t ts)
 {
     struct piece piece;
     int64_t next_step = INT64_MAX;
-    const struct teammate *first = member->count > 0 ? member : team->members;
-    const struct teammate *end = member->count > 0 ? member + 1 : team->members + team->count;
-    for (const struct teammate *leader = first; leader < end; leader++) {
+    size_t place = (size_t)(member - team->members) + team->count;
+    for (size_t back = 0; back < (member->count > 0 ? 1 : team->count); back++) {
+        const struct teammate *leader = &team->members[(place - back) % team->count];
         if (find_in_steps(team, leader, ts, &piece))
             return piece;
         next_step = MIN(next_step, next_step_start(leader, ts));

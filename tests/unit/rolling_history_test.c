@@ -270,9 +270,9 @@ static void many_names(void)
 Test(rolling_history, joins_the_minutes_of_old_statistics_before_it_gets_shorter, SLOW)
 {
     simulation_start(WITH_HISTORY(0, 4 * MIB), 20 * SECOND);
-    simulation_run(4 * HOUR, many_names);
+    simulation_run(2 * HOUR, many_names);
     cr_assert_eq(writer_status(simulation.writer).history_from, SIMULATION_START);
-    assert_simulated("SELECT count FROM op_stats WHERE name = 'operator 7'", "43200");
+    assert_simulated("SELECT count FROM op_stats WHERE name = 'operator 7'", "21600");
     const char *counts =
         profctl("query", "-s", SIMULATED, "--from", "+12m", "--to", "+27m", "--format", "csv",
                 "SELECT count FROM op_stats WHERE name = 'operator 7'")

@@ -132,6 +132,19 @@ def test_diff_compares_two_stretches_of_history_by_their_samples(box):
     assert pick(rows, "name", name="fetch") == []
 
 
+def test_a_worker_keeps_the_steps_of_its_own_rank(box):
+    session = Session(box, keep=MINUTE, history=60 * MINUTE)
+    ranks = session.ranks(2, job="7")
+    worker = session.process(parent=ranks[1], rank=1, job="7")
+    worker.wait(30 * MS).repeat("decode", 10 * MS, 6 * SECOND).exit()
+    for lag, job in zip((0, 30 * MS), ranks, strict=True):
+        train(job.wait(lag), range(60)).exit()
+    window = "--steps", "34", "--rank", "1"
+    done = box.profctl("export", later(session), *window, "-o", "t.json")
+    assert "thinned" not in done.stderr
+    assert len(pick(box.trace("t.json")["traceEvents"], "ts", name="decode")) == 10
+
+
 def test_a_report_has_the_operations_of_whole_steps_alone(box, night):
     assert "thinned" in str(report(box, night)["missing"])
     assert "fetch" not in str(report(box, night)["operations"])

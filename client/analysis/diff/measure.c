@@ -105,16 +105,6 @@ static void add_sampled(struct measurement *measurement, int64_t from, int64_t t
     measurement->block_sizes[block]++;
 }
 
-static bool is_typical(const struct measurement *measurement, const struct rank *rank,
-                       const struct step *step)
-{
-    for (size_t index = 0; index < rank->process_count; index++) {
-        if (!reader_is_typical(measurement->reader, rank->processes[index], step->from, step->to))
-            return false;
-    }
-    return true;
-}
-
 /* Those whose operations are there. Of a history they are its samples, and the detail after it then
  * gives steps as sparsely. Returns how many it has listed. */
 static size_t list_whole_steps(struct measurement *measurement, const struct rank *rank,
@@ -125,7 +115,7 @@ static size_t list_whole_steps(struct measurement *measurement, const struct ran
     size_t history_steps = 0;
     for (size_t index = 0; index < rank->step_count; index++) {
         const struct step *step = &rank->steps[index];
-        if (is_typical(measurement, rank, step)) {
+        if (reader_is_typical(measurement->reader, step->process_id, step->from, step->to)) {
             places[count++] = index;
         } else if (count > 0) {
             in_history = count;

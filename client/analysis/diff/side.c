@@ -66,7 +66,7 @@ static void find_steps(struct diff *diff, struct diff_side *side)
         process_id = sqlite3_column_int64(rows, 0);
         struct step step = {sqlite3_column_int64(rows, 1), sqlite3_column_int64(rows, 2),
                             sqlite3_column_int64(rows, 3), sqlite3_column_int64(rows, 5),
-                            sqlite3_column_int64(rows, 6)};
+                            sqlite3_column_int64(rows, 6), process_id};
         step.is_warmup = diff->warmup >= 0 ? step.from < steady_ts : sqlite3_column_int(rows, 4);
         struct rank *rank = side_rank_of(side, process_id);
         if (!rank || !diff_check_memory(diff, ARRAY_PUSH(rank->steps, rank->step_capacity,

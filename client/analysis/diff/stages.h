@@ -58,6 +58,7 @@ struct step {
     int64_t number;
     int64_t gap;    /* since its process's step before ended; `from` comes to include it */
     int64_t stride; /* from that step's number */
+    int64_t process_id;
     bool is_warmup;
 };
 
