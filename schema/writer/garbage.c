@@ -281,7 +281,7 @@ bool garbage_collect(struct writer *writer, const struct share *share)
         return collect_processes(&scope);
     LIST_FOR_EACH (struct process_state, process, &writer->live.processes) {
         if (!share || process->share.id == share->id)
-            references_hold_all(writer, process);
+            references_hold_all(writer, process, scope.detail_floor);
     }
     collect_names(&scope);
     collect_threads(&scope);

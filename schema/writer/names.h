@@ -51,4 +51,4 @@ int64_t references_name_bytes(int64_t size);
 
 /* These keep what only the writer's memory refers to. */
 void references_hold_name(struct writer *writer, const struct process_state *user, int64_t name_id);
-void references_hold_all(struct writer *writer, const struct process_state *process);
+void references_hold_all(struct writer *writer, const struct process_state *process, int64_t floor);

@@ -262,7 +262,7 @@ static void hold_frame(void *context, int64_t name_id)
     references_hold_name(holder->writer, holder->process, name_id);
 }
 
-void references_hold_all(struct writer *writer, const struct process_state *process)
+void references_hold_all(struct writer *writer, const struct process_state *process, int64_t floor)
 {
     hold_open(writer, process, &process->async.open);
     hold_open(writer, process, &process->stacks.open);
@@ -271,8 +271,10 @@ void references_hold_all(struct writer *writer, const struct process_state *proc
     memory_hold_names(writer, process);
     MAP_FOR_EACH (void, entry, &process->points.held_counters)
         references_hold_name(writer, process, (int64_t)entry.key.first);
+    /* Held until now, these would outlast their spans, and newer ones would go to make room. */
+    const struct user sums = {&process->share, MIN(floor, writer->time.last_ts)};
     MAP_FOR_EACH (void, entry, &process->stats.sums)
-        references_hold_name(writer, process, (int64_t)entry.key.first);
+        note_name(writer, &sums, (int64_t)entry.key.first);
     LIST_FOR_EACH (struct stream_state, stream, &process->streams) {
         MAP_FOR_EACH (struct thread_state *, entry, &stream->threads)
             hold_open(writer, process, &(*entry.value)->open);

@@ -107,6 +107,18 @@ Test(rolling_outline, sums_the_statistics_of_too_many_names_as_one)
     simulation_check();
 }
 
+Test(rolling_outline, a_name_whose_sums_have_waited_goes_with_its_spans, SLOW)
+{
+    simulation_start((struct retention){true, 16 * SECOND, 0, 0}, SECOND);
+    for (int tick = 0; tick < 44; tick++) {
+        simulation_tick(one_off_names);
+        int64_t spare = simulation_int("SELECT (SELECT count(*) FROM name_uses WHERE NOT outline)"
+                                       " - (SELECT count(*) FROM spans)");
+        cr_assert_leq(spare, 1000, "%" PRId64 " names have no span, more than two ticks'", spare);
+    }
+    simulation_check();
+}
+
 Test(rolling_outline, lasts_for_its_days_and_the_file_then_stops_growing, SLOW)
 {
     simulation_start((struct retention){true, 2 * HOUR, 0, 7 * DAY}, 30 * MINUTE);
