@@ -59,10 +59,17 @@ static void check_turning_over(int megabytes)
     puppet_finish(&puppet);
     profctl("stop");
     assert_stayed_within(megabytes);
-    assert_query("SELECT reason FROM losses WHERE reason NOT IN ('thinned', 'outline_only')", "");
     assert_query("SELECT count(*) + (SELECT sum(events) FROM losses) FROM spans",
                  format("%d", emitted));
-    assert_query("SELECT sum(count) FROM op_stats", format("%d", emitted));
+    /* If a minute ends meanwhile, its statistics may be more than so small an outline holds. */
+    bool may_expire = query_int("SELECT (SELECT min(ts) FROM losses) / 60000000000"
+                                " < (SELECT max(ts) FROM spans) / 60000000000");
+    assert_query(
+        format("SELECT reason FROM losses WHERE reason NOT IN ('thinned', 'outline_only'%s)",
+               may_expire ? ", 'expired'" : ""),
+        "");
+    if (!may_expire)
+        assert_query("SELECT sum(count) FROM op_stats", format("%d", emitted));
     cr_assert_gt(query_int("SELECT count(*) FROM spans"), 1000 * megabytes);
 }
 
