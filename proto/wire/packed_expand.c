@@ -52,9 +52,8 @@ static uint32_t add_span(struct expansion *expansion, uint64_t start, uint64_t d
     return (uint32_t)index;
 }
 
-static void add_arg(Profd__Thread *to, uint32_t owner, struct packed_arg arg)
+static void put_arg(Profd__Thread *to, size_t index, uint32_t owner, struct packed_arg arg)
 {
-    size_t index = to->n_arg_owner++;
     to->arg_owner[index] = owner;
     to->arg_key[index] = arg.key;
     to->arg_type.data[index] = (uint8_t)arg.type;
@@ -83,7 +82,7 @@ static void add_run(struct expansion *expansion, uint64_t run_start, uint32_t ru
             arg.key = packed->strings[arg.key];
             if (arg.type == PROFD__ARG_TYPE__STRING)
                 arg.value = packed->strings[arg.value];
-            add_arg(expansion->to, 2 * span, arg);
+            put_arg(expansion->to, expansion->to->n_arg_owner++, 2 * span, arg);
         }
     }
 }
@@ -118,7 +117,7 @@ Profd__Thread *packed_expand(struct message_arena *arena, const Profd__Thread *t
         return NULL;
     *to = *thread;
     to->packed = NULL;
-    to->n_span_start = to->n_arg_owner = 0;
+    to->n_span_start = 0;
     span_forms_read(&expansion.forms, text_of_bytes(packed->form_table), packed->n_strings);
     packed_values_start(&expansion.values, &expansion.forms, text_of_bytes(packed->texts),
                         text_of_bytes(packed->numbers));
@@ -131,7 +130,7 @@ Profd__Thread *packed_expand(struct message_arena *arena, const Profd__Thread *t
     }
     for (size_t arg = 0; arg < thread->n_arg_owner; arg++) {
         uint32_t owner = thread->arg_owner[arg];
-        add_arg(to, owner % 2 ? owner : 2 * expansion.places[owner / 2],
+        put_arg(to, arg, owner % 2 ? owner : 2 * expansion.places[owner / 2],
                 (struct packed_arg){thread->arg_key[arg], thread->arg_type.data[arg],
                                     (uint64_t)thread->arg_value[arg]});
     }

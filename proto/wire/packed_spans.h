@@ -181,5 +181,6 @@ uint32_t packed_run_measure(const struct span_forms *forms, const uint8_t *span_
 /* For a thread whose other columns agree in length. Returns the rule that it breaks, or NULL. */
 const char *packed_check(const Profd__Batch *batch, const Profd__Thread *thread, size_t *arg_count);
 
-/* The checked thread with all its spans in the usual columns, or NULL if memory ran out. */
+/* The checked thread with all its spans in the usual columns, or NULL if memory ran out. The
+ * arguments that were there already keep their places. */
 Profd__Thread *packed_expand(struct message_arena *arena, const Profd__Thread *thread);

@@ -266,7 +266,6 @@ static void add_batch(struct writer *writer, struct stream_state *stream, const 
     points_add_all(writer);
     record_own_losses(writer, stream->process);
     release_strings(work, batch->n_strings);
-    message_arena_free(&work->expanded);
     work->batch = NULL;
     if (writer->buffers.waiting_bytes > MAX_BUFFERED_BYTES)
         processes_store(writer);

@@ -36,7 +36,6 @@ struct batch_work {
     struct span_work *spans;
     size_t span_capacity;
     struct run_work runs;
-    struct message_arena expanded; /* messages whose spans could not stay packed */
     struct {
         uint32_t *next;
         size_t count;

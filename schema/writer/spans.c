@@ -444,14 +444,15 @@ static void adopt_open_spans(struct writer *writer, struct thread_state *thread)
 
 /* Returns the message to go on with, or NULL if memory ran out. */
 static const Profd__Thread *take_packed_spans(struct writer *writer, struct thread_state *thread,
-                                              const Profd__Thread *message)
+                                              const Profd__Thread *message,
+                                              struct message_arena *expanded)
 {
     struct batch_work *work = &writer->work;
     if (!run_work_reserve(&work->runs, message->packed))
         return NULL;
     if (runs_take(writer, thread, message))
         return message;
-    message = packed_expand(&work->expanded, message);
+    message = packed_expand(expanded, message);
     return message && reserve_work(work, message) ? message : NULL;
 }
 
@@ -478,21 +479,24 @@ void spans_add_thread(struct writer *writer, const Profd__Thread *message)
     int64_t end_ts = (int64_t)message->end + work->shift;
     bool has_ended = message->end != 0 && end_ts < writer->time.stop_ts;
     update_row(writer, thread, message, has_ended ? end_ts : 0);
+    CLEANUP(message_arena_free) struct message_arena expanded = {0};
     const Profd__Thread *taken =
-        message->packed ? take_packed_spans(writer, thread, message) : message;
+        message->packed ? take_packed_spans(writer, thread, message, &expanded) : message;
     if (!sql_check_memory(&writer->sql, taken)) {
         spans_count_untaken(writer, stream, message);
         return;
     }
-    message = taken;
 
-    int64_t latest_span = measure_spans(writer, message);
-    int64_t latest_point = list_points(writer, thread, message);
-    chain_args(work, message);
-    store_spans(writer, thread, message, settle_open_spans(writer, thread, message));
+    int64_t latest_span = measure_spans(writer, taken);
+    int64_t latest_point = list_points(writer, thread, taken);
+    chain_args(work, taken);
+    store_spans(writer, thread, taken, settle_open_spans(writer, thread, taken));
     adopt_open_spans(writer, thread);
-    for (size_t index = 0; index < message->n_point_time; index++)
-        work->points.items[work->points.count++].span_id = id_of_point_span(work, message, index);
+    for (size_t index = 0; index < message->n_point_time; index++) {
+        struct point *point = &work->points.items[work->points.count++];
+        point->span_id = id_of_point_span(work, taken, index);
+        point->args.message = message; /* which lasts as long as the batch */
+    }
     work->args.count += message->n_arg_owner;
     stream_advance(writer, stream, MAX(latest_span, latest_point));
 

@@ -1,5 +1,7 @@
 /* Packed spans must give the very session that the usual columns give. */
 #include "proto/wire/batch_check.h"
+#include "proto/wire/batch_pack.h"
+#include "proto/wire/batch_unpack.h"
 #include "tests/support/simulation.h"
 
 #define TICK (7 * SECOND)
@@ -198,6 +200,40 @@ Test(packed_spans, each_time_comes_back_exactly)
     cr_assert_eq(packed_times_read(&times, read, COUNT_OF(read)), sum);
     cr_assert_arr_eq(read, edges, sizeof edges);
     cr_assert(packed_times_are_done(&times));
+}
+
+/* A failure would take the other jobs' events of that commit with it. */
+Test(packed_spans, a_batch_is_stored_however_much_its_messages_expand, SLOW)
+{
+    enum {
+        MESSAGES = 77000 /* nearly as many as can be unpacked */
+    };
+    simulation_start((struct retention){0}, TICK);
+    Profd__PackedSpans packed = PROFD__PACKED_SPANS__INIT;
+    packed.time_bits = (ProtobufCBinaryData){8, (uint8_t[8]){0}};
+    Profd__Thread thread = PROFD__THREAD__INIT;
+    thread.serial = 2;
+    thread.packed = &packed;
+    static Profd__Thread *threads[MESSAGES];
+    for (size_t index = 0; index < MESSAGES; index++)
+        threads[index] = &thread;
+    Profd__Batch batch = PROFD__BATCH__INIT;
+    batch.sequence = ++simulation.job.sequence;
+    batch.until = simulation.now;
+    batch.threads = threads;
+    batch.n_threads = MESSAGES;
+    AUTO_BUFFER frame = {0};
+    batch_pack(&frame, &batch);
+    struct text body;
+    cr_assert_eq(frame_peek(buffer_text(&frame), &body), 1);
+    CLEANUP(message_arena_free) struct message_arena arena = {0};
+    const Profd__ToDaemon *received = batch_unpack(&arena, body);
+    cr_assert(received && !batch_check(received->batch, simulation.now));
+    writer_add_batch(simulation.writer, &simulation.job.source, received->batch);
+    tree = (struct tree){.edges = 200, .widest = 12};
+    simulation_tick(add_messages);
+    cr_assert_eq(simulation.failed_commits, 0);
+    assert_simulated("SELECT count(*) FROM losses", "0");
 }
 
 static void damage(Profd__Thread *thread)
