@@ -11,12 +11,11 @@
 #define ROOM_PATIENCE SECOND
 #define FINISHING_PATIENCE (500 * MILLISECOND)
 
-static bool shorten_history(struct writer *writer, int64_t used)
+static bool shorten_history(struct writer *writer)
 {
     int64_t from = writer->expiry.history_ts;
     int64_t length = writer->expiry.detail_ts - from;
-    return length > 0 && history_crowds_detail(writer, NULL, used) &&
-           expiry_drop_history(writer, from + MIN(MAX(length / 128, MILLISECOND), length));
+    return expiry_drop_history(writer, from + MIN(MAX(length / 128, MILLISECOND), length));
 }
 
 static bool expire_by_size(struct writer *writer, int64_t used)
@@ -29,14 +28,15 @@ static bool expire_by_size(struct writer *writer, int64_t used)
     }
     if (expiry_outline_bytes(writer) > expiry_outline_part(writer, writer->space.outline_share))
         return expiry_drop_outline_part(writer, INT64_MAX);
-    if (history_thin_further(writer, NULL, used) || shorten_history(writer, used))
+    if (history_thin_further(writer, NULL, used) ||
+        (history_must_shorten(writer, NULL, used, writer->time.last_ts) && shorten_history(writer)))
         return true;
     /* Steps and errors can fill a file that has hardly any chunks, so time moves on gradually. */
     int64_t from = writer->expiry.detail_ts;
     int64_t to =
         MIN(from + MAX((writer->time.last_ts - from) / 32, MILLISECOND), writer->time.last_ts + 1);
-    return expiry_drop_detail(writer, to) || expiry_drop_history(writer, to) ||
-           expiry_drop_outline_part(writer, INT64_MAX);
+    return expiry_drop_detail(writer, to) || shorten_history(writer) ||
+           expiry_drop_history(writer, to) || expiry_drop_outline_part(writer, INT64_MAX);
 }
 
 static bool is_being_read(const struct writer *writer)

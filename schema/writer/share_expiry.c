@@ -170,9 +170,10 @@ static bool give_way(struct writer *writer, struct share *share, int64_t end, do
     if (part == 1)
         return outline_detail(writer, share, detail_to) || drop_outline(writer, share, outline_to);
     return history_thin_further(writer, share, bytes) ||
-           (history_crowds_detail(writer, share, bytes) &&
+           (history_must_shorten(writer, share, bytes, end) &&
             drop_history(writer, share, history_to)) ||
-           share_drop_detail(writer, share->id, detail_to) || drop_history(writer, share, end) ||
+           share_drop_detail(writer, share->id, detail_to) ||
+           drop_history(writer, share, history_to) || drop_history(writer, share, end) ||
            drop_outline(writer, share, outline_to);
 }
 

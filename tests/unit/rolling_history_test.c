@@ -309,7 +309,7 @@ static uint64_t seed;
 static int64_t any_length(int rank, int64_t step)
 {
     uint64_t mixed = (seed + (uint64_t)step * 2 + rank) * 0x9e3779b97f4a7c15U >> 40;
-    return USUAL + (mixed % 23 == 0 ? mixed % (200 * MILLISECOND) : mixed % MILLISECOND);
+    return USUAL + (int64_t)(mixed % 23 == 0 ? mixed % (200 * MILLISECOND) : mixed % MILLISECOND);
 }
 
 static void any_events(int rank, int64_t step)
@@ -330,8 +330,8 @@ static void any_events(int rank, int64_t step)
 static void check_counts(uint64_t own_seed, int64_t steps)
 {
     seed = own_seed;
-    plan = (struct plan){any_length, any_events, seed % 2 * MILLISECOND};
-    operators = seed % 3 * 40;
+    plan = (struct plan){any_length, any_events, (int64_t)(seed % 2) * MILLISECOND};
+    operators = (int)(seed % 3) * 40;
     int64_t keep = (int64_t[]){30 * MILLISECOND, 500 * MILLISECOND, 0}[seed % 3];
     int64_t history = (int64_t[]){DAY, SECOND}[seed / 3 % 2];
     start_job((struct retention){true, keep, seed % 3 ? MIB : 0, 3 * history, history});

@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import subprocess
 
 import pytest
 from sessions import MINUTE, MS, SECOND, US, Session, moment, pick, report, table
@@ -99,6 +100,15 @@ def test_copies_plain_exports_and_merges_know_the_same(box, night):
             assert [value for (value,) in plain.execute(sql)] == expected
             merged = table(box, "query", "-s", night, "-s", other, sql)
             assert [next(iter(row.values())) for row in merged] == expected
+
+
+def test_the_extension_knows_the_whole_steps_and_lets_its_connection_close(box, night):
+    sql = "SELECT count(*) FROM steps WHERE whole AND rank = 0"
+    words = box.build / "bin/profctl", "shell", night.path
+    done = subprocess.run(
+        words, input=sql, text=True, capture_output=True, cwd=box.folder, check=True
+    )
+    assert (done.stdout.split()[-1], "close" in done.stderr) == (str(len(WHOLE)), False)
 
 
 def test_the_doctor_names_the_span_of_an_old_slow_step(box, night):

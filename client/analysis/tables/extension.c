@@ -45,5 +45,9 @@ int sqlite3_profd_init(sqlite3 *db, char **message, const sqlite3_api_routines *
     }
     sql_forget_statements(&reader->sql);
     reader->sql.error = 0;
-    return tables_register(reader, &everything, free_reader);
+    int code = tables_register(reader, &everything, free_reader);
+    /* The views' functions leave statements, which only the end of a table's connection frees. */
+    if (code == SQLITE_OK)
+        sqlite3_exec(db, "SELECT 1 FROM spans WHERE 0", NULL, NULL, NULL);
+    return code;
 }
