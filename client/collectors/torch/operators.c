@@ -5,6 +5,7 @@
 #include "client/collectors/torch/history.h"
 #include "client/collectors/torch/shapes.h"
 #include "client/include/profd_python.h"
+#include "common/prefetch.h"
 
 #include <unistd.h>
 
@@ -134,11 +135,8 @@ static ALWAYS_INLINE const struct operator_name *name_of(struct history *history
 static ALWAYS_INLINE void fetch_ring_ahead(size_t words)
 {
     uintptr_t place = (uintptr_t)profd_thread_v1->ring + 8 * (profd_thread_v1->head + words);
-#ifdef __x86_64__
-    __asm__("prefetchw (%0)" : : "r"(place));
-#else
-    __builtin_prefetch((const void *)place, 1);
-#endif
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the ring */
+    prefetch_to_write((const void *)place);
 }
 
 static ALWAYS_INLINE void begin_span(const struct call *call)

@@ -3,15 +3,9 @@
 #pragma once
 
 #include "common/buffer.h"
+#include "common/prefetch.h"
 
 #include <pthread.h>
-
-/* For x86-64 in general, compilers would ask for the memory only to read it. */
-#ifdef __x86_64__
-#define PREFETCH_TO_WRITE(place) __asm__("prefetchw (%0)" : : "r"(place))
-#else
-#define PREFETCH_TO_WRITE(place) __builtin_prefetch(place, 1)
-#endif
 
 /* Zeroed memory is ready for use, once the first two members are set. */
 struct output_thread {
@@ -36,9 +30,9 @@ int output_thread_write(struct output_thread *thread, struct buffer *buffer, siz
  * its copy. A loop that fills one fast should call this for every hundred bytes or two. */
 static inline void output_thread_prefetch(const char *place)
 {
-    PREFETCH_TO_WRITE(place + 2 * KIB);
-    PREFETCH_TO_WRITE(place + 2 * KIB + 64);
-    PREFETCH_TO_WRITE(place + 2 * KIB + 128);
+    prefetch_to_write(place + 2 * KIB);
+    prefetch_to_write(place + 2 * KIB + 64);
+    prefetch_to_write(place + 2 * KIB + 128);
 }
 
 /* Waits for all that was queued, ends the thread, and gives the first error. */
