@@ -105,6 +105,30 @@ void expiry_add_to_outline(struct writer *writer, int64_t events, int64_t bytes)
     store_times(writer, writer->expiry.outline_ts);
 }
 
+void expiry_add_names(struct writer *writer, int64_t bytes)
+{
+    if (writer->expiry.history_ts == writer->expiry.detail_ts) {
+        expiry_add_to_outline(writer, 0, bytes);
+        return;
+    }
+    bytes += writer->references.new_outline_bytes;
+    writer->references.new_outline_bytes = 0;
+    if (bytes > 0)
+        SQL_SET_META(&writer->sql, "history_name_bytes",
+                     sql_int(SQL_META(&writer->sql, "history_name_bytes", 0) + bytes));
+}
+
+/* Those of the history pass to the outline as its time does. */
+static int64_t take_name_bytes(struct writer *writer, int64_t from, int64_t to)
+{
+    int64_t all = SQL_META(&writer->sql, "history_name_bytes", 0);
+    int64_t taken =
+        (int64_t)((__int128)all * (to - from) / MAX(writer->expiry.detail_ts - from, 1));
+    if (taken > 0)
+        SQL_SET_META(&writer->sql, "history_name_bytes", sql_int(all - taken));
+    return taken;
+}
+
 void expiry_note_removal(struct writer *writer, int64_t process_id, struct removal removal)
 {
     if (removal.until > writer->expiry.history_ts && process_id != 0)
@@ -142,7 +166,7 @@ bool expiry_drop_history(struct writer *writer, int64_t before_ts)
     if (has_ended) {
         writer->expiry.history_ts = ending.history_ts;
         expiry_add_to_outline(writer, removals_events(&ending.removals),
-                              ending.bytes_kept +
+                              ending.bytes_kept + take_name_bytes(writer, from, ending.history_ts) +
                                   plain_bytes_between(writer, from, ending.history_ts));
     }
     hash_map_free(&ending.removals);
@@ -153,6 +177,8 @@ static bool thin_detail(struct writer *writer, int64_t before_ts)
 {
     if (!history_take_detail(writer, NULL, before_ts, &writer->expiry.detail_ts))
         return false;
+    if (writer->expiry.history_ts < writer->expiry.detail_ts)
+        expiry_add_names(writer, 0);
     expiry_store(writer, writer->expiry.detail_ts, 0, 0);
     return true;
 }

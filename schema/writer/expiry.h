@@ -44,6 +44,9 @@ int64_t expiry_outline_part(const struct writer *writer, int64_t usual_bytes);
 
 void expiry_add_to_outline(struct writer *writer, int64_t events, int64_t bytes);
 
+/* Bytes of names and threads that are to outlast the detail. */
+void expiry_add_names(struct writer *writer, int64_t bytes);
+
 /* Counts events of which only an outline is left, in the session's row or the process's own. */
 void expiry_note_removal(struct writer *writer, int64_t process_id, struct removal removal);
 

@@ -156,8 +156,8 @@ static void collect_names(const struct scope *scope)
         else
             break;
     }
-    if (bytes > 0 && !scope->share && writer->expiry.history_ts > writer->time.start_ts)
-        expiry_add_to_outline(writer, 0, bytes);
+    if (bytes > 0 && !scope->share)
+        expiry_add_names(writer, bytes);
 }
 
 /* ---- Threads ---- */

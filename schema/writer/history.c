@@ -9,12 +9,6 @@ enum {
     LEAST_FOR_SAMPLES = 3, /* of the whole steps' part */
 };
 
-/* In a small budget most bytes are names and libraries, which a shorter history would not free. So
- * it may always be this many times as long as the detail. */
-enum {
-    LEAST_TIMES_LONGER = 16
-};
-
 /* Without a budget, a job's whole steps may take as much as its detail ever has, or else this. */
 #define LEAST_WITHOUT_BUDGET ((int64_t)(64 * MIB))
 
@@ -123,20 +117,12 @@ static bool thin_least_worth(struct writer *writer, int64_t share_id)
     return true;
 }
 
-static bool crowds_detail(struct writer *writer, const struct share *share, int64_t bytes)
+bool history_crowds_detail(struct writer *writer, const struct share *share, int64_t bytes)
 {
     int64_t detail = share ? share->detail_bytes
                            : SQL_INT(&writer->sql, 0, "SELECT sum(detail_bytes) FROM shares");
-    return detail < bytes / LEAST_FOR_DETAIL;
-}
-
-bool history_must_shorten(struct writer *writer, const struct share *share, int64_t bytes,
-                          int64_t end)
-{
-    int64_t history_ts = share ? share->history_ts : writer->expiry.history_ts;
-    int64_t detail_ts = share ? share->detail_ts : writer->expiry.detail_ts;
-    return (detail_ts - history_ts) / LEAST_TIMES_LONGER > end - detail_ts &&
-           crowds_detail(writer, share, bytes);
+    return detail < bytes / LEAST_FOR_DETAIL &&
+           detail < (bytes - share_fixed_bytes(writer, share, bytes)) / LEAST_FOR_DETAIL;
 }
 
 bool history_thin_further(struct writer *writer, const struct share *share, int64_t bytes)
@@ -145,7 +131,7 @@ bool history_thin_further(struct writer *writer, const struct share *share, int6
     int64_t whole = share
                         ? share_whole_bytes(share)
                         : SQL_INT(sql, 0, "SELECT sum(sampled_bytes + unusual_bytes) FROM shares");
-    bool is_crowding = crowds_detail(writer, share, bytes);
+    bool is_crowding = history_crowds_detail(writer, share, bytes);
     if (is_crowding && coarsen_statistics(writer))
         return true;
     if (whole <= bytes / (is_crowding ? LEAST_FOR_WHOLE : MOST_FOR_WHOLE))

@@ -135,8 +135,6 @@ bool history_end(struct writer *writer, const struct share *share, int64_t befor
 
 /* For when room is short, and `bytes` are in use. The first gives up what can be spared before
  * history has to get shorter: the minutes of old statistics, and the whole steps that are worth
- * least. The second says whether the detail, which ends at `end`, has less than its part even so.
- */
+ * least. The second says whether detail has less than its part. */
 bool history_thin_further(struct writer *writer, const struct share *share, int64_t bytes);
-bool history_must_shorten(struct writer *writer, const struct share *share, int64_t bytes,
-                          int64_t end);
+bool history_crowds_detail(struct writer *writer, const struct share *share, int64_t bytes);

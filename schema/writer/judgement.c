@@ -52,9 +52,10 @@ static void limit_horizon(struct team *team)
     for (size_t index = 0; index < team->count; index++)
         from = MIN(from, team->members[index].judged_ts);
     int64_t rows = space_row_limit(&team->writer->space);
-    int64_t crowded = SQL_INT(&team->writer->sql, INT64_MAX,
-                              "SELECT ts FROM steps WHERE ts > ? ORDER BY ts LIMIT 1 OFFSET ?",
-                              sql_int(from), sql_int(4 * rows));
+    int64_t crowded =
+        SQL_INT(&team->writer->sql, INT64_MAX,
+                "SELECT ts FROM steps WHERE ts > ? AND ts < ? ORDER BY ts LIMIT 1 OFFSET ?",
+                sql_int(from), sql_int(team->horizon), sql_int(4 * rows));
     int64_t longest = MAX(16 * rows / (int64_t)MAX(team->count, 1), 1) * SECOND;
     team->horizon = MIN(MIN(team->horizon, crowded), from + longest);
 }
@@ -288,7 +289,6 @@ static void judge_team(struct writer *writer, int64_t team_id, int64_t horizon)
     team.reader.sql.error = 0;
     for (size_t index = 0; index < team.count; index++)
         judge_member(&team, &team.members[index]);
-    writer->references.new_outline_bytes = 0;
 }
 
 bool judge_time_of(struct writer *writer, const struct stored_chunks *chunks)

@@ -15,7 +15,8 @@ static bool shorten_history(struct writer *writer)
 {
     int64_t from = writer->expiry.history_ts;
     int64_t length = writer->expiry.detail_ts - from;
-    return expiry_drop_history(writer, from + MIN(MAX(length / 128, MILLISECOND), length));
+    return length > 0 &&
+           expiry_drop_history(writer, from + MIN(MAX(length / 128, MILLISECOND), length));
 }
 
 static bool expire_by_size(struct writer *writer, int64_t used)
@@ -29,7 +30,7 @@ static bool expire_by_size(struct writer *writer, int64_t used)
     if (expiry_outline_bytes(writer) > expiry_outline_part(writer, writer->space.outline_share))
         return expiry_drop_outline_part(writer, INT64_MAX);
     if (history_thin_further(writer, NULL, used) ||
-        (history_must_shorten(writer, NULL, used, writer->time.last_ts) && shorten_history(writer)))
+        (history_crowds_detail(writer, NULL, used) && shorten_history(writer)))
         return true;
     /* Steps and errors can fill a file that has hardly any chunks, so time moves on gradually. */
     int64_t from = writer->expiry.detail_ts;

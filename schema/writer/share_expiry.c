@@ -131,6 +131,7 @@ bool share_drop_detail(struct writer *writer, int64_t id, int64_t before_ts)
         return outline_detail(writer, &share, before_ts);
     if (!history_take_detail(writer, &share, before_ts, &share.detail_ts))
         return false;
+    writer->references.new_outline_bytes = 0;
     store_times(writer, &share);
     return true;
 }
@@ -170,7 +171,7 @@ static bool give_way(struct writer *writer, struct share *share, int64_t end, do
     if (part == 1)
         return outline_detail(writer, share, detail_to) || drop_outline(writer, share, outline_to);
     return history_thin_further(writer, share, bytes) ||
-           (history_must_shorten(writer, share, bytes, end) &&
+           (history_crowds_detail(writer, share, bytes) &&
             drop_history(writer, share, history_to)) ||
            share_drop_detail(writer, share->id, detail_to) ||
            drop_history(writer, share, history_to) || drop_history(writer, share, end) ||

@@ -255,6 +255,19 @@ void shares_begin(struct writer *writer)
         begin_charging_whole_stretches(sql);
 }
 
+int64_t share_fixed_bytes(struct writer *writer, const struct share *share, int64_t bytes)
+{
+    if (bytes > 32 * FIXED_BYTES)
+        return 0;
+    int64_t libraries = SQL_INT(&writer->sql, 0,
+                                "SELECT total(?2 + length(path) + length(build_id)) FROM"
+                                " share_processes CROSS JOIN modules USING (process_id)"
+                                " WHERE ?1 ISNULL OR share_id = ?1",
+                                share ? sql_int(share->id) : sql_null(), sql_int(SMALL_ROW_BYTES));
+    /* A program's names take about as much as its libraries. */
+    return MIN(2 * libraries + (share ? 0 : FIXED_BYTES), bytes / 3 * 2);
+}
+
 /* ---- Who pays ---- */
 
 /*

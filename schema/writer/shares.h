@@ -61,5 +61,9 @@ void share_remove_if_unused(struct writer *writer, int64_t id);
 /* How far back the share's detail reaches. */
 int64_t share_detail_extent(const struct writer *writer, const struct share *share);
 
+/* Roughly how many of the `bytes` of a share, or for NULL of the session, do not grow with time. It
+ * is 0 where there are so many that it makes no difference. */
+int64_t share_fixed_bytes(struct writer *writer, const struct share *share, int64_t bytes);
+
 /* NULL if the whole session is to pay: it has one job, or no job is what fills it. */
 struct consumer *shares_choose_payer(struct writer *writer, int64_t used);

@@ -225,5 +225,4 @@ void thinning_replace_chunks(struct writer *writer, struct stored_chunks *chunks
             end++;
         thin_process(writer, items + first, end - first);
     }
-    writer->references.new_outline_bytes = 0;
 }

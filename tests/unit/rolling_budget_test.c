@@ -15,11 +15,11 @@ static void tick_with(void (*load)(void))
                  simulation_query("SELECT reason, sum(events) FROM losses GROUP BY 1"));
 }
 
-/* The time that it takes to fill the file is what the file can hold. */
+/* The time that it takes to fill the file is what the file can hold. Detail has about a quarter. */
 static void flood(int64_t budget, void (*load)(void), int count)
 {
     flood_rate = count;
-    simulation_start((struct retention){true, 0, budget, 7 * DAY}, TICK);
+    simulation_start((struct retention){true, 0, budget, 7 * DAY, 7 * DAY}, TICK);
     while (simulation_detail() == simulation.now - SIMULATION_START)
         tick_with(load);
     int64_t filling_time = simulation.now - SIMULATION_START;
@@ -34,7 +34,7 @@ static void flood(int64_t budget, void (*load)(void), int count)
     }
     simulation_finish();
     cr_assert_leq(simulation.peak_bytes, budget + budget / 10);
-    cr_assert_geq(shortest, filling_time / 3,
+    cr_assert_geq(shortest, filling_time / 6,
                   "the detail reached back %" PRId64 " of %" PRId64 " ms", shortest / MILLISECOND,
                   filling_time / MILLISECOND);
     if (is_small)
