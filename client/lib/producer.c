@@ -72,6 +72,8 @@ static void queue_batch(struct producer *producer, Profd__Batch *batch)
     batch_pack(&producer->frame, batch);
     ring_reader_publish(&producer->reader, queue_write(buffer_text(&producer->frame)));
     producer->link.may_hold_queue = false;
+    if (producer->reader.builder->packed_span_count > 0)
+        producer->last_packed = batch->sequence;
 }
 
 static void queue_alone(struct producer *producer, Profd__Stacks *stacks)
@@ -274,6 +276,18 @@ void producer_request_flush(struct producer *producer)
     ring_reader_describe_all(&producer->reader);
 }
 
+/* After a downgrade they would be refused for ever. They were meant for sessions that the older
+ * daemon cannot open, and its own show the time until the next batch as not connected. */
+static bool drop_packed_batches(struct producer *producer)
+{
+    struct link *link = &producer->link;
+    if (link->version >= PROTOCOL_VERSION_WITH_PACKED_SPANS ||
+        link->queue.acknowledged >= producer->last_packed)
+        return false;
+    queue_drop(&link->queue);
+    return true;
+}
+
 static void obey_daemon(struct producer *producer)
 {
     struct link *link = &producer->link;
@@ -286,7 +300,7 @@ static void obey_daemon(struct producer *producer)
         link_close(link);
         set_recording(producer, false);
         gpu_obey(false, false);
-        producer->next_connect = now + REFUSED_PERIOD;
+        producer->next_connect = now + (drop_packed_batches(producer) ? 0 : REFUSED_PERIOD);
     }
     if (!link_is_open(link) && now >= producer->next_connect) {
         bool is_connected = link_connect(link);

@@ -25,8 +25,9 @@ struct producer {
     int64_t next_heartbeat;
     int64_t next_refresh;
     int64_t next_send;
-    bool holds_events;
-    Profd__Gpu *gpu; /* for the next batch that has room, after which it is NULL */
+    bool holds_events;    /* until then */
+    uint64_t last_packed; /* the latest batch with packed spans */
+    Profd__Gpu *gpu;      /* for the next batch that has room, after which it is NULL */
 
     /* Samples have a share of the queue, so that they cannot crowd events out. */
     size_t sample_bytes; /* queued after the batch below */

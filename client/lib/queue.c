@@ -72,6 +72,12 @@ void queue_acknowledge(struct queue *queue, uint64_t sequence)
     STORE_RELEASE(header->queue_tail, tail);
 }
 
+void queue_drop(struct queue *queue)
+{
+    queue->sent = queue_head();
+    queue_acknowledge(queue, UINT64_MAX);
+}
+
 void queue_rewind(struct queue *queue)
 {
     queue->sent = queue->frame_end = shared_memory.header->queue_tail;

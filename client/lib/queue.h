@@ -20,5 +20,8 @@ struct text queue_unsent(struct queue *queue);
 
 void queue_acknowledge(struct queue *queue, uint64_t sequence);
 
+/* Gives up all that is unacknowledged. There must be no connection. */
+void queue_drop(struct queue *queue);
+
 /* For a new connection: everything unacknowledged is to be sent again. */
 void queue_rewind(struct queue *queue);

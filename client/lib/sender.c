@@ -221,6 +221,8 @@ static bool run_round(struct pause *pause)
                             .sees_threads = sampler_sees_threads()};
     if (is_recording && wakeup.receiving.number < 0)
         pause->next_round = now + PERIOD_WITHOUT_WAKEUP;
+    if (is_recording && producer->holds_events && producer->next_send > now)
+        pause->next_round = MIN(pause->next_round, producer->next_send);
     if (producer_expects_daemon(producer))
         pause->next_round = MIN(pause->next_round, producer->next_connect);
     sender_unlock();

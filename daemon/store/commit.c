@@ -11,7 +11,7 @@
 #define SCAN_PERIOD (5 * SECOND)
 
 /* A commit costs much the same however little it has, so a steady stream gets fewer. With the
- * sender's own period, what is stored is still under a second behind. */
+ * sender's own period, what is stored is up to about a second behind. */
 #define BUSY_COMMIT_PERIOD (800 * MILLISECOND)
 #define BUSY_BYTES (16 * KIB)
 

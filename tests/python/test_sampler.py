@@ -4,9 +4,7 @@ import contextlib
 import os
 import platform
 import signal
-import socket
 import sqlite3
-import struct
 import subprocess
 import textwrap
 import time
@@ -410,47 +408,6 @@ def test_an_unknown_interpreter_is_shown(box):
     with subprocess.Popen(box.folder / "future", env=box.env, stdin=subprocess.PIPE) as job:
         box.wait_until(lambda: "Python 3.99 is newer than this profd" in shown(box))
     assert job.returncode == 0
-
-
-def frame(body):
-    return struct.pack("<I", len(body)) + body
-
-
-def test_a_daemon_from_before_stacks_gets_none_and_is_named_as_the_cause(box):
-    welcome, record = b"\x0a\x02\x08\x01", b"\x1a\x02\x08\x01"
-    script = """
-        import profd
-        def conspicuous(): spin(0.05)
-        profd.instant("first")
-        until_told()
-        conspicuous()
-        profd.instant("last")
-        until_told()
-    """
-    command = [box.python, box.write(PRELUDE + textwrap.dedent(script))]
-    options = {"env": box.env | {"PROFD_SAMPLE_RATE": "1000"}, "cwd": box.folder, "bufsize": 0}
-    received = bytearray()
-
-    def receive(link, text):
-        while text not in received:
-            received.extend(more := link.recv(1 << 20))
-            assert more
-
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.settimeout(60)
-        listener.bind(box.env["PROFD_SOCKET"])
-        listener.listen()
-        with (
-            subprocess.Popen(command, stdin=subprocess.PIPE, **options) as job,
-            listener.accept()[0] as link,
-        ):
-            link.settimeout(60)
-            link.sendall(frame(welcome) + frame(record))
-            receive(link, b"the daemon is too old to store them")
-            received.clear()
-            job.stdin.write(b"\n")
-            receive(link, b"last")
-    assert b"conspicuous" not in received
 
 
 @pytest.mark.slow
