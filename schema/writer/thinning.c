@@ -16,6 +16,8 @@ struct part_of_time {
     int64_t id;
     struct time_range range;
     bool is_whole;
+    bool is_unusual;
+    bool is_given_up;
     int64_t thinned;
     int64_t bytes;
     struct event_list kept;
@@ -35,12 +37,13 @@ static void read_parts(struct thinning *thinning, int64_t process_id, struct tim
 {
     struct sql *sql = &thinning->writer->sql;
     SQL_FOR_EACH (rows, sql,
-                  "SELECT stretch_id, ts, ts + dur, kept_for NOTNULL FROM stretches"
+                  "SELECT stretch_id, ts, ts + dur, kept_for NOTNULL, worth FROM stretches"
                   " WHERE " STRETCH_OVERLAPS("?1", "?2", "?3") " ORDER BY ts",
                   sql_int(process_id), sql_int(range.from), sql_int(range.to)) {
         struct part_of_time part = {sqlite3_column_int64(rows, 0),
                                     {sqlite3_column_int64(rows, 1), sqlite3_column_int64(rows, 2)},
-                                    sqlite3_column_int(rows, 3)};
+                                    sqlite3_column_int(rows, 3),
+                                    sqlite3_column_int64(rows, 4) >= WORTH_OF_UNUSUAL};
         sql_check_memory(sql,
                          ARRAY_PUSH(thinning->parts, thinning->capacity, thinning->count, part));
     }
@@ -163,6 +166,26 @@ static int64_t write_list(struct writer *writer, struct chunk_track track, int64
            CHUNK_ROW_BYTES;
 }
 
+/* A kept event's name stays for as long as the outline does. No sample is worth a flood of one-off
+ * names that would take the outline's room. */
+static bool has_too_many_new_names(struct writer *writer, const struct part_of_time *part)
+{
+    int64_t most = writer->space.outline_share / 16 / references_name_bytes(0);
+    if (part->is_unusual || (int64_t)part->kept.count <= most)
+        return false;
+    int64_t least_id = INT64_MAX;
+    int64_t greatest_id = 0;
+    for (size_t index = 0; index < part->kept.count; index++) {
+        least_id = MIN(least_id, part->kept.events[index].name_id);
+        greatest_id = MAX(greatest_id, part->kept.events[index].name_id);
+    }
+    return SQL_INT(&writer->sql, 0,
+                   "SELECT count(*) FROM name_uses WHERE name_id BETWEEN ? AND ?"
+                   " AND NOT outline AND first_ts >= ?",
+                   sql_int(least_id), sql_int(greatest_id),
+                   sql_int(part->range.from - SECOND)) > most;
+}
+
 static void write_lists(struct thinning *thinning, struct chunk_track track, bool ends_track)
 {
     if (ends_track || chunk_is_full(&thinning->lasting))
@@ -171,7 +194,13 @@ static void write_lists(struct thinning *thinning, struct chunk_track track, boo
         struct part_of_time *part = &thinning->parts[index];
         if (part->kept.count == 0 || !(ends_track || chunk_is_full(&part->kept)))
             continue;
-        part->bytes += write_list(thinning->writer, track, STAGE_HISTORY + part->id, &part->kept);
+        part->is_given_up = part->is_given_up || has_too_many_new_names(thinning->writer, part);
+        if (part->is_given_up)
+            count_thinned(thinning, part, (int64_t)part->kept.count,
+                          MAX(chunk_bounds_of(&part->kept).last_ts, part->range.from));
+        else
+            part->bytes +=
+                write_list(thinning->writer, track, STAGE_HISTORY + part->id, &part->kept);
         event_list_free(&part->kept);
     }
 }
@@ -213,6 +242,10 @@ static void thin_process(struct writer *writer, const struct stored_chunk *chunk
                         chunk_tracks_compare(&chunk->track, &chunk[1].track) != 0);
     }
     store_counts(&thinning, chunks->track.process_id);
+    for (size_t index = 0; index < thinning.count; index++) {
+        if (thinning.parts[index].is_given_up)
+            stretch_thin(writer, thinning.parts[index].id);
+    }
     event_list_free(&thinning.lasting);
     free(thinning.parts);
 }

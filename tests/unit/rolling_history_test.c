@@ -281,6 +281,21 @@ Test(rolling_history, joins_the_minutes_of_old_statistics_before_it_gets_shorter
     simulation_check();
 }
 
+static void one_off_names(void)
+{
+    for (int count = 0; count < 300; count++)
+        emit_span(format("request %" PRId64, first_step++), 1000);
+}
+
+Test(rolling_history, keeps_no_sample_whose_one_off_names_would_take_the_outlines_room, SLOW)
+{
+    simulation_start(WITH_HISTORY(SECOND, MIB), SECOND / 4);
+    simulation_run(20 * SECOND, one_off_names);
+    assert_simulated("SELECT count(*) FROM chunks WHERE outline > 2", "0");
+    assert_simulated("SELECT sum(count) FROM op_stats", "24000");
+    simulation_check();
+}
+
 static void flood(void)
 {
     for (int count = 0; count < 8000; count++)
