@@ -143,14 +143,30 @@ static int bind_value(struct sql *sql, sqlite3_stmt *statement, int index,
     }
 }
 
+/* Preparing may disconnect a virtual table, and that empties the map. */
+static sqlite3_stmt **prepare_and_keep(struct sql *sql, const char *statement)
+{
+    sqlite3_stmt *prepared = NULL;
+    if (prepare(sql->db, statement, &prepared, NULL) != SQLITE_OK) {
+        sql_note_error(sql);
+        return NULL;
+    }
+    sqlite3_stmt **cached = hash_map_put(&sql->statements, MAP_KEY((uintptr_t)statement, 0));
+    if (sql_check_memory(sql, cached) && cached)
+        *cached = prepared;
+    else
+        sqlite3_finalize(prepared);
+    return cached;
+}
+
 sqlite3_stmt *sql_bind(struct sql *sql, const char *statement, const struct sql_value *values)
 {
     if (sql->error)
         return NULL;
-    sqlite3_stmt **cached = hash_map_put(&sql->statements, MAP_KEY((uintptr_t)statement, 0));
-    if (!sql_check_memory(sql, cached))
+    sqlite3_stmt **cached = hash_map_get(&sql->statements, MAP_KEY((uintptr_t)statement, 0));
+    if (!cached && !(cached = prepare_and_keep(sql, statement)))
         return NULL;
-    int code = *cached ? SQLITE_OK : prepare(sql->db, statement, cached, NULL);
+    int code = SQLITE_OK;
     for (int index = 0; code == SQLITE_OK && values[index].type; index++)
         code = bind_value(sql, *cached, index + 1, &values[index]);
     if (code != SQLITE_OK) {

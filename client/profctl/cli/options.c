@@ -31,7 +31,7 @@ static const struct {
     [OPTION_MAX_SIZE] = {"max-size", "SIZE",
                          "let the oldest events expire at this size, such as 10G"},
     [OPTION_HISTORY] = {"history", "DURATION",
-                        "how long some of their steps stay whole, or 0 (default: as --outline)"},
+                        "how long some of their steps stay whole, or 0 (default: as the outline)"},
     [OPTION_OUTLINE] = {"outline", "DURATION", "how long an outline of them stays (default: 7d)"},
     [OPTION_NO_GPU] = {"no-gpu", "", "leave CUPTI to another tool, such as torch.profiler"},
     [OPTION_SAMPLE_RATE] = {"sample-rate", "HZ",

@@ -32,7 +32,7 @@ static int print_summary(struct view *view, enum table_format format)
     static const char *const names[] = {
         "name",         "state",       "path",    "size",       "host",      "start",  "dur",
         "processes",    "threads",     "spans",   "first_step", "last_step", "errors", "lost",
-        "history_from", "detail_from", "trigger", "gpu",        "versions"};
+        "detail_from", "trigger", "gpu", "versions", "history_from"};
     struct session *session = &view->session;
     struct sql *sql = &session->reader.sql;
     const char *path = session->path;
@@ -62,11 +62,11 @@ static int print_summary(struct view *view, enum table_format format)
         sql_table_cell(row, 3),
         cell_number(CELL_COUNT, sqlite3_column_int64(row, 4)),
         cell_number(CELL_COUNT, facts.lost),
-        cell_number(history_ts < detail_ts ? CELL_TIME : CELL_NULL, history_ts),
         cell_number(detail_ts ? CELL_TIME : CELL_NULL, detail_ts),
         sql_table_cell(row, 5),
         sql_table_cell(row, 6),
         sql_table_cell(row, 7),
+        cell_number(history_ts < detail_ts ? CELL_TIME : CELL_NULL, history_ts),
     };
     if (format == TABLE_ALIGNED) {
         print_facts(names, cells, COUNT_OF(cells));

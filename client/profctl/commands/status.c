@@ -89,11 +89,11 @@ static void add_session(struct table *table, const Profd__SessionStatus *session
         cell_number(retention && retention->max_size ? CELL_SIZE : CELL_NULL,
                     retention ? (int64_t)retention->max_size : 0),
         cell_number(CELL_DURATION, (int64_t)session->detail_reach),
-        cell_number(CELL_DURATION, (int64_t)session->history_reach),
         cell_number(CELL_DURATION, (int64_t)session->outline_reach),
         cell_number(filter && filter->pid ? CELL_INTEGER : CELL_NULL, filter ? filter->pid : 0),
         cell_string(filter ? filter->job : NULL),
         cell_string(session->error),
+        cell_number(CELL_DURATION, (int64_t)session->history_reach),
     };
     table_add_row(table, cells);
 }
@@ -121,7 +121,7 @@ static int show_status(const struct arguments *arguments)
 {
     static const char *const columns[] = {
         "name", "state",    "dur",    "processes", "events",  "lost", "rate", "lag",
-        "size", "max_size", "detail", "history",   "outline", "pid",  "job",  "error"};
+        "size", "max_size", "detail", "outline", "pid", "job", "error", "history"};
     enum table_format format = arguments->format;
     AUTO_DAEMON_LINK link = {arguments, UNPRIVILEGED_LAST};
     if (daemon_link_require(&link) != 0)
