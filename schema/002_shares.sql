@@ -76,3 +76,5 @@ CREATE INDEX sources_by_process ON sources (process_id);
 CREATE INDEX chunks_by_process ON chunks (process_id, outline, last_ts);
 CREATE INDEX ended_threads ON threads (process_id, outline, max(end_ts, used_ts)) WHERE end_ts IS NOT NULL;
 CREATE INDEX expiry_by_process ON losses (process_id) WHERE reason IN ('outline_only', 'expired', 'evicted', 'thinned');
+
+UPDATE readme SET text = replace(text, 'step_ops, ', 'step_ops, step_phases, history, ') WHERE topic = 'analyses';

@@ -103,6 +103,8 @@ def test_copies_plain_exports_and_merges_know_the_same(box, night):
 
 
 def test_the_extension_knows_the_whole_steps_and_lets_its_connection_close(box, night):
+    if not (box.build / "lib/profd/profd.so").exists():
+        pytest.skip("a sanitized build has no extension, as sqlite3 could not load it")
     sql = "SELECT count(*) FROM steps WHERE whole AND rank = 0"
     words = box.build / "bin/profctl", "shell", night.path
     done = subprocess.run(

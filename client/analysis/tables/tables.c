@@ -303,7 +303,7 @@ int tables_register(struct reader *reader, const struct selection *selection,
         return SQLITE_NOMEM;
     }
     *registration = (struct registration){reader, selection, release, 1};
-    /* The tables that these replace are disconnected later, and none of these may be running then. */
+    /* Replaced tables are disconnected later, which must not finalize a running statement. */
     sql_forget_statements(&reader->sql);
     int code = SQLITE_OK;
     for (const struct event_table *table = event_tables; table->name && code == SQLITE_OK; table++)

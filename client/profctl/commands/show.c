@@ -30,9 +30,9 @@ static int print_processes(struct sql *sql)
 static int print_summary(struct view *view, enum table_format format)
 {
     static const char *const names[] = {
-        "name",         "state",       "path",    "size",       "host",      "start",  "dur",
-        "processes",    "threads",     "spans",   "first_step", "last_step", "errors", "lost",
-        "detail_from", "trigger", "gpu", "versions", "history_from"};
+        "name",        "state",   "path",  "size",       "host",        "start",  "dur",
+        "processes",   "threads", "spans", "first_step", "last_step",   "errors", "lost",
+        "detail_from", "trigger", "gpu",   "versions",   "history_from"};
     struct session *session = &view->session;
     struct sql *sql = &session->reader.sql;
     const char *path = session->path;

@@ -120,8 +120,8 @@ static void report_problems(const Profd__Status *status)
 static int show_status(const struct arguments *arguments)
 {
     static const char *const columns[] = {
-        "name", "state",    "dur",    "processes", "events",  "lost", "rate", "lag",
-        "size", "max_size", "detail", "outline", "pid", "job", "error", "history"};
+        "name", "state",    "dur",    "processes", "events", "lost", "rate",  "lag",
+        "size", "max_size", "detail", "outline",   "pid",    "job",  "error", "history"};
     enum table_format format = arguments->format;
     AUTO_DAEMON_LINK link = {arguments, UNPRIVILEGED_LAST};
     if (daemon_link_require(&link) != 0)
