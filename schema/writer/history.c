@@ -94,13 +94,11 @@ static bool find_least_worth(struct writer *writer, int64_t share_id, int64_t fr
     return true;
 }
 
-/* Samples go first, but some stay to compare hours by. A step goes on all ranks at once. */
-static bool thin_least_worth(struct writer *writer, int64_t share_id)
+/* A step goes on all ranks at once. */
+static bool thin_from_worth(struct writer *writer, int64_t share_id, int64_t from_worth)
 {
-    struct share share = share_read(writer, share_id);
-    bool spares_samples = share.sampled_bytes * LEAST_FOR_SAMPLES < share_whole_bytes(&share);
     struct least_worth first;
-    if (!find_least_worth(writer, share_id, spares_samples ? WORTH_OF_UNUSUAL : 0, &first))
+    if (!find_least_worth(writer, share_id, from_worth, &first))
         return false;
     int64_t bytes = 0;
     for (struct least_worth next = first; bytes < (int64_t)writer->space.step_bytes;) {
@@ -117,10 +115,45 @@ static bool thin_least_worth(struct writer *writer, int64_t share_id)
     return true;
 }
 
+/* Of steps that are not judged yet. */
+struct latest {
+    int64_t bytes;
+    int64_t share_id; /* that has most of them */
+};
+
+#define LATEST_BYTES                                                                               \
+    "SELECT share_id, (SELECT total(bytes) FROM stretches WHERE share_id = shares.share_id"        \
+    " AND worth = ? AND kept_for NOTNULL) AS bytes FROM shares WHERE unusual_bytes > 0"
+
+static struct latest find_latest(struct writer *writer, const struct share *share)
+{
+    struct sql *sql = &writer->sql;
+    struct latest latest = {0};
+    SQL_ROWS rows = share
+                        ? SQL_QUERY(sql, LATEST_BYTES " AND share_id = ?", sql_int(WORTH_OF_LATEST),
+                                    sql_int(share->id))
+                        : SQL_QUERY(sql, LATEST_BYTES " ORDER BY bytes", sql_int(WORTH_OF_LATEST));
+    while (sql_next(sql, rows)) {
+        latest.share_id = sqlite3_column_int64(rows, 0);
+        latest.bytes += sqlite3_column_int64(rows, 1);
+    }
+    return latest;
+}
+
+/* Samples go first, but some stay to compare hours by. */
+static bool thin_least_worth(struct writer *writer, int64_t share_id)
+{
+    struct share share = share_read(writer, share_id);
+    int64_t judged = share_whole_bytes(&share) - find_latest(writer, &share).bytes;
+    return thin_from_worth(writer, share_id,
+                           share.sampled_bytes * LEAST_FOR_SAMPLES < judged ? WORTH_OF_UNUSUAL : 0);
+}
+
 bool history_crowds_detail(struct writer *writer, const struct share *share, int64_t bytes)
 {
     int64_t detail = share ? share->detail_bytes
                            : SQL_INT(&writer->sql, 0, "SELECT sum(detail_bytes) FROM shares");
+    detail += find_latest(writer, share).bytes;
     return detail < bytes / LEAST_FOR_DETAIL &&
            detail < (bytes - share_fixed_bytes(writer, share, bytes)) / LEAST_FOR_DETAIL;
 }
@@ -131,10 +164,13 @@ bool history_thin_further(struct writer *writer, const struct share *share, int6
     int64_t whole = share
                         ? share_whole_bytes(share)
                         : SQL_INT(sql, 0, "SELECT sum(sampled_bytes + unusual_bytes) FROM shares");
+    struct latest latest = find_latest(writer, share);
+    if (latest.bytes > bytes / LEAST_FOR_DETAIL)
+        return thin_from_worth(writer, latest.share_id, WORTH_OF_LATEST);
     bool is_crowding = history_crowds_detail(writer, share, bytes);
     if (is_crowding && coarsen_statistics(writer))
         return true;
-    if (whole <= bytes / (is_crowding ? LEAST_FOR_WHOLE : MOST_FOR_WHOLE))
+    if (whole - latest.bytes <= bytes / (is_crowding ? LEAST_FOR_WHOLE : MOST_FOR_WHOLE))
         return false;
     return thin_least_worth(
         writer, share ? share->id

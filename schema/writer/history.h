@@ -16,6 +16,7 @@ enum {
     WORTH_OF_COMMON = 0, /* of what would be unusual, if it did not happen all the time */
     WORTH_OF_UNUSUAL = 100,
     WORTH_OF_FAILURE = 300,
+    WORTH_OF_LATEST = 400, /* they take the detail's room, and do not compete with the others */
 };
 
 /* One in so many ordinary steps is kept at first, and then every third of those, again and again.

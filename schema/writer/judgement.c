@@ -79,7 +79,7 @@ static struct piece piece_of_step(const struct judged_step *step, const struct j
     struct piece piece = {ts < gap_ts ? (struct time_range){step->ts, gap_ts}
                                       : (struct time_range){gap_ts, next->ts}};
     if (!step->is_settled)
-        piece.verdict = (struct verdict){KEPT_AS_LATEST, WORTH_OF_FAILURE};
+        piece.verdict = (struct verdict){KEPT_AS_LATEST, WORTH_OF_LATEST};
     else if (ts >= gap_ts)
         piece.verdict = next->verdict;
     return piece;
@@ -96,7 +96,7 @@ static bool find_in_steps(const struct team *team, const struct teammate *member
     else if (step->is_settled)
         *piece = (struct piece){{step->ts, member->end_ts}, step->verdict};
     else
-        *piece = (struct piece){{step->ts, team->horizon}, {KEPT_AS_LATEST, WORTH_OF_FAILURE}};
+        *piece = (struct piece){{step->ts, team->horizon}, {KEPT_AS_LATEST, WORTH_OF_LATEST}};
     int64_t longest = step->usual ? MAX(LONGEST_WHOLE, 4 * step->usual) : LONGEST_WHOLE_AT_FIRST;
     piece->range.to = MIN(piece->range.to, step->ts + longest);
     return ts < piece->range.to;

@@ -317,6 +317,27 @@ Test(rolling_history, a_flood_pays_with_its_own, SLOW)
     simulation_check();
 }
 
+static void fails_early_and_grows_late(int rank, int64_t step)
+{
+    if (rank == 0 && step == 42)
+        emit_error("failed");
+    for (int count = 0; step >= 155 && count < 7000; count++)
+        emit_argument(emit_span("large", 0), simulation_random(INT64_MAX));
+}
+
+Test(rolling_history, steps_that_are_not_judged_yet_do_not_push_out_a_failure, SLOW)
+{
+    plan = (struct plan){.also = fails_early_and_grows_late};
+    start_job(WITH_HISTORY(0, 2 * MIB));
+    train_until(160);
+    for (int round = 0; round < 40; round++) {
+        simulation_send(&worker, flood);
+        simulation_tick(NULL);
+    }
+    assert_whole(35, 50, "41 42 43");
+    simulation_check();
+}
+
 /* ---- Counts ---- */
 
 static uint64_t seed;
