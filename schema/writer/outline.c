@@ -1,11 +1,14 @@
 /* Replacing chunks of detail or history with what the outline keeps of them. */
 #include "schema/writer/state.h"
 
+#include <math.h>
+
 struct extremes {
     size_t least;
     size_t greatest;
     size_t last;
     size_t count;
+    bool has_broken; /* a value was NaN or infinite */
 };
 
 static double value_at(const struct event_list *samples, size_t index)
@@ -13,30 +16,44 @@ static double value_at(const struct event_list *samples, size_t index)
     return bits_to_double(samples->events[index].value);
 }
 
+static void extremes_add(struct extremes *own, const struct event_list *samples, size_t index)
+{
+    double value = value_at(samples, index);
+    bool is_first = own->count == 0 || isnan(value_at(samples, own->least));
+    if (is_first || value < value_at(samples, own->least))
+        own->least = index;
+    if (is_first || value > value_at(samples, own->greatest))
+        own->greatest = index;
+    own->last = index;
+    own->count++;
+}
+
 bool *outline_choose_samples(struct writer *writer, const struct event_list *samples,
                              int64_t period, size_t few)
 {
     CLEANUP(hash_map_free) struct hash_map periods = HASH_MAP_OF(struct extremes);
-    for (size_t index = 0; index < samples->count; index++) {
+    bool *is_chosen = check_allocated(writer, calloc(samples->count + 1, sizeof *is_chosen));
+    for (size_t index = 0; is_chosen && index < samples->count; index++) {
         const struct event *sample = &samples->events[index];
         struct extremes *own = check_allocated(
             writer, hash_map_put(&periods, MAP_KEY(sample->name_id, sample->ts / period)));
-        if (!own)
+        if (!own) {
+            free(is_chosen);
             return NULL;
-        if (own->count == 0 || value_at(samples, index) < value_at(samples, own->least))
-            own->least = index;
-        if (own->count == 0 || value_at(samples, index) > value_at(samples, own->greatest))
-            own->greatest = index;
-        own->last = index;
-        own->count++;
+        }
+        /* The doctor wants the first NaN, and the last good value. */
+        if (!own->has_broken && !isfinite(value_at(samples, index))) {
+            own->has_broken = is_chosen[index] = true;
+            is_chosen[own->count > 0 ? own->last : index] = true;
+        }
+        extremes_add(own, samples, index);
     }
-    bool *is_chosen = check_allocated(writer, calloc(samples->count + 1, sizeof *is_chosen));
     for (size_t index = 0; is_chosen && index < samples->count; index++) {
         const struct event *sample = &samples->events[index];
         const struct extremes *own =
             hash_map_get(&periods, MAP_KEY(sample->name_id, sample->ts / period));
-        is_chosen[index] = own->count <= few || index == own->least || index == own->greatest ||
-                           index == own->last;
+        is_chosen[index] |= own->count <= few || index == own->least || index == own->greatest ||
+                            index == own->last;
     }
     return is_chosen;
 }

@@ -1,6 +1,7 @@
 """What commands say of a session whose detail has been thinned to a history."""
 
 import contextlib
+import math
 import sqlite3
 import subprocess
 
@@ -161,3 +162,15 @@ def test_a_report_has_the_operations_of_whole_steps_alone(box, night):
     assert "thinned" in str(report(box, night)["missing"])
     assert "fetch" not in str(report(box, night)["operations"])
     assert "fetch" in str(report(box, night, "--steps", "100")["operations"])
+
+
+@pytest.mark.parametrize("history", [0, 60 * MINUTE])
+def test_a_passing_nan_outlasts_the_detail_of_a_job_without_steps(box, history):
+    session = Session(box, keep=MINUTE, history=history)
+    job = session.process(rank=0)
+    for turn in range(200):
+        job.span("forward", 20 * MS).counter("loss", math.nan if turn in (0, 110) else turn + 1)
+    job.exit()
+    values = later(session).query("SELECT value FROM counters WHERE name = 'loss' ORDER BY ts")
+    assert values[:2] == [(None,), (2,)]
+    assert history == 0 or values[values.index((110,)) + 1] == (None,)
