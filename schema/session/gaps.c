@@ -16,9 +16,10 @@ static void add_thinned(struct reader *reader, struct gap_list *gaps, struct gap
 {
     SQL_FOR_EACH (
         rows, &reader->sql,
-        "SELECT ts, min(ts + dur, ?4), events FROM main.stretches WHERE " STRETCH_OVERLAPS(
+        "SELECT max(ts, ?5), min(ts + dur, ?4), events FROM main.stretches WHERE " STRETCH_OVERLAPS(
             "?1", "?2", "?3") " AND events",
-        sql_int(all.process_id), sql_int(all.from), sql_int(all.to), sql_int(all.whole.to)) {
+        sql_int(all.process_id), sql_int(all.from), sql_int(all.to), sql_int(all.whole.to),
+        sql_int(all.whole.from)) {
         struct gap gap = all;
         gap.whole =
             (struct time_range){sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1)};

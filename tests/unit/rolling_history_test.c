@@ -252,6 +252,9 @@ Test(rolling_history, gives_up_samples_first_and_is_not_swept_away_by_constant_t
     for (int first = 500; first < 5000; first += 500)
         cr_assert_str_not_empty(whole_steps(2, first, first + 499));
     cr_assert_gt(simulation_int("SELECT detail_bytes FROM shares WHERE job = '7'"), MIB);
+    assert_contains(profctl("query", "-s", SIMULATED, "SELECT 1 FROM spans LIMIT 1").errors,
+                    format("(thinned): %s events",
+                           format_count(simulation_int("SELECT sum(events) FROM losses")).text));
     cr_assert_eq(simulation.failed_commits, 0);
     cr_assert_leq(simulation.peak_bytes, 8 * MIB + 8 * MIB / 10);
     simulation_check();

@@ -174,3 +174,8 @@ def test_a_passing_nan_outlasts_the_detail_of_a_job_without_steps(box, history):
     values = later(session).query("SELECT value FROM counters WHERE name = 'loss' ORDER BY ts")
     assert values[:2] == [(None,), (2,)]
     assert history == 0 or values[values.index((110,)) + 1] == (None,)
+
+
+def test_top_says_that_thinned_spans_are_counted_by_the_minute(box, night):
+    assert "by whole minutes" in box.profctl("top", night, "--steps", "20..30").stderr
+    assert "by whole minutes" not in box.profctl("top", night, "--steps", "100").stderr
