@@ -179,3 +179,17 @@ def test_a_passing_nan_outlasts_the_detail_of_a_job_without_steps(box, history):
 def test_top_says_that_thinned_spans_are_counted_by_the_minute(box, night):
     assert "by whole minutes" in box.profctl("top", night, "--steps", "20..30").stderr
     assert "by whole minutes" not in box.profctl("top", night, "--steps", "100").stderr
+
+
+def test_diff_takes_no_odd_one_among_a_few_samples_for_a_change(box):
+    session = Session(box, keep=MINUTE, history=60 * MINUTE)
+    job = session.process(rank=0)
+    for step in range(200):
+        odd = 15 * MS if step == 102 else 0
+        update = 20 * MS if step >= 150 else 10 * MS
+        job.train([step], forward=40 * MS + odd, backward=60 * MS - odd, optimizer=update)
+    job.step_end().exit()
+    later(session)
+    for b_steps, changed in ("90..130", []), ("152..195", ["optimizer"]):
+        rows = table(box, "diff", session, "--a-steps", "30..70", "--b-steps", b_steps)
+        assert pick(rows, "name", kind="operation") == changed

@@ -19,6 +19,9 @@
  * a run which became slow and stayed so, and its blocks deviate for that very reason. */
 #define FACTOR_OF_STRETCH 2
 
+/* Where a history has too few whole steps to show the noise, though there were more steps. */
+#define LEAST_OF_STEP_CHANGE 0.25
+
 /* The order of blocks says nothing of how far apart they are, so a test by it needs this factor. */
 #define LEAST_FACTOR_BY_ORDER 1.25
 
@@ -265,6 +268,22 @@ static bool can_compare(const struct rank_pair *pair, enum diff_section section)
            (section != SECTION_GPU_WORK || (pair->a->recorded & pair->b->recorded & 1U << section));
 }
 
+static bool lacks_whole_steps(const struct diff *diff, const struct rank *rank)
+{
+    return rank->blocks < MIN(blocks_of_steps(diff, rank), LEAST_BLOCKS);
+}
+
+/* One odd step among so few would pass for a change, so it must explain one that all steps show. */
+static void judge_operation(const struct diff *diff, const struct rank_pair *pair,
+                            struct change *change)
+{
+    judge(diff, change, pair->a->blocks, pair->b->blocks, least_change(pair, change));
+    if ((lacks_whole_steps(diff, pair->a) || lacks_whole_steps(diff, pair->b)) &&
+        (!pair->has_changed_step ||
+         amount_of(change) / (pair->b->whole.time - pair->a->whole.time) < LEAST_OF_STEP_CHANGE))
+        change->judgement = TOO_SMALL;
+}
+
 /* Gives the number of ranks that ran it. */
 static size_t find_changes(struct comparison *comparison, int key)
 {
@@ -280,7 +299,7 @@ static size_t find_changes(struct comparison *comparison, int key)
         if (section == SECTION_FUNCTION)
             change_judge_estimate(diff, pair, &change);
         else
-            judge(diff, &change, pair->a->blocks, pair->b->blocks, least_change(pair, &change));
+            judge_operation(diff, pair, &change);
         comparison->changes[count++] = change;
     }
     return count;
