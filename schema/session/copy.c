@@ -218,13 +218,14 @@ static void copy_stretches(struct copy *copy)
         struct sql_value until = sql_int(sqlite3_column_int64(rows, 1));
         if (!selection_has_process(window, process.integer))
             continue;
-        COPY_ROWS(copy,
-                  "INSERT INTO stretches (process_id, ts, dur, kept_for, events)"
-                  " VALUES (?, ?, ?, ?, ?)",
-                  "SELECT process_id, ts, iif(events, min(dur, ?4 - ts), dur), kept_for, events"
-                  " FROM main.stretches WHERE " STRETCH_OVERLAPS(
-                      "?1", "?2", "?3") " AND (NOT events OR ?4 > ?2)",
-                  process, sql_int(window->from), sql_int(window->to), until);
+        COPY_ROWS(
+            copy,
+            "INSERT INTO stretches (process_id, ts, dur, kept_for, events, worth)"
+            " VALUES (?, ?, ?, ?, ?, ?)",
+            "SELECT process_id, ts, iif(events, min(dur, ?4 - ts), dur), kept_for, events, worth"
+            " FROM main.stretches WHERE " STRETCH_OVERLAPS("?1", "?2",
+                                                           "?3") " AND (NOT events OR ?4 > ?2)",
+            process, sql_int(window->from), sql_int(window->to), until);
         SQL_RUN(copy->out,
                 "INSERT INTO losses SELECT min(ts), max(ts + dur) - min(ts), ?2, sum(events),"
                 " 'thinned', process_id FROM stretches WHERE process_id = ?1 AND events"

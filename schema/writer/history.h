@@ -8,16 +8,9 @@
  */
 #pragma once
 
+#include "schema/rows/worth.h"
 #include "schema/session/reader.h"
 #include "schema/writer/expiry.h"
-
-/* The least worth goes first. A sample's is how rare it is, from 1. */
-enum {
-    WORTH_OF_COMMON = 0, /* of what would be unusual, if it did not happen all the time */
-    WORTH_OF_UNUSUAL = 100,
-    WORTH_OF_FAILURE = 300,
-    WORTH_OF_LATEST = 400, /* they take the detail's room, and do not compete with the others */
-};
 
 /* One in so many ordinary steps is kept at first, and then every third of those, again and again.
  * Loops do things every 2, 4, 10 or 100 steps, and these stay clear of them. */

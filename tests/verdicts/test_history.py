@@ -142,7 +142,7 @@ def test_diff_compares_two_stretches_of_history_by_their_samples(box):
     train(job, range(300, 500), backward=80 * MS).exit()
     rows = table(box, "diff", later(session), "--a-steps", "30..290", "--b-steps", "320..490")
     assert pick(rows, "a", "b", name="aten::mm") == [(50 * MS, 60 * MS)]
-    assert pick(rows, "name", name="fetch") == []
+    assert pick(rows, "name", name="fetch", kind="operation") == []
 
 
 def test_a_worker_keeps_the_steps_of_its_own_rank(box):
@@ -193,3 +193,25 @@ def test_diff_takes_no_odd_one_among_a_few_samples_for_a_change(box):
     for b_steps, changed in ("90..130", []), ("152..195", ["optimizer"]):
         rows = table(box, "diff", session, "--a-steps", "30..70", "--b-steps", b_steps)
         assert pick(rows, "name", kind="operation") == changed
+
+
+def test_the_account_counts_an_unusual_step_once_and_the_detail_no_more_than_the_history(box):
+    session = Session(box, keep=10 * SECOND, history=60 * MINUTE)
+    job = session.process(rank=0)
+    for step in range(340):
+        job.train([step], **{"forward" if step < 170 else "backward": STEP})
+        if step == 60:
+            job.span("save_checkpoint", 5 * SECOND)
+    job.step_end().exit()
+    box.profctl("save", session, "-o", "copy.db")
+    for source in str(session), "./copy.db":
+        times = dict(box.query("SELECT part, total(dur) FROM account GROUP BY 1", source))
+        expected = {"forward": 17 * SECOND, "backward": 17 * SECOND, "checkpoint": 5 * SECOND}
+        assert {part: times.get(part) for part in expected} == pytest.approx(expected, rel=0.02)
+
+
+def test_diff_explains_a_window_without_a_whole_step_by_its_phases(box):
+    session = Session(box, keep=MINUTE, history=60 * MINUTE)
+    train(train(session.process(rank=0), range(60)), range(60, 95), backward=80 * MS).exit()
+    rows = table(box, "diff", later(session), "--a-steps", "36..49", "--b-steps", "70..83")
+    assert pick(rows, "a", "b", kind="part")[0] == (60 * MS, 80 * MS)

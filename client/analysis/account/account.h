@@ -93,6 +93,7 @@ struct charge {
     uint32_t site;
     int32_t step;       /* its place in the ledger's */
     bool is_seen_at_ts; /* else its samples lie around that moment */
+    float weight;       /* of one from a history: how many times it counts; else 0 */
 };
 
 struct ledger_entry {
@@ -201,6 +202,10 @@ void ledger_let_go(struct account *account, struct ledger *ledger);
 
 /* The place of the first step whose period ends after that moment. */
 size_t ledger_first_step_after(const struct ledger *ledger, int64_t ts);
+
+/* Of the first step that begins at or after that moment, or of a later one; `ts` if there is none.
+ */
+int64_t ledger_next_step_start(const struct ledger *ledger, int64_t ts, size_t steps_further);
 
 /* NULL if it has none. A sum of the outline counts for the step in which it begins. */
 const struct loop_step *ledger_step_of(const struct ledger *ledger, const struct charge *charge);

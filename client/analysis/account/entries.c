@@ -27,11 +27,12 @@ static void sum_by_site(const struct ledger *ledger, struct ledger_entry *by_sit
             continue;
         bool is_estimate = charge->ts >= estimated.from && charge->ts < estimated.to &&
                            ledger->read_time < estimated.to - estimated.from;
+        int64_t time =
+            charge->weight > 0 ? (int64_t)((double)charge->time * charge->weight) : charge->time;
         by_site[charge->site].time +=
-            is_estimate ? scale(charge->time, estimated.to - estimated.from, ledger->read_time)
-                        : charge->time;
+            is_estimate ? scale(time, estimated.to - estimated.from, ledger->read_time) : time;
         const struct loop_step *step = ledger_step_of(ledger, charge);
-        by_site[charge->site].steady += step && step->is_steady ? charge->time : 0;
+        by_site[charge->site].steady += step && step->is_steady ? time : 0;
     }
 }
 

@@ -1,11 +1,11 @@
 /* A ledger's charges, from the own time of its thread's spans. Where there are too many to read,
  * even stretches of steps stand for the rest. */
 #include "client/analysis/account/books.h"
+#include "client/analysis/account/excerpts.h"
 
 enum {
     SPANS_OF_STRETCH = 8192, /* reading fewer costs as much */
     MOST_STRETCHES = 32,
-    MOST_WHOLE_STEPS = 256, /* of history, for all ledgers */
     LEAST_STEPS = 8,
     MOST_NESTED = 64,
 };
@@ -46,6 +46,7 @@ struct sweep {
     int64_t now;
     size_t step;         /* the first that ends after `now` */
     size_t first_charge; /* of that step */
+    float weight;
 };
 
 static uint32_t site_of_span(struct sweep *sweep, enum part part, int64_t name_id)
@@ -75,8 +76,9 @@ static void charge_within_step(struct sweep *sweep, uint32_t site, int64_t until
             return;
         }
     }
-    ledger_add_charge(sweep->account, ledger,
-                      (struct charge){sweep->now, until - sweep->now, site, step, true});
+    ledger_add_charge(
+        sweep->account, ledger,
+        (struct charge){sweep->now, until - sweep->now, site, step, true, sweep->weight});
 }
 
 static void charge_until(struct sweep *sweep, uint32_t site, int64_t ts)
@@ -125,6 +127,16 @@ static void enter(struct sweep *sweep, const struct event *span)
     sweep->open[sweep->depth++] = open;
 }
 
+/* Gives the place of the first step. */
+static size_t begin_at(struct sweep *sweep, int64_t ts)
+{
+    sweep->open[0] = (struct open_span){INT64_MAX, .site = site_of_span(sweep, PART_USER_CODE, 0)};
+    sweep->depth = 1;
+    sweep->now = ts;
+    sweep->first_charge = sweep->ledger->charge_count;
+    return sweep->step = ledger_first_step_after(sweep->ledger, ts);
+}
+
 static void read_stretch(struct sweep *sweep, struct time_range range, bool is_planned)
 {
     struct account *account = sweep->account;
@@ -137,11 +149,7 @@ static void read_stretch(struct sweep *sweep, struct time_range range, bool is_p
         plan_make_at_once(account->books->reader, &window, EVENT_SPAN, ledger->process_id, &around);
     struct plan plan = books_narrow_plan(account, is_planned ? &account->books->spans : &around,
                                          ledger->process_id, ledger->thread_id, range);
-    sweep->open[0] = (struct open_span){INT64_MAX, .site = site_of_span(sweep, PART_USER_CODE, 0)};
-    sweep->depth = 1;
-    sweep->now = range.from;
-    sweep->first_charge = ledger->charge_count;
-    size_t first_step = sweep->step = ledger_first_step_after(ledger, range.from);
+    size_t first_step = begin_at(sweep, range.from);
     struct span_walk walk = {account->books->reader, &plan, .keeps_chunks = true};
     for (const struct event *span; (span = span_walk_next(&walk));) {
         advance(sweep, span->ts);
@@ -155,14 +163,6 @@ static void read_stretch(struct sweep *sweep, struct time_range range, bool is_p
     ledger->read_time += is_planned ? range.to - range.from : 0;
 }
 
-static int64_t next_step_start(const struct ledger *ledger, int64_t ts, size_t steps_further)
-{
-    size_t index = ledger_first_step_after(ledger, ts);
-    index += index < ledger->step_count && ledger->steps[index].ts < ts;
-    index += steps_further;
-    return index < ledger->step_count ? ledger->steps[index].ts : ts;
-}
-
 static void read_stretches(struct sweep *sweep, struct time_range range)
 {
     const struct ledger *ledger = sweep->ledger;
@@ -174,46 +174,53 @@ static void read_stretches(struct sweep *sweep, struct time_range range)
     int64_t length = (int64_t)(MIN(share, 1) * (double)stride);
     for (int64_t index = 0, read_until = range.from; index < count; index++) {
         int64_t from = range.from + index * stride + (stride - length) / 2;
-        from = MAX(share >= 1 ? range.from : next_step_start(ledger, from, 0), read_until);
+        from = MAX(share >= 1 ? range.from : ledger_next_step_start(ledger, from, 0), read_until);
         int64_t to =
-            MAX(next_step_start(ledger, from + length, 0),
-                next_step_start(ledger, from, (size_t)((LEAST_STEPS + count - 1) / count)));
+            MAX(ledger_next_step_start(ledger, from + length, 0),
+                ledger_next_step_start(ledger, from, (size_t)((LEAST_STEPS + count - 1) / count)));
         read_until = share >= 1 ? range.to : MIN(to, range.to);
         read_stretch(sweep, (struct time_range){from, read_until}, true);
     }
 }
 
-/* The first whole step, or second of a process without any, that begins in the range. */
-static struct time_range find_whole(struct sweep *sweep, struct time_range range, bool is_typical)
+/* Of a thinned step. They have no order, so they are laid end to end. */
+static void read_phases(struct sweep *sweep, struct time_range step)
 {
     struct reader *reader = sweep->account->books->reader;
-    const struct ledger *ledger = sweep->ledger;
-    for (int64_t ts = range.from; ts < range.to && !reader->sql.error;) {
-        int64_t from = next_step_start(ledger, ts, 0);
-        struct kept_time kept = reader_kept_at(reader, ledger->process_id, from);
-        ts = kept.how != KEPT_WHOLE ? kept.range.to
-             : is_typical           ? reader_end_of_unusual(reader, ledger->process_id, from)
-                                    : from;
-        int64_t next = next_step_start(ledger, from, 1);
-        if (ts == from && from < range.to)
-            return (struct time_range){from,
-                                       MIN(next > from ? next : from + SECOND, kept.range.to)};
+    struct selection window = selection_at(&SELECT_ALL, step.from, step.to);
+    CLEANUP(plan_free) struct plan plan = {0};
+    plan_make_at_once(reader, &window, EVENT_PHASE, sweep->ledger->process_id, &plan);
+    CLEANUP(span_walk_end) struct span_walk walk = {reader, &plan, .keeps_chunks = true};
+    begin_at(sweep, step.from);
+    for (const struct event *phase; (phase = span_walk_next(&walk));) {
+        if (phase->thread_id == sweep->ledger->thread_id && phase->ts >= step.from &&
+            phase->ts < step.to && (uint64_t)phase->flags < PART_END)
+            charge_until(sweep, site_of_span(sweep, (enum part)phase->flags, phase->name_id),
+                         sweep->now + CLAMP(phase->value, 0, step.to - sweep->now));
     }
-    return (struct time_range){range.from, range.from};
+    charge_until(sweep, sweep->now > step.from ? sweep->open[0].site : SITE_NOT_SEEN, step.to);
 }
 
-/* Evenly in time, so that the detail counts for no more than the history before it. */
-static void read_history(struct sweep *sweep, struct time_range range, bool is_typical)
+static void read_history(struct sweep *sweep, struct time_range range)
 {
-    int64_t count = MAX(MOST_WHOLE_STEPS / (int64_t)sweep->account->count, MOST_STRETCHES);
-    int64_t stride = (range.to - range.from) / count + 1;
-    for (int64_t from = range.from, read_until = from; from < range.to; from += stride) {
-        struct time_range whole = find_whole(
-            sweep, (struct time_range){MAX(from, read_until), MIN(from + stride, range.to)},
-            is_typical);
-        read_until = MIN(whole.to, range.to);
-        read_stretch(sweep, (struct time_range){whole.from, read_until}, true);
+    struct ledger *ledger = sweep->ledger;
+    CLEANUP(excerpts_free) struct excerpts excerpts = {0};
+    excerpts_choose(&excerpts, sweep->account, ledger, range);
+    for (size_t index = 0; index < excerpts.count; index++) {
+        const struct excerpt *excerpt = &excerpts.items[index];
+        size_t step = ledger_first_step_after(ledger, excerpt->range.from);
+        sweep->weight = excerpt->weight;
+        if (excerpt->weight == 0)
+            continue;
+        if (excerpt->kind == EXCERPT_THINNED)
+            read_phases(sweep, excerpt->range);
+        else
+            read_stretch(sweep, excerpt->range, true);
+        /* Rules take the steps that were read for a fair sample. */
+        for (; excerpt->kind == EXCERPT_UNUSUAL && step < sweep->step; step++)
+            ledger->steps[step].is_read = false;
     }
+    sweep->weight = 0;
 }
 
 /* Start-up, and what has only an outline, are known without reading anything. */
@@ -239,14 +246,13 @@ void ledger_read_spans(struct account *account, struct ledger *ledger)
     from = charge_head(account, ledger, from, reader_history_ts(reader, ledger->process_id),
                        PART_NOT_SEEN);
     ledger->read_time = 0;
-    ledger->estimated = (struct time_range){from, ledger->range.to};
-    bool is_whole = reader_is_whole(reader, ledger->process_id, from, ledger->range.to);
-    if (is_whole)
-        read_stretches(&sweep, ledger->estimated);
-    else
-        read_history(&sweep, ledger->estimated, true);
-    if (!is_whole && ledger->read_time == 0)
-        read_history(&sweep, ledger->estimated, false);
+    struct time_range rest = {from, ledger->range.to};
+    if (reader_is_whole(reader, ledger->process_id, rest.from, rest.to)) {
+        ledger->estimated = rest;
+        read_stretches(&sweep, rest);
+    } else {
+        read_history(&sweep, rest);
+    }
     read_stretch(&sweep, (struct time_range){MAX(ledger->range.to, detail_ts), reach.to}, false);
     hash_map_free(&sweep.sites);
 }

@@ -214,6 +214,14 @@ size_t ledger_first_step_after(const struct ledger *ledger, int64_t ts)
     return FIRST_PLACE(index, ledger->step_count, steps[index].ts + steps[index].period > ts);
 }
 
+int64_t ledger_next_step_start(const struct ledger *ledger, int64_t ts, size_t steps_further)
+{
+    size_t index = ledger_first_step_after(ledger, ts);
+    index += index < ledger->step_count && ledger->steps[index].ts < ts;
+    index += steps_further;
+    return index < ledger->step_count ? ledger->steps[index].ts : ts;
+}
+
 const struct loop_step *ledger_step_of(const struct ledger *ledger, const struct charge *charge)
 {
     if (charge->step != OUTSIDE_STEPS)
@@ -241,6 +249,7 @@ void ledger_add_charge(struct account *account, struct ledger *ledger, struct ch
 {
     struct charge *last = ledger->charge_count ? &ledger->charges[ledger->charge_count - 1] : NULL;
     if (last && last->site == charge.site && last->step == charge.step &&
+        last->weight == charge.weight &&
         ledger_has_moment(ledger, last->ts) == ledger_has_moment(ledger, charge.ts))
         last->time += charge.time;
     else if (charge.time > 0)

@@ -86,9 +86,10 @@ static void add_small_tables(struct member_copy *copy)
                      " FROM main.losses WHERE ts <= " TO " AND ts + dur >= " FROM);
     if (reader_has_stretches(copy->reader))
         member_copy_rows(copy,
-                         "INSERT INTO stretches (process_id, ts, dur, kept_for, events)"
-                         " VALUES (?, ?, ?, ?, ?)",
-                         "SELECT process_id + " PROCESS ", ts + " SHIFT ", dur, kept_for, events"
+                         "INSERT INTO stretches (process_id, ts, dur, kept_for, events, worth)"
+                         " VALUES (?, ?, ?, ?, ?, ?)",
+                         "SELECT process_id + " PROCESS ", ts + " SHIFT
+                         ", dur, kept_for, events, worth"
                          " FROM main.stretches WHERE ts <= " TO " AND ts + dur >= " FROM);
     member_copy_rows(copy, "INSERT INTO gpu_status VALUES (?, ?, ?, ?, ?, ?)",
                      "SELECT process_id + " PROCESS ", pid, state, detail, until_ts + " SHIFT
