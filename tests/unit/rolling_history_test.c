@@ -1,4 +1,5 @@
 /* History: which steps stay whole, what the others keep, and how it shares the room. */
+#include "common/units.h"
 #include "tests/support/simulation.h"
 
 SIMULATION_SUITE(rolling_history);

@@ -4,10 +4,12 @@
 #include "schema/rows/row_conditions.h"
 #include "schema/rows/worth.h"
 
-/* Of each kind. */
 enum {
-    MOST_FOR_ALL_LEDGERS = 256,
+    MOST_FOR_ALL_LEDGERS = 256, /* these two are of each kind */
     LEAST_FOR_LEDGER = 32,
+
+    /* Phases name only the outermost span, so they are the second choice. */
+    ENOUGH_TYPICAL = 4,
 };
 
 struct choice {
@@ -104,8 +106,8 @@ static struct time_range find_thinned(const struct choice *choice, struct time_r
     return (struct time_range){range.from, range.from};
 }
 
-/* False if there is none. */
-static bool add_evenly(struct choice *choice, enum excerpt_kind kind)
+/* Gives how many it has found. */
+static size_t add_evenly(struct choice *choice, enum excerpt_kind kind)
 {
     size_t earlier = choice->excerpts->count;
     struct time_range range = choice->range;
@@ -117,7 +119,7 @@ static bool add_evenly(struct choice *choice, enum excerpt_kind kind)
         add_excerpt(choice, found, kind);
         taken = found.to;
     }
-    return choice->excerpts->count > earlier;
+    return choice->excerpts->count - earlier;
 }
 
 static int compare_starts(const void *first, const void *second)
@@ -169,7 +171,7 @@ void excerpts_choose(struct excerpts *excerpts, struct account *account,
                             MAX(MOST_FOR_ALL_LEDGERS / (int64_t)account->count, LEAST_FOR_LEDGER)};
     add_unusual(&choice);
     weigh_unusual(&choice);
-    if (!add_evenly(&choice, EXCERPT_TYPICAL))
+    if (add_evenly(&choice, EXCERPT_TYPICAL) < ENOUGH_TYPICAL)
         add_evenly(&choice, EXCERPT_THINNED);
     put_in_order(excerpts);
     weigh_rest(&choice);

@@ -6,7 +6,7 @@
 enum excerpt_kind {
     EXCERPT_UNUSUAL, /* it stands only for others that are whole for being unusual */
     EXCERPT_TYPICAL, /* it stands for the rest of the time until the next */
-    EXCERPT_THINNED, /* the same, by a step's phases, where no typical one is whole */
+    EXCERPT_THINNED, /* the same, by a step's phases, where few typical ones are whole */
 };
 
 struct excerpt {
