@@ -149,6 +149,12 @@ static bool thin_least_worth(struct writer *writer, int64_t share_id)
                            share.sampled_bytes * LEAST_FOR_SAMPLES < judged ? WORTH_OF_UNUSUAL : 0);
 }
 
+bool history_thin_latest(struct writer *writer, const struct share *share)
+{
+    struct latest latest = find_latest(writer, share);
+    return latest.bytes > 0 && thin_from_worth(writer, latest.share_id, WORTH_OF_LATEST);
+}
+
 bool history_crowds_detail(struct writer *writer, const struct share *share, int64_t bytes)
 {
     int64_t detail = share ? share->detail_bytes
@@ -164,13 +170,13 @@ bool history_thin_further(struct writer *writer, const struct share *share, int6
     int64_t whole = share
                         ? share_whole_bytes(share)
                         : SQL_INT(sql, 0, "SELECT sum(sampled_bytes + unusual_bytes) FROM shares");
-    struct latest latest = find_latest(writer, share);
-    if (latest.bytes > bytes / LEAST_FOR_DETAIL)
-        return thin_from_worth(writer, latest.share_id, WORTH_OF_LATEST);
+    int64_t latest = find_latest(writer, share).bytes;
+    if (latest > bytes / LEAST_FOR_DETAIL)
+        return history_thin_latest(writer, share);
     bool is_crowding = history_crowds_detail(writer, share, bytes);
     if (is_crowding && coarsen_statistics(writer))
         return true;
-    if (whole - latest.bytes <= bytes / (is_crowding ? LEAST_FOR_WHOLE : MOST_FOR_WHOLE))
+    if (whole - latest <= bytes / (is_crowding ? LEAST_FOR_WHOLE : MOST_FOR_WHOLE))
         return false;
     return thin_least_worth(
         writer, share ? share->id

@@ -132,3 +132,6 @@ bool history_end(struct writer *writer, const struct share *share, int64_t befor
  * least. The second says whether detail has less than its part. */
 bool history_thin_further(struct writer *writer, const struct share *share, int64_t bytes);
 bool history_crowds_detail(struct writer *writer, const struct share *share, int64_t bytes);
+
+/* For when no other detail is left to give way. False if there is none of them. */
+bool history_thin_latest(struct writer *writer, const struct share *share);

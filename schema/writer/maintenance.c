@@ -36,8 +36,9 @@ static bool expire_by_size(struct writer *writer, int64_t used)
     int64_t from = writer->expiry.detail_ts;
     int64_t to =
         MIN(from + MAX((writer->time.last_ts - from) / 32, MILLISECOND), writer->time.last_ts + 1);
-    return expiry_drop_detail(writer, to) || shorten_history(writer) ||
-           expiry_drop_history(writer, to) || expiry_drop_outline_part(writer, INT64_MAX);
+    return expiry_drop_detail(writer, to) || history_thin_latest(writer, NULL) ||
+           shorten_history(writer) || expiry_drop_history(writer, to) ||
+           expiry_drop_outline_part(writer, INT64_MAX);
 }
 
 static bool is_being_read(const struct writer *writer)

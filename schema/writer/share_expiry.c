@@ -173,7 +173,7 @@ static bool give_way(struct writer *writer, struct share *share, int64_t end, do
     return history_thin_further(writer, share, bytes) ||
            (history_crowds_detail(writer, share, bytes) &&
             drop_history(writer, share, history_to)) ||
-           share_drop_detail(writer, share->id, detail_to) ||
+           share_drop_detail(writer, share->id, detail_to) || history_thin_latest(writer, share) ||
            drop_history(writer, share, history_to) || drop_history(writer, share, end) ||
            drop_outline(writer, share, outline_to);
 }
