@@ -177,8 +177,8 @@ def test_a_passing_nan_outlasts_the_detail_of_a_job_without_steps(box, history):
 
 
 def test_top_says_that_thinned_spans_are_counted_by_the_minute(box, night):
-    assert "by whole minutes" in box.profctl("top", night, "--steps", "20..30").stderr
-    assert "by whole minutes" not in box.profctl("top", night, "--steps", "100").stderr
+    assert "by whole minutes" in box.profctl("top", night, "--steps", "20..30").stdout
+    assert "by whole minutes" not in box.profctl("top", night, "--steps", "100").stdout
 
 
 def test_diff_takes_no_odd_one_among_a_few_samples_for_a_change(box):

@@ -55,8 +55,3 @@ int statistics_find(struct session *session, const struct selection *selection,
                     struct notices *notices);
 
 void statistics_free(struct statistics *statistics);
-
-/* What to say with figures that have `has_outline`. */
-#define STATISTICS_BY_MINUTES                                                                      \
-    "where spans are thinned or only the outline is left, their figures are by whole minutes or "  \
-    "tens of them"

@@ -266,8 +266,7 @@ int snapshot_take(struct session *session, const struct selection *window, int64
     int result = statistics_find(session, window, request, &statistics, notices);
     if (result < 0)
         return result;
-    if (statistics.has_outline)
-        NOTICE(notices, STATISTICS_BY_MINUTES);
+    snapshot->has_spans_by_minute = statistics.has_outline;
     add_busiest_spans(snapshot, reader, &statistics);
     functions_find(reader, window, (struct functions_request){FIGURE_SELF}, &snapshot->functions);
     snapshot_add_whereabouts(snapshot, reader, window);

@@ -66,6 +66,7 @@ struct snapshot {
     struct top_span spans[BUSIEST_SPANS];
     size_t span_count;
     int64_t all_self;
+    bool has_spans_by_minute;   /* where they are thinned, or only an outline is left */
     struct functions functions; /* the busiest first */
     struct frame_table frames;  /* has the texts of the processes' frames */
 };

@@ -212,8 +212,10 @@ static void draw_processes(const struct snapshot *snapshot, size_t lines, struct
 
 static void draw_spans(const struct snapshot *snapshot, size_t lines, struct page *page)
 {
-    static const struct grid_column columns[] = {
-        {"share", 4, 0}, {"self", 3, 0}, {"count", 2, 0}, {"mean", 1, 0}, {"busiest spans", 5, 16}};
+    const char *title =
+        snapshot->has_spans_by_minute ? "busiest spans, by whole minutes" : "busiest spans";
+    const struct grid_column columns[] = {
+        {"share", 4, 0}, {"self", 3, 0}, {"count", 2, 0}, {"mean", 1, 0}, {title, 5, 16}};
     if (lines <= TABLE_LINES || snapshot->span_count == 0)
         return;
     CLEANUP(grid_free) struct grid grid = {columns, COUNT_OF(columns)};

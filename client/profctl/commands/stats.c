@@ -55,7 +55,9 @@ static int print_rows(const struct statistics *statistics, struct reader *reader
 static void say_how_exact(const struct statistics *statistics)
 {
     if (statistics->has_outline)
-        say(STATISTICS_BY_MINUTES ", and percentiles are within 7%%");
+        say("where spans are thinned or only the outline is left, figures are by whole minutes or "
+            "tens of them, "
+            "and percentiles are within 7%%");
     if (statistics->has_stored_sums)
         say("percentiles are from stored histograms, and within 7%%; --exact reads every span");
 }
