@@ -41,10 +41,13 @@ static bool expire_by_size(struct writer *writer, int64_t used)
            expiry_drop_outline_part(writer, INT64_MAX);
 }
 
-static bool is_being_read(const struct writer *writer)
+/* For how long expiry by time is put off. */
+static int64_t grace_for_readers(const struct writer *writer)
 {
     CLEANUP(lease_release) struct lease lease = {0};
-    return lease_try_for_compaction(&lease, writer->path) < 0;
+    if (lease_try_for_compaction(&lease, writer->path) >= 0)
+        return 0;
+    return writer->retention.keep > 0 ? MIN(writer->retention.keep, MINUTE) : MINUTE;
 }
 
 static bool expire_history_by_time(struct writer *writer)
@@ -55,7 +58,7 @@ static bool expire_history_by_time(struct writer *writer)
     if (expiry->history_ts == expiry->detail_ts ||
         oldest - expiry->history_ts < MIN(length / 64, MINUTE))
         return false;
-    oldest -= is_being_read(writer) ? MINUTE : 0;
+    oldest -= grace_for_readers(writer);
     return expiry_drop_history(writer, MIN(oldest, expiry->detail_ts));
 }
 
@@ -71,8 +74,7 @@ static bool expire_by_time(struct writer *writer)
     writer->expiry.is_catching_up &= retention->keep > 0;
     if (!writer->expiry.is_catching_up && expiry_first_part_end(writer) > oldest_outline)
         return false;
-    int64_t grace = retention->keep > 0 ? MIN(retention->keep, MINUTE) : MINUTE;
-    grace = is_being_read(writer) ? grace : 0;
+    int64_t grace = grace_for_readers(writer);
     if (expiry_drop_outline_part(writer, oldest_outline - grace))
         return true;
     writer->expiry.is_catching_up =
