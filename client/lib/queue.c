@@ -3,8 +3,12 @@
 #include "client/lib/shared_memory.h"
 #include "proto/wire/frame.h"
 
+#include <sys/mman.h>
+
 /* Small frames share a system call. */
 #define SENT_TOGETHER (32 * KIB)
+
+#define GIVEN_BACK_TOGETHER (8 * REGION_ALIGNMENT)
 
 static char *byte_at(uint64_t position)
 {
@@ -54,6 +58,19 @@ struct text queue_unsent(struct queue *queue)
                          size_before_wrap(queue->sent, queue->frame_end - queue->sent)};
 }
 
+/* A steady job's queue is seldom empty, so it goes all round. Giving back what it has passed keeps
+ * the job from holding all 16 MiB. Under a backlog the pages would soon be needed again. */
+static void give_back(uint64_t old_tail, uint64_t tail, uint64_t head)
+{
+    uint64_t from = old_tail - old_tail % GIVEN_BACK_TOGETHER;
+    uint64_t to = tail - tail % GIVEN_BACK_TOGETHER;
+    for (size_t size = 0; from < to && head - from <= shared_memory.header->queue_size / 4;
+         from += size) {
+        size = size_before_wrap(from, to - from);
+        madvise(byte_at(from), size, MADV_REMOVE);
+    }
+}
+
 void queue_acknowledge(struct queue *queue, uint64_t sequence)
 {
     struct region_header *header = shared_memory.header;
@@ -64,6 +81,7 @@ void queue_acknowledge(struct queue *queue, uint64_t sequence)
         tail = end_of_frame_at(tail);
         queue->acknowledged++;
     }
+    give_back(header->queue_tail, tail, head);
     /* An empty queue starts over, so that a steady job keeps touching the same few pages. */
     if (tail == head) {
         tail = (tail + header->queue_size - 1) / header->queue_size * header->queue_size;

@@ -1,10 +1,13 @@
-"""The library against a daemon of protocol version 1, which the tests play themselves."""
+"""The library against a daemon that the tests play themselves: an older one, or one that lags."""
 
+import re
 import socket
 import struct
 import subprocess
 import textwrap
+from pathlib import Path
 
+import pytest
 from sampled_jobs import PRELUDE
 
 
@@ -84,3 +87,37 @@ def test_a_job_is_recorded_again_after_an_older_daemon_has_refused_its_packed_sp
             finally:
                 job.kill()
     assert packed_run not in received
+
+
+@pytest.mark.slow
+def test_a_queue_that_is_never_empty_gives_back_the_memory_that_it_has_passed(box):
+    welcome, record = b"\x0a\x02\x08\x02", b"\x1a\x02\x08\x01"
+    script = """
+        import itertools, profd, sys
+        for turn in itertools.count():
+            for index in range(50):
+                with profd.span("work", text=f"{turn} {index} " + "x" * 4000): pass
+            with profd.span(f"turn {turn} is over"): pass
+            sys.stdin.readline()
+    """
+    command = [box.python, box.write(textwrap.dedent(script))]
+    options = {"env": box.env, "cwd": box.folder, "stdin": subprocess.PIPE, "bufsize": 0}
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.settimeout(60)
+        listener.bind(box.env["PROFD_SOCKET"])
+        listener.listen()
+        with subprocess.Popen(command, **options) as job, listener.accept()[0] as link:
+            link.settimeout(60)
+            link.sendall(frame(welcome) + frame(record))
+            frames, batches, turn = link.makefile("rb"), 0, 0
+            while turn < 60:
+                body = frames.read(*struct.unpack("<I", frames.read(4)))
+                if body.startswith(b"\x12"):
+                    link.sendall(frame(bytes([0x22, 3, 8, batches % 128 + 128, batches // 128])))
+                    batches += 1
+                if f"turn {turn} is over".encode() in body:
+                    turn += 1
+                    job.stdin.write(b"\n")
+            status = Path(f"/proc/{job.pid}/status").read_text()
+            job.kill()
+    assert int(re.search(r"RssShmem:\s*(\d+)", status)[1]) < 4096
