@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from paired import Estimate, estimate, estimated_target, ratio, shuffled
 from recorders import Lttng, ProfdRecorder, Recording, Uftrace, Work
 from report import Row, figure, print_table
-from tools import NO_RECENT, Profd, call
+from tools import NO_RECENT, Profd, call, timed_to_null
 
 FLOOR, LTTNG, UFTRACE = "the floor", "LTTng-UST", "uftrace"
 TOOLS = "profd", LTTNG, UFTRACE
@@ -28,6 +28,7 @@ IDLE = "A span while nothing records, ns"
 RATE = "Lossless to disk, million spans/s"
 SIZE = "A span on disk, bytes"
 EXPORT = "To Chrome JSON, million spans/s"
+EXPORT_TO_NULL = "The same to /dev/null, million spans/s"
 
 
 class Comparison:
@@ -62,6 +63,8 @@ class Comparison:
             if has_exports and not isinstance(recorder, Lttng):
                 seconds = recorder.export(self.profd.scratch / "trace.json", work, recording)
                 self.samples[EXPORT, tool].append(work.spans / seconds / 1e6)
+                seconds = timed_to_null(*recorder.export_command())
+                self.samples[EXPORT_TO_NULL, tool].append(work.spans / seconds / 1e6)
 
     def take_idle_round(self, spans: int) -> None:
         for tool in shuffled(TOOLS):
@@ -107,7 +110,8 @@ def measure_mix(profd: Profd, is_quick: bool) -> list[Row]:
             mix.take_round(Work("mix", spans), has_exports=number % 4 == 0)
     peers = LTTNG, UFTRACE
     heading = "The mix", *TOOLS, *(f"profd ÷ {peer}" for peer in peers)
-    print_table([heading, *(mix.row(what, peers) for what in (CPU, EMIT, RATE, SIZE, EXPORT))])
+    figures = CPU, EMIT, RATE, SIZE, EXPORT, EXPORT_TO_NULL
+    print_table([heading, *(mix.row(what, peers) for what in figures)])
     mix.print_floor()
     return [
         mix.target(CPU, LTTNG, "at most", 0.5),
@@ -126,7 +130,7 @@ def measure_uniform(profd: Profd, is_quick: bool) -> list[Row]:
             uniform.take_idle_round(spans * 2 // 5)
             if number % 2 == 0:
                 uniform.record(Work("work", spans * 2 // 5, has_integer=True), EMIT_WITH)
-    figures = CPU, EMIT, EMIT_WITH, IDLE, RATE, SIZE, EXPORT
+    figures = CPU, EMIT, EMIT_WITH, IDLE, RATE, SIZE, EXPORT, EXPORT_TO_NULL
     print_table([("Uniform work", *TOOLS), *map(uniform.row, figures)])
     uniform.print_floor()
     return [

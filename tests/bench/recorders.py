@@ -138,7 +138,10 @@ class ProfdRecorder:
         holds = {'"cat":"bench","name":"operation_': work.spans}
         if work.is_mix:
             holds = {'"cat":"bench"': work.spans, '"shapes":"[[': recording.arguments[0]}
-        return timed_to_file(output, self.profd.profctl, "export", "s", "-o", "-", holds=holds)
+        return timed_to_file(output, *self.export_command(), holds=holds)
+
+    def export_command(self) -> tuple[Word, ...]:
+        return self.profd.profctl, "export", "s", "-o", "-"
 
 
 class Lttng:
@@ -246,4 +249,7 @@ class Uftrace:
         holds = {'"name":"operation_': 2 * work.spans}  # a begin and an end
         if work.is_mix:
             holds[', \\"[['] = recording.arguments[0]
-        return timed_to_file(output, "uftrace", "dump", "--chrome", "-d", self.output, holds=holds)
+        return timed_to_file(output, *self.export_command(), holds=holds)
+
+    def export_command(self) -> tuple[Word, ...]:
+        return "uftrace", "dump", "--chrome", "-d", self.output

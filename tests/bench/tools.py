@@ -90,6 +90,12 @@ def lines_with(text: str, path: Path) -> int:
     return int(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
 
 
+def timed_to_null(*words: Word) -> float:
+    start, null = time.perf_counter(), subprocess.DEVNULL
+    subprocess.run([str(w) for w in words], stdout=null, stderr=null, check=True)
+    return time.perf_counter() - start
+
+
 def timed_to_file(output: Path, *words: Word, holds: dict[str, int]) -> float:
     """Seconds that the command takes to write a file, which holds so many lines with each text."""
     output.unlink(missing_ok=True)
