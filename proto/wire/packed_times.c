@@ -188,16 +188,20 @@ __attribute__((target("avx2"))) static inline __m256i read_eight(struct packed_t
 
     __m256i ends = _mm256_add_epi32(widths, _mm256_slli_si256(widths, 4));
     ends = _mm256_add_epi32(ends, _mm256_slli_si256(ends, 8));
-    __m256i halves = _mm256_shuffle_epi32(ends, 0xff);
-    ends = _mm256_add_epi32(ends, _mm256_permute2x128_si256(halves, halves, 0x08));
-    __m256i starts = _mm256_add_epi32(_mm256_sub_epi32(ends, widths),
-                                      _mm256_set1_epi32((int)(times->position % 8)));
-
-    __m256i words = _mm256_i32gather_epi32((const void *)(times->bits + times->position / 8),
-                                           _mm256_srli_epi32(starts, 3), 1);
+    /* Each half of the vector takes its four from 16 bytes of its own. */
+    size_t first = times->position;
+    size_t second = first + (uint32_t)_mm256_extract_epi32(ends, 3);
+    __m256i bytes = _mm256_set_m128i(_mm_loadu_si128((const void *)(times->bits + second / 8)),
+                                     _mm_loadu_si128((const void *)(times->bits + first / 8)));
+    __m256i offsets =
+        _mm256_set_m128i(_mm_set1_epi32((int)(second % 8)), _mm_set1_epi32((int)(first % 8)));
+    __m256i starts = _mm256_add_epi32(_mm256_sub_epi32(ends, widths), offsets);
+    __m256i places = _mm256_mullo_epi32(_mm256_srli_epi32(starts, 3), _mm256_set1_epi8(1));
+    __m256i words =
+        _mm256_shuffle_epi8(bytes, _mm256_add_epi32(places, _mm256_set1_epi32(0x03020100)));
     __m256i low = _mm256_srlv_epi32(words, starts & _mm256_set1_epi32(7)) &
                   _mm256_sub_epi32(_mm256_sllv_epi32(one, widths), one);
-    times->position += (uint32_t)_mm256_extract_epi32(ends, 7);
+    times->position = second + (uint32_t)_mm256_extract_epi32(ends, 7);
     times->classes += 8;
     return _mm256_sllv_epi32(high, widths) | low;
 }
