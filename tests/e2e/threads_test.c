@@ -213,7 +213,7 @@ Test(threads, stacks_without_end_leave_the_program_its_names)
 
 Test(threads, births_expire_with_their_stacks_and_threads)
 {
-    profctl("start", "s", "--keep", "1s");
+    profctl("start", "s", "--keep", "1s", "--history", "0");
     struct process job = start_tracked("silent_churn", "40");
     finish_quietly(&job);
     struct process puppet = puppet_start();
